@@ -1,0 +1,81 @@
+cmake_minimum_required(VERSION 3.25)
+project(stepform VERSION 0.1.0 LANGUAGES CXX)
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+
+set(STEPFORM_CUDA AUTO CACHE STRING "ON, OFF, AUTO (with nvcc present), or HARNESS (tests only)")
+set(STEPFORM_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
+option(STEPFORM_PYTHON "Build the Python module" OFF)
+option(STEPFORM_TORCH "Build the LibTorch custom ops" OFF)
+option(STEPFORM_TESTS "Build the GoogleTest programs" OFF)
+option(STEPFORM_BENCHMARKS "Build the Google Benchmark program" OFF)
+option(STEPFORM_STRICT "Make warnings errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(Compiler)
+include(Cuda)
+include(Dependencies)
+
+add_library(stepform SHARED
+  host/affine.cpp
+  host/array.cpp
+  host/checks.cpp
+  host/chunker.cpp
+  host/context.cpp
+  host/delta.cpp
+  host/episode_order.cpp
+  host/gather_chunks.cpp
+  host/hold_last.cpp
+  host/host_buffer.cpp
+  host/norm_stats.cpp
+  host/normalizer.cpp
+  host/row_store.cpp
+  host/select_columns.cpp
+  host/table.cpp
+  host/uploader.cpp
+  host/view.cpp
+  kernels/cpu/affine.cpp
+  kernels/cpu/gather_chunks.cpp
+  kernels/cpu/hold_last.cpp
+  kernels/cpu/isa.cpp
+  kernels/cpu/make_table.cpp
+  kernels/cpu/parallel.cpp)
+add_library(stepform::stepform ALIAS stepform)
+target_compile_features(stepform INTERFACE cxx_std_17)
+target_include_directories(stepform PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+target_compile_definitions(stepform PRIVATE STEPFORM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(stepform PRIVATE "$<BUILD_INTERFACE:stepform_internal>" Threads::Threads)
+# The pool's threads outlive every call, so the library must not be unloaded under them.
+target_link_options(stepform PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+
+stepform_add_cuda(stepform
+  kernels/cuda/affine.cu
+  kernels/cuda/gather_chunks.cu
+  kernels/cuda/hold_last.cu
+  kernels/cuda/make_table.cu
+  kernels/cuda/runtime.cu)
+
+if(STEPFORM_ARROW_INCLUDE_DIR)
+  target_sources(stepform PRIVATE
+    host/arrow/column.cpp
+    host/arrow/column_group.cpp
+    host/arrow/reader.cpp)
+  target_include_directories(stepform SYSTEM PRIVATE "${STEPFORM_ARROW_INCLUDE_DIR}")
+endif()
+
+if(STEPFORM_PYTHON)
+  add_subdirectory(bindings/python)
+endif()
+if(STEPFORM_TORCH)
+  add_subdirectory(bindings/torch)
+endif()
+if(STEPFORM_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(STEPFORM_BENCHMARKS)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,50 @@
+#include <algorithm>
+
+#include "host/arrow/column_group.hpp"
+#include "stepform/gather_chunks.hpp"
+
+namespace stepform::host {
+
+void ColumnGroup::bind(const BatchStream& stream, const std::vector<std::string>& names,
+                       const std::string& source) {
+  const std::vector<std::string> available = stream.column_names();
+  source_ = source;
+  columns_.clear();
+  for (const std::string& name : names) {
+    columns_.emplace_back(stream.schema(), std::ranges::find(available, name) - available.begin(),
+                          source);
+  }
+  for (std::size_t i = 0; i < std::min(widths_.size(), columns_.size()); ++i) {
+    columns_[i].expect_width(widths_[i]);
+  }
+}
+
+void ColumnGroup::append(const BatchRows& rows, std::int64_t expected_rows, Device device) {
+  if (columns_.empty()) return;
+  if (!store_) {
+    for (Column& column : columns_) width_ += widths_.emplace_back(column.width(rows));
+    if (width_ > kMaxWidth) {
+      fail<DataError>(source_, ": a row has ", width_, " values, and the limit is ", kMaxWidth);
+    }
+    store_ = RowStore::create(width_, expected_rows, device);
+  }
+  // Each column in turn passes over the same rows, so they are few enough to stay in the cache.
+  constexpr std::int64_t kValuesPerPass = std::int64_t{1} << 16;
+  for (std::int64_t done = 0; done < rows.count;) {
+    const std::span<float> room =
+        store_->extend(std::min(rows.count - done, kValuesPerPass / width_));
+    const BatchRows part{rows.batch, rows.first + done, std::ssize(room) / width_,
+                         rows.source_row + done};
+    float* out = room.data();
+    for (std::size_t i = 0; i < columns_.size(); out += widths_[i++]) {
+      columns_[i].read(part, out, width_);
+    }
+    done += part.count;
+  }
+}
+
+std::optional<Array> ColumnGroup::finish() {
+  return store_ ? std::optional(store_->finish()) : std::nullopt;
+}
+
+}  // namespace stepform::host

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "host/arrow/column.hpp"
+#include "host/arrow/stream.hpp"
+#include "host/row_store.hpp"
+
+namespace stepform::host {
+
+/// Columns that are laid side by side, across sources, as the actions or as the state.
+class ColumnGroup {
+ public:
+  /// Starts reading `names` from `stream`. They must be as many, and as wide, as before.
+  void bind(const BatchStream& stream, const std::vector<std::string>& names,
+            const std::string& source);
+
+  void append(const BatchRows& rows, std::int64_t expected_rows, Device device);
+
+  /// Nothing if no row of any column was appended.
+  std::optional<Array> finish();
+
+ private:
+  std::vector<Column> columns_;
+  std::vector<std::int64_t> widths_;
+  std::int64_t width_ = 0;
+  std::string source_;
+  std::unique_ptr<RowStore> store_;
+};
+
+}  // namespace stepform::host

@@ -1,0 +1,179 @@
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "host/arrow/column_group.hpp"
+#include "host/episode_order.hpp"
+#include "stepform/reader.hpp"
+
+namespace stepform {
+namespace {
+
+using host::BatchRows;
+using host::fail;
+using std::int64_t;
+
+/// The columns that say where a row belongs. Any may be absent.
+struct KeyColumns {
+  std::optional<host::Column> episode_index;
+  std::optional<host::Column> frame_index;
+  std::optional<host::Column> index;
+
+  KeyColumns(const host::BatchStream& stream, const std::string& source) {
+    const std::vector<std::string> names = stream.column_names();
+    for (int64_t i = 0; i < std::ssize(names); ++i) {
+      if (names[i] == "episode_index") episode_index.emplace(stream.schema(), i, source);
+      if (names[i] == "frame_index") frame_index.emplace(stream.schema(), i, source);
+      if (names[i] == "index") index.emplace(stream.schema(), i, source);
+    }
+  }
+};
+
+/// Appends a key column's values, or zeros if there is no such column.
+void append_keys(std::optional<host::Column>& column, const BatchRows& rows,
+                 std::vector<int64_t>& keys) {
+  keys.resize(keys.size() + rows.count);
+  if (column) column->read_integers(rows, keys.data() + keys.size() - rows.count);
+}
+
+Array to_array(const std::vector<int64_t>& values, Device device = {}) {
+  return copy_to({values.data(), {std::ssize(values)}}, device);
+}
+
+}  // namespace
+
+class EpisodeReader::Impl {
+ public:
+  explicit Impl(ReadOptions options) : options_(std::move(options)) {
+    if (options_.episodes) std::ranges::sort(*options_.episodes);
+  }
+
+  void reserve(int64_t frames) { expected_frames_ = frames; }
+
+  void begin_source(std::string name, int64_t dataset) {
+    sources_.push_back(std::move(name));
+    dataset_ = dataset;
+    ++datasets_[dataset].sources;
+    source_row_ = 0;
+  }
+
+  void skip(int64_t rows) { source_row_ += rows; }
+
+  void append(ArrowArrayStream* raw_stream) {
+    if (sources_.empty()) begin_source("the Arrow stream", 0);
+    const std::string& source = sources_.back();
+    host::BatchStream stream(raw_stream, source);
+    std::optional<KeyColumns> keys;
+    while (const ArrowArray* batch = stream.next()) {
+      if (batch->length == 0) continue;  // Writers give an empty table any schema, or none.
+      if (!keys) {
+        const Columns columns = select_columns(stream.column_names(), options_, source);
+        keys.emplace(stream, source);
+        agree(has_state_, !columns.state.empty(), "a state column");
+        agree(datasets_[dataset_].numbered, keys->episode_index.has_value(), "'episode_index'");
+        has_index_ = has_index_ && keys->index;
+        actions_.bind(stream, columns.actions, source);
+        state_.bind(stream, columns.state, source);
+      }
+      append_batch({*batch, 0, batch->length, source_row_}, *keys);
+      source_row_ += batch->length;
+    }
+  }
+
+  Episodes finish() {
+    const host::EpisodeOrder order = host::order_episodes(runs_, frame_index_, sources_);
+    check_all_found(order.episode_index);
+    const std::optional<Array> actions = actions_.finish();
+    if (!actions) {
+      fail<DataError>(sources_.size() == 1 ? sources_[0] + ": " : "", "there are no frames");
+    }
+    Episodes episodes{*actions, state_.finish(), to_array(order.offsets, options_.device),
+                      to_array(order.episode_index), std::nullopt};
+    if (!order.rows.empty()) {
+      episodes.actions = host::permute_rows(episodes.actions, order.rows);
+      if (episodes.state) episodes.state = host::permute_rows(*episodes.state, order.rows);
+    }
+    if (has_index_) {
+      episodes.index = to_array(index_);
+      std::ranges::transform(order.rows, episodes.index->data<int64_t>(),
+                             [&](int64_t row) { return index_[row]; });
+    }
+    return episodes;
+  }
+
+ private:
+  /// Whether the sources have something, and the first one that said so.
+  using Agreed = std::optional<std::pair<bool, std::string>>;
+
+  struct Dataset {
+    int64_t sources = 0;
+    Agreed numbered;
+  };
+
+  void agree(Agreed& agreed, bool present, const char* what) const {
+    if (!agreed) agreed.emplace(present, sources_.back());
+    if (agreed->first == present) return;
+    fail<DataError>(present ? agreed->second : sources_.back(), ": ", what, " is missing, but ",
+                    present ? sources_.back() : agreed->second, " has it");
+  }
+
+  void append_batch(const BatchRows& batch, KeyColumns& keys) {
+    std::vector<int64_t> episodes(batch.count, datasets_[dataset_].sources - 1);
+    if (keys.episode_index) keys.episode_index->read_integers(batch, episodes.data());
+    for (int64_t first = 0, last = 0; first < batch.count; first = last) {
+      const int64_t episode = episodes[first];
+      while (last < batch.count && episodes[last] == episode) ++last;
+      if (options_.episodes && !std::ranges::binary_search(*options_.episodes, episode)) continue;
+
+      const BatchRows rows{batch.batch, first, last - first, batch.source_row + first};
+      runs_.push_back({dataset_, episode, std::ssize(frame_index_), rows.count,
+                       std::ssize(sources_) - 1, rows.source_row, keys.frame_index.has_value()});
+      actions_.append(rows, expected_frames_, options_.device);
+      state_.append(rows, expected_frames_, options_.device);
+      append_keys(keys.frame_index, rows, frame_index_);
+      if (has_index_) append_keys(keys.index, rows, index_);
+    }
+  }
+
+  void check_all_found(std::vector<int64_t> found) const {
+    if (!options_.episodes) return;
+    std::ranges::sort(found);
+    for (const int64_t episode : *options_.episodes) {
+      if (!std::ranges::binary_search(found, episode)) {
+        fail<DataError>("episode ", episode, " was asked for, but the data has no such episode");
+      }
+    }
+  }
+
+  ReadOptions options_;
+  int64_t expected_frames_ = 0;
+
+  std::vector<std::string> sources_;
+  std::map<int64_t, Dataset> datasets_;
+  int64_t dataset_ = 0;
+  int64_t source_row_ = 0;
+  Agreed has_state_;
+  bool has_index_ = true;
+
+  host::ColumnGroup actions_;
+  host::ColumnGroup state_;
+  std::vector<host::Run> runs_;
+  std::vector<int64_t> frame_index_;
+  std::vector<int64_t> index_;
+};
+
+EpisodeReader::EpisodeReader(ReadOptions options)
+    : impl_(std::make_unique<Impl>(std::move(options))) {}
+EpisodeReader::EpisodeReader(EpisodeReader&&) noexcept = default;
+EpisodeReader& EpisodeReader::operator=(EpisodeReader&&) noexcept = default;
+EpisodeReader::~EpisodeReader() = default;
+
+void EpisodeReader::reserve(int64_t frames) { impl_->reserve(frames); }
+void EpisodeReader::begin_source(std::string name, int64_t dataset) {
+  impl_->begin_source(std::move(name), dataset);
+}
+void EpisodeReader::append(ArrowArrayStream* stream) { impl_->append(stream); }
+void EpisodeReader::skip(int64_t rows) { impl_->skip(rows); }
+Episodes EpisodeReader::finish() { return impl_->finish(); }
+
+}  // namespace stepform

@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "host/checks.hpp"
+#include "host/message.hpp"
+#include "kernels/cuda/runtime.hpp"
+#include "stepform/chunker.hpp"
+
+namespace stepform {
+namespace {
+
+/// Prepares and checks a table now, so that statistics that do not fit fail before any batch.
+ConstView prepare_table(const char* key, const Normalizer& normalizer, std::int64_t steps,
+                        std::int64_t width, DType dtype, const Context& context) {
+  try {
+    const View& table =
+        normalizer.table(Direction::kNormalize, steps >= 0, width, dtype, context).view();
+    host::check_table(key, table, dtype, steps, width, context);
+    return table;
+  } catch (const ArgumentError& error) {
+    host::fail("the statistics do not fit the ", key, ": ", error.what());
+  }
+}
+
+}  // namespace
+
+Chunker::Chunker(const EpisodesView& episodes, ChunkerOptions options, const Context& context)
+    : episodes_(episodes), options_(std::move(options)) {
+  host::check_episodes(episodes, context);
+  if (!is_floating(options_.dtype)) {
+    host::fail<DTypeError>("chunks must have a floating dtype, not ", options_.dtype);
+  }
+  const std::int64_t width = episodes.actions.shape[1];
+  const std::int64_t state_width = episodes.state ? episodes.state->shape[1] : 0;
+  const std::int64_t pad_to = options_.pad_to.value_or(1);
+  if (pad_to < 1) host::fail("pad_to must be at least 1, not ", pad_to);
+  action_width_ = std::max(width, pad_to);
+  state_width_ = episodes.state ? std::max(state_width, pad_to) : 0;
+  host::check_window(options_.window, action_width_);
+
+  const std::vector<std::int64_t> columns = delta_columns(options_.delta, width, state_width);
+  if (!columns.empty()) {
+    delta_columns_ = copy_to({columns.data(), {width}}, context.device, context.stream);
+    transform_.delta_columns = delta_columns_.view();
+  }
+  const DType compute = compute_dtype(episodes.actions.dtype, options_.dtype);
+  if (options_.actions) {
+    transform_.action_table = prepare_table("actions", *options_.actions, options_.window.horizon,
+                                            width, compute, context);
+  }
+  if (options_.state) {
+    if (!episodes.state) host::fail("there is a state normalizer, but the episodes have no state");
+    transform_.state_table =
+        prepare_table("state", *options_.state, -1, state_width, compute, context);
+  }
+  if (context.device.is_cuda()) {
+    const std::array<std::int64_t, 2> none{};
+    faults_ = copy_to({none.data(), {2}}, context.device, context.stream);
+  }
+}
+
+void Chunker::operator()(const ConstView& frames, Chunks out, const Context& context) const {
+  const std::int64_t batch = frames.size();
+  host::check_dense("the actions output", out.actions, options_.dtype,
+                    {batch, options_.window.horizon, action_width_}, context);
+  if (out.state && episodes_.state) {
+    host::check_dense("the state output", *out.state, options_.dtype, {batch, state_width_},
+                      context);
+  }
+  out.faults = faults_ ? std::optional(faults_->view()) : std::nullopt;
+  gather_chunks(episodes_, frames, options_.window, transform_, out, context);
+}
+
+void Chunker::check() const {
+  if (!faults_) return;
+  const Context context{faults_->view().device};
+  kernels::cuda::synchronize_device(context.device);  // Batches may be on any stream.
+  const Array record = copy_to(faults_->view(), Device::cpu());
+  const std::int64_t* faults = record.data<std::int64_t>();
+  if (faults[0] == 0) return;
+  kernels::cuda::zero(faults_->data<void>(), 2 * sizeof(std::int64_t), context);
+  kernels::cuda::synchronize(context);
+  host::fail<FrameError>("the GPU was given ", faults[0], " frame(s) out of range, such as ",
+                         faults[1], ", but the episodes have ", episodes_.actions.shape[0],
+                         " frames");
+}
+
+}  // namespace stepform

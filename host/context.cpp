@@ -1,0 +1,32 @@
+#include "host/message.hpp"
+#include "kernels/cpu/isa.hpp"
+#include "kernels/cpu/parallel.hpp"
+#include "kernels/cuda/runtime.hpp"
+#include "stepform/context.hpp"
+
+namespace stepform {
+
+std::string to_string(Device device) {
+  return device.is_cuda() ? "cuda:" + std::to_string(device.cuda_index) : "cpu";
+}
+
+int default_threads() { return kernels::cpu::default_threads(); }
+
+void set_default_threads(int threads) {
+  if (threads < 1) host::fail("the number of threads must be at least 1, not ", threads);
+  kernels::cpu::set_default_threads(threads);
+}
+
+void synchronize(const Context& context) {
+  if (context.device.is_cuda()) kernels::cuda::synchronize(context);
+}
+
+Backends backends() {
+  Backends result;
+  result.version = STEPFORM_VERSION;
+  result.cpu_isa = kernels::cpu::to_string(kernels::cpu::active_isa());
+  kernels::cuda::describe(result);
+  return result;
+}
+
+}  // namespace stepform

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace stepform::host {
+
+/// Consecutive rows of one source that belong to one episode.
+struct Run {
+  std::int64_t dataset;
+  std::int64_t episode;
+  std::int64_t first;  ///< The first one's place among all the rows kept so far.
+  std::int64_t count;
+  std::int64_t source;
+  std::int64_t source_row;
+  bool has_frame_index;
+};
+
+struct EpisodeOrder {
+  std::vector<std::int64_t> offsets{0};
+  std::vector<std::int64_t> episode_index;
+  /// The stored row that belongs at each place. Empty if they are in order as stored.
+  std::vector<std::int64_t> rows;
+};
+
+/// Groups runs into episodes, and orders each by `frame_index`, which has an element per row.
+/// Throws `DataError` for a frame that appears twice, since either choice would be a guess.
+EpisodeOrder order_episodes(std::vector<Run> runs, std::span<const std::int64_t> frame_index,
+                            std::span<const std::string> source_names);
+
+}  // namespace stepform::host

@@ -1,0 +1,103 @@
+#include "host/checks.hpp"
+#include "host/message.hpp"
+#include "kernels/gather_chunks.hpp"
+#include "stepform/gather_chunks.hpp"
+
+namespace stepform {
+namespace {
+
+/// Checks an output whose last axis may be wider than `width`, and returns that axis's extent.
+std::int64_t check_padded(const char* name, const View& out, DType dtype, Dims shape,
+                          std::int64_t width, const Context& context) {
+  shape.push_back(out.rank() == 0 ? width : std::max(width, out.shape[-1]));
+  host::check_dense(name, out, dtype, shape, context);
+  return shape[-1];
+}
+
+void check_outputs_apart(const EpisodesView& episodes, const ConstView& frames, const Chunks& out) {
+  for (const View* output : {&out.actions, &out.is_pad, out.state ? &*out.state : nullptr}) {
+    if (output == nullptr) continue;
+    host::check_apart("an output", *output, "actions", episodes.actions);
+    host::check_apart("an output", *output, "offsets", episodes.offsets);
+    host::check_apart("an output", *output, "frames", frames);
+    if (episodes.state) host::check_apart("an output", *output, "state", *episodes.state);
+    if (output != &out.actions) host::check_apart("an output", *output, "another", out.actions);
+  }
+}
+
+}  // namespace
+
+void check_frames(const ConstView& frames, std::int64_t count) {
+  const std::int64_t batch = frames.size();
+  host::check_dense("frames", frames, DType::kInt64, {batch}, {});
+  const auto* values = static_cast<const std::int64_t*>(frames.data);
+  for (std::int64_t i = 0; i < batch; ++i) {
+    if (values[i] < 0 || values[i] >= count) {
+      host::fail<FrameError>("frames[", i, "] is ", values[i], ", but the episodes have ", count,
+                             " frames");
+    }
+  }
+}
+
+void gather_chunks(const EpisodesView& episodes, const ConstView& frames, const ChunkWindow& window,
+                   const ChunkTransform& transform, const Chunks& out, const Context& context) {
+  host::check_episodes(episodes, context);
+  const std::int64_t batch = frames.size();
+  host::check_dense("frames", frames, DType::kInt64, {batch}, context);
+  if (!is_floating(out.actions.dtype)) {
+    host::fail<DTypeError>("chunks must have a floating dtype, not ", out.actions.dtype);
+  }
+
+  kernels::GatherChunksArgs args{};
+  args.actions = kernels::Matrix::of(episodes.actions);
+  if (episodes.state) args.state = kernels::Matrix::of(*episodes.state);
+  args.frame_count = episodes.actions.shape[0];
+  args.offsets = static_cast<const std::int64_t*>(episodes.offsets.data);
+  args.episode_count = episodes.offsets.size() - 1;
+  args.frames = static_cast<const std::int64_t*>(frames.data);
+  args.batch = batch;
+
+  args.out_dtype = out.actions.dtype;
+  args.out_actions = out.actions.mutable_data();
+  args.out_action_width = check_padded("the actions output", out.actions, args.out_dtype,
+                                       {batch, window.horizon}, args.actions.width, context);
+  args.rows = host::check_window(window, args.out_action_width);
+  if (out.state) {
+    if (!episodes.state) host::fail("there is a state output, but the episodes have no state");
+    args.out_state = out.state->mutable_data();
+    args.out_state_width = check_padded("the state output", *out.state, args.out_dtype, {batch},
+                                        args.state.width, context);
+    host::check_window({}, args.out_state_width);
+  }
+  host::check_dense("the padding output", out.is_pad, DType::kBool, {batch, window.horizon},
+                    context);
+  args.out_is_pad = static_cast<std::uint8_t*>(out.is_pad.mutable_data());
+  if (out.faults) {
+    host::check_dense("faults", *out.faults, DType::kInt64, {2}, context);
+    args.faults = static_cast<std::int64_t*>(out.faults->mutable_data());
+  }
+  check_outputs_apart(episodes, frames, out);
+
+  const DType compute = compute_dtype(episodes.actions.dtype, args.out_dtype);
+  if (transform.delta_columns) {
+    args.delta_columns = host::check_delta_columns(*transform.delta_columns, args.actions.width,
+                                                   args.state.width, context);
+  }
+  if (transform.action_table) {
+    args.action_table = host::check_table("action_table", *transform.action_table, compute,
+                                          window.horizon, args.actions.width, context);
+  }
+  if (transform.state_table) {
+    if (!episodes.state) host::fail("there is a state table, but the episodes have no state");
+    args.state_table = host::check_table("state_table", *transform.state_table, compute, -1,
+                                         args.state.width, context);
+  }
+
+  if (batch == 0) return;
+  if (args.frame_count == 0) host::fail<FrameError>("the episodes have no frames");
+  if (context.device.is_cuda()) return kernels::cuda::gather_chunks(args, context);
+  check_frames(frames, args.frame_count);
+  kernels::cpu::gather_chunks(args, context);
+}
+
+}  // namespace stepform

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <atomic>
+#include <utility>
+
+#include "stepform/array.hpp"
+
+namespace stepform::host {
+
+/// A few arrays, each made on first use and kept until the cache dies.
+///
+/// It takes no lock, so a lookup is cheap, and a `fork` can never catch it locked. Two threads that
+/// miss together each add an entry, which is harmless.
+template <class Key>
+class Prepared {
+ public:
+  Prepared() = default;
+  Prepared(const Prepared&) = delete;
+  Prepared& operator=(const Prepared&) = delete;
+  ~Prepared() {
+    for (Entry* entry = newest_; entry != nullptr;) delete std::exchange(entry, entry->older);
+  }
+
+  template <class Make>
+  const Array& get(const Key& key, const Make& make) {
+    for (const Entry* entry = newest_; entry != nullptr; entry = entry->older) {
+      if (entry->key == key) return entry->array;
+    }
+    auto* entry = new Entry{key, make(), newest_};
+    while (!newest_.compare_exchange_weak(entry->older, entry)) {
+    }
+    return entry->array;
+  }
+
+ private:
+  struct Entry {
+    Key key;
+    Array array;
+    Entry* older;
+  };
+
+  std::atomic<Entry*> newest_{nullptr};
+};
+
+}  // namespace stepform::host

@@ -1,0 +1,69 @@
+#include <cmath>
+
+#include "host/checks.hpp"
+#include "host/message.hpp"
+#include "kernels/make_table.hpp"
+#include "stepform/table.hpp"
+
+namespace stepform {
+
+Dims table_shape(const Formula& formula, const Dims& statistics, std::int64_t width) {
+  if (statistics.rank() != 1 && statistics.rank() != 2) {
+    host::fail("statistics must be [width] or [steps, width], not ", statistics);
+  }
+  if (formula.clip && !(*formula.clip > 0))
+    host::fail("clip must be positive, not ", *formula.clip);
+  if (formula.min_spread && !(*formula.min_spread >= 0)) {
+    host::fail("min_spread must be 0 or more, not ", *formula.min_spread);
+  }
+  const bool forward = formula.direction == Direction::kNormalize;
+  if (forward && width > statistics[-1]) {
+    host::fail("the data has width ", width, ", but the statistics have width ", statistics[-1]);
+  }
+  const bool clamps =
+      forward ? formula.clip.has_value()
+              : formula.convention == Convention::kGr00t && formula.mode != Mode::kMeanStd;
+  Dims shape{clamps ? kernels::kClampedPlanes : kernels::kPlainPlanes};
+  if (statistics.rank() == 2) shape.push_back(statistics[0]);
+  shape.push_back(width);
+  return shape;
+}
+
+void make_table(const Formula& formula, const ConstView& first, const ConstView& second,
+                const ConstView* mask, const View& table, const Context& context) {
+  host::check_input("the first statistic", first, context);
+  host::check_input("the second statistic", second, context);
+  if (first.shape != second.shape) {
+    host::fail("the statistics differ in shape: ", first.shape, " and ", second.shape);
+  }
+  const std::int64_t width = table.rank() == 0 ? 0 : table.shape[-1];
+  host::check_dense("table", table, compute_dtype(table.dtype, table.dtype),
+                    table_shape(formula, first.shape, width), context);
+  if (mask != nullptr) {
+    host::check_dense("mask", *mask, DType::kBool, {mask->size()}, context);
+    if (mask->size() > first.shape[-1] || mask->size() < std::min(width, first.shape[-1])) {
+      host::fail("mask has ", mask->size(), " booleans, but the data has width ", width,
+                 " and the statistics have width ", first.shape[-1]);
+    }
+  }
+  if (table.size() == 0) return;
+
+  const kernels::MakeTableArgs args{
+      .first = kernels::Matrix::of(first),
+      .second = kernels::Matrix::of(second),
+      .mask = mask == nullptr ? nullptr : static_cast<const std::uint8_t*>(mask->data),
+      .mask_width = mask == nullptr ? 0 : mask->size(),
+      .is_range = formula.mode != Mode::kMeanStd,
+      .inverse = formula.direction == Direction::kUnnormalize,
+      .convention = formula.convention,
+      .clip = formula.clip.value_or(HUGE_VAL),
+      .min_spread = formula.min_spread.value_or(-HUGE_VAL),
+      .table = table.mutable_data(),
+      .is_float64 = table.dtype == DType::kFloat64,
+      .clamps = table.shape[0] == kernels::kClampedPlanes,
+      .steps = table.rank() == 3 ? table.shape[1] : 1,
+      .width = width};
+  (context.device.is_cuda() ? kernels::cuda::make_table : kernels::cpu::make_table)(args, context);
+}
+
+}  // namespace stepform

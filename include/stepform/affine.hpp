@@ -1,0 +1,27 @@
+#pragma once
+
+#include "stepform/context.hpp"
+#include "stepform/export.hpp"
+#include "stepform/view.hpp"
+
+namespace stepform {
+
+/// A state to add to the result, which turns delta actions back into absolute ones.
+struct AddState {
+  ConstView state;    ///< `[..., S]`, any dtype and strides: a row per chunk, or per row, of `x`.
+  ConstView columns;  ///< int64 `[width]`, dense: the state column of each dimension, or -1.
+};
+
+/// `y = clamp((x - centre) * scale + offset)`, with one table cell per step and dimension.
+///
+/// `x` is `[..., steps, width]` or `[width]`, with any dtype and strides. `table` is dense, as
+/// `make_table` fills it, in `compute_dtype`; it may have more steps and columns than `x`.
+/// `y` is dense, of `result_dtype(x.dtype)`, and is either `x` itself or apart from it.
+STEPFORM_API void affine(const ConstView& x, const ConstView& table, const View& y,
+                         const Context& context = {});
+
+/// The same, then adds the state, in the same pass.
+STEPFORM_API void affine(const ConstView& x, const ConstView& table, const AddState& add,
+                         const View& y, const Context& context = {});
+
+}  // namespace stepform

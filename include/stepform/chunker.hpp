@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "stepform/array.hpp"
+#include "stepform/context.hpp"
+#include "stepform/delta.hpp"
+#include "stepform/episodes.hpp"
+#include "stepform/export.hpp"
+#include "stepform/gather_chunks.hpp"
+#include "stepform/normalizer.hpp"
+
+namespace stepform {
+
+struct ChunkerOptions {
+  ChunkWindow window{};
+  Delta delta{};
+  std::optional<Normalizer> actions{};
+  std::optional<Normalizer> state{};
+  std::optional<std::int64_t> pad_to{};  ///< Widens the actions and the state; never cuts.
+  DType dtype = DType::kFloat32;
+};
+
+/// `gather_chunks` with its tables prepared. The episodes must outlive it.
+class STEPFORM_API Chunker {
+ public:
+  /// Checks the options against the episodes, and uploads the tables on the context's stream.
+  Chunker(const EpisodesView& episodes, ChunkerOptions options, const Context& context = {});
+
+  const ChunkerOptions& options() const { return options_; }
+  std::int64_t action_width() const { return action_width_; }
+  /// 0 for episodes without a state.
+  std::int64_t state_width() const { return state_width_; }
+
+  /// One launch. `out.faults` is ignored: the chunker keeps its own record for `check`.
+  void operator()(const ConstView& frames, Chunks out, const Context& context = {}) const;
+
+  /// Waits for the GPU, and throws `FrameError` if it met a bad frame since the last check.
+  void check() const;
+
+ private:
+  EpisodesView episodes_;
+  ChunkerOptions options_;
+  ChunkTransform transform_;
+  Array delta_columns_;
+  std::optional<Array> faults_;
+  std::int64_t action_width_ = 0;
+  std::int64_t state_width_ = 0;
+};
+
+}  // namespace stepform

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "stepform/context.hpp"
+#include "stepform/episodes.hpp"
+#include "stepform/export.hpp"
+#include "stepform/view.hpp"
+
+namespace stepform {
+
+inline constexpr std::int64_t kMaxHorizon = std::int64_t{1} << 20;
+inline constexpr std::int64_t kMaxWidth = std::int64_t{1} << 16;
+inline constexpr std::int64_t kMaxChunkSize = std::int64_t{1} << 28;
+
+/// Which rows make the chunk at a frame.
+struct ChunkWindow {
+  std::int64_t horizon = 1;
+  std::int64_t first_step = 0;   ///< Negative for policies that look back.
+  std::int64_t hold_window = 1;  ///< Hold-last, counted from each episode's first frame.
+};
+
+/// What is done to the rows. Each part is optional, and dense.
+struct ChunkTransform {
+  std::optional<ConstView> delta_columns;  ///< int64 `[D]`: the state column to subtract, or -1.
+  std::optional<ConstView> action_table;   ///< Pooled or per-timestamp, in `compute_dtype`.
+  std::optional<ConstView> state_table;    ///< Pooled, in `compute_dtype`.
+};
+
+/// Dense outputs. Columns past the episodes' own are zero.
+struct Chunks {
+  View actions;               ///< `[B, horizon, D or more]`, in any floating dtype
+  std::optional<View> state;  ///< `[B, S or more]`, in the same dtype
+  View is_pad;                ///< bool `[B, horizon]`
+  /// int64 `[2]`, zeroed by the caller. A GPU adds the number of bad frames to the first element
+  /// and leaves one of them in the second.
+  std::optional<View> faults{};
+};
+
+/// Cuts the chunk at each of `frames` (int64 `[B]`, dense) and transforms it, in one pass.
+///
+/// On the CPU a frame outside the episodes throws `FrameError` before anything is written. On a
+/// GPU it reads nothing, and gives a NaN chunk that is flagged as padding.
+STEPFORM_API void gather_chunks(const EpisodesView& episodes, const ConstView& frames,
+                                const ChunkWindow& window, const ChunkTransform& transform,
+                                const Chunks& out, const Context& context = {});
+
+/// Throws `FrameError` unless each of `frames`, which are on the host, is in `[0, count)`.
+STEPFORM_API void check_frames(const ConstView& frames, std::int64_t count);
+
+}  // namespace stepform

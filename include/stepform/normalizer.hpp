@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "stepform/array.hpp"
+#include "stepform/context.hpp"
+#include "stepform/delta.hpp"
+#include "stepform/export.hpp"
+#include "stepform/norm_stats.hpp"
+#include "stepform/table.hpp"
+#include "stepform/view.hpp"
+
+namespace stepform {
+
+struct NormalizerOptions {
+  Mode mode = Mode::kMeanStd;
+  bool per_timestamp = false;
+  Convention convention = Convention::kOpenpi;
+  std::array<double, 2> quantiles{0.01, 0.99};
+  std::optional<double> clip{};
+  std::optional<std::vector<bool>> mask{};
+  std::optional<double> min_spread{};
+};
+
+/// Statistics and options, applied through `affine`. Safe to share between threads.
+///
+/// The first call for a width, dtype and device prepares a table, which allocates and waits for its
+/// upload. Later calls are one launch, and can be captured in a CUDA graph.
+class STEPFORM_API Normalizer {
+ public:
+  /// Throws if a field that the options need is missing, misshapen or not finite.
+  explicit Normalizer(const NormStats& stats, const NormalizerOptions& options = {});
+
+  /// `x` is `[..., steps, width]` or `[width]`; `y` is as `affine` takes it.
+  void normalize(const ConstView& x, const View& y, const Context& context = {}) const;
+
+  /// The inverse. An `x` narrower than `y` takes its first columns, which cuts a model's padding.
+  void unnormalize(const ConstView& y, const View& x, const Context& context = {}) const;
+
+  /// The inverse, which also adds `state` (`[..., S]`) back on the delta dimensions.
+  void unnormalize(const ConstView& y, const ConstView& state, const Delta& delta, const View& x,
+                   const Context& context = {}) const;
+
+  /// The table for data of `width` columns, which is per-timestamp if the options ask for that and
+  /// the data has steps. It lives as long as this normalizer or a copy of it.
+  const Array& table(Direction direction, bool has_steps, std::int64_t width, DType dtype,
+                     const Context& context = {}) const;
+
+ private:
+  struct Shared;
+  std::shared_ptr<Shared> shared_;
+};
+
+}  // namespace stepform

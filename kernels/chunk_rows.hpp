@@ -1,0 +1,39 @@
+#pragma once
+
+// Which rows of the episodes make a chunk.
+
+#include "kernels/divider.hpp"
+#include "kernels/portable.hpp"
+
+namespace stepform::kernels {
+
+/// The rows `[begin, end)` of one episode.
+struct Episode {
+  int64_t begin;
+  int64_t end;
+
+  STEPFORM_SHARED bool contains(int64_t row) const { return begin <= row && row < end; }
+};
+
+struct ChunkRows {
+  int64_t horizon;
+  int64_t first_step;
+  Divider<int64_t> hold;
+
+  STEPFORM_SHARED bool is_pad(Episode episode, int64_t frame, int64_t step) const {
+    return !episode.contains(frame + first_step + step);
+  }
+
+  /// The row that stands in for `row`: the nearest in the episode, through hold-last.
+  STEPFORM_SHARED int64_t held(Episode episode, int64_t row) const {
+    row = clamp(row, episode.begin, episode.end - 1);
+    return hold.divisor() == 1 ? row : row - hold.divide(row - episode.begin).remainder;
+  }
+
+  /// Never decreases with `step`.
+  STEPFORM_SHARED int64_t row(Episode episode, int64_t frame, int64_t step) const {
+    return held(episode, frame + first_step + step);
+  }
+};
+
+}  // namespace stepform::kernels

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cmath>
+#include <type_traits>
+
+#include "kernels/cell.hpp"
+#include "kernels/chunk_rows.hpp"
+#include "kernels/matrix.hpp"
+#include "stepform/context.hpp"
+
+namespace stepform::kernels {
+
+struct GatherChunksArgs {
+  Matrix actions;
+  Matrix state;
+  int64_t frame_count;
+  const int64_t* offsets;
+  int64_t episode_count;  ///< At least 1.
+  const int64_t* frames;
+  int64_t batch;
+  ChunkRows rows;
+  const int64_t* delta_columns;  ///< Null without delta.
+  Table action_table;
+  Table state_table;
+  DType out_dtype;
+  void* out_actions;
+  int64_t out_action_width;
+  void* out_state;
+  int64_t out_state_width;  ///< 0 if the state is not wanted.
+  uint8_t* out_is_pad;
+  int64_t* faults;
+
+  /// Offsets are not checked on each call. Clamping them keeps every read inside the arrays.
+  STEPFORM_SHARED Episode episode(int64_t index) const {
+    return {greater<int64_t>(offsets[index], 0), lesser(offsets[index + 1], frame_count)};
+  }
+
+  /// Element `index` of the actions or the state. `kFloat32` spares the usual case the dispatch.
+  template <class T, bool kFloat32>
+  STEPFORM_SHARED T load(const void* data, int64_t index) const {
+    if constexpr (kFloat32) return static_cast<const float*>(data)[index];
+    return load_as<T>(data, actions.dtype, index);
+  }
+
+  /// What a chunk subtracts on `dimension`: 0 unless it is a delta, NaN for a column past the
+  /// state.
+  template <class T, bool kFloat32>
+  STEPFORM_SHARED T delta_base(int64_t frame, int64_t dimension) const {
+    const int64_t column = delta_columns == nullptr ? -1 : delta_columns[dimension];
+    if (column < 0) return 0;
+    if (column >= state.width) return static_cast<T>(NAN);
+    return load<T, kFloat32>(state.data, state.offset(frame, column));
+  }
+
+  /// Only float64 episodes subtract in float64, so a wider output does not change the difference.
+  template <class T>
+  STEPFORM_SHARED T subtract(T action, T base) const {
+    if constexpr (std::is_same_v<T, double>) {
+      if (actions.dtype != DType::kFloat64) return static_cast<float>(action - base);
+    }
+    return action - base;
+  }
+
+  template <class T, bool kFloat32>
+  STEPFORM_SHARED T state_value(int64_t frame, int64_t column) const {
+    if (column >= state.width) return 0;
+    return state_table.apply(load<T, kFloat32>(state.data, state.offset(frame, column)), 0, column);
+  }
+};
+
+/// Calls `body(T{}, Out{}, is_float32)` with the compute type, the output type, and whether the
+/// episodes and the arithmetic are both float32.
+template <class Body>
+void with_gather_types(const GatherChunksArgs& args, const Body& body) {
+  with_floating_type(args.out_dtype, [&](auto out) {
+    if constexpr (!std::is_same_v<decltype(out), double>) {
+      if (args.actions.dtype == DType::kFloat32) return body(float{}, out, std::true_type{});
+      if (args.actions.dtype != DType::kFloat64) return body(float{}, out, std::false_type{});
+    }
+    return body(double{}, out, std::false_type{});
+  });
+}
+
+namespace cpu {
+void gather_chunks(const GatherChunksArgs& args, const Context& context);
+}
+namespace cuda {
+void gather_chunks(const GatherChunksArgs& args, const Context& context);
+}
+
+}  // namespace stepform::kernels
