@@ -1,0 +1,38 @@
+find_package(GTest REQUIRED)
+
+# The golden cases, as JSON, become C++ initializers: the test program then needs no file or parser.
+set(golden_header "${CMAKE_CURRENT_BINARY_DIR}/golden_cases.hpp")
+add_custom_command(OUTPUT "${golden_header}"
+  COMMAND Python::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/golden/embed.py" "${golden_header}"
+  DEPENDS golden/embed.py golden/hold_last.json golden/normalize.json)
+
+add_executable(stepform_tests
+  "${golden_header}"
+  cpp/affine_test.cpp
+  cpp/arithmetic_test.cpp
+  cpp/backend.cpp
+  cpp/gather_chunks_test.cpp
+  cpp/hold_last_test.cpp
+  cpp/normalizer_test.cpp
+  cpp/reader_test.cpp
+  cpp/threads_test.cpp)
+target_include_directories(stepform_tests SYSTEM PRIVATE
+  "${CMAKE_CURRENT_BINARY_DIR}" "${STEPFORM_ARROW_INCLUDE_DIR}")
+target_link_libraries(stepform_tests PRIVATE stepform stepform_internal GTest::gtest_main)
+target_compile_options(stepform_tests PRIVATE -O1)
+
+if(STEPFORM_CUDA STREQUAL "HARNESS")
+  add_subdirectory(harness)
+  target_sources(stepform_tests PRIVATE cpp/stream_test.cpp harness/harness_test.cpp)
+  target_link_libraries(stepform_tests PRIVATE stepform_harness)
+elseif(STEPFORM_CUDA)
+  target_sources(stepform_tests PRIVATE cpp/stream_test.cpp)
+  target_link_libraries(stepform_tests PRIVATE CUDA::cudart_static)
+endif()
+add_test(NAME stepform_tests COMMAND stepform_tests)
+
+if(STEPFORM_TORCH)
+  add_executable(run_torchscript cpp/run_torchscript.cpp)
+  target_link_libraries(run_torchscript PRIVATE stepform_libtorch c10 ${CMAKE_DL_LIBS})
+  target_compile_options(run_torchscript PRIVATE -O0)
+endif()

@@ -1,0 +1,187 @@
+#include <cmath>
+#include <numeric>
+
+#include "tests/cpp/backend.hpp"
+#include "tests/cpp/reference.hpp"
+
+namespace stepform::test {
+namespace {
+
+struct Case {
+  std::vector<int64_t> offsets{0, 1, 1, 4, 34, 90};
+  std::vector<int64_t> frames{0, 1, 3, 4, 20, 33, 34, 89};
+  int64_t width = 7;
+  int64_t pad_to = 0;
+  ChunkWindow window{10};
+  DType in = DType::kFloat32;
+  DType out = DType::kFloat32;
+  int64_t shift = 0;
+  bool transposed = false;
+  bool clamps = false;
+};
+
+class GatherChunks : public BackendTest {
+ protected:
+  /// Runs a case with delta on two dimensions in three, and with both tables.
+  void check(const Case& c) {
+    constexpr int64_t kStateWidth = 5;
+    const int64_t frames = c.offsets.back();
+    const int64_t batch = std::ssize(c.frames);
+    const int64_t horizon = c.window.horizon;
+    const int64_t width = std::max(c.width, c.pad_to);
+    const int64_t state_width = std::max(kStateWidth, c.pad_to);
+    const Values base = random_values(frames * c.width, c.in, 0, 8);
+    const Dims strides = c.transposed ? Dims{1, frames} : Dims{c.width, 1};
+    const Values actions = strided_values(base, 0, {frames, c.width}, strides);
+    const Values state = random_values(frames * kStateWidth, c.in, 0, 8, 1);
+    std::vector<int64_t> columns(c.width);
+    for (int64_t d = 0; d < c.width; ++d) columns[d] = d % 3 == 1 ? -1 : d % kStateWidth;
+    const ReferenceTable action_table(c.shift % 2 == 0 ? horizon + 1 : 0, c.width + c.shift,
+                                      c.clamps);
+    const ReferenceTable state_table(0, kStateWidth);
+    const DType compute = compute_dtype(c.in, c.out);
+
+    const View out_state = output(c.out, {batch, state_width});
+    const Chunks out{output(c.out, {batch, horizon, width}, c.shift), out_state,
+                     output(DType::kBool, {batch, horizon})};
+    gather_chunks({strided_view(input(base, c.in, {std::ssize(base)}, c.shift), 0,
+                                {frames, c.width}, strides),
+                   input(state, c.in, {frames, kStateWidth}), indices(c.offsets)},
+                  indices(c.frames), c.window,
+                  {indices(columns), input(action_table.cells, compute, action_table.shape),
+                   input(state_table.cells, compute, state_table.shape)},
+                  out, context);
+
+    Values expected(batch * horizon * width);
+    Values expected_state(batch * state_width);
+    Values expected_pad;
+    for (int64_t chunk = 0; chunk < batch; ++chunk) {
+      const double* now = &state[c.frames[chunk] * kStateWidth];
+      for (int64_t s = 0; s < kStateWidth; ++s) {
+        expected_state[chunk * state_width + s] = state_table.apply(now[s], 0, s);
+      }
+      for (int64_t step = 0; step < horizon; ++step) {
+        const auto [row, is_pad] = reference_step(c.offsets, c.window, c.frames[chunk], step);
+        expected_pad.push_back(is_pad ? 1 : 0);
+        for (int64_t d = 0; d < c.width; ++d) {
+          const double delta = actions[row * c.width + d] - (columns[d] < 0 ? 0 : now[columns[d]]);
+          expected[(chunk * horizon + step) * width + d] =
+              action_table.apply(rounded(delta, compute_dtype(c.in, c.in)), step, d);
+        }
+      }
+    }
+    EXPECT_TRUE(close(result(out.actions), expected, c.out));
+    EXPECT_TRUE(close(result(out_state), expected_state, c.out));
+    EXPECT_EQ(result(out.is_pad), expected_pad);
+    forget();
+  }
+
+  EpisodesView one_two_three() {
+    return {input({1, 2, 3}, DType::kFloat32, {3, 1}), std::nullopt, indices({0, 3})};
+  }
+
+  Chunks chunks(int64_t batch, int64_t horizon) {
+    return {output(DType::kFloat32, {batch, horizon, 1}), std::nullopt,
+            output(DType::kBool, {batch, horizon})};
+  }
+};
+
+STEPFORM_BACKEND_SUITE(GatherChunks);
+
+TEST_P(GatherChunks, SweepsWidthsWindowsAndMisalignment) {
+  int turn = 0;
+  for (const int64_t width : {1, 3, 7, 8, 14, 23, 32, 300}) {
+    for (const ChunkWindow& window :
+         {ChunkWindow{1}, {50}, {9, -4}, {16, 0, 10}, {3, -7, 4}, {70, -30, 60}}) {
+      SCOPED_TRACE(testing::Message() << "width " << width << ", turn " << ++turn);
+      check({.width = width,
+             .pad_to = turn % 4 == 0 ? 32 : 0,
+             .window = window,
+             .shift = turn % 5,
+             .transposed = turn % 7 == 0,
+             .clamps = turn % 5 == 2});
+    }
+  }
+}
+
+TEST_P(GatherChunks, ConvertsBetweenDTypes) {
+  for (const DType in : {DType::kFloat32, DType::kFloat64, DType::kFloat16, DType::kBFloat16,
+                         DType::kInt32, DType::kBool}) {
+    for (const DType out : kFloatingDTypes) {
+      SCOPED_TRACE(testing::Message() << to_string(in) << " to " << to_string(out));
+      check({.pad_to = 9, .in = in, .out = out, .shift = 3});
+    }
+  }
+}
+
+TEST_P(GatherChunks, FindsTheEpisodeAmongMany) {
+  Case c{.offsets = {0}, .frames = {}, .width = 2, .window = {4, -1}};
+  for (int episode = 0; episode < 17000; ++episode)
+    c.offsets.push_back(c.offsets.back() + episode % 4);
+  for (int64_t frame = 0; frame < c.offsets.back(); frame += 199) c.frames.push_back(frame);
+  c.frames.push_back(c.offsets.back() - 1);
+  check(c);
+}
+
+TEST_P(GatherChunks, SplitsALargeBatch) {
+  Case c{.frames = std::vector<int64_t>(90), .width = 23, .pad_to = 32, .window = {100}};
+  std::iota(c.frames.begin(), c.frames.end(), 0);
+  context.threads = 3;
+  check(c);
+}
+
+TEST_P(GatherChunks, AcceptsAnEmptyBatch) { check({.frames = {}}); }
+
+TEST_P(GatherChunks, FlagsRepeatedActions) {
+  const Chunks out = chunks(1, 3);
+  gather_chunks(one_two_three(), indices({2}), {3}, {}, out, context);
+  EXPECT_EQ(result(out.actions), (Values{3, 3, 3}));
+  EXPECT_EQ(result(out.is_pad), (Values{0, 1, 1}));
+}
+
+TEST_P(GatherChunks, ReportsFramesOutOfRange) {
+  const Chunker chunker(one_two_three(), {.window = {2}}, context);
+  const Chunks out = chunks(4, 2);
+  const View frames = indices({0, 3, INT64_MIN, INT64_MAX});
+  if (!context.device.is_cuda()) {
+    const Values untouched = result(out.actions);
+    EXPECT_ERROR(FrameError, "frames[1] is 3, but the episodes have 3", chunker(frames, out));
+    EXPECT_EQ(result(out.actions), untouched);
+    return;
+  }
+  chunker(frames, out, context);
+  EXPECT_ERROR(FrameError, "3 frame(s) out of range", chunker.check());
+  EXPECT_NO_THROW(chunker.check());
+  EXPECT_TRUE(close(result(out.actions), {1, 2, NAN, NAN, NAN, NAN, NAN, NAN}, DType::kFloat32));
+  EXPECT_EQ(result(out.is_pad), (Values{0, 0, 1, 1, 1, 1, 1, 1}));
+}
+
+TEST_P(GatherChunks, StaysInsideTheArraysWhateverTheOffsets) {
+  EpisodesView episodes = one_two_three();
+  episodes.offsets = indices({-50, 1000});
+  const Chunks out = chunks(1, 5);
+  gather_chunks(episodes, indices({1}), {5, -2}, {}, out, context);
+  EXPECT_EQ(result(out.actions), (Values{1, 1, 2, 3, 3}));
+}
+
+TEST_P(GatherChunks, RefusesOptionsThatDoNotFit) {
+  EpisodesView episodes = one_two_three();
+  const auto make = [&](const ChunkerOptions& options) {
+    return Chunker(episodes, options, context);
+  };
+  EXPECT_ERROR(ArgumentError, "horizon must be from 1", make({.window = {0}}));
+  EXPECT_ERROR(ArgumentError, "first_step", make({.window = {2, 1}}));
+  EXPECT_ERROR(ArgumentError, "delta needs a state", make({.delta = {{true}}}));
+  episodes.state = episodes.actions;
+  EXPECT_ERROR(ArgumentError, "dimension 1, but the actions have width 1",
+               make({.delta = {{true, true}}}));
+  EXPECT_ERROR(ArgumentError, "state column 4", make({.delta = {{true}, {4}}}));
+  const Array two_steps = host_array({1, 1}, {2, 1});
+  const Normalizer normalizer({{"per_timestamp_mean", two_steps}, {"per_timestamp_std", two_steps}},
+                              {.per_timestamp = true});
+  EXPECT_ERROR(ArgumentError, "3 steps, but the per-timestamp statistics have 2",
+               make({.window = {3}, .actions = normalizer}));
+}
+
+}  // namespace
+}  // namespace stepform::test

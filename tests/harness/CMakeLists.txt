@@ -1,0 +1,10 @@
+add_library(stepform_harness SHARED grid.cpp runtime.cpp)
+target_include_directories(stepform_harness PUBLIC include)
+target_link_libraries(stepform_harness PRIVATE stepform_internal Threads::Threads)
+
+set_source_files_properties(grid.cpp PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-O2")
+if(STEPFORM_SANITIZE MATCHES "thread")
+  target_compile_definitions(stepform_harness PRIVATE HARNESS_THREAD_SANITIZER)
+elseif(STEPFORM_SANITIZE MATCHES "address")
+  target_compile_definitions(stepform_harness PRIVATE HARNESS_ADDRESS_SANITIZER)
+endif()

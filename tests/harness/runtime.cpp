@@ -1,0 +1,345 @@
+// Two emulated GPUs, as unhelpful as CUDA allows.
+//
+// Queued work runs only when something waits for it, so a missing wait or event gives a wrong
+// result. Under AddressSanitizer device memory is poisoned except while its own GPU runs, so the
+// host cannot touch it, nor a kernel on the other GPU.
+
+#include <cuda_runtime.h>
+#include <sanitizer/asan_interface.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <new>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "tests/harness/grid.hpp"
+
+using Work = std::function<void()>;
+
+struct CUgraph_st {
+  std::vector<Work> nodes;
+};
+
+struct CUstream_st {
+  int device = 0;
+  std::deque<Work> queue{};
+  std::uint64_t done = 0;
+  std::optional<CUgraph_st> capture{};
+};
+
+struct CUevent_st {
+  int device = 0;
+  cudaStream_t stream = nullptr;
+  std::uint64_t after = 0;
+};
+
+namespace {
+
+constexpr int kDevices = 2;
+constexpr int kPinned = -1;
+constexpr int kPageable = -2;
+constexpr int kEveryDevice = -3;
+constexpr std::size_t kDeviceBytes = std::size_t{8} << 30;
+constexpr std::align_val_t kAlignment{256};
+
+struct Allocation {
+  std::size_t bytes;
+  int device;
+};
+
+struct State {
+  std::recursive_mutex mutex;
+  std::map<const char*, Allocation> allocations;
+  std::array<CUstream_st, kDevices> default_streams{{{0}, {1}}};
+  std::set<cudaStream_t> streams{default_streams.data(), &default_streams[1]};
+};
+
+State& state() {
+  static auto* instance = new State;
+  return *instance;
+}
+
+thread_local int current_device = 0;
+
+auto lock() { return std::scoped_lock(state().mutex); }
+
+cudaStream_t resolve(cudaStream_t stream) {
+  return stream == nullptr ? &state().default_streams.at(current_device) : stream;
+}
+
+bool capturing() {
+  return std::ranges::any_of(state().streams,
+                             [](cudaStream_t s) { return s->capture.has_value(); });
+}
+
+/// Where a range lives. One that runs off the end of its allocation is fatal.
+int home_of(const void* memory, std::size_t bytes) {
+  const auto* first = static_cast<const char*>(memory);
+  auto found = state().allocations.upper_bound(first);
+  if (found == state().allocations.begin()) return kPageable;
+  const auto& [base, allocation] = *--found;
+  if (first >= base + allocation.bytes) return kPageable;
+  if (first + bytes > base + allocation.bytes) harness::die("a copy runs past its allocation");
+  return allocation.device;
+}
+
+void with_access(int device, const Work& work) {
+  const auto matches = [device](const Allocation& allocation) {
+    return allocation.device >= 0 && (device == kEveryDevice || allocation.device == device);
+  };
+  for (const auto& [base, allocation] : state().allocations) {
+    if (matches(allocation)) ASAN_UNPOISON_MEMORY_REGION(base, allocation.bytes);
+  }
+  work();
+  for (const auto& [base, allocation] : state().allocations) {
+    if (matches(allocation)) ASAN_POISON_MEMORY_REGION(base, allocation.bytes);
+  }
+}
+
+void run_until(cudaStream_t stream, std::uint64_t count) {
+  for (; stream->done < count && !stream->queue.empty(); ++stream->done) {
+    stream->queue.front()();
+    stream->queue.pop_front();
+  }
+}
+
+void drain(cudaStream_t stream) { run_until(stream, UINT64_MAX); }
+
+void drain_device(int device) {
+  for (cudaStream_t stream : state().streams) {
+    if (device == kEveryDevice || stream->device == device) drain(stream);
+  }
+}
+
+cudaError_t enqueue(cudaStream_t stream, int access, Work work) {
+  stream = resolve(stream);
+  if (!state().streams.contains(stream) || stream->device != current_device) {
+    return cudaErrorInvalidResourceHandle;
+  }
+  Work guarded = [access, work = std::move(work)] { with_access(access, work); };
+  if (stream->capture) {
+    stream->capture->nodes.push_back(std::move(guarded));
+  } else {
+    stream->queue.push_back(std::move(guarded));
+  }
+  return cudaSuccess;
+}
+
+cudaError_t allocate(void** memory, std::size_t bytes, int device) {
+  const auto held = lock();
+  if (capturing()) return cudaErrorStreamCaptureUnsupported;
+  if (bytes > kDeviceBytes) return cudaErrorMemoryAllocation;
+  *memory = ::operator new(bytes, kAlignment);
+  std::memset(*memory, 0xCD, bytes);  // Fresh memory is not zero.
+  if (device >= 0) ASAN_POISON_MEMORY_REGION(*memory, bytes);
+  state().allocations[static_cast<const char*>(*memory)] = {bytes, device};
+  return cudaSuccess;
+}
+
+cudaError_t deallocate(void* memory, bool pinned) {
+  const auto held = lock();
+  const auto found = state().allocations.find(static_cast<const char*>(memory));
+  if (found == state().allocations.end() || (found->second.device == kPinned) != pinned) {
+    harness::die("freeing memory that the matching call did not allocate");
+  }
+  drain_device(pinned ? kEveryDevice : found->second.device);  // Freeing waits, as on a GPU.
+  ASAN_UNPOISON_MEMORY_REGION(memory, found->second.bytes);
+  state().allocations.erase(found);
+  ::operator delete(memory, kAlignment);
+  return cudaSuccess;
+}
+
+}  // namespace
+
+const char* cudaGetErrorString(cudaError_t error) {
+  switch (error) {
+    case cudaErrorMemoryAllocation: return "out of memory";
+    case cudaErrorInvalidConfiguration: return "invalid configuration argument";
+    case cudaErrorInvalidDevice: return "invalid device ordinal";
+    case cudaErrorInvalidResourceHandle: return "invalid resource handle";
+    case cudaErrorStreamCaptureUnsupported: return "operation not permitted when capturing";
+    default: return "invalid argument";
+  }
+}
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = kDevices;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
+  *properties = {"CPU harness", 9, 0};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = current_device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  if (device < 0 || device >= kDevices) return cudaErrorInvalidDevice;
+  current_device = device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceSynchronize() {
+  const auto held = lock();
+  if (capturing()) return cudaErrorStreamCaptureUnsupported;
+  drain_device(current_device);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
+  return allocate(memory, bytes, current_device);
+}
+
+cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, unsigned /*flags*/) {
+  return allocate(memory, bytes, kPinned);
+}
+
+cudaError_t cudaFree(void* memory) { return deallocate(memory, false); }
+
+cudaError_t cudaFreeHost(void* memory) { return deallocate(memory, true); }
+
+cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
+  const auto held = lock();
+  *free = *total = kDeviceBytes;
+  for (const auto& [base, allocation] : state().allocations) {
+    if (allocation.device == current_device) *free -= std::min(*free, allocation.bytes);
+  }
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void* destination, const void* source, std::size_t bytes,
+                            cudaMemcpyKind /*kind*/, cudaStream_t stream) {
+  const auto held = lock();
+  const int to = home_of(destination, bytes);
+  if (home_of(source, bytes) == kPageable) {
+    // Pageable memory is read before the call returns; pinned memory only when the copy runs.
+    const auto* first = static_cast<const char*>(source);
+    return enqueue(stream, kEveryDevice, [=, staged = std::vector(first, first + bytes)] {
+      std::memcpy(destination, staged.data(), bytes);
+    });
+  }
+  if (to == kPageable && capturing()) return cudaErrorStreamCaptureUnsupported;
+  return enqueue(stream, kEveryDevice, [=] { std::memcpy(destination, source, bytes); });
+}
+
+cudaError_t cudaMemsetAsync(void* destination, int value, std::size_t bytes, cudaStream_t stream) {
+  const auto held = lock();
+  if (home_of(destination, bytes) != current_device) return cudaErrorInvalidValue;
+  return enqueue(stream, current_device, [=] { std::memset(destination, value, bytes); });
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+  const auto held = lock();
+  *stream = *state().streams.insert(new CUstream_st{current_device}).first;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  const auto held = lock();
+  drain(stream);
+  state().streams.erase(stream);
+  delete stream;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  const auto held = lock();
+  if (resolve(stream)->capture) return cudaErrorStreamCaptureUnsupported;
+  drain(resolve(stream));
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = new CUevent_st{current_device};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  const auto held = lock();
+  stream = resolve(stream);
+  if (stream->device != event->device) return cudaErrorInvalidResourceHandle;
+  event->stream = stream;
+  event->after = stream->done + stream->queue.size();
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  const auto held = lock();
+  if (state().streams.contains(event->stream)) run_until(event->stream, event->after);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  const auto held = lock();
+  if (stream == nullptr) return cudaErrorStreamCaptureUnsupported;
+  stream->capture.emplace();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  const auto held = lock();
+  if (!stream->capture) return cudaErrorInvalidValue;
+  *graph = new CUgraph_st(*stream->capture);
+  stream->capture.reset();
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* /*nodes*/, std::size_t* count) {
+  *count = graph->nodes.size();
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                 unsigned long long /*flags*/) {
+  *executable = new CUgraph_st(*graph);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  const auto held = lock();
+  for (const Work& node : executable->nodes) resolve(stream)->queue.push_back(node);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  return cudaGraphDestroy(executable);
+}
+
+cudaError_t harness::launch(const cudaLaunchConfig_t& config, std::size_t parameter_bytes,
+                            std::function<void()> thread) {
+  const dim3 grid = config.gridDim;
+  const dim3 block = config.blockDim;
+  if (grid.x < 1 || grid.x > 0x7FFFFFFFU || block.x < 1 || block.x > 1024 ||
+      config.dynamicSmemBytes > std::size_t{48} << 10 || parameter_bytes > 4096) {
+    return cudaErrorInvalidConfiguration;
+  }
+  if (grid.y != 1 || grid.z != 1 || block.y != 1 || block.z != 1) {
+    return cudaErrorInvalidConfiguration;  // Valid CUDA, but not emulated.
+  }
+  const auto held = lock();
+  return enqueue(config.stream, current_device,
+                 [=, thread = std::move(thread)] { run_grid(grid.x, block.x, thread); });
+}
