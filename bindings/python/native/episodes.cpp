@@ -1,0 +1,120 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/python/native/module.hpp"
+#include "bindings/python/native/operand.hpp"
+#include "stepform/chunker.hpp"
+#include "stepform/reader.hpp"
+
+namespace stepform::python {
+namespace {
+
+using namespace nb::literals;
+using Names = std::vector<std::string>;
+
+/// A chunker, with the arrays that it reads.
+struct BoundChunker {
+  Operand actions;
+  std::optional<Operand> state;
+  Operand offsets;
+  Chunker chunker;
+
+  BoundChunker(nb::handle actions_object, nb::handle state_object, nb::handle offsets_object,
+               const ChunkWindow& window, const Delta& delta,
+               std::optional<Normalizer> action_normalizer,
+               std::optional<Normalizer> state_normalizer, std::optional<std::int64_t> pad_to,
+               DType dtype)
+      : actions(input(actions_object, "actions")),
+        state(state_object.is_none() ? std::nullopt : std::optional(input(state_object, "state"))),
+        offsets(input(offsets_object, "offsets")),
+        chunker({actions.view, state ? std::optional<ConstView>(state->view) : std::nullopt,
+                 offsets.view},
+                {window, delta, std::move(action_normalizer), std::move(state_normalizer), pad_to,
+                 dtype},
+                context_of(actions)) {}
+
+  void run(nb::handle frames_object, nb::handle actions_out, nb::handle state_out,
+           nb::handle is_pad_out) const {
+    const Operand frames = input(frames_object, "frames");
+    const Operand result = output(actions_out, "out['actions']");
+    Chunks out{result.view, std::nullopt, output(is_pad_out, "out['actions_is_pad']").view};
+    if (!state_out.is_none()) out.state = output(state_out, "out['state']").view;
+    const Context context = context_of(result);
+    run_released(result, [&] { chunker(frames.view, out, context); });
+  }
+};
+
+void append(EpisodeReader& reader, nb::handle source) {
+  const nb::object capsule = source.attr("__arrow_c_stream__")();
+  void* stream = PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream");
+  if (stream == nullptr) throw nb::python_error();
+  const nb::gil_scoped_release released;
+  reader.append(static_cast<ArrowArrayStream*>(stream));
+}
+
+nb::tuple finish(EpisodeReader& reader) {
+  Episodes episodes;
+  {
+    const nb::gil_scoped_release released;
+    episodes = reader.finish();
+  }
+  const auto or_none = [](const std::optional<Array>& array) {
+    return array ? to_python(*array) : nb::none();
+  };
+  return nb::make_tuple(to_python(episodes.actions), or_none(episodes.state),
+                        to_python(episodes.offsets), to_python(episodes.episode_index),
+                        or_none(episodes.index));
+}
+
+void bind_reader(nb::module_& module) {
+  nb::class_<ReadOptions>(module, "ReadOptions")
+      .def(
+          "__init__",
+          [](ReadOptions* self, std::optional<Names> actions, std::optional<Names> state,
+             std::optional<std::vector<std::int64_t>> episodes, int device) {
+            new (self) ReadOptions{std::move(actions), std::move(state), std::move(episodes),
+                                   Device{device}};
+          },
+          "actions"_a.none(), "state"_a.none(), "episodes"_a.none(), "device"_a);
+  nb::class_<Columns>(module, "Columns")
+      .def_ro("actions", &Columns::actions)
+      .def_ro("state", &Columns::state)
+      .def_ro("keys", &Columns::keys);
+  module.def("select_columns", &select_columns);
+  nb::class_<EpisodeReader>(module, "EpisodeReader")
+      .def(nb::init<ReadOptions>())
+      .def("reserve", &EpisodeReader::reserve)
+      .def("begin_source", &EpisodeReader::begin_source)
+      .def("skip", &EpisodeReader::skip)
+      .def("append", &append)
+      .def("finish", &finish);
+}
+
+}  // namespace
+
+void bind_episodes(nb::module_& module) {
+  bind_reader(module);
+  module.attr("MAX_WIDTH") = kMaxWidth;
+  module.def("check_frames", [](nb::handle frames, std::int64_t count) {
+    check_frames(input(frames, "frames").view, count);
+  });
+  nb::class_<ChunkWindow>(module, "ChunkWindow")
+      .def(nb::init<std::int64_t, std::int64_t, std::int64_t>());
+  nb::class_<BoundChunker>(module, "Chunker")
+      .def(nb::init<nb::handle, nb::handle, nb::handle, const ChunkWindow&, const Delta&,
+                    std::optional<Normalizer>, std::optional<Normalizer>,
+                    std::optional<std::int64_t>, DType>(),
+           "actions"_a, "state"_a.none(), "offsets"_a, "window"_a, "delta"_a,
+           "action_normalizer"_a.none(), "state_normalizer"_a.none(), "pad_to"_a.none(), "dtype"_a)
+      .def_prop_ro("action_width",
+                   [](const BoundChunker& bound) { return bound.chunker.action_width(); })
+      .def_prop_ro("state_width",
+                   [](const BoundChunker& bound) { return bound.chunker.state_width(); })
+      .def("run", &BoundChunker::run, "frames"_a, "actions"_a, "state"_a.none(), "is_pad"_a)
+      .def(
+          "check", [](const BoundChunker& bound) { bound.chunker.check(); },
+          nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace stepform::python

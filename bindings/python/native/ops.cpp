@@ -1,0 +1,114 @@
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "bindings/opaque.hpp"
+#include "bindings/python/native/module.hpp"
+#include "bindings/python/native/operand.hpp"
+#include "bindings/python/native/torch_tensors.hpp"
+#include "stepform/normalizer.hpp"
+
+namespace stepform::python {
+namespace {
+
+using namespace nb::literals;
+
+nb::object hold_last_op(nb::handle x_object, std::int64_t window, std::int64_t dim,
+                        nb::handle out) {
+  const Operand x = any_input(x_object);
+  Operand y = output_or_empty(out, x, x.view.dtype, x.view.shape);
+  if ((x.opaque_size != 0 || y.opaque_size != 0) &&
+      !nb::object(x.object.attr("dtype")).equal(y.object.attr("dtype"))) {
+    throw DTypeError("out must have the dtype of x");
+  }
+  const Context context = context_of(x);
+  run_released(y, [&] {
+    if (x.opaque_size == 0) return hold_last(x.view, window, dim, y.view, context);
+    bindings::hold_last_opaque(x.view, x.opaque_size, window, dim, y.view, context);
+  });
+  return std::move(y.object);
+}
+
+nb::object normalize(const Normalizer& normalizer, nb::handle x_object, nb::handle out) {
+  const Operand x = input(x_object, "x");
+  Operand y = output_or_empty(out, x, result_dtype(x.view.dtype), x.view.shape);
+  const Context context = context_of(x);
+  run_released(y, [&] { normalizer.normalize(x.view, y.view, context); });
+  return std::move(y.object);
+}
+
+nb::object unnormalize(const Normalizer& normalizer, nb::handle y_object, nb::handle out,
+                       nb::handle state_object, const Delta* delta,
+                       std::optional<std::int64_t> width) {
+  Operand y = input(y_object, "y");
+  Dims shape = y.view.shape;
+  if (width && shape.rank() > 0) {
+    if (*width < 1 || *width > shape[-1]) {
+      throw ArgumentError("width must be from 1 to the data's " + std::to_string(shape[-1]) +
+                          ", not " + std::to_string(*width));
+    }
+    shape[-1] = *width;
+  }
+  Operand x = output_or_empty(out, y, result_dtype(y.view.dtype), shape);
+  if (x.view.shape != shape) {
+    throw ArgumentError("out must have shape " + to_string(shape) + ", not " +
+                        to_string(x.view.shape));
+  }
+  const Context context = context_of(y);
+  if (delta == nullptr) {
+    run_released(x, [&] { normalizer.unnormalize(y.view, x.view, context); });
+  } else {
+    const Operand state = input(state_object, "state");
+    run_released(x, [&] { normalizer.unnormalize(y.view, state.view, *delta, x.view, context); });
+  }
+  return std::move(x.object);
+}
+
+void create_normalizer(Normalizer* self, const nb::dict& fields, Mode mode, bool per_timestamp,
+                       Convention convention, std::array<double, 2> quantiles,
+                       std::optional<double> clip, std::optional<std::vector<bool>> mask,
+                       std::optional<double> min_spread) {
+  NormStats stats;
+  for (const auto& [name, values] : fields) {
+    stats[nb::cast<std::string>(name)] = copy_to(input(values, "a field").view, Device::cpu());
+  }
+  new (self) Normalizer(
+      stats, {mode, per_timestamp, convention, quantiles, clip, std::move(mask), min_spread});
+}
+
+}  // namespace
+
+void bind_ops(nb::module_& module) {
+  nb::enum_<Mode>(module, "Mode")
+      .value("mean_std", Mode::kMeanStd)
+      .value("quantile", Mode::kQuantile)
+      .value("min_max", Mode::kMinMax);
+  nb::enum_<Convention>(module, "Convention")
+      .value("openpi", Convention::kOpenpi)
+      .value("lerobot", Convention::kLerobot)
+      .value("gr00t", Convention::kGr00t);
+  nb::class_<Delta>(module, "Delta")
+      .def(nb::init<std::vector<bool>, std::vector<std::int64_t>>())
+      .def("columns", &delta_columns);
+
+  module.def("is_recorded", &torch::is_recorded);
+  module.def("quantile_field", &quantile_field);
+  module.def("hold_last", &hold_last_op, "x"_a.none(), "window"_a, "dim"_a, "out"_a.none());
+  nb::class_<Normalizer>(module, "Normalizer")
+      .def("__init__", &create_normalizer, "fields"_a, "mode"_a, "per_timestamp"_a, "convention"_a,
+           "quantiles"_a, "clip"_a.none(), "mask"_a.none(), "min_spread"_a.none())
+      .def("normalize", &normalize, "x"_a.none(), "out"_a.none())
+      .def("unnormalize", &unnormalize, "y"_a.none(), "out"_a.none(), "state"_a.none(),
+           "delta"_a.none(), "width"_a.none())
+      .def("table", [](const Normalizer& normalizer, bool inverse, bool has_steps,
+                       std::int64_t width, DType dtype) {
+        const Direction direction = inverse ? Direction::kUnnormalize : Direction::kNormalize;
+        return to_python(
+            copy_to(normalizer.table(direction, has_steps, width, dtype).view(), Device::cpu()));
+      });
+}
+
+}  // namespace stepform::python

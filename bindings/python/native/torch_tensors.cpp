@@ -1,0 +1,145 @@
+#include <array>
+#include <string>
+
+#include "bindings/python/native/torch_tensors.hpp"
+#include "stepform/error.hpp"
+
+namespace stepform::python::torch {
+namespace {
+
+constexpr int kDTypeCount = static_cast<int>(DType::kFloat64) + 1;
+
+nb::handle keep(nb::object object) { return object.release(); }
+
+nb::handle intern(const char* text) { return PyUnicode_InternFromString(text); }
+
+/// What is looked up in Torch once. The references are never dropped, like the module's own.
+struct Api {
+  nb::handle module;
+  nb::handle tensor_type = keep(module.attr("Tensor"));
+  nb::handle empty_like = keep(module.attr("empty_like"));
+  nb::handle increment_version =
+      keep(module.attr("autograd").attr("graph").attr("increment_version"));
+  nb::handle is_grad_enabled = keep(module.attr("is_grad_enabled"));
+  nb::handle is_tracing = keep(module.attr("_C").attr("_is_tracing"));
+  nb::handle count_dispatch_modes = keep(module.attr("_C").attr("_len_torch_dispatch_stack"));
+  std::array<nb::handle, kDTypeCount> dtypes{};
+  nb::handle data_ptr = intern("data_ptr");
+  nb::handle dtype = intern("dtype");
+  nb::handle is_cpu = intern("is_cpu");
+  nb::handle is_neg = intern("is_neg");
+  nb::handle requires_grad = intern("requires_grad");
+  nb::handle shape = intern("shape");
+  nb::handle stride = intern("stride");
+
+  explicit Api(nb::handle torch) : module(keep(nb::borrow(torch))) {
+    for (int i = 0; i < kDTypeCount; ++i) {
+      dtypes.at(i) = keep(nb::getattr(module, to_string(static_cast<DType>(i)), nb::none()));
+    }
+  }
+};
+
+const Api* api = nullptr;  // Guarded by the GIL.
+
+Dims to_dims(const nb::object& tuple) {
+  Dims dims;
+  for (const nb::handle item : nb::borrow<nb::tuple>(tuple)) {
+    dims.push_back(nb::cast<std::int64_t>(item));
+  }
+  return dims;
+}
+
+void* address(nb::handle tensor) { return PyLong_AsVoidPtr(tensor.attr(api->data_ptr)().ptr()); }
+
+Device device_of(nb::handle tensor) {
+  if (tensor.attr(api->is_cpu).ptr() == Py_True) return Device::cpu();
+  if (nb::cast<bool>(tensor.attr("is_cuda"))) {
+    return Device::cuda(nb::cast<int>(tensor.attr("get_device")()));
+  }
+  throw ArgumentError(std::string("a tensor must be on the CPU or a CUDA device, not on ") +
+                      attribute_text(tensor, "device"));
+}
+
+Operand describe(nb::object tensor) {
+  Operand operand{std::move(tensor), Kind::kTorch, {}};
+  const nb::handle object = operand.object;
+  View& view = operand.view;
+  view.device = device_of(object);
+  view.data = address(object);
+  view.shape = to_dims(object.attr(api->shape));
+  view.strides = to_dims(object.attr(api->stride)());
+
+  const nb::object dtype = object.attr(api->dtype);
+  for (int i = kDTypeCount - 1; i >= 0; --i) {
+    view.dtype = static_cast<DType>(i);
+    if (dtype.is(api->dtypes.at(i))) return operand;
+  }
+  view.dtype = DType::kUInt8;
+  operand.opaque_size = nb::cast<std::int64_t>(object.attr("element_size")());
+  for (int axis = 0; axis < view.rank(); ++axis) view.strides[axis] *= operand.opaque_size;
+  return operand;
+}
+
+/// Whether Torch has noted a negation or a conjugation, but not applied it to the memory.
+bool is_lazy(const Operand& operand) {
+  return operand.object.attr(api->is_neg)().ptr() == Py_True ||
+         (operand.opaque_size != 0 && nb::cast<bool>(operand.object.attr("is_conj")()));
+}
+
+}  // namespace
+
+bool is_tensor(nb::handle object) {
+  if (api == nullptr) {
+    const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+    if (!module.is_valid() || !nb::hasattr(module, "autograd")) return false;
+    api = new Api(module);
+  }
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(api->tensor_type.ptr()));
+}
+
+bool is_recorded(nb::handle tensor) {
+  const auto is_true = [](const nb::object& value) { return PyObject_IsTrue(value.ptr()) != 0; };
+  return is_tensor(tensor) &&
+         ((is_true(tensor.attr(api->requires_grad)) && is_true(api->is_grad_enabled())) ||
+          is_true(api->is_tracing()) || is_true(api->count_dispatch_modes()));
+}
+
+Operand input(nb::handle tensor) {
+  Operand operand = describe(nb::borrow(tensor));
+  if (is_lazy(operand)) operand = describe(tensor.attr("resolve_neg")().attr("resolve_conj")());
+  return operand;
+}
+
+Operand output(nb::handle tensor, const char* name) {
+  Operand operand = describe(nb::borrow(tensor));
+  if (tensor.attr(api->requires_grad).ptr() == Py_True || is_lazy(operand)) {
+    throw ArgumentError(std::string(name) +
+                        " must be a plain tensor: not one that requires grad, nor a negated view");
+  }
+  api->increment_version(tensor);  // So that autograd notices if it had saved the old values.
+  return operand;
+}
+
+Operand empty_like(const Operand& like, DType dtype, const Dims& shape) {
+  using namespace nb::literals;
+  const bool same_dtype = dtype == like.view.dtype;
+  if (same_dtype && like.opaque_size == 0 && shape == like.view.shape && like.view.is_dense()) {
+    nb::object tensor = api->empty_like(like.object);
+    const View view(address(tensor), dtype, shape, like.view.device);
+    return {std::move(tensor), Kind::kTorch, view};
+  }
+  nb::list extents;
+  for (const std::int64_t extent : shape) extents.append(extent);
+  const nb::handle type = same_dtype ? Py_None : api->dtypes.at(static_cast<int>(dtype));
+  return describe(like.object.attr("new_empty")(extents, "dtype"_a.none() = type));
+}
+
+void* current_stream(Device device) {
+  // The call that Torch's own compiled kernels make. `torch.cuda.current_stream` takes
+  // microseconds.
+  const nb::object stream =
+      api->module.attr("_C").attr("_cuda_getCurrentRawStream")(device.cuda_index);
+  return PyLong_AsVoidPtr(stream.ptr());
+}
+
+}  // namespace stepform::python::torch

@@ -1,0 +1,19 @@
+#pragma once
+
+// Tensors are read through their Python attributes. That links nothing, so it works with every
+// Torch, and it costs less than the dispatcher. Calls that Torch must see go to the custom ops.
+
+#include "bindings/python/native/operand.hpp"
+
+namespace stepform::python::torch {
+
+/// False, without importing it, if Torch is not imported.
+bool is_tensor(nb::handle object);
+/// Whether autograd, a tracer or a dispatch mode would note an op on this tensor.
+bool is_recorded(nb::handle tensor);
+Operand input(nb::handle tensor);
+Operand output(nb::handle tensor, const char* name);
+Operand empty_like(const Operand& like, DType dtype, const Dims& shape);
+void* current_stream(Device device);
+
+}  // namespace stepform::python::torch

@@ -1,0 +1,5 @@
+import sys
+
+from stepform.cli import main
+
+sys.exit(main())

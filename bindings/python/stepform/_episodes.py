@@ -1,0 +1,147 @@
+"""Episodes in memory."""
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepform import _arrays, _core
+from stepform._arrays import Array
+
+
+def as_rows(values: Array, name: str) -> Array:
+    """Dense float32 `[frames, width]`, of the same kind. An array that is so already is shared."""
+    if _arrays.is_tensor(values):
+        if values.is_complex():
+            raise TypeError(f"{name} must hold real numbers or booleans, not {values.dtype}")
+        values = values.detach().float().contiguous()
+    elif not isinstance(values, _core.DeviceArray):
+        values = np.asarray(values)
+        if not np.can_cast(values.dtype, np.float32, "same_kind"):
+            raise TypeError(f"{name} must hold real numbers or booleans, not {values.dtype}")
+        values = np.require(values, np.float32, ["C", "A"])
+    if values.ndim == 1:
+        values = values[:, None]
+    if values.ndim != 2 or not 1 <= values.shape[1] <= _core.MAX_WIDTH:
+        raise ValueError(
+            f"{name} must be [frames, width], with a width from 1 to {_core.MAX_WIDTH}, "
+            f"not {list(values.shape)}"
+        )
+    return values
+
+
+def _as_kind_of(array: Array, like: Array) -> Array:
+    if not _arrays.is_tensor(like):
+        return _arrays.to_device(array, _arrays.device_of(like))
+    import torch
+
+    return torch.as_tensor(array, device=like.device)
+
+
+class Episodes:
+    """Episodes laid end to end, as float32: episode `e` is rows `offsets[e]` to `offsets[e + 1]`.
+
+    `actions` is `[frames, D]`, and `state` is `[frames, S]` or None. Without `offsets` there is one
+    episode. `index` is the dataset's own number for each frame, by default its row, and
+    `episode_index` its number for each episode, by default its place.
+    """
+
+    def __init__(
+        self,
+        actions: Array,
+        state: Array | None = None,
+        offsets: Array | None = None,
+        *,
+        index: Array | None = None,
+        episode_index: Array | None = None,
+    ) -> None:
+        self.actions: Array = as_rows(actions, "actions")
+        self.state: Array | None = None
+        frames = self.actions.shape[0]
+        if state is not None:
+            self.state = _as_kind_of(as_rows(state, "state"), self.actions)
+            if self.state.shape[0] != frames:
+                raise ValueError(
+                    f"actions has {frames} frames, but state has {self.state.shape[0]}"
+                )
+
+        bounds = _arrays.host_integers(
+            [0, frames] if offsets is None else offsets, "offsets"
+        ).copy()
+        if bounds.size == 0 or bounds[0] != 0 or bounds[-1] != frames or any(np.diff(bounds) < 0):
+            raise ValueError(f"offsets must rise from 0 to the {frames} frames, not be {bounds}")
+        self._host_offsets = bounds
+        self.offsets: Array = _as_kind_of(bounds, self.actions)
+
+        self._index = None if index is None else _numbers(index, "index", frames)
+        self._index_is_lost = False
+        self.episode_index: NDArray[np.int64] = (
+            np.arange(bounds.size - 1)
+            if episode_index is None
+            else _numbers(episode_index, "episode_index", bounds.size - 1)
+        )
+
+    @property
+    def num_frames(self) -> int:
+        return int(self.actions.shape[0])
+
+    @property
+    def num_episodes(self) -> int:
+        return self._host_offsets.size - 1
+
+    @property
+    def device(self) -> str:
+        return _arrays.device_name(_arrays.device_of(self.actions))
+
+    def to(self, device: Any) -> "Episodes":
+        """The episodes on "cpu", "cuda" or "cuda:N".
+
+        On a GPU the arrays are Torch tensors, or DeviceArrays where there is no Torch.
+        """
+        target = _arrays.parse_device(device)
+        moved = copy.copy(self)
+        moved.actions = _arrays.to_device(self.actions, target)
+        moved.state = None if self.state is None else _as_kind_of(self.state, moved.actions)
+        moved.offsets = _as_kind_of(self._host_offsets, moved.actions)
+        return moved
+
+    def positions(self, index: Array) -> Array:
+        """The rows of `actions` that hold the dataset's own `index` values."""
+        shape = np.shape(index)
+        wanted = _arrays.host_integers(_arrays.to_numpy(index).reshape(-1), "index")
+        values, rows = self._sorted_index
+        places = np.searchsorted(values, wanted)
+        found = np.searchsorted(values, wanted, side="right") - places
+        if (found == 0).any():
+            raise IndexError(f"index {wanted[found == 0][0]} is not in these episodes")
+        if (found > 1).any():
+            raise IndexError(f"index {wanted[found > 1][0]} is in these episodes more than once")
+        positions = rows[places].reshape(shape)
+        return _as_kind_of(positions, index) if _arrays.is_tensor(index) else positions
+
+    @cached_property
+    def _sorted_index(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        if self._index_is_lost:
+            raise ValueError(
+                "these frames cannot be found by index: they are a selection from data with no "
+                "'index' column, or prepare changed their number"
+            )
+        index = np.arange(self.num_frames) if self._index is None else self._index
+        rows = np.argsort(index, kind="stable")
+        return index[rows], rows
+
+    def __repr__(self) -> str:
+        state = None if self.state is None else list(self.state.shape)
+        return (
+            f"Episodes({self.num_episodes} episodes, actions={list(self.actions.shape)}, "
+            f"state={state}, device={self.device!r})"
+        )
+
+
+def _numbers(values: Array, name: str, count: int) -> NDArray[np.int64]:
+    numbers = _arrays.host_integers(values, name)
+    if numbers.size != count:
+        raise ValueError(f"{name} must have {count} elements, not {numbers.size}")
+    return numbers

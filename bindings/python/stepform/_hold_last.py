@@ -1,0 +1,22 @@
+"""Hold-last broadcast."""
+
+from numpy import ndarray
+
+from stepform import _core
+from stepform._arrays import SameKind, needs_dispatcher
+
+
+def hold_last(
+    x: SameKind, window: int = 10, *, dim: int = -2, out: SameKind | None = None
+) -> SameKind:
+    """Repeat each block's first row: `y[t] = x[t - t % window]` along `dim`.
+
+    Any dtype is kept. With a window of 1 or less the result is `x` itself, or `out` filled with it.
+    """
+    if window <= 1 and (out is None or out is x):
+        return x
+    if type(x) is not ndarray and needs_dispatcher(x):
+        from stepform import _torch_ops
+
+        return _torch_ops.deliver(_torch_ops.ops.hold_last(x, window, dim), out)
+    return _core.hold_last(x, window, dim, out)

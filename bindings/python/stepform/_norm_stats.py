@@ -1,0 +1,74 @@
+"""The statistics of one key."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepform._arrays import to_numpy
+
+PER_TIMESTAMP = "per_timestamp_"
+_STATISTIC = re.compile(rf"({PER_TIMESTAMP})?(mean|std|min|max|count|q\d\d+(_\d+)?)")
+
+
+def is_statistic(field: str) -> bool:
+    return _STATISTIC.fullmatch(field) is not None
+
+
+def _as_array(field: str, value: Any) -> NDArray[Any]:
+    try:
+        array = to_numpy(value)
+    except ValueError:
+        raise ValueError(f"{field} has rows of different lengths") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{field} must hold only numbers")
+    keeps_integers = field.endswith("count") and array.dtype.kind in "iu"
+    return array.astype(np.int64 if keeps_integers else np.float64)
+
+
+class NormStats:
+    """Statistics as attributes: `mean`, `std`, `min`, `max`, `count`, quantiles such as `q01`, and
+    `per_timestamp_mean` and so on.
+
+    They are held as float64 arrays, and one that is absent reads as None. Fields with any other
+    name are kept as they are given. `vars(stats)` lists all that are there.
+    """
+
+    def __init__(self, /, **fields: Any) -> None:
+        for field, value in fields.items():
+            setattr(self, field, value)
+
+    def __setattr__(self, field: str, value: Any) -> None:
+        is_array = value is not None and is_statistic(field)
+        self.__dict__[field] = _as_array(field, value) if is_array else value
+
+    def __getattr__(self, field: str) -> Any:
+        if is_statistic(field):
+            return None
+        raise AttributeError(f"NormStats has no field {field!r}")
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, NormStats):
+            return NotImplemented
+        mine: Any = vars(self)
+        theirs: Any = vars(other)
+        return all(np.array_equal(mine.get(field), theirs.get(field)) for field in mine | theirs)
+
+    def __repr__(self) -> str:
+        shapes = (f"{field}={list(value.shape)}" for field, value in arrays_of(self).items())
+        return f"NormStats({', '.join(shapes)})"
+
+
+def arrays_of(stats: Any) -> dict[str, NDArray[Any]]:
+    """The statistics in a NormStats, a mapping, or any object that has them as attributes."""
+    if isinstance(stats, Mapping):
+        values = {field: value for field, value in stats.items() if is_statistic(str(field))}
+    else:
+        values = {field: getattr(stats, field) for field in dir(stats) if is_statistic(field)}
+    return {
+        field: _as_array(field, value)
+        for field, value in values.items()
+        if value is not None and not callable(value)
+    }

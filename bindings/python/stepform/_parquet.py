@@ -1,0 +1,138 @@
+"""Decodes the wanted columns of Parquet files, on threads, ahead of their reader."""
+
+import bisect
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from stepform import _core
+from stepform._sources import File
+
+# A larger file is split by row groups, so that threads share it and memory stays bounded.
+_WHOLE_FILE_BYTES = 8 << 20
+_ROWS_PER_PIECE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Row groups of a file, which one thread decodes."""
+
+    file: File
+    size: int  # Its share of the file's bytes.
+    row_groups: range | None = None  # None is all of them.
+    first_row: int = 0
+    metadata: Any = None
+
+    @property
+    def starts_file(self) -> bool:
+        return self.row_groups is None or self.row_groups.start == 0
+
+
+@contextmanager
+def _opened(file: File, metadata: Any = None) -> Iterator[Any]:
+    try:
+        with (
+            pa.OSFile(str(file.path)) as handle,
+            pq.ParquetFile(
+                handle, metadata=metadata, pre_buffer=False, page_checksum_verification=True
+            ) as parquet,
+        ):
+            yield parquet
+    except MemoryError:
+        raise
+    except (pa.ArrowException, OSError) as error:
+        raise _core.DataError(f"{file.path}: cannot be read as Parquet: {error}") from None
+
+
+def _split(file: File) -> Iterator[Piece]:
+    if file.size <= _WHOLE_FILE_BYTES:
+        yield Piece(file, file.size)
+        return
+    with _opened(file) as parquet:
+        metadata = parquet.metadata
+    if metadata.num_rows == 0:
+        yield Piece(file, file.size)
+        return
+    first_group = first_row = row = 0
+    for group in range(metadata.num_row_groups):
+        row += metadata.row_group(group).num_rows
+        if row - first_row >= _ROWS_PER_PIECE or group + 1 == metadata.num_row_groups:
+            size = file.size * row // metadata.num_rows - file.size * first_row // metadata.num_rows
+            yield Piece(file, size, range(first_group, group + 1), first_row, metadata)
+            first_group, first_row = group + 1, row
+
+
+def _may_hold(parquet: Any, group: int, episodes: Sequence[int]) -> bool:
+    """Whether a row group's footer allows any of the sorted `episodes`."""
+    row_group = parquet.metadata.row_group(group)
+    for position in reversed(range(row_group.num_columns)):
+        column = row_group.column(position)
+        if column.path_in_schema == "episode_index" and column.physical_type.startswith("INT"):
+            bounds = column.statistics
+            if bounds is None or not bounds.has_min_max or bounds.null_count:
+                return True
+            first = bisect.bisect_left(episodes, bounds.min)
+            return first < len(episodes) and episodes[first] <= bounds.max
+    return True
+
+
+class Decoder:
+    def __init__(self, options: _core.ReadOptions, episodes: Sequence[int] | None) -> None:
+        self._options = options
+        self._episodes = None if episodes is None else sorted(episodes)
+
+    def count_rows(self, files: Iterable[File]) -> int:
+        """The rows that will be decoded, from the footers alone."""
+        total = 0
+        for file in files:
+            with _opened(file) as parquet:
+                groups = [g for g in range(parquet.num_row_groups) if self._wants(parquet, g)]
+                total += sum(parquet.metadata.row_group(group).num_rows for group in groups)
+        return total
+
+    def decode(self, files: Sequence[File]) -> Iterator[tuple[Piece, list[Any]]]:
+        """Each piece in order, with its parts: a table, or the number of rows passed over."""
+        pieces = (piece for file in files for piece in _split(file))
+        threads = _core.get_num_threads()
+        if threads == 1 or (len(files) == 1 and files[0].size <= _WHOLE_FILE_BYTES):
+            yield from ((piece, self._decode(piece)) for piece in pieces)
+            return
+        pool = ThreadPoolExecutor(threads, thread_name_prefix="stepform-parquet")
+        pending: deque[tuple[Piece, Future[list[Any]]]] = deque()
+        try:
+            for piece in pieces:
+                pending.append((piece, pool.submit(self._decode, piece)))
+                if len(pending) > threads + 1:
+                    oldest, parts = pending.popleft()
+                    yield oldest, parts.result()
+            while pending:
+                oldest, parts = pending.popleft()
+                yield oldest, parts.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _wants(self, parquet: Any, group: int) -> bool:
+        return self._episodes is None or _may_hold(parquet, group, self._episodes)
+
+    def _decode(self, piece: Piece) -> list[Any]:
+        with _opened(piece.file, piece.metadata) as parquet:
+            if parquet.metadata.num_rows == 0:
+                return []
+            names = parquet.schema_arrow.names
+            selected = _core.select_columns(names, self._options, str(piece.file.path))
+            columns = list(dict.fromkeys(selected.actions + selected.state + selected.keys))
+            groups = piece.row_groups or range(parquet.num_row_groups)
+            if self._episodes is None:
+                return [parquet.read_row_groups(groups, columns, use_threads=False)]
+            return [
+                parquet.read_row_group(group, columns, use_threads=False)
+                if self._wants(parquet, group)
+                else parquet.metadata.row_group(group).num_rows
+                for group in groups
+            ]

@@ -1,0 +1,18 @@
+"""Progress bars, on standard error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def progress_bar(
+    shown: bool, title: str, total: int, unit: str
+) -> Iterator[Callable[[int], object]]:
+    """Gives the function that advances the bar."""
+    if not shown:
+        yield lambda _: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=title, total=total, unit=unit, unit_scale=True) as bar:
+        yield bar.update

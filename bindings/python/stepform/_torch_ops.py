@@ -1,0 +1,201 @@
+"""Loads `torch.ops.stepform`, and registers each op's shapes and gradient.
+
+Shapes are registered here because a C++ Meta kernel would freeze dynamic ones, and gradients
+because the stable ABI has no custom backward.
+"""
+
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import torch
+from torch import Tensor
+
+from stepform import _core
+from stepform._arrays import SameKind
+from stepform._dimensions import native_delta
+
+if TYPE_CHECKING:
+    from stepform._normalizer import Normalizer
+
+LIBRARY = Path(_core.__file__).with_name("libstepform_torch.so")
+
+if tuple(int(part) for part in torch.__version__.split(".")[:2]) < (2, 10):
+    raise ImportError(
+        f"stepform's custom ops need Torch 2.10 or newer, and this is {torch.__version__}. "
+        "The rest of stepform works with it, on tensors that need no gradient."
+    )
+if not LIBRARY.exists():
+    raise ImportError("stepform was built without its custom ops (STEPFORM_TORCH=OFF)")
+torch.ops.load_library(str(LIBRARY))
+ops = torch.ops.stepform
+
+# The ops that take statistics, and whether each is (a range mode, an inverse).
+_FORMULAS = {
+    "normalize": (False, False),
+    "unnormalize": (False, True),
+    "normalize_quantile": (True, False),
+    "unnormalize_quantile": (True, True),
+}
+
+
+def compute_dtype(x: Tensor) -> torch.dtype:
+    return torch.float64 if x.dtype == torch.float64 else torch.float32
+
+
+def _result_dtype(x: Tensor) -> torch.dtype:
+    return x.dtype if x.is_floating_point() else torch.float32
+
+
+def _fake_hold_last(x: Tensor, window: int, dim: int = -2) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+def _fake_transformed(x: Tensor, *_: Any, **__: Any) -> Tensor:
+    return x.new_empty(x.shape, dtype=_result_dtype(x))
+
+
+def _fake_table(x: Tensor, first: Tensor, second: Tensor, is_range: bool, inverse: bool) -> Tensor:
+    return x.new_empty((3, *first.shape[:-1], x.shape[-1]), dtype=compute_dtype(x))
+
+
+def _fake_gather_chunks(
+    actions: Tensor,
+    state: Tensor | None,
+    offsets: Tensor,
+    frames: Tensor,
+    horizon: int,
+    first_step: int = 0,
+    hold_window: int = 1,
+    delta_columns: Tensor | None = None,
+    action_table: Tensor | None = None,
+    state_table: Tensor | None = None,
+    pad_to: int = 0,
+    dtype: torch.dtype | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    batch = frames.shape[0]
+    dtype = dtype or _result_dtype(actions)
+    state_width = 0 if state is None else torch.sym_max(state.shape[1], pad_to)
+    return (
+        actions.new_empty((batch, horizon, torch.sym_max(actions.shape[1], pad_to)), dtype=dtype),
+        actions.new_empty((batch, state_width), dtype=dtype),
+        actions.new_empty((batch, horizon), dtype=torch.bool),
+    )
+
+
+def _only_to_x(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    if any(ctx.needs_input_grad[1:]):
+        raise RuntimeError("stepform's ops have a gradient only for x: detach their other inputs")
+    return gradient, *[None] * (len(ctx.needs_input_grad) - 1)
+
+
+def _save_hold_last(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    _, ctx.window, ctx.dim = inputs
+
+
+def _hold_last_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    steps = torch.arange(grad.shape[ctx.dim], device=grad.device)
+    wide = grad.to(torch.promote_types(grad.dtype, torch.float32))
+    summed = torch.zeros_like(wide).index_add(ctx.dim, steps - steps % max(ctx.window, 1), wide)
+    return _only_to_x(ctx, summed.to(grad.dtype))
+
+
+def _plane(table: Tensor, plane: int, like: Tensor) -> Tensor:
+    cells = table[plane, ..., : like.shape[-1]]
+    return cells if cells.dim() == 1 else cells[: like.shape[-2]]
+
+
+def _save_affine(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, table = inputs[:2]
+    ctx.save_for_backward(table, x if table.shape[0] == 5 else None)
+
+
+def _affine_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    table, x = ctx.saved_tensors
+    scaled = grad * _plane(table, 1, grad)
+    if x is not None:
+        unclamped = ops.affine(x.detach().to(table.dtype), table[:3])
+        inside = (unclamped >= _plane(table, 3, x)) & (unclamped <= _plane(table, 4, x))
+        scaled = torch.where(inside, scaled, 0)
+    return _only_to_x(ctx, scaled.to(grad.dtype))
+
+
+def _save_statistics(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[1:])
+
+
+def _statistics_backward(
+    formula: tuple[bool, bool], ctx: Any, grad: Tensor
+) -> tuple[Tensor | None, ...]:
+    statistics = (statistic.detach() for statistic in ctx.saved_tensors)
+    table = ops._openpi_table(grad.detach(), *statistics, *formula)
+    return _only_to_x(ctx, (grad * _plane(table, 1, grad)).to(grad.dtype))
+
+
+def _gather_chunks_backward(ctx: Any, *grads: Tensor) -> None:
+    raise RuntimeError("gather_chunks has no gradient: detach the episodes and the tables")
+
+
+def _register(name: str, fake: Any, backward: Any, save: Any = None) -> None:
+    torch.library.register_fake(f"stepform::{name}", fake)
+    torch.library.register_autograd(f"stepform::{name}", backward, setup_context=save)
+
+
+_register("hold_last", _fake_hold_last, _hold_last_backward, _save_hold_last)
+_register("affine", _fake_transformed, _affine_backward, _save_affine)
+_register("gather_chunks", _fake_gather_chunks, _gather_chunks_backward)
+for _name, _formula in _FORMULAS.items():
+    _backward = functools.partial(_statistics_backward, _formula)
+    _register(_name, _fake_transformed, _backward, _save_statistics)
+torch.library.register_fake("stepform::_openpi_table", _fake_table)
+
+
+def deliver(result: Any, out: SameKind | None) -> SameKind:
+    """The result of an op, for a caller that may have passed `out`."""
+    if out is not None:
+        if not isinstance(out, Tensor) or (out.shape, out.dtype) != (result.shape, result.dtype):
+            raise ValueError(f"out must be a {result.dtype} tensor of shape {list(result.shape)}")
+        result = out.copy_(result)
+    return cast(SameKind, result)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _table(
+    normalizer: "Normalizer", inverse: bool, has_steps: bool, width: int, dtype: Any, device: Any
+) -> Tensor:
+    key = (inverse, has_steps, width, dtype, device)
+    table: Tensor | None = normalizer._tensors.get(key)
+    if table is None:
+        cells = normalizer.table(width, inverse=inverse, has_steps=has_steps, dtype=dtype)
+        with torch.inference_mode(False):
+            table = torch.from_numpy(cells).to(device)
+        if type(table) is Tensor:  # Not a stand-in that belongs to one trace.
+            normalizer._tensors[key] = table
+    return table
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _delta_columns(delta: Any, state_index: Any, width: int, state_width: int) -> list[int]:
+    return native_delta(delta, state_index).columns(width, state_width) or [-1] * width
+
+
+def apply(
+    normalizer: "Normalizer",
+    inverse: bool,
+    x: Any,
+    state: Any = None,
+    delta: Any = None,
+    state_index: Any = None,
+    width: int | None = None,
+) -> Any:
+    """A Normalizer's work, through the `affine` op."""
+    if width is not None:
+        if not 1 <= width <= x.shape[-1]:
+            raise ValueError(f"width must be from 1 to the data's {x.shape[-1]}, not {width}")
+        x = x[..., :width]
+    width = int(x.shape[-1])
+    table = _table(normalizer, inverse, x.dim() > 1, width, compute_dtype(x), x.device)
+    if state is None:
+        return ops.affine(x, table)
+    columns = _delta_columns(delta, state_index, width, int(state.shape[-1]))
+    return ops.affine(x, table, torch.as_tensor(state), torch.tensor(columns, device=x.device))

@@ -1,0 +1,59 @@
+"""The `stepform` command."""
+
+import argparse
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+from stepform import __version__
+from stepform._core import CudaError
+from stepform.cli import doctor, transform
+
+_BAD_INPUT = (ValueError, TypeError, LookupError, OSError, ImportError, MemoryError, CudaError)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="stepform", description="Recorded episodes to model-ready tensors.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"stepform {__version__}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for command in (transform, doctor):
+        name = command.__name__.rpartition(".")[2]
+        summary = command.__doc__
+        subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    return parser
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    return ", ".join([str(error), *getattr(error, "__notes__", [])])
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
+    # Unwinding, unlike the default action, removes an output that is half written.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            return int(options.run(options))
+    except _BAD_INPUT as error:
+        _say(f"error: {_describe(error)}")
+        return 1
+    except KeyboardInterrupt:
+        _say("interrupted")
+        return 128 + signal.SIGINT
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _say(text: str) -> None:
+    print(f"stepform: {text}", file=sys.stderr)

@@ -1,0 +1,122 @@
+"""The options that the commands share."""
+
+import argparse
+import importlib
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from stepform import _core
+from stepform._read import Prepare
+
+_MOST_NUMBERS = 10_000_000
+
+
+def numbers(text: str) -> list[int]:
+    """Parse "0-5,7,9-12", whose ranges include both ends."""
+    result: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
+        if match is None or int(match[2] or match[1]) < int(match[1]):
+            raise argparse.ArgumentTypeError(f"'{part}' is not a number, or a range such as 0-5")
+        first, last = int(match[1]), int(match[2] or match[1])
+        if last >= 2**63 or len(result) + last - first >= _MOST_NUMBERS:
+            raise argparse.ArgumentTypeError(f"'{part}' is too large")
+        result += range(first, last + 1)
+    return result
+
+
+def integer(text: str) -> int:
+    if abs(int(text)) >= 2**63:
+        raise argparse.ArgumentTypeError(f"{text} is too large")
+    return int(text)
+
+
+def _flags(text: str) -> list[bool]:
+    chosen = set(numbers(text))
+    if max(chosen) >= _core.MAX_WIDTH:
+        raise argparse.ArgumentTypeError(f"there is no dimension {max(chosen)}")
+    return [dimension in chosen for dimension in range(max(chosen) + 1)]
+
+
+def _columns(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data",
+        nargs="+",
+        metavar="DATA",
+        help="a LeRobot folder, a Parquet file or a folder of them",
+    )
+    add = parser.add_argument_group("reading").add_argument
+    add("--actions", type=_columns, metavar="COLUMNS", help="default: action or actions")
+    add(
+        "--state",
+        type=_columns,
+        metavar="COLUMNS",
+        help="default: observation.state or state, if there is one; '' reads none",
+    )
+    add("--episodes", type=numbers, metavar="0-9,20", help="values of episode_index to keep")
+    add(
+        "--prepare",
+        metavar="MODULE:FUNCTION",
+        help="called on each episode as (actions, state) -> (actions, state)",
+    )
+    add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    add("--quiet", action="store_true", help="show no progress")
+
+    add = parser.add_argument_group("chunks").add_argument
+    add("--horizon", type=integer, default=1, metavar="H", help="steps per chunk (default: 1)")
+    add("--first-step", type=integer, default=0, metavar="N", help="0, or negative to look back")
+    add("--delta", type=_flags, metavar="0-5,7-12", help="dimensions that subtract the state")
+    add(
+        "--state-index", type=numbers, metavar="0,2,4", help="state column of each action dimension"
+    )
+    add("--hold-window", type=integer, default=1, metavar="N", help="hold every Nth action")
+
+
+def add_formula_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("normalization").add_argument
+    add("--mode", choices=list(_core.Mode.__members__), help="default: mean_std")
+    add("--convention", choices=list(_core.Convention.__members__), help="default: openpi")
+
+
+def read_options(options: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "actions": options.actions,
+        "state": options.state,
+        "episodes": options.episodes,
+        "prepare": options.prepare and _load_prepare(options.prepare),
+        "progress": not options.quiet,
+    }
+
+
+def chunk_options(options: argparse.Namespace) -> dict[str, Any]:
+    names = ("horizon", "first_step", "delta", "state_index", "hold_window")
+    return {name: getattr(options, name) for name in names}
+
+
+def formula_options(options: argparse.Namespace) -> dict[str, Any]:
+    return {"mode": options.mode or "mean_std", "convention": options.convention or "openpi"}
+
+
+def _load_prepare(name: str) -> Prepare:
+    module, _, function = name.partition(":")
+    if not module or not function:
+        raise ValueError(f"--prepare must be MODULE:FUNCTION, not '{name}'")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        prepare: Prepare = getattr(importlib.import_module(module), function)
+    except Exception as error:
+        raise ValueError(f"--prepare {name}: {error}") from error
+
+    def reported(actions: Any, state: Any) -> tuple[Any, Any]:
+        try:
+            return prepare(actions, state)
+        except Exception as error:
+            raise ValueError(f"--prepare {name} raised {error!r}") from error
+
+    return reported

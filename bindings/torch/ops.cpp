@@ -1,0 +1,144 @@
+// torch.ops.stepform. Shapes for tracing, and gradients, are registered in _torch_ops.py.
+
+#include <torch/csrc/stable/library.h>
+#include <torch/csrc/stable/ops.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "bindings/opaque.hpp"
+#include "bindings/torch/tensors.hpp"
+#include "stepform/affine.hpp"
+#include "stepform/gather_chunks.hpp"
+#include "stepform/table.hpp"
+
+namespace stepform::libtorch {
+namespace {
+
+using OptionalTensor = std::optional<Tensor>;
+
+Tensor hold_last_op(const Tensor& x, std::int64_t window, std::int64_t dim) {
+  Tensor y = torch::stable::new_empty(x, x.sizes());
+  bindings::hold_last_opaque(opaque_view_of(x), static_cast<std::int64_t>(x.element_size()), window,
+                             dim, opaque_view_of(y), context_of(x));
+  return y;
+}
+
+Tensor affine_op(const Tensor& x, const Tensor& table, const OptionalTensor& state,
+                 const OptionalTensor& delta_columns) {
+  if (state.has_value() != delta_columns.has_value()) {
+    throw ArgumentError("state and delta_columns must be given together");
+  }
+  const View input = view_of(x, "x");
+  const Tensor cells = dense(table);
+  Tensor y = empty_on(x, result_dtype(input.dtype), input.shape);
+  if (state && delta_columns) {
+    const Tensor columns = dense_indices(*delta_columns, "delta_columns");
+    affine(input, view_of(cells, "table"),
+           {view_of(*state, "state"), view_of(columns, "delta_columns")}, view_of(y, "out"),
+           context_of(x));
+  } else {
+    affine(input, view_of(cells, "table"), view_of(y, "out"), context_of(x));
+  }
+  return y;
+}
+
+/// The table for `x`, built on its device: the statistics never travel to the host.
+Tensor openpi_table_op(const Tensor& x, const Tensor& first, const Tensor& second, bool is_range,
+                       bool inverse) {
+  const View input = view_of(x, "x");
+  if (input.rank() == 0) throw ArgumentError("x must be [..., steps, width] or [width]");
+  const Formula formula{is_range ? Mode::kQuantile : Mode::kMeanStd, Convention::kOpenpi,
+                        inverse ? Direction::kUnnormalize : Direction::kNormalize};
+  const View low = view_of(first, is_range ? "q01" : "mean");
+  const View high = view_of(second, is_range ? "q99" : "std");
+  Tensor table = empty_on(x, compute_dtype(input.dtype, input.dtype),
+                          table_shape(formula, low.shape, input.shape[-1]));
+  make_table(formula, low, high, nullptr, view_of(table, "table"), context_of(x));
+  return table;
+}
+
+template <bool kIsRange, bool kInverse>
+Tensor statistics_op(const Tensor& x, const Tensor& first, const Tensor& second) {
+  return affine_op(x, openpi_table_op(x, first, second, kIsRange, kInverse), {}, {});
+}
+
+std::optional<ConstView> optional_view(const OptionalTensor& tensor, const char* name) {
+  return tensor ? std::optional(view_of(*tensor, name)) : std::nullopt;
+}
+
+std::tuple<Tensor, Tensor, Tensor> gather_chunks_op(
+    const Tensor& actions, const OptionalTensor& state, const Tensor& offsets, const Tensor& frames,
+    std::int64_t horizon, std::int64_t first_step, std::int64_t hold_window,
+    OptionalTensor delta_columns, OptionalTensor action_table, OptionalTensor state_table,
+    std::int64_t pad_to, std::optional<ScalarType> dtype) {
+  if (actions.dim() != 2 || (state && state->dim() != 2)) {
+    throw ArgumentError("actions and state must be [frames, width]");
+  }
+  if (horizon < 1 || horizon > kMaxHorizon || pad_to > kMaxWidth) {
+    throw ArgumentError("horizon must be from 1 to " + std::to_string(kMaxHorizon) +
+                        ", and pad_to at most " + std::to_string(kMaxWidth));
+  }
+  const Tensor starts = dense_indices(frames, "frames");
+  const Tensor bounds = dense_indices(offsets, "offsets");
+  if (delta_columns) delta_columns = dense_indices(*delta_columns, "delta_columns");
+  if (action_table) action_table = dense(*action_table);
+  if (state_table) state_table = dense(*state_table);
+
+  const EpisodesView episodes{view_of(actions, "actions"), optional_view(state, "state"),
+                              view_of(bounds, "offsets")};
+  const DType out_dtype = dtype ? to_dtype(*dtype, "dtype") : result_dtype(episodes.actions.dtype);
+  const std::int64_t batch = starts.numel();
+  Tensor chunks = empty_on(actions, out_dtype, {batch, horizon, std::max(actions.size(1), pad_to)});
+  Tensor states =
+      empty_on(actions, out_dtype, {batch, state ? std::max(state->size(1), pad_to) : 0});
+  Tensor is_pad = empty_on(actions, DType::kBool, {batch, horizon});
+
+  Chunks out{view_of(chunks, "out"), std::nullopt, view_of(is_pad, "out")};
+  if (state) out.state = view_of(states, "out");
+  gather_chunks(
+      episodes, view_of(starts, "frames"), {horizon, first_step, hold_window},
+      {optional_view(delta_columns, "delta_columns"), optional_view(action_table, "action_table"),
+       optional_view(state_table, "state_table")},
+      out, context_of(actions));
+  return {chunks, states, is_pad};
+}
+
+}  // namespace
+
+// Saved modules name these schemas: arguments may be added at the end, with defaults, and no more.
+STABLE_TORCH_LIBRARY(stepform, library) {
+  library.def("hold_last(Tensor x, int window, int dim=-2) -> Tensor");
+  library.def("normalize(Tensor x, Tensor mean, Tensor std) -> Tensor");
+  library.def("unnormalize(Tensor x, Tensor mean, Tensor std) -> Tensor");
+  library.def("normalize_quantile(Tensor x, Tensor q01, Tensor q99) -> Tensor");
+  library.def("unnormalize_quantile(Tensor x, Tensor q01, Tensor q99) -> Tensor");
+  library.def(
+      "affine(Tensor x, Tensor table, Tensor? state=None, Tensor? delta_columns=None) -> Tensor");
+  library.def(
+      "gather_chunks(Tensor actions, Tensor? state, Tensor offsets, Tensor frames, int horizon, "
+      "int first_step=0, int hold_window=1, Tensor? delta_columns=None, Tensor? action_table=None, "
+      "Tensor? state_table=None, int pad_to=0, ScalarType? dtype=None) -> (Tensor, Tensor, "
+      "Tensor)");
+  library.def(
+      "_openpi_table(Tensor x, Tensor first, Tensor second, bool is_range, bool inverse) -> "
+      "Tensor");
+}
+
+// One kernel serves the CPU and CUDA, and picks the back end from its tensors.
+STABLE_TORCH_LIBRARY_IMPL(stepform, CompositeExplicitAutograd, library) {
+  constexpr auto kNormalize = &statistics_op<false, false>;
+  constexpr auto kUnnormalize = &statistics_op<false, true>;
+  constexpr auto kNormalizeQuantile = &statistics_op<true, false>;
+  constexpr auto kUnnormalizeQuantile = &statistics_op<true, true>;
+  library.impl("hold_last", TORCH_BOX(&hold_last_op));
+  library.impl("normalize", TORCH_BOX(kNormalize));
+  library.impl("unnormalize", TORCH_BOX(kUnnormalize));
+  library.impl("normalize_quantile", TORCH_BOX(kNormalizeQuantile));
+  library.impl("unnormalize_quantile", TORCH_BOX(kUnnormalizeQuantile));
+  library.impl("affine", TORCH_BOX(&affine_op));
+  library.impl("gather_chunks", TORCH_BOX(&gather_chunks_op));
+  library.impl("_openpi_table", TORCH_BOX(&openpi_table_op));
+}
+
+}  // namespace stepform::libtorch
