@@ -1,0 +1,84 @@
+# Every target sets up what it needs, in .venv and build/.
+PYTHON ?= python3
+CUDA_ARCH ?= 90
+PROGRAMS := OFF
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+CXX_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp' '*.cu' '*.cuh' '*.h')
+SANITIZERS_asan := address,undefined
+SANITIZERS_tsan := thread
+
+.NOTPARALLEL:
+.PHONY: build programs system-packages demo test test-native test-asan test-tsan test-python lint format bench gpu-bundle clean
+
+.venv/ready: requirements-dev.txt
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements-dev.txt
+	touch $@
+
+# The package, editable, for one CUDA architecture and with warnings as errors.
+build: .venv/ready
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-build-isolation --editable . \
+	  --reinstall-package stepform -Cbuild-dir=build/dev \
+	  -Ccmake.define.CMAKE_CUDA_ARCHITECTURES=$(CUDA_ARCH) -Ccmake.define.STEPFORM_STRICT=ON \
+	  -Ccmake.define.STEPFORM_TESTS=$(PROGRAMS) -Ccmake.define.STEPFORM_BENCHMARKS=$(PROGRAMS)
+
+# The same, with the GoogleTest and Google Benchmark programs, in build/dev/bin.
+programs: PROGRAMS := ON
+programs: system-packages build
+
+system-packages:
+	@scripts/system-packages
+
+demo: build
+	$(BIN)/python examples/make_sample.py build/demo/sample
+	$(BIN)/stepform transform build/demo/sample --stats build/demo/sample/norm_stats.json \
+	  --horizon 50 --delta 0-5 --mode quantile --pad-to 32 -o build/demo/chunks
+
+test: test-native test-asan test-tsan test-python
+
+test-native: programs
+	build/dev/bin/stepform_tests --gtest_brief=1
+	$(BIN)/python scripts/check-sass build/dev/bin/libstepform.so
+
+# The CUDA sources in the CPU harness, and the CPU kernels, under sanitizers.
+build/asan/build.ninja build/tsan/build.ninja: build/%/build.ninja: .venv/ready | system-packages
+	$(BIN)/cmake -S . -B build/$* -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Sanitize \
+	  -DCMAKE_CXX_FLAGS_SANITIZE='-O1 -g1' -DPython_EXECUTABLE=$(BIN)/python -DSTEPFORM_TESTS=ON \
+	  -DSTEPFORM_CUDA=HARNESS -DSTEPFORM_SANITIZE=$(SANITIZERS_$*)
+
+test-asan test-tsan: test-%: build/%/build.ninja
+	$(BIN)/cmake --build build/$* --parallel $$(nproc) -- --quiet
+	build/$*/bin/stepform_tests --gtest_brief=1
+
+test-python: programs
+	$(BIN)/pytest --quiet
+
+lint: programs build/asan/build.ninja
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check --quiet
+	$(BIN)/ruff check --quiet
+	$(BIN)/mypy
+	@$(BIN)/python scripts/tidy build/dev build/asan -- $(CXX_FILES)
+
+format: .venv/ready
+	@$(BIN)/clang-format -i $(CXX_FILES)
+	$(BIN)/ruff check --quiet --fix-only
+	$(BIN)/ruff format --quiet
+
+bench: programs
+	build/dev/bin/stepform_bench --benchmark_out=build/kernels.json
+	$(BIN)/python bench/peers.py --json build/peers.json
+
+# What `scripts/gpu-check --prebuilt` needs on an offline machine.
+gpu-bundle: programs
+	rm -rf build/gpu-bundle && mkdir -p build/gpu-bundle/lib
+	cp build/dev/bin/stepform_tests build/dev/bin/stepform_bench build/dev/bin/libstepform.so \
+	  build/gpu-bundle
+	ldd build/dev/bin/stepform_tests build/dev/bin/stepform_bench \
+	  | awk '/lib(benchmark|gtest)/ { print $$3 }' | xargs -r cp -t build/gpu-bundle/lib
+	$(BIN)/pip download --quiet --no-deps --dest build/gpu-bundle tqdm
+
+clean:
+	rm -rf build

@@ -1,0 +1,37 @@
+#pragma once
+
+// Benchmarks are named kernel/cuda:0|1/..., and report bytes per second, reads and writes counted.
+
+#include <benchmark/benchmark.h>
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "stepform/stepform.hpp"
+
+namespace stepform::bench {
+
+using std::int64_t;
+
+inline const std::vector<int64_t> kWidths{7, 14, 23, 32};
+inline constexpr int64_t kHorizon = 50;
+
+/// {0}, and 1 too if there is a GPU: the values of every benchmark's first argument.
+std::vector<int64_t> devices();
+
+/// One CPU thread, or the first GPU.
+Context context_of(const benchmark::State& state);
+
+/// Values between 1 and 2, in any floating dtype.
+Array filled(DType dtype, const Dims& shape, Device device);
+
+/// What a kernel is compared with, on its own output.
+enum class Baseline : std::uint8_t { kCopy, kFill };
+
+/// Times `kernel`, which moves `bytes`, turn about with a plain copy from `source` to `out` or a
+/// fill of `out`. The counter "of_copy" or "of_fill" is the kernel's share of that bandwidth.
+void measure(benchmark::State& state, int64_t bytes, Baseline baseline, const Array& source,
+             const Array& out, const std::function<void()>& kernel);
+
+}  // namespace stepform::bench
