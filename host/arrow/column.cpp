@@ -24,7 +24,7 @@ std::string describe(std::string_view format) {
   if (format == "u" || format == "U" || format == "vu") return "text";
   if (format == "z" || format == "Z" || format == "vz" || format.starts_with("w:")) return "bytes";
   if (format == "+s") return "structs";
-  if (format.starts_with("t")) return "dates or times";
+  if (format.starts_with('t')) return "dates or times";
   if (format.starts_with("d:")) return "decimals";
   return message("values of Arrow format '", format, "'");
 }

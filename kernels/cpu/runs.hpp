@@ -39,7 +39,7 @@ void load_run(const void* data, DType dtype, int64_t first, int64_t stride, int6
   with_elements(data, dtype, [=](const auto* elements) {
     const auto* run = elements + first;
     if (stride == 1 && dtype == dtype_of<T>()) {
-      const auto* same = static_cast<const T*>(static_cast<const void*>(run));
+      const auto* same = static_cast<const T*>(data) + first;
       cover(count, [=](int64_t i) { out[i] = same[i]; });
     } else {
       for (int64_t i = 0; i < count; ++i) out[i] = convert<T>(run[i * stride]);

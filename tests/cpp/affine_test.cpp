@@ -115,7 +115,7 @@ TEST_P(Affine, GivesFloat32ForIntegersAndBooleans) {
 }
 
 TEST_P(Affine, PropagatesNanAndInfinity) {
-  const Values x{NAN, INFINITY, -INFINITY, 1, NAN, INFINITY, -INFINITY, 1, NAN};
+  const Values x{NAN, INFINITY, -HUGE_VAL, 1, NAN, INFINITY, -HUGE_VAL, 1, NAN};
   for (const DType dtype : kFloatingDTypes) {
     for (const bool clamps : {false, true}) {
       const ReferenceTable table(0, 9, clamps);
