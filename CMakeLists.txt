@@ -34,6 +34,12 @@ add_library(stepform SHARED
   host/normalizer.cpp
   host/row_store.cpp
   host/select_columns.cpp
+  host/stats/brackets.cpp
+  host/stats/count_between.cpp
+  host/stats/engine.cpp
+  host/stats/selection.cpp
+  host/stats/shard.cpp
+  host/stats/tally.cpp
   host/table.cpp
   host/uploader.cpp
   host/view.cpp
@@ -41,8 +47,12 @@ add_library(stepform SHARED
   kernels/cpu/gather_chunks.cpp
   kernels/cpu/hold_last.cpp
   kernels/cpu/isa.cpp
+  kernels/cpu/keys.cpp
   kernels/cpu/make_table.cpp
-  kernels/cpu/parallel.cpp)
+  kernels/cpu/parallel.cpp
+  kernels/cpu/slab_columns.cpp
+  kernels/cpu/stats_sample.cpp
+  kernels/cpu/stats_scan.cpp)
 add_library(stepform::stepform ALIAS stepform)
 target_compile_features(stepform INTERFACE cxx_std_17)
 target_include_directories(stepform PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
@@ -53,10 +63,13 @@ target_link_options(stepform PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functi
 
 stepform_add_cuda(stepform
   kernels/cuda/affine.cu
+  kernels/cuda/find_bins.cu
   kernels/cuda/gather_chunks.cu
   kernels/cuda/hold_last.cu
   kernels/cuda/make_table.cu
-  kernels/cuda/runtime.cu)
+  kernels/cuda/runtime.cu
+  kernels/cuda/slab_columns.cu
+  kernels/cuda/stats_scan.cu)
 
 if(STEPFORM_ARROW_INCLUDE_DIR)
   target_sources(stepform PRIVATE

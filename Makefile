@@ -1,6 +1,7 @@
 # Every target sets up what it needs, in .venv and build/.
 PYTHON ?= python3
 CUDA_ARCH ?= 90
+LEROBOT_PYTHON ?= 3.12
 PROGRAMS := OFF
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
@@ -10,7 +11,7 @@ SANITIZERS_asan := address,undefined
 SANITIZERS_tsan := thread
 
 .NOTPARALLEL:
-.PHONY: build programs system-packages demo test test-native test-asan test-tsan test-python lint format bench gpu-bundle clean
+.PHONY: build programs system-packages demo test test-native test-asan test-tsan test-python test-lerobot lint format bench gpu-bundle clean
 
 .venv/ready: requirements-dev.txt
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
@@ -31,10 +32,13 @@ programs: system-packages build
 system-packages:
 	@scripts/system-packages
 
+DEMO := build/demo/sample --horizon 50 --delta 0-5
 demo: build
 	$(BIN)/python examples/make_sample.py build/demo/sample
-	$(BIN)/stepform transform build/demo/sample --stats build/demo/sample/norm_stats.json \
-	  --horizon 50 --delta 0-5 --mode quantile --pad-to 32 -o build/demo/chunks
+	$(BIN)/stepform stats $(DEMO) -o build/demo/norm_stats.json
+	$(BIN)/stepform check $(DEMO) --stats build/demo/norm_stats.json --plot build/demo/check.png
+	$(BIN)/stepform transform $(DEMO) --stats build/demo/norm_stats.json --per-timestamp \
+	  --pad-to 32 -o build/demo/chunks
 
 test: test-native test-asan test-tsan test-python
 
@@ -55,6 +59,13 @@ test-asan test-tsan: test-%: build/%/build.ninja
 test-python: programs
 	$(BIN)/pytest --quiet
 
+# Against LeRobot itself, which is large and pins its own Torch. It needs Python 3.12.
+test-lerobot: .venv/ready
+	$(BIN)/uv venv --quiet --allow-existing --python $(LEROBOT_PYTHON) build/lerobot
+	STEPFORM_CUDA=OFF STEPFORM_TORCH=OFF $(BIN)/uv pip install --quiet --python build/lerobot \
+	  --reinstall-package stepform . 'lerobot[dataset]' pytest
+	build/lerobot/bin/pytest --quiet tests/peers/test_lerobot.py
+
 lint: programs build/asan/build.ninja
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check --quiet
@@ -70,6 +81,7 @@ format: .venv/ready
 bench: programs
 	build/dev/bin/stepform_bench --benchmark_out=build/kernels.json
 	$(BIN)/python bench/peers.py --json build/peers.json
+	$(BIN)/python bench/scaling.py --json build/scaling.json
 
 # What `scripts/gpu-check --prebuilt` needs on an offline machine.
 gpu-bundle: programs

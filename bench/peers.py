@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import statistics_cases
 import torch
 
 import kernel_cases
 import stepform as sf
 from timing import measure
 
-GROUPS = {"kernels": kernel_cases.cases}
+GROUPS = {"kernels": kernel_cases.cases, "statistics": statistics_cases.cases}
 
 
 def describe_machine(device: str, threads: int) -> dict[str, Any]:
@@ -36,6 +37,7 @@ def main() -> None:
     parser.add_argument("--only", choices=list(GROUPS))
     parser.add_argument("--json", type=Path, metavar="FILE")
     options = parser.parse_args()
+    os.environ["POLARS_MAX_THREADS"] = str(options.threads)
     sf.set_num_threads(options.threads)
     torch.set_num_threads(options.threads)
 

@@ -21,6 +21,11 @@ void synchronize(const Context& context) {
   if (context.device.is_cuda()) kernels::cuda::synchronize(context);
 }
 
+std::size_t free_memory(Device gpu) {
+  if (!gpu.is_cuda()) host::fail("free_memory takes a GPU, not ", gpu);
+  return kernels::cuda::free_bytes(gpu);
+}
+
 Backends backends() {
   Backends result;
   result.version = STEPFORM_VERSION;

@@ -15,6 +15,15 @@ struct Episode {
   STEPFORM_SHARED bool contains(int64_t row) const { return begin <= row && row < end; }
 };
 
+/// The last of `count` episodes that starts at or before `frame`. The search has no branches, since
+/// random frames would mispredict half of them.
+STEPFORM_SHARED int64_t find_episode(const int64_t* offsets, int64_t count, int64_t frame) {
+  int64_t first = 0;
+  for (; count > 1; count -= count / 2)
+    first += offsets[first + count / 2] <= frame ? count / 2 : 0;
+  return first;
+}
+
 struct ChunkRows {
   int64_t horizon;
   int64_t first_step;

@@ -15,6 +15,7 @@ add_executable(stepform_tests
   cpp/hold_last_test.cpp
   cpp/normalizer_test.cpp
   cpp/reader_test.cpp
+  cpp/stats_test.cpp
   cpp/threads_test.cpp)
 target_include_directories(stepform_tests SYSTEM PRIVATE
   "${CMAKE_CURRENT_BINARY_DIR}" "${STEPFORM_ARROW_INCLUDE_DIR}")

@@ -7,6 +7,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/numpy_arrays.cpp
   native/operand.cpp
   native/ops.cpp
+  native/stats.cpp
   native/torch_tensors.cpp)
 target_compile_definitions(_core PRIVATE STEPFORM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE stepform stepform_internal Python::NumPy)

@@ -10,6 +10,7 @@
 #include "bindings/torch/tensors.hpp"
 #include "stepform/affine.hpp"
 #include "stepform/gather_chunks.hpp"
+#include "stepform/stats.hpp"
 #include "stepform/table.hpp"
 
 namespace stepform::libtorch {
@@ -104,6 +105,57 @@ std::tuple<Tensor, Tensor, Tensor> gather_chunks_op(
   return {chunks, states, is_pad};
 }
 
+/// The fields, one after another, as one float64 tensor on the device of `like`.
+Tensor stacked(const NormStats& stats, const std::vector<std::string>& names,
+               const std::string& prefix, const Tensor& like) {
+  Dims shape{std::ssize(names)};
+  for (const std::int64_t extent : stats.at(prefix + names[0]).shape()) shape.push_back(extent);
+  const Tensor result = torch::stable::empty({shape.begin(), shape.end()}, ScalarType::Double, {},
+                                             torch::stable::Device(torch::stable::DeviceType::CPU));
+  auto* out = static_cast<double*>(result.mutable_data_ptr());
+  for (const std::string& name : names) {
+    const Array& field = stats.at(prefix + name);
+    out = std::copy_n(field.data<double>(), field.view().size(), out);
+  }
+  return torch::stable::to(result, like.device());
+}
+
+std::tuple<Tensor, Tensor, Tensor> chunk_stats_op(
+    const Tensor& actions, const OptionalTensor& state, const Tensor& offsets,
+    std::vector<double> quantiles, std::int64_t horizon, std::int64_t first_step,
+    std::int64_t hold_window, const OptionalTensor& delta_columns, std::int64_t edge) {
+  if (edge < 0 || edge > static_cast<int>(Edge::kMask)) {
+    throw ArgumentError("edge must be 0 (repeat), 1 (drop) or 2 (mask), not " +
+                        std::to_string(edge));
+  }
+  const Context context = context_of(actions);
+  StatsOptions options{.window = {horizon, first_step, hold_window},
+                       .edge = static_cast<Edge>(edge),
+                       .quantiles = std::move(quantiles),
+                       .with_state = false};
+  if (delta_columns) {
+    const Tensor columns = dense_indices(*delta_columns, "delta_columns");
+    const View view = view_of(columns, "delta_columns");
+    const Array host =
+        copy_to(view, Device::cpu(), view.device == context.device ? context.stream : nullptr);
+    options.delta.state_index.assign(host.data<std::int64_t>(),
+                                     host.data<std::int64_t>() + view.size());
+    for (const std::int64_t column : options.delta.state_index)
+      options.delta.dimensions.push_back(column >= 0);
+  }
+  const Tensor bounds = dense_indices(offsets, "offsets");
+  const NormStats stats = compute_stats({view_of(actions, "actions"), optional_view(state, "state"),
+                                         view_of(bounds, "offsets")},
+                                        options, context)
+                              .actions;
+
+  std::vector<std::string> names{"mean", "std", "min", "max"};
+  for (const double quantile : options.quantiles) names.push_back(quantile_field(quantile));
+  const Tensor counts = stacked(stats, {"count"}, kPerTimestampPrefix, actions);
+  return {stacked(stats, names, "", actions), stacked(stats, names, kPerTimestampPrefix, actions),
+          torch::stable::to(torch::stable::select(counts, 0, 0), ScalarType::Long)};
+}
+
 }  // namespace
 
 // Saved modules name these schemas: arguments may be added at the end, with defaults, and no more.
@@ -120,6 +172,11 @@ STABLE_TORCH_LIBRARY(stepform, library) {
       "int first_step=0, int hold_window=1, Tensor? delta_columns=None, Tensor? action_table=None, "
       "Tensor? state_table=None, int pad_to=0, ScalarType? dtype=None) -> (Tensor, Tensor, "
       "Tensor)");
+  library.def(
+      "chunk_stats(Tensor actions, Tensor? state, Tensor offsets, float[] quantiles, int "
+      "horizon=1, "
+      "int first_step=0, int hold_window=1, Tensor? delta_columns=None, int edge=0) -> (Tensor, "
+      "Tensor, Tensor)");
   library.def(
       "_openpi_table(Tensor x, Tensor first, Tensor second, bool is_range, bool inverse) -> "
       "Tensor");
@@ -138,6 +195,7 @@ STABLE_TORCH_LIBRARY_IMPL(stepform, CompositeExplicitAutograd, library) {
   library.impl("unnormalize_quantile", TORCH_BOX(kUnnormalizeQuantile));
   library.impl("affine", TORCH_BOX(&affine_op));
   library.impl("gather_chunks", TORCH_BOX(&gather_chunks_op));
+  library.impl("chunk_stats", TORCH_BOX(&chunk_stats_op));
   library.impl("_openpi_table", TORCH_BOX(&openpi_table_op));
 }
 

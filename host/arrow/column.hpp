@@ -26,6 +26,9 @@ class Column {
   /// `schema` is the stream's, and `position` the column's place in it.
   Column(const ArrowSchema& schema, std::int64_t position, const std::string& source);
 
+  /// The source and the column, as errors name them.
+  const std::string& label() const { return label_; }
+
   /// Values per row. For lists of no fixed size, the first row that is read decides.
   std::int64_t width(const BatchRows& rows);
 

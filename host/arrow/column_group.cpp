@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <cmath>
 
 #include "host/arrow/column_group.hpp"
+#include "kernels/cpu/keys.hpp"
 #include "stepform/gather_chunks.hpp"
 
 namespace stepform::host {
@@ -19,14 +21,15 @@ void ColumnGroup::bind(const BatchStream& stream, const std::vector<std::string>
   }
 }
 
-void ColumnGroup::append(const BatchRows& rows, std::int64_t expected_rows, Device device) {
+void ColumnGroup::append(const BatchRows& rows, std::int64_t expected_rows,
+                         const ReadOptions& options) {
   if (columns_.empty()) return;
   if (!store_) {
     for (Column& column : columns_) width_ += widths_.emplace_back(column.width(rows));
     if (width_ > kMaxWidth) {
       fail<DataError>(source_, ": a row has ", width_, " values, and the limit is ", kMaxWidth);
     }
-    store_ = RowStore::create(width_, expected_rows, device);
+    store_ = RowStore::create(width_, expected_rows, options.device);
   }
   // Each column in turn passes over the same rows, so they are few enough to stay in the cache.
   constexpr std::int64_t kValuesPerPass = std::int64_t{1} << 16;
@@ -39,8 +42,20 @@ void ColumnGroup::append(const BatchRows& rows, std::int64_t expected_rows, Devi
     for (std::size_t i = 0; i < columns_.size(); out += widths_[i++]) {
       columns_[i].read(part, out, width_);
     }
+    if (options.require_finite) refuse_non_finite(room, part);
     done += part.count;
   }
+}
+
+void ColumnGroup::refuse_non_finite(std::span<const float> values, const BatchRows& rows) const {
+  const std::int64_t bad = kernels::cpu::first_not_finite(values);
+  if (bad == std::ssize(values)) return;
+  std::size_t column = 0;
+  std::int64_t element = bad % width_;
+  for (; element >= widths_[column]; ++column) element -= widths_[column];
+  fail<DataError>(columns_[column].label(), ", row ", rows.source_row + bad / width_, ": element ",
+                  element, " is ",
+                  std::isnan(values[bad]) ? "NaN" : "infinite, or too large for float32");
 }
 
 std::optional<Array> ColumnGroup::finish() {

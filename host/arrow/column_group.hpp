@@ -9,6 +9,7 @@
 #include "host/arrow/column.hpp"
 #include "host/arrow/stream.hpp"
 #include "host/row_store.hpp"
+#include "stepform/reader.hpp"
 
 namespace stepform::host {
 
@@ -19,12 +20,17 @@ class ColumnGroup {
   void bind(const BatchStream& stream, const std::vector<std::string>& names,
             const std::string& source);
 
-  void append(const BatchRows& rows, std::int64_t expected_rows, Device device);
+  void append(const BatchRows& rows, std::int64_t expected_rows, const ReadOptions& options);
+
+  /// 0 until a row is appended.
+  std::int64_t width() const { return width_; }
 
   /// Nothing if no row of any column was appended.
   std::optional<Array> finish();
 
  private:
+  void refuse_non_finite(std::span<const float> values, const BatchRows& rows) const;
+
   std::vector<Column> columns_;
   std::vector<std::int64_t> widths_;
   std::int64_t width_ = 0;

@@ -50,17 +50,20 @@ class EpisodeReader::Impl {
 
   void reserve(int64_t frames) { expected_frames_ = frames; }
 
-  void begin_source(std::string name, int64_t dataset) {
+  void begin_source(std::string name, int64_t dataset, std::optional<int64_t> number) {
     sources_.push_back(std::move(name));
     dataset_ = dataset;
-    ++datasets_[dataset].sources;
+    datasets_[dataset].number = number.value_or(datasets_[dataset].number + 1);
     source_row_ = 0;
   }
+
+  int64_t frames() const { return std::ssize(frame_index_); }
+  int64_t values_per_frame() const { return actions_.width() + state_.width(); }
 
   void skip(int64_t rows) { source_row_ += rows; }
 
   void append(ArrowArrayStream* raw_stream) {
-    if (sources_.empty()) begin_source("the Arrow stream", 0);
+    if (sources_.empty()) begin_source("the Arrow stream", 0, {});
     const std::string& source = sources_.back();
     host::BatchStream stream(raw_stream, source);
     std::optional<KeyColumns> keys;
@@ -106,7 +109,7 @@ class EpisodeReader::Impl {
   using Agreed = std::optional<std::pair<bool, std::string>>;
 
   struct Dataset {
-    int64_t sources = 0;
+    int64_t number = -1;  // Of its current source.
     Agreed numbered;
   };
 
@@ -118,7 +121,7 @@ class EpisodeReader::Impl {
   }
 
   void append_batch(const BatchRows& batch, KeyColumns& keys) {
-    std::vector<int64_t> episodes(batch.count, datasets_[dataset_].sources - 1);
+    std::vector<int64_t> episodes(batch.count, datasets_[dataset_].number);
     if (keys.episode_index) keys.episode_index->read_integers(batch, episodes.data());
     for (int64_t first = 0, last = 0; first < batch.count; first = last) {
       const int64_t episode = episodes[first];
@@ -128,8 +131,8 @@ class EpisodeReader::Impl {
       const BatchRows rows{batch.batch, first, last - first, batch.source_row + first};
       runs_.push_back({dataset_, episode, std::ssize(frame_index_), rows.count,
                        std::ssize(sources_) - 1, rows.source_row, keys.frame_index.has_value()});
-      actions_.append(rows, expected_frames_, options_.device);
-      state_.append(rows, expected_frames_, options_.device);
+      actions_.append(rows, expected_frames_, options_);
+      state_.append(rows, expected_frames_, options_);
       append_keys(keys.frame_index, rows, frame_index_);
       if (has_index_) append_keys(keys.index, rows, index_);
     }
@@ -169,9 +172,11 @@ EpisodeReader& EpisodeReader::operator=(EpisodeReader&&) noexcept = default;
 EpisodeReader::~EpisodeReader() = default;
 
 void EpisodeReader::reserve(int64_t frames) { impl_->reserve(frames); }
-void EpisodeReader::begin_source(std::string name, int64_t dataset) {
-  impl_->begin_source(std::move(name), dataset);
+void EpisodeReader::begin_source(std::string name, int64_t dataset, std::optional<int64_t> number) {
+  impl_->begin_source(std::move(name), dataset, number);
 }
+int64_t EpisodeReader::frames() const { return impl_->frames(); }
+int64_t EpisodeReader::values_per_frame() const { return impl_->values_per_frame(); }
 void EpisodeReader::append(ArrowArrayStream* stream) { impl_->append(stream); }
 void EpisodeReader::skip(int64_t rows) { impl_->skip(rows); }
 Episodes EpisodeReader::finish() { return impl_->finish(); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,9 @@ STEPFORM_API void set_default_threads(int threads);
 
 /// Waits for the work queued on the context's stream. Returns at once on the CPU.
 STEPFORM_API void synchronize(const Context& context);
+
+/// The bytes that can still be allocated on a GPU.
+STEPFORM_API std::size_t free_memory(Device gpu);
 
 /// What this build can run on this machine.
 struct Backends {

@@ -22,6 +22,7 @@ struct ReadOptions {
   /// The values of `episode_index` to keep. Without that column, sources count from 0.
   std::optional<std::vector<std::int64_t>> episodes{};
   Device device{};
+  bool require_finite = false;  ///< Refuses values that are NaN or infinite as float32.
 };
 
 /// The columns that a source is read through.
@@ -51,14 +52,20 @@ class STEPFORM_API EpisodeReader {
   void reserve(std::int64_t frames);
 
   /// Starts a file or stream; errors call it `name`. Sources of one `dataset` share their
-  /// numbering of episodes, and datasets follow each other in ascending order.
-  void begin_source(std::string name, std::int64_t dataset = 0);
+  /// numbering of episodes, and datasets follow each other in ascending order. A source with no
+  /// `episode_index` is episode `number`: by default, one more than its dataset's last source.
+  void begin_source(std::string name, std::int64_t dataset = 0,
+                    std::optional<std::int64_t> number = {});
 
   /// Drains and releases `stream`, as the next rows of the current source.
   void append(ArrowArrayStream* stream);
 
   /// Passes over `rows` rows of the current source, so that errors still name the right row.
   void skip(std::int64_t rows);
+
+  /// The frames kept so far, and the values in each, actions and state together.
+  std::int64_t frames() const;
+  std::int64_t values_per_frame() const;
 
   /// Groups and orders the rows, and waits for the uploads.
   Episodes finish();

@@ -11,15 +11,6 @@ namespace {
 
 constexpr int64_t kCacheLine = 64;
 
-/// A binary search without branches: random frames would mispredict half of them.
-Episode find_episode(const GatherChunksArgs& args, int64_t frame) {
-  int64_t first = 0;
-  for (int64_t count = args.episode_count; count > 1; count -= count / 2) {
-    first += args.offsets[first + count / 2] <= frame ? count / 2 : 0;
-  }
-  return args.episode(first);
-}
-
 /// Requests row `row` of a matrix from memory, if there is such a row.
 [[gnu::always_inline]] inline void prefetch_row(const Matrix& matrix, int64_t element_size,
                                                 int64_t row, int64_t rows) {
@@ -73,7 +64,7 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
   for (int64_t chunk = begin; chunk < end; ++chunk) {
     const int64_t frame = args.frames[chunk];
     const int64_t next_frame = args.frames[std::min(chunk + 1, end - 1)];
-    const Episode episode = find_episode(args, frame);
+    const Episode episode = args.episode(find_episode(args.offsets, args.episode_count, frame));
     Out* actions = static_cast<Out*>(args.out_actions) + chunk * chunk_size;
     Out* state = static_cast<Out*>(args.out_state) + chunk * args.out_state_width;
     uint8_t* is_pad = args.out_is_pad + chunk * rows.horizon;

@@ -5,6 +5,7 @@
 #include "kernels/gather_chunks.hpp"
 #include "kernels/hold_last.hpp"
 #include "kernels/make_table.hpp"
+#include "kernels/stats/scan.hpp"
 #include "stepform/error.hpp"
 
 namespace stepform::kernels::cuda {
@@ -18,6 +19,7 @@ constexpr const char* kProblem = "stepform was built without CUDA; reinstall it 
 
 void describe(Backends& backends) { backends.cuda_problem = kProblem; }
 
+std::size_t free_bytes(Device) { refuse(); }
 Handle allocate(std::size_t, Device) { refuse(); }
 Handle allocate_pinned(std::size_t, Device) { refuse(); }
 void copy(void*, const void*, std::size_t, const Context&) { refuse(); }
@@ -31,6 +33,12 @@ void wait_for_event(void*) { refuse(); }
 
 void affine(const FlatAffineArgs&, const Context&) { refuse(); }
 void affine(const StridedAffineArgs&, const Context&) { refuse(); }
+std::vector<BinAnswer> find_bins(int64_t*, int64_t, const std::vector<BinQuery>&, const Context&) {
+  refuse();
+}
+Fault scan(const Series&, const Plan&, const ScanOutput&, const Progress&, const Context&) {
+  refuse();
+}
 void gather_chunks(const GatherChunksArgs&, const Context&) { refuse(); }
 void hold_last(const HoldLastArgs&, const Context&) { refuse(); }
 void make_table(const MakeTableArgs&, const Context&) { refuse(); }

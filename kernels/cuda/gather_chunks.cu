@@ -16,7 +16,7 @@ struct Tiling {
 
 /// The block probes `kTileThreads` offsets at a time: two rounds of latency for 16,384 episodes,
 /// where one thread's binary search would take fourteen.
-__device__ __forceinline__ Episode find_episode(const GatherChunksArgs& args, int64_t frame) {
+__device__ __forceinline__ Episode search_episodes(const GatherChunksArgs& args, int64_t frame) {
   int64_t first = 0;
   for (int64_t count = args.episode_count; count > 1;) {
     const auto spacing = ceil_div<int64_t>(count, kTileThreads);
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kTileThreads)
   const int first = place.remainder * kTileSize;
   const int count = lesser(kTileSize, tiling.chunk_size - first);
   const int64_t frame = args.frames[chunk];
-  const Episode episode = find_episode(args, frame);
+  const Episode episode = search_episodes(args, frame);
   const bool found = episode.contains(frame);  // The same in every thread, as barriers need.
 
   Source source{};

@@ -49,7 +49,8 @@ __global__ void __launch_bounds__(kStreamThreads)
     hold_last_dense_kernel(const Unit* __restrict__ x, Unit* __restrict__ y, const Grid grid) {
   constexpr int kSize = Pack<Unit>::kSize;
   constexpr int64_t kStride = int64_t{kStreamThreads} * kSize;
-  const int64_t first = (block_in_grid() * kPacksInFlight * kStreamThreads + thread_in_block()) * kSize;
+  const int64_t first =
+      (block_in_grid() * kPacksInFlight * kStreamThreads + thread_in_block()) * kSize;
   Pack<Unit> packs[kPacksInFlight];
 #pragma unroll
   for (int i = 0; i < kPacksInFlight; ++i) {

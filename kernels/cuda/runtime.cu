@@ -74,6 +74,14 @@ void describe(Backends& backends) {
   }
 }
 
+std::size_t free_bytes(Device device) {
+  const DeviceGuard guard(device);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "asking for the free memory");
+  return free;
+}
+
 Handle allocate(std::size_t bytes, Device device) {
   const DeviceGuard guard(device);
   void* memory = nullptr;

@@ -15,6 +15,7 @@ using Handle = std::shared_ptr<void>;
 /// Fills the CUDA fields. Never throws for a missing driver or GPU.
 void describe(Backends& backends);
 
+std::size_t free_bytes(Device device);
 Handle allocate(std::size_t bytes, Device device);
 /// Page-locked host memory that every GPU can copy from. `device` is the one to initialise for it.
 Handle allocate_pinned(std::size_t bytes, Device device);

@@ -23,4 +23,14 @@ inline constexpr int kTileSize = 2048;
 /// Room for the float32 rows under one tile, with a part row at either end up to width 128.
 inline constexpr int kStagedBytes = (kTileSize + 256) * 4;
 
+/// Threads per block in the statistics kernels.
+inline constexpr int kScanThreads = 256;
+/// Frames per block: 128 a thread, against which clearing and adding its histograms is small.
+inline constexpr int kSliceFrames = 32768;
+/// Histograms per block, 8 KiB each: a cell's and a pooled one for each of two quantiles.
+inline constexpr int kWindowsPerBlock = 4;
+/// Frames per slab, and values: its columns take at most 128 MiB.
+inline constexpr int64_t kSlabFrames = int64_t{1} << 19;
+inline constexpr int64_t kSlabValues = int64_t{1} << 24;
+
 }  // namespace stepform::kernels::cuda

@@ -52,6 +52,14 @@ def build_dir():
 
 
 @pytest.fixture
+def threads():
+    """Sets the number of threads, until the test ends."""
+    previous = sf.get_num_threads()
+    yield sf.set_num_threads
+    sf.set_num_threads(previous)
+
+
+@pytest.fixture
 def random():
     return np.random.default_rng(7)
 

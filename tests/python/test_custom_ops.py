@@ -89,6 +89,20 @@ def test_gather_chunks_takes_any_strides(torch_device, stats):
         assert_equal(output, expected[key])
 
 
+def test_chunk_stats(torch_device):
+    episodes = random_episodes()
+    options = {"horizon": 3, "first_step": -1, "hold_window": 2}
+    expected = vars(sf.compute_stats(episodes, delta=[True], edge="mask", **options)["actions"])
+    arrays = (episodes.actions.T.copy().T, episodes.state, episodes.offsets, [0, -1, -1, -1])
+    *tensors, columns = (torch.as_tensor(array, device=torch_device) for array in arrays)
+    pooled, steps, counts = ops.chunk_stats(*tensors, [0.01], delta_columns=columns, edge=2, **options)
+    assert pooled.device == steps.device == counts.device == columns.device
+    for row, field in enumerate(["mean", "std", "min", "max", "q01"]):
+        np.testing.assert_allclose(pooled[row].cpu(), expected[field], atol=1e-12)
+        np.testing.assert_allclose(steps[row].cpu(), expected[f"per_timestamp_{field}"], atol=1e-12)
+    assert_equal(counts, expected["per_timestamp_count"])
+
+
 def test_opcheck(torch_device, stats):
     module = EveryOp(stats).to(torch_device)
     x = torch.randn(3, 4, 6, device=torch_device).mT.requires_grad_()
@@ -98,6 +112,7 @@ def test_opcheck(torch_device, stats):
         *((name, (x, module.low, module.high)) for name in STATISTICS_OPS),
         ("affine", (x, module.table)),
         ("affine", (x, module.table, x[:, 0].detach(), columns)),
+        ("chunk_stats", (rows, rows, module.offsets, [0.5], 3)),
         ("gather_chunks", (rows, rows, module.offsets, module.frames, 3, 0, 1, columns)),
     ]:
         assert set(torch.library.opcheck(getattr(ops, op).default, arguments).values()) == {

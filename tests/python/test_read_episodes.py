@@ -49,16 +49,14 @@ def test_rows_in_any_order_across_files(tmp_path, device, random):
     assert_equal(read.positions(np.arange(19)), np.arange(19))
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_a_large_file_is_split_by_row_groups(tmp_path, monkeypatch, request, threads):
+@pytest.mark.parametrize(("thread_count", "rows"), [(1, 3), (3, 3), (2, 1)])
+def test_a_large_file_is_split_by_row_groups(tmp_path, monkeypatch, threads, thread_count, rows):
     monkeypatch.setattr(_parquet, "_WHOLE_FILE_BYTES", 0)
-    monkeypatch.setattr(_parquet, "_ROWS_PER_PIECE", 3)
-    previous = sf.get_num_threads()
-    request.addfinalizer(lambda: sf.set_num_threads(previous))
-    sf.set_num_threads(threads)
+    monkeypatch.setattr(_parquet, "_ROWS_PER_PIECE", rows)
+    threads(thread_count)
     episodes = random_episodes()
     table = table_of(episodes)
-    assert_same(sf.read_episodes(write(table, tmp_path / "a.parquet", row_group_size=2)), episodes)
+    assert_same(sf.read_episodes(write(table, tmp_path / "a.parquet", row_group_size=3)), episodes)
     unnumbered = write(table.select(["action"]), tmp_path / "b.parquet", row_group_size=2)
     assert_equal(sf.read_episodes(unnumbered).offsets, [0, 19])
 

@@ -2,6 +2,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/python/native/bound_episodes.hpp"
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/operand.hpp"
 #include "stepform/chunker.hpp"
@@ -15,24 +16,16 @@ using Names = std::vector<std::string>;
 
 /// A chunker, with the arrays that it reads.
 struct BoundChunker {
-  Operand actions;
-  std::optional<Operand> state;
-  Operand offsets;
+  BoundEpisodes episodes;
   Chunker chunker;
 
-  BoundChunker(nb::handle actions_object, nb::handle state_object, nb::handle offsets_object,
-               const ChunkWindow& window, const Delta& delta,
-               std::optional<Normalizer> action_normalizer,
-               std::optional<Normalizer> state_normalizer, std::optional<std::int64_t> pad_to,
-               DType dtype)
-      : actions(input(actions_object, "actions")),
-        state(state_object.is_none() ? std::nullopt : std::optional(input(state_object, "state"))),
-        offsets(input(offsets_object, "offsets")),
-        chunker({actions.view, state ? std::optional<ConstView>(state->view) : std::nullopt,
-                 offsets.view},
-                {window, delta, std::move(action_normalizer), std::move(state_normalizer), pad_to,
-                 dtype},
-                context_of(actions)) {}
+  BoundChunker(nb::handle episodes_object, const ChunkWindow& window, const Delta& delta,
+               std::optional<Normalizer> actions, std::optional<Normalizer> state,
+               std::optional<std::int64_t> pad_to, DType dtype)
+      : episodes(episodes_object),
+        chunker(episodes.view(),
+                {window, delta, std::move(actions), std::move(state), pad_to, dtype},
+                episodes.context()) {}
 
   void run(nb::handle frames_object, nb::handle actions_out, nb::handle state_out,
            nb::handle is_pad_out) const {
@@ -72,11 +65,12 @@ void bind_reader(nb::module_& module) {
       .def(
           "__init__",
           [](ReadOptions* self, std::optional<Names> actions, std::optional<Names> state,
-             std::optional<std::vector<std::int64_t>> episodes, int device) {
+             std::optional<std::vector<std::int64_t>> episodes, int device, bool require_finite) {
             new (self) ReadOptions{std::move(actions), std::move(state), std::move(episodes),
-                                   Device{device}};
+                                   Device{device}, require_finite};
           },
-          "actions"_a.none(), "state"_a.none(), "episodes"_a.none(), "device"_a);
+          "actions"_a.none(), "state"_a.none(), "episodes"_a.none(), "device"_a,
+          "require_finite"_a);
   nb::class_<Columns>(module, "Columns")
       .def_ro("actions", &Columns::actions)
       .def_ro("state", &Columns::state)
@@ -86,6 +80,8 @@ void bind_reader(nb::module_& module) {
       .def(nb::init<ReadOptions>())
       .def("reserve", &EpisodeReader::reserve)
       .def("begin_source", &EpisodeReader::begin_source)
+      .def_prop_ro("frames", &EpisodeReader::frames)
+      .def_prop_ro("values_per_frame", &EpisodeReader::values_per_frame)
       .def("skip", &EpisodeReader::skip)
       .def("append", &append)
       .def("finish", &finish);
@@ -102,11 +98,10 @@ void bind_episodes(nb::module_& module) {
   nb::class_<ChunkWindow>(module, "ChunkWindow")
       .def(nb::init<std::int64_t, std::int64_t, std::int64_t>());
   nb::class_<BoundChunker>(module, "Chunker")
-      .def(nb::init<nb::handle, nb::handle, nb::handle, const ChunkWindow&, const Delta&,
-                    std::optional<Normalizer>, std::optional<Normalizer>,
-                    std::optional<std::int64_t>, DType>(),
-           "actions"_a, "state"_a.none(), "offsets"_a, "window"_a, "delta"_a,
-           "action_normalizer"_a.none(), "state_normalizer"_a.none(), "pad_to"_a.none(), "dtype"_a)
+      .def(nb::init<nb::handle, const ChunkWindow&, const Delta&, std::optional<Normalizer>,
+                    std::optional<Normalizer>, std::optional<std::int64_t>, DType>(),
+           "episodes"_a, "window"_a, "delta"_a, "action_normalizer"_a.none(),
+           "state_normalizer"_a.none(), "pad_to"_a.none(), "dtype"_a)
       .def_prop_ro("action_width",
                    [](const BoundChunker& bound) { return bound.chunker.action_width(); })
       .def_prop_ro("state_width",

@@ -32,6 +32,7 @@ void bind_backends(nb::module_& module) {
       .def_ro("cuda_devices", &Backends::cuda_devices)
       .def_ro("cuda_problem", &Backends::cuda_problem);
   module.def("backends", &backends);
+  module.def("free_memory", [](int device) { return free_memory(Device{device}); });
   module.def("get_num_threads", &default_threads, "The most CPU threads that a call uses.");
   module.def("set_num_threads", &set_default_threads, nb::arg("threads"),
              "Set the most CPU threads that a call uses.");
@@ -99,4 +100,5 @@ NB_MODULE(_core, module) {
   python::bind_device_array(module);
   python::bind_ops(module);
   python::bind_episodes(module);
+  python::bind_stats(module);
 }

@@ -1,6 +1,7 @@
 """Recorded episodes to model-ready tensors, exactly and at memory speed."""
 
 from stepform._chunker import Chunker
+from stepform._compute_stats import compute_stats
 from stepform._core import (
     CudaError,
     DataError,
@@ -11,10 +12,11 @@ from stepform._core import (
 )
 from stepform._episodes import Episodes
 from stepform._hold_last import hold_last
+from stepform._load_stats import load_stats
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
 from stepform._read import read_episodes
-from stepform._stats_files import load_stats
+from stepform._save_stats import save_stats
 
 __all__ = [
     "Chunker",
@@ -25,9 +27,11 @@ __all__ = [
     "NormStats",
     "Normalizer",
     "__version__",
+    "compute_stats",
     "get_num_threads",
     "hold_last",
     "load_stats",
     "read_episodes",
+    "save_stats",
     "set_num_threads",
 ]

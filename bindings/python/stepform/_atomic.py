@@ -36,6 +36,8 @@ def staged_folder(folder: Path, replaces: Iterable[str] = ()) -> Iterator[Path]:
             _flush(staging / name)
         if existed:
             for name in written:
+                with suppress(FileNotFoundError):
+                    shutil.copymode(folder / name, staging / name)
                 (staging / name).replace(folder / name)
             for name in set(replaces).difference(written):
                 (folder / name).unlink(missing_ok=True)

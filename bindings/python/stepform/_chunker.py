@@ -57,9 +57,7 @@ class Chunker:
             wants_torch and self._device == HOST
         )
         self._native = _core.Chunker(
-            episodes.actions,
-            episodes.state,
-            episodes.offsets,
+            episodes,
             _core.ChunkWindow(horizon, first_step, hold_window),
             native_delta(delta, state_index),
             None if actions is None else actions._native,

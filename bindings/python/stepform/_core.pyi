@@ -1,7 +1,7 @@
 """The native module. A device is a CUDA index, or -1 for the host."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -39,6 +39,7 @@ class Backends:
     cuda_problem: str
 
 def backends() -> Backends: ...
+def free_memory(device: int, /) -> int: ...
 def get_num_threads() -> int: ...
 def set_num_threads(threads: int) -> None: ...
 
@@ -89,9 +90,7 @@ class Chunker:
     state_width: int
     def __init__(
         self,
-        actions: Any,
-        state: Any,
-        offsets: Any,
+        episodes: Any,
         window: ChunkWindow,
         delta: Delta,
         action_normalizer: Normalizer | None,
@@ -109,6 +108,7 @@ class ReadOptions:
         state: Sequence[str] | None,
         episodes: Sequence[int] | None,
         device: int,
+        require_finite: bool,
     ) -> None: ...
 
 class Columns:
@@ -119,9 +119,41 @@ class Columns:
 def select_columns(available: Sequence[str], options: ReadOptions, source: str, /) -> Columns: ...
 
 class EpisodeReader:
+    frames: int
+    values_per_frame: int
     def __init__(self, options: ReadOptions, /) -> None: ...
     def reserve(self, frames: int, /) -> None: ...
-    def begin_source(self, name: str, dataset: int, /) -> None: ...
+    def begin_source(self, name: str, dataset: int, number: int, /) -> None: ...
     def skip(self, rows: int, /) -> None: ...
     def append(self, stream: Any, /) -> None: ...
     def finish(self) -> tuple[Any, Any, Any, NDArray[np.int64], NDArray[np.int64] | None]: ...
+
+class Edge(enum.Enum):
+    repeat = ...
+    drop = ...
+    mask = ...
+
+class StatsOptions:
+    def __init__(
+        self,
+        window: ChunkWindow,
+        delta: Delta,
+        edge: Edge,
+        quantiles: Sequence[float],
+        workspace: int,
+        /,
+    ) -> None: ...
+
+class StatsEngine:
+    done: bool
+    def __init__(
+        self, width: int, state_width: int, options: StatsOptions, device: int, /
+    ) -> None: ...
+    def guess(self, episodes: Any, /) -> None: ...
+    def add(self, episodes: Any, progress: Callable[[int], object], /) -> None: ...
+    def end_pass(self) -> None: ...
+    def result(self) -> dict[str, dict[str, NDArray[np.float64]]]: ...
+
+def count_between(
+    episodes: Any, options: StatsOptions, low: NDArray[np.float32], high: NDArray[np.float32], /
+) -> NDArray[np.int64]: ...

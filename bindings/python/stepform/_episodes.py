@@ -92,6 +92,11 @@ class Episodes:
         return self._host_offsets.size - 1
 
     @property
+    def state_width(self) -> int:
+        """0 without a state."""
+        return 0 if self.state is None else int(self.state.shape[1])
+
+    @property
     def device(self) -> str:
         return _arrays.device_name(_arrays.device_of(self.actions))
 

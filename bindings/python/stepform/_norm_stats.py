@@ -1,7 +1,7 @@
 """The statistics of one key."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,13 +36,17 @@ class NormStats:
     name are kept as they are given. `vars(stats)` lists all that are there.
     """
 
+    # `_column` is the key under which a LeRobot or GR00T file held these, if one did.
+    __slots__ = ("__dict__", "_column")
+
     def __init__(self, /, **fields: Any) -> None:
+        self._column: str | None = None
         for field, value in fields.items():
             setattr(self, field, value)
 
     def __setattr__(self, field: str, value: Any) -> None:
         is_array = value is not None and is_statistic(field)
-        self.__dict__[field] = _as_array(field, value) if is_array else value
+        super().__setattr__(field, _as_array(field, value) if is_array else value)
 
     def __getattr__(self, field: str) -> Any:
         if is_statistic(field):
@@ -72,3 +76,17 @@ def arrays_of(stats: Any) -> dict[str, NDArray[Any]]:
         for field, value in values.items()
         if value is not None and not callable(value)
     }
+
+
+def map_columns(stats: NormStats, change: Callable[[NDArray[Any]], NDArray[Any]]) -> NormStats:
+    """Apply `change` to each field that has the dimensions as its last axis."""
+    fields = arrays_of(stats).items()
+    return NormStats(**{f: v if f.endswith("count") else change(v) for f, v in fields})
+
+
+def only_pooled(stats: NormStats) -> NormStats:
+    return NormStats(**{f: v for f, v in vars(stats).items() if not f.startswith(PER_TIMESTAMP)})
+
+
+def only_per_timestamp(stats: NormStats) -> NormStats:
+    return NormStats(**{f: v for f, v in vars(stats).items() if f.startswith(PER_TIMESTAMP)})

@@ -1,7 +1,7 @@
 """Decodes the wanted columns of Parquet files, on threads, ahead of their reader."""
 
 import bisect
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,7 +16,9 @@ from stepform._sources import File
 
 # A larger file is split by row groups, so that threads share it and memory stays bounded.
 _WHOLE_FILE_BYTES = 8 << 20
-_ROWS_PER_PIECE = 1 << 16
+_ROWS_PER_PIECE = 1 << 15
+# One thread takes the decoded rows in, and more than this many cannot keep it any busier.
+_MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,16 @@ class Piece:
 
 
 @contextmanager
-def _opened(file: File, metadata: Any = None) -> Iterator[Any]:
+def opened(file: File, metadata: Any = None, buffer_size: int = 0) -> Iterator[Any]:
     try:
         with (
             pa.OSFile(str(file.path)) as handle,
             pq.ParquetFile(
-                handle, metadata=metadata, pre_buffer=False, page_checksum_verification=True
+                handle,
+                metadata=metadata,
+                buffer_size=buffer_size,
+                pre_buffer=False,
+                page_checksum_verification=True,
             ) as parquet,
         ):
             yield parquet
@@ -54,7 +60,7 @@ def _split(file: File) -> Iterator[Piece]:
     if file.size <= _WHOLE_FILE_BYTES:
         yield Piece(file, file.size)
         return
-    with _opened(file) as parquet:
+    with opened(file) as parquet:
         metadata = parquet.metadata
     if metadata.num_rows == 0:
         yield Piece(file, file.size)
@@ -91,20 +97,20 @@ class Decoder:
         """The rows that will be decoded, from the footers alone."""
         total = 0
         for file in files:
-            with _opened(file) as parquet:
+            with opened(file) as parquet:
                 groups = [g for g in range(parquet.num_row_groups) if self._wants(parquet, g)]
                 total += sum(parquet.metadata.row_group(group).num_rows for group in groups)
         return total
 
-    def decode(self, files: Sequence[File]) -> Iterator[tuple[Piece, list[Any]]]:
-        """Each piece in order, with its parts: a table, or the number of rows passed over."""
+    def decode(self, files: Sequence[File]) -> Iterator[tuple[Piece, Iterable[Any]]]:
+        """Each piece in order, with its parts: a table or a batch, or the number of rows passed over."""
         pieces = (piece for file in files for piece in _split(file))
-        threads = _core.get_num_threads()
+        threads = min(_core.get_num_threads(), _MOST_THREADS)
         if threads == 1 or (len(files) == 1 and files[0].size <= _WHOLE_FILE_BYTES):
             yield from ((piece, self._decode(piece)) for piece in pieces)
             return
         pool = ThreadPoolExecutor(threads, thread_name_prefix="stepform-parquet")
-        pending: deque[tuple[Piece, Future[list[Any]]]] = deque()
+        pending: deque[tuple[Piece, Future[Iterable[Any]]]] = deque()
         try:
             for piece in pieces:
                 pending.append((piece, pool.submit(self._decode, piece)))
@@ -120,19 +126,55 @@ class Decoder:
     def _wants(self, parquet: Any, group: int) -> bool:
         return self._episodes is None or _may_hold(parquet, group, self._episodes)
 
-    def _decode(self, piece: Piece) -> list[Any]:
-        with _opened(piece.file, piece.metadata) as parquet:
-            if parquet.metadata.num_rows == 0:
+    def _decode(self, piece: Piece) -> Iterable[Any]:
+        with opened(piece.file, piece.metadata) as parquet:
+            metadata = parquet.metadata
+            if metadata.num_rows == 0:
                 return []
             names = parquet.schema_arrow.names
             selected = _core.select_columns(names, self._options, str(piece.file.path))
             columns = list(dict.fromkeys(selected.actions + selected.state + selected.keys))
             groups = piece.row_groups or range(parquet.num_row_groups)
+            if sum(metadata.row_group(group).num_rows for group in groups) > 2 * _ROWS_PER_PIECE:
+                return self._stream(piece.file, metadata, groups, columns)
             if self._episodes is None:
                 return [parquet.read_row_groups(groups, columns, use_threads=False)]
             return [
                 parquet.read_row_group(group, columns, use_threads=False)
                 if self._wants(parquet, group)
-                else parquet.metadata.row_group(group).num_rows
+                else metadata.row_group(group).num_rows
                 for group in groups
             ]
+
+    def _stream(
+        self, file: File, metadata: Any, groups: range, columns: list[str]
+    ) -> Iterator[Any]:
+        """Row groups too large to hold whole, a batch at a time, with a thread for each column."""
+        threaded = _core.get_num_threads() > 1
+        with opened(file, metadata, buffer_size=1 << 20) as parquet:
+            for group in groups:
+                if self._wants(parquet, group):
+                    yield from parquet.iter_batches(_ROWS_PER_PIECE, [group], columns, threaded)
+                else:
+                    yield metadata.row_group(group).num_rows
+
+
+def count_episodes(file: File) -> dict[int, int]:
+    """The frames that each episode has in a file."""
+    frames: Counter[int] = Counter()
+    with opened(file, buffer_size=1 << 20) as parquet:
+        rows = parquet.metadata.num_rows
+        if "episode_index" not in parquet.schema_arrow.names:
+            return {file.number: rows} if rows else {}
+        options = _core.ReadOptions(["episode_index"], [], None, -1, False)
+        first_row = 0
+        for batch in parquet.iter_batches(8 * _ROWS_PER_PIECE, columns=["episode_index"]):
+            reader = _core.EpisodeReader(options)
+            reader.begin_source(str(file.path), 0, 0)
+            reader.skip(first_row)
+            reader.append(batch)
+            _, _, offsets, numbers, _ = reader.finish()
+            lengths = offsets[1:] - offsets[:-1]
+            frames.update(dict(zip(numbers.tolist(), lengths.tolist(), strict=True)))
+            first_row += batch.num_rows
+    return frames

@@ -1,21 +1,18 @@
 """Reads episodes from files and Arrow streams."""
 
-import itertools
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
-
-import numpy as np
-from numpy.typing import NDArray
 
 from stepform import _arrays, _core
 from stepform._arrays import HOST
-from stepform._episodes import Episodes, as_rows
+from stepform._episodes import Episodes
+from stepform._prepare import Prepare, prepared
 from stepform._progress import progress_bar
 from stepform._sources import Sources, discover, lerobot_info
 
 ColumnNames: TypeAlias = str | Sequence[str] | None
-Prepare: TypeAlias = Callable[[NDArray[np.float32], Any], tuple[Any, Any]]
 
 
 def read_episodes(
@@ -35,117 +32,114 @@ def read_episodes(
     decoded. `episodes` are values of `episode_index`. `prepare(actions, state)` gets each episode
     as NumPy arrays, and returns the pair to keep. On a CUDA `device`, uploads overlap decoding.
     """
-    target = _arrays.parse_device(device)
-    wanted = None if episodes is None else _arrays.host_integers([*episodes], "episodes").tolist()
-    sources = discover(source)
-    result = _read(
-        sources, _names(actions), _names(state), wanted, HOST if prepare else target, progress
-    )
-    if wanted is None:
-        _warn_if_incomplete(sources, result.num_frames)
-    return (_prepared(result, prepare) if prepare else result).to(_arrays.device_name(target))
+    reading = Reading.of(source, actions=actions, state=state, episodes=episodes, prepare=prepare)
+    result = reading.read(_arrays.parse_device(device), progress)
+    reading.warn_if_incomplete()
+    return result
+
+
+class OverBudgetError(Exception):
+    """More frames have been read than the `most_frames` that fit."""
+
+    def __init__(self, most_frames: int) -> None:
+        self.most_frames = most_frames
+
+
+@dataclass
+class Reading:
+    """What to read, which can be read more than once unless it has streams."""
+
+    sources: Sources
+    actions: list[str] | None
+    state: list[str] | None
+    episodes: list[int] | None
+    prepare: Prepare | None
+    require_finite: bool = False
+    frames_found: int = 0  # Before `prepare`.
+
+    @classmethod
+    def of(
+        cls,
+        source: Any,
+        *,
+        actions: ColumnNames = None,
+        state: ColumnNames = None,
+        episodes: Iterable[int] | None = None,
+        prepare: Prepare | None = None,
+    ) -> "Reading":
+        wanted = None if episodes is None else _arrays.host_integers([*episodes], "episodes")
+        numbers = None if wanted is None else wanted.tolist()
+        return cls(discover(source), _names(actions), _names(state), numbers, prepare)
+
+    def options(self, device: int = HOST) -> _core.ReadOptions:
+        finite = self.require_finite and self.prepare is None
+        return _core.ReadOptions(self.actions, self.state, self.episodes, device, finite)
+
+    def read(self, device: int, progress: bool = False, budget: int | None = None) -> Episodes:
+        """Raises OverBudgetError as soon as the episodes would take more than `budget` bytes."""
+        from stepform._parquet import Decoder
+
+        landing = HOST if self.prepare else device
+        reader = _core.EpisodeReader(self.options(landing))
+        decoder = Decoder(self.options(), self.episodes)
+        if landing != HOST and budget is None:
+            reader.reserve(decoder.count_rows(self.sources.files))
+        total = sum(file.size for file in self.sources.files)
+        with progress_bar(progress, "Reading", total, "B") as advance:
+            for part in self._parts(reader, decoder, advance):
+                reader.append(part)
+                if budget is not None:
+                    self._check_budget(reader, budget)
+        self.frames_found = reader.frames
+
+        actions, state, offsets, numbers, index = reader.finish()
+        actions = _arrays.to_device(actions, landing)
+        result = Episodes(actions, state, offsets, index=index, episode_index=numbers)
+        result._index_is_lost = index is None and self.episodes is not None
+        if self.prepare:
+            return prepared(result, self.prepare).to(_arrays.device_name(device))
+        return result
+
+    def warn_if_incomplete(self) -> None:
+        root = self.sources.lerobot_root
+        listed = root and self.episodes is None and lerobot_info(root).get("total_frames")
+        if listed and listed != self.frames_found:
+            warnings.warn(
+                f"{root}: meta/info.json lists {listed} frames, "
+                f"but the files hold {self.frames_found}",
+                stacklevel=3,
+            )
+
+    def _parts(
+        self, reader: _core.EpisodeReader, decoder: Any, advance: Callable[[int], object]
+    ) -> Iterator[Any]:
+        """Each table to append, once the reader knows where it comes from."""
+        import pyarrow as pa
+
+        for piece, parts in decoder.decode(self.sources.files):
+            if piece.starts_file:
+                reader.begin_source(str(piece.file.path), piece.file.dataset, piece.file.number)
+            for part in parts:
+                if isinstance(part, int):
+                    reader.skip(part)
+                else:
+                    yield part
+            advance(piece.size)
+        plain_files = sum(file.dataset == 0 for file in self.sources.files)
+        for number, stream in enumerate(self.sources.streams):
+            reader.begin_source(f"Arrow stream {number}", 0, plain_files + number)
+            # Pulling batches here lets Ctrl-C, and the producer's own exceptions, through.
+            yield from pa.RecordBatchReader.from_stream(stream)
+
+    def _check_budget(self, reader: _core.EpisodeReader, budget: int) -> None:
+        # Reordering rows takes a second copy, prepare a third, and their keys some 64 bytes.
+        copies = 3 if self.prepare else 2
+        most_frames = budget // (copies * 4 * reader.values_per_frame + 64)
+        if reader.frames > most_frames:
+            raise OverBudgetError(most_frames)
 
 
 def _names(columns: ColumnNames) -> list[str] | None:
     if columns is None:
         return None
     return [columns] if isinstance(columns, str) else list(columns)
-
-
-def _read(
-    sources: Sources,
-    actions: list[str] | None,
-    state: list[str] | None,
-    wanted: list[int] | None,
-    device: int,
-    progress: bool,
-) -> Episodes:
-    import pyarrow as pa
-
-    from stepform._parquet import Decoder
-
-    options = _core.ReadOptions(actions, state, wanted, device)
-    reader = _core.EpisodeReader(options)
-    decoder = Decoder(options, wanted)
-    if device != HOST:
-        reader.reserve(decoder.count_rows(sources.files))
-
-    total = sum(file.size for file in sources.files)
-    with progress_bar(progress, "Reading", total, "B") as advance:
-        for piece, parts in decoder.decode(sources.files):
-            if piece.starts_file:
-                reader.begin_source(str(piece.file.path), piece.file.dataset)
-            for part in parts:
-                if isinstance(part, int):
-                    reader.skip(part)
-                else:
-                    reader.append(part)
-            advance(piece.size)
-    for number, stream in enumerate(sources.streams):
-        reader.begin_source(f"Arrow stream {number}", 0)
-        # Pulling batches here lets Ctrl-C, and the producer's own exceptions, through.
-        for batch in pa.RecordBatchReader.from_stream(stream):
-            reader.append(batch)
-
-    action_rows, state_rows, offsets, episode_index, index = reader.finish()
-    result = Episodes(
-        _arrays.to_device(action_rows, device),
-        state_rows,
-        offsets,
-        index=index,
-        episode_index=episode_index,
-    )
-    result._index_is_lost = index is None and wanted is not None
-    return result
-
-
-def _warn_if_incomplete(sources: Sources, frames: int) -> None:
-    if len(sources.lerobot_roots) != 1 or sources.streams or sources.files[0].dataset == 0:
-        return
-    root = sources.lerobot_roots[0]
-    listed = lerobot_info(root).get("total_frames")
-    if isinstance(listed, int) and listed != frames:
-        message = f"{root}: meta/info.json lists {listed} frames, but the files hold {frames}"
-        warnings.warn(message, stacklevel=3)
-
-
-def _prepared(episodes: Episodes, prepare: Prepare) -> Episodes:
-    parts: list[Episodes] = []
-    bounds = itertools.pairwise(episodes.offsets)
-    for number, (begin, end) in zip(episodes.episode_index, bounds, strict=True):
-        try:
-            state = None if episodes.state is None else episodes.state[begin:end]
-            parts.append(_prepared_episode(prepare(episodes.actions[begin:end], state)))
-            if _widths(parts[-1]) != _widths(parts[0]):
-                raise ValueError(
-                    f"prepare gave actions and state of widths {_widths(parts[-1])}, "
-                    f"after {_widths(parts[0])} for the first episode"
-                )
-        except Exception as error:
-            error.add_note(f"while preparing episode {number}")
-            raise
-
-    offsets = np.cumsum([0, *(part.num_frames for part in parts)])
-    same_frames = np.array_equal(offsets, episodes.offsets)
-    states = [part.state for part in parts if part.state is not None]
-    result = Episodes(
-        np.concatenate([part.actions for part in parts]),
-        np.concatenate(states) if states else None,
-        offsets,
-        index=episodes._index if same_frames else None,
-        episode_index=episodes.episode_index,
-    )
-    result._index_is_lost = episodes._index_is_lost or not same_frames
-    return result
-
-
-def _prepared_episode(pair: object) -> Episodes:
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise TypeError(f"prepare must return (actions, state), not {type(pair).__name__}")
-    # Copied, because prepare may hand back a buffer that it fills again for the next episode.
-    actions, state = (None if part is None else _arrays.to_numpy(part).copy() for part in pair)
-    return Episodes(as_rows(actions, "actions"), state)
-
-
-def _widths(episode: Episodes) -> tuple[int, int | None]:
-    return episode.actions.shape[1], None if episode.state is None else episode.state.shape[1]

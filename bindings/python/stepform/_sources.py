@@ -19,6 +19,7 @@ class File:
     path: Path
     size: int
     dataset: int  # Files of one dataset share their numbering of episodes.
+    number: int  # Its place in the dataset, which is its episode's if it has no episode_index.
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,12 @@ class Sources:
     files: list[File]
     streams: list[Any]
     lerobot_roots: list[Path]
+
+    @property
+    def lerobot_root(self) -> Path | None:
+        """The folder, if the sources are one LeRobot dataset and nothing else."""
+        alone = len(self.lerobot_roots) == 1 and not self.streams and self.files[0].dataset != 0
+        return self.lerobot_roots[0] if alone else None
 
 
 def read_json(path: Path) -> Any:
@@ -99,7 +106,11 @@ def discover(source: Any) -> Sources:
 
     ordered = [found[key] for key in sorted(found)]
     roots = [path for path in ordered if path.is_dir()]
-    files = [File(path, path.stat().st_size, 0) for path in ordered if not path.is_dir()]
-    for dataset, root in enumerate(roots, start=1):
-        files += [File(path, path.stat().st_size, dataset) for path in sorted(_lerobot_files(root))]
+    datasets = [[path for path in ordered if not path.is_dir()]]
+    datasets += [sorted(_lerobot_files(root)) for root in roots]
+    files = [
+        File(path, path.stat().st_size, dataset, number)
+        for dataset, paths in enumerate(datasets)
+        for number, path in enumerate(paths)
+    ]
     return Sources(files, [item for item in items if _is_stream(item)], roots)

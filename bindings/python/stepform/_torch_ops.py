@@ -83,6 +83,23 @@ def _fake_gather_chunks(
     )
 
 
+def _fake_chunk_stats(
+    actions: Tensor,
+    state: Tensor | None,
+    offsets: Tensor,
+    quantiles: list[float],
+    horizon: int = 1,
+    *_: Any,
+    **__: Any,
+) -> tuple[Tensor, Tensor, Tensor]:
+    fields, width = 4 + len(quantiles), actions.shape[1]
+    return (
+        actions.new_empty((fields, width), dtype=torch.float64),
+        actions.new_empty((fields, horizon, width), dtype=torch.float64),
+        actions.new_empty((horizon,), dtype=torch.int64),
+    )
+
+
 def _only_to_x(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     if any(ctx.needs_input_grad[1:]):
         raise RuntimeError("stepform's ops have a gradient only for x: detach their other inputs")
@@ -132,8 +149,8 @@ def _statistics_backward(
     return _only_to_x(ctx, (grad * _plane(table, 1, grad)).to(grad.dtype))
 
 
-def _gather_chunks_backward(ctx: Any, *grads: Tensor) -> None:
-    raise RuntimeError("gather_chunks has no gradient: detach the episodes and the tables")
+def _no_backward(ctx: Any, *grads: Tensor) -> None:
+    raise RuntimeError("gather_chunks and chunk_stats have no gradient: detach their inputs")
 
 
 def _register(name: str, fake: Any, backward: Any, save: Any = None) -> None:
@@ -143,7 +160,8 @@ def _register(name: str, fake: Any, backward: Any, save: Any = None) -> None:
 
 _register("hold_last", _fake_hold_last, _hold_last_backward, _save_hold_last)
 _register("affine", _fake_transformed, _affine_backward, _save_affine)
-_register("gather_chunks", _fake_gather_chunks, _gather_chunks_backward)
+_register("gather_chunks", _fake_gather_chunks, _no_backward)
+_register("chunk_stats", _fake_chunk_stats, _no_backward)
 for _name, _formula in _FORMULAS.items():
     _backward = functools.partial(_statistics_backward, _formula)
     _register(_name, _fake_transformed, _backward, _save_statistics)

@@ -70,6 +70,14 @@ T atomicExch(T* address, T value) {
   return __atomic_exchange_n(address, value, __ATOMIC_RELAXED);
 }
 
+inline long long atomicMin(long long* address, long long value) {
+  long long old = __atomic_load_n(address, __ATOMIC_RELAXED);
+  while (value < old && !__atomic_compare_exchange_n(address, &old, value, true, __ATOMIC_RELAXED,
+                                                     __ATOMIC_RELAXED)) {
+  }
+  return old;
+}
+
 enum cudaError_t : std::uint16_t {
   cudaSuccess = 0,
   cudaErrorInvalidValue = 1,

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from stepform import __version__
 from stepform._core import CudaError
-from stepform.cli import doctor, transform
+from stepform.cli import check, doctor, stats, transform
 
 _BAD_INPUT = (ValueError, TypeError, LookupError, OSError, ImportError, MemoryError, CudaError)
 
@@ -19,7 +19,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"stepform {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (transform, doctor):
+    for command in (transform, stats, check, doctor):
         name = command.__name__.rpartition(".")[2]
         summary = command.__doc__
         subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

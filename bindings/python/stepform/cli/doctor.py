@@ -85,6 +85,11 @@ def _calls(with_ops: bool) -> Iterator[tuple[str, Callable[[int], list[Any]]]]:
         chunker = sf.Chunker(moved, 50, delta=delta, hold_window=3, actions=normalizer, pad_to=32)
         return list(chunker(np.arange(0, 450, 7)).values())
 
+    def statistics(device: int) -> list[Any]:
+        name = _arrays.device_name(device)
+        found = sf.compute_stats(episodes, horizon=8, delta=delta, device=name)["actions"]
+        return [found.q01, found.max, found.per_timestamp_q99]
+
     def custom_op(device: int) -> list[Any]:
         import torch
 
@@ -95,5 +100,6 @@ def _calls(with_ops: bool) -> Iterator[tuple[str, Callable[[int], list[Any]]]]:
     yield "affine", lambda device: [normalizer.normalize(on(x, device))]
     yield "affine with state", inference
     yield "gather_chunks", chunks
+    yield "statistics", statistics
     if with_ops:
         yield "torch.ops normalize", custom_op

@@ -2,13 +2,15 @@
 
 import argparse
 import importlib
+import itertools
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from stepform import _core
-from stepform._read import Prepare
+from stepform._prepare import Prepare
 
 _MOST_NUMBERS = 10_000_000
 
@@ -25,6 +27,12 @@ def numbers(text: str) -> list[int]:
             raise argparse.ArgumentTypeError(f"'{part}' is too large")
         result += range(first, last + 1)
     return result
+
+
+def ranges(values: Iterable[int]) -> str:
+    """Ascending numbers as `numbers` reads them."""
+    runs = (list(run) for _, run in itertools.groupby(enumerate(values), lambda p: p[1] - p[0]))
+    return ",".join(f"{run[0][1]}" + f"-{run[-1][1]}" * (len(run) > 1) for run in runs)
 
 
 def integer(text: str) -> int:
@@ -44,7 +52,7 @@ def _columns(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+def add_data_arguments(parser: argparse.ArgumentParser, horizon: str = "1") -> None:
     parser.add_argument(
         "data",
         nargs="+",
@@ -69,7 +77,13 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     add("--quiet", action="store_true", help="show no progress")
 
     add = parser.add_argument_group("chunks").add_argument
-    add("--horizon", type=integer, default=1, metavar="H", help="steps per chunk (default: 1)")
+    add(
+        "--horizon",
+        type=integer,
+        default=1,
+        metavar="H",
+        help=f"steps per chunk (default: {horizon})",
+    )
     add("--first-step", type=integer, default=0, metavar="N", help="0, or negative to look back")
     add("--delta", type=_flags, metavar="0-5,7-12", help="dimensions that subtract the state")
     add(
@@ -78,9 +92,19 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     add("--hold-window", type=integer, default=1, metavar="N", help="hold every Nth action")
 
 
-def add_formula_arguments(parser: argparse.ArgumentParser) -> None:
+def add_statistics_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("statistics").add_argument
+    add(
+        "--edge",
+        choices=list(_core.Edge.__members__),
+        help="what counts where a chunk runs past its episode (default: repeat; gr00t: drop)",
+    )
+    add("--memory", metavar="SIZE", help="larger data streams in passes (default: 4GiB)")
+
+
+def add_formula_arguments(parser: argparse.ArgumentParser, mode: str = "mean_std") -> None:
     add = parser.add_argument_group("normalization").add_argument
-    add("--mode", choices=list(_core.Mode.__members__), help="default: mean_std")
+    add("--mode", choices=list(_core.Mode.__members__), help=f"default: {mode}")
     add("--convention", choices=list(_core.Convention.__members__), help="default: openpi")
 
 
@@ -90,7 +114,6 @@ def read_options(options: argparse.Namespace) -> dict[str, Any]:
         "state": options.state,
         "episodes": options.episodes,
         "prepare": options.prepare and _load_prepare(options.prepare),
-        "progress": not options.quiet,
     }
 
 

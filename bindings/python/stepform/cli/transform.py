@@ -33,10 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.stats is None and (options.mode or options.convention or options.per_timestamp):
         raise ValueError("--mode, --convention and --per-timestamp need --stats")
-    stats = options.stats and load_stats(options.stats)
+    stats = None if options.stats is None else load_stats(options.stats)
     # The chunks go to disk, which the CPU kernel outruns: a GPU would only add two transfers.
     device = "cpu" if options.device == "auto" else options.device
-    episodes = read_episodes(options.data, device=device, **shared.read_options(options))
+    episodes = read_episodes(
+        options.data, device=device, progress=not options.quiet, **shared.read_options(options)
+    )
 
     normalizers = {} if stats is None else _normalizers(stats, episodes, options)
     chunker = Chunker(
@@ -56,7 +58,7 @@ def _normalizers(
     for role, rows in (("actions", episodes.actions), ("state", episodes.state)):
         if rows is None:
             continue
-        key = find_key(stats, role, getattr(options, role), options.stats)
+        key = find_key(stats.keys(), role, getattr(options, role), options.stats)
         width = rows.shape[1]
         try:
             normalizer = Normalizer(

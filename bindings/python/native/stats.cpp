@@ -1,0 +1,107 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/python/native/bound_episodes.hpp"
+#include "bindings/python/native/module.hpp"
+#include "stepform/error.hpp"
+#include "stepform/stats.hpp"
+
+namespace stepform::python {
+namespace {
+
+/// Episodes that are being scanned without the GIL. Between slabs, Ctrl-C and `progress` get a
+/// turn.
+class Scanned {
+ public:
+  Scanned(nb::handle episodes, nb::handle progress)
+      : episodes_(episodes),
+        numbers_(input(nb::getattr(episodes, "episode_index"), "episode_index")) {
+    const View& numbers = numbers_.view;
+    if (numbers.dtype != DType::kInt64 || !numbers.is_dense() || numbers.device.is_cuda() ||
+        numbers.size() + 1 != view.offsets.size()) {
+      throw ArgumentError("episode_index must be an int64 array with an element per episode");
+    }
+    observer.episode_index = static_cast<const std::int64_t*>(numbers.data);
+    observer.progress = [progress](std::int64_t frames) {
+      const nb::gil_scoped_acquire held;
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (progress.is_valid()) progress(frames);
+    };
+  }
+
+ private:
+  BoundEpisodes episodes_;
+  Operand numbers_;
+
+ public:
+  EpisodesView view = episodes_.view();
+  Context context = episodes_.context();
+  StatsObserver observer;
+};
+
+nb::dict to_dict(const NormStats& stats) {
+  nb::dict fields;
+  for (const auto& [name, values] : stats) fields[name.c_str()] = to_python(values);
+  return fields;
+}
+
+nb::dict result_of(const StatsEngine& engine) {
+  const Statistics statistics = engine.result();
+  nb::dict keys;
+  keys["actions"] = to_dict(statistics.actions);
+  if (statistics.state) keys["state"] = to_dict(*statistics.state);
+  return keys;
+}
+
+nb::object count_between_op(nb::handle episodes, const StatsOptions& options, nb::handle low_object,
+                            nb::handle high_object) {
+  const Scanned scanned(episodes, {});
+  const Operand low = input(low_object, "low");
+  const Operand high = input(high_object, "high");
+  Array counts;
+  {
+    const nb::gil_scoped_release released;
+    counts = count_between(scanned.view, options, low.view, high.view, scanned.context,
+                           scanned.observer);
+  }
+  return to_python(counts);
+}
+
+}  // namespace
+
+void bind_stats(nb::module_& module) {
+  nb::enum_<Edge>(module, "Edge")
+      .value("repeat", Edge::kRepeat)
+      .value("drop", Edge::kDrop)
+      .value("mask", Edge::kMask);
+  nb::class_<StatsOptions>(module, "StatsOptions")
+      .def("__init__", [](StatsOptions* self, const ChunkWindow& window, const Delta& delta,
+                          Edge edge, std::vector<double> quantiles, std::int64_t workspace) {
+        new (self) StatsOptions{window, delta, edge, std::move(quantiles), true, workspace};
+      });
+  nb::class_<StatsEngine>(module, "StatsEngine")
+      .def("__init__",
+           [](StatsEngine* self, std::int64_t width, std::int64_t state_width,
+              const StatsOptions& options,
+              int device) { new (self) StatsEngine(width, state_width, options, Device{device}); })
+      .def("guess",
+           [](StatsEngine& engine, nb::handle episodes) {
+             const Scanned scanned(episodes, {});
+             const nb::gil_scoped_release released;
+             engine.guess(scanned.view, scanned.context);
+           })
+      .def("add",
+           [](StatsEngine& engine, nb::handle episodes, nb::handle progress) {
+             const Scanned scanned(episodes, progress);
+             const nb::gil_scoped_release released;
+             engine.add(scanned.view, scanned.context, scanned.observer);
+           })
+      .def(
+          "end_pass", [](StatsEngine& engine) { engine.end_pass(); },
+          nb::call_guard<nb::gil_scoped_release>())
+      .def_prop_ro("done", &StatsEngine::done)
+      .def("result", &result_of);
+  module.def("count_between", &count_between_op);
+}
+
+}  // namespace stepform::python

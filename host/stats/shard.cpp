@@ -1,0 +1,57 @@
+#include <algorithm>
+
+#include "host/checks.hpp"
+#include "host/message.hpp"
+#include "host/stats/shard.hpp"
+
+namespace stepform::host {
+
+using std::int64_t;
+
+Shard::Shard(const EpisodesView& episodes, const StatsOptions& options, const Context& context) {
+  check_episodes(episodes, context);
+  if (episodes.actions.dtype != DType::kFloat32) {
+    fail<DTypeError>("statistics need float32 episodes, not ", episodes.actions.dtype);
+  }
+  actions_.values = kernels::Matrix::of(episodes.actions);
+  if (episodes.state) actions_.state = kernels::Matrix::of(*episodes.state);
+  actions_.offsets = static_cast<const int64_t*>(episodes.offsets.data);
+  actions_.episode_count = episodes.offsets.size() - 1;
+  actions_.frame_count = episodes.actions.shape[0];
+  actions_.rows = check_window(options.window, actions_.values.width);
+  actions_.edge = options.edge;
+
+  host_offsets_ = copy_to(episodes.offsets, Device::cpu(), context.stream);
+  const int64_t* first = host_offsets_.data<int64_t>();
+  const int64_t* last = first + actions_.episode_count;
+  if (*first != 0 || *last != actions_.frame_count || !std::is_sorted(first, last + 1)) {
+    fail("offsets must rise from 0 to the ", actions_.frame_count, " frames");
+  }
+  for (; first != last; ++first) longest_episode_ = std::max(longest_episode_, first[1] - first[0]);
+
+  const auto columns = delta_columns(options.delta, actions_.values.width, actions_.state.width);
+  if (!columns.empty()) {
+    delta_columns_ =
+        copy_to({columns.data(), {std::ssize(columns)}}, context.device, context.stream);
+    actions_.delta_columns = delta_columns_->data<int64_t>();
+  }
+}
+
+kernels::Series Shard::state() const {
+  return {actions_.state,       {},         nullptr,      actions_.offsets, actions_.episode_count,
+          actions_.frame_count, {1, 0, {}}, Edge::kRepeat};
+}
+
+void Shard::report(kernels::Fault fault, bool is_state_series,
+                   const StatsObserver& observer) const {
+  if (fault == kernels::kNoFault) return;
+  const int64_t row = fault / kMaxWidth / 2;
+  const bool in_state = is_state_series || fault / kMaxWidth % 2 == 1;
+  const int64_t* offsets = host_offsets_.data<int64_t>();
+  const int64_t episode = kernels::find_episode(offsets, actions_.episode_count, row);
+  fail<DataError>(in_state ? "the state has" : "the actions have", " NaN or infinity in episode ",
+                  observer.episode_index == nullptr ? episode : observer.episode_index[episode],
+                  ", frame ", row - offsets[episode], ", dimension ", fault % kMaxWidth);
+}
+
+}  // namespace stepform::host

@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "host/message.hpp"
+#include "host/stats/tally.hpp"
+#include "kernels/cuda/runtime.hpp"
+
+namespace stepform::host {
+
+using kernels::Key;
+using std::int64_t;
+
+Tally::Tally(const kernels::Plan& plan)
+    : plan_(&plan),
+      moments_(plan.wants_moments ? plan.groups.cells() : 0, kernels::kNoMoments),
+      counts_(plan.windows.size()),
+      keys_(dtype_of<Key>(), {plan.key_count}) {}
+
+int64_t* Tally::host_bins() {
+  if (!host_bins_) {
+    host_bins_.emplace(DType::kInt64, Dims{plan_->bin_count});
+    std::fill_n(host_bins_->data<int64_t>(), plan_->bin_count, 0);
+  }
+  return host_bins_->data<int64_t>();
+}
+
+kernels::ScanOutput Tally::output(const Context& context) {
+  if (!context.device.is_cuda()) {
+    return {moments_.data(), counts_.data(), host_bins(), keys_.data<Key>()};
+  }
+  if (!device_bins_) {
+    device_bins_.emplace(DType::kInt64, Dims{plan_->bin_count}, context.device);
+    kernels::cuda::zero(device_bins_->data<void>(), plan_->bin_count * sizeof(int64_t), context);
+  }
+  if (device_bins_->view().device != context.device) {
+    fail("this pass has run on ", device_bins_->view().device, ": fork the engine for ",
+         context.device);
+  }
+  return {moments_.data(), nullptr, device_bins_->data<int64_t>(), nullptr};
+}
+
+void Tally::add_bins(const std::optional<Array>& bins) {
+  if (!bins) return;
+  const Array added = bins->view().device.is_cuda() ? copy_to(bins->view(), Device::cpu()) : *bins;
+  int64_t* own = host_bins();
+  std::transform(own, own + plan_->bin_count, added.data<int64_t>(), own, std::plus());
+}
+
+void Tally::merge(const Tally& other) {
+  std::ranges::transform(moments_, other.moments_, moments_.begin(), &kernels::Moments::merged);
+  for (int64_t index = 0; index < std::ssize(counts_); ++index) {
+    const kernels::Window& window = plan_->windows[index];
+    const kernels::WindowCounts& added = other.counts_[index];
+    kernels::WindowCounts& own = counts_[index];
+    if (window.collects() && own.between + added.between <= window.size) {
+      std::copy_n(other.keys_.data<Key>() + window.first, added.between,
+                  keys_.data<Key>() + window.first + own.between);
+    }
+    own += added;
+  }
+  add_bins(other.host_bins_);
+  add_bins(other.device_bins_);
+}
+
+std::optional<std::span<Key>> Tally::collected(int64_t window) const {
+  const int64_t count = counts_[window].between;
+  if (count > plan_->windows[window].size) return std::nullopt;
+  return std::span(keys_.data<Key>() + plan_->windows[window].first, count);
+}
+
+std::vector<kernels::BinAnswer> Tally::find_bins(const std::vector<kernels::BinQuery>& queries,
+                                                 const Context& context) {
+  if (queries.empty()) return {};
+  if (device_bins_ && !host_bins_) {
+    const Device device = device_bins_->view().device;
+    return kernels::cuda::find_bins(device_bins_->data<int64_t>(), plan_->bin_count, queries,
+                                    device == context.device ? context : Context{device});
+  }
+  add_bins(device_bins_);
+  int64_t* sums = host_bins();
+  std::inclusive_scan(sums, sums + plan_->bin_count, sums);
+  std::vector<kernels::BinAnswer> answers(queries.size());
+  std::ranges::transform(queries, answers.begin(),
+                         [&](const kernels::BinQuery& query) { return find_bin(sums, query); });
+  return answers;
+}
+
+}  // namespace stepform::host

@@ -1,0 +1,192 @@
+#include <algorithm>
+#include <array>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "kernels/cpu/keys.hpp"
+#include "kernels/cpu/parallel.hpp"
+#include "kernels/cpu/slab_columns.hpp"
+#include "kernels/stats/scan.hpp"
+
+namespace stepform::kernels::cpu {
+namespace {
+
+/// Values per run: with their keys and what is filtered from them, they fit the first-level cache.
+constexpr int64_t kRun = 2048;
+/// Frames per slab: one dimension's two columns then fit the second-level cache.
+constexpr int64_t kSlabFrames = 32768;
+constexpr int64_t kSlabValues = int64_t{1} << 22;
+
+struct Target {
+  int64_t window;
+  bool is_pooled;
+};
+
+/// The keys between two windows, where most of the data should be. Empty if `high < low`.
+struct Gap {
+  Key low = 0;
+  Key high = -1;
+};
+
+/// Sorts `targets`, and finds the gap that the windows' quantiles make the fullest.
+Gap widest_gap(const Plan& plan, std::vector<Target>& targets) {
+  std::ranges::sort(targets, {}, [&](Target target) { return plan.windows[target.window].low; });
+  Gap widest;
+  float share = 0.25F;  // Less is not worth a pass over the keys.
+  int64_t low = -kMaxKey;
+  float below = 0;
+  const auto consider = [&](int64_t high, float quantile) {
+    if (low > high || quantile - below <= share) return;
+    widest = {static_cast<Key>(low), static_cast<Key>(high)};
+    share = quantile - below;
+  };
+  for (const Target target : targets) {
+    const Window& window = plan.windows[target.window];
+    consider(int64_t{window.low} - 1, window.quantile);
+    low = std::max(low, int64_t{window.high} + 1);
+    below = std::max(below, window.quantile);
+  }
+  consider(kMaxKey, 1);
+  return widest;
+}
+
+/// Scans cells of one slab. Only this task writes to its cells' windows, but others may be at the
+/// same dimension's pooled ones.
+class CellScanner {
+ public:
+  CellScanner(const Plan& plan, const ScanOutput& out, const SlabColumns& columns, int64_t slot,
+              std::mutex& pooled_mutex)
+      : plan_(plan), out_(out), columns_(columns), slot_(slot), pooled_mutex_(pooled_mutex) {}
+
+  void scan(int64_t cell) {
+    targets_.clear();
+    plan_.for_each_window(
+        cell, [&](int64_t window, int64_t group) { targets_.push_back({window, group != cell}); });
+    if (targets_.empty() && !plan_.wants_moments) return;
+    gap_ = widest_gap(plan_, targets_);
+
+    Moments moments = kNoMoments;
+    SlabColumns::Cursor cursor = columns_.start();
+    const int64_t step = cell / plan_.groups.width;
+    while (const int64_t count = columns_.read(slot_, step, cursor, values_.data(), kRun)) {
+      const std::span<const float> values(values_.data(), count);
+      if (plan_.wants_moments) {
+        moments = moments.merged(to_keys_with_moments(values, keys_.data()));
+      } else {
+        to_keys(values, keys_.data());
+      }
+      if (!targets_.empty()) sift({keys_.data(), values.size()});
+    }
+    flush();
+    if (plan_.wants_moments) out_.moments[cell] = out_.moments[cell].merged(moments);
+  }
+
+ private:
+  /// With q01 and q99, one filter drops some 95% of the keys. The rest wait until there is a run of
+  /// them, and only they meet the windows.
+  void sift(std::span<const Key> keys) {
+    if (gap_.high < gap_.low) return tally(keys, 0);
+    const int64_t kept = keep_outside(keys, gap_.low, gap_.high, &waiting_[waiting_count_]);
+    waiting_count_ += kept;
+    in_gap_ += std::ssize(keys) - kept;
+    if (waiting_count_ >= kRun / 2) flush();
+  }
+
+  void flush() {
+    if (waiting_count_ > 0 || in_gap_ > 0) {
+      tally({waiting_.data(), static_cast<std::size_t>(waiting_count_)}, in_gap_);
+    }
+    waiting_count_ = in_gap_ = 0;
+  }
+
+  void tally(std::span<const Key> keys, int64_t in_gap) {
+    for (const Target target : targets_) {
+      const Window& window = plan_.windows[target.window];
+      const WindowCounts found = count_against(keys, window.low, window.high);
+      int64_t kept = 0;
+      if (found.between > 0 && window.size > 0) {
+        kept = keep_inside(keys, window.low + 1, window.high - 1, between_.data());
+      }
+
+      std::unique_lock lock(pooled_mutex_, std::defer_lock);
+      if (target.is_pooled) lock.lock();
+      WindowCounts& counts = out_.counts[target.window];
+      if (!window.collects()) {
+        int64_t* bins = out_.bins + window.first;
+        const Key low = window.low;
+        const int shift = window.shift;
+        bins[0] += found.at_low;
+        bins[distance(low, window.high) >> shift] += found.at_high;
+        for (int64_t i = 0; i < kept; ++i) ++bins[distance(low, between_[i]) >> shift];
+      } else if (counts.between + kept <= window.size) {
+        std::copy_n(between_.data(), kept, out_.keys + window.first + counts.between);
+      }
+      counts += found;
+      if (window.low > gap_.high) counts.below += in_gap;
+    }
+  }
+
+  const Plan& plan_;
+  const ScanOutput& out_;
+  const SlabColumns& columns_;
+  int64_t slot_;
+  std::mutex& pooled_mutex_;
+
+  std::vector<Target> targets_;
+  Gap gap_;
+  int64_t waiting_count_ = 0;
+  int64_t in_gap_ = 0;
+  alignas(64) std::array<float, kRun> values_;
+  alignas(64) std::array<Key, kRun> keys_;
+  alignas(64) std::array<Key, kRun / 2 + kRun + kFilterSlack> waiting_;
+  alignas(64) std::array<Key, kRun / 2 + kRun + kFilterSlack> between_;
+};
+
+/// The dimensions that the plan still asks something of.
+std::vector<int64_t> open_dimensions(const Plan& plan) {
+  std::vector<int64_t> dimensions;
+  for (int64_t dimension = 0; dimension < plan.groups.width; ++dimension) {
+    bool open = plan.wants_moments;
+    for (int64_t group = dimension; group < plan.groups.count(); group += plan.groups.width) {
+      open = open || plan.starts[group] < plan.starts[group + 1];
+    }
+    if (open) dimensions.push_back(dimension);
+  }
+  return dimensions;
+}
+
+}  // namespace
+
+Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const Progress& progress,
+           const Context& context) {
+  const std::vector<int64_t> dimensions = open_dimensions(plan);
+  const int64_t slots = std::ssize(dimensions);
+  if (slots == 0) return kNoFault;
+  const auto [horizon, width] = plan.groups;
+  const int threads = thread_limit(context);
+  const int64_t slab_frames = std::clamp<int64_t>(kSlabValues / slots, 64, kSlabFrames);
+  // A task is some steps of one dimension. Sixteen tasks a thread even out their finish.
+  const int64_t steps_per_task = ceil_div(horizon, ceil_div(int64_t{16} * threads, slots));
+
+  SlabColumns columns(series, dimensions, slab_frames);
+  std::vector<std::mutex> pooled_mutexes(slots);
+  for (int64_t first = 0; first < series.frame_count; first += slab_frames) {
+    const Slab slab(series, first, slab_frames);
+    if (const Fault fault = columns.load(slab, context); fault != kNoFault) return fault;
+    run_tasks(slots * ceil_div(horizon, steps_per_task), threads,
+              [&](int64_t task, int /*worker*/) {
+                const int64_t slot = task % slots;
+                const int64_t begin = task / slots * steps_per_task;
+                CellScanner scanner(plan, out, columns, slot, pooled_mutexes[slot]);
+                for (int64_t step = begin;
+                     step < std::min(begin + steps_per_task, plan.groups.horizon); ++step) {
+                  scanner.scan(step * plan.groups.width + dimensions[slot]);
+                }
+              });
+    if (progress) progress(slab.frames.end - first);
+  }
+  return kNoFault;
+}
+
+}  // namespace stepform::kernels::cpu

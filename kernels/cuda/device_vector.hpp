@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "kernels/cuda/runtime.hpp"
+#include "kernels/portable.hpp"
+
+namespace stepform::kernels::cuda {
+
+/// Scratch memory on a GPU, whose copies are ordered on one stream.
+template <class T>
+class DeviceVector {
+ public:
+  DeviceVector(std::size_t size, const Context& context)
+      : size_(size),
+        context_(context),
+        memory_(allocate(greater<std::size_t>(size, 1) * sizeof(T), context.device)) {}
+
+  DeviceVector(const std::vector<T>& values, const Context& context)
+      : DeviceVector(values.size(), context) {
+    copy(data(), values.data(), size_ * sizeof(T), context_);
+  }
+
+  T* data() const { return static_cast<T*>(memory_.get()); }
+
+  /// Waits for the stream.
+  std::vector<T> download() const {
+    std::vector<T> values(size_);
+    copy(values.data(), data(), size_ * sizeof(T), context_);
+    cuda::synchronize(context_);
+    return values;
+  }
+
+ private:
+  std::size_t size_;
+  Context context_;
+  Handle memory_;
+};
+
+}  // namespace stepform::kernels::cuda

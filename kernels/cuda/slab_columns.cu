@@ -1,0 +1,69 @@
+#include "kernels/cuda/slab_columns.cuh"
+
+namespace stepform::kernels::cuda {
+namespace {
+
+constexpr int kSide = 32;
+
+__device__ __forceinline__ float checked(float value, Fault where, Fault* fault) {
+  if (!is_finite(key_of(value)))
+    atomicMin(reinterpret_cast<long long*>(fault), static_cast<long long>(where));
+  return value;
+}
+
+/// A block transposes 32 rows by 32 dimensions through shared memory, so both sides coalesce.
+__global__ void __launch_bounds__(kScanThreads)
+    load_columns_kernel(const __grid_constant__ SlabColumns columns, const Divider<int> across,
+                        Fault* fault) {
+  __shared__ int64_t held[kSide];
+  __shared__ float values[kSide][kSide + 1];  // The extra column spreads a column over the banks.
+  __shared__ float bases[kSide][kSide + 1];
+  const Series& series = columns.series;
+  const auto place = across.divide(static_cast<int>(block_in_grid()));
+  const int64_t first = int64_t{place.quotient} * kSide;
+  const int64_t first_row = columns.slab.rows.begin + first;
+  const int64_t first_dimension = int64_t{place.remainder} * kSide;
+  const int64_t rows = lesser<int64_t>(kSide, columns.slab.rows.end - first_row);
+  const int64_t dimensions = lesser<int64_t>(kSide, series.values.width - first_dimension);
+  const int lane = thread_in_block() % kSide;
+  const int warp = thread_in_block() / kSide;
+
+  if (warp == 0 && lane < rows) {
+    constexpr int64_t kFar = 4 * kMaxHorizon;
+    const int64_t row = first_row + lane;
+    const Episode episode = series.episode(find_episode(series.offsets, series.episode_count, row));
+    held[lane] = series.rows.held(episode, row);
+    if (first_dimension == 0) {
+      columns.reach[first + lane] = {static_cast<int>(greater(episode.begin - row, -kFar)),
+                                     static_cast<int>(lesser(episode.end - row, +kFar))};
+    }
+  }
+  __syncthreads();
+
+  for (int i = warp; i < rows && lane < dimensions; i += kScanThreads / kSide) {
+    const int64_t dimension = first_dimension + lane;
+    const int64_t column = series.delta_column(dimension);
+    values[i][lane] =
+        checked(series.value(held[i], dimension), fault_at(held[i], false, dimension), fault);
+    bases[i][lane] =
+        checked(series.base(first_row + i, column), fault_at(first_row + i, true, column), fault);
+  }
+  __syncthreads();
+
+  for (int d = warp; d < dimensions && lane < rows; d += kScanThreads / kSide) {
+    const int64_t at = (first_dimension + d) * columns.stride + first + lane;
+    columns.values[at] = values[lane][d];
+    columns.bases[at] = bases[lane][d];
+  }
+}
+
+}  // namespace
+
+void load_columns(const SlabColumns& columns, Fault* fault, const Context& context) {
+  const auto across = static_cast<int>(ceil_div<int64_t>(columns.series.values.width, kSide));
+  const auto down = ceil_div<int64_t>(columns.slab.rows.end - columns.slab.rows.begin, kSide);
+  launch(load_columns_kernel, down * across, kScanThreads, context, columns, Divider<int>(across),
+         fault);
+}
+
+}  // namespace stepform::kernels::cuda

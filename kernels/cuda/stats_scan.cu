@@ -1,0 +1,163 @@
+#include <cub/block/block_reduce.cuh>
+#include <vector>
+
+#include "kernels/cuda/device_vector.hpp"
+#include "kernels/cuda/slab_columns.cuh"
+#include "kernels/stats/scan.hpp"
+
+namespace stepform::kernels::cuda {
+namespace {
+
+constexpr int kBins = 1 << kMaxBinBits;
+
+struct MergeMoments {
+  __device__ Moments operator()(const Moments& a, const Moments& b) const { return a.merged(b); }
+};
+
+/// A block takes one cell of one slice. Neighbouring blocks take the steps of one dimension, which
+/// read the same two columns, so most of their loads hit the cache.
+__global__ void __launch_bounds__(kScanThreads)
+    moments_kernel(const __grid_constant__ SlabColumns columns, const Divider<int> horizon,
+                   const Divider<int> width, Moments* partials) {
+  const auto by_step = horizon.divide(static_cast<int>(block_in_grid()));
+  const auto by_dimension = width.divide(by_step.quotient);
+
+  int count = 0;
+  double shift = 0;
+  double sum = 0;
+  double squares = 0;
+  Key min = kMaxKey;
+  Key max = -kMaxKey;
+  columns.for_each_value(by_step.remainder, by_dimension.remainder, by_dimension.quotient,
+                         [&](float value) {
+                           if (count++ == 0) shift = value;
+                           const double deviation = value - shift;
+                           sum += deviation;
+                           squares = std::fma(deviation, deviation, squares);
+                           min = lesser(min, key_of(value));
+                           max = greater(max, key_of(value));
+                         });
+
+  using Reduce = cub::BlockReduce<Moments, kScanThreads>;
+  __shared__ typename Reduce::TempStorage storage;
+  const Moments own = count == 0 ? Moments{0, 0, 0, min, max}
+                                 : Moments::of_shifted(count, shift, sum, squares, min, max);
+  const Moments all = Reduce(storage).Reduce(own, MergeMoments{});
+  if (thread_in_block() == 0) partials[block_in_grid()] = all;
+}
+
+/// Up to `kWindowsPerBlock` of the windows that one cell's values go to.
+struct HistogramTask {
+  int step;
+  int dimension;
+  int count;
+  Window windows[kWindowsPerBlock];
+};
+
+/// A block counts one slice into histograms in shared memory, then adds the bins that it hit.
+__global__ void __launch_bounds__(kScanThreads)
+    histogram_kernel(const __grid_constant__ SlabColumns columns,
+                     const HistogramTask* __restrict__ tasks, const Divider<int> task_count,
+                     unsigned long long* bins) {
+  __shared__ unsigned counts[kWindowsPerBlock][kBins];
+  const auto place = task_count.divide(static_cast<int>(block_in_grid()));
+  const HistogramTask& task = tasks[place.remainder];
+  const int windows = task.count;
+
+  Key lows[kWindowsPerBlock];
+  uint32_t spans[kWindowsPerBlock];
+  int shifts[kWindowsPerBlock];
+#pragma unroll
+  for (int w = 0; w < kWindowsPerBlock; ++w) {
+    const Window window = task.windows[w];
+    lows[w] = window.low;
+    spans[w] = distance(window.low, window.high);
+    shifts[w] = window.shift;
+    for (int bin = thread_in_block(); bin < window.size; bin += kScanThreads) counts[w][bin] = 0;
+  }
+  __syncthreads();
+
+  columns.for_each_value(task.step, task.dimension, place.quotient, [&](float value) {
+#pragma unroll
+    for (int w = 0; w < kWindowsPerBlock; ++w) {
+      const uint32_t offset = distance(lows[w], key_of(value));
+      if (w < windows && offset <= spans[w]) atomicAdd(&counts[w][offset >> shifts[w]], 1U);
+    }
+  });
+  __syncthreads();
+
+  for (int w = 0; w < windows; ++w) {
+    const Window window = task.windows[w];
+    for (int bin = thread_in_block(); bin < window.size; bin += kScanThreads) {
+      const unsigned long long count = counts[w][bin];
+      if (count != 0) atomicAdd(bins + window.first + bin, count);
+    }
+  }
+}
+
+std::vector<HistogramTask> histogram_tasks(const Plan& plan) {
+  std::vector<HistogramTask> tasks;
+  for (int dimension = 0; dimension < plan.groups.width; ++dimension) {
+    for (int step = 0; step < plan.groups.horizon; ++step) {
+      int placed = 0;
+      plan.for_each_window(step * plan.groups.width + dimension, [&](int64_t window, int64_t) {
+        if (placed++ % kWindowsPerBlock == 0) tasks.push_back({step, dimension, 0, {}});
+        HistogramTask& task = tasks.back();
+        task.windows[task.count++] = plan.windows[window];
+      });
+    }
+  }
+  return tasks;
+}
+
+void add_moments(const SlabColumns& columns, const Groups& groups, int64_t slices,
+                 const DeviceVector<Moments>& partials, Moments* moments, const Context& context) {
+  launch(moments_kernel, slices * groups.cells(), kScanThreads, context, columns,
+         Divider<int>(static_cast<int>(groups.horizon)),
+         Divider<int>(static_cast<int>(groups.width)), partials.data());
+  // Merged here, in a fixed order, so that a rerun gives the same bits.
+  const std::vector<Moments> blocks = partials.download();
+  for (int64_t block = 0; block < slices * groups.cells(); ++block) {
+    const int64_t dimension = block / groups.horizon % groups.width;
+    Moments& cell = moments[block % groups.horizon * groups.width + dimension];
+    cell = cell.merged(blocks[block]);
+  }
+}
+
+}  // namespace
+
+Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const Progress& progress,
+           const Context& context) {
+  const int64_t width = plan.groups.width;
+  const int64_t slab_frames =
+      lesser(clamp(kSlabValues / width, int64_t{64}, +kSlabFrames), series.frame_count);
+  const int64_t stride = ceil_div<int64_t>(Slab::max_rows(series, slab_frames), 32) * 32;
+  const DeviceVector<float> memory(2 * width * stride, context);
+  const DeviceVector<Reach> reach(stride, context);
+  const DeviceVector<Fault> fault(std::vector{kNoFault}, context);
+  const std::vector<HistogramTask> host_tasks = histogram_tasks(plan);
+  const auto task_count = static_cast<int>(host_tasks.size());
+  const DeviceVector<HistogramTask> tasks(host_tasks, context);
+  const int64_t max_slices = ceil_div<int64_t>(slab_frames, kSliceFrames);
+  const DeviceVector<Moments> partials(plan.wants_moments ? max_slices * plan.groups.cells() : 0,
+                                       context);
+
+  for (int64_t first = 0; first < series.frame_count; first += slab_frames) {
+    const SlabColumns columns{series,        Slab(series, first, slab_frames), stride,
+                              memory.data(), memory.data() + width * stride,   reach.data()};
+    const int64_t frames = columns.slab.frames.end - first;
+    const auto slices = ceil_div<int64_t>(frames, kSliceFrames);
+    load_columns(columns, fault.data(), context);
+    if (task_count > 0) {
+      launch(histogram_kernel, slices * task_count, kScanThreads, context, columns, tasks.data(),
+             Divider<int>(task_count), reinterpret_cast<unsigned long long*>(out.bins));
+    }
+    if (plan.wants_moments)
+      add_moments(columns, plan.groups, slices, partials, out.moments, context);
+    if (const Fault found = fault.download()[0]; found != kNoFault) return found;
+    if (progress) progress(frames);
+  }
+  return kNoFault;
+}
+
+}  // namespace stepform::kernels::cuda

@@ -1,0 +1,110 @@
+#pragma once
+
+// What one pass over the data is asked to find out.
+
+#include <vector>
+
+#include "kernels/portable.hpp"
+#include "kernels/stats/key.hpp"
+
+namespace stepform::kernels {
+
+/// The most bits of a key that one histogram resolves.
+inline constexpr int kMaxBinBits = 11;
+
+/// The keys from `low` to `high`, among which a wanted rank lies. A pass either counts them into
+/// `size` bins of `2^shift` keys, or collects up to `size` of those strictly between the ends.
+struct Window {
+  static constexpr int kCollects = -1;
+
+  Key low;
+  Key high;
+  int shift;
+  float quantile;  ///< Roughly how much of the data lies below. Only speed depends on it.
+  int64_t first;   ///< Its place among all the bins, or all the collected keys.
+  int64_t size;
+
+  STEPFORM_SHARED bool collects() const { return shift == kCollects; }
+};
+
+/// Ties are the usual case (grippers, padding), so a window's ends are counted, not collected.
+struct WindowCounts {
+  int64_t below = 0;
+  int64_t at_low = 0;
+  int64_t between = 0;
+  int64_t at_high = 0;  ///< 0 if the ends are the same key.
+
+  int64_t inside() const { return at_low + between + at_high; }
+
+  void operator+=(const WindowCounts& other) {
+    below += other.below;
+    at_low += other.at_low;
+    between += other.between;
+    at_high += other.at_high;
+  }
+};
+
+/// A group is a set of values with statistics of its own: a cell, `step * width + dimension`, or
+/// after the cells a dimension pooled over its steps. With one step, the cells serve as both.
+struct Groups {
+  int64_t horizon;
+  int64_t width;
+
+  int64_t cells() const { return horizon * width; }
+  int64_t count() const { return cells() + (horizon > 1 ? width : 0); }
+  int64_t pooled(int64_t dimension) const { return count() - width + dimension; }
+};
+
+struct Plan {
+  Groups groups;
+  bool wants_moments = false;
+  std::vector<Window> windows{};
+  /// Group `g` has windows `starts[g]` to `starts[g + 1]`.
+  std::vector<int64_t> starts{0};
+  int64_t bin_count = 0;
+  int64_t key_count = 0;
+
+  /// Calls `body(window index, group)` for each window that the values of a cell go to.
+  template <class Body>
+  void for_each_window(int64_t cell, const Body& body) const {
+    const auto visit = [&](int64_t group) {
+      for (int64_t index = starts[group]; index < starts[group + 1]; ++index) body(index, group);
+    };
+    visit(cell);
+    if (groups.horizon > 1) visit(groups.pooled(cell % groups.width));
+  }
+};
+
+/// Asks which of a histogram's bins holds the key with `rank` keys of the window before it.
+struct BinQuery {
+  int64_t first;
+  int64_t size;
+  int64_t rank;
+};
+
+/// `bin` means nothing if the rank is not below `total`.
+struct BinAnswer {
+  int64_t bin;
+  int64_t before;
+  int64_t count;
+  int64_t total;
+};
+
+/// Answers from the inclusive running sums of all the bins.
+STEPFORM_SHARED BinAnswer find_bin(const int64_t* sums, const BinQuery& query) {
+  const int64_t base = query.first == 0 ? 0 : sums[query.first - 1];
+  const int64_t* own = sums + query.first;
+  int64_t low = 0;
+  for (int64_t high = query.size - 1; low < high;) {
+    const int64_t middle = (low + high) / 2;
+    if (own[middle] - base > query.rank) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  const int64_t before = low == 0 ? 0 : own[low - 1] - base;
+  return {low, before, own[low] - base - before, own[query.size - 1] - base};
+}
+
+}  // namespace stepform::kernels

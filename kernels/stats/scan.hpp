@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "kernels/stats/moments.hpp"
+#include "kernels/stats/plan.hpp"
+#include "kernels/stats/series.hpp"
+#include "stepform/context.hpp"
+
+namespace stepform::kernels {
+
+/// What a scan adds to. `bins` is on the scan's device, and the rest on the host.
+struct ScanOutput {
+  Moments* moments;  ///< Per cell, if the plan wants them.
+  WindowCounts* counts;
+  int64_t* bins;
+  Key* keys;
+};
+
+using Progress = std::function<void(int64_t)>;
+
+namespace cpu {
+
+/// Stops at the first slab that has a fault.
+Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const Progress& progress,
+           const Context& context);
+
+/// Calls `body(group, keys)` from any thread, with the keys that `frames` contribute to the group:
+/// to a pooled one, a single step of each.
+void sample(const Series& series, const std::vector<int64_t>& frames,
+            const std::function<void(int64_t, std::vector<Key>&)>& body, const Context& context);
+
+}  // namespace cpu
+
+namespace cuda {
+
+/// Takes only plans of histograms, and leaves `counts` alone. Waits for its work.
+Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const Progress& progress,
+           const Context& context);
+
+/// Turns `count` bins on the GPU into running sums, and answers there, so that they never travel.
+std::vector<BinAnswer> find_bins(int64_t* bins, int64_t count, const std::vector<BinQuery>& queries,
+                                 const Context& context);
+
+}  // namespace cuda
+
+}  // namespace stepform::kernels

@@ -1,0 +1,78 @@
+#pragma once
+
+// The virtual chunks that statistics are taken over.
+
+#include "kernels/chunk_rows.hpp"
+#include "kernels/matrix.hpp"
+#include "stepform/stats.hpp"
+
+namespace stepform::kernels {
+
+/// Where NaN or infinity was met, packed so that the least is the first. `kNoFault` is none.
+using Fault = int64_t;
+inline constexpr Fault kNoFault = INT64_MAX;
+
+STEPFORM_SHARED Fault fault_at(int64_t row, bool in_state, int64_t column) {
+  return (2 * row + (in_state ? 1 : 0)) * kMaxWidth + column;
+}
+
+/// Float32 episodes with checked offsets. A state's own statistics take it as `values`.
+struct Series {
+  Matrix values;
+  Matrix state;
+  const int64_t* delta_columns;  ///< Null without delta.
+  const int64_t* offsets;
+  int64_t episode_count;
+  int64_t frame_count;
+  ChunkRows rows;
+  Edge edge;
+
+  STEPFORM_SHARED float value(int64_t row, int64_t dimension) const {
+    return static_cast<const float*>(values.data)[values.offset(row, dimension)];
+  }
+
+  STEPFORM_SHARED int64_t delta_column(int64_t dimension) const {
+    return delta_columns == nullptr ? -1 : delta_columns[dimension];
+  }
+
+  /// What the chunk at `frame` subtracts, given the dimension's `delta_column`.
+  STEPFORM_SHARED float base(int64_t frame, int64_t column) const {
+    return column < 0 ? 0 : static_cast<const float*>(state.data)[state.offset(frame, column)];
+  }
+
+  STEPFORM_SHARED Episode episode(int64_t index) const {
+    return {offsets[index], offsets[index + 1]};
+  }
+
+  /// The frames of `episode` whose chunk counts at `step`. There are none if `end <= begin`.
+  STEPFORM_SHARED Episode counted(Episode episode, int64_t step) const {
+    if (edge == Edge::kRepeat) return episode;
+    const int64_t earliest = rows.first_step + (edge == Edge::kDrop ? 0 : step);
+    const int64_t latest = rows.first_step + (edge == Edge::kDrop ? rows.horizon - 1 : step);
+    return {episode.begin - lesser<int64_t>(earliest, 0),
+            episode.end - greater<int64_t>(latest, 0)};
+  }
+};
+
+/// Frames that are scanned together, and the rows that their chunks reach.
+///
+/// A scan first turns these rows into columns, with hold-last applied. One cell's values are then
+/// `column[frame + step] - base[frame]`: two contiguous reads, whatever the width.
+struct Slab {
+  Episode frames;
+  Episode rows;
+
+  Slab(const Series& series, int64_t first, int64_t most)
+      : frames{first, lesser(first + most, series.frame_count)},
+        rows{greater<int64_t>(first + series.rows.first_step, 0),
+             lesser(
+                 frames.end + greater<int64_t>(series.rows.first_step + series.rows.horizon - 1, 0),
+                 series.frame_count)} {}
+
+  /// The most rows that a slab of `most` frames has.
+  static int64_t max_rows(const Series& series, int64_t most) {
+    return lesser(most + series.rows.horizon - series.rows.first_step, series.frame_count);
+  }
+};
+
+}  // namespace stepform::kernels

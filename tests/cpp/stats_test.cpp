@@ -1,0 +1,229 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "tests/cpp/backend.hpp"
+#include "tests/cpp/reference.hpp"
+
+namespace stepform::test {
+namespace {
+
+/// Float32 episodes whose columns are, in turn, of each kind that selection finds hard.
+struct Data {
+  std::vector<int64_t> offsets{0};
+  int64_t width;
+  Values actions;
+  Values state;
+
+  Data(const std::vector<int64_t>& lengths, int64_t width, int seed) : width(width) {
+    for (const int64_t length : lengths) offsets.push_back(offsets.back() + length);
+    std::mt19937_64 random(seed);
+    const auto draw = [&](int64_t kind, int64_t frame) -> double {
+      const double normal = std::normal_distribution<>()(random);
+      switch (kind % 7) {
+        case 0: return normal;
+        case 1: return 20000 + std::round(normal);
+        case 2: return std::copysign(std::round(normal) * 0x1p-149, normal);
+        case 3: return 0.1;
+        case 4: return normal > 1 ? 1 : 0;
+        case 5: return static_cast<double>(frame);
+        default: return std::copysign(std::exp(9 * normal), random() % 2 == 0 ? 1 : -1);
+      }
+    };
+    for (int64_t i = 0; i < offsets.back() * width; ++i) {
+      actions.push_back(rounded(draw(i % width + seed, i / width), DType::kFloat32));
+      state.push_back(rounded(draw(i % width + seed, 0), DType::kFloat32));
+    }
+  }
+
+  /// The values that count for a dimension, at one step or, with -1, at all.
+  Values counted(const StatsOptions& options, int64_t only_step, int64_t d) const {
+    const ChunkWindow& window = options.window;
+    const bool is_delta = d < std::ssize(options.delta.dimensions) && options.delta.dimensions[d];
+    Values values;
+    for (int64_t frame = 0; frame < offsets.back(); ++frame) {
+      const bool fits = !reference_step(offsets, window, frame, 0).is_pad &&
+                        !reference_step(offsets, window, frame, window.horizon - 1).is_pad;
+      for (int64_t step = 0; step < window.horizon; ++step) {
+        if (only_step >= 0 && step != only_step) continue;
+        const auto [row, is_pad] = reference_step(offsets, window, frame, step);
+        if ((options.edge == Edge::kDrop && !fits) || (options.edge == Edge::kMask && is_pad))
+          continue;
+        const double base = is_delta ? state[frame * width + d] : 0;
+        values.push_back(static_cast<float>(actions[row * width + d] - base) + 0.0F);
+      }
+    }
+    return values;
+  }
+};
+
+void expect_fields(const NormStats& stats, const std::string& prefix, int64_t at, Values values,
+                   const std::vector<double>& quantiles) {
+  const auto field = [&](const std::string& name) {
+    return stats.at(prefix + name).data<double>()[at];
+  };
+  std::ranges::sort(values);
+  const auto count = static_cast<double>(values.size());
+  const long double mean = std::accumulate(values.begin(), values.end(), 0.0L) / count;
+  long double squares = 0;
+  for (const double value : values) squares += (value - mean) * (value - mean);
+  const double bound = 1e-12 * std::max(-values.front(), values.back());
+  EXPECT_NEAR(field("mean"), static_cast<double>(mean), bound) << prefix << at;
+  EXPECT_NEAR(field("std"), static_cast<double>(std::sqrt(squares / count)), bound) << prefix << at;
+  EXPECT_TRUE(field("std") == 0 || values.front() < values.back());
+  EXPECT_EQ(field("min"), values.front());
+  EXPECT_EQ(field("max"), values.back());
+  for (const double quantile : quantiles) {
+    const double position = (count - 1) * quantile;
+    const double weight = position - std::floor(position);
+    const double a = values[static_cast<std::size_t>(position)];
+    const double b = values[static_cast<std::size_t>(std::ceil(position))];
+    const double expected = weight < 0.5 ? a + (b - a) * weight : b - (b - a) * (1 - weight);
+    EXPECT_EQ(std::bit_cast<int64_t>(field(quantile_field(quantile))),
+              std::bit_cast<int64_t>(expected))
+        << prefix << "quantile " << quantile << " at " << at;
+  }
+}
+
+void expect_exact(const Statistics& result, const Data& data, const StatsOptions& options) {
+  Data state = data;
+  state.actions = data.state;
+  for (int64_t d = 0; d < data.width; ++d) {
+    expect_fields(*result.state, "", d, state.counted({}, 0, d), options.quantiles);
+    expect_fields(result.actions, "", d, data.counted(options, -1, d), options.quantiles);
+    for (int64_t step = 0; step < options.window.horizon; ++step) {
+      expect_fields(result.actions, kPerTimestampPrefix, step * data.width + d,
+                    data.counted(options, step, d), options.quantiles);
+    }
+  }
+  EXPECT_EQ(values_of(result.actions.at("count").view())[0], data.counted(options, -1, 0).size());
+}
+
+class Stats : public BackendTest {
+ protected:
+  /// Episodes `[first, last)`, on the back end.
+  EpisodesView shard(const Data& data, std::size_t first = 0, std::size_t last = SIZE_MAX) {
+    last = std::min(last, data.offsets.size() - 1);
+    std::vector<int64_t> offsets(&data.offsets[first], &data.offsets[last] + 1);
+    const int64_t begin = offsets.front();
+    for (int64_t& offset : offsets) offset -= begin;
+    const auto rows = [&](const Values& all) {
+      const auto from = all.begin() + begin * data.width;
+      return input({from, from + offsets.back() * data.width}, DType::kFloat32,
+                   {offsets.back(), data.width});
+    };
+    return {rows(data.actions), rows(data.state), indices(offsets)};
+  }
+};
+
+STEPFORM_BACKEND_SUITE(Stats);
+
+TEST_P(Stats, AreExactForEveryEdgeAndWindow) {
+  int seed = 0;
+  for (const Edge edge : {Edge::kRepeat, Edge::kDrop, Edge::kMask}) {
+    for (const ChunkWindow& window : {ChunkWindow{1}, {4}, {3, -1, 5}, {2, -6}}) {
+      SCOPED_TRACE(testing::Message() << "seed " << ++seed);
+      const Data data({1, 0, 300, 2, 1100, 3, 0}, 3, seed);
+      const StatsOptions options{window, {{true, false, seed % 2 == 0}}, edge, {0.01, 0.5, 0.999}};
+      context.threads = 1 + seed % 3;
+      expect_exact(compute_stats(shard(data), options, context), data, options);
+      forget();
+    }
+  }
+}
+
+TEST_P(Stats, TakeOneFrameAndTheEndsOfTheRange) {
+  for (const int64_t frames : {1, 2, 26}) {
+    const Data data({frames}, 7, 0);
+    const StatsOptions options{.window = {2}, .quantiles = {0, 0.25, 1}};
+    expect_exact(compute_stats(shard(data), options, context), data, options);
+  }
+}
+
+TEST_P(Stats, CrossSlabsAndWideRows) {
+  const StatsOptions options{.window = {2, -1, 3}, .delta = {{true}}, .edge = Edge::kMask};
+  for (const Data& data : {Data({40'000, 5, 30'000}, 1, 0), Data({30, 40}, 35, 0)}) {
+    expect_exact(compute_stats(shard(data), options, context), data, options);
+  }
+}
+
+TEST_P(Stats, StreamAndMergeToTheSameBits) {
+  const Data data({500, 3, 900, 200}, 3, 5);
+  for (const int64_t workspace : {0, 40'000, 1 << 30}) {
+    const StatsOptions options{.window = {2}, .delta = {{true, true}}, .workspace = workspace};
+    StatsEngine engine(3, 3, options, context.device);
+    while (!engine.done()) {
+      StatsEngine worker = engine.fork();
+      worker.add(shard(data, 3), context);
+      worker.add(shard(data, 0, 1), context);
+      engine.add(shard(data, 1, 3), context);
+      engine.merge(worker);
+      engine.end_pass(context);
+      EXPECT_ERROR(ArgumentError, "same pass", engine.merge(worker));
+      forget();
+    }
+    expect_exact(engine.result(), data, options);
+  }
+}
+
+TEST_P(Stats, SurviveAnyGuess) {
+  // The guesses come from other data, so brackets miss on both sides and overflow.
+  const Data data({700, 800}, 7, 0);
+  for (const int64_t workspace : {2'000, 1 << 30}) {
+    for (const int other : {1, 6, 7}) {
+      const StatsOptions options{.quantiles = {0.01, 0.5, 0.99}, .workspace = workspace};
+      StatsEngine engine(7, 7, options, context.device);
+      engine.guess(shard(Data({other == 7 ? 9 : 3000}, 7, other)), context);
+      for (; !engine.done(); engine.end_pass(context)) engine.add(shard(data), context);
+      expect_exact(engine.result(), data, options);
+      if (context.device.is_cuda()) return;  // A GPU ignores guesses.
+    }
+  }
+}
+
+TEST_P(Stats, SayWhereTheDataFails) {
+  Data data({3, 200}, 2, 0);
+  const std::vector<int64_t> numbers{17, 40};
+  const auto run = [&](const StatsOptions& options) {
+    compute_stats(shard(data), options, context, {numbers.data()});
+  };
+  data.state[2 * 150 + 1] = INFINITY;
+  EXPECT_ERROR(DataError, "the state has NaN or infinity in episode 40, frame 147, dimension 1",
+               run({}));
+  data.actions[2 * 2] = NAN;
+  EXPECT_ERROR(DataError, "the actions have NaN or infinity in episode 17, frame 2, dimension 0",
+               run({}));
+
+  data = Data({2, 3}, 1, 0);
+  EXPECT_ERROR(DataError, "reaches step 3 with edge 'mask'",
+               run({.window = {4}, .edge = Edge::kMask}));
+  EXPECT_ERROR(DataError, "longest episode has 3", run({.window = {4}, .edge = Edge::kDrop}));
+  data.actions[0] = 3e38;
+  data.state[0] = -3e38;
+  EXPECT_ERROR(DataError, "overflows float32 at step 0", run({.delta = {{true}}}));
+  EXPECT_ERROR(ArgumentError, "given twice", run({.quantiles = {0.5, 0.5}}));
+}
+
+TEST_P(Stats, NoticeDataThatChangesBetweenPasses) {
+  StatsEngine engine(1, 1, {}, context.device);
+  engine.add(shard(Data({500}, 1, 0)), context);
+  engine.end_pass(context);
+  engine.add(shard(Data({500}, 1, 3)), context);
+  EXPECT_ERROR(DataError, "the data changed", engine.end_pass(context));
+}
+
+TEST(CountBetween, CountsEachCellInclusively) {
+  const std::vector<float> actions{1, 2, 3, 4};
+  const std::vector<int64_t> offsets{0, 4};
+  const std::vector<float> low{2, 2, 9, -INFINITY};
+  const std::vector<float> high{3, 2, 0, INFINITY};
+  const Array counts = count_between(
+      {{actions.data(), {4, 1}}, std::nullopt, {offsets.data(), {2}}},
+      {.window = {2}, .edge = Edge::kMask}, {low.data(), {2, 2, 1}}, {high.data(), {2, 2, 1}});
+  EXPECT_EQ(values_of(counts.view()), (Values{2, 1, 0, 3}));
+}
+
+}  // namespace
+}  // namespace stepform::test
