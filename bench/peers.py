@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import statistics_cases
 import torch
 
 import kernel_cases
+import statistics_cases
 import stepform as sf
 from timing import measure
 

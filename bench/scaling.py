@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from statistics_cases import EPISODE, FRAMES, WIDTH, make_episodes, with_stepform
 
 import stepform as sf
+from statistics_cases import EPISODE, FRAMES, WIDTH, make_episodes, with_stepform
 
 # Its own high-water mark: `ru_maxrss` would count the parent's memory from before the exec.
 _MEASURED_COMMAND = """
@@ -29,7 +29,9 @@ sys.exit(status)
 def time_ratios() -> dict[str, float]:
     random = make_episodes()
     runs = {"random": (random, 1), "two threads": (random, 2)}
-    runs |= {k: (make_episodes(kind=k), 1) for k in ("constant", "two-valued", "sorted", "heavy-tailed")}
+    runs |= {
+        k: (make_episodes(kind=k), 1) for k in ("constant", "two-valued", "sorted", "heavy-tailed")
+    }
     runs["ten times the frames"] = (make_episodes(10 * FRAMES), 1)
     seconds: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(9):
@@ -59,7 +61,10 @@ def peak_memory(folder: Path) -> dict[str, dict[str, float]]:
         command = [sys.executable, "-c", _MEASURED_COMMAND, "stats", str(folder), "-o", str(folder)]
         start = time.perf_counter()
         kilobytes = int(subprocess.check_output([*command, *options]).split()[-1])
-        results[memory] = {"peak MB": kilobytes * 1024 // 10**6, "seconds": round(time.perf_counter() - start, 1)}
+        results[memory] = {
+            "peak MB": kilobytes * 1024 // 10**6,
+            "seconds": round(time.perf_counter() - start, 1),
+        }
     return results
 
 

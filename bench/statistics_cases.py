@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from timing import Call, Case
 
 import stepform as sf
+from timing import Call, Case
 
 FRAMES, EPISODE, HORIZON, WIDTH = 200_000, 500, 50, 32
 QUANTILES = np.array([0.01, 0.99])
@@ -23,7 +23,7 @@ def make_episodes(frames: int = FRAMES, kind: str = "random") -> sf.Episodes:
     random = np.random.default_rng(0)
     actions, state = random.standard_normal((2, frames, WIDTH), np.float32)
     if kind == "heavy-tailed":
-        actions, state = actions / state, state / np.roll(actions, 1)
+        actions, state = np.tan(np.pi * random.random((2, frames, WIDTH)))
     elif kind == "two-valued":
         actions, state = actions > 0, np.zeros_like(state)
     elif kind == "constant":
@@ -35,14 +35,18 @@ def make_episodes(frames: int = FRAMES, kind: str = "random") -> sf.Episodes:
 
 def with_stepform(episodes: sf.Episodes) -> Floats:
     """`[field, step, dimension]`, with the pooled values as a last step, as the peers give them."""
-    found = sf.compute_stats(episodes, horizon=HORIZON, delta=[True] * WIDTH, device=episodes.device)
+    found = sf.compute_stats(
+        episodes, horizon=HORIZON, delta=[True] * WIDTH, device=episodes.device
+    )
     fields = vars(found["actions"])
     return np.stack([np.vstack([fields[f"per_timestamp_{f}"], fields[f]]) for f in FIELDS])
 
 
 def _deltas(episodes: sf.Episodes, dimension: int) -> Floats:
     """One dimension's chunks as `[step, frame]`, so that each step is contiguous."""
-    actions = np.pad(episodes.actions[:, dimension].reshape(-1, EPISODE), [(0, 0), (0, HORIZON - 1)], "edge")
+    actions = np.pad(
+        episodes.actions[:, dimension].reshape(-1, EPISODE), [(0, 0), (0, HORIZON - 1)], "edge"
+    )
     steps = sliding_window_view(actions, EPISODE, axis=1).transpose(1, 0, 2)
     state = episodes.state[:, dimension].reshape(-1, EPISODE).copy()  # type: ignore[index]
     deltas: Floats = np.subtract(steps, state, order="C")
@@ -64,7 +68,9 @@ def _moments(deltas: Floats) -> Floats:
 def _by_sort(rows: Floats) -> Floats:
     rows.sort(axis=-1)
     position = QUANTILES * (rows.shape[-1] - 1)
-    lower, upper = (rows[..., f(position).astype(int)].astype(np.float64) for f in (np.floor, np.ceil))
+    lower, upper = (
+        rows[..., f(position).astype(int)].astype(np.float64) for f in (np.floor, np.ceil)
+    )
     return np.asarray(lower + (upper - lower) * (position % 1))
 
 
@@ -113,7 +119,10 @@ def with_torch(episodes: Any, by_sort: bool) -> Any:
         std, mean = torch.std_mean(values, dim=-1, correction=0)
         if by_sort:
             position, ordered = levels * (values.shape[-1] - 1), values.sort().values
-            lower, upper = ordered[..., position.floor().long()], ordered[..., position.ceil().long()]
+            lower, upper = (
+                ordered[..., position.floor().long()],
+                ordered[..., position.ceil().long()],
+            )
             ends = torch.lerp(lower, upper, position.frac().float()).movedim(-1, 0)
         else:  # It refuses more than 2^24 values at once.
             ends = torch.stack([torch.quantile(part, levels.float(), dim=-1) for part in values], 1)
@@ -137,4 +146,10 @@ def cases(device: str) -> Iterator[Case]:
             "torch.sort": lambda: with_torch(episodes, by_sort=True),
             "torch.quantile": lambda: with_torch(episodes, by_sort=False),
         }
-    yield Case("statistics of 200,000 chunks", lambda: with_stepform(episodes), peers, tolerance=1e-4, rounds=3)
+    yield Case(
+        "statistics of 200,000 chunks",
+        lambda: with_stepform(episodes),
+        peers,
+        tolerance=1e-4,
+        rounds=3,
+    )

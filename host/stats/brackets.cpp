@@ -16,8 +16,8 @@ using kernels::kMaxKey;
 using std::int64_t;
 
 /// A bracket reaches this many standard deviations of the sample's rank to either side. A miss is
-/// then one in ten thousand, and costs only another pass over its own dimension.
-constexpr double kSigmas = 4;
+/// then one in two thousand, and costs only another pass over its own dimension.
+constexpr double kSigmas = 3.5;
 /// Finer histograms than fit here cost more to clear and sum than the pass that they might save.
 constexpr int64_t kMaxBinBytes = int64_t{128} << 20;
 constexpr int kMinBinBits = 4;
@@ -25,7 +25,8 @@ constexpr int kMinBinBits = 4;
 /// One frame at random from each of equal stretches, so that order in the data cannot bias it.
 std::vector<int64_t> sample_frames(int64_t frames) {
   // A sample of m costs m per cell, and leaves frames / sqrt(m) keys to collect: balance the two.
-  const auto size = static_cast<int64_t>(std::clamp(std::pow(frames, 2.0 / 3), 256.0, 65536.0));
+  const auto size =
+      static_cast<int64_t>(std::clamp(1.5 * std::pow(frames, 2.0 / 3), 256.0, 65536.0));
   std::vector<int64_t> sample(std::min(size, frames));
   std::mt19937_64 random(sample.size());
   for (int64_t i = 0; i < std::ssize(sample); ++i) {

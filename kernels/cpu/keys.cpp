@@ -84,8 +84,15 @@ template <bool kInside>
   const __m256d square = (squares[0] + squares[1]) + (squares[2] + squares[3]);
   result.sum = (sum[0] + sum[1]) + (sum[2] + sum[3]);
   result.squares = (square[0] + square[1]) + (square[2] + square[3]);
-  result.min = std::ranges::min(std::bit_cast<std::array<Key, 8>>(min));
-  result.max = std::ranges::max(std::bit_cast<std::array<Key, 8>>(max));
+  // Rotating keeps both in registers. Reading their lanes would put them on the stack, in the loop
+  // too.
+  const __m256i next_lane = _mm256_setr_epi32(1, 2, 3, 4, 5, 6, 7, 0);
+  for (int lane = 1; lane < 8; ++lane) {
+    min = _mm256_min_epi32(min, _mm256_permutevar8x32_epi32(min, next_lane));
+    max = _mm256_max_epi32(max, _mm256_permutevar8x32_epi32(max, next_lane));
+  }
+  result.min = _mm256_cvtsi256_si32(min);
+  result.max = _mm256_cvtsi256_si32(max);
   return result;
 }
 #endif

@@ -16,6 +16,7 @@ void cover_with(int64_t count, const Body& body) {
 #pragma omp simd
     for (int64_t lane = 0; lane < kWidth; ++lane) body(first + lane);
   };
+#pragma GCC unroll 2
   for (int64_t first = 0; first < count - kWidth; first += kWidth) vector_at(first);
   vector_at(count - kWidth);
 }

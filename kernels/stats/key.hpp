@@ -15,7 +15,8 @@ inline constexpr Key kMaxKey = 0x7FFFFFFF;
 
 STEPFORM_SHARED Key key_of(float value) {
   const auto bits = bit_cast<Key>(value);
-  return bits < 0 ? -(bits & kMaxKey) : bits;
+  const Key sign = bits >> 31;  // Not a branch, which random signs would mispredict.
+  return ((bits & kMaxKey) ^ sign) - sign;
 }
 
 STEPFORM_SHARED float value_of(Key key) {

@@ -24,7 +24,11 @@ def root(tmp_path_factory):
         "action": {"dtype": "float32", "shape": (3,), "names": ["a", "b", "still"]},
         "observation.state": {"dtype": "float32", "shape": (4,), "names": None},
         "observation.grid": {"dtype": "float32", "shape": (2, 3), "names": None},
-        "observation.image": {"dtype": "image", "shape": (8, 8, 3), "names": ["height", "width", "channels"]},
+        "observation.image": {
+            "dtype": "image",
+            "shape": (8, 8, 3),
+            "names": ["height", "width", "channels"],
+        },
         "next.done": {"dtype": "bool", "shape": (1,), "names": None},
     }
     dataset = LeRobotDataset.create(REPO, fps=10, features=features, root=root, use_videos=False)
@@ -55,7 +59,9 @@ def test_its_loader_reads_what_stepform_writes(root):
     for key, fields in before.items():
         assert after[key].keys() == fields.keys()
         if key != "observation.grid":  # LeRobot pools such a feature over its first axis too.
-            assert {f: v.shape for f, v in after[key].items()} == {f: v.shape for f, v in fields.items()}
+            assert {f: v.shape for f, v in after[key].items()} == {
+                f: v.shape for f, v in fields.items()
+            }
             np.testing.assert_allclose(after[key]["mean"], fields["mean"], 1e-5, 1e-6)
     actions = np.float64([dataset[i]["action"].tolist() for i in range(len(dataset))])
     np.testing.assert_array_equal(after["action"]["q99"], np.quantile(actions, 0.99, axis=0))

@@ -4,11 +4,11 @@ import signal
 
 import numpy as np
 import pytest
+
 import reference
+import stepform as sf
 from datasets_on_disk import random_episodes, table_of, write, write_lerobot
 from reference import assert_equal
-
-import stepform as sf
 from stepform import _core, _shards
 
 QUANTILES = {"q00": 0, "q01": 0.01, "q50": 0.5, "q99_9": 0.999}
@@ -64,10 +64,19 @@ def test_the_same_bits_as_numpy_however_the_work_is_divided(tmp_path, device, th
     chunks, is_pad = reference.chunks(episodes, **options)
     counted = {"repeat": True, "drop": ~is_pad.any(axis=1, keepdims=True), "mask": ~is_pad}[edge]
     counted = np.broadcast_to(counted, is_pad.shape)
-    for source, memory, thread_count in [(episodes, "20kB", 1), (tmp_path, None, 3), (tmp_path, "60kB", 2)]:
+    for source, memory, thread_count in [
+        (episodes, "20kB", 1),
+        (tmp_path, None, 3),
+        (tmp_path, "60kB", 2),
+    ]:
         threads(thread_count)
         stats = sf.compute_stats(
-            source, edge=edge, quantiles=[*QUANTILES.values()], device=device, memory=memory, **options
+            source,
+            edge=edge,
+            quantiles=[*QUANTILES.values()],
+            device=device,
+            memory=memory,
+            **options,
         )
         assert_exact(stats["state"], "", ..., episodes.state)
         assert_exact(stats["actions"], "", ..., chunks[counted])
@@ -135,7 +144,9 @@ def test_nan_and_infinity_are_located(tmp_path, device):
     with pytest.raises(sf.DataError, match="NaN or infinity in episode 2, frame 2, dimension 2"):
         sf.compute_stats(episodes, device=device)
     root = write_lerobot(tmp_path, episodes)
-    with pytest.raises(sf.DataError, match=r"000002\.parquet: column 'action', row 2: element 2 is NaN"):
+    with pytest.raises(
+        sf.DataError, match=r"000002\.parquet: column 'action', row 2: element 2 is NaN"
+    ):
         sf.compute_stats(root, device=device)
     for skipping in ({"hold_window": 3}, {"prepare": lambda a, s: (np.nan_to_num(a), s)}):
         assert np.isfinite(sf.compute_stats(root, device=device, **skipping)["actions"].mean).all()
@@ -149,7 +160,9 @@ def test_a_prepare_that_is_not_repeatable_is_noticed(tmp_path, random):
 
 def test_ctrl_c_stops_a_pass():
     episodes = sf.Episodes(np.zeros((200_000, 1)))
-    options = _core.StatsOptions(_core.ChunkWindow(1, 0, 1), _core.Delta([], []), _core.Edge.repeat, [], 0)
+    options = _core.StatsOptions(
+        _core.ChunkWindow(1, 0, 1), _core.Delta([], []), _core.Edge.repeat, [], 0
+    )
     seen = []
 
     def interrupt(frames):

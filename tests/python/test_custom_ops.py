@@ -95,7 +95,9 @@ def test_chunk_stats(torch_device):
     expected = vars(sf.compute_stats(episodes, delta=[True], edge="mask", **options)["actions"])
     arrays = (episodes.actions.T.copy().T, episodes.state, episodes.offsets, [0, -1, -1, -1])
     *tensors, columns = (torch.as_tensor(array, device=torch_device) for array in arrays)
-    pooled, steps, counts = ops.chunk_stats(*tensors, [0.01], delta_columns=columns, edge=2, **options)
+    pooled, steps, counts = ops.chunk_stats(
+        *tensors, [0.01], delta_columns=columns, edge=2, **options
+    )
     assert pooled.device == steps.device == counts.device == columns.device
     for row, field in enumerate(["mean", "std", "min", "max", "q01"]):
         np.testing.assert_allclose(pooled[row].cpu(), expected[field], atol=1e-12)

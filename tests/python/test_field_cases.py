@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from datasets_on_disk import write, write_lerobot
-from reference import assert_close, assert_equal
 
 import stepform as sf
+from datasets_on_disk import write, write_lerobot
+from reference import assert_close, assert_equal
 from stepform.cli import main
 
 
@@ -30,7 +30,9 @@ def test_short_data_is_interpolated():
 
 
 def test_the_variance_does_not_cancel():
-    assert stats_of(np.float32([20000, 20001, 20002])).std == pytest.approx((2 / 3) ** 0.5, abs=1e-12)
+    assert stats_of(np.float32([20000, 20001, 20002])).std == pytest.approx(
+        (2 / 3) ** 0.5, abs=1e-12
+    )
 
 
 def test_the_last_frame_counts():
@@ -56,7 +58,9 @@ def test_no_spread_at_step_0_is_announced(tmp_path, capsys, random):
     assert "warning: dimensions 0 have cells with no spread" in capsys.readouterr().out
 
     stats, x = sf.load_stats(file)["actions"], np.array([[0.02]])
-    assert_close(sf.Normalizer(stats, "quantile", per_timestamp=True).normalize(x), np.array([[39999]]))
+    assert_close(
+        sf.Normalizer(stats, "quantile", per_timestamp=True).normalize(x), np.array([[39999]])
+    )
     assert sf.Normalizer(stats, "quantile", per_timestamp=True, min_spread=1e-4).normalize(x) == 0
 
 

@@ -2,10 +2,10 @@ import json
 
 import numpy as np
 import pytest
-from datasets_on_disk import random_episodes, write_lerobot
-from reference import assert_equal
 
 import stepform as sf
+from datasets_on_disk import random_episodes, write_lerobot
+from reference import assert_equal
 from stepform.cli import main
 
 NAMES = ["pan", "$lift", "elbow", "grip"]
@@ -29,17 +29,35 @@ def data(tmp_path, episodes):
 def write_modality(data, **groups):
     state = {"grip": {"start": 0, "end": 1}, "arm": {"start": 1, "end": 4}}
     action = {"arm": {"start": 0, "end": 3}, "grip": {"start": 3, "end": 4}}
-    (data / "meta/modality.json").write_text(json.dumps({"state": state, "action": action | groups}))
+    (data / "meta/modality.json").write_text(
+        json.dumps({"state": state, "action": action | groups})
+    )
 
 
 def test_openpi_format(data, episodes, tmp_path, device):
     options = ["--quantiles=0.02,0.999", "--pad-to=6", "--edge=mask", f"--device={device}"]
     assert run("stats", data, *CHUNKS, *options, "-o", tmp_path / "assets") == 0
     saved = json.loads((tmp_path / "assets/norm_stats.json").read_text())["norm_stats"]
-    expected = sf.compute_stats(episodes, horizon=4, delta=[True] * 3, edge="mask", quantiles=[0.02])
-    assert_equal(np.array(saved["actions"]["per_timestamp_q02"])[:, :4], expected["actions"].per_timestamp_q02)
+    expected = sf.compute_stats(
+        episodes, horizon=4, delta=[True] * 3, edge="mask", quantiles=[0.02]
+    )
+    assert_equal(
+        np.array(saved["actions"]["per_timestamp_q02"])[:, :4],
+        expected["actions"].per_timestamp_q02,
+    )
     assert saved["state"]["std"][4:] == saved["actions"]["q99_9"][4:] == [0, 0]
-    assert run("check", data, "--stats", tmp_path / "assets", "--delta=0-2", "--edge=mask", *options[3:]) == 0
+    assert (
+        run(
+            "check",
+            data,
+            "--stats",
+            tmp_path / "assets",
+            "--delta=0-2",
+            "--edge=mask",
+            *options[3:],
+        )
+        == 0
+    )
 
 
 def test_lerobot_format_covers_every_numeric_column(data, episodes):
@@ -66,7 +84,9 @@ def test_gr00t_format_is_relative_by_joint_group(data, episodes):
     for fields in (*absolute.values(), relative["arm"]):
         assert fields.keys() == {"mean", "std", "min", "max", "q01", "q99"}
     assert absolute["action"]["max"] == episodes.actions.max(axis=0).tolist()
-    expected = sf.compute_stats(episodes, horizon=4, delta=[True] * 3, state_index=[1, 2, 3], edge="drop")
+    expected = sf.compute_stats(
+        episodes, horizon=4, delta=[True] * 3, state_index=[1, 2, 3], edge="drop"
+    )
     assert_equal(relative["arm"]["q99"], expected["actions"].per_timestamp_q99[:, :3])
     assert sf.load_stats(data)["arm"].per_timestamp_mean.shape == (4, 3)
 
@@ -102,12 +122,18 @@ def test_nothing_is_written_after_an_error(data, episodes, tmp_path, capsys):
 @pytest.mark.parametrize("memory", ["4GiB", "90kB"])
 def test_check_reports_each_dimension(data, episodes, tmp_path, capsys, memory):
     stats = sf.compute_stats(episodes)
-    stats["actions"] = sf.NormStats(**{f: getattr(stats["actions"], f) for f in ("mean", "std", "q01", "q99")})
+    stats["actions"] = sf.NormStats(
+        **{f: getattr(stats["actions"], f) for f in ("mean", "std", "q01", "q99")}
+    )
     stats["actions"].q01[1], stats["actions"].q99[1] = -1, 1
     sf.save_stats(stats, tmp_path)
     assert run("check", data, "--stats", tmp_path, "--json", "--memory", memory) == 3
     report = json.loads(capsys.readouterr().out)
-    assert (report["fits"], report["actions"]["fits"], report["state"]["fits"]) == (False, False, True)
+    assert (report["fits"], report["actions"]["fits"], report["state"]["fits"]) == (
+        False,
+        False,
+        True,
+    )
     dimensions = report["actions"]["dimensions"]
     assert [d["name"] for d in dimensions] == NAMES
     assert [bool(d["problems"]) for d in dimensions] == [False, True, False, False]

@@ -64,7 +64,9 @@ def test_real_statistics_per_episode_are_pooled(real_data, tmp_path):
     loaded, exact = sf.load_stats(root), sf.compute_stats(root)
     for key in ("actions", "state"):
         for field in ("count", "mean", "std", "min", "max"):
-            np.testing.assert_allclose(getattr(loaded[key], field), getattr(exact[key], field), atol=1e-5)
+            np.testing.assert_allclose(
+                getattr(loaded[key], field), getattr(exact[key], field), atol=1e-5
+            )
     assert loaded["actions"].q01 is None
     sf.save_stats(loaded, tmp_path, format="lerobot")
     assert sf.load_stats(tmp_path) == loaded
@@ -75,7 +77,9 @@ def test_statistics_per_episode_are_pooled_by_count(tmp_path):
     with (tmp_path / "episodes_stats.jsonl").open("w") as file:
         for rows in episodes:
             fields = {f: getattr(rows, f)(axis=0).tolist() for f in ("mean", "std", "min", "max")}
-            print(json.dumps({"stats": {"action": fields | {"count": [len(rows)]}}}), "\n", file=file)
+            print(
+                json.dumps({"stats": {"action": fields | {"count": [len(rows)]}}}), "\n", file=file
+            )
     loaded = sf.load_stats(tmp_path)
     assert list(loaded) == ["action"]
     assert loaded["actions"].std == pytest.approx(np.concatenate(episodes).std())
