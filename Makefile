@@ -11,7 +11,8 @@ SANITIZERS_asan := address,undefined
 SANITIZERS_tsan := thread
 
 .NOTPARALLEL:
-.PHONY: build programs system-packages demo test test-native test-asan test-tsan test-python test-lerobot lint format bench gpu-bundle clean
+.PHONY: build programs system-packages demo test test-native test-asan test-tsan test-python cpp-examples
+.PHONY: test-lerobot test-packages lint format bench gpu-bundle clean
 
 .venv/ready: requirements-dev.txt
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
@@ -56,7 +57,23 @@ test-asan test-tsan: test-%: build/%/build.ninja
 	$(BIN)/cmake --build build/$* --parallel $$(nproc) -- --quiet
 	build/$*/bin/stepform_tests --gtest_brief=1
 
-test-python: programs
+# Arrow comes from conda-forge if there is a micromamba, and else must be on the system.
+build/arrow:
+	if command -v micromamba >/dev/null; then \
+	  micromamba create --quiet --yes --prefix $(CURDIR)/$@ -c conda-forge libparquet nlohmann_json; \
+	else mkdir -p $@; fi
+
+# The C++ library with no CUDA, Torch or Python, installed, and the examples built against that.
+cpp-examples: .venv/ready build/arrow
+	$(BIN)/cmake -S . -B build/cpp -G Ninja --log-level=WARNING -DSTEPFORM_CUDA=OFF -DSTEPFORM_IO=ON \
+	  -DSTEPFORM_STRICT=ON -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON -DCMAKE_PREFIX_PATH=$(CURDIR)/build/arrow
+	$(BIN)/cmake --build build/cpp --parallel $$(nproc) -- --quiet
+	$(BIN)/cmake --install build/cpp --prefix build/installed >/dev/null
+	$(BIN)/cmake -S examples/cpp -B build/examples -G Ninja --log-level=WARNING \
+	  -DCMAKE_PREFIX_PATH=$(CURDIR)/build/installed -DTORCH_ROOT=$$(echo $(CURDIR)/.venv/lib/*/site-packages/torch)
+	$(BIN)/cmake --build build/examples -- --quiet
+
+test-python: programs cpp-examples
 	$(BIN)/pytest --quiet
 
 # Against LeRobot itself, which is large and pins its own Torch. It needs Python 3.12.
@@ -66,12 +83,15 @@ test-lerobot: .venv/ready
 	  --reinstall-package stepform . 'lerobot[dataset]' pytest
 	build/lerobot/bin/pytest --quiet tests/peers/test_lerobot.py
 
-lint: programs build/asan/build.ninja
+test-packages: .venv/ready
+	scripts/check-packages
+
+lint: programs cpp-examples build/asan/build.ninja
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check --quiet
 	$(BIN)/ruff check --quiet
 	$(BIN)/mypy
-	@$(BIN)/python scripts/tidy build/dev build/asan -- $(CXX_FILES)
+	@$(BIN)/python scripts/tidy build/dev build/asan build/examples build/cpp -- $(CXX_FILES)
 
 format: .venv/ready
 	@$(BIN)/clang-format -i $(CXX_FILES)

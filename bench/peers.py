@@ -14,9 +14,14 @@ import torch
 import kernel_cases
 import statistics_cases
 import stepform as sf
+import trainer_cases
 from timing import measure
 
-GROUPS = {"kernels": kernel_cases.cases, "statistics": statistics_cases.cases}
+GROUPS = {
+    "kernels": kernel_cases.cases,
+    "statistics": statistics_cases.cases,
+    "trainer": trainer_cases.cases,
+}
 
 
 def describe_machine(device: str, threads: int) -> dict[str, Any]:

@@ -93,9 +93,8 @@ Normalizer::Normalizer(const NormStats& stats, const NormalizerOptions& options)
       (stats.contains(shared.names[0]) && stats.contains(shared.names[1]))) {
     shared.pooled.emplace(stats, "", shared.names);
   }
-  const FieldPair& fields = options.per_timestamp ? *shared.per_timestamp : *shared.pooled;
-  const std::int64_t width = fields.first.shape()[-1];
-  table_shape(shared.formula, fields.first.shape(), width);  // Refuses a bad clip or min_spread.
+  const std::int64_t width = this->width();
+  table_shape(shared.formula, {width}, width);  // Refuses a bad clip or min_spread.
   if (options.mask) {
     const std::int64_t length = std::ssize(*options.mask);
     if (length > width)
@@ -104,6 +103,12 @@ Normalizer::Normalizer(const NormStats& stats, const NormalizerOptions& options)
     std::copy(options.mask->begin(), options.mask->end(), shared.mask->data<bool>());
   }
 }
+
+std::int64_t Normalizer::width() const {
+  return (shared_->per_timestamp ? shared_->per_timestamp : shared_->pooled)->first.shape()[-1];
+}
+
+bool Normalizer::has_pooled_fields() const { return shared_->pooled.has_value(); }
 
 const Array& Normalizer::table(Direction direction, bool has_steps, std::int64_t width, DType dtype,
                                const Context& context) const {

@@ -14,9 +14,10 @@ jobs:
     timeout-minutes: 45
     container: nvidia/cuda:13.0.1-devel-ubuntu24.04
     steps:
-      - run: apt-get update && apt-get install -y git make python3-dev python3-venv
+      - run: apt-get update && apt-get install -y bzip2 git make python3-dev python3-venv
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - uses: mamba-org/setup-micromamba@v2
       - run: bash .ci/run
 
   gpu:

@@ -25,21 +25,30 @@ Tensor hold_last_op(const Tensor& x, std::int64_t window, std::int64_t dim) {
   return y;
 }
 
+/// With `kBits`, the table is int32 or int64 that holds the bits of float32 or float64.
+template <bool kBits>
 Tensor affine_op(const Tensor& x, const Tensor& table, const OptionalTensor& state,
                  const OptionalTensor& delta_columns) {
   if (state.has_value() != delta_columns.has_value()) {
     throw ArgumentError("state and delta_columns must be given together");
   }
   const View input = view_of(x, "x");
-  const Tensor cells = dense(table);
+  const Tensor dense_table = dense(table);
+  View cells = view_of(dense_table, "table");
+  if constexpr (kBits) {
+    if (cells.dtype != DType::kInt32 && cells.dtype != DType::kInt64) {
+      throw DTypeError(std::string("the table's bits must be int32 or int64, not ") +
+                       to_string(cells.dtype));
+    }
+    cells.dtype = cells.dtype == DType::kInt32 ? DType::kFloat32 : DType::kFloat64;
+  }
   Tensor y = empty_on(x, result_dtype(input.dtype), input.shape);
   if (state && delta_columns) {
     const Tensor columns = dense_indices(*delta_columns, "delta_columns");
-    affine(input, view_of(cells, "table"),
-           {view_of(*state, "state"), view_of(columns, "delta_columns")}, view_of(y, "out"),
-           context_of(x));
+    affine(input, cells, {view_of(*state, "state"), view_of(columns, "delta_columns")},
+           view_of(y, "out"), context_of(x));
   } else {
-    affine(input, view_of(cells, "table"), view_of(y, "out"), context_of(x));
+    affine(input, cells, view_of(y, "out"), context_of(x));
   }
   return y;
 }
@@ -61,7 +70,7 @@ Tensor openpi_table_op(const Tensor& x, const Tensor& first, const Tensor& secon
 
 template <bool kIsRange, bool kInverse>
 Tensor statistics_op(const Tensor& x, const Tensor& first, const Tensor& second) {
-  return affine_op(x, openpi_table_op(x, first, second, kIsRange, kInverse), {}, {});
+  return affine_op<false>(x, openpi_table_op(x, first, second, kIsRange, kInverse), {}, {});
 }
 
 std::optional<ConstView> optional_view(const OptionalTensor& tensor, const char* name) {
@@ -168,6 +177,9 @@ STABLE_TORCH_LIBRARY(stepform, library) {
   library.def(
       "affine(Tensor x, Tensor table, Tensor? state=None, Tensor? delta_columns=None) -> Tensor");
   library.def(
+      "affine_bits(Tensor x, Tensor table, Tensor? state=None, Tensor? delta_columns=None) -> "
+      "Tensor");
+  library.def(
       "gather_chunks(Tensor actions, Tensor? state, Tensor offsets, Tensor frames, int horizon, "
       "int first_step=0, int hold_window=1, Tensor? delta_columns=None, Tensor? action_table=None, "
       "Tensor? state_table=None, int pad_to=0, ScalarType? dtype=None) -> (Tensor, Tensor, "
@@ -193,7 +205,8 @@ STABLE_TORCH_LIBRARY_IMPL(stepform, CompositeExplicitAutograd, library) {
   library.impl("unnormalize", TORCH_BOX(kUnnormalize));
   library.impl("normalize_quantile", TORCH_BOX(kNormalizeQuantile));
   library.impl("unnormalize_quantile", TORCH_BOX(kUnnormalizeQuantile));
-  library.impl("affine", TORCH_BOX(&affine_op));
+  library.impl("affine", TORCH_BOX(&affine_op<false>));
+  library.impl("affine_bits", TORCH_BOX(&affine_op<true>));
   library.impl("gather_chunks", TORCH_BOX(&gather_chunks_op));
   library.impl("chunk_stats", TORCH_BOX(&chunk_stats_op));
   library.impl("_openpi_table", TORCH_BOX(&openpi_table_op));

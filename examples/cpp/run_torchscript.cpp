@@ -1,5 +1,5 @@
 // run_torchscript OPS_LIBRARY MODULE: prints a saved module's output for arange(24) as [6, 4].
-// The Python tests compare that with their own, to show that the ops need no Python.
+// OPS_LIBRARY is `stepform.nn.library_path()`, which needs libstepform.so beside it, and no Python.
 
 #include <ATen/ops/arange.h>
 #include <dlfcn.h>

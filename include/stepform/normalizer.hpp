@@ -35,6 +35,11 @@ class STEPFORM_API Normalizer {
   /// Throws if a field that the options need is missing, misshapen or not finite.
   explicit Normalizer(const NormStats& stats, const NormalizerOptions& options = {});
 
+  /// The dimensions that the statistics have.
+  std::int64_t width() const;
+  /// Whether data with no step axis can be normalized.
+  bool has_pooled_fields() const;
+
   /// `x` is `[..., steps, width]` or `[width]`; `y` is as `affine` takes it.
   void normalize(const ConstView& x, const View& y, const Context& context = {}) const;
 

@@ -158,7 +158,11 @@ def test_a_prepare_that_is_not_repeatable_is_noticed(tmp_path, random):
         sf.compute_stats(root, memory="50kB", prepare=lambda a, s: (random.normal(size=a.shape), s))
 
 
-def test_ctrl_c_stops_a_pass():
+def test_ctrl_c_stops_a_pass(request):
+    previous = signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # Background jobs ignore it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     episodes = sf.Episodes(np.zeros((200_000, 1)))
     options = _core.StatsOptions(
         _core.ChunkWindow(1, 0, 1), _core.Delta([], []), _core.Edge.repeat, [], 0

@@ -9,11 +9,9 @@ import stepform as sf
 import stepform.nn
 from datasets_on_disk import random_episodes
 from reference import assert_close, assert_equal, golden
+from torch_forms import FORMS, needs_torchscript
 
 ops = torch.ops.stepform
-needs_torchscript = pytest.mark.skipif(
-    not hasattr(torch.jit, "script"), reason="this Torch has no TorchScript"
-)
 STATISTICS_OPS = ["normalize", "unnormalize", "normalize_quantile", "unnormalize_quantile"]
 
 
@@ -132,32 +130,7 @@ def test_gradients(torch_device, stats, name):
         getattr(ops, name)(x, module.low.requires_grad_(), module.high).sum().backward()
 
 
-def scripted(module, example, folder):
-    torch.jit.script(module).save(folder / "module.pt")
-    return torch.jit.load(folder / "module.pt")
-
-
-def traced(module, example, folder):
-    torch.jit.trace(module, example).save(folder / "module.pt")
-    return torch.jit.load(folder / "module.pt")
-
-
-def exported(module, example, folder):
-    program = torch.export.export(
-        module, (example,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}]
-    )
-    torch.export.save(program, folder / "module.pt2")
-    return torch.export.load(folder / "module.pt2").module()
-
-
-def compiled(module, example, folder):
-    return torch.compile(module, fullgraph=True)
-
-
-@pytest.mark.parametrize(
-    "form",
-    [*(pytest.param(f, marks=needs_torchscript) for f in (scripted, traced)), exported, compiled],
-)
+@pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_a_module_agrees(torch_device, stats, tmp_path, form):
     module = EveryOp(stats).to(torch_device)
     converted = form(module, torch.randn(3, 6, 4, device=torch_device), tmp_path)
@@ -171,9 +144,9 @@ def test_every_form_of_a_module_agrees(torch_device, stats, tmp_path, form):
 
 @needs_torchscript
 def test_a_cpp_program_loads_a_saved_module(stats, tmp_path, build_dir):
-    program = build_dir / "dev/bin/run_torchscript"
+    program = build_dir / "examples/run_torchscript"
     if not program.exists():
-        pytest.skip("needs run_torchscript, which `make programs` builds")
+        pytest.skip("needs run_torchscript, which `make cpp-examples` builds")
     module = EveryOp(stats)
     torch.jit.script(module).save(tmp_path / "module.pt")
     printed = subprocess.check_output([program, stepform.nn.library_path(), tmp_path / "module.pt"])

@@ -19,7 +19,7 @@ def test_the_cuda_cases_pass_in_the_harness(build_dir):
     files = [
         path
         for path in Path(__file__).parent.glob("test_*.py")
-        if not re.search(r"^import torch", path.read_text(), re.MULTILINE)
+        if not re.search(r"^(import|from) torch", path.read_text(), re.MULTILINE)
     ]
     program = "import sys, pytest; sys.modules['torch'] = None; sys.exit(pytest.main())"
     result = subprocess.run(

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+import reference
 import stepform as sf
 from datasets_on_disk import random_episodes, write_lerobot
 from reference import assert_equal
@@ -175,3 +176,26 @@ def test_check_passes_real_files_of_real_data(real_data):
     assert run("check", g1, "--stats", g1) == 0
     assert run("check", g1, "--stats", golden, "--delta=0-13", "--edge=drop") == 0
     assert run("check", g1, "--stats", golden) == 3
+
+
+@pytest.mark.parametrize("edge", ["repeat", "drop", "mask"])
+def test_correlation(tmp_path, random, edge, device):
+    walk = random.normal(size=(700, 3)).cumsum(axis=0) + 1000
+    episodes = sf.Episodes(walk, walk, [0, 300, 302, 700])
+    data = write_lerobot(tmp_path, episodes)
+    options = ["--horizon=4", "--delta=0-1", f"--edge={edge}", "--pad-to=5", "--memory=50kB"]
+    assert run("stats", data, *options, "--correlation", f"--device={device}", "-o", tmp_path) == 0
+    factor = np.array(sf.load_stats(tmp_path)["actions"].action_correlation_cholesky)
+
+    chunks, is_pad = reference.chunks(episodes, 4, delta=[True, True])
+    chunks = np.float64(reference.padded(chunks, 5))
+    if edge == "mask":
+        chunks[is_pad] = np.nan
+        chunks = np.where(is_pad[..., None], np.nanmean(chunks, axis=0), chunks)
+    rows = chunks[~is_pad.any(axis=1) | (edge != "drop")].reshape(-1, 20)
+    varies = rows.std(axis=0) >= 1e-6
+    assert varies.sum() == 10  # Not the padding, nor the deltas at step 0.
+    expected = np.eye(20)
+    expected[np.ix_(varies, varies)] = np.corrcoef(rows[:, varies].T)
+    assert_equal(factor, np.tril(factor))
+    np.testing.assert_allclose(factor @ factor.T, expected + 1e-6 * np.eye(20), rtol=0, atol=1e-12)

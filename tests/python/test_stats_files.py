@@ -48,7 +48,7 @@ def holds(saved, original):
 
 
 def test_every_real_file_survives_a_save(real_data, tmp_path):
-    files = [f for f in (real_data / "data").rglob("*stats.json")]
+    files = list((real_data / "data").rglob("*stats.json"))
     assert len(files) >= 10
     for number, file in enumerate(files):
         copy = tmp_path / str(number) / file.name

@@ -100,6 +100,8 @@ void bind_ops(nb::module_& module) {
   nb::class_<Normalizer>(module, "Normalizer")
       .def("__init__", &create_normalizer, "fields"_a, "mode"_a, "per_timestamp"_a, "convention"_a,
            "quantiles"_a, "clip"_a.none(), "mask"_a.none(), "min_spread"_a.none())
+      .def_prop_ro("width", &Normalizer::width)
+      .def_prop_ro("has_pooled_fields", &Normalizer::has_pooled_fields)
       .def("normalize", &normalize, "x"_a.none(), "out"_a.none())
       .def("unnormalize", &unnormalize, "y"_a.none(), "out"_a.none(), "state"_a.none(),
            "delta"_a.none(), "width"_a.none())

@@ -1,5 +1,6 @@
 """Recorded episodes to model-ready tensors, exactly and at memory speed."""
 
+from stepform._chunk_loader import ChunkLoader
 from stepform._chunker import Chunker
 from stepform._compute_stats import compute_stats
 from stepform._core import (
@@ -19,6 +20,7 @@ from stepform._read import read_episodes
 from stepform._save_stats import save_stats
 
 __all__ = [
+    "ChunkLoader",
     "Chunker",
     "CudaError",
     "DataError",

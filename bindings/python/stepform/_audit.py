@@ -84,7 +84,7 @@ class Audit:
         formula: dict[str, Any],
         tolerance: float,
     ) -> None:
-        """With `formula["mode"]` given, only that mode's fields must fit; else all that are there."""
+        """With a `formula["mode"]`, only that mode's fields must fit; else all that are there."""
         self.key = key
         self.values = values
         self.problems: list[str] = []

@@ -40,7 +40,7 @@ class Chunker:
                 raise TypeError(f"{name} must be a Normalizer, not {type(normalizer).__name__}")
         self.episodes = episodes
         self.horizon = horizon
-        self._options = {
+        self._options: dict[str, Any] = {
             "first_step": first_step,
             "delta": delta,
             "state_index": state_index,
@@ -87,6 +87,10 @@ class Chunker:
         chunk that is flagged as padding.
         """
         self._native.check()
+
+    def to(self, device: Any) -> "Chunker":
+        """The same chunker, with its episodes on another device."""
+        return type(self)(self.episodes.to(device), self.horizon, **self._options)
 
     def _place(self, frames: Array) -> Array:
         if self._device != HOST and _arrays.device_of(frames) != HOST:

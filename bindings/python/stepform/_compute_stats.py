@@ -59,8 +59,8 @@ def compute_stats(
 
     The actions' statistics are those of every frame's chunk, pooled and per timestamp. `edge` says
     what counts where a chunk runs past its episode: "repeat" all of it, "drop" none of it, "mask"
-    the steps inside. `read_options` are those of `read_episodes`. Files that take more than `memory`
-    (4 GiB) are read in several passes, with the same result.
+    the steps inside. `read_options` are those of `read_episodes`. Files that take more than
+    `memory` (4 GiB) are read in several passes, with the same result.
     """
     counting = Counting(horizon, first_step, delta, state_index, hold_window, edge)
     for quantile in quantiles:

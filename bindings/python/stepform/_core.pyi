@@ -63,6 +63,8 @@ class Delta:
     def columns(self, width: int, state_width: int, /) -> list[int]: ...
 
 class Normalizer:
+    width: int
+    has_pooled_fields: bool
     def __init__(
         self,
         fields: dict[str, NDArray[np.float64]],

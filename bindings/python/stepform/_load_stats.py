@@ -75,7 +75,7 @@ def _load_file(file: Path) -> StatsByKey:
 
 
 def _pooled_episodes(file: Path) -> dict[str, Any]:
-    """LeRobot v2.1's statistics per episode. Moments pool exactly; quantiles cannot, and are left."""
+    """LeRobot v2.1's statistics per episode. Moments pool exactly, and quantiles not at all."""
     episodes: dict[str, list[list[Any]]] = defaultdict(list)
     for number, line in enumerate(file.read_bytes().splitlines(), start=1):
         try:

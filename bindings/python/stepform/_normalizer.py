@@ -71,6 +71,16 @@ class Normalizer:
         )
         self._tensors: dict[tuple[Any, ...], Any] = {}
 
+    @property
+    def width(self) -> int:
+        """The dimensions that the statistics have."""
+        return self._native.width
+
+    @property
+    def has_pooled_fields(self) -> bool:
+        """Whether data with no step axis can be normalized."""
+        return self._native.has_pooled_fields
+
     def normalize(self, x: SameKind, out: SameKind | None = None) -> SameKind:
         """Data narrower or shorter than the statistics uses their first columns and steps."""
         if type(x) is not ndarray and needs_dispatcher(x):

@@ -1,9 +1,8 @@
 """Decodes the wanted columns of Parquet files, on threads, ahead of their reader."""
 
 import bisect
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stepform import _core
+from stepform._ahead import map_ahead
 from stepform._sources import File
 
 # A larger file is split by row groups, so that threads share it and memory stays bounded.
@@ -103,25 +103,16 @@ class Decoder:
         return total
 
     def decode(self, files: Sequence[File]) -> Iterator[tuple[Piece, Iterable[Any]]]:
-        """Each piece in order, with its parts: a table or a batch, or the number of rows passed over."""
+        """Each piece in order, with its parts: tables, batches, or numbers of rows passed over."""
         pieces = (piece for file in files for piece in _split(file))
         threads = min(_core.get_num_threads(), _MOST_THREADS)
+
+        def decoded(piece: Piece) -> tuple[Piece, Iterable[Any]]:
+            return piece, self._decode(piece)
+
         if threads == 1 or (len(files) == 1 and files[0].size <= _WHOLE_FILE_BYTES):
-            yield from ((piece, self._decode(piece)) for piece in pieces)
-            return
-        pool = ThreadPoolExecutor(threads, thread_name_prefix="stepform-parquet")
-        pending: deque[tuple[Piece, Future[Iterable[Any]]]] = deque()
-        try:
-            for piece in pieces:
-                pending.append((piece, pool.submit(self._decode, piece)))
-                if len(pending) > threads + 1:
-                    oldest, parts = pending.popleft()
-                    yield oldest, parts.result()
-            while pending:
-                oldest, parts = pending.popleft()
-                yield oldest, parts.result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+            return map(decoded, pieces)
+        return map_ahead(decoded, pieces, threads, ahead=threads + 1)
 
     def _wants(self, parquet: Any, group: int) -> bool:
         return self._episodes is None or _may_hold(parquet, group, self._episodes)

@@ -15,6 +15,10 @@ class StatsByKey(dict[str, NormStats]):
     def _actual(self, key: Any) -> Any:
         return next((name for name in ALIASES.get(key, ()) if dict.__contains__(self, name)), key)
 
+    def names_of(self, key: str) -> tuple[str, ...]:
+        """Every name that finds `key`."""
+        return key, *(role for role in ALIASES if role != key and self._actual(role) == key)
+
     def __getitem__(self, key: str) -> NormStats:
         return super().__getitem__(self._actual(key))
 

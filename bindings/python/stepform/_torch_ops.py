@@ -129,6 +129,7 @@ def _save_affine(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _affine_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     table, x = ctx.saved_tensors
+    table = table.view(compute_dtype(grad))  # Those of affine_bits come as integers.
     scaled = grad * _plane(table, 1, grad)
     if x is not None:
         unclamped = ops.affine(x.detach().to(table.dtype), table[:3])
@@ -160,6 +161,7 @@ def _register(name: str, fake: Any, backward: Any, save: Any = None) -> None:
 
 _register("hold_last", _fake_hold_last, _hold_last_backward, _save_hold_last)
 _register("affine", _fake_transformed, _affine_backward, _save_affine)
+_register("affine_bits", _fake_transformed, _affine_backward, _save_affine)
 _register("gather_chunks", _fake_gather_chunks, _no_backward)
 _register("chunk_stats", _fake_chunk_stats, _no_backward)
 for _name, _formula in _FORMULAS.items():

@@ -1,10 +1,159 @@
-"""Importing this registers `torch.ops.stepform`."""
+"""Torch modules that script, export and compile. Importing this registers `torch.ops.stepform`."""
 
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stepform import _core
+from stepform._dimensions import Booleans, Integers, native_delta
+from stepform._norm_stats import NormStats
+from stepform._normalizer import Normalizer
 from stepform._torch_ops import LIBRARY
 
-__all__ = ["library_path"]
+__all__ = ["HoldLast", "Normalize", "Unnormalize", "library_path"]
 
 
 def library_path() -> str:
     """The library that a C++ program loads before it opens a module that uses the ops."""
     return str(LIBRARY)
+
+
+class HoldLast(torch.nn.Module):
+    """`y[t] = x[t - t % window]` along `dim`."""
+
+    def __init__(self, window: int = 10, dim: int = -2) -> None:
+        super().__init__()
+        self.window = window
+        self.dim = dim
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = torch.ops.stepform.hold_last(x, self.window, self.dim)
+        return y
+
+    def extra_repr(self) -> str:
+        return f"window={self.window}, dim={self.dim}"
+
+
+class _Tables(torch.nn.Module):
+    """A normalizer's tables, as buffers that hold the bits of floats in integers.
+
+    Whatever lowers a model's precision (`half()`, mixed-precision wrappers, checkpoint converters)
+    leaves integers alone. The buffers' names and layout are a stored format.
+    """
+
+    pooled32: Tensor
+    pooled64: Tensor
+    steps32: Tensor
+    steps64: Tensor
+
+    def __init__(self, stats: Any, inverse: bool, options: dict[str, Any]) -> None:
+        super().__init__()
+        if not isinstance(stats, Normalizer):
+            stats = Normalizer(stats, **options)
+        elif options != {"mode": "mean_std"}:
+            raise TypeError("a Normalizer brings its own options")
+        self.description = repr(stats).removeprefix("Normalizer(").removesuffix(")")
+        width = stats.width
+        for bits in (32, 64):
+            steps = stats.table(width + inverse, inverse=inverse, dtype=f"float{bits}")
+            pooled = steps
+            if steps.ndim == 3 and stats.has_pooled_fields:
+                pooled = stats.table(width, inverse=inverse, has_steps=False, dtype=f"float{bits}")
+            tables = {"steps": steps[..., :width], "pooled": pooled[..., :width]}
+            if inverse:
+                tables["padding"] = steps.reshape(len(steps), -1)[:, -1]
+            for name, table in tables.items():
+                self.register_buffer(f"{name}{bits}", torch.tensor(table.copy().view(f"int{bits}")))
+
+    def table_for(self, x: Tensor) -> Tensor:
+        if x.dtype == torch.float64:
+            return self.steps64 if x.dim() > 1 else self.pooled64
+        return self.steps32 if x.dim() > 1 else self.pooled32
+
+    def extra_repr(self) -> str:
+        return self.description
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        for name, buffer in self.named_buffers(recurse=False):
+            given = state_dict.get(prefix + name, buffer)
+            if given.dtype != buffer.dtype:
+                raise ValueError(
+                    f"{prefix}{name} was converted from {buffer.dtype} to {given.dtype}, which "
+                    "lost its contents: convert only a checkpoint's floating-point tensors"
+                )
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+class Normalize(_Tables):
+    """Takes a `stepform.Normalizer`, or the arguments for one."""
+
+    def __init__(
+        self, stats: NormStats | Normalizer | Any, mode: str = "mean_std", **options: Any
+    ) -> None:
+        super().__init__(stats, False, {"mode": mode, **options})
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = torch.ops.stepform.affine_bits(x, self.table_for(x))
+        return y
+
+
+class Unnormalize(_Tables):
+    """The inverse of `Normalize`.
+
+    `width` keeps only that many columns. With `delta`, `forward` also takes the state, not
+    normalized, and adds it back on those dimensions.
+    """
+
+    padding32: Tensor
+    padding64: Tensor
+    delta_columns: Tensor
+
+    def __init__(
+        self,
+        stats: NormStats | Normalizer | Any,
+        mode: str = "mean_std",
+        *,
+        delta: Booleans | None = None,
+        state_index: Integers | None = None,
+        width: int | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(stats, True, {"mode": mode, **options})
+        if width is not None and width < 1:
+            raise ValueError(f"width must be at least 1, not {width}")
+        self.width = width or 0
+        columns = native_delta(delta, state_index).columns(
+            width or self.steps32.shape[-1], _core.MAX_WIDTH
+        )
+        self.takes_state = delta is not None
+        self.last_delta = max((d for d, column in enumerate(columns) if column >= 0), default=-1)
+        self.register_buffer("delta_columns", torch.tensor(columns, dtype=torch.int64))
+
+    def forward(self, y: Tensor, state: Tensor | None = None) -> Tensor:
+        if self.takes_state != (state is not None):
+            raise ValueError("Unnormalize takes a state if, and only if, it was given delta")
+        if self.width > 0:
+            y = y.narrow(-1, 0, self.width)
+        width = y.size(-1)
+        if width <= self.last_delta:
+            raise ValueError("the data is narrower than its delta dimensions")
+
+        table = self.table_for(y)
+        if width > table.size(-1):
+            cell = self.padding64 if y.dtype == torch.float64 else self.padding32
+            extra = width - table.size(-1)
+            if table.dim() == 2:
+                cells = cell[:, None].expand(-1, extra)
+            else:
+                cells = cell[:, None, None].expand(-1, table.size(1), extra)
+            table = torch.cat([table, cells], -1)
+        columns: Tensor | None = None
+        if state is not None:
+            columns = self.delta_columns[:width]
+            if columns.size(0) < width:
+                columns = torch.cat([columns, columns.new_full([width - columns.size(0)], -1)])
+        x: Tensor = torch.ops.stepform.affine_bits(y, table, state, columns)
+        return x

@@ -12,6 +12,7 @@ import numpy as np
 from stepform import _core
 from stepform._audit import NO_SPREAD, spread_of
 from stepform._compute_stats import Counting, open_shards, run_passes
+from stepform._correlation import correlation_cholesky
 from stepform._joint_groups import relative_groups
 from stepform._norm_stats import (
     PER_TIMESTAMP,
@@ -20,9 +21,10 @@ from stepform._norm_stats import (
     only_per_timestamp,
     only_pooled,
 )
+from stepform._progress import progress_bar
 from stepform._read import Reading
 from stepform._save_stats import FORMATS, save_stats, stats_file
-from stepform._shards import Budget
+from stepform._shards import Budget, Shards
 from stepform.cli import options as shared
 
 if TYPE_CHECKING:
@@ -48,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--format", choices=FORMATS, default="openpi", help="default: openpi")
     add("--quantiles", type=quantiles, metavar="Q,Q", help="default: those that the format has")
     add("--pad-to", type=shared.integer, metavar="W", help="widen actions and state with zeros")
+    add("--correlation", action="store_true", help="add the actions' action_correlation_cholesky")
     shared.add_statistics_arguments(parser)
     shared.add_data_arguments(parser)
 
@@ -56,6 +59,8 @@ def run(options: argparse.Namespace) -> int:
     file = stats_file(options.output, options.format)
     if options.pad_to is not None and not 1 <= options.pad_to <= _core.MAX_WIDTH:
         raise ValueError(f"--pad-to must be from 1 to {_core.MAX_WIDTH}, not {options.pad_to}")
+    if options.correlation and options.format != "openpi":
+        raise ValueError("--correlation needs the openpi format")
     job = _Job(options)
     stats = {"openpi": job.openpi, "lerobot": job.lerobot, "gr00t": job.gr00t}[options.format]()
     names = {} if options.format == "openpi" else {column: column for column in stats}
@@ -79,9 +84,16 @@ class _Job:
             _core.quantile_field(quantile)
 
     def openpi(self) -> dict[str, NormStats]:
-        stats = self._compute(self._reading, self._counting)
-        _warn_of_no_spread(stats)
-        return {role: self._padded(value) for role, value in stats.items()}
+        shards, exact = self._pass_over(self._reading, self._counting)
+        _warn_of_no_spread(exact)
+        stats = {role: self._padded(value) for role, value in exact.items()}
+        if self._options.correlation:
+            shown = not self._options.quiet
+            with progress_bar(shown, "Correlation", shards.frames, " frames") as advance:
+                stats["actions"].action_correlation_cholesky = correlation_cholesky(
+                    shards, self._counting, exact["actions"], stats["actions"].mean.size, advance
+                )
+        return stats
 
     def lerobot(self) -> dict[str, NormStats]:
         return self._every_column(self._columns(), self._counting)
@@ -118,12 +130,17 @@ class _Job:
 
         return DatasetColumns(self._reading)
 
-    def _compute(self, reading: Reading, counting: Counting) -> dict[str, NormStats]:
+    def _pass_over(
+        self, reading: Reading, counting: Counting
+    ) -> tuple[Shards, dict[str, NormStats]]:
         progress = not self._options.quiet
         shards, device = open_shards(
             reading, counting, self._options.device, self._budget, progress
         )
-        return run_passes(shards, counting, self._quantiles, device, self._budget, progress)
+        return shards, run_passes(shards, counting, self._quantiles, device, self._budget, progress)
+
+    def _compute(self, reading: Reading, counting: Counting) -> dict[str, NormStats]:
+        return self._pass_over(reading, counting)[1]
 
     def _every_column(self, columns: "DatasetColumns", counting: Counting) -> dict[str, NormStats]:
         """The options shape the actions and the state. Other columns count each frame as it is."""

@@ -1,0 +1,70 @@
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <vector>
+
+#include "host/message.hpp"
+#include "stepform/io.hpp"
+
+namespace stepform::io {
+namespace {
+
+using host::fail;
+using nlohmann::json;
+
+/// Appends the numbers under `value`, and returns whether it has the rest of `shape`.
+bool flatten(const json& value, const Dims& shape, int axis, std::vector<double>& numbers) {
+  if (axis == shape.rank()) {
+    if (!value.is_number() && !value.is_boolean()) return false;
+    numbers.push_back(value.is_boolean() ? static_cast<double>(value.get<bool>())
+                                         : value.get<double>());
+    return true;
+  }
+  if (!value.is_array() || std::ssize(value) != shape[axis]) return false;
+  return std::all_of(value.begin(), value.end(),
+                     [&](const json& item) { return flatten(item, shape, axis + 1, numbers); });
+}
+
+std::optional<Array> to_array(const json& value, const std::string& where) {
+  Dims shape;
+  const json* first = &value;
+  for (; first->is_array() && !first->empty() && shape.rank() < kMaxRank; first = &first->front()) {
+    shape.push_back(std::ssize(*first));
+  }
+  if (shape.rank() == 0 || first->is_string() || first->is_object()) return std::nullopt;
+  std::vector<double> numbers;
+  if (!flatten(value, shape, 0, numbers)) {
+    fail<DataError>(where, " must be rows of equally many numbers");
+  }
+  return copy_to({numbers.data(), shape}, Device::cpu());
+}
+
+}  // namespace
+
+std::map<std::string, NormStats> load_stats(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const std::string name = (is_directory(path, ignored) ? path / "norm_stats.json" : path).string();
+  std::ifstream file(name, std::ios::binary);
+  if (!file) fail<DataError>(name, ": cannot be opened");
+  json document;
+  try {
+    document = json::parse(file);
+  } catch (const json::exception& error) {
+    fail<DataError>(name, ": this is not valid JSON: ", error.what());
+  }
+
+  std::map<std::string, NormStats> stats;
+  const json& keys = document.contains("norm_stats") ? document["norm_stats"] : document;
+  for (const auto& [key, fields] : keys.items()) {
+    if (!keys.is_object() || !fields.is_object()) continue;
+    for (const auto& [field, value] : fields.items()) {
+      if (auto array = to_array(value, host::message(name, ": key '", key, "': ", field))) {
+        stats[key][field] = *array;
+      }
+    }
+  }
+  if (stats.empty()) fail<DataError>(name, ": this is not a statistics file");
+  return stats;
+}
+
+}  // namespace stepform::io

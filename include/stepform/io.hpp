@@ -1,0 +1,25 @@
+#pragma once
+
+// `stepform::io`: files, for programs with no Python. It links Arrow's Parquet library.
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "stepform/episodes.hpp"
+#include "stepform/export.hpp"
+#include "stepform/norm_stats.hpp"
+#include "stepform/reader.hpp"
+
+namespace stepform::io {
+
+/// Reads openpi's `norm_stats.json`, given it or its folder, or LeRobot's or GR00T's `stats.json`.
+/// Fields that are null or not arrays of numbers are left out. Throws `DataError`.
+STEPFORM_API std::map<std::string, NormStats> load_stats(const std::filesystem::path& path);
+
+/// Reads a LeRobot folder, a Parquet file or a folder of them, decoding only the wanted columns.
+/// Throws `DataError`.
+STEPFORM_API Episodes read_episodes(const std::filesystem::path& path,
+                                    const ReadOptions& options = {});
+
+}  // namespace stepform::io

@@ -1,0 +1,106 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import stepform as sf
+import stepform.nn
+from reference import assert_equal
+from torch_forms import needs_torchscript
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def run(name, *arguments):
+    return subprocess.check_output([sys.executable, EXAMPLES / name, *arguments], text=True)
+
+
+@pytest.fixture(scope="module")
+def sample(tmp_path_factory):
+    root = tmp_path_factory.mktemp("sample")
+    run("make_sample.py", root)
+    return root
+
+
+@pytest.fixture
+def run_cpp(build_dir):
+    """Runs a program that was built against the installed library."""
+    if not (build_dir / "examples/unnormalize").exists():
+        pytest.skip("needs the C++ examples, which `make cpp-examples` builds")
+    return lambda name, *arguments: subprocess.run(
+        [build_dir / "examples" / name, *arguments], capture_output=True, text=True
+    )
+
+
+def test_openpi_pipeline(sample, tmp_path):
+    assert float(run("openpi_pipeline.py", sample, tmp_path).split()[-1]) < 1e-6
+
+
+def test_train_policy(sample):
+    printed = run("train_policy.py", sample)
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]
+    assert losses[-1] < 0.95 * losses[0]
+    assert "gives [1, 16, 7]" in printed
+
+
+def test_with_own_images(sample):
+    assert "'actions': [32, 50, 7]" in run("with_own_images.py", sample)
+
+
+def test_game_buttons(tmp_path):
+    header, *rows = run("game_buttons.py", tmp_path).splitlines()
+    assert header == "torch.float32 [1, 100, 6]"
+    assert all(re.fullmatch(r" *\w+ (#{10}|\.{10}){10}", row) for row in rows)
+
+
+def test_cpp_unnormalize(run_cpp, sample, tmp_path):
+    stats = sf.compute_stats(sample, horizon=20, delta=[True] * 6)
+    sf.save_stats(stats, tmp_path)
+    file = tmp_path / "norm_stats.json"
+    file.write_text(file.read_text(), "utf-8-sig", newline="\r\n")
+    expected = sf.Normalizer(stats["actions"], "quantile", per_timestamp=True).unnormalize(
+        np.zeros((20, 32), np.float32), state=np.ones(7), delta=[True] * 6, width=7
+    )
+    assert_equal(np.float32(run_cpp("unnormalize", tmp_path).stdout.split()), expected.ravel())
+
+    for text, message in [
+        ('{"norm_stats": {"actions": {"q01": [1', "not valid JSON"),
+        ('{"norm_stats": {"actions": {"q01": [[1], []]}}}', "key 'actions': q01 must be rows"),
+        ('{"norm_stats": {"actions": {"mean": [1], "q01": null}}}', "no per_timestamp_q01"),
+        ("[1]", "not a statistics file"),
+    ]:
+        file.write_text(text)
+        assert message in run_cpp("unnormalize", file).stderr
+
+
+def test_cpp_dataset_stats(run_cpp, sample, tmp_path):
+    stats = sf.compute_stats(sample, horizon=50)["actions"]
+    printed = np.float64(run_cpp("dataset_stats", sample).stdout.split())
+    assert_equal(printed, np.stack([stats.q01, stats.q99], axis=1).ravel())
+    cut = tmp_path / "cut.parquet"
+    cut.write_bytes(next(sample.rglob("*.parquet")).read_bytes()[:-9])
+    result = run_cpp("dataset_stats", tmp_path)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "cut.parquet: cannot be read as Parquet" in result.stderr
+
+
+def test_cpp_reads_a_real_dataset(run_cpp, real_data):
+    root = real_data / "data/lerobot/gr1"
+    printed = np.float64(run_cpp("dataset_stats", root).stdout.split())
+    assert_equal(printed[1::2], sf.compute_stats(root, horizon=50)["actions"].q99)
+
+
+@needs_torchscript
+def test_cpp_runs_a_saved_module(run_cpp, stats, tmp_path):
+    module = torch.nn.Sequential(
+        stepform.nn.HoldLast(2),
+        stepform.nn.Normalize(stats, "quantile", per_timestamp=True),
+        stepform.nn.Unnormalize(stats, width=3),
+    )
+    torch.jit.script(module).save(tmp_path / "module.pt")
+    printed = run_cpp("run_torchscript", stepform.nn.library_path(), tmp_path / "module.pt").stdout
+    assert_equal(np.float32(printed.split()), module(torch.arange(24.0).reshape(6, 4)).flatten())
