@@ -41,6 +41,7 @@ add_library(stepform SHARED
   host/stats/selection.cpp
   host/stats/shard.cpp
   host/stats/tally.cpp
+  host/stats/transfer.cpp
   host/table.cpp
   host/uploader.cpp
   host/view.cpp

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow
 import torch
 
 import kernel_cases
+import reading_cases
 import statistics_cases
 import stepform as sf
 import trainer_cases
@@ -21,6 +23,7 @@ GROUPS = {
     "kernels": kernel_cases.cases,
     "statistics": statistics_cases.cases,
     "trainer": trainer_cases.cases,
+    "reading": reading_cases.cases,
 }
 
 
@@ -31,7 +34,7 @@ def describe_machine(device: str, threads: int) -> dict[str, Any]:
         "cores": os.cpu_count(),
         "threads": threads,
         "gpu": None if device == "cpu" else torch.cuda.get_device_name(device),
-        "versions": {module.__name__: module.__version__ for module in (sf, np, torch)},
+        "versions": {module.__name__: module.__version__ for module in (sf, np, pyarrow, torch)},
     }
 
 
@@ -44,6 +47,7 @@ def main() -> None:
     options = parser.parse_args()
     os.environ["POLARS_MAX_THREADS"] = str(options.threads)
     sf.set_num_threads(options.threads)
+    pyarrow.set_cpu_count(options.threads)
     torch.set_num_threads(options.threads)
 
     results = []

@@ -44,6 +44,7 @@ function(stepform_add_cuda target)
     set_target_properties(${target} PROPERTIES
       CUDA_STANDARD 17 CUDA_STANDARD_REQUIRED ON CUDA_RUNTIME_LIBRARY Static
       CUDA_VISIBILITY_PRESET hidden)
+    target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})  # NVTX finds a profiler with dlopen.
     target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL)
     set(flags --threads=0 -Xptxas=--warn-on-spills,--warning-as-error)
     if(STEPFORM_STRICT)

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "host/uploader.hpp"
+#include "kernels/cuda/range.hpp"
 #include "stepform/error.hpp"
 
 namespace stepform::host {
@@ -63,6 +64,7 @@ std::span<std::byte> Uploader::buffer() {
 }
 
 void Uploader::submit(void* destination, std::size_t bytes) {
+  const cuda::Range range("stepform upload");
   const Slot& slot = slots_[current_];
   cuda::copy(destination, slot.memory.get(), bytes, context());
   cuda::record_event(slot.uploaded.get(), context());

@@ -28,6 +28,12 @@ struct Pass {
     return run(series, selection.plan(), tally.output(context), progress, context);
   }
 
+  void transfer(host::ByteStream& stream) {
+    selection.transfer(stream);
+    if (stream.reads()) restart();
+    tally.transfer(stream);
+  }
+
   void end(const Context& context) {
     if (selection.done()) return;
     selection.advance(tally, context);
@@ -104,7 +110,8 @@ class StatsEngine::Impl {
   }
 
   void merge(const Impl& other) {
-    if (this == &other || !actions_.selection.same_pass(other.actions_.selection) ||
+    if (this == &other || state_.has_value() != other.state_.has_value() ||
+        !actions_.selection.same_pass(other.actions_.selection) ||
         (state_ && !state_->selection.same_pass(other.state_->selection))) {
       fail("only a fork made during the same pass can be merged");
     }
@@ -112,6 +119,29 @@ class StatsEngine::Impl {
     if (state_) state_->tally.merge(other.state_->tally);
     frames_ += other.frames_;
     longest_episode_ = std::max(longest_episode_, other.longest_episode_);
+  }
+
+  void transfer(host::ByteStream& stream) {
+    constexpr std::uint32_t kVersion = 1;
+    std::uint32_t version = kVersion;
+    stream.numbers(version);
+    if (version != kVersion) {
+      fail<DataError>("the saved statistics have version ", version,
+                      ", which this release cannot read");
+    }
+    stream.same(state_ ? state_width_ : 0);
+    stream.same(options_.window.first_step);
+    stream.same(std::max<int64_t>(options_.window.hold_window, 1));
+    stream.same(static_cast<std::uint8_t>(options_.edge));
+    std::vector<int64_t> columns = delta_columns(options_.delta, width_, state_width_);
+    columns.resize(width_, -1);
+    for (const int64_t column : columns) stream.same(column);
+
+    int64_t first_pass_frames = first_pass_frames_.value_or(-1);
+    stream.numbers(frames_, longest_episode_, first_pass_frames);
+    first_pass_frames_ = first_pass_frames < 0 ? std::nullopt : std::optional(first_pass_frames);
+    actions_.transfer(stream);
+    if (state_) state_->transfer(stream);
   }
 
   void end_pass(const Context& context) {
@@ -202,6 +232,16 @@ void StatsEngine::add(const EpisodesView& shard, const Context& context,
 }
 StatsEngine StatsEngine::fork() const { return StatsEngine(impl_->fork()); }
 void StatsEngine::merge(const StatsEngine& other) { impl_->merge(*other.impl_); }
+std::string StatsEngine::save() {
+  host::ByteStream stream;
+  impl_->transfer(stream);
+  return stream.finish();
+}
+void StatsEngine::load(std::string_view state) {
+  host::ByteStream stream(state);
+  impl_->transfer(stream);
+  stream.finish();
+}
 void StatsEngine::end_pass(const Context& context) { impl_->end_pass(context); }
 bool StatsEngine::done() const { return impl_->done(); }
 Statistics StatsEngine::result() const { return impl_->result(); }

@@ -21,7 +21,7 @@ class Selection {
 
   /// What the next pass must find. Copies of a selection share it.
   const kernels::Plan& plan() const { return *plan_; }
-  bool same_pass(const Selection& other) const { return plan_ == other.plan_; }
+  bool same_pass(const Selection& other) const { return plan_->asks_the_same(*other.plan_); }
   bool done() const { return !plan_->wants_moments && plan_->windows.empty(); }
 
   /// Replaces the first pass's plan with one that looks only inside guessed brackets.
@@ -29,6 +29,8 @@ class Selection {
 
   /// Takes in a whole pass, and plans the next.
   void advance(Tally& tally, const Context& context);
+
+  void transfer(ByteStream& stream);
 
   /// The pooled fields, and with `per_timestamp` those too.
   NormStats result(bool per_timestamp) const;

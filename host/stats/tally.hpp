@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "host/stats/bytes.hpp"
 #include "kernels/stats/scan.hpp"
 #include "stepform/array.hpp"
 
@@ -18,6 +19,8 @@ class Tally {
   kernels::ScanOutput output(const Context& context);
 
   void merge(const Tally& other);
+  /// Brings the histograms to the host.
+  void transfer(ByteStream& stream);
 
   const std::vector<kernels::Moments>& moments() const { return moments_; }
   /// A GPU counts only into bins, and adds nothing here.

@@ -4,6 +4,8 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "stepform/array.hpp"
@@ -84,6 +86,12 @@ class STEPFORM_API StatsEngine {
   StatsEngine fork() const;
   /// Adds what a fork has seen of this pass.
   void merge(const StatsEngine& other);
+
+  /// The whole state, mid-pass too, in a versioned form that later releases read.
+  std::string save();
+  /// Takes on a state that an engine with the same widths, options and kind of device saved. Throws
+  /// `DataError` if it is damaged or of another engine, and this one must then be dropped.
+  void load(std::string_view state);
 
   /// Throws `DataError` for a step that no chunk reaches, or data that changed between passes.
   void end_pass(const Context& context = {});

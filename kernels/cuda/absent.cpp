@@ -1,6 +1,7 @@
 // Stands in for every CUDA source in a build without nvcc.
 
 #include "kernels/affine.hpp"
+#include "kernels/cuda/range.hpp"
 #include "kernels/cuda/runtime.hpp"
 #include "kernels/gather_chunks.hpp"
 #include "kernels/hold_last.hpp"
@@ -18,6 +19,9 @@ constexpr const char* kProblem = "stepform was built without CUDA; reinstall it 
 }  // namespace
 
 void describe(Backends& backends) { backends.cuda_problem = kProblem; }
+
+void Range::push(const char*) {}
+void Range::pop() {}
 
 std::size_t free_bytes(Device) { refuse(); }
 Handle allocate(std::size_t, Device) { refuse(); }

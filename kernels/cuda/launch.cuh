@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "kernels/cuda/range.hpp"
 #include "kernels/portable.hpp"
 #include "stepform/context.hpp"
 #include "stepform/error.hpp"
@@ -37,6 +38,7 @@ void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, const Co
   if (blocks > std::numeric_limits<std::int32_t>::max()) {
     throw ArgumentError("the input needs more blocks than one CUDA launch can have; split it");
   }
+  const Range range("stepform launch");
   const DeviceGuard guard(context.device);
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(blocks));

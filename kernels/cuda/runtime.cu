@@ -1,4 +1,5 @@
 #include <cuda_runtime.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include <string>
 
@@ -35,6 +36,9 @@ Handle own(Resource resource, cudaError_t (*release)(Resource), Device device) {
 }
 
 }  // namespace
+
+void Range::push(const char* name) { nvtxRangePushA(name); }
+void Range::pop() { nvtxRangePop(); }
 
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
@@ -98,6 +102,7 @@ Handle allocate_pinned(std::size_t bytes, Device device) {
 
 void copy(void* destination, const void* source, std::size_t bytes, const Context& context) {
   if (bytes == 0) return;
+  const Range range("stepform copy");
   const DeviceGuard guard(context.device);
   check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, stream_of(context)),
         "copying");

@@ -2,6 +2,7 @@
 
 // What one pass over the data is asked to find out.
 
+#include <algorithm>
 #include <vector>
 
 #include "kernels/portable.hpp"
@@ -63,6 +64,15 @@ struct Plan {
   std::vector<int64_t> starts{0};
   int64_t bin_count = 0;
   int64_t key_count = 0;
+
+  bool asks_the_same(const Plan& other) const {
+    const auto same = [](const Window& a, const Window& b) {
+      return a.low == b.low && a.high == b.high && a.shift == b.shift && a.size == b.size;
+    };
+    return groups.horizon == other.groups.horizon && groups.width == other.groups.width &&
+           wants_moments == other.wants_moments && starts == other.starts &&
+           std::equal(windows.begin(), windows.end(), other.windows.begin(), same);
+  }
 
   /// Calls `body(window index, group)` for each window that the values of a cell go to.
   template <class Body>

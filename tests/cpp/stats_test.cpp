@@ -159,7 +159,9 @@ TEST_P(Stats, StreamAndMergeToTheSameBits) {
       worker.add(shard(data, 3), context);
       worker.add(shard(data, 0, 1), context);
       engine.add(shard(data, 1, 3), context);
-      engine.merge(worker);
+      StatsEngine restored(3, 3, options, context.device);
+      restored.load(worker.save());
+      engine.merge(restored);
       engine.end_pass(context);
       EXPECT_ERROR(ArgumentError, "same pass", engine.merge(worker));
       forget();
@@ -212,6 +214,20 @@ TEST_P(Stats, NoticeDataThatChangesBetweenPasses) {
   engine.end_pass(context);
   engine.add(shard(Data({500}, 1, 3)), context);
   EXPECT_ERROR(DataError, "the data changed", engine.end_pass(context));
+}
+
+TEST(SavedStats, AreRefusedIfCutShortOrOfOtherOptions) {
+  const std::vector<float> actions{1, 2, 3, 4};
+  const std::vector<int64_t> offsets{0, 4};
+  const StatsOptions options{.workspace = 0};
+  StatsEngine engine(1, 0, options);
+  engine.add({{actions.data(), {4, 1}}, std::nullopt, {offsets.data(), {2}}});
+  const std::string state = engine.save();
+  for (std::size_t size = 0; size < state.size(); ++size) {
+    EXPECT_ERROR(DataError, "damaged", StatsEngine(1, 0, options).load(state.substr(0, size)));
+  }
+  EXPECT_ERROR(DataError, "other options", StatsEngine(1, 0, {.edge = Edge::kDrop}).load(state));
+  EXPECT_ERROR(DataError, "version 2", StatsEngine(1, 0, options).load("\2" + state.substr(1)));
 }
 
 TEST(CountBetween, CountsEachCellInclusively) {

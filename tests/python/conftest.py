@@ -7,6 +7,10 @@ import pytest
 import stepform as sf
 from stepform import _arrays, _core
 
+# Ray reads these when it is imported. The second keeps it on loopback.
+os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+os.environ.pop("RAY_ADDRESS", None)
+
 
 def skip_without_gpu():
     if not _core.backends().cuda_devices:
@@ -57,6 +61,25 @@ def threads():
     previous = sf.get_num_threads()
     yield sf.set_num_threads
     sf.set_num_threads(previous)
+
+
+@pytest.fixture
+def spans():
+    """Switches tracing on, with OpenTelemetry's own SDK, and gives the finished spans."""
+    sdk = pytest.importorskip("opentelemetry.sdk.trace")
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+    exporter = InMemorySpanExporter()
+
+    def finished():
+        return exporter.get_finished_spans()
+
+    finished.provider = sdk.TracerProvider()
+    finished.provider.add_span_processor(SimpleSpanProcessor(exporter))
+    sf.tracing.enable(tracer_provider=finished.provider)
+    yield finished
+    sf.tracing.disable()
 
 
 @pytest.fixture

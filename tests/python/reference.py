@@ -64,3 +64,16 @@ def assert_equal(actual, expected):
     actual, expected = to_numpy(actual), to_numpy(expected)
     assert actual.shape == expected.shape
     np.testing.assert_array_equal(actual, expected)
+
+
+def assert_same_statistics(actual, expected):
+    """Quantiles bit for bit, and moments to 1e-12 of the column's magnitude."""
+    assert actual.keys() == expected.keys()
+    for key, stats in expected.items():
+        assert vars(actual[key]).keys() == vars(stats).keys()
+        for field, values in vars(stats).items():
+            if field.endswith(("mean", "std")):
+                bound = 1e-12 * np.maximum(-stats.min, stats.max)
+                assert (np.abs(getattr(actual[key], field) - values) <= bound).all()
+            else:
+                assert getattr(actual[key], field).tobytes() == values.tobytes()

@@ -9,7 +9,7 @@ import reference
 import stepform as sf
 from datasets_on_disk import random_episodes, table_of, write, write_lerobot
 from reference import assert_equal
-from stepform import _core, _shards
+from stepform import _core, _passes
 
 QUANTILES = {"q00": 0, "q01": 0.01, "q50": 0.5, "q99_9": 0.999}
 
@@ -115,11 +115,11 @@ def test_streaming_holds_a_bounded_number_of_frames(tmp_path, monkeypatch):
     episodes = random_episodes([50] * 40)
     root = write_lerobot(tmp_path, episodes)
     held = []
-    each = _shards.Shards.each
+    scan = _passes._scan
     monkeypatch.setattr(
-        _shards.Shards,
-        "each",
-        lambda self, visit: each(self, lambda shard: (held.append(shard.num_frames), visit(shard))),
+        _passes,
+        "_scan",
+        lambda e, shard, advance: (held.append(shard.num_frames), scan(e, shard, advance)),
     )
     options = {"horizon": 3, "episodes": range(3, 40), "prepare": lambda a, s: (-a, s)}
     streamed = sf.compute_stats(root, memory=40_000, **options)

@@ -8,7 +8,8 @@ import pytest
 import stepform as sf
 from datasets_on_disk import random_episodes, table_of, vectors, write, write_lerobot
 from reference import assert_equal
-from stepform import _parquet
+from stepform import _decode
+from stepform.corpus import _parquet
 
 
 def assert_same(actual, expected):
@@ -51,7 +52,7 @@ def test_rows_in_any_order_across_files(tmp_path, device, random):
 
 @pytest.mark.parametrize(("thread_count", "rows"), [(1, 3), (3, 3), (2, 1)])
 def test_a_large_file_is_split_by_row_groups(tmp_path, monkeypatch, threads, thread_count, rows):
-    monkeypatch.setattr(_parquet, "_WHOLE_FILE_BYTES", 0)
+    monkeypatch.setattr(_decode, "_WHOLE_FILE_BYTES", 0)
     monkeypatch.setattr(_parquet, "_ROWS_PER_PIECE", rows)
     threads(thread_count)
     episodes = random_episodes()
@@ -169,14 +170,14 @@ def test_files_that_disagree(tmp_path):
 def test_missing_data(tmp_path):
     with pytest.raises(FileNotFoundError):
         sf.read_episodes(tmp_path / "gone")
-    with pytest.raises(sf.DataError, match=r"no \*\.parquet"):
+    with pytest.raises(sf.DataError, match=r"looking for \*\.parquet, \*\.pkl"):
         sf.read_episodes(tmp_path)
     root = write_lerobot(tmp_path, random_episodes())
     (root / "data/chunk-000/episode_000001.parquet").unlink()
     with pytest.warns(UserWarning, match="lists 19 frames, but the files hold 18"):
         sf.read_episodes(root)
     (root / "meta/info.json").write_text(json.dumps({"data_path": "other/{n}.parquet"}))
-    with pytest.raises(sf.DataError, match=r"no file matches other/\*\.parquet"):
+    with pytest.raises(sf.DataError, match=r"looking for other/\*\.parquet"):
         sf.read_episodes(root)
 
 

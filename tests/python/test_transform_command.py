@@ -10,7 +10,8 @@ import reference
 import stepform as sf
 from datasets_on_disk import random_episodes, write, write_lerobot, write_openpi
 from reference import assert_close, assert_equal
-from stepform.cli import main, transform
+from stepform import _chunk_files
+from stepform.cli import main
 
 
 def run(*arguments):
@@ -27,7 +28,7 @@ def check_outputs(out, episodes, stats, horizon, delta, pad_to):
 
 
 def test_the_main_job(tmp_path, stats, device, capsys, monkeypatch):
-    monkeypatch.setattr(transform, "_VALUES_PER_BATCH", 200)
+    monkeypatch.setattr(_chunk_files, "_VALUES_PER_BATCH", 200)
     episodes = random_episodes()
     data = write_lerobot(tmp_path / "data", episodes)
     file = write_openpi(tmp_path / "stats.json", actions=stats, state=stats)

@@ -99,6 +99,15 @@ void bind_stats(nb::module_& module) {
       .def(
           "end_pass", [](StatsEngine& engine) { engine.end_pass(); },
           nb::call_guard<nb::gil_scoped_release>())
+      .def("fork", &StatsEngine::fork)
+      .def("merge", &StatsEngine::merge, nb::call_guard<nb::gil_scoped_release>())
+      .def("save",
+           [](StatsEngine& engine) {
+             const std::string state = engine.save();
+             return nb::bytes(state.data(), state.size());
+           })
+      .def("load", [](StatsEngine& engine,
+                      const nb::bytes& state) { engine.load({state.c_str(), state.size()}); })
       .def_prop_ro("done", &StatsEngine::done)
       .def("result", &result_of);
   module.def("count_between", &count_between_op);

@@ -1,5 +1,6 @@
 """Recorded episodes to model-ready tensors, exactly and at memory speed."""
 
+from stepform import corpus, tracing
 from stepform._chunk_loader import ChunkLoader
 from stepform._chunker import Chunker
 from stepform._compute_stats import compute_stats
@@ -17,6 +18,7 @@ from stepform._load_stats import load_stats
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
 from stepform._read import read_episodes
+from stepform._records import read_records
 from stepform._save_stats import save_stats
 
 __all__ = [
@@ -30,10 +32,13 @@ __all__ = [
     "Normalizer",
     "__version__",
     "compute_stats",
+    "corpus",
     "get_num_threads",
     "hold_last",
     "load_stats",
     "read_episodes",
+    "read_records",
     "save_stats",
     "set_num_threads",
+    "tracing",
 ]

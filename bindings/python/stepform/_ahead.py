@@ -1,5 +1,6 @@
 """Work done on threads, a bounded distance ahead of whoever takes its results."""
 
+import contextvars
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,12 +13,12 @@ _Result = TypeVar("_Result")
 def map_ahead(
     function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int, ahead: int
 ) -> Iterator[_Result]:
-    """Results in order. Unlike `Executor.map`, it holds only `ahead` of them at a time."""
+    """Results in order, from within the caller's span. It holds only `ahead` of them at a time."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="stepform")
     pending: deque[Future[_Result]] = deque()
     try:
         for item in items:
-            pending.append(pool.submit(function, item))
+            pending.append(pool.submit(contextvars.copy_context().run, function, item))
             if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:

@@ -43,6 +43,7 @@ def staged_folder(folder: Path, replaces: Iterable[str] = ()) -> Iterator[Path]:
                 (folder / name).unlink(missing_ok=True)
         else:
             staging.rename(folder)
+        _flush(folder if existed else folder.parent)  # The renames must outlast a power cut too.
         created = []
     except OSError as error:
         if error.errno is None:

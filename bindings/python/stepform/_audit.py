@@ -1,6 +1,7 @@
 """Compares stored statistics with their data's exact ones."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
-from stepform._arrays import to_numpy
-from stepform._compute_stats import Counting
+from stepform._arrays import HOST
+from stepform._counting import Counting
 from stepform._episodes import Episodes
 from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of
 from stepform._normalizer import Normalizer
-from stepform._shards import Shards
+from stepform._shards import Shard, Shards
 
 Floats = NDArray[np.float64]
 
@@ -41,6 +42,14 @@ class Dimension:
     problems: list[str] = field(default_factory=list)
 
 
+def _count_between(
+    role: str, counting: Counting, low: Any, high: Any, _: Shard, episodes: Episodes
+) -> Any:
+    if role == "state":
+        episodes = Episodes(episodes.state, offsets=episodes.offsets)
+    return _core.count_between(episodes, counting.native(), low, high)
+
+
 @dataclass
 class Values:
     """The counted values of the actions or the state, which can be passed over again."""
@@ -56,16 +65,9 @@ class Values:
             low32, high32 = np.ascontiguousarray(low, "f4"), np.ascontiguousarray(high, "f4")
             low32 = np.where(low32 < low, np.nextafter(low32, np.float32(np.inf)), low32)
             high32 = np.where(high32 > high, np.nextafter(high32, np.float32(-np.inf)), high32)
-        counts = np.zeros(low.shape)
-
-        def count(shard: Episodes) -> None:
-            if self.role == "state":
-                shard = Episodes(to_numpy(shard.state), offsets=shard.offsets)
-            counts[...] += _core.count_between(
-                shard.to("cpu"), self.counting.native(), low32, high32
-            )
-
-        self.shards.each(count)
+        count = functools.partial(_count_between, self.role, self.counting, low32, high32)
+        on_host = dataclasses.replace(self.shards, device=HOST)
+        counts = sum(found for _, found in on_host.map(count))
         return np.asarray(counts / self.exact.per_timestamp_count[:, None])
 
     def pooled(self, shares: Floats) -> Floats:

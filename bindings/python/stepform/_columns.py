@@ -9,9 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from stepform import _core
-from stepform._parquet import opened
+from stepform._decode import Decoder, Select, has_adapter, wanted_columns
 from stepform._read import Reading
-from stepform._sources import lerobot_info
+from stepform._sources import File
+from stepform.corpus import ParquetReader, _remote
+from stepform.corpus._parquet import opened
 
 
 def _is_numeric(kind: Any) -> bool:
@@ -34,19 +36,27 @@ def _flattened(names: Any) -> list[str]:
 
 
 class DatasetColumns:
-    """The columns of the first file that has rows."""
+    """The columns of the first file that has frames."""
 
     def __init__(self, reading: Reading) -> None:
-        root = reading.sources.lerobot_root
-        features = root and lerobot_info(root).get("features")
+        corpus = reading.sources.only_corpus
+        info = corpus and corpus.metadata("info.json")
+        features = info.get("features") if isinstance(info, dict) else None
         self._features: dict[str, Any] = features if isinstance(features, dict) else {}
-        for self._file in reading.sources.files:
-            with opened(self._file) as parquet:
-                self._schema = parquet.schema_arrow
-                if parquet.metadata.num_rows > 0:
-                    break
-        selected = _core.select_columns(self._schema.names, reading.options(), str(self._file.path))
+        self._files = reading.sources.files if reading.survey is None else reading.survey.files
+        file, self._row = self._first_row(wanted_columns(reading.options()))
+        self._files = [file]
+        selected = _core.select_columns(self._row.column_names, reading.options(), file.unit.name)
         self.of_role = {"actions": selected.actions, "state": selected.state}
+
+    def _first_row(self, select: Select) -> tuple[File, Any]:
+        for file in self._files:
+            for piece in Decoder(select).decode([file]):
+                part: Any
+                for part in piece.parts:
+                    if getattr(part, "num_rows", 0):
+                        return file, part.slice(0, 1)
+        raise _core.DataError("there are no frames")
 
     @cached_property
     def numeric(self) -> dict[str, tuple[int, ...]]:
@@ -56,7 +66,14 @@ class DatasetColumns:
             for name, feature in self._features.items()
             if isinstance(feature, dict) and feature.get("dtype") in ("image", "video")
         }
-        names = [f.name for f in self._schema if _is_numeric(f.type) and f.name not in pictures]
+        file = self._files[0]
+        schema = self._row.schema
+        if isinstance(file.corpus.reader_for(file.unit), ParquetReader) and not has_adapter(
+            file.corpus
+        ):
+            with opened(_remote.local_path(file.unit), file.unit.name) as parquet:
+                schema = parquet.schema_arrow
+        names = [f.name for f in schema if _is_numeric(f.type) and f.name not in pictures]
         shapes = {}
         for name, shape in self.shapes(names).items():
             if math.prod(shape) <= _core.MAX_WIDTH // 4:
@@ -68,8 +85,8 @@ class DatasetColumns:
         return shapes
 
     def shapes(self, names: list[str]) -> dict[str, tuple[int, ...]]:
-        with opened(self._file, buffer_size=1 << 20) as parquet:
-            row = next(parquet.iter_batches(1, columns=names)).to_pylist()[0]
+        known = set(names) <= set(self._row.column_names)
+        row = (self._row if known else self._first_row(lambda *_: names)[1]).to_pylist()[0]
         return {name: np.array(row[name], object).shape or (1,) for name in names}
 
     def dimension_names(self, role: str, width: int) -> list[str]:

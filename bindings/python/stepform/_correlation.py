@@ -1,5 +1,6 @@
 """The correlation between a chunk's cells, for trainers that draw correlated noise."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -7,15 +8,32 @@ from numpy.typing import NDArray
 
 from stepform._arrays import to_numpy
 from stepform._chunker import Chunker
-from stepform._compute_stats import Counting
+from stepform._counting import Counting
 from stepform._episodes import Episodes
 from stepform._norm_stats import NormStats
-from stepform._shards import Shards
+from stepform._shards import Shard, Shards
 
 MAX_CELLS = 8192
 _JITTER = 1e-6
 _LEAST_STD = 1e-6
 _VALUES_PER_BATCH = 1 << 22
+
+
+def _products(
+    counting: Counting, mean: NDArray[np.float64], _: Shard, episodes: Episodes
+) -> NDArray[np.float64]:
+    products = np.zeros((mean.size, mean.size))
+    chunker = Chunker(episodes, dtype="float64", **counting.chunk_options())
+    step = max(_VALUES_PER_BATCH // mean.size, 1)
+    for first in range(0, episodes.num_frames, step):
+        batch = chunker(np.arange(first, min(first + step, episodes.num_frames)))
+        centred, is_pad = to_numpy(batch["actions"]), to_numpy(batch["actions_is_pad"])
+        centred -= mean
+        if counting.edge != "repeat":
+            centred[is_pad if counting.edge == "mask" else is_pad.any(axis=1)] = 0
+        rows = centred.reshape(-1, mean.size)
+        products += rows.T @ rows
+    return products
 
 
 def correlation_cholesky(
@@ -37,22 +55,9 @@ def correlation_cholesky(
             f"a correlation may have {MAX_CELLS} cells, not {counting.horizon} x {width}"
         )
     products = np.zeros((mean.size, mean.size))
-    step = max(_VALUES_PER_BATCH // mean.size, 1)
-    options = {name: value for name, value in vars(counting).items() if name != "edge"}
-
-    def accumulate(shard: Episodes) -> None:
-        chunker = Chunker(shard, dtype="float64", **options)
-        for first in range(0, shard.num_frames, step):
-            batch = chunker(np.arange(first, min(first + step, shard.num_frames)))
-            centred, is_pad = to_numpy(batch["actions"]), to_numpy(batch["actions_is_pad"])
-            centred -= mean
-            if counting.edge != "repeat":
-                centred[is_pad if counting.edge == "mask" else is_pad.any(axis=1)] = 0
-            rows = centred.reshape(-1, mean.size)
-            products[...] += rows.T @ rows
-            advance(len(rows))
-
-    shards.each(accumulate)
+    for shard, added in shards.map(functools.partial(_products, counting, mean)):
+        products += added
+        advance(shard.frames)
     varies = std >= _LEAST_STD
     kept = np.flatnonzero(varies)
     norms = np.sqrt(products[kept, kept])

@@ -2,11 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from stepform._core import MAX_WIDTH, DataError
-from stepform._sources import read_json
+from stepform.corpus import Corpus
 
 # Datasets often leave `rotation_type` out, and GR00T then takes the kind from the trainer's config.
 _POSE_NAME = re.compile(
@@ -35,15 +34,15 @@ def _span(group: Any, where: str, default_column: str, columns: list[str]) -> ra
 
 
 def relative_groups(
-    root: Path, columns: dict[str, list[str]], delta: list[bool] | None
+    corpus: Corpus, columns: dict[str, list[str]], delta: list[bool] | None
 ) -> list[JointGroup]:
     """The action groups that `delta` covers, or all, each with the state group of its name."""
-    file = root / "meta" / "modality.json"
-    modality = read_json(file)
+    file = f"{corpus.label}/meta/modality.json"
+    modality = corpus.metadata("modality.json")
     if not isinstance(modality, dict) or not all(
         isinstance(modality.get(part), dict) for part in ("action", "state")
     ):
-        raise DataError(f"{file}: there are no 'action' and 'state' groups")
+        raise DataError(f"{file}: this is missing, or has no 'action' and 'state' groups")
     chosen = None if delta is None else {d for d, is_delta in enumerate(delta) if is_delta}
 
     groups = []

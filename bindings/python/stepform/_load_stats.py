@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from stepform._core import DataError
+from stepform._json import read_json
 from stepform._norm_stats import PER_TIMESTAMP, NormStats, is_statistic
-from stepform._sources import read_json
 from stepform._stats_keys import StatsByKey
 
 RELATIVE_FILE = "relative_stats.json"

@@ -1,16 +1,23 @@
-"""Reads episodes from files and Arrow streams."""
+"""Reads episodes from corpora, files and Arrow streams."""
 
+import dataclasses
+import functools
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from stepform import _arrays, _core
+from stepform import _arrays, _core, tracing
 from stepform._arrays import HOST
+from stepform._decode import Decoder, wanted_columns
+from stepform._engines import Engine, LocalEngine
 from stepform._episodes import Episodes
+from stepform._feed import Feed
 from stepform._prepare import Prepare, prepared
 from stepform._progress import progress_bar
-from stepform._sources import Sources, discover, lerobot_info
+from stepform._sources import File, Sources, discover
+from stepform._survey import Finding, Survey, assemble, examine
+from stepform.corpus import Summary
 
 ColumnNames: TypeAlias = str | Sequence[str] | None
 
@@ -22,27 +29,35 @@ def read_episodes(
     state: ColumnNames = None,
     episodes: Iterable[int] | None = None,
     prepare: Prepare | None = None,
+    skip_bad: bool = False,
+    max_frames: int | None = None,
+    summary: Summary | None = None,
     device: Any = "cpu",
     progress: bool = False,
 ) -> Episodes:
-    """Read a LeRobot folder, a Parquet file, a folder or list of them, or any Arrow stream.
+    """Read a LeRobot folder, a Parquet or pickle file, a corpus, an Arrow stream, or several.
 
     `actions` and `state` each name a vector column, or several columns to lay side by side. They
     default to `action(s)` and `(observation.)state`; `state=[]` reads none. No other values are
     decoded. `episodes` are values of `episode_index`. `prepare(actions, state)` gets each episode
-    as NumPy arrays, and returns the pair to keep. On a CUDA `device`, uploads overlap decoding.
+    as NumPy arrays, and returns the pair to keep. `skip_bad` leaves out bad files, with a warning.
+    `max_frames` keeps the first frames, as stored. A `summary` is filled in. On a CUDA `device`,
+    uploads overlap decoding.
     """
-    reading = Reading.of(source, actions=actions, state=state, episodes=episodes, prepare=prepare)
-    result = reading.read(_arrays.parse_device(device), progress)
-    reading.warn_if_incomplete()
+    with tracing.span("stepform.read_episodes", device=str(device)):
+        reading = Reading.of(
+            source,
+            actions=actions,
+            state=state,
+            episodes=episodes,
+            prepare=prepare,
+            skip_bad=skip_bad,
+            max_frames=max_frames,
+            summary=summary,
+        )
+        result = reading.read(_arrays.parse_device(device), progress)
+    reading.report()
     return result
-
-
-class OverBudgetError(Exception):
-    """More frames have been read than the `most_frames` that fit."""
-
-    def __init__(self, most_frames: int) -> None:
-        self.most_frames = most_frames
 
 
 @dataclass
@@ -50,12 +65,15 @@ class Reading:
     """What to read, which can be read more than once unless it has streams."""
 
     sources: Sources
-    actions: list[str] | None
-    state: list[str] | None
-    episodes: list[int] | None
-    prepare: Prepare | None
+    actions: list[str] | None = None
+    state: list[str] | None = None
+    episodes: list[int] | None = None
+    prepare: Prepare | None = None
+    skip_bad: bool = False
+    max_frames: int | None = None
     require_finite: bool = False
-    frames_found: int = 0  # Before `prepare`.
+    summary: Summary = field(default_factory=Summary)
+    survey: Survey | None = None
 
     @classmethod
     def of(
@@ -66,77 +84,122 @@ class Reading:
         state: ColumnNames = None,
         episodes: Iterable[int] | None = None,
         prepare: Prepare | None = None,
+        skip_bad: bool = False,
+        max_frames: int | None = None,
+        summary: Summary | None = None,
     ) -> "Reading":
-        wanted = None if episodes is None else _arrays.host_integers([*episodes], "episodes")
-        numbers = None if wanted is None else wanted.tolist()
-        return cls(discover(source), _names(actions), _names(state), numbers, prepare)
+        if max_frames is not None and max_frames < 1:
+            raise ValueError(f"max_frames must be at least 1, not {max_frames}")
+        wanted = (
+            None if episodes is None else _arrays.host_integers([*episodes], "episodes").tolist()
+        )
+        columns = _names(actions), _names(state)
+        return cls(
+            discover(source),
+            *columns,
+            wanted,
+            prepare,
+            skip_bad,
+            max_frames,
+            False,
+            summary or Summary(),
+        )
 
-    def options(self, device: int = HOST) -> _core.ReadOptions:
+    def options(self, device: int = HOST, episodes: list[int] | None = None) -> _core.ReadOptions:
         finite = self.require_finite and self.prepare is None
-        return _core.ReadOptions(self.actions, self.state, self.episodes, device, finite)
+        return _core.ReadOptions(self.actions, self.state, episodes, device, finite)
+
+    def surveyed(
+        self, engine: Engine, progress: bool, findings: Iterable[Finding] | None = None
+    ) -> Survey:
+        """Surveys the files once, unless the `findings` are known from an earlier run."""
+        if self.survey is None:
+            files = self.sources.files
+            with (
+                tracing.span("stepform.survey", units=len(files)),
+                progress_bar(
+                    progress and findings is None, "Surveying", _size(files), "B"
+                ) as advance,
+            ):
+                if findings is None:
+                    found = engine.map_in_order(
+                        functools.partial(_examine, self.part([], None)), files
+                    )
+                    findings = (
+                        (advance(file.size), finding)[1]
+                        for file, finding in zip(files, found, strict=True)
+                    )
+                episodes = None if self.sources.streams else self.episodes
+                self.survey = assemble(files, findings, episodes, self.max_frames)
+            vars(self.summary).update(vars(self.survey.summary))
+            if not self.survey.frames and not self.sources.streams:
+                raise _core.DataError(
+                    "; ".join(["there are no frames", *self.summary.skipped.values()][:4])
+                )
+        return self.survey
+
+    def part(self, files: list[File], episodes: list[int] | None) -> "Reading":
+        """The same, of some surveyed files and episodes."""
+        narrowed = Sources(files, [])
+        return dataclasses.replace(
+            self, sources=narrowed, episodes=episodes, summary=Summary(), survey=Survey(files)
+        )
 
     def read(self, device: int, progress: bool = False, budget: int | None = None) -> Episodes:
         """Raises OverBudgetError as soon as the episodes would take more than `budget` bytes."""
-        from stepform._parquet import Decoder
+        files, episodes = self.sources.files, self.episodes
+        if self.skip_bad or self.max_frames is not None:
+            self.surveyed(LocalEngine(), progress)
+        if self.survey is not None:
+            files = self.survey.files
+            if episodes is not None and self.survey.frames and not self.sources.streams:
+                episodes = [episode for _, episode in self.survey.frames]  # Some may have been cut.
 
         landing = HOST if self.prepare else device
-        reader = _core.EpisodeReader(self.options(landing))
-        decoder = Decoder(self.options(), self.episodes)
-        if landing != HOST and budget is None:
-            reader.reserve(decoder.count_rows(self.sources.files))
-        total = sum(file.size for file in self.sources.files)
-        with progress_bar(progress, "Reading", total, "B") as advance:
-            for part in self._parts(reader, decoder, advance):
-                reader.append(part)
-                if budget is not None:
-                    self._check_budget(reader, budget)
-        self.frames_found = reader.frames
-
-        actions, state, offsets, numbers, index = reader.finish()
-        actions = _arrays.to_device(actions, landing)
-        result = Episodes(actions, state, offsets, index=index, episode_index=numbers)
-        result._index_is_lost = index is None and self.episodes is not None
-        if self.prepare:
-            return prepared(result, self.prepare).to(_arrays.device_name(device))
-        return result
-
-    def warn_if_incomplete(self) -> None:
-        root = self.sources.lerobot_root
-        listed = root and self.episodes is None and lerobot_info(root).get("total_frames")
-        if listed and listed != self.frames_found:
-            warnings.warn(
-                f"{root}: meta/info.json lists {listed} frames, "
-                f"but the files hold {self.frames_found}",
-                stacklevel=3,
-            )
-
-    def _parts(
-        self, reader: _core.EpisodeReader, decoder: Any, advance: Callable[[int], object]
-    ) -> Iterator[Any]:
-        """Each table to append, once the reader knows where it comes from."""
-        import pyarrow as pa
-
-        for piece, parts in decoder.decode(self.sources.files):
-            if piece.starts_file:
-                reader.begin_source(str(piece.file.path), piece.file.dataset, piece.file.number)
-            for part in parts:
-                if isinstance(part, int):
-                    reader.skip(part)
-                else:
-                    yield part
-            advance(piece.size)
-        plain_files = sum(file.dataset == 0 for file in self.sources.files)
+        # Reordering rows takes a second copy of them, and prepare a third.
+        feed = Feed(self.options(landing, episodes), budget, copies=3 if self.prepare else 2)
+        decoder = Decoder(wanted_columns(self.options()), episodes)
+        with progress_bar(progress, "Reading", _size(files), "B") as advance:
+            counts = feed.add_files(decoder.decode(files), advance)
         for number, stream in enumerate(self.sources.streams):
-            reader.begin_source(f"Arrow stream {number}", 0, plain_files + number)
-            # Pulling batches here lets Ctrl-C, and the producer's own exceptions, through.
-            yield from pa.RecordBatchReader.from_stream(stream)
+            feed.add_stream(stream, f"Arrow stream {number}", self.max_frames)
+        if self.survey is None:
+            vars(self.summary).update(vars(counts))
+        self.summary.frames = feed.frames
 
-    def _check_budget(self, reader: _core.EpisodeReader, budget: int) -> None:
-        # Reordering rows takes a second copy, prepare a third, and their keys some 64 bytes.
-        copies = 3 if self.prepare else 2
-        most_frames = budget // (copies * 4 * reader.values_per_frame + 64)
-        if reader.frames > most_frames:
-            raise OverBudgetError(most_frames)
+        result = feed.finish(landing)
+        result._index_is_lost = result._index is None and (
+            episodes is not None or bool(self.summary.skipped)
+        )
+        if not self.prepare:
+            return result
+        with tracing.span("stepform.prepare", episodes=result.num_episodes):
+            return prepared(result, self.prepare).to(_arrays.device_name(device))
+
+    def report(self) -> None:
+        """Warns, at the end of a run, of what it did not read."""
+        for reason in self.summary.skipped.values():
+            warnings.warn(f"left out {reason}", stacklevel=3)
+        corpus = self.sources.only_corpus
+        counts = self.summary
+        everything = self.episodes is None and self.max_frames is None and not counts.skipped
+        info = corpus.metadata("info.json") if corpus and everything else None
+        listed = info.get("total_frames") if isinstance(info, dict) else None
+        held = counts.frames + counts.malformed + counts.declined
+        if corpus and listed and counts.frames and listed != held:
+            message = (
+                f"{corpus.label}: meta/info.json lists {listed} frames, but the files hold {held}"
+            )
+            warnings.warn(message, stacklevel=3)
+
+
+def _examine(reading: Reading, file: File) -> Finding:
+    with tracing.span("stepform.examine", unit=file.id, bytes=file.size):
+        return examine(file, reading.options(), reading.skip_bad)
+
+
+def _size(files: list[File]) -> int:
+    return sum(file.size for file in files)
 
 
 def _names(columns: ColumnNames) -> list[str] | None:

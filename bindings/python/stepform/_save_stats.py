@@ -9,9 +9,9 @@ from typing import Any
 
 from stepform._atomic import staged_folder
 from stepform._core import DataError
+from stepform._json import read_json
 from stepform._load_stats import RELATIVE_FILE, is_relative_file, keys_in
 from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of
-from stepform._sources import read_json
 from stepform._stats_keys import ALIASES
 
 FORMATS = ("openpi", "lerobot", "gr00t")

@@ -1,152 +1,112 @@
-"""Episodes as statistics take them: whole if they fit the memory, else in shards, pass by pass."""
+"""A run's episodes in shards: sets of whole episodes, each of which fits the memory."""
 
-import dataclasses
-import re
+import functools
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
 
-from stepform import _arrays, _core
+from stepform import _arrays, tracing
 from stepform._arrays import HOST
+from stepform._engines import Engine, Result
 from stepform._episodes import Episodes
-from stepform._read import OverBudgetError, Reading
-from stepform._sources import File, Sources
+from stepform._read import Reading
+from stepform._survey import Survey
 
-DEFAULT_MEMORY = 4 << 30
-# These come out of the allowance beyond the budget, which also covers the interpreter and pyarrow.
-_LEAST_WORKSPACE = 64 << 20
+# An episode may be this much larger than a shard, out of the allowance beyond the budget.
 _SPARE_FRAMES = 100_000
 
 _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
-class Budget:
-    """A quarter of the memory is the engine's workspace, and the rest holds episodes."""
+class Shard:
+    """`load(device)` gives the same episodes every time. `frames` counts them before `prepare`."""
 
-    total: int
-
-    @classmethod
-    def of(cls, memory: int | str | None) -> "Budget":
-        if memory is None:
-            return cls(DEFAULT_MEMORY)
-        size = re.fullmatch(r"\s*(\d+\.?\d*)\s*(?:([KMGT])(i?))?B?\s*", str(memory), re.IGNORECASE)
-        if size is None or float(size[1]) == 0:
-            raise ValueError(f"memory must be a size such as 4GiB or 500MB, not {memory!r}")
-        power = "_KMGT".index((size[2] or "_").upper())
-        return cls(min(int(float(size[1]) * (1024 if size[3] else 1000) ** power), 1 << 60))
-
-    def on(self, device: int) -> "Budget":
-        return self if device == HOST else Budget(min(self.total, _core.free_memory(device) // 2))
-
-    @property
-    def workspace(self) -> int:
-        return max(self.total // 4, _LEAST_WORKSPACE)
-
-    @property
-    def episodes(self) -> int:
-        return self.total * 3 // 4
+    number: int
+    frames: int
+    load: Callable[[int], Episodes]
 
 
 @dataclass(frozen=True)
 class Shards:
-    """Each loader gives a set of whole episodes, and gives the same every time."""
+    """In the order of their episodes. `whole` is all of them, if they are in memory."""
 
-    loaders: list[Callable[[], Episodes]]
-    frames: int
+    shards: list[Shard]
+    engine: Engine
+    device: int  # On Ray, any GPU stands for each worker's own.
     whole: Episodes | None = None
 
-    @classmethod
-    def of_whole(cls, episodes: Episodes) -> "Shards":
-        return cls([lambda: episodes], episodes.num_frames, episodes)
+    @property
+    def frames(self) -> int:
+        return sum(shard.frames for shard in self.shards)
 
-    def each(self, visit: Callable[[Episodes], object]) -> None:
-        """Not an iterator, whose caller would still hold one shard while the next is read."""
-        for load in self.loaders:
-            visit(load())
+    def map(
+        self, task: Callable[[Shard, Episodes], Result], skip: Collection[int] = ()
+    ) -> Iterator[tuple[Shard, Result]]:
+        """Runs `task` on each shard, in any order, with one in a worker's memory at a time."""
+        shards = [shard for shard in self.shards if shard.number not in skip]
+        run = functools.partial(_run, task, self.device)
+        for place, result in self.engine.map(run, shards, gpu=self.device != HOST):
+            yield shards[place], result
 
 
-def _batched(sized: Iterable[tuple[_Item, int]], most: int) -> Iterator[list[_Item]]:
+def _run(task: Callable[[Shard, Episodes], Result], device: int, shard: Shard) -> Result:
+    with tracing.span("stepform.shard", number=shard.number, frames=shard.frames):
+        return task(shard, shard.load(device))
+
+
+def _batched(sized: Iterable[tuple[_Item, int]], most: int) -> Iterator[tuple[list[_Item], int]]:
     """Consecutive items whose sizes add up to at most `most`, or one that is larger by itself."""
     batch: list[_Item] = []
     total = 0
     for item, size in sized:
         if batch and total + size > most:
-            yield batch
+            yield batch, total
             batch, total = [], 0
         batch.append(item)
         total += size
     if batch:
-        yield batch
+        yield batch, total
 
 
-def shards_of_episodes(episodes: Episodes, device: int, budget: Budget) -> Shards:
-    """Episodes that are in memory already need dividing only to fit a GPU."""
-    name = _arrays.device_name(device)
-    frame_bytes = 4 * (episodes.actions.shape[1] + episodes.state_width)
-    most_frames = budget.episodes // frame_bytes
-    if device == HOST or episodes.device != "cpu" or episodes.num_frames <= most_frames:
-        return Shards.of_whole(episodes.to(name))
-    bounds = episodes._host_offsets
-
-    def loader(first: int, last: int) -> Callable[[], Episodes]:
+def _slice(episodes: Episodes, first: int, last: int, device: int) -> Episodes:
+    if (first, last + 1) != (0, episodes.num_episodes):
+        bounds = episodes._host_offsets
         rows = slice(bounds[first], bounds[last + 1])
-        return lambda: Episodes(
+        episodes = Episodes(
             episodes.actions[rows],
             None if episodes.state is None else episodes.state[rows],
             bounds[first : last + 2] - bounds[first],
             episode_index=episodes.episode_index[first : last + 1],
-        ).to(name)
-
-    batches = _batched(enumerate(np.diff(bounds).tolist()), most_frames)
-    return Shards([loader(batch[0], batch[-1]) for batch in batches], episodes.num_frames)
-
-
-def shards_of_files(reading: Reading, device: int, budget: Budget, progress: bool) -> Shards:
-    """Reads everything if it fits. A stream cannot be read twice, so it has to."""
-    try:
-        whole = reading.read(device, progress, None if reading.sources.streams else budget.episodes)
-    except OverBudgetError as error:
-        most_frames = error.most_frames
-    else:
-        reading.warn_if_incomplete()
-        return Shards.of_whole(whole)
-
-    from stepform._parquet import count_episodes
-
-    wanted = None if reading.episodes is None else set(reading.episodes)
-    lengths: dict[int, dict[int, int]] = defaultdict(lambda: defaultdict(int))
-    files: dict[tuple[int, int], list[File]] = defaultdict(list)
-    for file in reading.sources.files:
-        for episode, frames in count_episodes(file).items():
-            if wanted is None or episode in wanted:
-                lengths[file.dataset][episode] += frames
-                files[file.dataset, episode].append(file)
-    if missing := (wanted or set()).difference(episode for _, episode in files):
-        raise _core.DataError(
-            f"episode {min(missing)} was asked for, but the data has no such episode"
         )
+    return episodes.to(_arrays.device_name(device))
 
-    def loader(dataset: int, episodes: list[int]) -> Callable[[], Episodes]:
-        holding = {file.number: file for episode in episodes for file in files[dataset, episode]}
-        sources = Sources([holding[number] for number in sorted(holding)], [], [])
-        return lambda: dataclasses.replace(reading, sources=sources, episodes=episodes).read(device)
 
-    sizes = [frames for dataset in lengths.values() for frames in dataset.values()]
-    if max(sizes) > most_frames + _SPARE_FRAMES:
-        message = (
-            f"an episode of {max(sizes)} frames is held whole, which takes more than the memory"
-        )
-        warnings.warn(message, stacklevel=3)
-    reading.frames_found = sum(sizes)
-    reading.warn_if_incomplete()
-    loaders = [
-        loader(dataset, batch)
-        for dataset, episodes in lengths.items()
-        for batch in _batched(sorted(episodes.items()), most_frames)
+def slices_of(episodes: Episodes, most_frames: int) -> list[Shard]:
+    lengths = np.diff(episodes._host_offsets).tolist()
+    batches = list(_batched(enumerate(lengths), most_frames)) or [([0, -1], 0)]
+    return [
+        Shard(number, frames, functools.partial(_slice, episodes, batch[0], batch[-1]))
+        for number, (batch, frames) in enumerate(batches)
     ]
-    return Shards(loaders, sum(sizes))
+
+
+def parts_of(reading: Reading, survey: Survey, most_frames: int, fitting: int) -> list[Shard]:
+    """Shards that read only their own files. `fitting` frames fit the memory."""
+    if (longest := max(survey.frames.values())) > fitting + _SPARE_FRAMES:
+        message = f"an episode of {longest} frames is held whole, which takes more than the memory"
+        warnings.warn(message, stacklevel=2)
+    shards: list[Shard] = []
+    for _, episodes in groupby(sorted(survey.frames.items()), lambda item: item[0][0]):
+        for keys, frames in _batched(episodes, most_frames):
+            files = [
+                survey.files[i] for i in sorted({i for key in keys for i in survey.holders[key]})
+            ]
+            shards.append(
+                Shard(len(shards), frames, reading.part(files, [key[1] for key in keys]).read)
+            )
+    return shards

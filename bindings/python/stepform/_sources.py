@@ -1,116 +1,102 @@
-"""Finds the files and streams behind a `source` argument."""
+"""Turns a `source` argument into corpora, and those into the files to read."""
 
-import glob
-import json
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stepform._ahead import map_ahead
 from stepform._core import DataError
-
-_INFO = Path("meta", "info.json")
+from stepform.corpus import Corpus, FileCorpus, LeRobotCorpus, Unit, _remote
+from stepform.corpus._builtin import is_lerobot_url, walk
+from stepform.corpus._contract import resume_id
 
 
 @dataclass(frozen=True)
 class File:
-    path: Path
-    size: int
-    dataset: int  # Files of one dataset share their numbering of episodes.
-    number: int  # Its place in the dataset, which is its episode's if it has no episode_index.
+    corpus: Corpus
+    unit: Unit
+    dataset: int  # Its corpus's place in the run. Plain files and streams are dataset 0.
+    # Known after a survey: its first episode if it has no episode_index, and the rows to read.
+    number: int | None = None
+    rows: int | None = None
+
+    @property
+    def id(self) -> str:
+        return resume_id(self.corpus, self.unit)
+
+    @property
+    def size(self) -> int:
+        return self.unit.size or 0
 
 
 @dataclass(frozen=True)
 class Sources:
     files: list[File]
     streams: list[Any]
-    lerobot_roots: list[Path]
 
     @property
-    def lerobot_root(self) -> Path | None:
-        """The folder, if the sources are one LeRobot dataset and nothing else."""
-        alone = len(self.lerobot_roots) == 1 and not self.streams and self.files[0].dataset != 0
-        return self.lerobot_roots[0] if alone else None
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"{path}: this is not valid JSON: {error}") from None
-
-
-def lerobot_info(root: Path) -> dict[str, Any]:
-    info = read_json(root / _INFO)
-    if not isinstance(info, dict):
-        raise DataError(f"{root / _INFO}: this is not a JSON object")
-    return info
-
-
-def _is_hidden(name: str) -> bool:
-    """What macOS, download caches and Spark leave beside data."""
-    return name.startswith((".", "_"))
-
-
-def _lerobot_files(root: Path) -> list[Path]:
-    template = str(lerobot_info(root).get("data_path") or "data/{chunk}/{file}.parquet")
-    pattern = "*".join(glob.escape(part) for part in re.split(r"(?:\{[^}]*\})+", template))
-    if Path(pattern).is_absolute() or ".." in Path(pattern).parts:
-        raise DataError(f"{root / _INFO}: data_path '{template}' leaves the dataset's folder")
-    files = [path for path in root.glob(pattern) if not _is_hidden(path.name)]
-    if not files:
-        raise DataError(f"{root}: no file matches {pattern}, the data_path of {_INFO}")
-    return files
-
-
-def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """The Parquet files and the LeRobot folders at or under `folder`."""
-    if (folder / _INFO).is_file():
-        yield folder
-    elif (real := folder.resolve()) not in above:
-        for entry in folder.iterdir():
-            if _is_hidden(entry.name):
-                continue
-            if entry.is_dir():
-                yield from _walk(entry, (*above, real))
-            elif entry.suffix.lower() == ".parquet":
-                yield entry
+    def only_corpus(self) -> Corpus | None:
+        alone = self.files and not self.streams and self.files[0].dataset == self.files[-1].dataset
+        return self.files[0].corpus if alone else None
 
 
 def _is_stream(source: object) -> bool:
     return hasattr(source, "__arrow_c_stream__")
 
 
+def _sort_out(location: Any, plain: list[Any], roots: dict[str, LeRobotCorpus]) -> None:
+    """Adds a path or URL to the plain files, or to the LeRobot datasets, or some to each."""
+    if not isinstance(location, str | os.PathLike):
+        raise TypeError(
+            f"a source must be a path, a corpus or an Arrow stream, not {type(location).__name__}"
+        )
+    folders: list[Any] = []
+    if _remote.is_url(location):
+        folders = [location] if is_lerobot_url(str(location)) else []
+    elif (path := Path(location).expanduser()).is_dir():
+        folders = [found for found in walk(path) if found.is_dir()]
+    roots.update({corpus.id: corpus for corpus in map(LeRobotCorpus, folders)})
+    search = FileCorpus(location)
+    files = [] if folders and _remote.is_url(location) else search.files_at(location)
+    if folders:  # Pickles that lie beside datasets are not data.
+        files = [file for file in files if _remote.suffix(file) == ".parquet"]
+    elif not files:
+        raise DataError(f"{location}: found nothing to read, looking for {search.looked_for()}")
+    plain += files
+
+
 def discover(source: Any) -> Sources:
-    """Plain files form one dataset, with the streams; each LeRobot folder is another."""
-    is_single = isinstance(source, str | os.PathLike) or _is_stream(source)
+    """Plain files come first, then LeRobot folders by path, then corpora as they are given."""
+    is_single = isinstance(source, str | os.PathLike | Corpus) or _is_stream(source)
     items = [source] if is_single or not isinstance(source, Iterable) else list(source)
     if not items:
         raise ValueError("source is empty")
-
-    found: dict[Path, Path] = {}  # By absolute path, so that naming one twice reads it once.
+    plain: list[Any] = []
+    roots: dict[str, LeRobotCorpus] = {}
     for item in items:
-        if _is_stream(item):
-            continue
-        if not isinstance(item, str | os.PathLike):
-            raise TypeError(
-                f"a source must be a path or an Arrow stream, not {type(item).__name__}"
-            )
-        path = Path(item).expanduser()
-        paths = list(_walk(path)) if path.is_dir() else [path]
-        if not paths:
-            raise DataError(f"{path}: there is no {_INFO} and no *.parquet file in this folder")
-        found.update({path.absolute(): path for path in paths})
+        if not isinstance(item, Corpus) and not _is_stream(item):
+            _sort_out(item, plain, roots)
 
-    ordered = [found[key] for key in sorted(found)]
-    roots = [path for path in ordered if path.is_dir()]
-    datasets = [[path for path in ordered if not path.is_dir()]]
-    datasets += [sorted(_lerobot_files(root)) for root in roots]
-    files = [
-        File(path, path.stat().st_size, dataset, number)
-        for dataset, paths in enumerate(datasets)
-        for number, path in enumerate(paths)
-    ]
-    return Sources(files, [item for item in items if _is_stream(item)], roots)
+    corpora: dict[int, Corpus] = {0: FileCorpus(plain)} if plain else {}
+    given = [item for item in items if isinstance(item, Corpus)]
+    corpora |= enumerate([*(roots[key] for key in sorted(roots)), *given], start=1)
+    files = [File(c, unit, dataset) for dataset, c in corpora.items() for unit in units_of(c)]
+    for repeated, count in Counter(file.id for file in files).most_common(1):
+        if count > 1:
+            raise ValueError(f"two units have the id {repeated}")
+    return Sources(files, [item for item in items if _is_stream(item)])
+
+
+def units_of(corpus: Corpus) -> list[Unit]:
+    """With their sizes, so that a progress bar's total is known before anything is read."""
+    if not getattr(corpus, "id", "") or not getattr(corpus, "label", ""):
+        raise ValueError(f"{type(corpus).__name__} must have an id and a label")
+    units = list(corpus.discover())
+    if not units:
+        raise DataError(f"{corpus.label}: found nothing to read, looking for {corpus.looked_for()}")
+    if all(unit.url is None for unit in units):
+        return [_remote.measured(unit) for unit in units]
+    return list(map_ahead(_remote.measured, units, threads=16, ahead=64))

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from stepform import __version__
+from stepform import __version__, tracing
 from stepform._core import CudaError
 from stepform.cli import check, doctor, stats, transform
 
@@ -24,7 +24,7 @@ def build_parser() -> argparse.ArgumentParser:
         summary = command.__doc__
         subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.add_arguments(subparser)
-        subparser.set_defaults(run=command.run)
+        subparser.set_defaults(run=command.run, command=name)
     return parser
 
 
@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Unwinding, unlike the default action, removes an output that is half written.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), tracing.span(f"stepform {options.command}"):
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             return int(options.run(options))

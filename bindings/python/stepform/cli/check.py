@@ -6,10 +6,10 @@ from pathlib import Path
 
 from stepform import load_stats
 from stepform._audit import MODE_FIELDS, Audit, Dimension, Values
-from stepform._compute_stats import Counting, open_shards, run_passes
+from stepform._compute_stats import StatsJob
+from stepform._counting import Counting
 from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of
 from stepform._read import Reading
-from stepform._shards import Budget
 from stepform._stats_keys import find_key
 from stepform.cli import options as shared
 
@@ -45,7 +45,8 @@ def run(options: argparse.Namespace) -> int:
             raise ImportError(
                 f"--plot needs the 'plot' extra, which has matplotlib: {error}"
             ) from None
-    audits = _audit(options)
+    reading = shared.reading_of(options)
+    audits = _audit(reading, options)
     fits = all(audit.fits for audit in audits)
     if options.plot:
         draw(audits, options.plot)
@@ -58,14 +59,18 @@ def run(options: argparse.Namespace) -> int:
         print(f"{options.stats} {'fits' if fits else 'does not fit'} the data.")
         if not fits:
             print("Give the --horizon, --delta, --edge and --prepare that the trainer uses.")
+    shared.report(reading, options)
     return 0 if fits else DOES_NOT_FIT
 
 
-def _audit(options: argparse.Namespace) -> list[Audit]:
+def _audit(reading: Reading, options: argparse.Namespace) -> list[Audit]:
     from stepform._columns import DatasetColumns
 
     stored = load_stats(options.stats)
-    reading = Reading.of(options.data, **shared.read_options(options))
+    runner = shared.runner_of(options)
+    if reading.skip_bad:
+        reading.require_finite = options.hold_window <= 1
+        reading.surveyed(runner.engine, runner.progress)
     columns = DatasetColumns(reading)
 
     def key_of(role: str) -> str:
@@ -76,18 +81,17 @@ def _audit(options: argparse.Namespace) -> list[Audit]:
         steps = (len(v) for name, v in fields if name.startswith(PER_TIMESTAMP) and v.ndim == 2)
         options.horizon = max(steps, default=1)
     counting = Counting(edge=options.edge or "repeat", **shared.chunk_options(options))
-    budget, progress = Budget.of(options.memory), not options.quiet
-    shards, device = open_shards(reading, counting, options.device, budget, progress)
+    job = StatsJob(reading, counting, (0.01, 0.99), runner)
     formula = shared.formula_options(options) | {"mode": options.mode}
 
     audits = []
-    for role, exact in run_passes(shards, counting, (0.01, 0.99), device, budget, progress).items():
+    for role, exact in job.run().items():
         if role == "state":
             steps_of = {
                 PER_TIMESTAMP + f: v if f == "count" else v[None] for f, v in vars(exact).items()
             }
             exact = NormStats(**vars(exact), **steps_of)
-        values = Values(shards, counting if role == "actions" else Counting(), role, exact)
+        values = Values(job.shards(), counting if role == "actions" else Counting(), role, exact)
         names = columns.dimension_names(role, exact.mean.size)
         key = key_of(role)
         audits.append(Audit(key, stored[key], values, names, formula, options.tolerance))

@@ -1,6 +1,7 @@
 """The options that the commands share."""
 
 import argparse
+import functools
 import importlib
 import itertools
 import re
@@ -10,7 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from stepform import _core
+from stepform._engines import ENGINES
 from stepform._prepare import Prepare
+from stepform._read import Reading
+from stepform._runner import Runner
+from stepform.corpus import Corpus
 
 _MOST_NUMBERS = 10_000_000
 
@@ -57,7 +62,7 @@ def add_data_arguments(parser: argparse.ArgumentParser, horizon: str = "1") -> N
         "data",
         nargs="+",
         metavar="DATA",
-        help="a LeRobot folder, a Parquet file or a folder of them",
+        help="a LeRobot folder, Parquet or pickle files or folders, a URL, or corpus:MODULE:NAME",
     )
     add = parser.add_argument_group("reading").add_argument
     add("--actions", type=_columns, metavar="COLUMNS", help="default: action or actions")
@@ -74,6 +79,14 @@ def add_data_arguments(parser: argparse.ArgumentParser, horizon: str = "1") -> N
         help="called on each episode as (actions, state) -> (actions, state)",
     )
     add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    add(
+        "--skip-bad",
+        action="store_true",
+        help="leave bad files out whole, and list them at the end",
+    )
+    add("--max-frames", type=integer, metavar="N", help="stop after the first N frames")
+    add("--engine", choices=ENGINES, default="local", help="default: local")
+    add("--memory", metavar="SIZE", help="larger data is read in shards (default: 4GiB)")
     add("--quiet", action="store_true", help="show no progress")
 
     add = parser.add_argument_group("chunks").add_argument
@@ -99,7 +112,6 @@ def add_statistics_arguments(parser: argparse.ArgumentParser) -> None:
         choices=list(_core.Edge.__members__),
         help="what counts where a chunk runs past its episode (default: repeat; gr00t: drop)",
     )
-    add("--memory", metavar="SIZE", help="larger data streams in passes (default: 4GiB)")
 
 
 def add_formula_arguments(parser: argparse.ArgumentParser, mode: str = "mean_std") -> None:
@@ -108,13 +120,33 @@ def add_formula_arguments(parser: argparse.ArgumentParser, mode: str = "mean_std
     add("--convention", choices=list(_core.Convention.__members__), help="default: openpi")
 
 
-def read_options(options: argparse.Namespace) -> dict[str, Any]:
-    return {
-        "actions": options.actions,
-        "state": options.state,
-        "episodes": options.episodes,
-        "prepare": options.prepare and _load_prepare(options.prepare),
-    }
+def reading_of(options: argparse.Namespace) -> Reading:
+    return Reading.of(
+        [_load_corpus(data) if data.startswith("corpus:") else data for data in options.data],
+        actions=options.actions,
+        state=options.state,
+        episodes=options.episodes,
+        prepare=options.prepare and _load_prepare(options.prepare),
+        skip_bad=options.skip_bad,
+        max_frames=options.max_frames,
+    )
+
+
+def runner_of(options: argparse.Namespace) -> Runner:
+    return Runner.of(options.engine, options.device, options.memory, not options.quiet)
+
+
+def report(reading: Reading, options: argparse.Namespace) -> None:
+    """The last words of a run: what it read, and what it left out."""
+    reading.report()
+    counts = reading.summary
+    if not options.quiet or counts.malformed or counts.declined or counts.skipped:
+        print(
+            f"stepform: read {counts.frames} frames from {counts.units} file(s); "
+            f"{counts.malformed} malformed record(s), {counts.declined} declined, "
+            f"{len(counts.skipped)} bad file(s) left out",
+            file=sys.stderr,
+        )
 
 
 def chunk_options(options: argparse.Namespace) -> dict[str, Any]:
@@ -126,16 +158,30 @@ def formula_options(options: argparse.Namespace) -> dict[str, Any]:
     return {"mode": options.mode or "mean_std", "convention": options.convention or "openpi"}
 
 
-def _load_prepare(name: str) -> Prepare:
-    module, _, function = name.partition(":")
-    if not module or not function:
-        raise ValueError(f"--prepare must be MODULE:FUNCTION, not '{name}'")
+def _load(what: str, name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    if not module or not attribute:
+        raise ValueError(f"{what} must be MODULE:NAME, not '{name}'")
     sys.path.insert(0, str(Path.cwd()))
     try:
-        prepare: Prepare = getattr(importlib.import_module(module), function)
+        return getattr(importlib.import_module(module), attribute)
     except Exception as error:
-        raise ValueError(f"--prepare {name}: {error}") from error
+        raise ValueError(f"{what} {name}: {error}") from error
 
+
+def _load_corpus(data: str) -> Corpus:
+    """A corpus, or something that makes one."""
+    corpus = _load("a corpus", data.removeprefix("corpus:"))
+    corpus = corpus() if callable(corpus) else corpus
+    if not isinstance(corpus, Corpus):
+        raise TypeError(f"{data} is a {type(corpus).__name__}, not a stepform.corpus.Corpus")
+    return corpus
+
+
+def _load_prepare(name: str) -> Prepare:
+    prepare: Prepare = _load("--prepare", name)
+
+    @functools.wraps(prepare)
     def reported(actions: Any, state: Any) -> tuple[Any, Any]:
         try:
             return prepare(actions, state)

@@ -11,8 +11,9 @@ import numpy as np
 
 from stepform import _core
 from stepform._audit import NO_SPREAD, spread_of
-from stepform._compute_stats import Counting, open_shards, run_passes
+from stepform._compute_stats import StatsJob
 from stepform._correlation import correlation_cholesky
+from stepform._counting import Counting
 from stepform._joint_groups import relative_groups
 from stepform._norm_stats import (
     PER_TIMESTAMP,
@@ -23,8 +24,8 @@ from stepform._norm_stats import (
 )
 from stepform._progress import progress_bar
 from stepform._read import Reading
+from stepform._resume import DEFAULT_SECONDS
 from stepform._save_stats import FORMATS, save_stats, stats_file
-from stepform._shards import Budget, Shards
 from stepform.cli import options as shared
 
 if TYPE_CHECKING:
@@ -51,6 +52,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--quantiles", type=quantiles, metavar="Q,Q", help="default: those that the format has")
     add("--pad-to", type=shared.integer, metavar="W", help="widen actions and state with zeros")
     add("--correlation", action="store_true", help="add the actions' action_correlation_cholesky")
+    add("--resume", type=Path, metavar="DIR", help="record finished work here, and go on from it")
+    add(
+        "--checkpoint-seconds",
+        type=float,
+        default=DEFAULT_SECONDS,
+        metavar="S",
+        help="the time between checkpoints (default: 30)",
+    )
     shared.add_statistics_arguments(parser)
     shared.add_data_arguments(parser)
 
@@ -66,14 +75,15 @@ def run(options: argparse.Namespace) -> int:
     names = {} if options.format == "openpi" else {column: column for column in stats}
     save_stats(stats, file, format=options.format, keys=names)
     print(f"{file}: {', '.join(stats)}")
+    shared.report(job.reading, options)
     return 0
 
 
 class _Job:
     def __init__(self, options: argparse.Namespace) -> None:
         self._options = options
-        self._reading = Reading.of(options.data, **shared.read_options(options))
-        self._budget = Budget.of(options.memory)
+        self.reading = shared.reading_of(options)
+        self._runner = shared.runner_of(options)
         edge = options.edge or ("drop" if options.format == "gr00t" else "repeat")
         self._counting = Counting(edge=edge, **shared.chunk_options(options))
         # The format's own loader needs its usual quantiles, whatever else is asked for.
@@ -84,11 +94,12 @@ class _Job:
             _core.quantile_field(quantile)
 
     def openpi(self) -> dict[str, NormStats]:
-        shards, exact = self._pass_over(self._reading, self._counting)
+        job = self._job(self.reading, self._counting)
+        exact = self._run(job)
         _warn_of_no_spread(exact)
         stats = {role: self._padded(value) for role, value in exact.items()}
         if self._options.correlation:
-            shown = not self._options.quiet
+            shards, shown = job.shards(), not self._options.quiet
             with progress_bar(shown, "Correlation", shards.frames, " frames") as advance:
                 stats["actions"].action_correlation_cholesky = correlation_cholesky(
                     shards, self._counting, exact["actions"], stats["actions"].mean.size, advance
@@ -103,10 +114,10 @@ class _Job:
         options, columns = self._options, self._columns()
         relative = {}
         if options.horizon != 1 or options.delta:
-            root = self._reading.sources.lerobot_root
-            if root is None:
+            corpus = self.reading.sources.only_corpus
+            if corpus is None:
                 raise ValueError("GR00T's relative statistics need one LeRobot folder as DATA")
-            groups = relative_groups(root, columns.of_role, options.delta)
+            groups = relative_groups(corpus, columns.of_role, options.delta)
             pairs = {d: s for g in groups for d, s in zip(g.actions, g.state, strict=True)}
             dimensions = range(max(pairs) + 1)
             counting = dataclasses.replace(
@@ -114,7 +125,7 @@ class _Job:
                 delta=[d in pairs for d in dimensions],
                 state_index=options.state_index or [pairs.get(d, 0) for d in dimensions],
             )
-            actions = self._compute(self._reading, counting)["actions"]
+            actions = self._run(self._job(self.reading, counting), "relative")["actions"]
             _warn_of_no_spread({"relative actions": actions})
             for group in groups:
                 relative[group.name] = _part(
@@ -128,23 +139,22 @@ class _Job:
     def _columns(self) -> "DatasetColumns":
         from stepform._columns import DatasetColumns
 
-        return DatasetColumns(self._reading)
+        if self.reading.skip_bad:  # The first file may be one of the bad ones.
+            self.reading.require_finite = self._options.hold_window <= 1
+            self.reading.surveyed(self._runner.engine, self._runner.progress)
+        return DatasetColumns(self.reading)
 
-    def _pass_over(
-        self, reading: Reading, counting: Counting
-    ) -> tuple[Shards, dict[str, NormStats]]:
-        progress = not self._options.quiet
-        shards, device = open_shards(
-            reading, counting, self._options.device, self._budget, progress
-        )
-        return shards, run_passes(shards, counting, self._quantiles, device, self._budget, progress)
+    def _run(self, job: StatsJob, part: str = "") -> dict[str, NormStats]:
+        """A format's further statistics have a resume folder each, inside the main one."""
+        folder = self._options.resume and self._options.resume / part
+        return job.run(folder, self._options.checkpoint_seconds)
 
-    def _compute(self, reading: Reading, counting: Counting) -> dict[str, NormStats]:
-        return self._pass_over(reading, counting)[1]
+    def _job(self, reading: Reading, counting: Counting) -> StatsJob:
+        return StatsJob(reading, counting, self._quantiles, self._runner)
 
     def _every_column(self, columns: "DatasetColumns", counting: Counting) -> dict[str, NormStats]:
         """The options shape the actions and the state. Other columns count each frame as it is."""
-        by_role = self._compute(self._reading, counting)
+        by_role = self._run(self._job(self.reading, counting))
         _warn_of_no_spread({role: only_pooled(value) for role, value in by_role.items()})
         stats: dict[str, NormStats] = {}
         for role, value in by_role.items():
@@ -154,8 +164,10 @@ class _Job:
             else:
                 stats |= _by_column(value, columns.shapes(names))
         if others := {name: shape for name, shape in columns.numeric.items() if name not in stats}:
-            reading = dataclasses.replace(self._reading, actions=[*others], state=[], prepare=None)
-            stats |= _by_column(self._compute(reading, Counting())["actions"], others)
+            reading = dataclasses.replace(self.reading, actions=[*others], state=[], prepare=None)
+            stats |= _by_column(
+                self._run(self._job(reading, Counting()), "columns")["actions"], others
+            )
         return stats
 
     def _padded(self, stats: NormStats) -> NormStats:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from stepform import _core
 from stepform._arrays import HOST, SameKind
 from stepform._hold_last import hold_last
-from stepform._sources import File
+from stepform.corpus._parquet import opened
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -65,13 +65,11 @@ class _ActionOp:
         return torch.from_numpy(rows[None]).to(self.device)
 
     def _read(self, path: Path) -> NDArray[np.float32]:
-        from stepform._parquet import opened
-
         distinct = list(dict.fromkeys(self.columns))
         options = _core.ReadOptions(self.columns, [], None, HOST, False)
         reader = _core.EpisodeReader(options)
         reader.begin_source(str(path), 0, 0)
-        with opened(File(path, path.stat().st_size, 0, 0)) as parquet:
+        with opened(path, str(path)) as parquet:
             _core.select_columns(parquet.schema_arrow.names, options, str(path))
             wanted = min(self.num_frames, parquet.metadata.num_rows)
             if wanted == 0:

@@ -1,0 +1,106 @@
+"""Writes every frame's chunk to .npy files, each shard at its own place in them."""
+
+import functools
+import io
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stepform import tracing
+from stepform._arrays import to_numpy
+from stepform._chunker import Chunker
+from stepform._core import DataError
+from stepform._episodes import Episodes
+from stepform._progress import progress_bar
+from stepform._shards import Shard, Shards
+
+FILES = ("actions.npy", "state.npy", "actions_is_pad.npy")
+_VALUES_PER_BATCH = 1 << 21
+
+
+@dataclass(frozen=True)
+class Extent:
+    frames: int
+    width: int
+    state_width: int
+
+
+def _extent(_: Shard, episodes: Episodes) -> Extent:
+    return Extent(episodes.num_frames, episodes.actions.shape[1], episodes.state_width)
+
+
+def measure(shards: Shards, prepared: bool) -> list[Extent]:
+    """Each shard's size. `prepare` can change it, so with that every shard is read for it."""
+    others = [] if prepared else [shard.number for shard in shards.shards[1:]]
+    found = {shard.number: extent for shard, extent in shards.map(_extent, skip=frozenset(others))}
+    return [
+        found.get(s.number) or Extent(s.frames, found[0].width, found[0].state_width)
+        for s in shards.shards
+    ]
+
+
+def write_chunks(
+    shards: Shards, extents: list[Extent], options: dict[str, Any], folder: Path, progress: bool
+) -> dict[str, tuple[int, ...]]:
+    """Returns each file's shape. `options` are a Chunker's."""
+    width, state_width = extents[0].width, extents[0].state_width
+    one_frame = Episodes(np.zeros((1, width)), np.zeros((1, state_width)) if state_width else None)
+    starts = np.cumsum([0, *(extent.frames for extent in extents)]).tolist()
+    shapes, places = {}, {}
+    for key, sample in Chunker(one_frame, **options)([0]).items():
+        shapes[f"{key}.npy"] = (starts[-1], *sample.shape[1:])
+        header = io.BytesIO()
+        fields = np.lib.format.header_data_from_array_1_0(sample) | {"shape": shapes[f"{key}.npy"]}
+        np.lib.format.write_array_header_1_0(header, fields)
+        (folder / f"{key}.npy").write_bytes(header.getvalue())
+        places[key] = (header.tell(), sample.nbytes)
+
+    with progress_bar(progress, "Writing", starts[-1], " chunks") as advance:
+        here = shards.engine.is_local
+        task = functools.partial(
+            _write, options, folder.absolute(), places, starts, extents, advance if here else None
+        )
+        for shard, _ in shards.map(task):
+            advance(0 if here else extents[shard.number].frames)
+    return shapes
+
+
+def _write(
+    options: dict[str, Any],
+    folder: Path,
+    places: dict[str, tuple[int, int]],
+    starts: list[int],
+    extents: list[Extent],
+    advance: Callable[[int], object] | None,
+    shard: Shard,
+    episodes: Episodes,
+) -> None:
+    """It writes, and does not map, the files: a full disk is then an error and not a crash."""
+    expected = Extent(extents[shard.number].frames, extents[0].width, extents[0].state_width)
+    if _extent(shard, episodes) != expected:
+        raise DataError(
+            f"the episodes from {episodes.episode_index[0]} on have "
+            f"{_extent(shard, episodes)}, not {expected}"
+        )
+    if not folder.is_dir():
+        raise DataError(
+            f"a worker cannot see {folder.parent}: write to storage that all the nodes share"
+        )
+    chunker = Chunker(episodes, **options)
+    step = max(1, 4 * _VALUES_PER_BATCH // places["actions"][1])
+    with tracing.span("stepform.write", **tracing.describe(episodes.actions)), ExitStack() as stack:
+        files = {key: stack.enter_context((folder / f"{key}.npy").open("r+b")) for key in places}
+        for key, (header, row_bytes) in places.items():
+            files[key].seek(header + starts[shard.number] * row_bytes)
+        batch = None
+        for first in range(0, episodes.num_frames, step):
+            rows = np.arange(first, min(first + step, episodes.num_frames))
+            batch = chunker(rows, out=batch if rows.size == step else None)
+            for key, file in files.items():
+                file.write(to_numpy(batch[key]).data)
+            if advance is not None:
+                advance(rows.size)

@@ -1,0 +1,130 @@
+"""What a corpus and a reader must provide."""
+
+import enum
+import functools
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+Table: TypeAlias = Any  # A pyarrow Table or RecordBatch.
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One file, at a local `path` or a `url`; with both, the path stands in if it exists.
+
+    `key` identifies it within the corpus, for good. `name` is what messages call it. The runner
+    looks up `size` in bytes, and `version`, which changes when the contents do, if `size` is not
+    given.
+    """
+
+    key: str
+    name: str = ""
+    size: int | None = None
+    path: str | os.PathLike[str] | None = None
+    url: str | None = None
+    version: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.key, str) or not self.key:
+            raise ValueError(f"a unit's key must be text that is not empty, not {self.key!r}")
+        if self.path is None and self.url is None:
+            raise ValueError(f"unit '{self.key}' needs a path or a URL")
+        if not self.name:
+            object.__setattr__(self, "name", str(self.path) if self.url is None else self.url)
+
+
+@dataclass
+class Summary:
+    """What a run read, and what it left out."""
+
+    units: int = 0
+    frames: int = 0
+    malformed: int = 0  # Records that lack something required.
+    declined: int = 0  # Records that the adapter, or `keep`, turned down.
+    skipped: dict[str, str] = field(default_factory=dict)  # Each bad file's name, and the reason.
+
+
+@dataclass
+class Request:
+    """What a reader is asked for.
+
+    `select` takes a unit's column names and gives those to read, or raises if one is missing. A
+    reader that drops a record for lack of a `required` field counts it in `malformed`. `episodes`
+    is a hint.
+    """
+
+    name: str
+    select: Callable[[list[str]], list[str]]
+    required: Sequence[str] = ()
+    episodes: Sequence[int] | None = None
+    malformed: int = 0
+
+
+class Marker(enum.Enum):
+    NEXT_EPISODE = enum.auto()
+
+
+NEXT_EPISODE = Marker.NEXT_EPISODE
+Part: TypeAlias = Table | int | Marker
+
+
+class Reader(ABC):
+    """Opens one kind of file. Its methods are called from several threads."""
+
+    @abstractmethod
+    def read(self, path: Path, request: Request) -> Iterable[Part]:
+        """The unit's rows, as pyarrow tables.
+
+        Between them may stand `NEXT_EPISODE`, in a unit of several episodes that has no
+        `episode_index`, or the number of rows passed over as having none of the `episodes`.
+        """
+
+    def split(self, path: Path, name: str) -> Sequence[Callable[[Request], Iterable[Part]]]:
+        """Readings of consecutive parts of a large unit, which can run side by side."""
+        return [functools.partial(self.read, path)]
+
+
+class Corpus(ABC):
+    """A set of units that share their numbering of episodes.
+
+    `id` is part of stored resume ids, so keep it stable. `label` is for people. Rows with a null in
+    a `required` column are counted as malformed, and left out. `columns` are those that `adapt`
+    needs; None is all of them.
+    """
+
+    id: str
+    label: str
+    reader: Reader
+    required: Sequence[str] = ()
+    columns: Sequence[str] | None = None
+
+    @abstractmethod
+    def discover(self) -> Iterable[Unit]:
+        """The units, in the order in which to read them."""
+
+    def looked_for(self) -> str:
+        """What `discover` looks for, and where: the message when it finds nothing."""
+        return f"whatever {type(self).__name__}.discover lists"
+
+    def reader_for(self, unit: Unit) -> Reader:
+        return self.reader
+
+    def adapt(self, rows: Table, unit: Unit) -> Table | None:
+        """Turn a pyarrow Table of a unit's next rows into frames. Those left out are declined."""
+        return rows
+
+    def resume_id(self, unit: Unit) -> str:
+        return resume_id(self, unit)
+
+    def metadata(self, name: str) -> Any:
+        """A JSON file of the dataset's `meta` folder, such as "info.json", or None."""
+        return None
+
+
+def resume_id(corpus: Corpus, unit: Unit) -> str:
+    """A stored format. The runner calls this and not the method, so that no corpus can differ."""
+    return f"{corpus.id}::{unit.key}"

@@ -1,0 +1,120 @@
+"""Python's unpickler, restricted to plain containers and numeric NumPy arrays.
+
+A pickle never gets hold of NumPy's own constructors, whose arguments and states can make an array
+of arbitrary pointers. It gets stand-ins that build arrays from checked parts.
+"""
+
+import pickle
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepform._core import DataError
+
+
+class _RefusedError(Exception):
+    pass
+
+
+class _DType:
+    __slots__ = ("value",)
+
+    def __init__(self, code: Any, *_: Any) -> None:
+        if not isinstance(code, str) or code[:1] not in "biuf" or not code[1:].isdigit():
+            raise _RefusedError(f"an array of dtype {code!r}")
+        self.value = np.dtype(code)
+
+    def __setstate__(self, state: Any) -> None:
+        if state[1] in ("<", ">"):
+            self.value = self.value.newbyteorder(state[1])
+
+
+def _array(data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None) -> NDArray[Any]:
+    if not isinstance(dtype, _DType):
+        raise _RefusedError("an array with no dtype")
+    if isinstance(data, str):  # Python 2 had no bytes.
+        data = data.encode("latin1")
+    values = np.frombuffer(bytearray(memoryview(data)), dtype.value)
+    if order == "K":
+        return values.reshape(shape).transpose(axes)
+    return values.reshape(shape, order="F" if order == "F" else "C")
+
+
+class _PendingArray:
+    """An array that gets its contents after it has been put in its container."""
+
+    __slots__ = ("value",)
+
+    def __setstate__(self, state: Any) -> None:
+        shape, dtype, is_fortran, data = state[-4:]
+        self.value = _array(data, dtype, shape, "F" if is_fortran else "C")
+
+
+def _resolved(value: Any, done: dict[int, tuple[Any, Any]]) -> Any:
+    if isinstance(value, _PendingArray):
+        return value.value
+    if not isinstance(value, list | dict | tuple):
+        return value
+    if id(value) not in done:
+        done[id(value)] = value, value
+        if isinstance(value, tuple):
+            done[id(value)] = value, tuple(_resolved(item, done) for item in value)
+        else:
+            for key in value if isinstance(value, dict) else range(len(value)):
+                value[key] = _resolved(value[key], done)
+    return done[id(value)][1]
+
+
+class _Unpickler(pickle.Unpickler):
+    has_pending = False
+
+    def find_class(self, module: str, name: str) -> Any:
+        builders: dict[str, Callable[..., Any]] = {
+            "numpy.ndarray": _refuse_ndarray,
+            "numpy.dtype": _DType,
+            "numpy.core.multiarray._reconstruct": self._pending,
+            "numpy.core.multiarray.scalar": lambda dtype, data: _array(data, dtype, (), "C")[()],
+            "numpy.core.numeric._frombuffer": _array,
+            "_codecs.encode": lambda text, _: str.encode(text, "latin1"),
+            "builtins.bytes": lambda: b"",
+            "builtins.bytearray": lambda data=b"": bytearray(memoryview(data)),
+            "builtins.set": set,
+            "builtins.frozenset": frozenset,
+            "collections.OrderedDict": OrderedDict,
+        }
+        modern = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
+        builder = builders.get(f"{modern}.{name}")
+        if builder is None:
+            raise _RefusedError(f"{module}.{name}")
+        # A function of its own, since a pickle can set attributes on whatever it is given.
+        return lambda *arguments: builder(*arguments)
+
+    def _pending(self, *_: Any) -> _PendingArray:
+        self.has_pending = True
+        return _PendingArray()
+
+
+def _refuse_ndarray(*_: Any) -> None:
+    raise _RefusedError("a call of numpy.ndarray")
+
+
+def load_plain(path: Path, name: str) -> Any:
+    with path.open("rb") as file:
+        unpickler = _Unpickler(file, encoding="latin1")
+        try:
+            value = unpickler.load()
+            value = _resolved(value, {}) if unpickler.has_pending else value
+        except _RefusedError as refused:
+            raise DataError(
+                f"{name}: refused to load {refused}: a pickle may hold only plain containers and "
+                "numeric NumPy arrays"
+            ) from None
+        except Exception as error:
+            raise DataError(f"{name}: cannot be read as a pickle: {error!r}") from None
+        if file.read(1) == pickle.PROTO:
+            raise DataError(f"{name}: this holds several pickles in a row; save them as one list")
+    return value

@@ -1,0 +1,18 @@
+#pragma once
+
+namespace stepform::kernels::cuda {
+
+/// An NVTX range, for Nsight's timeline. It costs a few nanoseconds when no profiler is attached.
+class Range {
+ public:
+  explicit Range(const char* name) { push(name); }
+  ~Range() { pop(); }
+  Range(const Range&) = delete;
+  Range& operator=(const Range&) = delete;
+
+ private:
+  static void push(const char* name);
+  static void pop();
+};
+
+}  // namespace stepform::kernels::cuda

@@ -1,0 +1,176 @@
+import fcntl
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import stepform as sf
+from datasets_on_disk import random_episodes, write_lerobot
+from reference import assert_same_statistics
+from stepform import _passes, _runner
+from stepform.cli import main
+from stepform.corpus import Corpus, Reader, Unit
+
+OPTIONS = {"horizon": 4, "delta": [True, True]}
+
+
+@pytest.fixture
+def data(tmp_path):
+    return write_lerobot(tmp_path / "data", random_episodes([400, 3, 250, 500, 90, 300] * 3))
+
+
+class StopError(Exception):
+    pass
+
+
+@pytest.fixture
+def scans(monkeypatch):
+    """The frames of each scan so far. Appending None makes the scan after the next two fail."""
+    frames, scan = [], _passes._scan
+
+    def counted(engine, episodes, advance):
+        if frames[-3:-2] == [None]:
+            raise StopError
+        frames.append(episodes.num_frames)
+        scan(engine, episodes, advance)
+
+    monkeypatch.setattr(_passes, "_scan", counted)
+    return frames
+
+
+def test_killed_at_20_seeded_moments(data, tmp_path):
+    def start(name):
+        options = [
+            "--horizon=4",
+            "--delta=0-1",
+            "--memory=100kB",
+            "--checkpoint-seconds=0",
+            "--quiet",
+        ]
+        command = [sys.executable, "-m", "stepform", "stats", data, *options]
+        process = subprocess.Popen(
+            [*command, "--resume", tmp_path / name, "-o", tmp_path / f"{name}.json"]
+        )
+        while process.poll() is None and not (tmp_path / name / "lock").exists():
+            time.sleep(0.001)
+        return process, time.monotonic()
+
+    process, began = start("whole")
+    assert process.wait() == 0
+    duration = time.monotonic() - began
+    expected = sf.compute_stats(data, **OPTIONS)
+    assert_same_statistics(sf.load_stats(tmp_path / "whole.json"), expected)
+
+    mid_run = 0
+    for trial, share in enumerate(np.random.default_rng(0).random(20)):
+        process, _ = start(f"{trial}")
+        time.sleep(share * duration)
+        process.send_signal(signal.SIGKILL)
+        process.wait()
+        mid_run += (tmp_path / f"{trial}/checkpoint").exists() and not (
+            tmp_path / f"{trial}.json"
+        ).exists()
+        assert_same_statistics(
+            sf.compute_stats(data, resume=tmp_path / f"{trial}", **OPTIONS), expected
+        )
+        assert {path.name for path in (tmp_path / f"{trial}").iterdir()} == {
+            "lock",
+            "run.json",
+            "plan.json",
+            "checkpoint",
+        }
+    assert mid_run > 0
+
+
+@pytest.mark.parametrize("memory", [None, "200kB"])
+def test_finished_shards_are_not_scanned_again(data, tmp_path, monkeypatch, scans, device, memory):
+    monkeypatch.setattr(_runner, "_FRAMES_BETWEEN_CHECKPOINTS", 1000)
+    options = OPTIONS | {"memory": memory, "checkpoint_seconds": 0, "device": device}
+    expected = sf.compute_stats(data, resume=tmp_path / "whole", **options)
+    uninterrupted, resumed = scans.copy(), []
+    assert len(uninterrupted) > 4
+    for _ in uninterrupted:
+        scans[:] = [None]
+        try:
+            stats = sf.compute_stats(data, resume=tmp_path / "parts", **options)
+        except StopError:
+            stats = None
+        resumed += scans[1:]
+    assert resumed == uninterrupted
+    assert_same_statistics(stats, expected)
+
+
+def test_changes_are_explained(data, tmp_path):
+    resume = tmp_path / "resume"
+    sf.compute_stats(data, resume=resume, **OPTIONS)
+    with pytest.raises(
+        sf.DataError, match="horizon was 4 and is 5; edge was 'repeat' and is 'mask'"
+    ):
+        sf.compute_stats(data, resume=resume, **OPTIONS | {"horizon": 5, "edge": "mask"})
+    with pytest.raises(sf.DataError, match="prepare was None"):
+        sf.compute_stats(data, resume=resume, prepare=lambda a, s: (a, s), **OPTIONS)
+
+    first, second = sorted(data.glob("data/chunk-000/*"))[:2]
+    os.utime(first, (0, 0))
+    second.rename(second.with_name("episode_000099.parquet"))
+    with pytest.raises(sf.DataError) as raised:
+        sf.compute_stats(data, resume=resume, **OPTIONS)
+    for change in ("000000.parquet has changed", "000001.parquet is gone", "000099.parquet is new"):
+        assert f"lerobot:{data}::data/chunk-000/episode_{change}" in str(raised.value)
+
+
+def test_a_second_run_damage_and_other_versions_are_refused(data, tmp_path, capsys):
+    resume = tmp_path / "resume"
+    arguments = ["stats", str(data), "--quiet", f"--resume={resume}", "-o", str(tmp_path)]
+    assert main(arguments) == 0
+    with (resume / "lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert main(arguments) == 1
+    (resume / "checkpoint").write_bytes((resume / "checkpoint").read_bytes()[:-1])
+    assert main(arguments) == 1
+    (resume / "run.json").write_text(json.dumps({"version": 2}))
+    assert main(arguments) == 1
+    busy, damaged, newer = capsys.readouterr().err.splitlines()
+    assert "another run is using this folder" in busy
+    assert "checkpoint: this is damaged" in damaged
+    assert "only resume folders of version 1" in newer
+
+
+def test_a_format_with_several_parts_resumes(data, tmp_path, scans):
+    arguments = ["stats", str(data), "--format=lerobot", f"--resume={tmp_path / 'resume'}", "-o"]
+    assert main([*arguments, str(tmp_path / "first.json")]) == 0
+    scans.clear()
+    assert main([*arguments, str(tmp_path / "second.json")]) == 0
+    assert scans == []
+    assert (tmp_path / "first.json").read_text() == (tmp_path / "second.json").read_text()
+
+
+class Formula(Corpus, Reader):
+    """Files whose ids, sizes and versions are the same on every machine."""
+
+    id = label = "formula"
+
+    def reader_for(self, unit):
+        return self
+
+    def read(self, path, request):
+        frames = np.arange(300) + 300 * int(request.name)
+        return [pa.table({"action": frames * 37 % 101 / 8, "state": frames * 11 % 13 / 4})]
+
+    def discover(self):
+        return [Unit(f"{n}", f"{n}", path=os.devnull, version="1") for n in range(4)]
+
+
+def test_a_stored_folder_of_version_1_resumes(tmp_path, scans):
+    resume = shutil.copytree(Path(__file__).parents[1] / "stored/resume-v1", tmp_path / "resume")
+    stats = sf.compute_stats(Formula(), horizon=2, delta=[True], resume=resume)
+    assert scans[:2] == [300, 300]  # It was stopped halfway through its first pass.
+    assert_same_statistics(stats, sf.compute_stats(Formula(), horizon=2, delta=[True]))
