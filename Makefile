@@ -10,9 +10,8 @@ CXX_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp'
 SANITIZERS_asan := address,undefined
 SANITIZERS_tsan := thread
 
-.NOTPARALLEL:
 .PHONY: build programs system-packages demo test test-native test-asan test-tsan test-python cpp-examples
-.PHONY: test-lerobot test-packages lint format bench gpu-bundle clean
+.PHONY: harness-asan harness-tsan test-lerobot test-packages lint format bench gpu-bundle clean
 
 .venv/ready: requirements-dev.txt
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
@@ -21,6 +20,7 @@ SANITIZERS_tsan := thread
 
 # The package, editable, for one CUDA architecture and with warnings as errors.
 build: .venv/ready
+	@test $(PROGRAMS) = OFF || scripts/system-packages
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-build-isolation --editable . \
 	  --reinstall-package stepform -Cbuild-dir=build/dev \
 	  -Ccmake.define.CMAKE_CUDA_ARCHITECTURES=$(CUDA_ARCH) -Ccmake.define.STEPFORM_STRICT=ON \
@@ -28,7 +28,7 @@ build: .venv/ready
 
 # The same, with the GoogleTest and Google Benchmark programs, in build/dev/bin.
 programs: PROGRAMS := ON
-programs: system-packages build
+programs: build
 
 system-packages:
 	@scripts/system-packages
@@ -41,7 +41,9 @@ demo: build
 	$(BIN)/stepform transform $(DEMO) --stats build/demo/norm_stats.json --per-timestamp \
 	  --pad-to 32 -o build/demo/chunks
 
-test: test-native test-asan test-tsan test-python
+# Two at a time, since the suites themselves mostly use one core.
+test: system-packages .venv/ready
+	@$(MAKE) --no-print-directory --jobs=2 --output-sync=target test-tsan test-native test-asan test-python
 
 test-native: programs
 	build/dev/bin/stepform_tests --gtest_brief=1
@@ -53,8 +55,10 @@ build/asan/build.ninja build/tsan/build.ninja: build/%/build.ninja: .venv/ready 
 	  -DCMAKE_CXX_FLAGS_SANITIZE='-O1 -g1' -DPython_EXECUTABLE=$(BIN)/python -DSTEPFORM_TESTS=ON \
 	  -DSTEPFORM_CUDA=HARNESS -DSTEPFORM_SANITIZE=$(SANITIZERS_$*)
 
-test-asan test-tsan: test-%: build/%/build.ninja
+harness-asan harness-tsan: harness-%: build/%/build.ninja
 	$(BIN)/cmake --build build/$* --parallel $$(nproc) -- --quiet
+
+test-asan test-tsan: test-%: harness-%
 	build/$*/bin/stepform_tests --gtest_brief=1
 
 # Arrow comes from conda-forge if there is a micromamba, and else must be on the system.
@@ -73,7 +77,7 @@ cpp-examples: .venv/ready build/arrow
 	  -DCMAKE_PREFIX_PATH=$(CURDIR)/build/installed -DTORCH_ROOT=$$(echo $(CURDIR)/.venv/lib/*/site-packages/torch)
 	$(BIN)/cmake --build build/examples -- --quiet
 
-test-python: programs cpp-examples
+test-python: programs cpp-examples harness-asan
 	$(BIN)/pytest --quiet
 
 # Against LeRobot itself, which is large and pins its own Torch. It needs Python 3.12.

@@ -1,4 +1,4 @@
-"""How the statistics' time grows with threads, frames and hard columns, and their peak memory."""
+"""The statistics against threads, frames and hard columns; their memory; and what extras cost."""
 
 import argparse
 import json
@@ -7,7 +7,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -45,27 +47,60 @@ def time_ratios() -> dict[str, float]:
     return {"random, seconds": round(base, 4)} | ratios
 
 
-def peak_memory(folder: Path) -> dict[str, dict[str, float]]:
-    """`stepform stats` on 4M frames (1 GB), in files whose row groups have 1M rows."""
-    episodes = make_episodes(1_000_000)
+def write_files(folder: Path) -> list[str]:
+    """4M frames (1 GB), in files whose row groups have 1M rows."""
+    episodes: Any = make_episodes(1_000_000)
     columns = {
-        name: pa.FixedSizeListArray.from_arrays(np.ravel(rows), WIDTH)  # type: ignore[arg-type]
+        name: pa.FixedSizeListArray.from_arrays(rows.ravel(), WIDTH)
         for name, rows in (("action", episodes.actions), ("state", episodes.state))
     }
     for file in range(4):
         numbers = np.arange(file * 1_000_000, (file + 1) * 1_000_000) // EPISODE
         pq.write_table(pa.table(columns | {"episode_index": numbers}), folder / f"{file}.parquet")
-    results = {}
-    for memory in ("100MB", "1GB", "4GiB"):
-        options = ["--horizon=50", "--delta=0-31", "--quiet", "--device=cpu", f"--memory={memory}"]
-        command = [sys.executable, "-c", _MEASURED_COMMAND, "stats", str(folder), "-o", str(folder)]
+    return [str(path) for path in sorted(folder.glob("*.parquet"))]
+
+
+def run_stats(files: list[str], *options: str) -> dict[str, float]:
+    """`stepform stats` as a whole process. With a --resume, it starts from an empty folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-c", _MEASURED_COMMAND, "stats", *files, "-o", "out.json"]
+        command += ["--horizon=50", "--delta=0-31", "--quiet", "--device=cpu", *options]
         start = time.perf_counter()
-        kilobytes = int(subprocess.check_output([*command, *options]).split()[-1])
-        results[memory] = {
-            "peak MB": kilobytes * 1024 // 10**6,
-            "seconds": round(time.perf_counter() - start, 1),
-        }
-    return results
+        kilobytes = int(subprocess.check_output(command, cwd=folder).split()[-1])
+    return {"peak MB": kilobytes * 1024 // 10**6, "seconds": round(time.perf_counter() - start, 2)}
+
+
+def whole_runs(files: list[str]) -> dict[str, Any]:
+    runs = {
+        f"memory {memory}": run_stats(files, f"--memory={memory}") for memory in ("100MB", "1GB")
+    }
+    runs["memory 1GB, resumable"] = run_stats(
+        files, "--memory=1GB", "--resume=r", "--checkpoint-seconds=2"
+    )
+    pairs = [(run_stats(files), run_stats(files, "--resume=r")) for _ in range(3)]
+    for name, results in zip(
+        ("memory 4GiB", "memory 4GiB, resumable"), zip(*pairs, strict=True), strict=True
+    ):
+        runs[name] = sorted(results, key=lambda result: result["seconds"])[1]
+    for count in (1, 4):
+        runs[f"ray's driver, {count}M frames"] = run_stats(files[:count], "--engine=ray")
+    return runs
+
+
+def tracing_cost() -> float:
+    """Nanoseconds that the decorator adds to a call while tracing is off."""
+
+    class Sample:
+        def plain(self, x: int) -> None: ...
+
+        traced = sf.tracing.traced(plain)
+
+    sample = Sample()
+    plain, traced = (
+        min(timeit.repeat(f"sample.{name}(1)", number=10**5, globals={"sample": sample}))
+        for name in ("plain", "traced")
+    )
+    return round((traced - plain) * 10**4)
 
 
 def main() -> None:
@@ -73,7 +108,8 @@ def main() -> None:
     parser.add_argument("--json", type=Path, metavar="FILE")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        report = json.dumps({"time": time_ratios(), "memory": peak_memory(Path(folder))}, indent=1)
+        results = {"time": time_ratios(), "whole runs": whole_runs(write_files(Path(folder)))}
+    report = json.dumps(results | {"tracing off, ns": tracing_cost()}, indent=1)
     print(report)
     if options.json:
         options.json.write_text(report + "\n")

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include <utility>
 
 #include "host/message.hpp"
 #include "host/stats/tally.hpp"
@@ -74,15 +75,19 @@ std::vector<kernels::BinAnswer> Tally::find_bins(const std::vector<kernels::BinQ
   if (queries.empty()) return {};
   if (device_bins_ && !host_bins_) {
     const Device device = device_bins_->view().device;
-    return kernels::cuda::find_bins(device_bins_->data<int64_t>(), plan_->bin_count, queries,
+    return kernels::cuda::find_bins(device_bins_->data<int64_t>(), queries,
                                     device == context.device ? context : Context{device});
   }
-  add_bins(device_bins_);
-  int64_t* sums = host_bins();
-  std::inclusive_scan(sums, sums + plan_->bin_count, sums);
-  std::vector<kernels::BinAnswer> answers(queries.size());
-  std::ranges::transform(queries, answers.begin(),
-                         [&](const kernels::BinQuery& query) { return find_bin(sums, query); });
+  add_bins(std::exchange(device_bins_, std::nullopt));
+  std::vector<kernels::BinAnswer> answers;
+  for (const kernels::BinQuery& query : queries) {
+    const int64_t* own = host_bins() + query.first;
+    kernels::BinAnswer& answer = answers.emplace_back();
+    answer.total = std::accumulate(own, own + query.size, int64_t{0});
+    if (query.rank < 0 || query.rank >= answer.total) continue;
+    while (answer.before + own[answer.bin] <= query.rank) answer.before += own[answer.bin++];
+    answer.count = own[answer.bin];
+  }
   return answers;
 }
 

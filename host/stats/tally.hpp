@@ -28,7 +28,6 @@ class Tally {
   /// The keys between a window's ends, or nothing if there were more than it has room for.
   std::optional<std::span<kernels::Key>> collected(std::int64_t window) const;
 
-  /// Uses up the histograms.
   std::vector<kernels::BinAnswer> find_bins(const std::vector<kernels::BinQuery>& queries,
                                             const Context& context);
 

@@ -37,7 +37,7 @@ void wait_for_event(void*) { refuse(); }
 
 void affine(const FlatAffineArgs&, const Context&) { refuse(); }
 void affine(const StridedAffineArgs&, const Context&) { refuse(); }
-std::vector<BinAnswer> find_bins(int64_t*, int64_t, const std::vector<BinQuery>&, const Context&) {
+std::vector<BinAnswer> find_bins(const int64_t*, const std::vector<BinQuery>&, const Context&) {
   refuse();
 }
 Fault scan(const Series&, const Plan&, const ScanOutput&, const Progress&, const Context&) {

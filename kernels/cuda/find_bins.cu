@@ -1,4 +1,4 @@
-#include <cub/device/device_scan.cuh>
+#include <cub/block/block_scan.cuh>
 
 #include "kernels/cuda/device_vector.hpp"
 #include "kernels/cuda/launch.cuh"
@@ -8,33 +8,41 @@
 namespace stepform::kernels::cuda {
 namespace {
 
-__global__ void __launch_bounds__(kTileThreads)
-    find_bins_kernel(const int64_t* __restrict__ sums, const BinQuery* __restrict__ queries,
-                     int64_t count, BinAnswer* __restrict__ answers) {
-  const int64_t i = block_in_grid() * kTileThreads + thread_in_block();
-  if (i < count) answers[i] = find_bin(sums, queries[i]);
+/// A block answers one query. Each thread sums a stretch of the bins, a scan tells it what lies
+/// before them, and the thread whose stretch holds the rank walks it.
+__global__ void __launch_bounds__(kScanThreads)
+    find_bins_kernel(const int64_t* __restrict__ bins, const BinQuery* __restrict__ queries,
+                     BinAnswer* __restrict__ answers) {
+  constexpr int64_t kStretch = (1 << kMaxBinBits) / kScanThreads;
+  const BinQuery query = queries[block_in_grid()];
+  const int64_t* own = bins + query.first;
+  const int64_t begin = thread_in_block() * kStretch;
+  int64_t sum = 0;
+  for (int64_t bin = begin; bin < lesser(begin + kStretch, query.size); ++bin) sum += own[bin];
+
+  using Scan = cub::BlockScan<int64_t, kScanThreads>;
+  __shared__ typename Scan::TempStorage storage;
+  int64_t before = 0;
+  int64_t total = 0;
+  Scan(storage).ExclusiveSum(sum, before, total);
+
+  if (before <= query.rank && query.rank < before + sum) {
+    int64_t bin = begin;
+    for (; before + own[bin] <= query.rank; ++bin) before += own[bin];
+    answers[block_in_grid()] = {bin, before, own[bin], total};
+  } else if (thread_in_block() == 0 && (query.rank < 0 || query.rank >= total)) {
+    answers[block_in_grid()] = {0, 0, 0, total};
+  }
 }
 
 }  // namespace
 
-std::vector<BinAnswer> find_bins(int64_t* bins, int64_t count, const std::vector<BinQuery>& queries,
+std::vector<BinAnswer> find_bins(const int64_t* bins, const std::vector<BinQuery>& queries,
                                  const Context& context) {
-  const DeviceGuard guard(context.device);
-  std::size_t bytes = 0;
-  const auto running_sums = [&](void* storage) {
-    check(cub::DeviceScan::InclusiveSum(storage, bytes, bins, bins, static_cast<int>(count),
-                                        stream_of(context)),
-          "summing histograms");
-  };
-  running_sums(nullptr);  // Only sizes the storage.
-  const DeviceVector<std::byte> storage(bytes, context);
-  running_sums(storage.data());
-
-  const auto size = static_cast<int64_t>(queries.size());
   const DeviceVector<BinQuery> asked(queries, context);
-  const DeviceVector<BinAnswer> answers(size, context);
-  launch(find_bins_kernel, ceil_div<int64_t>(size, kTileThreads), kTileThreads, context, bins,
-         asked.data(), size, answers.data());
+  const DeviceVector<BinAnswer> answers(queries.size(), context);
+  launch(find_bins_kernel, static_cast<int64_t>(queries.size()), kScanThreads, context, bins,
+         asked.data(), answers.data());
   return answers.download();
 }
 

@@ -100,21 +100,4 @@ struct BinAnswer {
   int64_t total;
 };
 
-/// Answers from the inclusive running sums of all the bins.
-STEPFORM_SHARED BinAnswer find_bin(const int64_t* sums, const BinQuery& query) {
-  const int64_t base = query.first == 0 ? 0 : sums[query.first - 1];
-  const int64_t* own = sums + query.first;
-  int64_t low = 0;
-  for (int64_t high = query.size - 1; low < high;) {
-    const int64_t middle = (low + high) / 2;
-    if (own[middle] - base > query.rank) {
-      high = middle;
-    } else {
-      low = middle + 1;
-    }
-  }
-  const int64_t before = low == 0 ? 0 : own[low - 1] - base;
-  return {low, before, own[low] - base - before, own[query.size - 1] - base};
-}
-
 }  // namespace stepform::kernels

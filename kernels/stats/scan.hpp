@@ -39,8 +39,8 @@ namespace cuda {
 Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const Progress& progress,
            const Context& context);
 
-/// Turns `count` bins on the GPU into running sums, and answers there, so that they never travel.
-std::vector<BinAnswer> find_bins(int64_t* bins, int64_t count, const std::vector<BinQuery>& queries,
+/// Answers on the GPU, so that the histograms never travel.
+std::vector<BinAnswer> find_bins(const int64_t* bins, const std::vector<BinQuery>& queries,
                                  const Context& context);
 
 }  // namespace cuda
