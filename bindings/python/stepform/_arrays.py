@@ -3,6 +3,7 @@
 Torch is looked up among the imported modules: whoever passes a tensor has imported it.
 """
 
+import functools
 import re
 import sys
 from types import ModuleType
@@ -17,6 +18,9 @@ Array: TypeAlias = Any
 SameKind = TypeVar("SameKind")
 
 HOST = -1
+
+# Describing a GPU takes milliseconds.
+_backends = functools.cache(_core.backends)
 
 
 def is_tensor(value: object) -> bool:
@@ -41,7 +45,7 @@ def parse_device(device: object) -> int:
         raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {device!r}")
     if name[1] is None:
         return HOST
-    backends = _core.backends()
+    backends = _backends()
     if not backends.cuda_devices:
         raise _core.CudaError(f"cannot use {device}: {backends.cuda_problem}")
     if name[2] is None:

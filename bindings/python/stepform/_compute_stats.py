@@ -114,7 +114,7 @@ class StatsJob:
                 if not shards.engine.is_local or (resume and shards.whole is None):
                     workspace = budget.summary
                 else:
-                    workspace = budget.on(shards.device).workspace // (3 if resume else 1)
+                    workspace = budget.on(shards.device).workspace
                 passes = Passes(setup(workspace, shards.device != HOST), resume)
             passes.run(shards, self.runner.progress, summary)
             return passes.result()

@@ -35,6 +35,9 @@ class Feed:
     def frames(self) -> int:
         return self._reader.frames
 
+    def reserve(self, frames: int) -> None:
+        self._reader.reserve(frames)
+
     def add_files(self, pieces: Iterable[Piece], advance: Callable[[int], object]) -> Summary:
         counts = Summary()
         row = record = 0

@@ -37,7 +37,9 @@ def _packed(engine: _core.StatsEngine) -> bytes:
     import pyarrow as pa
 
     state = engine.save()
-    return len(state).to_bytes(8, "little") + bytes(pa.compress(state, "lz4", asbytes=True))
+    size, compressed = len(state), pa.compress(state, "lz4")
+    del state
+    return b"".join([size.to_bytes(8, "little"), compressed])
 
 
 def _unpacked(state: bytes) -> bytes:

@@ -5,6 +5,7 @@ import functools
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from stepform import _arrays, _core, tracing
@@ -17,7 +18,7 @@ from stepform._prepare import Prepare, prepared
 from stepform._progress import progress_bar
 from stepform._sources import File, Sources, discover
 from stepform._survey import Finding, Survey, assemble, examine
-from stepform.corpus import Summary
+from stepform.corpus import ParquetReader, Summary
 
 ColumnNames: TypeAlias = str | Sequence[str] | None
 
@@ -158,6 +159,8 @@ class Reading:
         landing = HOST if self.prepare else device
         # Reordering rows takes a second copy of them, and prepare a third.
         feed = Feed(self.options(landing, episodes), budget, copies=3 if self.prepare else 2)
+        if landing != HOST and budget is None:
+            feed.reserve(self._expected_frames(files, episodes))
         decoder = Decoder(wanted_columns(self.options()), episodes)
         with progress_bar(progress, "Reading", _size(files), "B") as advance:
             counts = feed.add_files(decoder.decode(files), advance)
@@ -175,6 +178,17 @@ class Reading:
             return result
         with tracing.span("stepform.prepare", episodes=result.num_episodes):
             return prepared(result, self.prepare).to(_arrays.device_name(device))
+
+    def _expected_frames(self, files: list[File], episodes: list[int] | None) -> int:
+        """A GPU's memory cannot grow in place, so the footers are asked first. Too few is safe."""
+        if episodes is not None or self.survey is not None:
+            return 0
+        readers = ((file, file.corpus.reader_for(file.unit)) for file in files)
+        return sum(
+            reader.count_rows(Path(file.unit.path), file.unit.name)
+            for file, reader in readers
+            if isinstance(reader, ParquetReader) and file.unit.url is None and file.unit.path
+        )
 
     def report(self) -> None:
         """Warns, at the end of a run, of what it did not read."""

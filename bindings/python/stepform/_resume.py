@@ -105,11 +105,13 @@ class ResumeFolder:
 
     def save_checkpoint(self, header: dict[str, Any], state: bytes) -> None:
         start = time.monotonic()
-        contents = json.dumps(header).encode() + b"\n" + state
+        line = json.dumps(header).encode() + b"\n"
+        checksum = b"%08x\n" % zlib.crc32(state, zlib.crc32(line))
         with (
-            tracing.span("stepform.checkpoint", bytes=len(contents)),
+            tracing.span("stepform.checkpoint", bytes=len(state)),
             staged_folder(self._folder) as staging,
+            (staging / "checkpoint").open("wb") as file,
         ):
-            (staging / "checkpoint").write_bytes(b"%08x\n" % zlib.crc32(contents) + contents)
+            file.writelines([checksum, line, state])
         now = time.monotonic()
         self._due = now + (self._seconds and max(self._seconds, _WAIT_PER_COST * (now - start)))

@@ -50,6 +50,10 @@ class ParquetReader(Reader):
     def read(self, path: Path, request: Request) -> Iterable[Part]:
         return _read_groups(path, None, None, request)
 
+    def count_rows(self, path: Path, name: str) -> int:
+        with opened(path, name) as parquet:
+            return int(parquet.metadata.num_rows)
+
     def split(self, path: Path, name: str) -> Sequence[Callable[[Request], Iterable[Part]]]:
         with opened(path, name) as parquet:
             metadata = parquet.metadata
