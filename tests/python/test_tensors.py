@@ -53,15 +53,23 @@ def test_gradients_flow(torch_device, stats):
 
 
 def test_the_python_api_compiles_and_traces(torch_device, stats):
-    normalizer = sf.Normalizer(stats, per_timestamp=True)
+    normalizer = sf.Normalizer(stats, per_timestamp=True, clip=1)
 
     def pipeline(x):
-        return normalizer.unnormalize(normalizer.normalize(sf.hold_last(x, 2)) * 2)
+        y = normalizer.normalize(sf.hold_last(x, 2)) * 2
+        return normalizer.unnormalize(y, state=x[:, 0], delta=[False, True], width=3)
 
     x, other = torch.randn(2, 3, 6, 4, device=torch_device)
     compiled = torch.compile(pipeline, fullgraph=True, backend="aot_eager")
     assert torch.equal(compiled(x), pipeline(x))
     assert torch.equal(make_fx(pipeline)(x)(other), pipeline(other))
+
+
+def test_a_compiled_function_follows_its_normalizer():
+    compiled = torch.compile(lambda n, x: n.normalize(x), fullgraph=True, backend="aot_eager")
+    for mean in range(3):
+        normalizer = sf.Normalizer({"mean": [mean], "std": [1]}, convention="gr00t")
+        assert compiled(normalizer, torch.zeros(1)).item() == -mean
 
 
 def test_a_chunker_gives_tensors_for_anything_of_torchs(torch_device):

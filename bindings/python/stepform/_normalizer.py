@@ -2,6 +2,8 @@
 
 import enum
 import functools
+import itertools
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -15,6 +17,10 @@ from stepform._dimensions import Booleans, Integers, booleans, native_delta
 from stepform._norm_stats import NormStats, arrays_of
 
 _Choice = TypeVar("_Choice", bound=enum.Enum)
+
+# torch.compile takes a string as a constant, and recompiles when it changes, but not an object.
+BY_TOKEN: "weakref.WeakValueDictionary[str, Normalizer]" = weakref.WeakValueDictionary()
+_numbers = itertools.count()
 
 
 def choose(choices: type[_Choice], name: str, value: str) -> _Choice:
@@ -70,6 +76,8 @@ class Normalizer:
             **(self._options | enums),
         )
         self._tensors: dict[tuple[Any, ...], Any] = {}
+        self._token = f"normalizer {next(_numbers)}"
+        BY_TOKEN[self._token] = self
 
     @property
     def width(self) -> int:

@@ -6,7 +6,7 @@ because the stable ABI has no custom backward.
 
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -14,9 +14,7 @@ from torch import Tensor
 from stepform import _core
 from stepform._arrays import SameKind
 from stepform._dimensions import native_delta
-
-if TYPE_CHECKING:
-    from stepform._normalizer import Normalizer
+from stepform._normalizer import BY_TOKEN, Normalizer
 
 LIBRARY = Path(_core.__file__).with_name("libstepform_torch.so")
 
@@ -180,9 +178,18 @@ def deliver(result: Any, out: SameKind | None) -> SameKind:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _table_values(token: str, inverse: bool, has_steps: bool, width: int, dtype: Any) -> Any:
+    """For torch.compile. Not a tensor, of which Torch 2.10 can take only one per function."""
+    cells = BY_TOKEN[token].table(width, inverse=inverse, has_steps=has_steps, dtype=dtype)
+    return cells.shape, tuple(cells.ravel().tolist())
+
+
 def _table(
-    normalizer: "Normalizer", inverse: bool, has_steps: bool, width: int, dtype: Any, device: Any
+    normalizer: Normalizer, inverse: bool, has_steps: bool, width: int, dtype: Any, device: Any
 ) -> Tensor:
+    if torch.compiler.is_dynamo_compiling():
+        shape, values = _table_values(normalizer._token, inverse, has_steps, width, dtype)
+        return torch.tensor(values, dtype=dtype, device=device).view(shape)
     key = (inverse, has_steps, width, dtype, device)
     table: Tensor | None = normalizer._tensors.get(key)
     if table is None:
@@ -200,7 +207,7 @@ def _delta_columns(delta: Any, state_index: Any, width: int, state_width: int) -
 
 
 def apply(
-    normalizer: "Normalizer",
+    normalizer: Normalizer,
     inverse: bool,
     x: Any,
     state: Any = None,
