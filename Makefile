@@ -103,7 +103,7 @@ format: .venv/ready
 	$(BIN)/ruff format --quiet
 
 bench: programs
-	build/dev/bin/stepform_bench --benchmark_out=build/kernels.json
+	build/dev/bin/stepform_bench --benchmark_min_time=0.2 --benchmark_out=build/kernels.json
 	$(BIN)/python bench/peers.py --json build/peers.json
 	$(BIN)/python bench/scaling.py --json build/scaling.json
 
