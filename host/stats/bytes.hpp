@@ -6,7 +6,6 @@
 
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <span>
 #include <string>
 #include <string_view>
@@ -37,7 +36,7 @@ class ByteStream {
       return;
     }
     expect(size <= unread_.size());
-    std::memcpy(values.data(), unread_.data(), size);
+    unread_.copy(reinterpret_cast<char*>(values.data()), size);
     unread_.remove_prefix(size);
   }
 

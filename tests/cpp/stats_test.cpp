@@ -191,10 +191,10 @@ TEST_P(Stats, SayWhereTheDataFails) {
   const auto run = [&](const StatsOptions& options) {
     compute_stats(shard(data), options, context, {numbers.data()});
   };
-  data.state[2 * 150 + 1] = INFINITY;
+  data.state[150 * data.width + 1] = INFINITY;
   EXPECT_ERROR(DataError, "the state has NaN or infinity in episode 40, frame 147, dimension 1",
                run({}));
-  data.actions[2 * 2] = NAN;
+  data.actions[2 * data.width] = NAN;
   EXPECT_ERROR(DataError, "the actions have NaN or infinity in episode 17, frame 2, dimension 0",
                run({}));
 
