@@ -7,6 +7,7 @@ from typing import Any
 
 from stepform import _core, tracing
 from stepform._ahead import map_ahead
+from stepform._arrays import HOST
 from stepform._sources import File
 from stepform.corpus import NEXT_EPISODE, Corpus, Request, Summary, _remote
 from stepform.corpus._contract import Part, Table
@@ -82,7 +83,7 @@ class Decoder:
         elif corpus.columns is None:
             columns = available
         else:
-            columns = wanted_columns(_core.ReadOptions(corpus.columns, [], None, -1, False))(
+            columns = wanted_columns(_core.ReadOptions(corpus.columns, [], None, HOST, False))(
                 available, name
             )
         return list(dict.fromkeys([*columns, *(c for c in corpus.required if c in available)]))

@@ -27,9 +27,8 @@ class Feed:
         self._reader = _core.EpisodeReader(options)
         self._budget = budget
         self._copies = copies
-        self._next_number: Counter[int] = (
-            Counter()
-        )  # Per dataset, for files that no survey numbered.
+        # Per dataset, for files that no survey numbered.
+        self._next_number: Counter[int] = Counter()
 
     @property
     def frames(self) -> int:

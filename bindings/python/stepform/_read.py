@@ -106,6 +106,11 @@ class Reading:
             summary or Summary(),
         )
 
+    @property
+    def copies(self) -> int:
+        """Reordering rows takes a second copy of them, and prepare a third."""
+        return 3 if self.prepare else 2
+
     def options(self, device: int = HOST, episodes: list[int] | None = None) -> _core.ReadOptions:
         finite = self.require_finite and self.prepare is None
         return _core.ReadOptions(self.actions, self.state, episodes, device, finite)
@@ -157,8 +162,7 @@ class Reading:
                 episodes = [episode for _, episode in self.survey.frames]  # Some may have been cut.
 
         landing = HOST if self.prepare else device
-        # Reordering rows takes a second copy of them, and prepare a third.
-        feed = Feed(self.options(landing, episodes), budget, copies=3 if self.prepare else 2)
+        feed = Feed(self.options(landing, episodes), budget, copies=self.copies)
         if landing != HOST and budget is None:
             feed.reserve(self._expected_frames(files, episodes))
         decoder = Decoder(wanted_columns(self.options()), episodes)

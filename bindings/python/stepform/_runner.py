@@ -107,7 +107,7 @@ class Runner:
             reading.part([dataclasses.replace(file, rows=1)], None), prepare=None
         )
         ((_, values),) = self.engine.map(_values_per_frame, [one_row])
-        return frames_within(self.budget.episodes, values, copies=3 if reading.prepare else 2)
+        return frames_within(self.budget.episodes, values, copies=reading.copies)
 
     def _shard_frames(self, survey: Survey, fitting: int, checkpoints: bool) -> int:
         most = min(fitting, 8 * _FRAMES_BETWEEN_CHECKPOINTS) if checkpoints else fitting
