@@ -47,6 +47,7 @@ add_library(stepform SHARED
   host/view.cpp
   kernels/cpu/affine.cpp
   kernels/cpu/gather_chunks.cpp
+  kernels/cpu/gather_vectors.cpp
   kernels/cpu/hold_last.cpp
   kernels/cpu/isa.cpp
   kernels/cpu/keys.cpp

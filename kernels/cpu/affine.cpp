@@ -1,8 +1,12 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <cstring>
+#include <numeric>
 
 #include "kernels/affine.hpp"
 #include "kernels/cpu/avx2.hpp"
+#include "kernels/cpu/cache.hpp"
 #include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/runs.hpp"
@@ -12,8 +16,14 @@ namespace {
 
 /// A period shorter than half of this is laid end to end on the stack, to make long vector loops.
 constexpr int64_t kTiledCells = 512;
-/// An output this large will have left the cache before anyone reads it, so it is written past it.
-constexpr int64_t kStreamedBytes = int64_t{16} << 20;
+/// Lines that share a load of their cells. Eight gain 7% on bfloat16, but would leave more lines
+/// half written than some processors have buffers for.
+constexpr int kLines = 4;
+/// At 1 GiB, lines of 4 KiB are a fifth slower. Not a multiple of that, so they differ in cache
+/// set.
+constexpr int64_t kLineBytes = 34000;
+constexpr int64_t kLeastFoldedBytes = int64_t{32} << 10;
+constexpr int64_t kPrefetchedBytes = 512;
 
 template <class T, bool kClamp>
 void apply_periods(const T* x, T* y, Table table, int64_t period, int64_t begin, int64_t end) {
@@ -31,51 +41,110 @@ void apply_periods(const T* x, T* y, Table table, int64_t period, int64_t begin,
 }
 
 #ifdef __x86_64__
-template <bool kClamp, bool kStream, class T>
-[[STEPFORM_AVX2]] void apply_vector(const T* x, const float* cells, int64_t plane, T* y) {
-  __m256 values = _mm256_fmadd_ps(_mm256_sub_ps(avx2::load(x), avx2::load(cells)),
-                                  avx2::load(cells + plane), avx2::load(cells + 2 * plane));
-  if constexpr (kClamp) {  // These give their second operand if it is NaN.
-    values = _mm256_max_ps(avx2::load(cells + 3 * plane), values);
-    values = _mm256_min_ps(avx2::load(cells + 4 * plane), values);
-  }
-  avx2::store<kStream>(y, values);
-}
-
-/// One unbroken run of aligned stores, for a period of at least a vector. The vector that straddles
-/// two periods takes its cells from a seam: the period's last cells, followed by its first.
+/// The dense case in blocks of 32 bytes, for a period of at least a block.
+///
+/// As on a GPU, the data is folded into lines of whole periods. A block's cells are loaded once for
+/// the same column of several lines, which also gives the memory several streams to work on.
 template <class T, bool kClamp, bool kStream>
-[[STEPFORM_AVX2]] void apply_vectors(const T* x, T* y, Table table, int64_t period, int64_t begin,
-                                     int64_t end) {
-  constexpr int kPlanes = kClamp ? kClampedPlanes : kPlainPlanes;
-  const auto* cells = static_cast<const float*>(table.data);
-  std::array<float, 2 * kLanes * kPlanes> seam;
-  for (int plane = 0; plane < kPlanes; ++plane) {
-    const float* first = cells + plane * table.plane_size;
-    std::copy_n(first, kLanes,
-                std::copy_n(first + period - kLanes, kLanes, &seam[2 * kLanes * plane]));
+class BlockRun {
+  using Block = avx2::Block<T>;
+  static constexpr int kPlanes = kClamp ? kClampedPlanes : kPlainPlanes;
+
+ public:
+  static constexpr int64_t kSize = avx2::kBytes / sizeof(T);
+
+  BlockRun(const T* x, T* y, Table table, int64_t period)
+      : x_(x), y_(y), table_(table), period_(period) {
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      const float* first = static_cast<const float*>(table.data) + plane * table.plane_size;
+      std::memcpy(&seam_[2 * kSize * plane], first + period - kSize, kSize * sizeof(float));
+      std::memcpy(&seam_[2 * kSize * plane + kSize], first, kSize * sizeof(float));
+    }
   }
 
-  const auto past =
-      static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(y + begin) / sizeof(T) % kLanes);
-  int64_t at = std::min(end, begin + (kLanes - past) % kLanes);
-  apply_periods<T, kClamp>(x, y, table, period, begin, at);
-  for (int64_t cell = at % period; end - at >= kLanes;) {
-    const int64_t count = std::min(period - cell, end - at) / kLanes * kLanes;
-#pragma GCC unroll 2
-    for (int64_t i = 0; i < count; i += kLanes) {
-      apply_vector<kClamp, kStream>(x + at + i, cells + cell + i, table.plane_size, y + at + i);
+  [[STEPFORM_AVX2]] void run(int64_t begin, int64_t end) const {
+    int64_t at = begin;
+    if (kStream || (end - begin) * int64_t{sizeof(T)} >= kLeastFoldedBytes) {
+      at = std::min(end, begin + bytes_to_cache_line(y_ + begin) / int64_t{sizeof(T)});
+      apply_periods<T, kClamp>(x_, y_, table_, period_, begin, at);
+      const int64_t repeat = std::lcm(period_, 2 * kSize);
+      const int64_t longest = ceil_div<int64_t>(kLineBytes / sizeof(T), repeat);
+      while (const int64_t line = repeat * std::min(longest, (end - at) / kLines / repeat)) {
+        apply_lines<kLines>(at, line);
+        at += kLines * line;
+      }
     }
-    at += count;
-    cell += count - period;
-    if (cell < 0 && end - at >= kLanes) {
-      apply_vector<kClamp, kStream>(x + at, &seam[kLanes + cell], 2 * kLanes, y + at);
-      at += kLanes;
-      cell += kLanes;
+    const int64_t rest = (end - at) / kSize * kSize;
+    apply_lines<1>(at, rest);
+    if (at + rest < end) apply_periods<T, kClamp>(x_, y_, table_, period_, at + rest, end);
+    if constexpr (kStream) _mm_sfence();
+  }
+
+ private:
+  template <int kCount>
+  [[STEPFORM_AVX2]] void apply_lines(int64_t at, int64_t line) const {
+    const auto* cells = static_cast<const float*>(table_.data);
+    const int64_t plane_size = table_.plane_size;
+    const T* x = x_ + at;
+    T* y = y_ + at;
+    const T* const last = x + line;
+    for (int64_t cell = at < period_ ? at : at % period_; x < last;) {
+      const int64_t count = std::min(period_ - cell, last - x) / kSize * kSize;
+#pragma GCC unroll 2
+      for (int64_t i = 0; i < count; i += kSize) {
+        apply_column<kCount>(x + i, y + i, line, cells + cell + i, plane_size);
+      }
+      x += count;
+      y += count;
+      cell += count - period_;
+      if (cell < 0 && x < last) {
+        apply_column<kCount>(x, y, line, &seam_[kSize + cell], 2 * kSize);
+        x += kSize;
+        y += kSize;
+        cell += kSize;
+      }
     }
   }
-  apply_periods<T, kClamp>(x, y, table, period, at, end);
-  if constexpr (kStream) _mm_sfence();
+
+  template <int kCount>
+  [[STEPFORM_AVX2]] static void apply_column(const T* x, T* y, int64_t line, const float* cells,
+                                             int64_t plane_size) {
+    constexpr int kParts = kSize / kLanes;
+    __m256 planes[kParts][kPlanes];
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      const Block block = Block::matching(cells + plane * plane_size);
+      for (int part = 0; part < kParts; ++part) planes[part][plane] = block.parts[part];
+    }
+    Block blocks[kCount];
+#pragma GCC unroll 4
+    for (int i = 0; i < kCount; ++i) {
+      if constexpr (kStream) prefetch_line(x + i * line, kPrefetchedBytes);
+      blocks[i] = Block::of(avx2::load_bytes(x + i * line));
+      for (int part = 0; part < kParts; ++part) {
+        blocks[i].parts[part] = avx2::apply_cells<kClamp>(blocks[i].parts[part], planes[part]);
+      }
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < kCount; ++i) avx2::store_bytes<kStream>(y + i * line, blocks[i].bytes());
+  }
+
+  const T* x_;
+  T* y_;
+  Table table_;
+  int64_t period_;
+  /// For the block that straddles two periods: each plane's last cells, followed by its first.
+  std::array<float, 2 * kSize * kPlanes> seam_;
+};
+
+/// Only the table can bring a NaN whose payload `Block<BFloat16>` would round into a number.
+template <class T>
+bool suits_blocks(Table table, int64_t period) {
+  int nans = 0;
+  for (int plane = 0; plane < kPlainPlanes && std::is_same_v<T, BFloat16>; ++plane) {
+    const float* cells = static_cast<const float*>(table.data) + plane * table.plane_size;
+    for (int64_t i = 0; i < period; ++i) nans |= std::isnan(cells[i]) ? 1 : 0;
+  }
+  return nans == 0 && period * int64_t{sizeof(T)} >= avx2::kBytes;
 }
 #endif
 
@@ -106,10 +175,10 @@ void apply_flat(const FlatAffineArgs& args, int64_t begin, int64_t end) {
   auto* y = static_cast<T*>(args.y);
 #ifdef __x86_64__
   if constexpr (std::is_same_v<Compute, float>) {
-    if (active_isa() == Isa::kAvx2 && period >= kLanes) {
+    if (active_isa() == Isa::kAvx2 && suits_blocks<T>(table, period)) {
       const bool streams = x != y && args.size * size_of(args.dtype) >= kStreamedBytes;
-      return streams ? apply_vectors<T, kClamp, true>(x, y, table, period, begin, end)
-                     : apply_vectors<T, kClamp, false>(x, y, table, period, begin, end);
+      return streams ? BlockRun<T, kClamp, true>(x, y, table, period).run(begin, end)
+                     : BlockRun<T, kClamp, false>(x, y, table, period).run(begin, end);
     }
   }
 #endif

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/cpu/cache.hpp"
+#include "kernels/cpu/gather_vectors.hpp"
 #include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/runs.hpp"
@@ -9,16 +11,10 @@
 namespace stepform::kernels::cpu {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
-
-/// Requests row `row` of a matrix from memory, if there is such a row.
 [[gnu::always_inline]] inline void prefetch_row(const Matrix& matrix, int64_t element_size,
-                                                int64_t row, int64_t rows) {
-  if (row < 0 || row >= rows || matrix.column_stride != 1) return;
-  const char* first = static_cast<const char*>(matrix.data) + matrix.offset(row, 0) * element_size;
-  for (int64_t at = 0; at < matrix.width * element_size; at += kCacheLine) {
-    __builtin_prefetch(first + at);
-  }
+                                                int64_t row) {
+  if (matrix.column_stride != 1) return;
+  prefetch(matrix.data, matrix.offset(row, 0) * element_size, matrix.width * element_size);
 }
 
 template <class T, class Out, bool kFloat32>
@@ -38,8 +34,7 @@ void gather_actions(const GatherChunksArgs& shared_args, Episode episode, int64_
     for (int64_t step = 0; step < args.rows.horizon; ++step) {
       // Chunks start anywhere, so the hardware cannot see the next one coming. Asking for one of
       // its rows per step hides the latency without flooding the miss queue.
-      prefetch_row(actions, element_size, next_frame + args.rows.first_step + step,
-                   args.frame_count);
+      prefetch_row(actions, element_size, next_frame + args.rows.first_step + step);
       const int64_t offset = actions.offset(args.rows.row(episode, frame, step), first);
       const T* row = converted.data();
       if (kFloat32 && actions.column_stride == 1) {
@@ -57,32 +52,79 @@ void gather_actions(const GatherChunksArgs& shared_args, Episode episode, int64_
   }
 }
 
+/// `find_episode` for each cut, a level at a time, so that the searches' loads overlap.
+void find_episodes(const GatherChunksArgs& args, Cuts& cuts) {
+  std::array<int64_t, kTogether> found{};
+  for (int64_t count = args.episode_count; count > 1; count -= count / 2) {
+    for (int c = 0; c < kTogether; ++c) {
+      found[c] +=
+          count / 2 & -static_cast<int64_t>(args.offsets[found[c] + count / 2] <= cuts[c].frame);
+    }
+  }
+  for (int c = 0; c < kTogether; ++c) cuts[c].episode = args.episode(found[c]);
+}
+
+template <class T, class Out, bool kFloat32>
+void write_state(const GatherChunksArgs& args, int64_t frame, Out* out) {
+  const Matrix& state = args.state;
+  int64_t column = 0;
+  if (kFloat32 && state.column_stride == 1 && args.out_state_width > 0) {
+    const T* row = static_cast<const T*>(state.data) + state.offset(frame, 0);
+    apply_run(args.state_table, 0, state.width, [row](int64_t i) { return row[i]; }, out);
+    column = state.width;
+  }
+  for (; column < args.out_state_width; ++column) {
+    out[column] = convert<Out>(args.state_value<T, kFloat32>(frame, column));
+  }
+}
+
+void write_padding(const ChunkRows& rows, Episode episode, int64_t frame, uint8_t* is_pad) {
+  const auto step_of = [&](int64_t row) {
+    return clamp<int64_t>(row - frame - rows.first_step, 0, rows.horizon);
+  };
+  std::fill(is_pad, is_pad + step_of(episode.begin), 1);
+  std::fill(is_pad + step_of(episode.begin), is_pad + step_of(episode.end), 0);
+  std::fill(is_pad + step_of(episode.end), is_pad + rows.horizon, 1);
+}
+
 template <class T, class Out, bool kFloat32>
 void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
-  const ChunkRows rows = args.rows;
-  const int64_t chunk_size = rows.horizon * args.out_action_width;
-  for (int64_t chunk = begin; chunk < end; ++chunk) {
-    const int64_t frame = args.frames[chunk];
-    const int64_t next_frame = args.frames[std::min(chunk + 1, end - 1)];
-    const Episode episode = args.episode(find_episode(args.offsets, args.episode_count, frame));
-    Out* actions = static_cast<Out*>(args.out_actions) + chunk * chunk_size;
-    Out* state = static_cast<Out*>(args.out_state) + chunk * args.out_state_width;
-    uint8_t* is_pad = args.out_is_pad + chunk * rows.horizon;
-    if (!episode.contains(frame)) {
-      std::fill_n(actions, chunk_size, convert<Out>(NAN));
-      std::fill_n(state, args.out_state_width, convert<Out>(NAN));
-      std::fill_n(is_pad, rows.horizon, 1);
-      continue;
+  const int64_t chunk_size = args.rows.horizon * args.out_action_width;
+  const GatherVectors vector_kernel = vector_kernel_for(args);
+  const auto is_found = [](const Cut& cut) { return cut.episode.contains(cut.frame); };
+  for (int64_t first = begin; first < end; first += kTogether) {
+    Cuts cuts;
+    for (int c = 0; c < kTogether; ++c) {
+      const int64_t chunk = std::min(first + c, end - 1);
+      cuts[c] = {{},
+                 args.frames[chunk],
+                 args.frames[std::min(chunk + kTogether, end - 1)],
+                 static_cast<Out*>(args.out_actions) + chunk * chunk_size};
+      if (args.state.data != nullptr)
+        prefetch_row(args.state, size_of(args.state.dtype), cuts[c].next_frame);
     }
-    if (args.state.data != nullptr) {
-      prefetch_row(args.state, size_of(args.state.dtype), next_frame, args.frame_count);
-    }
-    gather_actions<T, Out, kFloat32>(args, episode, frame, next_frame, actions);
-    for (int64_t column = 0; column < args.out_state_width; ++column) {
-      state[column] = convert<Out>(args.state_value<T, kFloat32>(frame, column));
-    }
-    for (int64_t step = 0; step < rows.horizon; ++step) {
-      is_pad[step] = static_cast<uint8_t>(rows.is_pad(episode, frame, step));
+    find_episodes(args, cuts);
+    const bool by_vectors =
+        vector_kernel != nullptr && end - first > 1 && std::ranges::all_of(cuts, is_found);
+    if (by_vectors) vector_kernel(args, cuts);
+
+    for (int64_t chunk = first; chunk < std::min(first + kTogether, end); ++chunk) {
+      const Cut& cut = cuts[chunk - first];
+      Out* state = static_cast<Out*>(args.out_state) + chunk * args.out_state_width;
+      uint8_t* is_pad = args.out_is_pad + chunk * args.rows.horizon;
+      if (!is_found(cut)) {
+        std::fill_n(static_cast<Out*>(cut.out), chunk_size, convert<Out>(NAN));
+        std::fill_n(state, args.out_state_width, convert<Out>(NAN));
+        std::fill_n(is_pad, args.rows.horizon, 1);
+        continue;
+      }
+      if (!by_vectors) {
+        gather_actions<T, Out, kFloat32>(args, cut.episode, cut.frame,
+                                         args.frames[std::min(chunk + 1, end - 1)],
+                                         static_cast<Out*>(cut.out));
+      }
+      write_state<T, Out, kFloat32>(args, cut.frame, state);
+      write_padding(args.rows, cut.episode, cut.frame, is_pad);
     }
   }
 }

@@ -1,90 +1,178 @@
 #include <algorithm>
-#include <array>
 #include <cstring>
+#include <utility>
 
+#include "kernels/cpu/cache.hpp"
 #include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/parallel.hpp"
+#include "kernels/cpu/streamed_output.hpp"
 #include "kernels/hold_last.hpp"
 
 namespace stepform::kernels::cpu {
 namespace {
 
-/// Repeats a row of `kPiece` to `2 * kPiece` bytes from registers, as two overlapping pieces.
-/// For rows this short, a call to memcpy costs more than the copy.
-template <int64_t kPiece>
-void repeat_short_row(const std::byte* row, int64_t bytes, int64_t count, std::byte* y) {
-  using Piece [[gnu::vector_size(kPiece)]] = char;
-  Piece head;
-  Piece tail;
-  std::memcpy(&head, row, kPiece);
-  std::memcpy(&tail, row + bytes - kPiece, kPiece);
-  for (int64_t copy = 0; copy < count; ++copy, y += bytes) {
-    std::memcpy(y, &head, kPiece);
-    std::memcpy(y + bytes - kPiece, &tail, kPiece);
-  }
-}
+/// Repeats a row of `kPieces - 1` to `kPieces` times `kPiece` bytes from registers. The last piece
+/// overlaps the one before it. For rows this short, a call to memcpy costs more than the copy.
+template <int64_t kPiece, int kPieces>
+struct ShortRow {
+  int64_t bytes;
 
-void repeat_row(const std::byte* row, int64_t bytes, int64_t count, std::byte* y) {
-  constexpr int64_t kVector = 32;
-  if (bytes > 1024) {
-    for (int64_t copy = 0; copy < count; ++copy) std::memcpy(y + copy * bytes, row, bytes);
-  } else if (bytes > 2 * kVector) {
-    for (int64_t copy = 0; copy < count; ++copy, y += bytes) {
-      for (int64_t at = 0; at < bytes - 2 * kVector; at += 2 * kVector) {
-        repeat_short_row<kVector>(row + at, 2 * kVector, 1, y + at);
-      }
-      repeat_short_row<kVector>(row + bytes - 2 * kVector, 2 * kVector, 1, y + bytes - 2 * kVector);
+  void operator()(const std::byte* row, int64_t count, std::byte* y) const {
+    using Piece [[gnu::vector_size(kPiece), gnu::aligned(1), gnu::may_alias]] = char;
+    const auto place = [last = bytes - kPiece](int i) {
+      return i + 1 < kPieces ? i * kPiece : last;
+    };
+    Piece pieces[kPieces];
+#pragma GCC unroll 8
+    for (int i = 0; i < kPieces; ++i) pieces[i] = *reinterpret_cast<const Piece*>(row + place(i));
+#pragma GCC unroll 2
+    for (const int64_t stride = bytes; count > 0; --count, y += stride) {
+#pragma GCC unroll 8
+      for (int i = 0; i < kPieces; ++i) *reinterpret_cast<Piece*>(y + place(i)) = pieces[i];
     }
-  } else if (bytes >= kVector) {
-    repeat_short_row<kVector>(row, bytes, count, y);
-  } else if (bytes >= 16) {
-    repeat_short_row<16>(row, bytes, count, y);
-  } else if (bytes >= 8) {
-    repeat_short_row<8>(row, bytes, count, y);
-  } else if (bytes >= 4) {
-    repeat_short_row<4>(row, bytes, count, y);
-  } else if (bytes >= 2) {
-    repeat_short_row<2>(row, bytes, count, y);
-  } else {
-    std::fill_n(y, count, *row);
+  }
+};
+
+struct LongRow {
+  int64_t bytes;
+
+  void operator()(const std::byte* row, int64_t count, std::byte* y) const {
+    constexpr int64_t kPart = 128;
+    for (; count > 0; --count, y += bytes) {
+      if (bytes > 1024) {
+        std::memcpy(y, row, bytes);
+        continue;
+      }
+      for (int64_t at = 0; at < bytes; at += kPart) {
+        const int64_t first = std::min(at, bytes - kPart);
+        ShortRow<32, 4>{kPart}(row + first, 1, y + first);
+      }
+    }
+  }
+};
+
+/// Calls `body` with the fastest way to repeat a dense row of `bytes`.
+template <class Body>
+void with_repeater(int64_t bytes, const Body& body) {
+  if (bytes > 128) return body(LongRow{bytes});
+  if (bytes > 96) return body(ShortRow<32, 4>{bytes});
+  if (bytes > 64) return body(ShortRow<32, 3>{bytes});
+  if (bytes >= 32) return body(ShortRow<32, 2>{bytes});
+  if (bytes >= 16) return body(ShortRow<16, 2>{bytes});
+  if (bytes >= 8) return body(ShortRow<8, 2>{bytes});
+  if (bytes >= 4) return body(ShortRow<4, 2>{bytes});
+  if (bytes >= 2) return body(ShortRow<2, 2>{bytes});
+  return body(
+      [](const std::byte* row, int64_t count, std::byte* y) { std::fill_n(y, count, *row); });
+}
+
+/// Walks over the rows of `y`, counted across sequences, without dividing.
+class Blocks {
+ public:
+  Blocks(const HoldLastArgs& args, int64_t row)
+      : args_(args), sequence_(row / args.steps), step_(row % args.steps) {
+    enter(step_ - step_ % args.window);
+  }
+
+  /// Calls `body(source, count)` for each block, or part of one, in the next `rows`.
+  template <class Body>
+  void take(int64_t rows, const Body& body) {
+    Blocks at = *this;  // A local copy, which no store of the body's can alias.
+    while (rows > 0) {
+      if (at.step_ == at.block_end_) at.next();
+      const int64_t count = std::min(at.block_end_ - at.step_, rows);
+      body(at.source_, count);
+      at.step_ += count;
+      rows -= count;
+    }
+    sequence_ = at.sequence_;
+    step_ = at.step_;
+    block_end_ = at.block_end_;
+    source_ = at.source_;
+  }
+
+ private:
+  void enter(int64_t held) {
+    source_ = args_.x + args_.sequences.offset(sequence_) + held * args_.step_stride;
+    block_end_ = std::min(held + args_.window, args_.steps);
+  }
+
+  void next() {
+    if (step_ == args_.steps) {
+      ++sequence_;
+      step_ = 0;
+      return enter(0);
+    }
+    source_ += args_.window * args_.step_stride;
+    block_end_ = std::min(block_end_ + args_.window, args_.steps);
+  }
+
+  const HoldLastArgs& args_;
+  int64_t sequence_;
+  int64_t step_;
+  int64_t block_end_ = 0;
+  const std::byte* source_ = nullptr;
+};
+
+template <class Repeat>
+void write_rows(Blocks& blocks, int64_t rows, int64_t bytes, const Repeat& repeat, std::byte* y) {
+  blocks.take(rows, [&y, bytes, repeat](const std::byte* source, int64_t count) {
+    repeat(source, count, y);
+    y += count * bytes;
+  });
+}
+
+/// The rows that are read lie too far apart for the hardware to see the next one coming.
+template <class Repeat>
+void stream_rows(Blocks& blocks, int64_t rows, int64_t bytes, const Repeat& repeat, std::byte* y) {
+  constexpr int64_t kRoundsAhead = 4;
+  StreamedOutput output(y);
+  const int64_t round = StreamedOutput::kRoom / bytes;
+  if (round == 0) {
+    blocks.take(rows, [&](const std::byte* source, int64_t count) {
+      for (; count > 0; --count) output.append(source, bytes);
+    });
+    return;
+  }
+  Blocks ahead = blocks;
+  for (int64_t done = 0, requested = 0; done < rows; done += round) {
+    const int64_t wanted = std::min(done + kRoundsAhead * round, rows);
+    ahead.take(wanted - std::exchange(requested, wanted),
+               [bytes](const std::byte* source, int64_t) { prefetch(source, 0, bytes); });
+    const int64_t count = std::min(round, rows - done);
+    write_rows(blocks, count, bytes, repeat, output.room());
+    output.commit(count * bytes);
   }
 }
 
-/// Writes rows `[begin, end)` of `y`, counted across sequences.
-void hold_rows(const HoldLastArgs& args, int64_t begin, int64_t end) {
+void hold_rows(const HoldLastArgs& args, int64_t begin, int64_t end, bool streams) {
   const int64_t bytes = args.row_bytes();
-  const bool dense_row = args.row.has_stride(args.unit);
-  int64_t sequence = begin / args.steps;
-  int64_t step = begin % args.steps;
-  int64_t held = step - step % args.window;
-  for (int64_t row = begin; row < end;) {
-    const std::byte* source = args.x + args.sequences.offset(sequence) + held * args.step_stride;
-    const int64_t count = std::min(std::min(held + args.window, args.steps) - step, end - row);
-    std::byte* y = args.y + row * bytes;
-    if (dense_row) {
-      repeat_row(source, bytes, count, y);
-    } else {
-      for (int64_t unit = 0; unit < args.row.size(); ++unit) {
-        repeat_row(source + args.row.offset(unit), args.unit, 1, y + unit * args.unit);
-      }
-      repeat_row(y, bytes, count - 1, y + bytes);
-    }
-    row += count;
-    step += count;
-    if (step == args.steps) {
-      step = 0;
-      ++sequence;
-    }
-    held = step;
+  std::byte* y = args.y + begin * bytes;
+  Blocks blocks(args, begin);
+  if (args.row.has_stride(args.unit)) {
+    return with_repeater(bytes, [&](const auto& repeat) {
+      streams ? stream_rows(blocks, end - begin, bytes, repeat, y)
+              : write_rows(blocks, end - begin, bytes, repeat, y);
+    });
   }
+  const auto gather = [&](const std::byte* source, int64_t count, std::byte* first) {
+    with_repeater(args.unit, [&](const auto& copy) {
+      for (int64_t unit = 0; unit < args.row.size(); ++unit) {
+        copy(source + args.row.offset(unit), 1, first + unit * args.unit);
+      }
+    });
+    with_repeater(bytes, [&](const auto& repeat) { repeat(first, count - 1, first + bytes); });
+  };
+  write_rows(blocks, end - begin, bytes, gather, y);
 }
 
 }  // namespace
 
 void hold_last(const HoldLastArgs& args, const Context& context) {
   const int64_t rows = args.sequences.size() * args.steps;
+  const bool streams = StreamedOutput::pays(rows * args.row_bytes());
   parallel_ranges(rows, rows * args.row_bytes(), context, [&](int64_t begin, int64_t end) {
-    vectorized([&] { hold_rows(args, begin, end); });
+    vectorized([&] { hold_rows(args, begin, end, streams); });
   });
 }
 

@@ -72,7 +72,7 @@ template <bool kInside>
       squares[chain] = _mm256_fmadd_pd(deviation, deviation, squares[chain]);
     }
     for (const int64_t at : {i, i + 8}) {
-      const __m256i bits = _mm256_castps_si256(avx2::load(&values[at]));
+      const __m256i bits = _mm256_castps_si256(_mm256_loadu_ps(&values[at]));
       const __m256i key =
           _mm256_sign_epi32(_mm256_and_si256(bits, _mm256_set1_epi32(kMaxKey)), bits);
       _mm256_storeu_si256(reinterpret_cast<__m256i*>(keys + at), key);

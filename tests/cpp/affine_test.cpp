@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -58,6 +60,45 @@ TEST_P(Affine, SplitsALargeInput) {
   affine(input(x, DType::kFloat64, shape, 1), input(table.cells, DType::kFloat64, table.shape), y,
          context);
   EXPECT_TRUE(close(result(y), table.apply(x, shape), DType::kFloat64));
+}
+
+TEST_P(Affine, FoldsEveryDTypeAtAnyPeriod) {
+  int64_t turn = 0;
+  for (const DType dtype : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
+    for (const auto& [steps, width] : {std::pair{0, 7}, {3, 7}, {50, 14}, {16, 32}}) {
+      const Dims shape{50'000 / (std::max(steps, 1) * width), std::max(steps, 1), width};
+      const ReferenceTable table(steps, width, ++turn % 2 == 0);
+      const Values x = random_values(count_of(shape), dtype);
+      const View y = output(dtype, shape, turn % 5);
+      affine(input(x, dtype, shape, turn % 3), input(table.cells, DType::kFloat32, table.shape), y,
+             context);
+      EXPECT_TRUE(close(result(y), table.apply(x, shape), dtype)) << to_string(dtype) << turn;
+    }
+  }
+}
+
+TEST_P(Affine, RoundsToBFloat16AsTheScalarConversionDoes) {
+  // Zero times anything finite is zero, so each result is its cell's offset, rounded.
+  const std::vector<std::uint32_t> halves{0x0000, 0x0001, 0x7FFF, 0x8000, 0x8001, 0xFFFF};
+  for (const bool with_nan : {false, true}) {
+    std::vector<float> cells;
+    for (const std::uint32_t high :
+         {0x0001, 0x3F80, 0x3F81, 0xBFFF, 0x7F7F, 0xFF7E, 0x0080, 0x807F}) {
+      for (const std::uint32_t low : halves)
+        cells.push_back(std::bit_cast<float>(high << 16 | low));
+    }
+    if (with_nan) cells[5] = cells[6] = std::bit_cast<float>(0x7FFFFFFFU);
+    const int64_t width = std::ssize(cells);
+    Values expected;
+    for (const float cell : cells) expected.push_back(rounded(cell, DType::kBFloat16));
+    cells.insert(cells.begin(), 2 * width, 0);
+    const Array table = copy_to({cells.data(), {3, width}}, context.device);
+    const View y = output(DType::kBFloat16, {width});
+    affine(input(Values(width, 1), DType::kBFloat16, {width}), table.view(), y, context);
+    EXPECT_TRUE(std::ranges::equal(result(y), expected, [](double a, double b) {
+      return a == b || (std::isnan(a) && std::isnan(b));
+    })) << with_nan;
+  }
 }
 
 TEST(AffineOnTheCpu, StreamsAnOutputThatOutgrowsTheCache) {

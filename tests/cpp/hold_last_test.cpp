@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cstring>
+
 #include "golden_cases.hpp"
 #include "tests/cpp/backend.hpp"
 
@@ -67,6 +70,22 @@ TEST_P(HoldLast, SplitsALargeInput) {
   context.threads = 3;
   hold_last(input(x, DType::kFloat64, shape), 10, 1, y, context);
   EXPECT_EQ(result(y), reference(x, shape, 1, 10));
+}
+
+TEST(HoldLastOnTheCpu, StreamsAnOutputThatOutgrowsTheCache) {
+  for (const int64_t width : {28, 200, 5003}) {
+    const Dims shape{3, (int64_t{6} << 20) / width, width};
+    const int64_t size = count_of(shape);
+    std::vector<std::uint8_t> x(size);
+    for (int64_t i = 0; i < size; ++i) x[i] = static_cast<std::uint8_t>(i % 251);
+    std::vector<std::uint8_t> y(size + 2, 255);
+    hold_last({x.data(), shape}, 10, 1, {y.data() + 1, shape}, {.device = {}, .threads = 2});
+    for (int64_t row = 0; row < size / width; ++row) {
+      ASSERT_EQ(std::memcmp(&y[1 + row * width], &x[(row - row % shape[1] % 10) * width], width), 0)
+          << "width " << width << ", row " << row;
+    }
+    EXPECT_EQ(std::count(y.begin(), y.end(), 255), 2) << "only the sentinels are left";
+  }
 }
 
 TEST_P(HoldLast, ReadsOnlyTheFirstRowOfABlock) {
