@@ -55,7 +55,9 @@ add_library(stepform SHARED
   kernels/cpu/parallel.cpp
   kernels/cpu/slab_columns.cpp
   kernels/cpu/stats_sample.cpp
-  kernels/cpu/stats_scan.cpp)
+  kernels/cpu/stats_scan.cpp
+  kernels/cpu/sweep.cpp
+  kernels/cpu/transpose.cpp)
 add_library(stepform::stepform ALIAS stepform)
 target_compile_features(stepform INTERFACE cxx_std_17)
 target_include_directories(stepform PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")

@@ -21,9 +21,7 @@ void gather_chunks(benchmark::State& state) {
   std::vector<int64_t> values(width);
   std::iota(values.begin(), values.end(), 0);
   const Array columns = upload(values);
-  values.clear();
-  for (int64_t frame = 0; frame <= kFrames; frame += 500) values.push_back(frame);
-  const Array offsets = upload(values);
+  const Array offsets = episode_offsets(kFrames, context.device);
   std::mt19937_64 engine(batch);
   values.resize(kDraws);
   for (int64_t& frame : values) frame = static_cast<int64_t>(engine() % kFrames);

@@ -64,6 +64,12 @@ Array filled(DType dtype, const Dims& shape, Device device) {
   return device.is_cuda() ? copy_to(array.view(), device) : array;
 }
 
+Array episode_offsets(int64_t frames, Device device) {
+  std::vector<int64_t> offsets;
+  for (int64_t frame = 0; frame <= frames; frame += 500) offsets.push_back(frame);
+  return copy_to({offsets.data(), {std::ssize(offsets)}}, device);
+}
+
 void measure(benchmark::State& state, int64_t bytes, Baseline baseline, const Array& source,
              const Array& out, const std::function<void()>& kernel) {
   const Context context = context_of(state);

@@ -26,6 +26,9 @@ Context context_of(const benchmark::State& state);
 /// Values between 1 and 2, in any floating dtype.
 Array filled(DType dtype, const Dims& shape, Device device);
 
+/// The offsets of episodes of 500 frames.
+Array episode_offsets(int64_t frames, Device device);
+
 /// What a kernel is compared with, on its own output.
 enum class Baseline : std::uint8_t { kCopy, kFill };
 

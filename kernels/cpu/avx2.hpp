@@ -7,6 +7,7 @@
 
 #include <immintrin.h>
 
+#include <array>
 #include <cstdint>
 
 #include "kernels/cpu/isa.hpp"
@@ -26,6 +27,32 @@ template <bool kStream = false>
 [[STEPFORM_AVX2]] void store_bytes(void* y, __m256i bytes) {
   auto* address = static_cast<__m256i*>(y);
   kStream ? _mm256_stream_si256(address, bytes) : _mm256_storeu_si256(address, bytes);
+}
+
+/// All ones in the first `count` of eight lanes.
+[[STEPFORM_AVX2]] inline __m256i first_lanes(std::int64_t count) {
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),
+                            _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+/// For each 8-bit mask, the lanes that are set, as a permutation that moves them to the front.
+alignas(kBytes) inline constexpr auto kCompaction = [] {
+  std::array<std::array<std::int32_t, 8>, 256> table{};
+  for (int mask = 0; mask < 256; ++mask) {
+    for (int lane = 0, kept = 0; lane < 8; ++lane) {
+      if ((mask >> lane & 1) != 0) table[mask][kept++] = lane;
+    }
+  }
+  return table;
+}();
+
+[[STEPFORM_AVX2]] inline __m256i compact(__m256i lanes, unsigned mask) {
+  return _mm256_permutevar8x32_epi32(lanes, load_bytes(kCompaction[mask].data()));
+}
+
+/// `key_of`, on the bits of eight floats.
+[[STEPFORM_AVX2]] inline __m256i keys_of(__m256i bits) {
+  return _mm256_sign_epi32(_mm256_and_si256(bits, _mm256_set1_epi32(0x7FFFFFFF)), bits);
 }
 
 // Eight values, at any address.

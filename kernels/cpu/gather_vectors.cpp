@@ -24,9 +24,7 @@ struct RowKernel {
   __m256 bases[kTogether][kVectors];
 
   [[STEPFORM_AVX2]] RowKernel(const GatherChunksArgs& args, const Cuts& cuts)
-      : mask(_mm256_cmpgt_epi32(
-            _mm256_set1_epi32(static_cast<int>(args.actions.width - (kVectors - 1) * kLanes)),
-            _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))),
+      : mask(avx2::first_lanes(args.actions.width - (kVectors - 1) * kLanes)),
         plane_size(args.action_table.plane_size),
         bases{} {
     for (int64_t d = 0; d < args.actions.width && args.delta_columns != nullptr; ++d) {

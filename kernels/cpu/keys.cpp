@@ -2,6 +2,7 @@
 #include <array>
 #include <bit>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "kernels/cpu/avx2.hpp"
@@ -11,31 +12,7 @@
 namespace stepform::kernels::cpu {
 namespace {
 
-/// The sums behind `Moments::of_shifted`, over the first `done` values.
-struct Sums {
-  int64_t done = 0;
-  double sum = 0;
-  double squares = 0;
-  Key min = kMaxKey;
-  Key max = -kMaxKey;
-};
-
 #ifdef __x86_64__
-/// For each 8-bit mask, the lanes that are set, as a permutation that moves them to the front.
-alignas(32) constexpr auto kCompaction = [] {
-  std::array<std::array<std::int32_t, 8>, 256> table{};
-  for (int mask = 0; mask < 256; ++mask) {
-    for (int lane = 0, kept = 0; lane < 8; ++lane) {
-      if ((mask >> lane & 1) != 0) table[mask][kept++] = lane;
-    }
-  }
-  return table;
-}();
-
-[[STEPFORM_AVX2]] __m256i load_keys(const Key* keys) {
-  return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(keys));
-}
-
 /// Filters `count` keys, a multiple of 8, without a branch.
 template <bool kInside>
 [[STEPFORM_AVX2]] int64_t filter_vectors(const Key* keys, int64_t count, Key low, Key high,
@@ -45,55 +22,14 @@ template <bool kInside>
   int64_t kept = 0;
 #pragma GCC unroll 4
   for (int64_t i = 0; i < count; i += 8) {
-    const __m256i vector = load_keys(keys + i);
+    const __m256i vector = avx2::load_bytes(keys + i);
     const __m256i outside =
         _mm256_or_si256(_mm256_cmpgt_epi32(lows, vector), _mm256_cmpgt_epi32(vector, highs));
     const unsigned mask = _mm256_movemask_ps(_mm256_castsi256_ps(outside)) ^ (kInside ? 255 : 0);
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + kept),
-                        _mm256_permutevar8x32_epi32(vector, load_keys(kCompaction[mask].data())));
+    avx2::store_bytes(out + kept, avx2::compact(vector, mask));
     kept += std::popcount(mask);
   }
   return kept;
-}
-
-[[STEPFORM_AVX2]] Sums sum_vectors(std::span<const float> values, Key* keys) {
-  constexpr int kChains = 4;  // Independent sums, to cover the latency of an addition.
-  const __m256d shift = _mm256_set1_pd(values[0]);
-  __m256d sums[kChains]{};
-  __m256d squares[kChains]{};
-  __m256i min = _mm256_set1_epi32(kMaxKey);
-  __m256i max = _mm256_set1_epi32(-kMaxKey);
-  Sums result{std::ssize(values) / 16 * 16};
-  for (int64_t i = 0; i < result.done; i += 16) {
-    for (int64_t chain = 0; chain < kChains; ++chain) {
-      const __m256d deviation =
-          _mm256_sub_pd(_mm256_cvtps_pd(_mm_loadu_ps(&values[i + 4 * chain])), shift);
-      sums[chain] = _mm256_add_pd(sums[chain], deviation);
-      squares[chain] = _mm256_fmadd_pd(deviation, deviation, squares[chain]);
-    }
-    for (const int64_t at : {i, i + 8}) {
-      const __m256i bits = _mm256_castps_si256(_mm256_loadu_ps(&values[at]));
-      const __m256i key =
-          _mm256_sign_epi32(_mm256_and_si256(bits, _mm256_set1_epi32(kMaxKey)), bits);
-      _mm256_storeu_si256(reinterpret_cast<__m256i*>(keys + at), key);
-      min = _mm256_min_epi32(min, key);
-      max = _mm256_max_epi32(max, key);
-    }
-  }
-  const __m256d sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  const __m256d square = (squares[0] + squares[1]) + (squares[2] + squares[3]);
-  result.sum = (sum[0] + sum[1]) + (sum[2] + sum[3]);
-  result.squares = (square[0] + square[1]) + (square[2] + square[3]);
-  // Rotating keeps both in registers. Reading their lanes would put them on the stack, in the loop
-  // too.
-  const __m256i next_lane = _mm256_setr_epi32(1, 2, 3, 4, 5, 6, 7, 0);
-  for (int lane = 1; lane < 8; ++lane) {
-    min = _mm256_min_epi32(min, _mm256_permutevar8x32_epi32(min, next_lane));
-    max = _mm256_max_epi32(max, _mm256_permutevar8x32_epi32(max, next_lane));
-  }
-  result.min = _mm256_cvtsi256_si32(min);
-  result.max = _mm256_cvtsi256_si32(max);
-  return result;
 }
 #endif
 
@@ -128,6 +64,40 @@ std::pair<Key, Key> range_of(std::span<const Key> keys) {
     max = high;
   });
   return {min, max};
+}
+
+/// Ranks that are all near the ends, as a sample's for q01 and q99 are, need only the keys beyond
+/// two pivots. Returns false if the ranks are others, or the pivots cut off too few.
+bool select_from_tails(std::span<const Key> keys, std::span<const int64_t> ranks, Key* answers) {
+  constexpr int64_t kProbes = 48;
+  constexpr int64_t kPivot = 3;  // About a twelfth of the keys lie beyond each.
+  const int64_t size = std::ssize(keys);
+  const auto in_a_tail = [&](int64_t rank) { return std::min(rank, size - rank) < size / 32; };
+  if (size < 32 * kProbes || !std::ranges::all_of(ranks, in_a_tail)) return false;
+
+  std::array<Key, kPivot + 1> lowest;
+  std::array<Key, kPivot + 1> highest;
+  lowest.fill(kMaxKey);
+  highest.fill(-kMaxKey);
+  for (int64_t probe = 0; probe < kProbes; ++probe) {
+    Key low = keys[probe * size / kProbes];
+    Key high = low;
+    for (int i = 0; i <= kPivot; ++i) {
+      low = std::max(low, std::exchange(lowest[i], std::min(lowest[i], Key{low})));
+      high = std::min(high, std::exchange(highest[i], std::max(highest[i], Key{high})));
+    }
+  }
+  const auto tails = std::make_unique_for_overwrite<Key[]>(size + kFilterSlack);
+  const std::span kept(tails.get(), keep_outside(keys, lowest.back(), highest.back(), tails.get()));
+  const int64_t below = std::ranges::count_if(kept, [&](Key key) { return key < lowest.back(); });
+  const int64_t dropped = size - std::ssize(kept);
+  std::vector<int64_t> inner_ranks;
+  for (const int64_t rank : ranks) {
+    if (rank >= below && rank < below + dropped) return false;
+    inner_ranks.push_back(rank < below ? rank : rank - dropped);
+  }
+  select(kept, inner_ranks, answers);
+  return true;
 }
 
 }  // namespace
@@ -170,38 +140,11 @@ int64_t first_not_finite(std::span<const float> values) {
   return std::ranges::find_if_not(values, is_finite, key_of) - values.begin();
 }
 
-void to_keys(std::span<const float> values, Key* keys) {
-  vectorized(
-      [=] { std::ranges::transform(values, keys, [](float value) { return key_of(value); }); });
-}
-
-Moments to_keys_with_moments(std::span<const float> values, Key* keys) {
-  Sums start;
-#ifdef __x86_64__
-  if (active_isa() == Isa::kAvx2) start = sum_vectors(values, keys);
-#endif
-  const double shift = values[0];
-  double sum = start.sum;
-  double squares = start.squares;
-  Key min = start.min;
-  Key max = start.max;
-  const int64_t count = std::ssize(values);
-#pragma omp simd reduction(+ : sum, squares) reduction(min : min) reduction(max : max)
-  for (int64_t i = start.done; i < count; ++i) {
-    const double deviation = values[i] - shift;
-    sum += deviation;
-    squares += deviation * deviation;
-    keys[i] = key_of(values[i]);
-    min = lesser(min, keys[i]);
-    max = greater(max, keys[i]);
-  }
-  return Moments::of_shifted(count, shift, sum, squares, min, max);
-}
-
 // A histogram over the keys' own range finds each rank's bin, and the few keys in that bin are
 // selected from in turn. Unlike quickselect, no loop here branches on the data.
 void select(std::span<Key> keys, std::span<const int64_t> ranks, Key* answers) {
   constexpr int kBits = 8;
+  if (select_from_tails(keys, ranks, answers)) return;
   if (keys.size() <= 24) {
     std::ranges::sort(keys);
     std::ranges::transform(ranks, answers, [&](int64_t rank) { return keys[rank]; });

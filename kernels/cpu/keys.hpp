@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <span>
 
-#include "kernels/stats/moments.hpp"
 #include "kernels/stats/plan.hpp"
 
 namespace stepform::kernels::cpu {
@@ -14,6 +13,7 @@ namespace stepform::kernels::cpu {
 inline constexpr int64_t kFilterSlack = 8;
 
 /// Copies the keys from `low` to `high` (at least `low`), or all the others. Returns how many.
+/// `out` may be where the keys are.
 int64_t keep_inside(std::span<const Key> keys, Key low, Key high, Key* out);
 int64_t keep_outside(std::span<const Key> keys, Key low, Key high, Key* out);
 
@@ -22,10 +22,6 @@ WindowCounts count_against(std::span<const Key> keys, Key low, Key high);
 
 /// The place of the first NaN or infinity, or the size if there is none.
 int64_t first_not_finite(std::span<const float> values);
-
-void to_keys(std::span<const float> values, Key* keys);
-/// Also gives the moments of the values, of which there is at least one.
-Moments to_keys_with_moments(std::span<const float> values, Key* keys);
 
 /// `answers[i]` becomes the key with `ranks[i]` keys before it in order. `ranks` ascend, and `keys`
 /// are left in any order.

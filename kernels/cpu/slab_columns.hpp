@@ -1,8 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
+#include "kernels/cpu/sweep.hpp"
+#include "kernels/cpu/transpose.hpp"
 #include "kernels/stats/series.hpp"
 #include "stepform/context.hpp"
 
@@ -23,20 +26,26 @@ class SlabColumns {
   };
   Cursor start() const { return {first_episode_, frames_.begin}; }
 
-  /// Writes the next counted values of a cell, at most `room`, and returns how many: 0 at the end.
-  /// `slot` is the dimension's place in `dimensions`.
-  int64_t read(int64_t slot, int64_t step, Cursor& cursor, float* out, int64_t room) const;
+  /// Describes a cell's next counted values, at most `room`, in as many of `stretches` as it takes.
+  /// Returns those: none at the end. `slot` is the dimension's place in `dimensions`.
+  std::span<const Stretch> read(int64_t slot, int64_t step, Cursor& cursor, int64_t room,
+                                std::span<Stretch> stretches) const;
 
  private:
   Fault load_rows(int64_t begin, int64_t end);
   /// Indexed by the row less `rows_.begin`.
-  float* column(int64_t slot) const { return memory_.get() + 2 * slot * stride_; }
-  float* bases(int64_t slot) const { return column(slot) + stride_; }
+  float* column(int64_t slot) const { return memory_.get() + (2 * slot + 1) * stride_; }
+  /// The dimensions without delta share a column of zeros.
+  float* bases(int64_t slot) const {
+    return series_.delta_column(dimensions_[slot]) < 0 ? memory_.get() : column(slot) + stride_;
+  }
 
   const Series& series_;
   std::vector<int64_t> dimensions_;
-  int64_t stride_;
+  int64_t stride_;  // An odd number of cache lines, so that the columns fall in different sets.
   std::unique_ptr<float[]> memory_;
+  std::vector<TakenColumn> actions_;
+  std::vector<TakenColumn> bases_;
   Episode frames_{};
   Episode rows_{};
   int64_t first_episode_ = 0;

@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <array>
 #include <vector>
 
 #include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/parallel.hpp"
+#include "kernels/cpu/transpose.hpp"
 #include "kernels/stats/scan.hpp"
 
 namespace stepform::kernels::cpu {
@@ -11,8 +11,6 @@ namespace {
 
 /// Dimensions taken together: a cache line of each row.
 constexpr int64_t kBlock = 16;
-/// Rows are far apart, so each is requested this many samples before it is read.
-constexpr int64_t kPrefetched = 16;
 
 /// One thread's samples of a block of dimensions, a layer at a time: a step, or the pooled groups.
 class BlockSampler {
@@ -21,65 +19,60 @@ class BlockSampler {
                const std::vector<Episode>& episodes)
       : series_(series), frames_(frames), episodes_(episodes) {}
 
-  /// Reads the state once for all the layers of a block.
-  void move_to(int64_t first) {
-    if (first == first_) return;
-    first_ = first;
-    count_ = std::min(kBlock, series_.values.width - first);
-    bases_.resize(frames_.size());
-    for (std::size_t i = 0; i < frames_.size(); ++i) {
-      for (int64_t d = 0; d < count_; ++d) {
-        bases_[i][d] = series_.base(frames_[i], series_.delta_column(first + d));
-      }
-    }
-  }
-
-  void read(int64_t layer) {
+  void read(int64_t first, int64_t layer) {
     const Series series = series_;
-    picks_.clear();
+    rows_.clear();
+    counted_.clear();
     for (int64_t i = 0; i < std::ssize(frames_); ++i) {
       const int64_t step = layer < series.rows.horizon ? layer : i % series.rows.horizon;
       if (!series.counted(episodes_[i], step).contains(frames_[i])) continue;
-      const int64_t offset =
-          series.values.offset(series.rows.row(episodes_[i], frames_[i], step), first_);
-      picks_.push_back({static_cast<const float*>(series.values.data) + offset, bases_[i].data()});
+      rows_.push_back(series.rows.row(episodes_[i], frames_[i], step));
+      counted_.push_back(frames_[i]);
     }
-
-    const int64_t size = std::ssize(picks_);
-    const int64_t stride = series.values.column_stride;
-    for (int64_t d = 0; d < count_; ++d) keys[d].resize(size);
-    for (int64_t begin = 0; begin < size; begin += kPrefetched) {
-      const int64_t end = std::min(begin + kPrefetched, size);
-      for (int64_t i = end; i < std::min(end + kPrefetched, size); ++i) {
-        __builtin_prefetch(picks_[i].values);
-        __builtin_prefetch(picks_[i].values + (count_ - 1) * stride);
-      }
-      for (int64_t d = 0; d < count_; ++d) {
-        Key* out = keys[d].data();
-        for (int64_t i = begin; i < end; ++i) {
-          out[i] = key_of(picks_[i].values[d * stride] - picks_[i].bases[d]);
-        }
-      }
+    take(series.values, rows_, first, values_, [](int64_t dimension) { return dimension; });
+    // Most layers count the same frames, and so share their state.
+    if (first != bases_first_ || counted_ != bases_frames_) {
+      bases_.assign(kBlock * frames_.size(), 0);
+      take(series.state, counted_, first, bases_,
+           [&](int64_t d) { return series.delta_column(d); });
+      bases_first_ = first;
+      bases_frames_ = counted_;
     }
   }
 
-  int64_t count() const { return count_; }
-
-  std::array<std::vector<Key>, kBlock> keys;
+  std::vector<Key>& keys(int64_t place) {
+    keys_.resize(rows_.size());
+    const float* values = &values_[place * frames_.size()];
+    const float* bases = &bases_[place * frames_.size()];
+    vectorized([values, bases, out = keys_.data(), size = keys_.size()] {
+      for (std::size_t i = 0; i < size; ++i) out[i] = key_of(values[i] - bases[i]);
+    });
+    return keys_;
+  }
 
  private:
-  struct Pick {
-    const float* values;
-    const float* bases;
-  };
+  template <class ColumnOf>
+  void take(const Matrix& matrix, const std::vector<int64_t>& rows, int64_t first,
+            std::vector<float>& out, const ColumnOf& column_of) const {
+    out.resize(kBlock * frames_.size());
+    std::vector<TakenColumn> columns;
+    for (int64_t place = 0; place < std::min(kBlock, series_.values.width - first); ++place) {
+      const int64_t column = column_of(first + place);
+      if (column >= 0) columns.push_back({column, &out[place * frames_.size()]});
+    }
+    transpose(matrix, rows, columns);
+  }
 
   const Series& series_;
   const std::vector<int64_t>& frames_;
   const std::vector<Episode>& episodes_;
-  int64_t first_ = -1;
-  int64_t count_ = 0;
-  std::vector<std::array<float, kBlock>> bases_;
-  std::vector<Pick> picks_;
+  std::vector<int64_t> rows_;
+  std::vector<int64_t> counted_;
+  std::vector<float> values_;
+  std::vector<float> bases_;
+  int64_t bases_first_ = -1;
+  std::vector<int64_t> bases_frames_;
+  std::vector<Key> keys_;
 };
 
 }  // namespace
@@ -93,17 +86,17 @@ void sample(const Series& series, const std::vector<int64_t>& frames,
   });
 
   const int64_t layers = groups.count() / groups.width;
-  // Each thread holds up to 9 MB of samples, and the sample is a small part of the work.
+  // Each thread holds up to 10 MB of samples, and the sample is a small part of the work.
   const int threads = std::min(thread_limit(context), 16);
   std::vector<BlockSampler> samplers(threads, {series, frames, episodes});
   run_tasks(layers * ceil_div(groups.width, kBlock), threads, [&](int64_t task, int worker) {
     const int64_t layer = task % layers;
     const int64_t first = task / layers * kBlock;
     BlockSampler& sampler = samplers[worker];
-    sampler.move_to(first);
-    vectorized([&] { sampler.read(layer); });
-    for (int64_t d = 0; d < sampler.count(); ++d)
-      body(layer * groups.width + first + d, sampler.keys[d]);
+    sampler.read(first, layer);
+    for (int64_t place = 0; place < std::min(kBlock, groups.width - first); ++place) {
+      body(layer * groups.width + first + place, sampler.keys(place));
+    }
   });
 }
 

@@ -12,8 +12,8 @@
 namespace stepform::kernels::cpu {
 namespace {
 
-/// Values per run: with their keys and what is filtered from them, they fit the first-level cache.
-constexpr int64_t kRun = 2048;
+/// Values per sweep. If all of them are kept, their keys still fit the first-level cache.
+constexpr int64_t kRun = 4096;
 /// Frames per slab: one dimension's two columns then fit the second-level cache.
 constexpr int64_t kSlabFrames = 32768;
 constexpr int64_t kSlabValues = int64_t{1} << 22;
@@ -21,12 +21,6 @@ constexpr int64_t kSlabValues = int64_t{1} << 22;
 struct Target {
   int64_t window;
   bool is_pooled;
-};
-
-/// The keys between two windows, where most of the data should be. Empty if `high < low`.
-struct Gap {
-  Key low = 0;
-  Key high = -1;
 };
 
 /// Sorts `targets`, and finds the gap that the windows' quantiles make the fullest.
@@ -69,30 +63,25 @@ class CellScanner {
     Moments moments = kNoMoments;
     SlabColumns::Cursor cursor = columns_.start();
     const int64_t step = cell / plan_.groups.width;
-    while (const int64_t count = columns_.read(slot_, step, cursor, values_.data(), kRun)) {
-      const std::span<const float> values(values_.data(), count);
-      if (plan_.wants_moments) {
-        moments = moments.merged(to_keys_with_moments(values, keys_.data()));
-      } else {
-        to_keys(values, keys_.data());
-      }
-      if (!targets_.empty()) sift({keys_.data(), values.size()});
+    // With q01 and q99 the gap has some 97% of the values. The others wait until there is a run of
+    // them, and only they meet the windows.
+    while (true) {
+      const auto stretches = columns_.read(slot_, step, cursor, kRun, stretches_);
+      if (stretches.empty()) break;
+      Moments added = kNoMoments;
+      const int64_t kept =
+          sweep(stretches, gap_, &waiting_[waiting_count_], plan_.wants_moments ? &added : nullptr);
+      moments = moments.merged(added);
+      for (const Stretch& stretch : stretches) in_gap_ += stretch.count;
+      in_gap_ -= kept;
+      waiting_count_ += kept;
+      if (waiting_count_ >= kRun / 2) flush();
     }
     flush();
     if (plan_.wants_moments) out_.moments[cell] = out_.moments[cell].merged(moments);
   }
 
  private:
-  /// With q01 and q99, one filter drops some 95% of the keys. The rest wait until there is a run of
-  /// them, and only they meet the windows.
-  void sift(std::span<const Key> keys) {
-    if (gap_.high < gap_.low) return tally(keys, 0);
-    const int64_t kept = keep_outside(keys, gap_.low, gap_.high, &waiting_[waiting_count_]);
-    waiting_count_ += kept;
-    in_gap_ += std::ssize(keys) - kept;
-    if (waiting_count_ >= kRun / 2) flush();
-  }
-
   void flush() {
     if (waiting_count_ > 0 || in_gap_ > 0) {
       tally({waiting_.data(), static_cast<std::size_t>(waiting_count_)}, in_gap_);
@@ -101,9 +90,15 @@ class CellScanner {
   }
 
   void tally(std::span<const Key> keys, int64_t in_gap) {
+    const Window* counted = nullptr;
+    WindowCounts found;
     for (const Target target : targets_) {
       const Window& window = plan_.windows[target.window];
-      const WindowCounts found = count_against(keys, window.low, window.high);
+      // In a column of ties, which keeps all its keys, the windows are mostly the same.
+      if (counted == nullptr || counted->low != window.low || counted->high != window.high) {
+        found = count_against(keys, window.low, window.high);
+        counted = &window;
+      }
       int64_t kept = 0;
       if (found.between > 0 && window.size > 0) {
         kept = keep_inside(keys, window.low + 1, window.high - 1, between_.data());
@@ -137,8 +132,7 @@ class CellScanner {
   Gap gap_;
   int64_t waiting_count_ = 0;
   int64_t in_gap_ = 0;
-  alignas(64) std::array<float, kRun> values_;
-  alignas(64) std::array<Key, kRun> keys_;
+  std::array<Stretch, 64> stretches_;
   alignas(64) std::array<Key, kRun / 2 + kRun + kFilterSlack> waiting_;
   alignas(64) std::array<Key, kRun / 2 + kRun + kFilterSlack> between_;
 };

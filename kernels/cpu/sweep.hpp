@@ -1,0 +1,33 @@
+#pragma once
+
+// The one loop that every counted value goes through.
+
+#include <span>
+
+#include "kernels/stats/moments.hpp"
+
+namespace stepform::kernels::cpu {
+
+/// A sweep loads whole vectors, so this many values past a stretch must be readable.
+inline constexpr int64_t kSweepSlack = 8;
+
+/// The `count` values `actions[i] - bases[i]`. If it `repeats`, all of them take `actions[0]`.
+struct Stretch {
+  const float* actions;
+  const float* bases;
+  int count;
+  bool repeats;
+};
+
+/// The keys between two windows, where most of the data should be. Empty if `high < low`.
+struct Gap {
+  Key low = 0;
+  Key high = -1;
+};
+
+/// Writes the keys that lie outside `gap`, and returns how many. `out` has room for all the values,
+/// and `kFilterSlack`. `moments`, if given, becomes those of all the values, of which there are
+/// some.
+int64_t sweep(std::span<const Stretch> stretches, Gap gap, Key* out, Moments* moments);
+
+}  // namespace stepform::kernels::cpu
