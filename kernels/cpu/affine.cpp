@@ -22,7 +22,7 @@ constexpr int kLines = 4;
 /// At 1 GiB, lines of 4 KiB are a fifth slower. Not a multiple of that, so they differ in cache
 /// set.
 constexpr int64_t kLineBytes = 34000;
-constexpr int64_t kLeastFoldedBytes = int64_t{32} << 10;
+constexpr int64_t kLeastFoldedBytes = int64_t{4} << 10;
 constexpr int64_t kPrefetchedBytes = 512;
 
 template <class T, bool kClamp>

@@ -22,6 +22,7 @@ class BoundEpisodes {
             offsets_.view};
   }
 
+  const Operand& actions() const { return actions_; }
   Context context() const { return context_of(actions_); }
 
  private:

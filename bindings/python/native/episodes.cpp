@@ -4,7 +4,9 @@
 
 #include "bindings/python/native/bound_episodes.hpp"
 #include "bindings/python/native/module.hpp"
+#include "bindings/python/native/numpy_arrays.hpp"
 #include "bindings/python/native/operand.hpp"
+#include "bindings/python/native/torch_tensors.hpp"
 #include "stepform/chunker.hpp"
 #include "stepform/reader.hpp"
 
@@ -26,6 +28,36 @@ struct BoundChunker {
         chunker(episodes.view(),
                 {window, delta, std::move(actions), std::move(state), pad_to, dtype},
                 episodes.context()) {}
+
+  /// A new batch, for frames that are a dense int64 array on the episodes' device. For any others
+  /// it gives None, and the caller converts them.
+  nb::object cut(nb::handle frames_object, bool wants_tensors) const {
+    if (!numpy::is_array(frames_object) && !torch::is_tensor(frames_object)) return nb::none();
+    const Operand frames = input(frames_object, "frames");
+    const Operand& like = episodes.actions().kind == Kind::kNumpy ? frames : episodes.actions();
+    if (frames.view.dtype != DType::kInt64 || frames.view.rank() != 1 || !frames.view.is_dense() ||
+        frames.view.device != episodes.actions().view.device ||
+        (wants_tensors && like.kind != Kind::kTorch)) {
+      return nb::none();
+    }
+    const std::int64_t size = frames.view.shape[0];
+    const std::int64_t horizon = chunker.options().window.horizon;
+    const DType dtype = chunker.options().dtype;
+    nb::dict batch;
+    const auto add = [&](const char* key, DType type, const Dims& shape) {
+      Operand part = empty_like(like, type, shape);
+      batch[key] = part.object;
+      return part;
+    };
+    const Operand actions = add("actions", dtype, {size, horizon, chunker.action_width()});
+    Chunks out{actions.view, std::nullopt, {}};
+    if (chunker.state_width() > 0)
+      out.state = add("state", dtype, {size, chunker.state_width()}).view;
+    out.is_pad = add("actions_is_pad", DType::kBool, {size, horizon}).view;
+    const Context context = context_of(actions);
+    run_released(actions, [&] { chunker(frames.view, out, context); });
+    return batch;
+  }
 
   void run(nb::handle frames_object, nb::handle actions_out, nb::handle state_out,
            nb::handle is_pad_out) const {
@@ -106,6 +138,7 @@ void bind_episodes(nb::module_& module) {
                    [](const BoundChunker& bound) { return bound.chunker.action_width(); })
       .def_prop_ro("state_width",
                    [](const BoundChunker& bound) { return bound.chunker.state_width(); })
+      .def("cut", &BoundChunker::cut, "frames"_a.none(), "wants_tensors"_a)
       .def("run", &BoundChunker::run, "frames"_a, "actions"_a, "state"_a.none(), "is_pad"_a)
       .def(
           "check", [](const BoundChunker& bound) { bound.chunker.check(); },

@@ -27,7 +27,10 @@ struct Api {
   nb::handle data_ptr = intern("data_ptr");
   nb::handle dtype = intern("dtype");
   nb::handle is_cpu = intern("is_cpu");
+  nb::handle is_cuda = intern("is_cuda");
+  nb::handle get_device = intern("get_device");
   nb::handle is_neg = intern("is_neg");
+  nb::handle new_empty = intern("new_empty");
   nb::handle requires_grad = intern("requires_grad");
   nb::handle shape = intern("shape");
   nb::handle stride = intern("stride");
@@ -53,8 +56,8 @@ void* address(nb::handle tensor) { return PyLong_AsVoidPtr(tensor.attr(api->data
 
 Device device_of(nb::handle tensor) {
   if (tensor.attr(api->is_cpu).ptr() == Py_True) return Device::cpu();
-  if (nb::cast<bool>(tensor.attr("is_cuda"))) {
-    return Device::cuda(nb::cast<int>(tensor.attr("get_device")()));
+  if (tensor.attr(api->is_cuda).ptr() == Py_True) {
+    return Device::cuda(nb::cast<int>(tensor.attr(api->get_device)()));
   }
   throw ArgumentError(std::string("a tensor must be on the CPU or a CUDA device, not on ") +
                       attribute_text(tensor, "device"));
@@ -123,23 +126,27 @@ Operand output(nb::handle tensor, const char* name) {
 Operand empty_like(const Operand& like, DType dtype, const Dims& shape) {
   using namespace nb::literals;
   const bool same_dtype = dtype == like.view.dtype;
+  nb::object tensor;
   if (same_dtype && like.opaque_size == 0 && shape == like.view.shape && like.view.is_dense()) {
-    nb::object tensor = api->empty_like(like.object);
-    const View view(address(tensor), dtype, shape, like.view.device);
-    return {std::move(tensor), Kind::kTorch, view};
+    tensor = api->empty_like(like.object);
+  } else {
+    nb::list extents;
+    for (const std::int64_t extent : shape) extents.append(extent);
+    const auto new_empty = like.object.attr(api->new_empty);
+    tensor = same_dtype ? new_empty(extents)
+                        : new_empty(extents, "dtype"_a = api->dtypes.at(static_cast<int>(dtype)));
+    if (like.opaque_size != 0) return describe(std::move(tensor));
   }
-  nb::list extents;
-  for (const std::int64_t extent : shape) extents.append(extent);
-  const nb::handle type = same_dtype ? Py_None : api->dtypes.at(static_cast<int>(dtype));
-  return describe(like.object.attr("new_empty")(extents, "dtype"_a.none() = type));
+  const View view(address(tensor), dtype, shape, like.view.device);
+  return {std::move(tensor), Kind::kTorch, view};
 }
 
 void* current_stream(Device device) {
   // The call that Torch's own compiled kernels make. `torch.cuda.current_stream` takes
   // microseconds.
-  const nb::object stream =
-      api->module.attr("_C").attr("_cuda_getCurrentRawStream")(device.cuda_index);
-  return PyLong_AsVoidPtr(stream.ptr());
+  static const nb::handle get_stream =
+      keep(api->module.attr("_C").attr("_cuda_getCurrentRawStream"));
+  return PyLong_AsVoidPtr(get_stream(device.cuda_index).ptr());
 }
 
 }  // namespace stepform::python::torch

@@ -73,6 +73,8 @@ class Chunker:
         `[B, H]`: tensors if the episodes, the frames or the dtype are Torch's. `out` is an earlier
         result to write over.
         """
+        if out is None and (batch := self._native.cut(frames, self._gives_tensors)):
+            return batch
         tensors = self._gives_tensors or (self._device == HOST and _arrays.is_tensor(frames))
         frames = self._place(frames)
         batch = self._allocate(frames.shape[0], tensors) if out is None else dict(out)

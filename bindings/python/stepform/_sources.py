@@ -53,14 +53,16 @@ def _sort_out(location: Any, plain: list[Any], roots: dict[str, LeRobotCorpus]) 
         raise TypeError(
             f"a source must be a path, a corpus or an Arrow stream, not {type(location).__name__}"
         )
-    folders: list[Any] = []
-    if _remote.is_url(location):
-        folders = [location] if is_lerobot_url(str(location)) else []
-    elif (path := Path(location).expanduser()).is_dir():
-        folders = [found for found in walk(path) if found.is_dir()]
-    roots.update({corpus.id: corpus for corpus in map(LeRobotCorpus, folders)})
     search = FileCorpus(location)
-    files = [] if folders and _remote.is_url(location) else search.files_at(location)
+    folders: list[Any]
+    if _remote.is_url(location) and is_lerobot_url(str(location)):
+        folders, files = [location], []
+    elif not _remote.is_url(location) and (path := Path(location).expanduser()).is_dir():
+        folders, files = walk(path)
+        files = search.readable(files)
+    else:
+        folders, files = [], search.files_at(location)
+    roots.update({corpus.id: corpus for corpus in map(LeRobotCorpus, folders)})
     if folders:  # Pickles that lie beside datasets are not data.
         files = [file for file in files if _remote.suffix(file) == ".parquet"]
     elif not files:

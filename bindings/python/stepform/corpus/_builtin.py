@@ -26,14 +26,23 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "_"))
 
 
-def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> tuple[list[Path], list[str]]:
     """The LeRobot folders at or under `folder`, and the files outside them."""
     if (folder / INFO).is_file():
-        yield folder
-    elif (real := folder.resolve()) not in above:
-        for entry in folder.iterdir():
-            if not _is_hidden(entry.name):
-                yield from walk(entry, (*above, real)) if entry.is_dir() else [entry]
+        return [folder], []
+    datasets: list[Path] = []
+    files: list[str] = []
+    if (real := folder.resolve()) not in above:
+        for entry in list(os.scandir(folder)):
+            if _is_hidden(entry.name):
+                continue
+            if entry.is_dir():
+                inner = walk(Path(entry.path), (*above, real))
+                datasets += inner[0]
+                files += inner[1]
+            else:
+                files.append(entry.path.removeprefix("./"))
+    return datasets, files
 
 
 def is_lerobot_url(url: str) -> bool:
@@ -144,10 +153,14 @@ class FileCorpus(Corpus):
                 return [url]
             names = [n for n in _remote.glob(url, "**") if not any(map(_is_hidden, n.split("/")))]
             files = [f"{url.rstrip('/')}/{name}" for name in names]
-        elif (path := Path(location).expanduser()).is_dir():
-            files = [str(file) for file in walk(path)]
+        elif os.path.isdir(path := os.path.expanduser(location)):  # noqa: PTH111, PTH112
+            files = walk(Path(path))[1]
         else:
-            return [str(path)]
+            return [path]
+        return self.readable(files)
+
+    def readable(self, files: list[str]) -> list[str]:
+        """Those of a folder's files that this corpus reads."""
         groups = (
             [file for file in files if _remote.suffix(file) in group] for group in self._suffixes
         )

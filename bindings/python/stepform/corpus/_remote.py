@@ -14,11 +14,12 @@ from urllib.parse import urlsplit
 from stepform._core import DataError
 from stepform.corpus._contract import Unit
 
+_SCHEME = re.compile(r"[A-Za-z][\w+.-]*://")
 _VERSION_FIELDS = ("ETag", "etag", "sha", "oid", "blob_id", "generation", "Last-Modified", "mtime")
 
 
 def is_url(location: object) -> bool:
-    return isinstance(location, str) and re.match(r"[A-Za-z][\w+.-]*://", location) is not None
+    return isinstance(location, str) and _SCHEME.match(location) is not None
 
 
 def suffix(location: str) -> str:
