@@ -8,11 +8,17 @@ import re
 from pathlib import Path
 from typing import Any
 
+# Torch then asks for huge pages, as NumPy does. Peers that use BLAS bring their own threads.
+os.environ.update(THP_MEM_ALLOC_ENABLE="1", OPENBLAS_NUM_THREADS="1")
+
 import numpy as np
 import pyarrow
 import torch
 
-import kernel_cases
+import affine_cases
+import command_cases
+import gather_chunks_cases
+import hold_last_cases
 import reading_cases
 import statistics_cases
 import stepform as sf
@@ -20,11 +26,15 @@ import trainer_cases
 from timing import measure
 
 GROUPS = {
-    "kernels": kernel_cases.cases,
+    "affine": affine_cases.cases,
+    "hold_last": hold_last_cases.cases,
+    "gather_chunks": gather_chunks_cases.cases,
     "statistics": statistics_cases.cases,
-    "trainer": trainer_cases.cases,
     "reading": reading_cases.cases,
+    "command": command_cases.cases,
+    "trainer": trainer_cases.cases,
 }
+KERNELS = ["affine", "hold_last", "gather_chunks"]
 
 
 def describe_machine(device: str, threads: int) -> dict[str, Any]:
@@ -34,7 +44,8 @@ def describe_machine(device: str, threads: int) -> dict[str, Any]:
         "cores": os.cpu_count(),
         "threads": threads,
         "gpu": None if device == "cpu" else torch.cuda.get_device_name(device),
-        "versions": {module.__name__: module.__version__ for module in (sf, np, pyarrow, torch)},
+        "versions": {module.__name__: module.__version__ for module in (sf, np, pyarrow, torch)}
+        | {"python": platform.python_version(), "cuda": torch.version.cuda},
     }
 
 
@@ -42,7 +53,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1, help="for stepform and every peer")
-    parser.add_argument("--only", choices=list(GROUPS))
+    parser.add_argument("--only", choices=["kernels", *GROUPS])
+    parser.add_argument("--quick", action="store_true", help="only float32, at width 32")
     parser.add_argument("--json", type=Path, metavar="FILE")
     options = parser.parse_args()
     os.environ["POLARS_MAX_THREADS"] = str(options.threads)
@@ -51,13 +63,14 @@ def main() -> None:
     torch.set_num_threads(options.threads)
 
     results = []
-    for group in [options.only] if options.only else GROUPS:
-        for case in GROUPS[group](options.device):
+    for group in {None: list(GROUPS), "kernels": KERNELS}.get(options.only, [options.only]):
+        for case in GROUPS[group](options.device, options.quick):
             result = measure(case, options.device)
             results.append(result)
-            print(f"{case.name}: {result['speedup']}x {result['fastest_peer']}")
-            for name, microseconds in result["microseconds"].items():
-                print(f"  {name:<24}{microseconds:>14,.2f} us", flush=True)
+            times = ", ".join(f"{name} {us:,.2f}" for name, us in result["microseconds"].items())
+            print(
+                case.work, *case.labels.values(), f"{result['speedup']}x (us: {times})", flush=True
+            )
     if options.json:
         report = describe_machine(options.device, options.threads) | {"results": results}
         options.json.write_text(json.dumps(report, indent=1) + "\n")

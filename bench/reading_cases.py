@@ -1,7 +1,8 @@
-"""From Parquet to episodes in memory, beside pandas with np.stack."""
+"""From Parquet to episodes on the device, beside pyarrow, which also does the decoding for stepform."""
 
+import importlib.util
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import torch
 
 import stepform as sf
-from timing import Case
+from timing import Call, Case
 
 WIDTH, EPISODE = 14, 300
 COLUMNS = ["action", "observation.state", "episode_index", "frame_index", "index"]
@@ -33,37 +35,43 @@ def write_files(folder: Path, files: int, episodes_per_file: int) -> list[Path]:
     return paths
 
 
-def reading(folder: Path, files: int, episodes_per_file: int) -> Case:
-    import pandas as pd
-
+def reading(folder: Path, device: str, files: int, episodes_per_file: int) -> Case:
     paths = write_files(folder, files, episodes_per_file)
 
     def ours() -> Any:
-        episodes = sf.read_episodes(folder)
-        return episodes.actions, episodes.state, episodes.offsets
+        episodes = sf.read_episodes(folder, device=device)
+        return episodes.actions, episodes.state
 
-    def one_file(path: Path) -> Any:
-        frame = pd.read_parquet(path, columns=COLUMNS, use_threads=False)
-        return *(np.stack(frame[name].to_numpy()) for name in COLUMNS[:2]), frame[
-            "episode_index"
-        ].to_numpy()
+    def decoded(path: Path) -> Any:
+        return pq.ParquetFile(pa.OSFile(str(path)), pre_buffer=False).read(COLUMNS, False)
 
-    def with_pandas() -> Any:
+    def each_file(read: Callable[[Path], Any]) -> list[Any]:
+        if sf.get_num_threads() == 1:
+            return [read(path) for path in paths]
         with ThreadPoolExecutor(sf.get_num_threads()) as pool:
-            actions, state, numbers = map(
-                np.concatenate, zip(*pool.map(one_file, paths), strict=True)
-            )
-        return actions, state, np.r_[0, np.flatnonzero(np.diff(numbers)) + 1, len(numbers)]
+            return list(pool.map(read, paths))
 
-    def decode() -> None:
-        for path in paths:
-            pq.ParquetFile(path).read(COLUMNS, use_threads=False)
+    def placed(files: list[list[Any]]) -> list[Any]:
+        arrays = [np.concatenate(parts) for parts in zip(*files, strict=True)]
+        return [torch.from_numpy(array).to(device) for array in arrays]
 
-    name = f"reading {files} files of {episodes_per_file * EPISODE} frames"
-    return Case(name, ours, {"pandas": with_pandas}, {"pyarrow's decoding alone": decode}, rounds=3)
+    def from_arrow(path: Path) -> list[Any]:
+        vectors = decoded(path).columns[:2]
+        return [column.combine_chunks().values.to_numpy().reshape(-1, WIDTH) for column in vectors]
+
+    def from_pandas(path: Path) -> list[Any]:
+        frame = decoded(path).to_pandas()
+        return [np.stack(frame[name].to_numpy()) for name in COLUMNS[:2]]
+
+    peers: dict[str, Call] = {"pyarrow and NumPy": lambda: placed(each_file(from_arrow))}
+    if importlib.util.find_spec("pandas"):
+        peers["pandas"] = lambda: placed(each_file(from_pandas))
+    bare: dict[str, Call] = {"bare decode": lambda: each_file(lambda path: len(decoded(path)))}
+    labels = {"files": files, "frames": episodes_per_file * EPISODE}
+    return Case("reading", labels, ours, peers, bare, rounds=5)
 
 
-def cases(device: str) -> Iterator[Case]:
-    for files, episodes_per_file in ((2000, 1), (3, 1000)) if device == "cpu" else ():
+def cases(device: str, quick: bool) -> Iterator[Case]:
+    for files, episodes_per_file in ((3, 1000), (200, 20), (2000, 1))[: 1 if quick else None]:
         with tempfile.TemporaryDirectory() as folder:
-            yield reading(Path(folder), files, episodes_per_file)
+            yield reading(Path(folder), device, files, episodes_per_file)

@@ -1,29 +1,25 @@
 """Exact statistics: mean, std, q01 and q99 of delta chunks, pooled and per timestamp."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 import stepform as sf
+from numpy_stats import FIELDS, QUANTILES, Floats, by_partition, chunk_stats
+from sweep import HORIZON, WIDTHS
 from timing import Call, Case
 
-FRAMES, EPISODE, HORIZON, WIDTH = 200_000, 500, 50, 32
-QUANTILES = np.array([0.01, 0.99])
-FIELDS = ("mean", "std", "q01", "q99")
-
-Floats = NDArray[np.floating]
+FRAMES, EPISODE, WIDTH = 200_000, 500, 32
 
 
-def make_episodes(frames: int = FRAMES, kind: str = "random") -> sf.Episodes:
+def make_episodes(frames: int = FRAMES, kind: str = "random", width: int = WIDTH) -> sf.Episodes:
     random = np.random.default_rng(0)
-    actions, state = random.standard_normal((2, frames, WIDTH), np.float32)
+    actions, state = random.standard_normal((2, frames, width), np.float32)
     if kind == "heavy-tailed":
-        actions, state = np.tan(np.pi * random.random((2, frames, WIDTH)))
+        actions, state = np.tan(np.pi * random.random((2, frames, width)))
     elif kind == "two-valued":
         actions, state = actions > 0, np.zeros_like(state)
     elif kind == "constant":
@@ -35,78 +31,36 @@ def make_episodes(frames: int = FRAMES, kind: str = "random") -> sf.Episodes:
 
 def with_stepform(episodes: sf.Episodes) -> Floats:
     """`[field, step, dimension]`, with the pooled values as a last step, as the peers give them."""
-    found = sf.compute_stats(
-        episodes, horizon=HORIZON, delta=[True] * WIDTH, device=episodes.device
-    )
+    delta = [True] * episodes.actions.shape[1]
+    found = sf.compute_stats(episodes, horizon=HORIZON, delta=delta, device=episodes.device)
     fields = vars(found["actions"])
     return np.stack([np.vstack([fields[f"per_timestamp_{f}"], fields[f]]) for f in FIELDS])
 
 
-def _deltas(episodes: sf.Episodes, dimension: int) -> Floats:
-    """One dimension's chunks as `[step, frame]`, so that each step is contiguous."""
-    actions = np.pad(
-        episodes.actions[:, dimension].reshape(-1, EPISODE), [(0, 0), (0, HORIZON - 1)], "edge"
-    )
-    steps = sliding_window_view(actions, EPISODE, axis=1).transpose(1, 0, 2)
-    state = episodes.state[:, dimension].reshape(-1, EPISODE).copy()  # type: ignore[index]
-    deltas: Floats = np.subtract(steps, state, order="C")
-    return deltas.reshape(HORIZON, -1)
-
-
-def _moments(deltas: Floats) -> Floats:
-    """Per step in float64, a step at a time to stay in the cache, and pooled from those."""
-    means, variances = np.empty((2, HORIZON))
-    for step, row in enumerate(deltas):
-        wide = row.astype(np.float64)
-        means[step] = wide.mean()
-        wide -= means[step]
-        variances[step] = np.einsum("i,i", wide, wide) / wide.size
-    pooled_variance = variances.mean() + means.var()
-    return np.array([[*means, means.mean()], np.sqrt([*variances, pooled_variance])])
-
-
-def _by_sort(rows: Floats) -> Floats:
-    rows.sort(axis=-1)
-    position = QUANTILES * (rows.shape[-1] - 1)
-    lower, upper = (
-        rows[..., f(position).astype(int)].astype(np.float64) for f in (np.floor, np.ceil)
-    )
+def _by_sort(values: Floats) -> Floats:
+    values.sort()
+    position = QUANTILES * (len(values) - 1)
+    lower, upper = (values[f(position).astype(int)].astype(np.float64) for f in (np.floor, np.ceil))
     return np.asarray(lower + (upper - lower) * (position % 1))
 
 
-def _by_partition(rows: Floats) -> Floats:
-    """NumPy vectorizes a partition at one rank only, so each quantile gets its own."""
-    found = []
-    for position in QUANTILES * (rows.shape[-1] - 1):
-        rank = int(position)
-        rows.partition(rank if position > rows.shape[-1] / 2 else rank + 1, axis=-1)
-        if position > rows.shape[-1] / 2:
-            lower, upper = rows[..., rank], rows[..., rank + 1 :].min(axis=-1)
-        else:
-            lower, upper = rows[..., : rank + 1].max(axis=-1), rows[..., rank + 1]
-        found.append(lower + (upper.astype(np.float64) - lower) * (position - rank))
-    return np.stack(found, axis=-1)
+def _by_quantile(values: Floats) -> Floats:
+    return np.asarray(np.quantile(values, QUANTILES, overwrite_input=True))
 
 
-def _by_quantile(rows: Floats) -> Floats:
-    return np.asarray(np.quantile(rows, QUANTILES, axis=-1, overwrite_input=True).T)
-
-
-def _by_polars(rows: Floats) -> Floats:
+def _by_polars(values: Floats) -> Floats:
     import polars as pl
 
-    series = [pl.Series(row) for row in np.atleast_2d(rows)]
-    return np.array([[s.quantile(q, "linear") for q in QUANTILES] for s in series]).squeeze()
+    series = pl.Series(values)
+    return np.array([series.quantile(q, "linear") for q in QUANTILES])
 
 
-def with_numpy(episodes: sf.Episodes, quantiles: Callable[[Floats], Floats]) -> Floats:
-    def summarize(dimension: int) -> Floats:
-        deltas = _deltas(episodes, dimension)
-        moments = _moments(deltas)
-        return np.vstack([moments, np.vstack([quantiles(deltas), quantiles(deltas.reshape(-1))]).T])
-
-    with ThreadPoolExecutor(sf.get_num_threads()) as pool:
-        return np.stack(list(pool.map(summarize, range(WIDTH))), axis=-1)
+def with_numpy(episodes: Any, quantiles: Any) -> Floats:
+    """Like stepform, it also summarizes the state."""
+    actions, state, offsets = episodes.actions, episodes.state, episodes.offsets
+    threads = sf.get_num_threads()
+    chunk_stats(state, state, offsets, 1, (), threads, quantiles)
+    return chunk_stats(actions, state, offsets, HORIZON, range(state.shape[1]), threads, quantiles)
 
 
 def with_torch(episodes: Any, by_sort: bool) -> Any:
@@ -131,25 +85,24 @@ def with_torch(episodes: Any, by_sort: bool) -> Any:
     return torch.cat([summarize(deltas), summarize(deltas.flatten(1)[:, None])], dim=2).mT
 
 
-def cases(device: str) -> Iterator[Case]:
-    episodes = make_episodes().to(device)
+def statistics(device: str, width: int) -> Case:
+    """The slower peers run at one width only."""
+    episodes = make_episodes(width=width).to(device)
     peers: dict[str, Call]
     if device == "cpu":
-        peers = {
-            "numpy sort": lambda: with_numpy(episodes, _by_sort),
-            "numpy partition": lambda: with_numpy(episodes, _by_partition),
-            "np.quantile": lambda: with_numpy(episodes, _by_quantile),
-            "polars": lambda: with_numpy(episodes, _by_polars),
-        }
+        ways = {"NumPy partition": by_partition}
+        if width == WIDTH:
+            ways |= {"NumPy sort": _by_sort, "np.quantile": _by_quantile, "Polars": _by_polars}
+        peers = {name: functools.partial(with_numpy, episodes, way) for name, way in ways.items()}
     else:
         peers = {
             "torch.sort": lambda: with_torch(episodes, by_sort=True),
             "torch.quantile": lambda: with_torch(episodes, by_sort=False),
         }
-    yield Case(
-        "statistics of 200,000 chunks",
-        lambda: with_stepform(episodes),
-        peers,
-        tolerance=1e-4,
-        rounds=3,
-    )
+    ours = functools.partial(with_stepform, episodes)
+    return Case("statistics", {"width": width}, ours, peers, tolerance=1e-4, rounds=3)
+
+
+def cases(device: str, quick: bool) -> Iterator[Case]:
+    for width in (WIDTH,) if quick else WIDTHS:
+        yield statistics(device, width)

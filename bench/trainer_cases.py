@@ -12,8 +12,9 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 import stepform as sf
-from statistics_cases import EPISODE, HORIZON, WIDTH, make_episodes
+from statistics_cases import EPISODE, WIDTH, make_episodes
 from stepform.transforms import GameProfile, NormalizeWithPerTimestamp, get_action_op
+from sweep import HORIZON
 from timing import Case
 
 BUTTONS = ["UP", "DOWN", "LEFT", "RIGHT", "Y", "X", "Z", "A", "B", "C"]
@@ -42,12 +43,10 @@ def drop_in(stats: dict[str, sf.NormStats], tables: dict[str, Any]) -> Case:
         }
 
     peers = {
-        "numpy, prepared tables": lambda: {
-            key: _apply(x, tables[key]) for key, x in sample.items()
-        },
-        "numpy, the formula": from_the_formula,
+        "NumPy with tables": lambda: {key: _apply(x, tables[key]) for key, x in sample.items()},
+        "NumPy, the formula": from_the_formula,
     }
-    return Case("drop-in on {state, actions}", lambda: transform(sample), dict(peers))
+    return Case("drop-in on {state, actions}", {}, lambda: transform(sample), dict(peers))
 
 
 def buttons(folder: Path) -> Case:
@@ -62,7 +61,9 @@ def buttons(folder: Path) -> Case:
         rows = torch.from_numpy(table.to_numpy()[:101].astype(np.float32))
         return rows[::10].repeat_interleave(10, dim=0)[None, : len(rows)]
 
-    return Case("get_action_op", lambda: load("clip.parquet"), {"pandas and torch": with_pandas})
+    return Case(
+        "get_action_op", {}, lambda: load("clip.parquet"), {"pandas and Torch": with_pandas}
+    )
 
 
 class _Samples(Dataset[dict[str, Any]]):
@@ -94,11 +95,11 @@ def loader(episodes: sf.Episodes, normalizers: dict[str, Any], tables: dict[str,
             pass
         return batch
 
-    peers = {"numpy and DataLoader": lambda: epoch(theirs)}
-    return Case("ChunkLoader, 200,000 chunks", lambda: epoch(ours), dict(peers), rounds=3)
+    peers = {"NumPy and DataLoader": lambda: epoch(theirs)}
+    return Case("ChunkLoader, 200,000 chunks", {}, lambda: epoch(ours), dict(peers), rounds=3)
 
 
-def cases(device: str) -> Iterator[Case]:
+def cases(device: str, quick: bool) -> Iterator[Case]:
     if device != "cpu":
         return
     episodes = make_episodes()

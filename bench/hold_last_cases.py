@@ -1,0 +1,58 @@
+"""Hold-last on `[size, 100, width]`, with a window of 10. Peers get their indices precomputed."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+import stepform as sf
+import sweep
+from timing import Call, Case
+
+STEPS, WINDOW = 100, 10
+
+
+def into_out(device: str, point: dict[str, Any]) -> Case:
+    x = sweep.random_chunks(device, STEPS, **point)
+    out = torch.empty_like(x)
+    rows = torch.arange(STEPS, device=device) // WINDOW * WINDOW
+    blocks, firsts = out.unflatten(1, (-1, WINDOW)), x[:, ::WINDOW, None]
+    fused = sweep.compiled(lambda firsts, blocks: blocks.copy_(firsts))
+    peers: dict[str, Call] = {
+        "Torch": lambda: blocks.copy_(firsts),
+        "Torch index_select": lambda: torch.index_select(x, 1, rows, out=out),
+        "torch.compile": lambda: fused(firsts, blocks),
+    }
+    if device == "cpu":
+        source, target = (tensor.view(torch.uint8).numpy() for tensor in (x, out))
+        index = rows.numpy()
+
+        def with_numpy() -> Any:
+            source.take(index, 1, target, "clip")  # The default mode goes through a buffer.
+            return out
+
+        peers["NumPy"] = with_numpy
+    return Case(
+        "hold_last",
+        point,
+        lambda: sf.hold_last(x, WINDOW, out=out),
+        peers,
+        {"fill": sweep.fill(out)},
+        out.zero_,
+        rounds=sweep.rounds(point["size"]),
+    )
+
+
+def one_array() -> Case:
+    x = sweep.RANDOM.integers(2, size=(101, 10)).astype(np.float32)
+    rows = np.arange(101) // WINDOW * WINDOW
+    peers: dict[str, Call] = {"NumPy": lambda: x.take(rows, axis=0)}
+    return Case("hold_last on NumPy buttons", {}, lambda: sf.hold_last(x, WINDOW), peers)
+
+
+def cases(device: str, quick: bool) -> Iterator[Case]:
+    for point in sweep.points((1, 256, sweep.LARGE), quick):
+        yield into_out(device, point)
+    if device == "cpu":
+        yield one_array()

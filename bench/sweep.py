@@ -1,0 +1,64 @@
+"""What the three kernels' cases share: the sweep, their data, and the memory's own speed."""
+
+import ctypes
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import stepform as sf
+from timing import Call
+
+HORIZON = 50
+WIDTHS = (7, 14, 23, 32)
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+# The size that stands for as many chunks as fill it.
+LARGE = "1 GiB"
+RANDOM = np.random.default_rng(0)
+
+
+def points(sizes: tuple[Any, ...], quick: bool) -> Iterator[dict[str, Any]]:
+    for size, dtype, width in itertools.product(sizes, DTYPES, WIDTHS):
+        if not quick or (dtype, width) == ("float32", 32):
+            yield {"size": size, "dtype": dtype, "width": width}
+
+
+def random_chunks(device: str, steps: int, size: Any, dtype: str, width: int) -> Tensor:
+    if size == LARGE:
+        size = 2**30 // (steps * width * DTYPES[dtype].itemsize)
+    some = torch.randn(min(size, 251), steps, width, device=device).to(DTYPES[dtype])
+    return some.index_select(0, torch.arange(size, device=device) % len(some))
+
+
+def make_normalizer(width: int) -> sf.Normalizer:
+    low = RANDOM.uniform(-3, -1, (HORIZON, width))
+    stats = sf.NormStats(per_timestamp_q01=low, per_timestamp_q99=low + RANDOM.uniform(2, 5))
+    return sf.Normalizer(stats, "quantile", per_timestamp=True)
+
+
+def compiled(function: Any) -> Any:
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, dynamic=False)
+
+
+def tolerance(dtype: str) -> float:
+    """Peers that do not fuse the multiply-add can round a bfloat16 the other way."""
+    return 1e-5 if dtype == "float32" else 2**-7
+
+
+def rounds(size: Any) -> int:
+    return 5 if size == LARGE or size > 256 else 15
+
+
+def copy(source: Tensor, out: Tensor) -> Call:
+    """The C library's, on the CPU: Torch's own never writes past the cache."""
+    if out.is_cuda:
+        return lambda: out.copy_(source)
+    return lambda: ctypes.memmove(out.data_ptr(), source.data_ptr(), out.nbytes)
+
+
+def fill(out: Tensor) -> Call:
+    return out.zero_ if out.is_cuda else lambda: ctypes.memset(out.data_ptr(), 1, out.nbytes)
