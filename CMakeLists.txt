@@ -70,6 +70,7 @@ stepform_add_cuda(stepform
   kernels/cuda/affine.cu
   kernels/cuda/find_bins.cu
   kernels/cuda/gather_chunks.cu
+  kernels/cuda/gather_dense_chunks.cu
   kernels/cuda/hold_last.cu
   kernels/cuda/make_table.cu
   kernels/cuda/runtime.cu
@@ -99,6 +100,9 @@ if(STEPFORM_TESTS)
 endif()
 if(STEPFORM_BENCHMARKS)
   add_subdirectory(bench)
+endif()
+if(STEPFORM_TUNING_TRIALS)
+  include(Tuning)
 endif()
 if(NOT SKBUILD AND NOT STEPFORM_CUDA STREQUAL "HARNESS")
   include(Install)

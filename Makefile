@@ -11,7 +11,7 @@ SANITIZERS_asan := address,undefined
 SANITIZERS_tsan := thread
 
 .PHONY: build programs system-packages demo test test-native test-asan test-tsan test-python cpp-examples
-.PHONY: harness-asan harness-tsan test-lerobot test-packages lint format bench gpu-bundle clean
+.PHONY: harness-asan harness-tsan test-lerobot test-packages lint format bench gpu-traffic gpu-bundle clean
 
 .venv/ready: requirements-dev.txt
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
@@ -103,9 +103,15 @@ format: .venv/ready
 	$(BIN)/ruff format --quiet
 
 bench: programs
-	build/dev/bin/stepform_bench --benchmark_min_time=0.2 --benchmark_out=build/kernels.json
-	$(BIN)/python bench/peers.py --json build/peers.json
-	$(BIN)/python bench/scaling.py --json build/scaling.json
+	$(BIN)/python bench/run.py build/dev/bin/stepform_bench
+
+# The bytes that the CUDA kernels move, counted in the harness.
+gpu-traffic: .venv/ready | system-packages
+	$(BIN)/cmake -S . -B build/traffic -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Traffic \
+	  -DCMAKE_CXX_FLAGS_TRAFFIC='-O1 -fsanitize=kernel-address' -DPython_EXECUTABLE=$(BIN)/python \
+	  -DSTEPFORM_TESTS=ON -DSTEPFORM_CUDA=HARNESS
+	$(BIN)/cmake --build build/traffic --parallel $$(nproc) --target stepform_traffic -- --quiet
+	build/traffic/bin/stepform_traffic
 
 # What `scripts/gpu-check --prebuilt` needs on an offline machine.
 gpu-bundle: programs

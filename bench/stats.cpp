@@ -31,7 +31,7 @@ void stats(benchmark::State& state) {
 
 BENCHMARK(stats)
     ->ArgNames({"cuda", "width", "frames"})
-    ->ArgsProduct({devices(), {14, 32}, {200'000}})
+    ->ArgsProduct({devices(), kWidths, {200'000}})
     ->UseRealTime()
     ->Unit(benchmark::kMicrosecond);
 

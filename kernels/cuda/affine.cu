@@ -27,10 +27,10 @@ Folding fold(const FlatAffineArgs& args) {
   const int64_t packs = (args.size - head) / kSize;
   // Lines that are also whole cache lines keep each warp's accesses aligned.
   const int64_t repeat = std::lcm(args.period / std::gcd(args.period, kSize), kPacksPerCacheLine);
-  const int64_t line = repeat * ceil_div<int64_t>(kStreamThreads, repeat);
-  const int64_t lines_per_thread = packs >= kTwoRoundPacks
-                                       ? 2 * int64_t{kPacksInFlight}
-                                       : clamp<int64_t>(packs / kThreadsToFill, 1, kPacksInFlight);
+  const int64_t line = repeat * ceil_div<int64_t>(kAffineThreads, repeat);
+  const int64_t lines_per_thread = packs >= kLargeAffinePacks
+                                       ? int64_t{kAffineRounds} * kAffinePacks
+                                       : clamp<int64_t>(packs / kThreadsToFill, 1, kAffinePacks);
   return {head, packs, Divider<int64_t>(clamp<int64_t>(packs, 1, line)), lines_per_thread,
           Divider<int64_t>(args.period)};
 }
@@ -50,13 +50,13 @@ __device__ __forceinline__ Pack<T> load_input(const T* x) {
 
 /// `x` may be `y`, so neither is restricted: loading a round before storing it gives the overlap.
 template <class T, bool kAligned, bool kClamp>
-__global__ void __launch_bounds__(kStreamThreads)
+__global__ void __launch_bounds__(kAffineThreads)
     affine_flat_kernel(const FlatAffineArgs args, const Folding folding) {
   using Compute = ComputeType<T>;
   constexpr int kSize = Pack<T>::kSize;
   const T* x = static_cast<const T*>(args.x);
   T* y = static_cast<T*>(args.y);
-  const int64_t thread = block_in_grid() * kStreamThreads + thread_in_block();
+  const int64_t thread = block_in_grid() * kAffineThreads + thread_in_block();
 
   const int64_t edge = thread < folding.head ? thread : thread + folding.packs * kSize;
   if (edge < args.size) {
@@ -80,14 +80,14 @@ __global__ void __launch_bounds__(kStreamThreads)
   }
 
 #pragma unroll 1
-  for (int64_t at = begin; at < end; at += kPacksInFlight * stride) {
-    Pack<T> packs[kPacksInFlight];
+  for (int64_t at = begin; at < end; at += kAffinePacks * stride) {
+    Pack<T> packs[kAffinePacks];
 #pragma unroll
-    for (int line = 0; line < kPacksInFlight; ++line) {
+    for (int line = 0; line < kAffinePacks; ++line) {
       if (at + line * stride < end) packs[line] = load_input<kAligned>(x + at + line * stride);
     }
 #pragma unroll
-    for (int line = 0; line < kPacksInFlight; ++line) {
+    for (int line = 0; line < kAffinePacks; ++line) {
       if (at + line * stride >= end) break;
 #pragma unroll
       for (int i = 0; i < kSize; ++i) {
@@ -119,14 +119,14 @@ void launch_flat(const FlatAffineArgs& args, const Context& context) {
   const Folding folding = fold<T>(args);
   const int64_t line = folding.line.divisor();
   const int64_t threads = line * ceil_div(folding.packs, line * folding.lines_per_thread);
-  const int64_t blocks = greater<int64_t>(1, ceil_div<int64_t>(threads, kStreamThreads));
+  const int64_t blocks = greater<int64_t>(1, ceil_div<int64_t>(threads, kAffineThreads));
   const bool aligned =
       misalignment(static_cast<const T*>(args.x)) == misalignment(static_cast<T*>(args.y));
   const auto kernel =
       args.table.clamps
           ? (aligned ? affine_flat_kernel<T, true, true> : affine_flat_kernel<T, false, true>)
           : (aligned ? affine_flat_kernel<T, true, false> : affine_flat_kernel<T, false, false>);
-  launch(kernel, blocks, kStreamThreads, context, args, folding);
+  launch(kernel, blocks, kAffineThreads, context, args, folding);
 }
 
 }  // namespace

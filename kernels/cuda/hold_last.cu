@@ -6,37 +6,42 @@ namespace stepform::kernels::cuda {
 namespace {
 
 /// Splits an index into `y`, in units, into where it is in its sequence and its block.
+template <class Index>
 struct Grid {
-  int64_t size;
-  Divider<int64_t> row;
-  Divider<int64_t> steps;
-  Divider<int64_t> window;
+  Index size;
+  Divider<Index> row;
+  Divider<Index> steps;
+  Divider<Index> window;
+
+  explicit Grid(const HoldLastArgs& args)
+      : size(static_cast<Index>(args.sequences.size() * args.steps * args.row.size())),
+        row(static_cast<Index>(args.row.size())),
+        steps(static_cast<Index>(args.steps)),
+        window(static_cast<Index>(args.window)) {}
+
+  /// How far before a row its block's first row lies, in units.
+  __device__ __forceinline__ Index lag(Index row_number) const {
+    return window.divide(steps.divide(row_number).remainder).remainder * row.divisor();
+  }
 };
 
-/// The pack of `y` that starts at unit `first`. It divides once, then walks across rows.
-template <class Unit>
-__device__ __forceinline__ Pack<Unit> held_pack(const Unit* x, const Grid& grid, int64_t first) {
-  const int64_t width = grid.row.divisor();
-  auto [row, column] = grid.row.divide(first);
-  const int64_t step = grid.steps.divide(row).remainder;
-  const int64_t phase = grid.window.divide(step).remainder;
-  int64_t left_in_sequence = grid.steps.divisor() - step;
-  int64_t left_in_block = grid.window.divisor() - phase;
-  int64_t source = (row - phase) * width;
-
+/// The pack of `y` that starts at unit `first`. Rows are `kWide` if a pack lies in at most two.
+template <bool kWide, class Unit, class Index>
+__device__ __forceinline__ Pack<Unit> held_pack(const Unit* x, const Grid<Index>& grid,
+                                                Index first) {
   Pack<Unit> pack;
+  if constexpr (kWide) {
+    const auto [row, column] = grid.row.divide(first);
+    const Unit* own = x + (first - grid.lag(row));
+    const Unit* next = x + (first - grid.lag(row + 1));
+    const Index left = grid.row.divisor() - column;
 #pragma unroll
-  for (int i = 0; i < Pack<Unit>::kSize; ++i) {
-    pack.values[i] = x[source + column];
-    if (++column < width) continue;
-    column = 0;
-    if (--left_in_sequence == 0) {
-      left_in_sequence = grid.steps.divisor();
-      left_in_block = 1;
-    }
-    if (--left_in_block == 0) {
-      left_in_block = grid.window.divisor();
-      source = first + i + 1;
+    for (int i = 0; i < Pack<Unit>::kSize; ++i)
+      pack.values[i] = (i == 0 || i < left ? own : next)[i];
+  } else {
+#pragma unroll
+    for (int i = 0; i < Pack<Unit>::kSize; ++i) {
+      pack.values[i] = x[first + i - grid.lag(grid.row.divide(first + i).quotient)];
     }
   }
   return pack;
@@ -44,35 +49,35 @@ __device__ __forceinline__ Pack<Unit> held_pack(const Unit* x, const Grid& grid,
 
 /// Dense `x` and aligned `y`. Stores are 16 bytes; loads are one unit, and all but the first of a
 /// block's rows come from the cache.
-template <class Unit>
-__global__ void __launch_bounds__(kStreamThreads)
-    hold_last_dense_kernel(const Unit* __restrict__ x, Unit* __restrict__ y, const Grid grid) {
+template <class Unit, class Index, bool kWide>
+__global__ void __launch_bounds__(kHoldThreads)
+    hold_last_dense_kernel(const Unit* __restrict__ x, Unit* __restrict__ y,
+                           const Grid<Index> grid) {
   constexpr int kSize = Pack<Unit>::kSize;
-  constexpr int64_t kStride = int64_t{kStreamThreads} * kSize;
-  const int64_t first =
-      (block_in_grid() * kPacksInFlight * kStreamThreads + thread_in_block()) * kSize;
-  Pack<Unit> packs[kPacksInFlight];
+  constexpr Index kStride = Index{kHoldThreads} * kSize;
+  const Index first =
+      (static_cast<Index>(block_in_grid()) * kHoldPacks * kHoldThreads + thread_in_block()) * kSize;
+  Pack<Unit> packs[kHoldPacks];
 #pragma unroll
-  for (int i = 0; i < kPacksInFlight; ++i) {
-    const int64_t at = first + i * kStride;
-    if (at + kSize <= grid.size) packs[i] = held_pack(x, grid, at);
+  for (int i = 0; i < kHoldPacks; ++i) {
+    const Index at = first + i * kStride;
+    if (at + kSize <= grid.size) packs[i] = held_pack<kWide>(x, grid, at);
   }
 #pragma unroll
-  for (int i = 0; i < kPacksInFlight; ++i) {
-    const int64_t at = first + i * kStride;
+  for (int i = 0; i < kHoldPacks; ++i) {
+    const Index at = first + i * kStride;
     if (at + kSize <= grid.size) store_pack(y + at, packs[i]);
   }
 
-  const int64_t tail = grid.size - grid.size % kSize + thread_in_block();
+  const Index tail = grid.size - grid.size % kSize + thread_in_block();
   if (block_in_grid() == 0 && tail < grid.size) {
-    const int64_t step = grid.steps.divide(grid.row.divide(tail).quotient).remainder;
-    y[tail] = x[tail - grid.window.divide(step).remainder * grid.row.divisor()];
+    y[tail] = x[tail - grid.lag(grid.row.divide(tail).quotient)];
   }
 }
 
 template <class Unit>
 __global__ void __launch_bounds__(kTileThreads)
-    hold_last_strided_kernel(const __grid_constant__ HoldLastArgs args, const Grid grid) {
+    hold_last_strided_kernel(const __grid_constant__ HoldLastArgs args, const Grid<int64_t> grid) {
   const int64_t first = block_in_grid() * kTileSize;
   const auto count = static_cast<int>(lesser<int64_t>(kTileSize, grid.size - first));
   write_tile(reinterpret_cast<Unit*>(args.y) + first, count, [&](int i) {
@@ -84,21 +89,31 @@ __global__ void __launch_bounds__(kTileThreads)
   });
 }
 
+template <class Unit, class Index>
+void launch_dense(const HoldLastArgs& args, const Context& context) {
+  constexpr int64_t kPerBlock = int64_t{kHoldThreads} * kHoldPacks * Pack<Unit>::kSize;
+  const Grid<Index> grid(args);
+  // One short of a pack is wide enough, since a pack has at least one unit in its first row.
+  const bool wide = args.row.size() >= Pack<Unit>::kSize - 1;
+  launch(wide ? hold_last_dense_kernel<Unit, Index, true>
+              : hold_last_dense_kernel<Unit, Index, (Pack<Unit>::kSize <= 2)>,
+         ceil_div<int64_t>(grid.size, kPerBlock), kHoldThreads, context,
+         reinterpret_cast<const Unit*>(args.x), reinterpret_cast<Unit*>(args.y), grid);
+}
+
 template <class Unit>
 void launch_hold_last(const HoldLastArgs& args, const Context& context) {
-  const Grid grid{args.sequences.size() * args.steps * args.row.size(),
-                  Divider<int64_t>(args.row.size()), Divider<int64_t>(args.steps),
-                  Divider<int64_t>(args.window)};
+  const Grid<int64_t> grid(args);
   const bool dense = args.row.has_stride(args.unit) &&
                      (args.steps == 1 || args.step_stride == args.row_bytes()) &&
                      args.sequences.has_stride(args.steps * args.row_bytes());
-  if (dense && misalignment(args.y) == 0) {
-    constexpr int64_t kPerBlock = int64_t{kStreamThreads} * kPacksInFlight * Pack<Unit>::kSize;
-    launch(hold_last_dense_kernel<Unit>, ceil_div(grid.size, kPerBlock), kStreamThreads, context,
-           reinterpret_cast<const Unit*>(args.x), reinterpret_cast<Unit*>(args.y), grid);
-  } else {
+  if (!dense || misalignment(args.y) != 0) {
     launch(hold_last_strided_kernel<Unit>, ceil_div<int64_t>(grid.size, kTileSize), kTileThreads,
            context, args, grid);
+  } else if (grid.size <= 1 << 30) {  // 32-bit indices halve the instructions.
+    launch_dense<Unit, int>(args, context);
+  } else {
+    launch_dense<Unit, int64_t>(args, context);
   }
 }
 

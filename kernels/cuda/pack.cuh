@@ -14,6 +14,9 @@ namespace stepform::kernels::cuda {
 
 inline constexpr int kPackBytes = 16;
 
+STEPFORM_SHARED constexpr int tile_size(int threads) { return threads * kTileElements; }
+inline constexpr int kTileSize = tile_size(kTileThreads);
+
 /// The elements that one access moves.
 template <class T>
 struct alignas(kPackBytes) Pack {
@@ -41,9 +44,9 @@ __device__ __forceinline__ void store_pack(T* aligned, const Pack<T>& pack) {
   __stcg(reinterpret_cast<uint4*>(aligned), bit_cast<uint4>(pack));
 }
 
-/// Copies `count` elements with a block of `kTileThreads`. Both pointers must have the same
+/// Copies `count` elements with a block of `kThreads`. Both pointers must have the same
 /// misalignment: whole packs move at once, and the elements before and after them singly.
-template <class T>
+template <int kThreads, class T>
 __device__ __forceinline__ void block_copy(const T* source, int count, T* destination) {
   constexpr int kSize = Pack<T>::kSize;
   const int thread = thread_in_block();
@@ -51,14 +54,14 @@ __device__ __forceinline__ void block_copy(const T* source, int count, T* destin
   const int packs = (count - head) / kSize;
   const auto* from = reinterpret_cast<const uint4*>(source + head);
   auto* to = reinterpret_cast<uint4*>(destination + head);
-  for (int first = thread; first < packs; first += kPacksInFlight * kTileThreads) {
-    uint4 held[kPacksInFlight];
+  for (int first = thread; first < packs; first += kCopyPacks * kThreads) {
+    uint4 held[kCopyPacks];
 #pragma unroll
-    for (int i = 0, at = first; i < kPacksInFlight; ++i, at += kTileThreads) {
+    for (int i = 0, at = first; i < kCopyPacks; ++i, at += kThreads) {
       if (at < packs) held[i] = from[at];
     }
 #pragma unroll
-    for (int i = 0, at = first; i < kPacksInFlight; ++i, at += kTileThreads) {
+    for (int i = 0, at = first; i < kCopyPacks; ++i, at += kThreads) {
       if (at < packs) to[at] = held[i];
     }
   }
@@ -66,19 +69,19 @@ __device__ __forceinline__ void block_copy(const T* source, int count, T* destin
   if (edge < count) destination[edge] = source[edge];
 }
 
-/// Writes `value_at(i)` to `out[i]` for up to `kTileSize` elements. Call it once per block, from
-/// all of its `kTileThreads`.
+/// Writes `value_at(i)` to `out[i]` for up to `tile_size` elements. Call it once per block, from
+/// all of its `kThreads`.
 ///
 /// Neighbouring threads compute neighbouring elements, so the loads behind `value_at` coalesce
 /// however they are indexed. Shared memory then regroups the results into 16-byte stores.
-template <class T, class ValueAt>
+template <int kThreads = kTileThreads, class T, class ValueAt>
 __device__ __forceinline__ void write_tile(T* out, int count, const ValueAt& value_at) {
-  __shared__ Pack<T> packs[kTileSize / Pack<T>::kSize + 1];
+  __shared__ Pack<T> packs[tile_size(kThreads) / Pack<T>::kSize + 1];
   T* tile = reinterpret_cast<T*>(packs) + misalignment(out);
 #pragma unroll 4
-  for (int i = thread_in_block(); i < count; i += kTileThreads) tile[i] = value_at(i);
+  for (int i = thread_in_block(); i < count; i += kThreads) tile[i] = value_at(i);
   __syncthreads();
-  block_copy<T>(tile, count, out);
+  block_copy<kThreads, T>(tile, count, out);
 }
 
 }  // namespace stepform::kernels::cuda

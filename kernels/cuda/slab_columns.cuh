@@ -33,11 +33,14 @@ struct SlabColumns {
     const int begin = static_cast<int>(slab.frames.begin - slab.rows.begin) + slice * kSliceFrames;
     const int end =
         lesser(begin + kSliceFrames, static_cast<int>(slab.frames.end - slab.rows.begin));
+    const Episode margins = series.counted({0, 0}, step);
+    const auto before = static_cast<int>(margins.begin);
+    const auto after = static_cast<int>(margins.end);
 #pragma unroll 4
     for (int i = begin + thread_in_block(); i < end; i += kScanThreads) {
       const Reach episode = reach[i];
       const float value = column[i + clamp(shift, episode.begin, episode.end - 1)] - base[i];
-      if (series.counted({episode.begin, episode.end}, step).contains(0)) body(value);
+      if (episode.begin + before <= 0 && episode.end + after > 0) body(value);
     }
   }
 };

@@ -2,32 +2,49 @@
 
 // Launch constants. They follow from an H100's published figures and have not been measured on one:
 // at 3 TB/s over 132 multiprocessors, each needs 32 to 48 KiB in flight to cover the latency.
+//
+// `scripts/gpu-tune` tries the values after each "Tries", with the kernel and the benchmark named.
 
 #include "kernels/portable.hpp"
 
 namespace stepform::kernels::cuda {
 
-/// Threads per block in the kernels that stream packs from registers.
-inline constexpr int kStreamThreads = 256;
+/// Threads per block in the dense `affine`. Tries 128 256 512 in affine.
+inline constexpr int kAffineThreads = 256;
 /// Packs that a thread requests before it uses any: 16 KiB per block, with 3 to 8 blocks resident.
-inline constexpr int kPacksInFlight = 4;
+/// Tries 2 4 8 in affine.
+inline constexpr int kAffinePacks = 4;
+/// Rounds that a thread makes in a large input, each of which saves loading its cells again.
+/// Tries 1 2 4 in affine.
+inline constexpr int kAffineRounds = 2;
+inline constexpr int64_t kLargeAffinePacks = int64_t{1} << 24;
 /// Threads that fill a large GPU. A smaller input gives each thread fewer packs, not fewer threads.
 inline constexpr int64_t kThreadsToFill = int64_t{1} << 17;
-/// From this many packs on, a thread of `affine` makes two rounds, to halve its table loads.
-inline constexpr int64_t kTwoRoundPacks = int64_t{1} << 24;
 
-/// Threads per block in the kernels that build a tile in shared memory.
+/// Threads per block in the dense `hold_last`. Tries 128 256 512 in hold_last.
+inline constexpr int kHoldThreads = 256;
+/// Packs that each of them writes. Tries 2 4 8 in hold_last.
+inline constexpr int kHoldPacks = 4;
+
+/// Threads per block in the general kernels, which build a tile in shared memory.
 inline constexpr int kTileThreads = 128;
-/// Elements per tile: a `[50, 32]` chunk is one block, and a dozen blocks share a multiprocessor.
-inline constexpr int kTileSize = 2048;
-/// Room for the float32 rows under one tile, with a part row at either end up to width 128.
-inline constexpr int kStagedBytes = (kTileSize + 256) * 4;
+/// The most in the dense `gather_chunks`: with 128, a `[50, 32]` chunk is one block.
+/// Tries 64 128 256 in gather_chunks.
+inline constexpr int kDenseThreads = 128;
+/// And the least. Tries 32 64 in gather_chunks.
+inline constexpr int kLeastDenseThreads = 32;
+/// A tile's elements for each thread.
+inline constexpr int kTileElements = 16;
+/// Packs that a thread of a block's copy requests before it stores any. Tries 2 4 in gather_chunks.
+inline constexpr int kCopyPacks = 4;
 
-/// Threads per block in the statistics kernels.
+/// Threads per block in the statistics kernels. Tries 128 256 512 in stats.
 inline constexpr int kScanThreads = 256;
 /// Frames per block: 128 a thread, against which clearing and adding its histograms is small.
+/// Tries 16384 32768 65536 in stats.
 inline constexpr int kSliceFrames = 32768;
 /// Histograms per block, 8 KiB each: a cell's and a pooled one for each of two quantiles.
+/// Tries 2 4 in stats.
 inline constexpr int kWindowsPerBlock = 4;
 /// Frames per slab, and values: its columns take at most 128 MiB.
 inline constexpr int64_t kSlabFrames = int64_t{1} << 19;

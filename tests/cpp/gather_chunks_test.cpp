@@ -104,6 +104,24 @@ TEST_P(GatherChunks, SweepsWidthsWindowsAndMisalignment) {
   }
 }
 
+TEST_P(GatherChunks, CutsDenseRowsIntoTilesOfEverySize) {
+  int turn = 0;
+  for (const int64_t width : {2, 5, 14, 25, 127, 128, 129}) {
+    for (const int64_t horizon : {20, 45, 130}) {
+      SCOPED_TRACE(testing::Message() << "width " << width << ", horizon " << horizon);
+      ++turn;
+      check({.offsets = {0, 1, 200, 400},
+             .frames = {0, 1, 9, 30, 210, 250, 399},
+             .width = width,
+             .pad_to = turn % 4 == 0 ? width + 3 : 0,
+             .window = {horizon, turn % 2 == 0 ? -7 : 0},
+             .out = turn % 5 == 0 ? DType::kBFloat16 : DType::kFloat32,
+             .shift = turn % 4,
+             .clamps = turn % 3 == 0});
+    }
+  }
+}
+
 TEST_P(GatherChunks, ConvertsBetweenDTypes) {
   for (const DType in : {DType::kFloat32, DType::kFloat64, DType::kFloat16, DType::kBFloat16,
                          DType::kInt32, DType::kBool}) {

@@ -8,3 +8,8 @@ if(STEPFORM_SANITIZE MATCHES "thread")
 elseif(STEPFORM_SANITIZE MATCHES "address")
   target_compile_definitions(stepform_harness PRIVATE HARNESS_ADDRESS_SANITIZER)
 endif()
+
+# It has the hooks of an instrumented library, so it is not instrumented itself.
+add_executable(stepform_traffic EXCLUDE_FROM_ALL "${PROJECT_SOURCE_DIR}/bench/traffic.cpp")
+target_compile_options(stepform_traffic PRIVATE -fno-sanitize=all)
+target_link_libraries(stepform_traffic PRIVATE stepform stepform_internal)

@@ -1,0 +1,210 @@
+"""Draw the README's chart, and fill the manual's tables, from docs/results."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "docs" / "results"
+
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Target:
+    """At least `least` times the speed of `against`, which is by default the fastest peer."""
+
+    work: str
+    where: dict[str, Any]
+    least: float
+    against: str | None = None
+
+    def ratios(self, results: list[Result]) -> list[float]:
+        return [
+            r["microseconds"][self.against or r["fastest_peer"]] / r["microseconds"]["stepform"]
+            for r in results
+            if r["work"] == self.work and self.where.items() <= r.items()
+        ]
+
+    def text(self, ratio: float) -> str:
+        is_peer = self.against not in ("copy", "fill", "bare decode")
+        return times(ratio) if is_peer else f"{ratio:.0%}"
+
+    def goal(self) -> str:
+        least = self.text(self.least) if self.least < 1 else f"{self.least}{TIMES}"
+        return f"{least} of {self.against}" if "%" in least else f"{least} {self.against or 'peer'}"
+
+    def outcome(self, results: list[Result]) -> str:
+        if not (ratios := self.ratios(results)):
+            return "not measured"
+        span = " to ".join(dict.fromkeys(self.text(end(ratios)) for end in (min, max)))
+        missed = sum(ratio < self.least for ratio in ratios)
+        if missed in (0, len(ratios)):
+            return f"{span}, {'**missed**' if missed else 'met'}"
+        return f"{span}, **missed** in {missed} of {len(ratios)}"
+
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+LARGE, BATCH = {"size": "1 GiB"}, {"size": 256}
+F32, BF16 = {"dtype": "float32"}, {"dtype": "bfloat16"}
+# Each row's targets on the CPU and on an H100.
+TARGETS: dict[str, tuple[Target | None, Target | None]] = {
+    f"normalize, 1 GiB, {dtype['dtype']}": (
+        Target("normalize", LARGE | dtype, 0.8, "copy"),
+        Target("normalize", LARGE | dtype, 0.95, "copy"),
+    )
+    for dtype in (F32, BF16)
+} | {
+    "The same, against Torch and NumPy": (None, Target("normalize", LARGE, 1)),
+    "normalize `[256, 50, 32]`": (
+        Target("normalize", BATCH | F32 | {"width": 32}, 4),
+        Target("normalize", BATCH | F32 | {"width": 32}, 2),
+    ),
+    "One `[50, 32]` chunk": (Target("one NumPy chunk", {}, 5, "NumPy"), None),
+    **{
+        f"`hold_last`, 1 GiB, {dtype['dtype']}": (
+            Target("hold_last", LARGE | dtype, 0.8, "fill"),
+            Target("hold_last", LARGE | dtype, 0.9, "fill"),
+        )
+        for dtype in (F32, BF16)
+    },
+    "`Chunker`, 256 chunks": (Target("Chunker", BATCH, 3), Target("Chunker", BATCH, 2)),
+    "`Chunker`, 65,536 chunks": (None, Target("Chunker", F32 | {"size": 65536}, 0.85, "copy")),
+    "Exact statistics": (Target("statistics", {}, 12), Target("statistics", {}, 50)),
+    **{
+        f"Parquet to device, {files:,} files": (
+            Target("reading", {"files": files}, 0.9, "bare decode"),
+            Target("reading", {"files": files}, 0.9, "bare decode"),
+        )
+        for files in (3, 200, 2000)
+    },
+    "`stepform stats`, the whole process": (Target("stepform stats", {}, 10), None),
+}
+CHARTED = {
+    "ChunkLoader, an epoch": ("ChunkLoader, 200,000 chunks", {}),
+    "Exact statistics, in memory": ("statistics", {"width": 32}),
+    "stepform stats, 3.8M frames, whole process": ("stepform stats", {}),
+    "Chunker, 256 chunks": ("Chunker", BATCH | F32 | {"width": 32}),
+    "normalize, one NumPy chunk": ("one NumPy chunk", {}),
+    "normalize, 256 chunks": ("normalize", BATCH | F32 | {"width": 32}),
+    "normalize, 1 GiB": ("normalize", LARGE | F32 | {"width": 32}),
+    "hold_last, 1 GiB": ("hold_last", LARGE | F32 | {"width": 32}),
+    "hold_last, one small tensor": ("hold_last", F32 | {"size": 1, "width": 32}),
+    "Parquet to episodes, 3 large files": ("reading", {"files": 3}),
+    "Parquet to episodes, 2,000 small files": ("reading", {"files": 2000}),
+}
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.{2 if ratio < 1.2 else 1}f}{TIMES}"
+
+
+def duration(microseconds: float) -> str:
+    power = (microseconds >= 1e3) + (microseconds >= 1e6)
+    return f"{microseconds / 1000**power:.3g} {('µs', 'ms', 's')[power]}"
+
+
+def load(device: str) -> dict[str, Any]:
+    file = RESULTS / f"peers-{device}.json"
+    return dict(json.loads(file.read_text())) if file.exists() else {"results": []}
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def targets_table() -> str:
+    results = [load(device)["results"] for device in ("cpu", "cuda")]
+    rows = []
+    for title, targets in TARGETS.items():
+        rows.append([title])
+        for target, found in zip(targets, results, strict=True):
+            rows[-1] += [target.goal(), target.outcome(found)] if target else ["", ""]
+    return table(["Work", "CPU goal", "CPU", "H100 goal", "H100"], rows)
+
+
+def sweep_table(device: str) -> str:
+    cells: dict[tuple[str, ...], dict[int, str]] = {}
+    for result in load(device)["results"]:
+        if "size" in result:
+            ratio = times(result["speedup"])
+            cell = ratio if result["speedup"] >= 1 else f"**{ratio}** ({result['fastest_peer']})"
+            row = result["work"], str(result["size"]), result["dtype"]
+            cells.setdefault(row, {})[result["width"]] = cell
+    if not cells:
+        return "Not measured."
+    widths = next(iter(cells.values()))
+    rows = [[*row, *by_width.values()] for row, by_width in cells.items()]
+    return table(["Work", "Chunks", "dtype", *(f"Width {width}" for width in widths)], rows)
+
+
+def others_table() -> str:
+    rows = []
+    for result in load("cpu")["results"]:
+        if "size" not in result:
+            labels = [f"{key} {result[key]:,}" for key in ("width", "files") if key in result]
+            ours, *others = result["microseconds"].items()
+            against = "; ".join(f"{name} {duration(time)}" for name, time in others)
+            title = ", ".join([result["work"], *labels])
+            rows.append([title, duration(ours[1]), times(result["speedup"]), against])
+    return table(["Work", "stepform", "Speed-up", "Others"], rows)
+
+
+def draw_chart() -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    reports = [found for found in map(load, ("cpu", "cuda")) if found["results"]]
+    figure = Figure(figsize=(8, 3.9 * len(reports)), layout="constrained")
+    for found, axes in zip(reports, figure.subplots(len(reports), squeeze=False).flat, strict=True):
+        bars = [
+            (title, r)
+            for title, (work, where) in CHARTED.items()
+            for r in found["results"]
+            if r["work"] == work and where.items() <= r.items()
+        ]
+        for place, (_, result) in enumerate(bars):
+            ratio = result["speedup"]
+            axes.barh(place, ratio - 1, 0.7, left=1, color="#2a6fb0" if ratio >= 1 else "#c4572e")
+            label = f" {times(ratio)}  vs {result['fastest_peer']}"
+            axes.text(max(ratio, 1), place, label, va="center", fontsize=9)
+        axes.set(xscale="log", xlim=(0.1, 600), ylim=(len(bars) - 0.5, -0.5))
+        axes.set_yticks(range(len(bars)), [title for title, _ in bars])
+        axes.set_xticks([0.1, 1, 10, 100], [f"{tick}{TIMES}" for tick in (0.1, 1, 10, 100)])
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.spines[["top", "right", "left"]].set_visible(False)
+        axes.tick_params(left=False)
+        machine = found["gpu"] or f"{found['cpu']}, {found['threads']} thread"
+        axes.set_title(f"Speed against the fastest peer ({machine})", fontsize=11)
+    with matplotlib.rc_context({"svg.hashsalt": "stepform"}):
+        figure.savefig(ROOT / "docs" / "speed.svg", metadata={"Date": None, "Creator": None})
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "targets": targets_table,
+    "cpu sweep": lambda: sweep_table("cpu"),
+    "cuda sweep": lambda: sweep_table("cuda"),
+    "others": others_table,
+}
+
+
+def filled(page: str) -> str:
+    return re.sub(
+        r"(<!-- ([\w ]+) -->\n).*?(<!-- end -->)",
+        lambda marks: f"{marks[1]}\n{TABLES[marks[2]]()}\n\n{marks[3]}",
+        page,
+        flags=re.DOTALL,
+    )
+
+
+def main() -> None:
+    page = ROOT / "docs" / "performance.md"
+    page.write_text(filled(page.read_text()))
+    draw_chart()
+
+
+if __name__ == "__main__":
+    main()
