@@ -9,6 +9,7 @@ option(STEPFORM_IO "Build stepform::io, which needs Arrow's Parquet and nlohmann
 option(STEPFORM_PYTHON "Build the Python module" OFF)
 option(STEPFORM_TORCH "Build the LibTorch custom ops" OFF)
 option(STEPFORM_TESTS "Build the GoogleTest programs" OFF)
+option(STEPFORM_FUZZERS "Define the libFuzzer programs, which need Clang" OFF)
 option(STEPFORM_BENCHMARKS "Build the Google Benchmark program" OFF)
 option(STEPFORM_STRICT "Make warnings errors" OFF)
 
@@ -68,6 +69,7 @@ target_link_options(stepform PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functi
 
 stepform_add_cuda(stepform
   kernels/cuda/affine.cu
+  kernels/cuda/device_guard.cu
   kernels/cuda/find_bins.cu
   kernels/cuda/gather_chunks.cu
   kernels/cuda/gather_dense_chunks.cu
@@ -81,7 +83,9 @@ if(STEPFORM_ARROW_INCLUDE_DIR)
   target_sources(stepform PRIVATE
     host/arrow/column.cpp
     host/arrow/column_group.cpp
-    host/arrow/reader.cpp)
+    host/arrow/reader.cpp
+    host/arrow/tensor_order.cpp
+    host/arrow/value_type.cpp)
   target_include_directories(stepform SYSTEM PRIVATE "${STEPFORM_ARROW_INCLUDE_DIR}")
 endif()
 
@@ -97,6 +101,9 @@ endif()
 if(STEPFORM_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(STEPFORM_FUZZERS)
+  add_subdirectory(tests/fuzz)
 endif()
 if(STEPFORM_BENCHMARKS)
   add_subdirectory(bench)

@@ -2,16 +2,19 @@
 PYTHON ?= python3
 CUDA_ARCH ?= 90
 LEROBOT_PYTHON ?= 3.12
+FUZZ_CXX ?= clang++-19
+FUZZ_SECONDS ?= 600
 PROGRAMS := OFF
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-CXX_FILES = $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp' '*.cu' '*.cuh' '*.h')
+CXX_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp' '*.cu' '*.cuh' '*.h'))
 SANITIZERS_asan := address,undefined
 SANITIZERS_tsan := thread
 
 .PHONY: build programs system-packages demo test test-native test-asan test-tsan test-python cpp-examples
 .PHONY: harness-asan harness-tsan test-lerobot test-packages lint format bench gpu-traffic gpu-bundle clean
+.PHONY: test-large test-platforms fuzz fuzzers
 
 .venv/ready: requirements-dev.txt
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
@@ -70,7 +73,8 @@ build/arrow:
 # The C++ library with no CUDA, Torch or Python, installed, and the examples built against that.
 cpp-examples: .venv/ready build/arrow
 	$(BIN)/cmake -S . -B build/cpp -G Ninja --log-level=WARNING -DSTEPFORM_CUDA=OFF -DSTEPFORM_IO=ON \
-	  -DSTEPFORM_STRICT=ON -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON -DCMAKE_PREFIX_PATH=$(CURDIR)/build/arrow
+	  -DSTEPFORM_STRICT=ON -DSTEPFORM_FUZZERS=ON -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON \
+	  -DCMAKE_PREFIX_PATH=$(CURDIR)/build/arrow
 	$(BIN)/cmake --build build/cpp --parallel $$(nproc) -- --quiet
 	$(BIN)/cmake --install build/cpp --prefix build/installed >/dev/null
 	$(BIN)/cmake -S examples/cpp -B build/examples -G Ninja --log-level=WARNING \
@@ -89,6 +93,40 @@ test-lerobot: .venv/ready
 
 test-packages: .venv/ready
 	scripts/check-packages
+
+test-platforms: .venv/ready
+	scripts/check-platforms
+
+# Each kernel on more than 2^31 elements: natively, and then the CUDA sources in the harness.
+LARGE := --gtest_also_run_disabled_tests --gtest_filter
+test-large: programs
+	build/dev/bin/stepform_tests $(LARGE)='Large.*-*baseline'
+	$(BIN)/cmake -S . -B build/large -G Ninja --log-level=WARNING -DPython_EXECUTABLE=$(BIN)/python \
+	  -DSTEPFORM_TESTS=ON -DSTEPFORM_CUDA=HARNESS
+	$(BIN)/cmake --build build/large -- --quiet
+	build/large/bin/stepform_tests $(LARGE)='Large.*/cuda'
+
+# libFuzzer, with ASan and UBSan. It needs Clang 16 or later, with its runtime.
+FUZZERS := arrow_reader pickle_limits saved_engine shapes stats_file
+FUZZ_OPTIONS = -max_total_time=$(FUZZ_SECONDS) -timeout=20 -max_len=1024 -verbosity=0 \
+  -print_final_stats=1 -artifact_prefix=build/fuzz/$@- build/fuzz/$@ tests/fuzz/seeds
+fuzz: $(FUZZERS:%=fuzz-%) fuzz-python
+
+fuzzers: .venv/ready build/arrow
+	$(BIN)/cmake -S . -B build/fuzz -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=$(FUZZ_CXX) \
+	  -DCMAKE_BUILD_TYPE=Fuzz -DCMAKE_CXX_FLAGS_FUZZ='-O1 -g1 -Wno-pass-failed -fsanitize=fuzzer-no-link' \
+	  -DSTEPFORM_SANITIZE=address,undefined -DSTEPFORM_FUZZERS=ON -DSTEPFORM_CUDA=OFF \
+	  -DCMAKE_PREFIX_PATH=$(CURDIR)/build/arrow
+	$(BIN)/cmake --build build/fuzz --target $(FUZZERS:%=fuzz_%) -- --quiet
+
+$(FUZZERS:%=fuzz-%): fuzz-%: fuzzers
+	mkdir -p build/fuzz/$@
+	build/fuzz/bin/fuzz_$* $(FUZZ_OPTIONS)
+
+fuzz-python: build
+	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris
+	mkdir -p build/fuzz/$@
+	$(BIN)/python tests/fuzz/load_stats.py $(FUZZ_OPTIONS)
 
 lint: programs cpp-examples build/asan/build.ninja
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)

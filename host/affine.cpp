@@ -21,6 +21,7 @@ kernels::AddedState check_state(const AddState& add, const ConstView& x, const V
   host::check_apart("out", y, "state", state);
   const std::int64_t* columns =
       host::check_delta_columns(add.columns, x.shape[-1], state.shape[-1], context);
+  host::check_apart("out", y, "delta_columns", add.columns);
   return {state.data,
           state.dtype,
           size == 0 ? kernels::Layout() : kernels::Layout(state, 0, chunks.rank()),

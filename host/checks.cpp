@@ -31,6 +31,14 @@ std::int64_t check_input(const char* name, const ConstView& view, const Context&
   }
   const std::int64_t size = view.size();
   if (size == 0) return 0;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    constexpr std::int64_t kMaxReach = std::int64_t{1} << 55;
+    std::int64_t reach = 0;
+    if (__builtin_mul_overflow(view.shape[axis], view.strides[axis], &reach) || reach > kMaxReach ||
+        reach < -kMaxReach) {
+      fail(name, " cannot have shape ", view.shape, " with strides ", view.strides);
+    }
+  }
   if (view.data == nullptr) fail(name, " has shape ", view.shape, " but no data");
   if ((reinterpret_cast<std::uintptr_t>(view.data) & (size_of(view.dtype) - 1)) != 0) {
     fail(name, " is not aligned for ", view.dtype);

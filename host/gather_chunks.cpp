@@ -1,3 +1,6 @@
+#include <span>
+#include <utility>
+
 #include "host/checks.hpp"
 #include "host/message.hpp"
 #include "kernels/gather_chunks.hpp"
@@ -14,14 +17,27 @@ std::int64_t check_padded(const char* name, const View& out, DType dtype, Dims s
   return shape[-1];
 }
 
-void check_outputs_apart(const EpisodesView& episodes, const ConstView& frames, const Chunks& out) {
-  for (const View* output : {&out.actions, &out.is_pad, out.state ? &*out.state : nullptr}) {
-    if (output == nullptr) continue;
-    host::check_apart("an output", *output, "actions", episodes.actions);
-    host::check_apart("an output", *output, "offsets", episodes.offsets);
-    host::check_apart("an output", *output, "frames", frames);
-    if (episodes.state) host::check_apart("an output", *output, "state", *episodes.state);
-    if (output != &out.actions) host::check_apart("an output", *output, "another", out.actions);
+void check_outputs_apart(const EpisodesView& episodes, const ConstView& frames,
+                         const ChunkTransform& transform, const Chunks& out) {
+  const auto given = [](const auto& view) -> const ConstView* { return view ? &*view : nullptr; };
+  constexpr std::size_t kOutputs = 4;
+  const std::pair<const char*, const ConstView*> views[]{
+      {"the actions output", &out.actions},
+      {"the state output", given(out.state)},
+      {"the padding output", &out.is_pad},
+      {"faults", given(out.faults)},
+      {"actions", &episodes.actions},
+      {"state", given(episodes.state)},
+      {"offsets", &episodes.offsets},
+      {"frames", &frames},
+      {"delta_columns", given(transform.delta_columns)},
+      {"action_table", given(transform.action_table)},
+      {"state_table", given(transform.state_table)}};
+  for (std::size_t output = 0; output < kOutputs; ++output) {
+    for (const auto& [name, view] : std::span(views).subspan(output + 1)) {
+      if (views[output].second == nullptr || view == nullptr) continue;
+      host::check_apart(views[output].first, *views[output].second, name, *view);
+    }
   }
 }
 
@@ -76,7 +92,6 @@ void gather_chunks(const EpisodesView& episodes, const ConstView& frames, const 
     host::check_dense("faults", *out.faults, DType::kInt64, {2}, context);
     args.faults = static_cast<std::int64_t*>(out.faults->mutable_data());
   }
-  check_outputs_apart(episodes, frames, out);
 
   const DType compute = compute_dtype(episodes.actions.dtype, args.out_dtype);
   if (transform.delta_columns) {
@@ -93,6 +108,7 @@ void gather_chunks(const EpisodesView& episodes, const ConstView& frames, const 
                                          args.state.width, context);
   }
 
+  check_outputs_apart(episodes, frames, transform, out);
   if (batch == 0) return;
   if (args.frame_count == 0) host::fail<FrameError>("the episodes have no frames");
   if (context.device.is_cuda()) return kernels::cuda::gather_chunks(args, context);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "host/checks.hpp"
@@ -19,6 +20,10 @@ Dims table_shape(const Formula& formula, const Dims& statistics, std::int64_t wi
   const bool forward = formula.direction == Direction::kNormalize;
   if (forward && width > statistics[-1]) {
     host::fail("the data has width ", width, ", but the statistics have width ", statistics[-1]);
+  }
+  const std::int64_t steps = statistics.rank() == 2 ? statistics[0] : 1;
+  if (width < 0 || steps < 0 || width > kMaxTableCells / std::max<std::int64_t>(steps, 1)) {
+    host::fail("a table may have from 0 to ", kMaxTableCells, " cells, not ", Dims{steps, width});
   }
   const bool clamps =
       forward ? formula.clip.has_value()
@@ -45,6 +50,9 @@ void make_table(const Formula& formula, const ConstView& first, const ConstView&
       host::fail("mask has ", mask->size(), " booleans, but the data has width ", width,
                  " and the statistics have width ", first.shape[-1]);
     }
+  }
+  for (const ConstView* input : {&first, &second, mask}) {
+    if (input != nullptr) host::check_apart("table", table, "an input", *input);
   }
   if (table.size() == 0) return;
 

@@ -11,12 +11,17 @@ add_executable(stepform_tests
   cpp/affine_test.cpp
   cpp/arithmetic_test.cpp
   cpp/backend.cpp
+  cpp/fuzz_test.cpp
   cpp/gather_chunks_test.cpp
   cpp/hold_last_test.cpp
+  cpp/large_test.cpp
   cpp/normalizer_test.cpp
   cpp/reader_test.cpp
   cpp/stats_test.cpp
-  cpp/threads_test.cpp)
+  cpp/threads_test.cpp
+  fuzz/arrow_reader.cpp
+  fuzz/saved_engine.cpp
+  fuzz/shapes.cpp)
 target_include_directories(stepform_tests SYSTEM PRIVATE
   "${CMAKE_CURRENT_BINARY_DIR}" "${STEPFORM_ARROW_INCLUDE_DIR}")
 target_link_libraries(stepform_tests PRIVATE stepform stepform_internal GTest::gtest_main)
@@ -24,7 +29,7 @@ target_compile_options(stepform_tests PRIVATE -O1)
 
 if(STEPFORM_CUDA STREQUAL "HARNESS")
   add_subdirectory(harness)
-  target_sources(stepform_tests PRIVATE cpp/stream_test.cpp harness/harness_test.cpp)
+  target_sources(stepform_tests PRIVATE cpp/stream_test.cpp cpp/runtime_test.cpp harness/harness_test.cpp)
   target_link_libraries(stepform_tests PRIVATE stepform_harness)
 elseif(STEPFORM_CUDA)
   target_sources(stepform_tests PRIVATE cpp/stream_test.cpp)

@@ -2,11 +2,13 @@ stepform_find_python_package(nanobind_dir nanobind)
 find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_dir}/cmake")
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
-  native/episodes.cpp
+  native/chunker.cpp
   native/module.cpp
   native/numpy_arrays.cpp
   native/operand.cpp
   native/ops.cpp
+  native/pickle_limits.cpp
+  native/reader.cpp
   native/stats.cpp
   native/torch_tensors.cpp)
 target_compile_definitions(_core PRIVATE STEPFORM_VERSION="${PROJECT_VERSION}")

@@ -4,9 +4,10 @@
 #include <string_view>
 
 #include "host/arrow/column.hpp"
+#include "host/arrow/stream.hpp"
+#include "host/arrow/tensor_order.hpp"
 #include "host/message.hpp"
 #include "kernels/cpu/isa.hpp"
-#include "kernels/scalar.hpp"
 #include "stepform/gather_chunks.hpp"
 
 namespace stepform::host {
@@ -14,27 +15,10 @@ namespace {
 
 using std::int64_t;
 
-std::optional<DType> numeric_dtype(std::string_view format) {
-  constexpr std::string_view kCodes = "bCcSsIiLle_fg";  // In DType's order; Arrow has no bfloat16.
-  const std::size_t code = format.size() == 1 && format != "_" ? kCodes.find(format) : kCodes.npos;
-  return code == kCodes.npos ? std::nullopt : std::optional(static_cast<DType>(code));
-}
-
-std::string describe(std::string_view format) {
-  if (format == "u" || format == "U" || format == "vu") return "text";
-  if (format == "z" || format == "Z" || format == "vz" || format.starts_with("w:")) return "bytes";
-  if (format == "+s") return "structs";
-  if (format.starts_with('t')) return "dates or times";
-  if (format.starts_with("d:")) return "decimals";
-  return message("values of Arrow format '", format, "'");
-}
-
-bool bit_at(const void* bitmap, int64_t index) {
-  return ((static_cast<const std::uint8_t*>(bitmap)[index / 8] >> (index % 8)) & 1) != 0;
-}
+constexpr const char* kMalformed = ": the Arrow data is malformed: ";
 
 bool may_have_nulls(const ArrowArray& array) {
-  return array.null_count != 0 && array.buffers[0] != nullptr;
+  return array.null_count != 0 && array.n_buffers > 0 && array.buffers[0] != nullptr;
 }
 
 template <class T, class ValueAt>
@@ -56,31 +40,46 @@ void scatter(int64_t rows, int64_t width, int64_t stride, T* out, const ValueAt&
 
 }  // namespace
 
-Column::Column(const ArrowSchema& schema, int64_t position, const std::string& source)
-    : position_(position),
-      label_(message(source, ": column '", schema.children[position]->name, "'")) {
+Column::Column(const ArrowSchema& schema, int64_t position, const std::string& name,
+               const std::string& source)
+    : position_(position), label_(message(source, ": column '", name, "'")) {
   const ArrowSchema* type = schema.children[position];
+  order_ = tensor_order(*type, label_);
   for (;; type = type->children[0]) {
     const std::string_view format = type->format;
     if (format == "+l" || format == "+L") {
       levels_.push_back({format == "+l" ? 4 : 8, -1});
     } else if (format.starts_with("+w:")) {
       levels_.push_back({0, 0});
-      std::from_chars(format.begin() + 3, format.end(), levels_.back().size);
+      std::from_chars(format.data() + 3, format.data() + format.size(), levels_.back().size);
     } else {
       break;
     }
+    if (type->n_children != 1) fail<DataError>(label_, kMalformed, "a list has no one type");
   }
   if (type->dictionary != nullptr) {
-    dictionary_index_ = numeric_dtype(type->format);
+    dictionary_index_ = ValueType::of(type->format);
+    if (!dictionary_index_ || is_floating(dictionary_index_->dtype)) {
+      fail<DataError>(label_, kMalformed, "a dictionary's indices are not integers");
+    }
     type = type->dictionary;
   }
   all_null_ = std::string_view(type->format) == "n";
-  const std::optional<DType> dtype = numeric_dtype(type->format);
-  if (!dtype && !all_null_) {
-    fail<DataError>(label_, " holds ", describe(type->format), ", not numbers or booleans");
+  const std::optional<ValueType> values = ValueType::of(type->format);
+  if (!values && !all_null_) {
+    fail<DataError>(label_, " holds ", ValueType::describe(type->format),
+                    ", not numbers or booleans");
   }
-  dtype_ = dtype.value_or(DType::kFloat32);
+  type_ = values.value_or(ValueType{});
+}
+
+/// The interface gives no buffer's size, so this is all that can be checked of an array.
+void Column::check_array(const ArrowArray* array, int64_t buffers, int64_t children) const {
+  if (array == nullptr || array->n_buffers < buffers || array->n_children < children ||
+      !has_sound_length(*array) ||
+      (buffers == 2 && array->length > 0 && array->buffers[1] == nullptr)) {
+    fail<DataError>(label_, kMalformed, "an array does not match its type");
+  }
 }
 
 void Column::fail_at(const Values& values, int64_t index, const BatchRows& rows,
@@ -101,16 +100,20 @@ void Column::refuse_nulls(const Values& values, const BatchRows& rows) const {
 /// Returns where the lists' elements start.
 template <class Offset>
 int64_t Column::check_lengths(Level& level, const Values& lists, const BatchRows& rows) const {
-  const Offset* offsets = static_cast<const Offset*>(lists.array->buffers[1]) + lists.first;
-  if (level.size < 0) level.size = int64_t{offsets[1]} - offsets[0];
+  const auto offset = [&](int64_t i) {
+    return int64_t{element_at<Offset>(lists.array->buffers[1], lists.first + i)};
+  };
   for (int64_t i = 0; i < lists.count; ++i) {
-    const int64_t length = int64_t{offsets[i + 1]} - offsets[i];
+    if (offset(i) < 0 || offset(i + 1) < offset(i))
+      fail<DataError>(label_, kMalformed, "its offsets fall");
+    const int64_t length = offset(i + 1) - offset(i);
+    if (level.size < 0) level.size = length;
     if (length != level.size) {
       fail_at(lists, i, rows,
               message("a list has ", length, " values, but earlier ones have ", level.size));
     }
   }
-  return offsets[0];
+  return offset(0);
 }
 
 Column::Values Column::locate(const BatchRows& rows) {
@@ -118,26 +121,28 @@ Column::Values Column::locate(const BatchRows& rows) {
   refuse_nulls(values, rows);
   const auto descend = [&](int64_t child, int64_t first, int64_t count) {
     const ArrowArray* array = values.array->children[child];
-    if (first < 0 || count > array->length - first) {
-      fail_at(values, 0, rows, "the Arrow array is malformed: it points past its values");
-    }
+    check_array(array, 0, 0);
+    if (count > array->length - first)
+      fail<DataError>(label_, kMalformed, "it points past its values");
     values = {array, array->offset + first, count};
   };
   descend(position_, values.first, values.count);
 
   for (Level& level : levels_) {
+    check_array(values.array, level.offset_bytes == 0 ? 1 : 2, 1);
     refuse_nulls(values, rows);
-    const int64_t first = level.offset_bytes == 0 ? values.first * level.size
-                          : level.offset_bytes == 4
-                              ? check_lengths<std::int32_t>(level, values, rows)
-                              : check_lengths<int64_t>(level, values, rows);
+    int64_t first = 0;
+    if (level.offset_bytes == 4) first = check_lengths<std::int32_t>(level, values, rows);
+    if (level.offset_bytes == 8) first = check_lengths<int64_t>(level, values, rows);
     if (level.size < 1) fail_at(values, 0, rows, "a list is empty");
     if (level.size > kMaxWidth / (values.count / rows.count)) {
       fail_at(values, 0, rows, message("a row has more than ", kMaxWidth, " values"));
     }
-    descend(0, first, values.count * level.size);
+    descend(0, level.offset_bytes == 0 ? values.first * level.size : first,
+            values.count * level.size);
   }
   if (all_null_) fail_at(values, 0, rows, "a value is null");
+  check_array(values.array, 2, 0);
   refuse_nulls(values, rows);
 
   const int64_t width = values.count / rows.count;
@@ -155,42 +160,51 @@ int64_t Column::width(const BatchRows& rows) {
 template <class T>
 void Column::convert(const Values& values, const BatchRows& rows, T* out, int64_t stride) const {
   const int64_t width = values.count / rows.count;
-  const void* data = values.array->buffers[1];
-  const int64_t first = values.first;
-  if (dictionary_index_) {
-    const ArrowArray& dictionary = *values.array->dictionary;
-    for (int64_t i = 0; i < values.count; ++i) {
-      const auto index = kernels::load_as<int64_t>(data, *dictionary_index_, first + i);
-      if (index < 0 || index >= dictionary.length) {
-        fail_at(values, i, rows, "the Arrow array is malformed: an index is past its dictionary");
-      }
-      const int64_t at = dictionary.offset + index;
-      if (may_have_nulls(dictionary) && !bit_at(dictionary.buffers[0], at)) {
-        fail_at(values, i, rows, "a value is null");
-      }
-      out[i / width * stride + i % width] =
-          dtype_ == DType::kBool ? static_cast<T>(bit_at(dictionary.buffers[1], at))
-                                 : kernels::load_as<T>(dictionary.buffers[1], dtype_, at);
-    }
-  } else if (dtype_ == DType::kBool) {
-    scatter(rows.count, width, stride, out,
-            [=](int64_t i) { return static_cast<T>(bit_at(data, first + i)); });
-  } else {
-    kernels::with_elements(data, dtype_, [&](const auto* elements) {
+  const ArrowArray* array = values.array;
+  if (!dictionary_index_) {
+    return type_.with_reader<T>(array->buffers[1], [&](auto value_at) {
       scatter(rows.count, width, stride, out,
-              [=](int64_t i) { return kernels::convert<T>(elements[first + i]); });
+              [=, first = values.first](int64_t i) { return value_at(first + i); });
     });
   }
+  check_array(array->dictionary, 2, 0);
+  const ArrowArray& dictionary = *array->dictionary;
+  std::vector<int64_t> places(values.count);
+  dictionary_index_->with_reader<int64_t>(array->buffers[1], [&](auto index_at) {
+    for (int64_t i = 0; i < values.count; ++i) places[i] = index_at(values.first + i);
+  });
+  for (int64_t i = 0; i < values.count; ++i) {
+    if (places[i] < 0 || places[i] >= dictionary.length) {
+      fail<DataError>(label_, kMalformed, "an index is past its dictionary");
+    }
+    places[i] += dictionary.offset;
+    if (may_have_nulls(dictionary) && !bit_at(dictionary.buffers[0], places[i])) {
+      fail_at(values, i, rows, "a value is null");
+    }
+  }
+  type_.with_reader<T>(dictionary.buffers[1], [&](auto value_at) {
+    for (int64_t i = 0; i < values.count; ++i)
+      out[i / width * stride + i % width] = value_at(places[i]);
+  });
 }
 
 void Column::read(const BatchRows& rows, float* out, int64_t stride) {
-  convert(locate(rows), rows, out, stride);
+  const Values values = locate(rows);
+  convert(values, rows, out, stride);
+  if (order_.empty()) return;
+  if (values.count != rows.count * std::ssize(order_))
+    fail_at(values, 0, rows, "the tensor is not of its type's shape");
+  std::vector<float> stored(order_.size());
+  for (int64_t row = 0; row < rows.count; ++row, out += stride) {
+    std::copy_n(out, stored.size(), stored.begin());
+    std::ranges::transform(order_, out, [&](int64_t place) { return stored[place]; });
+  }
 }
 
 void Column::read_integers(const BatchRows& rows, int64_t* out) {
   expect_width(1);
   const Values values = locate(rows);
-  if (!is_floating(dtype_)) return convert(values, rows, out, 1);
+  if (!is_floating(type_.dtype)) return convert(values, rows, out, 1);
   // Data frame libraries readily turn an index into floats.
   std::vector<double> numbers(rows.count);
   convert(values, rows, numbers.data(), 1);

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "stepform/dtype.hpp"
+#include "host/arrow/value_type.hpp"
 
 namespace stepform::host {
 
@@ -24,7 +24,8 @@ struct BatchRows {
 class Column {
  public:
   /// `schema` is the stream's, and `position` the column's place in it.
-  Column(const ArrowSchema& schema, std::int64_t position, const std::string& source);
+  Column(const ArrowSchema& schema, std::int64_t position, const std::string& name,
+         const std::string& source);
 
   /// The source and the column, as errors name them.
   const std::string& label() const { return label_; }
@@ -54,6 +55,7 @@ class Column {
     std::int64_t count;
   };
 
+  void check_array(const ArrowArray* array, std::int64_t buffers, std::int64_t children) const;
   Values locate(const BatchRows& rows);
   template <class Offset>
   std::int64_t check_lengths(Level& level, const Values& lists, const BatchRows& rows) const;
@@ -68,8 +70,9 @@ class Column {
   std::string label_;
   std::vector<Level> levels_;  // Outermost first.
   bool all_null_ = false;
-  DType dtype_ = DType::kFloat32;
-  std::optional<DType> dictionary_index_;
+  ValueType type_;
+  std::optional<ValueType> dictionary_index_;
+  std::vector<std::int64_t> order_;  // See `tensor_order`.
   std::optional<std::int64_t> expected_width_;
 };
 

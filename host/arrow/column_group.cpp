@@ -14,7 +14,7 @@ void ColumnGroup::bind(const BatchStream& stream, const std::vector<std::string>
   columns_.clear();
   for (const std::string& name : names) {
     columns_.emplace_back(stream.schema(), std::ranges::find(available, name) - available.begin(),
-                          source);
+                          name, source);
   }
   for (std::size_t i = 0; i < std::min(widths_.size(), columns_.size()); ++i) {
     columns_[i].expect_width(widths_[i]);

@@ -23,9 +23,9 @@ struct KeyColumns {
   KeyColumns(const host::BatchStream& stream, const std::string& source) {
     const std::vector<std::string> names = stream.column_names();
     for (int64_t i = 0; i < std::ssize(names); ++i) {
-      if (names[i] == "episode_index") episode_index.emplace(stream.schema(), i, source);
-      if (names[i] == "frame_index") frame_index.emplace(stream.schema(), i, source);
-      if (names[i] == "index") index.emplace(stream.schema(), i, source);
+      if (names[i] == "episode_index") episode_index.emplace(stream.schema(), i, names[i], source);
+      if (names[i] == "frame_index") frame_index.emplace(stream.schema(), i, names[i], source);
+      if (names[i] == "index") index.emplace(stream.schema(), i, names[i], source);
     }
   }
 };

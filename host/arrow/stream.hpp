@@ -27,6 +27,12 @@ struct Owned {
   }
 };
 
+/// With room to spare, so that a position times a row's width cannot overflow.
+inline bool has_sound_length(const ArrowArray& array) {
+  constexpr std::int64_t kMost = std::int64_t{1} << 44;
+  return array.offset >= 0 && array.offset <= kMost && array.length >= 0 && array.length <= kMost;
+}
+
 /// A stream of record batches. Its failures throw `DataError`, naming the source.
 class BatchStream {
  public:
@@ -59,7 +65,7 @@ class BatchStream {
     batch_.reset();
     check(stream_.value.get_next(&stream_.value, &batch_.value));
     if (batch_.value.release == nullptr) return nullptr;
-    if (batch_.value.n_children != schema().n_children) {
+    if (batch_.value.n_children != schema().n_children || !has_sound_length(batch_.value)) {
       fail<DataError>(source_, ": a batch does not match the Arrow stream's schema");
     }
     return &batch_.value;

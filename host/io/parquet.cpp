@@ -69,9 +69,12 @@ void read_file(const std::string& name, const ReadOptions& options, EpisodeReade
   PARQUET_ASSIGN_OR_THROW(const auto input, arrow::io::ReadableFile::Open(name));
   PARQUET_ASSIGN_OR_THROW(const auto file,
                           parquet::arrow::OpenFile(input, arrow::default_memory_pool()));
-  if (file->parquet_reader()->metadata()->num_rows() == 0) return;
   std::vector<int> row_groups(file->num_row_groups());
   std::iota(row_groups.begin(), row_groups.end(), 0);
+  // The row groups are asked, since some writers leave the file's own count at 0.
+  const auto metadata = file->parquet_reader()->metadata();
+  const auto is_empty = [&](int group) { return metadata->RowGroup(group)->num_rows() == 0; };
+  if (std::ranges::all_of(row_groups, is_empty)) return;
   PARQUET_ASSIGN_OR_THROW(
       auto batches, file->GetRecordBatchReader(row_groups, wanted_leaves(*file, options, name)));
   ArrowArrayStream stream{};

@@ -12,6 +12,8 @@ namespace {
 using host::fail;
 using nlohmann::json;
 
+constexpr std::uintmax_t kMaxBytes = std::uintmax_t{4} << 30;
+
 /// Appends the numbers under `value`, and returns whether it has the rest of `shape`.
 bool flatten(const json& value, const Dims& shape, int axis, std::vector<double>& numbers) {
   if (axis == shape.rank()) {
@@ -46,9 +48,13 @@ std::map<std::string, NormStats> load_stats(const std::filesystem::path& path) {
   const std::string name = (is_directory(path, ignored) ? path / "norm_stats.json" : path).string();
   std::ifstream file(name, std::ios::binary);
   if (!file) fail<DataError>(name, ": cannot be opened");
+  if (std::filesystem::is_regular_file(name, ignored) &&
+      std::filesystem::file_size(name, ignored) > kMaxBytes) {
+    fail<DataError>(name, ": a JSON file may have at most ", kMaxBytes >> 30, " GiB");
+  }
   json document;
   try {
-    document = json::parse(file);
+    document = json::parse(file);  // It does not recurse, so any depth is safe.
   } catch (const json::exception& error) {
     fail<DataError>(name, ": this is not valid JSON: ", error.what());
   }

@@ -48,7 +48,8 @@ std::pair<int64_t, int64_t> ranks_around(double quantile, int64_t size) {
 }  // namespace
 
 std::vector<Bracket> guess_brackets(const kernels::Series& series,
-                                    const std::vector<double>& quantiles, const Context& context) {
+                                    const std::vector<double>& quantiles,
+                                    const kernels::Progress& progress, const Context& context) {
   const kernels::Groups groups{series.rows.horizon, series.values.width};
   const std::vector<int64_t> frames = sample_frames(series.frame_count);
   std::vector<Bracket> brackets(groups.count() * quantiles.size());
@@ -80,7 +81,7 @@ std::vector<Bracket> guess_brackets(const kernels::Series& series,
                     key_at(low) == key_at(high) ? 0 : std::min(between, most), quantile};
     }
   };
-  kernels::cpu::sample(series, frames, bracket_group, context);
+  kernels::cpu::sample(series, frames, bracket_group, progress, context);
   return brackets;
 }
 

@@ -3,8 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/stats/plan.hpp"
-#include "kernels/stats/series.hpp"
+#include "kernels/stats/scan.hpp"
 
 namespace stepform::host {
 
@@ -18,7 +17,8 @@ struct Bracket {
 
 /// A bracket for each group and, within it, each quantile, from a sample of the series.
 std::vector<Bracket> guess_brackets(const kernels::Series& series,
-                                    const std::vector<double>& quantiles, const Context& context);
+                                    const std::vector<double>& quantiles,
+                                    const kernels::Progress& progress, const Context& context);
 
 /// A pass with a window on each bracket. `starts` divides them among the groups.
 ///

@@ -83,14 +83,14 @@ class StatsEngine::Impl {
     return copy;
   }
 
-  void guess(const EpisodesView& episodes, const Context& context) {
+  void guess(const EpisodesView& episodes, const Context& context, const StatsObserver& observer) {
     if (first_pass_frames_ || frames_ > 0) fail("guess must come before the first pass");
     const host::Shard shard = checked(episodes, context);
     if (device_.is_cuda() || shard.actions().frame_count == 0) return;
-    actions_.selection.guess(shard.actions(), context);
+    actions_.selection.guess(shard.actions(), observer.progress, context);
     actions_.restart();
     if (!state_) return;
-    state_->selection.guess(shard.state(), context);
+    state_->selection.guess(shard.state(), observer.progress, context);
     state_->restart();
   }
 
@@ -223,8 +223,9 @@ StatsEngine::StatsEngine(StatsEngine&&) noexcept = default;
 StatsEngine& StatsEngine::operator=(StatsEngine&&) noexcept = default;
 StatsEngine::~StatsEngine() = default;
 
-void StatsEngine::guess(const EpisodesView& all_episodes, const Context& context) {
-  impl_->guess(all_episodes, context);
+void StatsEngine::guess(const EpisodesView& all_episodes, const Context& context,
+                        const StatsObserver& observer) {
+  impl_->guess(all_episodes, context, observer);
 }
 void StatsEngine::add(const EpisodesView& shard, const Context& context,
                       const StatsObserver& observer) {
@@ -251,7 +252,7 @@ Statistics compute_stats(const EpisodesView& episodes, const StatsOptions& optio
   host::check_episodes(episodes, context);
   StatsEngine engine(episodes.actions.shape[1], episodes.state ? episodes.state->shape[1] : 0,
                      options, context.device);
-  engine.guess(episodes, context);
+  engine.guess(episodes, context, observer);
   while (!engine.done()) {
     engine.add(episodes, context, observer);
     engine.end_pass(context);

@@ -59,9 +59,10 @@ Selection::Selection(const kernels::Groups& groups, std::vector<double> quantile
   plan_first_pass(std::vector(groups.count() * per_group, everything), per_group);
 }
 
-void Selection::guess(const kernels::Series& series, const Context& context) {
+void Selection::guess(const kernels::Series& series, const kernels::Progress& progress,
+                      const Context& context) {
   if (quantiles_.empty()) return;
-  plan_first_pass(guess_brackets(series, quantiles_, context), std::ssize(quantiles_));
+  plan_first_pass(guess_brackets(series, quantiles_, progress, context), std::ssize(quantiles_));
   guessed_ = true;
 }
 

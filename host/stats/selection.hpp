@@ -25,7 +25,8 @@ class Selection {
   bool done() const { return !plan_->wants_moments && plan_->windows.empty(); }
 
   /// Replaces the first pass's plan with one that looks only inside guessed brackets.
-  void guess(const kernels::Series& series, const Context& context);
+  void guess(const kernels::Series& series, const kernels::Progress& progress,
+             const Context& context);
 
   /// Takes in a whole pass, and plans the next.
   void advance(Tally& tally, const Context& context);

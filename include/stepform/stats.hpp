@@ -50,7 +50,8 @@ struct Statistics {
 struct StatsObserver {
   /// int64 `[episodes]` on the host: what errors call each episode. Null counts from 0.
   const std::int64_t* episode_index = nullptr;
-  /// Called on the caller's thread with the frames just scanned. It may throw, to stop the pass.
+  /// Called on the caller's thread with the frames just scanned, or with 0 if that takes long. It
+  /// may throw, to stop the pass.
   std::function<void(std::int64_t)> progress{};
 };
 
@@ -76,7 +77,8 @@ class STEPFORM_API StatsEngine {
 
   /// Before the first pass on the CPU: guesses each quantile's neighbourhood from a sample of all
   /// the data. A good guess saves two passes, and a bad one cannot change the result.
-  void guess(const EpisodesView& all_episodes, const Context& context = {});
+  void guess(const EpisodesView& all_episodes, const Context& context = {},
+             const StatsObserver& observer = {});
 
   /// Waits for its work. Throws `DataError`, saying where, for NaN or infinity.
   void add(const EpisodesView& shard, const Context& context = {},

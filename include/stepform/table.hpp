@@ -9,6 +9,8 @@
 
 namespace stepform {
 
+inline constexpr std::int64_t kMaxTableCells = std::int64_t{1} << 28;
+
 enum class Mode : std::uint8_t { kMeanStd, kQuantile, kMinMax };
 enum class Convention : std::uint8_t { kOpenpi, kLerobot, kGr00t };
 enum class Direction : std::uint8_t { kNormalize, kUnnormalize };

@@ -19,9 +19,8 @@ constexpr int64_t kTiledCells = 512;
 /// Lines that share a load of their cells. Eight gain 7% on bfloat16, but would leave more lines
 /// half written than some processors have buffers for.
 constexpr int kLines = 4;
-/// At 1 GiB, lines of 4 KiB are a fifth slower. Not a multiple of that, so they differ in cache
-/// set.
-constexpr int64_t kLineBytes = 34000;
+/// At 1 GiB, lines of 4 KiB are a fifth slower.
+constexpr int64_t kLineBytes = int64_t{32} << 10;
 constexpr int64_t kLeastFoldedBytes = int64_t{4} << 10;
 constexpr int64_t kPrefetchedBytes = 512;
 
@@ -41,6 +40,16 @@ void apply_periods(const T* x, T* y, Table table, int64_t period, int64_t begin,
 }
 
 #ifdef __x86_64__
+/// Whether lines of this length start far apart within their pages. If not, they contend for the
+/// same cache sets, and loads wait for unrelated stores: that is up to eighteen times as slow.
+bool are_spread(int64_t line_bytes) {
+  constexpr int64_t kPage = 4096;
+  for (int line = 1; line < kLines; ++line) {
+    if ((line * line_bytes + kPrefetchedBytes - 1) % kPage < 2 * kPrefetchedBytes - 1) return false;
+  }
+  return true;
+}
+
 /// The dense case in blocks of 32 bytes, for a period of at least a block.
 ///
 /// As on a GPU, the data is folded into lines of whole periods. A block's cells are loaded once for
@@ -62,16 +71,22 @@ class BlockRun {
     }
   }
 
-  [[STEPFORM_AVX2]] void run(int64_t begin, int64_t end) const {
+  /// `own_period` is the data's, of which the table may hold several.
+  [[STEPFORM_AVX2]] void run(int64_t begin, int64_t end, int64_t own_period) const {
     int64_t at = begin;
     if (kStream || (end - begin) * int64_t{sizeof(T)} >= kLeastFoldedBytes) {
       at = std::min(end, begin + bytes_to_cache_line(y_ + begin) / int64_t{sizeof(T)});
       apply_periods<T, kClamp>(x_, y_, table_, period_, begin, at);
-      const int64_t repeat = std::lcm(period_, 2 * kSize);
-      const int64_t longest = ceil_div<int64_t>(kLineBytes / sizeof(T), repeat);
-      while (const int64_t line = repeat * std::min(longest, (end - at) / kLines / repeat)) {
-        apply_lines<kLines>(at, line);
-        at += kLines * line;
+      const int64_t repeat = std::lcm(own_period, 2 * kSize);
+      // Any 64 lengths in a row start at every place in a page that such lines can.
+      const int64_t longest = ceil_div<int64_t>(kLineBytes / sizeof(T), repeat) + 63;
+      for (int64_t line = repeat * std::min(longest, (end - at) / kLines / repeat); line > 0;) {
+        if (end - at >= kLines * line && are_spread(line * sizeof(T))) {
+          apply_lines<kLines>(at, line);
+          at += kLines * line;
+        } else {
+          line -= repeat;
+        }
       }
     }
     const int64_t rest = (end - at) / kSize * kSize;
@@ -177,8 +192,8 @@ void apply_flat(const FlatAffineArgs& args, int64_t begin, int64_t end) {
   if constexpr (std::is_same_v<Compute, float>) {
     if (active_isa() == Isa::kAvx2 && suits_blocks<T>(table, period)) {
       const bool streams = x != y && args.size * size_of(args.dtype) >= kStreamedBytes;
-      return streams ? BlockRun<T, kClamp, true>(x, y, table, period).run(begin, end)
-                     : BlockRun<T, kClamp, false>(x, y, table, period).run(begin, end);
+      return streams ? BlockRun<T, kClamp, true>(x, y, table, period).run(begin, end, args.period)
+                     : BlockRun<T, kClamp, false>(x, y, table, period).run(begin, end, args.period);
     }
   }
 #endif

@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/parallel.hpp"
+#include "kernels/cpu/pulse.hpp"
 #include "kernels/cpu/transpose.hpp"
 #include "kernels/stats/scan.hpp"
 
@@ -78,7 +79,8 @@ class BlockSampler {
 }  // namespace
 
 void sample(const Series& series, const std::vector<int64_t>& frames,
-            const std::function<void(int64_t, std::vector<Key>&)>& body, const Context& context) {
+            const std::function<void(int64_t, std::vector<Key>&)>& body, const Progress& progress,
+            const Context& context) {
   const Groups groups{series.rows.horizon, series.values.width};
   std::vector<Episode> episodes(frames.size());
   std::ranges::transform(frames, episodes.begin(), [&](int64_t frame) {
@@ -89,7 +91,9 @@ void sample(const Series& series, const std::vector<int64_t>& frames,
   // Each thread holds up to 10 MB of samples, and the sample is a small part of the work.
   const int threads = std::min(thread_limit(context), 16);
   std::vector<BlockSampler> samplers(threads, {series, frames, episodes});
+  Pulse pulse(progress);
   run_tasks(layers * ceil_div(groups.width, kBlock), threads, [&](int64_t task, int worker) {
+    pulse.beat(worker);
     const int64_t layer = task % layers;
     const int64_t first = task / layers * kBlock;
     BlockSampler& sampler = samplers[worker];

@@ -6,6 +6,7 @@
 
 #include "kernels/cpu/keys.hpp"
 #include "kernels/cpu/parallel.hpp"
+#include "kernels/cpu/pulse.hpp"
 #include "kernels/cpu/slab_columns.hpp"
 #include "kernels/stats/scan.hpp"
 
@@ -157,27 +158,30 @@ Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const 
   const std::vector<int64_t> dimensions = open_dimensions(plan);
   const int64_t slots = std::ssize(dimensions);
   if (slots == 0) return kNoFault;
-  const auto [horizon, width] = plan.groups;
+  const int64_t horizon = plan.groups.horizon;
   const int threads = thread_limit(context);
   const int64_t slab_frames = std::clamp<int64_t>(kSlabValues / slots, 64, kSlabFrames);
-  // A task is some steps of one dimension. Sixteen tasks a thread even out their finish.
-  const int64_t steps_per_task = ceil_div(horizon, ceil_div(int64_t{16} * threads, slots));
+  // A task is some steps of one dimension. Sixteen tasks a thread even out their finish, and
+  // none takes long.
+  const int64_t steps_per_task =
+      std::min<int64_t>(ceil_div(horizon, ceil_div(int64_t{16} * threads, slots)), 256);
 
   SlabColumns columns(series, dimensions, slab_frames);
   std::vector<std::mutex> pooled_mutexes(slots);
+  Pulse pulse(progress);
   for (int64_t first = 0; first < series.frame_count; first += slab_frames) {
     const Slab slab(series, first, slab_frames);
     if (const Fault fault = columns.load(slab, context); fault != kNoFault) return fault;
-    run_tasks(slots * ceil_div(horizon, steps_per_task), threads,
-              [&](int64_t task, int /*worker*/) {
-                const int64_t slot = task % slots;
-                const int64_t begin = task / slots * steps_per_task;
-                CellScanner scanner(plan, out, columns, slot, pooled_mutexes[slot]);
-                for (int64_t step = begin;
-                     step < std::min(begin + steps_per_task, plan.groups.horizon); ++step) {
-                  scanner.scan(step * plan.groups.width + dimensions[slot]);
-                }
-              });
+    const auto scan_steps = [&](int64_t task, int worker) {
+      const int64_t slot = task % slots;
+      const int64_t begin = task / slots * steps_per_task;
+      CellScanner scanner(plan, out, columns, slot, pooled_mutexes[slot]);
+      pulse.beat(worker);
+      for (int64_t step = begin; step < std::min(begin + steps_per_task, horizon); ++step) {
+        scanner.scan(step * plan.groups.width + dimensions[slot]);
+      }
+    };
+    run_tasks(slots * ceil_div(horizon, steps_per_task), threads, scan_steps);
     if (progress) progress(slab.frames.end - first);
   }
   return kNoFault;

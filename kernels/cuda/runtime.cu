@@ -19,8 +19,24 @@ std::string explain(cudaError_t status) {
     case cudaErrorInitializationError:
       return "CUDA could not start; it cannot be used in a child forked after its parent used it, "
              "so start workers with the 'spawn' method";
+    case cudaErrorNoKernelImageForDevice:
+    case cudaErrorUnsupportedPtxVersion:
+      return "this build, for " STEPFORM_CUDA_ARCHITECTURES
+             ", has no code that this GPU and driver "
+             "can run; reinstall it with CUDAARCHS=native";
     default: return cudaGetErrorString(status);
   }
+}
+
+/// Clears an error, so that a later call does not report it again.
+void forget(cudaError_t status) {
+  if (status != cudaErrorInitializationError) cudaGetLastError();
+}
+
+/// Kernels may still be queued that use the memory, and `cudaFree` does not promise to wait.
+cudaError_t free_when_idle(void* memory) {
+  cudaDeviceSynchronize();
+  return cudaFree(memory);
 }
 
 /// Releases on the owning device. Errors are dropped: at exit the runtime may be gone already.
@@ -42,21 +58,8 @@ void Range::pop() { nvtxRangePop(); }
 
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // Clears it, so that a later call does not report it again.
+  forget(status);
   throw CudaError(std::string("CUDA failed while ") + doing + ": " + explain(status));
-}
-
-DeviceGuard::DeviceGuard(Device device) {
-  int current = 0;
-  check(cudaGetDevice(&current), "looking for a GPU");
-  if (current == device.cuda_index) return;
-  check(cudaSetDevice(device.cuda_index),
-        ("selecting cuda:" + std::to_string(device.cuda_index)).c_str());
-  previous_ = current;
-}
-
-DeviceGuard::~DeviceGuard() {
-  if (previous_ >= 0) cudaSetDevice(previous_);
 }
 
 void describe(Backends& backends) {
@@ -64,9 +67,9 @@ void describe(Backends& backends) {
       std::to_string(CUDART_VERSION / 1000) + "." + std::to_string(CUDART_VERSION % 1000 / 10);
   backends.cuda_architectures = STEPFORM_CUDA_ARCHITECTURES;
   int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
+  const cudaError_t status = count_devices(&count);
   if (status != cudaSuccess) {
-    cudaGetLastError();
+    forget(status);
     backends.cuda_problem = explain(status);
     return;
   }
@@ -90,7 +93,7 @@ Handle allocate(std::size_t bytes, Device device) {
   const DeviceGuard guard(device);
   void* memory = nullptr;
   check(cudaMalloc(&memory, bytes), ("allocating " + std::to_string(bytes) + " bytes").c_str());
-  return own(memory, cudaFree, device);
+  return own(memory, free_when_idle, device);
 }
 
 Handle allocate_pinned(std::size_t bytes, Device device) {

@@ -29,7 +29,8 @@ Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const 
 /// Calls `body(group, keys)` from any thread, with the keys that `frames` contribute to the group:
 /// to a pooled one, a single step of each.
 void sample(const Series& series, const std::vector<int64_t>& frames,
-            const std::function<void(int64_t, std::vector<Key>&)>& body, const Context& context);
+            const std::function<void(int64_t, std::vector<Key>&)>& body, const Progress& progress,
+            const Context& context);
 
 }  // namespace cpu
 

@@ -65,7 +65,7 @@ TEST_P(Affine, SplitsALargeInput) {
 TEST_P(Affine, FoldsEveryDTypeAtAnyPeriod) {
   int64_t turn = 0;
   for (const DType dtype : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
-    for (const auto& [steps, width] : {std::pair{0, 7}, {3, 7}, {50, 14}, {16, 32}}) {
+    for (const auto& [steps, width] : {std::pair{0, 7}, {3, 7}, {50, 14}, {16, 32}, {8, 32}}) {
       const Dims shape{50'000 / (std::max(steps, 1) * width), std::max(steps, 1), width};
       const ReferenceTable table(steps, width, ++turn % 2 == 0);
       const Values x = random_values(count_of(shape), dtype);

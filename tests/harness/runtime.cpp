@@ -1,8 +1,8 @@
 // Two emulated GPUs, as unhelpful as CUDA allows.
 //
-// Queued work runs only when something waits for it, so a missing wait or event gives a wrong
-// result. Under AddressSanitizer device memory is poisoned except while its own GPU runs, so the
-// host cannot touch it, nor a kernel on the other GPU.
+// Queued work runs only when something waits for it, which freeing memory does not, so a missing
+// wait or event gives a wrong result. Under AddressSanitizer device memory is poisoned except while
+// its own GPU runs, so the host cannot touch it, nor a kernel on the other GPU.
 
 #include <cuda_runtime.h>
 #include <sanitizer/asan_interface.h>
@@ -67,6 +67,20 @@ State& state() {
 }
 
 thread_local int current_device = 0;
+/// A device's default stream stands for its context. A new thread has none, and reports device 0.
+thread_local cudaStream_t current_context = nullptr;
+thread_local std::array<int, kDevices> selection_counts{};
+
+int get_context(void** context) {
+  *context = current_context;
+  return 0;
+}
+
+int set_context(void* context) {
+  current_context = static_cast<cudaStream_t>(context);
+  current_device = context == nullptr ? 0 : current_context->device;
+  return 0;
+}
 
 auto lock() { return std::scoped_lock(state().mutex); }
 
@@ -149,7 +163,6 @@ cudaError_t deallocate(void* memory, bool pinned) {
   if (found == state().allocations.end() || (found->second.device == kPinned) != pinned) {
     harness::die("freeing memory that the matching call did not allocate");
   }
-  drain_device(pinned ? kEveryDevice : found->second.device);  // Freeing waits, as on a GPU.
   ASAN_UNPOISON_MEMORY_REGION(memory, found->second.bytes);
   state().allocations.erase(found);
   ::operator delete(memory, kAlignment);
@@ -188,7 +201,18 @@ cudaError_t cudaGetDevice(int* device) {
 
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= kDevices) return cudaErrorInvalidDevice;
-  current_device = device;
+  ++selection_counts.at(device);
+  set_context(&state().default_streams.at(device));
+  return cudaSuccess;
+}
+
+int harness::selections(int device) { return selection_counts.at(device); }
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
+                                             unsigned /*version*/, unsigned long long /*flags*/) {
+  *function = nullptr;
+  if (std::strcmp(name, "cuCtxGetCurrent") == 0) *function = reinterpret_cast<void*>(get_context);
+  if (std::strcmp(name, "cuCtxSetCurrent") == 0) *function = reinterpret_cast<void*>(set_context);
   return cudaSuccess;
 }
 

@@ -33,6 +33,29 @@ def unnormalize(y, stats, mode="mean_std", per_timestamp=False):
     return y * (b + 1e-6) + a if mode == "mean_std" else (y + 1) / 2 * (b - a + 1e-6) + a
 
 
+def by_convention(x, a, b, convention, ranged, inverse):
+    """`a` and `b` are the mean and std, or the ends of the range."""
+    if convention == "lerobot":
+        a, b = (np.float64(np.float32(v)) for v in (a, b))
+    spread = b - a if ranged else b
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if convention == "openpi":
+            spread = spread + 1e-6
+        elif convention == "lerobot":
+            spread = (
+                np.where(spread == 0, 1e-8, spread) if ranged else spread + 1e-8 * (not inverse)
+            )
+        elif not ranged:
+            return np.where(spread == 0, x, x * spread + a if inverse else (x - a) / spread)
+        elif inverse:
+            x = np.clip(x, -1, 1)
+        else:
+            return np.where(np.isclose(b, a), 0, 2 * (x - a) / spread - 1)
+    if ranged:
+        return (x + 1) / 2 * spread + a if inverse else 2 * (x - a) / spread - 1
+    return x * spread + a if inverse else (x - a) / spread
+
+
 def chunks(episodes, horizon, first_step=0, delta=(), state_index=None, hold_window=1):
     """The float32 chunk at every frame, and its padding flags."""
     actions, flags = [], []

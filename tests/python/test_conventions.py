@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import stepform as sf
-from reference import assert_close, assert_equal
+from reference import assert_close, assert_equal, by_convention
 
 # The third dimension has no spread, and the fourth less than GR00T's threshold at its magnitude.
 A = np.array([0.3, -1000.12, 5.0, 2000.0])
@@ -12,34 +12,16 @@ SPREAD = np.array([0.5, 0.01, 0.0, 0.015])
 STATS = sf.NormStats(mean=A, std=SPREAD, min=A, max=A + SPREAD, q02=A, q98=A + SPREAD)
 
 
-def lerobot(x, ranged, inverse):
-    a, b = (np.float64(np.float32(v)) for v in (A, A + SPREAD if ranged else SPREAD))
-    if not ranged:
-        return x * b + a if inverse else (x - a) / (b + 1e-8)
-    d = np.where(b == a, 1e-8, b - a)
-    return (x + 1) / 2 * d + a if inverse else 2 * (x - a) / d - 1
-
-
-def gr00t(x, ranged, inverse):
-    r = (A + SPREAD) - A if ranged else SPREAD
-    with np.errstate(divide="ignore", invalid="ignore"):
-        if not ranged:
-            return np.where(r == 0, x, x * r + A if inverse else (x - A) / r)
-        if inverse:
-            return (np.clip(x, -1, 1) + 1) / 2 * r + A
-        return np.where(np.isclose(A + r, A), 0, 2 * (x - A) / r - 1)
-
-
-@pytest.mark.parametrize("formula", [lerobot, gr00t])
+@pytest.mark.parametrize("convention", ["lerobot", "gr00t"])
 @pytest.mark.parametrize("mode", ["mean_std", "min_max", "quantile"])
-def test_formulas(put, random, formula, mode):
-    normalizer = sf.Normalizer(STATS, mode, convention=formula.__name__, quantiles=(0.02, 0.98))
+def test_formulas(put, random, convention, mode):
+    normalizer = sf.Normalizer(STATS, mode, convention=convention, quantiles=(0.02, 0.98))
     y = np.float32(random.normal(size=(50, 4)) * 2)
     x = np.float32(A + y * 0.02)
-    assert_close(normalizer.normalize(put(x)), formula(np.float64(x), mode != "mean_std", False))
-    assert_close(
-        normalizer.unnormalize(put(y)), formula(np.float64(y), mode != "mean_std", True), A
-    )
+    ranged = mode != "mean_std"
+    formula = (A, A + SPREAD if ranged else SPREAD, convention, ranged)
+    assert_close(normalizer.normalize(put(x)), by_convention(np.float64(x), *formula, False))
+    assert_close(normalizer.unnormalize(put(y)), by_convention(np.float64(y), *formula, True), A)
 
 
 def test_gr00t_clamps_infinities_but_not_padding():

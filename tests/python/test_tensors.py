@@ -108,3 +108,21 @@ def test_calls_are_captured_from_torchs_stream(torch_device, stats):
     assert torch.equal(captured, pipeline())
     with pytest.raises(ValueError, match="out is on cpu"):
         normalizer.normalize(captured, out=captured.cpu())
+
+
+def test_a_chunker_follows_tensors_whose_memory_moves():
+    """Sending one to a DataLoader's worker moves it to shared memory, and frees where it was."""
+    actions = torch.arange(2.0**22)[:, None]
+    chunker = sf.Chunker(sf.Episodes(actions, actions + 1), 2, delta=[True])
+    for tensor in (actions, chunker.episodes.state):
+        tensor.share_memory_()
+        tensor[5:7] += 1
+    assert chunker([5])["actions"].tolist() == [[[-1], [0]]]
+    assert chunker(torch.tensor([5]))["state"].tolist() == [[7]]
+
+
+def test_tensors_with_no_plain_memory_are_refused(stats):
+    x = torch.ones(6, 4)
+    for odd in (x.to_sparse(), x.to("meta"), x.to_mkldnn()):
+        with pytest.raises((ValueError, RuntimeError), match=r"meta|storage"):
+            sf.Normalizer(stats).normalize(odd)

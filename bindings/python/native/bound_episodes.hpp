@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "bindings/python/native/operand.hpp"
+#include "bindings/python/native/torch_tensors.hpp"
 #include "stepform/episodes.hpp"
 
 namespace stepform::python {
@@ -11,10 +12,17 @@ namespace stepform::python {
 class BoundEpisodes {
  public:
   explicit BoundEpisodes(nb::handle episodes)
-      : actions_(input(nb::getattr(episodes, "actions"), "actions")),
-        offsets_(input(nb::getattr(episodes, "offsets"), "offsets")) {
-    const nb::object state = episodes.attr("state");
-    if (!state.is_none()) state_ = input(state, "state");
+      : BoundEpisodes(nb::getattr(episodes, "actions"), nb::getattr(episodes, "state"),
+                      nb::getattr(episodes, "offsets")) {}
+
+  bool has_moved() const {
+    return torch::has_moved(actions_) || torch::has_moved(offsets_) ||
+           (state_ && torch::has_moved(*state_));
+  }
+
+  /// The same arrays, wherever they are now.
+  BoundEpisodes anew() const {
+    return {actions_.object, state_ ? state_->object : nb::none(), offsets_.object};
   }
 
   EpisodesView view() const {
@@ -26,6 +34,11 @@ class BoundEpisodes {
   Context context() const { return context_of(actions_); }
 
  private:
+  BoundEpisodes(nb::handle actions, nb::handle state, nb::handle offsets)
+      : actions_(input(actions, "actions")), offsets_(input(offsets, "offsets")) {
+    if (!state.is_none()) state_ = input(state, "state");
+  }
+
   Operand actions_;
   std::optional<Operand> state_;
   Operand offsets_;

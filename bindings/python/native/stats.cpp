@@ -9,8 +9,7 @@
 namespace stepform::python {
 namespace {
 
-/// Episodes that are being scanned without the GIL. Between slabs, Ctrl-C and `progress` get a
-/// turn.
+/// Episodes that are being scanned without the GIL. Ctrl-C and `progress` get their turns.
 class Scanned {
  public:
   Scanned(nb::handle episodes, nb::handle progress)
@@ -88,7 +87,7 @@ void bind_stats(nb::module_& module) {
            [](StatsEngine& engine, nb::handle episodes) {
              const Scanned scanned(episodes, {});
              const nb::gil_scoped_release released;
-             engine.guess(scanned.view, scanned.context);
+             engine.guess(scanned.view, scanned.context, scanned.observer);
            })
       .def("add",
            [](StatsEngine& engine, nb::handle episodes, nb::handle progress) {

@@ -107,6 +107,10 @@ bool is_recorded(nb::handle tensor) {
           is_true(api->is_tracing()) || is_true(api->count_dispatch_modes()));
 }
 
+bool has_moved(const Operand& operand) {
+  return operand.kind == Kind::kTorch && address(operand.object) != operand.view.data;
+}
+
 Operand input(nb::handle tensor) {
   Operand operand = describe(nb::borrow(tensor));
   if (is_lazy(operand)) operand = describe(tensor.attr("resolve_neg")().attr("resolve_conj")());

@@ -11,6 +11,8 @@ namespace stepform::python::torch {
 bool is_tensor(nb::handle object);
 /// Whether autograd, a tracer or a dispatch mode would note an op on this tensor.
 bool is_recorded(nb::handle tensor);
+/// Whether the operand is a tensor whose memory is no longer where its view says.
+bool has_moved(const Operand& operand);
 Operand input(nb::handle tensor);
 Operand output(nb::handle tensor, const char* name);
 Operand empty_like(const Operand& like, DType dtype, const Dims& shape);

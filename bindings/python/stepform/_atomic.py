@@ -54,3 +54,14 @@ def staged_folder(folder: Path, replaces: Iterable[str] = ()) -> Iterator[Path]:
         for parent in created:
             with suppress(OSError):
                 parent.rmdir()
+
+
+class _RehearsalError(Exception):
+    pass
+
+
+def check_writable(folder: Path) -> None:
+    """Fails now, before hours of work, if a file cannot be put in `folder`. It changes nothing."""
+    with suppress(_RehearsalError), staged_folder(folder) as staging:
+        (staging / "trial").write_bytes(b"\n")
+        raise _RehearsalError

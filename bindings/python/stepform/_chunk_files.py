@@ -1,7 +1,9 @@
 """Writes every frame's chunk to .npy files, each shard at its own place in them."""
 
+import errno
 import functools
 import io
+import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -30,7 +32,7 @@ class Extent:
 
 
 def _extent(_: Shard, episodes: Episodes) -> Extent:
-    return Extent(episodes.num_frames, episodes.actions.shape[1], episodes.state_width)
+    return Extent(episodes.num_frames, *episodes._widths)
 
 
 def measure(shards: Shards, prepared: bool) -> list[Extent]:
@@ -58,6 +60,12 @@ def write_chunks(
         np.lib.format.write_array_header_1_0(header, fields)
         (folder / f"{key}.npy").write_bytes(header.getvalue())
         places[key] = (header.tell(), sample.nbytes)
+
+    needed = starts[-1] * sum(row_bytes for _, row_bytes in places.values())
+    disk = shutil.disk_usage(folder)
+    if disk.total and needed > disk.total - disk.used:  # Some network file systems give no size.
+        reason = f"the chunks need {needed:,} bytes, and the disk has {disk.free:,} free"
+        raise OSError(errno.ENOSPC, reason)
 
     with progress_bar(progress, "Writing", starts[-1], " chunks") as advance:
         here = shards.engine.is_local

@@ -168,6 +168,6 @@ def _placed(chunker: Chunker, device: int, resident: bool | None) -> Chunker:
     if device == _arrays.device_of(episodes.actions):
         return chunker
     if device != HOST and resident is None:
-        size = 4 * episodes.num_frames * (episodes.actions.shape[1] + episodes.state_width)
+        size = 4 * episodes.num_frames * sum(episodes._widths)
         resident = size <= _core.free_memory(device) // 2
     return chunker.to(_arrays.device_name(device if resident else HOST))

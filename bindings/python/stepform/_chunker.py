@@ -8,9 +8,9 @@ import numpy as np
 
 from stepform import _arrays, _core
 from stepform._arrays import HOST, Array
-from stepform._dimensions import Booleans, Integers, native_delta
 from stepform._episodes import Episodes
-from stepform._normalizer import Normalizer, choose
+from stepform._normalizer import Normalizer
+from stepform._options import Booleans, Integers, choose, integer, native_delta, native_window
 
 
 class Chunker:
@@ -35,6 +35,10 @@ class Chunker:
         pad_to: int | None = None,
         dtype: Any = None,
     ) -> None:
+        if not hasattr(episodes, "offsets"):
+            raise TypeError(
+                f"episodes must be Episodes, as read_episodes gives, not {type(episodes).__name__}"
+            )
         for name, normalizer in (("actions", actions), ("state", state)):
             if not isinstance(normalizer, Normalizer | None):
                 raise TypeError(f"{name} must be a Normalizer, not {type(normalizer).__name__}")
@@ -58,11 +62,11 @@ class Chunker:
         )
         self._native = _core.Chunker(
             episodes,
-            _core.ChunkWindow(horizon, first_step, hold_window),
+            native_window(horizon, first_step, hold_window),
             native_delta(delta, state_index),
             None if actions is None else actions._native,
             None if state is None else state._native,
-            pad_to,
+            None if pad_to is None else integer(pad_to, "pad_to"),
             choose(_core.DType, "dtype", self._dtype),
         )
 

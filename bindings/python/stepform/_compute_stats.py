@@ -16,9 +16,9 @@ import numpy as np
 from stepform import _core, tracing
 from stepform._arrays import HOST
 from stepform._counting import Counting
-from stepform._dimensions import Booleans, Integers
 from stepform._episodes import Episodes
 from stepform._norm_stats import NormStats
+from stepform._options import Booleans, Integers
 from stepform._passes import Passes, Setup
 from stepform._read import Reading
 from stepform._resume import DEFAULT_SECONDS, ResumeFolder
@@ -79,8 +79,7 @@ class StatsJob:
             _core.quantile_field(quantile)  # Like the next line, it fails before anything is read.
         self.counting.native()
         if isinstance(self.source, Reading):
-            # Rows that hold-last skips may be blank.
-            self.source.require_finite = self.counting.hold_window <= 1
+            self.source.require_finite = self.counting.needs_finite_rows
 
     def shards(self, resume: ResumeFolder | None = None) -> Shards:
         if self._shards is None:

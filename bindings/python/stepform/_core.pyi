@@ -119,6 +119,7 @@ class Columns:
     state: list[str]
     keys: list[str]
 
+def check_pickle(pickle: NDArray[Any], /) -> None: ...
 def select_columns(available: Sequence[str], options: ReadOptions, source: str, /) -> Columns: ...
 
 class EpisodeReader:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepform import _core
-from stepform._dimensions import Booleans, Integers, native_delta
-from stepform._normalizer import choose
+from stepform._options import Booleans, Integers, choose, native_delta, native_window
 
 
 @dataclass(frozen=True)
@@ -20,12 +19,17 @@ class Counting:
 
     def native(self, quantiles: Sequence[float] = (), workspace: int = 0) -> _core.StatsOptions:
         return _core.StatsOptions(
-            _core.ChunkWindow(self.horizon, self.first_step, self.hold_window),
+            native_window(self.horizon, self.first_step, self.hold_window),
             native_delta(self.delta, self.state_index),
             choose(_core.Edge, "edge", self.edge),
             [float(quantile) for quantile in quantiles],
             workspace,
         )
+
+    @property
+    def needs_finite_rows(self) -> bool:
+        """Rows that hold-last skips may be blank."""
+        return self.hold_window <= 1
 
     def chunk_options(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "edge"}

@@ -5,8 +5,7 @@ from typing import Protocol, TypeVar
 
 from stepform import _core
 from stepform._ahead import map_ahead
-
-ENGINES = ("local", "ray")
+from stepform._arrays import _backends
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -45,14 +44,4 @@ class LocalEngine:
         return map_ahead(task, items, threads, ahead=threads)
 
     def capacity(self) -> tuple[int, int]:
-        return _core.get_num_threads(), len(_core.backends().cuda_devices)
-
-
-def engine_named(name: str) -> Engine:
-    if name not in ENGINES:
-        raise ValueError(f"engine must be one of {', '.join(ENGINES)}, not {name!r}")
-    if name == "local":
-        return LocalEngine()
-    from stepform._ray import RayEngine
-
-    return RayEngine()
+        return _core.get_num_threads(), len(_backends().cuda_devices)

@@ -13,15 +13,11 @@ from stepform._arrays import Array
 
 def as_rows(values: Array, name: str) -> Array:
     """Dense float32 `[frames, width]`, of the same kind. An array that is so already is shared."""
-    if _arrays.is_tensor(values):
-        if values.is_complex():
-            raise TypeError(f"{name} must hold real numbers or booleans, not {values.dtype}")
-        values = values.detach().float().contiguous()
-    elif not isinstance(values, _core.DeviceArray):
+    is_tensor = _arrays.is_tensor(values)
+    if not is_tensor and not isinstance(values, _core.DeviceArray):
         values = np.asarray(values)
-        if not np.can_cast(values.dtype, np.float32, "same_kind"):
-            raise TypeError(f"{name} must hold real numbers or booleans, not {values.dtype}")
-        values = np.require(values, np.float32, ["C", "A"])
+    if values.is_complex() if is_tensor else not np.can_cast(values.dtype, np.float32, "same_kind"):
+        raise TypeError(f"{name} must hold real numbers or booleans, not {values.dtype}")
     if values.ndim == 1:
         values = values[:, None]
     if values.ndim != 2 or not 1 <= values.shape[1] <= _core.MAX_WIDTH:
@@ -29,7 +25,9 @@ def as_rows(values: Array, name: str) -> Array:
             f"{name} must be [frames, width], with a width from 1 to {_core.MAX_WIDTH}, "
             f"not {list(values.shape)}"
         )
-    return values
+    if isinstance(values, np.ndarray):
+        return np.require(values, np.float32, ["C", "A"])
+    return values.detach().float().contiguous() if is_tensor else values
 
 
 def _as_kind_of(array: Array, like: Array) -> Array:
@@ -95,6 +93,10 @@ class Episodes:
     def state_width(self) -> int:
         """0 without a state."""
         return 0 if self.state is None else int(self.state.shape[1])
+
+    @property
+    def _widths(self) -> list[int]:
+        return [int(self.actions.shape[1]), self.state_width]
 
     @property
     def device(self) -> str:

@@ -9,6 +9,9 @@ from stepform._decode import Piece
 from stepform._episodes import Episodes
 from stepform.corpus import NEXT_EPISODE, Summary
 
+# Ctrl-C is noticed between native calls, so a stream's batch is taken this many rows at a time.
+_STREAM_ROWS = 1 << 20
+
 
 class OverBudgetError(Exception):
     """More frames have been read than the `most_frames` that fit."""
@@ -74,7 +77,9 @@ class Feed:
         # Pulling batches here lets Ctrl-C, and the producer's own exceptions, through.
         for batch in pa.RecordBatchReader.from_stream(stream):
             while batch.num_rows > 0 and self.frames != max_frames:
-                rows = batch.num_rows if max_frames is None else max_frames - self.frames
+                rows = min(
+                    _STREAM_ROWS, _STREAM_ROWS if max_frames is None else max_frames - self.frames
+                )
                 self._append(batch.slice(0, rows))
                 batch = batch.slice(min(rows, batch.num_rows))
             if self.frames == max_frames:

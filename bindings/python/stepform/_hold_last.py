@@ -16,7 +16,7 @@ def hold_last(
     if window <= 1 and (out is None or out is x):
         return x
     if type(x) is not ndarray and needs_dispatcher(x):
-        from stepform import _torch_ops
+        from stepform import _recorded
 
-        return _torch_ops.deliver(_torch_ops.ops.hold_last(x, window, dim), out)
+        return _recorded.deliver(_recorded.hold_last(x, window, dim), out)
     return _core.hold_last(x, window, dim, out)

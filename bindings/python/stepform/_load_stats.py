@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stepform._core import DataError
-from stepform._json import read_json
+from stepform._json import read_json, read_within_limit
 from stepform._norm_stats import PER_TIMESTAMP, NormStats, is_statistic
 from stepform._stats_keys import StatsByKey
 
@@ -77,7 +77,7 @@ def _load_file(file: Path) -> StatsByKey:
 def _pooled_episodes(file: Path) -> dict[str, Any]:
     """LeRobot v2.1's statistics per episode. Moments pool exactly, and quantiles not at all."""
     episodes: dict[str, list[list[Any]]] = defaultdict(list)
-    for number, line in enumerate(file.read_bytes().splitlines(), start=1):
+    for number, line in enumerate(read_within_limit(file).splitlines(), start=1):
         try:
             for key, fields in json.loads(line)["stats"].items() if line.strip() else ():
                 episodes[key].append([fields[f] for f in ("count", "mean", "std", "min", "max")])

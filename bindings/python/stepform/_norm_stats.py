@@ -28,6 +28,10 @@ def _as_array(field: str, value: Any) -> NDArray[Any]:
     return array.astype(np.int64 if keeps_integers else np.float64)
 
 
+def _held(field: str, value: Any) -> Any:
+    return _as_array(field, value) if value is not None and is_statistic(field) else value
+
+
 class NormStats:
     """Statistics as attributes: `mean`, `std`, `min`, `max`, `count`, quantiles such as `q01`, and
     `per_timestamp_mean` and so on.
@@ -41,12 +45,11 @@ class NormStats:
 
     def __init__(self, /, **fields: Any) -> None:
         self._column: str | None = None
-        for field, value in fields.items():
-            setattr(self, field, value)
+        # Not through setattr: a file's fields may have any name, "__class__" too.
+        vars(self).update({field: _held(field, value) for field, value in fields.items()})
 
     def __setattr__(self, field: str, value: Any) -> None:
-        is_array = value is not None and is_statistic(field)
-        super().__setattr__(field, _as_array(field, value) if is_array else value)
+        super().__setattr__(field, _held(field, value))
 
     def __getattr__(self, field: str) -> Any:
         if is_statistic(field):

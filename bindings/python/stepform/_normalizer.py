@@ -1,11 +1,10 @@
 """Normalization, in both directions."""
 
-import enum
 import functools
 import itertools
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -13,20 +12,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from stepform import _core
 from stepform._arrays import Array, SameKind, dtype_name, needs_dispatcher
-from stepform._dimensions import Booleans, Integers, booleans, native_delta
 from stepform._norm_stats import NormStats, arrays_of
-
-_Choice = TypeVar("_Choice", bound=enum.Enum)
+from stepform._options import Booleans, Integers, booleans, choose, integer, native_delta
 
 # torch.compile takes a string as a constant, and recompiles when it changes, but not an object.
 BY_TOKEN: "weakref.WeakValueDictionary[str, Normalizer]" = weakref.WeakValueDictionary()
 _numbers = itertools.count()
-
-
-def choose(choices: type[_Choice], name: str, value: str) -> _Choice:
-    if value not in choices.__members__:
-        raise ValueError(f"{name} must be one of {', '.join(choices.__members__)}, not {value!r}")
-    return choices[value]
 
 
 class Normalizer:
@@ -92,9 +83,9 @@ class Normalizer:
     def normalize(self, x: SameKind, out: SameKind | None = None) -> SameKind:
         """Data narrower or shorter than the statistics uses their first columns and steps."""
         if type(x) is not ndarray and needs_dispatcher(x):
-            from stepform import _torch_ops
+            from stepform import _recorded
 
-            return _torch_ops.deliver(_torch_ops.apply(self, False, x), out)
+            return _recorded.deliver(_recorded.affine(self, False, x), out)
         return self._native.normalize(x, out)
 
     def unnormalize(
@@ -115,10 +106,11 @@ class Normalizer:
         if (state is None) != (delta is None) or (state is None and state_index is not None):
             raise ValueError("state and delta must be given together, and state_index needs both")
         if type(y) is not ndarray and (needs_dispatcher(y) or needs_dispatcher(state)):
-            from stepform import _torch_ops
+            from stepform import _recorded
 
-            result = _torch_ops.apply(self, True, y, state, delta, state_index, width)
-            return _torch_ops.deliver(result, out)
+            result = _recorded.affine(self, True, y, state, delta, state_index, width)
+            return _recorded.deliver(result, out)
+        width = None if width is None else integer(width, "width")
         added = None if delta is None else native_delta(delta, state_index)
         return self._native.unnormalize(y, out, state, added, width)
 
@@ -132,7 +124,7 @@ class Normalizer:
     ) -> NDArray[Any]:
         """The prepared table for data of `width` columns, as the custom ops take it."""
         compute = choose(_core.DType, "dtype", dtype_name(dtype))
-        return self._native.table(inverse, has_steps, width, compute)
+        return self._native.table(inverse, has_steps, integer(width, "width"), compute)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(type(self), **self._options), (self._fields,)

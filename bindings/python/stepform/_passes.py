@@ -48,10 +48,6 @@ def _unpacked(state: bytes) -> bytes:
     return bytes(pa.decompress(state[8:], int.from_bytes(state[:8], "little"), "lz4", asbytes=True))
 
 
-def _widths(episodes: Episodes) -> list[int]:
-    return [episodes.actions.shape[1], episodes.state_width]
-
-
 def _scan(engine: _core.StatsEngine, episodes: Episodes, advance: Callable[[int], object]) -> None:
     with tracing.span("stepform.scan", **tracing.describe(episodes.actions)):
         engine.add(episodes, advance)
@@ -61,9 +57,9 @@ def _summarize(
     setup: Setup, start: bytes | None, _: Shard, episodes: Episodes
 ) -> tuple[list[int], bytes]:
     """On a worker: what one shard adds to the pass that `start` begins."""
-    engine = setup.create(_widths(episodes), start)
+    engine = setup.create(episodes._widths, start)
     _scan(engine, episodes, lambda frames: None)
-    return _widths(episodes), _packed(engine)
+    return episodes._widths, _packed(engine)
 
 
 class Passes:
@@ -87,7 +83,7 @@ class Passes:
     def run(self, shards: Shards, progress: bool, summary: dict[str, Any]) -> None:
         if self._engine is None and shards.whole is not None and not self._setup.for_gpu:
             with tracing.span("stepform.sample"):
-                self._started(_widths(shards.whole)).guess(shards.whole)
+                self._started(shards.whole._widths).guess(shards.whole)
         while not self.done:
             with (
                 tracing.span("stepform.pass", number=self._number),
@@ -117,7 +113,7 @@ class Passes:
         self, shards: Shards, advance: Callable[[int], object], summary: dict[str, Any]
     ) -> None:
         def add_here(_: Shard, episodes: Episodes) -> Any:
-            _scan(self._started(_widths(episodes)), episodes, advance)
+            _scan(self._started(episodes._widths), episodes, advance)
 
         task: Callable[[Shard, Episodes], Any] = add_here
         if not shards.engine.is_local:

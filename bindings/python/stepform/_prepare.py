@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _arrays
-from stepform._episodes import Episodes, as_rows
+from stepform._episodes import Episodes
 
 Prepare: TypeAlias = Callable[[NDArray[np.float32], Any], tuple[Any, Any]]
 
@@ -20,10 +20,10 @@ def prepared(episodes: Episodes, prepare: Prepare) -> Episodes:
         try:
             state = None if episodes.state is None else episodes.state[begin:end]
             parts.append(_prepared_episode(prepare(episodes.actions[begin:end], state)))
-            if _widths(parts[-1]) != _widths(parts[0]):
+            if parts[-1]._widths != parts[0]._widths:
                 raise ValueError(
-                    f"prepare gave actions and state of widths {_widths(parts[-1])}, "
-                    f"after {_widths(parts[0])} for the first episode"
+                    f"prepare gave actions and state of widths {parts[-1]._widths}, "
+                    f"after {parts[0]._widths} for the first episode"
                 )
         except Exception as error:
             error.add_note(f"while preparing episode {number}")
@@ -48,8 +48,4 @@ def _prepared_episode(pair: object) -> Episodes:
         raise TypeError(f"prepare must return (actions, state), not {type(pair).__name__}")
     # Copied, because prepare may hand back a buffer that it fills again for the next episode.
     actions, state = (None if part is None else _arrays.to_numpy(part).copy() for part in pair)
-    return Episodes(as_rows(actions, "actions"), state)
-
-
-def _widths(episode: Episodes) -> tuple[int, int | None]:
-    return episode.actions.shape[1], None if episode.state is None else episode.state.shape[1]
+    return Episodes(actions, state)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from stepform._core import DataError
-from stepform._engines import engine_named
+from stepform._runner import engine_named
 from stepform._sources import units_of
 from stepform.corpus import PickleCorpus, Summary, Unit, _remote
 from stepform.corpus._builtin import Location

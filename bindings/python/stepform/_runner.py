@@ -1,15 +1,17 @@
 """The one runner: it divides any source into shards, for an engine, a device and a budget."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from stepform import _arrays, _core
 from stepform._arrays import HOST
 from stepform._budget import Budget
-from stepform._engines import Engine, LocalEngine, engine_named
+from stepform._engines import Engine, LocalEngine
 from stepform._episodes import Episodes
 from stepform._feed import OverBudgetError, frames_within
+from stepform._ray import RayEngine
 from stepform._read import Reading
 from stepform._resume import ResumeFolder
 from stepform._shards import Shards, parts_of, slices_of
@@ -20,6 +22,15 @@ _VALUES_WORTH_A_GPU = 1 << 31
 # Checkpoints fall between shards, so a run that records them keeps its shards this short.
 _FRAMES_BETWEEN_CHECKPOINTS = 1 << 17
 _SHARDS_PER_WORKER = 2
+
+
+ENGINES: dict[str, Callable[[], Engine]] = {"local": LocalEngine, "ray": RayEngine}
+
+
+def engine_named(name: str) -> Engine:
+    if name not in ENGINES:
+        raise ValueError(f"engine must be one of {', '.join(ENGINES)}, not {name!r}")
+    return ENGINES[name]()
 
 
 @dataclass(frozen=True)
@@ -89,12 +100,13 @@ class Runner:
         if self.device == "auto":
             device = _arrays.device_of(episodes.actions)
             values = episodes.num_frames * horizon * episodes.actions.shape[1]
+            # Not the cached answer: a forked child may have lost the GPU that its parent had.
             if device == HOST and values >= _VALUES_WORTH_A_GPU and _core.backends().cuda_devices:
                 device = _arrays.parse_device("cuda")
         if most_frames is None:
             most_frames = episodes.num_frames
             if device != HOST and episodes.device == "cpu":
-                frame_bytes = 4 * (episodes.actions.shape[1] + episodes.state_width)
+                frame_bytes = 4 * sum(episodes._widths)
                 most_frames = self.budget.on(device).episodes // frame_bytes
             if episodes.num_frames <= most_frames:
                 episodes = episodes.to(_arrays.device_name(device))
@@ -120,4 +132,4 @@ class Runner:
 
 def _values_per_frame(reading: Reading) -> int:
     episodes = dataclasses.replace(reading, require_finite=False).read(HOST)
-    return int(episodes.actions.shape[1]) + episodes.state_width
+    return sum(episodes._widths)

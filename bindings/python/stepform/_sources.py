@@ -59,7 +59,7 @@ def _sort_out(location: Any, plain: list[Any], roots: dict[str, LeRobotCorpus]) 
         folders, files = [location], []
     elif not _remote.is_url(location) and (path := Path(location).expanduser()).is_dir():
         folders, files = walk(path)
-        files = search.readable(files)
+        files = search._readable(files)
     else:
         folders, files = [], search.files_at(location)
     roots.update({corpus.id: corpus for corpus in map(LeRobotCorpus, folders)})

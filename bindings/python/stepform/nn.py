@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from stepform import _core
-from stepform._dimensions import Booleans, Integers, native_delta
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
+from stepform._options import Booleans, Integers, native_delta
 from stepform._torch_ops import LIBRARY
 
 __all__ = ["HoldLast", "Normalize", "Unnormalize", "library_path"]

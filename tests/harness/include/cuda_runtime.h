@@ -88,12 +88,15 @@ enum cudaError_t : std::uint16_t {
   cudaErrorInsufficientDriver = 35,
   cudaErrorNoDevice = 100,
   cudaErrorInvalidDevice = 101,
+  cudaErrorNoKernelImageForDevice = 209,
+  cudaErrorUnsupportedPtxVersion = 222,
   cudaErrorInvalidResourceHandle = 400,
   cudaErrorStreamCaptureUnsupported = 900,
 };
 
 enum cudaMemcpyKind : std::uint8_t { cudaMemcpyDefault = 4 };
 enum cudaStreamCaptureMode : std::uint8_t { cudaStreamCaptureModeGlobal = 0 };
+inline constexpr unsigned cudaEnableDefault = 0;
 inline constexpr unsigned cudaHostAllocPortable = 1;
 inline constexpr unsigned cudaStreamNonBlocking = 1;
 inline constexpr unsigned cudaEventDisableTiming = 2;
@@ -124,6 +127,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
 cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaDeviceSynchronize();
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned version,
+                                             unsigned long long flags);
 
 cudaError_t cudaMalloc(void** memory, std::size_t bytes);
 cudaError_t cudaFree(void* memory);
@@ -152,9 +157,11 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph);
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable);
 
 namespace harness {
+/// How often this thread has selected `device`, the first of which makes a context on a real one.
+int selections(int device);
 cudaError_t launch(const cudaLaunchConfig_t& config, std::size_t parameter_bytes,
                    std::function<void()> thread);
-}
+}  // namespace harness
 
 #pragma GCC visibility pop
 

@@ -45,7 +45,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             return int(options.run(options))
-    except _BAD_INPUT as error:
+    except Exception as error:
+        # Torch's, when a GPU is full. It is named here so that Torch need not be imported.
+        if not isinstance(error, _BAD_INPUT) and type(error).__name__ != "OutOfMemoryError":
+            raise
         _say(f"error: {_describe(error)}")
         return 1
     except KeyboardInterrupt:

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from stepform import load_stats
+from stepform._atomic import check_writable
 from stepform._audit import MODE_FIELDS, Audit, Dimension, Values
 from stepform._compute_stats import StatsJob
 from stepform._counting import Counting
@@ -12,6 +13,7 @@ from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of
 from stepform._read import Reading
 from stepform._stats_keys import find_key
 from stepform.cli import options as shared
+from stepform.corpus._contract import printable
 
 DOES_NOT_FIT = 3
 _MOST_PROBLEMS = 12
@@ -45,6 +47,7 @@ def run(options: argparse.Namespace) -> int:
             raise ImportError(
                 f"--plot needs the 'plot' extra, which has matplotlib: {error}"
             ) from None
+        check_writable(options.plot.parent)
     reading = shared.reading_of(options)
     audits = _audit(reading, options)
     fits = all(audit.fits for audit in audits)
@@ -56,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
     else:
         for audit in audits:
             _print_table(audit)
-        print(f"{options.stats} {'fits' if fits else 'does not fit'} the data.")
+        print(f"{printable(options.stats)} {'fits' if fits else 'does not fit'} the data.")
         if not fits:
             print("Give the --horizon, --delta, --edge and --prepare that the trainer uses.")
     shared.report(reading, options)
@@ -64,14 +67,9 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _audit(reading: Reading, options: argparse.Namespace) -> list[Audit]:
-    from stepform._columns import DatasetColumns
-
     stored = load_stats(options.stats)
     runner = shared.runner_of(options)
-    if reading.skip_bad:
-        reading.require_finite = options.hold_window <= 1
-        reading.surveyed(runner.engine, runner.progress)
-    columns = DatasetColumns(reading)
+    columns = shared.columns_of(reading, runner, options)
 
     def key_of(role: str) -> str:
         return find_key(stored.keys(), role, columns.of_role[role], options.stats)

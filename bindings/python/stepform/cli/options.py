@@ -8,14 +8,17 @@ import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stepform import _core
-from stepform._engines import ENGINES
+from stepform._counting import Counting
 from stepform._prepare import Prepare
 from stepform._read import Reading
-from stepform._runner import Runner
+from stepform._runner import ENGINES, Runner
 from stepform.corpus import Corpus
+
+if TYPE_CHECKING:
+    from stepform._columns import DatasetColumns
 
 _MOST_NUMBERS = 10_000_000
 
@@ -85,7 +88,7 @@ def add_data_arguments(parser: argparse.ArgumentParser, horizon: str = "1") -> N
         help="leave bad files out whole, and list them at the end",
     )
     add("--max-frames", type=integer, metavar="N", help="stop after the first N frames")
-    add("--engine", choices=ENGINES, default="local", help="default: local")
+    add("--engine", choices=list(ENGINES), default="local", help="default: local")
     add("--memory", metavar="SIZE", help="larger data is read in shards (default: 4GiB)")
     add("--quiet", action="store_true", help="show no progress")
 
@@ -134,6 +137,15 @@ def reading_of(options: argparse.Namespace) -> Reading:
 
 def runner_of(options: argparse.Namespace) -> Runner:
     return Runner.of(options.engine, options.device, options.memory, not options.quiet)
+
+
+def columns_of(reading: Reading, runner: Runner, options: argparse.Namespace) -> "DatasetColumns":
+    from stepform._columns import DatasetColumns
+
+    if reading.skip_bad:  # The first file may be one of the bad ones.
+        reading.require_finite = Counting(hold_window=options.hold_window).needs_finite_rows
+        reading.surveyed(runner.engine, runner.progress)
+    return DatasetColumns(reading)
 
 
 def report(reading: Reading, options: argparse.Namespace) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from stepform import _core
+from stepform._atomic import check_writable
 from stepform._audit import NO_SPREAD, spread_of
 from stepform._compute_stats import StatsJob
 from stepform._correlation import correlation_cholesky
@@ -27,6 +28,7 @@ from stepform._read import Reading
 from stepform._resume import DEFAULT_SECONDS
 from stepform._save_stats import FORMATS, save_stats, stats_file
 from stepform.cli import options as shared
+from stepform.corpus._contract import printable
 
 if TYPE_CHECKING:
     from stepform._columns import DatasetColumns
@@ -70,11 +72,12 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError(f"--pad-to must be from 1 to {_core.MAX_WIDTH}, not {options.pad_to}")
     if options.correlation and options.format != "openpi":
         raise ValueError("--correlation needs the openpi format")
+    check_writable(file.parent)
     job = _Job(options)
     stats = {"openpi": job.openpi, "lerobot": job.lerobot, "gr00t": job.gr00t}[options.format]()
     names = {} if options.format == "openpi" else {column: column for column in stats}
     save_stats(stats, file, format=options.format, keys=names)
-    print(f"{file}: {', '.join(stats)}")
+    print(f"{printable(file)}: {', '.join(stats)}")
     shared.report(job.reading, options)
     return 0
 
@@ -137,12 +140,7 @@ class _Job:
         return absolute | relative
 
     def _columns(self) -> "DatasetColumns":
-        from stepform._columns import DatasetColumns
-
-        if self.reading.skip_bad:  # The first file may be one of the bad ones.
-            self.reading.require_finite = self._options.hold_window <= 1
-            self.reading.surveyed(self._runner.engine, self._runner.progress)
-        return DatasetColumns(self.reading)
+        return shared.columns_of(self.reading, self._runner, self._options)
 
     def _run(self, job: StatsJob, part: str = "") -> dict[str, NormStats]:
         """A format's further statistics have a resume folder each, inside the main one."""

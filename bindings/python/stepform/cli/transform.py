@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from stepform import Normalizer, load_stats
-from stepform._atomic import staged_folder
+from stepform._atomic import check_writable, staged_folder
 from stepform._chunk_files import FILES, Extent, measure, write_chunks
 from stepform._norm_stats import arrays_of
 from stepform._stats_keys import find_key
 from stepform.cli import options as shared
+from stepform.corpus._contract import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +32,7 @@ def run(options: argparse.Namespace) -> int:
     stats = None if options.stats is None else load_stats(options.stats)
     # The chunks go to disk, which the CPU kernel outruns: a GPU would only add two transfers.
     options.device = "cpu" if options.device == "auto" else options.device
+    check_writable(options.output)
     reading = shared.reading_of(options)
     shards = shared.runner_of(options).open(reading, options.horizon)
     extents = measure(shards, prepared=reading.prepare is not None)
@@ -40,7 +42,7 @@ def run(options: argparse.Namespace) -> int:
     with staged_folder(options.output, replaces=FILES) as folder:
         shapes = write_chunks(shards, extents, chunk_options, folder, not options.quiet)
     for name, shape in shapes.items():
-        print(f"{options.output / name}: {list(shape)}")
+        print(f"{printable(options.output / name)}: {list(shape)}")
     shared.report(reading, options)
     return 0
 

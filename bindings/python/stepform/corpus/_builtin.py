@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias
 
 from stepform._core import DataError
-from stepform._json import parse_json
+from stepform._json import parse_json, read_within_limit
 from stepform.corpus import _remote
 from stepform.corpus._contract import Corpus, Reader, Unit
 from stepform.corpus._parquet import ParquetReader
@@ -73,7 +73,7 @@ class LeRobotCorpus(Corpus):
                 if self._folder is None:
                     text = _remote.read_bytes(f"{self._url}/meta/{name}")
                 else:
-                    text = (self._folder / "meta" / name).read_bytes()
+                    text = read_within_limit(self._folder / "meta" / name)
             except FileNotFoundError:
                 return None
             self._metadata[name] = parse_json(text, f"{self.label}/meta/{name}")
@@ -157,9 +157,9 @@ class FileCorpus(Corpus):
             files = walk(Path(path))[1]
         else:
             return [path]
-        return self.readable(files)
+        return self._readable(files)
 
-    def readable(self, files: list[str]) -> list[str]:
+    def _readable(self, files: list[str]) -> list[str]:
         """Those of a folder's files that this corpus reads."""
         groups = (
             [file for file in files if _remote.suffix(file) in group] for group in self._suffixes

@@ -12,6 +12,11 @@ from typing import Any, TypeAlias
 Table: TypeAlias = Any  # A pyarrow Table or RecordBatch.
 
 
+def printable(path: object) -> str:
+    """For messages. A path's bytes need not be text."""
+    return str(path).encode(errors="backslashreplace").decode()
+
+
 @dataclass(frozen=True)
 class Unit:
     """One file, at a local `path` or a `url`; with both, the path stands in if it exists.
@@ -33,8 +38,8 @@ class Unit:
             raise ValueError(f"a unit's key must be text that is not empty, not {self.key!r}")
         if self.path is None and self.url is None:
             raise ValueError(f"unit '{self.key}' needs a path or a URL")
-        if not self.name:
-            object.__setattr__(self, "name", str(self.path) if self.url is None else self.url)
+        name = self.name or (self.path if self.url is None else self.url)
+        object.__setattr__(self, "name", printable(name))
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,12 +22,17 @@ def opened(path: Path, name: str, metadata: Any = None, buffer_size: int = 0) ->
 
     options = {"buffer_size": buffer_size, "pre_buffer": False, "page_checksum_verification": True}
     try:
-        with pa.OSFile(str(path)) as handle:
+        with pa.OSFile(os.fsencode(path)) as handle:
             yield pq.ParquetFile(handle, metadata=metadata, **options)
     except (MemoryError, FileNotFoundError):
         raise
     except (pa.ArrowException, OSError) as error:
         raise _core.DataError(f"{name}: cannot be read as Parquet: {error}") from None
+
+
+def rows_in(metadata: Any, groups: range | None = None) -> int:
+    """From the row groups, since some writers leave the file's own count at 0."""
+    return sum(metadata.row_group(g).num_rows for g in groups or range(metadata.num_row_groups))
 
 
 def _may_hold(row_group: Any, episodes: Sequence[int] | None) -> bool:
@@ -52,7 +58,7 @@ class ParquetReader(Reader):
 
     def count_rows(self, path: Path, name: str) -> int:
         with opened(path, name) as parquet:
-            return int(parquet.metadata.num_rows)
+            return rows_in(parquet.metadata)
 
     def split(self, path: Path, name: str) -> Sequence[Callable[[Request], Iterable[Part]]]:
         with opened(path, name) as parquet:
@@ -74,11 +80,11 @@ def _read_groups(
 ) -> Iterable[Part]:
     with opened(path, request.name, metadata) as parquet:
         metadata = parquet.metadata
-        if metadata.num_rows == 0:
+        groups = groups or range(metadata.num_row_groups)
+        if (rows := rows_in(metadata, groups)) == 0:
             return []
         columns = request.select(parquet.schema_arrow.names)
-        groups = groups or range(metadata.num_row_groups)
-        if sum(metadata.row_group(group).num_rows for group in groups) > 2 * _ROWS_PER_PIECE:
+        if rows > 2 * _ROWS_PER_PIECE:
             return _stream(path, metadata, groups, columns, request)
         if request.episodes is None:
             return [parquet.read_row_groups(groups, columns, use_threads=False)]

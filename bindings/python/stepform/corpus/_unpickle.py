@@ -4,16 +4,20 @@ A pickle never gets hold of NumPy's own constructors, whose arguments and states
 of arbitrary pointers. It gets stand-ins that build arrays from checked parts.
 """
 
+import mmap
+import os
 import pickle
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stepform._core import DataError
+from stepform._core import DataError, check_pickle
+
+MAX_BYTES = 64 << 30
 
 
 class _RefusedError(Exception):
@@ -102,10 +106,19 @@ def _refuse_ndarray(*_: Any) -> None:
     raise _RefusedError("a call of numpy.ndarray")
 
 
+def _check_limits(file: BinaryIO) -> None:
+    size = os.fstat(file.fileno()).st_size
+    if size > MAX_BYTES:
+        raise DataError(f"it has more than {MAX_BYTES >> 30} GiB, and would be loaded whole")
+    if size > 0:
+        check_pickle(np.frombuffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), np.uint8))
+
+
 def load_plain(path: Path, name: str) -> Any:
     with path.open("rb") as file:
         unpickler = _Unpickler(file, encoding="latin1")
         try:
+            _check_limits(file)
             value = unpickler.load()
             value = _resolved(value, {}) if unpickler.has_pending else value
         except _RefusedError as refused:
@@ -114,7 +127,8 @@ def load_plain(path: Path, name: str) -> Any:
                 "numeric NumPy arrays"
             ) from None
         except Exception as error:
-            raise DataError(f"{name}: cannot be read as a pickle: {error!r}") from None
+            reason = str(error) if isinstance(error, DataError) else repr(error)
+            raise DataError(f"{name}: cannot be read as a pickle: {reason}") from None
         if file.read(1) == pickle.PROTO:
             raise DataError(f"{name}: this holds several pickles in a row; save them as one list")
     return value

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from stepform import _core
 from stepform._arrays import HOST, SameKind
 from stepform._hold_last import hold_last
-from stepform.corpus._parquet import opened
+from stepform.corpus._contract import printable
+from stepform.corpus._parquet import opened, rows_in
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -68,10 +69,11 @@ class _ActionOp:
         distinct = list(dict.fromkeys(self.columns))
         options = _core.ReadOptions(self.columns, [], None, HOST, False)
         reader = _core.EpisodeReader(options)
-        reader.begin_source(str(path), 0, 0)
-        with opened(path, str(path)) as parquet:
-            _core.select_columns(parquet.schema_arrow.names, options, str(path))
-            wanted = min(self.num_frames, parquet.metadata.num_rows)
+        name = printable(path)
+        reader.begin_source(name, 0, 0)
+        with opened(path, name) as parquet:
+            _core.select_columns(parquet.schema_arrow.names, options, name)
+            wanted = min(self.num_frames, rows_in(parquet.metadata))
             if wanted == 0:
                 return np.empty((0, len(self.columns)), np.float32)
             for batch in parquet.iter_batches(wanted, columns=distinct, use_threads=False):

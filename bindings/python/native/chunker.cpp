@@ -1,6 +1,6 @@
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
+
+#include <memory>
 
 #include "bindings/python/native/bound_episodes.hpp"
 #include "bindings/python/native/module.hpp"
@@ -8,26 +8,19 @@
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/torch_tensors.hpp"
 #include "stepform/chunker.hpp"
-#include "stepform/reader.hpp"
 
 namespace stepform::python {
 namespace {
 
 using namespace nb::literals;
-using Names = std::vector<std::string>;
 
 /// A chunker, with the arrays that it reads.
-struct BoundChunker {
+struct Cutter {
   BoundEpisodes episodes;
   Chunker chunker;
 
-  BoundChunker(nb::handle episodes_object, const ChunkWindow& window, const Delta& delta,
-               std::optional<Normalizer> actions, std::optional<Normalizer> state,
-               std::optional<std::int64_t> pad_to, DType dtype)
-      : episodes(episodes_object),
-        chunker(episodes.view(),
-                {window, delta, std::move(actions), std::move(state), pad_to, dtype},
-                episodes.context()) {}
+  Cutter(BoundEpisodes bound, const ChunkerOptions& options)
+      : episodes(std::move(bound)), chunker(episodes.view(), options, episodes.context()) {}
 
   /// A new batch, for frames that are a dense int64 array on the episodes' device. For any others
   /// it gives None, and the caller converts them.
@@ -70,59 +63,31 @@ struct BoundChunker {
   }
 };
 
-void append(EpisodeReader& reader, nb::handle source) {
-  const nb::object capsule = source.attr("__arrow_c_stream__")();
-  void* stream = PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream");
-  if (stream == nullptr) throw nb::python_error();
-  const nb::gil_scoped_release released;
-  reader.append(static_cast<ArrowArrayStream*>(stream));
-}
+class BoundChunker {
+ public:
+  BoundChunker(nb::handle episodes, const ChunkWindow& window, const Delta& delta,
+               std::optional<Normalizer> actions, std::optional<Normalizer> state,
+               std::optional<std::int64_t> pad_to, DType dtype)
+      : cutter_(std::make_shared<const Cutter>(
+            BoundEpisodes(episodes),
+            ChunkerOptions{window, delta, std::move(actions), std::move(state), pad_to, dtype})) {}
 
-nb::tuple finish(EpisodeReader& reader) {
-  Episodes episodes;
-  {
-    const nb::gil_scoped_release released;
-    episodes = reader.finish();
+  /// A tensor's memory moves when it is shared, as sending it to a DataLoader's worker does.
+  std::shared_ptr<const Cutter> current() {
+    if (cutter_->episodes.has_moved()) {
+      cutter_ =
+          std::make_shared<const Cutter>(cutter_->episodes.anew(), cutter_->chunker.options());
+    }
+    return cutter_;
   }
-  const auto or_none = [](const std::optional<Array>& array) {
-    return array ? to_python(*array) : nb::none();
-  };
-  return nb::make_tuple(to_python(episodes.actions), or_none(episodes.state),
-                        to_python(episodes.offsets), to_python(episodes.episode_index),
-                        or_none(episodes.index));
-}
 
-void bind_reader(nb::module_& module) {
-  nb::class_<ReadOptions>(module, "ReadOptions")
-      .def(
-          "__init__",
-          [](ReadOptions* self, std::optional<Names> actions, std::optional<Names> state,
-             std::optional<std::vector<std::int64_t>> episodes, int device, bool require_finite) {
-            new (self) ReadOptions{std::move(actions), std::move(state), std::move(episodes),
-                                   Device{device}, require_finite};
-          },
-          "actions"_a.none(), "state"_a.none(), "episodes"_a.none(), "device"_a,
-          "require_finite"_a);
-  nb::class_<Columns>(module, "Columns")
-      .def_ro("actions", &Columns::actions)
-      .def_ro("state", &Columns::state)
-      .def_ro("keys", &Columns::keys);
-  module.def("select_columns", &select_columns);
-  nb::class_<EpisodeReader>(module, "EpisodeReader")
-      .def(nb::init<ReadOptions>())
-      .def("reserve", &EpisodeReader::reserve)
-      .def("begin_source", &EpisodeReader::begin_source)
-      .def_prop_ro("frames", &EpisodeReader::frames)
-      .def_prop_ro("values_per_frame", &EpisodeReader::values_per_frame)
-      .def("skip", &EpisodeReader::skip)
-      .def("append", &append)
-      .def("finish", &finish);
-}
+ private:
+  std::shared_ptr<const Cutter> cutter_;
+};
 
 }  // namespace
 
-void bind_episodes(nb::module_& module) {
-  bind_reader(module);
+void bind_chunker(nb::module_& module) {
   module.attr("MAX_WIDTH") = kMaxWidth;
   module.def("check_frames", [](nb::handle frames, std::int64_t count) {
     check_frames(input(frames, "frames").view, count);
@@ -135,14 +100,25 @@ void bind_episodes(nb::module_& module) {
            "episodes"_a, "window"_a, "delta"_a, "action_normalizer"_a.none(),
            "state_normalizer"_a.none(), "pad_to"_a.none(), "dtype"_a)
       .def_prop_ro("action_width",
-                   [](const BoundChunker& bound) { return bound.chunker.action_width(); })
+                   [](BoundChunker& bound) { return bound.current()->chunker.action_width(); })
       .def_prop_ro("state_width",
-                   [](const BoundChunker& bound) { return bound.chunker.state_width(); })
-      .def("cut", &BoundChunker::cut, "frames"_a.none(), "wants_tensors"_a)
-      .def("run", &BoundChunker::run, "frames"_a, "actions"_a, "state"_a.none(), "is_pad"_a)
+                   [](BoundChunker& bound) { return bound.current()->chunker.state_width(); })
       .def(
-          "check", [](const BoundChunker& bound) { bound.chunker.check(); },
-          nb::call_guard<nb::gil_scoped_release>());
+          "cut",
+          [](BoundChunker& bound, nb::handle frames, bool wants_tensors) {
+            return bound.current()->cut(frames, wants_tensors);
+          },
+          "frames"_a.none(), "wants_tensors"_a)
+      .def(
+          "run",
+          [](BoundChunker& bound, nb::handle frames, nb::handle actions, nb::handle state,
+             nb::handle is_pad) { bound.current()->run(frames, actions, state, is_pad); },
+          "frames"_a, "actions"_a, "state"_a.none(), "is_pad"_a)
+      .def("check", [](BoundChunker& bound) {
+        const auto cutter = bound.current();
+        const nb::gil_scoped_release released;
+        cutter->chunker.check();
+      });
 }
 
 }  // namespace stepform::python

@@ -1,0 +1,73 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/python/native/module.hpp"
+#include "bindings/python/native/operand.hpp"
+#include "bindings/python/native/pickle_limits.hpp"
+#include "stepform/reader.hpp"
+
+namespace stepform::python {
+namespace {
+
+using namespace nb::literals;
+using Names = std::vector<std::string>;
+
+void append(EpisodeReader& reader, nb::handle source) {
+  const nb::object capsule = source.attr("__arrow_c_stream__")();
+  void* stream = PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream");
+  if (stream == nullptr) throw nb::python_error();
+  const nb::gil_scoped_release released;
+  reader.append(static_cast<ArrowArrayStream*>(stream));
+}
+
+nb::tuple finish(EpisodeReader& reader) {
+  Episodes episodes;
+  {
+    const nb::gil_scoped_release released;
+    episodes = reader.finish();
+  }
+  const auto or_none = [](const std::optional<Array>& array) {
+    return array ? to_python(*array) : nb::none();
+  };
+  return nb::make_tuple(to_python(episodes.actions), or_none(episodes.state),
+                        to_python(episodes.offsets), to_python(episodes.episode_index),
+                        or_none(episodes.index));
+}
+
+}  // namespace
+
+void bind_reader(nb::module_& module) {
+  nb::class_<ReadOptions>(module, "ReadOptions")
+      .def(
+          "__init__",
+          [](ReadOptions* self, std::optional<Names> actions, std::optional<Names> state,
+             std::optional<std::vector<std::int64_t>> episodes, int device, bool require_finite) {
+            new (self) ReadOptions{std::move(actions), std::move(state), std::move(episodes),
+                                   Device{device}, require_finite};
+          },
+          "actions"_a.none(), "state"_a.none(), "episodes"_a.none(), "device"_a,
+          "require_finite"_a);
+  nb::class_<Columns>(module, "Columns")
+      .def_ro("actions", &Columns::actions)
+      .def_ro("state", &Columns::state)
+      .def_ro("keys", &Columns::keys);
+  module.def("select_columns", &select_columns);
+  module.def("check_pickle", [](nb::handle bytes) {
+    const Operand pickle = input(bytes, "the pickle");
+    const nb::gil_scoped_release released;
+    check_pickle(
+        {static_cast<const char*>(pickle.view.data), static_cast<std::size_t>(pickle.view.size())});
+  });
+  nb::class_<EpisodeReader>(module, "EpisodeReader")
+      .def(nb::init<ReadOptions>())
+      .def("reserve", &EpisodeReader::reserve)
+      .def("begin_source", &EpisodeReader::begin_source)
+      .def_prop_ro("frames", &EpisodeReader::frames)
+      .def_prop_ro("values_per_frame", &EpisodeReader::values_per_frame)
+      .def("skip", &EpisodeReader::skip)
+      .def("append", &append)
+      .def("finish", &finish);
+}
+
+}  // namespace stepform::python

@@ -1,0 +1,101 @@
+"""Programs written against a release keep working, and what they stored keeps opening.
+
+The files in tests/stored were written by the first release. Add to them, and never rewrite one.
+test_resume.py opens the resume folder, and test_chunk_loader.py a loader's state.
+"""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+import interface
+import stepform as sf
+import stepform.nn
+from reference import assert_close, assert_equal
+from torch_forms import needs_torchscript
+
+STORED = interface.RECORD.parent
+RECORDED = json.loads(interface.RECORD.read_text())
+
+
+def test_python_names_and_arguments():
+    now = interface.python_names()
+    assert now.keys() == RECORDED["python"].keys(), "a name is gone, or not yet recorded"
+    for name, old in RECORDED["python"].items():
+        places = [p for p in old if not p.startswith(("*", "..."))]
+        assert now[name][: len(places)] == places, name
+        assert set(old) <= set(now[name]), name
+        assert all("=" in p or p == "..." for p in set(now[name]) - set(old)), name
+
+
+def test_flags():
+    now = interface.flags()
+    assert now.keys() == RECORDED["flags"].keys(), "a flag is gone, or not yet recorded"
+    for flag, old in RECORDED["flags"].items():
+        assert set(old["choices"]) <= set(now[flag]["choices"]), flag
+        assert old | {"choices": []} == now[flag] | {"choices": []}, flag
+
+
+def test_op_schemas():
+    for op, old in RECORDED["ops"].items():
+        schema = getattr(torch.ops.stepform, op).default._schema
+        assert schema.is_backward_compatible_with(torch._C.parse_schema(old)), op
+
+
+# The stored files are of these two episodes, with a horizon of 2.
+ACTIONS = np.float64([[0, 10], [2, 30], [4, 20], [8, 60]])
+CHUNKS = ACTIONS[[[0, 1], [1, 2], [2, 2], [3, 3]]]
+X = np.float32(CHUNKS[:3] + 1)
+NORMALIZED = (X - CHUNKS.mean(0)) / (CHUNKS.std(0) + 1e-6)
+
+
+@pytest.mark.parametrize("format", ["openpi", "lerobot", "gr00t"])
+def test_statistics_files(format):
+    stats = sf.load_stats(STORED / format)
+    assert_equal(stats["actions"].q99, np.quantile(CHUNKS, 0.99, axis=(0, 1)))
+    assert_close(stats["actions"].std, CHUNKS.std((0, 1)))
+    assert_equal(stats["state"].max, [8, 60])
+    if format != "lerobot":
+        steps = stats["actions" if format == "openpi" else "arm"]
+        assert_close(sf.Normalizer(steps, per_timestamp=True).normalize(X), NORMALIZED)
+
+
+def fresh_module():
+    stats = sf.NormStats(
+        mean=[0, 0], std=[1, 1], per_timestamp_mean=np.eye(2), per_timestamp_std=np.eye(2)
+    )
+    module = torch.nn.Sequential(
+        stepform.nn.Normalize(stats, per_timestamp=True),
+        stepform.nn.HoldLast(2),
+        stepform.nn.Unnormalize(stats, width=1),
+    )
+    module.load_state_dict(torch.load(STORED / "modules/state_dict.pt"))
+    return module
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        fresh_module,
+        lambda: torch.load(STORED / "modules/pickled.pt", weights_only=False),
+        lambda: torch.export.load(STORED / "modules/exported.pt2").module(),
+        pytest.param(
+            lambda: torch.jit.load(STORED / "modules/scripted.pt"), marks=needs_torchscript
+        ),
+    ],
+    ids=["state_dict", "pickled", "exported", "scripted"],
+)
+def test_saved_modules(load):
+    expected = NORMALIZED[:, [0, 0], :1] * (CHUNKS[..., 0].std() + 1e-6) + CHUNKS[..., 0].mean()
+    assert_close(load()(torch.from_numpy(X)), expected)
+
+
+def test_pickled_objects():
+    stats, normalizer, chunker, transform = pickle.loads((STORED / "objects.pkl").read_bytes())
+    assert_close(stats["actions"].per_timestamp_mean, CHUNKS.mean(0))
+    assert_close(normalizer.normalize(X), NORMALIZED)
+    assert_close(transform({"actions": X})["actions"], NORMALIZED)
+    assert_equal(chunker([0, 1, 2, 3])["actions"], normalizer.normalize(np.float32(CHUNKS)))
