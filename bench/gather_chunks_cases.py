@@ -25,7 +25,7 @@ class _Draws:
         self.rewind()
 
     def rewind(self) -> None:
-        self._next = itertools.cycle(self._draws)
+        self._next: Iterator[Tensor] = itertools.cycle(self._draws)
 
     def __call__(self) -> Tensor:
         return next(self._next)

@@ -42,7 +42,7 @@ def _moments(values: Floats) -> tuple[float, float]:
         wide = values[first : first + (1 << 15)].astype(np.float64)
         wide -= values[0]
         total += wide.sum()
-        squares += wide @ wide
+        squares += float(wide @ wide)
     return float(values[0]) + total / len(values), (squares - total**2 / len(values)) / len(values)
 
 

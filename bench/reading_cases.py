@@ -1,4 +1,4 @@
-"""From Parquet to episodes on the device, beside pyarrow, which also does the decoding for stepform."""
+"""From Parquet to episodes on the device, beside pyarrow, which decodes for stepform too."""
 
 import importlib.util
 import tempfile

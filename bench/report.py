@@ -83,7 +83,7 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
     },
     "`stepform stats`, the whole process": (Target("stepform stats", {}, 10), None),
 }
-CHARTED = {
+CHARTED: dict[str, tuple[str, dict[str, Any]]] = {
     "ChunkLoader, an epoch": ("ChunkLoader, 200,000 chunks", {}),
     "Exact statistics, in memory": ("statistics", {"width": 32}),
     "stepform stats, 3.8M frames, whole process": ("stepform stats", {}),
@@ -171,7 +171,7 @@ def draw_chart() -> None:
             axes.barh(place, ratio - 1, 0.7, left=1, color="#2a6fb0" if ratio >= 1 else "#c4572e")
             label = f" {times(ratio)}  vs {result['fastest_peer']}"
             axes.text(max(ratio, 1), place, label, va="center", fontsize=9)
-        axes.set(xscale="log", xlim=(0.1, 600), ylim=(len(bars) - 0.5, -0.5))
+        axes.set(xscale="log", xlim=(0.1, 3000), ylim=(len(bars) - 0.5, -0.5))
         axes.set_yticks(range(len(bars)), [title for title, _ in bars])
         axes.set_xticks([0.1, 1, 10, 100], [f"{tick}{TIMES}" for tick in (0.1, 1, 10, 100)])
         axes.axvline(1, color="black", linewidth=0.8)

@@ -1,4 +1,4 @@
-"""Measure everything, on the CPU and on a GPU if there is one, into docs/results. Then report it."""
+"""Measure everything, on the CPU and on a GPU if there is one, and report it in docs/."""
 
 import argparse
 import json

@@ -45,6 +45,15 @@ class ByteStream {
     (block(std::span(&values, 1)), ...);
   }
 
+  /// Numbers of values, which are small enough that no sum of them overflows.
+  template <class... T>
+  void counts(T&... values) {
+    numbers(values...);
+    expect((is_count(values) && ...));
+  }
+
+  static bool is_count(std::int64_t value) { return value >= 0 && value <= std::int64_t{1} << 50; }
+
   void flag(bool& value) {
     std::uint8_t byte = value ? 1 : 0;
     numbers(byte);

@@ -138,7 +138,8 @@ class StatsEngine::Impl {
     for (const int64_t column : columns) stream.same(column);
 
     int64_t first_pass_frames = first_pass_frames_.value_or(-1);
-    stream.numbers(frames_, longest_episode_, first_pass_frames);
+    stream.counts(frames_, longest_episode_);
+    stream.numbers(first_pass_frames);
     first_pass_frames_ = first_pass_frames < 0 ? std::nullopt : std::optional(first_pass_frames);
     actions_.transfer(stream);
     if (state_) state_->transfer(stream);

@@ -34,9 +34,11 @@ double position_of(double quantile, int64_t count) {
 /// interval that holds the rank. Returns whether that is the window.
 bool Selection::Target::narrow(const Window& searched, int64_t before, int64_t count) {
   if (rank < before) {
+    if (searched.low <= low) fail_changed();  // There are no keys there.
     high = searched.low - 1;
     inside = before - below;
   } else if (rank >= before + count) {
+    if (searched.high >= high) fail_changed();
     low = searched.high + 1;
     inside += below - before - count;
     below = before + count;
@@ -180,6 +182,7 @@ void Selection::plan_next_pass() {
       target.low =
           target.rank == moments.count - 1 ? moments.max : std::max(target.low, moments.min);
       target.high = target.rank == 0 ? moments.min : std::min(target.high, moments.max);
+      if (target.low > target.high || target.inside < 0) fail_changed();
       target.window = -1;
       if (target.low == target.high) continue;
       const auto same = std::find_if(

@@ -13,7 +13,10 @@ using std::int64_t;
 
 void transfer_moments(ByteStream& stream, std::vector<kernels::Moments>& all) {
   stream.list(all, [&](kernels::Moments& moments) {
-    stream.numbers(moments.count, moments.mean, moments.squares, moments.min, moments.max);
+    stream.counts(moments.count);
+    stream.numbers(moments.mean, moments.squares, moments.min, moments.max);
+    ByteStream::expect(std::min(moments.min, moments.max) >= -kernels::kMaxKey &&
+                       (moments.count == 0 || moments.min <= moments.max));
   });
 }
 
@@ -54,8 +57,11 @@ void Selection::transfer(ByteStream& stream) {
   transfer_moments(stream, moments_);
   ByteStream::expect(std::ssize(moments_) == (plan.wants_moments ? 0 : groups_.count()));
   for (Target& target : targets_) {
-    stream.numbers(target.rank, target.low, target.high, target.below, target.inside,
-                   target.window);
+    stream.counts(target.rank);
+    stream.numbers(target.low, target.high);
+    stream.counts(target.below, target.inside);
+    stream.numbers(target.window);
+    ByteStream::expect(-kernels::kMaxKey <= target.low && target.low <= target.high);
     ByteStream::expect(target.window >= -1 && target.window < std::ssize(plan.windows));
   }
   if (stream.reads()) plan_ = std::make_shared<const kernels::Plan>(std::move(plan));
@@ -67,17 +73,19 @@ void Tally::transfer(ByteStream& stream) {
   ByteStream::expect(moments_.size() == cells);
   for (int64_t index = 0; index < std::ssize(counts_); ++index) {
     kernels::WindowCounts& counts = counts_[index];
-    stream.numbers(counts.below, counts.at_low, counts.between, counts.at_high);
-    ByteStream::expect(std::min({counts.below, counts.at_low, counts.between, counts.at_high}) >=
-                       0);
-    if (!plan_->windows[index].collects()) continue;
+    const kernels::Window& window = plan_->windows[index];
+    stream.counts(counts.below, counts.at_low, counts.between, counts.at_high);
+    ByteStream::expect(counts.between == 0 || kernels::distance(window.low, window.high) > 1);
+    if (!window.collects()) continue;
     if (const auto keys = collected(index)) stream.block(*keys);
   }
   bool has_bins = host_bins_ || device_bins_;
   stream.flag(has_bins);
   if (!has_bins) return;
   add_bins(std::exchange(device_bins_, std::nullopt));
-  stream.block(std::span(host_bins(), plan_->bin_count));
+  const std::span bins(host_bins(), plan_->bin_count);
+  stream.block(bins);
+  ByteStream::expect(!stream.reads() || std::ranges::all_of(bins, ByteStream::is_count));
 }
 
 }  // namespace stepform::host

@@ -2,14 +2,13 @@
 
 // A minimal producer of Arrow streams, so that the reader's tests need no Arrow library.
 
-#include <arrow/c/abi.h>
-
-#include <array>
 #include <cerrno>
 #include <cstdint>
 #include <deque>
 #include <string>
 #include <vector>
+
+#include "tests/cpp/arrow_node.hpp"
 
 namespace stepform::test {
 
@@ -46,34 +45,18 @@ class ArrowTable {
   }
 
  private:
-  struct Node {
-    ArrowSchema schema{};
-    ArrowArray array{};
-    std::array<const void*, 2> buffers{};
-    std::vector<ArrowSchema*> schemas;
-    std::vector<ArrowArray*> arrays;
-
-    void adopt(Node& child) {
-      schemas.push_back(&child.schema);
-      arrays.push_back(&child.array);
-      schema.children = schemas.data();
-      array.children = arrays.data();
-      schema.n_children = array.n_children = std::ssize(arrays);
-    }
-  };
+  using Node = ArrowNode;
 
   Node& node(const char* name, const char* format, std::int64_t length, const void* validity,
              const void* data) {
     Node& made = nodes_.emplace_back();
     made.schema.format = format;
     made.schema.name = name;
-    made.schema.release = [](ArrowSchema* self) { self->release = nullptr; };
     made.buffers = {validity, data};
     made.array.length = length;
     made.array.null_count = validity == nullptr ? 0 : -1;
     made.array.n_buffers = 2;
     made.array.buffers = made.buffers.data();
-    made.array.release = [](ArrowArray* self) { self->release = nullptr; };
     return made;
   }
 

@@ -230,6 +230,28 @@ TEST(SavedStats, AreRefusedIfCutShortOrOfOtherOptions) {
   EXPECT_ERROR(DataError, "version 2", StatsEngine(1, 0, options).load("\2" + state.substr(1)));
 }
 
+TEST(SavedStats, AreRefusedOrFinishWhateverByteIsDamaged) {
+  const std::vector<float> actions{1, 2, 3, 4};
+  const std::vector<int64_t> offsets{0, 4};
+  const EpisodesView episodes{{actions.data(), {4, 1}}, std::nullopt, {offsets.data(), {2}}};
+  const StatsOptions options{.quantiles = {0.5}, .workspace = 0};
+  StatsEngine engine(1, 0, options);
+  engine.add(episodes);
+  const std::string state = engine.save();
+  std::size_t refused = 0;
+  for (std::size_t at = 0; at < state.size(); ++at) {
+    std::string damaged = state;
+    damaged[at] = static_cast<char>(~damaged[at]);
+    StatsEngine loaded(1, 0, options);
+    const std::string error = error_of<DataError>([&] {
+      loaded.load(damaged);
+      for (loaded.end_pass(); !loaded.done(); loaded.end_pass()) loaded.add(episodes);
+    });
+    refused += error == "no error" ? 0 : 1;
+  }
+  EXPECT_GT(refused, state.size() / 2);
+}
+
 TEST(CountBetween, CountsEachCellInclusively) {
   const std::vector<float> actions{1, 2, 3, 4};
   const std::vector<int64_t> offsets{0, 4};

@@ -1,11 +1,9 @@
-#include <arrow/c/abi.h>
-
 #include <algorithm>
-#include <array>
 #include <deque>
 #include <string>
 #include <utility>
 
+#include "tests/cpp/arrow_node.hpp"
 #include "tests/fuzz/targets.hpp"
 
 namespace stepform::fuzz {
@@ -46,22 +44,9 @@ class Producer {
   }
 
  private:
-  struct Node {
+  struct Node : test::ArrowNode {
     std::string format;
     std::string metadata;
-    ArrowSchema schema{};
-    ArrowArray array{};
-    std::array<const void*, 2> buffers{};
-    std::vector<ArrowSchema*> schemas;
-    std::vector<ArrowArray*> arrays;
-
-    void adopt(Node& child) {
-      schemas.push_back(&child.schema);
-      arrays.push_back(&child.array);
-      schema.children = schemas.data();
-      array.children = arrays.data();
-      schema.n_children = array.n_children = std::ssize(arrays);
-    }
 
     int64_t end() const { return array.offset + array.length; }
   };
@@ -72,8 +57,6 @@ class Producer {
     Node& made = nodes_.emplace_back();
     made.format = format;
     made.schema.format = made.format.c_str();
-    made.schema.release = [](ArrowSchema* self) { self->release = nullptr; };
-    made.array.release = [](ArrowArray* self) { self->release = nullptr; };
     made.array.length = length;
     made.array.offset = choose_.below(3);
     made.array.n_buffers = buffers;

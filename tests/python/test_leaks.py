@@ -49,7 +49,7 @@ def assert_steady(calls, rounds, watched):
     before, references = run(rounds // 10)
     after, references_after = run(rounds)
     assert references_after == references
-    # Less than a call would lose in its rounds: an object, its rows, or one 2 MiB mapping each time.
+    # Less than a call would lose in its rounds: an object, its rows, or a 2 MiB mapping each time.
     spare = {"malloc": max(8 * rounds, 50_000), "mapped": 256 << 20, "objects": rounds // 2}
     assert {
         key: after[key] - before[key]

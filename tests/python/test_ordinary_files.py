@@ -32,6 +32,7 @@ def as_rows(column):
 
 
 def test_every_column_of_parquets_own_test_files(real_data):
+    """Among them is one whose footer counts no rows, although its row group has some."""
     read = refused = 0
     for path in sorted((real_data / "data/parquet").glob("*.parquet")):
         table = pq.ParquetFile(path).read()
@@ -156,7 +157,19 @@ FIELDS = {"mean": [1.0, 0.0], "std": [2.0, 1000.0], "count": [12]}
 )
 def test_statistics_that_another_tool_saved(text, tmp_path):
     (tmp_path / "stats.json").write_bytes(text)
-    assert sf.load_stats(tmp_path)["actions"] == sf.NormStats(**FIELDS)
+    loaded = sf.load_stats(tmp_path)["actions"]
+    assert loaded == sf.NormStats(**FIELDS)
+    assert (loaded.mean.dtype, loaded.count.dtype) == (np.float64, np.int64)
+
+
+@pytest.mark.parametrize(
+    "count", ["null", "NaN", "Infinity", "-1", "0", "9" * 400, None], ids=lambda c: str(c)[:8]
+)
+def test_statistics_per_episode_that_cannot_be_pooled(count, tmp_path):
+    fields = f'"count": [{count}], "mean": [1], "std": [0], "min": [1], "max": [1]'
+    (tmp_path / "A.JSONL").write_text('{"stats": {"a": {' + fields + "}}}\n" if count else "")
+    with pytest.raises(sf.DataError, match=r"A.JSONL: (key 'a' cannot be pooled|there are no)"):
+        sf.load_stats(tmp_path / "A.JSONL")
 
 
 def test_fields_of_any_name_survive(tmp_path):

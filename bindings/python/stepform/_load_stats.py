@@ -57,7 +57,7 @@ def keys_in(document: Any, file: Path) -> tuple[dict[str, Any], bool]:
 
 
 def _load_file(file: Path) -> StatsByKey:
-    if file.suffix == ".jsonl":
+    if file.suffix.lower() == ".jsonl":
         keys, is_openpi = _pooled_episodes(file), False
     else:
         keys, is_openpi = keys_in(read_json(file), file)
@@ -86,17 +86,21 @@ def _pooled_episodes(file: Path) -> dict[str, Any]:
                 f"{file}, line {number}: this is no episode's statistics: {error!r}"
             ) from None
 
+    if not episodes:
+        raise DataError(f"{file}: there are no episodes' statistics in this file")
     pooled = {}
     for key, rows in episodes.items():
         try:
             count, mean, std, low, high = (np.array(f, np.float64) for f in zip(*rows, strict=True))
             weights = count.reshape(len(rows))
+            if not (np.isfinite(weights) & (weights >= 0)).all():
+                raise ValueError("a count is missing, negative or not finite")
             centre = np.average(mean, 0, weights)
             spread = np.sqrt(np.average(std**2 + (mean - centre) ** 2, 0, weights))
-        except (ValueError, TypeError, ZeroDivisionError) as error:
+        except (ValueError, TypeError, ArithmeticError) as error:
             raise DataError(
                 f"{file}: key '{key}' cannot be pooled over episodes: {error}"
             ) from None
         pooled[key] = {"mean": centre, "std": spread, "min": low.min(0), "max": high.max(0)}
-        pooled[key]["count"] = [int(weights.sum())]
+        pooled[key]["count"] = [weights.sum()]
     return pooled

@@ -24,8 +24,9 @@ def _as_array(field: str, value: Any) -> NDArray[Any]:
         raise ValueError(f"{field} has rows of different lengths") from None
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{field} must hold only numbers")
-    keeps_integers = field.endswith("count") and array.dtype.kind in "iu"
-    return array.astype(np.int64 if keeps_integers else np.float64)
+    numbers = array.astype(np.float64)
+    is_count = field.endswith("count") and (abs(numbers) < 2**63).all() and not (numbers % 1).any()
+    return array.astype(np.int64) if is_count else numbers
 
 
 def _held(field: str, value: Any) -> Any:

@@ -99,10 +99,7 @@ class Passes:
             self._checkpoint(summary)
 
     def result(self) -> dict[str, NormStats]:
-        results = self._engine.result()
-        for fields in results.values():
-            fields |= {name: v.astype(int) for name, v in fields.items() if name.endswith("count")}
-        return {key: NormStats(**fields) for key, fields in results.items()}
+        return {key: NormStats(**fields) for key, fields in self._engine.result().items()}
 
     def _started(self, widths: list[int]) -> Any:
         if self._engine is None:

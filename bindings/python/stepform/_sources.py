@@ -55,6 +55,7 @@ def _sort_out(location: Any, plain: list[Any], roots: dict[str, LeRobotCorpus]) 
         )
     search = FileCorpus(location)
     folders: list[Any]
+    files: list[str]
     if _remote.is_url(location) and is_lerobot_url(str(location)):
         folders, files = [location], []
     elif not _remote.is_url(location) and (path := Path(location).expanduser()).is_dir():
