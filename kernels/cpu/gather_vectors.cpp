@@ -4,6 +4,7 @@
 #include "kernels/cpu/avx2.hpp"
 #include "kernels/cpu/cache.hpp"
 #include "kernels/cpu/gather_vectors.hpp"
+#include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/runs.hpp"
 
 namespace stepform::kernels::cpu {

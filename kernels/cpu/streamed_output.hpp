@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/avx2.hpp"
 #include "kernels/cpu/cache.hpp"
+#include "kernels/cpu/isa.hpp"
 
 namespace stepform::kernels::cpu {
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/cpu/avx2.hpp"
+#include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/keys.hpp"
 #include "kernels/cpu/sweep.hpp"
 #include "kernels/scalar.hpp"

@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/avx2.hpp"
 #include "kernels/cpu/cache.hpp"
+#include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/transpose.hpp"
 
 namespace stepform::kernels::cpu {
