@@ -104,7 +104,7 @@ test-large: programs
 	$(BIN)/cmake -S . -B build/large -G Ninja --log-level=WARNING -DPython_EXECUTABLE=$(BIN)/python \
 	  -DSTEPFORM_TESTS=ON -DSTEPFORM_CUDA=HARNESS
 	$(BIN)/cmake --build build/large -- --quiet
-	build/large/bin/stepform_tests $(LARGE)='Large.*/cuda'
+	HARNESS_SAMPLES_GRIDS=1 build/large/bin/stepform_tests $(LARGE)='Large.*/cuda'
 
 # libFuzzer, with ASan and UBSan. It needs Clang 16 or later, with its runtime.
 FUZZERS := arrow_reader pickle_limits saved_engine shapes stats_file

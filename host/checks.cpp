@@ -9,10 +9,10 @@ namespace {
 
 /// The address of a view's first byte, and of the one after its last. Empty views have none.
 std::pair<std::uintptr_t, std::uintptr_t> extent(const ConstView& view) {
+  if (std::ranges::find(view.shape, 0) != view.shape.end()) return {0, 0};
   std::int64_t below = 0;
   std::int64_t above = 1;
   for (int axis = 0; axis < view.rank(); ++axis) {
-    if (view.shape[axis] == 0) return {0, 0};
     const std::int64_t reach = (view.shape[axis] - 1) * view.strides[axis];
     (reach < 0 ? below : above) += reach;
   }

@@ -104,6 +104,14 @@ TEST_P(HoldLast, AcceptsEmptyInput) {
   }
 }
 
+TEST_P(HoldLast, TakesAbsurdStridesOnlyWhereNothingIsRead) {
+  const View x = input({1}, DType::kFloat32, {1});
+  hold_last(strided_view(x, 0, {33, 0}, {INT64_MAX, 1}), 2, 0, output(x.dtype, {33, 0}), context);
+  EXPECT_ERROR(ArgumentError, "with strides",
+               hold_last(strided_view(x, 0, {33, 1}, {INT64_MAX, 1}), 2, 0,
+                         output(x.dtype, {33, 1}), context));
+}
+
 TEST_P(HoldLast, RefusesBadArguments) {
   const View x = input(Values(12), DType::kFloat32, {4, 3});
   EXPECT_ERROR(ArgumentError, "dim 2", hold_last(x, 2, 2, output(x.dtype, x.shape), context));

@@ -94,8 +94,8 @@ TEST_P(Large, DISABLED_GatherChunksOfAnyDType) { gather(counting<std::uint8_t>({
 
 TEST_P(Large, DISABLED_Stats) {
   // Every step sees 0 to 250 equally often, but for the few at the episode's end that repeat 250.
-  constexpr int64_t kFrames = int64_t{kPeriod} * 150'000;
-  constexpr int64_t kHorizon = 64;
+  constexpr int64_t kFrames = int64_t{kPeriod} * 9'000;
+  constexpr int64_t kHorizon = 1024;
   const Array actions = counting<float>({kFrames, 1});
   const NormStats stats = compute_stats({actions.view(), std::nullopt, indices({0, kFrames})},
                                         {.window = {kHorizon}, .quantiles = {0.5, 0.99}}, context)
@@ -104,7 +104,11 @@ TEST_P(Large, DISABLED_Stats) {
   EXPECT_EQ(values_of(stats.at("count").view()), Values{kFrames * kHorizon});
   EXPECT_EQ(values_of(stats.at("q50").view()), Values{125});
   EXPECT_EQ(values_of(stats.at("q99").view()), Values{248});
-  EXPECT_NEAR(values_of(stats.at("mean").view())[0], 125, 1e-3);
+  int64_t sum = 125 * kFrames * kHorizon;
+  for (int64_t frame = 0; frame < kHorizon; ++frame)
+    sum += (kHorizon - 1 - frame) * (250 - frame % kPeriod);
+  EXPECT_NEAR(values_of(stats.at("mean").view())[0],
+              static_cast<double>(sum) / (kFrames * kHorizon), 250e-12);
 }
 
 }  // namespace

@@ -44,7 +44,7 @@ class Choices {
 
   /// Mostly `usual`, and now and then a neighbour or an extreme.
   int64_t near(int64_t usual) {
-    if (!rarely()) return usual;
+    if (!rarely() || usual == INT64_MAX || usual == INT64_MIN) return usual;
     return among<int64_t>({usual + 1, usual - 1, 0, -1, 65537, INT32_MAX, int64_t{1} << 32,
                            int64_t{1} << 55, INT64_MAX, INT64_MIN});
   }
