@@ -65,8 +65,8 @@ def _normalizers(
             normalizer.normalize(np.empty((0, max(steps, 0), width), np.float32))
         except ValueError as error:
             raise ValueError(f"{options.stats}: key '{key}': {error}") from None
-        fields = [value for value in arrays_of(stats[key]).values() if value.ndim > 0]
-        if any(value[..., width:].any() for value in fields):
+        fields = [v for name, v in arrays_of(stats[key]).items() if not name.endswith("count")]
+        if any(value.ndim > 0 and value[..., width:].any() for value in fields):
             warnings.warn(
                 f"{options.stats}: key '{key}' is wider than the data's {width} columns, and not "
                 "by padding; its first columns are used",
