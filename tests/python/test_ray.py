@@ -112,6 +112,17 @@ def test_two_nodes_give_the_local_result_though_a_worker_is_killed(cluster, data
     assert_same_statistics(stats, sf.compute_stats(data, prepare=lambda a, s: (-a, s), **OPTIONS))
 
 
+def test_a_task_that_kills_every_worker_ends_the_run(cluster, data, monkeypatch):
+    def prepare(actions, state):
+        if len(actions) == 90:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return actions, state
+
+    monkeypatch.setattr("stepform._ray._MOST_ATTEMPTS", 1)
+    with pytest.raises(ChildProcessError, match=r"every Ray worker .* has died"):
+        sf.compute_stats(data, engine="ray", prepare=prepare)
+
+
 def test_transform_writes_the_local_files(cluster, data, tmp_path):
     for engine in ("local", "ray"):
         arguments = [

@@ -5,6 +5,7 @@ import logging
 import os
 import pickle
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from stepform import tracing
 from stepform._engines import Item, Result
 
 _SMALL_TASKS_PER_BLOCK = 64
+_MOST_ATTEMPTS = 8
 _CLUSTER_FILE = "ray_bootstrap_config.yaml"
 
 
@@ -70,13 +72,34 @@ def _quiet_home() -> tempfile.TemporaryDirectory[str]:
     return home
 
 
-def _run(task: Callable[[Any], Any], recording: Any, row: dict[str, Any]) -> dict[str, Any]:
+class _Attempts:
+    """An actor. Ray Data runs a dead worker's task again without end, and tells no task so."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._counts: Counter[tuple[str, int]] = Counter()
+
+    def may_start(self, task: str, place: int) -> bool:
+        self._counts[task, place] += 1
+        return self._counts[task, place] <= self._most
+
+
+def _run(
+    task: Callable[[Any], Any], recording: Any, attempts: Any, row: dict[str, Any]
+) -> dict[str, Any]:
     """On a worker. An exception is sent back as a value, so that the driver raises it as it was."""
+    import ray
     from ray import cloudpickle
 
     outcome: tuple[Any, Exception | None]
     with tracing.recorded(recording) as spans:
         try:
+            task_id = ray.get_runtime_context().get_task_id()
+            if not ray.get(attempts.may_start.remote(task_id, int(row["place"]))):
+                raise ChildProcessError(
+                    "every Ray worker that took one of the tasks has died: if they run out of "
+                    "memory, lower `memory`, and otherwise see their logs for a crash"
+                )
             outcome = task(pickle.loads(row["item"])), None
         except Exception as error:
             outcome = None, error
@@ -92,6 +115,8 @@ class RayEngine:
 
     def __init__(self) -> None:
         self._ray = connect()
+        as_actor = self._ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
+        self._attempts = as_actor(_Attempts).remote(_MOST_ATTEMPTS)
 
     def capacity(self) -> tuple[int, int]:
         resources = self._ray.cluster_resources()
@@ -110,7 +135,7 @@ class RayEngine:
         dataset = self._ray.data.from_items(rows, override_num_blocks=len(rows))
         dataset.context.enable_progress_bars = False
         dataset.context.print_on_execution_start = False
-        run = functools.partial(_run, task, tracing.recording())
+        run = functools.partial(_run, task, tracing.recording(), self._attempts)
         results = dataset.map(lambda row: run(row), num_cpus=1, num_gpus=int(gpu))
         for row in results.iter_rows():
             result, error, spans = pickle.loads(row["result"])
