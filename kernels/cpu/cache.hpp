@@ -17,9 +17,8 @@ inline std::int64_t bytes_to_cache_line(const void* address) {
 
 /// Requests the line `offset` bytes from `base`. It need not exist: a request never faults.
 [[gnu::always_inline]] inline void prefetch_line(const void* base, std::int64_t offset) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(
-      reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset));
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + offset;
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
 /// The same, for every line that holds one of `bytes` bytes.

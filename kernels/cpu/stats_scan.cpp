@@ -69,9 +69,11 @@ class CellScanner {
     while (true) {
       const auto stretches = columns_.read(slot_, step, cursor, kRun, stretches_);
       if (stretches.empty()) break;
+      Key* const keys = &waiting_[waiting_count_];
       Moments added = kNoMoments;
-      const int64_t kept =
-          sweep(stretches, gap_, &waiting_[waiting_count_], plan_.wants_moments ? &added : nullptr);
+      const int64_t kept = plan_.wants_moments ? sweep(stretches, gap_, keys,
+                                                       out_.moments[cell].merged(moments), added)
+                                               : sweep(stretches, gap_, keys);
       moments = moments.merged(added);
       for (const Stretch& stretch : stretches) in_gap_ += stretch.count;
       in_gap_ -= kept;

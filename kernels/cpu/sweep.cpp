@@ -56,31 +56,54 @@ int64_t sweep_plainly(std::span<const Stretch> stretches, Gap gap, Key* out, Mom
 }
 
 #ifdef __x86_64__
+/// What a vector sweep does besides filtering.
+struct Work {
+  bool sums;
+  bool shifts;  ///< Whether it sums around a value of the data, and not around 0.
+  bool ranges;  ///< Whether values in the gap could be the least or the greatest.
+};
+
 /// Subtracts, sums and filters eight values at a time, without their leaving the registers. Only
 /// those that are kept become keys.
-template <bool kMoments>
+template <Work kWork>
 class VectorSweep {
  public:
-  [[STEPFORM_AVX2]] VectorSweep(float shift, Gap gap, Key* out)
-      : shift_(_mm256_set1_pd(shift)), min_(_mm256_set1_ps(shift)), max_(min_), out_(out) {
+  [[STEPFORM_AVX2]] VectorSweep(float first, Gap gap, Key* out)
+      : shift_(_mm256_set1_pd(kWork.shifts ? first : 0)),
+        min_(_mm256_set1_ps(first)),
+        max_(min_),
+        begin_(out),
+        out_(out) {
     const bool empty = gap.high < gap.low || gap.low > kInfinityKey || gap.high < -kInfinityKey;
     low_ = _mm256_set1_ps(empty ? INFINITY : value_of(std::max(gap.low, -kInfinityKey)));
     high_ = _mm256_set1_ps(empty ? -INFINITY : value_of(std::min(gap.high, kInfinityKey)));
   }
 
   template <bool kRepeats>
-  [[STEPFORM_AVX2]] void add(const Stretch stretch, float shift) {
+  [[STEPFORM_AVX2]] void add(const Stretch stretch, float first) {
     int64_t i = 0;
 #pragma GCC unroll 2
     for (; i + 8 <= stretch.count; i += 8) add(values<kRepeats>(stretch, i), 255);
     // The lanes past the end take the shift, which adds nothing to a sum or to the range.
     const auto rest = static_cast<int>(stretch.count - i);
     const __m256 valid = _mm256_castsi256_ps(avx2::first_lanes(rest));
-    add(_mm256_blendv_ps(_mm256_set1_ps(shift), values<kRepeats>(stretch, i), valid),
+    add(_mm256_blendv_ps(_mm256_set1_ps(kWork.shifts ? first : 0), values<kRepeats>(stretch, i),
+                         valid),
         (1U << rest) - 1);
   }
 
-  Key* end() const { return out_; }
+  /// Turns the kept values into keys, and returns how many there are.
+  [[STEPFORM_AVX2]] int64_t finish(float first) {
+    if constexpr (kWork.sums && !kWork.ranges) {
+      _mm256_storeu_ps(reinterpret_cast<float*>(out_), _mm256_set1_ps(first));
+    }
+    for (Key* at = begin_; at < out_; at += 8) {
+      const __m256i bits = avx2::load_bytes(at);
+      if constexpr (kWork.sums && !kWork.ranges) widen_range(_mm256_castsi256_ps(bits));
+      avx2::store_bytes(at, avx2::keys_of(bits));
+    }
+    return out_ - begin_;
+  }
 
   [[STEPFORM_AVX2]] Moments moments(int64_t count) const {
     const __m256d sum = sums_[0] + sums_[1];
@@ -114,18 +137,23 @@ class VectorSweep {
     const unsigned kept = _mm256_movemask_ps(outside) & lanes;
     avx2::store_bytes(out_, avx2::compact(_mm256_castps_si256(values), kept));
     out_ += std::popcount(kept);
-    if constexpr (kMoments) {
+    if constexpr (kWork.sums) {
       add_half(0, _mm256_castps256_ps128(values));
       add_half(1, _mm256_extractf128_ps(values, 1));
-      min_ = _mm256_min_ps(min_, values);
-      max_ = _mm256_max_ps(max_, values);
     }
+    if constexpr (kWork.ranges) widen_range(values);
   }
 
   [[STEPFORM_AVX2]] void add_half(int half, __m128 values) {
-    const __m256d deviation = _mm256_sub_pd(_mm256_cvtps_pd(values), shift_);
+    __m256d deviation = _mm256_cvtps_pd(values);
+    if constexpr (kWork.shifts) deviation = _mm256_sub_pd(deviation, shift_);
     sums_[half] = _mm256_add_pd(sums_[half], deviation);
     squares_[half] = _mm256_fmadd_pd(deviation, deviation, squares_[half]);
+  }
+
+  [[STEPFORM_AVX2]] void widen_range(__m256 values) {
+    min_ = _mm256_min_ps(min_, values);
+    max_ = _mm256_max_ps(max_, values);
   }
 
   __m256d shift_;
@@ -135,37 +163,54 @@ class VectorSweep {
   __m256 max_;
   __m256 low_;
   __m256 high_;
+  Key* begin_;
   Key* out_;
 };
 
-template <bool kMoments>
+template <Work kWork>
 [[STEPFORM_AVX2, gnu::flatten]] int64_t sweep_vectors(std::span<const Stretch> stretches, Gap gap,
                                                       Key* out, Moments* moments) {
-  const float shift = first_value(stretches);
-  VectorSweep<kMoments> sweep(shift, gap, out);
+  const float first = first_value(stretches);
+  VectorSweep<kWork> sweep(first, gap, out);
   int64_t count = 0;
   for (const Stretch& stretch : stretches) {
-    stretch.repeats ? sweep.template add<true>(stretch, shift)
-                    : sweep.template add<false>(stretch, shift);
+    stretch.repeats ? sweep.template add<true>(stretch, first)
+                    : sweep.template add<false>(stretch, first);
     count += stretch.count;
   }
-  if constexpr (kMoments) *moments = sweep.moments(count);
-  for (Key* bits = out; bits < sweep.end(); bits += 8) {
-    avx2::store_bytes(bits, avx2::keys_of(avx2::load_bytes(bits)));
-  }
-  return sweep.end() - out;
+  const int64_t kept = sweep.finish(first);
+  if constexpr (kWork.sums) *moments = sweep.moments(count);
+  return kept;
+}
+
+/// The loop is bound by its vector operations, and `seen` usually spares it four of seventeen.
+auto* summing_sweep(const Moments& seen, Gap gap) {
+  if (seen.min > gap.low || seen.max < gap.high) return sweep_vectors<Work{true, true, true}>;
+  // With the mean within four deviations of 0, sums around 0 cancel some four bits.
+  const bool is_centred =
+      seen.mean * seen.mean * static_cast<double>(seen.count) < 16 * seen.squares;
+  return is_centred ? sweep_vectors<Work{true, false, false}>
+                    : sweep_vectors<Work{true, true, false}>;
 }
 #endif
 
 }  // namespace
 
-int64_t sweep(std::span<const Stretch> stretches, Gap gap, Key* out, Moments* moments) {
-  auto run = moments != nullptr ? sweep_plainly<true> : sweep_plainly<false>;
+int64_t sweep(std::span<const Stretch> stretches, Gap gap, Key* out) {
+  auto* run = sweep_plainly<false>;
 #ifdef __x86_64__
-  if (active_isa() == Isa::kAvx2)
-    run = moments != nullptr ? sweep_vectors<true> : sweep_vectors<false>;
+  if (active_isa() == Isa::kAvx2) run = sweep_vectors<Work{false, false, false}>;
 #endif
-  return run(stretches, gap, out, moments);
+  return run(stretches, gap, out, nullptr);
+}
+
+int64_t sweep(std::span<const Stretch> stretches, Gap gap, Key* out,
+              [[maybe_unused]] const Moments& seen, Moments& added) {
+  auto* run = sweep_plainly<true>;
+#ifdef __x86_64__
+  if (active_isa() == Isa::kAvx2) run = summing_sweep(seen, gap);
+#endif
+  return run(stretches, gap, out, &added);
 }
 
 }  // namespace stepform::kernels::cpu

@@ -26,8 +26,12 @@ struct Gap {
 };
 
 /// Writes the keys that lie outside `gap`, and returns how many. `out` has room for all the values,
-/// and `kFilterSlack`. `moments`, if given, becomes those of all the values, of which there are
-/// some.
-int64_t sweep(std::span<const Stretch> stretches, Gap gap, Key* out, Moments* moments);
+/// and `kFilterSlack`.
+int64_t sweep(std::span<const Stretch> stretches, Gap gap, Key* out);
+
+/// Also gives the moments of the values, of which there are some. They are only for merging with
+/// `seen`, the cell's so far: their range may leave out what that one covers.
+int64_t sweep(std::span<const Stretch> stretches, Gap gap, Key* out, const Moments& seen,
+              Moments& added);
 
 }  // namespace stepform::kernels::cpu

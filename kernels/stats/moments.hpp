@@ -13,7 +13,8 @@ struct Moments {
   Key min;
   Key max;
 
-  /// From sums of `value - shift` and its square, where `shift` is one of the values.
+  /// From sums of `value - shift` and its square, where `shift` is one of the values, or no further
+  /// from them than a few deviations of the whole cell.
   ///
   /// The shift's own deviation is part of `squares`, so the subtraction here cancels at most a
   /// factor of `count`, however far from 0 the values are. Keep runs to a few thousand.

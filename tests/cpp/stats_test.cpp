@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 #include <random>
+#include <span>
 
 #include "tests/cpp/backend.hpp"
 #include "tests/cpp/reference.hpp"
@@ -146,6 +147,19 @@ TEST_P(Stats, CrossSlabsAndWideRows) {
   const StatsOptions options{.window = {2, -1, 3}, .delta = {{true}}, .edge = Edge::kMask};
   for (const Data& data : {Data({40'000, 5, 30'000}, 1, 0), Data({30, 40}, 35, 0)}) {
     expect_exact(compute_stats(shard(data), options, context), data, options);
+  }
+}
+
+TEST_P(Stats, FollowDataThatLeavesItsFirstRange) {
+  if (context.device.is_cuda()) return;  // Only the CPU's loop adapts to what it has seen.
+  for (const double jump : {0.0, 8.0, -1e6}) {
+    Data data({9'000, 11'003}, 7, 0);
+    for (double& value : std::span(data.actions).subspan(5'000 * data.width)) {
+      value = rounded(value + jump, DType::kFloat32);
+    }
+    data.actions[15'000 * data.width] = 3e6;
+    data.actions[20'002 * data.width] = -3e6;
+    expect_exact(compute_stats(shard(data), {}, context), data, {});
   }
 }
 
