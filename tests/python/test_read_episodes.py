@@ -179,6 +179,9 @@ def test_missing_data(tmp_path):
     (root / "meta/info.json").write_text(json.dumps({"data_path": "other/{n}.parquet"}))
     with pytest.raises(sf.DataError, match=r"looking for other/\*\.parquet"):
         sf.read_episodes(root)
+    (root / "meta/info.json").write_text('{"data_path": "none", "storage_format": "lance"}')
+    with pytest.raises(sf.DataError, match="storage_format is 'lance', and only Parquet"):
+        sf.read_episodes(root)
 
 
 @pytest.mark.parametrize("name", ["g1", "gr1"])

@@ -91,7 +91,11 @@ class LeRobotCorpus(Corpus):
         return "*".join(glob.escape(part) for part in re.split(r"(?:\{[^}]*\})+", template))
 
     def looked_for(self) -> str:
-        return f"{self._pattern()}, the data_path of {INFO}"
+        wanted = f"{self._pattern()}, the data_path of {INFO}"
+        storage = self.metadata("info.json").get("storage_format") or "lerobot"
+        if storage == "lerobot":
+            return wanted
+        return f"{wanted}; its storage_format is '{storage}', and only Parquet can be read"
 
     def discover(self) -> Iterator[Unit]:
         if self._folder is None:
