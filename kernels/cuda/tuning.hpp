@@ -47,7 +47,11 @@ inline constexpr int kSliceFrames = 32768;
 /// Tries 2 4 in stats.
 inline constexpr int kWindowsPerBlock = 4;
 /// Frames per slab, and values: its columns take at most 128 MiB.
+#ifdef STEPFORM_SMALL_SLABS  // So that the CPU harness can afford to cross one.
+inline constexpr int64_t kSlabFrames = kSliceFrames + 200;
+#else
 inline constexpr int64_t kSlabFrames = int64_t{1} << 19;
+#endif
 inline constexpr int64_t kSlabValues = int64_t{1} << 24;
 
 }  // namespace stepform::kernels::cuda

@@ -5,6 +5,7 @@
 #include <random>
 #include <span>
 
+#include "kernels/cuda/tuning.hpp"
 #include "tests/cpp/backend.hpp"
 #include "tests/cpp/reference.hpp"
 
@@ -145,7 +146,8 @@ TEST_P(Stats, TakeOneFrameAndTheEndsOfTheRange) {
 
 TEST_P(Stats, CrossSlabsAndWideRows) {
   const StatsOptions options{.window = {2, -1, 3}, .delta = {{true}}, .edge = Edge::kMask};
-  for (const Data& data : {Data({40'000, 5, 30'000}, 1, 0), Data({30, 40}, 35, 0)}) {
+  const int64_t slab = context.device.is_cuda() ? kernels::cuda::kSlabFrames : 65'536;
+  for (const Data& data : {Data({slab - 700, 5, 2'000}, 1, 0), Data({30, 40}, 35, 0)}) {
     expect_exact(compute_stats(shard(data), options, context), data, options);
   }
 }
