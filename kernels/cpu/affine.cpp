@@ -204,6 +204,8 @@ template <class T>
 void apply_rows(const StridedAffineArgs& args, int64_t begin, int64_t end) {
   using Compute = ComputeType<T>;
   std::array<Compute, kRunLength> values;
+  std::array<Compute, kRunLength> added;
+  const bool state_lasts = !args.state.per_row && args.width <= kRunLength;
   int64_t chunk = begin / args.steps;
   int64_t step = begin % args.steps;
   for (int64_t row = begin; row < end; ++row) {
@@ -220,9 +222,13 @@ void apply_rows(const StridedAffineArgs& args, int64_t begin, int64_t end) {
       }
       std::array<Compute, kRunLength> results;
       apply_run(args.table, cell, count, value_at, results.data());
-      for (int64_t i = 0; i < count; ++i) {
-        y[i] = convert<T>(args.state.add_to(results[i], row, chunk, first + i));
+      if (!state_lasts || step == 0 || row == begin) {
+        // Adding -0 changes no value, not even a zero's sign.
+        for (int64_t i = 0; i < count; ++i) {
+          added[i] = args.state.add_to(-Compute{0}, row, chunk, first + i);
+        }
       }
+      cover(count, [&](int64_t i) { y[i] = convert<T>(results[i] + added[i]); });
     }
     if (++step == args.steps) {
       step = 0;

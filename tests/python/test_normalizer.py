@@ -128,3 +128,14 @@ def test_bad_arguments(stats):
         normalizer.unnormalize(np.ones(4), state=np.ones(4), delta=[0, 1])
     with pytest.raises(ValueError, match="out must have shape"):
         normalizer.unnormalize(np.ones(4), out=np.ones(3))
+
+
+@pytest.mark.parametrize("shape", [(1, 30_001, 7), (301, 101, 7), (7, 101, 300)])
+def test_each_chunk_gets_its_own_state_however_threads_divide_the_rows(shape):
+    random = np.random.default_rng(0)
+    y = random.standard_normal(shape, np.float32)
+    state = random.standard_normal((shape[0], shape[2]), np.float32)
+    delta = np.arange(shape[2]) % 3 > 0
+    normalizer = sf.Normalizer(sf.NormStats(mean=np.ones(shape[2]), std=np.ones(shape[2])))
+    expected = normalizer.unnormalize(y) + np.where(delta, state, 0)[:, None]
+    np.testing.assert_array_equal(normalizer.unnormalize(y, state=state, delta=delta), expected)
