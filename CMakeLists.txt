@@ -54,6 +54,7 @@ add_library(stepform SHARED
   kernels/cpu/keys.cpp
   kernels/cpu/make_table.cpp
   kernels/cpu/parallel.cpp
+  kernels/cpu/runs.cpp
   kernels/cpu/slab_columns.cpp
   kernels/cpu/stats_sample.cpp
   kernels/cpu/stats_scan.cpp

@@ -44,9 +44,12 @@ demo: build
 	$(BIN)/stepform transform $(DEMO) --stats build/demo/norm_stats.json --per-timestamp \
 	  --pad-to 32 -o build/demo/chunks
 
-# Two at a time, since the suites themselves mostly use one core.
+# The suites mostly use one core, so they run two at a time, once the longest has what it needs.
+TWO_AT_A_TIME := --no-print-directory --jobs=2 --output-sync=target
+BUILDS := programs cpp-examples harness-asan
 test: system-packages .venv/ready
-	@$(MAKE) --no-print-directory --jobs=2 --output-sync=target test-tsan test-native test-asan test-python
+	@$(MAKE) $(TWO_AT_A_TIME) $(BUILDS)
+	@$(MAKE) $(TWO_AT_A_TIME) $(BUILDS:%=--assume-old=%) test-python test-tsan test-asan test-native
 
 test-native: programs
 	build/dev/bin/stepform_tests --gtest_brief=1
@@ -79,9 +82,9 @@ cpp-examples: .venv/ready build/arrow
 	$(BIN)/cmake --install build/cpp --prefix build/installed >/dev/null
 	$(BIN)/cmake -S examples/cpp -B build/examples -G Ninja --log-level=WARNING \
 	  -DCMAKE_PREFIX_PATH=$(CURDIR)/build/installed -DTORCH_ROOT=$$(echo $(CURDIR)/.venv/lib/*/site-packages/torch)
-	$(BIN)/cmake --build build/examples -- --quiet
+	$(BIN)/cmake --build build/examples --parallel $$(nproc) -- --quiet
 
-test-python: programs cpp-examples harness-asan
+test-python: $(BUILDS)
 	$(BIN)/pytest --quiet
 
 # Against LeRobot itself, which is large and pins its own Torch. It needs Python 3.12.

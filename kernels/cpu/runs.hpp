@@ -34,18 +34,19 @@ void cover(int64_t count, const Body& body) {
   }
 }
 
-/// Converts `count` elements of any dtype, which start at `first` and lie `stride` apart.
+/// Converts `count` elements of any dtype, which start at `first` and lie `stride` apart. It is
+/// compiled apart, for float and double: inlined, its thirteen loops would fill every caller.
+template <class T>
+void convert_run(const void* data, DType dtype, int64_t first, int64_t stride, int64_t count,
+                 T* out);
+
+/// The same, without a call for dense float32 or `T`.
 template <class T>
 void load_run(const void* data, DType dtype, int64_t first, int64_t stride, int64_t count, T* out) {
-  with_elements(data, dtype, [=](const auto* elements) {
-    const auto* run = elements + first;
-    if (stride == 1 && dtype == dtype_of<T>()) {
-      const auto* same = static_cast<const T*>(data) + first;
-      cover(count, [=](int64_t i) { out[i] = same[i]; });
-    } else {
-      for (int64_t i = 0; i < count; ++i) out[i] = convert<T>(run[i * stride]);
-    }
-  });
+  const auto copy = [=](const auto* run) { cover(count, [=](int64_t i) { out[i] = run[i]; }); };
+  if (stride == 1 && dtype == DType::kFloat32) return copy(static_cast<const float*>(data) + first);
+  if (stride == 1 && dtype == dtype_of<T>()) return copy(static_cast<const T*>(data) + first);
+  convert_run(data, dtype, first, stride, count, out);
 }
 
 /// `out[i]` becomes cell `first + i` applied to `value_at(i)`, which must not read `out`.
