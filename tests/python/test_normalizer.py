@@ -130,7 +130,7 @@ def test_bad_arguments(stats):
         normalizer.unnormalize(np.ones(4), out=np.ones(3))
 
 
-@pytest.mark.parametrize("shape", [(1, 30_001, 7), (301, 101, 7), (7, 101, 300)])
+@pytest.mark.parametrize("shape", [(1, 60_001, 7), (601, 101, 7), (11, 101, 300)])
 def test_each_chunk_gets_its_own_state_however_threads_divide_the_rows(shape):
     random = np.random.default_rng(0)
     y = random.standard_normal(shape, np.float32)
