@@ -22,20 +22,21 @@ include(Cuda)
 include(Dependencies)
 
 add_library(stepform SHARED
-  host/affine.cpp
   host/array.cpp
   host/checks.cpp
-  host/chunker.cpp
   host/context.cpp
-  host/delta.cpp
-  host/episode_order.cpp
-  host/gather_chunks.cpp
-  host/hold_last.cpp
-  host/host_buffer.cpp
-  host/norm_stats.cpp
-  host/normalizer.cpp
-  host/row_store.cpp
-  host/select_columns.cpp
+  host/ops/affine.cpp
+  host/ops/chunker.cpp
+  host/ops/delta.cpp
+  host/ops/gather_chunks.cpp
+  host/ops/hold_last.cpp
+  host/ops/norm_stats.cpp
+  host/ops/normalizer.cpp
+  host/ops/table.cpp
+  host/reader/episode_order.cpp
+  host/reader/row_store.cpp
+  host/reader/select_columns.cpp
+  host/reader/uploader.cpp
   host/stats/brackets.cpp
   host/stats/count_between.cpp
   host/stats/engine.cpp
@@ -43,8 +44,6 @@ add_library(stepform SHARED
   host/stats/shard.cpp
   host/stats/tally.cpp
   host/stats/transfer.cpp
-  host/table.cpp
-  host/uploader.cpp
   host/view.cpp
   kernels/cpu/affine.cpp
   kernels/cpu/gather_chunks.cpp
@@ -53,13 +52,14 @@ add_library(stepform SHARED
   kernels/cpu/isa.cpp
   kernels/cpu/keys.cpp
   kernels/cpu/make_table.cpp
-  kernels/cpu/parallel.cpp
   kernels/cpu/runs.cpp
   kernels/cpu/slab_columns.cpp
   kernels/cpu/stats_sample.cpp
   kernels/cpu/stats_scan.cpp
   kernels/cpu/sweep.cpp
-  kernels/cpu/transpose.cpp)
+  kernels/cpu/transpose.cpp
+  runtime/host_memory.cpp
+  runtime/threads.cpp)
 add_library(stepform::stepform ALIAS stepform)
 target_compile_features(stepform INTERFACE cxx_std_17)
 target_include_directories(stepform PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
@@ -70,23 +70,23 @@ target_link_options(stepform PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functi
 
 stepform_add_cuda(stepform
   kernels/cuda/affine.cu
-  kernels/cuda/device_guard.cu
   kernels/cuda/find_bins.cu
   kernels/cuda/gather_chunks.cu
   kernels/cuda/gather_dense_chunks.cu
   kernels/cuda/hold_last.cu
   kernels/cuda/make_table.cu
-  kernels/cuda/runtime.cu
   kernels/cuda/slab_columns.cu
-  kernels/cuda/stats_scan.cu)
+  kernels/cuda/stats_scan.cu
+  runtime/device_guard.cu
+  runtime/gpu.cu)
 
 if(STEPFORM_ARROW_INCLUDE_DIR)
   target_sources(stepform PRIVATE
-    host/arrow/column.cpp
-    host/arrow/column_group.cpp
-    host/arrow/reader.cpp
-    host/arrow/tensor_order.cpp
-    host/arrow/value_type.cpp)
+    host/reader/arrow/column.cpp
+    host/reader/arrow/column_group.cpp
+    host/reader/arrow/reader.cpp
+    host/reader/arrow/tensor_order.cpp
+    host/reader/arrow/value_type.cpp)
   target_include_directories(stepform SYSTEM PRIVATE "${STEPFORM_ARROW_INCLUDE_DIR}")
 endif()
 

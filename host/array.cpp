@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include "host/checks.hpp"
-#include "host/host_buffer.hpp"
-#include "kernels/cuda/runtime.hpp"
+#include "runtime/gpu.hpp"
+#include "runtime/host_memory.hpp"
 #include "stepform/array.hpp"
 
 namespace stepform {
@@ -12,7 +12,7 @@ namespace {
 std::shared_ptr<void> allocate(DType dtype, const Dims& shape, Device device) {
   const std::int64_t size = ConstView(nullptr, dtype, shape).size();
   const auto bytes = static_cast<std::size_t>(std::max<std::int64_t>(size, 1) * size_of(dtype));
-  return device.is_cuda() ? kernels::cuda::allocate(bytes, device) : host::allocate_host(bytes);
+  return device.is_cuda() ? runtime::allocate(bytes, device) : runtime::allocate_host(bytes);
 }
 
 }  // namespace
@@ -27,8 +27,8 @@ Array copy_to(const ConstView& source, Device device, void* stream) {
   const Context context{source.device.is_cuda() ? source.device : device, stream};
   if (context.device.is_cuda()) {
     // Even a copy from pageable memory may still be on its way when the call returns.
-    kernels::cuda::copy(result.data<void>(), source.data, bytes, context);
-    kernels::cuda::synchronize(context);
+    runtime::copy(result.data<void>(), source.data, bytes, context);
+    runtime::synchronize(context);
   } else if (bytes > 0) {
     std::memcpy(result.data<void>(), source.data, bytes);
   }

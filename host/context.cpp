@@ -1,7 +1,7 @@
 #include "host/message.hpp"
 #include "kernels/cpu/isa.hpp"
-#include "kernels/cpu/parallel.hpp"
-#include "kernels/cuda/runtime.hpp"
+#include "runtime/gpu.hpp"
+#include "runtime/threads.hpp"
 #include "stepform/context.hpp"
 
 namespace stepform {
@@ -10,27 +10,27 @@ std::string to_string(Device device) {
   return device.is_cuda() ? "cuda:" + std::to_string(device.cuda_index) : "cpu";
 }
 
-int default_threads() { return kernels::cpu::default_threads(); }
+int default_threads() { return runtime::default_threads(); }
 
 void set_default_threads(int threads) {
   if (threads < 1) host::fail("the number of threads must be at least 1, not ", threads);
-  kernels::cpu::set_default_threads(threads);
+  runtime::set_default_threads(threads);
 }
 
 void synchronize(const Context& context) {
-  if (context.device.is_cuda()) kernels::cuda::synchronize(context);
+  if (context.device.is_cuda()) runtime::synchronize(context);
 }
 
 std::size_t free_memory(Device gpu) {
   if (!gpu.is_cuda()) host::fail("free_memory takes a GPU, not ", gpu);
-  return kernels::cuda::free_bytes(gpu);
+  return runtime::free_bytes(gpu);
 }
 
 Backends backends() {
   Backends result;
   result.version = STEPFORM_VERSION;
   result.cpu_isa = kernels::cpu::to_string(kernels::cpu::active_isa());
-  kernels::cuda::describe(result);
+  runtime::describe(result);
   return result;
 }
 

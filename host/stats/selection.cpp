@@ -7,7 +7,7 @@
 #include "host/message.hpp"
 #include "host/stats/selection.hpp"
 #include "kernels/cpu/keys.hpp"
-#include "kernels/cpu/parallel.hpp"
+#include "runtime/threads.hpp"
 
 namespace stepform::host {
 namespace {
@@ -83,8 +83,8 @@ void Selection::advance(Tally& tally, const Context& context) {
   if (plan_->wants_moments) take_moments(tally.moments());
   read_histograms(tally, context);
   // The pooled groups have the most keys, so they start first.
-  kernels::cpu::run_tasks(
-      groups_.count(), kernels::cpu::thread_limit(context), [&](int64_t task, int /*worker*/) {
+  runtime::run_tasks(
+      groups_.count(), runtime::thread_limit(context), [&](int64_t task, int /*worker*/) {
         const int64_t group = groups_.count() - 1 - task;
         for (int64_t window = plan_->starts[group]; window < plan_->starts[group + 1]; ++window) {
           if (plan_->windows[window].collects()) read_collection(group, window, tally);

@@ -5,7 +5,7 @@
 
 #include "host/message.hpp"
 #include "host/stats/tally.hpp"
-#include "kernels/cuda/runtime.hpp"
+#include "runtime/gpu.hpp"
 
 namespace stepform::host {
 
@@ -32,7 +32,7 @@ kernels::ScanOutput Tally::output(const Context& context) {
   }
   if (!device_bins_) {
     device_bins_.emplace(DType::kInt64, Dims{plan_->bin_count}, context.device);
-    kernels::cuda::zero(device_bins_->data<void>(), plan_->bin_count * sizeof(int64_t), context);
+    runtime::zero(device_bins_->data<void>(), plan_->bin_count * sizeof(int64_t), context);
   }
   if (device_bins_->view().device != context.device) {
     fail("this pass has run on ", device_bins_->view().device, ": fork the engine for ",

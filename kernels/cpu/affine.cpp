@@ -8,8 +8,8 @@
 #include "kernels/cpu/avx2.hpp"
 #include "kernels/cpu/cache.hpp"
 #include "kernels/cpu/isa.hpp"
-#include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/runs.hpp"
+#include "runtime/threads.hpp"
 
 namespace stepform::kernels::cpu {
 namespace {
@@ -242,10 +242,10 @@ void apply_rows(const StridedAffineArgs& args, int64_t begin, int64_t end) {
 void affine(const FlatAffineArgs& args, const Context& context) {
   with_floating_type(args.dtype, [&]<class T>(T) {
     with_flag(args.table.clamps, [&]<bool kClamp>(std::bool_constant<kClamp>) {
-      parallel_ranges(args.size, args.size * size_of(args.dtype), context,
-                      [&](int64_t begin, int64_t end) {
-                        vectorized([&] { apply_flat<T, kClamp>(args, begin, end); });
-                      });
+      runtime::parallel_ranges(args.size, args.size * size_of(args.dtype), context,
+                               [&](int64_t begin, int64_t end) {
+                                 vectorized([&] { apply_flat<T, kClamp>(args, begin, end); });
+                               });
     });
   });
 }
@@ -253,7 +253,7 @@ void affine(const FlatAffineArgs& args, const Context& context) {
 void affine(const StridedAffineArgs& args, const Context& context) {
   const int64_t bytes = args.rows.size() * args.width * size_of(args.y_dtype);
   with_floating_type(args.y_dtype, [&]<class T>(T) {
-    parallel_ranges(args.rows.size(), bytes, context, [&](int64_t begin, int64_t end) {
+    runtime::parallel_ranges(args.rows.size(), bytes, context, [&](int64_t begin, int64_t end) {
       vectorized([&] { apply_rows<T>(args, begin, end); });
     });
   });

@@ -4,9 +4,9 @@
 #include "kernels/cpu/cache.hpp"
 #include "kernels/cpu/gather_vectors.hpp"
 #include "kernels/cpu/isa.hpp"
-#include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/runs.hpp"
 #include "kernels/gather_chunks.hpp"
+#include "runtime/threads.hpp"
 
 namespace stepform::kernels::cpu {
 namespace {
@@ -134,12 +134,12 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
 void gather_chunks(const GatherChunksArgs& args, const Context& context) {
   const int64_t bytes =
       args.batch * args.rows.horizon * args.out_action_width * size_of(args.out_dtype);
-  with_gather_types(args,
-                    [&]<class T, class Out, bool kFloat32>(T, Out, std::bool_constant<kFloat32>) {
-                      parallel_ranges(args.batch, bytes, context, [&](int64_t begin, int64_t end) {
-                        vectorized([&] { gather_range<T, Out, kFloat32>(args, begin, end); });
-                      });
-                    });
+  with_gather_types(
+      args, [&]<class T, class Out, bool kFloat32>(T, Out, std::bool_constant<kFloat32>) {
+        runtime::parallel_ranges(args.batch, bytes, context, [&](int64_t begin, int64_t end) {
+          vectorized([&] { gather_range<T, Out, kFloat32>(args, begin, end); });
+        });
+      });
 }
 
 }  // namespace stepform::kernels::cpu

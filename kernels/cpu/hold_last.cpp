@@ -4,9 +4,9 @@
 
 #include "kernels/cpu/cache.hpp"
 #include "kernels/cpu/isa.hpp"
-#include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/streamed_output.hpp"
 #include "kernels/hold_last.hpp"
+#include "runtime/threads.hpp"
 
 namespace stepform::kernels::cpu {
 namespace {
@@ -171,7 +171,7 @@ void hold_rows(const HoldLastArgs& args, int64_t begin, int64_t end, bool stream
 void hold_last(const HoldLastArgs& args, const Context& context) {
   const int64_t rows = args.sequences.size() * args.steps;
   const bool streams = StreamedOutput::pays(rows * args.row_bytes());
-  parallel_ranges(rows, rows * args.row_bytes(), context, [&](int64_t begin, int64_t end) {
+  runtime::parallel_ranges(rows, rows * args.row_bytes(), context, [&](int64_t begin, int64_t end) {
     vectorized([&] { hold_rows(args, begin, end, streams); });
   });
 }

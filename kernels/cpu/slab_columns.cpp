@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "kernels/cpu/keys.hpp"
-#include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/slab_columns.hpp"
+#include "runtime/threads.hpp"
 
 namespace stepform::kernels::cpu {
 namespace {
@@ -33,10 +33,11 @@ Fault SlabColumns::load(const Slab& slab, const Context& context) {
   rows_ = slab.rows;
   first_episode_ = find_episode(series_.offsets, series_.episode_count, frames_.begin);
   std::vector<Fault> faults(ceil_div(rows_.end - rows_.begin, kRowsPerTask), kNoFault);
-  run_tasks(std::ssize(faults), thread_limit(context), [&](int64_t task, int /*worker*/) {
-    const int64_t begin = rows_.begin + task * kRowsPerTask;
-    faults[task] = load_rows(begin, std::min(begin + kRowsPerTask, rows_.end));
-  });
+  runtime::run_tasks(std::ssize(faults), runtime::thread_limit(context),
+                     [&](int64_t task, int /*worker*/) {
+                       const int64_t begin = rows_.begin + task * kRowsPerTask;
+                       faults[task] = load_rows(begin, std::min(begin + kRowsPerTask, rows_.end));
+                     });
   return std::ranges::min(faults);
 }
 

@@ -2,10 +2,10 @@
 #include <vector>
 
 #include "kernels/cpu/isa.hpp"
-#include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/pulse.hpp"
 #include "kernels/cpu/transpose.hpp"
 #include "kernels/stats/scan.hpp"
+#include "runtime/threads.hpp"
 
 namespace stepform::kernels::cpu {
 namespace {
@@ -89,19 +89,20 @@ void sample(const Series& series, const std::vector<int64_t>& frames,
 
   const int64_t layers = groups.count() / groups.width;
   // Each thread holds up to 10 MB of samples, and the sample is a small part of the work.
-  const int threads = std::min(thread_limit(context), 16);
+  const int threads = std::min(runtime::thread_limit(context), 16);
   std::vector<BlockSampler> samplers(threads, {series, frames, episodes});
   Pulse pulse(progress);
-  run_tasks(layers * ceil_div(groups.width, kBlock), threads, [&](int64_t task, int worker) {
-    pulse.beat(worker);
-    const int64_t layer = task % layers;
-    const int64_t first = task / layers * kBlock;
-    BlockSampler& sampler = samplers[worker];
-    sampler.read(first, layer);
-    for (int64_t place = 0; place < std::min(kBlock, groups.width - first); ++place) {
-      body(layer * groups.width + first + place, sampler.keys(place));
-    }
-  });
+  runtime::run_tasks(
+      layers * ceil_div(groups.width, kBlock), threads, [&](int64_t task, int worker) {
+        pulse.beat(worker);
+        const int64_t layer = task % layers;
+        const int64_t first = task / layers * kBlock;
+        BlockSampler& sampler = samplers[worker];
+        sampler.read(first, layer);
+        for (int64_t place = 0; place < std::min(kBlock, groups.width - first); ++place) {
+          body(layer * groups.width + first + place, sampler.keys(place));
+        }
+      });
 }
 
 }  // namespace stepform::kernels::cpu

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "kernels/cpu/keys.hpp"
-#include "kernels/cpu/parallel.hpp"
 #include "kernels/cpu/pulse.hpp"
 #include "kernels/cpu/slab_columns.hpp"
 #include "kernels/stats/scan.hpp"
+#include "runtime/threads.hpp"
 
 namespace stepform::kernels::cpu {
 namespace {
@@ -161,7 +161,7 @@ Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const 
   const int64_t slots = std::ssize(dimensions);
   if (slots == 0) return kNoFault;
   const int64_t horizon = plan.groups.horizon;
-  const int threads = thread_limit(context);
+  const int threads = runtime::thread_limit(context);
   const int64_t slab_frames = std::clamp<int64_t>(kSlabValues / slots, 64, kSlabFrames);
   // A task is some steps of one dimension. Sixteen tasks a thread even out their finish, and
   // none takes long.
@@ -183,7 +183,7 @@ Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const 
         scanner.scan(step * plan.groups.width + dimensions[slot]);
       }
     };
-    run_tasks(slots * ceil_div(horizon, steps_per_task), threads, scan_steps);
+    runtime::run_tasks(slots * ceil_div(horizon, steps_per_task), threads, scan_steps);
     if (progress) progress(slab.frames.end - first);
   }
   return kNoFault;

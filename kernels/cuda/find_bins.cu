@@ -1,9 +1,9 @@
 #include <cub/block/block_scan.cuh>
 
-#include "kernels/cuda/device_vector.hpp"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/tuning.hpp"
 #include "kernels/stats/scan.hpp"
+#include "runtime/device_vector.hpp"
 
 namespace stepform::kernels::cuda {
 namespace {
@@ -39,8 +39,8 @@ __global__ void __launch_bounds__(kScanThreads)
 
 std::vector<BinAnswer> find_bins(const int64_t* bins, const std::vector<BinQuery>& queries,
                                  const Context& context) {
-  const DeviceVector<BinQuery> asked(queries, context);
-  const DeviceVector<BinAnswer> answers(queries.size(), context);
+  const runtime::DeviceVector<BinQuery> asked(queries, context);
+  const runtime::DeviceVector<BinAnswer> answers(queries.size(), context);
   launch(find_bins_kernel, static_cast<int64_t>(queries.size()), kScanThreads, context, bins,
          asked.data(), answers.data());
   return answers.download();

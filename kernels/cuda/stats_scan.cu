@@ -1,9 +1,9 @@
 #include <cub/block/block_reduce.cuh>
 #include <vector>
 
-#include "kernels/cuda/device_vector.hpp"
 #include "kernels/cuda/slab_columns.cuh"
 #include "kernels/stats/scan.hpp"
+#include "runtime/device_vector.hpp"
 
 namespace stepform::kernels::cuda {
 namespace {
@@ -111,7 +111,8 @@ std::vector<HistogramTask> histogram_tasks(const Plan& plan) {
 }
 
 void add_moments(const SlabColumns& columns, const Groups& groups, int64_t slices,
-                 const DeviceVector<Moments>& partials, Moments* moments, const Context& context) {
+                 const runtime::DeviceVector<Moments>& partials, Moments* moments,
+                 const Context& context) {
   launch(moments_kernel, slices * groups.cells(), kScanThreads, context, columns,
          Divider<int>(static_cast<int>(groups.horizon)),
          Divider<int>(static_cast<int>(groups.width)), partials.data());
@@ -132,15 +133,15 @@ Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const 
   const int64_t slab_frames =
       lesser(clamp(kSlabValues / width, int64_t{64}, +kSlabFrames), series.frame_count);
   const int64_t stride = ceil_div<int64_t>(Slab::max_rows(series, slab_frames), 32) * 32;
-  const DeviceVector<float> memory(2 * width * stride, context);
-  const DeviceVector<Reach> reach(stride, context);
-  const DeviceVector<Fault> fault(std::vector{kNoFault}, context);
+  const runtime::DeviceVector<float> memory(2 * width * stride, context);
+  const runtime::DeviceVector<Reach> reach(stride, context);
+  const runtime::DeviceVector<Fault> fault(std::vector{kNoFault}, context);
   const std::vector<HistogramTask> host_tasks = histogram_tasks(plan);
   const auto task_count = static_cast<int>(host_tasks.size());
-  const DeviceVector<HistogramTask> tasks(host_tasks, context);
+  const runtime::DeviceVector<HistogramTask> tasks(host_tasks, context);
   const int64_t max_slices = ceil_div<int64_t>(slab_frames, kSliceFrames);
-  const DeviceVector<Moments> partials(plan.wants_moments ? max_slices * plan.groups.cells() : 0,
-                                       context);
+  const runtime::DeviceVector<Moments> partials(
+      plan.wants_moments ? max_slices * plan.groups.cells() : 0, context);
 
   for (int64_t first = 0; first < series.frame_count; first += slab_frames) {
     const SlabColumns columns{series,        Slab(series, first, slab_frames), stride,

@@ -1,6 +1,6 @@
 #pragma once
 
-namespace stepform::kernels::cuda {
+namespace stepform::runtime {
 
 /// An NVTX range, for Nsight's timeline. It costs a few nanoseconds when no profiler is attached.
 class Range {
@@ -15,4 +15,4 @@ class Range {
   static void pop();
 };
 
-}  // namespace stepform::kernels::cuda
+}  // namespace stepform::runtime

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "host/arrow/column.hpp"
-#include "host/arrow/stream.hpp"
-#include "host/row_store.hpp"
+#include "host/reader/arrow/column.hpp"
+#include "host/reader/arrow/stream.hpp"
+#include "host/reader/row_store.hpp"
 #include "stepform/reader.hpp"
 
 namespace stepform::host {

@@ -9,9 +9,9 @@
 #include <system_error>
 #include <thread>
 
-#include "kernels/cpu/parallel.hpp"
+#include "runtime/threads.hpp"
 
-namespace stepform::kernels::cpu {
+namespace stepform::runtime {
 namespace {
 
 constexpr long kMaxThreads = 1024;
@@ -138,4 +138,4 @@ void run_tasks(int64_t count, int threads, const std::function<void(int64_t, int
   job.rethrow();
 }
 
-}  // namespace stepform::kernels::cpu
+}  // namespace stepform::runtime

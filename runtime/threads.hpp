@@ -4,10 +4,9 @@
 #include <cstdint>
 #include <functional>
 
-#include "kernels/portable.hpp"
 #include "stepform/context.hpp"
 
-namespace stepform::kernels::cpu {
+namespace stepform::runtime {
 
 /// Waking a thread takes about as long as writing this much, so none is woken for less.
 inline constexpr int64_t kMinBytesPerThread = int64_t{512} << 10;
@@ -30,10 +29,11 @@ void parallel_ranges(int64_t count, int64_t total_bytes, const Context& context,
   const int64_t useful = std::min(count, total_bytes / kMinBytesPerThread);
   const int64_t threads = useful < 2 ? 1 : std::min<int64_t>(useful, thread_limit(context));
   if (threads == 1) return body(int64_t{0}, count);
-  const int64_t share = ceil_div(count, threads);
-  run_tasks(ceil_div(count, share), static_cast<int>(threads), [&](int64_t index, int /*worker*/) {
-    body(index * share, std::min(count, (index + 1) * share));
-  });
+  const int64_t share = (count + threads - 1) / threads;
+  run_tasks((count + share - 1) / share, static_cast<int>(threads),
+            [&](int64_t index, int /*worker*/) {
+              body(index * share, std::min(count, (index + 1) * share));
+            });
 }
 
-}  // namespace stepform::kernels::cpu
+}  // namespace stepform::runtime

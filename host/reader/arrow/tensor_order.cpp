@@ -4,8 +4,8 @@
 #include <numeric>
 #include <string_view>
 
-#include "host/arrow/tensor_order.hpp"
 #include "host/message.hpp"
+#include "host/reader/arrow/tensor_order.hpp"
 #include "stepform/gather_chunks.hpp"
 
 namespace stepform::host {

@@ -3,10 +3,11 @@
 
 #include <string>
 
-#include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/runtime.hpp"
+#include "runtime/device_guard.cuh"
+#include "runtime/gpu.hpp"
+#include "runtime/range.hpp"
 
-namespace stepform::kernels::cuda {
+namespace stepform::runtime {
 namespace {
 
 std::string explain(cudaError_t status) {
@@ -150,4 +151,4 @@ void wait_for_event(void* event) {
   check(cudaEventSynchronize(static_cast<cudaEvent_t>(event)), "waiting for a copy");
 }
 
-}  // namespace stepform::kernels::cuda
+}  // namespace stepform::runtime

@@ -2,14 +2,12 @@
 #include <utility>
 #include <vector>
 
-#include "host/uploader.hpp"
-#include "kernels/cuda/range.hpp"
+#include "host/reader/uploader.hpp"
+#include "runtime/range.hpp"
 #include "stepform/error.hpp"
 
 namespace stepform::host {
 namespace {
-
-namespace cuda = kernels::cuda;
 
 class PinnedPool {
  public:
@@ -19,15 +17,15 @@ class PinnedPool {
     return *pool;
   }
 
-  cuda::Handle take(Device device) {
+  runtime::Handle take(Device device) {
     const std::scoped_lock lock(mutex_);
-    if (idle_.empty()) return cuda::allocate_pinned(Uploader::kBufferBytes, device);
-    cuda::Handle memory = std::move(idle_.back());
+    if (idle_.empty()) return runtime::allocate_pinned(Uploader::kBufferBytes, device);
+    runtime::Handle memory = std::move(idle_.back());
     idle_.pop_back();
     return memory;
   }
 
-  void give_back(cuda::Handle memory) {
+  void give_back(runtime::Handle memory) {
     const std::scoped_lock lock(mutex_);
     if (idle_.size() < kMaxIdle) idle_.push_back(std::move(memory));
   }
@@ -38,16 +36,16 @@ class PinnedPool {
   PinnedPool() { idle_.reserve(kMaxIdle); }
 
   std::mutex mutex_;
-  std::vector<cuda::Handle> idle_;
+  std::vector<runtime::Handle> idle_;
 };
 
 }  // namespace
 
-Uploader::Uploader(Device device) : device_(device), stream_(cuda::create_stream(device)) {}
+Uploader::Uploader(Device device) : device_(device), stream_(runtime::create_stream(device)) {}
 
 Uploader::~Uploader() {
   try {
-    cuda::synchronize(context());
+    runtime::synchronize(context());
   } catch (const CudaError&) {
     return;  // The buffers may still be in use, so they are freed, not handed to someone else.
   }
@@ -58,16 +56,16 @@ Uploader::~Uploader() {
 
 std::span<std::byte> Uploader::buffer() {
   Slot& slot = slots_[current_];
-  if (!slot.memory) slot = {PinnedPool::instance().take(device_), cuda::create_event(device_)};
-  cuda::wait_for_event(slot.uploaded.get());
+  if (!slot.memory) slot = {PinnedPool::instance().take(device_), runtime::create_event(device_)};
+  runtime::wait_for_event(slot.uploaded.get());
   return {static_cast<std::byte*>(slot.memory.get()), kBufferBytes};
 }
 
 void Uploader::submit(void* destination, std::size_t bytes) {
-  const cuda::Range range("stepform upload");
+  const runtime::Range range("stepform upload");
   const Slot& slot = slots_[current_];
-  cuda::copy(destination, slot.memory.get(), bytes, context());
-  cuda::record_event(slot.uploaded.get(), context());
+  runtime::copy(destination, slot.memory.get(), bytes, context());
+  runtime::record_event(slot.uploaded.get(), context());
   current_ = (current_ + 1) % slots_.size();
 }
 

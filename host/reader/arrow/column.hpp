@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "host/arrow/value_type.hpp"
+#include "host/reader/arrow/value_type.hpp"
 
 namespace stepform::host {
 

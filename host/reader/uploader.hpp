@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <span>
 
-#include "kernels/cuda/runtime.hpp"
+#include "runtime/gpu.hpp"
 #include "stepform/context.hpp"
 
 namespace stepform::host {
@@ -32,12 +32,12 @@ class Uploader {
 
  private:
   struct Slot {
-    kernels::cuda::Handle memory;
-    kernels::cuda::Handle uploaded;
+    runtime::Handle memory;
+    runtime::Handle uploaded;
   };
 
   Device device_;
-  kernels::cuda::Handle stream_;
+  runtime::Handle stream_;
   std::array<Slot, 3> slots_;
   std::size_t current_ = 0;
 };

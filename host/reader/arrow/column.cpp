@@ -3,10 +3,10 @@
 #include <cmath>
 #include <string_view>
 
-#include "host/arrow/column.hpp"
-#include "host/arrow/stream.hpp"
-#include "host/arrow/tensor_order.hpp"
 #include "host/message.hpp"
+#include "host/reader/arrow/column.hpp"
+#include "host/reader/arrow/stream.hpp"
+#include "host/reader/arrow/tensor_order.hpp"
 #include "kernels/cpu/isa.hpp"
 #include "stepform/gather_chunks.hpp"
 

@@ -2,9 +2,9 @@
 #include <map>
 #include <utility>
 
-#include "host/arrow/column_group.hpp"
-#include "host/episode_order.hpp"
-#include "kernels/cuda/range.hpp"
+#include "host/reader/arrow/column_group.hpp"
+#include "host/reader/episode_order.hpp"
+#include "runtime/range.hpp"
 #include "stepform/reader.hpp"
 
 namespace stepform {
@@ -64,7 +64,7 @@ class EpisodeReader::Impl {
   void skip(int64_t rows) { source_row_ += rows; }
 
   void append(ArrowArrayStream* raw_stream) {
-    const kernels::cuda::Range range("stepform read");
+    const runtime::Range range("stepform read");
     if (sources_.empty()) begin_source("the Arrow stream", 0, {});
     const std::string& source = sources_.back();
     host::BatchStream stream(raw_stream, source);

@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "host/arrow/value_type.hpp"
 #include "host/message.hpp"
+#include "host/reader/arrow/value_type.hpp"
 
 namespace stepform::host {
 

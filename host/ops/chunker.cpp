@@ -4,7 +4,7 @@
 
 #include "host/checks.hpp"
 #include "host/message.hpp"
-#include "kernels/cuda/runtime.hpp"
+#include "runtime/gpu.hpp"
 #include "stepform/chunker.hpp"
 
 namespace stepform {
@@ -75,12 +75,12 @@ void Chunker::operator()(const ConstView& frames, Chunks out, const Context& con
 void Chunker::check() const {
   if (!faults_) return;
   const Context context{faults_->view().device};
-  kernels::cuda::synchronize_device(context.device);  // Batches may be on any stream.
+  runtime::synchronize_device(context.device);  // Batches may be on any stream.
   const Array record = copy_to(faults_->view(), Device::cpu());
   const std::int64_t* faults = record.data<std::int64_t>();
   if (faults[0] == 0) return;
-  kernels::cuda::zero(faults_->data<void>(), 2 * sizeof(std::int64_t), context);
-  kernels::cuda::synchronize(context);
+  runtime::zero(faults_->data<void>(), 2 * sizeof(std::int64_t), context);
+  runtime::synchronize(context);
   host::fail<FrameError>("the GPU was given ", faults[0], " frame(s) out of range, such as ",
                          faults[1], ", but the episodes have ", episodes_.actions.shape[0],
                          " frames");

@@ -3,7 +3,7 @@
 #include <tuple>
 
 #include "host/message.hpp"
-#include "host/prepared.hpp"
+#include "host/ops/prepared.hpp"
 #include "stepform/affine.hpp"
 #include "stepform/normalizer.hpp"
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <array>
 
-#include "host/host_buffer.hpp"
-#include "host/row_store.hpp"
-#include "host/uploader.hpp"
+#include "host/reader/row_store.hpp"
+#include "host/reader/uploader.hpp"
+#include "runtime/host_memory.hpp"
 #include "stepform/gather_chunks.hpp"
 
 namespace stepform::host {
@@ -29,7 +29,7 @@ class HostRows final : public RowStore {
  private:
   std::int64_t width_;
   std::size_t size_ = 0;
-  GrowingBuffer buffer_;
+  runtime::GrowingBuffer buffer_;
 };
 
 class DeviceRows final : public RowStore {
@@ -54,7 +54,7 @@ class DeviceRows final : public RowStore {
 
   Array finish() override {
     flush();
-    kernels::cuda::synchronize(uploader_.context());
+    runtime::synchronize(uploader_.context());
     return {memory_, DType::kFloat32, {uploaded_, width_}, uploader_.context().device};
   }
 
@@ -63,9 +63,9 @@ class DeviceRows final : public RowStore {
 
   void grow(std::int64_t capacity) {
     const Context context = uploader_.context();
-    kernels::cuda::Handle larger = kernels::cuda::allocate(bytes(capacity), context.device);
-    kernels::cuda::copy(larger.get(), memory_.get(), bytes(uploaded_), context);
-    kernels::cuda::synchronize(context);
+    runtime::Handle larger = runtime::allocate(bytes(capacity), context.device);
+    runtime::copy(larger.get(), memory_.get(), bytes(uploaded_), context);
+    runtime::synchronize(context);
     memory_ = std::move(larger);
     capacity_ = capacity;
   }
@@ -79,7 +79,7 @@ class DeviceRows final : public RowStore {
   }
 
   std::int64_t width_;
-  kernels::cuda::Handle memory_;  // Declared first: the uploader waits for its copies as it dies.
+  runtime::Handle memory_;  // Declared first: the uploader waits for its copies as it dies.
   Uploader uploader_;
   std::span<float> room_;
   std::int64_t capacity_ = 0;

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
-#include "kernels/cuda/runtime.hpp"
-#include "kernels/portable.hpp"
+#include "runtime/gpu.hpp"
 
-namespace stepform::kernels::cuda {
+namespace stepform::runtime {
 
 /// Scratch memory on a GPU, whose copies are ordered on one stream.
 template <class T>
@@ -15,7 +15,7 @@ class DeviceVector {
   DeviceVector(std::size_t size, const Context& context)
       : size_(size),
         context_(context),
-        memory_(allocate(greater<std::size_t>(size, 1) * sizeof(T), context.device)) {}
+        memory_(allocate(std::max<std::size_t>(size, 1) * sizeof(T), context.device)) {}
 
   DeviceVector(const std::vector<T>& values, const Context& context)
       : DeviceVector(values.size(), context) {
@@ -28,7 +28,7 @@ class DeviceVector {
   std::vector<T> download() const {
     std::vector<T> values(size_);
     copy(values.data(), data(), size_ * sizeof(T), context_);
-    cuda::synchronize(context_);
+    runtime::synchronize(context_);
     return values;
   }
 
@@ -38,4 +38,4 @@ class DeviceVector {
   Handle memory_;
 };
 
-}  // namespace stepform::kernels::cuda
+}  // namespace stepform::runtime

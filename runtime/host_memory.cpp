@@ -5,10 +5,9 @@
 #include <new>
 #include <utility>
 
-#include "host/host_buffer.hpp"
-#include "kernels/portable.hpp"
+#include "runtime/host_memory.hpp"
 
-namespace stepform::host {
+namespace stepform::runtime {
 namespace {
 
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
@@ -36,7 +35,7 @@ void GrowingBuffer::reserve(std::size_t bytes) {
 }
 
 void GrowingBuffer::resize(std::size_t bytes) {
-  bytes = kernels::ceil_div(bytes, kHugePage) * kHugePage;
+  bytes = (bytes + kHugePage - 1) / kHugePage * kHugePage;
   void* data = data_ == nullptr ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
                                 : mremap(data_, capacity_, bytes, MREMAP_MAYMOVE);
@@ -57,4 +56,4 @@ std::shared_ptr<void> GrowingBuffer::release(std::size_t bytes) {
           [size = std::exchange(capacity_, 0)](void* memory) { munmap(memory, size); }};
 }
 
-}  // namespace stepform::host
+}  // namespace stepform::runtime

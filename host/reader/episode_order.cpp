@@ -3,8 +3,8 @@
 #include <numeric>
 #include <utility>
 
-#include "host/episode_order.hpp"
 #include "host/message.hpp"
+#include "host/reader/episode_order.hpp"
 
 namespace stepform::host {
 namespace {

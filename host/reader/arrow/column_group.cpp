@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "host/arrow/column_group.hpp"
+#include "host/reader/arrow/column_group.hpp"
 #include "kernels/cpu/keys.hpp"
 #include "stepform/gather_chunks.hpp"
 

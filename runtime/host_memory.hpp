@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <memory>
 
-namespace stepform::host {
+namespace stepform::runtime {
 
 /// Host memory aligned to a cache line. Large blocks ask for huge pages, which fault in about four
 /// times as fast as small ones and spare random reads most TLB misses.
@@ -29,4 +29,4 @@ class GrowingBuffer {
   std::size_t capacity_ = 0;
 };
 
-}  // namespace stepform::host
+}  // namespace stepform::runtime

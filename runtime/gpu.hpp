@@ -7,7 +7,7 @@
 
 #include "stepform/context.hpp"
 
-namespace stepform::kernels::cuda {
+namespace stepform::runtime {
 
 /// A stream, an event or an allocation, released with its last owner.
 using Handle = std::shared_ptr<void>;
@@ -35,4 +35,4 @@ void record_event(void* event, const Context& context);
 /// Returns at once for an event that was never recorded.
 void wait_for_event(void* event);
 
-}  // namespace stepform::kernels::cuda
+}  // namespace stepform::runtime

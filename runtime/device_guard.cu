@@ -4,9 +4,9 @@
 #include <atomic>
 #include <string>
 
-#include "kernels/cuda/launch.cuh"
+#include "runtime/device_guard.cuh"
 
-namespace stepform::kernels::cuda {
+namespace stepform::runtime {
 namespace {
 
 std::atomic<bool> has_started{false};
@@ -63,4 +63,4 @@ DeviceGuard::~DeviceGuard() {
   if (set_context_ != nullptr) set_context_(previous_);
 }
 
-}  // namespace stepform::kernels::cuda
+}  // namespace stepform::runtime
