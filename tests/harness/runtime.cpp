@@ -356,8 +356,9 @@ cudaError_t harness::launch(const cudaLaunchConfig_t& config, std::size_t parame
                             std::function<void()> thread) {
   const dim3 grid = config.gridDim;
   const dim3 block = config.blockDim;
+  const std::size_t shared = config.dynamicSmemBytes;
   if (grid.x < 1 || grid.x > 0x7FFFFFFFU || block.x < 1 || block.x > 1024 ||
-      config.dynamicSmemBytes > std::size_t{48} << 10 || parameter_bytes > 4096) {
+      shared > std::size_t{48} << 10 || parameter_bytes > 4096) {
     return cudaErrorInvalidConfiguration;
   }
   if (grid.y != 1 || grid.z != 1 || block.y != 1 || block.z != 1) {
@@ -365,5 +366,5 @@ cudaError_t harness::launch(const cudaLaunchConfig_t& config, std::size_t parame
   }
   const auto held = lock();
   return enqueue(config.stream, current_device,
-                 [=, thread = std::move(thread)] { run_grid(grid.x, block.x, thread); });
+                 [=, thread = std::move(thread)] { run_grid(grid.x, block.x, shared, thread); });
 }

@@ -9,74 +9,11 @@
 #include <tuple>
 #include <utility>
 
+#include "device_functions.h"
+
 #define CUDART_VERSION 13000
 
-#define __global__
-#define __device__
-#define __host__
-#define __forceinline__ inline
-#define __grid_constant__
-#define __launch_bounds__(...)
-
-// ThreadSanitizer runs blocks on two threads, each with its own shared memory. Elsewhere they run
-// in turn, and a plain static gets AddressSanitizer's red zones, which a thread-local does not.
-#ifdef __SANITIZE_THREAD__
-#define __shared__ static thread_local
-#else
-#define __shared__ static
-#endif
-
 #pragma GCC visibility push(default)
-
-struct dim3 {
-  unsigned x, y, z;
-  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
-};
-
-struct alignas(16) uint4 {
-  unsigned x, y, z, w;
-};
-
-namespace harness {
-
-struct Position {
-  unsigned thread;
-  unsigned block;
-  unsigned threads;
-  unsigned blocks;
-};
-
-Position position();
-/// Waits for the whole block, and counts its true predicates.
-int barrier(bool predicate);
-
-}  // namespace harness
-
-#define threadIdx dim3(::harness::position().thread, 0, 0)
-#define blockIdx dim3(::harness::position().block, 0, 0)
-
-inline void __syncthreads() { harness::barrier(false); }
-inline int __syncthreads_count(bool predicate) { return harness::barrier(predicate); }
-
-inline void __stcg(uint4* address, uint4 value) { *address = value; }
-
-template <class T>
-T atomicAdd(T* address, T value) {
-  return __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
-}
-
-template <class T>
-T atomicExch(T* address, T value) {
-  return __atomic_exchange_n(address, value, __ATOMIC_RELAXED);
-}
-
-inline long long atomicMin(long long* address, long long value) {
-  long long old = __atomic_load_n(address, __ATOMIC_RELAXED);
-  while (value < old && !__atomic_compare_exchange_n(address, &old, value, true, __ATOMIC_RELAXED,
-                                                     __ATOMIC_RELAXED)) {
-  }
-  return old;
-}
 
 enum cudaError_t : std::uint16_t {
   cudaSuccess = 0,
