@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import stepform as sf
-from stepform import _arrays, _core
+from stepform import _core
+from stepform._interop import arrays
 
 # Ray reads these when it is imported. The second keeps it on loopback.
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -39,7 +40,7 @@ def torch_device(request):
 @pytest.fixture
 def put(device):
     """Moves a NumPy array to the device under test."""
-    return lambda array: _arrays.to_device(array, _arrays.parse_device(device))
+    return lambda array: arrays.to_device(array, arrays.parse_device(device))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stepform._arrays import to_numpy
+from stepform._interop.arrays import to_numpy
 
 
 def golden(name):

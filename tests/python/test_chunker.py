@@ -7,7 +7,7 @@ import reference
 import stepform as sf
 from datasets_on_disk import random_episodes
 from reference import assert_close, assert_equal
-from stepform._arrays import to_numpy
+from stepform._interop.arrays import to_numpy
 
 
 @pytest.mark.parametrize(

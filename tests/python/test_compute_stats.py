@@ -9,7 +9,8 @@ import reference
 import stepform as sf
 from datasets_on_disk import random_episodes, table_of, write, write_lerobot
 from reference import assert_equal
-from stepform import _core, _passes
+from stepform import _core
+from stepform._running import passes as _passes
 
 QUANTILES = {"q00": 0, "q01": 0.01, "q50": 0.5, "q99_9": 0.999}
 

@@ -74,7 +74,7 @@ def test_chunks_that_cannot_fit_are_refused_before_they_are_written(
 def test_an_unwritable_folder_is_refused_before_anything_is_read(
     options, tmp_path, monkeypatch, capsys
 ):
-    import stepform._audit_plot  # noqa: F401  Another user may not be able to read the modules.
+    import stepform._jobs.audit_plot  # noqa: F401  Another user may not be able to read the modules.
 
     monkeypatch.chdir(tmp_path)
     tmp_path.chmod(0o555)
@@ -94,9 +94,9 @@ def test_ctrl_c_stops_a_native_call_that_would_take_many_minutes(stage):
     program = f"""
 import signal, numpy as np, stepform as sf
 signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
-from stepform._counting import Counting
+from stepform._specs.chunk import ChunkSpec
 episodes = sf.Episodes(np.random.default_rng(0).random(4_000_000))
-engine = sf._core.StatsEngine(1, 0, Counting(2**18).native([0.5], 1 << 26), -1)
+engine = sf._core.StatsEngine(1, 0, ChunkSpec(2**18).native_stats([0.5], 1 << 26), -1)
 print(flush=True)
 engine.{stage}(episodes{", int" * (stage == "add")})
 """

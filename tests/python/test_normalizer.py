@@ -7,7 +7,7 @@ import pytest
 import reference
 import stepform as sf
 from reference import assert_close, assert_equal, golden
-from stepform._arrays import to_numpy
+from stepform._interop.arrays import to_numpy
 
 MODES = ["mean_std", "quantile", "min_max"]
 

@@ -6,7 +6,7 @@ import pytest
 import reference
 import stepform as sf
 from reference import assert_close, assert_equal, by_convention
-from stepform._arrays import to_numpy
+from stepform._interop.arrays import to_numpy
 
 WIDTHS = (1, 2, 5, 7, 8, 9, 14, 16, 23, 31, 32, 33, 70)
 

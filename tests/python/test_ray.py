@@ -118,7 +118,7 @@ def test_a_task_that_kills_every_worker_ends_the_run(cluster, data, monkeypatch)
             os.kill(os.getpid(), signal.SIGKILL)
         return actions, state
 
-    monkeypatch.setattr("stepform._ray._MOST_ATTEMPTS", 1)
+    monkeypatch.setattr("stepform._running.ray._MOST_ATTEMPTS", 1)
     with pytest.raises(ChildProcessError, match=r"every Ray worker .* has died"):
         sf.compute_stats(data, engine="ray", prepare=prepare)
 

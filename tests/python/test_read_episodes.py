@@ -8,7 +8,7 @@ import pytest
 import stepform as sf
 from datasets_on_disk import random_episodes, table_of, vectors, write, write_lerobot
 from reference import assert_equal
-from stepform import _decode
+from stepform._reading import decode as _decode
 from stepform.corpus import _parquet
 
 

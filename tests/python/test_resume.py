@@ -15,7 +15,8 @@ import pytest
 import stepform as sf
 from datasets_on_disk import random_episodes, write_lerobot
 from reference import assert_same_statistics
-from stepform import _passes, _runner
+from stepform._running import passes as _passes
+from stepform._running import runner as _runner
 from stepform.cli import main
 from stepform.corpus import Corpus, Reader, Unit
 

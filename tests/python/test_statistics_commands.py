@@ -81,7 +81,8 @@ def test_gr00t_format_is_relative_by_joint_group(data, episodes):
     assert run("stats", data, "--format=gr00t", *CHUNKS, "-o", data / "meta") == 0
     absolute = json.loads((data / "meta/stats.json").read_text())
     relative = json.loads((data / "meta/relative_stats.json").read_text())
-    assert list(relative) == ["arm"]
+    assert absolute.pop("__fingerprints__").keys() == {"action", "observation.state"}
+    assert list(relative) == ["arm", "__fingerprints__"]
     for fields in (*absolute.values(), relative["arm"]):
         assert fields.keys() == {"mean", "std", "min", "max", "q01", "q99"}
     assert absolute["action"]["max"] == episodes.actions.max(axis=0).tolist()

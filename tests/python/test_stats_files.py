@@ -56,7 +56,10 @@ def test_every_real_file_survives_a_save(real_data, tmp_path):
         for format in formats + ["lerobot"] * (file.name == "stats.json"):
             copy.unlink(missing_ok=True)
             sf.save_stats(sf.load_stats(file), copy, format=format)
-            assert holds(json.loads(copy.read_text()), json.loads(file.read_text())), file
+            original = json.loads(file.read_text())
+            if format == "lerobot":
+                original.pop("__fingerprints__", None)
+            assert holds(json.loads(copy.read_text()), original), file
 
 
 def test_real_statistics_per_episode_are_pooled(real_data, tmp_path):

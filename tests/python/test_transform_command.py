@@ -10,7 +10,7 @@ import reference
 import stepform as sf
 from datasets_on_disk import random_episodes, write, write_lerobot, write_openpi
 from reference import assert_close, assert_equal
-from stepform import _chunk_files
+from stepform._jobs import chunk_files as _chunk_files
 from stepform.cli import main
 
 

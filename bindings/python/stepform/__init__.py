@@ -2,8 +2,8 @@
 
 from stepform import corpus, tracing
 from stepform._chunk_loader import ChunkLoader
-from stepform._chunker import Chunker
-from stepform._compute_stats import compute_stats
+from stepform._chunker import Batch, Chunker
+from stepform._commands import check_stats, compute_correlation, write_chunks, write_stats
 from stepform._core import (
     CudaError,
     DataError,
@@ -13,15 +13,20 @@ from stepform._core import (
     set_num_threads,
 )
 from stepform._episodes import Episodes
+from stepform._formats.load import load_stats
+from stepform._formats.save import save_stats
 from stepform._hold_last import hold_last
-from stepform._load_stats import load_stats
+from stepform._jobs.read import read_episodes
+from stepform._jobs.records import read_records
+from stepform._jobs.report import CheckReport
+from stepform._jobs.statistics import compute_stats
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
-from stepform._read import read_episodes
-from stepform._records import read_records
-from stepform._save_stats import save_stats
+from stepform._recipe import Recipe, load_recipe
 
 __all__ = [
+    "Batch",
+    "CheckReport",
     "ChunkLoader",
     "Chunker",
     "CudaError",
@@ -30,15 +35,21 @@ __all__ = [
     "Episodes",
     "NormStats",
     "Normalizer",
+    "Recipe",
     "__version__",
+    "check_stats",
+    "compute_correlation",
     "compute_stats",
     "corpus",
     "get_num_threads",
     "hold_last",
+    "load_recipe",
     "load_stats",
     "read_episodes",
     "read_records",
     "save_stats",
     "set_num_threads",
     "tracing",
+    "write_chunks",
+    "write_stats",
 ]

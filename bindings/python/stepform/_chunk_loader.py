@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stepform import _arrays, _core
-from stepform._arrays import HOST, Array
+from stepform import _core
 from stepform._chunker import Chunker
+from stepform._interop import arrays
+from stepform._interop.arrays import HOST, Array
 
 STATE_VERSION = 1
 
@@ -45,7 +46,7 @@ class ChunkLoader:
         drop_last_frames: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
-        device: Any = None,
+        device: object = None,
         resident: bool | None = None,
         prefetch: int = 2,
     ) -> None:
@@ -67,7 +68,7 @@ class ChunkLoader:
         self.batch_size = batch_size
         self.drop_last = drop_last
         self._prefetch = prefetch
-        self._device = None if device is None else _arrays.parse_device(device)
+        self._device = None if device is None else arrays.parse_device(device)
         self.chunker = chunker if self._device is None else _placed(chunker, self._device, resident)
 
         bounds = chunker.episodes._host_offsets
@@ -154,20 +155,20 @@ class ChunkLoader:
             # One upload an epoch, after which a batch on a GPU needs nothing from the host.
             frames = torch.from_numpy(frames).to(self.chunker.episodes.device)
         parts = (frames[at : at + self.batch_size] for at in range(0, len(frames), self.batch_size))
-        if self._device in (None, _arrays.device_of(actions)):
+        if self._device in (None, arrays.device_of(actions)):
             return (self.chunker(part) | {"frames": part} for part in parts)
-        from stepform._prefetch import prefetched
+        from stepform._interop.prefetch import prefetched
 
         return prefetched(
-            self.chunker, parts, _arrays.device_name(self._device or 0), self._prefetch
+            self.chunker, parts, arrays.device_name(self._device or 0), self._prefetch
         )
 
 
 def _placed(chunker: Chunker, device: int, resident: bool | None) -> Chunker:
     episodes = chunker.episodes
-    if device == _arrays.device_of(episodes.actions):
+    if device == arrays.device_of(episodes.actions):
         return chunker
     if device != HOST and resident is None:
         size = 4 * episodes.num_frames * sum(episodes._widths)
         resident = size <= _core.free_memory(device) // 2
-    return chunker.to(_arrays.device_name(device if resident else HOST))
+    return chunker.to(arrays.device_name(device if resident else HOST))

@@ -2,15 +2,28 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Generic, NotRequired, TypedDict
 
 import numpy as np
 
-from stepform import _arrays, _core
-from stepform._arrays import HOST, Array
+from stepform import _core
 from stepform._episodes import Episodes
+from stepform._interop import arrays
+from stepform._interop.arrays import HOST, Array, SameKind
 from stepform._normalizer import Normalizer
-from stepform._options import Booleans, Integers, choose, integer, native_delta, native_window
+from stepform._specs.arguments import Booleans, Integers, integer, native_dtype
+from stepform._specs.chunk import ChunkSpec
+from stepform._specs.job import spec_from
+from stepform._specs.record import warn_of_other_options
+
+
+class Batch(TypedDict, Generic[SameKind]):
+    """What a Chunker gives, as NumPy arrays or as tensors. A ChunkLoader adds "frames"."""
+
+    actions: SameKind
+    state: NotRequired[SameKind]
+    actions_is_pad: SameKind
+    frames: NotRequired[SameKind]
 
 
 class Chunker:
@@ -33,7 +46,36 @@ class Chunker:
         actions: Normalizer | None = None,
         state: Normalizer | None = None,
         pad_to: int | None = None,
-        dtype: Any = None,
+        dtype: object = None,
+    ) -> None:
+        self._prepare(episodes, spec_from(ChunkSpec, locals()), actions, state, pad_to, dtype)
+        if actions is not None and (made_for := actions._chunk) is not None:
+            names = [name for name in self._chunk.differences(made_for) if name != "edge"]
+            warn_of_other_options("the statistics", names, vars(made_for), vars(self._chunk))
+
+    @classmethod
+    def _of(
+        cls,
+        episodes: Episodes,
+        chunk: ChunkSpec,
+        actions: Normalizer | None = None,
+        state: Normalizer | None = None,
+        pad_to: int | None = None,
+        dtype: object = None,
+    ) -> "Chunker":
+        """For callers that hold the chunk as one value, and have checked its statistics."""
+        chunker = cls.__new__(cls)
+        chunker._prepare(episodes, chunk, actions, state, pad_to, dtype)
+        return chunker
+
+    def _prepare(
+        self,
+        episodes: Episodes,
+        chunk: ChunkSpec,
+        actions: Normalizer | None,
+        state: Normalizer | None,
+        pad_to: int | None,
+        dtype: object,
     ) -> None:
         if not hasattr(episodes, "offsets"):
             raise TypeError(
@@ -43,48 +85,40 @@ class Chunker:
             if not isinstance(normalizer, Normalizer | None):
                 raise TypeError(f"{name} must be a Normalizer, not {type(normalizer).__name__}")
         self.episodes = episodes
-        self.horizon = horizon
-        self._options: dict[str, Any] = {
-            "first_step": first_step,
-            "delta": delta,
-            "state_index": state_index,
-            "hold_window": hold_window,
-            "actions": actions,
-            "state": state,
-            "pad_to": pad_to,
-            "dtype": dtype,
-        }
-        self._dtype = "float32" if dtype is None else _arrays.dtype_name(dtype)
-        self._device = _arrays.device_of(episodes.actions)
+        self.horizon = chunk.horizon
+        self._chunk = chunk
+        self._model_view = (actions, state, pad_to, dtype)
+        self._dtype = "float32" if dtype is None else arrays.dtype_name(dtype)
+        self._device = arrays.device_of(episodes.actions)
         wants_torch = str(dtype).startswith("torch.") or self._dtype == "bfloat16"
-        self._gives_tensors = _arrays.is_tensor(episodes.actions) or (
+        self._gives_tensors = arrays.is_tensor(episodes.actions) or (
             wants_torch and self._device == HOST
         )
         self._native = _core.Chunker(
             episodes,
-            native_window(horizon, first_step, hold_window),
-            native_delta(delta, state_index),
+            chunk.native_window(),
+            chunk.native_delta(),
             None if actions is None else actions._native,
             None if state is None else state._native,
             None if pad_to is None else integer(pad_to, "pad_to"),
-            choose(_core.DType, "dtype", self._dtype),
+            native_dtype(self._dtype),
         )
 
-    def __call__(self, frames: Array, out: Mapping[str, Array] | None = None) -> dict[str, Array]:
+    def __call__(self, frames: Array, out: Mapping[str, object] | None = None) -> Batch[Array]:
         """The chunks at `frames`, which are rows of `episodes.actions`.
 
         Gives "actions" `[B, H, D]`, "state" `[B, S]` if there is one, and "actions_is_pad"
         `[B, H]`: tensors if the episodes, the frames or the dtype are Torch's. `out` is an earlier
         result to write over.
         """
-        if out is None and (batch := self._native.cut(frames, self._gives_tensors)):
-            return batch
-        tensors = self._gives_tensors or (self._device == HOST and _arrays.is_tensor(frames))
+        if out is None and (cut := self._native.cut(frames, self._gives_tensors)):
+            return cut  # type: ignore[no-any-return]
+        tensors = self._gives_tensors or (self._device == HOST and arrays.is_tensor(frames))
         frames = self._place(frames)
         batch = self._allocate(frames.shape[0], tensors) if out is None else dict(out)
         state = batch["state"] if self._native.state_width else None
         self._native.run(frames, batch["actions"], state, batch["actions_is_pad"])
-        return batch
+        return batch  # type: ignore[return-value]
 
     def check(self) -> None:
         """Wait for the GPU, and raise IndexError if it was given a bad frame since the last check.
@@ -94,16 +128,16 @@ class Chunker:
         """
         self._native.check()
 
-    def to(self, device: Any) -> "Chunker":
+    def to(self, device: object) -> "Chunker":
         """The same chunker, with its episodes on another device."""
-        return type(self)(self.episodes.to(device), self.horizon, **self._options)
+        return self._of(self.episodes.to(device), self._chunk, *self._model_view)
 
     def _place(self, frames: Array) -> Array:
-        if self._device != HOST and _arrays.device_of(frames) != HOST:
-            if _arrays.is_tensor(frames) and "int" in str(frames.dtype):
+        if self._device != HOST and arrays.device_of(frames) != HOST:
+            if arrays.is_tensor(frames) and "int" in str(frames.dtype):
                 return frames.long().contiguous()
             return frames
-        frames = _arrays.host_integers(frames, "frames")
+        frames = arrays.host_integers(frames, "frames")
         if self._device == HOST:
             return frames
         _core.check_frames(frames, self.episodes.num_frames)
@@ -134,5 +168,13 @@ class Chunker:
             return np.empty
         return lambda shape, dtype: _core.DeviceArray(shape, _core.DType[dtype], self._device)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(type(self), **self._options), (self.episodes, self.horizon)
+    def __reduce__(self) -> tuple[object, ...]:
+        rebuild = functools.partial(_unpickled, type(self), vars(self._chunk))
+        return rebuild, (self.episodes, *self._model_view)
+
+
+def _unpickled(
+    kind: type[Chunker], chunk: Mapping[str, object], episodes: Episodes, *model_view: Array
+) -> Chunker:
+    """Stored pickles name this function."""
+    return kind._of(episodes, spec_from(ChunkSpec, chunk), *model_view)

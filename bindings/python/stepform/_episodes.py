@@ -2,18 +2,18 @@
 
 import copy
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stepform import _arrays, _core
-from stepform._arrays import Array
+from stepform import _core
+from stepform._interop import arrays
+from stepform._interop.arrays import Array, as_kind_of
 
 
 def as_rows(values: Array, name: str) -> Array:
     """Dense float32 `[frames, width]`, of the same kind. An array that is so already is shared."""
-    is_tensor = _arrays.is_tensor(values)
+    is_tensor = arrays.is_tensor(values)
     if not is_tensor and not isinstance(values, _core.DeviceArray):
         values = np.asarray(values)
     if values.is_complex() if is_tensor else not np.can_cast(values.dtype, np.float32, "same_kind"):
@@ -28,14 +28,6 @@ def as_rows(values: Array, name: str) -> Array:
     if isinstance(values, np.ndarray):
         return np.require(values, np.float32, ["C", "A"])
     return values.detach().float().contiguous() if is_tensor else values
-
-
-def _as_kind_of(array: Array, like: Array) -> Array:
-    if not _arrays.is_tensor(like):
-        return _arrays.to_device(array, _arrays.device_of(like))
-    import torch
-
-    return torch.as_tensor(array, device=like.device)
 
 
 class Episodes:
@@ -59,19 +51,17 @@ class Episodes:
         self.state: Array | None = None
         frames = self.actions.shape[0]
         if state is not None:
-            self.state = _as_kind_of(as_rows(state, "state"), self.actions)
+            self.state = as_kind_of(as_rows(state, "state"), self.actions)
             if self.state.shape[0] != frames:
                 raise ValueError(
                     f"actions has {frames} frames, but state has {self.state.shape[0]}"
                 )
 
-        bounds = _arrays.host_integers(
-            [0, frames] if offsets is None else offsets, "offsets"
-        ).copy()
+        bounds = arrays.host_integers([0, frames] if offsets is None else offsets, "offsets").copy()
         if bounds.size == 0 or bounds[0] != 0 or bounds[-1] != frames or any(np.diff(bounds) < 0):
             raise ValueError(f"offsets must rise from 0 to the {frames} frames, not be {bounds}")
         self._host_offsets = bounds
-        self.offsets: Array = _as_kind_of(bounds, self.actions)
+        self.offsets: Array = as_kind_of(bounds, self.actions)
 
         self._index = None if index is None else _numbers(index, "index", frames)
         self._index_is_lost = False
@@ -100,24 +90,24 @@ class Episodes:
 
     @property
     def device(self) -> str:
-        return _arrays.device_name(_arrays.device_of(self.actions))
+        return arrays.device_name(arrays.device_of(self.actions))
 
-    def to(self, device: Any) -> "Episodes":
+    def to(self, device: object) -> "Episodes":
         """The episodes on "cpu", "cuda" or "cuda:N".
 
         On a GPU the arrays are Torch tensors, or DeviceArrays where there is no Torch.
         """
-        target = _arrays.parse_device(device)
+        target = arrays.parse_device(device)
         moved = copy.copy(self)
-        moved.actions = _arrays.to_device(self.actions, target)
-        moved.state = None if self.state is None else _as_kind_of(self.state, moved.actions)
-        moved.offsets = _as_kind_of(self._host_offsets, moved.actions)
+        moved.actions = arrays.to_device(self.actions, target)
+        moved.state = None if self.state is None else as_kind_of(self.state, moved.actions)
+        moved.offsets = as_kind_of(self._host_offsets, moved.actions)
         return moved
 
     def positions(self, index: Array) -> Array:
         """The rows of `actions` that hold the dataset's own `index` values."""
         shape = np.shape(index)
-        wanted = _arrays.host_integers(_arrays.to_numpy(index).reshape(-1), "index")
+        wanted = arrays.host_integers(arrays.to_numpy(index).reshape(-1), "index")
         values, rows = self._sorted_index
         places = np.searchsorted(values, wanted)
         found = np.searchsorted(values, wanted, side="right") - places
@@ -126,7 +116,7 @@ class Episodes:
         if (found > 1).any():
             raise IndexError(f"index {wanted[found > 1][0]} is in these episodes more than once")
         positions = rows[places].reshape(shape)
-        return _as_kind_of(positions, index) if _arrays.is_tensor(index) else positions
+        return as_kind_of(positions, index) if arrays.is_tensor(index) else positions
 
     @cached_property
     def _sorted_index(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -148,7 +138,7 @@ class Episodes:
 
 
 def _numbers(values: Array, name: str, count: int) -> NDArray[np.int64]:
-    numbers = _arrays.host_integers(values, name)
+    numbers = arrays.host_integers(values, name)
     if numbers.size != count:
         raise ValueError(f"{name} must have {count} elements, not {numbers.size}")
     return numbers

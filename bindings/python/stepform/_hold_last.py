@@ -3,7 +3,7 @@
 from numpy import ndarray
 
 from stepform import _core
-from stepform._arrays import SameKind, needs_dispatcher
+from stepform._interop.arrays import SameKind, needs_dispatcher
 
 
 def hold_last(
@@ -11,12 +11,12 @@ def hold_last(
 ) -> SameKind:
     """Repeat each block's first row: `y[t] = x[t - t % window]` along `dim`.
 
-    Any dtype is kept. With a window of 1 or less the result is `x` itself, or `out` filled with it.
+    The dtype is kept. With a window of 1 or less the result is `x` itself, or `out` filled with it.
     """
     if window <= 1 and (out is None or out is x):
         return x
     if type(x) is not ndarray and needs_dispatcher(x):
-        from stepform import _recorded
+        from stepform._interop import recorded
 
-        return _recorded.deliver(_recorded.hold_last(x, window, dim), out)
+        return recorded.deliver(recorded.hold_last(x, window, dim), out)
     return _core.hold_last(x, window, dim, out)

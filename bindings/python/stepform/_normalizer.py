@@ -1,23 +1,30 @@
 """Normalization, in both directions."""
 
 import functools
-import itertools
-import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy import ndarray
 from numpy.typing import DTypeLike, NDArray
 
 from stepform import _core
-from stepform._arrays import Array, SameKind, dtype_name, needs_dispatcher
+from stepform._interop.arrays import Array, SameKind, dtype_name, needs_dispatcher, widened
+from stepform._interop.tables import Tables
 from stepform._norm_stats import NormStats, arrays_of
-from stepform._options import Booleans, Integers, booleans, choose, integer, native_delta
-
-# torch.compile takes a string as a constant, and recompiles when it changes, but not an object.
-BY_TOKEN: "weakref.WeakValueDictionary[str, Normalizer]" = weakref.WeakValueDictionary()
-_numbers = itertools.count()
+from stepform._specs.arguments import (
+    CONVENTIONS,
+    MODES,
+    Booleans,
+    Convention,
+    Integers,
+    Mode,
+    booleans,
+    check_choice,
+    integer,
+)
+from stepform._specs.chunk import ChunkSpec, native_delta
+from stepform._specs.job import spec_from
+from stepform._specs.model_view import ModelView
 
 
 class Normalizer:
@@ -33,11 +40,11 @@ class Normalizer:
 
     def __init__(
         self,
-        stats: NormStats | Any,
-        mode: str = "mean_std",
+        stats: NormStats | object,
+        mode: Mode = "mean_std",
         *,
         per_timestamp: bool = False,
-        convention: str = "openpi",
+        convention: Convention = "openpi",
         quantiles: Sequence[float] = (0.01, 0.99),
         clip: float | None = None,
         mask: Booleans | None = None,
@@ -48,27 +55,41 @@ class Normalizer:
             raise TypeError(f"stats must be those of one key, such as stats[{next(iter(stats))!r}]")
         if len(quantiles) != 2:
             raise ValueError(f"quantiles must be a low and a high one, not {quantiles!r}")
-        self._fields = fields
-        self._options: dict[str, Any] = {
+        check_choice(mode, "mode", MODES)
+        check_choice(convention, "convention", CONVENTIONS)
+        self._stats = NormStats(**fields)
+        self._stats._chunk = stats._chunk if isinstance(stats, NormStats) else None
+        flags = None if mask is None else booleans(mask, "mask")
+        self._options = {
             "mode": mode,
             "per_timestamp": bool(per_timestamp),
             "convention": convention,
             "quantiles": tuple(quantiles),
             "clip": clip,
-            "mask": None if mask is None else booleans(mask, "mask"),
+            "mask": None if flags is None else list(flags),
             "min_spread": min_spread,
-        }
-        enums: dict[str, Any] = {
-            "mode": choose(_core.Mode, "mode", mode),
-            "convention": choose(_core.Convention, "convention", convention),
         }
         self._native = _core.Normalizer(
             {field: np.asarray(value, np.float64, order="C") for field, value in fields.items()},
-            **(self._options | enums),
+            _core.Mode[mode],
+            bool(per_timestamp),
+            _core.Convention[convention],
+            tuple(quantiles),
+            clip,
+            flags,
+            min_spread,
         )
-        self._tensors: dict[tuple[Any, ...], Any] = {}
-        self._token = f"normalizer {next(_numbers)}"
-        BY_TOKEN[self._token] = self
+        self._tables = Tables(self._native)
+
+    @classmethod
+    def _of(cls, stats: NormStats, view: ModelView) -> "Normalizer":
+        return cls(stats, **{name: v for name, v in vars(view).items() if name != "pad_to"})
+
+    @property
+    def _chunk(self) -> ChunkSpec | None:
+        """The chunk that the statistics were made for, if that is known."""
+        options = self._stats._chunk
+        return None if options is None else spec_from(ChunkSpec, options)
 
     @property
     def width(self) -> int:
@@ -83,9 +104,9 @@ class Normalizer:
     def normalize(self, x: SameKind, out: SameKind | None = None) -> SameKind:
         """Data narrower or shorter than the statistics uses their first columns and steps."""
         if type(x) is not ndarray and needs_dispatcher(x):
-            from stepform import _recorded
+            from stepform._interop import recorded
 
-            return _recorded.deliver(_recorded.affine(self, False, x), out)
+            return recorded.deliver(recorded.affine(self._tables, False, x), out)
         return self._native.normalize(x, out)
 
     def unnormalize(
@@ -97,19 +118,25 @@ class Normalizer:
         delta: Booleans | None = None,
         state_index: Integers | None = None,
         width: int | None = None,
+        dtype: object = None,
     ) -> SameKind:
         """The inverse of `normalize`, in which columns past the statistics are a model's padding.
 
         In the same pass, `width` keeps only that many columns, and `state` (`[..., S]`, not
-        normalized) is added back on the `delta` dimensions.
+        normalized) is added back on the `delta` dimensions. A `dtype`, or an `out`, of float32
+        gives a half-precision model's commands without rounding them to half precision.
         """
         if (state is None) != (delta is None) or (state is None and state_index is not None):
             raise ValueError("state and delta must be given together, and state_index needs both")
+        if dtype is not None:
+            y = widened(y, dtype)
+        elif out is not None and out is not y:
+            y = _widened_for(y, out)
         if type(y) is not ndarray and (needs_dispatcher(y) or needs_dispatcher(state)):
-            from stepform import _recorded
+            from stepform._interop import recorded
 
-            result = _recorded.affine(self, True, y, state, delta, state_index, width)
-            return _recorded.deliver(result, out)
+            result = recorded.affine(self._tables, True, y, state, delta, state_index, width)
+            return recorded.deliver(result, out)
         width = None if width is None else integer(width, "width")
         added = None if delta is None else native_delta(delta, state_index)
         return self._native.unnormalize(y, out, state, added, width)
@@ -121,14 +148,22 @@ class Normalizer:
         inverse: bool = False,
         has_steps: bool = True,
         dtype: DTypeLike = "float32",
-    ) -> NDArray[Any]:
+    ) -> NDArray[np.generic]:
         """The prepared table for data of `width` columns, as the custom ops take it."""
-        compute = choose(_core.DType, "dtype", dtype_name(dtype))
-        return self._native.table(inverse, has_steps, integer(width, "width"), compute)
+        return self._tables.on_host(inverse, has_steps, integer(width, "width"), dtype)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(type(self), **self._options), (self._fields,)
+    def __reduce__(self) -> tuple[object, ...]:
+        return functools.partial(type(self), **self._options), (self._stats,)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
         options = (f"{name}={value!r}" for name, value in self._options.items() if value)
         return f"Normalizer({', '.join(options)})"
+
+
+def _widened_for(y: SameKind, out: object) -> SameKind:
+    """Other mismatches are the kernel's to refuse."""
+    own, wanted = getattr(y, "dtype", None), getattr(out, "dtype", None)
+    if own is wanted or own is None or wanted is None:
+        return y
+    is_wider = dtype_name(own) != "float64" and dtype_name(wanted) in ("float32", "float64")
+    return widened(y, wanted) if is_wider else y

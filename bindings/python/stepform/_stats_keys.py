@@ -1,42 +1,77 @@
-"""Which key of a statistics file belongs to the actions, and which to the state."""
+"""Statistics under their keys, with what is known of where they came from."""
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar, overload
 
-from stepform._core import DataError
 from stepform._norm_stats import NormStats
+from stepform._specs.record import Record
 
-ALIASES = {"actions": ("actions", "action"), "state": ("state", "observation.state")}
+# Each role, and the name that its column has in LeRobot.
+LEROBOT_NAMES = {"actions": "action", "state": "observation.state"}
+_OTHER_NAME = LEROBOT_NAMES | {column: role for role, column in LEROBOT_NAMES.items()}
+
+_Default = TypeVar("_Default")
+
+
+def key_for(column: str, keys: Collection[str], available: Collection[str]) -> str | None:
+    """A column's own key. Its other name stands in only if the data has no column of that name."""
+    if column in keys:
+        return column
+    other = _OTHER_NAME.get(column)
+    return other if other in keys and other not in available else None
+
+
+@dataclass(frozen=True)
+class Origin:
+    file: str | None = None
+    record: Record | None = None
+    is_gr00t: bool = False  # Whether deltas have statistics apart from their column's.
+    # For each key that could not be read whole, why.
+    faults: Mapping[str, str] = field(default_factory=dict)
+    # For statistics by role: those by column that they were matched from.
+    matched_from: "StatsByKey | None" = None
+    # And, by format, those of their columns that do not follow from slicing them.
+    by_column: Mapping[str, Mapping[str, NormStats]] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.file or "the statistics"
 
 
 class StatsByKey(dict[str, NormStats]):
     """Keys as a file has them, which can also be looked up as "actions" and "state"."""
 
-    def _actual(self, key: Any) -> Any:
-        return next((name for name in ALIASES.get(key, ()) if dict.__contains__(self, name)), key)
+    origin = Origin()
 
-    def names_of(self, key: str) -> tuple[str, ...]:
-        """Every name that finds `key`."""
-        return key, *(role for role in ALIASES if role != key and self._actual(role) == key)
+    @classmethod
+    def of(cls, stats: Mapping[str, NormStats], origin: Origin | None = None) -> "StatsByKey":
+        keyed = cls(stats)
+        keyed.origin = origin or getattr(stats, "origin", cls.origin)
+        return keyed
+
+    def _actual(self, key: str) -> str:
+        return (key in LEROBOT_NAMES and key_for(key, self.keys(), ())) or key
 
     def __getitem__(self, key: str) -> NormStats:
         return super().__getitem__(self._actual(key))
 
     def __contains__(self, key: object) -> bool:
-        return super().__contains__(self._actual(key))
+        return isinstance(key, str) and super().__contains__(self._actual(key))
 
-    def get(self, key: str, default: Any = None) -> Any:
+    @overload
+    def get(self, key: str, default: None = None, /) -> NormStats | None: ...
+    @overload
+    def get(self, key: str, default: _Default, /) -> NormStats | _Default: ...
+    def get(self, key: str, default: object = None, /) -> object:
         return super().get(self._actual(key), default)
 
+    def __getstate__(self) -> dict[str, object]:
+        """In plain values, so that a pickle names no module that may move."""
+        record = self.origin.record
+        return vars(self.origin) | {"record": record and record.to_plain()}
 
-def find_key(keys: Collection[str], role: str, columns: Sequence[str] | None, file: object) -> str:
-    """The key named as the role's one column, else as the role."""
-    names = [*columns] if columns is not None and len(columns) == 1 else []
-    names += [name for name in ALIASES[role] if name not in names]
-    for name in names:
-        if name in keys:
-            return name
-    raise DataError(
-        f"{file}: there is no key {' or '.join(map(repr, names))} for the {role}; "
-        f"the keys are {', '.join(keys) or 'none'}"
-    )
+    def __setstate__(self, state: dict[str, object]) -> None:
+        plain = state["record"]
+        record = Record.from_plain(plain) if isinstance(plain, dict) else None
+        self.origin = Origin(**state | {"record": record})  # type: ignore[arg-type]

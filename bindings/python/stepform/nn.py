@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from stepform import _core
+from stepform._interop.torch_ops import LIBRARY
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
-from stepform._options import Booleans, Integers, native_delta
-from stepform._torch_ops import LIBRARY
+from stepform._recipe import Recipe
+from stepform._specs.arguments import Booleans, Integers, Mode
+from stepform._specs.chunk import native_delta
 
-__all__ = ["HoldLast", "Normalize", "Unnormalize", "library_path"]
+__all__ = ["DecodeActions", "EncodeState", "HoldLast", "Normalize", "Unnormalize", "library_path"]
 
 
 def library_path() -> str:
@@ -47,7 +49,7 @@ class _Tables(torch.nn.Module):
     steps32: Tensor
     steps64: Tensor
 
-    def __init__(self, stats: Any, inverse: bool, options: dict[str, Any]) -> None:
+    def __init__(self, stats: object, inverse: bool, options: dict[str, Any]) -> None:
         super().__init__()
         if not isinstance(stats, Normalizer):
             stats = Normalizer(stats, **options)
@@ -91,7 +93,7 @@ class Normalize(_Tables):
     """Takes a `stepform.Normalizer`, or the arguments for one."""
 
     def __init__(
-        self, stats: NormStats | Normalizer | Any, mode: str = "mean_std", **options: Any
+        self, stats: NormStats | Normalizer | object, mode: Mode = "mean_std", **options: object
     ) -> None:
         super().__init__(stats, False, {"mode": mode, **options})
 
@@ -113,13 +115,13 @@ class Unnormalize(_Tables):
 
     def __init__(
         self,
-        stats: NormStats | Normalizer | Any,
-        mode: str = "mean_std",
+        stats: NormStats | Normalizer | object,
+        mode: Mode = "mean_std",
         *,
         delta: Booleans | None = None,
         state_index: Integers | None = None,
         width: int | None = None,
-        **options: Any,
+        **options: object,
     ) -> None:
         super().__init__(stats, True, {"mode": mode, **options})
         if width is not None and width < 1:
@@ -157,3 +159,59 @@ class Unnormalize(_Tables):
                 columns = torch.cat([columns, columns.new_full([width - columns.size(0)], -1)])
         x: Tensor = torch.ops.stepform.affine_bits(y, table, state, columns)
         return x
+
+
+class EncodeState(torch.nn.Module):
+    """`Recipe.encode_state`."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        self.normalize = Normalize(recipe._state_normalizer)
+        self.least_width, self.most_width = recipe._state_widths[0], recipe._state_widths[-1]
+        self.pad_to = recipe.pad_to or 0
+
+    def forward(self, state: Tensor) -> Tensor:
+        width = state.size(-1)
+        if width < self.least_width or width > self.most_width:
+            raise ValueError("the state must have the width that the robot's has")
+        encoded: Tensor = self.normalize(state)
+        if width >= self.pad_to:
+            return encoded
+        return torch.nn.functional.pad(encoded, [0, self.pad_to - width])
+
+
+class DecodeActions(torch.nn.Module):
+    """`Recipe.decode_actions`."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        job, normalizers = recipe._serving
+        self.takes_state = bool(job.chunk.pairs)
+        self.needs_steps = job.view.per_timestamp
+        widths = recipe._state_widths if self.takes_state else range(1)
+        self.least_width, self.most_width = widths[0], widths[-1]
+        self.unnormalize = Unnormalize(
+            normalizers["actions"],
+            delta=job.chunk.delta_flags if self.takes_state else None,
+            state_index=job.chunk.state_index if self.takes_state else None,
+            width=recipe._action_width,
+        )
+
+    def forward(self, y: Tensor, state: Tensor | None = None) -> Tensor:
+        if self.needs_steps and y.dim() < 2:
+            raise ValueError("y must be chunks [..., steps, width]")
+        if y.dtype != torch.float64:
+            y = y.float()
+        added: Tensor | None = None
+        if self.takes_state:
+            if state is None:
+                raise ValueError(
+                    "this recipe's actions are relative to the state: give the robot's"
+                )
+            if state.size(-1) < self.least_width or state.size(-1) > self.most_width:
+                raise ValueError("the state must be the robot's own, not encoded or padded")
+            if self.needs_steps and state.dim() != y.dim() - 1:
+                raise ValueError("the state must have one row for each chunk of y")
+            added = state
+        commands: Tensor = self.unnormalize(y, added)
+        return commands

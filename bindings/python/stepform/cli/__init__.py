@@ -6,8 +6,9 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from stepform import __version__, tracing
-from stepform._core import CudaError
+from stepform import tracing
+from stepform._core import CudaError, __version__
+from stepform._specs.spelling import as_flags
 from stepform.cli import check, doctor, stats, transform
 
 _BAD_INPUT = (ValueError, TypeError, LookupError, OSError, ImportError, MemoryError, CudaError)
@@ -41,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Unwinding, unlike the default action, removes an output that is half written.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        with warnings.catch_warnings(), tracing.span(f"stepform {options.command}"):
+        with warnings.catch_warnings(), as_flags(), tracing.span(f"stepform {options.command}"):
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             return int(options.run(options))

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 import stepform as sf
-from stepform import _arrays, _core
+from stepform import _core
+from stepform._interop import arrays
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,9 +34,9 @@ def run(options: argparse.Namespace) -> int:
     healthy = True
     for device, name in enumerate(backends.cuda_devices):
         _show(f"cuda:{device}", name)
-        with_ops = ops_problem is None and _arrays.torch_with_cuda() is not None
+        with_ops = ops_problem is None and arrays.torch_with_cuda() is not None
         for op, call in _calls(with_ops):
-            same = all(map(_same, call(device), call(_arrays.HOST)))
+            same = all(map(_same, call(device), call(arrays.HOST)))
             _show(f"  {op}", "matches the CPU" if same else "DIFFERS from the CPU")
             healthy &= same
     return 0 if healthy else 1
@@ -62,7 +63,7 @@ def _custom_ops_problem() -> str | None:
 
 def _same(a: Any, b: Any) -> bool:
     """The back ends round alike, so there is no tolerance."""
-    return np.array_equal(_arrays.to_numpy(a), _arrays.to_numpy(b))
+    return np.array_equal(arrays.to_numpy(a), arrays.to_numpy(b))
 
 
 def _calls(with_ops: bool) -> Iterator[tuple[str, Callable[[int], list[Any]]]]:
@@ -74,26 +75,26 @@ def _calls(with_ops: bool) -> Iterator[tuple[str, Callable[[int], list[Any]]]]:
     normalizer = sf.Normalizer(stats, per_timestamp=True)
     episodes = sf.Episodes(x.reshape(-1, 23), x[::-1].reshape(-1, 23), [0, 30, 200, 450])
     delta = [True] * 14
-    on = _arrays.to_device
+    on = arrays.to_device
 
     def inference(device: int) -> list[Any]:
         state = on(x[:, 0], device)
         return [normalizer.unnormalize(on(x, device), state=state, delta=delta, width=14)]
 
     def chunks(device: int) -> list[Any]:
-        moved = episodes.to(_arrays.device_name(device))
+        moved = episodes.to(arrays.device_name(device))
         chunker = sf.Chunker(moved, 50, delta=delta, hold_window=3, actions=normalizer, pad_to=32)
         return list(chunker(np.arange(0, 450, 7)).values())
 
     def statistics(device: int) -> list[Any]:
-        name = _arrays.device_name(device)
+        name = arrays.device_name(device)
         found = sf.compute_stats(episodes, horizon=8, delta=delta, device=name)["actions"]
         return [found.q01, found.max, found.per_timestamp_q99]
 
     def custom_op(device: int) -> list[Any]:
         import torch
 
-        tensors = [torch.from_numpy(a).to(_arrays.device_name(device)) for a in (x, mean, std)]
+        tensors = [torch.from_numpy(a).to(arrays.device_name(device)) for a in (x, mean, std)]
         return [torch.ops.stepform.normalize(*tensors)]
 
     yield "hold_last", lambda device: [sf.hold_last(on(x, device), 10)]

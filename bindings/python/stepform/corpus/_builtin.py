@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias
 
 from stepform._core import DataError
-from stepform._json import parse_json, read_within_limit
+from stepform._system.json_files import parse_json, read_within_limit
 from stepform.corpus import _remote
 from stepform.corpus._contract import Corpus, Reader, Unit
 from stepform.corpus._parquet import ParquetReader

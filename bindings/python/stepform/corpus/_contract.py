@@ -9,12 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from stepform._specs.spelling import printable
+
 Table: TypeAlias = Any  # A pyarrow Table or RecordBatch.
-
-
-def printable(path: object) -> str:
-    """For messages. A path's bytes need not be text."""
-    return str(path).encode(errors="backslashreplace").decode()
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,19 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
-from stepform._arrays import HOST, SameKind
 from stepform._hold_last import hold_last
-from stepform.corpus._contract import printable
+from stepform._interop.arrays import HOST, SameKind
+from stepform._specs.spelling import printable
 from stepform.corpus._parquet import opened, rows_in
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
 
@@ -27,17 +28,26 @@ class GameProfile:
     default_action_hold_window: int = 10
 
 
+class _Profile(Protocol):
+    """A GameProfile, or the world model's own."""
+
+    @property
+    def button_cols(self) -> Sequence[str]: ...
+    @property
+    def default_action_hold_window(self) -> int: ...
+
+
 def hold_last_upsample(btn: SameKind, window: int = 10) -> SameKind:
     """`hold_last`, with time on axis 0."""
     return hold_last(btn, window, dim=0)
 
 
 def get_action_op(
-    profile: GameProfile | Any,
+    profile: "_Profile",
     base_path: str | os.PathLike[str],
     num_frames: int,
     hold_window: int | None = None,
-    device: Any = "cpu",
+    device: "str | torch.device" = "cpu",
 ) -> Callable[[str | os.PathLike[str]], "Tensor"]:
     """A function from a Parquet path under `base_path` to a float32 tensor `[1, T, buttons]`.
 
@@ -57,7 +67,7 @@ class _ActionOp:
     base_path: Path
     num_frames: int
     window: int
-    device: Any
+    device: "str | torch.device"
 
     def __call__(self, path: str | os.PathLike[str]) -> "Tensor":
         import torch

@@ -1,18 +1,26 @@
 """Normalization of the leaves of a nested dict."""
 
+import functools
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 from numpy import ndarray
 
+from stepform._interop.arrays import Array, is_tensor
 from stepform._norm_stats import PER_TIMESTAMP
 from stepform._normalizer import Normalizer
-from stepform._stats_keys import StatsByKey
+from stepform._specs.arguments import small_array
+from stepform._stats_keys import LEROBOT_NAMES, StatsByKey, key_for
+
+Tree: TypeAlias = Mapping[str, Any]
+_Call: TypeAlias = Callable[[Array], Array]
 
 
-def _leaves(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, object]]:
     """A mapping of mappings or objects is a branch, and one of numbers holds statistics."""
     for key, value in tree.items():
         if isinstance(value, Mapping) and not {"mean", "q01"} & value.keys():
@@ -21,72 +29,108 @@ def _leaves(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield f"{prefix}{key}", value
 
 
+def _refused(problem: str, _: Array) -> Array:
+    raise ValueError(problem)
+
+
+def _broadcast(call: _Call, shape: tuple[int, ...], x: Array) -> Array:
+    """For statistics of several axes: a camera's `[3, 1, 1]`, or a matrix column's."""
+    x = x if is_tensor(x) else np.asarray(x)
+    tail = x.shape[-len(shape) :]
+    if len(tail) != len(shape) or any(n not in (1, m) for n, m in zip(shape, tail, strict=True)):
+        raise ValueError(f"the data has shape {list(x.shape)}, and the statistics {list(shape)}")
+    axes = tuple(axis - len(shape) for axis, extent in enumerate(shape) if extent > 1)
+    last = tuple(range(-len(axes), 0))
+    move = type(x).movedim if is_tensor(x) else np.moveaxis
+    moved = move(x, axes, last)
+    return move(call(moved.reshape(-1, math.prod(shape))).reshape(moved.shape), last, axes)
+
+
 class _TreeNormalizer:
     """Applies each key's normalizer to the leaf at that path."""
 
     def __init__(
-        self,
-        stats: Mapping[str, Any],
-        quantiles: bool,
-        per_timestamp: bool,
-        inverse: bool,
-        strict: bool,
+        self, stats: Tree, quantiles: bool, per_timestamp: bool, inverse: bool, strict: bool
     ) -> None:
         self._arguments = (stats, quantiles, per_timestamp, inverse, strict)
         self._strict = strict
-        self._calls: dict[str, Callable[[Any, None], Any]] = {}
-        self._paths: dict[str, tuple[str, ...]] = {}  # Those at which each key's leaf may be.
+        self._calls: dict[str, _Call] = {}
         self.has_per_timestamp = False
-        pair = ("q01", "q99") if quantiles else ("mean", "std")
         for key, value in _leaves(stats):
-            fields = {
-                name: value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
-                for name in (*pair, *(PER_TIMESTAMP + name for name in pair))
-            }
-            if any(fields[name] is None for name in pair):
-                raise ValueError(f"the statistics of '{key}' need {pair[0]} and {pair[1]}")
-            by_step = per_timestamp and all(field is not None for field in fields.values())
-            self.has_per_timestamp |= by_step
             try:
-                normalizer = Normalizer(
-                    fields, "quantile" if quantiles else "mean_std", per_timestamp=by_step
-                )
+                self._calls[key] = self._call(value, quantiles, per_timestamp, inverse)
             except ValueError as error:
-                raise ValueError(f"the statistics of '{key}': {error}") from None
-            self._paths[key] = stats.names_of(key) if isinstance(stats, StatsByKey) else (key,)
-            for path in self._paths[key]:
-                self._calls[path] = normalizer.unnormalize if inverse else normalizer.normalize
+                problem = f"the statistics of '{key}'{error}"
+                # A dataset's file has a key for every column, of which the data may have few.
+                if getattr(value, "_column", None) in (None, *LEROBOT_NAMES.values()):
+                    raise ValueError(problem) from None
+                self._calls[key] = functools.partial(_refused, problem)
+        # A file's column may serve a leaf that has its role's name, as openpi's leaves do.
+        roles = LEROBOT_NAMES.keys() - self._calls if isinstance(stats, StatsByKey) else ()
+        self._roles = frozenset(roles)
 
-    def apply(self, data: Mapping[str, Any]) -> dict[str, Any]:
+    def _call(self, stats: object, quantiles: bool, per_timestamp: bool, inverse: bool) -> _Call:
+        pair = ("q01", "q99") if quantiles else ("mean", "std")
+        fields = {
+            name: stats.get(name) if isinstance(stats, Mapping) else getattr(stats, name, None)
+            for name in (*pair, *(PER_TIMESTAMP + name for name in pair))
+        }
+        if any(fields[name] is None for name in pair):
+            raise ValueError(f" need {pair[0]} and {pair[1]}")
+        by_step = per_timestamp and all(field is not None for field in fields.values())
+        self.has_per_timestamp |= by_step
+        try:
+            shape = small_array(fields[pair[0]]).shape
+            if len(shape) > 1:
+                fields, by_step = {name: small_array(fields[name]).ravel() for name in pair}, False
+            made = Normalizer(
+                fields, "quantile" if quantiles else "mean_std", per_timestamp=by_step
+            )
+        except ValueError as error:
+            raise ValueError(f": {error}") from None
+        call: _Call = made.unnormalize if inverse else made.normalize
+        return call if len(shape) <= 1 else functools.partial(_broadcast, call, shape)
+
+    def apply(self, data: Tree) -> dict[str, object]:
         seen: set[str] = set()
         result = self._walk(data, "", seen)
-        if self._strict:
-            for key, paths in self._paths.items():
-                if seen.isdisjoint(paths):
-                    raise ValueError(f"the data has no '{key}', which the statistics have")
+        if self._strict and len(seen) < len(self._calls):
+            missing = next(key for key in self._calls if key not in seen)
+            raise ValueError(f"the data has no '{missing}', which the statistics have")
         return result
 
-    def _walk(self, tree: Mapping[str, Any], prefix: str, seen: set[str]) -> dict[str, Any]:
+    def _walk(self, tree: Tree, prefix: str, seen: set[str]) -> dict[str, object]:
         result = {}
-        for key, value in tree.items():
-            path = f"{prefix}{key}" if prefix else key
+        for name, value in tree.items():
+            path = f"{prefix}{name}" if prefix else name
+            key = key_for(path, self._calls, tree) if path in self._roles else path
             if type(value) is not ndarray and isinstance(value, Mapping):
                 value = self._walk(value, path + "/", seen)
-            elif path in self._calls:
-                seen.add(path)
+            elif key in self._calls:
+                seen.add(key)
                 try:
-                    value = self._calls[path](value, None)
+                    value = self._calls[key](value)
                 except (ValueError, TypeError) as error:
-                    raise type(error)(f"'{path}': {error}") from None
-            result[key] = value
+                    raise _reworded(error, path, value) from None
+            result[name] = value
         return result
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), self._arguments
 
 
+def _reworded(error: Exception, path: str, value: object) -> Exception:
+    """Of a built-in type, since another library's error may not be made from a message."""
+    if any(kind.__name__ == "Tracer" for kind in type(value).__mro__):
+        return TypeError(
+            f"'{path}' is being traced, as by jax.jit, so it has no values for stepform's kernels "
+            "to read: apply this transform outside the jitted function"
+        )
+    return (TypeError if isinstance(error, TypeError) else ValueError)(f"'{path}': {error}")
+
+
 class _Transform:
-    norm_stats: Mapping[str, Any] | None
+    norm_stats: Tree | None
     use_quantiles: bool
     _tree: _TreeNormalizer | None = None
 
@@ -102,7 +146,7 @@ class _Transform:
             )
         object.__setattr__(self, "_tree", tree)
 
-    def __call__(self, data: Mapping[str, Any]) -> Any:
+    def __call__(self, data: Tree) -> Tree:
         return data if self._tree is None else self._tree.apply(data)
 
 
@@ -113,7 +157,7 @@ class Normalize(_Transform):
     With `strict`, a key that the data lacks is a ValueError.
     """
 
-    norm_stats: Mapping[str, Any] | None
+    norm_stats: Tree | None
     use_quantiles: bool = False
     strict: bool = False
 
@@ -125,7 +169,7 @@ class Normalize(_Transform):
 class Unnormalize(_Transform):
     """The inverse of `Normalize`. The data must have every key."""
 
-    norm_stats: Mapping[str, Any] | None
+    norm_stats: Tree | None
     use_quantiles: bool = False
 
     def __post_init__(self) -> None:
@@ -136,7 +180,7 @@ class Unnormalize(_Transform):
 class NormalizeWithPerTimestamp(_Transform):
     """`Normalize`, with each step's own statistics for the keys that have them."""
 
-    norm_stats: Mapping[str, Any] | None
+    norm_stats: Tree | None
     use_quantiles: bool = False
     strict: bool = False
     use_per_timestamp: bool = False
@@ -149,7 +193,7 @@ class NormalizeWithPerTimestamp(_Transform):
 class UnnormalizeWithPerTimestamp(_Transform):
     """The inverse of `NormalizeWithPerTimestamp`. The data must have every key."""
 
-    norm_stats: Mapping[str, Any] | None
+    norm_stats: Tree | None
     use_quantiles: bool = False
     use_per_timestamp: bool = False
 

@@ -1,0 +1,146 @@
+"""What the command line does, as functions."""
+
+import importlib.util
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Unpack
+
+from stepform._formats import gr00t, load, save
+from stepform._jobs import chunk_files
+from stepform._jobs.check import check
+from stepform._jobs.correlation import check_cells, correlation_cholesky
+from stepform._jobs.report import CheckReport
+from stepform._jobs.statistics import chunk_stats
+from stepform._jobs.stats_files import FileSpec, write_stats_file
+from stepform._norm_stats import NormStats
+from stepform._recipe import Recipe, keyed
+from stepform._running.run import Run, RunOptions
+from stepform._specs.arguments import Floats, Format
+from stepform._specs.job import JOB_OPTIONS, JobSpec
+from stepform._specs.model_view import ModelView
+from stepform._specs.reading import Location
+from stepform._specs.spelling import option
+from stepform._stats_keys import StatsByKey
+from stepform._system.atomic import check_writable
+
+
+def write_stats(
+    source: object,
+    path: Location,
+    recipe: Recipe | None = None,
+    *,
+    format: Format = "openpi",
+    quantiles: Sequence[float] | None = None,
+    pad_stats: bool = False,
+    correlation: bool = False,
+    embodiment: str = gr00t.EMBODIMENT,
+    **options: Unpack[RunOptions],
+) -> dict[Path, list[str]]:
+    """Compute a tool's whole statistics file, and record the recipe with it: `stepform stats`.
+
+    LeRobot's and GR00T's formats cover every numeric column. `quantiles` adds fields. `pad_stats`
+    widens the statistics to the recipe's `pad_to`, and `correlation` adds what
+    `compute_correlation` gives. `embodiment` is the tag that GR00T trains the data under. The
+    result maps the file to the keys that were written.
+    """
+    job = (recipe or Recipe())._job
+    spec = FileSpec(
+        save.stats_file(path, format), format, quantiles, pad_stats, correlation, embodiment
+    )
+    spec.check(job)
+    run = Run(source, job, options)
+    keys = write_stats_file(run, spec)
+    run.report()
+    return {spec.file: keys}
+
+
+def compute_correlation(source: object, recipe: Recipe, **options: Unpack[RunOptions]) -> Floats:
+    """The lower Cholesky factor of the correlation between the cells of a recipe's chunks.
+
+    It is `[H * W, H * W]`, for chunks padded to width `W`.
+    """
+    check_cells(recipe.horizon, recipe.pad_to or 1)
+    run = Run(source, recipe._job, options)
+    if not run.is_prepared:
+        check_cells(recipe.horizon, run.layout.width("actions"))
+    factor = correlation_cholesky(run, run.job, chunk_stats(run, run.job.chunk, ())["actions"])
+    run.report()
+    return factor
+
+
+def check_stats(
+    source: object,
+    stats_or_recipe: Recipe | Mapping[str, NormStats] | Location | None = None,
+    *,
+    tolerance: float = 0.1,
+    plot: Location | None = None,
+    **options: object,
+) -> CheckReport:
+    """Audit statistics against the exact ones of a source: `stepform check`.
+
+    They are a recipe's, or as `load_stats` gives or finds them, by default the dataset's own file
+    with the recipe that it may have. The options are a `Recipe`'s, which say how the statistics are
+    used, and those of `Recipe.fit`. A field may be off by `tolerance` of the data's spread. `plot`
+    names a picture to draw.
+    """
+    if not tolerance >= 0:
+        raise ValueError(f"{option('tolerance')} must be 0 or more, not {tolerance}")
+    if options.get("resume") is not None:
+        raise TypeError("a check cannot be resumed")
+    if plot is not None:
+        if importlib.util.find_spec("matplotlib") is None:
+            raise ImportError(f"{option('plot')} needs the 'plot' extra, which has matplotlib")
+        check_writable(Path(plot).parent)
+    stated: dict[str, object] = {}
+    if isinstance(stats_or_recipe, Recipe):
+        stats, stated = stats_or_recipe._stats, stats_or_recipe._job.options
+    elif isinstance(stats_or_recipe, Mapping):
+        stats = keyed(stats_or_recipe)
+    elif stats_or_recipe is not None:
+        stats = load.read_stats(stats_or_recipe)
+    else:
+        stats = _own_stats(source)
+        stated = stats.origin.record.job.options if stats.origin.record else {}
+    stated |= {name: options.pop(name) for name in JOB_OPTIONS if name in options}
+    run = Run(source, JobSpec.of(stated), options)
+    report = check(run, stats, stated.keys(), tolerance, None if plot is None else Path(plot))
+    run.report()
+    return report
+
+
+def _own_stats(source: object) -> StatsByKey:
+    folder = source[0] if isinstance(source, list | tuple) and len(source) == 1 else source
+    is_path = isinstance(folder, str | os.PathLike)
+    if not is_path or not load.files_in(Path(str(folder)).expanduser()):
+        raise ValueError(
+            f"{f'{folder} has' if is_path else 'these sources have'} no statistics file of "
+            f"{'its' if is_path else 'their'} own here: name one with "
+            f"{option('stats', 'stats_or_recipe')}, or make one with `stepform stats`"
+        )
+    return load.read_stats(str(folder))
+
+
+def write_chunks(
+    source: object, folder: Location, recipe: Recipe, **options: Unpack[RunOptions]
+) -> dict[Path, tuple[int, ...]]:
+    """Write every frame's chunk to .npy files, and give each one's shape: `stepform transform`.
+
+    A recipe without statistics writes the chunks as they are cut, not normalized.
+    """
+    job = recipe._job
+    if recipe.stats is None and (unused := job.view.differences(ModelView())):
+        raise ValueError(
+            f"{option(unused[0])} needs {option('stats', 'statistics: fit the recipe first')}"
+        )
+    if options.get("resume") is not None:
+        raise TypeError("writing chunks cannot be resumed")
+    folder = Path(folder).expanduser()
+    check_writable(folder)
+    if options.get("device", "auto") == "auto":
+        options["device"] = "cpu"  # Its kernel outruns the disk: a GPU would add two transfers.
+    run = Run(source, job, options)
+    stats = None if recipe.stats is None else recipe._stats
+    shapes = chunk_files.write_chunk_files(run, stats, folder)
+    run.report()
+    return {folder / name: shape for name, shape in shapes.items()}

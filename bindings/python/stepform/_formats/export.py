@@ -1,0 +1,121 @@
+"""Lays a recipe's statistics out as a tool reads them, and records the recipe with them."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+from stepform._formats import gr00t, save
+from stepform._formats.recipe_file import with_recipe
+from stepform._norm_stats import NormStats, of_dimensions, only_per_timestamp, only_pooled
+from stepform._specs.arguments import Format, Role
+from stepform._specs.chunk import ChunkSpec
+from stepform._specs.record import Record
+from stepform._specs.relative_groups import RelativeGroup, paired_by_groups, relative_groups
+from stepform._specs.spelling import option, setting
+from stepform._stats_keys import StatsByKey
+
+
+def sliced_by_column(stats: NormStats, role: Role, record: Record) -> dict[str, NormStats]:
+    """The pooled fields of each column that is a scalar or a vector."""
+    spans = list(record.layout.column_spans(role))
+    if len(spans) == 1 and len(spans[0][0].shape) == 1:
+        return {spans[0][0].name: only_pooled(stats)}  # Whatever width `prepare` gave it.
+    if spans and record.widths[role] != record.layout.width(role):
+        raise ValueError(
+            f"{option('prepare')} changed the width, so the statistics cannot be keyed by column"
+        )
+    return {c.name: of_dimensions(only_pooled(stats), s) for c, s in spans if len(c.shape) == 1}
+
+
+def by_group(
+    actions: NormStats, groups: list[RelativeGroup], chunk: ChunkSpec, embodiment: str
+) -> dict[str, NormStats]:
+    if chunk.edge != "drop":
+        warnings.warn(
+            "GR00T's own relative statistics count only chunks that fit inside their episode: "
+            f"for the same numbers, give {setting('edge', 'drop')}",
+            stacklevel=3,
+        )
+    stats = {
+        group.name: of_dimensions(only_per_timestamp(actions), group.actions) for group in groups
+    }
+    for group in groups:
+        stats[group.name]._fingerprint = gr00t.group_fingerprint(group, chunk, embodiment)
+    return stats
+
+
+def write_recorded(
+    file: Path,
+    record: Record,
+    columns: Mapping[str, NormStats],
+    groups: Mapping[str, NormStats] | None = None,
+    own_stats: Mapping[str, NormStats] | None = None,
+) -> None:
+    """`columns` are keyed as `record.format` has them: by role for openpi."""
+    if both := columns.keys() & (groups or {}).keys():
+        raise ValueError(f"'{min(both)}' names both a column and a joint group")
+    layout = record.layout
+    used = (
+        [*columns] if record.format == "openpi" else [c.name for c in layout.actions + layout.state]
+    )
+    if record.format != "openpi":
+        columns = _as_columns(columns, record)
+    documents = save.updated(file, record.format, {**columns, **(groups or {})})
+    save.write(with_recipe(documents, record, [*used, *(groups or ())], own_stats))
+
+
+def _as_columns(columns: Mapping[str, NormStats], record: Record) -> dict[str, NormStats]:
+    """With the count of frames, and the fingerprints that the data's own info.json calls for."""
+    features = {c.name: c.feature for c in record.layout.actions + record.layout.state}
+    copies = {}
+    for name, stats in columns.items():
+        copies[name] = NormStats(
+            **vars(stats) | ({"count": [record.frames]} if name in features else {})
+        )
+        copies[name]._fingerprint = (
+            gr00t.column_fingerprint(name, features.get(name)) or stats._fingerprint
+        )
+    return copies
+
+
+def save_recipe(
+    stats: StatsByKey, record: Record, file: Path, format: Format, embodiment: str
+) -> None:
+    """`stats` are by role. Loading the file gives them back, whatever its format can hold."""
+    record = dataclasses.replace(record, format=format)
+    if format == "openpi":
+        return write_recorded(file, record, stats)
+    layout, chunk = record.layout, record.job.chunk
+    if not layout.actions:
+        raise ValueError(
+            f"the {format} format is keyed by column, and this recipe was fitted to arrays: name "
+            "their columns with Recipe(actions=, state=) before fitting"
+        )
+    groups = {}
+    if format == "gr00t" and chunk.pairs:
+        relative = relative_groups(layout, chunk)
+        if (paired := paired_by_groups(chunk, relative)) != chunk:
+            raise ValueError(
+                "GR00T subtracts from each group the state group of its name, and this recipe does "
+                f"not: fit it with {setting('state_index', paired.state_index)}"
+            )
+        groups = by_group(stats["actions"], relative, chunk, embodiment)
+    if record.job.view.per_timestamp != bool(groups):
+        warnings.warn(
+            f"{file}: the recipe has {setting('per_timestamp', not groups)}, and this format's own "
+            f"tool normalizes these actions {'per step' if groups else 'with pooled fields'}; "
+            "stepform keeps to the recipe",
+            stacklevel=3,
+        )
+    columns = sliced_by_column(stats["state"], "state", record) if layout.state else {}
+    if not groups:
+        columns = sliced_by_column(stats["actions"], "actions", record) | columns
+    known = columns | dict(stats.origin.by_column.get(format, {}))
+    names = [column.name for column in layout.actions + layout.state]
+    if missing := [name for name in names if name not in known]:
+        raise ValueError(
+            f"the {format} format needs statistics of '{missing[0]}' that this recipe does not "
+            "hold: fit it to the data again, or use write_stats"
+        )
+    return write_recorded(file, record, {name: known[name] for name in names}, groups, stats)

@@ -1,0 +1,111 @@
+"""The recipe that is recorded with statistics. docs/files.md has the format.
+
+In openpi's file it is one more key. LeRobot's and GR00T's loaders choke on other keys, or delete
+them, so there it is a file beside theirs.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from stepform._core import DataError
+from stepform._formats.document import OPENPI_KEY, Document, fields_of, stats_in
+from stepform._norm_stats import NormStats, arrays_of
+from stepform._specs.record import NewerRecordError, Record
+from stepform._system.json_files import Json, read_json
+
+RECIPE_KEY = "stepform_recipe"
+SUFFIX = ".recipe.json"
+
+
+class UnusableRecipeError(DataError):
+    """It is damaged, stale or newer. The statistics beside it can still be read."""
+
+
+@dataclass(frozen=True)
+class RecordedRecipe:
+    record: Record
+    files: list[Path]
+    # Statistics by role, where the tool's own format cannot hold all that the recipe uses.
+    own_stats: dict[str, NormStats] | None
+
+
+def place_of(file: Path) -> Path:
+    """Where the recipe of a LeRobot or GR00T file lies."""
+    return file.with_name(file.stem + SUFFIX)
+
+
+def _digest(entries: Iterable[tuple[str, Mapping[str, Json]]]) -> str:
+    """Of the numbers and not of the text, which an editor or another tool may lay out anew."""
+    digest = hashlib.sha256()
+    for key, fields in entries:
+        for name, values in sorted(arrays_of(stats_in(fields)[0]).items()):
+            digest.update(json.dumps([key, name, values.shape]).encode())
+            digest.update((values.astype("<f8") + np.float64(0)).tobytes())
+    return "sha256:" + digest.hexdigest()
+
+
+def with_recipe(
+    documents: list[Document],
+    record: Record,
+    keys: Iterable[str],
+    own_stats: Mapping[str, NormStats] | None,
+) -> list[Document]:
+    """The documents with the recipe recorded. It goes stale when one of `keys` changes."""
+    keys = list(keys)
+    covered = [
+        (document, [key for key in keys if key in document.entries]) for document in documents
+    ]
+    recipe = record.to_plain() | {
+        "covers": [
+            {"keys": names, "digest": _digest((key, document.entries[key]) for key in names)}
+            | ({} if document is documents[0] else {"file": document.file.name})
+            for document, names in covered
+        ]
+    }
+    if documents[0].is_openpi:
+        documents[0].top[RECIPE_KEY] = recipe
+        return documents
+    own: dict[str, Json] = {role: fields_of(stats) for role, stats in (own_stats or {}).items()}
+    top: dict[str, Json] = {RECIPE_KEY: recipe} | ({OPENPI_KEY: own} if own else {})
+    return [*documents, Document(place_of(documents[0].file), top, own)]
+
+
+def recorded_with(document: Document) -> RecordedRecipe | None:
+    """Raises UnusableRecipeError."""
+    file = document.file if document.is_openpi else place_of(document.file)
+    if not (RECIPE_KEY in document.top if document.is_openpi else file.exists()):
+        return None
+    try:
+        top = document.top if document.is_openpi else read_json(file)
+        record = Record.from_plain(top[RECIPE_KEY])
+        files = [_check_fresh(document, cover, file) for cover in top[RECIPE_KEY]["covers"]]
+        own = None if document.is_openpi else top.get(OPENPI_KEY)
+        stats = own and {role: NormStats(**fields) for role, fields in own.items()}
+        return RecordedRecipe(record, files, stats or None)
+    except UnusableRecipeError:
+        raise
+    except NewerRecordError as error:
+        problem = f"this recipe is from a newer stepform, since {error}: upgrade stepform"
+    except LookupError as error:
+        problem = f"this recipe is damaged: it lacks {error}"
+    except (ValueError, TypeError, AttributeError) as error:
+        problem = f"this recipe is damaged: {str(error).removeprefix(f'{file}: ')}"
+    raise UnusableRecipeError(f"{file}: {problem}")
+
+
+def _check_fresh(document: Document, cover: Mapping[str, Json], recipe_file: Path) -> Path:
+    file = document.file.with_name(cover["file"]) if "file" in cover else document.file
+    entries = {}
+    if file.exists():
+        entries = (document if file == document.file else Document.read(file)).entries
+    if _digest((key, entries.get(key, {})) for key in cover["keys"]) != cover["digest"]:
+        raise UnusableRecipeError(
+            f"{recipe_file}: this recipe is stale: the statistics of {', '.join(cover['keys'])} in "
+            f"{file.name} have changed since it was recorded; make both again"
+        )
+    return file

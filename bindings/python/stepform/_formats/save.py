@@ -1,0 +1,102 @@
+"""Writes statistics files, and keeps a copy of what they replace."""
+
+import itertools
+import json
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+from stepform._formats import gr00t, lerobot, openpi
+from stepform._formats.document import Document
+from stepform._formats.recipe_file import SUFFIX
+from stepform._norm_stats import NormStats
+from stepform._specs.arguments import FORMATS, Format, check_choice
+from stepform._specs.reading import Location
+from stepform._stats_keys import LEROBOT_NAMES
+from stepform._system.atomic import check_replaceable, replace_files
+from stepform._system.json_files import Json, parse_json
+
+_UPDATED = {"openpi": openpi.updated, "lerobot": lerobot.updated, "gr00t": gr00t.updated}
+
+
+def save_stats(
+    stats: Mapping[str, NormStats],
+    path: Location,
+    *,
+    format: Format = "openpi",
+    keys: Mapping[str, str] | None = None,
+) -> None:
+    """Write statistics, atomically, to a .json file or to the usual file in a folder.
+
+    `keys` renames them: LeRobot and GR00T need the columns' names, such as `{"actions": "action",
+    "state": "observation.state"}`. Those formats hold pooled fields; GR00T's relative_stats.json
+    takes the keys that have only per-timestamp ones. In an existing file each key given is replaced
+    whole, and the others stay. A file that loses anything is first copied to NAME.bak.
+    """
+    file = stats_file(path, format)
+    names = [_name(key, stats[key], format, keys or {}) for key in stats]
+    if len(set(names)) < len(names):
+        raise ValueError(f"two keys would be saved under one name: {', '.join(names)}")
+    write(updated(file, format, dict(zip(names, stats.values(), strict=True))))
+
+
+def stats_file(path: Location, format: Format) -> Path:
+    """The file that a save would write. Refuses one that is something else, or is read-only."""
+    check_choice(format, "format", FORMATS)
+    file = Path(path).expanduser()
+    if file.is_dir() or not (file.suffix.startswith(".json") or file.exists()):
+        in_meta = file if file.resolve().name == "meta" else file / "meta"
+        file = file / openpi.FILE if format == "openpi" else in_meta / lerobot.FILE
+    if file.name.endswith(SUFFIX):
+        raise ValueError(f"{file}: names that end in {SUFFIX} are kept for recipes; choose another")
+    check_replaceable(file)
+    Document.to_update(file, format)
+    return file
+
+
+def updated(file: Path, format: Format, stats: Mapping[str, object]) -> list[Document]:
+    """The files as they will be, with `file` first."""
+    return _UPDATED[format](file, stats)
+
+
+def write(documents: list[Document]) -> None:
+    contents = {d.file: (json.dumps(d.top, indent=2) + "\n").encode() for d in documents}
+    backups = {file: _backup(file, text) for file, text in contents.items()}
+    replace_files({copy: file.read_bytes() for file, copy in backups.items() if copy})
+    replace_files(contents)
+    if kept := [str(copy) for copy in backups.values() if copy]:
+        message = f"this replaced other statistics, which are kept in {' and '.join(kept)}"
+        warnings.warn(message, stacklevel=3)
+
+
+def _name(key: str, stats: object, format: Format, keys: Mapping[str, str]) -> str:
+    if key in keys:
+        return keys[key]
+    if format != "openpi" and key in LEROBOT_NAMES and getattr(stats, "_column", None) != key:
+        raise ValueError(
+            f"the {format} format is keyed by column, and its loader skips a key that it does not "
+            f"find: say which column '{key}' is, as in keys={{'{key}': '{LEROBOT_NAMES[key]}'}}"
+        )
+    return key
+
+
+def _backup(file: Path, new: bytes) -> Path | None:
+    """Where to keep `file`, if `new` lacks any of it: a trained policy needs its own statistics."""
+    old = file.read_bytes() if file.exists() else b""
+    try:
+        if not old or _is_within(parse_json(old, file), json.loads(new)):
+            return None
+    except ValueError:
+        pass
+    copies = (file.with_name(f"{file.name}.bak{n if n > 1 else ''}") for n in itertools.count(1))
+    return next(copy for copy in copies if not copy.exists() or copy.read_bytes() == old)
+
+
+def _is_within(old: Json, new: Json) -> bool:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return all(
+            value is None or _is_within(value, new.get(key))
+            for key, value in old.items()
+            if not (key == "covers" and "options" in old)  # It follows from the rest.
+        )
+    return bool(old == new or json.dumps(old) == json.dumps(new))  # The second allows for NaN.

@@ -1,0 +1,1 @@
+"""NumPy, Torch and device arrays."""

@@ -1,0 +1,78 @@
+"""The Python API's calls that Torch must record, for a gradient or a graph, as custom ops."""
+
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from stepform._interop.arrays import Array, SameKind
+from stepform._interop.tables import BY_TOKEN, Tables
+from stepform._interop.torch_ops import compute_dtype, ops
+from stepform._specs.arguments import Booleans, Integers
+from stepform._specs.chunk import native_delta
+
+
+def hold_last(x: object, window: int, dim: int) -> Tensor:
+    return cast(Tensor, ops.hold_last(x, window, dim))
+
+
+def deliver(result: Tensor, out: SameKind | None) -> SameKind:
+    """The result of an op, for a caller that may have passed `out`."""
+    if out is not None:
+        if not isinstance(out, Tensor) or (out.shape, out.dtype) != (result.shape, result.dtype):
+            raise ValueError(f"out must be a {result.dtype} tensor of shape {list(result.shape)}")
+        result = out.copy_(result)
+    return cast(SameKind, result)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _table_values(
+    token: str, inverse: bool, has_steps: bool, width: int, dtype: torch.dtype
+) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    """For torch.compile. Not a tensor, of which Torch 2.10 can take only one per function."""
+    cells = BY_TOKEN[token].on_host(inverse, has_steps, width, dtype)
+    return cells.shape, tuple(cells.ravel().tolist())
+
+
+def _table(tables: Tables, inverse: bool, x: Tensor) -> Tensor:
+    has_steps, width, dtype = x.dim() > 1, int(x.shape[-1]), compute_dtype(x)
+    if torch.compiler.is_dynamo_compiling():
+        shape, values = _table_values(tables.token, inverse, has_steps, width, dtype)
+        return torch.tensor(values, dtype=dtype, device=x.device).view(shape)
+    key = (inverse, has_steps, width, dtype, x.device)
+    table = cast(Tensor | None, tables.tensors.get(key))
+    if table is None:
+        with torch.inference_mode(False):
+            table = torch.from_numpy(tables.on_host(inverse, has_steps, width, dtype)).to(x.device)
+        if type(table) is Tensor:  # Not a stand-in that belongs to one trace.
+            tables.tensors[key] = table
+    return table
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _delta_columns(
+    delta: Booleans | None, state_index: Integers | None, width: int, state_width: int
+) -> list[int]:
+    return native_delta(delta, state_index).columns(width, state_width) or [-1] * width
+
+
+def affine(
+    tables: Tables,
+    inverse: bool,
+    x: Array,
+    state: Array | None = None,
+    delta: Booleans | None = None,
+    state_index: Integers | None = None,
+    width: int | None = None,
+) -> Tensor:
+    """A Normalizer's work, through the `affine` op."""
+    if width is not None:
+        if not 1 <= width <= x.shape[-1]:
+            raise ValueError(f"width must be from 1 to the data's {x.shape[-1]}, not {width}")
+        x = x[..., :width]
+    table = _table(tables, inverse, x)
+    if state is None:
+        return cast(Tensor, ops.affine(x, table))
+    columns = _delta_columns(delta, state_index, int(x.shape[-1]), int(state.shape[-1]))
+    added = torch.as_tensor(state), torch.tensor(columns, device=x.device)
+    return cast(Tensor, ops.affine(x, table, *added))

@@ -1,0 +1,1 @@
+"""The jobs: reading, statistics, checks, chunk files and the correlation."""

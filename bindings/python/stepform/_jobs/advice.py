@@ -1,0 +1,81 @@
+"""Warnings about statistics that are exact, and probably not what was meant."""
+
+import math
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+
+from stepform._norm_stats import PER_TIMESTAMP, NormStats
+from stepform._specs.arguments import Floats
+from stepform._specs.chunk import ChunkSpec
+from stepform._specs.layout import Layout
+from stepform._specs.model_view import ModelView
+from stepform._specs.spelling import option, ranges
+
+# openpi adds this to every spread, so a smaller one means nothing.
+NO_SPREAD = 1e-6
+# A wrapped delta is a full turn less one step's motion, which is under this share of a turn.
+_NEARLY = 0.03
+
+
+def spread_of(stats: NormStats, fields: tuple[str, str], prefix: str = "") -> Floats:
+    first, second = (getattr(stats, prefix + name) for name in fields)
+    return np.asarray(second if fields[1] == "std" else second - first)
+
+
+def warn_of_no_spread(stats: Mapping[str, NormStats], view: ModelView) -> None:
+    if view.min_spread or view.clip:
+        return
+    for key, value in stats.items():
+        fields = view.fields("quantile")
+        if view.mode == "min_max" or any(getattr(value, name) is None for name in fields):
+            fields = view.fields("min_max" if view.mode == "min_max" else "mean_std")
+        flat = spread_of(value, fields) < NO_SPREAD
+        places = [f"dimensions {ranges(np.flatnonzero(flat))}"] if flat.any() else []
+        if value.per_timestamp_mean is not None:
+            cells = (spread_of(value, fields, PER_TIMESTAMP) < NO_SPREAD) & ~flat
+            steps, dimensions = (ranges(np.flatnonzero(cells.any(axis))) for axis in (1, 0))
+            if cells.any():
+                places.append(f"{cells.sum()} cell(s) in steps {steps} of dimensions {dimensions}")
+        if places:
+            warnings.warn(
+                f"{key}: no spread in {', and '.join(places)}; any other value there normalizes "
+                f"to a huge number, unless {option('min_spread')} or {option('clip')} is set",
+                stacklevel=1,
+            )
+
+
+def _wraps(delta: tuple[float, float], state: tuple[float, float], turn: float) -> bool:
+    """Whether a delta reaches a full turn, against a state that touches the end of one."""
+    jumps = abs(max(-delta[0], delta[1]) / turn - 1) < _NEARLY
+    low, high = state[0] / turn, state[1] / turn
+    return jumps and any(
+        start - 1e-3 <= low
+        and high <= start + 1.001
+        and min(low - start, start + 1 - high) < _NEARLY
+        for start in (-0.5, 0)
+    )
+
+
+def warn_of_full_turns(stats: Mapping[str, NormStats], chunk: ChunkSpec, layout: Layout) -> None:
+    actions = stats["actions"]
+    wrapped = [
+        d
+        for d, s in chunk.pairs.items()
+        for turn in (2 * math.pi, 360)
+        if _wraps(
+            (actions.min[d], actions.max[d]), (stats["state"].min[s], stats["state"].max[s]), turn
+        )
+    ]
+    if wrapped:
+        labels = layout.labels("actions", actions.mean.size)
+        names = ", ".join(labels[d] for d in wrapped)
+        warnings.warn(
+            f"the deltas of dimensions {ranges(wrapped)}"
+            + f" ({names})" * (names.replace(" ", "") != ",".join(map(str, wrapped)))
+            + " jump by a full turn, so these are probably angles that wrap, and a subtraction is "
+            f"wrong for them: use {option('pose', 'relative=[Pose(...)]')} for an end effector's "
+            f"rotation, or {option('angle', 'relative=[Angle(...)]')} for a joint",
+            stacklevel=1,
+        )

@@ -1,0 +1,206 @@
+"""Compares stored statistics with their data's exact ones."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepform import _core
+from stepform._episodes import Episodes
+from stepform._interop.arrays import HOST
+from stepform._jobs.advice import NO_SPREAD, spread_of
+from stepform._jobs.report import DimensionReport
+from stepform._jobs.selection import Selection
+from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of
+from stepform._normalizer import Normalizer
+from stepform._running.shards import Shard, Shards
+from stepform._specs.arguments import MODES, Floats, Mode
+from stepform._specs.model_view import ModelView
+
+# The share of the values that may lie outside the quantiles, beyond the share that belongs there.
+EXCESS_OUTSIDE = 0.03
+
+
+def _count_between(
+    selection: Selection,
+    low: NDArray[np.float32],
+    high: NDArray[np.float32],
+    _: Shard,
+    episodes: Episodes,
+) -> NDArray[np.int64]:
+    return _core.count_between(selection(episodes), selection.chunk.native_stats(), low, high)
+
+
+@dataclass
+class Values:
+    """The counted values of some dimensions, which can be passed over again."""
+
+    shards: Shards
+    selection: Selection
+    exact: NormStats  # With per-timestamp fields: the state's are its pooled ones, as one step.
+
+    def share_between(self, low: Floats, high: Floats) -> Floats:
+        """Per cell of `[K, H, D]` bounds, the share of its step's values within them."""
+        with np.errstate(over="ignore"):
+            low32, high32 = np.ascontiguousarray(low, "f4"), np.ascontiguousarray(high, "f4")
+            low32 = np.where(low32 < low, np.nextafter(low32, np.float32(np.inf)), low32)
+            high32 = np.where(high32 > high, np.nextafter(high32, np.float32(-np.inf)), high32)
+        count = functools.partial(_count_between, self.selection, low32, high32)
+        on_host = dataclasses.replace(self.shards, device=HOST)
+        counts = sum(found for _, found in on_host.map(count))
+        return np.asarray(counts / self.exact.per_timestamp_count[:, None])
+
+    def pooled(self, shares: Floats) -> Floats:
+        return np.asarray(np.average(shares, axis=-2, weights=self.exact.per_timestamp_count))
+
+
+class Audit:
+    """Statistics against the values that they should be of."""
+
+    def __init__(
+        self,
+        key: str,
+        stored: NormStats,
+        values: Values,
+        names: Sequence[str],
+        view: ModelView,
+        judges_all: bool,
+        tolerance: float,
+    ) -> None:
+        """With `judges_all`, every field that is there must fit; else those of the view's mode."""
+        self.key = key
+        self.values = values
+        self.view = view
+        self.problems: list[str] = []
+        self.stored = self._fitted(stored, None if judges_all else view.fields())
+        exact = values.exact
+        there = [mode for mode in MODES if self._prefixes(view.fields(mode))]
+        preferred: list[Mode] = ["quantile", *there]
+        self.mode = next((m for m in preferred if m in there and judges_all), view.mode)
+        self.fields = view.fields(self.mode)
+        prefixes = self._prefixes(self.fields)
+        is_wanted = view.per_timestamp and values.selection.role == "actions"
+        self.per_timestamp = PER_TIMESTAMP in prefixes and (
+            judges_all or is_wanted or "" not in prefixes
+        )
+        if not self.problems and (not prefixes or is_wanted > self.per_timestamp):
+            needed = (PER_TIMESTAMP * is_wanted + name for name in self.fields)
+            self.problems.append(f"there is no {' and '.join(needed)}")
+
+        # Where a file has only per-timestamp fields, the last step stands for them.
+        prefix = PER_TIMESTAMP if prefixes == [PER_TIMESTAMP] else ""
+        shown = [name for mode in MODES for name in view.fields(mode)]
+        self.dimensions = [
+            DimensionReport(
+                d, name, _cells(self.stored, prefix, shown, d), _cells(exact, prefix, shown, d)
+            )
+            for d, name in enumerate(names)
+        ]
+        judged = there if judges_all else [view.mode]
+        for mode in judged:
+            for prefix in self._prefixes(view.fields(mode)):
+                self._compare(view.fields(mode), prefix, tolerance)
+        self._count_outside(judge="quantile" in judged)
+
+        self.normalizer = None
+        if prefixes:
+            used = dataclasses.replace(view, mode=self.mode, per_timestamp=self.per_timestamp)
+            self.normalizer = Normalizer._of(self.stored, used)
+            ends = np.stack([exact.per_timestamp_min, exact.per_timestamp_max])
+            largest = np.abs(self.normalizer.normalize(ends)).max(axis=(0, 1))
+            spread = spread_of(self.stored, self.fields, PER_TIMESTAMP * self.per_timestamp)
+            flat = np.atleast_2d(spread) < NO_SPREAD
+            for d, dimension in enumerate(self.dimensions):
+                dimension.largest_normalized = float(largest[d])
+                dimension.no_spread_cells = int(flat[:, d].sum())
+
+    @property
+    def fits(self) -> bool:
+        return not self.problems and not any(dimension.problems for dimension in self.dimensions)
+
+    def _prefixes(self, pair: tuple[str, str]) -> list[str]:
+        return [
+            prefix
+            for prefix in ("", PER_TIMESTAMP)
+            if all(getattr(self.stored, prefix + name) is not None for name in pair)
+        ]
+
+    def _fitted(self, stored: NormStats, judged: tuple[str, str] | None) -> NormStats:
+        """The fields that can be compared, cut to the data's steps and width."""
+        fitted = {}
+        misfits: dict[str, list[str]] = {}
+        for name, value in arrays_of(stored).items():
+            exact = getattr(self.values.exact, name)
+            unused = self.values.selection.role == "state" and name.startswith(PER_TIMESTAMP)
+            if exact is None or unused or name.endswith("count"):
+                continue
+            if value.ndim != exact.ndim or np.less(value.shape, exact.shape).any():
+                problem = f"shape {list(value.shape)}, but the data needs {list(exact.shape)}"
+            elif not np.isfinite(value).all():
+                problem = "NaN or infinity"
+            else:
+                fitted[name] = value[tuple(map(slice, exact.shape))]
+                if not value[..., exact.shape[-1] :].any():
+                    continue
+                problem = (
+                    f"width {value.shape[-1]}, not as padding, but the data has {exact.shape[-1]}"
+                )
+            if judged is None or name.removeprefix(PER_TIMESTAMP) in judged:
+                misfits.setdefault(problem, []).append(name)
+        self.problems += [f"{', '.join(names)}: {problem}" for problem, names in misfits.items()]
+        return NormStats(**fitted)
+
+    def _compare(self, fields: tuple[str, str], prefix: str, tolerance: float) -> None:
+        """A field may be off by `tolerance` of the exact spread, and by float32's rounding."""
+        exact = self.values.exact
+        low, high = (np.atleast_2d(getattr(exact, prefix + name)) for name in ("min", "max"))
+        # Other tools take quantiles from a histogram of the range, whose bins are finer than this.
+        slack = 1e-3 * (high - low) + 1e-6 * np.maximum(-low, high) + NO_SPREAD
+        allowed = tolerance * np.atleast_2d(spread_of(exact, fields, prefix)) + slack
+        for name in (prefix + name for name in fields):
+            theirs, ours = (np.atleast_2d(getattr(s, name)) for s in (self.stored, exact))
+            excess = np.abs(theirs - ours) / allowed
+            for d in np.flatnonzero(excess.max(axis=0) > 1):
+                step = excess[:, d].argmax()
+                where = f" at step {step}" if prefix else ""
+                self.dimensions[d].problems.append(
+                    f"{name} is {theirs[step, d]:.6g}{where}, and the data's is {ours[step, d]:.6g}"
+                )
+
+    def _count_outside(self, judge: bool) -> None:
+        exact = self.values.exact
+        low, high = pair = self.view.fields("quantile")
+        prefixes = self._prefixes(pair)
+        slack = 1e-3 * (exact.max - exact.min) + 1e-6 * np.maximum(-exact.min, exact.max)
+        bounds = [
+            [
+                np.broadcast_to(
+                    getattr(self.stored, prefix + name) + sign * room,
+                    exact.per_timestamp_mean.shape,
+                )
+                for prefix in prefixes
+                for room in (0, slack)
+            ]
+            for name, sign in ((low, -1), (high, 1))
+        ]
+        if not prefixes:
+            return
+        outside = self.values.pooled(1 - self.values.share_between(*np.array(bounds)))
+        # Among few values, the two extremes are outside even exact quantiles.
+        belongs = self.view.quantiles[0] + 1 - self.view.quantiles[1]
+        most = belongs + EXCESS_OUTSIDE + 2 / exact.per_timestamp_count.min()
+        for d, dimension in enumerate(self.dimensions):
+            dimension.outside = round(float(outside[0, d]), 12)
+            for prefix, share in zip(prefixes, outside[1::2, d], strict=True):
+                if judge and share > most:
+                    dimension.problems.append(
+                        f"{share:.1%} of the values lie outside {prefix}{low} to {prefix}{high}"
+                    )
+
+
+def _cells(stats: NormStats, prefix: str, names: list[str], dimension: int) -> dict[str, float]:
+    fields = {name: getattr(stats, prefix + name) for name in names}
+    return {n: float(np.atleast_2d(v)[-1, dimension]) for n, v in fields.items() if v is not None}

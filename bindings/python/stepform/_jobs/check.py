@@ -1,0 +1,155 @@
+"""Audits statistics against a run's data, each part against the values that it should be of."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from stepform._jobs.audit import Audit, Values
+from stepform._jobs.normalizers import warn_of_contradictions
+from stepform._jobs.report import CheckReport, KeyReport, Remedy
+from stepform._jobs.selection import Selection
+from stepform._jobs.statistics import chunk_stats
+from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of, steps_of
+from stepform._running.run import Run
+from stepform._running.statistics import exact_stats
+from stepform._specs.arguments import Format, Role
+from stepform._specs.job import JobSpec
+from stepform._specs.matching import Match, Part, match
+from stepform._stats_keys import StatsByKey
+
+
+def check(
+    run: Run, stats: StatsByKey, given: Collection[str], tolerance: float, plot: Path | None
+) -> CheckReport:
+    """`given` names the job's options that were stated. The statistics settle some of the rest."""
+    layout, record = run.layout, stats.origin.record
+    first = match(stats, layout, run.job, bool(layout.state) and not run.is_prepared)
+    job = _with_defaults(first, given, stats)
+    recipe_differs = warn_of_contradictions(stats, job)
+    if record is not None:
+        record.warn_of_other_data(layout, run.reading.prepare_name, stats.origin.name)
+    run.warn_of_unlike_pairs(job.chunk)
+
+    is_of_frames = all(part.counts == "frames" for part in first.parts["actions"])
+    chunk = job.chunk.single_frames() if is_of_frames else job.chunk
+    exact = chunk_stats(run, chunk, job.view.quantiles)
+    matched = match(stats, layout, job, "state" in exact)
+    audits: list[Audit] = []
+    reports: dict[str, KeyReport] = {}
+    for role, parts in matched.parts.items():
+        names = layout.labels(role, exact[role].mean.size)
+        of_role = []
+        for key, stored, selection in _selections(role, parts, job, len(names)):
+            is_known = selection.rows is None and (role == "state" or selection.of_chunk == chunk)
+            values = _values(run, selection, exact[role] if is_known else None, job)
+            row = range(len(names)) if selection.rows is None else selection.rows[0]
+            view = dataclasses.replace(
+                job.view, per_timestamp=job.view.per_timestamp and selection.of_chunk == job.chunk
+            )
+            labels = [names[dimension] for dimension in row]
+            of_role.append(Audit(key, stored, values, labels, view, "mode" not in given, tolerance))
+        reports[role] = _report(of_role, names)
+        audits += of_role
+    if plot is not None:
+        from stepform._jobs.audit_plot import draw
+
+        draw(audits, plot)
+    return CheckReport(
+        all(report.fits for report in reports.values()),
+        job.chunk.horizon,
+        reports["actions"],
+        reports.get("state"),
+        _remedy(stats, matched, exact["actions"].mean.size, recipe_differs),
+        job.view.fields("quantile"),
+    )
+
+
+def _with_defaults(matched: Match, given: Collection[str], stats: StatsByKey) -> JobSpec:
+    job, record, parts = matched.job, stats.origin.record, matched.parts["actions"]
+    steps = [steps_of(part.stats) for part in parts]
+    defaults: dict[str, object] = {
+        "horizon": min(filter(None, steps), default=record.job.chunk.horizon if record else 1)
+    }
+    if (stats.origin.matched_from or stats).origin.is_gr00t:
+        defaults["edge"] = "drop"
+    if record is not None:  # Unless a check is told how a model sees the values, it judges all.
+        defaults |= vars(record.job.view)
+    if any(part.is_relative for part in parts):
+        defaults["per_timestamp"] = True
+    return job.changed(**{name: value for name, value in defaults.items() if name not in given})
+
+
+def _selections(
+    role: Role, parts: list[Part], job: JobSpec, width: int
+) -> Iterator[tuple[str, NormStats, Selection]]:
+    """Parts whose statistics are of the same kind of values are audited together."""
+    alike: dict[tuple[str, int], list[Part]] = defaultdict(list)
+    for place, part in enumerate(parts):
+        alike[part.counts, place if len(part.rows or ()) > 1 else -1].append(part)
+    for (counts, _), some in alike.items():
+        chunk = job.chunk if counts == "chunks" else job.chunk.single_frames()
+        stats, rows = some[0].stats, some[0].rows
+        if len(some) > 1:
+            stats = _side_by_side([part.stats for part in some])
+            rows = ([dimension for part in some for row in part.rows or () for dimension in row],)
+        is_whole = rows is None or (len(rows) == 1 and list(rows[0]) == list(range(width)))
+        key = ", ".join(dict.fromkeys(part.key for part in some))
+        yield key, stats, Selection(role, None if is_whole else rows, chunk)
+
+
+def _side_by_side(stats: Sequence[NormStats]) -> NormStats:
+    fields = [arrays_of(some) for some in stats]
+    steps = min(filter(None, map(steps_of, stats)), default=None)
+    return NormStats(
+        **{
+            name: np.concatenate(
+                [some[name][:steps] if some[name].ndim == 2 else some[name] for some in fields], -1
+            )
+            for name in fields[0]
+            if not name.endswith("count") and all(name in some for some in fields)
+        }
+    )
+
+
+def _values(run: Run, selection: Selection, exact: NormStats | None, job: JobSpec) -> Values:
+    if exact is None:
+        exact = exact_stats(run, selection.chunk, job.view.quantiles, change=selection)["actions"]
+    elif selection.role == "state":
+        steps = {PER_TIMESTAMP + f: v if f == "count" else v[None] for f, v in vars(exact).items()}
+        exact = NormStats(**vars(exact), **steps)
+    return Values(run.shards(), selection, exact)
+
+
+def _report(audits: list[Audit], names: list[str]) -> KeyReport:
+    dimensions = [
+        dataclasses.replace(found, dimension=dimension, name=names[dimension])
+        for audit in audits
+        for row in audit.values.selection.rows or [range(len(names))]
+        for dimension, found in zip(row, audit.dimensions, strict=True)
+    ]
+    return KeyReport(
+        ", ".join(dict.fromkeys(audit.key for audit in audits)),
+        all(audit.fits for audit in audits),
+        audits[0].mode,
+        any(audit.per_timestamp for audit in audits),
+        [problem for audit in audits for problem in audit.problems],
+        sorted(dimensions, key=lambda found: found.dimension),
+    )
+
+
+def _remedy(stats: StatsByKey, matched: Match, width: int, recipe_differs: bool) -> Remedy:
+    origin, first = (stats.origin.matched_from or stats).origin, matched.parts["actions"][0]
+    source = stats.origin.matched_from or stats
+    format: Format = "lerobot" if any(value._column for value in source.values()) else "openpi"
+    format = origin.record.format if origin.record else "gr00t" if origin.is_gr00t else format
+    usual = JobSpec().changed(edge="drop" if format == "gr00t" else "repeat").options
+    options = {name: v for name, v in matched.job.options.items() if v != usual[name]}
+    options.pop("pad_to", None)  # On the command line it pads the statistics too.
+    mean = first.stats.mean
+    if format == "openpi" and mean is not None and mean.ndim == 1 and mean.size > width:
+        options["pad_to"] = None if mean[width:].any() else mean.size
+    options["correlation"] = "action_correlation_cholesky" in vars(first.stats)
+    return Remedy(origin.file, format, options, recipe_differs)

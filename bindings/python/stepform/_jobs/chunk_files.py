@@ -1,0 +1,158 @@
+"""Writes every frame's chunk to .npy files, each shard at its own place in them."""
+
+import errno
+import functools
+import io
+import shutil
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from stepform import tracing
+from stepform._chunker import Chunker
+from stepform._core import DataError
+from stepform._episodes import Episodes
+from stepform._interop.arrays import Array, to_numpy
+from stepform._jobs.normalizers import normalizers
+from stepform._normalizer import Normalizer
+from stepform._running.progress import progress_bar
+from stepform._running.run import Run
+from stepform._running.shards import Shard, Shards
+from stepform._specs.arguments import Role
+from stepform._specs.matching import match
+from stepform._stats_keys import StatsByKey
+from stepform._system.atomic import staged_folder
+
+FILES = ("actions.npy", "state.npy", "actions_is_pad.npy")
+_VALUES_PER_BATCH = 1 << 21
+
+
+@dataclass(frozen=True)
+class Extent:
+    frames: int
+    width: int
+    state_width: int
+
+
+def _extent(_: Shard, episodes: Episodes) -> Extent:
+    return Extent(episodes.num_frames, *episodes._widths)
+
+
+def measure(shards: Shards, prepared: bool) -> list[Extent]:
+    """Each shard's size. `prepare` can change it, so with that every shard is read for it."""
+    others = [] if prepared else [shard.number for shard in shards.shards[1:]]
+    found = {shard.number: extent for shard, extent in shards.map(_extent, skip=frozenset(others))}
+    return [
+        found.get(s.number) or Extent(s.frames, found[0].width, found[0].state_width)
+        for s in shards.shards
+    ]
+
+
+def write_chunk_files(
+    run: Run, stats: StatsByKey | None, folder: Path
+) -> dict[str, tuple[int, ...]]:
+    """Gives each file's shape."""
+    job = run.job
+    if stats is not None:  # A key that is missing is found before the data is read.
+        match(stats, run.layout, job, bool(run.layout.state) and not run.is_prepared)
+    shards = run.shards()
+    extents = measure(shards, run.is_prepared)
+    made: dict[Role, Normalizer] = {}
+    if stats is not None:
+        widths = {"actions": extents[0].width, "state": extents[0].state_width}
+        job, made = normalizers(stats, run.layout, job, widths)
+        if stats.origin.record is not None:
+            name = stats.origin.name
+            stats.origin.record.warn_of_other_data(run.layout, run.reading.prepare_name, name)
+    run.warn_of_unlike_pairs(job.chunk)
+    chunker_for = functools.partial(
+        Chunker._of,
+        chunk=job.chunk,
+        actions=made.get("actions"),
+        state=made.get("state"),
+        pad_to=job.view.pad_to,
+    )
+    with staged_folder(folder, replaces=FILES) as staging:
+        return _write_files(shards, extents, chunker_for, staging, run.running.progress)
+
+
+def _write_files(
+    shards: Shards,
+    extents: list[Extent],
+    chunker_for: Callable[[Episodes], Chunker],
+    folder: Path,
+    progress: bool,
+) -> dict[str, tuple[int, ...]]:
+    width, state_width = extents[0].width, extents[0].state_width
+    one_frame = Episodes(np.zeros((1, width)), np.zeros((1, state_width)) if state_width else None)
+    starts = np.cumsum([0, *(extent.frames for extent in extents)]).tolist()
+    shapes, places = {}, {}
+    samples: Mapping[str, Array] = chunker_for(one_frame)([0])
+    for key, sample in samples.items():
+        shapes[f"{key}.npy"] = (starts[-1], *sample.shape[1:])
+        header = io.BytesIO()
+        fields = np.lib.format.header_data_from_array_1_0(sample) | {"shape": shapes[f"{key}.npy"]}
+        np.lib.format.write_array_header_1_0(header, fields)
+        (folder / f"{key}.npy").write_bytes(header.getvalue())
+        places[key] = (header.tell(), sample.nbytes)
+
+    needed = starts[-1] * sum(row_bytes for _, row_bytes in places.values())
+    disk = shutil.disk_usage(folder)
+    if disk.total and needed > disk.total - disk.used:  # Some network file systems give no size.
+        reason = f"the chunks need {needed:,} bytes, and the disk has {disk.free:,} free"
+        raise OSError(errno.ENOSPC, reason)
+
+    with progress_bar(progress, "Writing", starts[-1], " chunks") as advance:
+        here = shards.engine.is_local
+        task = functools.partial(
+            _write,
+            chunker_for,
+            folder.absolute(),
+            places,
+            starts,
+            extents,
+            advance if here else None,
+        )
+        for shard, _ in shards.map(task):
+            advance(0 if here else extents[shard.number].frames)
+    return shapes
+
+
+def _write(
+    chunker_for: Callable[[Episodes], Chunker],
+    folder: Path,
+    places: dict[str, tuple[int, int]],
+    starts: list[int],
+    extents: list[Extent],
+    advance: Callable[[int], object] | None,
+    shard: Shard,
+    episodes: Episodes,
+) -> None:
+    """It writes, and does not map, the files: a full disk is then an error and not a crash."""
+    expected = Extent(extents[shard.number].frames, extents[0].width, extents[0].state_width)
+    if _extent(shard, episodes) != expected:
+        raise DataError(
+            f"the episodes from {episodes.episode_index[0]} on have "
+            f"{_extent(shard, episodes)}, not {expected}"
+        )
+    if not folder.is_dir():
+        raise DataError(
+            f"a worker cannot see {folder.parent}: write to storage that all the nodes share"
+        )
+    chunker = chunker_for(episodes)
+    step = max(1, 4 * _VALUES_PER_BATCH // places["actions"][1])
+    with tracing.span("stepform.write", **tracing.describe(episodes.actions)), ExitStack() as stack:
+        files = {key: stack.enter_context((folder / f"{key}.npy").open("r+b")) for key in places}
+        for key, (header, row_bytes) in places.items():
+            files[key].seek(header + starts[shard.number] * row_bytes)
+        batch: Array = None
+        for first in range(0, episodes.num_frames, step):
+            rows = np.arange(first, min(first + step, episodes.num_frames))
+            batch = chunker(rows, out=batch if rows.size == step else None)
+            for key, file in files.items():
+                file.write(to_numpy(batch[key]).data)
+            if advance is not None:
+                advance(rows.size)

@@ -1,0 +1,68 @@
+"""The correlation between a chunk's cells, for trainers that draw correlated noise."""
+
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepform._chunker import Chunker
+from stepform._episodes import Episodes
+from stepform._interop.arrays import to_numpy
+from stepform._norm_stats import NormStats
+from stepform._running.progress import progress_bar
+from stepform._running.run import Run
+from stepform._running.shards import Shard
+from stepform._specs.chunk import ChunkSpec
+from stepform._specs.job import JobSpec
+
+MAX_CELLS = 8192
+_JITTER = 1e-6
+_LEAST_STD = 1e-6
+_VALUES_PER_BATCH = 1 << 22
+
+
+def _products(
+    chunk: ChunkSpec, mean: NDArray[np.float64], _: Shard, episodes: Episodes
+) -> NDArray[np.float64]:
+    products = np.zeros((mean.size, mean.size))
+    chunker = Chunker._of(episodes, chunk, dtype="float64")
+    step = max(_VALUES_PER_BATCH // mean.size, 1)
+    for first in range(0, episodes.num_frames, step):
+        batch = chunker(np.arange(first, min(first + step, episodes.num_frames)))
+        centred, is_pad = to_numpy(batch["actions"]), to_numpy(batch["actions_is_pad"])
+        centred -= mean
+        if chunk.edge != "repeat":
+            centred[is_pad if chunk.edge == "mask" else is_pad.any(axis=1)] = 0
+        rows = centred.reshape(-1, mean.size)
+        products += rows.T @ rows
+    return products
+
+
+def check_cells(horizon: int, width: int) -> None:
+    if horizon * width > MAX_CELLS:
+        raise ValueError(f"a correlation may have {MAX_CELLS} cells, not {horizon} x {width}")
+
+
+def correlation_cholesky(run: Run, job: JobSpec, stats: NormStats) -> NDArray[np.float64]:
+    """The lower Cholesky factor of the chunks' correlation plus 1e-6 I, as a model pads them.
+
+    Cells with no spread, padding among them, correlate with nothing. Under edge "mask" a padded
+    step counts as its cell's mean, which adds nothing to any sum and keeps the matrix positive
+    definite.
+    """
+    chunk, mean, std = job.chunk, stats.per_timestamp_mean, stats.per_timestamp_std
+    width = max(mean.shape[1], job.view.pad_to or 0)
+    check_cells(chunk.horizon, width)
+    products, shards = np.zeros((mean.size, mean.size)), run.shards()
+    with progress_bar(run.running.progress, "Correlation", shards.frames, " frames") as advance:
+        for shard, added in shards.map(functools.partial(_products, chunk, mean)):
+            products += added
+            advance(shard.frames)
+    varies = std >= _LEAST_STD
+    kept = np.flatnonzero(varies)
+    norms = np.sqrt(products[kept, kept])
+    places = np.flatnonzero(np.pad(varies, [(0, 0), (0, width - mean.shape[1])]))
+    correlation = np.eye(chunk.horizon * width)
+    correlation[np.ix_(places, places)] = products[np.ix_(kept, kept)] / np.outer(norms, norms)
+    correlation[np.diag_indices_from(correlation)] = 1 + _JITTER
+    return np.asarray(np.linalg.cholesky(correlation), np.float64)

@@ -1,0 +1,35 @@
+"""A recipe's statistics."""
+
+from stepform._jobs.advice import warn_of_no_spread
+from stepform._jobs.statistics import chunk_stats, record_of
+from stepform._jobs.stats_files import by_column
+from stepform._norm_stats import only_pooled
+from stepform._running.run import Run
+from stepform._running.statistics import exact_stats
+from stepform._specs.job import JobSpec
+from stepform._specs.model_view import USUAL_QUANTILES
+from stepform._stats_keys import Origin, StatsByKey
+
+
+def fit(run: Run) -> StatsByKey:
+    """By role, with what it takes to save them in any format that suits the data."""
+    job, layout = run.job, run.layout
+    quantiles = sorted({*USUAL_QUANTILES, *job.view.quantiles})  # Every tool's loader wants those.
+    run.warn_of_unlike_pairs(job.chunk)
+    stats = chunk_stats(run, job.chunk, quantiles)
+    used = stats if job.view.per_timestamp else {k: only_pooled(v) for k, v in stats.items()}
+    warn_of_no_spread(used, job.view)
+    record = record_of(run, job, stats)
+
+    columns = {}
+    if layout.actions and all(
+        record.widths[role] == layout.width(role) for role in ("actions", "state")
+    ):
+        if any(len(column.shape) > 1 for column in layout.actions + layout.state):
+            columns["lerobot"] = columns["gr00t"] = by_column(run, record, stats, quantiles)
+        if layout.groups and (job.chunk.pairs or job.chunk.horizon > 1 or job.chunk.first_step):
+            single = JobSpec(job.columns, job.chunk.single_frames())
+            frames = exact_stats(run, single.chunk, quantiles, "frames")
+            of_frames = record_of(run, single, frames)
+            columns["gr00t"] = by_column(run, of_frames, frames, quantiles, "frames")
+    return StatsByKey.of(stats, Origin(record=record, by_column=columns))

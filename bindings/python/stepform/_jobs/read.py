@@ -1,0 +1,41 @@
+"""Episodes from a source, all in memory."""
+
+from collections.abc import Iterable
+
+from stepform import tracing
+from stepform._episodes import Episodes
+from stepform._running.run import ReadOptions, Run
+from stepform._specs.arguments import ColumnNames
+from stepform._specs.job import JobSpec
+from stepform._specs.reading import ColumnSpec, Prepare
+from stepform.corpus import Summary
+
+
+def read_episodes(
+    source: object,
+    *,
+    actions: ColumnNames = None,
+    state: ColumnNames = None,
+    episodes: Iterable[int] | None = None,
+    prepare: Prepare | None = None,
+    skip_bad: bool = False,
+    max_frames: int | None = None,
+    summary: Summary | None = None,
+    device: object = "cpu",
+    progress: bool = False,
+) -> Episodes:
+    """Read a LeRobot folder, a Parquet or pickle file, a corpus, an Arrow stream, or several.
+
+    `actions` and `state` each name a vector column, or several columns to lay side by side. They
+    default to `action(s)` and `(observation.)state`; `state=[]` reads none. No other values are
+    decoded. `episodes` are values of `episode_index`. `prepare(actions, state)` gets each episode
+    as NumPy arrays, and returns the pair to keep. `skip_bad` leaves out bad files, with a warning.
+    `max_frames` keeps the first frames, as stored. A `summary` is filled in. On a CUDA `device`,
+    uploads overlap decoding.
+    """
+    options = {name: v for name, v in locals().items() if name in ReadOptions.__annotations__}
+    with tracing.span("stepform.read_episodes", device=str(device)):
+        run = Run(source, JobSpec(ColumnSpec(actions, state)), options)
+        result = run.read()
+    run.report()
+    return result

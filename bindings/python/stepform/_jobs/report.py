@@ -1,0 +1,115 @@
+"""What a check found, as values and as text."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from stepform._specs.arguments import Format, Mode
+from stepform._specs.spelling import option, ranges
+
+_MOST_PROBLEMS = 12
+
+
+@dataclass
+class DimensionReport:
+    dimension: int
+    name: str
+    stored: dict[str, float]
+    exact: dict[str, float]
+    outside: float | None = None  # The share of the values outside the stored quantiles.
+    no_spread_cells: int | None = None
+    largest_normalized: float | None = None
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass
+class KeyReport:
+    """Of the actions or the state. `key` lists the keys whose statistics they were given."""
+
+    key: str
+    fits: bool
+    mode: Mode
+    per_timestamp: bool
+    problems: list[str]
+    dimensions: list[DimensionReport]
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """What `write_stats` needs, to replace the statistics with ones that fit."""
+
+    file: str | None
+    format: Format
+    options: dict[str, object]  # Those of `stepform stats`, where they are not its defaults.
+    recipe_differs: bool  # Whether the check's options contradict the recipe that the file has.
+
+
+@dataclass
+class CheckReport:
+    """`str()` gives the tables that `stepform check` prints, and `to_dict()` its JSON."""
+
+    fits: bool
+    horizon: int
+    actions: KeyReport
+    state: KeyReport | None
+    remedy: Remedy = field(repr=False)
+    quantile_fields: tuple[str, str] = field(repr=False)
+
+    def to_dict(self) -> dict[str, object]:
+        keys = {"actions": self.actions, "state": self.state}
+        reports = {role: dataclasses.asdict(key) for role, key in keys.items() if key}
+        return {"fits": self.fits, "horizon": self.horizon, **reports}
+
+    def __str__(self) -> str:
+        low, high = self.quantile_fields
+        lines = [line for key in (self.actions, self.state) if key for line in self._table(key)]
+        lines += [
+            "Each field is the file's, and 'exact' beside it is the data's own.",
+            f"outside:    the share of the values that lie outside the file's {low} to {high}",
+            "no spread:  the cells (a dimension at a step) with no spread to divide by",
+            "largest:    the largest magnitude of any value, once the file has normalized it",
+            "",
+            f"{self.remedy.file or 'It'} {'fits' if self.fits else 'does not fit'} the data.",
+        ]
+        return "\n".join(lines)
+
+    def _table(self, key: KeyReport) -> Iterator[str]:
+        fields = (
+            "mean",
+            "std",
+            *(("min", "max") if key.mode == "min_max" else self.quantile_fields),
+        )
+        header = ["dimension", *(title for name in fields for title in (name, "exact"))]
+        rows = [[*header, "outside", "no spread", "largest", ""]]
+        rows += [_row(dimension, fields) for dimension in key.dimensions]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        yield f"{key.key} ({key.mode}{', per timestamp' * key.per_timestamp})"
+        for name, *cells in rows:
+            padded = map(str.rjust, cells, (width + 1 for width in widths[1:]))
+            yield " ".join([name.ljust(widths[0]), *padded]).rstrip()
+
+        problems = key.problems + [
+            f"{d.name}: {d.problems[0]}" for d in key.dimensions if d.problems
+        ]
+        yield from (f"  problem: {problem}" for problem in problems[:_MOST_PROBLEMS])
+        if len(problems) > _MOST_PROBLEMS:
+            more = len(problems) - _MOST_PROBLEMS
+            yield f"  and {more} more; {option('json', 'to_dict()')} lists them all"
+        if flat := [d.dimension for d in key.dimensions if d.no_spread_cells]:
+            yield f"  warning: dimensions {ranges(flat)} have cells with no spread"
+        yield ""
+
+
+def _row(dimension: DimensionReport, fields: tuple[str, ...]) -> list[str]:
+    def text(value: float | None, style: str) -> str:
+        return "-" if value is None else format(value, style)
+
+    sides = (dimension.stored, dimension.exact)
+    return [
+        dimension.name,
+        *(text(side.get(name), ".4g") for name in fields for side in sides),
+        text(dimension.outside, ".1%"),
+        text(dimension.no_spread_cells, "d"),
+        text(dimension.largest_normalized, ".3g"),
+        "MISFIT" if dimension.problems else "",
+    ]

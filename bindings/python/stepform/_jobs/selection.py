@@ -1,0 +1,52 @@
+"""Some of the dimensions of episodes, as episodes of their own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepform._episodes import Episodes
+from stepform._interop.arrays import to_numpy
+from stepform._specs.arguments import Role
+from stepform._specs.chunk import ChunkSpec
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Turns `rows` of a role's dimensions into actions. None is all of them, as one row.
+
+    Each row gives a copy of every episode, so the statistics pool the rows, as LeRobot and GR00T do
+    for a matrix column.
+    """
+
+    role: Role
+    rows: tuple[Sequence[int], ...] | None
+    of_chunk: ChunkSpec
+
+    @property
+    def chunk(self) -> ChunkSpec:
+        """The chunk that gives, of the selected episodes, the values that `of_chunk` gave."""
+        if self.role == "state":
+            return ChunkSpec()
+        if self.rows is None or not self.of_chunk.pairs:
+            return self.of_chunk
+        return self.of_chunk.with_pairs({place: place for place in range(len(self.rows[0]))})
+
+    def __call__(self, episodes: Episodes) -> Episodes:
+        values = episodes.actions if self.role == "actions" else episodes.state
+        if self.rows is None:
+            return episodes if self.role == "actions" else Episodes(values, None, episodes.offsets)
+        values, bounds = to_numpy(values), episodes._host_offsets
+        if max(map(max, self.rows)) >= values.shape[1]:
+            raise ValueError("prepare changed the width, so statistics cannot be keyed by column")
+        bases = None
+        if pairs := self.chunk.pairs and self.of_chunk.pairs:
+            # A dimension that is no delta subtracts the column of zeros, which changes no bit.
+            state = np.pad(to_numpy(episodes.state), [(0, 0), (0, 1)])
+            bases = np.concatenate([state[:, [pairs.get(d, -1) for d in row]] for row in self.rows])
+        return Episodes(
+            np.concatenate([values[:, row] for row in self.rows]),
+            bases,
+            np.concatenate([[0], *(bounds[1:] + n * bounds[-1] for n in range(len(self.rows)))]),
+            episode_index=np.tile(episodes.episode_index, len(self.rows)),
+        )

@@ -1,0 +1,95 @@
+"""Exact statistics of a source's chunks, with a record of how they were made."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+from stepform import tracing
+from stepform._episodes import Episodes
+from stepform._jobs.advice import warn_of_full_turns
+from stepform._norm_stats import NormStats
+from stepform._running.run import FrameOptions, Run, RunOptions
+from stepform._running.statistics import exact_stats
+from stepform._specs.arguments import Booleans, ColumnNames, Edge, Format, Integers
+from stepform._specs.chunk import ChunkSpec
+from stepform._specs.job import JobSpec
+from stepform._specs.layout import Column, Layout
+from stepform._specs.reading import CHECKPOINT_SECONDS, EngineName, Location
+from stepform._specs.record import Record
+
+
+def compute_stats(
+    source_or_episodes: object,
+    *,
+    horizon: int = 1,
+    first_step: int = 0,
+    delta: Booleans | Sequence[str] | None = None,
+    state_index: Integers | None = None,
+    hold_window: int = 1,
+    edge: Edge = "repeat",
+    quantiles: Sequence[float] = (0.01, 0.99),
+    device: object = "auto",
+    memory: int | str | None = None,
+    engine: EngineName = "local",
+    resume: Location | None = None,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
+    progress: bool = False,
+    actions: ColumnNames = None,
+    state: ColumnNames = None,
+    **read_options: Unpack[FrameOptions],
+) -> dict[str, NormStats]:
+    """Exact count, mean, std, min, max and quantiles of the "actions", and of the "state" if any.
+
+    The actions' statistics are those of every frame's chunk, pooled and per timestamp. `edge` says
+    what counts where a chunk runs past its episode: "repeat" all of it, "drop" none of it, "mask"
+    the steps inside. `read_options` are those of `read_episodes`. Files that take more than
+    `memory` (4 GiB) are read in several passes. `engine="ray"` spreads the work over Ray, and a
+    `resume` folder lets a killed run go on. None of those changes the result.
+    """
+    given = {name: value for name, value in locals().items() if name != "quantiles"}
+    options = {name: v for name, v in given.items() if name in RunOptions.__annotations__}
+    if isinstance(source_or_episodes, Episodes) and (actions, state) != (None, None):
+        raise TypeError("actions and state can be given only with a source to read")
+    with tracing.span("stepform.compute_stats", horizon=horizon, engine=engine):
+        run = Run(source_or_episodes, JobSpec.of(given), options | dict(read_options))
+        run.warn_of_unlike_pairs(run.job.chunk)
+        stats = chunk_stats(run, run.job.chunk, quantiles)
+    run.report()
+    return stats
+
+
+def chunk_stats(
+    run: Run, chunk: ChunkSpec, quantiles: Sequence[float], part: str = ""
+) -> dict[str, NormStats]:
+    """By role. The actions' remember their chunk, so that a Chunker can tell if it is another."""
+    stats = exact_stats(run, chunk, quantiles, part)
+    stats["actions"]._chunk = dict(vars(chunk))
+    warn_of_full_turns(stats, chunk, run.layout)
+    return stats
+
+
+def widths_of(stats: dict[str, NormStats]) -> dict[str, int]:
+    return {"state": 0} | {role: value.mean.size for role, value in stats.items()}
+
+
+def record_of(
+    run: Run, job: JobSpec, stats: dict[str, NormStats], format: Format = "openpi"
+) -> Record:
+    widths = widths_of(stats)
+    if "state" in stats:
+        frames = stats["state"].count[0]
+    elif job.chunk.edge == "repeat" or job.chunk.horizon == 1 - job.chunk.first_step == 1:
+        frames = stats["actions"].per_timestamp_count[0]
+    else:
+        frames = run.summary.frames or stats["actions"].per_timestamp_count.max()
+    layout = run.layout if run.layout.actions else named_layout(job, widths)
+    return Record(job, layout, widths, int(frames), run.reading.prepare_name, format)
+
+
+def named_layout(job: JobSpec, widths: dict[str, int]) -> Layout:
+    """That of arrays, whose job may say which one column each of them is."""
+    columns = []
+    for role, names in vars(job.columns).items():
+        if widths[role] and len(names or ()) != 1:
+            return Layout()
+        columns.append((Column(names[0], (widths[role],)),) if widths[role] else ())
+    return Layout(columns[0], columns[1])

@@ -1,0 +1,184 @@
+"""Computes all that a tool's statistics file holds."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepform._formats import export, gr00t, lerobot
+from stepform._formats.document import Document
+from stepform._jobs.advice import warn_of_no_spread
+from stepform._jobs.correlation import check_cells, correlation_cholesky
+from stepform._jobs.selection import Selection
+from stepform._jobs.statistics import chunk_stats, record_of
+from stepform._norm_stats import NormStats, only_pooled, padded, quantile_of
+from stepform._running.run import Run
+from stepform._running.statistics import exact_stats
+from stepform._specs.arguments import ROLES, Format
+from stepform._specs.chunk import ChunkSpec
+from stepform._specs.job import JobSpec
+from stepform._specs.layout import Layout
+from stepform._specs.model_view import USUAL_QUANTILES, ModelView
+from stepform._specs.reading import ColumnSpec
+from stepform._specs.record import Record
+from stepform._specs.relative_groups import (
+    every_relative_group,
+    paired_by_groups,
+    relative_groups,
+)
+from stepform._specs.spelling import option
+
+
+@dataclass(frozen=True)
+class FileSpec:
+    """What is asked of the file, beyond what its recipe says."""
+
+    file: Path
+    format: Format
+    quantiles: Sequence[float] | None
+    pad_stats: bool
+    correlation: bool
+    embodiment: str
+
+    def check(self, job: JobSpec) -> None:
+        """Before anything is read."""
+        if self.correlation and self.format != "openpi":
+            raise ValueError(f"{option('correlation')} needs the openpi format")
+        if self.correlation:
+            check_cells(job.chunk.horizon, job.view.pad_to or 1)
+        if self.pad_stats and job.view.pad_to and self.format != "openpi":
+            warnings.warn(
+                f"{option('pad_to', 'pad_stats')} widens the statistics past their columns, and "
+                "LeRobot and GR00T then fail, or slice them wrongly: both pad after normalizing",
+                stacklevel=1,
+            )
+
+    def all_quantiles(self, view: ModelView) -> list[float]:
+        """A tool's loader needs its usual ones, and a file that two tools share keeps both's."""
+        wanted = {*(self.quantiles or ())}
+        if not wanted or view.mode == "quantile" or view.quantiles != USUAL_QUANTILES:
+            wanted.update(view.quantiles)
+        if self.format != "openpi":
+            wanted.update(lerobot.QUANTILES if self.format == "lerobot" else gr00t.QUANTILES)
+            entries = Document.to_update(self.file, self.format).entries.values()
+            kept = {quantile_of(field) for fields in entries for field in fields}
+            wanted.update(kept.intersection(lerobot.QUANTILES))  # type: ignore[arg-type]
+        return sorted(wanted)
+
+
+def write_stats_file(run: Run, spec: FileSpec) -> list[str]:
+    """Gives the keys that were written."""
+    if spec.format != "openpi" and not run.layout.actions:
+        raise ValueError(f"the {spec.format} format is keyed by column, so it needs files to read")
+    write = {"openpi": _openpi, "lerobot": _lerobot, "gr00t": _gr00t}[spec.format]
+    return write(run, spec, spec.all_quantiles(run.job.view))
+
+
+def _openpi(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
+    job = run.job
+    if spec.correlation and not run.is_prepared:
+        check_cells(job.chunk.horizon, run.layout.width("actions"))
+    run.warn_of_unlike_pairs(job.chunk)
+    exact = chunk_stats(run, job.chunk, quantiles)
+    warn_of_no_spread(exact, job.view)
+    stats = {role: padded(value, _padding(spec, job)) for role, value in exact.items()}
+    if spec.correlation:
+        factor = correlation_cholesky(run, job, exact["actions"])
+        stats["actions"].action_correlation_cholesky = factor
+    export.write_recorded(spec.file, record_of(run, job, exact), stats)
+    return list(stats)
+
+
+def _lerobot(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
+    job = run.job
+    if job.view.per_timestamp:
+        raise ValueError(f"{option('per_timestamp')} needs fields that LeRobot's format lacks")
+    run.warn_of_unlike_pairs(job.chunk)
+    columns, record = _every_column(run, spec, job, job.chunk, quantiles)
+    export.write_recorded(spec.file, record, columns)
+    return list(columns)
+
+
+def _gr00t(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
+    """stats.json is of single absolute frames. Chunks and deltas go to relative_stats.json."""
+    job, by_group = run.job, {}
+    if job.view.per_timestamp and not job.chunk.pairs:
+        raise ValueError(
+            f"{option('per_timestamp')} needs {option('delta')} in GR00T's format, where only "
+            "relative groups have per-timestamp fields"
+        )
+    if job.chunk.pairs or (job.chunk.horizon != 1 and run.layout.groups):
+        is_chosen = bool(job.chunk.pairs)
+        groups = (
+            relative_groups(run.layout, job.chunk)
+            if is_chosen
+            else every_relative_group(run.layout)
+        )
+        if groups:
+            chunk = paired_by_groups(job.chunk, groups)
+            actions = chunk_stats(run, chunk, quantiles, "relative")["actions"]
+            warn_of_no_spread({"relative actions": actions}, job.view)
+            by_group = export.by_group(actions, groups, chunk, spec.embodiment)
+        if is_chosen:
+            job = JobSpec(job.columns, chunk, dataclasses.replace(job.view, per_timestamp=True))
+    elif job.chunk.horizon != 1:
+        relative_groups(run.layout, job.chunk)  # It says why there are no groups.
+    columns, record = _every_column(run, spec, job, job.chunk.single_frames(), quantiles)
+    export.write_recorded(spec.file, record, columns, by_group)
+    return [*columns, *by_group]
+
+
+def _padding(spec: FileSpec, job: JobSpec) -> int:
+    return (job.view.pad_to or 0) if spec.pad_stats else 0
+
+
+def _every_column(
+    run: Run, spec: FileSpec, job: JobSpec, chunk: ChunkSpec, quantiles: list[float]
+) -> tuple[dict[str, NormStats], Record]:
+    """`chunk` shapes the actions. Every other column counts each frame as it is."""
+    exact = chunk_stats(run, chunk, quantiles)
+    warn_of_no_spread({role: only_pooled(value) for role, value in exact.items()}, job.view)
+    record = record_of(run, JobSpec(job.columns, chunk), exact, spec.format)
+    stats = by_column(run, record, exact, quantiles)
+    for role in ROLES:
+        if len(columns := run.layout.columns(role)) == 1 == len(columns[0].shape):
+            stats[columns[0].name] = padded(stats[columns[0].name], _padding(spec, job))
+    if side := run.side_columns():
+        other = run.of_columns(ColumnSpec([column.name for column in side], ()))
+        exact = exact_stats(other, ChunkSpec(), quantiles, "columns")
+        layout = Layout(side)
+        widths = {"actions": layout.width("actions"), "state": 0}
+        of_side = Record(JobSpec(), layout, widths, int(exact["actions"].count[0]))
+        for column, value in zip(
+            side, by_column(other, of_side, exact, quantiles, "side").values(), strict=True
+        ):
+            value.count = [of_side.frames]
+            value._fingerprint = gr00t.column_fingerprint(column.name, column.feature)
+            stats[column.name] = value
+    return stats, dataclasses.replace(record, job=job)
+
+
+def by_column(
+    run: Run,
+    record: Record,
+    exact: dict[str, NormStats],
+    quantiles: Sequence[float],
+    part: str = "matrix",
+) -> dict[str, NormStats]:
+    """Each column's pooled fields. LeRobot and GR00T pool a matrix's rows, which takes a pass."""
+    stats: dict[str, NormStats] = {}
+    for role in (role for role in ROLES if record.layout.columns(role)):
+        if role not in exact:
+            raise ValueError(f"{option('prepare')} dropped the state, whose column has a key")
+        sliced = export.sliced_by_column(exact[role], role, record)
+        for column, span in record.layout.column_spans(role):
+            if column.name not in sliced:
+                row = column.shape[-1]
+                rows = tuple(span[first : first + row] for first in range(0, len(span), row))
+                pooled = Selection(role, rows, record.job.chunk)
+                folder = f"{part}-{role}-{span.start}"
+                found = exact_stats(run, pooled.chunk, quantiles, folder, pooled)
+                sliced[column.name] = only_pooled(found["actions"])
+            stats.setdefault(column.name, sliced[column.name])
+    return stats

@@ -1,0 +1,264 @@
+"""A job and its statistics together, as users hold them."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Unpack
+
+import numpy as np
+
+from stepform import tracing
+from stepform._chunker import Chunker
+from stepform._formats import export, gr00t, load, save
+from stepform._interop import arrays
+from stepform._interop.arrays import Array, SameKind
+from stepform._jobs.fit import fit
+from stepform._jobs.normalizers import normalizers
+from stepform._jobs.statistics import named_layout
+from stepform._norm_stats import NormStats, arrays_of, of_dimensions
+from stepform._normalizer import Normalizer
+from stepform._running.run import ReadOptions, Run, RunOptions
+from stepform._specs.arguments import (
+    Booleans,
+    ColumnNames,
+    Convention,
+    Edge,
+    Format,
+    Integers,
+    Mode,
+    Role,
+    freeze,
+)
+from stepform._specs.job import JobSpec
+from stepform._specs.layout import Layout
+from stepform._specs.matching import match
+from stepform._specs.reading import Location
+from stepform._specs.record import Record
+from stepform._stats_keys import StatsByKey
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a dataset becomes a model's tensors, and a model's output becomes commands again.
+
+    `actions` and `state` name the columns. The chunk is as `Chunker` cuts it, and `edge` says which
+    of its steps the statistics count. The rest is what the model sees, as `Normalizer` has it, then
+    widened with zeros to `pad_to`. `delta` may also name dimensions, joint groups or columns.
+
+    `fit` gives a recipe with `stats`. Statistics from elsewhere can be given in its place.
+    """
+
+    actions: ColumnNames = None
+    state: ColumnNames = None
+    horizon: int = 1
+    first_step: int = 0
+    _: KW_ONLY
+    hold_window: int = 1
+    delta: Booleans | Sequence[str] | None = None
+    state_index: Integers | None = None
+    edge: Edge = "repeat"
+    mode: Mode = "mean_std"
+    convention: Convention = "openpi"
+    per_timestamp: bool = False
+    quantiles: Sequence[float] = (0.01, 0.99)
+    clip: float | None = None
+    min_spread: float | None = None
+    pad_to: int | None = None
+    stats: Mapping[str, NormStats] | None = field(default=None, repr=False, hash=False)
+
+    def __post_init__(self) -> None:
+        freeze(self, **self._job.options)
+        if self.stats is not None:
+            freeze(self, stats=_by_role(keyed(self.stats)))
+
+    @classmethod
+    def _of(cls, job: JobSpec, stats: Mapping[str, NormStats] | None) -> "Recipe":
+        return dataclasses.replace(cls(), **job.options, stats=stats)  # type: ignore[arg-type]
+
+    def fit(self, source: object, **options: Unpack[RunOptions]) -> "Recipe":
+        """A new recipe, with the exact statistics of a source or of `Episodes`.
+
+        The options are those of `compute_stats` that say what is read and how the work runs.
+        """
+        with tracing.span("stepform.fit", horizon=self.horizon):
+            run = Run(source, self._job, options)
+            stats = fit(run)
+        run.report()
+        return self._of(run.job, stats)
+
+    def save(
+        self, path: Location, format: Format = "openpi", *, embodiment: str = gr00t.EMBODIMENT
+    ) -> None:
+        """Write the statistics as `save_stats` does, and the recipe with them."""
+        job, made = self._serving
+        stats, record = self._stats, self._stats.origin.record
+        if record is None:
+            widths = {"state": 0} | {role: value.width for role, value in made.items()}
+            record = Record(job, named_layout(job, widths), widths, 0)
+        elif other := job.chunk.differences(record.job.chunk):
+            raise ValueError(f"these statistics were made with another {other[0]}: fit again")
+        matched = match(stats, record.layout, job, "state" in made)
+        by_role = stats if stats.origin.record else {role: matched.stats(role) for role in made}
+        columns = record.job.columns if record.layout.actions else job.columns
+        record = dataclasses.replace(record, job=dataclasses.replace(job, columns=columns))
+        file = save.stats_file(path, format)
+        export.save_recipe(StatsByKey.of(by_role, stats.origin), record, file, format, embodiment)  # type: ignore[arg-type]
+
+    def chunker(
+        self, source_or_episodes: object, *, dtype: object = None, **options: Unpack[ReadOptions]
+    ) -> Chunker:
+        """Cuts training batches. The options are those of `read_episodes`."""
+        stats = self._stats
+        run = Run(source_or_episodes, self._job, options)
+        episodes, record = run.read(), stats.origin.record
+        widths = dict(zip(("actions", "state"), episodes._widths, strict=True))
+        if record is not None and widths != record.widths:
+            raise ValueError(f"the recipe was fitted to widths {record.widths}, not to {widths}")
+        layout = run.layout if run.layout.actions or record is None else record.layout
+        job, made = normalizers(stats, layout, run.job, widths)
+        if record is not None and run.layout.actions:
+            record.warn_of_other_data(layout, run.reading.prepare_name, stats.origin.name)
+        if record is None:
+            run.warn_of_unlike_pairs(job.chunk)
+        run.report()
+        return Chunker._of(
+            episodes, job.chunk, made["actions"], made.get("state"), self.pad_to, dtype
+        )
+
+    def encode_state(self, state: SameKind) -> SameKind:
+        """A robot's state `[..., S]` as the model saw states in training: normalized and padded."""
+        normalizer = self._state_normalizer
+        self._check_state(state)
+        return arrays.zero_padded(normalizer.normalize(state), self.pad_to or 0)
+
+    def decode_actions(self, y: SameKind, state: Array | None = None) -> SameKind:
+        """The robot's commands for a model's chunks `[..., steps, width]`, with the padding cut.
+
+        `state` `[..., S]` is the robot's own, not encoded, and is needed if there are deltas. The
+        commands are float32, whatever precision the model has, or float64 for float64.
+        """
+        job, made = self._serving
+        given: Array = y
+        shape, width = np.shape(given), self._action_width
+        if job.view.per_timestamp and len(shape) < 2:
+            raise ValueError(f"y must be chunks [..., steps, width], not of shape {list(shape)}")
+        if not shape or shape[-1] < width:
+            raise ValueError(f"y has shape {list(shape)}, but the actions have width {width}")
+        is_double = arrays.dtype_name(getattr(y, "dtype", "float64")) == "float64"
+        y = arrays.widened(y, "float64" if is_double else "float32")
+        if not job.chunk.pairs:
+            return made["actions"].unnormalize(y, width=width)
+        if state is None:
+            raise ValueError("this recipe's actions are relative to the state: give the robot's")
+        self._check_state(state)
+        if job.view.per_timestamp and len(np.shape(state)) != len(shape) - 1:
+            raise ValueError(
+                f"state has shape {list(np.shape(state))}, which is not one row for each chunk of "
+                f"{list(shape)}: y must be [..., steps, width]"
+            )
+        chunk = job.chunk
+        return made["actions"].unnormalize(
+            y,
+            state=arrays.as_kind_of(state, y),
+            delta=chunk.delta_flags,
+            state_index=chunk.state_index,
+            width=width,
+        )
+
+    @cached_property
+    def _job(self) -> JobSpec:
+        return JobSpec.of(vars(self))
+
+    @property
+    def _stats(self) -> StatsByKey:
+        if not isinstance(self.stats, StatsByKey):
+            raise ValueError("this recipe has no statistics: use the one that `fit` returns")
+        return self.stats
+
+    @cached_property
+    def _serving(self) -> tuple[JobSpec, dict[Role, Normalizer]]:
+        """With no data at hand, the statistics' record says what the data was."""
+        record = self._stats.origin.record
+        if record is None:
+            return normalizers(self._stats, Layout(), self._job, None)
+        chunk = record.layout.settle(self._job.chunk, record.prepare is not None)
+        job = dataclasses.replace(self._job, chunk=chunk)
+        return normalizers(self._stats, record.layout, job, record.widths)
+
+    @property
+    def _action_width(self) -> int:
+        record = self._stats.origin.record
+        return record.widths["actions"] if record else self._serving[1]["actions"].width
+
+    @property
+    def _state_normalizer(self) -> Normalizer:
+        if "state" not in self._serving[1]:
+            raise ValueError("this recipe has no state")
+        return self._serving[1]["state"]
+
+    @cached_property
+    def _state_widths(self) -> range:
+        """Without a record, statistics that end in zeros may be padded, or of idle dimensions."""
+        if (record := self._stats.origin.record) is not None:
+            return range(record.widths["state"], record.widths["state"] + 1)
+        normalizer = self._state_normalizer
+        fields = arrays_of(normalizer._stats).items()
+        ends = (np.nonzero(v)[-1].max(initial=0) for f, v in fields if not f.endswith("count"))
+        return range(max(ends) + 1, normalizer.width + 1)
+
+    def _check_state(self, state: Array) -> None:
+        shape = np.shape(state)
+        if not shape or shape[-1] not in self._state_widths:
+            raise ValueError(
+                f"state has shape {list(shape)}, but the robot's state has width "
+                f"{self._state_widths[-1]}: give it as it is recorded, not encoded or padded"
+            )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _unpickled, (self._job.options, self.stats)
+
+
+def _unpickled(options: Mapping[str, object], stats: Mapping[str, NormStats] | None) -> Recipe:
+    """Stored pickles name this function."""
+    return Recipe._of(JobSpec.of(options), stats)
+
+
+def keyed(stats: Mapping[str, NormStats]) -> StatsByKey:
+    """From a mapping of any objects that have the fields."""
+    if not isinstance(stats, Mapping):
+        raise TypeError(f"stats must be as load_stats gives them, not {type(stats).__name__}")
+    values = {
+        k: v if isinstance(v, NormStats) else NormStats(**arrays_of(v)) for k, v in stats.items()
+    }
+    return StatsByKey.of(values, getattr(stats, "origin", None))
+
+
+def _by_role(stats: StatsByKey) -> StatsByKey:
+    """Where a record says what the data was, "actions" and "state" of exactly its widths."""
+    origin = stats.origin
+    if origin.record is None or origin.file is None or origin.matched_from is not None:
+        return stats
+    record = origin.record
+    matched = match(stats, record.layout, record.job, record.widths["state"] > 0)
+    by_role: dict[str, NormStats] = {}
+    for role in matched.parts:
+        whole = matched.stats(role)
+        by_role[role] = NormStats(
+            **vars(whole) | vars(of_dimensions(whole, range(record.widths[role])))
+        )
+        by_role[role]._chunk = dict(vars(record.job.chunk)) if role == "actions" else None
+    by_column = origin.by_column or {record.format: dict(stats)}
+    return StatsByKey.of(
+        by_role, dataclasses.replace(origin, matched_from=stats, by_column=by_column)
+    )
+
+
+def load_recipe(path: Location) -> Recipe:
+    """Read the recipe that `stepform stats` or `Recipe.save` recorded, given its file or folder.
+
+    Raises DataError if there is none, or if it is damaged, stale or from a newer stepform.
+    """
+    stats = load.read_recorded(path)
+    assert stats.origin.record is not None
+    return Recipe._of(stats.origin.record.job, stats)

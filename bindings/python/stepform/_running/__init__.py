@@ -1,0 +1,1 @@
+"""Runs work over a dataset: the memory budget, engines, resuming and progress."""

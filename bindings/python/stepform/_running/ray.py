@@ -1,0 +1,158 @@
+"""Runs tasks on Ray Data."""
+
+import functools
+import logging
+import os
+import pickle
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from stepform import tracing
+from stepform._running.engines import Item, Result
+
+_SMALL_TASKS_PER_BLOCK = 64
+_MOST_ATTEMPTS = 8
+_CLUSTER_FILE = "ray_bootstrap_config.yaml"
+
+
+@contextmanager
+def _environment(settings: dict[str, str]) -> Iterator[None]:
+    previous = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name, value in previous.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def connect() -> Any:
+    """The `ray` module: connected as it was, or to RAY_ADDRESS, or to a new Ray on this machine."""
+    own_cluster = not os.environ.get("RAY_ADDRESS")
+    # Ray's name for a cluster of one machine, which listens on loopback only.
+    settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if own_cluster else {}
+    with _environment(settings | {"RAY_USAGE_STATS_ENABLED": "0"}):
+        try:
+            import ray
+            import ray.data
+        except ImportError as error:
+            raise ImportError(f"the ray engine needs the 'ray' extra: {error}") from None
+        if ray.is_initialized():
+            return ray
+        if own_cluster:
+            with _environment({"HOME": _quiet_home().name}):
+                ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
+        else:
+            ray.init(logging_level=logging.ERROR)
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    return ray
+
+
+@functools.cache
+def _quiet_home() -> tempfile.TemporaryDirectory[str]:
+    """A home with links to all that the real one has, and an empty cluster configuration.
+
+    Even with usage statistics off, Ray's head asks the cloud metadata addresses where it is
+    running, unless it finds such a configuration.
+    """
+    home = tempfile.TemporaryDirectory(prefix="stepform-ray-")
+    with suppress(OSError):  # A home may be read-only, or missing.
+        (Path.home() / ".cache").mkdir(exist_ok=True)  # So that workers' downloads stay.
+    for entry in Path.home().glob("*"):
+        if entry.name not in (_CLUSTER_FILE, ".ray"):  # It makes a token of its own in .ray.
+            Path(home.name, entry.name).symlink_to(entry)
+    Path(home.name, _CLUSTER_FILE).write_text("{}\n")
+    return home
+
+
+class _Attempts:
+    """An actor. Ray Data runs a dead worker's task again without end, and tells no task so."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._counts: Counter[tuple[str, int]] = Counter()
+
+    def may_start(self, task: str, place: int) -> bool:
+        self._counts[task, place] += 1
+        return self._counts[task, place] <= self._most
+
+
+def _run(
+    task: Callable[[Any], Any], recording: Any, attempts: Any, row: dict[str, Any]
+) -> dict[str, Any]:
+    """On a worker. An exception is sent back as a value, so that the driver raises it as it was."""
+    import ray
+    from ray import cloudpickle
+
+    outcome: tuple[Any, Exception | None]
+    with tracing.recorded(recording) as spans:
+        try:
+            task_id = ray.get_runtime_context().get_task_id()
+            if not ray.get(attempts.may_start.remote(task_id, int(row["place"]))):
+                raise ChildProcessError(
+                    "every Ray worker that took one of the tasks has died: if they run out of "
+                    "memory, lower `memory`, and otherwise see their logs for a crash"
+                )
+            outcome = task(pickle.loads(row["item"])), None
+        except Exception as error:
+            outcome = None, error
+    return {"place": row["place"], "result": cloudpickle.dumps((*outcome, spans))}
+
+
+def _run_all(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    return [task(item) for item in items]
+
+
+class RayEngine:
+    is_local = False
+
+    def __init__(self) -> None:
+        self._ray = connect()
+        as_actor = self._ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
+        self._attempts = as_actor(_Attempts).remote(_MOST_ATTEMPTS)
+
+    def capacity(self) -> tuple[int, int]:
+        resources = self._ray.cluster_resources()
+        return max(int(resources.get("CPU", 1)), 1), int(resources.get("GPU", 0))
+
+    def map(
+        self, task: Callable[[Item], Result], items: Sequence[Item], gpu: bool = False
+    ) -> Iterator[tuple[int, Result]]:
+        from ray import cloudpickle
+
+        if not items:
+            return
+        rows = [
+            {"place": place, "item": cloudpickle.dumps(item)} for place, item in enumerate(items)
+        ]
+        dataset = self._ray.data.from_items(rows, override_num_blocks=len(rows))
+        dataset.context.enable_progress_bars = False
+        dataset.context.print_on_execution_start = False
+        run = functools.partial(_run, task, tracing.recording(), self._attempts)
+        results = dataset.map(lambda row: run(row), num_cpus=1, num_gpus=int(gpu))
+        for row in results.iter_rows():
+            result, error, spans = pickle.loads(row["result"])
+            tracing.replay(spans)
+            if error is not None:
+                raise error
+            yield int(row["place"]), result
+
+    def map_in_order(
+        self, task: Callable[[Item], Result], items: Sequence[Item]
+    ) -> Iterator[Result]:
+        size = max(min(len(items) // (4 * self.capacity()[0]), _SMALL_TASKS_PER_BLOCK), 1)
+        blocks = [items[first : first + size] for first in range(0, len(items), size)]
+        early: dict[int, list[Result]] = {}
+        turn = 0
+        for place, results in self.map(functools.partial(_run_all, task), blocks):
+            early[place] = results
+            while turn in early:
+                yield from early.pop(turn)
+                turn += 1

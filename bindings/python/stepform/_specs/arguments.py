@@ -1,0 +1,89 @@
+"""Users' arguments, checked and copied into plain values that cannot change."""
+
+import operator
+from collections.abc import Collection, Iterable, Sequence
+from typing import Literal, TypeAlias, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepform import _core
+
+Booleans: TypeAlias = Sequence[bool] | NDArray[np.bool_]
+Integers: TypeAlias = Sequence[int] | NDArray[np.integer]
+ColumnNames: TypeAlias = str | Sequence[str] | None
+Floats: TypeAlias = NDArray[np.float64]
+
+Mode: TypeAlias = Literal["mean_std", "quantile", "min_max"]
+Convention: TypeAlias = Literal["openpi", "lerobot", "gr00t"]
+Edge: TypeAlias = Literal["repeat", "drop", "mask"]
+Format: TypeAlias = Literal["openpi", "lerobot", "gr00t"]
+Role: TypeAlias = Literal["actions", "state"]
+
+MODES: tuple[Mode, ...] = get_args(Mode)
+CONVENTIONS: tuple[Convention, ...] = get_args(Convention)
+EDGES: tuple[Edge, ...] = get_args(Edge)
+FORMATS: tuple[Format, ...] = get_args(Format)
+ROLES: tuple[Role, ...] = get_args(Role)
+
+
+def check_choice(value: object, name: str, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def small_array(values: object) -> NDArray[np.generic]:
+    """An option or a statistic on the host. Tensors of any dtype and device have `tolist`."""
+    if isinstance(values, _core.DeviceArray):
+        return values.numpy()
+    if not isinstance(values, np.ndarray | np.generic) and hasattr(values, "tolist"):
+        values = values.tolist()
+    return np.asarray(values)
+
+
+def integer(value: object, name: str) -> int:
+    try:
+        number = operator.index(value)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if abs(number) >= 2**63:
+        raise ValueError(f"{name} is out of range: {number}")
+    return number
+
+
+def integers(values: Iterable[int] | Integers, name: str) -> tuple[int, ...]:
+    array = small_array(values if hasattr(values, "shape") else [*values])
+    if array.dtype.kind not in "iu" and array.size > 0:
+        raise TypeError(f"{name} must hold integers, not {array.dtype}")
+    if array.ndim != 1:
+        raise ValueError(f"{name} must have one axis, not shape {list(array.shape)}")
+    if array.dtype.kind == "u" and array.size > 0:
+        integer(array.max(), name)
+    return tuple(array.tolist())
+
+
+def booleans(values: object, name: str) -> tuple[bool, ...]:
+    """Integers are refused: [0, 1] could be two flags, or the first two dimensions."""
+    array = small_array(values)
+    if array.ndim != 1 or (array.dtype != np.bool_ and array.size > 0):
+        raise TypeError(f"{name} must be one boolean per dimension, not {values!r}")
+    return tuple(array.tolist())
+
+
+def column_names(columns: ColumnNames) -> tuple[str, ...] | None:
+    if columns is None:
+        return None
+    names = (columns,) if isinstance(columns, str) else tuple(columns)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"columns are named with text, not {columns!r}")
+    return names
+
+
+def native_dtype(name: str) -> _core.DType:
+    check_choice(name, "dtype", _core.DType.__members__)
+    return _core.DType[name]
+
+
+def freeze(spec: object, **fields: object) -> None:
+    """Sets the checked fields of a frozen dataclass, while it is being made."""
+    vars(spec).update(fields)

@@ -1,0 +1,120 @@
+"""What a chunk is. A new option of chunks is a field here, and is then recorded and compared."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from stepform import _core
+from stepform._specs.arguments import (
+    EDGES,
+    Booleans,
+    Edge,
+    Integers,
+    booleans,
+    check_choice,
+    freeze,
+    integer,
+    integers,
+)
+
+
+def native_delta(delta: Booleans | None, state_index: Integers | None) -> _core.Delta:
+    return _core.Delta(
+        () if delta is None else booleans(delta, "delta"),
+        () if state_index is None else integers(state_index, "state_index"),
+    )
+
+
+def _flags_or_names(delta: object) -> tuple[bool, ...] | tuple[str, ...]:
+    names = (delta,) if isinstance(delta, str) else delta
+    if isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names):
+        return tuple(names)
+    return booleans(delta, "delta")
+
+
+@dataclass(frozen=True)
+class ChunkSpec:
+    """`delta` may hold names until `Layout.settle` has turned them into a flag per dimension."""
+
+    horizon: int = 1
+    first_step: int = 0
+    hold_window: int = 1
+    delta: Booleans | Sequence[str] | None = None
+    state_index: Integers | None = None
+    edge: Edge = "repeat"
+
+    def __post_init__(self) -> None:
+        check_choice(self.edge, "edge", EDGES)
+        index = self.state_index
+        freeze(
+            self,
+            horizon=integer(self.horizon, "horizon"),
+            first_step=integer(self.first_step, "first_step"),
+            hold_window=integer(self.hold_window, "hold_window"),
+            delta=None if self.delta is None else _flags_or_names(self.delta),
+            state_index=None if index is None else integers(index, "state_index"),
+        )
+
+    @property
+    def delta_names(self) -> tuple[str, ...]:
+        return tuple(n for n in (() if self.delta is None else self.delta) if isinstance(n, str))
+
+    @property
+    def delta_flags(self) -> tuple[bool, ...]:
+        if self.delta_names:
+            raise TypeError(
+                "delta can be given by name only with a dataset to look the names up in: "
+                f"give one boolean per dimension, not {list(self.delta_names)}"
+            )
+        return () if self.delta is None else tuple(map(bool, self.delta))
+
+    @property
+    def pairs(self) -> dict[int, int]:
+        """The state column that each delta dimension subtracts."""
+        columns = self.native_delta().columns(len(self.delta_flags), _core.MAX_WIDTH)
+        return {dimension: column for dimension, column in enumerate(columns) if column >= 0}
+
+    def with_pairs(self, pairs: Mapping[int, int]) -> "ChunkSpec":
+        dimensions = range(max(pairs, default=-1) + 1)
+        in_place = all(dimension == column for dimension, column in pairs.items())
+        return dataclasses.replace(
+            self,
+            delta=[d in pairs for d in dimensions] or None,
+            state_index=None if in_place else [pairs.get(d, 0) for d in dimensions],
+        )
+
+    def single_frames(self) -> "ChunkSpec":
+        """Each frame's own action, as it is once hold-last has filled the rows between."""
+        return ChunkSpec(hold_window=self.hold_window)
+
+    @property
+    def reads_every_row(self) -> bool:
+        """Rows that hold-last skips may be blank."""
+        return self.hold_window <= 1
+
+    def differences(self, made_for: "ChunkSpec") -> list[str]:
+        """The options in which this is not the chunk that statistics were made for."""
+        mine, theirs = self.pairs, made_for.pairs
+        differs = {name: value != vars(made_for)[name] for name, value in vars(self).items()}
+        differs["horizon"] = self.horizon > made_for.horizon  # A shorter one uses the first steps.
+        differs["hold_window"] = max(self.hold_window, 1) != max(made_for.hold_window, 1)
+        differs["delta"] = mine.keys() != theirs.keys()
+        differs["state_index"] = any(theirs.get(d, column) != column for d, column in mine.items())
+        return [name for name, is_other in differs.items() if is_other]
+
+    def native_window(self) -> _core.ChunkWindow:
+        return _core.ChunkWindow(self.horizon, self.first_step, self.hold_window)
+
+    def native_delta(self) -> _core.Delta:
+        return native_delta(self.delta_flags, self.state_index)
+
+    def native_stats(
+        self, quantiles: Sequence[float] = (), workspace: int = 0
+    ) -> _core.StatsOptions:
+        return _core.StatsOptions(
+            self.native_window(),
+            self.native_delta(),
+            _core.Edge[self.edge],
+            [float(quantile) for quantile in quantiles],
+            workspace,
+        )

@@ -1,0 +1,176 @@
+"""What a dataset says of itself: its columns, the names of their dimensions, and its groups."""
+
+import dataclasses
+import itertools
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from stepform._specs.arguments import Role
+from stepform._specs.chunk import ChunkSpec
+from stepform._specs.reading import ColumnSpec
+from stepform._specs.spelling import option, setting
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A column as meta/info.json declares it, which need not be how it is stored."""
+
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    shape: tuple[int, ...]  # Of one row. A scalar's is (1,).
+    dimension_names: tuple[str, ...] = ()  # One for each value, or none.
+    feature: Feature | None = None
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Group:
+    """One of GR00T's joint groups, from meta/modality.json: values `start` to `end` of a column."""
+
+    role: Role
+    name: str
+    column: str
+    start: int
+    end: int
+    is_pose: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Episodes that were handed over as arrays have an empty one."""
+
+    actions: tuple[Column, ...] = ()
+    state: tuple[Column, ...] = ()
+    available: tuple[str, ...] = ()  # Every column of the data, read or not.
+    groups: tuple[Group, ...] = ()
+    groups_problem: str = "the data has no meta/modality.json"  # Why there are none, if so.
+
+    def columns(self, role: Role) -> tuple[Column, ...]:
+        return self.actions if role == "actions" else self.state
+
+    @property
+    def names(self) -> ColumnSpec:
+        if not self.actions:
+            return ColumnSpec()
+        return ColumnSpec([c.name for c in self.actions], [c.name for c in self.state])
+
+    def width(self, role: Role) -> int:
+        return sum(column.width for column in self.columns(role))
+
+    def column_spans(self, role: Role) -> Iterator[tuple[Column, range]]:
+        """Each column, with the dimensions that it becomes."""
+        columns = self.columns(role)
+        ends = itertools.accumulate(column.width for column in columns)
+        return ((c, range(end - c.width, end)) for c, end in zip(columns, ends, strict=True))
+
+    def group_spans(self, role: Role) -> Iterator[tuple[Group, range]]:
+        """Each group that lies in a column that is read, with the dimensions that it becomes."""
+        for column, span in self.column_spans(role):
+            for group in self.groups:
+                if (group.role, group.column) == (role, column.name) and group.end <= len(span):
+                    yield group, span[group.start : group.end]
+
+    def declared_names(self, role: Role) -> list[str | None]:
+        """What info.json calls each dimension."""
+        return [
+            name
+            for column in self.columns(role)
+            for name in column.dimension_names or [None] * column.width
+        ]
+
+    def labels(self, role: Role, width: int) -> list[str]:
+        """What a report calls each of `width` dimensions, which `prepare` may have changed."""
+        columns = self.columns(role)
+        if width != self.width(role) or (
+            len(columns) == 1 < width and not columns[0].dimension_names
+        ):
+            return [str(dimension) for dimension in range(width)]
+        return [
+            label
+            for c in columns
+            for label in c.dimension_names
+            or ([c.name] if c.width == 1 else [f"{c.name}[{i}]" for i in range(c.width)])
+        ]
+
+    def settle(self, chunk: ChunkSpec, prepared: bool) -> ChunkSpec:
+        """The chunk with its delta as flags. Deltas given by name pair with the state by name."""
+        if not chunk.delta_names:
+            return chunk
+        if prepared:
+            raise ValueError(
+                f"{option('delta')} cannot be given by name with {option('prepare')}, which may "
+                "move the dimensions: give their numbers"
+            )
+        pairs: dict[int, int] = {}
+        for name in chunk.delta_names:
+            pairs |= self._pairs_named(name, by_name=chunk.state_index is None)
+        by_name = chunk.with_pairs(pairs)
+        if chunk.state_index is None:
+            return by_name
+        return dataclasses.replace(by_name, state_index=chunk.state_index)
+
+    def warn_of_unlike_pairs(self, chunk: ChunkSpec) -> None:
+        """A delta that subtracts another joint, though the state has one of its own name."""
+        if chunk.state_index is not None:
+            return
+        pairs = chunk.pairs
+        namesakes = {d: s for d, s in self._namesakes().items() if pairs.get(d, s) != s}
+        if namesakes:
+            first = min(namesakes)
+            actions, state = (self.labels(role, self.width(role)) for role in ("actions", "state"))
+            other = state[first] if first < len(state) else first
+            mended = chunk.with_pairs(pairs | namesakes).state_index
+            warnings.warn(
+                f"action '{actions[first]}' subtracts state '{other}', though the dataset's "
+                f"metadata pairs it with '{state[namesakes[first]]}': to pair the deltas by name, "
+                f"give {setting('state_index', mended)}",
+                stacklevel=2,
+            )
+
+    def _namesakes(self) -> dict[int, int]:
+        """For each action dimension, the one state dimension of its name, else of its group."""
+        pairs: dict[int, int] = {}
+        state_groups = {group.name: span for group, span in self.group_spans("state")}
+        for group, span in self.group_spans("actions"):
+            if len(state_groups.get(group.name, ())) == len(span):
+                pairs |= zip(span, state_groups[group.name], strict=True)
+        # Names such as motor_0 only count the dimensions, so a group knows better.
+        actions, state = self.declared_names("actions"), self.declared_names("state")
+        for dimension, name in enumerate(actions):
+            if name is not None and actions.count(name) == state.count(name) == 1:
+                pairs.setdefault(dimension, state.index(name))
+        return pairs
+
+    def _pairs_named(self, name: str, by_name: bool) -> dict[int, int]:
+        spans = [
+            *(range(d, d + 1) for d, n in enumerate(self.declared_names("actions")) if n == name),
+            *(span for group, span in self.group_spans("actions") if group.name == name),
+            *(span for column, span in self.column_spans("actions") if column.name == name),
+        ]
+        if len(set(spans)) != 1:
+            known = [
+                *filter(None, self.declared_names("actions")),
+                *(group.name for group, _ in self.group_spans("actions")),
+                *(column.name for column in self.actions),
+            ]
+            raise ValueError(
+                f"{option('delta')}: {'several' if spans else 'no'} action dimensions, groups or "
+                f"columns are named '{name}'; the names are {', '.join(known) or 'unknown'}"
+            )
+        namesakes = self._namesakes()
+        if by_name and self.state and not namesakes.keys() >= set(spans[0]):
+            raise ValueError(
+                f"{option('delta')}: the state has nothing of the name and width of '{name}'; "
+                f"say what it subtracts with {option('state_index')}"
+            )
+        return {dimension: namesakes.get(dimension, dimension) for dimension in spans[0]}

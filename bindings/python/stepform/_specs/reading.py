@@ -1,0 +1,70 @@
+"""What to read of a source, and how to run the work on it."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepform._specs.arguments import ColumnNames, check_choice, column_names, freeze, integers
+
+# The state is None where there is none, and either result may be of any kind of array.
+Prepare: TypeAlias = Callable[[NDArray[np.float32], Any], tuple[object, object]]
+EngineName: TypeAlias = Literal["local", "ray"]
+Location: TypeAlias = str | os.PathLike[str]
+
+ENGINE_NAMES: tuple[EngineName, ...] = get_args(EngineName)
+CHECKPOINT_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class ColumnSpec:
+    """None is the data's default. An empty `state` reads none."""
+
+    actions: ColumnNames = None
+    state: ColumnNames = None
+
+    def __post_init__(self) -> None:
+        freeze(self, actions=column_names(self.actions), state=column_names(self.state))
+
+
+@dataclass(frozen=True)
+class ReadSpec:
+    """Which frames are read, and what they go through first."""
+
+    episodes: Iterable[int] | None = None
+    prepare: Prepare | None = None
+    skip_bad: bool = False
+    max_frames: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_frames is not None and self.max_frames < 1:
+            raise ValueError(f"max_frames must be at least 1, not {self.max_frames}")
+        if self.episodes is not None:
+            freeze(self, episodes=integers(self.episodes, "episodes"))
+
+    @property
+    def prepare_name(self) -> str | None:
+        """As the command line names it. A recipe records this, and never imports it."""
+        if self.prepare is None:
+            return None
+        function: object = getattr(self.prepare, "func", self.prepare)
+        named = function if hasattr(function, "__qualname__") else type(function)
+        return f"{named.__module__}:{getattr(named, '__qualname__', '')}"
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """Where and how the work runs. None of it changes a result."""
+
+    device: object = "auto"
+    memory: int | str | None = None
+    engine: EngineName = "local"
+    resume: Location | None = None
+    checkpoint_seconds: float = CHECKPOINT_SECONDS
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice(self.engine, "engine", ENGINE_NAMES)

@@ -1,0 +1,104 @@
+"""How statistics were made. It travels with them, as plain values: a stored format."""
+
+import dataclasses
+import warnings
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from stepform._specs.arguments import FORMATS, ROLES, Format, check_choice, integer
+from stepform._specs.job import JOB_OPTIONS, JobSpec
+from stepform._specs.layout import Column, Feature, Group, Layout
+from stepform._specs.spelling import option, setting
+
+VERSION = 1
+
+
+class NewerRecordError(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Record:
+    job: JobSpec
+    layout: Layout
+    widths: Mapping[str, int]  # By role, after `prepare`. The state's is 0 where there is none.
+    frames: int
+    prepare: str | None = None
+    format: Format = "openpi"  # Of the file that it was recorded with.
+
+    def to_plain(self) -> dict[str, object]:
+        return {
+            "version": VERSION,
+            "format": self.format,
+            "options": self.job.options,
+            "prepare": self.prepare,
+            "widths": dict(self.widths),
+            "frames": self.frames,
+            "layout": dataclasses.asdict(self.layout),
+        }
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> "Record":
+        """Raises ValueError, TypeError or LookupError for what `to_plain` did not write."""
+        if integer(plain["version"], "version") > VERSION:
+            raise NewerRecordError(f"it is of version {plain['version']}")
+        if unknown := set(plain["options"]).difference(JOB_OPTIONS):
+            raise NewerRecordError(f"it has the option '{min(unknown)}'")
+        check_choice(plain["format"], "format", FORMATS)
+        layout = plain["layout"]
+        columns = {role: tuple(_column(**c) for c in layout[role]) for role in ROLES}
+        return cls(
+            JobSpec.of(plain["options"]),
+            Layout(
+                columns["actions"],
+                columns["state"],
+                tuple(layout["available"]),
+                tuple(Group(**group) for group in layout["groups"]),
+                layout["groups_problem"],
+            ),
+            {role: integer(plain["widths"][role], "a width") for role in ROLES},
+            integer(plain["frames"], "frames"),
+            plain["prepare"],
+            plain["format"],
+        )
+
+    def warn_of_contradictions(
+        self, job: JobSpec, name: str, ignored: Collection[str] = ()
+    ) -> list[str]:
+        """Gives the options in which `job` is not the recorded one. `name` is the statistics'."""
+        names = [option for option in job.differences(self.job) if option not in ignored]
+        warn_of_other_options(name, names, self.job.options, job.options)
+        return names
+
+    def warn_of_other_data(self, layout: Layout, prepare: str | None, name: str) -> None:
+        # A script's module is __main__ where it runs, and has its file's name where it is imported.
+        functions = {text and text.rpartition(":")[2] for text in (prepare, self.prepare)}
+        if len(functions) > 1:
+            warn_of_other_options(name, ["prepare"], vars(self), {"prepare": prepare})
+        for role in ROLES:
+            then, now = self.layout.declared_names(role), layout.declared_names(role)
+            if then != now and None not in then and sorted(map(str, then)) == sorted(map(str, now)):
+                warnings.warn(
+                    f"{name}: made for {role} in the order {', '.join(map(str, then))}, but this "
+                    f"dataset's order is {', '.join(map(str, now))}; reorder them with "
+                    f"{option('prepare')}, or make new statistics",
+                    stacklevel=2,
+                )
+
+
+def warn_of_other_options(
+    name: str, options: Collection[str], then: Mapping[str, object], now: Mapping[str, object]
+) -> None:
+    if options:
+        recorded, given = (
+            " and ".join(setting(o, side[o]) for o in options) for side in (then, now)
+        )
+        warnings.warn(f"{name}: made with {recorded}, but used with {given}", stacklevel=3)
+
+
+def _column(
+    name: str, shape: list[int], dimension_names: list[str], feature: Mapping[str, Any] | None
+) -> Column:
+    declared = None if feature is None else Feature(feature["dtype"], tuple(feature["shape"]))
+    return Column(name, tuple(shape), tuple(dimension_names), declared)

@@ -1,0 +1,97 @@
+"""Which of GR00T's joint groups a chunk makes relative, and to which groups of the state."""
+
+import warnings
+from dataclasses import dataclass
+
+from stepform._core import DataError
+from stepform._specs.chunk import ChunkSpec
+from stepform._specs.layout import Group, Layout
+from stepform._specs.spelling import option, ranges
+
+
+@dataclass(frozen=True)
+class RelativeGroup:
+    name: str
+    actions: range
+    state_name: str
+    state: range
+
+
+def relative_groups(layout: Layout, chunk: ChunkSpec) -> list[RelativeGroup]:
+    """The action groups that the chunk's delta covers. It must cover whole groups."""
+    chosen = chunk.pairs
+    groups = []
+    for group, span in _action_groups(layout):
+        where = f"meta/modality.json: group '{group.name}'"
+        if chosen.keys().isdisjoint(span):
+            continue
+        if not chosen.keys() >= set(span):
+            problem = f"{where} is dimensions {ranges(span)}, and {option('delta')} has only part"
+            # Groups may overlap, as a whole arm and its wrist do.
+            if any(
+                chosen.keys() >= set(s) for _, s in _action_groups(layout) if set(s) & set(span)
+            ):
+                continue
+            raise DataError(problem)
+        if group.is_pose:
+            raise DataError(
+                f"{where} is a pose, whose relative actions need pose arithmetic and not a "
+                f"subtraction: choose the joint groups with {option('delta')}"
+            )
+        columns = [chosen[dimension] for dimension in span]
+        relative = _with_state(layout, group, span, columns, chunk.state_index is None)
+        if relative is None:
+            raise DataError(
+                f"{where} has no state group of its name and width to be relative to: give the "
+                f"columns of another with {option('state_index')}"
+            )
+        groups.append(relative)
+    if stray := set(chosen).difference(*(group.actions for group in groups)):
+        raise DataError(f"meta/modality.json: no action group has dimension {min(stray)}")
+    return groups
+
+
+def every_relative_group(layout: Layout) -> list[RelativeGroup]:
+    """Those that can be made relative, with a warning that names the others."""
+    groups, others = [], []
+    for group, span in _action_groups(layout):
+        relative = None if group.is_pose else _with_state(layout, group, span, [], True)
+        groups += [relative] if relative else []
+        others += [] if relative else [group.name]
+    if others:
+        problem = (
+            f"meta/modality.json: no relative statistics for {', '.join(others)}: each is a pose, "
+            f"or has no state group of its name and width; choose groups with {option('delta')}"
+        )
+        warnings.warn(problem, stacklevel=2)
+    return groups
+
+
+def paired_by_groups(chunk: ChunkSpec, groups: list[RelativeGroup]) -> ChunkSpec:
+    pairs = {d: s for g in groups for d, s in zip(g.actions, g.state, strict=True)}
+    return chunk if pairs == chunk.pairs else chunk.with_pairs(pairs)
+
+
+def _action_groups(layout: Layout) -> list[tuple[Group, range]]:
+    if not layout.groups:
+        raise DataError(f"GR00T's relative statistics are by joint group: {layout.groups_problem}")
+    if spans := list(layout.group_spans("actions")):
+        return spans
+    columns = ", ".join(column.name for column in layout.actions)
+    raise DataError(f"meta/modality.json: no action group lies in column {columns}")
+
+
+def _with_state(
+    layout: Layout, group: Group, span: range, columns: list[int], by_name: bool
+) -> RelativeGroup | None:
+    """The state group of the same name if `by_name` and there is one, else that of `columns`."""
+    states = sorted(layout.group_spans("state"), key=lambda pair: pair[0].name != group.name)
+    for state, state_span in states:
+        if by_name and state.name == group.name:
+            fits = len(state_span) == len(span) and not state.is_pose
+            return RelativeGroup(group.name, span, state.name, state_span) if fits else None
+        # By default a group does not take the state that another action group is named for.
+        taken = by_name and any(g.role == "actions" and g.name == state.name for g in layout.groups)
+        if list(state_span) == columns and not taken:
+            return RelativeGroup(group.name, span, state.name, state_span)
+    return None

@@ -1,0 +1,59 @@
+"""Options in messages, spelled as their reader gives them: as keywords, or as flags."""
+
+import contextvars
+import itertools
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_as_flags = contextvars.ContextVar("as_flags", default=False)
+
+
+@contextmanager
+def as_flags() -> Iterator[None]:
+    token = _as_flags.set(True)
+    try:
+        yield
+    finally:
+        _as_flags.reset(token)
+
+
+def ranges(values: Iterable[int]) -> str:
+    """Numbers as the command line reads them: "0-5,7"."""
+    runs = (list(run) for _, run in itertools.groupby(enumerate(values), lambda p: p[1] - p[0]))
+    return ",".join(f"{run[0][1]}" + f"-{run[-1][1]}" * (len(run) > 1) for run in runs)
+
+
+def option(name: str, keyword: str | None = None) -> str:
+    """`keyword` is what Python calls it, where that is not the flag's name."""
+    return "--" + name.replace("_", "-") if _as_flags.get() else keyword or name
+
+
+def flag_words(name: str, value: object) -> list[str]:
+    """The words that give an option this value: none, where leaving it out does."""
+    flag = "--" + name.replace("_", "-")
+    if value is None or isinstance(value, bool):
+        return [flag] * bool(value)
+    if not isinstance(value, tuple | list):
+        return [flag, str(value)]
+    if value and isinstance(value[0], bool):
+        chosen = ranges(place for place, is_set in enumerate(value) if is_set)
+        return [flag, chosen] if chosen else []
+    if name == "episodes":
+        return [flag, ranges(value)]
+    return [flag, ",".join(map(str, value))]
+
+
+def setting(name: str, value: object) -> str:
+    """Such as "--delta 0-4" and "no --delta", or "horizon=50"."""
+    if _as_flags.get():
+        return shlex.join(flag_words(name, value)) or f"no {option(name)}"
+    if isinstance(value, tuple) and value and isinstance(value[0], bool):
+        chosen = ranges(place for place, is_set in enumerate(value) if is_set)
+        return f"{name} on dimensions {chosen}" if chosen else f"{name}=None"
+    return f"{name}={list(value) if isinstance(value, tuple) else value!r}"
+
+
+def printable(path: object) -> str:
+    """A path's bytes need not be text."""
+    return str(path).encode(errors="backslashreplace").decode()

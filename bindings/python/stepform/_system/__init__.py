@@ -1,0 +1,1 @@
+"""What any program needs of its system: atomic files, JSON, and threads."""

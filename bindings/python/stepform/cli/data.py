@@ -1,0 +1,75 @@
+"""The source and the run that the flags name, and what is said of them afterwards."""
+
+import argparse
+import functools
+import importlib
+import sys
+from pathlib import Path
+
+from stepform._running.run import RunOptions
+from stepform._specs.reading import Prepare
+from stepform.corpus import Corpus, Summary
+
+
+def source_of(flags: argparse.Namespace) -> list[object]:
+    return [_load_corpus(data) if data.startswith("corpus:") else data for data in flags.data]
+
+
+def run_options(flags: argparse.Namespace, summary: Summary) -> RunOptions:
+    return RunOptions(
+        episodes=flags.episodes,
+        prepare=flags.prepare and _load_prepare(flags.prepare),
+        skip_bad=flags.skip_bad,
+        max_frames=flags.max_frames,
+        summary=summary,
+        device=flags.device,
+        engine=flags.engine,
+        memory=flags.memory,
+        progress=not flags.quiet,
+    )
+
+
+def say_what_was_read(counts: Summary, flags: argparse.Namespace) -> None:
+    if not flags.quiet or counts.malformed or counts.declined or counts.skipped:
+        print(
+            f"stepform: read {counts.frames} frames from {counts.units} file(s); "
+            f"{counts.malformed} malformed record(s), {counts.declined} declined, "
+            f"{len(counts.skipped)} bad file(s) left out",
+            file=sys.stderr,
+        )
+
+
+def _load(what: str, name: str) -> object:
+    module, _, attribute = name.partition(":")
+    if not module or not attribute:
+        raise ValueError(f"{what} must be MODULE:NAME, not '{name}'")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except Exception as error:
+        raise ValueError(f"{what} {name}: {error}") from error
+
+
+def _load_corpus(data: str) -> Corpus:
+    """A corpus, or something that makes one."""
+    corpus = _load("a corpus", data.removeprefix("corpus:"))
+    corpus = corpus() if callable(corpus) else corpus
+    if not isinstance(corpus, Corpus):
+        raise TypeError(f"{data} is a {type(corpus).__name__}, not a stepform.corpus.Corpus")
+    return corpus
+
+
+def _load_prepare(name: str) -> Prepare:
+    prepare = _load("--prepare", name)
+    if not callable(prepare):
+        raise TypeError(f"--prepare {name} is a {type(prepare).__name__}, not a function")
+
+    @functools.wraps(prepare)
+    def reported(actions: object, state: object) -> tuple[object, object]:
+        try:
+            pair: tuple[object, object] = prepare(actions, state)
+        except Exception as error:
+            raise ValueError(f"--prepare {name} raised {error!r}") from error
+        return pair
+
+    return reported
