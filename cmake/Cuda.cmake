@@ -1,5 +1,7 @@
 # Decides how the CUDA sources are built, and defines `stepform_add_cuda(target sources...)`.
 
+include(CudaFlags)
+
 if(STEPFORM_CUDA STREQUAL "AUTO")
   include(CheckLanguage)
   check_language(CUDA)
@@ -20,7 +22,7 @@ elseif(STEPFORM_CUDA)
   else()
     enable_language(CUDA)
     # PTX for 80 serves whatever has no machine code here, and PTX for the newest serves the future.
-    set(architectures 80 86-real 89-real)
+    set(architectures 75-real 80 86-real 89-real)
     if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
       list(APPEND architectures 90)
     else()
@@ -46,10 +48,7 @@ function(stepform_add_cuda target)
       CUDA_VISIBILITY_PRESET hidden)
     target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})  # NVTX finds a profiler with dlopen.
     target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL)
-    set(flags --threads=0 -Xptxas=--warn-on-spills,--warning-as-error)
-    if(STEPFORM_STRICT)
-      list(APPEND flags -Xptxas=--warn-on-local-memory-usage --Werror=all-warnings)
-    endif()
+    stepform_cuda_flags(flags)
     target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${flags}>")
     list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
     target_compile_definitions(${target} PRIVATE STEPFORM_CUDA_ARCHITECTURES="${architectures}")

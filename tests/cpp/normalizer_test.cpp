@@ -36,6 +36,17 @@ testing::AssertionResult close_by_column(const Values& actual, const GoldenNorma
 using Normalize = BackendTest;
 STEPFORM_BACKEND_SUITE(Normalize);
 
+TEST_P(Normalize, RoundsEachOperationOfAFormula) {
+  // This range is just above GR00T's `1e-8 + 1e-5 * |low|`, but not if that is fused into one step.
+  const double low = -0x1.bdd8d120b5edp-27;
+  const double high = -0x1.98fafb33e36a4p-29;
+  const View table = output(DType::kFloat64, {3, 1});
+  make_table({.mode = Mode::kMinMax, .convention = Convention::kGr00t},
+             input({low}, DType::kFloat64, {1}), input({high}, DType::kFloat64, {1}), nullptr,
+             table, context);
+  EXPECT_EQ(result(table), (Values{low, 2 / (high - low), -1}));
+}
+
 TEST_P(Normalize, MatchesTheGoldenCases) {
   const NormStats stats = stats_of(golden_stats());
   int number = 0;
