@@ -53,7 +53,8 @@ test: system-packages .venv/ready
 
 test-native: programs
 	build/dev/bin/stepform_tests --gtest_brief=1
-	$(BIN)/python scripts/check-sass build/dev/bin/libstepform.so
+	$(BIN)/cmake --build build/dev --target stepform_small_gpus -- --quiet
+	$(BIN)/python scripts/check-sass build/dev/bin/libstepform.so $$(find build/dev -name libstepform_small_gpus.a)
 
 # The CUDA sources in the CPU harness, and the CPU kernels, under sanitizers.
 build/asan/build.ninja build/tsan/build.ninja: build/%/build.ninja: .venv/ready | system-packages

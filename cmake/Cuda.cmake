@@ -56,3 +56,17 @@ function(stepform_add_cuda target)
     target_sources(${target} PRIVATE kernels/cuda/absent.cpp runtime/absent.cpp)
   endif()
 endfunction()
+
+# For scripts/check-sass: the kernels that stream, for the GPUs that have the least room for them.
+if(STEPFORM_TESTS)
+  if(STEPFORM_CUDA AND NOT STEPFORM_CUDA STREQUAL "HARNESS")
+    add_library(stepform_small_gpus STATIC EXCLUDE_FROM_ALL)
+    stepform_add_cuda(stepform_small_gpus
+      kernels/cuda/affine.cu kernels/cuda/gather_dense_chunks.cu kernels/cuda/hold_last.cu)
+    target_include_directories(stepform_small_gpus PRIVATE include)
+    target_link_libraries(stepform_small_gpus PRIVATE stepform_internal)
+    set_target_properties(stepform_small_gpus PROPERTIES CUDA_ARCHITECTURES "75-real;86-real;89-real")
+  else()
+    add_custom_target(stepform_small_gpus)
+  endif()
+endif()

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <cmath>
-
 #include "kernels/cell.hpp"
 #include "kernels/layout.hpp"
+#include "kernels/relative.hpp"
 #include "kernels/scalar.hpp"
 #include "stepform/context.hpp"
 
@@ -20,24 +19,21 @@ struct FlatAffineArgs {
   Table table;
 };
 
-/// The state that `affine` adds. Without `columns` it adds nothing.
+/// The state that `affine` adds, if `relative` reads any.
 struct AddedState {
+  Relative relative;
   const void* data = nullptr;
   DType dtype = DType::kFloat32;
   Layout rows;
-  int64_t width = 0;
   int64_t column_stride = 0;
-  const int64_t* columns = nullptr;
   bool per_row = false;  ///< One state for each row of `x`, not for each chunk.
 
-  /// Columns on a GPU cannot be checked before the launch: one past the state gives NaN.
+  /// What `Relative::inverse` takes.
   template <class T>
-  STEPFORM_SHARED T add_to(T value, int64_t row, int64_t chunk, int64_t dimension) const {
-    const int64_t column = columns == nullptr ? -1 : columns[dimension];
-    if (column < 0) return value;
-    if (column >= width) return static_cast<T>(NAN);
-    return value +
-           load_as<T>(data, dtype, rows.offset(per_row ? row : chunk) + column * column_stride);
+  STEPFORM_SHARED T base(int64_t row, int64_t chunk, int64_t dimension) const {
+    return relative.source(dimension).inverse_base<T>([&](int64_t column) {
+      return load_as<T>(data, dtype, rows.offset(per_row ? row : chunk) + column * column_stride);
+    });
   }
 };
 

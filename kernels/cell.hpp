@@ -9,7 +9,7 @@ namespace stepform::kernels {
 inline constexpr int kPlainPlanes = 3;
 inline constexpr int kClampedPlanes = 5;
 
-/// One (step, dimension) of a table.
+/// One (step, dimension) of a table, or with a vector as `T` several.
 template <class T>
 struct Cell {
   T centre;
@@ -18,12 +18,17 @@ struct Cell {
   T lower;
   T upper;
 
+  /// An offset of -0 keeps the sign of a zero, where +0 would not.
+  STEPFORM_SHARED static Cell identity() { return {0, 1, -T{0}, -HUGE_VALF, HUGE_VALF}; }
+
   /// Subtracting first keeps a value near the centre exact, however large both are. The explicit
   /// fused multiply-add makes every back end round alike.
   template <bool kClamp>
-  STEPFORM_SHARED T apply(T x) const {
-    const T y = std::fma(x - centre, scale, offset);
-    return kClamp ? clamp(y, lower, upper) : y;
+  STEPFORM_SHARED T apply(const T& x) const {
+    using std::fma;
+    const T y = fma(x - centre, scale, offset);
+    if constexpr (kClamp) return lesser(greater(y, lower), upper);
+    return y;
   }
 };
 

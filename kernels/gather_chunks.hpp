@@ -1,11 +1,11 @@
 #pragma once
 
-#include <cmath>
 #include <type_traits>
 
 #include "kernels/cell.hpp"
 #include "kernels/chunk_rows.hpp"
 #include "kernels/matrix.hpp"
+#include "kernels/relative.hpp"
 #include "stepform/context.hpp"
 
 namespace stepform::kernels {
@@ -19,7 +19,7 @@ struct GatherChunksArgs {
   const int64_t* frames;
   int64_t batch;
   ChunkRows rows;
-  const int64_t* delta_columns;  ///< Null without delta.
+  Relative relative;
   Table action_table;
   Table state_table;
   DType out_dtype;
@@ -42,23 +42,10 @@ struct GatherChunksArgs {
     return load_as<T>(data, actions.dtype, index);
   }
 
-  /// What a chunk subtracts on `dimension`: 0 unless it is a delta, NaN for a column past the
-  /// state.
   template <class T, bool kFloat32>
-  STEPFORM_SHARED T delta_base(int64_t frame, int64_t dimension) const {
-    const int64_t column = delta_columns == nullptr ? -1 : delta_columns[dimension];
-    if (column < 0) return 0;
-    if (column >= state.width) return static_cast<T>(NAN);
-    return load<T, kFloat32>(state.data, state.offset(frame, column));
-  }
-
-  /// Only float64 episodes subtract in float64, so a wider output does not change the difference.
-  template <class T>
-  STEPFORM_SHARED T subtract(T action, T base) const {
-    if constexpr (std::is_same_v<T, double>) {
-      if (actions.dtype != DType::kFloat64) return static_cast<float>(action - base);
-    }
-    return action - base;
+  STEPFORM_SHARED T base(const Relative::Source& source, int64_t frame) const {
+    return source.base<T>(
+        [&](int64_t column) { return load<T, kFloat32>(state.data, state.offset(frame, column)); });
   }
 
   template <class T, bool kFloat32>

@@ -17,7 +17,7 @@ struct HoldLastArgs {
   int64_t unit;
   int64_t steps;
   int64_t step_stride;
-  int64_t window;  ///< From 1 to `steps`.
+  int64_t hold_window;  ///< From 1 to `steps`.
 
   int64_t row_bytes() const { return row.size() * unit; }
 };

@@ -32,8 +32,7 @@ STEPFORM_SHARED Cell<double> linear(double centre, double scale, double offset) 
   return {centre, scale, offset, -HUGE_VAL, HUGE_VAL};
 }
 
-/// An offset of -0 keeps the sign of a zero, where +0 would not.
-STEPFORM_SHARED Cell<double> unchanged() { return linear(0, 1, -0.0); }
+STEPFORM_SHARED Cell<double> unchanged() { return Cell<double>::identity(); }
 
 STEPFORM_SHARED Cell<double> constant(double value) { return linear(0, 0, value); }
 

@@ -22,12 +22,11 @@ kernels::AddedState check_state(const AddState& add, const ConstView& x, const V
   const std::int64_t* columns =
       host::check_delta_columns(add.columns, x.shape[-1], state.shape[-1], context);
   host::check_apart("out", y, "delta_columns", add.columns);
-  return {state.data,
+  return {{x.shape[-1], columns, state.shape[-1]},
+          state.data,
           state.dtype,
           size == 0 ? kernels::Layout() : kernels::Layout(state, 0, chunks.rank()),
-          state.shape[-1],
           state.strides[-1],
-          columns,
           state.rank() == x.rank()};
 }
 

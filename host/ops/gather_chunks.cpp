@@ -67,6 +67,7 @@ void gather_chunks(const EpisodesView& episodes, const ConstView& frames, const 
   kernels::GatherChunksArgs args{};
   args.actions = kernels::Matrix::of(episodes.actions);
   if (episodes.state) args.state = kernels::Matrix::of(*episodes.state);
+  args.relative = {.width = args.actions.width, .state_width = args.state.width};
   args.frame_count = episodes.actions.shape[0];
   args.offsets = static_cast<const std::int64_t*>(episodes.offsets.data);
   args.episode_count = episodes.offsets.size() - 1;
@@ -76,7 +77,7 @@ void gather_chunks(const EpisodesView& episodes, const ConstView& frames, const 
   args.out_dtype = out.actions.dtype;
   args.out_actions = out.actions.mutable_data();
   args.out_action_width = check_padded("the actions output", out.actions, args.out_dtype,
-                                       {batch, window.horizon}, args.actions.width, context);
+                                       {batch, window.horizon}, args.relative.width, context);
   args.rows = host::check_window(window, args.out_action_width);
   if (out.state) {
     if (!episodes.state) host::fail("there is a state output, but the episodes have no state");
@@ -95,12 +96,12 @@ void gather_chunks(const EpisodesView& episodes, const ConstView& frames, const 
 
   const DType compute = compute_dtype(episodes.actions.dtype, args.out_dtype);
   if (transform.delta_columns) {
-    args.delta_columns = host::check_delta_columns(*transform.delta_columns, args.actions.width,
-                                                   args.state.width, context);
+    args.relative.delta_columns = host::check_delta_columns(
+        *transform.delta_columns, args.actions.width, args.state.width, context);
   }
   if (transform.action_table) {
     args.action_table = host::check_table("action_table", *transform.action_table, compute,
-                                          window.horizon, args.actions.width, context);
+                                          window.horizon, args.relative.width, context);
   }
   if (transform.state_table) {
     if (!episodes.state) host::fail("there is a state table, but the episodes have no state");

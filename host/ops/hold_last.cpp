@@ -42,7 +42,7 @@ void hold_last(const ConstView& x, std::int64_t window, std::int64_t axis, const
                              .unit = unit,
                              .steps = x.shape[time],
                              .step_stride = x.strides[time] * element,
-                             .window = std::clamp<std::int64_t>(window, 1, x.shape[time])};
+                             .hold_window = std::clamp<std::int64_t>(window, 1, x.shape[time])};
   args.row.add_outer_axis(run / unit, unit);
   for (int other = run_axis - 1; other > time; --other) {
     args.row.add_outer_axis(x.shape[other], x.strides[other] * element);

@@ -50,7 +50,7 @@ std::pair<int64_t, int64_t> ranks_around(double quantile, int64_t size) {
 std::vector<Bracket> guess_brackets(const kernels::Series& series,
                                     const std::vector<double>& quantiles,
                                     const kernels::Progress& progress, const Context& context) {
-  const kernels::Groups groups{series.rows.horizon, series.values.width};
+  const kernels::Groups groups{series.rows.horizon, series.relative.width};
   const std::vector<int64_t> frames = sample_frames(series.frame_count);
   std::vector<Bracket> brackets(groups.count() * quantiles.size());
   const auto bracket_group = [&](int64_t group, std::vector<Key>& keys) {
@@ -109,20 +109,20 @@ kernels::Plan plan_pass(const kernels::Groups& groups, const std::vector<Bracket
 
   kernels::Plan plan{.groups = groups, .starts = std::move(starts)};
   for (const Bracket& bracket : brackets) {
-    kernels::Window window{bracket.low,
-                           bracket.high,
-                           kernels::Window::kCollects,
-                           static_cast<float>(bracket.quantile),
-                           0,
-                           bracket.between};
+    kernels::Interval interval{bracket.low,
+                               bracket.high,
+                               kernels::Interval::kCollects,
+                               static_cast<float>(bracket.quantile),
+                               0,
+                               bracket.between};
     if (bracket.between >= too_many) {
       const std::uint32_t span = kernels::distance(bracket.low, bracket.high);
-      window.shift = std::max(static_cast<int>(std::bit_width(span)) - bits, 0);
-      window.size = int64_t{span >> window.shift} + 1;
+      interval.shift = std::max(static_cast<int>(std::bit_width(span)) - bits, 0);
+      interval.size = int64_t{span >> interval.shift} + 1;
     }
-    int64_t& used = window.collects() ? plan.key_count : plan.bin_count;
-    window.first = std::exchange(used, used + window.size);
-    plan.windows.push_back(window);
+    int64_t& used = interval.collects() ? plan.key_count : plan.bin_count;
+    interval.first = std::exchange(used, used + interval.size);
+    plan.intervals.push_back(interval);
   }
   return plan;
 }

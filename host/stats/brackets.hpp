@@ -20,10 +20,10 @@ std::vector<Bracket> guess_brackets(const kernels::Series& series,
                                     const std::vector<double>& quantiles,
                                     const kernels::Progress& progress, const Context& context);
 
-/// A pass with a window on each bracket. `starts` divides them among the groups.
+/// A pass with an interval on each bracket. `starts` divides them among the groups.
 ///
-/// Windows collect their keys if `may_collect` and `workspace` bytes allow, which settles a rank at
-/// once. The others get histograms, as fine as there is room for.
+/// Intervals collect their keys if `may_collect` and `workspace` bytes allow, which settles a rank
+/// at once. The others get histograms, as fine as there is room for.
 kernels::Plan plan_pass(const kernels::Groups& groups, const std::vector<Bracket>& brackets,
                         std::vector<std::int64_t> starts, bool may_collect, std::int64_t workspace);
 

@@ -18,7 +18,7 @@ Array count_between(const EpisodesView& episodes, const StatsOptions& options, c
   host::check_dense("low", low, DType::kFloat32, shape, context);
   host::check_dense("high", high, DType::kFloat32, shape, context);
 
-  // Windows with no room for keys only count.
+  // Intervals with no room for keys only count.
   kernels::Plan plan{groups};
   std::vector<int64_t> places;
   for (int64_t group = 0; group < groups.count(); ++group) {
@@ -26,11 +26,11 @@ Array count_between(const EpisodesView& episodes, const StatsOptions& options, c
       const float from = static_cast<const float*>(low.data)[at];
       const float to = static_cast<const float*>(high.data)[at];
       if (!(from <= to)) continue;
-      plan.windows.push_back(
-          {kernels::key_of(from), kernels::key_of(to), kernels::Window::kCollects, 0.5F, 0, 0});
+      plan.intervals.push_back(
+          {kernels::key_of(from), kernels::key_of(to), kernels::Interval::kCollects, 0.5F, 0, 0});
       places.push_back(at);
     }
-    plan.starts.push_back(std::ssize(plan.windows));
+    plan.starts.push_back(std::ssize(plan.intervals));
   }
   host::Tally tally(plan);
   shard.report(

@@ -12,9 +12,9 @@
 namespace stepform::host {
 namespace {
 
+using kernels::Interval;
 using kernels::Key;
 using kernels::Moments;
-using kernels::Window;
 using std::int64_t;
 
 [[noreturn]] void fail_changed() {
@@ -31,8 +31,8 @@ double position_of(double quantile, int64_t count) {
 }  // namespace
 
 /// Takes in that `searched` has `before` keys below it and `count` in it, and keeps the part of the
-/// interval that holds the rank. Returns whether that is the window.
-bool Selection::Target::narrow(const Window& searched, int64_t before, int64_t count) {
+/// target's own range that holds the rank. Returns whether that is `searched`.
+bool Selection::Target::narrow(const Interval& searched, int64_t before, int64_t count) {
   if (rank < before) {
     if (searched.low <= low) fail_changed();  // There are no keys there.
     high = searched.low - 1;
@@ -43,7 +43,7 @@ bool Selection::Target::narrow(const Window& searched, int64_t before, int64_t c
     inside += below - before - count;
     below = before + count;
   } else {
-    *this = {rank, searched.low, searched.high, before, count, window};
+    *this = {rank, searched.low, searched.high, before, count, interval};
     return true;
   }
   return false;
@@ -72,7 +72,7 @@ void Selection::plan_first_pass(const std::vector<Bracket>& brackets, int64_t pe
   std::vector<int64_t> starts(groups_.count() + 1);
   for (int64_t group = 0; group < std::ssize(starts); ++group) starts[group] = group * per_group;
   for (int64_t i = 0; i < std::ssize(targets_); ++i) {
-    targets_[i].window = i * per_group / targets_per_group();
+    targets_[i].interval = i * per_group / targets_per_group();
   }
   kernels::Plan plan = plan_pass(groups_, brackets, std::move(starts), may_collect_, workspace_);
   plan.wants_moments = true;
@@ -83,13 +83,15 @@ void Selection::advance(Tally& tally, const Context& context) {
   if (plan_->wants_moments) take_moments(tally.moments());
   read_histograms(tally, context);
   // The pooled groups have the most keys, so they start first.
-  runtime::run_tasks(
-      groups_.count(), runtime::thread_limit(context), [&](int64_t task, int /*worker*/) {
-        const int64_t group = groups_.count() - 1 - task;
-        for (int64_t window = plan_->starts[group]; window < plan_->starts[group + 1]; ++window) {
-          if (plan_->windows[window].collects()) read_collection(group, window, tally);
-        }
-      });
+  runtime::run_tasks(groups_.count(), runtime::thread_limit(context),
+                     [&](int64_t task, int /*worker*/) {
+                       const int64_t group = groups_.count() - 1 - task;
+                       for (int64_t interval = plan_->starts[group];
+                            interval < plan_->starts[group + 1]; ++interval) {
+                         if (plan_->intervals[interval].collects())
+                           read_collection(group, interval, tally);
+                       }
+                     });
   guessed_ = false;
   plan_next_pass();
 }
@@ -111,29 +113,29 @@ void Selection::take_moments(const std::vector<Moments>& cells) {
 }
 
 int64_t Selection::keys_below(const Target& target, const Tally& tally) const {
-  return guessed_ ? tally.counts(target.window).below : target.below;
+  return guessed_ ? tally.counts(target.interval).below : target.below;
 }
 
-/// Narrows a target to its window, which holds `count` keys, or away from a guess that missed.
-bool Selection::enter_window(Target& target, const Tally& tally, int64_t count) const {
+/// Narrows a target to its interval, which holds `count` keys, or away from a guess that missed.
+bool Selection::enter_interval(Target& target, const Tally& tally, int64_t count) const {
   if (!guessed_ && count != target.inside) fail_changed();
-  return target.narrow(plan_->windows[target.window], keys_below(target, tally), count);
+  return target.narrow(plan_->intervals[target.interval], keys_below(target, tally), count);
 }
 
 void Selection::read_histograms(Tally& tally, const Context& context) {
   std::vector<Target*> asking;
   std::vector<kernels::BinQuery> queries;
   for (Target& target : targets_) {
-    if (target.window < 0 || plan_->windows[target.window].collects()) continue;
-    const Window& window = plan_->windows[target.window];
+    if (target.interval < 0 || plan_->intervals[target.interval].collects()) continue;
+    const Interval& interval = plan_->intervals[target.interval];
     asking.push_back(&target);
-    queries.push_back({window.first, window.size, target.rank - keys_below(target, tally)});
+    queries.push_back({interval.first, interval.size, target.rank - keys_below(target, tally)});
   }
   const std::vector<kernels::BinAnswer> answers = tally.find_bins(queries, context);
   for (std::size_t i = 0; i < answers.size(); ++i) {
     Target& target = *asking[i];
-    if (!enter_window(target, tally, answers[i].total)) continue;
-    const int shift = plan_->windows[target.window].shift;
+    if (!enter_interval(target, tally, answers[i].total)) continue;
+    const int shift = plan_->intervals[target.interval].shift;
     const int64_t low = target.low + (answers[i].bin << shift);
     target.high = static_cast<Key>(std::min<int64_t>(low + (int64_t{1} << shift) - 1, target.high));
     target.low = static_cast<Key>(low);
@@ -142,12 +144,12 @@ void Selection::read_histograms(Tally& tally, const Context& context) {
   }
 }
 
-void Selection::read_collection(int64_t group, int64_t window, const Tally& tally) {
-  const kernels::WindowCounts& counts = tally.counts(window);
+void Selection::read_collection(int64_t group, int64_t interval, const Tally& tally) {
+  const kernels::IntervalCounts& counts = tally.counts(interval);
   std::vector<Target*> between;
   for (Target& target :
        std::span(targets_).subspan(group * targets_per_group(), targets_per_group())) {
-    if (target.window != window || !enter_window(target, tally, counts.inside())) continue;
+    if (target.interval != interval || !enter_interval(target, tally, counts.inside())) continue;
     const int64_t rank = target.rank - target.below;
     if (rank < counts.at_low) {
       target.high = target.low;
@@ -155,11 +157,11 @@ void Selection::read_collection(int64_t group, int64_t window, const Tally& tall
       target.low = target.high;
     } else {
       target = {target.rank,    target.low + 1, target.high - 1, target.below + counts.at_low,
-                counts.between, window};
+                counts.between, interval};
       between.push_back(&target);
     }
   }
-  const std::optional<std::span<Key>> keys = tally.collected(window);
+  const std::optional<std::span<Key>> keys = tally.collected(interval);
   if (between.empty() || !keys) return;
 
   std::ranges::sort(between, {}, &Target::rank);
@@ -183,12 +185,12 @@ void Selection::plan_next_pass() {
           target.rank == moments.count - 1 ? moments.max : std::max(target.low, moments.min);
       target.high = target.rank == 0 ? moments.min : std::min(target.high, moments.max);
       if (target.low > target.high || target.inside < 0) fail_changed();
-      target.window = -1;
+      target.interval = -1;
       if (target.low == target.high) continue;
       const auto same = std::find_if(
           brackets.begin() + starts.back(), brackets.end(),
           [&](const Bracket& b) { return b.low == target.low && b.high == target.high; });
-      target.window = same - brackets.begin();
+      target.interval = same - brackets.begin();
       if (same == brackets.end()) {
         brackets.push_back({target.low, target.high, target.inside, quantiles_[i / 2]});
       }

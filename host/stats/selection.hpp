@@ -22,7 +22,7 @@ class Selection {
   /// What the next pass must find. Copies of a selection share it.
   const kernels::Plan& plan() const { return *plan_; }
   bool same_pass(const Selection& other) const { return plan_->asks_the_same(*other.plan_); }
-  bool done() const { return !plan_->wants_moments && plan_->windows.empty(); }
+  bool done() const { return !plan_->wants_moments && plan_->intervals.empty(); }
 
   /// Replaces the first pass's plan with one that looks only inside guessed brackets.
   void guess(const kernels::Series& series, const kernels::Progress& progress,
@@ -44,18 +44,18 @@ class Selection {
     kernels::Key high = kernels::kMaxKey;
     std::int64_t below = 0;
     std::int64_t inside = 0;
-    std::int64_t window = -1;  ///< The one that looks for it in this pass, if any does.
+    std::int64_t interval = -1;  ///< The one that looks for it in this pass, if any does.
 
-    bool narrow(const kernels::Window& searched, std::int64_t before, std::int64_t count);
+    bool narrow(const kernels::Interval& searched, std::int64_t before, std::int64_t count);
   };
 
   std::int64_t targets_per_group() const { return 2 * std::ssize(quantiles_); }
   void plan_first_pass(const std::vector<Bracket>& brackets, std::int64_t per_group);
   void take_moments(const std::vector<kernels::Moments>& cells);
   std::int64_t keys_below(const Target& target, const Tally& tally) const;
-  bool enter_window(Target& target, const Tally& tally, std::int64_t count) const;
+  bool enter_interval(Target& target, const Tally& tally, std::int64_t count) const;
   void read_histograms(Tally& tally, const Context& context);
-  void read_collection(std::int64_t group, std::int64_t window, const Tally& tally);
+  void read_collection(std::int64_t group, std::int64_t interval, const Tally& tally);
   void plan_next_pass();
   double quantile_of(std::int64_t group, std::int64_t index) const;
 

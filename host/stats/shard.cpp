@@ -15,10 +15,11 @@ Shard::Shard(const EpisodesView& episodes, const StatsOptions& options, const Co
   }
   actions_.values = kernels::Matrix::of(episodes.actions);
   if (episodes.state) actions_.state = kernels::Matrix::of(*episodes.state);
+  actions_.relative = {.width = actions_.values.width, .state_width = actions_.state.width};
   actions_.offsets = static_cast<const int64_t*>(episodes.offsets.data);
   actions_.episode_count = episodes.offsets.size() - 1;
   actions_.frame_count = episodes.actions.shape[0];
-  actions_.rows = check_window(options.window, actions_.values.width);
+  actions_.rows = check_window(options.window, actions_.relative.width);
   actions_.edge = options.edge;
 
   host_offsets_ = copy_to(episodes.offsets, Device::cpu(), context.stream);
@@ -33,13 +34,19 @@ Shard::Shard(const EpisodesView& episodes, const StatsOptions& options, const Co
   if (!columns.empty()) {
     delta_columns_ =
         copy_to({columns.data(), {std::ssize(columns)}}, context.device, context.stream);
-    actions_.delta_columns = delta_columns_->data<int64_t>();
+    actions_.relative.delta_columns = delta_columns_->data<int64_t>();
   }
 }
 
 kernels::Series Shard::state() const {
-  return {actions_.state,       {},         nullptr,      actions_.offsets, actions_.episode_count,
-          actions_.frame_count, {1, 0, {}}, Edge::kRepeat};
+  return {actions_.state,
+          {},
+          {.width = actions_.state.width},
+          actions_.offsets,
+          actions_.episode_count,
+          actions_.frame_count,
+          {1, 0, {}},
+          Edge::kRepeat};
 }
 
 void Shard::report(kernels::Fault fault, bool is_state_series,

@@ -15,7 +15,7 @@ using std::int64_t;
 Tally::Tally(const kernels::Plan& plan)
     : plan_(&plan),
       moments_(plan.wants_moments ? plan.groups.cells() : 0, kernels::kNoMoments),
-      counts_(plan.windows.size()),
+      counts_(plan.intervals.size()),
       keys_(dtype_of<Key>(), {plan.key_count}) {}
 
 int64_t* Tally::host_bins() {
@@ -51,12 +51,12 @@ void Tally::add_bins(const std::optional<Array>& bins) {
 void Tally::merge(const Tally& other) {
   std::ranges::transform(moments_, other.moments_, moments_.begin(), &kernels::Moments::merged);
   for (int64_t index = 0; index < std::ssize(counts_); ++index) {
-    const kernels::Window& window = plan_->windows[index];
-    const kernels::WindowCounts& added = other.counts_[index];
-    kernels::WindowCounts& own = counts_[index];
-    if (window.collects() && own.between + added.between <= window.size) {
-      std::copy_n(other.keys_.data<Key>() + window.first, added.between,
-                  keys_.data<Key>() + window.first + own.between);
+    const kernels::Interval& interval = plan_->intervals[index];
+    const kernels::IntervalCounts& added = other.counts_[index];
+    kernels::IntervalCounts& own = counts_[index];
+    if (interval.collects() && own.between + added.between <= interval.size) {
+      std::copy_n(other.keys_.data<Key>() + interval.first, added.between,
+                  keys_.data<Key>() + interval.first + own.between);
     }
     own += added;
   }
@@ -64,10 +64,10 @@ void Tally::merge(const Tally& other) {
   add_bins(other.device_bins_);
 }
 
-std::optional<std::span<Key>> Tally::collected(int64_t window) const {
-  const int64_t count = counts_[window].between;
-  if (count > plan_->windows[window].size) return std::nullopt;
-  return std::span(keys_.data<Key>() + plan_->windows[window].first, count);
+std::optional<std::span<Key>> Tally::collected(int64_t interval) const {
+  const int64_t count = counts_[interval].between;
+  if (count > plan_->intervals[interval].size) return std::nullopt;
+  return std::span(keys_.data<Key>() + plan_->intervals[interval].first, count);
 }
 
 std::vector<kernels::BinAnswer> Tally::find_bins(const std::vector<kernels::BinQuery>& queries,

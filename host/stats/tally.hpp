@@ -24,9 +24,9 @@ class Tally {
 
   const std::vector<kernels::Moments>& moments() const { return moments_; }
   /// A GPU counts only into bins, and adds nothing here.
-  const kernels::WindowCounts& counts(std::int64_t window) const { return counts_[window]; }
-  /// The keys between a window's ends, or nothing if there were more than it has room for.
-  std::optional<std::span<kernels::Key>> collected(std::int64_t window) const;
+  const kernels::IntervalCounts& counts(std::int64_t interval) const { return counts_[interval]; }
+  /// The keys between an interval's ends, or nothing if there were more than it has room for.
+  std::optional<std::span<kernels::Key>> collected(std::int64_t interval) const;
 
   std::vector<kernels::BinAnswer> find_bins(const std::vector<kernels::BinQuery>& queries,
                                             const Context& context);
@@ -37,7 +37,7 @@ class Tally {
 
   const kernels::Plan* plan_;
   std::vector<kernels::Moments> moments_;
-  std::vector<kernels::WindowCounts> counts_;
+  std::vector<kernels::IntervalCounts> counts_;
   Array keys_;
   std::optional<Array> host_bins_;
   std::optional<Array> device_bins_;

@@ -20,25 +20,25 @@ void transfer_moments(ByteStream& stream, std::vector<kernels::Moments>& all) {
   });
 }
 
-/// Each window's place follows from the sizes before it, so it is not stored.
+/// Each interval's place follows from the sizes before it, so it is not stored.
 void transfer_plan(ByteStream& stream, kernels::Plan& plan, int64_t workspace) {
   stream.flag(plan.wants_moments);
   stream.list(plan.starts, [&](int64_t& start) { stream.numbers(start); });
   plan.bin_count = plan.key_count = 0;
-  stream.list(plan.windows, [&](kernels::Window& window) {
-    stream.numbers(window.low, window.high, window.shift, window.quantile, window.size);
-    ByteStream::expect(-kernels::kMaxKey <= window.low && window.low <= window.high &&
-                       window.shift >= kernels::Window::kCollects && window.shift < 32);
-    const int64_t span = kernels::distance(window.low, window.high);
-    ByteStream::expect(window.collects()
-                           ? window.size >= 0 && window.size <= workspace - plan.key_count
-                           : window.size == (span >> window.shift) + 1 &&
-                                 window.size <= 1 << kernels::kMaxBinBits);
-    int64_t& used = window.collects() ? plan.key_count : plan.bin_count;
-    window.first = std::exchange(used, used + window.size);
+  stream.list(plan.intervals, [&](kernels::Interval& interval) {
+    stream.numbers(interval.low, interval.high, interval.shift, interval.quantile, interval.size);
+    ByteStream::expect(-kernels::kMaxKey <= interval.low && interval.low <= interval.high &&
+                       interval.shift >= kernels::Interval::kCollects && interval.shift < 32);
+    const int64_t span = kernels::distance(interval.low, interval.high);
+    ByteStream::expect(interval.collects()
+                           ? interval.size >= 0 && interval.size <= workspace - plan.key_count
+                           : interval.size == (span >> interval.shift) + 1 &&
+                                 interval.size <= 1 << kernels::kMaxBinBits);
+    int64_t& used = interval.collects() ? plan.key_count : plan.bin_count;
+    interval.first = std::exchange(used, used + interval.size);
   });
   ByteStream::expect(std::ssize(plan.starts) == plan.groups.count() + 1 &&
-                     plan.starts.front() == 0 && plan.starts.back() == std::ssize(plan.windows) &&
+                     plan.starts.front() == 0 && plan.starts.back() == std::ssize(plan.intervals) &&
                      std::ranges::is_sorted(plan.starts));
 }
 
@@ -60,9 +60,9 @@ void Selection::transfer(ByteStream& stream) {
     stream.counts(target.rank);
     stream.numbers(target.low, target.high);
     stream.counts(target.below, target.inside);
-    stream.numbers(target.window);
+    stream.numbers(target.interval);
     ByteStream::expect(-kernels::kMaxKey <= target.low && target.low <= target.high);
-    ByteStream::expect(target.window >= -1 && target.window < std::ssize(plan.windows));
+    ByteStream::expect(target.interval >= -1 && target.interval < std::ssize(plan.intervals));
   }
   if (stream.reads()) plan_ = std::make_shared<const kernels::Plan>(std::move(plan));
 }
@@ -72,11 +72,11 @@ void Tally::transfer(ByteStream& stream) {
   transfer_moments(stream, moments_);
   ByteStream::expect(moments_.size() == cells);
   for (int64_t index = 0; index < std::ssize(counts_); ++index) {
-    kernels::WindowCounts& counts = counts_[index];
-    const kernels::Window& window = plan_->windows[index];
+    kernels::IntervalCounts& counts = counts_[index];
+    const kernels::Interval& interval = plan_->intervals[index];
     stream.counts(counts.below, counts.at_low, counts.between, counts.at_high);
-    ByteStream::expect(counts.between == 0 || kernels::distance(window.low, window.high) > 1);
-    if (!window.collects()) continue;
+    ByteStream::expect(counts.between == 0 || kernels::distance(interval.low, interval.high) > 1);
+    if (!interval.collects()) continue;
     if (const auto keys = collected(index)) stream.block(*keys);
   }
   bool has_bins = host_bins_ || device_bins_;

@@ -41,7 +41,7 @@ struct Chunks {
 /// Cuts the chunk at each of `frames` (int64 `[B]`, dense) and transforms it, in one pass.
 ///
 /// On the CPU a frame outside the episodes throws `FrameError` before anything is written. On a
-/// GPU it reads nothing, and gives a NaN chunk that is flagged as padding.
+/// GPU it reads nothing outside the arrays, and gives a NaN chunk that is flagged as padding.
 STEPFORM_API void gather_chunks(const EpisodesView& episodes, const ConstView& frames,
                                 const ChunkWindow& window, const ChunkTransform& transform,
                                 const Chunks& out, const Context& context = {});

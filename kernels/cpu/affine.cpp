@@ -5,10 +5,9 @@
 #include <numeric>
 
 #include "kernels/affine.hpp"
-#include "kernels/cpu/avx2.hpp"
 #include "kernels/cpu/cache.hpp"
-#include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/runs.hpp"
+#include "kernels/cpu/simd/simd.hpp"
 #include "runtime/threads.hpp"
 
 namespace stepform::kernels::cpu {
@@ -39,10 +38,9 @@ void apply_periods(const T* x, T* y, Table table, int64_t period, int64_t begin,
   }
 }
 
-#ifdef __x86_64__
 /// Whether lines of this length start far apart within their pages. If not, they contend for the
 /// same cache sets, and loads wait for unrelated stores: that is up to eighteen times as slow.
-bool are_spread(int64_t line_bytes) {
+constexpr bool are_spread(int64_t line_bytes) {
   constexpr int64_t kPage = 4096;
   for (int line = 1; line < kLines; ++line) {
     if ((line * line_bytes + kPrefetchedBytes - 1) % kPage < 2 * kPrefetchedBytes - 1) return false;
@@ -50,17 +48,18 @@ bool are_spread(int64_t line_bytes) {
   return true;
 }
 
-/// The dense case in blocks of 32 bytes, for a period of at least a block.
+/// The dense case in blocks of one vector, for a period of at least a block.
 ///
 /// As on a GPU, the data is folded into lines of whole periods. A block's cells are loaded once for
 /// the same column of several lines, which also gives the memory several streams to work on.
-template <class T, bool kClamp, bool kStream>
+template <class Simd, class T, bool kClamp, bool kStream>
 class BlockRun {
-  using Block = avx2::Block<T>;
+  using Block = typename Simd::template Block<T>;
+  using Floats = typename Simd::Floats;
   static constexpr int kPlanes = kClamp ? kClampedPlanes : kPlainPlanes;
 
  public:
-  static constexpr int64_t kSize = avx2::kBytes / sizeof(T);
+  static constexpr int64_t kSize = Simd::kBytes / sizeof(T);
 
   BlockRun(const T* x, T* y, Table table, int64_t period)
       : x_(x), y_(y), table_(table), period_(period) {
@@ -72,7 +71,7 @@ class BlockRun {
   }
 
   /// `own_period` is the data's, of which the table may hold several.
-  [[STEPFORM_AVX2]] void run(int64_t begin, int64_t end, int64_t own_period) const {
+  void run(int64_t begin, int64_t end, int64_t own_period) const {
     int64_t at = begin;
     if (kStream || (end - begin) * int64_t{sizeof(T)} >= kLeastFoldedBytes) {
       at = std::min(end, begin + bytes_to_cache_line(y_ + begin) / int64_t{sizeof(T)});
@@ -92,12 +91,12 @@ class BlockRun {
     const int64_t rest = (end - at) / kSize * kSize;
     apply_lines<1>(at, rest);
     if (at + rest < end) apply_periods<T, kClamp>(x_, y_, table_, period_, at + rest, end);
-    if constexpr (kStream) _mm_sfence();
+    if constexpr (kStream) Simd::finish_streams();
   }
 
  private:
   template <int kCount>
-  [[STEPFORM_AVX2]] void apply_lines(int64_t at, int64_t line) const {
+  void apply_lines(int64_t at, int64_t line) const {
     const auto* cells = static_cast<const float*>(table_.data);
     const int64_t plane_size = table_.plane_size;
     const T* x = x_ + at;
@@ -122,10 +121,9 @@ class BlockRun {
   }
 
   template <int kCount>
-  [[STEPFORM_AVX2]] static void apply_column(const T* x, T* y, int64_t line, const float* cells,
-                                             int64_t plane_size) {
-    constexpr int kParts = kSize / kLanes;
-    __m256 planes[kParts][kPlanes];
+  static void apply_column(const T* x, T* y, int64_t line, const float* cells, int64_t plane_size) {
+    constexpr int kParts = kSize / Simd::kLanes;
+    Floats planes[kParts][kPlanes];
     for (int plane = 0; plane < kPlanes; ++plane) {
       const Block block = Block::matching(cells + plane * plane_size);
       for (int part = 0; part < kParts; ++part) planes[part][plane] = block.parts[part];
@@ -134,13 +132,16 @@ class BlockRun {
 #pragma GCC unroll 4
     for (int i = 0; i < kCount; ++i) {
       if constexpr (kStream) prefetch_line(x + i * line, kPrefetchedBytes);
-      blocks[i] = Block::of(avx2::load_bytes(x + i * line));
+      blocks[i] = Block::of(Simd::Ints::load(x + i * line));
       for (int part = 0; part < kParts; ++part) {
-        blocks[i].parts[part] = avx2::apply_cells<kClamp>(blocks[i].parts[part], planes[part]);
+        blocks[i].parts[part] =
+            load_cell<kClamp>(planes[part], 1).template apply<kClamp>(blocks[i].parts[part]);
       }
     }
 #pragma GCC unroll 4
-    for (int i = 0; i < kCount; ++i) avx2::store_bytes<kStream>(y + i * line, blocks[i].bytes());
+    for (int i = 0; i < kCount; ++i) {
+      kStream ? blocks[i].bytes().stream(y + i * line) : blocks[i].bytes().store(y + i * line);
+    }
   }
 
   const T* x_;
@@ -152,18 +153,18 @@ class BlockRun {
 };
 
 /// Only the table can bring a NaN whose payload `Block<BFloat16>` would round into a number.
-template <class T>
+template <class Simd, class T>
 bool suits_blocks(Table table, int64_t period) {
   int nans = 0;
   for (int plane = 0; plane < kPlainPlanes && std::is_same_v<T, BFloat16>; ++plane) {
     const float* cells = static_cast<const float*>(table.data) + plane * table.plane_size;
     for (int64_t i = 0; i < period; ++i) nans |= std::isnan(cells[i]) ? 1 : 0;
   }
-  return nans == 0 && period * int64_t{sizeof(T)} >= avx2::kBytes;
+  return nans == 0 && period * int64_t{sizeof(T)} >= Simd::kBytes;
 }
-#endif
 
-template <class T, bool kClamp>
+/// `Simd` is `void` for plain loops.
+template <class Simd, class T, bool kClamp>
 void apply_flat(const FlatAffineArgs& args, int64_t begin, int64_t end) {
   using Compute = ComputeType<T>;
   constexpr int kPlanes = kClamp ? kClampedPlanes : kPlainPlanes;
@@ -188,15 +189,15 @@ void apply_flat(const FlatAffineArgs& args, int64_t begin, int64_t end) {
 
   const auto* x = static_cast<const T*>(args.x);
   auto* y = static_cast<T*>(args.y);
-#ifdef __x86_64__
-  if constexpr (std::is_same_v<Compute, float>) {
-    if (active_isa() == Isa::kAvx2 && suits_blocks<T>(table, period)) {
+  if constexpr (std::is_same_v<Compute, float> && !std::is_void_v<Simd>) {
+    if (suits_blocks<Simd, T>(table, period)) {
       const bool streams = x != y && args.size * size_of(args.dtype) >= kStreamedBytes;
-      return streams ? BlockRun<T, kClamp, true>(x, y, table, period).run(begin, end, args.period)
-                     : BlockRun<T, kClamp, false>(x, y, table, period).run(begin, end, args.period);
+      return streams
+                 ? BlockRun<Simd, T, kClamp, true>(x, y, table, period).run(begin, end, args.period)
+                 : BlockRun<Simd, T, kClamp, false>(x, y, table, period)
+                       .run(begin, end, args.period);
     }
   }
-#endif
   apply_periods<T, kClamp>(x, y, table, period, begin, end);
 }
 
@@ -204,7 +205,7 @@ template <class T>
 void apply_rows(const StridedAffineArgs& args, int64_t begin, int64_t end) {
   using Compute = ComputeType<T>;
   std::array<Compute, kRunLength> values;
-  std::array<Compute, kRunLength> added;
+  std::array<Compute, kRunLength> bases;
   const bool state_lasts = !args.state.per_row && args.width <= kRunLength;
   int64_t chunk = begin / args.steps;
   int64_t step = begin % args.steps;
@@ -216,19 +217,18 @@ void apply_rows(const StridedAffineArgs& args, int64_t begin, int64_t end) {
       const auto value_at = [&](int64_t i) { return values[i]; };
       const int64_t cell = step * args.table.step_stride + first;
       T* y = static_cast<T*>(args.y) + row * args.width + first;
-      if (args.state.columns == nullptr) {
+      if (!args.state.relative.reads_state()) {
         apply_run(args.table, cell, count, value_at, y);
         continue;
       }
       std::array<Compute, kRunLength> results;
       apply_run(args.table, cell, count, value_at, results.data());
       if (!state_lasts || step == 0 || row == begin) {
-        // Adding -0 changes no value, not even a zero's sign.
         for (int64_t i = 0; i < count; ++i) {
-          added[i] = args.state.add_to(-Compute{0}, row, chunk, first + i);
+          bases[i] = args.state.base<Compute>(row, chunk, first + i);
         }
       }
-      cover(count, [&](int64_t i) { y[i] = convert<T>(results[i] + added[i]); });
+      cover(count, [&](int64_t i) { y[i] = convert<T>(Relative::inverse(results[i], bases[i])); });
     }
     if (++step == args.steps) {
       step = 0;
@@ -242,10 +242,14 @@ void apply_rows(const StridedAffineArgs& args, int64_t begin, int64_t end) {
 void affine(const FlatAffineArgs& args, const Context& context) {
   with_floating_type(args.dtype, [&]<class T>(T) {
     with_flag(args.table.clamps, [&]<bool kClamp>(std::bool_constant<kClamp>) {
-      runtime::parallel_ranges(args.size, args.size * size_of(args.dtype), context,
-                               [&](int64_t begin, int64_t end) {
-                                 vectorized([&] { apply_flat<T, kClamp>(args, begin, end); });
-                               });
+      runtime::parallel_ranges(
+          args.size, args.size * size_of(args.dtype), context, [&](int64_t begin, int64_t end) {
+            with_simd(
+                [&]<class Simd>(Simd) {
+                  Simd::run([&] { apply_flat<Simd, T, kClamp>(args, begin, end); });
+                },
+                [&] { apply_flat<void, T, kClamp>(args, begin, end); });
+          });
     });
   });
 }

@@ -3,8 +3,8 @@
 
 #include "kernels/cpu/cache.hpp"
 #include "kernels/cpu/gather_vectors.hpp"
-#include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/runs.hpp"
+#include "kernels/cpu/simd/simd.hpp"
 #include "kernels/gather_chunks.hpp"
 #include "runtime/threads.hpp"
 
@@ -22,14 +22,16 @@ void gather_actions(const GatherChunksArgs& shared_args, Episode episode, int64_
                     int64_t next_frame, Out* out) {
   const GatherChunksArgs args = shared_args;  // A local copy, which no store to `out` can alias.
   const Matrix& actions = args.actions;
+  const int64_t width = args.relative.width;
   const int64_t element_size = kFloat32 ? 4 : size_of(actions.dtype);
   std::array<T, kRunLength> base;
   std::array<T, kRunLength> converted;
-  for (int64_t first = 0; first < actions.width; first += kRunLength) {
-    const int64_t count = std::min(kRunLength, actions.width - first);
-    const int64_t padding =
-        first + count == actions.width ? args.out_action_width - actions.width : 0;
-    for (int64_t i = 0; i < count; ++i) base[i] = args.delta_base<T, kFloat32>(frame, first + i);
+  for (int64_t first = 0; first < width; first += kRunLength) {
+    const int64_t count = std::min(kRunLength, width - first);
+    const int64_t padding = first + count == width ? args.out_action_width - width : 0;
+    for (int64_t i = 0; i < count; ++i) {
+      base[i] = args.base<T, kFloat32>(args.relative.source(first + i), frame);
+    }
 
     for (int64_t step = 0; step < args.rows.horizon; ++step) {
       // Chunks start anywhere, so the hardware cannot see the next one coming. Asking for one of
@@ -46,22 +48,22 @@ void gather_actions(const GatherChunksArgs& shared_args, Episode episode, int64_
       Out* y = out + step * args.out_action_width + first;
       apply_run(
           args.action_table, step * args.action_table.step_stride + first, count,
-          [&, row](int64_t i) { return args.subtract(row[i], base[i]); }, y);
+          [&, row](int64_t i) { return Relative::forward(row[i], base[i], actions.dtype); }, y);
       cover(padding, [=](int64_t i) { y[count + i] = Out{}; });
     }
   }
 }
 
-/// `find_episode` for each cut, a level at a time, so that the searches' loads overlap.
-void find_episodes(const GatherChunksArgs& args, Cuts& cuts) {
+/// `find_episode` for each chunk, a level at a time, so that the searches' loads overlap.
+void find_episodes(const GatherChunksArgs& args, ChunkGroup& group) {
   std::array<int64_t, kTogether> found{};
   for (int64_t count = args.episode_count; count > 1; count -= count / 2) {
     for (int c = 0; c < kTogether; ++c) {
       found[c] +=
-          count / 2 & -static_cast<int64_t>(args.offsets[found[c] + count / 2] <= cuts[c].frame);
+          count / 2 & -static_cast<int64_t>(args.offsets[found[c] + count / 2] <= group[c].frame);
     }
   }
-  for (int c = 0; c < kTogether; ++c) cuts[c].episode = args.episode(found[c]);
+  for (int c = 0; c < kTogether; ++c) group[c].episode = args.episode(found[c]);
 }
 
 template <class T, class Out, bool kFloat32>
@@ -91,40 +93,40 @@ template <class T, class Out, bool kFloat32>
 void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
   const int64_t chunk_size = args.rows.horizon * args.out_action_width;
   const GatherVectors vector_kernel = vector_kernel_for(args);
-  const auto is_found = [](const Cut& cut) { return cut.episode.contains(cut.frame); };
+  const auto is_found = [](const Chunk& chunk) { return chunk.episode.contains(chunk.frame); };
   for (int64_t first = begin; first < end; first += kTogether) {
-    Cuts cuts;
+    ChunkGroup group;
     for (int c = 0; c < kTogether; ++c) {
       const int64_t chunk = std::min(first + c, end - 1);
-      cuts[c] = {{},
-                 args.frames[chunk],
-                 args.frames[std::min(chunk + kTogether, end - 1)],
-                 static_cast<Out*>(args.out_actions) + chunk * chunk_size};
+      group[c] = {{},
+                  args.frames[chunk],
+                  args.frames[std::min(chunk + kTogether, end - 1)],
+                  static_cast<Out*>(args.out_actions) + chunk * chunk_size};
       if (args.state.data != nullptr)
-        prefetch_row(args.state, size_of(args.state.dtype), cuts[c].next_frame);
+        prefetch_row(args.state, size_of(args.state.dtype), group[c].next_frame);
     }
-    find_episodes(args, cuts);
+    find_episodes(args, group);
     const bool by_vectors =
-        vector_kernel != nullptr && end - first > 1 && std::ranges::all_of(cuts, is_found);
-    if (by_vectors) vector_kernel(args, cuts);
+        vector_kernel != nullptr && end - first > 1 && std::ranges::all_of(group, is_found);
+    if (by_vectors) vector_kernel(args, group);
 
     for (int64_t chunk = first; chunk < std::min(first + kTogether, end); ++chunk) {
-      const Cut& cut = cuts[chunk - first];
+      const Chunk& own = group[chunk - first];
       Out* state = static_cast<Out*>(args.out_state) + chunk * args.out_state_width;
       uint8_t* is_pad = args.out_is_pad + chunk * args.rows.horizon;
-      if (!is_found(cut)) {
-        std::fill_n(static_cast<Out*>(cut.out), chunk_size, convert<Out>(NAN));
+      if (!is_found(own)) {
+        std::fill_n(static_cast<Out*>(own.out), chunk_size, convert<Out>(NAN));
         std::fill_n(state, args.out_state_width, convert<Out>(NAN));
         std::fill_n(is_pad, args.rows.horizon, 1);
         continue;
       }
       if (!by_vectors) {
-        gather_actions<T, Out, kFloat32>(args, cut.episode, cut.frame,
+        gather_actions<T, Out, kFloat32>(args, own.episode, own.frame,
                                          args.frames[std::min(chunk + 1, end - 1)],
-                                         static_cast<Out*>(cut.out));
+                                         static_cast<Out*>(own.out));
       }
-      write_state<T, Out, kFloat32>(args, cut.frame, state);
-      write_padding(args.rows, cut.episode, cut.frame, is_pad);
+      write_state<T, Out, kFloat32>(args, own.frame, state);
+      write_padding(args.rows, own.episode, own.frame, is_pad);
     }
   }
 }

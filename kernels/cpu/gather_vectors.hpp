@@ -1,6 +1,6 @@
 #pragma once
 
-// The usual case of `gather_chunks`: dense float32 rows of up to four AVX2 vectors.
+// The usual case of `gather_chunks`: dense float32 rows of up to four vectors.
 
 #include <array>
 
@@ -9,7 +9,7 @@
 namespace stepform::kernels::cpu {
 
 /// A chunk to cut, and the frame of the one that takes its place next.
-struct Cut {
+struct Chunk {
   Episode episode;
   int64_t frame;
   int64_t next_frame;
@@ -19,9 +19,9 @@ struct Cut {
 /// Chunks that are cut side by side. They share each load of the table, which would otherwise be
 /// pushed out of the first-level cache, and their waits for memory overlap. One may stand twice.
 inline constexpr int kTogether = 4;
-using Cuts = std::array<Cut, kTogether>;
+using ChunkGroup = std::array<Chunk, kTogether>;
 
-using GatherVectors = void (*)(const GatherChunksArgs&, const Cuts&);
+using GatherVectors = void (*)(const GatherChunksArgs&, const ChunkGroup&);
 
 /// What writes the actions of such chunks, or null if the case or the processor is another.
 GatherVectors vector_kernel_for(const GatherChunksArgs& args);

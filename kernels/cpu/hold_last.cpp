@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #include "kernels/cpu/cache.hpp"
-#include "kernels/cpu/isa.hpp"
+#include "kernels/cpu/simd/simd.hpp"
 #include "kernels/cpu/streamed_output.hpp"
 #include "kernels/hold_last.hpp"
 #include "runtime/threads.hpp"
@@ -71,7 +72,7 @@ class Blocks {
  public:
   Blocks(const HoldLastArgs& args, int64_t row)
       : args_(args), sequence_(row / args.steps), step_(row % args.steps) {
-    enter(step_ - step_ % args.window);
+    enter(step_ - step_ % args.hold_window);
   }
 
   /// Calls `body(source, count)` for each block, or part of one, in the next `rows`.
@@ -94,7 +95,7 @@ class Blocks {
  private:
   void enter(int64_t held) {
     source_ = args_.x + args_.sequences.offset(sequence_) + held * args_.step_stride;
-    block_end_ = std::min(held + args_.window, args_.steps);
+    block_end_ = std::min(held + args_.hold_window, args_.steps);
   }
 
   void next() {
@@ -103,8 +104,8 @@ class Blocks {
       step_ = 0;
       return enter(0);
     }
-    source_ += args_.window * args_.step_stride;
-    block_end_ = std::min(block_end_ + args_.window, args_.steps);
+    source_ += args_.hold_window * args_.step_stride;
+    block_end_ = std::min(block_end_ + args_.hold_window, args_.steps);
   }
 
   const HoldLastArgs& args_;
@@ -123,11 +124,11 @@ void write_rows(Blocks& blocks, int64_t rows, int64_t bytes, const Repeat& repea
 }
 
 /// The rows that are read lie too far apart for the hardware to see the next one coming.
-template <class Repeat>
+template <class Simd, class Repeat>
 void stream_rows(Blocks& blocks, int64_t rows, int64_t bytes, const Repeat& repeat, std::byte* y) {
   constexpr int64_t kRoundsAhead = 4;
-  StreamedOutput output(y);
-  const int64_t round = StreamedOutput::kRoom / bytes;
+  StreamedOutput<Simd> output(y);
+  const int64_t round = StreamedOutput<Simd>::kRoom / bytes;
   if (round == 0) {
     blocks.take(rows, [&](const std::byte* source, int64_t count) {
       for (; count > 0; --count) output.append(source, bytes);
@@ -145,14 +146,18 @@ void stream_rows(Blocks& blocks, int64_t rows, int64_t bytes, const Repeat& repe
   }
 }
 
+/// `Simd` is `void` for plain loops, which never stream.
+template <class Simd>
 void hold_rows(const HoldLastArgs& args, int64_t begin, int64_t end, bool streams) {
   const int64_t bytes = args.row_bytes();
   std::byte* y = args.y + begin * bytes;
   Blocks blocks(args, begin);
   if (args.row.has_stride(args.unit)) {
     return with_repeater(bytes, [&](const auto& repeat) {
-      streams ? stream_rows(blocks, end - begin, bytes, repeat, y)
-              : write_rows(blocks, end - begin, bytes, repeat, y);
+      if constexpr (!std::is_void_v<Simd>) {
+        if (streams) return stream_rows<Simd>(blocks, end - begin, bytes, repeat, y);
+      }
+      write_rows(blocks, end - begin, bytes, repeat, y);
     });
   }
   const auto gather = [&](const std::byte* source, int64_t count, std::byte* first) {
@@ -170,9 +175,11 @@ void hold_rows(const HoldLastArgs& args, int64_t begin, int64_t end, bool stream
 
 void hold_last(const HoldLastArgs& args, const Context& context) {
   const int64_t rows = args.sequences.size() * args.steps;
-  const bool streams = StreamedOutput::pays(rows * args.row_bytes());
+  const bool streams = rows * args.row_bytes() >= kStreamedBytes;
   runtime::parallel_ranges(rows, rows * args.row_bytes(), context, [&](int64_t begin, int64_t end) {
-    vectorized([&] { hold_rows(args, begin, end, streams); });
+    with_simd(
+        [&]<class Simd>(Simd) { Simd::run([&] { hold_rows<Simd>(args, begin, end, streams); }); },
+        [&] { hold_rows<void>(args, begin, end, streams); });
   });
 }
 

@@ -9,7 +9,7 @@ namespace {
 Isa best_isa() noexcept {
 #ifdef __x86_64__
   __builtin_cpu_init();
-  // Every processor with these three also has the rest of STEPFORM_AVX2.
+  // Every processor with these three also has the rest of what `Avx2` uses.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
       __builtin_cpu_supports("bmi2")) {
     return Isa::kAvx2;

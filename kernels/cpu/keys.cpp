@@ -5,44 +5,45 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/cpu/avx2.hpp"
-#include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/keys.hpp"
+#include "kernels/cpu/simd/simd.hpp"
 
 namespace stepform::kernels::cpu {
 namespace {
 
-#ifdef __x86_64__
-/// Filters `count` keys, a multiple of 8, without a branch.
-template <bool kInside>
-[[STEPFORM_AVX2]] int64_t filter_vectors(const Key* keys, int64_t count, Key low, Key high,
-                                         Key* out) {
-  const __m256i lows = _mm256_set1_epi32(low);
-  const __m256i highs = _mm256_set1_epi32(high);
+/// How many keys a filter has read, and how many of them it has kept.
+struct Filtered {
+  int64_t done = 0;
+  int64_t kept = 0;
+};
+
+/// Filters the keys that make whole vectors, without a branch.
+template <class Simd, bool kInside>
+Filtered filter_vectors(std::span<const Key> keys, Key low, Key high, Key* out) {
+  using Ints = typename Simd::Ints;
+  static_assert(Simd::kLanes <= kFilterSlack);
+  constexpr unsigned kFlipped = kInside ? (1U << Simd::kLanes) - 1 : 0;
+  const int64_t count = std::ssize(keys) / Simd::kLanes * Simd::kLanes;
+  const Ints lows = Ints::all(low);
+  const Ints highs = Ints::all(high);
   int64_t kept = 0;
 #pragma GCC unroll 4
-  for (int64_t i = 0; i < count; i += 8) {
-    const __m256i vector = avx2::load_bytes(keys + i);
-    const __m256i outside =
-        _mm256_or_si256(_mm256_cmpgt_epi32(lows, vector), _mm256_cmpgt_epi32(vector, highs));
-    const unsigned mask = _mm256_movemask_ps(_mm256_castsi256_ps(outside)) ^ (kInside ? 255 : 0);
-    avx2::store_bytes(out + kept, avx2::compact(vector, mask));
-    kept += std::popcount(mask);
+  for (int64_t i = 0; i < count; i += Simd::kLanes) {
+    const Ints vector = Ints::load(keys.data() + i);
+    const unsigned lanes = vector.outside(lows, highs).bits() ^ kFlipped;
+    vector.store_compacted(out + kept, lanes);
+    kept += std::popcount(lanes);
   }
-  return kept;
+  return {count, kept};
 }
-#endif
 
 template <bool kInside>
 int64_t filter(std::span<const Key> keys, Key low, Key high, Key* out) {
-  int64_t done = 0;
-  int64_t kept = 0;
-#ifdef __x86_64__
-  if (active_isa() == Isa::kAvx2) {
-    done = std::ssize(keys) / 8 * 8;
-    kept = filter_vectors<kInside>(keys.data(), done, low, high, out);
-  }
-#endif
+  auto [done, kept] = with_simd(
+      [&]<class Simd>(Simd) {
+        return Simd::run([&] { return filter_vectors<Simd, kInside>(keys, low, high, out); });
+      },
+      [] { return Filtered{}; });
   for (const Key key : keys.subspan(done)) {
     out[kept] = key;
     kept += (distance(low, key) <= distance(low, high)) == kInside ? 1 : 0;
@@ -110,8 +111,8 @@ int64_t keep_outside(std::span<const Key> keys, Key low, Key high, Key* out) {
   return filter<false>(keys, low, high, out);
 }
 
-WindowCounts count_against(std::span<const Key> keys, Key low, Key high) {
-  WindowCounts counts;
+IntervalCounts count_against(std::span<const Key> keys, Key low, Key high) {
+  IntervalCounts counts;
   vectorized([=, &counts] {
     int below = 0;
     int at_low = 0;

@@ -18,7 +18,7 @@ int64_t keep_inside(std::span<const Key> keys, Key low, Key high, Key* out);
 int64_t keep_outside(std::span<const Key> keys, Key low, Key high, Key* out);
 
 /// For fewer than 2^31 keys.
-WindowCounts count_against(std::span<const Key> keys, Key low, Key high);
+IntervalCounts count_against(std::span<const Key> keys, Key low, Key high);
 
 /// The place of the first NaN or infinity, or the size if there is none.
 int64_t first_not_finite(std::span<const float> values);

@@ -1,5 +1,5 @@
-#include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/runs.hpp"
+#include "kernels/cpu/simd/simd.hpp"
 
 namespace stepform::kernels::cpu {
 

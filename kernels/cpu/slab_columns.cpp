@@ -22,9 +22,9 @@ SlabColumns::SlabColumns(const Series& series, std::vector<int64_t> dimensions, 
                                                       kSweepSlack)) {
   std::fill_n(memory_.get(), stride_, 0.0F);
   for (int64_t slot = 0; slot < std::ssize(dimensions_); ++slot) {
-    actions_.push_back({dimensions_[slot], column(slot)});
-    const int64_t state_column = series.delta_column(dimensions_[slot]);
-    if (state_column >= 0) bases_.push_back({state_column, bases(slot)});
+    const Relative::Source source = series.relative.source(dimensions_[slot]);
+    actions_.push_back({source.action_column, column(slot)});
+    if (source.reads_state()) bases_.push_back({source.state_column, bases(slot)});
   }
 }
 
@@ -67,17 +67,17 @@ Fault SlabColumns::load_rows(int64_t begin, int64_t end) {
   return fault;
 }
 
-std::span<const Stretch> SlabColumns::read(int64_t slot, int64_t step, Cursor& cursor, int64_t room,
-                                           std::span<Stretch> stretches) const {
+std::span<const FrameRun> SlabColumns::read(int64_t slot, int64_t step, Cursor& cursor,
+                                            int64_t room, std::span<FrameRun> runs) const {
   const int64_t shift = series_.rows.first_step + step;
   std::size_t used = 0;
   const auto emit = [&](int64_t begin, int64_t end, int64_t row, bool repeats) {
     if (begin >= end) return;
-    stretches[used++] = {column(slot) + (row - rows_.begin), bases(slot) + (begin - rows_.begin),
-                         static_cast<int>(end - begin), repeats};
+    runs[used++] = {column(slot) + (row - rows_.begin), bases(slot) + (begin - rows_.begin),
+                    static_cast<int>(end - begin), repeats};
     room -= end - begin;
   };
-  while (room > 0 && used + 3 <= stretches.size() && cursor.frame < frames_.end) {
+  while (room > 0 && used + 3 <= runs.size() && cursor.frame < frames_.end) {
     const Episode episode = series_.episode(cursor.episode);
     const Episode counted = series_.counted(episode, step);
     const int64_t begin = std::max(cursor.frame, counted.begin);
@@ -93,7 +93,7 @@ std::span<const Stretch> SlabColumns::read(int64_t slot, int64_t step, Cursor& c
     cursor =
         episode_is_over ? Cursor{cursor.episode + 1, episode.end} : Cursor{cursor.episode, end};
   }
-  return stretches.first(used);
+  return runs.first(used);
 }
 
 }  // namespace stepform::kernels::cpu

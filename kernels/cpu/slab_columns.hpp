@@ -26,10 +26,10 @@ class SlabColumns {
   };
   Cursor start() const { return {first_episode_, frames_.begin}; }
 
-  /// Describes a cell's next counted values, at most `room`, in as many of `stretches` as it takes.
+  /// Describes a cell's next counted values, at most `room`, in as many of `runs` as it takes.
   /// Returns those: none at the end. `slot` is the dimension's place in `dimensions`.
-  std::span<const Stretch> read(int64_t slot, int64_t step, Cursor& cursor, int64_t room,
-                                std::span<Stretch> stretches) const;
+  std::span<const FrameRun> read(int64_t slot, int64_t step, Cursor& cursor, int64_t room,
+                                 std::span<FrameRun> runs) const;
 
  private:
   Fault load_rows(int64_t begin, int64_t end);
@@ -37,7 +37,8 @@ class SlabColumns {
   float* column(int64_t slot) const { return memory_.get() + (2 * slot + 1) * stride_; }
   /// The dimensions without delta share a column of zeros.
   float* bases(int64_t slot) const {
-    return series_.delta_column(dimensions_[slot]) < 0 ? memory_.get() : column(slot) + stride_;
+    return series_.relative.source(dimensions_[slot]).reads_state() ? column(slot) + stride_
+                                                                    : memory_.get();
   }
 
   const Series& series_;

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "kernels/cpu/isa.hpp"
-#include "kernels/cpu/pulse.hpp"
+#include "kernels/cpu/heartbeat.hpp"
+#include "kernels/cpu/simd/simd.hpp"
 #include "kernels/cpu/transpose.hpp"
 #include "kernels/stats/scan.hpp"
 #include "runtime/threads.hpp"
@@ -30,12 +30,11 @@ class BlockSampler {
       rows_.push_back(series.rows.row(episodes_[i], frames_[i], step));
       counted_.push_back(frames_[i]);
     }
-    take(series.values, rows_, first, values_, [](int64_t dimension) { return dimension; });
+    take(series.values, rows_, first, values_, &Relative::Source::action_column);
     // Most layers count the same frames, and so share their state.
     if (first != bases_first_ || counted_ != bases_frames_) {
       bases_.assign(kBlock * frames_.size(), 0);
-      take(series.state, counted_, first, bases_,
-           [&](int64_t d) { return series.delta_column(d); });
+      take(series.state, counted_, first, bases_, &Relative::Source::state_column);
       bases_first_ = first;
       bases_frames_ = counted_;
     }
@@ -46,19 +45,19 @@ class BlockSampler {
     const float* values = &values_[place * frames_.size()];
     const float* bases = &bases_[place * frames_.size()];
     vectorized([values, bases, out = keys_.data(), size = keys_.size()] {
-      for (std::size_t i = 0; i < size; ++i) out[i] = key_of(values[i] - bases[i]);
+      for (std::size_t i = 0; i < size; ++i)
+        out[i] = key_of(Relative::forward(values[i], bases[i]));
     });
     return keys_;
   }
 
  private:
-  template <class ColumnOf>
   void take(const Matrix& matrix, const std::vector<int64_t>& rows, int64_t first,
-            std::vector<float>& out, const ColumnOf& column_of) const {
+            std::vector<float>& out, int64_t Relative::Source::* column_of) const {
     out.resize(kBlock * frames_.size());
     std::vector<TakenColumn> columns;
-    for (int64_t place = 0; place < std::min(kBlock, series_.values.width - first); ++place) {
-      const int64_t column = column_of(first + place);
+    for (int64_t place = 0; place < std::min(kBlock, series_.relative.width - first); ++place) {
+      const int64_t column = series_.relative.source(first + place).*column_of;
       if (column >= 0) columns.push_back({column, &out[place * frames_.size()]});
     }
     transpose(matrix, rows, columns);
@@ -81,7 +80,7 @@ class BlockSampler {
 void sample(const Series& series, const std::vector<int64_t>& frames,
             const std::function<void(int64_t, std::vector<Key>&)>& body, const Progress& progress,
             const Context& context) {
-  const Groups groups{series.rows.horizon, series.values.width};
+  const Groups groups{series.rows.horizon, series.relative.width};
   std::vector<Episode> episodes(frames.size());
   std::ranges::transform(frames, episodes.begin(), [&](int64_t frame) {
     return series.episode(find_episode(series.offsets, series.episode_count, frame));
@@ -91,10 +90,10 @@ void sample(const Series& series, const std::vector<int64_t>& frames,
   // Each thread holds up to 10 MB of samples, and the sample is a small part of the work.
   const int threads = std::min(runtime::thread_limit(context), 16);
   std::vector<BlockSampler> samplers(threads, {series, frames, episodes});
-  Pulse pulse(progress);
+  Heartbeat heartbeat(progress);
   runtime::run_tasks(
       layers * ceil_div(groups.width, kBlock), threads, [&](int64_t task, int worker) {
-        pulse.beat(worker);
+        heartbeat.beat(worker);
         const int64_t layer = task % layers;
         const int64_t first = task / layers * kBlock;
         BlockSampler& sampler = samplers[worker];

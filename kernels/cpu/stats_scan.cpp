@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "kernels/cpu/heartbeat.hpp"
 #include "kernels/cpu/keys.hpp"
-#include "kernels/cpu/pulse.hpp"
 #include "kernels/cpu/slab_columns.hpp"
 #include "kernels/stats/scan.hpp"
 #include "runtime/threads.hpp"
@@ -20,13 +20,14 @@ constexpr int64_t kSlabFrames = 32768;
 constexpr int64_t kSlabValues = int64_t{1} << 22;
 
 struct Target {
-  int64_t window;
+  int64_t interval;
   bool is_pooled;
 };
 
-/// Sorts `targets`, and finds the gap that the windows' quantiles make the fullest.
+/// Sorts `targets`, and finds the gap that the intervals' quantiles make the fullest.
 Gap widest_gap(const Plan& plan, std::vector<Target>& targets) {
-  std::ranges::sort(targets, {}, [&](Target target) { return plan.windows[target.window].low; });
+  std::ranges::sort(targets, {},
+                    [&](Target target) { return plan.intervals[target.interval].low; });
   Gap widest;
   float share = 0.25F;  // Less is not worth a pass over the keys.
   int64_t low = -kMaxKey;
@@ -37,16 +38,16 @@ Gap widest_gap(const Plan& plan, std::vector<Target>& targets) {
     share = quantile - below;
   };
   for (const Target target : targets) {
-    const Window& window = plan.windows[target.window];
-    consider(int64_t{window.low} - 1, window.quantile);
-    low = std::max(low, int64_t{window.high} + 1);
-    below = std::max(below, window.quantile);
+    const Interval& interval = plan.intervals[target.interval];
+    consider(int64_t{interval.low} - 1, interval.quantile);
+    low = std::max(low, int64_t{interval.high} + 1);
+    below = std::max(below, interval.quantile);
   }
   consider(kMaxKey, 1);
   return widest;
 }
 
-/// Scans cells of one slab. Only this task writes to its cells' windows, but others may be at the
+/// Scans cells of one slab. Only this task writes to its cells' intervals, but others may be at the
 /// same dimension's pooled ones.
 class CellScanner {
  public:
@@ -56,8 +57,9 @@ class CellScanner {
 
   void scan(int64_t cell) {
     targets_.clear();
-    plan_.for_each_window(
-        cell, [&](int64_t window, int64_t group) { targets_.push_back({window, group != cell}); });
+    plan_.for_each_interval(cell, [&](int64_t interval, int64_t group) {
+      targets_.push_back({interval, group != cell});
+    });
     if (targets_.empty() && !plan_.wants_moments) return;
     gap_ = widest_gap(plan_, targets_);
 
@@ -65,17 +67,17 @@ class CellScanner {
     SlabColumns::Cursor cursor = columns_.start();
     const int64_t step = cell / plan_.groups.width;
     // With q01 and q99 the gap has some 97% of the values. The others wait until there is a run of
-    // them, and only they meet the windows.
+    // them, and only they meet the intervals.
     while (true) {
-      const auto stretches = columns_.read(slot_, step, cursor, kRun, stretches_);
-      if (stretches.empty()) break;
+      const auto runs = columns_.read(slot_, step, cursor, kRun, runs_);
+      if (runs.empty()) break;
       Key* const keys = &waiting_[waiting_count_];
       Moments added = kNoMoments;
-      const int64_t kept = plan_.wants_moments ? sweep(stretches, gap_, keys,
-                                                       out_.moments[cell].merged(moments), added)
-                                               : sweep(stretches, gap_, keys);
+      const int64_t kept = plan_.wants_moments
+                               ? sweep(runs, gap_, keys, out_.moments[cell].merged(moments), added)
+                               : sweep(runs, gap_, keys);
       moments = moments.merged(added);
-      for (const Stretch& stretch : stretches) in_gap_ += stretch.count;
+      for (const FrameRun& run : runs) in_gap_ += run.count;
       in_gap_ -= kept;
       waiting_count_ += kept;
       if (waiting_count_ >= kRun / 2) flush();
@@ -93,35 +95,35 @@ class CellScanner {
   }
 
   void tally(std::span<const Key> keys, int64_t in_gap) {
-    const Window* counted = nullptr;
-    WindowCounts found;
+    const Interval* counted = nullptr;
+    IntervalCounts found;
     for (const Target target : targets_) {
-      const Window& window = plan_.windows[target.window];
-      // In a column of ties, which keeps all its keys, the windows are mostly the same.
-      if (counted == nullptr || counted->low != window.low || counted->high != window.high) {
-        found = count_against(keys, window.low, window.high);
-        counted = &window;
+      const Interval& interval = plan_.intervals[target.interval];
+      // In a column of ties, which keeps all its keys, the intervals are mostly the same.
+      if (counted == nullptr || counted->low != interval.low || counted->high != interval.high) {
+        found = count_against(keys, interval.low, interval.high);
+        counted = &interval;
       }
       int64_t kept = 0;
-      if (found.between > 0 && window.size > 0) {
-        kept = keep_inside(keys, window.low + 1, window.high - 1, between_.data());
+      if (found.between > 0 && interval.size > 0) {
+        kept = keep_inside(keys, interval.low + 1, interval.high - 1, between_.data());
       }
 
       std::unique_lock lock(pooled_mutex_, std::defer_lock);
       if (target.is_pooled) lock.lock();
-      WindowCounts& counts = out_.counts[target.window];
-      if (!window.collects()) {
-        int64_t* bins = out_.bins + window.first;
-        const Key low = window.low;
-        const int shift = window.shift;
+      IntervalCounts& counts = out_.counts[target.interval];
+      if (!interval.collects()) {
+        int64_t* bins = out_.bins + interval.first;
+        const Key low = interval.low;
+        const int shift = interval.shift;
         bins[0] += found.at_low;
-        bins[distance(low, window.high) >> shift] += found.at_high;
+        bins[distance(low, interval.high) >> shift] += found.at_high;
         for (int64_t i = 0; i < kept; ++i) ++bins[distance(low, between_[i]) >> shift];
-      } else if (counts.between + kept <= window.size) {
-        std::copy_n(between_.data(), kept, out_.keys + window.first + counts.between);
+      } else if (counts.between + kept <= interval.size) {
+        std::copy_n(between_.data(), kept, out_.keys + interval.first + counts.between);
       }
       counts += found;
-      if (window.low > gap_.high) counts.below += in_gap;
+      if (interval.low > gap_.high) counts.below += in_gap;
     }
   }
 
@@ -135,7 +137,7 @@ class CellScanner {
   Gap gap_;
   int64_t waiting_count_ = 0;
   int64_t in_gap_ = 0;
-  std::array<Stretch, 64> stretches_;
+  std::array<FrameRun, 64> runs_;
   alignas(64) std::array<Key, kRun / 2 + kRun + kFilterSlack> waiting_;
   alignas(64) std::array<Key, kRun / 2 + kRun + kFilterSlack> between_;
 };
@@ -170,7 +172,7 @@ Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const 
 
   SlabColumns columns(series, dimensions, slab_frames);
   std::vector<std::mutex> pooled_mutexes(slots);
-  Pulse pulse(progress);
+  Heartbeat heartbeat(progress);
   for (int64_t first = 0; first < series.frame_count; first += slab_frames) {
     const Slab slab(series, first, slab_frames);
     if (const Fault fault = columns.load(slab, context); fault != kNoFault) return fault;
@@ -178,7 +180,7 @@ Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const 
       const int64_t slot = task % slots;
       const int64_t begin = task / slots * steps_per_task;
       CellScanner scanner(plan, out, columns, slot, pooled_mutexes[slot]);
-      pulse.beat(worker);
+      heartbeat.beat(worker);
       for (int64_t step = begin; step < std::min(begin + steps_per_task, horizon); ++step) {
         scanner.scan(step * plan.groups.width + dimensions[slot]);
       }

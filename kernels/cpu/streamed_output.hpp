@@ -5,9 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "kernels/cpu/avx2.hpp"
 #include "kernels/cpu/cache.hpp"
-#include "kernels/cpu/isa.hpp"
 
 namespace stepform::kernels::cpu {
 
@@ -15,14 +13,11 @@ namespace stepform::kernels::cpu {
 ///
 /// The kernel fills a small buffer, and whole cache lines leave that. An ordinary store would first
 /// read its line from memory, which halves the speed.
+template <class Simd>
 class StreamedOutput {
  public:
   /// Small enough that the processor fills one round while the last one is still leaving.
   static constexpr std::int64_t kRoom = 1536;
-
-  static bool pays(std::int64_t bytes) {
-    return bytes >= kStreamedBytes && active_isa() == Isa::kAvx2;
-  }
 
   explicit StreamedOutput(std::byte* y)
       : y_(y), first_((kCacheLine - bytes_to_cache_line(y)) % kCacheLine), held_(first_) {}
@@ -31,9 +26,7 @@ class StreamedOutput {
 
   ~StreamedOutput() {
     std::memcpy(y_, buffer_ + first_, held_ - first_);
-#ifdef __x86_64__
-    _mm_sfence();
-#endif
+    Simd::finish_streams();
   }
 
   /// Where the next `kRoom` bytes go.
@@ -64,18 +57,13 @@ class StreamedOutput {
   }
 
  private:
-#ifdef __x86_64__
-  [[STEPFORM_AVX2]] static void stream(const std::byte* lines, std::int64_t bytes, std::byte* y) {
-    for (std::int64_t at = 0; at < bytes; at += kCacheLine) {
-      avx2::store_bytes<true>(y + at, avx2::load_bytes(lines + at));
-      avx2::store_bytes<true>(y + at + avx2::kBytes, avx2::load_bytes(lines + at + avx2::kBytes));
+  static void stream(const std::byte* lines, std::int64_t bytes, std::byte* y) {
+    for (std::int64_t line = 0; line < bytes; line += kCacheLine) {
+      for (std::int64_t at = 0; at < kCacheLine; at += Simd::kBytes) {
+        Simd::Ints::load(lines + line + at).stream(y + line + at);
+      }
     }
   }
-#else
-  static void stream(const std::byte* lines, std::int64_t bytes, std::byte* y) {
-    std::memcpy(y, lines, bytes);
-  }
-#endif
 
   std::byte* y_;
   // `buffer_[first_, held_)` goes to `y_`, and has its place in a cache line already.

@@ -8,18 +8,19 @@
 
 namespace stepform::kernels::cpu {
 
-/// A sweep loads whole vectors, so this many values past a stretch must be readable.
+/// A sweep loads whole vectors, so this many values past a run must be readable.
 inline constexpr int64_t kSweepSlack = 8;
 
-/// The `count` values `actions[i] - bases[i]`. If it `repeats`, all of them take `actions[0]`.
-struct Stretch {
+/// One cell's values at `count` consecutive frames, each from `actions[i]` and `bases[i]`. If it
+/// `repeats`, all of them take `actions[0]`.
+struct FrameRun {
   const float* actions;
   const float* bases;
   int count;
   bool repeats;
 };
 
-/// The keys between two windows, where most of the data should be. Empty if `high < low`.
+/// The keys between two intervals, where most of the data should be. Empty if `high < low`.
 struct Gap {
   Key low = 0;
   Key high = -1;
@@ -27,11 +28,11 @@ struct Gap {
 
 /// Writes the keys that lie outside `gap`, and returns how many. `out` has room for all the values,
 /// and `kFilterSlack`.
-int64_t sweep(std::span<const Stretch> stretches, Gap gap, Key* out);
+int64_t sweep(std::span<const FrameRun> runs, Gap gap, Key* out);
 
 /// Also gives the moments of the values, of which there are some. They are only for merging with
 /// `seen`, the cell's so far: their range may leave out what that one covers.
-int64_t sweep(std::span<const Stretch> stretches, Gap gap, Key* out, const Moments& seen,
+int64_t sweep(std::span<const FrameRun> runs, Gap gap, Key* out, const Moments& seen,
               Moments& added);
 
 }  // namespace stepform::kernels::cpu

@@ -110,7 +110,8 @@ __global__ void __launch_bounds__(kTileThreads)
     const auto [chunk, step] = steps.divide(row);
     const auto value = load_as<ComputeType<T>>(args.x, args.x_dtype,
                                                args.rows.offset(row) + column * args.column_stride);
-    return convert<T>(args.state.add_to(args.table.apply(value, step, column), row, chunk, column));
+    const auto base = args.state.base<ComputeType<T>>(row, chunk, column);
+    return convert<T>(Relative::inverse(args.table.apply(value, step, column), base));
   });
 }
 

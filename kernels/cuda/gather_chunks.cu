@@ -1,23 +1,62 @@
-#include "kernels/cuda/chunk_tiles.cuh"
+#include "kernels/cuda/gather_chunks.cuh"
+#include "kernels/cuda/pack.cuh"
 
 namespace stepform::kernels::cuda {
 namespace {
 
-/// Any dtype, strides, width and hold window. Neighbouring threads read neighbouring elements.
+struct Tiling {
+  Divider<int> width;  ///< Of the output.
+  int chunk_size;
+  Divider<int> tiles;  ///< Per chunk.
+
+  explicit Tiling(const GatherChunksArgs& args)
+      : width(static_cast<int>(args.out_action_width)),
+        chunk_size(static_cast<int>(args.rows.horizon * args.out_action_width)),
+        tiles(ceil_div(chunk_size, kTileSize)) {}
+};
+
+/// A chunk's state and padding flags, and the record of a frame that is in no episode.
+template <class T, class Out>
+__device__ __forceinline__ void write_frame(const GatherChunksArgs& args, int64_t chunk,
+                                            int64_t frame, Episode episode) {
+  const bool found = episode.contains(frame);
+  Out* state = static_cast<Out*>(args.out_state) + chunk * args.out_state_width;
+#pragma unroll 1
+  for (int column = thread_in_block(); column < args.out_state_width; column += kTileThreads) {
+    state[column] =
+        convert<Out>(found ? args.state_value<T, false>(frame, column) : static_cast<T>(NAN));
+  }
+  uint8_t* is_pad = args.out_is_pad + chunk * args.rows.horizon;
+#pragma unroll 1
+  for (int step = thread_in_block(); step < args.rows.horizon; step += kTileThreads) {
+    is_pad[step] = static_cast<uint8_t>(!found || args.rows.is_pad(episode, frame, step));
+  }
+  if (!found && thread_in_block() == 0) record_fault(args, frame);
+}
+
+/// Any dtype, strides, width and hold window. A block writes one tile of one chunk.
 /// Asking for only four resident blocks leaves it the registers that it needs.
 template <class T, class Out>
 __global__ void __launch_bounds__(kTileThreads, 4)
-    gather_chunks_kernel(const __grid_constant__ GatherChunksArgs args, const Tiling tiling) {
-  const ChunkTile<kTileThreads> tile(args, tiling);
-  tile.write_frame<T, Out, false>(args);
-  Out* out = static_cast<Out*>(args.out_actions) + tile.chunk * tiling.chunk_size + tile.first;
-  write_tile(out, tile.count, [&](int i) {
-    const auto [step, column] = tiling.width.divide(tile.first + i);
-    if (!tile.found) return convert<Out>(NAN);
-    if (column >= args.actions.width) return Out{};
-    const T action = args.actions.at<T>(args.rows.row(tile.episode, tile.frame, step), column);
-    const T delta = args.subtract(action, args.delta_base<T, false>(tile.frame, column));
-    return convert<Out>(args.action_table.apply(delta, step, column));
+    gather_chunks_kernel(const __grid_constant__ GatherChunksArgs args, const Tiling tiling,
+                         const EpisodeSearch search) {
+  const auto tile = tiling.tiles.divide(static_cast<int>(block_in_grid()));
+  const int64_t chunk = tile.quotient;
+  const int first = tile.remainder * kTileSize;
+  const int64_t frame = args.frames[chunk];
+  const Episode episode = search.find(args, frame);
+  if (first == 0) write_frame<T, Out>(args, chunk, frame, episode);
+
+  Out* out = static_cast<Out*>(args.out_actions) + chunk * tiling.chunk_size + first;
+  write_tile(out, lesser(+kTileSize, tiling.chunk_size - first), [&](int i) {
+    const auto [step, dimension] = tiling.width.divide(first + i);
+    if (!episode.contains(frame)) return convert<Out>(NAN);
+    if (dimension >= args.relative.width) return Out{};
+    const Relative::Source source = args.relative.source(dimension);
+    const T action = args.actions.at<T>(args.rows.row(episode, frame, step), source.action_column);
+    const T value =
+        Relative::forward(action, args.base<T, false>(source, frame), args.actions.dtype);
+    return convert<Out>(args.action_table.apply(value, step, dimension));
   });
 }
 
@@ -25,10 +64,11 @@ __global__ void __launch_bounds__(kTileThreads, 4)
 
 void gather_chunks(const GatherChunksArgs& args, const Context& context) {
   if (gather_dense_chunks(args, context)) return;
-  const Tiling tiling(args, kTileThreads);
+  const Tiling tiling(args);
+  const EpisodeSearch search(args.episode_count, EpisodeSearch::kWarpBits);
   with_gather_types(args, [&](auto compute, auto out, auto /*is_float32*/) {
     launch(gather_chunks_kernel<decltype(compute), decltype(out)>,
-           args.batch * tiling.tiles.divisor(), kTileThreads, context, args, tiling);
+           args.batch * tiling.tiles.divisor(), kTileThreads, context, args, tiling, search);
   });
 }
 

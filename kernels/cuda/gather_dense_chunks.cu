@@ -1,93 +1,348 @@
+// The usual case of `gather_chunks`: float32 rows, without hold-last.
+//
+// A thread has a place in the chunk, one dimension at `kDenseSteps` steps, and keeps the cells of
+// that place in registers while it goes through many chunks. The threads that cover a chunk are a
+// team, in which neighbours read neighbouring values, whatever the width. In a round each team
+// takes `kDenseChunks` chunks, with all their loads in flight at once. The results meet in shared
+// memory and leave it in 16-byte stores. Padding columns are the zeros that nobody overwrote.
+
+#include <cstdint>
 #include <type_traits>
 
-#include "kernels/cuda/chunk_tiles.cuh"
+#include "kernels/cuda/gather_chunks.cuh"
+#include "kernels/cuda/pack.cuh"
 
 namespace stepform::kernels::cuda {
 namespace {
 
-constexpr int kMostWidth = 128;
+/// Where a chunk reads. One whose frame is in no episode reads row 0, and is overwritten later.
+struct alignas(kPackBytes) ChunkSource {
+  /// The address of step 0's row, if the episode reached that far. It may lie outside the actions.
+  std::uintptr_t origin;
+  int first_step;  ///< The steps from this to the last lie in the episode, and the others repeat
+                   ///< them.
+  int last_step;
+  const float* state_row;
+  int64_t frame;  ///< Or `kNoFrame`.
 
-/// At the memory's speed an H100 has about 90 instructions for each element, and the general kernel
-/// takes more. This one brings a tile's rows and state into shared memory, with all their loads in
-/// flight at once, and then needs only 32-bit indices.
-template <class Out, int kThreads>
-__global__ void __launch_bounds__(kThreads)
-    gather_dense_kernel(const __grid_constant__ GatherChunksArgs args, const Tiling tiling) {
-  // A tile may start and end in the middle of a row, and its rows anywhere in a pack.
-  __shared__ Pack<float> packs[(tile_size(kThreads) + 2 * kMostWidth) / Pack<float>::kSize + 1];
-  __shared__ float bases[kMostWidth];
-  const ChunkTile<kThreads> tile(args, tiling);
-  Out* out = static_cast<Out*>(args.out_actions) + tile.chunk * tiling.chunk_size + tile.first;
-  if (!tile.found) {
-    tile.template write_frame<float, Out, true>(args);
-#pragma unroll 1
-    for (int i = thread_in_block(); i < tile.count; i += kThreads) out[i] = convert<Out>(NAN);
-    return;
+  __device__ __forceinline__ bool is_pad(int step) const {
+    return step < first_step || step > last_step;
   }
 
-  const auto width = static_cast<int>(args.actions.width);
-  const Episode span = tile.row_span(args, tiling);
-  const auto rows = static_cast<int>(span.end - span.begin);
-  const float* source = static_cast<const float*>(args.actions.data) + span.begin * width;
-  float* staged = reinterpret_cast<float*>(packs) + misalignment(source);
-  block_copy<kThreads>(source, rows * width, staged);
-#pragma unroll 1
-  for (int column = thread_in_block(); column < width; column += kThreads) {
-    bases[column] = args.delta_base<float, true>(tile.frame, column);
+  __device__ __forceinline__ float action(int step, int64_t column, int row_bytes) const {
+    const std::uintptr_t top = origin + column * sizeof(float);
+    const int64_t down = int64_t{clamp(step, first_step, last_step)} * row_bytes;
+    return __ldg(reinterpret_cast<const float*>(top + down));  // NOLINT(performance-no-int-to-ptr)
   }
-  tile.template write_frame<float, Out, true>(args);
-  __syncthreads();
+};
 
-  const auto shift = static_cast<int>(tile.frame + args.rows.first_step - span.begin);
-  const Table table = args.action_table;
-  const auto write = [&](const auto& apply) {
-    write_tile<kThreads>(out, tile.count, [&](int i) {
-      const auto [step, padded_column] = tiling.width.divide(tile.first + i);
-      const int column = lesser(padded_column, width - 1);  // Not a branch, so that loads overlap.
-      const float delta = staged[clamp(step + shift, 0, rows - 1) * width + column] - bases[column];
-      const float value = apply(delta, step * static_cast<int>(table.step_stride) + column);
-      return convert<Out>(padded_column < width ? value : 0.0F);
-    });
+constexpr int64_t kNoFrame = -1;
+
+static_assert(kDenseBufferBytes + 2 * kPackBytes + kDenseMostChunks * sizeof(ChunkSource) <=
+              kDenseSharedBytes);
+static_assert(kDenseBlocks >= kBlocksToFill, "a block's first round must be full before a second");
+
+/// How the work is divided. A chunk that is too large for a block is cut into tiles of whole steps.
+struct Division {
+  Divider<int> tiles;  ///< Per chunk.
+  int tile_steps;
+  int step_gap;   ///< Between one of a thread's steps and the next.
+  int gap_bytes;  ///< The same in the buffer, where bytes spare each address a shift.
+  Divider<int> team_size;
+  int teams;
+  int block_chunks;
+  /// Elements from one tile to the next in the buffer, where each is aligned as in the output.
+  int pitch;
+  int buffer_packs;
+  Divider<int> width;
+  Divider<int> horizon;
+  Divider<int> state_width;  ///< Of the output, or 1 without one.
+
+  int threads() const { return ceil_div(teams * team_size.divisor(), kWarpSize) * kWarpSize; }
+};
+
+/// The most steps of a chunk that a block has threads and room for. It may be 0.
+template <class Out>
+int64_t most_tile_steps(const GatherChunksArgs& args) {
+  constexpr int64_t kRoom = kDenseBufferBytes / sizeof(Out) / kDenseChunks - Pack<Out>::kSize;
+  return lesser(kDenseThreads / args.relative.width * kDenseSteps, kRoom / args.out_action_width);
+}
+
+template <class Out>
+Division divide_work(const GatherChunksArgs& args) {
+  constexpr int kSize = Pack<Out>::kSize;
+  const auto horizon = static_cast<int>(args.rows.horizon);
+  const auto width = static_cast<int>(args.relative.width);
+  const auto out_width = static_cast<int>(args.out_action_width);
+  const int tiles = ceil_div(horizon, static_cast<int>(most_tile_steps<Out>(args)));
+  const int tile_steps = ceil_div(horizon, tiles);
+  const int step_gap = ceil_div(tile_steps, kDenseSteps);
+  const int pitch = tile_steps * out_width + (horizon - tile_steps) * out_width % kSize;
+  const int most_teams =
+      lesser(lesser(kDenseThreads / (step_gap * width), kDenseMostChunks / kDenseChunks),
+             kDenseBufferBytes / int{sizeof(Out)} / (kDenseChunks * pitch));
+
+  // A growing batch first gets more blocks, then fuller rounds, and then more rounds.
+  const int64_t work = args.batch * tiles;
+  const auto round_chunks =
+      static_cast<int>(clamp<int64_t>(work / kBlocksToFill, 1, int64_t{most_teams} * kDenseChunks));
+  const auto rounds =
+      static_cast<int>(clamp<int64_t>(work / round_chunks / kDenseBlocks, 1,
+                                      lesser(+kDenseRounds, kDenseMostChunks / round_chunks)));
+  return {Divider<int>(tiles),
+          tile_steps,
+          step_gap,
+          step_gap * out_width * int{sizeof(Out)},
+          Divider<int>(step_gap * width),
+          ceil_div(round_chunks, kDenseChunks),
+          round_chunks * rounds,
+          pitch,
+          ceil_div(round_chunks * pitch, kSize) + 1,
+          Divider<int>(width),
+          Divider<int>(horizon),
+          Divider<int>(static_cast<int>(greater<int64_t>(args.out_state_width, 1)))};
+}
+
+/// A block's part of the work: `steps` steps from `first_step` on, of `chunks` chunks.
+struct Share {
+  int64_t first_chunk;
+  int chunks;
+  int first_step;
+  int steps;
+
+  __device__ __forceinline__ Share(const GatherChunksArgs& args, const Division& division) {
+    const auto place = division.tiles.divide(static_cast<int>(block_in_grid()));
+    first_chunk = int64_t{place.quotient} * division.block_chunks;
+    chunks = static_cast<int>(lesser<int64_t>(division.block_chunks, args.batch - first_chunk));
+    first_step = place.remainder * division.tile_steps;
+    steps = lesser(division.tile_steps, division.horizon.divisor() - first_step);
+  }
+
+  /// Where the first chunk's tile goes.
+  template <class Out>
+  __device__ __forceinline__ Out* out(const GatherChunksArgs& args) const {
+    return static_cast<Out*>(args.out_actions) +
+           (first_chunk * args.rows.horizon + first_step) * args.out_action_width;
+  }
+};
+
+/// Fills `sources`, and returns whether this thread met a frame that is in no episode.
+__device__ __forceinline__ bool find_sources(const GatherChunksArgs& args,
+                                             const EpisodeSearch& search, const Share& share,
+                                             ChunkSource* sources) {
+  const int group = thread_in_block() >> search.lane_bits();
+  const bool leads = group << search.lane_bits() == thread_in_block();
+  const auto horizon = static_cast<int>(args.rows.horizon);
+  const auto address_of = [&](int64_t row) {
+    return reinterpret_cast<std::uintptr_t>(args.actions.data) +
+           args.actions.offset(row, 0) * sizeof(float);
   };
-  if (table.data == nullptr) {
-    write([](float delta, int /*cell*/) { return delta; });
-  } else if (table.clamps) {
-    write([&](float delta, int cell) { return table.cell<float, true>(cell).apply<true>(delta); });
-  } else {
-    write(
-        [&](float delta, int cell) { return table.cell<float, false>(cell).apply<false>(delta); });
+  const auto* state = static_cast<const float*>(args.state.data);
+  bool faulty = false;
+#pragma unroll 1
+  for (int first = 0; first < share.chunks; first += threads_in_block() >> search.lane_bits()) {
+    const int chunk = first + group;
+    const int64_t frame = args.frames[share.first_chunk + lesser(chunk, share.chunks - 1)];
+    const Episode episode = search.find(args, frame);
+    if (!leads || chunk >= share.chunks) continue;
+    if (episode.contains(frame)) {
+      const int64_t start = frame + args.rows.first_step;
+      const auto first_step = static_cast<int>(greater<int64_t>(episode.begin - start, 0));
+      const auto last_step = static_cast<int>(
+          lesser<int64_t>(episode.end - 1 - start, greater(first_step, horizon - 1)));
+      sources[chunk] = {address_of(start), first_step, last_step,
+                        state + args.state.offset(frame, 0), frame};
+    } else {
+      sources[chunk] = {address_of(-horizon), horizon, horizon, state, kNoFrame};
+      faulty = true;
+      if (share.first_step == 0) record_fault(args, frame);
+    }
+  }
+  return faulty;
+}
+
+/// What a thread keeps from chunk to chunk.
+template <bool kClamp>
+struct Place {
+  int team;
+  int dimension;
+  int steps[kDenseSteps];
+  Relative::Source source;
+  Cell<float> cells[kDenseSteps];
+
+  __device__ __forceinline__ Place(const GatherChunksArgs& args, const Division& division,
+                                   const Share& share) {
+    const auto member = division.team_size.divide(thread_in_block());
+    const auto place = division.width.divide(member.remainder);
+    team = member.quotient;
+    dimension = place.remainder;
+    source = args.relative.source(dimension);
+    const Table& table = args.action_table;
+#pragma unroll
+    for (int i = 0; i < kDenseSteps; ++i) {
+      steps[i] = share.first_step + place.quotient + i * division.step_gap;
+      cells[i] = Cell<float>::identity();
+    }
+    if (table.data == nullptr) return;
+#pragma unroll
+    for (int i = 0; i < kDenseSteps; ++i) {
+      const int step = lesser(steps[i], division.horizon.divisor() - 1);
+      cells[i] = table.cell<float, kClamp>(step * static_cast<int>(table.step_stride) + dimension);
+    }
+  }
+};
+
+template <class Out, bool kClamp>
+__device__ __forceinline__ void write_actions(const GatherChunksArgs& args,
+                                              const Division& division, const Share& share,
+                                              const Place<kClamp>& place,
+                                              const ChunkSource* sources, Out* buffer) {
+  const auto out_width = static_cast<int>(args.out_action_width);
+  const auto row_bytes = static_cast<int>(args.actions.row_stride * int{sizeof(float)});
+  const int chunk_size = division.horizon.divisor() * out_width;
+  const int round_chunks = division.teams * kDenseChunks;
+  const int first_slot = place.team * kDenseChunks;
+  const int own = first_slot * division.pitch + (place.steps[0] - share.first_step) * out_width +
+                  place.dimension;
+  Out* out = share.out<Out>(args);
+
+#pragma unroll 1
+  for (int first = 0; first < share.chunks;
+       first += round_chunks, out += int64_t{round_chunks} * chunk_size) {
+    const int chunks = lesser(round_chunks, share.chunks - first);
+    float actions[kDenseChunks][kDenseSteps];
+    float bases[kDenseChunks];
+#pragma unroll
+    for (int c = 0; c < kDenseChunks; ++c) {
+      if (first_slot + c >= chunks) break;
+      const ChunkSource from = sources[first + first_slot + c];
+#pragma unroll
+      for (int i = 0; i < kDenseSteps; ++i) {
+        actions[c][i] = from.action(place.steps[i], place.source.action_column, row_bytes);
+      }
+      bases[c] = place.source.template base<float>([&](int64_t state_column) {
+        return __ldg(from.state_row + args.state.offset(0, state_column));
+      });
+    }
+    __syncthreads();  // The last round has left the buffer.
+
+    Out* staged = buffer + misalignment(out);
+    Out* slot = staged + own;
+#pragma unroll
+    for (int c = 0; c < kDenseChunks; ++c, slot += division.pitch) {
+      if (first_slot + c >= chunks) break;
+      char* at = reinterpret_cast<char*>(slot);
+#pragma unroll
+      for (int i = 0; i < kDenseSteps; ++i, at += division.gap_bytes) {
+        const float value = Relative::forward(actions[c][i], bases[c]);
+        const Out result = convert<Out>(place.cells[i].template apply<kClamp>(value));
+        if (place.steps[i] < share.first_step + share.steps) *reinterpret_cast<Out*>(at) = result;
+      }
+    }
+    __syncthreads();
+
+    // Whole chunks follow each other in the output, and leave as one.
+    const bool whole = division.tiles.divisor() == 1;
+    const int size = (whole ? chunks : 1) * share.steps * out_width;
+#pragma unroll 1
+    for (int c = 0; c < (whole ? 1 : chunks); ++c) {
+      store_tile<true>(staged + c * division.pitch, size, out + int64_t{c} * chunk_size,
+                       threads_in_block());
+    }
   }
 }
 
-/// A small chunk gets a small block. Its threads then have as much to do, after finding the
-/// episode, and more chunks are in flight on each multiprocessor.
-template <class Out, int kThreads = kDenseThreads>
-void launch_dense(const GatherChunksArgs& args, const Context& context) {
-  if constexpr (kThreads > kLeastDenseThreads) {
-    if (args.rows.horizon * args.out_action_width <= tile_size(kThreads / 2)) {
-      return launch_dense<Out, kThreads / 2>(args, context);
-    }
+/// The states and the padding flags of a block's chunks.
+template <class Out>
+__device__ __forceinline__ void write_frames(const GatherChunksArgs& args, const Division& division,
+                                             const Share& share, const ChunkSource* sources) {
+  uint8_t* is_pad = args.out_is_pad + share.first_chunk * args.rows.horizon;
+  const int flags = share.chunks * division.horizon.divisor();
+#pragma unroll 1
+  for (int i = thread_in_block(); i < flags; i += threads_in_block()) {
+    const auto [chunk, step] = division.horizon.divide(i);
+    is_pad[i] = static_cast<uint8_t>(sources[chunk].is_pad(step));
   }
-  const Tiling tiling(args, kThreads);
-  launch(gather_dense_kernel<Out, kThreads>, args.batch * tiling.tiles.divisor(), kThreads, context,
-         args, tiling);
+  Out* state = static_cast<Out*>(args.out_state) + share.first_chunk * args.out_state_width;
+  const int values = share.chunks * static_cast<int>(args.out_state_width);
+#pragma unroll 1
+  for (int i = thread_in_block(); i < values; i += threads_in_block()) {
+    const auto [chunk, column] = division.state_width.divide(i);
+    const int64_t frame = sources[chunk].frame;
+    state[i] = convert<Out>(frame == kNoFrame ? NAN : args.state_value<float, true>(frame, column));
+  }
+}
+
+template <class Out>
+__device__ __forceinline__ void overwrite_faulty(const GatherChunksArgs& args, const Share& share,
+                                                 const ChunkSource* sources) {
+  const int size = share.steps * static_cast<int>(args.out_action_width);
+#pragma unroll 1
+  for (int chunk = 0; chunk < share.chunks; ++chunk) {
+    if (sources[chunk].frame != kNoFrame) continue;
+    Out* out = share.out<Out>(args) + chunk * args.rows.horizon * args.out_action_width;
+#pragma unroll 1
+    for (int i = thread_in_block(); i < size; i += threads_in_block()) out[i] = convert<Out>(NAN);
+  }
+}
+
+/// The bounds leave a thread 128 registers, so that 512 fit a multiprocessor.
+template <class Out, bool kClamp>
+__global__ void __launch_bounds__(kDenseThreads, 512 / kDenseThreads)
+    gather_dense_kernel(const __grid_constant__ GatherChunksArgs args, const Division division,
+                        const EpisodeSearch search) {
+  uint4* buffer = dynamic_shared_memory();
+  auto* sources = reinterpret_cast<ChunkSource*>(buffer + division.buffer_packs);
+  const Share share(args, division);
+  const Place<kClamp> place(args, division, share);
+  if (args.out_action_width != args.relative.width) {
+#pragma unroll 1
+    for (int i = thread_in_block(); i < division.buffer_packs; i += threads_in_block())
+      buffer[i] = {};
+  }
+  const bool faulty = __syncthreads_or(find_sources(args, search, share, sources)) != 0;
+
+  write_actions(args, division, share, place, sources, reinterpret_cast<Out*>(buffer));
+  if (share.first_step == 0) write_frames<Out>(args, division, share, sources);
+  if (faulty) {
+    __syncthreads();
+    overwrite_faulty<Out>(args, share, sources);
+  }
+}
+
+template <class Out>
+bool launch_dense(const GatherChunksArgs& args, const Context& context) {
+  if (most_tile_steps<Out>(args) == 0) return false;
+  const Division division = divide_work<Out>(args);
+  // The fewer chunks a block has, the more lanes search for each one's episode.
+  int lane_bits = EpisodeSearch::kWarpBits;
+  while (lane_bits > 1 && division.block_chunks << lane_bits > division.threads()) --lane_bits;
+  const Block block(division.threads(), division.buffer_packs * kPackBytes +
+                                            division.block_chunks * int{sizeof(ChunkSource)});
+  launch(
+      args.action_table.clamps ? gather_dense_kernel<Out, true> : gather_dense_kernel<Out, false>,
+      ceil_div<int64_t>(args.batch, division.block_chunks) * division.tiles.divisor(), block,
+      context, args, division, EpisodeSearch(args.episode_count, lane_bits));
+  return true;
 }
 
 }  // namespace
 
 bool gather_dense_chunks(const GatherChunksArgs& args, const Context& context) {
+  constexpr int64_t kMostStride = INT32_MAX / sizeof(float);
   const Matrix& actions = args.actions;
-  if (actions.dtype != DType::kFloat32 || args.out_dtype == DType::kFloat64 ||
-      actions.column_stride != 1 || actions.row_stride != actions.width ||
-      actions.width > kMostWidth || args.rows.hold.divisor() != 1 ||
-      args.action_table.plane_size > INT32_MAX) {
+  if (actions.dtype != DType::kFloat32 || actions.column_stride != 1 ||
+      actions.row_stride < -kMostStride || actions.row_stride > kMostStride ||
+      args.rows.hold.divisor() != 1 || args.action_table.plane_size > INT32_MAX) {
     return false;
   }
+  bool launched = false;
   with_floating_type(args.out_dtype, [&](auto out) {
-    if constexpr (!std::is_same_v<decltype(out), double>)
-      launch_dense<decltype(out)>(args, context);
+    if constexpr (!std::is_same_v<decltype(out), double>) {
+      launched = launch_dense<decltype(out)>(args, context);
+    }
   });
-  return true;
+  return launched;
 }
 
 }  // namespace stepform::kernels::cuda

@@ -11,17 +11,17 @@ struct Grid {
   Index size;
   Divider<Index> row;
   Divider<Index> steps;
-  Divider<Index> window;
+  Divider<Index> hold_window;
 
   explicit Grid(const HoldLastArgs& args)
       : size(static_cast<Index>(args.sequences.size() * args.steps * args.row.size())),
         row(static_cast<Index>(args.row.size())),
         steps(static_cast<Index>(args.steps)),
-        window(static_cast<Index>(args.window)) {}
+        hold_window(static_cast<Index>(args.hold_window)) {}
 
   /// How far before a row its block's first row lies, in units.
   __device__ __forceinline__ Index lag(Index row_number) const {
-    return window.divide(steps.divide(row_number).remainder).remainder * row.divisor();
+    return hold_window.divide(steps.divide(row_number).remainder).remainder * row.divisor();
   }
 };
 
@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(kTileThreads)
   write_tile(reinterpret_cast<Unit*>(args.y) + first, count, [&](int i) {
     const auto [row, column] = grid.row.divide(first + i);
     const auto [sequence, step] = grid.steps.divide(row);
-    const int64_t held = step - grid.window.divide(step).remainder;
+    const int64_t held = step - grid.hold_window.divide(step).remainder;
     return *reinterpret_cast<const Unit*>(args.x + args.sequences.offset(sequence) +
                                           held * args.step_stride + args.row.offset(column));
   });

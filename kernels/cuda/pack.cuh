@@ -14,8 +14,7 @@ namespace stepform::kernels::cuda {
 
 inline constexpr int kPackBytes = 16;
 
-STEPFORM_SHARED constexpr int tile_size(int threads) { return threads * kTileElements; }
-inline constexpr int kTileSize = tile_size(kTileThreads);
+inline constexpr int kTileSize = kTileThreads * kTileElements;
 
 /// The elements that one access moves.
 template <class T>
@@ -44,44 +43,48 @@ __device__ __forceinline__ void store_pack(T* aligned, const Pack<T>& pack) {
   __stcg(reinterpret_cast<uint4*>(aligned), bit_cast<uint4>(pack));
 }
 
-/// Copies `count` elements with a block of `kThreads`. Both pointers must have the same
-/// misalignment: whole packs move at once, and the elements before and after them singly.
-template <int kThreads, class T>
-__device__ __forceinline__ void block_copy(const T* source, int count, T* destination) {
-  constexpr int kSize = Pack<T>::kSize;
+/// Moves `count` elements from shared memory to `out`, with all of a block's `threads`. Both
+/// pointers must have the same misalignment: whole packs move at once, and the elements before and
+/// after them singly. With `kClear` it leaves zeros behind.
+template <bool kClear, class T>
+__device__ __forceinline__ void store_tile(T* tile, int count, T* out, int threads) {
+  constexpr unsigned kSize = Pack<T>::kSize;
   const int thread = thread_in_block();
-  const int head = lesser(count, (kSize - misalignment(destination)) % kSize);
-  const int packs = (count - head) / kSize;
-  const auto* from = reinterpret_cast<const uint4*>(source + head);
-  auto* to = reinterpret_cast<uint4*>(destination + head);
-  for (int first = thread; first < packs; first += kCopyPacks * kThreads) {
-    uint4 held[kCopyPacks];
-#pragma unroll
-    for (int i = 0, at = first; i < kCopyPacks; ++i, at += kThreads) {
-      if (at < packs) held[i] = from[at];
-    }
-#pragma unroll
-    for (int i = 0, at = first; i < kCopyPacks; ++i, at += kThreads) {
-      if (at < packs) to[at] = held[i];
-    }
+  const int head = lesser(count, static_cast<int>((kSize - misalignment(out)) % kSize));
+  const auto packs = static_cast<int>((count - head) / kSize);
+  auto* from = reinterpret_cast<uint4*>(tile + head);
+  auto* to = reinterpret_cast<uint4*>(out + head);
+#pragma unroll 1
+  for (int i = thread; i < packs; i += threads) {
+    __stcg(to + i, from[i]);
+    if constexpr (kClear) from[i] = {};
   }
-  const int edge = thread < head ? thread : thread + packs * kSize;
-  if (edge < count) destination[edge] = source[edge];
+  const int edge = thread < head ? thread : thread + packs * Pack<T>::kSize;
+  if (edge < count) {
+    out[edge] = tile[edge];
+    if constexpr (kClear) tile[edge] = {};
+  }
 }
 
-/// Writes `value_at(i)` to `out[i]` for up to `tile_size` elements. Call it once per block, from
-/// all of its `kThreads`.
+/// One buffer for each element type, however many ways a kernel has of filling it.
+template <class T>
+__device__ __forceinline__ T* tile_buffer() {
+  __shared__ Pack<T> packs[kTileSize / Pack<T>::kSize + 1];
+  return reinterpret_cast<T*>(packs);
+}
+
+/// Writes `value_at(i)` to `out[i]` for up to `kTileSize` elements. Call it once per block, from
+/// all of its `kTileThreads`.
 ///
 /// Neighbouring threads compute neighbouring elements, so the loads behind `value_at` coalesce
 /// however they are indexed. Shared memory then regroups the results into 16-byte stores.
-template <int kThreads = kTileThreads, class T, class ValueAt>
+template <class T, class ValueAt>
 __device__ __forceinline__ void write_tile(T* out, int count, const ValueAt& value_at) {
-  __shared__ Pack<T> packs[tile_size(kThreads) / Pack<T>::kSize + 1];
-  T* tile = reinterpret_cast<T*>(packs) + misalignment(out);
+  T* tile = tile_buffer<T>() + misalignment(out);
 #pragma unroll 4
-  for (int i = thread_in_block(); i < count; i += kThreads) tile[i] = value_at(i);
+  for (int i = thread_in_block(); i < count; i += kTileThreads) tile[i] = value_at(i);
   __syncthreads();
-  block_copy<kThreads, T>(tile, count, out);
+  store_tile<false>(tile, count, out, kTileThreads);
 }
 
 }  // namespace stepform::kernels::cuda

@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(kScanThreads)
   const int64_t first_row = columns.slab.rows.begin + first;
   const int64_t first_dimension = int64_t{place.remainder} * kSide;
   const int64_t rows = lesser<int64_t>(kSide, columns.slab.rows.end - first_row);
-  const int64_t dimensions = lesser<int64_t>(kSide, series.values.width - first_dimension);
+  const int64_t dimensions = lesser<int64_t>(kSide, series.relative.width - first_dimension);
   const int lane = thread_in_block() % kSide;
   const int warp = thread_in_block() / kSide;
 
@@ -34,19 +34,18 @@ __global__ void __launch_bounds__(kScanThreads)
     const Episode episode = series.episode(find_episode(series.offsets, series.episode_count, row));
     held[lane] = series.rows.held(episode, row);
     if (first_dimension == 0) {
-      columns.reach[first + lane] = {static_cast<int>(greater(episode.begin - row, -kFar)),
-                                     static_cast<int>(lesser(episode.end - row, +kFar))};
+      columns.bounds[first + lane] = {static_cast<int>(greater(episode.begin - row, -kFar)),
+                                      static_cast<int>(lesser(episode.end - row, +kFar))};
     }
   }
   __syncthreads();
 
   for (int i = warp; i < rows && lane < dimensions; i += kScanThreads / kSide) {
-    const int64_t dimension = first_dimension + lane;
-    const int64_t column = series.delta_column(dimension);
-    values[i][lane] =
-        checked(series.value(held[i], dimension), fault_at(held[i], false, dimension), fault);
-    bases[i][lane] =
-        checked(series.base(first_row + i, column), fault_at(first_row + i, true, column), fault);
+    const Relative::Source source = series.relative.source(first_dimension + lane);
+    values[i][lane] = checked(series.value(held[i], source.action_column),
+                              fault_at(held[i], false, source.action_column), fault);
+    bases[i][lane] = checked(series.base(source, first_row + i),
+                             fault_at(first_row + i, true, source.state_column), fault);
   }
   __syncthreads();
 
@@ -60,7 +59,7 @@ __global__ void __launch_bounds__(kScanThreads)
 }  // namespace
 
 void load_columns(const SlabColumns& columns, Fault* fault, const Context& context) {
-  const auto across = static_cast<int>(ceil_div<int64_t>(columns.series.values.width, kSide));
+  const auto across = static_cast<int>(ceil_div<int64_t>(columns.series.relative.width, kSide));
   const auto down = ceil_div<int64_t>(columns.slab.rows.end - columns.slab.rows.begin, kSide);
   launch(load_columns_kernel, down * across, kScanThreads, context, columns, Divider<int>(across),
          fault);

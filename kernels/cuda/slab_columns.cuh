@@ -9,8 +9,8 @@
 
 namespace stepform::kernels::cuda {
 
-/// How far a row's episode reaches to either side of it, cut off where no chunk can tell.
-struct alignas(8) Reach {
+/// The ends of a row's episode, counted from that row, and cut off where no chunk can tell.
+struct alignas(8) EpisodeBounds {
   int begin;
   int end;
 };
@@ -18,10 +18,10 @@ struct alignas(8) Reach {
 struct SlabColumns {
   Series series;
   Slab slab;
-  int64_t stride;  ///< Each array below is indexed by the row less `slab.rows.begin`.
-  float* values;   ///< `[width, stride]`
-  float* bases;    ///< `[width, stride]`
-  Reach* reach;    ///< `[stride]`
+  int64_t stride;         ///< Each array below is indexed by the row less `slab.rows.begin`.
+  float* values;          ///< `[width, stride]`
+  float* bases;           ///< `[width, stride]`
+  EpisodeBounds* bounds;  ///< `[stride]`
 
   /// Calls `body(value)` for this thread's counted values of `cell`, in slice `slice` of the slab.
   template <class Body>
@@ -38,8 +38,9 @@ struct SlabColumns {
     const auto after = static_cast<int>(margins.end);
 #pragma unroll 4
     for (int i = begin + thread_in_block(); i < end; i += kScanThreads) {
-      const Reach episode = reach[i];
-      const float value = column[i + clamp(shift, episode.begin, episode.end - 1)] - base[i];
+      const EpisodeBounds episode = bounds[i];
+      const float value =
+          Relative::forward(column[i + clamp(shift, episode.begin, episode.end - 1)], base[i]);
       if (episode.begin + before <= 0 && episode.end + after > 0) body(value);
     }
   }

@@ -46,12 +46,12 @@ __global__ void __launch_bounds__(kScanThreads)
   if (thread_in_block() == 0) partials[block_in_grid()] = all;
 }
 
-/// Up to `kWindowsPerBlock` of the windows that one cell's values go to.
+/// Up to `kIntervalsPerBlock` of the intervals that one cell's values go to.
 struct HistogramTask {
   int step;
   int dimension;
   int count;
-  Window windows[kWindowsPerBlock];
+  Interval intervals[kIntervalsPerBlock];
 };
 
 /// A block counts one slice into histograms in shared memory, then adds the bins that it hit.
@@ -59,38 +59,38 @@ __global__ void __launch_bounds__(kScanThreads)
     histogram_kernel(const __grid_constant__ SlabColumns columns,
                      const HistogramTask* __restrict__ tasks, const Divider<int> task_count,
                      unsigned long long* bins) {
-  __shared__ unsigned counts[kWindowsPerBlock][kBins];
+  __shared__ unsigned counts[kIntervalsPerBlock][kBins];
   const auto place = task_count.divide(static_cast<int>(block_in_grid()));
   const HistogramTask& task = tasks[place.remainder];
-  const int windows = task.count;
+  const int intervals = task.count;
 
-  Key lows[kWindowsPerBlock];
-  uint32_t spans[kWindowsPerBlock];
-  int shifts[kWindowsPerBlock];
+  Key lows[kIntervalsPerBlock];
+  uint32_t spans[kIntervalsPerBlock];
+  int shifts[kIntervalsPerBlock];
 #pragma unroll
-  for (int w = 0; w < kWindowsPerBlock; ++w) {
-    const Window window = task.windows[w];
-    lows[w] = window.low;
-    spans[w] = distance(window.low, window.high);
-    shifts[w] = window.shift;
-    for (int bin = thread_in_block(); bin < window.size; bin += kScanThreads) counts[w][bin] = 0;
+  for (int w = 0; w < kIntervalsPerBlock; ++w) {
+    const Interval interval = task.intervals[w];
+    lows[w] = interval.low;
+    spans[w] = distance(interval.low, interval.high);
+    shifts[w] = interval.shift;
+    for (int bin = thread_in_block(); bin < interval.size; bin += kScanThreads) counts[w][bin] = 0;
   }
   __syncthreads();
 
   columns.for_each_value(task.step, task.dimension, place.quotient, [&](float value) {
 #pragma unroll
-    for (int w = 0; w < kWindowsPerBlock; ++w) {
+    for (int w = 0; w < kIntervalsPerBlock; ++w) {
       const uint32_t offset = distance(lows[w], key_of(value));
-      if (w < windows && offset <= spans[w]) atomicAdd(&counts[w][offset >> shifts[w]], 1U);
+      if (w < intervals && offset <= spans[w]) atomicAdd(&counts[w][offset >> shifts[w]], 1U);
     }
   });
   __syncthreads();
 
-  for (int w = 0; w < windows; ++w) {
-    const Window window = task.windows[w];
-    for (int bin = thread_in_block(); bin < window.size; bin += kScanThreads) {
+  for (int w = 0; w < intervals; ++w) {
+    const Interval interval = task.intervals[w];
+    for (int bin = thread_in_block(); bin < interval.size; bin += kScanThreads) {
       const unsigned long long count = counts[w][bin];
-      if (count != 0) atomicAdd(bins + window.first + bin, count);
+      if (count != 0) atomicAdd(bins + interval.first + bin, count);
     }
   }
 }
@@ -100,10 +100,10 @@ std::vector<HistogramTask> histogram_tasks(const Plan& plan) {
   for (int dimension = 0; dimension < plan.groups.width; ++dimension) {
     for (int step = 0; step < plan.groups.horizon; ++step) {
       int placed = 0;
-      plan.for_each_window(step * plan.groups.width + dimension, [&](int64_t window, int64_t) {
-        if (placed++ % kWindowsPerBlock == 0) tasks.push_back({step, dimension, 0, {}});
+      plan.for_each_interval(step * plan.groups.width + dimension, [&](int64_t interval, int64_t) {
+        if (placed++ % kIntervalsPerBlock == 0) tasks.push_back({step, dimension, 0, {}});
         HistogramTask& task = tasks.back();
-        task.windows[task.count++] = plan.windows[window];
+        task.intervals[task.count++] = plan.intervals[interval];
       });
     }
   }
@@ -134,7 +134,7 @@ Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const 
       lesser(clamp(kSlabValues / width, int64_t{64}, +kSlabFrames), series.frame_count);
   const int64_t stride = ceil_div<int64_t>(Slab::max_rows(series, slab_frames), 32) * 32;
   const runtime::DeviceVector<float> memory(2 * width * stride, context);
-  const runtime::DeviceVector<Reach> reach(stride, context);
+  const runtime::DeviceVector<EpisodeBounds> bounds(stride, context);
   const runtime::DeviceVector<Fault> fault(std::vector{kNoFault}, context);
   const std::vector<HistogramTask> host_tasks = histogram_tasks(plan);
   const auto task_count = static_cast<int>(host_tasks.size());
@@ -145,7 +145,7 @@ Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const 
 
   for (int64_t first = 0; first < series.frame_count; first += slab_frames) {
     const SlabColumns columns{series,        Slab(series, first, slab_frames), stride,
-                              memory.data(), memory.data() + width * stride,   reach.data()};
+                              memory.data(), memory.data() + width * stride,   bounds.data()};
     const int64_t frames = columns.slab.frames.end - first;
     const auto slices = ceil_div<int64_t>(frames, kSliceFrames);
     load_columns(columns, fault.data(), context);

@@ -28,15 +28,33 @@ inline constexpr int kHoldPacks = 4;
 
 /// Threads per block in the general kernels, which build a tile in shared memory.
 inline constexpr int kTileThreads = 128;
-/// The most in the dense `gather_chunks`: with 128, a `[50, 32]` chunk is one block.
-/// Tries 64 128 256 in gather_chunks.
-inline constexpr int kDenseThreads = 128;
-/// And the least. Tries 32 64 in gather_chunks.
-inline constexpr int kLeastDenseThreads = 32;
 /// A tile's elements for each thread.
 inline constexpr int kTileElements = 16;
-/// Packs that a thread of a block's copy requests before it stores any. Tries 2 4 in gather_chunks.
-inline constexpr int kCopyPacks = 4;
+
+/// The most threads per block in the dense `gather_chunks`: 160 cover a `[50, 32]` chunk.
+/// Tries 128 256 512 in gather_chunks.
+inline constexpr int kDenseThreads = 256;
+/// Steps whose cells a thread keeps in registers. Horizons such as 10, 50 and 100 leave none idle.
+inline constexpr int kDenseSteps = 10;
+/// Chunks whose values it requests before it uses any. Tries 2 3 in gather_chunks.
+inline constexpr int kDenseChunks = 3;
+/// The most rounds that it makes, each of which saves loading its cells again.
+/// Tries 4 16 in gather_chunks.
+inline constexpr int kDenseRounds = 16;
+/// The most chunks of a block, the most room for a round's results, and a bound on both in bytes.
+/// Two blocks then fit the 64 KiB of sm_75.
+inline constexpr int kDenseMostChunks = 128;
+inline constexpr int kDenseBufferBytes = 26624;
+inline constexpr int kDenseSharedBytes = 30752;
+/// Blocks that fill a large GPU, and blocks enough that the last few leave it idle only briefly.
+/// A batch gets that many before a block takes a second chunk, and a second round.
+#ifdef STEPFORM_HARNESS_SIZES  // So that the CPU harness can afford to reach them.
+inline constexpr int64_t kBlocksToFill = 2;
+inline constexpr int64_t kDenseBlocks = 3;
+#else
+inline constexpr int64_t kBlocksToFill = 256;
+inline constexpr int64_t kDenseBlocks = 1024;
+#endif
 
 /// Threads per block in the statistics kernels. Tries 128 256 512 in stats.
 inline constexpr int kScanThreads = 256;
@@ -45,9 +63,9 @@ inline constexpr int kScanThreads = 256;
 inline constexpr int kSliceFrames = 32768;
 /// Histograms per block, 8 KiB each: a cell's and a pooled one for each of two quantiles.
 /// Tries 2 4 in stats.
-inline constexpr int kWindowsPerBlock = 4;
+inline constexpr int kIntervalsPerBlock = 4;
 /// Frames per slab, and values: its columns take at most 128 MiB.
-#ifdef STEPFORM_SMALL_SLABS  // So that the CPU harness can afford to cross one.
+#ifdef STEPFORM_HARNESS_SIZES  // So that the CPU harness can afford to cross one.
 inline constexpr int64_t kSlabFrames = kSliceFrames + 200;
 #else
 inline constexpr int64_t kSlabFrames = int64_t{1} << 19;

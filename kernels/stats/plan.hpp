@@ -15,7 +15,7 @@ inline constexpr int kMaxBinBits = 11;
 
 /// The keys from `low` to `high`, among which a wanted rank lies. A pass either counts them into
 /// `size` bins of `2^shift` keys, or collects up to `size` of those strictly between the ends.
-struct Window {
+struct Interval {
   static constexpr int kCollects = -1;
 
   Key low;
@@ -28,8 +28,8 @@ struct Window {
   STEPFORM_SHARED bool collects() const { return shift == kCollects; }
 };
 
-/// Ties are the usual case (grippers, padding), so a window's ends are counted, not collected.
-struct WindowCounts {
+/// Ties are the usual case (grippers, padding), so an interval's ends are counted, not collected.
+struct IntervalCounts {
   int64_t below = 0;
   int64_t at_low = 0;
   int64_t between = 0;
@@ -37,7 +37,7 @@ struct WindowCounts {
 
   int64_t inside() const { return at_low + between + at_high; }
 
-  void operator+=(const WindowCounts& other) {
+  void operator+=(const IntervalCounts& other) {
     below += other.below;
     at_low += other.at_low;
     between += other.between;
@@ -59,24 +59,24 @@ struct Groups {
 struct Plan {
   Groups groups;
   bool wants_moments = false;
-  std::vector<Window> windows{};
-  /// Group `g` has windows `starts[g]` to `starts[g + 1]`.
+  std::vector<Interval> intervals{};
+  /// Group `g` has intervals `starts[g]` to `starts[g + 1]`.
   std::vector<int64_t> starts{0};
   int64_t bin_count = 0;
   int64_t key_count = 0;
 
   bool asks_the_same(const Plan& other) const {
-    const auto same = [](const Window& a, const Window& b) {
+    const auto same = [](const Interval& a, const Interval& b) {
       return a.low == b.low && a.high == b.high && a.shift == b.shift && a.size == b.size;
     };
     return groups.horizon == other.groups.horizon && groups.width == other.groups.width &&
            wants_moments == other.wants_moments && starts == other.starts &&
-           std::equal(windows.begin(), windows.end(), other.windows.begin(), same);
+           std::equal(intervals.begin(), intervals.end(), other.intervals.begin(), same);
   }
 
-  /// Calls `body(window index, group)` for each window that the values of a cell go to.
+  /// Calls `body(interval index, group)` for each interval that the values of a cell go to.
   template <class Body>
-  void for_each_window(int64_t cell, const Body& body) const {
+  void for_each_interval(int64_t cell, const Body& body) const {
     const auto visit = [&](int64_t group) {
       for (int64_t index = starts[group]; index < starts[group + 1]; ++index) body(index, group);
     };
@@ -85,7 +85,7 @@ struct Plan {
   }
 };
 
-/// Asks which of a histogram's bins holds the key with `rank` keys of the window before it.
+/// Asks which of a histogram's bins holds the key with `rank` keys of the interval before it.
 struct BinQuery {
   int64_t first;
   int64_t size;

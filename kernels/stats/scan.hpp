@@ -13,7 +13,7 @@ namespace stepform::kernels {
 /// What a scan adds to. `bins` is on the scan's device, and the rest on the host.
 struct ScanOutput {
   Moments* moments;  ///< Per cell, if the plan wants them.
-  WindowCounts* counts;
+  IntervalCounts* counts;
   int64_t* bins;
   Key* keys;
 };

@@ -4,6 +4,7 @@
 
 #include "kernels/chunk_rows.hpp"
 #include "kernels/matrix.hpp"
+#include "kernels/relative.hpp"
 #include "stepform/stats.hpp"
 
 namespace stepform::kernels {
@@ -20,24 +21,21 @@ STEPFORM_SHARED Fault fault_at(int64_t row, bool in_state, int64_t column) {
 struct Series {
   Matrix values;
   Matrix state;
-  const int64_t* delta_columns;  ///< Null without delta.
+  Relative relative;
   const int64_t* offsets;
   int64_t episode_count;
   int64_t frame_count;
   ChunkRows rows;
   Edge edge;
 
-  STEPFORM_SHARED float value(int64_t row, int64_t dimension) const {
-    return static_cast<const float*>(values.data)[values.offset(row, dimension)];
+  STEPFORM_SHARED float value(int64_t row, int64_t column) const {
+    return static_cast<const float*>(values.data)[values.offset(row, column)];
   }
 
-  STEPFORM_SHARED int64_t delta_column(int64_t dimension) const {
-    return delta_columns == nullptr ? -1 : delta_columns[dimension];
-  }
-
-  /// What the chunk at `frame` subtracts, given the dimension's `delta_column`.
-  STEPFORM_SHARED float base(int64_t frame, int64_t column) const {
-    return column < 0 ? 0 : static_cast<const float*>(state.data)[state.offset(frame, column)];
+  STEPFORM_SHARED float base(const Relative::Source& source, int64_t frame) const {
+    return source.base<float>([&](int64_t column) {
+      return static_cast<const float*>(state.data)[state.offset(frame, column)];
+    });
   }
 
   STEPFORM_SHARED Episode episode(int64_t index) const {
@@ -57,7 +55,7 @@ struct Series {
 /// Frames that are scanned together, and the rows that their chunks reach.
 ///
 /// A scan first turns these rows into columns, with hold-last applied. One cell's values are then
-/// `column[frame + step] - base[frame]`: two contiguous reads, whatever the width.
+/// made from `column[frame + step]` and `base[frame]`: two contiguous reads, whatever the width.
 struct Slab {
   Episode frames;
   Episode rows;

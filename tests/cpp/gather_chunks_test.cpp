@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "kernels/cuda/tuning.hpp"
 #include "tests/cpp/backend.hpp"
 #include "tests/cpp/reference.hpp"
 
@@ -18,6 +20,7 @@ struct Case {
   int64_t shift = 0;
   bool transposed = false;
   bool clamps = false;
+  int64_t row_gap = 0;  ///< Elements between one row of the actions and the next.
 };
 
 class GatherChunks : public BackendTest {
@@ -30,8 +33,8 @@ class GatherChunks : public BackendTest {
     const int64_t horizon = c.window.horizon;
     const int64_t width = std::max(c.width, c.pad_to);
     const int64_t state_width = std::max(kStateWidth, c.pad_to);
-    const Values base = random_values(frames * c.width, c.in, 0, 8);
-    const Dims strides = c.transposed ? Dims{1, frames} : Dims{c.width, 1};
+    const Values base = random_values(frames * (c.width + c.row_gap) - c.row_gap, c.in, 0, 8);
+    const Dims strides = c.transposed ? Dims{1, frames} : Dims{c.width + c.row_gap, 1};
     const Values actions = strided_values(base, 0, {frames, c.width}, strides);
     const Values state = random_values(frames * kStateWidth, c.in, 0, 8, 1);
     std::vector<int64_t> columns(c.width);
@@ -56,6 +59,12 @@ class GatherChunks : public BackendTest {
     Values expected_state(batch * state_width);
     Values expected_pad;
     for (int64_t chunk = 0; chunk < batch; ++chunk) {
+      if (c.frames[chunk] < 0 || c.frames[chunk] >= frames) {
+        std::fill_n(&expected[chunk * horizon * width], horizon * width, NAN);
+        std::fill_n(&expected_state[chunk * state_width], state_width, NAN);
+        expected_pad.insert(expected_pad.end(), horizon, 1);
+        continue;
+      }
       const double* now = &state[c.frames[chunk] * kStateWidth];
       for (int64_t s = 0; s < kStateWidth; ++s) {
         expected_state[chunk * state_width + s] = state_table.apply(now[s], 0, s);
@@ -146,6 +155,64 @@ TEST_P(GatherChunks, SplitsALargeBatch) {
   std::iota(c.frames.begin(), c.frames.end(), 0);
   context.threads = 3;
   check(c);
+}
+
+/// Frames of the default episodes, in no order.
+std::vector<int64_t> scattered_frames(int64_t batch) {
+  std::vector<int64_t> frames(batch);
+  for (int64_t i = 0; i < batch; ++i) frames[i] = i * 37 % 90;
+  return frames;
+}
+
+TEST_P(GatherChunks, TakesManyChunksInABlock) {
+  using kernels::cuda::kBlocksToFill;
+  using kernels::cuda::kDenseBlocks;
+  int turn = 0;
+  for (const auto& [width, pad_to] : {std::pair{7, 0}, {7, 32}, {14, 15}, {23, 0}, {45, 47}}) {
+    for (const DType out : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
+      SCOPED_TRACE(testing::Message() << "width " << width << ", turn " << ++turn);
+      // On a GPU the small batch has rounds that are not full, and the large one several full ones.
+      const int64_t batch =
+          turn % 4 == 0 ? 2 * kBlocksToFill + 1 : 300 / std::max(width, pad_to) * kDenseBlocks + 2;
+      check({.frames = scattered_frames(context.device.is_cuda() ? batch : 11),
+             .width = width,
+             .pad_to = pad_to,
+             .window = {turn % 2 == 0 ? 50 : 49, turn % 5 == 0 ? -3 : 0},
+             .out = out,
+             .shift = turn % 4,
+             .clamps = turn % 5 == 1,
+             .row_gap = turn % 7 == 0 ? 3 : 0});
+    }
+  }
+}
+
+TEST_P(GatherChunks, CutsTheSmallestAndTheMostPaddedChunks) {
+  const int64_t batch = context.device.is_cuda() ? 130 * kernels::cuda::kBlocksToFill : 9;
+  check({.frames = scattered_frames(batch), .width = 1, .window = {1}});
+  check({.width = 3, .pad_to = 700, .window = {5, -20}, .shift = 1});
+  check({.width = 3, .pad_to = 2100, .window = {2}});
+}
+
+TEST_P(GatherChunks, FlagsBadFramesAmongGoodOnes) {
+  if (!context.device.is_cuda()) GTEST_SKIP() << "the CPU throws instead";
+  for (const int64_t width : {7, 45, 300}) {
+    Case c{.frames = scattered_frames(width > 100 ? 14 : 7 * kernels::cuda::kDenseBlocks),
+           .width = width,
+           .pad_to = width + 2,
+           .window = {49},
+           .out = DType::kBFloat16};
+    for (std::size_t i = 2; i < c.frames.size(); i += 5) c.frames[i] = i % 2 == 0 ? -1 : 90;
+    check(c);
+  }
+}
+
+TEST_P(GatherChunks, KeepsTheSignOfZeroWithoutATable) {
+  const Chunks out = chunks(1, 2);
+  gather_chunks({input({-0.0, 0.0}, DType::kFloat32, {2, 1}), std::nullopt, indices({0, 2})},
+                indices({0}), {2}, {}, out, context);
+  const Values values = result(out.actions);
+  EXPECT_TRUE(std::signbit(values[0]));
+  EXPECT_FALSE(std::signbit(values[1]));
 }
 
 TEST_P(GatherChunks, AcceptsAnEmptyBatch) { check({.frames = {}}); }

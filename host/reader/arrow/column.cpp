@@ -7,7 +7,7 @@
 #include "host/reader/arrow/column.hpp"
 #include "host/reader/arrow/stream.hpp"
 #include "host/reader/arrow/tensor_order.hpp"
-#include "kernels/cpu/isa.hpp"
+#include "kernels/cpu/simd/simd.hpp"
 #include "stepform/gather_chunks.hpp"
 
 namespace stepform::host {

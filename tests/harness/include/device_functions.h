@@ -124,6 +124,11 @@ T __shfl_xor_sync(unsigned mask, T value, int bits, int width = 32) {
   return harness::shuffled(mask, value, source / width <= lane / width ? source : lane);
 }
 
+template <class T>
+T __ldg(const T* address) {
+  return *address;
+}
+
 inline void __stcg(uint4* address, uint4 value) { *address = value; }
 
 template <class T>

@@ -7,9 +7,9 @@
 namespace stepform::kernels::cpu {
 
 /// Reports no progress now and then, so that the caller can stop a long stretch of tasks.
-class Pulse {
+class Heartbeat {
  public:
-  explicit Pulse(const Progress& progress) : progress_(progress) {}
+  explicit Heartbeat(const Progress& progress) : progress_(progress) {}
 
   /// Call it between tasks. Only worker 0, the caller's own thread, reports.
   void beat(int worker) {

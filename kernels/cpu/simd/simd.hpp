@@ -1,0 +1,31 @@
+#pragma once
+
+// The vector layer, and the run-time choice among its instruction sets.
+//
+// Each set is one struct in one file, with the members that `Avx2` has, and no other file holds an
+// intrinsic. A kernel is a plain loop, or a template over such a struct. Either is inlined into a
+// function that is compiled for the set, so no file needs `-mavx2`, and no inline function that the
+// linker may share with other code ever holds such instructions.
+
+#include "kernels/cpu/isa.hpp"
+#include "kernels/cpu/simd/avx2.hpp"
+
+namespace stepform::kernels::cpu {
+
+/// Returns `vector(Simd{})` for the active instruction set, or `plain()` if there is none.
+/// `vector` should do its work inside `Simd::run`.
+template <class Vector, class Plain>
+auto with_simd([[maybe_unused]] const Vector& vector, const Plain& plain) {
+#ifdef __x86_64__
+  if (active_isa() == Isa::kAvx2) return vector(simd::Avx2{});
+#endif
+  return plain();
+}
+
+/// Runs plain loops, compiled for the active instruction set.
+template <class Body>
+void vectorized(const Body& body) {
+  with_simd([&]<class Simd>(Simd) { Simd::run(body); }, body);
+}
+
+}  // namespace stepform::kernels::cpu
