@@ -36,13 +36,15 @@ programs: build
 system-packages:
 	@scripts/system-packages
 
-DEMO := build/demo/sample --horizon 50 --delta 0-5
+# The options are given once, to `stats`. Every later step takes them from the recipe.
+DEMO := build/demo/sample
+RECIPE := build/demo/norm_stats.json
 demo: build
-	$(BIN)/python examples/make_sample.py build/demo/sample
-	$(BIN)/stepform stats $(DEMO) -o build/demo/norm_stats.json
-	$(BIN)/stepform check $(DEMO) --stats build/demo/norm_stats.json --plot build/demo/check.png
-	$(BIN)/stepform transform $(DEMO) --stats build/demo/norm_stats.json --per-timestamp \
-	  --pad-to 32 -o build/demo/chunks
+	$(BIN)/python examples/make_sample.py $(DEMO)
+	$(BIN)/stepform stats $(DEMO) --horizon 50 --delta 0-5 --mode quantile --per-timestamp -o $(RECIPE)
+	$(BIN)/stepform check $(DEMO) --recipe $(RECIPE) --plot build/demo/check.png
+	$(BIN)/stepform transform $(DEMO) --recipe $(RECIPE) -o build/demo/chunks
+	$(BIN)/python examples/serve_recipe.py $(DEMO) $(RECIPE)
 
 # The suites mostly use one core, so they run two at a time, once the longest has what it needs.
 TWO_AT_A_TIME := --no-print-directory --jobs=2 --output-sync=target

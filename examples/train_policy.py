@@ -9,25 +9,25 @@ import stepform as sf
 import stepform.nn
 
 HORIZON, WIDTH = 16, 7
-DELTA = [True] * 6
+RECIPE = sf.Recipe(horizon=HORIZON, delta=[True] * 6, edge="mask", per_timestamp=True)
 
 
 class Policy(torch.nn.Module):
     """From a raw state to joint targets, with the normalization inside, ready to be exported."""
 
-    def __init__(self, actions: sf.Normalizer, state: sf.Normalizer) -> None:
+    def __init__(self, recipe: sf.Recipe) -> None:
         super().__init__()
-        self.normalize = stepform.nn.Normalize(state)
+        self.encode = stepform.nn.EncodeState(recipe)
         self.network = torch.nn.Sequential(
             torch.nn.Linear(WIDTH, 128),
             torch.nn.GELU(),
             torch.nn.Linear(128, HORIZON * WIDTH),
             torch.nn.Unflatten(-1, (HORIZON, WIDTH)),
         )
-        self.unnormalize = stepform.nn.Unnormalize(actions, delta=DELTA)
+        self.decode = stepform.nn.DecodeActions(recipe)
 
     def forward(self, state: Tensor) -> Tensor:
-        targets: Tensor = self.unnormalize(self.network(self.normalize(state)), state)
+        targets: Tensor = self.decode(self.network(self.encode(state)), state)
         return targets
 
 
@@ -35,13 +35,12 @@ def main(data: str) -> None:
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     episodes = sf.read_episodes(data)
-    stats = sf.compute_stats(episodes, horizon=HORIZON, delta=DELTA, edge="mask")
-    actions = sf.Normalizer(stats["actions"], per_timestamp=True)
-    state = sf.Normalizer(stats["state"])
-    chunker = sf.Chunker(episodes, HORIZON, delta=DELTA, actions=actions, state=state)
-    loader = sf.ChunkLoader(chunker, 256, seed=0, drop_last_frames=2, device=device)
+    recipe = RECIPE.fit(episodes)
+    loader = sf.ChunkLoader(
+        recipe.chunker(episodes), 256, seed=0, drop_last_frames=2, device=device
+    )
 
-    policy = Policy(actions, state).to(device)
+    policy = Policy(recipe).to(device)
     optimizer = torch.optim.AdamW(policy.parameters(), 3e-3)
     for epoch in range(5):
         total = torch.zeros((), device=device)

@@ -1,6 +1,7 @@
 """Against LeRobot itself. `make test-lerobot` runs this in an environment of its own."""
 
 import os
+import shutil
 
 os.environ["HF_HUB_OFFLINE"] = os.environ["HF_DATASETS_OFFLINE"] = "1"
 
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 import torch
 from lerobot.configs.types import FeatureType, NormalizationMode, PolicyFeature
+from lerobot.datasets.compute_stats import aggregate_stats
+from lerobot.datasets.io_utils import load_stats
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from lerobot.processor import NormalizerProcessorStep, TransitionKey, UnnormalizerProcessorStep
 
@@ -58,13 +61,64 @@ def test_its_loader_reads_what_stepform_writes(root):
     assert after.keys() == before.keys()
     for key, fields in before.items():
         assert after[key].keys() == fields.keys()
-        if key != "observation.grid":  # LeRobot pools such a feature over its first axis too.
-            assert {f: v.shape for f, v in after[key].items()} == {
-                f: v.shape for f, v in fields.items()
-            }
-            np.testing.assert_allclose(after[key]["mean"], fields["mean"], 1e-5, 1e-6)
+        assert {f: v.shape for f, v in after[key].items()} == {
+            f: v.shape for f, v in fields.items()
+        }
+        assert after[key]["count"] == fields["count"]
+        np.testing.assert_allclose(after[key]["mean"], fields["mean"], 1e-5, 1e-6)
     actions = np.float64([dataset[i]["action"].tolist() for i in range(len(dataset))])
     np.testing.assert_array_equal(after["action"]["q99"], np.quantile(actions, 0.99, axis=0))
+
+
+@pytest.mark.parametrize("formats", [["lerobot"], ["gr00t", "lerobot"]])
+def test_it_merges_and_normalizes_with_what_stepform_writes(root, tmp_path, formats):
+    theirs = load_stats(root)
+    copy = shutil.copytree(root, tmp_path / "copy")
+    for format in formats:
+        horizon = 50 if format == "lerobot" else 1
+        assert (
+            main(
+                ["stats", str(copy), f"--format={format}", f"--horizon={horizon}", "-o", str(copy)]
+            )
+            == 0
+        )
+    ours = load_stats(copy)
+    merged = aggregate_stats([ours, theirs])
+    for key in ("action", "observation.grid"):
+        assert merged[key]["count"] == 2 * 92
+        np.testing.assert_allclose(
+            merged[key]["mean"], (ours[key]["mean"] + theirs[key]["mean"]) / 2, 1e-6
+        )
+
+    step = NormalizerProcessorStep(
+        features={
+            "action": PolicyFeature(FeatureType.ACTION, (3,)),
+            "observation.grid": PolicyFeature(FeatureType.STATE, (2, 3)),
+        },
+        norm_map=dict.fromkeys([FeatureType.ACTION, FeatureType.STATE], NormalizationMode.MIN_MAX),
+        stats=ours,
+    )
+    recipe = sf.Recipe(
+        state="observation.grid", mode="min_max", convention="lerobot", stats=sf.load_stats(copy)
+    )
+    with pytest.warns(UserWarning, match="made with"):
+        chunker = recipe.chunker(copy)
+    episodes, batch = chunker.episodes, chunker(np.arange(92))
+    grid = {"observation.grid": torch.from_numpy(episodes.state).view(-1, 2, 3)}
+    result = step(
+        {TransitionKey.ACTION: torch.from_numpy(episodes.actions), TransitionKey.OBSERVATION: grid}
+    )
+    np.testing.assert_allclose(result[TransitionKey.ACTION], batch["actions"][:, 0], 0, 1e-6)
+    normalized = result[TransitionKey.OBSERVATION]["observation.grid"]
+    np.testing.assert_allclose(normalized.view(-1, 6), batch["state"], 0, 1e-6)
+
+
+def test_it_merges_a_file_that_gr00t_shares(root, tmp_path):
+    copy = shutil.copytree(root, tmp_path / "copy")
+    assert main(["stats", str(copy), "--format=gr00t", "-o", str(copy)]) == 0
+    ours = {key: fields for key, fields in load_stats(copy).items() if key != "__fingerprints__"}
+    merged = aggregate_stats([ours, load_stats(root)])
+    assert merged["action"].keys() == load_stats(root)["action"].keys()
 
 
 def test_chunks_are_its_own(root):

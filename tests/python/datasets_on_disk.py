@@ -44,7 +44,7 @@ def write(table, path, **options):
     return path
 
 
-def write_lerobot(root, episodes, version="v2.1", names=None):
+def write_lerobot(root, episodes, version="v2.1", names=None, state_names=None):
     table = table_of(episodes)
     if version == "v3.0":
         template = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
@@ -58,7 +58,11 @@ def write_lerobot(root, episodes, version="v2.1", names=None):
         write(table[cuts[i] : cuts[i + 1]], root / path, row_group_size=3)
     features = {
         "observation.image": {"dtype": "image", "shape": [1, 1, 3]},
-        "observation.state": {"dtype": "float32", "shape": [episodes.state.shape[1]]},
+        "observation.state": {
+            "dtype": "float32",
+            "shape": [episodes.state.shape[1]],
+            "names": state_names,
+        },
         "action": {"dtype": "float32", "shape": [episodes.actions.shape[1]], "names": names},
     }
     info = {
@@ -70,6 +74,15 @@ def write_lerobot(root, episodes, version="v2.1", names=None):
     (root / "meta").mkdir(exist_ok=True)
     (root / "meta/info.json").write_text(json.dumps(info))
     return root
+
+
+def write_modality(root, action, state=None):
+    """GR00T's joint groups, each as (start, end). The state's default to the actions'."""
+    groups = {
+        role: {name: {"start": start, "end": end} for name, (start, end) in spans.items()}
+        for role, spans in (("action", action), ("state", state or action))
+    }
+    (root / "meta/modality.json").write_text(json.dumps(groups))
 
 
 def write_openpi(path, **keys):

@@ -1,8 +1,13 @@
-"""The public interface, as plain values. Run this to record it when a release adds to it."""
+"""The public interface, as plain values.
+
+When a release adds to it, run `interface.py tests/stored/interface-N.json`, with the next number.
+That records what the earlier files do not have, and they stay as they are.
+"""
 
 import importlib
 import inspect
 import json
+import sys
 from pathlib import Path
 
 import torch
@@ -10,7 +15,7 @@ import torch
 import stepform.nn  # noqa: F401
 from stepform.cli import build_parser
 
-RECORD = Path(__file__).parents[1] / "stored" / "interface.json"
+STORED = Path(__file__).parents[1] / "stored"
 MODULES = ("", ".corpus", ".nn", ".tracing", ".transforms")
 OPS = (
     "hold_last normalize unnormalize normalize_quantile unnormalize_quantile affine affine_bits "
@@ -67,12 +72,22 @@ def schemas():
     return {op: str(getattr(torch.ops.stepform, op).default._schema) for op in OPS.split()}
 
 
+def recorded(part, but=None):
+    """Each name with what a release recorded for it: once for each release that changed it."""
+    files = sorted(set(STORED.glob("interface*.json")) - {but})
+    return [item for file in files for item in json.loads(file.read_text())[part].items()]
+
+
 if __name__ == "__main__":
-    parts = {"python": python_names(), "flags": flags(), "ops": schemas()}
+    record = Path(sys.argv[1]).resolve()
+    parts = {
+        title: {k: v for k, v in part.items() if (k, v) not in recorded(title, but=record)}
+        for title, part in (("python", python_names()), ("flags", flags()), ("ops", schemas()))
+    }
     lines = [
         f' "{title}": {{\n'
         + ",\n".join(f'  "{k}": {json.dumps(v)}' for k, v in part.items())
         + "\n }"
         for title, part in parts.items()
     ]
-    RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    record.write_text("{\n" + ",\n".join(lines) + "\n}\n")

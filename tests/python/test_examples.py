@@ -40,6 +40,15 @@ def test_openpi_pipeline(sample, tmp_path):
     assert float(run("openpi_pipeline.py", sample, tmp_path).split()[-1]) < 1e-6
 
 
+def test_serve_recipe(sample, tmp_path):
+    sf.Recipe(horizon=50, delta=[True] * 6, per_timestamp=True, pad_to=32).fit(sample).save(
+        tmp_path
+    )
+    printed = run("serve_recipe.py", sample, tmp_path)
+    assert "'actions': (256, 50, 32)" in printed
+    assert float(printed.split()[-1]) < 1e-6
+
+
 def test_train_policy(sample):
     printed = run("train_policy.py", sample)
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import stepform as sf
-from stepform.nn import HoldLast, Normalize, Unnormalize
+from datasets_on_disk import random_episodes
+from stepform.nn import DecodeActions, EncodeState, HoldLast, Normalize, Unnormalize
 from torch_forms import FORMS
 
 DELTA = {"delta": [False, True], "state_index": [0, 2]}
@@ -94,3 +95,49 @@ def test_bad_calls(stats):
         Normalize(stats)(torch.ones(5))
     with pytest.raises(TypeError, match="brings its own options"):
         Normalize(sf.Normalizer(stats), clip=1)
+
+
+class Served(torch.nn.Module):
+    def __init__(self, recipe):
+        super().__init__()
+        self.encode = EncodeState(recipe)
+        self.decode = DecodeActions(recipe)
+
+    def forward(self, state):
+        return self.decode(self.encode(state)[:, None].expand(-1, 3, -1), state)
+
+
+@pytest.fixture
+def recipe():
+    options = {"horizon": 3, "mode": "quantile", "per_timestamp": True, "pad_to": 6}
+    return sf.Recipe(**options, **DELTA).fit(random_episodes())
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_recipes_modules_give_its_bits(recipe, form, tmp_path):
+    state = torch.randn(5, 4)
+    y = recipe.encode_state(state)[:, None].expand(-1, 3, -1)
+    commands = form(Served(recipe).half(), torch.randn(2, 4), tmp_path)(state)
+    assert (commands.dtype, commands.shape) == (torch.float32, (5, 3, 4))
+    assert torch.equal(commands, recipe.decode_actions(y, state.numpy()))
+
+
+def test_a_recipes_modules_refuse_what_it_refuses(recipe):
+    encode, decode = EncodeState(recipe), DecodeActions(recipe)
+    for call, message in [
+        (lambda: encode(torch.zeros(3)), "the width that the robot's has"),
+        (lambda: decode(torch.zeros(3, 6)), "relative to the state"),
+        (lambda: decode(torch.zeros(3, 6), torch.zeros(6)), "not encoded or padded"),
+        (lambda: decode(torch.zeros(3, 6), torch.zeros(3, 4)), "one row for each chunk"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def test_gradients_reach_a_half_precision_model(recipe):
+    y = torch.zeros(3, 6, dtype=torch.bfloat16, requires_grad=True)
+    stats = recipe.stats["actions"]
+    slope = torch.tensor(stats.per_timestamp_q99 - stats.per_timestamp_q01 + 1e-6) / 2
+    for decode in (recipe.decode_actions, DecodeActions(recipe)):
+        (gradient,) = torch.autograd.grad(decode(y, torch.ones(4)).sum(), y)
+        assert torch.equal(gradient, torch.nn.functional.pad(slope.float(), (0, 2)).bfloat16())

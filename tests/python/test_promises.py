@@ -1,10 +1,9 @@
 """Programs written against a release keep working, and what they stored keeps opening.
 
-The files in tests/stored were written by the first release. Add to them, and never rewrite one.
+The files in tests/stored were written by earlier releases. Add to them, and never rewrite one.
 test_resume.py opens the resume folder, and test_chunk_loader.py a loader's state.
 """
 
-import json
 import pickle
 
 import numpy as np
@@ -17,14 +16,15 @@ import stepform.nn
 from reference import assert_close, assert_equal
 from torch_forms import needs_torchscript
 
-STORED = interface.RECORD.parent
-RECORDED = json.loads(interface.RECORD.read_text())
+STORED = interface.STORED
 
 
 def test_python_names_and_arguments():
     now = interface.python_names()
-    assert now.keys() == RECORDED["python"].keys(), "a name is gone, or not yet recorded"
-    for name, old in RECORDED["python"].items():
+    assert now.keys() == dict(interface.recorded("python")).keys(), (
+        "a name is gone, or not yet recorded"
+    )
+    for name, old in interface.recorded("python"):
         places = [p for p in old if not p.startswith(("*", "..."))]
         assert now[name][: len(places)] == places, name
         assert set(old) <= set(now[name]), name
@@ -33,14 +33,17 @@ def test_python_names_and_arguments():
 
 def test_flags():
     now = interface.flags()
-    assert now.keys() == RECORDED["flags"].keys(), "a flag is gone, or not yet recorded"
-    for flag, old in RECORDED["flags"].items():
+    assert now.keys() == dict(interface.recorded("flags")).keys(), (
+        "a flag is gone, or not yet recorded"
+    )
+    for flag, old in interface.recorded("flags"):
         assert set(old["choices"]) <= set(now[flag]["choices"]), flag
-        assert old | {"choices": []} == now[flag] | {"choices": []}, flag
+        assert now[flag]["required"] <= old["required"], flag
+        assert (now[flag]["default"], now[flag]["values"]) == (old["default"], old["values"]), flag
 
 
 def test_op_schemas():
-    for op, old in RECORDED["ops"].items():
+    for op, old in interface.recorded("ops"):
         schema = getattr(torch.ops.stepform, op).default._schema
         assert schema.is_backward_compatible_with(torch._C.parse_schema(old)), op
 

@@ -5,16 +5,12 @@ import pytest
 
 import reference
 import stepform as sf
+from commands import run
 from datasets_on_disk import random_episodes, write_lerobot
 from reference import assert_equal
-from stepform.cli import main
 
 NAMES = ["pan", "$lift", "elbow", "grip"]
 CHUNKS = ["--horizon=4", "--delta=0-2"]
-
-
-def run(*arguments):
-    return main([*map(str, arguments), "--quiet"])
 
 
 @pytest.fixture

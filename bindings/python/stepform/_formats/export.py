@@ -111,11 +111,16 @@ def save_recipe(
     columns = sliced_by_column(stats["state"], "state", record) if layout.state else {}
     if not groups:
         columns = sliced_by_column(stats["actions"], "actions", record) | columns
-    known = columns | dict(stats.origin.by_column.get(format, {}))
+    known = {name: value for name, value in columns.items() if vars(value)}
+    known |= stats.origin.by_column.get(format, {})
+    for name in groups.keys() & known.keys():  # Its own fields, not those that a model is given.
+        vars(groups[name]).update(vars(only_per_timestamp(known[name])))
     names = [column.name for column in layout.actions + layout.state]
     if missing := [name for name in names if name not in known]:
         raise ValueError(
             f"the {format} format needs statistics of '{missing[0]}' that this recipe does not "
             "hold: fit it to the data again, or use write_stats"
         )
-    return write_recorded(file, record, {name: known[name] for name in names}, groups, stats)
+    return write_recorded(
+        file, record, {name: only_pooled(known[name]) for name in names}, groups, stats
+    )

@@ -84,6 +84,8 @@ def recorded_with(document: Document) -> RecordedRecipe | None:
         top = document.top if document.is_openpi else read_json(file)
         record = Record.from_plain(top[RECIPE_KEY])
         files = [_check_fresh(document, cover, file) for cover in top[RECIPE_KEY]["covers"]]
+        if not files:
+            raise ValueError("it has no digest")
         own = None if document.is_openpi else top.get(OPENPI_KEY)
         stats = own and {role: NormStats(**fields) for role, fields in own.items()}
         return RecordedRecipe(record, files, stats or None)

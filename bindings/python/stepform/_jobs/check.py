@@ -28,7 +28,7 @@ def check(
     layout, record = run.layout, stats.origin.record
     first = match(stats, layout, run.job, bool(layout.state) and not run.is_prepared)
     job = _with_defaults(first, given, stats)
-    recipe_differs = warn_of_contradictions(stats, job)
+    recipe_differs = warn_of_contradictions(stats, job, vars(job.view).keys() - given)
     if record is not None:
         record.warn_of_other_data(layout, run.reading.prepare_name, stats.origin.name)
     run.warn_of_unlike_pairs(job.chunk)
@@ -42,15 +42,16 @@ def check(
     for role, parts in matched.parts.items():
         names = layout.labels(role, exact[role].mean.size)
         of_role = []
-        for key, stored, selection in _selections(role, parts, job, len(names)):
+        for part, selection in _selections(role, parts, job, len(names)):
             is_known = selection.rows is None and (role == "state" or selection.of_chunk == chunk)
             values = _values(run, selection, exact[role] if is_known else None, job)
             row = range(len(names)) if selection.rows is None else selection.rows[0]
-            view = dataclasses.replace(
-                job.view, per_timestamp=job.view.per_timestamp and selection.of_chunk == job.chunk
-            )
+            per_step = job.view.per_timestamp and part.counts == "chunks"
+            view = dataclasses.replace(job.view, per_timestamp=per_step)
             labels = [names[dimension] for dimension in row]
-            of_role.append(Audit(key, stored, values, labels, view, "mode" not in given, tolerance))
+            of_role.append(
+                Audit(part.key, part.stats, values, labels, view, "mode" not in given, tolerance)
+            )
         reports[role] = _report(of_role, names)
         audits += of_role
     if plot is not None:
@@ -62,7 +63,7 @@ def check(
         job.chunk.horizon,
         reports["actions"],
         reports.get("state"),
-        _remedy(stats, matched, exact["actions"].mean.size, recipe_differs),
+        _remedy(stats, matched, given, exact["actions"].mean.size, recipe_differs),
         job.view.fields("quantile"),
     )
 
@@ -73,18 +74,16 @@ def _with_defaults(matched: Match, given: Collection[str], stats: StatsByKey) ->
     defaults: dict[str, object] = {
         "horizon": min(filter(None, steps), default=record.job.chunk.horizon if record else 1)
     }
-    if (stats.origin.matched_from or stats).origin.is_gr00t:
-        defaults["edge"] = "drop"
     if record is not None:  # Unless a check is told how a model sees the values, it judges all.
         defaults |= vars(record.job.view)
-    if any(part.is_relative for part in parts):
-        defaults["per_timestamp"] = True
+    if stats.origin.is_gr00t:
+        defaults |= {"edge": "drop", "per_timestamp": any(part.is_relative for part in parts)}
     return job.changed(**{name: value for name, value in defaults.items() if name not in given})
 
 
 def _selections(
     role: Role, parts: list[Part], job: JobSpec, width: int
-) -> Iterator[tuple[str, NormStats, Selection]]:
+) -> Iterator[tuple[Part, Selection]]:
     """Parts whose statistics are of the same kind of values are audited together."""
     alike: dict[tuple[str, int], list[Part]] = defaultdict(list)
     for place, part in enumerate(parts):
@@ -97,7 +96,10 @@ def _selections(
             rows = ([dimension for part in some for row in part.rows or () for dimension in row],)
         is_whole = rows is None or (len(rows) == 1 and list(rows[0]) == list(range(width)))
         key = ", ".join(dict.fromkeys(part.key for part in some))
-        yield key, stats, Selection(role, None if is_whole else rows, chunk)
+        yield (
+            Part(key, stats, rows, some[0].counts),
+            Selection(role, None if is_whole else rows, chunk),
+        )
 
 
 def _side_by_side(stats: Sequence[NormStats]) -> NormStats:
@@ -140,14 +142,18 @@ def _report(audits: list[Audit], names: list[str]) -> KeyReport:
     )
 
 
-def _remedy(stats: StatsByKey, matched: Match, width: int, recipe_differs: bool) -> Remedy:
-    origin, first = (stats.origin.matched_from or stats).origin, matched.parts["actions"][0]
+def _remedy(
+    stats: StatsByKey, matched: Match, given: Collection[str], width: int, recipe_differs: bool
+) -> Remedy:
+    origin, first = stats.origin, matched.parts["actions"][0]
     source = stats.origin.matched_from or stats
     format: Format = "lerobot" if any(value._column for value in source.values()) else "openpi"
     format = origin.record.format if origin.record else "gr00t" if origin.is_gr00t else format
     usual = JobSpec().changed(edge="drop" if format == "gr00t" else "repeat").options
     options = {name: v for name, v in matched.job.options.items() if v != usual[name]}
-    options.pop("pad_to", None)  # On the command line it pads the statistics too.
+    # Columns that were not named are the defaults, and --pad-to would pad the statistics too.
+    for name in (vars(matched.job.columns).keys() - given) | {"pad_to"}:
+        options.pop(name, None)
     mean = first.stats.mean
     if format == "openpi" and mean is not None and mean.ndim == 1 and mean.size > width:
         options["pad_to"] = None if mean[width:].any() else mean.size

@@ -12,7 +12,7 @@ from stepform._jobs.advice import warn_of_no_spread
 from stepform._jobs.correlation import check_cells, correlation_cholesky
 from stepform._jobs.selection import Selection
 from stepform._jobs.statistics import chunk_stats, record_of
-from stepform._norm_stats import NormStats, only_pooled, padded, quantile_of
+from stepform._norm_stats import NormStats, of_dimensions, only_pooled, padded, quantile_of
 from stepform._running.run import Run
 from stepform._running.statistics import exact_stats
 from stepform._specs.arguments import ROLES, Format
@@ -118,7 +118,8 @@ def _gr00t(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
         if groups:
             chunk = paired_by_groups(job.chunk, groups)
             actions = chunk_stats(run, chunk, quantiles, "relative")["actions"]
-            warn_of_no_spread({"relative actions": actions}, job.view)
+            of_groups = {f"relative {g.name}": of_dimensions(actions, g.actions) for g in groups}
+            warn_of_no_spread(of_groups, job.view)
             by_group = export.by_group(actions, groups, chunk, spec.embodiment)
         if is_chosen:
             job = JobSpec(job.columns, chunk, dataclasses.replace(job.view, per_timestamp=True))

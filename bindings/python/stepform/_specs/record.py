@@ -12,6 +12,11 @@ from stepform._specs.layout import Column, Feature, Group, Layout
 from stepform._specs.spelling import option, setting
 
 VERSION = 1
+# Every record has these. An option that is added later has its default where a record lacks it.
+_FIRST_OPTIONS = (
+    *("actions", "state", "horizon", "first_step", "hold_window", "delta", "state_index", "edge"),
+    *("mode", "convention", "per_timestamp", "quantiles", "clip", "min_spread", "pad_to"),
+)
 
 
 class NewerRecordError(ValueError):
@@ -45,6 +50,8 @@ class Record:
             raise NewerRecordError(f"it is of version {plain['version']}")
         if unknown := set(plain["options"]).difference(JOB_OPTIONS):
             raise NewerRecordError(f"it has the option '{min(unknown)}'")
+        if missing := [name for name in _FIRST_OPTIONS if name not in plain["options"]]:
+            raise KeyError(missing[0])
         check_choice(plain["format"], "format", FORMATS)
         layout = plain["layout"]
         columns = {role: tuple(_column(**c) for c in layout[role]) for role in ROLES}

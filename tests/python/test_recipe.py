@@ -1,0 +1,330 @@
+import dataclasses
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+import reference
+import stepform as sf
+from commands import run
+from datasets_on_disk import random_episodes, write_lerobot, write_modality
+from reference import assert_close, assert_equal
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+NAMES = ["pan", "lift", "elbow", "grip"]
+DELTA = [True, True, True]
+FLAGS = ["--horizon=6", "--delta=0-2", "--mode=quantile", "--per-timestamp"]
+
+
+@pytest.fixture
+def episodes():
+    episodes = random_episodes([90, 2, 70, 40])
+    return sf.Episodes(100 * episodes.actions, 100 * episodes.state, episodes.offsets)
+
+
+@pytest.fixture
+def data(tmp_path, episodes):
+    return write_lerobot(tmp_path / "data", episodes, "v3.0", names=NAMES, state_names=NAMES)
+
+
+@pytest.fixture
+def recipe(data):
+    return sf.Recipe(horizon=6, delta=DELTA, mode="quantile", per_timestamp=True, pad_to=8).fit(
+        data
+    )
+
+
+def test_from_a_dataset_to_commands(recipe, data, episodes, tmp_path, device, put):
+    recipe.save(tmp_path / "assets")
+    served = sf.load_recipe(tmp_path / "assets")
+    assert served == recipe == pickle.loads(pickle.dumps(served))
+    assert (served.actions, served.state) == (("action",), ("observation.state",))
+    assert served.stats["actions"].mean.shape == (4,)
+
+    batch = recipe.chunker(data, device=device)(np.arange(episodes.num_frames))
+    chunks, _ = reference.chunks(episodes, 6, delta=DELTA)
+    expected = reference.normalize(chunks, recipe.stats["actions"], "quantile", per_timestamp=True)
+    assert_close(batch["actions"], reference.padded(expected, 8))
+    assert_equal(served.encode_state(put(episodes.state)), batch["state"])
+    commands = served.decode_actions(batch["actions"], episodes.state)
+    assert_close(commands, reference.chunks(episodes, 6)[0], magnitude=np.abs(chunks).max())
+
+
+def test_decoded_chunks_are_a_real_robots_recorded_actions(real_data, tmp_path):
+    g1 = real_data / "data/lerobot/g1"
+    assert run("stats", g1, "--horizon=50", "--delta=0-13", *FLAGS[2:], "-o", tmp_path) == 0
+    recipe, episodes = sf.load_recipe(tmp_path), sf.read_episodes(g1)
+    frames = np.arange(0, episodes.num_frames, 7)
+    commands = recipe.decode_actions(recipe.chunker(g1)(frames)["actions"], episodes.state[frames])
+    assert_close(commands, np.float64(sf.Chunker(episodes, 50)(frames)["actions"]))
+
+
+def test_a_recipe_is_a_frozen_value(data):
+    delta = [True, False]
+    recipe = sf.Recipe("action", horizon=np.int64(3), delta=delta)
+    delta[1] = True
+    assert {recipe} == {sf.Recipe(["action"], None, 3, delta=np.array([True, False]))}
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        recipe.horizon = 4
+    assert recipe.fit(data).stats.keys() == {"actions", "state"}
+    for use in (lambda: recipe.chunker(data), lambda: recipe.encode_state(np.zeros(4))):
+        with pytest.raises(ValueError, match="use the one that `fit` returns"):
+            use()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mode": "minmax"}, "mode must be one of mean_std, quantile, min_max"),
+        ({"edge": "pad"}, "edge must be one of"),
+        ({"quantiles": (0.9, 0.1)}, "a low and a high one"),
+        ({"clip": 0}, "clip must be more than 0"),
+        ({"pad_to": 0}, "pad_to must be from 1"),
+        ({"delta": [0, 1]}, "one boolean per dimension"),
+    ],
+)
+def test_bad_options_are_refused_at_once(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        sf.Recipe(**options)
+
+
+def test_an_unknown_option_is_named(data):
+    with pytest.raises(TypeError, match="there is no option 'horizon'"):
+        sf.Recipe().fit(data, horizon=3)
+
+
+@pytest.mark.parametrize(
+    ("y", "state", "message"),
+    [
+        ((6, 8), None, "relative to the state"),
+        ((6, 8), (8,), "not encoded or padded"),
+        ((6, 8), (3,), "has width 4"),
+        ((6, 3), (4,), "the actions have width 4"),
+        ((8,), (4,), "must be chunks"),
+        ((5, 8), (5, 4), "not one row for each chunk"),
+        ((7, 8), (4,), "7 steps"),
+    ],
+)
+def test_serving_refuses_what_would_give_wrong_commands(recipe, y, state, message):
+    with pytest.raises(ValueError, match=message):
+        recipe.decode_actions(np.zeros(y, "f4"), state and np.zeros(state, "f4"))
+
+
+@pytest.mark.parametrize(("given", "result"), [("f2", "f4"), ("f4", "f4"), ("f8", "f8")])
+def test_commands_are_never_in_half_precision(recipe, random, given, result):
+    y, state = random.normal(size=(2, 3, 8)).astype(given), random.normal(size=(2, 4))
+    commands = recipe.decode_actions(y, state)
+    expected = reference.unnormalize(y[..., :4], recipe.stats["actions"], "quantile", True)
+    expected[..., :3] += state[:, None, :3]
+    assert commands.dtype == result
+    assert_close(commands, expected, magnitude=500)
+
+
+def test_a_recipe_of_arrays_without_a_state(episodes, tmp_path):
+    actions = sf.Episodes(episodes.actions)
+    recipe = sf.Recipe(horizon=2, mode="min_max", clip=0.5).fit(actions)
+    recipe.save(tmp_path)
+    assert abs(sf.load_recipe(tmp_path).chunker(actions)(range(200))["actions"]).max() == 0.5
+    with pytest.raises(ValueError, match="has no state"):
+        recipe.encode_state(np.zeros(4))
+    with pytest.raises(ValueError, match="was fitted to widths"):
+        recipe.chunker(episodes)
+    with pytest.raises(ValueError, match="name their columns"):
+        recipe.save(tmp_path, "lerobot")
+    sf.Recipe("torque").fit(actions).save(tmp_path / "named", "lerobot")
+    assert list(sf.load_stats(tmp_path / "named")) == ["torque"]
+
+
+@pytest.mark.parametrize("format", ["openpi", "lerobot", "gr00t"])
+def test_every_format_gives_the_recipe_back(data, episodes, format):
+    write_modality(data, action={"arm": (0, 3), "grip": (3, 4)})
+    options = {"horizon": 6, "delta": DELTA, "edge": "drop", "per_timestamp": format != "lerobot"}
+    recipe = sf.Recipe(**options, min_spread=1e-4).fit(data)
+    recipe.save(data, format)
+    assert sf.load_recipe(data) == recipe
+    assert sf.check_stats(data).fits
+    assert sf.check_stats(data, sf.load_stats(data), **options).fits
+    if format != "openpi":
+        saved = json.loads((data / "meta/stats.json").read_text())
+        assert saved.keys() - {"__fingerprints__"} == {"action", "observation.state"}
+        assert sf.load_recipe(data / "meta/stats.recipe.json") == recipe
+        sf.load_recipe(data).save(data.parent / "copy", format)
+        assert sf.load_stats(data.parent / "copy") == sf.load_stats(data)
+    if format == "gr00t":
+        assert saved["action"]["max"] == episodes.actions.max(axis=0).tolist()
+
+
+def test_a_format_that_cannot_say_all_of_it_is_warned_of(recipe, tmp_path):
+    with pytest.warns(UserWarning, match="normalizes these actions with pooled fields"):
+        recipe.save(tmp_path, "lerobot")
+    assert sf.load_recipe(tmp_path) == recipe
+    with pytest.raises(sf.DataError, match=r"modality\.json"):
+        recipe.save(tmp_path / "other", "gr00t")
+
+
+def change(file, edit):
+    document = json.loads(file.read_text())
+    edit(document)
+    file.write_text(json.dumps(document, sort_keys=True))
+
+
+@pytest.mark.parametrize("format", ["openpi", "lerobot"])
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda r: r.update(version=2), "newer stepform, since it is of version 2"),
+        (lambda r: r["options"].update(warp=3), "newer stepform, since it has the option 'warp'"),
+        (lambda r: r["options"].update(mode="os:system"), "damaged: mode must be one of"),
+        (lambda r: r["options"].update(horizon="6"), "damaged: horizon must be an integer"),
+        (lambda r: r["options"].pop("delta"), "damaged: it lacks 'delta'"),
+        (lambda r: r.pop("layout"), "damaged: it lacks 'layout'"),
+        (lambda r: r.update(covers=[]), "damaged"),
+        (lambda r: r["covers"][0].update(digest="0"), "stale"),
+    ],
+)
+def test_a_recipe_that_cannot_be_trusted_is_refused(data, tmp_path, format, edit, message):
+    sf.Recipe(delta=DELTA).fit(data).save(tmp_path / "x.json", format)
+    change(max(tmp_path.glob("x.*json")), lambda document: edit(document["stepform_recipe"]))
+    with pytest.raises(sf.DataError, match=message):
+        sf.load_recipe(tmp_path / "x.json")
+    with pytest.warns(UserWarning, match="used without it"):
+        assert sf.load_stats(tmp_path / "x.json")["actions"].mean.shape == (4,)
+
+
+def test_a_recipe_goes_stale_with_its_own_numbers_only(data):
+    assert run("stats", data, "--format=lerobot", "-o", data) == 0
+    change(data / "meta/stats.json", lambda document: document.update(camera={"mean": [1]}))
+    assert sf.load_recipe(data).horizon == 1
+    change(data / "meta/stats.json", lambda document: document["action"]["q99"].reverse())
+    with pytest.raises(sf.DataError, match=r"stale: .* in stats\.json have changed"):
+        sf.load_recipe(data)
+
+
+def test_no_recipe_and_two_recipes(data):
+    sf.save_stats(sf.compute_stats(data), data)
+    with pytest.raises(sf.DataError, match="there is no recipe here"):
+        sf.load_recipe(data)
+    for format in ("openpi", "lerobot"):
+        assert run("stats", data, f"--format={format}", "-o", data) == 0
+    with pytest.raises(sf.DataError, match="each have a recipe"):
+        sf.load_recipe(data)
+    with pytest.warns(UserWarning, match=r"norm_stats\.json is read, and not .*meta/stats\.json"):
+        sf.load_stats(data)
+
+
+def test_the_commands_take_the_recipe_in_place_of_flags(recipe, data, tmp_path, capsys):
+    assert run("stats", data, *FLAGS, "--pad-to=8", "-o", tmp_path) == 0
+    assert sf.load_stats(tmp_path)["actions"].mean.shape == (8,)
+    assert sf.load_recipe(tmp_path) == recipe
+    assert run("check", data, "--recipe", tmp_path) == 0
+    assert run("transform", data, "--recipe", tmp_path, "-o", tmp_path / "a") == 0
+    assert (
+        run("transform", data, "--stats", tmp_path, *FLAGS, "--pad-to=8", "-o", tmp_path / "b") == 0
+    )
+    shapes = sf.write_chunks(data, tmp_path / "c", recipe)
+    assert shapes[tmp_path / "c/actions.npy"] == (202, 6, 8)
+    for folder in "abc":
+        written = np.load(tmp_path / folder / "actions.npy")
+        assert_equal(written, recipe.chunker(data)(np.arange(202))["actions"])
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("command", ["check", "transform"])
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--delta=0-1", "made with --delta 0-2, but used with --delta 0-1"),
+        ("--state-index=1,0,2", "made with no --state-index, but used with --state-index 1,0,2"),
+        ("--first-step=-1", "made with --first-step 0, but used with --first-step -1"),
+        ("--hold-window=2", "made with --hold-window 1, but used with --hold-window 2"),
+        ("--mode=min_max", "made with --mode quantile, but used with --mode min_max"),
+        ("--clip=2", "made with no --clip, but used with --clip 2.0"),
+        ("--state=action", "made with --state observation.state, but used with --state action"),
+        ("--horizon=4", None),
+    ],
+)
+def test_flags_that_contradict_the_recipe(data, tmp_path, capsys, command, flag, message):
+    assert run("stats", data, *FLAGS, "-o", tmp_path) == 0
+    output = ["-o", tmp_path / "out"] * (command == "transform")
+    for given in (["--stats", tmp_path, *FLAGS], ["--recipe", tmp_path]):
+        assert run(command, data, *given, flag, *output) in (0, 3)
+        expected = f"stepform: warning: {tmp_path}/norm_stats.json: {message}\n" * bool(message)
+        assert capsys.readouterr().err == expected
+
+
+def test_a_chunker_knows_statistics_of_another_chunk(episodes, recipe, tmp_path):
+    recipe.save(tmp_path)
+    for stats in (sf.compute_stats(episodes, horizon=6, delta=DELTA), sf.load_stats(tmp_path)):
+        normalizer = pickle.loads(pickle.dumps(sf.Normalizer(stats["actions"])))
+        sf.Chunker(episodes, 4, delta=[*DELTA, False], state_index=range(4), actions=normalizer)
+        with pytest.warns(
+            UserWarning, match="with delta on dimensions 0-2, but used with delta=None"
+        ):
+            sf.Chunker(episodes, 6, actions=normalizer)
+        with pytest.warns(UserWarning, match="with horizon=6, but used with horizon=7"):
+            sf.Chunker(episodes, 7, delta=DELTA, actions=normalizer)
+
+
+def test_a_changed_recipe_keeps_its_statistics_honest(recipe, data, tmp_path):
+    dataclasses.replace(recipe, mode="mean_std", horizon=3).save(tmp_path)
+    assert (sf.load_recipe(tmp_path).mode, sf.load_recipe(tmp_path).horizon) == ("mean_std", 3)
+    absolute = dataclasses.replace(recipe, delta=None)
+    with pytest.warns(UserWarning, match="but used with delta=None"):
+        absolute.chunker(data)
+    with pytest.warns(UserWarning, match="delta"), pytest.raises(ValueError, match="fit again"):
+        absolute.save(tmp_path)
+
+
+def flip(actions, state):
+    return -actions, state
+
+
+def test_prepare_is_recorded_by_name_and_never_run(data, tmp_path):
+    sf.Recipe().fit(data, prepare=flip).save(tmp_path)
+    recipe = sf.load_recipe(tmp_path)
+    assert sf.check_stats(data, recipe, prepare=flip).fits
+    with pytest.warns(UserWarning, match="prepare='test_recipe:flip', but used with prepare=None"):
+        assert_equal(recipe.chunker(data).episodes.actions, sf.read_episodes(data).actions)
+
+
+def test_another_order_of_joints_is_noticed(recipe, episodes, tmp_path):
+    other = write_lerobot(tmp_path / "other", episodes, names=NAMES[::-1], state_names=NAMES)
+    with pytest.warns(UserWarning, match="made for actions in the order pan, lift, elbow, grip"):
+        recipe.chunker(other)
+
+
+def test_statistics_from_elsewhere_can_be_given(stats, random, tmp_path):
+    recipe = sf.Recipe(horizon=6, delta=[True], stats={"actions": stats, "state": vars(stats)})
+    y, state = random.normal(size=(6, 32)), random.normal(size=4)
+    expected = reference.unnormalize(y[:, :4], stats) + state * [1, 0, 0, 0]
+    recipe.save(tmp_path)
+    for served in (recipe, sf.load_recipe(tmp_path)):
+        assert_close(served.decode_actions(y, state), expected)
+        assert_close(served.encode_state(state), reference.normalize(state, stats))
+
+
+def test_other_quantiles_are_used_and_checked(data, episodes, tmp_path):
+    assert run("stats", data, "--mode=quantile", "--quantiles=0.1,0.9", "-o", tmp_path) == 0
+    recipe = sf.load_recipe(tmp_path)
+    assert np.mean(np.abs(recipe.encode_state(episodes.state)) > 1) == pytest.approx(0.2, abs=0.01)
+    report = sf.check_stats(data, recipe)
+    assert report.fits
+    assert report.state.dimensions[0].outside == pytest.approx(0.2, abs=0.01)
+
+
+def test_the_report_is_what_the_command_prints(recipe, data, tmp_path, capsys):
+    recipe.save(tmp_path)
+    assert run("check", data, "--recipe", tmp_path, "--json") == 0
+    assert json.loads(capsys.readouterr().out) == sf.check_stats(data, recipe).to_dict()
+
+
+def test_the_correlation_is_that_of_the_file(data, tmp_path):
+    recipe = sf.Recipe(horizon=3, delta=DELTA, pad_to=5)
+    assert sf.write_stats(data, tmp_path, recipe, correlation=True) == {
+        tmp_path / "norm_stats.json": ["actions", "state"]
+    }
+    stored = sf.load_recipe(tmp_path).stats["actions"].action_correlation_cholesky
+    assert_equal(stored, sf.compute_correlation(data, recipe))
+    assert np.shape(stored) == (15, 15)
