@@ -26,7 +26,7 @@ struct Cell {
   template <bool kClamp>
   STEPFORM_SHARED T apply(const T& x) const {
     using std::fma;
-    const T y = fma(x - centre, scale, offset);
+    T y = fma(x - centre, scale, offset);
     if constexpr (kClamp) return lesser(greater(y, lower), upper);
     return y;
   }

@@ -71,7 +71,7 @@ class BlockRun {
   }
 
   /// `own_period` is the data's, of which the table may hold several.
-  void run(int64_t begin, int64_t end, int64_t own_period) const {
+  STEPFORM_VECTOR_CODE void run(int64_t begin, int64_t end, int64_t own_period) const {
     int64_t at = begin;
     if (kStream || (end - begin) * int64_t{sizeof(T)} >= kLeastFoldedBytes) {
       at = std::min(end, begin + bytes_to_cache_line(y_ + begin) / int64_t{sizeof(T)});
@@ -96,7 +96,7 @@ class BlockRun {
 
  private:
   template <int kCount>
-  void apply_lines(int64_t at, int64_t line) const {
+  STEPFORM_VECTOR_CODE void apply_lines(int64_t at, int64_t line) const {
     const auto* cells = static_cast<const float*>(table_.data);
     const int64_t plane_size = table_.plane_size;
     const T* x = x_ + at;
@@ -121,7 +121,8 @@ class BlockRun {
   }
 
   template <int kCount>
-  static void apply_column(const T* x, T* y, int64_t line, const float* cells, int64_t plane_size) {
+  STEPFORM_VECTOR_CODE static void apply_column(const T* x, T* y, int64_t line, const float* cells,
+                                                int64_t plane_size) {
     constexpr int kParts = kSize / Simd::kLanes;
     Floats planes[kParts][kPlanes];
     for (int plane = 0; plane < kPlanes; ++plane) {
@@ -165,7 +166,7 @@ bool suits_blocks(Table table, int64_t period) {
 
 /// `Simd` is `void` for plain loops.
 template <class Simd, class T, bool kClamp>
-void apply_flat(const FlatAffineArgs& args, int64_t begin, int64_t end) {
+STEPFORM_VECTOR_CODE void apply_flat(const FlatAffineArgs& args, int64_t begin, int64_t end) {
   using Compute = ComputeType<T>;
   constexpr int kPlanes = kClamp ? kClampedPlanes : kPlainPlanes;
   std::array<Compute, kPlanes * kTiledCells> tiled;

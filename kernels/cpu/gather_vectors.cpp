@@ -24,7 +24,7 @@ struct RowKernel {
   int64_t plane_size;
   alignas(Simd::kBytes) float bases[kTogether][kVectors * kLanes];
 
-  RowKernel(const GatherChunksArgs& args, const ChunkGroup& group)
+  STEPFORM_VECTOR_CODE RowKernel(const GatherChunksArgs& args, const ChunkGroup& group)
       : mask(Simd::Mask::first(args.relative.width - (kVectors - 1) * kLanes)),
         plane_size(args.action_table.plane_size),
         bases{} {
@@ -35,12 +35,13 @@ struct RowKernel {
     }
   }
 
-  Floats load(const float* row, int vector) const {
+  STEPFORM_VECTOR_CODE Floats load(const float* row, int vector) const {
     const float* first = row + vector * kLanes;
     return vector + 1 < kVectors ? Floats::load(first) : Floats::load(first, mask);
   }
 
-  void operator()(const float* const* rows, const float* cells, Out* const* outs) const {
+  STEPFORM_VECTOR_CODE void operator()(const float* const* rows, const float* cells,
+                                       Out* const* outs) const {
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       [[maybe_unused]] Floats planes[kClampedPlanes];
@@ -58,7 +59,7 @@ struct RowKernel {
 };
 
 template <class Simd, class Out, int kVectors, int kPlanes>
-void gather_group(const GatherChunksArgs& args, const ChunkGroup& group) {
+STEPFORM_VECTOR_CODE void gather_group(const GatherChunksArgs& args, const ChunkGroup& group) {
   constexpr int64_t kLanes = Simd::kLanes;
   const RowKernel<Simd, Out, kVectors, kPlanes> kernel(args, group);
   const ChunkRows window = args.rows;
@@ -84,7 +85,7 @@ void gather_group(const GatherChunksArgs& args, const ChunkGroup& group) {
     rows[c] = actions + window.row(group[c].episode, group[c].frame, 0) * width;
     outs[c] = static_cast<Out*>(group[c].out);
   }
-  const auto write = [&](int64_t step, Out* const* to) {
+  const auto write = [&](int64_t step, Out* const* to) STEPFORM_VECTOR_CODE {
     const int64_t wanted = step + ahead;
     for (const Chunk& chunk : group) {
       const int64_t row =

@@ -19,7 +19,8 @@ struct Filtered {
 
 /// Filters the keys that make whole vectors, without a branch.
 template <class Simd, bool kInside>
-Filtered filter_vectors(std::span<const Key> keys, Key low, Key high, Key* out) {
+STEPFORM_VECTOR_CODE Filtered filter_vectors(std::span<const Key> keys, Key low, Key high,
+                                             Key* out) {
   using Ints = typename Simd::Ints;
   static_assert(Simd::kLanes <= kFilterSlack);
   constexpr unsigned kFlipped = kInside ? (1U << Simd::kLanes) - 1 : 0;

@@ -58,11 +58,13 @@ class StreamedOutput {
 
  private:
   static void stream(const std::byte* lines, std::int64_t bytes, std::byte* y) {
-    for (std::int64_t line = 0; line < bytes; line += kCacheLine) {
-      for (std::int64_t at = 0; at < kCacheLine; at += Simd::kBytes) {
-        Simd::Ints::load(lines + line + at).stream(y + line + at);
+    Simd::run([=] {
+      for (std::int64_t line = 0; line < bytes; line += kCacheLine) {
+        for (std::int64_t at = 0; at < kCacheLine; at += Simd::kBytes) {
+          Simd::Ints::load(lines + line + at).stream(y + line + at);
+        }
       }
-    }
+    });
   }
 
   std::byte* y_;

@@ -69,10 +69,10 @@ class VectorSweep {
   using Floats = typename Simd::Floats;
   using Doubles = typename Simd::Doubles;
   static constexpr int64_t kLanes = Simd::kLanes;
-  static_assert(kLanes <= kSweepSlack && kLanes <= kFilterSlack);
+  static_assert(kLanes <= std::min(kSweepSlack, kFilterSlack));
 
  public:
-  VectorSweep(float first, Gap gap, Key* out)
+  STEPFORM_VECTOR_CODE VectorSweep(float first, Gap gap, Key* out)
       : shift_(Doubles::all(kOptions.shifts ? first : 0)),
         min_(Floats::all(first)),
         max_(min_),
@@ -84,7 +84,7 @@ class VectorSweep {
   }
 
   template <bool kRepeats>
-  void add(const FrameRun run, float first) {
+  STEPFORM_VECTOR_CODE void add(const FrameRun run, float first) {
     int64_t i = 0;
 #pragma GCC unroll 2
     for (; i + kLanes <= run.count; i += kLanes) add(values<kRepeats>(run, i), (1U << kLanes) - 1);
@@ -96,7 +96,7 @@ class VectorSweep {
   }
 
   /// Turns the kept values into keys, and returns how many there are.
-  int64_t finish(float first) {
+  STEPFORM_VECTOR_CODE int64_t finish(float first) {
     if constexpr (kOptions.sums && !kOptions.ranges) Floats::all(first).bits().store(out_);
     for (Key* at = begin_; at < out_; at += kLanes) {
       const Floats kept = Floats::of_bits(Simd::Ints::load(at));
@@ -106,7 +106,7 @@ class VectorSweep {
     return out_ - begin_;
   }
 
-  Moments moments(int64_t count, float first) const {
+  STEPFORM_VECTOR_CODE Moments moments(int64_t count, float first) const {
     // Rotating keeps these in registers. Reading their lanes would put them on the stack, in the
     // loop too.
     Floats min = min_;
@@ -122,12 +122,12 @@ class VectorSweep {
 
  private:
   template <bool kRepeats>
-  static Floats values(const FrameRun& run, int64_t i) {
+  STEPFORM_VECTOR_CODE static Floats values(const FrameRun& run, int64_t i) {
     return Relative::forward(kRepeats ? Floats::all(run.actions[0]) : Floats::load(run.actions + i),
                              Floats::load(run.bases + i));
   }
 
-  void add(const Floats& values, unsigned lanes) {
+  STEPFORM_VECTOR_CODE void add(const Floats& values, unsigned lanes) {
     const unsigned kept = values.outside(low_, high_).bits() & lanes;
     values.bits().store_compacted(out_, kept);
     out_ += std::popcount(kept);
@@ -138,13 +138,13 @@ class VectorSweep {
     if constexpr (kOptions.ranges) widen_range(values);
   }
 
-  void add_half(int half, const Doubles& values) {
+  STEPFORM_VECTOR_CODE void add_half(int half, const Doubles& values) {
     const Doubles deviation = kOptions.shifts ? values - shift_ : values;
     sums_[half] = sums_[half] + deviation;
     squares_[half] = fma(deviation, deviation, squares_[half]);
   }
 
-  void widen_range(const Floats& values) {
+  STEPFORM_VECTOR_CODE void widen_range(const Floats& values) {
     min_ = lesser(values, min_);
     max_ = greater(values, max_);
   }

@@ -16,8 +16,8 @@ constexpr std::size_t kColumns = 64;
 
 /// As many rows as a vector has lanes, of up to as many neighbouring columns.
 template <class Simd>
-void transpose_square(const Matrix& matrix, const int64_t* rows,
-                      std::span<const TakenColumn> columns, int64_t at) {
+STEPFORM_VECTOR_CODE void transpose_square(const Matrix& matrix, const int64_t* rows,
+                                           std::span<const TakenColumn> columns, int64_t at) {
   const float* first = static_cast<const float*>(matrix.data) + columns[0].column;
   const auto mask = Simd::Mask::first(std::ssize(columns));
   typename Simd::Floats square[Simd::kLanes];
@@ -33,8 +33,8 @@ void transpose_square(const Matrix& matrix, const int64_t* rows,
 
 /// `Simd` is `void` for plain loops.
 template <class Simd>
-void transpose_block(const Matrix& matrix, std::span<const int64_t> rows,
-                     std::span<const TakenColumn> columns, int64_t at) {
+STEPFORM_VECTOR_CODE void transpose_block(const Matrix& matrix, std::span<const int64_t> rows,
+                                          std::span<const TakenColumn> columns, int64_t at) {
   if constexpr (!std::is_void_v<Simd>) {
     while (matrix.column_stride == 1 && rows.size() == kRows && !columns.empty()) {
       int64_t count = 1;
@@ -56,8 +56,8 @@ void transpose_block(const Matrix& matrix, std::span<const int64_t> rows,
 }
 
 template <class Simd>
-void transpose_columns(const Matrix& matrix, std::span<const int64_t> rows,
-                       std::span<const TakenColumn> columns, int64_t at) {
+STEPFORM_VECTOR_CODE void transpose_columns(const Matrix& matrix, std::span<const int64_t> rows,
+                                            std::span<const TakenColumn> columns, int64_t at) {
   const int64_t count = std::ssize(rows);
   const auto [low, high] = std::ranges::minmax(columns, {}, &TakenColumn::column);
   const int64_t bytes = 4 * std::min<int64_t>(high.column - low.column + 1, kColumns);

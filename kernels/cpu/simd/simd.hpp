@@ -10,6 +10,14 @@
 #include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/simd/avx2.hpp"
 
+/// Marks a function between `Simd::run` and the vectors that it uses. GCC's `flatten` inlines these
+/// all the way down, but Clang's only one level, which would make each vector operation a call.
+#ifdef __clang__
+#define STEPFORM_VECTOR_CODE __attribute__((always_inline))
+#else
+#define STEPFORM_VECTOR_CODE
+#endif
+
 namespace stepform::kernels::cpu {
 
 /// Returns `vector(Simd{})` for the active instruction set, or `plain()` if there is none.
