@@ -78,7 +78,8 @@ stepform_add_cuda(stepform
   kernels/cuda/slab_columns.cu
   kernels/cuda/stats_scan.cu
   runtime/device_guard.cu
-  runtime/gpu.cu)
+  runtime/gpu.cu
+  runtime/gpu_memory.cu)
 
 if(STEPFORM_ARROW_INCLUDE_DIR)
   target_sources(stepform PRIVATE

@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "host/checks.hpp"
-#include "runtime/gpu.hpp"
+#include "runtime/gpu_memory.hpp"
 #include "runtime/host_memory.hpp"
 #include "stepform/array.hpp"
 

@@ -1,6 +1,6 @@
 #include "host/message.hpp"
 #include "kernels/cpu/isa.hpp"
-#include "runtime/gpu.hpp"
+#include "runtime/gpu_memory.hpp"
 #include "runtime/threads.hpp"
 #include "stepform/context.hpp"
 
@@ -24,6 +24,15 @@ void synchronize(const Context& context) {
 std::size_t free_memory(Device gpu) {
   if (!gpu.is_cuda()) host::fail("free_memory takes a GPU, not ", gpu);
   return runtime::free_bytes(gpu);
+}
+
+void release_memory(Device gpu) {
+  if (!gpu.is_cuda()) host::fail("release_memory takes a GPU, not ", gpu);
+  runtime::release_memory(gpu);
+}
+
+std::string device_problem(Device device) {
+  return device.is_cuda() ? runtime::gpu_problem(device) : "";
 }
 
 Backends backends() {

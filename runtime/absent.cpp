@@ -2,11 +2,14 @@
 
 #include "runtime/absent.hpp"
 #include "runtime/gpu.hpp"
+#include "runtime/gpu_memory.hpp"
 #include "runtime/range.hpp"
 
 namespace stepform::runtime {
 
 void describe(Backends& backends) { backends.cuda_problem = kBuiltWithoutCuda; }
+
+std::string gpu_problem(Device) { return kBuiltWithoutCuda; }
 
 void Range::push(const char*) {}
 void Range::pop() {}
@@ -14,6 +17,8 @@ void Range::pop() {}
 std::size_t free_bytes(Device) { refuse(); }
 Handle allocate(std::size_t, Device) { refuse(); }
 Handle allocate_pinned(std::size_t, Device) { refuse(); }
+Handle allocate_scratch(std::size_t, const Context&) { refuse(); }
+void release_memory(Device) { refuse(); }
 void copy(void*, const void*, std::size_t, const Context&) { refuse(); }
 void zero(void*, std::size_t, const Context&) { refuse(); }
 void synchronize(const Context&) { refuse(); }
@@ -21,6 +26,6 @@ void synchronize_device(Device) { refuse(); }
 Handle create_stream(Device) { refuse(); }
 Handle create_event(Device) { refuse(); }
 void record_event(void*, const Context&) { refuse(); }
-void wait_for_event(void*) { refuse(); }
+void wait_for_event(void*, Device) { refuse(); }
 
 }  // namespace stepform::runtime

@@ -4,18 +4,18 @@
 #include <cstddef>
 #include <vector>
 
-#include "runtime/gpu.hpp"
+#include "runtime/gpu_memory.hpp"
 
 namespace stepform::runtime {
 
-/// Scratch memory on a GPU, whose copies are ordered on one stream.
+/// Scratch memory on a GPU, which is allocated, copied and freed in the order of one stream.
 template <class T>
 class DeviceVector {
  public:
   DeviceVector(std::size_t size, const Context& context)
       : size_(size),
         context_(context),
-        memory_(allocate(std::max<std::size_t>(size, 1) * sizeof(T), context.device)) {}
+        memory_(allocate_scratch(std::max<std::size_t>(size, 1) * sizeof(T), context)) {}
 
   DeviceVector(const std::vector<T>& values, const Context& context)
       : DeviceVector(values.size(), context) {

@@ -10,52 +10,52 @@
 namespace stepform::runtime {
 namespace {
 
+/// Built for the same architectures as every other kernel, so it loads where they do.
+__global__ void probe_kernel() {}
+
+std::string version_text(int version) {
+  return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+}
+
+/// The newest CUDA that the driver supports, or nothing without a driver.
+std::string driver_version() {
+  int version = 0;
+  forget(cudaDriverGetVersion(&version));
+  return version == 0 ? "" : version_text(version);
+}
+
+std::string explain_driver() {
+  const std::string driver = driver_version();
+  if (driver.empty()) return "there is no NVIDIA driver";
+  return "the NVIDIA driver supports CUDA " + driver + ", and this build is for CUDA " +
+         version_text(CUDART_VERSION) + "; update the driver, or reinstall with an older nvcc";
+}
+
 std::string explain(cudaError_t status) {
   switch (status) {
+    case cudaErrorStubLibrary: return "there is no NVIDIA driver, only the toolkit's stub of one";
     case cudaErrorInsufficientDriver:
-    case cudaErrorStubLibrary:
-      return "there is no NVIDIA driver, or it is too old for CUDA " +
-             std::to_string(CUDART_VERSION / 1000);
+    case cudaErrorUnsupportedPtxVersion: return explain_driver();
     case cudaErrorNoDevice: return "there is no visible GPU";
     case cudaErrorInitializationError:
       return "CUDA could not start; it cannot be used in a child forked after its parent used it, "
              "so start workers with the 'spawn' method";
     case cudaErrorNoKernelImageForDevice:
-    case cudaErrorUnsupportedPtxVersion:
+    case cudaErrorInvalidDeviceFunction:
       return "this build, for " STEPFORM_CUDA_ARCHITECTURES
-             ", has no code that this GPU and driver "
-             "can run; reinstall it with CUDAARCHS=native";
+             ", has no code that this GPU can run; reinstall it with CUDAARCHS=native";
     default: return cudaGetErrorString(status);
   }
-}
-
-/// Clears an error, so that a later call does not report it again.
-void forget(cudaError_t status) {
-  if (status != cudaErrorInitializationError) cudaGetLastError();
-}
-
-/// Kernels may still be queued that use the memory, and `cudaFree` does not promise to wait.
-cudaError_t free_when_idle(void* memory) {
-  cudaDeviceSynchronize();
-  return cudaFree(memory);
-}
-
-/// Releases on the owning device. Errors are dropped: at exit the runtime may be gone already.
-template <class Resource>
-Handle own(Resource resource, cudaError_t (*release)(Resource), Device device) {
-  return Handle(resource, [release, device](Resource owned) {
-    try {
-      const DeviceGuard guard(device);
-      check(release(owned), "releasing a resource");
-    } catch (const CudaError&) {  // NOLINT(bugprone-empty-catch)
-    }
-  });
 }
 
 }  // namespace
 
 void Range::push(const char* name) { nvtxRangePushA(name); }
 void Range::pop() { nvtxRangePop(); }
+
+void forget(cudaError_t status) {
+  if (status != cudaSuccess && status != cudaErrorInitializationError) cudaGetLastError();
+}
 
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
@@ -64,11 +64,11 @@ void check(cudaError_t status, const char* doing) {
 }
 
 void describe(Backends& backends) {
-  backends.cuda_runtime =
-      std::to_string(CUDART_VERSION / 1000) + "." + std::to_string(CUDART_VERSION % 1000 / 10);
+  backends.cuda_runtime = version_text(CUDART_VERSION);
   backends.cuda_architectures = STEPFORM_CUDA_ARCHITECTURES;
   int count = 0;
   const cudaError_t status = count_devices(&count);
+  if (status != cudaErrorInitializationError) backends.cuda_driver = driver_version();
   if (status != cudaSuccess) {
     forget(status);
     backends.cuda_problem = explain(status);
@@ -82,26 +82,15 @@ void describe(Backends& backends) {
   }
 }
 
-std::size_t free_bytes(Device device) {
-  const DeviceGuard guard(device);
-  std::size_t free = 0;
-  std::size_t total = 0;
-  check(cudaMemGetInfo(&free, &total), "asking for the free memory");
-  return free;
-}
-
-Handle allocate(std::size_t bytes, Device device) {
-  const DeviceGuard guard(device);
-  void* memory = nullptr;
-  check(cudaMalloc(&memory, bytes), ("allocating " + std::to_string(bytes) + " bytes").c_str());
-  return own(memory, free_when_idle, device);
-}
-
-Handle allocate_pinned(std::size_t bytes, Device device) {
-  const DeviceGuard guard(device);
-  void* memory = nullptr;
-  check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable), "allocating pinned memory");
-  return own(memory, cudaFreeHost, device);
+std::string gpu_problem(Device device) {
+  try {
+    const DeviceGuard guard(device);
+    cudaFuncAttributes attributes{};
+    check(cudaFuncGetAttributes(&attributes, probe_kernel), "loading the kernels");
+  } catch (const CudaError& error) {
+    return error.what();
+  }
+  return "";
 }
 
 void copy(void* destination, const void* source, std::size_t bytes, const Context& context) {
@@ -120,6 +109,7 @@ void zero(void* destination, std::size_t bytes, const Context& context) {
 
 void synchronize(const Context& context) {
   const DeviceGuard guard(context.device);
+  const OutsideCapture outside;
   check(cudaStreamSynchronize(stream_of(context)), "waiting for a stream");
 }
 
@@ -132,14 +122,14 @@ Handle create_stream(Device device) {
   const DeviceGuard guard(device);
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
-  return own(stream, cudaStreamDestroy, device);
+  return own(stream, device, cudaStreamDestroy);
 }
 
 Handle create_event(Device device) {
   const DeviceGuard guard(device);
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
-  return own(event, cudaEventDestroy, device);
+  return own(event, device, cudaEventDestroy);
 }
 
 void record_event(void* event, const Context& context) {
@@ -147,7 +137,9 @@ void record_event(void* event, const Context& context) {
   check(cudaEventRecord(static_cast<cudaEvent_t>(event), stream_of(context)), "recording an event");
 }
 
-void wait_for_event(void* event) {
+void wait_for_event(void* event, Device device) {
+  const DeviceGuard guard(device);
+  const OutsideCapture outside;
   check(cudaEventSynchronize(static_cast<cudaEvent_t>(event)), "waiting for a copy");
 }
 

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <array>
+#include <utility>
 
+#include "host/message.hpp"
 #include "host/reader/row_store.hpp"
 #include "host/reader/uploader.hpp"
 #include "runtime/host_memory.hpp"
@@ -8,6 +10,19 @@
 
 namespace stepform::host {
 namespace {
+
+Array allocate_rows(std::int64_t rows, std::int64_t width, Device device,
+                    const Allocator& allocator) {
+  const Dims shape{rows, width};
+  if (!allocator || !device.is_cuda()) return {DType::kFloat32, shape, device};
+  Array array = allocator(DType::kFloat32, shape, device);
+  const View& view = array.view();
+  if (view.dtype != DType::kFloat32 || view.shape != shape || view.device != device) {
+    fail("the allocator was asked for float32 ", shape, " on ", device, ", and gave ", view.dtype,
+         " ", view.shape, " on ", view.device);
+  }
+  return array;
+}
 
 class HostRows final : public RowStore {
  public:
@@ -34,8 +49,8 @@ class HostRows final : public RowStore {
 
 class DeviceRows final : public RowStore {
  public:
-  DeviceRows(std::int64_t width, std::int64_t expected_rows, Device device)
-      : width_(width), uploader_(device) {
+  DeviceRows(std::int64_t width, std::int64_t expected_rows, Device device, Allocator allocator)
+      : width_(width), allocator_(std::move(allocator)), uploader_(device) {
     grow(std::max<std::int64_t>(expected_rows, 1));
   }
 
@@ -63,7 +78,7 @@ class DeviceRows final : public RowStore {
 
   void grow(std::int64_t capacity) {
     const Context context = uploader_.context();
-    runtime::Handle larger = runtime::allocate(bytes(capacity), context.device);
+    runtime::Handle larger = allocate_rows(capacity, width_, context.device, allocator_).memory();
     runtime::copy(larger.get(), memory_.get(), bytes(uploaded_), context);
     runtime::synchronize(context);
     memory_ = std::move(larger);
@@ -79,6 +94,7 @@ class DeviceRows final : public RowStore {
   }
 
   std::int64_t width_;
+  Allocator allocator_;
   runtime::Handle memory_;  // Declared first: the uploader waits for its copies as it dies.
   Uploader uploader_;
   std::span<float> room_;
@@ -90,12 +106,15 @@ class DeviceRows final : public RowStore {
 }  // namespace
 
 std::unique_ptr<RowStore> RowStore::create(std::int64_t width, std::int64_t expected_rows,
-                                           Device device) {
-  if (device.is_cuda()) return std::make_unique<DeviceRows>(width, expected_rows, device);
+                                           Device device, const Allocator& allocator) {
+  if (device.is_cuda()) {
+    return std::make_unique<DeviceRows>(width, expected_rows, device, allocator);
+  }
   return std::make_unique<HostRows>(width);
 }
 
-Array permute_rows(const Array& rows, std::span<const std::int64_t> order) {
+Array permute_rows(const Array& rows, std::span<const std::int64_t> order,
+                   const Allocator& allocator) {
   // Chunks of one step, from one episode that holds everything, are just the rows asked for.
   const Context context{rows.view().device};
   const std::int64_t count = std::ssize(order);
@@ -104,7 +123,7 @@ Array permute_rows(const Array& rows, std::span<const std::int64_t> order) {
   const Array offsets = copy_to({whole.data(), {2}}, context.device);
   const Array frames = copy_to({order.data(), {count}}, context.device);
   const Array is_pad(DType::kBool, {count, 1}, context.device);
-  Array result(DType::kFloat32, {count, width}, context.device);
+  Array result = allocate_rows(count, width, context.device, allocator);
   const View chunks(result.data<float>(), {count, 1, width}, context.device);
   gather_chunks({rows.view(), std::nullopt, offsets.view()}, frames.view(), {}, {},
                 {chunks, std::nullopt, is_pad.view()}, context);

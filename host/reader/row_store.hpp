@@ -13,7 +13,7 @@ namespace stepform::host {
 class RowStore {
  public:
   static std::unique_ptr<RowStore> create(std::int64_t width, std::int64_t expected_rows,
-                                          Device device);
+                                          Device device, const Allocator& allocator);
   virtual ~RowStore() = default;
 
   /// Room for the next rows: at least one, and at most `rows`. The caller fills all of it.
@@ -24,6 +24,7 @@ class RowStore {
 };
 
 /// Row `order[i]` of `rows` as row `i`, on the same device.
-Array permute_rows(const Array& rows, std::span<const std::int64_t> order);
+Array permute_rows(const Array& rows, std::span<const std::int64_t> order,
+                   const Allocator& allocator);
 
 }  // namespace stepform::host

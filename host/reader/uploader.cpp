@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "host/reader/uploader.hpp"
+#include "runtime/gpu_memory.hpp"
 #include "runtime/range.hpp"
 #include "stepform/error.hpp"
 
@@ -47,7 +48,7 @@ Uploader::~Uploader() {
   try {
     runtime::synchronize(context());
   } catch (const CudaError&) {
-    return;  // The buffers may still be in use, so they are freed, not handed to someone else.
+    return;  // The buffers may still be in use, so they are dropped, not handed to someone else.
   }
   for (Slot& slot : slots_) {
     if (slot.memory) PinnedPool::instance().give_back(std::move(slot.memory));
@@ -57,7 +58,7 @@ Uploader::~Uploader() {
 std::span<std::byte> Uploader::buffer() {
   Slot& slot = slots_[current_];
   if (!slot.memory) slot = {PinnedPool::instance().take(device_), runtime::create_event(device_)};
-  runtime::wait_for_event(slot.uploaded.get());
+  runtime::wait_for_event(slot.uploaded.get(), device_);
   return {static_cast<std::byte*>(slot.memory.get()), kBufferBytes};
 }
 

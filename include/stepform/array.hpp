@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -10,6 +11,9 @@
 namespace stepform {
 
 /// A row-major array that owns its memory, on the host or a GPU. Copies share the memory.
+///
+/// One that stepform allocated on a GPU may be dropped while kernels that use it are still queued,
+/// on any stream, and during a graph capture. See `release_memory`.
 class STEPFORM_API Array {
  public:
   Array() = default;
@@ -20,6 +24,7 @@ class STEPFORM_API Array {
       : memory_(std::move(memory)), view_(memory_.get(), dtype, shape, device) {}
 
   const View& view() const { return view_; }
+  const std::shared_ptr<void>& memory() const { return memory_; }
   const Dims& shape() const { return view_.shape; }
   template <class T>
   T* data() const {
@@ -30,6 +35,10 @@ class STEPFORM_API Array {
   std::shared_ptr<void> memory_;
   View view_;
 };
+
+/// Makes an array on a GPU, for a caller that manages that memory itself. No queued work may still
+/// use the memory. In turn, stepform waits for its own work before it drops or returns the array.
+using Allocator = std::function<Array(DType, const Dims&, Device)>;
 
 /// Copies a dense view to `device`, after the work queued on `stream`, and waits for the copy.
 /// `stream` belongs to the source's GPU if it is on one, else to the destination's.

@@ -40,14 +40,23 @@ STEPFORM_API void synchronize(const Context& context);
 /// The bytes that can still be allocated on a GPU.
 STEPFORM_API std::size_t free_memory(Device gpu);
 
+/// Waits for a GPU, and gives the memory of dropped arrays back to its driver. Without this call,
+/// stepform does so in a later allocation, once there are 64 MiB of it or the GPU is full.
+STEPFORM_API void release_memory(Device gpu);
+
+/// Why kernels cannot run on a device, as when the build has no code for it. Empty if they can.
+/// Unlike `backends`, it starts CUDA on that GPU.
+STEPFORM_API std::string device_problem(Device device);
+
 /// What this build can run on this machine.
 struct Backends {
   std::string version;
   std::string cpu_isa;                    ///< The vector instructions that the CPU kernels use.
   std::string cuda_runtime;               ///< Empty in a build without CUDA.
   std::string cuda_architectures;         ///< As CMake spells them.
-  std::vector<std::string> cuda_devices;  ///< One name per usable GPU.
-  std::string cuda_problem;               ///< Why there is no usable GPU, if there is none.
+  std::vector<std::string> cuda_devices;  ///< One name per visible GPU.
+  std::string cuda_problem;               ///< Why there is no GPU, if there is none.
+  std::string cuda_driver;  ///< The newest CUDA that the driver supports, if there is a driver.
 };
 
 STEPFORM_API Backends backends();

@@ -23,6 +23,7 @@ struct ReadOptions {
   std::optional<std::vector<std::int64_t>> episodes{};
   Device device{};
   bool require_finite = false;  ///< Refuses values that are NaN or infinite as float32.
+  Allocator allocator{};  ///< Makes the actions and the state on a GPU. Unset means `Array` does.
 };
 
 /// The columns that a source is read through.

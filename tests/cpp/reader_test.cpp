@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 #include <numeric>
 
@@ -74,6 +75,33 @@ TEST_P(Reader, LaysScalarColumnsSideBySide) {
   const Episodes episodes = read(table, context, {.actions = {{"DOWN", "UP"}}});
   EXPECT_EQ(values_of(episodes.actions.view()), (Values{0, 1, 1, 0, 1, 1}));
   EXPECT_FALSE(episodes.state.has_value());
+}
+
+TEST_P(Reader, TakesAGpusMemoryFromTheCallersAllocator) {
+  const std::vector<float> values{30, 10, 20};
+  const std::vector<int64_t> shuffled{2, 0, 1};
+  ArrowTable table(3, 2);
+  table.scalars("action", "f", values.data()).scalars("state", "f", values.data());
+  std::vector<Array> given;
+  const Allocator allocator = [&](DType dtype, const Dims& shape, Device device) {
+    return given.emplace_back(dtype, shape, device);
+  };
+  const auto was_given = [&](const Array& array) {
+    return std::ranges::count(given, array.memory(), &Array::memory) == 1;
+  };
+  for (const Values& expected : {Values{30, 10, 20}, Values{10, 20, 30}}) {
+    const Episodes episodes = read(table, context, {.allocator = allocator});
+    EXPECT_EQ(values_of(episodes.actions.view()), expected);
+    EXPECT_EQ(was_given(episodes.actions), context.device.is_cuda());
+    EXPECT_EQ(was_given(*episodes.state), context.device.is_cuda());
+    if (expected[0] == 30) table.scalars("frame_index", "l", shuffled.data());
+  }
+  if (!context.device.is_cuda()) return;
+  const Allocator on_host = [](DType dtype, const Dims& shape, Device) {
+    return Array(dtype, shape);
+  };
+  EXPECT_ERROR(ArgumentError, "and gave float32 [1, 1] on cpu",
+               read(table, context, {.allocator = on_host}));
 }
 
 TEST_P(Reader, NamesTheSourceColumnAndRowOfAFault) {

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include "tests/cpp/arrow_table.hpp"
 #include "tests/cpp/backend.hpp"
 
 namespace stepform::test {
@@ -73,6 +74,41 @@ TEST_P(Capture, Chunker) {
   const View frames = indices({2, 0});
   const Chunks out{output(DType::kFloat32, {2, 2, 1}), std::nullopt, output(DType::kBool, {2, 2})};
   expect_one_launch(out.actions, {3, 3, 1, 2}, [&] { chunker(frames, out, context); });
+}
+
+TEST_P(Capture, SurvivesTheDroppingOfArraysAndReaders) {
+  const View x = input({1, 2, 3}, DType::kFloat32, {3});
+  const View y = output(DType::kFloat32, {3});
+  std::optional<Array> array(std::in_place, DType::kFloat32, Dims{4}, context.device);
+  const std::vector<float> values(3);
+  ArrowTable table(3);
+  const ReadOptions options{.device = context.device};
+  std::optional<EpisodeReader> reader(options);
+  reader->append(table.scalars("action", "f", values.data()).stream());
+  expect_one_launch(y, {1, 1, 3}, [&] {
+    array.reset();
+    reader.reset();
+    hold_last(x, 2, 0, y, context);
+  });
+}
+
+TEST_P(Capture, MemoryOutlastsTheKernelsThatAnyStreamHasQueued) {
+  ASSERT_EQ(cudaSetDevice(context.device.cuda_index), cudaSuccess);
+  cudaStream_t stream = nullptr;
+  ASSERT_EQ(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), cudaSuccess);
+  const View y = output(DType::kFloat32, {1});
+  {
+    const Array x = copy_to(host_array({6}, {1}, DType::kFloat32).view(), context.device);
+    const Normalizer normalizer({{"mean", host_array({2}, {1})}, {"std", host_array({2}, {1})}},
+                                {.convention = Convention::kGr00t});
+    normalizer.table(Direction::kNormalize, false, 1, DType::kFloat32, context);
+    normalizer.normalize(x.view(), y, {context.device, stream});
+  }
+  input({-1}, DType::kFloat32, {1});  // It would take the place of x, if that were free.
+  release_memory(context.device);
+  EXPECT_EQ(result(y), Values{2});
+  cudaStreamDestroy(stream);
+  cudaSetDevice(0);
 }
 
 TEST_P(Capture, RunningOutOfMemoryLeavesTheGpuUsable) {

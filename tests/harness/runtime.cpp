@@ -3,12 +3,18 @@
 // Queued work runs only when something waits for it, which freeing memory does not, so a missing
 // wait or event gives a wrong result. Under AddressSanitizer device memory is poisoned except while
 // its own GPU runs, so the host cannot touch it, nor a kernel on the other GPU.
+//
+// The environment can make it a worse machine:
+//   HARNESS_DRIVER=12040      the driver supports only CUDA 12.4; with 0 there is none
+//   HARNESS_NO_CODE_FOR=01    the build has no code for these GPUs
+//   HARNESS_NO_POOLS_ON=01    these GPUs have no stream-ordered memory
 
 #include <cuda_runtime.h>
 #include <sanitizer/asan_interface.h>
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -25,6 +31,7 @@ using Work = std::function<void()>;
 
 struct CUgraph_st {
   std::vector<Work> nodes;
+  bool is_spoiled = false;
 };
 
 struct CUstream_st {
@@ -32,6 +39,10 @@ struct CUstream_st {
   std::deque<Work> queue{};
   std::uint64_t done = 0;
   std::optional<CUgraph_st> capture{};
+};
+
+struct CUmemPool_st {
+  int device = 0;
 };
 
 struct CUevent_st {
@@ -46,7 +57,6 @@ constexpr int kDevices = 2;
 constexpr int kPinned = -1;
 constexpr int kPageable = -2;
 constexpr int kEveryDevice = -3;
-constexpr std::size_t kDeviceBytes = std::size_t{8} << 30;
 constexpr std::align_val_t kAlignment{256};
 
 struct Allocation {
@@ -57,6 +67,8 @@ struct Allocation {
 struct State {
   std::recursive_mutex mutex;
   std::map<const char*, Allocation> allocations;
+  std::size_t capacity = std::size_t{8} << 30;
+  std::array<CUmemPool_st, kDevices> pools{{{0}, {1}}};
   std::array<CUstream_st, kDevices> default_streams{{{0}, {1}}};
   std::set<cudaStream_t> streams{default_streams.data(), &default_streams[1]};
 };
@@ -70,6 +82,19 @@ thread_local int current_device = 0;
 /// A device's default stream stands for its context. A new thread has none, and reports device 0.
 thread_local cudaStream_t current_context = nullptr;
 thread_local std::array<int, kDevices> selection_counts{};
+thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+
+bool is_listed(const char* variable, int device) {
+  const char* devices = std::getenv(variable);
+  return devices != nullptr && std::strchr(devices, '0' + device) != nullptr;
+}
+
+bool has_code() { return !is_listed("HARNESS_NO_CODE_FOR", current_device); }
+
+int driver_version() {
+  const char* version = std::getenv("HARNESS_DRIVER");
+  return version == nullptr ? CUDART_VERSION : static_cast<int>(std::strtol(version, nullptr, 10));
+}
 
 int get_context(void** context) {
   *context = current_context;
@@ -88,9 +113,25 @@ cudaStream_t resolve(cudaStream_t stream) {
   return stream == nullptr ? &state().default_streams.at(current_device) : stream;
 }
 
-bool capturing() {
-  return std::ranges::any_of(state().streams,
-                             [](cudaStream_t s) { return s->capture.has_value(); });
+/// For a call that no capture survives. Returns whether there was one.
+bool spoils_captures() {
+  bool found = false;
+  for (cudaStream_t stream : state().streams) {
+    if (stream->capture) found = stream->capture->is_spoiled = true;
+  }
+  return found;
+}
+
+/// For a call that CUDA terms potentially unsafe, which only a relaxed thread may make in a
+/// capture.
+bool is_prohibited() { return capture_mode != cudaStreamCaptureModeRelaxed && spoils_captures(); }
+
+std::size_t free_bytes(int device) {
+  std::size_t free = state().capacity;
+  for (const auto& [base, allocation] : state().allocations) {
+    if (allocation.device == device) free -= std::min(free, allocation.bytes);
+  }
+  return free;
 }
 
 /// Where a range lives. One that runs off the end of its allocation is fatal.
@@ -148,8 +189,8 @@ cudaError_t enqueue(cudaStream_t stream, int access, Work work) {
 
 cudaError_t allocate(void** memory, std::size_t bytes, int device) {
   const auto held = lock();
-  if (capturing()) return cudaErrorStreamCaptureUnsupported;
-  if (bytes > kDeviceBytes) return cudaErrorMemoryAllocation;
+  if (is_prohibited()) return cudaErrorStreamCaptureUnsupported;
+  if (bytes > free_bytes(device)) return cudaErrorMemoryAllocation;
   *memory = ::operator new(bytes, kAlignment);
   std::memset(*memory, 0xCD, bytes);  // Fresh memory is not zero.
   if (device >= 0) ASAN_POISON_MEMORY_REGION(*memory, bytes);
@@ -157,8 +198,7 @@ cudaError_t allocate(void** memory, std::size_t bytes, int device) {
   return cudaSuccess;
 }
 
-cudaError_t deallocate(void* memory, bool pinned) {
-  const auto held = lock();
+void deallocate(void* memory, bool pinned) {
   const auto found = state().allocations.find(static_cast<const char*>(memory));
   if (found == state().allocations.end() || (found->second.device == kPinned) != pinned) {
     harness::die("freeing memory that the matching call did not allocate");
@@ -166,6 +206,12 @@ cudaError_t deallocate(void* memory, bool pinned) {
   ASAN_UNPOISON_MEMORY_REGION(memory, found->second.bytes);
   state().allocations.erase(found);
   ::operator delete(memory, kAlignment);
+}
+
+cudaError_t free_now(void* memory, bool pinned) {
+  const auto held = lock();
+  if (is_prohibited()) return cudaErrorStreamCaptureUnsupported;
+  deallocate(memory, pinned);
   return cudaSuccess;
 }
 
@@ -184,7 +230,17 @@ const char* cudaGetErrorString(cudaError_t error) {
 
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = driver_version();
+  return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, void (* /*kernel*/)()) {
+  return has_code() ? cudaSuccess : cudaErrorNoKernelImageForDevice;
+}
+
 cudaError_t cudaGetDeviceCount(int* count) {
+  if (driver_version() / 1000 < CUDART_VERSION / 1000) return cudaErrorInsufficientDriver;
   *count = kDevices;
   return cudaSuccess;
 }
@@ -218,7 +274,7 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
 
 cudaError_t cudaDeviceSynchronize() {
   const auto held = lock();
-  if (capturing()) return cudaErrorStreamCaptureUnsupported;
+  if (spoils_captures()) return cudaErrorStreamCaptureUnsupported;
   drain_device(current_device);
   return cudaSuccess;
 }
@@ -231,17 +287,47 @@ cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, unsigned /*flags*/) 
   return allocate(memory, bytes, kPinned);
 }
 
-cudaError_t cudaFree(void* memory) { return deallocate(memory, false); }
+cudaError_t cudaFree(void* memory) { return free_now(memory, false); }
 
-cudaError_t cudaFreeHost(void* memory) { return deallocate(memory, true); }
+cudaError_t cudaFreeHost(void* memory) { return free_now(memory, true); }
+
+cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
+  if (is_listed("HARNESS_NO_POOLS_ON", properties->location.id)) return cudaErrorNotSupported;
+  *pool = &state().pools.at(properties->location.id);
+  return cudaSuccess;
+}
+
+// A pool here keeps nothing, so that AddressSanitizer sees each use after a free.
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*attribute*/,
+                                    void* /*value*/) {
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t /*pool*/, std::size_t /*kept_bytes*/) {
+  return cudaSuccess;
+}
+
+cudaError_t cudaMallocFromPoolAsync(void** memory, std::size_t bytes, cudaMemPool_t pool,
+                                    cudaStream_t /*stream*/) {
+  return allocate(memory, bytes, pool->device);
+}
+
+cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
+  const auto held = lock();
+  if (is_prohibited() || resolve(stream)->capture) return cudaErrorStreamCaptureUnsupported;
+  return enqueue(stream, current_device, [memory] { deallocate(memory, false); });
+}
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   const auto held = lock();
-  *free = *total = kDeviceBytes;
-  for (const auto& [base, allocation] : state().allocations) {
-    if (allocation.device == current_device) *free -= std::min(*free, allocation.bytes);
-  }
+  *free = free_bytes(current_device);
+  *total = state().capacity;
   return cudaSuccess;
+}
+
+std::size_t harness::exchange_capacity(std::size_t bytes) {
+  const auto held = lock();
+  return std::exchange(state().capacity, bytes);
 }
 
 cudaError_t cudaMemcpyAsync(void* destination, const void* source, std::size_t bytes,
@@ -255,7 +341,8 @@ cudaError_t cudaMemcpyAsync(void* destination, const void* source, std::size_t b
       std::memcpy(destination, staged.data(), bytes);
     });
   }
-  if (to == kPageable && capturing()) return cudaErrorStreamCaptureUnsupported;
+  if (to == kPageable && (resolve(stream)->capture || is_prohibited()))
+    return cudaErrorStreamCaptureUnsupported;
   return enqueue(stream, kEveryDevice, [=] { std::memcpy(destination, source, bytes); });
 }
 
@@ -281,7 +368,9 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const auto held = lock();
-  if (resolve(stream)->capture) return cudaErrorStreamCaptureUnsupported;
+  if (resolve(stream)->capture ? spoils_captures() : is_prohibited()) {
+    return cudaErrorStreamCaptureUnsupported;
+  }
   drain(resolve(stream));
   return cudaSuccess;
 }
@@ -307,7 +396,15 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   const auto held = lock();
+  if (is_prohibited()) return cudaErrorStreamCaptureUnsupported;
+  // CUDA would make a context on the current device, even if the event is another's.
+  if (event->device != current_device) return cudaErrorInvalidResourceHandle;
   if (state().streams.contains(event->stream)) run_until(event->stream, event->after);
+  return cudaSuccess;
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
   return cudaSuccess;
 }
 
@@ -321,9 +418,9 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   const auto held = lock();
   if (!stream->capture) return cudaErrorInvalidValue;
-  *graph = new CUgraph_st(*stream->capture);
+  *graph = stream->capture->is_spoiled ? nullptr : new CUgraph_st(*stream->capture);
   stream->capture.reset();
-  return cudaSuccess;
+  return *graph == nullptr ? cudaErrorStreamCaptureInvalidated : cudaSuccess;
 }
 
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* /*nodes*/, std::size_t* count) {
@@ -364,6 +461,7 @@ cudaError_t harness::launch(const cudaLaunchConfig_t& config, std::size_t parame
   if (grid.y != 1 || grid.z != 1 || block.y != 1 || block.z != 1) {
     return cudaErrorInvalidConfiguration;  // Valid CUDA, but not emulated.
   }
+  if (!has_code()) return cudaErrorNoKernelImageForDevice;
   const auto held = lock();
   return enqueue(config.stream, current_device,
                  [=, thread = std::move(thread)] { run_grid(grid.x, block.x, shared, thread); });

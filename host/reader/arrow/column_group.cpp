@@ -29,7 +29,7 @@ void ColumnGroup::append(const BatchRows& rows, std::int64_t expected_rows,
     if (width_ > kMaxWidth) {
       fail<DataError>(source_, ": a row has ", width_, " values, and the limit is ", kMaxWidth);
     }
-    store_ = RowStore::create(width_, expected_rows, options.device);
+    store_ = RowStore::create(width_, expected_rows, options.device, options.allocator);
   }
   // Each column in turn passes over the same rows, so they are few enough to stay in the cache.
   constexpr std::int64_t kValuesPerPass = std::int64_t{1} << 16;

@@ -95,8 +95,10 @@ class EpisodeReader::Impl {
     Episodes episodes{*actions, state_.finish(), to_array(order.offsets, options_.device),
                       to_array(order.episode_index), std::nullopt};
     if (!order.rows.empty()) {
-      episodes.actions = host::permute_rows(episodes.actions, order.rows);
-      if (episodes.state) episodes.state = host::permute_rows(*episodes.state, order.rows);
+      episodes.actions = host::permute_rows(episodes.actions, order.rows, options_.allocator);
+      if (episodes.state) {
+        episodes.state = host::permute_rows(*episodes.state, order.rows, options_.allocator);
+      }
     }
     if (has_index_) {
       episodes.index = to_array(index_);
