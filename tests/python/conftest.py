@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import stepform as sf
+from harness import Harness
 from stepform import _core
 from stepform._interop import arrays
 
@@ -54,6 +55,14 @@ def real_data():
 @pytest.fixture
 def build_dir():
     return Path(os.environ.get("STEPFORM_BUILD_DIR", Path(__file__).parents[2] / "build"))
+
+
+@pytest.fixture
+def harness(build_dir):
+    library = build_dir / "asan/bin/libstepform.so"
+    if not library.exists():
+        pytest.skip("needs the harness, which `make test-asan` builds")
+    return Harness(library)
 
 
 @pytest.fixture

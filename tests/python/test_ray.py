@@ -13,6 +13,7 @@ import pytest
 import stepform as sf
 from datasets_on_disk import random_episodes, write_lerobot
 from reference import assert_same_statistics
+from stepform._running import ray_gpus
 from stepform.cli import main
 from stepform.corpus import Summary
 
@@ -76,6 +77,7 @@ def cluster():
             Path(home, "ray_bootstrap_config.yaml").write_text("{}")
             starting.setenv("HOME", home)
             cluster = Cluster()
+            cluster.home = home
             for _ in range(2):
                 cluster.add_node(num_cpus=1, include_dashboard=False, object_store_memory=200 << 20)
         assert cluster.address.startswith("127.0.0.1:")
@@ -161,3 +163,42 @@ def test_read_records_gives_a_dataset(cluster, tmp_path):
         (tmp_path / f"{number}.pkl").write_bytes(pickle.dumps(records if number else "no list"))
     dataset = sf.read_records(tmp_path, required=["ok"], keep=lambda r: r["ok"], engine="ray")
     assert sorted(row["id"] for row in dataset.iter_rows()) == [1, 2]
+
+
+@pytest.fixture
+def gpus(cluster, harness, monkeypatch):
+    """Adds a node with two GPUs, whose workers run in the harness. Gives their environment."""
+    with monkeypatch.context() as starting:
+        starting.setenv("HOME", cluster.home)
+        node = cluster.add_node(num_cpus=0, num_gpus=2, object_store_memory=200 << 20)
+    environment = dict(harness.environment)
+    monkeypatch.setitem(ray_gpus.ACTOR_OPTIONS, "runtime_env", {"env_vars": environment})
+    yield environment
+    cluster.remove_node(node)
+
+
+def test_each_gpu_has_one_process_for_the_whole_run(gpus, data, tmp_path):
+    def prepare(actions, state):
+        if os.environ.get("CUDA_VISIBLE_DEVICES"):
+            assert "torch" not in sys.modules
+            (tmp_path / f"gpu-{os.environ['CUDA_VISIBLE_DEVICES']}-{os.getpid()}").touch()
+            if len(actions) == 90 and not (tmp_path / "killed").exists():
+                (tmp_path / "killed").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+        return actions, state
+
+    stats = sf.compute_stats(data, engine="ray", prepare=prepare, **OPTIONS)
+    assert_same_statistics(stats, sf.compute_stats(data, **OPTIONS))
+    assert (tmp_path / "killed").exists()
+    assert 2 <= len(list(tmp_path.glob("gpu-*"))) <= 3  # For 12 tasks or more.
+    assert not ray_gpus._ALIVE
+
+
+def test_gpus_that_the_build_has_no_code_for_are_passed_over(gpus, data):
+    gpus["HARNESS_NO_CODE_FOR"] = "01"
+    with pytest.raises(sf.CudaError, match=r"on Ray's workers, .* has no code") as kept:
+        sf.compute_stats(data, engine="ray", device="cuda")
+    with pytest.warns(UserWarning, match="has no code .*; running on the CPU"):
+        stats = sf.compute_stats(data, engine="ray")
+    del kept
+    assert_same_statistics(stats, sf.compute_stats(data))

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/torch_tensors.hpp"
@@ -30,6 +31,15 @@ class BoundEpisodes {
             offsets_.view};
   }
 
+  /// Call it, with the GIL, before queueing a kernel that reads them. The caller may drop the
+  /// episodes before it has run, and Torch would then wait only for the stream that made them.
+  void use_on(const Context& context) const {
+    if (!context.device.is_cuda() || !streams_.insert(context.stream).second) return;
+    torch::record_stream(actions_);
+    torch::record_stream(offsets_);
+    if (state_) torch::record_stream(*state_);
+  }
+
   const Operand& actions() const { return actions_; }
   Context context() const { return context_of(actions_); }
 
@@ -42,6 +52,7 @@ class BoundEpisodes {
   Operand actions_;
   std::optional<Operand> state_;
   Operand offsets_;
+  mutable std::set<void*> streams_;
 };
 
 }  // namespace stepform::python

@@ -14,6 +14,12 @@ namespace {
 
 using namespace nb::literals;
 
+struct Batch {
+  nb::dict arrays;
+  Operand actions;
+  Chunks views;
+};
+
 /// A chunker, with the arrays that it reads.
 struct Cutter {
   BoundEpisodes episodes;
@@ -22,44 +28,65 @@ struct Cutter {
   Cutter(BoundEpisodes bound, const ChunkerOptions& options)
       : episodes(std::move(bound)), chunker(episodes.view(), options, episodes.context()) {}
 
+  /// A batch is of the episodes' kind, and for NumPy episodes of the frames'.
+  const Operand& kind_for(const Operand& frames) const {
+    return episodes.actions().kind == Kind::kNumpy ? frames : episodes.actions();
+  }
+
+  Batch allocate(const Operand& frames) const {
+    const std::int64_t size = frames.view.size();
+    const std::int64_t horizon = chunker.options().window.horizon;
+    const DType dtype = chunker.options().dtype;
+    nb::dict arrays;
+    const auto add = [&](const char* key, DType type, const Dims& shape) {
+      Operand part = empty_like(kind_for(frames), type, shape);
+      arrays[key] = part.object;
+      return part;
+    };
+    Operand actions = add("actions", dtype, {size, horizon, chunker.action_width()});
+    Chunks views{actions.view, std::nullopt, {}};
+    if (chunker.state_width() > 0) {
+      views.state = add("state", dtype, {size, chunker.state_width()}).view;
+    }
+    views.is_pad = add("actions_is_pad", DType::kBool, {size, horizon}).view;
+    return {std::move(arrays), std::move(actions), views};
+  }
+
+  /// An earlier batch, to write over.
+  Batch reuse(nb::handle out) const {
+    nb::dict arrays;
+    arrays.update(out);
+    const nb::handle mapping = arrays;
+    Operand actions = output(mapping["actions"], "out['actions']");
+    Chunks views{actions.view, std::nullopt,
+                 output(mapping["actions_is_pad"], "out['actions_is_pad']").view};
+    if (chunker.state_width() > 0) views.state = output(mapping["state"], "out['state']").view;
+    return {std::move(arrays), std::move(actions), views};
+  }
+
+  nb::dict fill(const Operand& frames, Batch batch) const {
+    const Context context = context_of(batch.actions);
+    episodes.use_on(context);
+    run_released(batch.actions, [&] { chunker(frames.view, batch.views, context); });
+    return std::move(batch.arrays);
+  }
+
   /// A new batch, for frames that are a dense int64 array on the episodes' device. For any others
-  /// it gives None, and the caller converts them.
+  /// it gives None, and the caller converts them for `run`.
   nb::object cut(nb::handle frames_object, bool wants_tensors) const {
     if (!numpy::is_array(frames_object) && !torch::is_tensor(frames_object)) return nb::none();
     const Operand frames = input(frames_object, "frames");
-    const Operand& like = episodes.actions().kind == Kind::kNumpy ? frames : episodes.actions();
     if (frames.view.dtype != DType::kInt64 || frames.view.rank() != 1 || !frames.view.is_dense() ||
         frames.view.device != episodes.actions().view.device ||
-        (wants_tensors && like.kind != Kind::kTorch)) {
+        (wants_tensors && kind_for(frames).kind != Kind::kTorch)) {
       return nb::none();
     }
-    const std::int64_t size = frames.view.shape[0];
-    const std::int64_t horizon = chunker.options().window.horizon;
-    const DType dtype = chunker.options().dtype;
-    nb::dict batch;
-    const auto add = [&](const char* key, DType type, const Dims& shape) {
-      Operand part = empty_like(like, type, shape);
-      batch[key] = part.object;
-      return part;
-    };
-    const Operand actions = add("actions", dtype, {size, horizon, chunker.action_width()});
-    Chunks out{actions.view, std::nullopt, {}};
-    if (chunker.state_width() > 0)
-      out.state = add("state", dtype, {size, chunker.state_width()}).view;
-    out.is_pad = add("actions_is_pad", DType::kBool, {size, horizon}).view;
-    const Context context = context_of(actions);
-    run_released(actions, [&] { chunker(frames.view, out, context); });
-    return batch;
+    return fill(frames, allocate(frames));
   }
 
-  void run(nb::handle frames_object, nb::handle actions_out, nb::handle state_out,
-           nb::handle is_pad_out) const {
+  nb::dict run(nb::handle frames_object, nb::handle out) const {
     const Operand frames = input(frames_object, "frames");
-    const Operand result = output(actions_out, "out['actions']");
-    Chunks out{result.view, std::nullopt, output(is_pad_out, "out['actions_is_pad']").view};
-    if (!state_out.is_none()) out.state = output(state_out, "out['state']").view;
-    const Context context = context_of(result);
-    run_released(result, [&] { chunker(frames.view, out, context); });
+    return fill(frames, out.is_none() ? allocate(frames) : reuse(out));
   }
 };
 
@@ -99,10 +126,6 @@ void bind_chunker(nb::module_& module) {
                     std::optional<Normalizer>, std::optional<std::int64_t>, DType>(),
            "episodes"_a, "window"_a, "delta"_a, "action_normalizer"_a.none(),
            "state_normalizer"_a.none(), "pad_to"_a.none(), "dtype"_a)
-      .def_prop_ro("action_width",
-                   [](BoundChunker& bound) { return bound.current()->chunker.action_width(); })
-      .def_prop_ro("state_width",
-                   [](BoundChunker& bound) { return bound.current()->chunker.state_width(); })
       .def(
           "cut",
           [](BoundChunker& bound, nb::handle frames, bool wants_tensors) {
@@ -111,9 +134,10 @@ void bind_chunker(nb::module_& module) {
           "frames"_a.none(), "wants_tensors"_a)
       .def(
           "run",
-          [](BoundChunker& bound, nb::handle frames, nb::handle actions, nb::handle state,
-             nb::handle is_pad) { bound.current()->run(frames, actions, state, is_pad); },
-          "frames"_a, "actions"_a, "state"_a.none(), "is_pad"_a)
+          [](BoundChunker& bound, nb::handle frames, nb::handle out) {
+            return bound.current()->run(frames, out);
+          },
+          "frames"_a, "out"_a.none())
       .def("check", [](BoundChunker& bound) {
         const auto cutter = bound.current();
         const nb::gil_scoped_release released;

@@ -30,9 +30,16 @@ void bind_backends(nb::module_& module) {
       .def_ro("cuda_runtime", &Backends::cuda_runtime)
       .def_ro("cuda_architectures", &Backends::cuda_architectures)
       .def_ro("cuda_devices", &Backends::cuda_devices)
-      .def_ro("cuda_problem", &Backends::cuda_problem);
+      .def_ro("cuda_problem", &Backends::cuda_problem)
+      .def_ro("cuda_driver", &Backends::cuda_driver);
   module.def("backends", &backends);
   module.def("free_memory", [](int device) { return free_memory(Device{device}); });
+  module.def(
+      "release_memory", [](int device) { release_memory(Device{device}); },
+      nb::call_guard<nb::gil_scoped_release>());
+  module.def(
+      "device_problem", [](int device) { return device_problem(Device{device}); },
+      nb::call_guard<nb::gil_scoped_release>());
   module.def("get_num_threads", &default_threads, "The most CPU threads that a call uses.");
   module.def("set_num_threads", &set_default_threads, nb::arg("threads"),
              "Set the most CPU threads that a call uses.");

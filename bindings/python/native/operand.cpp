@@ -1,3 +1,4 @@
+#include <memory>
 #include <string>
 
 #include "bindings/python/native/numpy_arrays.hpp"
@@ -7,6 +8,20 @@
 
 namespace stepform::python {
 namespace {
+
+/// The deleter of memory that a Python object owns. It may run on a thread without the GIL.
+struct DropReference {
+  nb::handle owner;
+
+  void operator()(void* /*memory*/) const {
+    const nb::gil_scoped_acquire held;
+    owner.dec_ref();
+  }
+};
+
+std::shared_ptr<void> owned_by(nb::handle owner, void* memory) {
+  return {memory, DropReference{owner.inc_ref()}};
+}
 
 Operand from_device_array(nb::handle object) {
   return {nb::borrow(object), Kind::kDeviceArray, nb::cast<const Array&>(object).view()};
@@ -51,7 +66,25 @@ Context context_of(const Operand& operand) {
   return {device, has_stream ? torch::current_stream(device) : nullptr};
 }
 
+Allocator allocator_of(nb::handle allocate) {
+  if (allocate.is_none()) return {};
+  return [function = owned_by(allocate, allocate.ptr())](DType dtype, const Dims& shape,
+                                                         Device device) {
+    const nb::gil_scoped_acquire held;
+    nb::list extents;
+    for (const std::int64_t extent : shape) extents.append(extent);
+    const nb::handle make(static_cast<PyObject*>(function.get()));
+    const Operand made =
+        output(make(extents, to_string(dtype), device.cuda_index), "the new array");
+    return Array(owned_by(made.object, made.view.mutable_data()), made.view.dtype, made.view.shape,
+                 device);
+  };
+}
+
 nb::object to_python(const Array& array) {
+  if (const auto* lent = std::get_deleter<DropReference>(array.memory())) {
+    return lent->owner[nb::slice(array.shape()[0])];
+  }
   return array.view().device.is_cuda() ? nb::cast(array, nb::rv_policy::copy) : numpy::wrap(array);
 }
 

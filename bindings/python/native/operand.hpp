@@ -52,7 +52,12 @@ inline Operand output_or_empty(nb::handle out, const Operand& like, DType dtype,
 /// The operand's device, with Torch's current stream for a tensor.
 Context context_of(const Operand& operand);
 
-/// A NumPy array for host memory, else a `DeviceArray`. Nothing is copied.
+/// Takes memory from `allocate(shape, dtype's name, device)`, which returns a new dense tensor.
+/// None gives no allocator.
+Allocator allocator_of(nb::handle allocate);
+
+/// A NumPy array for host memory, the tensor's leading rows for memory from `allocator_of`, else a
+/// `DeviceArray`. Nothing is copied.
 nb::object to_python(const Array& array);
 
 /// Runs `work`, and lets other Python threads run meanwhile unless it is over sooner than that

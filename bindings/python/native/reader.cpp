@@ -60,7 +60,13 @@ void bind_reader(nb::module_& module) {
         {static_cast<const char*>(pickle.view.data), static_cast<std::size_t>(pickle.view.size())});
   });
   nb::class_<EpisodeReader>(module, "EpisodeReader")
-      .def(nb::init<ReadOptions>())
+      .def(
+          "__init__",
+          [](EpisodeReader* self, ReadOptions options, nb::handle allocate) {
+            options.allocator = allocator_of(allocate);
+            new (self) EpisodeReader(std::move(options));
+          },
+          "options"_a, "allocate"_a.none() = nb::none())
       .def("reserve", &EpisodeReader::reserve)
       .def("begin_source", &EpisodeReader::begin_source)
       .def_prop_ro("frames", &EpisodeReader::frames)

@@ -153,4 +153,11 @@ void* current_stream(Device device) {
   return PyLong_AsVoidPtr(get_stream(device.cuda_index).ptr());
 }
 
+void record_stream(const Operand& operand) {
+  const Device device = operand.view.device;
+  if (operand.kind != Kind::kTorch || !device.is_cuda()) return;
+  const nb::object stream = api->module.attr("cuda").attr("current_stream")(device.cuda_index);
+  operand.object.attr("record_stream")(stream);
+}
+
 }  // namespace stepform::python::torch

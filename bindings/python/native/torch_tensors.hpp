@@ -17,5 +17,7 @@ Operand input(nb::handle tensor);
 Operand output(nb::handle tensor, const char* name);
 Operand empty_like(const Operand& like, DType dtype, const Dims& shape);
 void* current_stream(Device device);
+/// Keeps Torch from reusing a GPU tensor's memory before its current stream is done with it.
+void record_stream(const Operand& operand);
 
 }  // namespace stepform::python::torch

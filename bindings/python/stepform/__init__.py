@@ -16,6 +16,7 @@ from stepform._episodes import Episodes
 from stepform._formats.load import load_stats
 from stepform._formats.save import save_stats
 from stepform._hold_last import hold_last
+from stepform._interop.gpu_memory import release_memory
 from stepform._jobs.read import read_episodes
 from stepform._jobs.records import read_records
 from stepform._jobs.report import CheckReport
@@ -47,6 +48,7 @@ __all__ = [
     "load_stats",
     "read_episodes",
     "read_records",
+    "release_memory",
     "save_stats",
     "set_num_threads",
     "tracing",

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stepform import _core
 from stepform._chunker import Chunker
 from stepform._interop import arrays
 from stepform._interop.arrays import HOST, Array
+from stepform._interop.gpu_memory import free_memory
 
 STATE_VERSION = 1
 
@@ -150,10 +150,8 @@ class ChunkLoader:
     def _batches(self, frames: Array) -> Iterator[dict[str, Array]]:
         actions = self.chunker.episodes.actions
         if self._device is not None or self.chunker._gives_tensors:
-            import torch
-
             # One upload an epoch, after which a batch on a GPU needs nothing from the host.
-            frames = torch.from_numpy(frames).to(self.chunker.episodes.device)
+            frames = arrays.as_tensor(frames, self.chunker.episodes.device)
         parts = (frames[at : at + self.batch_size] for at in range(0, len(frames), self.batch_size))
         if self._device in (None, arrays.device_of(actions)):
             return (self.chunker(part) | {"frames": part} for part in parts)
@@ -170,5 +168,5 @@ def _placed(chunker: Chunker, device: int, resident: bool | None) -> Chunker:
         return chunker
     if device != HOST and resident is None:
         size = 4 * episodes.num_frames * sum(episodes._widths)
-        resident = size <= _core.free_memory(device) // 2
+        resident = size <= free_memory(device) // 2
     return chunker.to(arrays.device_name(device if resident else HOST))

@@ -1,10 +1,8 @@
 """Chunks of actions, cut and transformed in one pass."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Generic, NotRequired, TypedDict
-
-import numpy as np
 
 from stepform import _core
 from stepform._episodes import Episodes
@@ -113,12 +111,7 @@ class Chunker:
         """
         if out is None and (cut := self._native.cut(frames, self._gives_tensors)):
             return cut  # type: ignore[no-any-return]
-        tensors = self._gives_tensors or (self._device == HOST and arrays.is_tensor(frames))
-        frames = self._place(frames)
-        batch = self._allocate(frames.shape[0], tensors) if out is None else dict(out)
-        state = batch["state"] if self._native.state_width else None
-        self._native.run(frames, batch["actions"], state, batch["actions_is_pad"])
-        return batch  # type: ignore[return-value]
+        return self._native.run(self._place(frames), out)  # type: ignore[no-any-return]
 
     def check(self) -> None:
         """Wait for the GPU, and raise IndexError if it was given a bad frame since the last check.
@@ -133,40 +126,21 @@ class Chunker:
         return self._of(self.episodes.to(device), self._chunk, *self._model_view)
 
     def _place(self, frames: Array) -> Array:
+        """Dense int64 on the episodes' device. On the CPU, the batch is of their kind."""
         if self._device != HOST and arrays.device_of(frames) != HOST:
             if arrays.is_tensor(frames) and "int" in str(frames.dtype):
                 return frames.long().contiguous()
             return frames
+        wants_tensors = self._gives_tensors or arrays.is_tensor(frames)
         frames = arrays.host_integers(frames, "frames")
         if self._device == HOST:
-            return frames
+            return arrays.as_tensor(frames, "cpu") if wants_tensors else frames
         _core.check_frames(frames, self.episodes.num_frames)
         if not self._gives_tensors:
             return _core.upload(frames, self._device)
-        import torch
-
         # The pinned copy is Torch's, so the caller may reuse `frames` while the upload is queued.
-        return torch.tensor(frames).pin_memory().to(self.episodes.device, non_blocking=True)
-
-    def _allocate(self, size: int, tensors: bool) -> dict[str, Array]:
-        empty = self._allocator(tensors)
-        batch = {"actions": empty((size, self.horizon, self._native.action_width), self._dtype)}
-        if self._native.state_width:
-            batch["state"] = empty((size, self._native.state_width), self._dtype)
-        batch["actions_is_pad"] = empty((size, self.horizon), "bool")
-        return batch
-
-    def _allocator(self, tensors: bool) -> Callable[[tuple[int, ...], str], Array]:
-        if tensors:
-            import torch
-
-            device = "cpu" if self._device == HOST else self.episodes.actions.device
-            return lambda shape, dtype: torch.empty(
-                shape, dtype=getattr(torch, dtype), device=device
-            )
-        if self._device == HOST:
-            return np.empty
-        return lambda shape, dtype: _core.DeviceArray(shape, _core.DType[dtype], self._device)
+        pinned = arrays.as_tensor(frames.copy(), "cpu").pin_memory()
+        return pinned.to(self.episodes.device, non_blocking=True)
 
     def __reduce__(self) -> tuple[object, ...]:
         rebuild = functools.partial(_unpickled, type(self), vars(self._chunk))

@@ -98,8 +98,13 @@ class Episodes:
         On a GPU the arrays are Torch tensors, or DeviceArrays where there is no Torch.
         """
         target = arrays.parse_device(device)
+        arrays.prefer_tensors(target)
+        return self._on(target)
+
+    def _on(self, device: int) -> "Episodes":
+        """For a job's own use, which does not import Torch."""
         moved = copy.copy(self)
-        moved.actions = arrays.to_device(self.actions, target)
+        moved.actions = arrays.to_device(self.actions, device)
         moved.state = None if self.state is None else as_kind_of(self.state, moved.actions)
         moved.offsets = as_kind_of(self._host_offsets, moved.actions)
         return moved

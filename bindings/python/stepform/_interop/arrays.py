@@ -3,9 +3,11 @@
 Torch is looked up among the imported modules: whoever passes a tensor has imported it.
 """
 
+import contextlib
 import functools
 import re
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -48,12 +50,16 @@ def parse_device(device: object) -> int:
     backends = _backends()
     if not backends.cuda_devices:
         raise _core.CudaError(f"cannot use {device}: {backends.cuda_problem}")
-    if name[2] is None:
-        torch = sys.modules.get("torch")
-        return int(torch.cuda.current_device()) if torch and torch.cuda.is_initialized() else 0
-    if int(name[2]) >= len(backends.cuda_devices):
+    torch = sys.modules.get("torch")
+    if name[2] is not None:
+        index = int(name[2])
+    else:
+        index = int(torch.cuda.current_device()) if torch and torch.cuda.is_initialized() else 0
+    if index >= len(backends.cuda_devices):
         raise _core.CudaError(f"cannot use {device}: {len(backends.cuda_devices)} GPU(s) found")
-    return int(name[2])
+    if problem := _core.device_problem(index):
+        raise _core.CudaError(f"cannot use {device}, the {backends.cuda_devices[index]}: {problem}")
+    return index
 
 
 def device_name(device: int) -> str:
@@ -70,12 +76,20 @@ def device_of(array: Array) -> int:
     return int(array.get_device())
 
 
-def torch_with_cuda() -> ModuleType | None:
-    try:
-        import torch
-    except ImportError:
-        return None
-    return torch if torch.cuda.is_available() else None
+def torch_on_gpu() -> ModuleType | None:
+    """Torch, if it is imported and can use a GPU."""
+    torch = sys.modules.get("torch")
+    return torch if torch is not None and torch.cuda.is_available() else None
+
+
+def prefer_tensors(device: int) -> None:
+    """For arrays that go to the user: on a GPU they are tensors, if Torch is installed.
+
+    A job's own arrays need not be, and importing Torch takes longer than most jobs do.
+    """
+    if device != HOST:
+        with contextlib.suppress(ImportError):
+            import torch  # noqa: F401
 
 
 def to_numpy(array: Array) -> NDArray[Any]:
@@ -85,16 +99,32 @@ def to_numpy(array: Array) -> NDArray[Any]:
     return array.numpy() if isinstance(array, _core.DeviceArray) else np.asarray(array)
 
 
-def to_device(array: Array, device: int) -> Array:
-    """Move an array. On a GPU it becomes a tensor, if there is a Torch that can use one."""
+def as_tensor(array: Array, device: object) -> Array:
+    """A tensor on `device`, whatever Torch's default device is. It may share the array's memory."""
+    import torch
+
     if is_tensor(array):
-        return array.to(device_name(device))
+        return array.to(device)
+    array = to_numpy(array)
+    if min(array.strides, default=0) < 0:  # NumPy calls even this contiguous, on an axis of one.
+        array = array.copy()
+    make: Callable[..., Array] = torch.as_tensor if array.flags.writeable else torch.tensor
+    return make(array, device=device)
+
+
+def to_device(array: Array, device: int) -> Array:
+    """Move an array. On a GPU it becomes a tensor, if there is a `torch_on_gpu`."""
+    if is_tensor(array) or (device != HOST and torch_on_gpu()):
+        return as_tensor(array, device_name(device))
+    return _without_torch(array, device)
+
+
+def _without_torch(array: Array, device: int) -> Array:
     if device == HOST:
         return to_numpy(array)
-    if device_of(array) != device:
-        array = _core.upload(np.ascontiguousarray(to_numpy(array)), device)
-    torch = torch_with_cuda()
-    return array if torch is None else torch.as_tensor(array, device=device_name(device))
+    if isinstance(array, _core.DeviceArray) and device_of(array) == device:
+        return array
+    return _core.upload(np.ascontiguousarray(to_numpy(array)), device)
 
 
 def dtype_name(dtype: object) -> str:
@@ -105,11 +135,9 @@ def dtype_name(dtype: object) -> str:
 
 def as_kind_of(array: Array, like: Array) -> Array:
     """`array` as the same kind of array as `like`, on its device."""
-    if not is_tensor(like):
-        return to_device(array, device_of(like))
-    import torch
-
-    return torch.as_tensor(array, device=like.device)
+    if is_tensor(like):
+        return as_tensor(array, like.device)
+    return _without_torch(array, device_of(like))
 
 
 def widened(array: SameKind, dtype: object) -> SameKind:
@@ -122,7 +150,7 @@ def widened(array: SameKind, dtype: object) -> SameKind:
         raise TypeError(f"the result for {own} data can be {own}, or a wider float, not {name}")
     if is_tensor(given):
         return cast(SameKind, given.double() if name == "float64" else given.float())
-    return cast(SameKind, to_device(to_numpy(given).astype(name), device_of(given)))
+    return cast(SameKind, _without_torch(to_numpy(given).astype(name), device_of(given)))
 
 
 def zero_padded(array: SameKind, width: int) -> SameKind:
@@ -136,7 +164,7 @@ def zero_padded(array: SameKind, width: int) -> SameKind:
     rows = to_numpy(given)
     wide = np.zeros((*rows.shape[:-1], width), rows.dtype)
     wide[..., :-extra] = rows
-    return cast(SameKind, to_device(wide, device_of(given)))
+    return cast(SameKind, _without_torch(wide, device_of(given)))
 
 
 def host_integers(values: Array, name: str) -> NDArray[np.int64]:

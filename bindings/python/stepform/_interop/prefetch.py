@@ -17,12 +17,12 @@ def prefetched(
     Torch's pinned allocator holds each buffer back until the copy that reads it is done.
     """
     side = torch.cuda.Stream(device)
-    template = chunker(torch.empty(0, dtype=torch.int64))
+    template = chunker(torch.empty(0, dtype=torch.int64, device="cpu"))
 
     def upload(frames: Tensor) -> tuple[dict[str, Tensor], torch.cuda.Event]:
         with torch.cuda.device(device), torch.cuda.stream(side):
             pinned = {
-                key: torch.empty((len(frames), *like.shape[1:]), dtype=like.dtype, pin_memory=True)
+                key: like.new_empty((len(frames), *like.shape[1:]), pin_memory=True)
                 for key, like in template.items()
             }
             pinned = chunker(frames, out=pinned) | {"frames": frames.pin_memory()}

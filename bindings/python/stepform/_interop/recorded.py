@@ -1,7 +1,9 @@
 """The Python API's calls that Torch must record, for a gradient or a graph, as custom ops."""
 
+from collections.abc import Callable
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,19 +36,26 @@ def _table_values(
     return cells.shape, tuple(cells.ravel().tolist())
 
 
+def _kept(
+    tables: Tables, key: tuple[object, ...], make: Callable[[], object], device: torch.device
+) -> Tensor:
+    """Uploads once: a copy from pageable memory waits for the stream, and cannot be captured."""
+    tensor = cast(Tensor | None, tables.tensors.get((key, device)))
+    if tensor is None:
+        with torch.inference_mode(False):
+            tensor = torch.from_numpy(np.asarray(make())).to(device)
+        if type(tensor) is Tensor:  # Not a stand-in that belongs to one trace.
+            tables.tensors[key, device] = tensor
+    return tensor
+
+
 def _table(tables: Tables, inverse: bool, x: Tensor) -> Tensor:
     has_steps, width, dtype = x.dim() > 1, int(x.shape[-1]), compute_dtype(x)
     if torch.compiler.is_dynamo_compiling():
         shape, values = _table_values(tables.token, inverse, has_steps, width, dtype)
         return torch.tensor(values, dtype=dtype, device=x.device).view(shape)
-    key = (inverse, has_steps, width, dtype, x.device)
-    table = cast(Tensor | None, tables.tensors.get(key))
-    if table is None:
-        with torch.inference_mode(False):
-            table = torch.from_numpy(tables.on_host(inverse, has_steps, width, dtype)).to(x.device)
-        if type(table) is Tensor:  # Not a stand-in that belongs to one trace.
-            tables.tensors[key] = table
-    return table
+    key = (inverse, has_steps, width, dtype)
+    return _kept(tables, key, lambda: tables.on_host(*key), x.device)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -74,5 +83,10 @@ def affine(
     if state is None:
         return cast(Tensor, ops.affine(x, table))
     columns = _delta_columns(delta, state_index, int(x.shape[-1]), int(state.shape[-1]))
-    added = torch.as_tensor(state), torch.tensor(columns, device=x.device)
-    return cast(Tensor, ops.affine(x, table, *added))
+    if torch.compiler.is_dynamo_compiling():
+        indices = torch.tensor(columns, device=x.device)
+    else:
+        indices = _kept(tables, ("delta", *columns), lambda: columns, x.device)
+    if not isinstance(state, Tensor):
+        state = torch.as_tensor(state, device="cpu")
+    return cast(Tensor, ops.affine(x, table, state, indices))

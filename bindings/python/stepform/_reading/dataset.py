@@ -9,7 +9,6 @@ from pathlib import Path
 
 from stepform import _core, tracing
 from stepform._episodes import Episodes
-from stepform._interop import arrays
 from stepform._interop.arrays import HOST
 from stepform._reading.decode import Decoder, wanted_columns
 from stepform._reading.feed import Feed
@@ -93,7 +92,7 @@ class Reading:
                 episodes = [episode for _, episode in self.survey.frames]  # Some may have been cut.
 
         landing = HOST if self.prepare else device
-        feed = Feed(self.options(landing, episodes), budget, copies=self.copies)
+        feed = Feed(self.options(landing, episodes), landing, budget, copies=self.copies)
         if landing != HOST and budget is None:
             feed.reserve(self._expected_frames(files, episodes))
         decoder = Decoder(wanted_columns(self.options()), episodes)
@@ -112,7 +111,7 @@ class Reading:
         if not self.prepare:
             return result
         with tracing.span("stepform.prepare", episodes=result.num_episodes):
-            return prepared(result, self.prepare).to(arrays.device_name(device))
+            return prepared(result, self.prepare)._on(device)
 
     def _expected_frames(self, files: list[File], episodes: list[int] | None) -> int:
         """A GPU's memory cannot grow in place, so the footers are asked first. Too few is safe."""

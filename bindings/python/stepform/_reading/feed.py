@@ -6,7 +6,7 @@ from typing import Any
 
 from stepform import _core, tracing
 from stepform._episodes import Episodes
-from stepform._interop import arrays
+from stepform._interop import arrays, gpu_memory
 from stepform._reading.decode import Piece
 from stepform.corpus import NEXT_EPISODE, Summary
 
@@ -27,8 +27,10 @@ def frames_within(budget: int, values_per_frame: int, copies: int) -> int:
 
 
 class Feed:
-    def __init__(self, options: _core.ReadOptions, budget: int | None, copies: int) -> None:
-        self._reader = _core.EpisodeReader(options)
+    def __init__(
+        self, options: _core.ReadOptions, device: int, budget: int | None, copies: int
+    ) -> None:
+        self._reader = _core.EpisodeReader(options, gpu_memory.allocator(device))
         self._budget = budget
         self._copies = copies
         # Per dataset, for files that no survey numbered.
@@ -94,7 +96,6 @@ class Feed:
             device=arrays.device_name(device),
         ):
             actions, state, offsets, numbers, index = self._reader.finish()
-        actions = arrays.to_device(actions, device)
         return Episodes(actions, state, offsets, index=index, episode_index=numbers)
 
     def _begin(self, name: str, dataset: int) -> None:

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from stepform import _core
 from stepform._interop.arrays import HOST
+from stepform._interop.gpu_memory import free_memory
 
 DEFAULT_MEMORY = 4 << 30
 # This comes out of the allowance beyond the budget, which also covers the interpreter and pyarrow.
@@ -28,7 +28,7 @@ class Budget:
         return cls(min(int(float(size[1]) * (1024 if size[3] else 1000) ** power), 1 << 60))
 
     def on(self, device: int) -> "Budget":
-        return self if device == HOST else Budget(min(self.total, _core.free_memory(device) // 2))
+        return self if device == HOST else Budget(min(self.total, free_memory(device) // 2))
 
     @property
     def workspace(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from stepform import _core
-from stepform._interop.arrays import _backends
+from stepform._interop.arrays import HOST, _backends, parse_device
 from stepform._system.ahead import map_ahead
 
 Item = TypeVar("Item")
@@ -27,6 +27,9 @@ class Engine(Protocol):
     def capacity(self) -> tuple[int, int]:
         """The workers' CPUs and GPUs."""
 
+    def device(self, asked: object) -> int:
+        """Where the tasks start out, for the `device` that the user gave."""
+
 
 class LocalEngine:
     is_local = True
@@ -45,3 +48,7 @@ class LocalEngine:
 
     def capacity(self) -> tuple[int, int]:
         return _core.get_num_threads(), len(_backends().cuda_devices)
+
+    def device(self, asked: object) -> int:
+        """With "auto" the data is read first, as only its size says whether a GPU pays."""
+        return HOST if asked == "auto" else parse_device(asked)

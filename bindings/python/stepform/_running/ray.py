@@ -11,8 +11,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from stepform import tracing
+from stepform import _core, tracing
+from stepform._interop.arrays import HOST
+from stepform._running.devices import fall_back
 from stepform._running.engines import Item, Result
+from stepform._running.ray_gpus import GpuWorkers, Row, gpu_workers
 
 _SMALL_TASKS_PER_BLOCK = 64
 _MOST_ATTEMPTS = 8
@@ -122,6 +125,25 @@ class RayEngine:
         resources = self._ray.cluster_resources()
         return max(int(resources.get("CPU", 1)), 1), int(resources.get("GPU", 0))
 
+    def device(self, asked: object) -> int:
+        """A GPU stands for each worker's own."""
+        if asked not in ("auto", "cpu", "cuda"):
+            raise ValueError(f"on Ray the device must be auto, cpu or cuda, not {asked!r}")
+        if asked == "cuda" and (problem := self._gpu_workers.problem()):
+            raise _core.CudaError(f"cannot use cuda: {problem}")
+        return self._auto_device if asked == "auto" else 0 if asked == "cuda" else HOST
+
+    @functools.cached_property
+    def _auto_device(self) -> int:
+        if self.capacity()[1] == 0:
+            return HOST
+        problem = self._gpu_workers.problem()
+        return fall_back(f"cannot use cuda: {problem}") if problem else 0
+
+    @functools.cached_property
+    def _gpu_workers(self) -> GpuWorkers:
+        return gpu_workers(self._ray, self.capacity()[1])
+
     def map(
         self, task: Callable[[Item], Result], items: Sequence[Item], gpu: bool = False
     ) -> Iterator[tuple[int, Result]]:
@@ -132,17 +154,19 @@ class RayEngine:
         rows = [
             {"place": place, "item": cloudpickle.dumps(item)} for place, item in enumerate(items)
         ]
-        dataset = self._ray.data.from_items(rows, override_num_blocks=len(rows))
-        dataset.context.enable_progress_bars = False
-        dataset.context.print_on_execution_start = False
         run = functools.partial(_run, task, tracing.recording(), self._attempts)
-        results = dataset.map(lambda row: run(row), num_cpus=1, num_gpus=int(gpu))
-        for row in results.iter_rows():
+        for row in (self._gpu_workers.map if gpu else self._map_on_cpus)(run, rows):
             result, error, spans = pickle.loads(row["result"])
             tracing.replay(spans)
             if error is not None:
                 raise error
             yield int(row["place"]), result
+
+    def _map_on_cpus(self, call: Callable[[Row], Row], rows: Sequence[Row]) -> Iterator[Row]:
+        dataset = self._ray.data.from_items(rows, override_num_blocks=len(rows))
+        dataset.context.enable_progress_bars = False
+        dataset.context.print_on_execution_start = False
+        return iter(dataset.map(lambda row: call(row), num_cpus=1).iter_rows())
 
     def map_in_order(
         self, task: Callable[[Item], Result], items: Sequence[Item]

@@ -134,6 +134,7 @@ class Run:
         if isinstance(self.source, Episodes):
             return self.source if device == "auto" else self.source.to(device)
         place = arrays.HOST if device == "auto" else arrays.parse_device(device)
+        arrays.prefer_tensors(place)
         return self.source.read(place, self.running.progress)
 
     def shards(self, resume: ResumeFolder | None = None) -> Shards:

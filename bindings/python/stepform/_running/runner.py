@@ -5,21 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from stepform import _core
 from stepform._episodes import Episodes
-from stepform._interop import arrays
 from stepform._interop.arrays import HOST
 from stepform._reading.dataset import Reading
 from stepform._reading.feed import OverBudgetError, frames_within
 from stepform._reading.survey import Finding, Survey
 from stepform._running.budget import Budget
+from stepform._running.devices import auto_device
 from stepform._running.engines import Engine, LocalEngine
 from stepform._running.ray import RayEngine
 from stepform._running.resume import ResumeFolder
 from stepform._running.shards import Shards, parts_of, slices_of
 
-# With fewer values than this, the CPU is done about as soon as CUDA has started.
-_VALUES_WORTH_A_GPU = 1 << 31
 # Checkpoints fall between shards, so a run that records them keeps its shards this short.
 _FRAMES_BETWEEN_CHECKPOINTS = 1 << 17
 _SHARDS_PER_WORKER = 2
@@ -87,30 +84,17 @@ class Runner:
         return Shards(parts_of(source, survey, most, fitting), self.engine, device)
 
     def _device(self) -> int:
-        """With "auto", Ray's workers use their GPUs, and this process starts out on the CPU."""
-        if self.engine.is_local or self.device == "cpu":
-            return HOST if self.device == "auto" else arrays.parse_device(self.device)
-        if self.device not in ("auto", "cuda"):
-            raise ValueError(f"on Ray the device must be auto, cpu or cuda, not {self.device!r}")
-        if self.engine.capacity()[1] == 0 and self.device == "cuda":
-            raise _core.CudaError("cannot use cuda: the Ray cluster has no GPU")
-        return 0 if self.engine.capacity()[1] > 0 else HOST
+        return self.engine.device(self.device)
 
     def _in_memory(self, episodes: Episodes, horizon: int, most_frames: int | None) -> Shards:
-        device = self._device()
-        if self.device == "auto":
-            device = arrays.device_of(episodes.actions)
-            values = episodes.num_frames * horizon * episodes.actions.shape[1]
-            # Not the cached answer: a forked child may have lost the GPU that its parent had.
-            if device == HOST and values >= _VALUES_WORTH_A_GPU and _core.backends().cuda_devices:
-                device = arrays.parse_device("cuda")
+        device = auto_device(episodes, horizon) if self.device == "auto" else self._device()
         if most_frames is None:
             most_frames = episodes.num_frames
             if device != HOST and episodes.device == "cpu":
                 frame_bytes = 4 * sum(episodes._widths)
                 most_frames = self.budget.on(device).episodes // frame_bytes
             if episodes.num_frames <= most_frames:
-                episodes = episodes.to(arrays.device_name(device))
+                episodes = episodes._on(device)
         return Shards(slices_of(episodes, most_frames), LocalEngine(), device, episodes)
 
     def _fitting(self, reading: Reading, survey: Survey) -> int:

@@ -11,7 +11,6 @@ import numpy as np
 
 from stepform import tracing
 from stepform._episodes import Episodes
-from stepform._interop import arrays
 from stepform._interop.arrays import HOST
 from stepform._reading.dataset import Reading
 from stepform._reading.survey import Survey
@@ -66,7 +65,7 @@ class Shards:
 def _changed(
     change: Callable[[Episodes], Episodes], load: Callable[[int], Episodes], device: int
 ) -> Episodes:
-    return change(load(HOST)).to(arrays.device_name(device))
+    return change(load(HOST))._on(device)
 
 
 def _run(task: Callable[[Shard, Episodes], Result], device: int, shard: Shard) -> Result:
@@ -98,7 +97,7 @@ def _slice(episodes: Episodes, first: int, last: int, device: int) -> Episodes:
             bounds[first : last + 2] - bounds[first],
             episode_index=episodes.episode_index[first : last + 1],
         )
-    return episodes.to(arrays.device_name(device))
+    return episodes._on(device)
 
 
 def slices_of(episodes: Episodes, most_frames: int) -> list[Shard]:

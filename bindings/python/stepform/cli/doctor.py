@@ -2,15 +2,14 @@
 
 import argparse
 import platform
-from collections.abc import Callable, Iterator
 from importlib import metadata
-from typing import Any
 
 import numpy as np
 
 import stepform as sf
 from stepform import _core
 from stepform._interop import arrays
+from stepform.cli.doctor_cases import Case, cases
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,22 +27,57 @@ def run(options: argparse.Namespace) -> int:
     _show("cpu", f"{backends.cpu_isa}, {sf.get_num_threads()} threads")
     if backends.cuda_runtime:
         _show("cuda build", f"runtime {backends.cuda_runtime}, for {backends.cuda_architectures}")
+    if backends.cuda_driver:
+        _show("cuda driver", f"for CUDA up to {backends.cuda_driver}")
     if not backends.cuda_devices:
         _show("cuda", f"unavailable: {backends.cuda_problem}")
 
-    healthy = True
+    # Minor versions are compatible.
+    healthy = not backends.cuda_driver or _major(backends.cuda_driver) >= _major(
+        backends.cuda_runtime
+    )
     for device, name in enumerate(backends.cuda_devices):
         _show(f"cuda:{device}", name)
-        with_ops = ops_problem is None and arrays.torch_with_cuda() is not None
-        for op, call in _calls(with_ops):
-            same = all(map(_same, call(device), call(arrays.HOST)))
-            _show(f"  {op}", "matches the CPU" if same else "DIFFERS from the CPU")
-            healthy &= same
+        healthy &= _examine(device, with_ops=ops_problem is None)
     return 0 if healthy else 1
 
 
+def _major(version: str) -> int:
+    return int(version.partition(".")[0])
+
+
+def _examine(device: int, with_ops: bool) -> bool:
+    if problem := _core.device_problem(device):
+        _show("  kernels", f"FAILED: {problem}")
+        return False
+    arrays.prefer_tensors(device)
+    with_torch = arrays.torch_on_gpu() is not None
+    healthy = True
+    for case in cases(with_torch):
+        if case.needs_torch and not with_torch:
+            outcome = "not run: it needs a Torch with CUDA"
+        elif case.needs_ops and not with_ops:
+            outcome = "not run: it needs the custom ops"
+        else:
+            problem = _difference(case, device)
+            outcome = problem or "matches the CPU"
+            healthy &= not problem
+        _show(f"  {case.name}", outcome)
+    return healthy
+
+
+def _difference(case: Case, device: int) -> str:
+    """The back ends round alike, so there is no tolerance."""
+    try:
+        found = [arrays.to_numpy(array) for array in case.run(device)]
+    except RuntimeError as error:  # Ours, or Torch's.
+        return f"FAILED: {error}"
+    expected = map(arrays.to_numpy, case.run(arrays.HOST))
+    return "" if all(map(np.array_equal, found, expected)) else "DIFFERS from the CPU"
+
+
 def _show(label: str, text: str) -> None:
-    print(f"{label:<24}{text}")
+    print(f"{label:<28}{text}", flush=True)
 
 
 def _version(package: str) -> str:
@@ -59,48 +93,3 @@ def _custom_ops_problem() -> str | None:
     except (ImportError, OSError) as error:
         return f"unavailable: {error}"
     return None
-
-
-def _same(a: Any, b: Any) -> bool:
-    """The back ends round alike, so there is no tolerance."""
-    return np.array_equal(arrays.to_numpy(a), arrays.to_numpy(b))
-
-
-def _calls(with_ops: bool) -> Iterator[tuple[str, Callable[[int], list[Any]]]]:
-    """Each op as a function of the device. Odd sizes reach the kernels' edge handling."""
-    random = np.random.default_rng(0)
-    x = random.normal(size=(9, 50, 23)).astype(np.float32)
-    mean, std = random.normal(size=(50, 23)), random.uniform(0.5, 2, (50, 23))
-    stats = sf.NormStats(per_timestamp_mean=mean, per_timestamp_std=std)
-    normalizer = sf.Normalizer(stats, per_timestamp=True)
-    episodes = sf.Episodes(x.reshape(-1, 23), x[::-1].reshape(-1, 23), [0, 30, 200, 450])
-    delta = [True] * 14
-    on = arrays.to_device
-
-    def inference(device: int) -> list[Any]:
-        state = on(x[:, 0], device)
-        return [normalizer.unnormalize(on(x, device), state=state, delta=delta, width=14)]
-
-    def chunks(device: int) -> list[Any]:
-        moved = episodes.to(arrays.device_name(device))
-        chunker = sf.Chunker(moved, 50, delta=delta, hold_window=3, actions=normalizer, pad_to=32)
-        return list(chunker(np.arange(0, 450, 7)).values())
-
-    def statistics(device: int) -> list[Any]:
-        name = arrays.device_name(device)
-        found = sf.compute_stats(episodes, horizon=8, delta=delta, device=name)["actions"]
-        return [found.q01, found.max, found.per_timestamp_q99]
-
-    def custom_op(device: int) -> list[Any]:
-        import torch
-
-        tensors = [torch.from_numpy(a).to(arrays.device_name(device)) for a in (x, mean, std)]
-        return [torch.ops.stepform.normalize(*tensors)]
-
-    yield "hold_last", lambda device: [sf.hold_last(on(x, device), 10)]
-    yield "affine", lambda device: [normalizer.normalize(on(x, device))]
-    yield "affine with state", inference
-    yield "gather_chunks", chunks
-    yield "statistics", statistics
-    if with_ops:
-        yield "torch.ops normalize", custom_op

@@ -1,0 +1,99 @@
+"""What `doctor` runs on each GPU and on the CPU: a call for every family of kernels."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+import stepform as sf
+from stepform._interop import arrays
+from stepform._interop.arrays import Array
+
+_DELTA = [True] * 14
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    run: Callable[[int], list[Array]]  # On a device.
+    needs_torch: bool = False
+    needs_ops: bool = False
+
+
+class _Calls:
+    """Odd sizes reach the kernels' edge handling."""
+
+    def __init__(self, with_torch: bool) -> None:
+        random = np.random.default_rng(0)
+        self.x = random.normal(size=(9, 50, 23)).astype(np.float32)
+        self.mean, self.std = random.normal(size=(50, 23)), random.uniform(0.5, 2, (50, 23))
+        stats = sf.NormStats(per_timestamp_mean=self.mean, per_timestamp_std=self.std)
+        self.normalizer = sf.Normalizer(stats, per_timestamp=True)
+        rows = self.x.reshape(-1, 23), self.x[::-1].reshape(-1, 23)
+        self.episodes = sf.Episodes(*rows, [0, 30, 200, 450])
+        self.with_torch = with_torch
+
+    def data(self, dtype: str, device: int) -> Array:
+        if not self.with_torch:
+            return arrays.to_device(self.x.astype(dtype), device)
+        import torch
+
+        return arrays.to_device(torch.from_numpy(self.x).to(getattr(torch, dtype)), device)
+
+    def hold_last(self, device: int) -> list[Array]:
+        return [sf.hold_last(self.data(dtype, device), 10) for dtype in ("float32", "float16")]
+
+    def strided_hold_last(self, device: int) -> list[Array]:
+        return [sf.hold_last(self.data("float32", device).transpose(1, 2), 10)]
+
+    def affine(self, dtype: str, device: int) -> list[Array]:
+        return [self.normalizer.normalize(self.data(dtype, device))]
+
+    def strided_affine(self, dtype: str, device: int) -> list[Array]:
+        y, state = self.data(dtype, device), arrays.to_device(self.x[:, 0], device)
+        return [self.normalizer.unnormalize(y, state=state, delta=_DELTA, width=14)]
+
+    def gather(self, dtype: str, hold_window: int, device: int) -> list[Array]:
+        chunker = sf.Chunker(
+            self.episodes.to(arrays.device_name(device)),
+            50,
+            delta=_DELTA,
+            hold_window=hold_window,
+            actions=self.normalizer,
+            pad_to=32,
+            dtype=dtype,
+        )
+        return list(chunker(np.arange(0, 450, 7)).values())
+
+    def statistics(self, device: int) -> list[Array]:
+        name = arrays.device_name(device)
+        found = sf.compute_stats(self.episodes, horizon=8, delta=_DELTA, device=name)["actions"]
+        return [found.q01, found.max, found.per_timestamp_q99]
+
+    def custom_op(self, device: int) -> list[Array]:
+        import torch
+
+        name = arrays.device_name(device)
+        tensors = [arrays.as_tensor(array, name) for array in (self.x, self.mean, self.std)]
+        return [torch.ops.stepform.normalize(*tensors)]
+
+
+def cases(with_torch: bool) -> Iterator[Case]:
+    """Without Torch there are no strided arrays on a GPU, and no bfloat16 ones on the CPU."""
+    calls = _Calls(with_torch)
+    yield Case("hold_last", calls.hold_last)
+    yield Case("strided hold_last", calls.strided_hold_last, needs_torch=True)
+    for dtype in ("float32", "float16", "bfloat16", "float64"):
+        families = {
+            "affine": functools.partial(calls.affine, dtype),
+            "strided affine": functools.partial(calls.strided_affine, dtype),
+            "dense gather": functools.partial(calls.gather, dtype, 1),
+            "general gather": functools.partial(calls.gather, dtype, 3),
+        }
+        if dtype == "float64":
+            del families["dense gather"]  # There is none.
+        for name, run in families.items():
+            yield Case(f"{name}, {dtype}", run, needs_torch=dtype == "bfloat16")
+    yield Case("statistics", calls.statistics)
+    yield Case("tables, as a custom op", calls.custom_op, needs_torch=True, needs_ops=True)
