@@ -35,25 +35,32 @@ def into_out(device: str, point: dict[str, Any]) -> Case:
     x = sweep.random_chunks(device, sweep.HORIZON, **point)
     table = normalizer.table(point["width"])
     centre, scale, offset = torch.tensor(table).to(device)
-    out = torch.empty_like(x)
-    wide = out if x.dtype == torch.float32 else torch.empty_like(x, dtype=torch.float32)
-
-    def eager() -> Tensor:
-        return torch.addcmul(offset, torch.sub(x, centre, out=wide), scale, out=out)
-
     fused = sweep.compiled(lambda x, out: out.copy_((x - centre) * scale + offset))
-    peers: dict[str, Call] = {"Torch": eager, "torch.compile": lambda: fused(x, out)}
-    if device == "cpu" and x.dtype == torch.float32:
-        peers["NumPy"] = _with_numpy(x.numpy(), table, out.numpy())
+
+    def calls_on(x: Tensor, out: Tensor) -> dict[str, Call]:
+        wide = out if x.dtype == torch.float32 else torch.empty_like(x, dtype=torch.float32)
+        calls: dict[str, Call] = {
+            "stepform": lambda: normalizer.normalize(x, out),
+            "copy": sweep.copy(x, out),
+            "Torch": lambda: torch.addcmul(offset, torch.sub(x, centre, out=wide), scale, out=out),
+            "torch.compile": lambda: fused(x, out),
+        }
+        if device == "cpu" and x.dtype == torch.float32:
+            calls["NumPy"] = _with_numpy(x.numpy(), table, out.numpy())
+        return calls
+
+    peers, blank = sweep.in_turns(x, calls_on)
+    ours, copy = peers.pop("stepform"), peers.pop("copy")
     return Case(
         "normalize",
         point,
-        lambda: normalizer.normalize(x, out),
+        ours,
         peers,
-        {"copy": sweep.copy(x, out)},
-        out.zero_,
+        {"copy": copy},
+        blank,
         sweep.tolerance(point["dtype"]),
         sweep.rounds(point["size"]),
+        sweep.replayed_calls(x.nbytes),
     )
 
 

@@ -23,19 +23,20 @@ struct ApplyCell {
 };
 
 template <class T>
-cudaError_t transform(const Array& x, const Array& table, const Array& y) {
-  const auto period = static_cast<int>(table.view().size() / 3);
+cudaError_t transform(const ConstView& x, const ConstView& table, const View& y,
+                      cudaStream_t stream) {
+  const auto period = static_cast<int>(table.size() / 3);
   return cub::DeviceTransform::Transform(
-      ::cuda::std::make_tuple(x.data<T>(), thrust::counting_iterator<int>(0)), y.data<T>(),
-      static_cast<int>(x.view().size()),
-      ApplyCell<T>{{table.view().data, period}, kernels::Divider<int>(period)});
+      ::cuda::std::make_tuple(static_cast<const T*>(x.data), thrust::counting_iterator<int>(0)),
+      static_cast<T*>(y.mutable_data()), static_cast<int>(x.size()),
+      ApplyCell<T>{{table.data, period}, kernels::Divider<int>(period)}, stream);
 }
 
 }  // namespace
 
-void cub_affine(const Array& x, const Array& table, const Array& y) {
-  const cudaError_t status = x.view().dtype == DType::kFloat32 ? transform<float>(x, table, y)
-                                                               : transform<BFloat16>(x, table, y);
+void cub_affine(const ConstView& x, const ConstView& table, const View& y, const Context& context) {
+  const auto run = x.dtype == DType::kFloat32 ? transform<float> : transform<BFloat16>;
+  const cudaError_t status = run(x, table, y, static_cast<cudaStream_t>(context.stream));
   if (status != cudaSuccess) throw CudaError(cudaGetErrorString(status));
 }
 

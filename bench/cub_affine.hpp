@@ -1,11 +1,12 @@
 #pragma once
 
-#include "stepform/array.hpp"
+#include "stepform/context.hpp"
+#include "stepform/view.hpp"
 
 namespace stepform::bench {
 
-/// `affine` by `cub::DeviceTransform`, on the default stream, for float32 or bfloat16 data of fewer
+/// `affine` by `cub::DeviceTransform`, for float32 or bfloat16 data of fewer
 /// than 2^31 elements, and a table of three planes that fits it exactly.
-void cub_affine(const Array& x, const Array& table, const Array& y);
+void cub_affine(const ConstView& x, const ConstView& table, const View& y, const Context& context);
 
 }  // namespace stepform::bench

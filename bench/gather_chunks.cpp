@@ -6,14 +6,15 @@
 namespace stepform::bench {
 namespace {
 
-/// Random chunks from 1M frames in episodes of 500, with delta and a per-timestamp table. Calls
-/// take different frames, as a trainer's do, so the rows come from memory and not from the cache.
+/// Random chunks from 1M frames or more, in episodes of 500, with delta and a per-timestamp table.
+/// Calls take different frames, as a trainer's do, so the rows come from memory and not from the
+/// cache.
 void gather_chunks(benchmark::State& state) {
-  constexpr int64_t kFrames = 1'000'000;
   constexpr int64_t kDraws = int64_t{1} << 18;
   const Context context = context_of(state);
   const int64_t width = state.range(1);
   const int64_t batch = state.range(2);
+  const int64_t count = 1'000'000 * turns(context, 1'000'000 * width * 4);
   const auto upload = [&](const std::vector<int64_t>& values) {
     return copy_to({values.data(), {std::ssize(values)}}, context.device);
   };
@@ -21,35 +22,35 @@ void gather_chunks(benchmark::State& state) {
   std::vector<int64_t> values(width);
   std::iota(values.begin(), values.end(), 0);
   const Array columns = upload(values);
-  const Array offsets = episode_offsets(kFrames, context.device);
+  const Array offsets = episode_offsets(count, context.device);
   std::mt19937_64 engine(batch);
   values.resize(kDraws);
-  for (int64_t& frame : values) frame = static_cast<int64_t>(engine() % kFrames);
+  for (int64_t& frame : values) frame = static_cast<int64_t>(engine() % count);
   const Array frames = upload(values);
 
-  const Array actions = filled(DType::kFloat32, {kFrames, width}, context.device);
-  const Array states = filled(DType::kFloat32, {kFrames, width}, context.device);
+  const Array actions = filled(DType::kFloat32, {count, width}, context.device);
+  const Array states = filled(DType::kFloat32, {count, width}, context.device);
   const Array table = filled(DType::kFloat32, {3, kHorizon, width}, context.device);
-  const Array out(DType::kFloat32, {batch, kHorizon, width}, context.device);
+  const Array out(DType::kFloat32,
+                  {turns(context, batch * kHorizon * width * 4), batch, kHorizon, width},
+                  context.device);
   const Array out_state(DType::kFloat32, {batch, width}, context.device);
   const Array is_pad(DType::kBool, {batch, kHorizon}, context.device);
 
-  int64_t first = 0;
   const int64_t bytes = batch * (8 * (kHorizon + 1) * width + kHorizon);
-  measure(state, bytes, Baseline::kCopy, actions, out, [&] {
-    first = (first + batch) % kDraws;
+  measure(state, bytes, Baseline::kCopy, actions, out, [&](int64_t call, const Context& on) {
+    const int64_t first = call * batch % kDraws;
     stepform::gather_chunks({actions.view(), states.view(), offsets.view()},
                             {frames.data<int64_t>() + first, {batch}, context.device}, {kHorizon},
                             {columns.view(), table.view(), std::nullopt},
-                            {out.view(), out_state.view(), is_pad.view()}, context);
+                            {turn_of(out, call), out_state.view(), is_pad.view()}, on);
   });
 }
 
-BENCHMARK(gather_chunks)
-    ->ArgNames({"cuda", "width", "chunks"})
-    ->ArgsProduct({devices(), kWidths, {256, 65536}})
-    ->UseManualTime()
-    ->Unit(benchmark::kMicrosecond);
+[[maybe_unused]] const bool kRegistered = [] {
+  register_sweep("gather_chunks", gather_chunks, "chunks", {256, 65536});
+  return true;
+}();
 
 }  // namespace
 }  // namespace stepform::bench

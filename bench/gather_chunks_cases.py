@@ -1,4 +1,4 @@
-"""Random chunks from 1M frames, with delta and a per-timestamp table, into new arrays."""
+"""Random chunks from 1M frames or more, with delta and a per-timestamp table, into new arrays."""
 
 import itertools
 from collections.abc import Iterator
@@ -19,9 +19,9 @@ FRAMES, EPISODE = 1_000_000, 500
 class _Draws:
     """Different frames on every call, so that their rows are not in the cache."""
 
-    def __init__(self, batch: int, device: str) -> None:
+    def __init__(self, frames: int, batch: int, device: str) -> None:
         shape = (min(max(2**17 // batch, 4), 4096), batch)
-        self._draws = list(torch.from_numpy(sweep.RANDOM.integers(FRAMES, size=shape)).to(device))
+        self._draws = list(torch.from_numpy(sweep.RANDOM.integers(frames, size=shape)).to(device))
         self.rewind()
 
     def rewind(self) -> None:
@@ -34,13 +34,14 @@ class _Draws:
 def chunks(device: str, point: dict[str, Any]) -> Case:
     width, dtype = point["width"], sweep.DTYPES[point["dtype"]]
     normalizer = sweep.make_normalizer(width)
-    actions_np, state_np = sweep.RANDOM.standard_normal((2, FRAMES, width), np.float32)
-    last_np = np.arange(FRAMES) // EPISODE * EPISODE + EPISODE - 1
+    frames = FRAMES if device == "cpu" else FRAMES * -(-sweep.COLD_BYTES // (FRAMES * width * 4))
+    actions_np, state_np = sweep.RANDOM.standard_normal((2, frames, width), np.float32)
+    last_np = np.arange(frames) // EPISODE * EPISODE + EPISODE - 1
     steps_np, table = np.arange(HORIZON), normalizer.table(width)
     actions, state, last, steps, (centre, scale, offset) = (
         torch.from_numpy(a).to(device) for a in (actions_np, state_np, last_np, steps_np, table)
     )
-    episodes = sf.Episodes(actions, state, np.arange(0, FRAMES + 1, EPISODE))
+    episodes = sf.Episodes(actions, state, np.arange(0, frames + 1, EPISODE))
     chunker = sf.Chunker(episodes, HORIZON, delta=[True] * width, actions=normalizer, dtype=dtype)
 
     def with_numpy(at: Any) -> Any:
@@ -63,7 +64,7 @@ def chunks(device: str, point: dict[str, Any]) -> Case:
         y = actions[torch.minimum(wanted, limit)] - now[:, None]
         return ((y - centre) * scale + offset).to(dtype), now.to(dtype), wanted > limit
 
-    draw, fused = _Draws(point["size"], device), sweep.compiled(formula)
+    draw, fused = _Draws(frames, point["size"], device), sweep.compiled(formula)
     peers: dict[str, Call] = {
         "Torch": lambda: eager(draw()),
         "torch.compile": lambda: fused(draw()),
@@ -80,6 +81,7 @@ def chunks(device: str, point: dict[str, Any]) -> Case:
         draw.rewind,
         sweep.tolerance(point["dtype"]),
         sweep.rounds(point["size"]),
+        sweep.replayed_calls(source.nbytes),
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 import stepform as sf
 import sweep
@@ -15,32 +16,40 @@ STEPS, WINDOW = 100, 10
 
 def into_out(device: str, point: dict[str, Any]) -> Case:
     x = sweep.random_chunks(device, STEPS, **point)
-    out = torch.empty_like(x)
     rows = torch.arange(STEPS, device=device) // WINDOW * WINDOW
-    blocks, firsts = out.unflatten(1, (-1, WINDOW)), x[:, ::WINDOW, None]
     fused = sweep.compiled(lambda firsts, blocks: blocks.copy_(firsts))
-    peers: dict[str, Call] = {
-        "Torch": lambda: blocks.copy_(firsts),
-        "Torch index_select": lambda: torch.index_select(x, 1, rows, out=out),
-        "torch.compile": lambda: fused(firsts, blocks),
-    }
-    if device == "cpu":
-        source, target = (tensor.view(torch.uint8).numpy() for tensor in (x, out))
-        index = rows.numpy()
 
-        def with_numpy() -> Any:
-            source.take(index, 1, target, "clip")  # The default mode goes through a buffer.
-            return out
+    def calls_on(x: Tensor, out: Tensor) -> dict[str, Call]:
+        blocks, firsts = out.unflatten(1, (-1, WINDOW)), x[:, ::WINDOW, None]
+        calls: dict[str, Call] = {
+            "stepform": lambda: sf.hold_last(x, WINDOW, out=out),
+            "fill": sweep.fill(out),
+            "Torch": lambda: blocks.copy_(firsts),
+            "Torch index_select": lambda: torch.index_select(x, 1, rows, out=out),
+            "torch.compile": lambda: fused(firsts, blocks),
+        }
+        if device == "cpu":
+            source, target = (tensor.view(torch.uint8).numpy() for tensor in (x, out))
+            index = rows.numpy()
 
-        peers["NumPy"] = with_numpy
+            def with_numpy() -> Tensor:
+                source.take(index, 1, target, "clip")  # The default mode goes through a buffer.
+                return out
+
+            calls["NumPy"] = with_numpy
+        return calls
+
+    peers, blank = sweep.in_turns(x, calls_on)
+    ours, fill = peers.pop("stepform"), peers.pop("fill")
     return Case(
         "hold_last",
         point,
-        lambda: sf.hold_last(x, WINDOW, out=out),
+        ours,
         peers,
-        {"fill": sweep.fill(out)},
-        out.zero_,
+        {"fill": fill},
+        blank,
         rounds=sweep.rounds(point["size"]),
+        replayed_calls=sweep.replayed_calls(x.nbytes),
     )
 
 

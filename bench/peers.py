@@ -62,7 +62,8 @@ def main() -> None:
     pyarrow.set_cpu_count(options.threads)
     torch.set_num_threads(options.threads)
 
-    results = []
+    results: list[dict[str, object]] = []
+    report = describe_machine(options.device, options.threads) | {"results": results}
     for group in {None: list(GROUPS), "kernels": KERNELS}.get(options.only, [options.only]):
         for case in GROUPS[group](options.device, options.quick):
             result = measure(case, options.device)
@@ -71,9 +72,8 @@ def main() -> None:
             print(
                 case.work, *case.labels.values(), f"{result['speedup']}x (us: {times})", flush=True
             )
-    if options.json:
-        report = describe_machine(options.device, options.threads) | {"results": results}
-        options.json.write_text(json.dumps(report, indent=1) + "\n")
+            if options.json:  # After each case, so that a run that is cut short leaves its results.
+                options.json.write_text(json.dumps(report, indent=1) + "\n")
 
 
 if __name__ == "__main__":

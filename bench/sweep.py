@@ -2,7 +2,7 @@
 
 import ctypes
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,11 @@ WIDTHS = (7, 14, 23, 32)
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 # The size that stands for as many chunks as fill it.
 LARGE = "1 GiB"
+# Several times the largest L2 cache: by the time a GPU reads a byte again, it has left the cache.
+COLD_BYTES = 256 << 20
+# The calls in a graph. Fewer than fill COLD_BYTES are left only of arrays so small that a launch
+# takes longer than reading them.
+LEAST_REPLAYED, MOST_REPLAYED = 4, 1024
 RANDOM = np.random.default_rng(0)
 
 
@@ -31,6 +36,29 @@ def random_chunks(device: str, steps: int, size: Any, dtype: str, width: int) ->
         size = 2**30 // (steps * width * DTYPES[dtype].itemsize)
     some = torch.randn(min(size, 251), steps, width, device=device).to(DTYPES[dtype])
     return some.index_select(0, torch.arange(size, device=device) % len(some))
+
+
+def replayed_calls(bytes_read: int) -> int:
+    return min(max(-(-COLD_BYTES // bytes_read), LEAST_REPLAYED), MOST_REPLAYED)
+
+
+def in_turns(
+    x: Tensor, calls_on: Callable[[Tensor, Tensor], dict[str, Call]]
+) -> tuple[dict[str, Call], Call]:
+    """The calls for `x` and an output like it, and a call that blanks the output.
+
+    On a GPU each call moves on to another copy of the two, which is not in the cache.
+    """
+    count = replayed_calls(x.nbytes) if x.is_cuda and x.nbytes < COLD_BYTES else 1
+    pairs = [(x.clone() if turn else x, torch.empty_like(x)) for turn in range(count)]
+    turns = [calls_on(*pair) for pair in pairs]
+
+    def cycling(name: str) -> Call:
+        calls = itertools.cycle([turn[name] for turn in turns])
+        return lambda: next(calls)()
+
+    calls = turns[0] if count == 1 else {name: cycling(name) for name in turns[0]}
+    return calls, lambda: [out.zero_() for _, out in pairs]
 
 
 def make_normalizer(width: int) -> sf.Normalizer:

@@ -29,6 +29,7 @@ class Case:
     rewind: Call = lambda: None  # Makes the next call start from the same input, and a blank out.
     tolerance: float = 1e-5
     rounds: int = 15
+    replayed_calls: int = 0  # On a GPU, this many calls are also timed as one CUDA graph.
 
 
 def _ends_of(result: Any) -> list[Any]:
@@ -43,12 +44,40 @@ def _ends_of(result: Any) -> list[Any]:
 
 
 def _seconds_per_call(call: Call, calls: int, device: str) -> float:
-    start = time.perf_counter()
+    if device == "cpu":
+        began = time.perf_counter()
+        for _ in range(calls):
+            call()
+        return (time.perf_counter() - began) / calls
+    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
     for _ in range(calls):
         call()
-    if device != "cpu":
-        torch.cuda.synchronize()
-    return (time.perf_counter() - start) / calls
+    stop.record()
+    stop.synchronize()
+    return float(start.elapsed_time(stop)) / 1e3 / calls
+
+
+def _replayer(call: Call, calls: int, device: str) -> Callable[[], float]:
+    """A sample is the GPU's time alone, without Python's or the launches'."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(calls):
+            call()
+
+    def sample() -> float:
+        graph.replay()  # Keeps the GPU busy while the host queues the replay that counts.
+        return _seconds_per_call(graph.replay, 1, device) / calls
+
+    return sample
+
+
+def _median_microseconds(samplers: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    taken = [[sample() for sample in samplers.values()] for _ in range(rounds)]
+    return {
+        name: round(1e6 * statistics.median(samples), 3)
+        for name, samples in zip(samplers, zip(*taken, strict=True), strict=True)
+    }
 
 
 def _sampler(call: Call, device: str) -> Callable[[], float]:
@@ -76,16 +105,16 @@ def measure(case: Case, device: str) -> dict[str, Any]:
 
     calls = {"stepform": case.ours} | case.context | case.peers
     samplers = {name: _sampler(call, device) for name, call in calls.items()}
-    rounds = [[sample() for sample in samplers.values()] for _ in range(case.rounds)]
-    microseconds = {
-        name: round(1e6 * statistics.median(samples), 3)
-        for name, samples in zip(calls, zip(*rounds, strict=True), strict=True)
-    }
+    microseconds = _median_microseconds(samplers, case.rounds)
     fastest = min(case.peers, key=microseconds.__getitem__)
-    return {
+    result = {
         "work": case.work,
         **case.labels,
         "microseconds": microseconds,
         "fastest_peer": fastest,
         "speedup": round(microseconds[fastest] / microseconds["stepform"], 2),
     }
+    if device != "cpu" and case.replayed_calls:
+        samplers = {name: _replayer(c, case.replayed_calls, device) for name, c in calls.items()}
+        result["replayed_microseconds"] = _median_microseconds(samplers, case.rounds)
+    return result
