@@ -157,14 +157,22 @@ gpu-traffic: .venv/ready | system-packages
 	$(BIN)/cmake --build build/traffic --parallel $$(nproc) --target stepform_traffic -- --quiet
 	build/traffic/bin/stepform_traffic
 
-# What `scripts/gpu-check --prebuilt` needs on an offline machine.
+# All that `scripts/gpu-check --prebuilt` and `scripts/gpu-tune --prebuilt` need on an offline machine.
+BUNDLE := build/gpu-bundle
+BUNDLED_PROGRAMS := build/dev/bin/stepform_tests build/dev/bin/stepform_bench
 gpu-bundle: programs
-	rm -rf build/gpu-bundle && mkdir -p build/gpu-bundle/lib
-	cp build/dev/bin/stepform_tests build/dev/bin/stepform_bench build/dev/bin/libstepform.so \
-	  build/gpu-bundle
-	ldd build/dev/bin/stepform_tests build/dev/bin/stepform_bench \
-	  | awk '/lib(benchmark|gtest)/ { print $$3 }' | xargs -r cp -t build/gpu-bundle/lib
-	$(BIN)/pip download --quiet --no-deps --dest build/gpu-bundle tqdm
+	rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)/lib
+	cp $(BUNDLED_PROGRAMS) $(BUNDLE)
+	ldd $(BUNDLED_PROGRAMS) | awk '/lib(benchmark|gtest)/ { print $$3 }' | xargs -r cp -t $(BUNDLE)/lib
+	$(BIN)/pip download --quiet --no-deps --dest $(BUNDLE) tqdm
+ifdef STEPFORM_TEST_DATA
+	mkdir -p $(BUNDLE)/test-data/data/lerobot $(BUNDLE)/test-data/golden
+	cp -RL --no-preserve=mode "$(STEPFORM_TEST_DATA)"/data/lerobot/g1 $(BUNDLE)/test-data/data/lerobot
+	cp -L --no-preserve=mode "$(STEPFORM_TEST_DATA)"/golden/g1_*.json $(BUNDLE)/test-data/golden
+else
+	@echo "STEPFORM_TEST_DATA is not set, so the bundle has no dataset for the main job"
+endif
+	@du -sh $(BUNDLE)
 
 clean:
 	rm -rf build

@@ -1,12 +1,12 @@
 # For scripts/gpu-tune. Each folder of STEPFORM_TUNING_TRIALS, named KERNEL-NUMBER, has a
 # kernels/cuda/tuning.hpp of its own, and gets a library in which that kernel is built with it.
+# The target trials-KERNEL builds all of one kernel's.
 
 set(tuned_affine affine)
 set(tuned_gather_chunks gather_dense_chunks)
 set(tuned_hold_last hold_last)
 set(tuned_stats find_bins slab_columns stats_scan)
 
-add_custom_target(trials)
 file(GLOB trials "${STEPFORM_TUNING_TRIALS}/*-*")
 foreach(trial IN LISTS trials)
   cmake_path(GET trial FILENAME name)
@@ -21,5 +21,8 @@ foreach(trial IN LISTS trials)
   target_link_libraries(${name} PRIVATE stepform_internal Threads::Threads)
   set_target_properties(${name} PROPERTIES OUTPUT_NAME stepform LIBRARY_OUTPUT_DIRECTORY "${trial}")
   add_dependencies(${name} stepform)
-  add_dependencies(trials ${name})
+  if(NOT TARGET trials-${kernel})
+    add_custom_target(trials-${kernel})
+  endif()
+  add_dependencies(trials-${kernel} ${name})
 endforeach()

@@ -25,10 +25,10 @@ jobs:
     if: github.event_name == 'push' || github.event.pull_request.head.repo.full_name == github.repository
     needs: cpu
     runs-on: [self-hosted, linux, gpu]
-    timeout-minutes: 10
+    timeout-minutes: 25
     steps:
       - uses: actions/checkout@v4
-      - run: scripts/gpu-check --out gpu-check.json
+      - run: scripts/gpu-check --seconds 1320 --out gpu-check.json
       - uses: actions/upload-artifact@v4
         if: always()
         with:
