@@ -13,7 +13,9 @@ import pytest
 import stepform as sf
 from datasets_on_disk import random_episodes, write_lerobot
 from reference import assert_same_statistics
+from stepform._interop.arrays import HOST
 from stepform._running import ray_gpus
+from stepform._running.ray import RayEngine
 from stepform.cli import main
 from stepform.corpus import Summary
 
@@ -165,40 +167,54 @@ def test_read_records_gives_a_dataset(cluster, tmp_path):
     assert sorted(row["id"] for row in dataset.iter_rows()) == [1, 2]
 
 
-@pytest.fixture
-def gpus(cluster, harness, monkeypatch):
-    """Adds a node with two GPUs, whose workers run in the harness. Gives their environment."""
-    with monkeypatch.context() as starting:
+@pytest.fixture(scope="module")
+def gpu_node(cluster):
+    with pytest.MonkeyPatch.context() as starting:
         starting.setenv("HOME", cluster.home)
         node = cluster.add_node(num_cpus=0, num_gpus=2, object_store_memory=200 << 20)
-    environment = dict(harness.environment)
-    monkeypatch.setitem(ray_gpus.ACTOR_OPTIONS, "runtime_env", {"env_vars": environment})
-    yield environment
+    yield
     cluster.remove_node(node)
 
 
-def test_each_gpu_has_one_process_for_the_whole_run(gpus, data, tmp_path):
-    def prepare(actions, state):
-        if os.environ.get("CUDA_VISIBLE_DEVICES"):
-            assert "torch" not in sys.modules
-            (tmp_path / f"gpu-{os.environ['CUDA_VISIBLE_DEVICES']}-{os.getpid()}").touch()
-            if len(actions) == 90 and not (tmp_path / "killed").exists():
-                (tmp_path / "killed").touch()
-                os.kill(os.getpid(), signal.SIGKILL)
-        return actions, state
+@pytest.fixture
+def engine_with(gpu_node, monkeypatch):
+    """Makes an engine on two pretend GPUs, of which the build runs on those given."""
 
-    stats = sf.compute_stats(data, engine="ray", prepare=prepare, **OPTIONS)
-    assert_same_statistics(stats, sf.compute_stats(data, **OPTIONS))
-    assert (tmp_path / "killed").exists()
-    assert 2 <= len(list(tmp_path.glob("gpu-*"))) <= 3  # For 12 tasks or more.
+    def make(*usable):
+        class Worker(ray_gpus._Worker):
+            def problem(self):
+                return "" if os.environ["CUDA_VISIBLE_DEVICES"] in usable else "there is no code"
+
+        monkeypatch.setattr(ray_gpus, "_Worker", Worker)
+        return RayEngine()
+
+    return make
+
+
+def test_a_usable_gpu_keeps_one_process_until_it_dies(engine_with, tmp_path):
+    def where(item):
+        if item == "fatal" and not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return os.environ["CUDA_VISIBLE_DEVICES"], os.getpid(), "torch" in sys.modules
+
+    engine = engine_with("1")
+    assert engine.device("auto") == engine.device("cuda") == 0
+    passes = [dict(engine.map(where, range(6), gpu=True)) for _ in range(2)]
+    assert [sorted(results) for results in passes] == [list(range(6))] * 2
+    ((gpu, process, has_torch),) = {*passes[0].values(), *passes[1].values()}
+    assert (gpu, has_torch) == ("1", False)
+
+    other = RayEngine()  # It would wait for ever, if it wanted the GPUs for itself.
+    assert dict(other.map(where, [0], gpu=True))[0][1] == process
+    assert dict(other.map(where, ["fatal"], gpu=True))[0][1] != process
+    del engine, other
     assert not ray_gpus._ALIVE
 
 
-def test_gpus_that_the_build_has_no_code_for_are_passed_over(gpus, data):
-    gpus["HARNESS_NO_CODE_FOR"] = "01"
-    with pytest.raises(sf.CudaError, match=r"on Ray's workers, .* has no code") as kept:
-        sf.compute_stats(data, engine="ray", device="cuda")
-    with pytest.warns(UserWarning, match="has no code .*; running on the CPU"):
-        stats = sf.compute_stats(data, engine="ray")
-    del kept
-    assert_same_statistics(stats, sf.compute_stats(data))
+def test_auto_passes_over_gpus_that_the_build_has_no_code_for(engine_with):
+    engine = engine_with()
+    with pytest.warns(UserWarning, match="there is no code; running on the CPU"):
+        assert engine.device("auto") == HOST
+    with pytest.raises(sf.CudaError, match="on Ray's workers, there is no code"):
+        engine.device("cuda")

@@ -18,9 +18,6 @@ if TYPE_CHECKING:
 
 Row = TypeVar("Row")
 
-# They take no CPU, so that the run's tasks without a GPU always have room beside them.
-ACTOR_OPTIONS = {"num_gpus": 1, "num_cpus": 0, "max_restarts": -1, "max_task_retries": -1}
-
 
 class _Worker:
     def problem(self) -> str:
@@ -40,10 +37,13 @@ class GpuWorkers:
     def __init__(self, ray: ModuleType, count: int) -> None:
         self.count = count
         self._ray = ray
-        actor = ray.remote(**ACTOR_OPTIONS)(_Worker)
+        # They take no CPU, so that the run's other tasks always have room beside them.
+        actor = ray.remote(num_gpus=1, num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Worker)
         workers = [actor.remote() for _ in range(count)]
         self._starting = {worker.problem.remote(): worker for worker in workers}
         self._usable: list[ActorHandle] = []
+        # They keep their GPUs, so that a worker that dies is not started again on one of those.
+        self._unusable: list[ActorHandle] = []
         self._problem = "the Ray cluster has no GPU"
 
     def problem(self) -> str:
@@ -51,7 +51,10 @@ class GpuWorkers:
         while self._starting and not self._usable:
             (answer,), _ = self._ray.wait(list(self._starting))
             self._admit(answer)
-        return "" if self._usable else self._problem
+        if self._usable:
+            return ""
+        self._unusable.clear()
+        return self._problem
 
     def map(self, call: Callable[[Row], Row], rows: Sequence[Row]) -> Iterator[Row]:
         """In any order."""
@@ -74,6 +77,7 @@ class GpuWorkers:
             return  # A run on another thread was first.
         if problem := self._ray.get(answer):
             self._problem = f"on Ray's workers, {problem}"
+            self._unusable.append(worker)
         else:
             self._usable.append(worker)
 
