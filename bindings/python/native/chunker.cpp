@@ -29,17 +29,16 @@ struct Cutter {
       : episodes(std::move(bound)), chunker(episodes.view(), options, episodes.context()) {}
 
   /// A batch is of the episodes' kind, and for NumPy episodes of the frames'.
-  const Operand& kind_for(const Operand& frames) const {
-    return episodes.actions().kind == Kind::kNumpy ? frames : episodes.actions();
-  }
+  bool follows_frames() const { return episodes.actions().kind == Kind::kNumpy; }
 
   Batch allocate(const Operand& frames) const {
     const std::int64_t size = frames.view.size();
     const std::int64_t horizon = chunker.options().window.horizon;
     const DType dtype = chunker.options().dtype;
+    const Operand& like = follows_frames() ? frames : episodes.actions();
     nb::dict arrays;
     const auto add = [&](const char* key, DType type, const Dims& shape) {
-      Operand part = empty_like(kind_for(frames), type, shape);
+      Operand part = empty_like(like, type, shape);
       arrays[key] = part.object;
       return part;
     };
@@ -78,7 +77,7 @@ struct Cutter {
     const Operand frames = input(frames_object, "frames");
     if (frames.view.dtype != DType::kInt64 || frames.view.rank() != 1 || !frames.view.is_dense() ||
         frames.view.device != episodes.actions().view.device ||
-        (wants_tensors && kind_for(frames).kind != Kind::kTorch)) {
+        (wants_tensors && (follows_frames() ? frames : episodes.actions()).kind != Kind::kTorch)) {
       return nb::none();
     }
     return fill(frames, allocate(frames));

@@ -39,8 +39,14 @@ enum cudaStreamCaptureMode : std::uint8_t {
   cudaStreamCaptureModeGlobal = 0,
   cudaStreamCaptureModeRelaxed = 2
 };
-enum cudaMemAllocationType : std::uint8_t { cudaMemAllocationTypePinned = 1 };
-enum cudaMemLocationType : std::uint8_t { cudaMemLocationTypeDevice = 1 };
+enum cudaMemAllocationType : std::uint8_t {
+  cudaMemAllocationTypeInvalid = 0,
+  cudaMemAllocationTypePinned = 1
+};
+enum cudaMemLocationType : std::uint8_t {
+  cudaMemLocationTypeInvalid = 0,
+  cudaMemLocationTypeDevice = 1
+};
 enum cudaMemPoolAttr : std::uint8_t { cudaMemPoolAttrReleaseThreshold = 4 };
 inline constexpr unsigned cudaEnableDefault = 0;
 inline constexpr unsigned cudaHostAllocPortable = 1;

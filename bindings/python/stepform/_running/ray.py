@@ -166,7 +166,7 @@ class RayEngine:
         dataset = self._ray.data.from_items(rows, override_num_blocks=len(rows))
         dataset.context.enable_progress_bars = False
         dataset.context.print_on_execution_start = False
-        return iter(dataset.map(lambda row: call(row), num_cpus=1).iter_rows())
+        yield from dataset.map(lambda row: call(row), num_cpus=1).iter_rows()
 
     def map_in_order(
         self, task: Callable[[Item], Result], items: Sequence[Item]
