@@ -98,11 +98,9 @@ def test_it_merges_and_normalizes_with_what_stepform_writes(root, tmp_path, form
         norm_map=dict.fromkeys([FeatureType.ACTION, FeatureType.STATE], NormalizationMode.MIN_MAX),
         stats=ours,
     )
-    recipe = sf.Recipe(
-        state="observation.grid", mode="min_max", convention="lerobot", stats=sf.load_stats(copy)
-    )
+    recipe = sf.Recipe(state="observation.grid", mode="min_max", convention="lerobot")
     with pytest.warns(UserWarning, match="made with"):
-        chunker = recipe.chunker(copy)
+        chunker = recipe.with_stats(sf.load_stats(copy), copy).chunker(copy)
     episodes, batch = chunker.episodes, chunker(np.arange(92))
     grid = {"observation.grid": torch.from_numpy(episodes.state).view(-1, 2, 3)}
     result = step(

@@ -173,7 +173,8 @@ def test_a_matrix_column(tmp_path, random, format):
     assert format == "gr00t" or read(file)["action"]["count"] == read(file)["tactile"]["count"] == [
         300
     ]
-    sf.Recipe().fit(data).save(tmp_path / "fitted.json", format)
+    with pytest.warns(UserWarning, match="cannot say all"):  # A fitted recipe pools no rows.
+        sf.Recipe().fit(data).save(tmp_path / "fitted.json", format)
     assert read(tmp_path / "fitted.json")["action"]["q99"] == read(file)["action"]["q99"]
 
     shaped = {
@@ -440,7 +441,7 @@ def test_a_live_runs_hidden_folder_stays(data, tmp_path):
 def test_a_misfit_ends_with_the_command_that_mends_it(data, capsys, format):
     data = data.rename(data.with_name("my data; $HOME"))
     flags = ["--horizon=3", "--delta=0-2", "--mode=quantile", "--episodes=0,2-3"]
-    assert run("stats", data, *flags, f"--format={format}", "-o", data) == 0
+    assert run("stats", data, *flags, f"--format={format}", "--embodiment=gr1", "-o", data) == 0
     episodes = random_episodes([60, 2, 90, 40], seed=1)
     write_lerobot(data, sf.Episodes(3 * episodes.actions, episodes.state, episodes.offsets), "v3.0")
     recipe = sf.load_recipe(data)
@@ -449,6 +450,12 @@ def test_a_misfit_ends_with_the_command_that_mends_it(data, capsys, format):
     assert (program, run(*command)) == ("stepform", 0)
     assert run("check", data, flags[-1]) == 0
     assert repr(sf.load_recipe(data)) == repr(recipe)
+    assert ("--embodiment" in command) == (format == "gr00t")
+
+
+def test_gr00ts_older_files_are_mended_in_its_format(copy_of, capsys):
+    assert run("check", copy_of("gr1"), "--horizon=16", "--delta=left_arm") == 3
+    assert "--delta 0-6 --format gr00t" in capsys.readouterr().out.splitlines()[-1]
 
 
 def test_check_says_where_it_needs_statistics(data, capsys):

@@ -1,6 +1,9 @@
 import dataclasses
 import json
 import pickle
+import shlex
+import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -8,7 +11,7 @@ import pytest
 import reference
 import stepform as sf
 from commands import run
-from datasets_on_disk import random_episodes, write_lerobot, write_modality
+from datasets_on_disk import random_episodes, write, write_lerobot, write_modality
 from reference import assert_close, assert_equal
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -142,7 +145,9 @@ def test_every_format_gives_the_recipe_back(data, episodes, format):
     write_modality(data, action={"arm": (0, 3), "grip": (3, 4)})
     options = {"horizon": 6, "delta": DELTA, "edge": "drop", "per_timestamp": format != "lerobot"}
     recipe = sf.Recipe(**options, min_spread=1e-4).fit(data)
-    recipe.save(data, format)
+    # GR00T pools the gripper's steps.
+    with pytest.warns(UserWarning, match="cannot say") if format == "gr00t" else nullcontext():
+        recipe.save(data, format)
     assert sf.load_recipe(data) == recipe
     assert sf.check_stats(data).fits
     assert sf.check_stats(data, sf.load_stats(data), **options).fits
@@ -150,14 +155,15 @@ def test_every_format_gives_the_recipe_back(data, episodes, format):
         saved = json.loads((data / "meta/stats.json").read_text())
         assert saved.keys() - {"__fingerprints__"} == {"action", "observation.state"}
         assert sf.load_recipe(data / "meta/stats.recipe.json") == recipe
-        sf.load_recipe(data).save(data.parent / "copy", format)
+        with warnings.catch_warnings(action="ignore"):
+            sf.load_recipe(data).save(data.parent / "copy", format)
         assert sf.load_stats(data.parent / "copy") == sf.load_stats(data)
     if format == "gr00t":
         assert saved["action"]["max"] == episodes.actions.max(axis=0).tolist()
 
 
 def test_a_format_that_cannot_say_all_of_it_is_warned_of(recipe, tmp_path):
-    with pytest.warns(UserWarning, match="normalizes these actions with pooled fields"):
+    with pytest.warns(UserWarning, match="cannot say all that the recipe does"):
         recipe.save(tmp_path, "lerobot")
     assert sf.load_recipe(tmp_path) == recipe
     with pytest.raises(sf.DataError, match=r"modality\.json"):
@@ -179,6 +185,8 @@ def change(file, edit):
         (lambda r: r["options"].update(mode="os:system"), "damaged: mode must be one of"),
         (lambda r: r["options"].update(horizon="6"), "damaged: horizon must be an integer"),
         (lambda r: r["options"].pop("delta"), "damaged: it lacks 'delta'"),
+        (lambda r: r["options"].update(delta=None), "damaged: its columns, its chunk"),
+        (lambda r: r.update(prepare=3), "damaged: prepare must be text"),
         (lambda r: r.pop("layout"), "damaged: it lacks 'layout'"),
         (lambda r: r.update(covers=[]), "damaged"),
         (lambda r: r["covers"][0].update(digest="0"), "stale"),
@@ -199,6 +207,16 @@ def test_a_recipe_goes_stale_with_its_own_numbers_only(data):
     assert sf.load_recipe(data).horizon == 1
     change(data / "meta/stats.json", lambda document: document["action"]["q99"].reverse())
     with pytest.raises(sf.DataError, match=r"stale: .* in stats\.json have changed"):
+        sf.load_recipe(data)
+
+
+def test_a_recipes_own_statistics_are_sealed_and_its_view_is_not(data):
+    sf.Recipe().fit(data).save(data, "lerobot")
+    file = data / "meta/stats.recipe.json"
+    change(file, lambda document: document["stepform_recipe"]["options"].update(clip=3))
+    assert sf.load_recipe(data).clip == 3
+    change(file, lambda document: document["norm_stats"]["actions"]["mean"].reverse())
+    with pytest.raises(sf.DataError, match="its own statistics have been edited"):
         sf.load_recipe(data)
 
 
@@ -295,14 +313,84 @@ def test_another_order_of_joints_is_noticed(recipe, episodes, tmp_path):
         recipe.chunker(other)
 
 
-def test_statistics_from_elsewhere_can_be_given(stats, random, tmp_path):
-    recipe = sf.Recipe(horizon=6, delta=[True], stats={"actions": stats, "state": vars(stats)})
+def test_statistics_from_elsewhere(data, episodes, stats, random, tmp_path):
+    wide = {f: reference.padded(v, 8) for f, v in vars(stats).items()}
+    theirs = {"actions": sf.NormStats(**wide), "state": wide}
+    plain = sf.Recipe(horizon=6, delta=[True], pad_to=8)
+    with pytest.raises(ValueError, match="give them to `with_stats`"):
+        dataclasses.replace(plain, stats=theirs).encode_state(np.zeros(4))
     y, state = random.normal(size=(6, 32)), random.normal(size=4)
     expected = reference.unnormalize(y[:, :4], stats) + state * [1, 0, 0, 0]
-    recipe.save(tmp_path)
-    for served in (recipe, sf.load_recipe(tmp_path)):
+    plain.with_stats(theirs, data).save(tmp_path)
+    for served in (plain.with_stats(theirs, episodes), sf.load_recipe(tmp_path)):
         assert_close(served.decode_actions(y, state), expected)
-        assert_close(served.encode_state(state), reference.normalize(state, stats))
+        assert_close(served.encode_state(state)[:4], reference.normalize(state, stats))
+        assert served.chunker(data)([0])["actions"].shape == (1, 6, 8)
+
+
+def test_gr00ts_own_files_serve(data, episodes, tmp_path):
+    write_modality(data, {"arm": (0, 3), "grip": (3, 4)}, {"grip": (0, 1), "arm": (1, 4)})
+    assert run("stats", data, "--format=gr00t", "--horizon=6", "-o", data) == 0
+    (data / "meta/stats.recipe.json").unlink()
+    recipe = sf.Recipe(horizon=6, delta=DELTA, mode="quantile", convention="gr00t")
+    recipe = recipe.with_stats(sf.load_stats(data), data)
+    assert (recipe.per_timestamp, recipe.state_index) == (True, (1, 2, 3))
+    y = recipe.chunker(data)(np.arange(80))["actions"]
+    commands = recipe.decode_actions(y, episodes.state[:80])
+    assert_close(commands[..., :3], reference.chunks(episodes, 6)[0][:80, :, :3], magnitude=1000)
+
+
+def test_a_matrix_column_serves_from_lerobots_file(tmp_path, random):
+    data = write({"action": random.normal(size=(50, 2, 3)).tolist()}, tmp_path / "a.parquet")
+    sf.write_stats(data, tmp_path / "s.json", format="lerobot")
+    (tmp_path / "s.recipe.json").unlink()
+    recipe = sf.Recipe(horizon=4).with_stats(sf.load_stats(tmp_path / "s.json"), data)
+    commands = recipe.decode_actions(recipe.chunker(data)([0])["actions"])
+    assert_close(commands[0], sf.read_episodes(data).actions[:4])
+    recipe.save(tmp_path / "again.json", "lerobot")
+    assert sf.load_stats(tmp_path / "again.json")["action"].count == 50
+
+
+def test_computed_statistics_remember_their_delta(data, tmp_path):
+    stats = sf.compute_stats(data, horizon=4, delta=DELTA)
+    for use in (
+        lambda: sf.Recipe(horizon=4).with_stats(stats, data).decode_actions(np.zeros((4, 4))),
+        lambda: sf.Recipe(horizon=4, stats=stats).chunker(data),
+        lambda: sf.check_stats(data, stats),
+    ):
+        with pytest.warns(
+            UserWarning, match="with delta on dimensions 0-2, but used with delta=None"
+        ):
+            use()
+
+
+def test_deltas_that_are_added_by_name_pair_by_name(episodes, tmp_path):
+    data = write_lerobot(tmp_path / "a", episodes, names=NAMES, state_names=NAMES[::-1])
+    recipe = sf.Recipe(delta=["lift"]).fit(data)
+    for delta in (["pan", "lift"], [True, True]):
+        assert dataclasses.replace(recipe, delta=delta).fit(data).stats == (
+            sf.Recipe(delta=[True, True], state_index=[3, 2]).fit(data).stats
+        )
+    other = write_lerobot(tmp_path / "b", episodes, names=NAMES, state_names=NAMES)
+    with pytest.warns(UserWarning, match="the recipe's deltas: made for state in the order grip"):
+        recipe.fit(other)
+    with pytest.raises(ValueError, match="state_index has column 3 for 'pan'"):
+        dataclasses.replace(recipe, delta=["pan"]).fit(other)
+
+
+def test_a_linked_file_keeps_its_recipe(data, tmp_path):
+    assert run("stats", data, "--format=lerobot", "--delta=0", "-o", tmp_path / "real.json") == 0
+    (data / "meta/stats.json").symlink_to(tmp_path / "real.json")
+    assert sf.load_recipe(data).delta == (True,)
+
+
+def test_the_mended_file_keeps_what_flags_cannot_say(recipe, data, episodes, tmp_path, capsys):
+    recipe.save(tmp_path)
+    write_lerobot(data, sf.Episodes(9 * episodes.actions, episodes.state, episodes.offsets), "v3.0")
+    assert run("check", data, "--recipe", tmp_path) == 3
+    assert run(*shlex.split(capsys.readouterr().out.splitlines()[-1])[1:]) == 0
+    assert repr(sf.load_recipe(tmp_path)) == repr(recipe)
+    assert sf.load_stats(tmp_path)["actions"].mean.shape == (4,)
 
 
 def test_other_quantiles_are_used_and_checked(data, episodes, tmp_path):

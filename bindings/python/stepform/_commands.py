@@ -8,20 +8,21 @@ from typing import Unpack
 
 from stepform._formats import gr00t, load, save
 from stepform._jobs import chunk_files
+from stepform._jobs.adopt import keyed
 from stepform._jobs.check import check
 from stepform._jobs.correlation import check_cells, correlation_cholesky
 from stepform._jobs.report import CheckReport
 from stepform._jobs.statistics import chunk_stats
 from stepform._jobs.stats_files import FileSpec, write_stats_file
 from stepform._norm_stats import NormStats
-from stepform._recipe import Recipe, keyed
+from stepform._recipe import Recipe
 from stepform._running.run import Run, RunOptions
 from stepform._specs.arguments import Floats, Format
 from stepform._specs.job import JOB_OPTIONS, JobSpec
 from stepform._specs.model_view import ModelView
 from stepform._specs.reading import Location
 from stepform._specs.spelling import option
-from stepform._stats_keys import StatsByKey
+from stepform._stats_keys import Origin, StatsByKey
 from stepform._system.atomic import check_writable
 
 
@@ -34,7 +35,7 @@ def write_stats(
     quantiles: Sequence[float] | None = None,
     pad_stats: bool = False,
     correlation: bool = False,
-    embodiment: str = gr00t.EMBODIMENT,
+    embodiment: str | None = None,
     **options: Unpack[RunOptions],
 ) -> dict[Path, list[str]]:
     """Compute a tool's whole statistics file, and record the recipe with it: `stepform stats`.
@@ -45,6 +46,8 @@ def write_stats(
     result maps the file to the keys that were written.
     """
     job = (recipe or Recipe())._job
+    recorded = getattr(recipe and recipe.stats, "origin", Origin()).record
+    embodiment = embodiment or (recorded and recorded.embodiment) or gr00t.EMBODIMENT
     spec = FileSpec(
         save.stats_file(path, format), format, quantiles, pad_stats, correlation, embodiment
     )

@@ -13,10 +13,10 @@ from stepform._chunker import Chunker
 from stepform._formats import export, gr00t, load, save
 from stepform._interop import arrays
 from stepform._interop.arrays import Array, SameKind
+from stepform._jobs.adopt import adopt, by_role, keyed
 from stepform._jobs.fit import fit
 from stepform._jobs.normalizers import normalizers
-from stepform._jobs.statistics import named_layout
-from stepform._norm_stats import NormStats, arrays_of, of_dimensions
+from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
 from stepform._running.run import ReadOptions, Run, RunOptions
 from stepform._specs.arguments import (
@@ -31,8 +31,6 @@ from stepform._specs.arguments import (
     freeze,
 )
 from stepform._specs.job import JobSpec
-from stepform._specs.layout import Layout
-from stepform._specs.matching import match
 from stepform._specs.reading import Location
 from stepform._specs.record import Record
 from stepform._stats_keys import StatsByKey
@@ -46,7 +44,7 @@ class Recipe:
     of its steps the statistics count. The rest is what the model sees, as `Normalizer` has it, then
     widened with zeros to `pad_to`. `delta` may also name dimensions, joint groups or columns.
 
-    `fit` gives a recipe with `stats`. Statistics from elsewhere can be given in its place.
+    `fit` gives a recipe with `stats`. `with_stats` gives one with statistics from elsewhere.
     """
 
     actions: ColumnNames = None
@@ -70,7 +68,7 @@ class Recipe:
     def __post_init__(self) -> None:
         freeze(self, **self._job.options)
         if self.stats is not None:
-            freeze(self, stats=_by_role(keyed(self.stats)))
+            freeze(self, stats=by_role(keyed(self.stats)))
 
     @classmethod
     def _of(cls, job: JobSpec, stats: Mapping[str, NormStats] | None) -> "Recipe":
@@ -83,27 +81,33 @@ class Recipe:
         """
         with tracing.span("stepform.fit", horizon=self.horizon):
             run = Run(source, self._job, options)
-            stats = fit(run)
+            stats = fit(run, None if self.stats is None else self._stats.origin.record)
         run.report()
         return self._of(run.job, stats)
 
+    def with_stats(
+        self, stats: Mapping[str, NormStats], source: object, **options: Unpack[ReadOptions]
+    ) -> "Recipe":
+        """A new recipe, with statistics from elsewhere, matched to the columns of a source.
+
+        Use it for a policy that is trained already. `check_stats` tells whether they fit the data.
+        """
+        return self._of(*adopt(Run(source, self._job, options), keyed(stats)))
+
     def save(
-        self, path: Location, format: Format = "openpi", *, embodiment: str = gr00t.EMBODIMENT
+        self, path: Location, format: Format = "openpi", *, embodiment: str | None = None
     ) -> None:
-        """Write the statistics as `save_stats` does, and the recipe with them."""
-        job, made = self._serving
-        stats, record = self._stats, self._stats.origin.record
-        if record is None:
-            widths = {"state": 0} | {role: value.width for role, value in made.items()}
-            record = Record(job, named_layout(job, widths), widths, 0)
-        elif other := job.chunk.differences(record.job.chunk):
+        """Write the statistics as `save_stats` does, and the recipe with them.
+
+        `embodiment` is the tag that GR00T trains the data under, by default "new_embodiment".
+        """
+        job, record = self._serving[0], self._record
+        if other := job.chunk.differences(record.job.chunk):
             raise ValueError(f"these statistics were made with another {other[0]}: fit again")
-        matched = match(stats, record.layout, job, "state" in made)
-        by_role = stats if stats.origin.record else {role: matched.stats(role) for role in made}
-        columns = record.job.columns if record.layout.actions else job.columns
-        record = dataclasses.replace(record, job=dataclasses.replace(job, columns=columns))
-        file = save.stats_file(path, format)
-        export.save_recipe(StatsByKey.of(by_role, stats.origin), record, file, format, embodiment)  # type: ignore[arg-type]
+        job = dataclasses.replace(job, columns=record.job.columns)
+        tag = (embodiment or record.embodiment or gr00t.EMBODIMENT) if format == "gr00t" else None
+        record = dataclasses.replace(record, job=job, format=format, embodiment=tag)
+        export.save_recipe(self._stats, record, save.stats_file(path, format))
 
     def chunker(
         self, source_or_episodes: object, *, dtype: object = None, **options: Unpack[ReadOptions]
@@ -140,7 +144,7 @@ class Recipe:
         """
         job, made = self._serving
         given: Array = y
-        shape, width = np.shape(given), self._action_width
+        shape, width = np.shape(given), self._record.widths["actions"]
         if job.view.per_timestamp and len(shape) < 2:
             raise ValueError(f"y must be chunks [..., steps, width], not of shape {list(shape)}")
         if not shape or shape[-1] < width:
@@ -176,20 +180,27 @@ class Recipe:
             raise ValueError("this recipe has no statistics: use the one that `fit` returns")
         return self.stats
 
-    @cached_property
-    def _serving(self) -> tuple[JobSpec, dict[Role, Normalizer]]:
-        """With no data at hand, the statistics' record says what the data was."""
+    @property
+    def _record(self) -> Record:
+        """With no data at hand, this says what the data was."""
         record = self._stats.origin.record
         if record is None:
-            return normalizers(self._stats, Layout(), self._job, None)
+            raise ValueError(
+                "these statistics do not say which columns and widths they are for: give them to "
+                "`with_stats`, with the data"
+            )
+        return record
+
+    @cached_property
+    def _serving(self) -> tuple[JobSpec, dict[Role, Normalizer]]:
+        record = self._record
         chunk = record.layout.settle(self._job.chunk, record.prepare is not None)
         job = dataclasses.replace(self._job, chunk=chunk)
+        if other := vars(job.columns).keys() & job.differences(record.job):
+            raise ValueError(
+                f"these statistics are of other columns as the {min(other)}: fit again"
+            )
         return normalizers(self._stats, record.layout, job, record.widths)
-
-    @property
-    def _action_width(self) -> int:
-        record = self._stats.origin.record
-        return record.widths["actions"] if record else self._serving[1]["actions"].width
 
     @property
     def _state_normalizer(self) -> Normalizer:
@@ -197,22 +208,12 @@ class Recipe:
             raise ValueError("this recipe has no state")
         return self._serving[1]["state"]
 
-    @cached_property
-    def _state_widths(self) -> range:
-        """Without a record, statistics that end in zeros may be padded, or of idle dimensions."""
-        if (record := self._stats.origin.record) is not None:
-            return range(record.widths["state"], record.widths["state"] + 1)
-        normalizer = self._state_normalizer
-        fields = arrays_of(normalizer._stats).items()
-        ends = (np.nonzero(v)[-1].max(initial=0) for f, v in fields if not f.endswith("count"))
-        return range(max(ends) + 1, normalizer.width + 1)
-
     def _check_state(self, state: Array) -> None:
-        shape = np.shape(state)
-        if not shape or shape[-1] not in self._state_widths:
+        shape, width = np.shape(state), self._record.widths["state"]
+        if shape[-1:] != (width,):
             raise ValueError(
-                f"state has shape {list(shape)}, but the robot's state has width "
-                f"{self._state_widths[-1]}: give it as it is recorded, not encoded or padded"
+                f"state has shape {list(shape)}, but the robot's state has width {width}: give it "
+                "as it is recorded, not encoded or padded"
             )
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -222,36 +223,6 @@ class Recipe:
 def _unpickled(options: Mapping[str, object], stats: Mapping[str, NormStats] | None) -> Recipe:
     """Stored pickles name this function."""
     return Recipe._of(JobSpec.of(options), stats)
-
-
-def keyed(stats: Mapping[str, NormStats]) -> StatsByKey:
-    """From a mapping of any objects that have the fields."""
-    if not isinstance(stats, Mapping):
-        raise TypeError(f"stats must be as load_stats gives them, not {type(stats).__name__}")
-    values = {
-        k: v if isinstance(v, NormStats) else NormStats(**arrays_of(v)) for k, v in stats.items()
-    }
-    return StatsByKey.of(values, getattr(stats, "origin", None))
-
-
-def _by_role(stats: StatsByKey) -> StatsByKey:
-    """Where a record says what the data was, "actions" and "state" of exactly its widths."""
-    origin = stats.origin
-    if origin.record is None or origin.file is None or origin.matched_from is not None:
-        return stats
-    record = origin.record
-    matched = match(stats, record.layout, record.job, record.widths["state"] > 0)
-    by_role: dict[str, NormStats] = {}
-    for role in matched.parts:
-        whole = matched.stats(role)
-        by_role[role] = NormStats(
-            **vars(whole) | vars(of_dimensions(whole, range(record.widths[role])))
-        )
-        by_role[role]._chunk = dict(vars(record.job.chunk)) if role == "actions" else None
-    by_column = origin.by_column or {record.format: dict(stats)}
-    return StatsByKey.of(
-        by_role, dataclasses.replace(origin, matched_from=stats, by_column=by_column)
-    )
 
 
 def load_recipe(path: Location) -> Recipe:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar, overload
 
 from stepform._norm_stats import NormStats
+from stepform._specs.arguments import Format
 from stepform._specs.record import Record
 
 # Each role, and the name that its column has in LeRobot.
@@ -29,7 +30,8 @@ class Origin:
     is_gr00t: bool = False  # Whether deltas have statistics apart from their column's.
     # For each key that could not be read whole, why.
     faults: Mapping[str, str] = field(default_factory=dict)
-    # For statistics by role: those by column that they were matched from.
+    is_by_role: bool = False  # Whether they are a recipe's own: "actions" and "state", unpadded.
+    # For those: the file's statistics that they were matched from.
     matched_from: "StatsByKey | None" = None
     # And, by format, those of their columns that do not follow from slicing them.
     by_column: Mapping[str, Mapping[str, NormStats]] = field(default_factory=dict)
@@ -49,6 +51,15 @@ class StatsByKey(dict[str, NormStats]):
         keyed = cls(stats)
         keyed.origin = origin or getattr(stats, "origin", cls.origin)
         return keyed
+
+    @property
+    def format(self) -> Format:
+        """Of the file that they came from."""
+        if self.origin.record is not None:
+            return self.origin.record.format
+        if self.origin.is_gr00t:
+            return "gr00t"
+        return "lerobot" if any(stats._column for stats in self.values()) else "openpi"
 
     def _actual(self, key: str) -> str:
         return (key in LEROBOT_NAMES and key_for(key, self.keys(), ())) or key

@@ -167,17 +167,14 @@ class EncodeState(torch.nn.Module):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         self.normalize = Normalize(recipe._state_normalizer)
-        self.least_width, self.most_width = recipe._state_widths[0], recipe._state_widths[-1]
-        self.pad_to = recipe.pad_to or 0
+        self.width = recipe._record.widths["state"]
+        self.padding = max((recipe.pad_to or 0) - self.width, 0)
 
     def forward(self, state: Tensor) -> Tensor:
-        width = state.size(-1)
-        if width < self.least_width or width > self.most_width:
+        if state.size(-1) != self.width:
             raise ValueError("the state must have the width that the robot's has")
         encoded: Tensor = self.normalize(state)
-        if width >= self.pad_to:
-            return encoded
-        return torch.nn.functional.pad(encoded, [0, self.pad_to - width])
+        return torch.nn.functional.pad(encoded, [0, self.padding]) if self.padding > 0 else encoded
 
 
 class DecodeActions(torch.nn.Module):
@@ -188,13 +185,12 @@ class DecodeActions(torch.nn.Module):
         job, normalizers = recipe._serving
         self.takes_state = bool(job.chunk.pairs)
         self.needs_steps = job.view.per_timestamp
-        widths = recipe._state_widths if self.takes_state else range(1)
-        self.least_width, self.most_width = widths[0], widths[-1]
+        self.state_width = recipe._record.widths["state"]
         self.unnormalize = Unnormalize(
             normalizers["actions"],
             delta=job.chunk.delta_flags if self.takes_state else None,
             state_index=job.chunk.state_index if self.takes_state else None,
-            width=recipe._action_width,
+            width=recipe._record.widths["actions"],
         )
 
     def forward(self, y: Tensor, state: Tensor | None = None) -> Tensor:
@@ -208,7 +204,7 @@ class DecodeActions(torch.nn.Module):
                 raise ValueError(
                     "this recipe's actions are relative to the state: give the robot's"
                 )
-            if state.size(-1) < self.least_width or state.size(-1) > self.most_width:
+            if state.size(-1) != self.state_width:
                 raise ValueError("the state must be the robot's own, not encoded or padded")
             if self.needs_steps and state.dim() != y.dim() - 1:
                 raise ValueError("the state must have one row for each chunk of y")

@@ -1,19 +1,27 @@
 """Lays a recipe's statistics out as a tool reads them, and records the recipe with them."""
 
-import dataclasses
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from stepform._formats import gr00t, save
 from stepform._formats.recipe_file import with_recipe
-from stepform._norm_stats import NormStats, of_dimensions, only_per_timestamp, only_pooled
-from stepform._specs.arguments import Format, Role
+from stepform._norm_stats import (
+    PER_TIMESTAMP,
+    NormStats,
+    of_dimensions,
+    only_per_timestamp,
+    only_pooled,
+)
+from stepform._specs.arguments import Role
 from stepform._specs.chunk import ChunkSpec
+from stepform._specs.matching import match
 from stepform._specs.record import Record
 from stepform._specs.relative_groups import RelativeGroup, paired_by_groups, relative_groups
 from stepform._specs.spelling import option, setting
-from stepform._stats_keys import StatsByKey
+from stepform._stats_keys import Origin, StatsByKey
 
 
 def sliced_by_column(stats: NormStats, role: Role, record: Record) -> dict[str, NormStats]:
@@ -71,7 +79,8 @@ def _as_columns(columns: Mapping[str, NormStats], record: Record) -> dict[str, N
     copies = {}
     for name, stats in columns.items():
         copies[name] = NormStats(
-            **vars(stats) | ({"count": [record.frames]} if name in features else {})
+            **vars(stats)
+            | ({"count": [record.frames]} if name in features and record.frames else {})
         )
         copies[name]._fingerprint = (
             gr00t.column_fingerprint(name, features.get(name)) or stats._fingerprint
@@ -79,11 +88,9 @@ def _as_columns(columns: Mapping[str, NormStats], record: Record) -> dict[str, N
     return copies
 
 
-def save_recipe(
-    stats: StatsByKey, record: Record, file: Path, format: Format, embodiment: str
-) -> None:
+def save_recipe(stats: StatsByKey, record: Record, file: Path) -> None:
     """`stats` are by role. Loading the file gives them back, whatever its format can hold."""
-    record = dataclasses.replace(record, format=format)
+    format = record.format
     if format == "openpi":
         return write_recorded(file, record, stats)
     layout, chunk = record.layout, record.job.chunk
@@ -100,14 +107,7 @@ def save_recipe(
                 "GR00T subtracts from each group the state group of its name, and this recipe does "
                 f"not: fit it with {setting('state_index', paired.state_index)}"
             )
-        groups = by_group(stats["actions"], relative, chunk, embodiment)
-    if record.job.view.per_timestamp != bool(groups):
-        warnings.warn(
-            f"{file}: the recipe has {setting('per_timestamp', not groups)}, and this format's own "
-            f"tool normalizes these actions {'per step' if groups else 'with pooled fields'}; "
-            "stepform keeps to the recipe",
-            stacklevel=3,
-        )
+        groups = by_group(stats["actions"], relative, chunk, str(record.embodiment))
     columns = sliced_by_column(stats["state"], "state", record) if layout.state else {}
     if not groups:
         columns = sliced_by_column(stats["actions"], "actions", record) | columns
@@ -121,6 +121,30 @@ def save_recipe(
             f"the {format} format needs statistics of '{missing[0]}' that this recipe does not "
             "hold: fit it to the data again, or use write_stats"
         )
-    return write_recorded(
-        file, record, {name: only_pooled(known[name]) for name in names}, groups, stats
-    )
+    columns = {name: only_pooled(known[name]) for name in names}
+    if not _gives_the_same(stats, columns | groups, record):
+        warnings.warn(
+            f"{file}: this format cannot say all that the recipe does, so its own tool, and "
+            f"{option('stats', 'load_stats')}, normalize otherwise; `load_recipe` keeps to the "
+            "recipe, and `write_stats` records one that agrees with the file",
+            stacklevel=3,
+        )
+    return write_recorded(file, record, columns, groups, stats)
+
+
+def _gives_the_same(own: StatsByKey, keys: Mapping[str, NormStats], record: Record) -> bool:
+    """Whether a tool's keys normalize as the recipe's own statistics do."""
+    stored = StatsByKey.of(keys, Origin(is_gr00t=record.format == "gr00t"))
+    matched = match(stored, record.layout, record.job, record.widths["state"] > 0)
+    for role in matched.parts:
+        for name in record.job.view.fields():
+            mine, theirs = (
+                getattr(stats, PER_TIMESTAMP * (view.per_timestamp and role == "actions") + name)
+                for stats, view in (
+                    (own[role], record.job.view),
+                    (matched.stats(role), matched.job.view),
+                )
+            )
+            if theirs is None or not np.allclose(mine, theirs, 1e-9, 1e-12):
+                return False
+    return True

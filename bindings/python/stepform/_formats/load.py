@@ -77,7 +77,12 @@ def read_recorded(path: Location) -> StatsByKey:
     stats = _stats(document, recipe, whole=True)
     if recipe.own_stats is None:
         return stats
-    origin = Origin(stats.origin.file, recipe.record, by_column={recipe.record.format: dict(stats)})
+    origin = Origin(
+        stats.origin.file,
+        recipe.record,
+        is_by_role=True,
+        by_column={recipe.record.format: dict(stats)},
+    )
     return StatsByKey.of(recipe.own_stats, origin)
 
 
@@ -91,9 +96,10 @@ def _stats(document: Document, recipe: RecordedRecipe | None, whole: bool) -> St
     stats, faults = _keys(document)
     relative = file.with_name(gr00t.RELATIVE_FILE)
     is_pair = (file.name == lerobot.FILE and relative.is_file() and not document.is_openpi) or (
-        recipe is not None and relative in recipe.files[1:]
+        recipe is not None and len(recipe.files) > 1
     )
     if is_pair and whole:
+        relative = recipe.files[1] if recipe and len(recipe.files) > 1 else relative
         groups, more_faults = _keys(Document.read(relative))
         faults |= more_faults
         for key, fields in groups.items():

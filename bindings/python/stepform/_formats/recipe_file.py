@@ -4,8 +4,10 @@ In openpi's file it is one more key. LeRobot's and GR00T's loaders choke on othe
 them, so there it is a file beside theirs.
 """
 
+import dataclasses
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +17,7 @@ import numpy as np
 from stepform._core import DataError
 from stepform._formats.document import OPENPI_KEY, Document, fields_of, stats_in
 from stepform._norm_stats import NormStats, arrays_of
+from stepform._specs.model_view import ModelView
 from stepform._specs.record import NewerRecordError, Record
 from stepform._system.json_files import Json, read_json
 
@@ -49,6 +52,15 @@ def _digest(entries: Iterable[tuple[str, Mapping[str, Json]]]) -> str:
     return "sha256:" + digest.hexdigest()
 
 
+def _seal(recipe: Mapping[str, Json], own_stats: Mapping[str, Json]) -> str:
+    """Of what the statistics were made for. How a model sees them may be edited."""
+    made_for = {k: v for k, v in recipe["options"].items() if k not in vars(ModelView())}
+    facts = [made_for, recipe["widths"], _digest(sorted(own_stats.items()))]
+    # Whole numbers are written alike, since an editor may drop the ".0".
+    text = re.sub(r"(\d)\.0\b", r"\1", json.dumps(facts, sort_keys=True))
+    return "sha256:" + hashlib.sha256(text.encode()).hexdigest()
+
+
 def with_recipe(
     documents: list[Document],
     record: Record,
@@ -67,16 +79,19 @@ def with_recipe(
             for document, names in covered
         ]
     }
+    own: dict[str, Json] = {role: fields_of(stats) for role, stats in (own_stats or {}).items()}
+    recipe["seal"] = _seal(recipe, own)
     if documents[0].is_openpi:
         documents[0].top[RECIPE_KEY] = recipe
         return documents
-    own: dict[str, Json] = {role: fields_of(stats) for role, stats in (own_stats or {}).items()}
     top: dict[str, Json] = {RECIPE_KEY: recipe} | ({OPENPI_KEY: own} if own else {})
     return [*documents, Document(place_of(documents[0].file), top, own)]
 
 
 def recorded_with(document: Document) -> RecordedRecipe | None:
     """Raises UnusableRecipeError."""
+    if document.file.is_symlink() and not place_of(document.file).exists():
+        document = dataclasses.replace(document, file=document.file.resolve())
     file = document.file if document.is_openpi else place_of(document.file)
     if not (RECIPE_KEY in document.top if document.is_openpi else file.exists()):
         return None
@@ -87,6 +102,8 @@ def recorded_with(document: Document) -> RecordedRecipe | None:
         if not files:
             raise ValueError("it has no digest")
         own = None if document.is_openpi else top.get(OPENPI_KEY)
+        if top[RECIPE_KEY]["seal"] != _seal(top[RECIPE_KEY], own or {}):
+            raise ValueError("its columns, its chunk or its own statistics have been edited")
         stats = own and {role: NormStats(**fields) for role, fields in own.items()}
         return RecordedRecipe(record, files, stats or None)
     except UnusableRecipeError:

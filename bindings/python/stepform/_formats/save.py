@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stepform._formats import gr00t, lerobot, openpi
 from stepform._formats.document import Document
-from stepform._formats.recipe_file import SUFFIX
+from stepform._formats.recipe_file import SUFFIX, place_of
 from stepform._norm_stats import NormStats
 from stepform._specs.arguments import FORMATS, Format, check_choice
 from stepform._specs.reading import Location
@@ -49,7 +49,11 @@ def stats_file(path: Location, format: Format) -> Path:
         file = file / openpi.FILE if format == "openpi" else in_meta / lerobot.FILE
     if file.name.endswith(SUFFIX):
         raise ValueError(f"{file}: names that end in {SUFFIX} are kept for recipes; choose another")
-    check_replaceable(file)
+    beside = {"openpi": [], "lerobot": [place_of(file)]}.get(
+        format, [place_of(file), file.with_name(gr00t.RELATIVE_FILE)]
+    )
+    for target in (file, *filter(Path.exists, beside)):
+        check_replaceable(target)
     Document.to_update(file, format)
     return file
 
@@ -61,10 +65,14 @@ def updated(file: Path, format: Format, stats: Mapping[str, object]) -> list[Doc
 
 def write(documents: list[Document]) -> None:
     contents = {d.file: (json.dumps(d.top, indent=2) + "\n").encode() for d in documents}
-    backups = {file: _backup(file, text) for file, text in contents.items()}
-    replace_files({copy: file.read_bytes() for file, copy in backups.items() if copy})
+    old = {file: file.read_bytes() for file in contents if file.exists()}
+    kept: list[str] = []
+    if not all(_keeps(text, contents[file]) for file, text in old.items()):
+        copies = _backups({file: text for file, text in old.items() if text})
+        replace_files(copies)
+        kept = [str(copy) for copy in copies]
     replace_files(contents)
-    if kept := [str(copy) for copy in backups.values() if copy]:
+    if kept:
         message = f"this replaced other statistics, which are kept in {' and '.join(kept)}"
         warnings.warn(message, stacklevel=3)
 
@@ -80,16 +88,19 @@ def _name(key: str, stats: object, format: Format, keys: Mapping[str, str]) -> s
     return key
 
 
-def _backup(file: Path, new: bytes) -> Path | None:
-    """Where to keep `file`, if `new` lacks any of it: a trained policy needs its own statistics."""
-    old = file.read_bytes() if file.exists() else b""
+def _keeps(old: bytes, new: bytes) -> bool:
+    """Whether nothing is lost. A trained policy needs the statistics that it was trained with."""
     try:
-        if not old or _is_within(parse_json(old, file), json.loads(new)):
-            return None
+        return not old or _is_within(parse_json(old, "the old file"), json.loads(new))
     except ValueError:
-        pass
-    copies = (file.with_name(f"{file.name}.bak{n if n > 1 else ''}") for n in itertools.count(1))
-    return next(copy for copy in copies if not copy.exists() or copy.read_bytes() == old)
+        return False
+
+
+def _backups(old: Mapping[Path, bytes]) -> dict[Path, bytes]:
+    """Files that belong together get one suffix, and no earlier copy is replaced."""
+    suffixes = (f".bak{number if number > 1 else ''}" for number in itertools.count(1))
+    sets = ({f.with_name(f.name + suffix): text for f, text in old.items()} for suffix in suffixes)
+    return next(s for s in sets if all(not f.exists() or f.read_bytes() == t for f, t in s.items()))
 
 
 def _is_within(old: Json, new: Json) -> bool:
@@ -97,6 +108,6 @@ def _is_within(old: Json, new: Json) -> bool:
         return all(
             value is None or _is_within(value, new.get(key))
             for key, value in old.items()
-            if not (key == "covers" and "options" in old)  # It follows from the rest.
+            if not (key in ("covers", "seal") and "options" in old)  # They follow from the rest.
         )
     return bool(old == new or json.dumps(old) == json.dumps(new))  # The second allows for NaN.

@@ -7,17 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
+from stepform._formats.gr00t import EMBODIMENT
 from stepform._jobs.audit import Audit, Values
 from stepform._jobs.normalizers import warn_of_contradictions
 from stepform._jobs.report import CheckReport, KeyReport, Remedy
 from stepform._jobs.selection import Selection
 from stepform._jobs.statistics import chunk_stats
-from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of, steps_of
+from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of, quantile_of, steps_of
 from stepform._running.run import Run
 from stepform._running.statistics import exact_stats
-from stepform._specs.arguments import Format, Role
+from stepform._specs.arguments import Role
 from stepform._specs.job import JobSpec
 from stepform._specs.matching import Match, Part, match
+from stepform._specs.model_view import USUAL_QUANTILES
 from stepform._stats_keys import StatsByKey
 
 
@@ -30,7 +32,9 @@ def check(
     job = _with_defaults(first, given, stats)
     recipe_differs = warn_of_contradictions(stats, job, vars(job.view).keys() - given)
     if record is not None:
-        record.warn_of_other_data(layout, run.reading.prepare_name, stats.origin.name)
+        recipe_differs |= record.warn_of_other_data(
+            layout, run.reading.prepare_name, stats.origin.name
+        )
     run.warn_of_unlike_pairs(job.chunk)
 
     is_of_frames = all(part.counts == "frames" for part in first.parts["actions"])
@@ -63,7 +67,7 @@ def check(
         job.chunk.horizon,
         reports["actions"],
         reports.get("state"),
-        _remedy(stats, matched, given, exact["actions"].mean.size, recipe_differs),
+        _remedy(run, stats, matched, given, exact["actions"].mean.size, recipe_differs),
         job.view.fields("quantile"),
     )
 
@@ -143,19 +147,30 @@ def _report(audits: list[Audit], names: list[str]) -> KeyReport:
 
 
 def _remedy(
-    stats: StatsByKey, matched: Match, given: Collection[str], width: int, recipe_differs: bool
+    run: Run, stats: StatsByKey, matched: Match, given: Collection[str], width: int, differs: bool
 ) -> Remedy:
-    origin, first = stats.origin, matched.parts["actions"][0]
-    source = stats.origin.matched_from or stats
-    format: Format = "lerobot" if any(value._column for value in source.values()) else "openpi"
-    format = origin.record.format if origin.record else "gr00t" if origin.is_gr00t else format
-    usual = JobSpec().changed(edge="drop" if format == "gr00t" else "repeat").options
-    options = {name: v for name, v in matched.job.options.items() if v != usual[name]}
+    job, record, first = matched.job, stats.origin.record, matched.parts["actions"][0].stats
+    format = stats.format
+    if format == "lerobot" and record is None and run.layout.groups and first.count is None:
+        format = "gr00t"  # Its older releases wrote no fingerprints, and none writes a count.
+    usual = JobSpec().options
+    options = {name: value for name, value in job.options.items() if value != usual[name]}
+    options["edge"] = job.chunk.edge if "edge" in given else None
+    if options["edge"] == ("drop" if format == "gr00t" else "repeat"):
+        del options["edge"]
     # Columns that were not named are the defaults, and --pad-to would pad the statistics too.
-    for name in (vars(matched.job.columns).keys() - given) | {"pad_to"}:
+    for name in (vars(job.columns).keys() - given) | {"pad_to"}:
         options.pop(name, None)
-    mean = first.stats.mean
-    if format == "openpi" and mean is not None and mean.ndim == 1 and mean.size > width:
-        options["pad_to"] = None if mean[width:].any() else mean.size
-    options["correlation"] = "action_correlation_cholesky" in vars(first.stats)
-    return Remedy(origin.file, format, options, recipe_differs)
+    stored = (stats.origin.matched_from or stats).get("actions", first)
+    if format == "openpi" and np.ndim(stored.mean) == 1 and stored.mean.size > width:
+        options["pad_to"] = None if stored.mean[width:].any() else stored.mean.size
+    if record and record.job.view.pad_to and not options.get("pad_to") and not differs:
+        options["recipe"] = stats.origin.file
+    quantiles = {quantile_of(field) for field in vars(stored)} - {None}
+    if format == "openpi" and quantiles > set(job.view.quantiles) == set(USUAL_QUANTILES):
+        options["quantiles"] = sorted(quantiles)  # type: ignore[type-var]
+    options["correlation"] = "action_correlation_cholesky" in vars(stored)
+    options["embodiment"] = (
+        record.embodiment if record and record.embodiment != EMBODIMENT else None
+    )
+    return Remedy(stats.origin.file, format, options, differs, record.prepare if record else None)

@@ -8,14 +8,20 @@ from stepform._running.run import Run
 from stepform._running.statistics import exact_stats
 from stepform._specs.job import JobSpec
 from stepform._specs.model_view import USUAL_QUANTILES
+from stepform._specs.record import Record
 from stepform._stats_keys import Origin, StatsByKey
 
 
-def fit(run: Run) -> StatsByKey:
-    """By role, with what it takes to save them in any format that suits the data."""
+def fit(run: Run, earlier: Record | None) -> StatsByKey:
+    """By role, with what it takes to save them in any format that suits the data.
+
+    `earlier` is of the last fit, whose dataset numbered the dimensions of the deltas.
+    """
     job, layout = run.job, run.layout
     quantiles = sorted({*USUAL_QUANTILES, *job.view.quantiles})  # Every tool's loader wants those.
     run.warn_of_unlike_pairs(job.chunk)
+    if earlier is not None and job.chunk.pairs and not run.is_prepared:
+        earlier.warn_of_other_order(layout, "the recipe's deltas")
     stats = chunk_stats(run, job.chunk, quantiles)
     used = stats if job.view.per_timestamp else {k: only_pooled(v) for k, v in stats.items()}
     warn_of_no_spread(used, job.view)
@@ -32,4 +38,4 @@ def fit(run: Run) -> StatsByKey:
             frames = exact_stats(run, single.chunk, quantiles, "frames")
             of_frames = record_of(run, single, frames)
             columns["gr00t"] = by_column(run, of_frames, frames, quantiles, "frames")
-    return StatsByKey.of(stats, Origin(record=record, by_column=columns))
+    return StatsByKey.of(stats, Origin(record=record, is_by_role=True, by_column=columns))

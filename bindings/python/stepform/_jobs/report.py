@@ -42,6 +42,7 @@ class Remedy:
     format: Format
     options: dict[str, object]  # Those of `stepform stats`, where they are not its defaults.
     recipe_differs: bool  # Whether the check's options contradict the recipe that the file has.
+    recorded_prepare: str | None
 
 
 @dataclass

@@ -126,6 +126,7 @@ def _gr00t(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
     elif job.chunk.horizon != 1:
         relative_groups(run.layout, job.chunk)  # It says why there are no groups.
     columns, record = _every_column(run, spec, job, job.chunk.single_frames(), quantiles)
+    record = dataclasses.replace(record, embodiment=spec.embodiment)
     export.write_recorded(spec.file, record, columns, by_group)
     return [*columns, *by_group]
 

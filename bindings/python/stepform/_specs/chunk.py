@@ -80,7 +80,7 @@ class ChunkSpec:
         return dataclasses.replace(
             self,
             delta=[d in pairs for d in dimensions] or None,
-            state_index=None if in_place else [pairs.get(d, 0) for d in dimensions],
+            state_index=None if in_place else [pairs.get(d, d) for d in dimensions],
         )
 
     def single_frames(self) -> "ChunkSpec":

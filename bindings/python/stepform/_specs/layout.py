@@ -111,13 +111,30 @@ class Layout:
                 f"{option('delta')} cannot be given by name with {option('prepare')}, which may "
                 "move the dimensions: give their numbers"
             )
-        pairs: dict[int, int] = {}
-        for name in chunk.delta_names:
-            pairs |= self._pairs_named(name, by_name=chunk.state_index is None)
-        by_name = chunk.with_pairs(pairs)
-        if chunk.state_index is None:
-            return by_name
-        return dataclasses.replace(by_name, state_index=chunk.state_index)
+        namesakes = self._namesakes()
+        chosen = {d: name for name in chunk.delta_names for d in self._dimensions_named(name)}
+        given = dict(enumerate(() if chunk.state_index is None else chunk.state_index))
+        for dimension, name in chosen.items():
+            column = given.get(dimension, namesakes.get(dimension))
+            if column is None and self.state:
+                raise ValueError(
+                    f"{option('delta')}: the state has nothing of the name and width of '{name}'; "
+                    f"say what it subtracts with {option('state_index')}"
+                )
+            if namesakes.get(dimension, column) != column:
+                raise ValueError(
+                    f"{option('state_index')} has column {column} for '{name}', but the state has "
+                    f"that name in column {namesakes[dimension]}: leave it out, or give "
+                    f"{option('delta')} by number"
+                )
+        dimensions = range(max(chosen) + 1)
+        # Other dimensions get their namesakes too, in case they are made deltas later.
+        index = [(namesakes | given).get(d, d) for d in range(self.width("actions"))]
+        return dataclasses.replace(
+            chunk,
+            delta=[dimension in chosen for dimension in dimensions],
+            state_index=None if index == list(range(len(index))) else index,
+        )
 
     def warn_of_unlike_pairs(self, chunk: ChunkSpec) -> None:
         """A delta that subtracts another joint, though the state has one of its own name."""
@@ -151,7 +168,7 @@ class Layout:
                 pairs.setdefault(dimension, state.index(name))
         return pairs
 
-    def _pairs_named(self, name: str, by_name: bool) -> dict[int, int]:
+    def _dimensions_named(self, name: str) -> range:
         spans = [
             *(range(d, d + 1) for d, n in enumerate(self.declared_names("actions")) if n == name),
             *(span for group, span in self.group_spans("actions") if group.name == name),
@@ -167,10 +184,4 @@ class Layout:
                 f"{option('delta')}: {'several' if spans else 'no'} action dimensions, groups or "
                 f"columns are named '{name}'; the names are {', '.join(known) or 'unknown'}"
             )
-        namesakes = self._namesakes()
-        if by_name and self.state and not namesakes.keys() >= set(spans[0]):
-            raise ValueError(
-                f"{option('delta')}: the state has nothing of the name and width of '{name}'; "
-                f"say what it subtracts with {option('state_index')}"
-            )
-        return {dimension: namesakes.get(dimension, dimension) for dimension in spans[0]}
+        return spans[0]

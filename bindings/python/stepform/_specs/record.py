@@ -28,14 +28,16 @@ class Record:
     job: JobSpec
     layout: Layout
     widths: Mapping[str, int]  # By role, after `prepare`. The state's is 0 where there is none.
-    frames: int
+    frames: int = 0  # 0 if that is not known.
     prepare: str | None = None
     format: Format = "openpi"  # Of the file that it was recorded with.
+    embodiment: str | None = None  # The tag in GR00T's fingerprints.
 
     def to_plain(self) -> dict[str, object]:
         return {
             "version": VERSION,
             "format": self.format,
+            "embodiment": self.embodiment,
             "options": self.job.options,
             "prepare": self.prepare,
             "widths": dict(self.widths),
@@ -53,6 +55,9 @@ class Record:
         if missing := [name for name in _FIRST_OPTIONS if name not in plain["options"]]:
             raise KeyError(missing[0])
         check_choice(plain["format"], "format", FORMATS)
+        for name in ("prepare", "embodiment"):
+            if not isinstance(plain[name], str | None):
+                raise TypeError(f"{name} must be text, not {plain[name]!r}")
         layout = plain["layout"]
         columns = {role: tuple(_column(**c) for c in layout[role]) for role in ROLES}
         return cls(
@@ -68,28 +73,27 @@ class Record:
             integer(plain["frames"], "frames"),
             plain["prepare"],
             plain["format"],
+            plain["embodiment"],
         )
 
-    def warn_of_contradictions(
-        self, job: JobSpec, name: str, ignored: Collection[str] = ()
-    ) -> list[str]:
-        """Gives the options in which `job` is not the recorded one. `name` is the statistics'."""
-        names = [option for option in job.differences(self.job) if option not in ignored]
-        warn_of_other_options(name, names, self.job.options, job.options)
-        return names
-
-    def warn_of_other_data(self, layout: Layout, prepare: str | None, name: str) -> None:
+    def warn_of_other_data(self, layout: Layout, prepare: str | None, name: str) -> bool:
+        """Gives whether `prepare` is another."""
+        self.warn_of_other_order(layout, name)
         # A script's module is __main__ where it runs, and has its file's name where it is imported.
         functions = {text and text.rpartition(":")[2] for text in (prepare, self.prepare)}
-        if len(functions) > 1:
-            warn_of_other_options(name, ["prepare"], vars(self), {"prepare": prepare})
+        warn_of_other_options(
+            name, ["prepare"] * (len(functions) > 1), vars(self), {"prepare": prepare}
+        )
+        return len(functions) > 1
+
+    def warn_of_other_order(self, layout: Layout, name: str) -> None:
         for role in ROLES:
             then, now = self.layout.declared_names(role), layout.declared_names(role)
             if then != now and None not in then and sorted(map(str, then)) == sorted(map(str, now)):
                 warnings.warn(
                     f"{name}: made for {role} in the order {', '.join(map(str, then))}, but this "
                     f"dataset's order is {', '.join(map(str, now))}; reorder them with "
-                    f"{option('prepare')}, or make new statistics",
+                    f"{option('prepare')}, or make a new recipe",
                     stacklevel=2,
                 )
 

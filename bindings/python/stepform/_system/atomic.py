@@ -86,10 +86,10 @@ def _move_in(staging: Path, folder: Path, replaces: Iterable[str], existed: bool
 
 def replace_files(contents: dict[Path, bytes]) -> None:
     """Writes all the files before any replaces its old one. A link is written through."""
+    targets = {_writable_target(file): text for file, text in contents.items()}
     with ExitStack() as stack:
         stagings: dict[Path, Path] = {}
-        for file, text in contents.items():
-            target = _writable_target(file)
+        for target, text in targets.items():
             if target.parent not in stagings:
                 stagings[target.parent] = stack.enter_context(staged_folder(target.parent))
             (stagings[target.parent] / target.name).write_bytes(text)

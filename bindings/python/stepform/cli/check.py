@@ -63,7 +63,7 @@ def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
     file = Path(remedy.file or ".")
     if remedy.recipe_differs:
         print("\nIt was made with other options than these. To check it with its own:")
-        print(command("check", recipe=file))
+        print(command("check", recipe=file, prepare=remedy.recorded_prepare))
     else:
         print("\nIf the trainer cuts chunks otherwise, give its --horizon, --delta and --prepare.")
     print("A policy that is trained already needs the old statistics. For new training, run:")

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from stepform._commands import write_stats
 from stepform._formats.gr00t import EMBODIMENT
-from stepform._recipe import Recipe
+from stepform._recipe import Recipe, load_recipe
 from stepform._specs.arguments import FORMATS
-from stepform._specs.job import JobSpec
 from stepform._specs.reading import CHECKPOINT_SECONDS
 from stepform._specs.spelling import printable
 from stepform.cli import data, options
@@ -24,10 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a .json file, or its folder",
     )
+    add("--recipe", type=Path, metavar="FILE", help="take the options from this earlier file")
     add("--format", choices=FORMATS, default="openpi", help="default: openpi")
     add(
         "--embodiment",
-        default=EMBODIMENT,
         metavar="TAG",
         help=f"the tag that GR00T trains this data under (default: {EMBODIMENT})",
     )
@@ -49,7 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> int:
-    stated = {"edge": "drop" if flags.format == "gr00t" else "repeat"} | options.stated(flags)
+    usual = Recipe(edge="drop" if flags.format == "gr00t" else "repeat")
+    earlier, stated = load_recipe(flags.recipe) if flags.recipe else usual, options.stated(flags)
     if len(pair := sorted(set(stated.pop("quantiles", ())))) == 2:  # type: ignore[call-overload]
         stated["quantiles"] = pair
     summary = Summary()
@@ -58,10 +58,10 @@ def run(flags: argparse.Namespace) -> int:
     written = write_stats(
         data.source_of(flags),
         flags.output,
-        Recipe._of(JobSpec.of(stated), None),
+        Recipe._of(earlier._job.changed(**stated), earlier.stats),
         format=flags.format,
         quantiles=flags.quantiles,
-        pad_stats=True,
+        pad_stats="pad_to" in stated,
         correlation=flags.correlation,
         embodiment=flags.embodiment,
         **running,

@@ -1,0 +1,64 @@
+"""Statistics as a recipe holds them: by role, with a record of the data that they are for."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from stepform._jobs.normalizers import made_for, normalizers
+from stepform._jobs.statistics import named_layout
+from stepform._norm_stats import NormStats, arrays_of, of_dimensions
+from stepform._running.run import Run
+from stepform._specs.job import JobSpec
+from stepform._specs.matching import match
+from stepform._specs.record import Record
+from stepform._stats_keys import StatsByKey
+
+
+def keyed(stats: Mapping[str, NormStats]) -> StatsByKey:
+    """From a mapping of any objects that have the fields."""
+    if not isinstance(stats, Mapping):
+        raise TypeError(f"stats must be as load_stats gives them, not {type(stats).__name__}")
+    values = {
+        k: v if isinstance(v, NormStats) else NormStats(**arrays_of(v)) for k, v in stats.items()
+    }
+    return StatsByKey.of(values, getattr(stats, "origin", None))
+
+
+def by_role(stats: StatsByKey) -> StatsByKey:
+    """Where a record says what the data was, "actions" and "state" of exactly its widths."""
+    origin, record = stats.origin, stats.origin.record
+    if record is None or origin.is_by_role:
+        return stats
+    matched = match(stats, record.layout, record.job, record.widths["state"] > 0)
+    roles: dict[str, NormStats] = {}
+    for role in matched.parts:
+        whole = matched.stats(role)
+        cut = of_dimensions(whole, range(record.widths[role]))
+        roles[role] = NormStats(**vars(whole) | vars(cut))
+    roles["actions"]._chunk = dict(vars(record.job.chunk))
+    by_column = origin.by_column or {record.format: dict(stats)}
+    origin = dataclasses.replace(origin, is_by_role=True, matched_from=stats, by_column=by_column)
+    return StatsByKey.of(roles, origin)
+
+
+def adopt(run: Run, stats: StatsByKey) -> tuple[JobSpec, StatsByKey]:
+    """Gives statistics from elsewhere a record of the run's data, and the job as they settle it."""
+    layout = run.layout
+    if layout.actions and not run.is_prepared:
+        width, state_width = layout.width("actions"), layout.width("state")
+    else:
+        width, state_width = run.read()._widths
+    widths = {"actions": width, "state": state_width}
+    layout = layout if layout.actions else named_layout(run.job, widths)
+    job, _ = normalizers(stats, layout, run.job, widths)
+    run.warn_of_unlike_pairs(job.chunk)
+    if stats.origin.record is not None:
+        return job, stats
+    # A chunk that the statistics remember stays in the record, so that it is not forgotten.
+    record = Record(
+        dataclasses.replace(job, chunk=made_for(stats) or job.chunk),
+        layout,
+        widths,
+        prepare=run.reading.prepare_name,
+        format=stats.format,
+    )
+    return job, StatsByKey.of(stats, dataclasses.replace(stats.origin, record=record))
