@@ -34,6 +34,7 @@ add_library(stepform SHARED
   host/ops/normalizer.cpp
   host/ops/table.cpp
   host/reader/episode_order.cpp
+  host/reader/lerobot_files.cpp
   host/reader/row_store.cpp
   host/reader/select_columns.cpp
   host/reader/uploader.cpp

@@ -1,7 +1,7 @@
 find_package(Parquet REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 
-add_library(stepform_io SHARED parquet.cpp stats_file.cpp)
+add_library(stepform_io SHARED json_file.cpp parquet.cpp stats_file.cpp)
 add_library(stepform::io ALIAS stepform_io)
 set_target_properties(stepform_io PROPERTIES EXPORT_NAME io INSTALL_RPATH_USE_LINK_PATH ON)
 target_link_libraries(stepform_io

@@ -1,6 +1,7 @@
 #include <arrow/c/bridge.h>
 #include <arrow/io/file.h>
 #include <arrow/record_batch.h>
+#include <fnmatch.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
 #include <parquet/exception.h>
@@ -9,6 +10,7 @@
 #include <numeric>
 #include <vector>
 
+#include "host/io/json_file.hpp"
 #include "host/message.hpp"
 #include "stepform/io.hpp"
 
@@ -20,13 +22,43 @@ using host::fail;
 
 bool is_lerobot(const fs::path& folder) { return fs::exists(folder / "meta" / "info.json"); }
 
+bool is_hidden(const std::string& name) { return name.starts_with('.') || name.starts_with('_'); }
+
+/// The files that the `data_path` of a LeRobot folder names.
+std::vector<fs::path> dataset_files(const fs::path& folder) {
+  const std::string name = (folder / "meta" / "info.json").string();
+  const nlohmann::json info = read_json(name);
+  if (!info.is_object()) fail<DataError>(name, ": this is not a JSON object");
+  const bool is_given = info.contains("data_path") && info["data_path"].is_string();
+  const fs::path pattern =
+      lerobot_files(is_given ? info["data_path"].get<std::string>() : "", name);
+
+  std::vector<fs::path> found{folder};
+  for (const fs::path& part : pattern.lexically_normal()) {
+    std::vector<fs::path> inner;
+    for (const fs::path& parent : found) {
+      if (!fs::is_directory(parent)) continue;
+      for (const fs::path& entry : fs::directory_iterator(parent)) {
+        if (fnmatch(part.c_str(), entry.filename().c_str(), FNM_NOESCAPE | FNM_PERIOD) == 0) {
+          inner.push_back(entry);
+        }
+      }
+    }
+    found = std::move(inner);
+  }
+  std::erase_if(found, [](const fs::path& file) { return is_hidden(file.filename()); });
+  if (found.empty()) fail<DataError>(name, ": no file matches its data_path, ", pattern.string());
+  std::ranges::sort(found);
+  return found;
+}
+
 std::vector<fs::path> parquet_files(const fs::path& path) {
   if (!fs::is_directory(path)) return {path};
+  if (is_lerobot(path)) return dataset_files(path);
   std::vector<fs::path> files;
-  const fs::path folder = is_lerobot(path) ? path / "data" : path;
-  for (auto entry = fs::recursive_directory_iterator(folder); entry != end(entry); ++entry) {
+  for (auto entry = fs::recursive_directory_iterator(path); entry != end(entry); ++entry) {
     const std::string name = entry->path().filename().string();
-    if (name.starts_with('.') || name.starts_with('_')) {
+    if (is_hidden(name)) {
       entry.disable_recursion_pending();
     } else if (is_lerobot(entry->path())) {
       fail<DataError>(path.string(), ": this holds the LeRobot dataset ", name,
@@ -35,8 +67,7 @@ std::vector<fs::path> parquet_files(const fs::path& path) {
       files.push_back(entry->path());
     }
   }
-  if (files.empty())
-    fail<DataError>(folder.string(), ": there is no *.parquet file in this folder");
+  if (files.empty()) fail<DataError>(path.string(), ": there is no *.parquet file in this folder");
   std::ranges::sort(files);
   return files;
 }

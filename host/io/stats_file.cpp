@@ -1,8 +1,8 @@
-#include <fstream>
-#include <nlohmann/json.hpp>
+#include <algorithm>
 #include <optional>
 #include <vector>
 
+#include "host/io/json_file.hpp"
 #include "host/message.hpp"
 #include "stepform/io.hpp"
 
@@ -12,7 +12,14 @@ namespace {
 using host::fail;
 using nlohmann::json;
 
-constexpr std::uintmax_t kMaxBytes = std::uintmax_t{4} << 30;
+constexpr const char* kFingerprints = "__fingerprints__";
+
+/// JSON has no NaN, so writers put a null for it.
+bool holds_null(const json& value, int axes) {
+  if (!value.is_array() || axes == 0) return value.is_null();
+  return std::any_of(value.begin(), value.end(),
+                     [&](const json& item) { return holds_null(item, axes - 1); });
+}
 
 /// Appends the numbers under `value`, and returns whether it has the rest of `shape`.
 bool flatten(const json& value, const Dims& shape, int axis, std::vector<double>& numbers) {
@@ -34,6 +41,7 @@ std::optional<Array> to_array(const json& value, const std::string& where) {
     shape.push_back(std::ssize(*first));
   }
   if (shape.rank() == 0 || first->is_string() || first->is_object()) return std::nullopt;
+  if (holds_null(value, kMaxRank)) return std::nullopt;
   std::vector<double> numbers;
   if (!flatten(value, shape, 0, numbers)) {
     fail<DataError>(where, " must be rows of equally many numbers");
@@ -46,30 +54,21 @@ std::optional<Array> to_array(const json& value, const std::string& where) {
 std::map<std::string, NormStats> load_stats(const std::filesystem::path& path) {
   std::error_code ignored;
   const std::string name = (is_directory(path, ignored) ? path / "norm_stats.json" : path).string();
-  std::ifstream file(name, std::ios::binary);
-  if (!file) fail<DataError>(name, ": cannot be opened");
-  if (std::filesystem::is_regular_file(name, ignored) &&
-      std::filesystem::file_size(name, ignored) > kMaxBytes) {
-    fail<DataError>(name, ": a JSON file may have at most ", kMaxBytes >> 30, " GiB");
-  }
-  json document;
-  try {
-    document = json::parse(file);  // It does not recurse, so any depth is safe.
-  } catch (const json::exception& error) {
-    fail<DataError>(name, ": this is not valid JSON: ", error.what());
-  }
+  const json document = read_json(name);
 
   std::map<std::string, NormStats> stats;
   const json& keys = document.contains("norm_stats") ? document["norm_stats"] : document;
   for (const auto& [key, fields] : keys.items()) {
-    if (!keys.is_object() || !fields.is_object()) continue;
+    if (!keys.is_object() || !fields.is_object() || key == kFingerprints) continue;
     for (const auto& [field, value] : fields.items()) {
       if (auto array = to_array(value, host::message(name, ": key '", key, "': ", field))) {
         stats[key][field] = *array;
       }
     }
   }
-  if (stats.empty()) fail<DataError>(name, ": this is not a statistics file");
+  if (stats.empty() && !keys.contains(kFingerprints)) {
+    fail<DataError>(name, ": this is not a statistics file");
+  }
   return stats;
 }
 

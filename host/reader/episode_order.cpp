@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include <optional>
 #include <utility>
 
 #include "host/message.hpp"
@@ -38,9 +39,53 @@ void list_rows(std::span<const Run> runs, std::span<const int64_t> frame_index,
                   locate(twice[0], runs, sources));
 }
 
+/// The first gap among an episode's ordered `rows`.
+std::optional<Doubt> find_gap(std::span<const Run> runs, std::span<const int64_t> rows,
+                              std::span<const int64_t> frame_index,
+                              std::span<const std::string> sources) {
+  // Unsigned, so that no difference overflows.
+  const auto frame_of = [&](int64_t row) { return static_cast<std::uint64_t>(frame_index[row]); };
+  if (frame_of(rows.back()) - frame_of(rows.front()) == rows.size() - 1) return std::nullopt;
+  const auto gap = std::ranges::adjacent_find(
+      rows, [](std::uint64_t frame, std::uint64_t next) { return next != frame + 1; }, frame_of);
+  return Doubt{
+      Doubt::Cause::kMissingFrames,
+      message(locate(gap[1], runs, sources), ": episode ", runs[0].episode, " goes from frame ",
+              frame_index[gap[0]], " to frame ", frame_index[gap[1]])};
+}
+
+/// The first place where an episode with no `frame_index` goes on after a break. Two kinds of break
+/// are ordinary: environments that take turns row by row, and a table that was cut into files.
+std::optional<Doubt> find_restart(std::span<const Run> runs, std::span<const int64_t> index,
+                                  std::span<const std::string> sources) {
+  int64_t unbroken = runs[0].count;
+  for (std::size_t i = 1; i < runs.size(); ++i) {
+    const Run& before = runs[i - 1];
+    const Run& run = runs[i];
+    const bool is_next = run.first == before.first + before.count;
+    if (run.source == before.source && run.source_row == before.source_row + before.count) {
+      unbroken += run.count;
+      continue;
+    }
+    const bool takes_turns =
+        unbroken == 1 && (run.source == before.source || before.source_row > 0);
+    const bool counts_on = !index.empty() && index[run.first] > index[run.first - 1];
+    const bool was_cut = is_next && run.source_row == 0 && (runs[0].source_row > 0 || counts_on);
+    if (!takes_turns && !was_cut) {
+      return Doubt{
+          Doubt::Cause::kRestartedNumbering,
+          message(locate(run.first, runs, sources), ": episode ", run.episode,
+                  " comes again, after ", locate(before.first + before.count - 1, runs, sources))};
+    }
+    unbroken = run.count;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 EpisodeOrder order_episodes(std::vector<Run> runs, std::span<const int64_t> frame_index,
+                            std::span<const int64_t> index,
                             std::span<const std::string> source_names) {
   const auto key = [](const Run& run) { return std::pair(run.dataset, run.episode); };
   std::ranges::stable_sort(runs, {}, key);
@@ -50,7 +95,12 @@ EpisodeOrder order_episodes(std::vector<Run> runs, std::span<const int64_t> fram
   for (auto first = runs.begin(); first != runs.end();) {
     const auto last =
         std::find_if(first, runs.end(), [&](const Run& run) { return key(run) != key(*first); });
-    list_rows({first, last}, frame_index, source_names, rows);
+    const std::span<const Run> episode(first, last);
+    list_rows(episode, frame_index, source_names, rows);
+    std::optional<Doubt> doubt = std::ranges::all_of(episode, &Run::has_frame_index)
+                                     ? find_gap(episode, rows, frame_index, source_names)
+                                     : find_restart(episode, index, source_names);
+    if (doubt) order.doubts.push_back(*std::move(doubt));
     const int64_t begin = order.offsets.back();
     const int64_t end = begin + std::ssize(rows);
     const bool in_place =

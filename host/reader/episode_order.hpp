@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "stepform/reader.hpp"
+
 namespace stepform::host {
 
 /// Consecutive rows of one source that belong to one episode.
@@ -23,11 +25,14 @@ struct EpisodeOrder {
   std::vector<std::int64_t> episode_index;
   /// The stored row that belongs at each place. Empty if they are in order as stored.
   std::vector<std::int64_t> rows;
+  std::vector<Doubt> doubts;  ///< At most one for each episode.
 };
 
 /// Groups runs into episodes, and orders each by `frame_index`, which has an element per row.
+/// So has `index`, unless it is empty.
 /// Throws `DataError` for a frame that appears twice, since either choice would be a guess.
 EpisodeOrder order_episodes(std::vector<Run> runs, std::span<const std::int64_t> frame_index,
+                            std::span<const std::int64_t> index,
                             std::span<const std::string> source_names);
 
 }  // namespace stepform::host

@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <initializer_list>
+#include <span>
 
 #include "host/message.hpp"
 #include "stepform/reader.hpp"
@@ -8,6 +8,8 @@ namespace stepform {
 namespace {
 
 using Names = std::vector<std::string>;
+
+constexpr std::array kKeyColumns{"episode_index", "frame_index", "index"};
 
 [[noreturn]] void fail_missing(const std::string& wanted, const Names& available,
                                const std::string& source) {
@@ -20,7 +22,7 @@ using Names = std::vector<std::string>;
                         available.size() > kMostListed ? ", ..." : "");
 }
 
-Names those_present(std::initializer_list<const char*> names, const Names& available) {
+Names those_present(std::span<const char* const> names, const Names& available) {
   Names present;
   for (const char* name : names) {
     if (std::ranges::find(available, name) != available.end()) present.emplace_back(name);
@@ -28,7 +30,7 @@ Names those_present(std::initializer_list<const char*> names, const Names& avail
   return present;
 }
 
-Names first_present(std::initializer_list<const char*> names, const Names& available) {
+Names first_present(std::span<const char* const> names, const Names& available) {
   Names present = those_present(names, available);
   present.resize(std::min<std::size_t>(present.size(), 1));
   return present;
@@ -39,11 +41,14 @@ Names first_present(std::initializer_list<const char*> names, const Names& avail
 Columns select_columns(const Names& available, const ReadOptions& options,
                        const std::string& source) {
   if (options.actions && options.actions->empty()) host::fail("actions must name a column");
-  Columns columns{
-      options.actions ? *options.actions : first_present({"action", "actions"}, available),
-      options.state ? *options.state : first_present({"observation.state", "state"}, available),
-      those_present({"episode_index", "frame_index", "index"}, available)};
-  if (columns.actions.empty()) fail_missing("'action' or 'actions'", available, source);
+  Columns columns{options.actions ? *options.actions : first_present(kActionColumns, available),
+                  options.state ? *options.state : first_present(kStateColumns, available),
+                  those_present(kKeyColumns, available)};
+  if (std::ranges::count(available, "index") > 1) std::erase(columns.keys, "index");
+  if (columns.actions.empty()) {
+    fail_missing(host::message("'", kActionColumns[0], "' or '", kActionColumns[1], "'"), available,
+                 source);
+  }
   for (const Names* names : {&columns.actions, &columns.state, &columns.keys}) {
     for (const std::string& name : *names) {
       const auto count = std::ranges::count(available, name);

@@ -14,11 +14,12 @@
 namespace stepform::io {
 
 /// Reads openpi's `norm_stats.json`, given it or its folder, or LeRobot's or GR00T's `stats.json`.
-/// Fields that are null or not arrays of numbers are left out. Throws `DataError`.
+/// Fields that hold a null or are not arrays of numbers are left out, as are GR00T's fingerprints.
+/// Throws `DataError`.
 STEPFORM_API std::map<std::string, NormStats> load_stats(const std::filesystem::path& path);
 
 /// Reads a LeRobot folder, a Parquet file or a folder of them, decoding only the wanted columns.
-/// Throws `DataError`.
+/// A LeRobot folder's files are those that its `data_path` names. Throws `DataError`.
 STEPFORM_API Episodes read_episodes(const std::filesystem::path& path,
                                     const ReadOptions& options = {});
 

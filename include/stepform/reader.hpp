@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -14,10 +15,14 @@ struct ArrowArrayStream;
 
 namespace stepform {
 
+/// The columns that are read when none is named: the first that a source has. LeRobot's come first.
+inline constexpr std::array kActionColumns{"action", "actions"};
+inline constexpr std::array kStateColumns{"observation.state", "state"};
+
 struct ReadOptions {
-  /// Columns, scalar or vector, laid side by side. Unset means `action` or `actions`.
+  /// Columns, scalar or vector, laid side by side. Unset means one of `kActionColumns`.
   std::optional<std::vector<std::string>> actions{};
-  /// Unset means `observation.state` or `state`, if there is one. Empty means no state.
+  /// Unset means one of `kStateColumns`, if there is one. Empty means no state.
   std::optional<std::vector<std::string>> state{};
   /// The values of `episode_index` to keep. Without that column, sources count from 0.
   std::optional<std::vector<std::int64_t>> episodes{};
@@ -38,7 +43,25 @@ struct Columns {
 STEPFORM_API Columns select_columns(const std::vector<std::string>& available,
                                     const ReadOptions& options, const std::string& source);
 
+/// The glob pattern of a LeRobot folder's files, from the `data_path` of its `meta/info.json`,
+/// which may be empty. Throws `DataError`, naming `source`, if that leads out of the folder.
+STEPFORM_API std::string lerobot_files(const std::string& data_path, const std::string& source);
+
+/// Something in the data that can be read, but is probably not as it was meant.
+struct Doubt {
+  enum class Cause : std::uint8_t {
+    kMissingFrames,       ///< An episode's `frame_index` skips a number.
+    kRestartedNumbering,  ///< An episode has no `frame_index`, and seems to be two recordings.
+    kWrappedEpisode,      ///< An unsigned `episode_index` of 2^63 or more is given as negative.
+    kUnusableIndex,       ///< `index` holds numbers, but not one whole number for every row.
+  };
+  Cause cause;
+  std::string where;
+};
+
 /// Turns Arrow record batches into episodes.
+///
+/// The first source with rows settles the default columns, which every other one must then have.
 ///
 /// For a GPU, values are converted straight into pinned buffers, which upload on a stream of their
 /// own while the caller decodes the next batch. After an exception the reader cannot be used.
@@ -70,6 +93,9 @@ class STEPFORM_API EpisodeReader {
 
   /// Groups and orders the rows, and waits for the uploads.
   Episodes finish();
+
+  /// Complete once `finish` has returned.
+  const std::vector<Doubt>& doubts() const;
 
  private:
   class Impl;

@@ -67,6 +67,30 @@ TEST_P(Reader, GroupsAndOrdersRows) {
   EXPECT_ERROR(DataError, "episode 4", read(table, context, {.episodes = {{3, 4}}}));
 }
 
+TEST_P(Reader, DoubtsGapsAndNumbersThatComeAgain) {
+  const std::vector<int64_t> episode{0, 0, 1, 0};
+  const std::vector<int64_t> frame{0, 1, 0, 4};
+  for (const bool has_frames : {true, false}) {
+    ArrowTable table(4, 3);
+    table.scalars("episode_index", "l", episode.data()).scalars("action", "l", frame.data());
+    if (has_frames) table.scalars("frame_index", "l", frame.data());
+    EpisodeReader reader({.device = context.device});
+    reader.begin_source("log");
+    reader.append(table.stream());
+    reader.finish();
+    ASSERT_EQ(reader.doubts().size(), 1U);
+    EXPECT_EQ(reader.doubts()[0].where,
+              has_frames ? "log, row 3: episode 0 goes from frame 1 to frame 4"
+                         : "log, row 3: episode 0 comes again, after log, row 1");
+  }
+}
+
+TEST(LeRobotFiles, PlaceholdersBecomeWildcardsAndNothingElseDoes) {
+  EXPECT_EQ(lerobot_files("a[1]/{x}{y:03d}-*.parquet", "info"), "a[[]1]/*-[*].parquet");
+  EXPECT_EQ(lerobot_files("", "info"), "data/*/*.parquet");
+  EXPECT_ERROR(DataError, "info: data_path 'a/../..' leaves", lerobot_files("a/../..", "info"));
+}
+
 TEST_P(Reader, LaysScalarColumnsSideBySide) {
   const std::vector<std::int32_t> up{1, 0, 1};
   const std::uint8_t down = 0b110;

@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import torch
 
 import stepform as sf
 import stepform.nn
+from datasets_on_disk import write
 from reference import assert_equal
 from torch_forms import needs_torchscript
 
@@ -95,6 +97,25 @@ def test_cpp_dataset_stats(run_cpp, sample, tmp_path):
     result = run_cpp("dataset_stats", tmp_path)
     assert (result.returncode, result.stdout) == (1, "")
     assert "cut.parquet: cannot be read as Parquet" in result.stderr
+
+
+def test_cpp_passes_over_fingerprints_and_nulls_that_it_does_not_use(run_cpp, sample, tmp_path):
+    sf.save_stats(sf.compute_stats(sample, horizon=2), tmp_path)
+    file = tmp_path / "norm_stats.json"
+    expected = run_cpp("unnormalize", file).stdout
+    keys = json.loads(file.read_text())["norm_stats"]
+    others = {"reward": {"mean": [0, None]}, "__fingerprints__": {"actions": "sha256:00"}}
+    file.write_text(json.dumps(keys | others))
+    assert run_cpp("unnormalize", file).stdout == expected != ""
+
+
+def test_cpp_reads_the_files_that_data_path_names(run_cpp, tmp_path):
+    write({"action": [1.0, 1]}, tmp_path / "frames [1]/part-0.parquet")
+    write({"action": [9.0, 9]}, tmp_path / "data/chunk-000/old.parquet")
+    (tmp_path / "meta").mkdir()
+    (tmp_path / "meta/info.json").write_text('{"data_path": "frames [1]/part-{n}.parquet"}')
+    assert_equal(np.float64(run_cpp("dataset_stats", tmp_path).stdout.split()), [1, 1])
+    assert_equal(sf.read_episodes(tmp_path).actions, [[1], [1]])
 
 
 def test_cpp_reads_a_real_dataset(run_cpp, real_data):

@@ -53,6 +53,15 @@ void bind_reader(nb::module_& module) {
       .def_ro("state", &Columns::state)
       .def_ro("keys", &Columns::keys);
   module.def("select_columns", &select_columns);
+  module.def("lerobot_files", &lerobot_files);
+  module.attr("ACTION_COLUMNS") = Names(kActionColumns.begin(), kActionColumns.end());
+  module.attr("STATE_COLUMNS") = Names(kStateColumns.begin(), kStateColumns.end());
+  nb::enum_<Doubt::Cause>(module, "DoubtCause")
+      .value("missing_frames", Doubt::Cause::kMissingFrames)
+      .value("restarted_numbering", Doubt::Cause::kRestartedNumbering)
+      .value("wrapped_episode", Doubt::Cause::kWrappedEpisode)
+      .value("unusable_index", Doubt::Cause::kUnusableIndex);
+  nb::class_<Doubt>(module, "Doubt").def_ro("cause", &Doubt::cause).def_ro("where", &Doubt::where);
   module.def("check_pickle", [](nb::handle bytes) {
     const Operand pickle = input(bytes, "the pickle");
     const nb::gil_scoped_release released;
@@ -71,6 +80,7 @@ void bind_reader(nb::module_& module) {
       .def("begin_source", &EpisodeReader::begin_source)
       .def_prop_ro("frames", &EpisodeReader::frames)
       .def_prop_ro("values_per_frame", &EpisodeReader::values_per_frame)
+      .def("doubts", &EpisodeReader::doubts, nb::rv_policy::copy)
       .def("skip", &EpisodeReader::skip)
       .def("append", &append)
       .def("finish", &finish);

@@ -209,7 +209,12 @@ void Column::read_integers(const BatchRows& rows, int64_t* out) {
   std::vector<double> numbers(rows.count);
   convert(values, rows, numbers.data(), 1);
   for (int64_t i = 0; i < rows.count; ++i) {
-    if (!(std::abs(numbers[i]) <= 0x1p53) || numbers[i] != std::trunc(numbers[i])) {
+    if (std::abs(numbers[i]) > 0x1p53) {
+      fail_at(values, i, rows,
+              message(numbers[i],
+                      " is above 2^53, where floats are not exact: store it as a 64-bit integer"));
+    }
+    if (numbers[i] != std::trunc(numbers[i])) {
       fail_at(values, i, rows, message(numbers[i], " is not a whole number"));
     }
     out[i] = static_cast<int64_t>(numbers[i]);

@@ -30,6 +30,8 @@ class Column {
   /// The source and the column, as errors name them.
   const std::string& label() const { return label_; }
 
+  bool is_uint64() const { return type_.dtype == DType::kUInt64; }
+
   /// Values per row. For lists of no fixed size, the first row that is read decides.
   std::int64_t width(const BatchRows& rows);
 

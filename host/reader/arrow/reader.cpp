@@ -25,7 +25,13 @@ struct KeyColumns {
     for (int64_t i = 0; i < std::ssize(names); ++i) {
       if (names[i] == "episode_index") episode_index.emplace(stream.schema(), i, names[i], source);
       if (names[i] == "frame_index") frame_index.emplace(stream.schema(), i, names[i], source);
-      if (names[i] == "index") index.emplace(stream.schema(), i, names[i], source);
+    }
+    if (std::ranges::count(names, "index") != 1) return;
+    try {
+      index.emplace(stream.schema(), std::ranges::find(names, "index") - names.begin(), "index",
+                    source);
+    } catch (const DataError&) {
+      index.reset();  // Data frames store times and labels under this name too.
     }
   }
 };
@@ -61,6 +67,8 @@ class EpisodeReader::Impl {
   int64_t frames() const { return std::ssize(frame_index_); }
   int64_t values_per_frame() const { return actions_.width() + state_.width(); }
 
+  const std::vector<Doubt>& doubts() const { return doubts_; }
+
   void skip(int64_t rows) { source_row_ += rows; }
 
   void append(ArrowArrayStream* raw_stream) {
@@ -73,6 +81,8 @@ class EpisodeReader::Impl {
       if (batch->length == 0) continue;  // Writers give an empty table any schema, or none.
       if (!keys) {
         const Columns columns = select_columns(stream.column_names(), options_, source);
+        options_.actions = columns.actions;
+        if (!columns.state.empty()) options_.state = columns.state;
         keys.emplace(stream, source);
         agree(has_state_, !columns.state.empty(), "a state column");
         agree(datasets_[dataset_].numbered, keys->episode_index.has_value(), "'episode_index'");
@@ -86,7 +96,9 @@ class EpisodeReader::Impl {
   }
 
   Episodes finish() {
-    const host::EpisodeOrder order = host::order_episodes(runs_, frame_index_, sources_);
+    if (!has_index_) index_.clear();
+    const host::EpisodeOrder order = host::order_episodes(runs_, frame_index_, index_, sources_);
+    doubts_.insert(doubts_.end(), order.doubts.begin(), order.doubts.end());
     check_all_found(order.episode_index);
     const std::optional<Array> actions = actions_.finish();
     if (!actions) {
@@ -138,7 +150,28 @@ class EpisodeReader::Impl {
       actions_.append(rows, expected_frames_, options_);
       state_.append(rows, expected_frames_, options_);
       append_keys(keys.frame_index, rows, frame_index_);
-      if (has_index_) append_keys(keys.index, rows, index_);
+      if (has_index_) append_index(keys.index, rows);
+      if (episode < 0 && keys.episode_index && keys.episode_index->is_uint64()) {
+        add_doubt(Doubt::Cause::kWrappedEpisode);
+      }
+    }
+  }
+
+  /// No chunk depends on `index`, so it never stops a reading.
+  void append_index(std::optional<host::Column>& column, const BatchRows& rows) {
+    try {
+      append_keys(column, rows, index_);
+    } catch (const DataError&) {
+      has_index_ = false;
+      add_doubt(Doubt::Cause::kUnusableIndex);
+    }
+  }
+
+  /// Once for a source.
+  void add_doubt(Doubt::Cause cause) {
+    if (doubts_.empty() || doubts_.back().cause != cause ||
+        doubts_.back().where != sources_.back()) {
+      doubts_.push_back({cause, sources_.back()});
     }
   }
 
@@ -167,6 +200,7 @@ class EpisodeReader::Impl {
   std::vector<host::Run> runs_;
   std::vector<int64_t> frame_index_;
   std::vector<int64_t> index_;
+  std::vector<Doubt> doubts_;
 };
 
 EpisodeReader::EpisodeReader(ReadOptions options)
@@ -184,5 +218,6 @@ int64_t EpisodeReader::values_per_frame() const { return impl_->values_per_frame
 void EpisodeReader::append(ArrowArrayStream* stream) { impl_->append(stream); }
 void EpisodeReader::skip(int64_t rows) { impl_->skip(rows); }
 Episodes EpisodeReader::finish() { return impl_->finish(); }
+const std::vector<Doubt>& EpisodeReader::doubts() const { return impl_->doubts(); }
 
 }  // namespace stepform
