@@ -52,7 +52,7 @@ def write_stats(
         save.stats_file(path, format), format, quantiles, pad_stats, correlation, embodiment
     )
     spec.check(job)
-    run = Run(source, job, options)
+    run = Run(source, job, options, relative_groups=format == "gr00t" and job.chunk.horizon > 1)
     keys = write_stats_file(run, spec)
     run.report()
     return {spec.file: keys}

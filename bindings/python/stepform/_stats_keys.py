@@ -4,12 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar, overload
 
+from stepform import _core
 from stepform._norm_stats import NormStats
 from stepform._specs.arguments import Format
 from stepform._specs.record import Record
 
 # Each role, and the name that its column has in LeRobot.
-LEROBOT_NAMES = {"actions": "action", "state": "observation.state"}
+LEROBOT_NAMES = {"actions": _core.ACTION_COLUMNS[0], "state": _core.STATE_COLUMNS[0]}
 _OTHER_NAME = LEROBOT_NAMES | {column: role for role, column in LEROBOT_NAMES.items()}
 
 _Default = TypeVar("_Default")

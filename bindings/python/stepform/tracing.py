@@ -14,11 +14,14 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span, TracerProvider
 
 __all__ = ["disable", "enable", "is_enabled", "span", "traced"]
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 _NOTHING = nullcontext()
 _tracer: Any = None
@@ -26,7 +29,7 @@ _with_attributes = True
 _has_warned = False
 
 
-def enable(*, attributes: bool = True, tracer_provider: Any = None) -> None:
+def enable(*, attributes: bool = True, tracer_provider: "TracerProvider | None" = None) -> None:
     """Send spans to `tracer_provider`, by default the global one."""
     global _tracer, _with_attributes, _has_warned
     try:
@@ -53,14 +56,16 @@ def is_enabled() -> bool:
     return _tracer is not None
 
 
-def span(name: str, **attributes: Any) -> AbstractContextManager[Any]:
+def span(name: str, **attributes: object) -> "AbstractContextManager[Span | None]":
     """A child of the current span. An exception is recorded on it, marks it, and goes on."""
     if _tracer is None:
         return _NOTHING
     named = (
         {f"stepform.{key}": value for key, value in attributes.items()} if _with_attributes else {}
     )
-    return cast(AbstractContextManager[Any], _tracer.start_as_current_span(name, attributes=named))
+    return cast(
+        "AbstractContextManager[Span | None]", _tracer.start_as_current_span(name, attributes=named)
+    )
 
 
 @overload
@@ -77,14 +82,14 @@ def traced(method: Any = None, /, kind: str | None = None) -> Any:  # type: igno
         return functools.partial(traced, kind=method or kind)
 
     @functools.wraps(method)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> object:
         if _tracer is None:
             return method(*args, **kwargs)
         with _invocation(method, kind, args):
             return method(*args, **kwargs)
 
     @functools.wraps(method)
-    async def call_async(*args: Any, **kwargs: Any) -> Any:
+    async def call_async(*args: object, **kwargs: object) -> object:
         if _tracer is None:
             return await method(*args, **kwargs)
         with _invocation(method, kind, args):
@@ -94,8 +99,8 @@ def traced(method: Any = None, /, kind: str | None = None) -> Any:  # type: igno
 
 
 def _invocation(
-    method: Any, kind: str | None, args: tuple[Any, ...]
-) -> AbstractContextManager[Any]:
+    method: Callable[..., object], kind: str | None, args: tuple[object, ...]
+) -> AbstractContextManager[object]:
     scopes, _, function = str(method.__qualname__).rpartition(".")
     scope = scopes.rpartition(".")[2]
     bases = (args[0] if isinstance(args[0], type) else type(args[0])).__mro__ if args else ()
@@ -104,17 +109,17 @@ def _invocation(
     else:  # A static method, or a plain function.
         names = [function if scope in ("", "<locals>") else scope]
     known = (k for name in names for k in ("reader", "transform") if k in name.lower())
-    attributes = {"method": function}
+    attributes: dict[str, object] = {"method": function}
     for place, value in enumerate(args):
         attributes |= {f"argument.{place}.{key}": fact for key, fact in describe(value).items()}
     return span(f"invoke_{kind or next(known, 'generic')} {names[0]}", **attributes)
 
 
-def describe(array: Any) -> dict[str, Any]:
+def describe(array: object) -> dict[str, object]:
     """An array's attributes, or none for anything else."""
     if _tracer is None or not (hasattr(array, "shape") and hasattr(array, "dtype")):
         return {}
-    facts = {
+    facts: dict[str, object] = {
         "shape": [int(n) for n in array.shape],
         "dtype": str(array.dtype).removeprefix("torch."),
     }
@@ -129,7 +134,7 @@ def describe(array: Any) -> dict[str, Any]:
 @dataclass
 class _Note:
     name: str
-    attributes: dict[str, Any]
+    attributes: dict[str, object]
     start: int = 0
     end: int = 0
     exception: dict[str, str] | None = None
@@ -141,7 +146,7 @@ class _Recorder:
         self._siblings = contextvars.ContextVar("siblings", default=notes)
 
     @contextmanager
-    def start_as_current_span(self, name: str, attributes: dict[str, Any]) -> Iterator[None]:
+    def start_as_current_span(self, name: str, attributes: dict[str, object]) -> Iterator[None]:
         note = _Note(name, attributes, time.time_ns())
         self._siblings.get().append(note)
         token = self._siblings.set(note.children)
@@ -176,7 +181,7 @@ def recorded(attributes: bool | None) -> Iterator[list[_Note]]:
         _tracer, _with_attributes = previous
 
 
-def replay(notes: list[_Note], parent: Any = None) -> None:
+def replay(notes: list[_Note], parent: "Span | None" = None) -> None:
     for note in notes if _tracer is not None else ():
         from opentelemetry import trace
 

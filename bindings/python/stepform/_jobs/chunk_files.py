@@ -106,7 +106,7 @@ def _write_files(
         raise OSError(errno.ENOSPC, reason)
 
     with progress_bar(progress, "Writing", starts[-1], " chunks") as advance:
-        here = shards.engine.is_local
+        by_batch = shards.engine.for_tasks(advance, lambda: None)
         task = functools.partial(
             _write,
             chunker_for,
@@ -114,10 +114,10 @@ def _write_files(
             places,
             starts,
             extents,
-            advance if here else None,
+            by_batch,
         )
-        for shard, _ in shards.map(task):
-            advance(0 if here else extents[shard.number].frames)
+        for shard, _ in shards.anew().map(task):
+            advance(0 if by_batch else extents[shard.number].frames)
     return shapes
 
 

@@ -1,14 +1,17 @@
 """Pickled records, as they are."""
 
+import functools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from stepform._core import DataError
-from stepform._reading.sources import units_of
+from stepform._reading.contents import reason
+from stepform._reading.sources import discover
 from stepform._running.runner import engine_named
+from stepform._specs.reading import Location
 from stepform.corpus import PickleCorpus, Summary, Unit, _remote
-from stepform.corpus._builtin import Location
+from stepform.corpus._faults import is_bad_file
 from stepform.corpus._pickles import flattened, lacks
 from stepform.corpus._unpickle import load_plain
 
@@ -43,8 +46,10 @@ class Records:
             if not isinstance(records, list) or not all(isinstance(r, dict) for r in records):
                 raise DataError(f"{unit.name}: this is not a list of dicts")
         except (DataError, OSError) as error:
-            logger.warning("left out %s", error)
-            self.summary.skipped[unit.name] = str(error)
+            if not is_bad_file(error):
+                raise
+            self.summary.skipped[unit.name] = reason(error, unit.name)
+            logger.warning("left out %s", self.summary.skipped[unit.name])
             return
         self.summary.units += 1
         for record in records:
@@ -70,10 +75,7 @@ def read_records(
     with a `summary`, or with `engine="ray"` a Ray Dataset.
     """
     required = [required] if isinstance(required, str) else list(required)
-    units = units_of(PickleCorpus(paths))
-    if engine_named(engine).is_local:
-        return Records(units, required, keep)
-    import ray.data
-
-    places = ray.data.range(len(units), override_num_blocks=len(units))
-    return places.flat_map(lambda row: list(Records([units[row["id"]]], required, keep)))
+    units = [file.unit for file in discover(PickleCorpus(paths)).files]
+    return engine_named(engine).records(
+        functools.partial(Records, required=required, keep=keep), units
+    )

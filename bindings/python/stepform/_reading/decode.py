@@ -2,21 +2,23 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TypeGuard
 
 from stepform import _core, tracing
-from stepform._interop.arrays import HOST
+from stepform._reading.columns import Columns
 from stepform._reading.sources import File
 from stepform._system.ahead import map_ahead
 from stepform.corpus import NEXT_EPISODE, Corpus, Request, Summary, _remote
-from stepform.corpus._contract import Part, Table
+from stepform.corpus._contract import Marker, Part, Table
+from stepform.corpus._structs import column_names, with_fields
 
 # A larger file is split, so that threads share it and memory stays bounded.
 _WHOLE_FILE_BYTES = 8 << 20
 # One thread takes the decoded rows in, and more than this many cannot keep it any busier.
 _MOST_THREADS = 8
 
+# From a file's columns and its name, those to decode.
 Select = Callable[[list[str], str], list[str]]
 
 
@@ -29,63 +31,89 @@ class Piece:
     is_first: bool
     read: Callable[[Request], Iterable[Part]] | None = None
     parts: Iterable[Part] = ()
-    counts: Summary | None = None
+    counts: Summary = field(default_factory=Summary)
+    doubt: str | None = None
 
 
-def has_adapter(corpus: Corpus) -> bool:
+def has_rows(part: Part) -> TypeGuard[Table]:
+    return not isinstance(part, int | Marker) and part.num_rows > 0
+
+
+def _has_adapter(corpus: Corpus) -> bool:
     return type(corpus).adapt is not Corpus.adapt
 
 
-def wanted_columns(options: _core.ReadOptions) -> Select:
-    def select(available: list[str], name: str) -> list[str]:
-        columns = _core.select_columns(available, options, name)
-        return columns.actions + columns.state + columns.keys
+def is_read_by_column(file: File) -> bool:
+    """Whether its frames are its stored rows, so that any of its columns can be read alone."""
+    corpus = file.corpus
+    by_column = getattr(corpus.reader_for(file.unit), "_reads_by_column", False)
+    return by_column and not corpus.required and not _has_adapter(corpus)
 
-    return select
+
+def selected(rows: Table, select: Select, name: str) -> Table:
+    """For rows that come with columns of their own choosing: checks them, and lifts out fields."""
+    return with_fields(rows, select(column_names(rows.schema), name))
 
 
 class Decoder:
-    def __init__(self, select: Select, episodes: Sequence[int] | None = None) -> None:
+    """`beside` are columns to decode too, of a file that is not read by column."""
+
+    def __init__(
+        self, select: Select, episodes: Sequence[int] | None = None, beside: Sequence[str] = ()
+    ) -> None:
         self._select = select
         self._episodes = None if episodes is None else sorted(episodes)
+        self._beside = beside
 
-    def decode(self, files: Sequence[File]) -> Iterator[Piece]:
+    def decode(self, files: Sequence[File], first: Piece | None = None) -> Iterator[Piece]:
+        """`first` is the first piece of one of the files, if that is decoded already."""
+
+        def decoded(piece: Piece) -> Piece:
+            if first is None or not piece.is_first or piece.file.unit is not first.file.unit:
+                return self._decode(piece)
+            first.file = piece.file
+            return first
+
         pieces = (piece for file in files for piece in _split(file))
         threads = min(_core.get_num_threads(), _MOST_THREADS)
         if threads == 1 or (len(files) == 1 and files[0].size <= _WHOLE_FILE_BYTES):
-            return map(self._decode, pieces)
-        return map_ahead(self._decode, pieces, threads, ahead=threads + 1)
+            return map(decoded, pieces)
+        return map_ahead(decoded, pieces, threads, ahead=threads + 1)
+
+    def in_turn(self, file: File) -> Iterator[Piece]:
+        """Decodes nothing ahead, for a caller who may stop early."""
+        return map(self._decode, _split(file))
 
     def _decode(self, piece: Piece) -> Piece:
-        file, corpus = piece.file, piece.file.corpus
-        reshapes = bool(corpus.required) or has_adapter(corpus)
-        select = functools.partial(self._columns, file)
+        file, corpus, name = piece.file, piece.file.corpus, piece.file.unit.name
+        reshapes = bool(corpus.required) or _has_adapter(corpus)
+        by_column = is_read_by_column(file)
+        columns = self._select if by_column else functools.partial(self._stored_columns, corpus)
         # Rows that a reader passes over would be missing from an adapter's count of them.
-        request = Request(
-            file.unit.name, select, corpus.required, None if reshapes else self._episodes
-        )
+        episodes = None if reshapes else self._episodes
+        request = Request(name, lambda names: columns(names, name), corpus.required, episodes)
         with tracing.span("stepform.decode", unit=file.id, bytes=piece.size):
             if piece.read is None:
-                piece.parts = corpus.reader_for(file.unit).read(
-                    _remote.local_path(file.unit), request
-                )
+                path = _remote.local_path(file.unit)
+                piece.parts = corpus.reader_for(file.unit).read(path, request)
             else:
                 piece.parts = piece.read(request)
+        piece.doubt = request._doubt
         if reshapes:
-            piece.counts = Summary()
             piece.parts = _reshaped(piece.parts, file, request, piece.counts)
+        if not by_column:
+            piece.parts = (
+                selected(p, self._select, name) if has_rows(p) else p for p in piece.parts
+            )
         return piece
 
-    def _columns(self, file: File, available: list[str]) -> list[str]:
-        corpus, name = file.corpus, file.unit.name
-        if not has_adapter(corpus):
-            columns = self._select(available, name)
+    def _stored_columns(self, corpus: Corpus, available: list[str], name: str) -> list[str]:
+        if not _has_adapter(corpus):
+            columns = [*self._beside, *self._select(available, name)]
         elif corpus.columns is None:
             columns = available
         else:
-            columns = wanted_columns(_core.ReadOptions(corpus.columns, [], None, HOST, False))(
-                available, name
-            )
+            columns = Columns(tuple(corpus.columns)).select(available, name)
         return list(dict.fromkeys([*columns, *(c for c in corpus.required if c in available)]))
 
 
@@ -115,7 +143,7 @@ def _reshaped(
         if len(valid) == 0:
             continue
         try:
-            frames: Any = file.corpus.adapt(valid, file.unit)
+            frames = file.corpus.adapt(valid, file.unit)
         except Exception as error:
             error.add_note(f"while adapting {file.unit.name}")
             raise

@@ -1,34 +1,25 @@
-"""What a dataset says about its columns: names, shapes, and the names of their dimensions."""
+"""What datasets say of themselves, in meta/info.json and meta/modality.json."""
 
-import dataclasses
 import math
 import re
 import warnings
-from typing import Any
-
-import numpy as np
-import pyarrow as pa
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TypeVar
 
 from stepform import _core
-from stepform._reading.dataset import Reading
-from stepform._reading.decode import Decoder, Select, has_adapter, wanted_columns
-from stepform._reading.sources import File
+from stepform._reading.doubts import Doubt, some_of
+from stepform._reading.first_rows import FirstRows
 from stepform._specs.arguments import ROLES
 from stepform._specs.layout import Column, Feature, Group, Layout
 from stepform._stats_keys import LEROBOT_NAMES
-from stepform.corpus import Corpus, ParquetReader, _remote
-from stepform.corpus._parquet import opened
+from stepform._system.json_files import Json
+from stepform.corpus import Corpus
+from stepform.corpus._faults import is_bad_file
+
+_Said = TypeVar("_Said", bound=Hashable)
 
 
-def _is_numeric(kind: Any) -> bool:
-    while hasattr(kind, "storage_type") or hasattr(kind, "value_type"):
-        kind = kind.storage_type if hasattr(kind, "storage_type") else kind.value_type
-    return any(
-        test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
-    )
-
-
-def _flattened(names: Any) -> list[str]:
+def _flattened(names: Json) -> list[str]:
     """LeRobot has names as a list, a list in a list, or under a key such as "motors"."""
     if isinstance(names, dict):
         if all(isinstance(value, int) for value in names.values()):
@@ -47,10 +38,7 @@ _POSE_NAME = re.compile(
 )
 
 
-def groups_of(corpus: Corpus | None) -> tuple[Group, ...]:
-    """GR00T's joint groups. Raises DataError, which concerns only those who need them."""
-    if corpus is None:
-        raise _core.DataError("they need one LeRobot folder as the data")
+def _groups_of(corpus: Corpus) -> tuple[Group, ...]:
     file = f"{corpus.label}/meta/modality.json"
     modality = corpus.metadata("modality.json")
     if not isinstance(modality, dict) or not all(
@@ -73,84 +61,120 @@ def groups_of(corpus: Corpus | None) -> tuple[Group, ...]:
     return tuple(groups)
 
 
-class DatasetColumns:
-    """The columns of the first file that has frames."""
+def _member(value: Json, key: str) -> Json:
+    return value.get(key) if isinstance(value, dict) else None
 
-    def __init__(self, reading: Reading) -> None:
-        corpus = reading.sources.only_corpus
-        info = corpus and corpus.metadata("info.json")
-        features = info.get("features") if isinstance(info, dict) else None
-        self._features: dict[str, Any] = features if isinstance(features, dict) else {}
-        self._files = reading.sources.files if reading.survey is None else reading.survey.files
-        self._available: list[str] = []
-        select = wanted_columns(reading.options())
 
-        def noted(available: list[str], name: str) -> list[str]:
-            self._available = available
-            return select(available, name)
+def _feature(corpus: Corpus, column: str) -> Json:
+    return _member(_member(corpus.metadata("info.json"), "features"), column)
 
-        file, self._row = self._first_row(noted)
-        self._files = [file]
-        selected = _core.select_columns(self._row.column_names, reading.options(), file.unit.name)
-        self.layout = Layout(
-            self._columns(selected.actions),
-            self._columns(selected.state),
-            tuple(self._available or self._row.column_names),
+
+def _agreed(said: dict[_Said, str]) -> _Said | None:
+    return next(iter(said)) if len(said) == 1 else None
+
+
+class Metadata:
+    """Of all a run's corpora. What they disagree on is not known."""
+
+    def __init__(self, corpora: Sequence[Corpus]) -> None:
+        self._corpora = corpora
+        self._groups: dict[tuple[Group, ...], str] = {}
+        # Why there are no groups, which concerns only those who need them.
+        self._problem = "" if corpora else "they need a LeRobot folder as the data"
+        for corpus in corpora:
+            try:
+                self._groups.setdefault(_groups_of(corpus), corpus.label)
+            except (_core.DataError, OSError) as error:
+                if not is_bad_file(error):
+                    raise
+                self._problem = self._problem or str(error)
+        if len({frozenset(groups) for groups in self._groups}) > 1:
+            self._problem = f"meta/modality.json differs in {some_of([*self._groups.values()])}"
+
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        return () if self._problem else next(iter(self._groups))
+
+    def layout(self, first: FirstRows) -> Layout:
+        actions, state = (
+            tuple(self.column(name, first.shapes[name]) for name in names)
+            for names in (first.columns.actions, first.columns.state)
         )
-        try:
-            self.layout = dataclasses.replace(
-                self.layout, groups=groups_of(corpus), groups_problem=""
+        return Layout(actions, state, first.available, self.groups, self._problem)
+
+    def column(self, name: str, shape: tuple[int, ...]) -> Column:
+        def declared(corpus: Corpus) -> Feature | None:
+            dtype, sizes = (_member(_feature(corpus, name), key) for key in ("dtype", "shape"))
+            is_whole = isinstance(sizes, list) and not any(
+                isinstance(n, list | dict) for n in sizes
             )
-        except _core.DataError as error:
-            self.layout = dataclasses.replace(self.layout, groups_problem=str(error))
+            return Feature(dtype, tuple(sizes)) if is_whole and isinstance(dtype, str) else None
 
-    def _first_row(self, select: Select) -> tuple[File, Any]:
-        for file in self._files:
-            for piece in Decoder(select).decode([file]):
-                part: Any
-                for part in piece.parts:
-                    if getattr(part, "num_rows", 0):
-                        return file, part.slice(0, 1)
-        raise _core.DataError("there are no frames")
+        names = _agreed(self._dimension_names(name, shape)) or ()
+        return Column(name, shape, names, _agreed(self._said(declared)))
 
-    def side_columns(self) -> tuple[Column, ...]:
-        """Each column of numbers or booleans that is neither the actions nor the state."""
-        taken = {column.name for column in self.layout.actions + self.layout.state} | {
+    def pictures(self) -> set[str]:
+        """The columns that are declared as images or videos."""
+        declared = (_member(corpus.metadata("info.json"), "features") for corpus in self._corpora)
+        return {
             name
-            for name, feature in self._features.items()
-            if isinstance(feature, dict) and feature.get("dtype") in ("image", "video")
+            for features in declared
+            for name in (features if isinstance(features, dict) else ())
+            if _member(features[name], "dtype") in ("image", "video")
         }
-        file = self._files[0]
-        schema = self._row.schema
-        if isinstance(file.corpus.reader_for(file.unit), ParquetReader) and not has_adapter(
-            file.corpus
-        ):
-            with opened(_remote.local_path(file.unit), file.unit.name) as parquet:
-                schema = parquet.schema_arrow
-        names = [f.name for f in schema if _is_numeric(f.type) and f.name not in taken]
-        columns = self._columns(names)
-        for column in columns:
-            if column.width > _core.MAX_WIDTH // 4:
-                message = (
-                    f"column '{column.name}', of shape {column.shape}, is too wide to summarize"
-                )
-                warnings.warn(message, stacklevel=1)
-        return tuple(column for column in columns if column.width <= _core.MAX_WIDTH // 4)
 
-    def _columns(self, names: list[str]) -> tuple[Column, ...]:
-        known = set(names) <= set(self._row.column_names)
-        row = (self._row if known else self._first_row(lambda *_: names)[1]).to_pylist()[0]
-        return tuple(
-            self._column(name, np.array(row[name], object).shape or (1,)) for name in names
-        )
+    def warn_of_disagreements(self, layout: Layout) -> None:
+        """Between datasets whose frames are pooled, dimension by dimension and step by step."""
 
-    def _column(self, name: str, shape: tuple[int, ...]) -> Column:
-        declared = self._features.get(name)
-        if not isinstance(declared, dict):
-            return Column(name, shape)
-        names = _flattened(declared.get("names"))
-        is_whole = isinstance(declared.get("dtype"), str) and isinstance(
-            declared.get("shape"), list
-        )
-        feature = Feature(declared["dtype"], tuple(declared["shape"])) if is_whole else None
-        return Column(name, shape, tuple(names) if len(names) == math.prod(shape) else (), feature)
+        def rate(corpus: Corpus) -> float | None:
+            fps = _member(corpus.metadata("info.json"), "fps")
+            return fps if isinstance(fps, int | float) else None
+
+        unlike = []
+        for column in dict.fromkeys(layout.actions + layout.state):
+            if len(said := self._dimension_names(column.name, column.shape)) > 1:
+                lists = [f"{label} has {', '.join(names)}" for names, label in said.items()]
+                unlike.append(f"column '{column.name}': {some_of(lists)}")
+        read = {column.name for column in layout.actions + layout.state}
+        places = {
+            frozenset((g.column, g.name, g.start, g.end) for g in groups if g.column in read): label
+            for groups, label in self._groups.items()
+        }
+        if len(places) > 1 and not unlike:
+            unlike.append(f"meta/modality.json differs in {some_of([*places.values()])}")
+        if unlike:
+            warnings.warn(
+                f"{'. '.join(unlike)}. The joints have other names or another order, but are "
+                "pooled by position: reorder or rename them, or give each dataset its own statistics",
+                stacklevel=2,
+            )
+        if len(rates := self._said(rate)) > 1:
+            warnings.warn(
+                f"{some_of([f'{label} has {fps} fps' for fps, label in rates.items()])}. Their "
+                "steps are pooled, though they span other times: resample the datasets, or give "
+                "each its own statistics",
+                stacklevel=2,
+            )
+
+    def doubt_counts(self, held: dict[str, int]) -> Iterator[Doubt]:
+        """`held` has, by id, the rows of each corpus that was read whole."""
+        for corpus in self._corpora:
+            listed = _member(corpus.metadata("info.json"), "total_frames")
+            if listed and listed != (rows := held.get(corpus.id, listed)):
+                where = f"meta/info.json lists {listed} frames, but the files hold {rows}"
+                yield Doubt("frame_count", f"{corpus.label}: {where}")
+
+    def _dimension_names(self, column: str, shape: tuple[int, ...]) -> dict[tuple[str, ...], str]:
+        def names(corpus: Corpus) -> tuple[str, ...] | None:
+            found = _flattened(_member(_feature(corpus, column), "names"))
+            return tuple(found) if len(found) == math.prod(shape) else None
+
+        return self._said(names)
+
+    def _said(self, ask: Callable[[Corpus], _Said | None]) -> dict[_Said, str]:
+        """Each answer, with the first corpus that gives it."""
+        said: dict[_Said, str] = {}
+        for corpus in self._corpora:
+            if (answer := ask(corpus)) is not None:
+                said.setdefault(answer, corpus.label)
+        return said

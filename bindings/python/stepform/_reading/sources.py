@@ -1,27 +1,59 @@
 """Turns a `source` argument into corpora, and those into the files to read."""
 
+import dataclasses
+import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from stepform._core import DataError
+from stepform._specs.reading import Location
 from stepform._system.ahead import map_ahead
-from stepform.corpus import Corpus, FileCorpus, LeRobotCorpus, Unit, _remote
-from stepform.corpus._builtin import is_lerobot_url, walk
-from stepform.corpus._contract import resume_id
+from stepform.corpus import (
+    Corpus,
+    FileCorpus,
+    LeRobotCorpus,
+    ParquetCorpus,
+    PickleCorpus,
+    Unit,
+    _remote,
+)
+from stepform.corpus._builtin import walk, walk_url
+from stepform.corpus._contract import resume_id, without_secrets
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# These read a file in one way only. Two corpora of a user's own may each take their part of it.
+_BUILT_IN = (LeRobotCorpus, FileCorpus, ParquetCorpus, PickleCorpus)
+
+
+class Stamp(NamedTuple):
+    """A local file: which one it is, by whatever path, and the state that it was in."""
+
+    device: int
+    inode: int
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, path: Location) -> "Stamp":
+        status = os.stat(path)  # noqa: PTH116
+        return cls(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
 
 
 @dataclass(frozen=True)
 class File:
     corpus: Corpus
     unit: Unit
-    dataset: int  # Its corpus's place in the run. Plain files and streams are dataset 0.
-    # Known after a survey: its first episode if it has no episode_index, and the rows to read.
+    dataset: int  # Files of one dataset share their episode numbers. Plain ones and streams are 0.
+    stamp: Stamp | None = None
+    # Its first episode, if it has no episode_index: from its path, or else from a survey.
     number: int | None = None
-    rows: int | None = None
+    rows: int | None = None  # Those to read, once a survey has told.
 
     @property
     def id(self) -> str:
@@ -32,68 +64,104 @@ class File:
         return self.unit.size or 0
 
 
+class Stream:
+    """An Arrow stream, which can be read only once. Its first rows can be looked at before that."""
+
+    def __init__(self, source: object, number: int) -> None:
+        self.name = f"Arrow stream {number}"
+        self._batches = _batches(source)
+
+    def peek(self) -> "pa.RecordBatch | None":
+        first = next(self._batches, None)
+        if first is not None:
+            self._batches = itertools.chain([first], self._batches)
+        return first
+
+    def __iter__(self) -> "Iterator[pa.RecordBatch]":
+        return self._batches
+
+
+def _batches(source: object) -> "Iterator[pa.RecordBatch]":
+    """Pulling them in Python lets Ctrl-C, and the producer's own exceptions, through."""
+    import pyarrow as pa
+
+    yield from (batch for batch in pa.RecordBatchReader.from_stream(source) if batch.num_rows)
+
+
 @dataclass(frozen=True)
 class Sources:
-    files: list[File]
-    streams: list[Any]
+    files: Sequence[File]
+    streams: Sequence[Stream]
 
     @property
-    def only_corpus(self) -> Corpus | None:
-        alone = self.files and not self.streams and self.files[0].dataset == self.files[-1].dataset
-        return self.files[0].corpus if alone else None
+    def corpora(self) -> list[Corpus]:
+        return list({id(file.corpus): file.corpus for file in self.files}.values())
 
 
 def _is_stream(source: object) -> bool:
     return hasattr(source, "__arrow_c_stream__")
 
 
-def _sort_out(location: Any, plain: list[Any], roots: dict[str, LeRobotCorpus]) -> None:
-    """Adds a path or URL to the plain files, or to the LeRobot datasets, or some to each."""
+def _search(location: object) -> tuple[Sequence[Location], list[str]]:
+    """The LeRobot folders and the plain files at a path or URL."""
+    if isinstance(location, Mapping):
+        raise TypeError(
+            "a dict is not a source: give its arrays to stepform.Episodes(actions, state), "
+            "its columns to pyarrow.table, or its paths as a list"
+        )
     if not isinstance(location, str | os.PathLike):
         raise TypeError(
             f"a source must be a path, a corpus or an Arrow stream, not {type(location).__name__}"
         )
     search = FileCorpus(location)
-    folders: list[Any]
-    files: list[str]
-    if _remote.is_url(location) and is_lerobot_url(str(location)):
-        folders, files = [location], []
-    elif not _remote.is_url(location) and (path := Path(location).expanduser()).is_dir():
+    folders: Sequence[Location]
+    if _remote.is_url(location):
+        folders, files = walk_url(str(location))
+    elif (path := Path(location).expanduser()).is_dir():
         folders, files = walk(path)
-        files = search._readable(files)
     else:
-        folders, files = [], search.files_at(location)
-    roots.update({corpus.id: corpus for corpus in map(LeRobotCorpus, folders)})
+        return [], search.files_at(location)
+    files = search._readable(files)
     if folders:  # Pickles that lie beside datasets are not data.
         files = [file for file in files if _remote.suffix(file) == ".parquet"]
     elif not files:
-        raise DataError(f"{location}: found nothing to read, looking for {search.looked_for()}")
-    plain += files
+        name = without_secrets(str(location))
+        raise DataError(f"{name}: found nothing to read, looking for {search.looked_for()}")
+    return folders, files
 
 
-def discover(source: Any) -> Sources:
+def discover(source: object) -> Sources:
     """Plain files come first, then LeRobot folders by path, then corpora as they are given."""
-    is_single = isinstance(source, str | os.PathLike | Corpus) or _is_stream(source)
-    items = [source] if is_single or not isinstance(source, Iterable) else list(source)
+    is_single = isinstance(source, str | bytes | Corpus | Mapping) or _is_stream(source)
+    items = list(source) if isinstance(source, Iterable) and not is_single else [source]
     if not items:
         raise ValueError("source is empty")
-    plain: list[Any] = []
-    roots: dict[str, LeRobotCorpus] = {}
+    plain: list[str] = []
+    roots: dict[str, Corpus] = {}
     for item in items:
         if not isinstance(item, Corpus) and not _is_stream(item):
-            _sort_out(item, plain, roots)
+            folders, found = _search(item)
+            roots |= {corpus.id: corpus for corpus in map(LeRobotCorpus, folders)}
+            plain += found
 
     corpora: dict[int, Corpus] = {0: FileCorpus(plain)} if plain else {}
     given = [item for item in items if isinstance(item, Corpus)]
     corpora |= enumerate([*(roots[key] for key in sorted(roots)), *given], start=1)
-    files = [File(c, unit, dataset) for dataset, c in corpora.items() for unit in units_of(c)]
+    datasets = {(0, ""): 0}
+    files = []
+    for place, corpus in corpora.items():
+        for unit, stamp in _measured_units(corpus):
+            part, number = corpus._episode_in_path(unit) or ("", None)
+            dataset = datasets.setdefault((place, part), len(datasets))
+            files.append(File(corpus, unit, dataset, stamp, number))
     for repeated, count in Counter(file.id for file in files).most_common(1):
         if count > 1:
             raise ValueError(f"two units have the id {repeated}")
-    return Sources(files, [item for item in items if _is_stream(item)])
+    streams = [Stream(item, number) for number, item in enumerate(filter(_is_stream, items))]
+    return Sources(_each_once(files), streams)
 
 
-def units_of(corpus: Corpus) -> list[Unit]:
+def _measured_units(corpus: Corpus) -> list[tuple[Unit, Stamp | None]]:
     """With their sizes, so that a progress bar's total is known before anything is read."""
     if not getattr(corpus, "id", "") or not getattr(corpus, "label", ""):
         raise ValueError(f"{type(corpus).__name__} must have an id and a label")
@@ -101,5 +169,48 @@ def units_of(corpus: Corpus) -> list[Unit]:
     if not units:
         raise DataError(f"{corpus.label}: found nothing to read, looking for {corpus.looked_for()}")
     if all(unit.url is None for unit in units):
-        return [_remote.measured(unit) for unit in units]
-    return list(map_ahead(_remote.measured, units, threads=16, ahead=64))
+        return list(map(_measured, units))
+    return list(map_ahead(_measured, units, threads=16, ahead=64))
+
+
+def _measured(unit: Unit) -> tuple[Unit, Stamp | None]:
+    if unit.path is None or not _remote.is_local(unit):
+        return _remote.measured(unit), None
+    try:
+        stamp = Stamp.of(unit.path)
+    except OSError:
+        if not Path(unit.path).is_symlink():
+            raise
+        return unit, None  # A link to nothing is a bad file, as reading it will tell.
+    version = unit.version or str(stamp.modified)
+    # A corpus that gives versions says itself when a file has changed.
+    return dataclasses.replace(
+        unit, size=stamp.size, version=version
+    ), None if unit.version else stamp
+
+
+def _each_once(files: list[File]) -> list[File]:
+    """Of the paths to one file: a LeRobot folder's, else one through no link, else the first."""
+
+    def rank(file: File) -> tuple[bool, bool]:
+        path = Path(file.unit.path or "")
+        return not isinstance(file.corpus, LeRobotCorpus), path.resolve() != path
+
+    chosen: dict[object, int] = {}
+    for place, file in enumerate(files):
+        # Some file systems give every file the inode 0.
+        is_known = file.stamp and file.stamp.inode and type(file.corpus) in _BUILT_IN
+        identity = file.stamp if is_known else file.id
+        if identity not in chosen or rank(file) < rank(files[chosen[identity]]):
+            chosen[identity] = place
+    return [files[place] for place in sorted(chosen.values())]
+
+
+def check_unchanged(files: Iterable[File]) -> None:
+    """For files that are read more than once."""
+    for file in files:
+        if file.stamp is not None and Stamp.of(file.unit.path or "")[2:] != file.stamp[2:]:
+            raise DataError(
+                f"{file.unit.name}: this file changed between two passes over it; "
+                "run again once nothing is writing to it"
+            )

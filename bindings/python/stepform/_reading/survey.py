@@ -1,157 +1,99 @@
-"""A look at every file before the real work: which episodes it holds, and whether it is bad.
+"""Where a run's episodes lie, from the contents of its files.
 
-It lets a run be divided into shards of whole episodes, stop at a row budget, and leave a bad file
-out whole. Without `validate` it decodes only `episode_index`.
+It lets a run be divided into shards of whole episodes, stop at a number of frames, and leave a bad
+file out whole.
 """
 
 import dataclasses
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple, TypeAlias, TypeVar
 
-import numpy as np
-
-from stepform import _core
-from stepform._reading.decode import Decoder, Select, has_adapter, wanted_columns
+from stepform._core import DataError
+from stepform._reading.contents import Contents
 from stepform._reading.sources import File
-from stepform.corpus import NEXT_EPISODE, ParquetReader, Summary
+from stepform.corpus import Summary
 
-_KEYS = ("episode_index", "frame_index")
+EpisodeKey: TypeAlias = tuple[int, int]  # A dataset, and an episode's number in it.
 
-
-@dataclass
-class Finding:
-    """What one file holds, in plain values, which a resume folder stores."""
-
-    # (episode, rows) as stored. Without episode_index, episodes count from the file's first.
-    runs: list[list[int]] = field(default_factory=list)
-    numbered: bool = False
-    places: int = 1  # The episode numbers that a file without episode_index takes up.
-    values_per_frame: int = 0
-    malformed: int = 0
-    declined: int = 0
-    error: str | None = None
+_Item = TypeVar("_Item")
 
 
-def examine(file: File, options: _core.ReadOptions, validate: bool) -> Finding:
-    """With `validate`, the values are converted too, and a bad file gives an `error`."""
-    try:
-        return _examine(file, options, validate)
-    except (_core.DataError, OSError) as error:
-        if not validate:
-            raise
-        return Finding(error=str(error))
+class EpisodeSet(NamedTuple):
+    """Whole episodes of one dataset, and the files that hold them."""
+
+    files: list[File]
+    episodes: list[int]
+    frames: int
 
 
-def _episode_index_only(select: Select) -> Select:
-    def narrowed(available: list[str], name: str) -> list[str]:
-        select(available, name)
-        return ["episode_index"] if "episode_index" in available else []
-
-    return narrowed
-
-
-def _examine(file: File, options: _core.ReadOptions, validate: bool) -> Finding:
-    import pyarrow as pa
-
-    select = wanted_columns(options)
-    by_column = isinstance(file.corpus.reader_for(file.unit), ParquetReader)
-    if not validate and by_column and not has_adapter(file.corpus) and not file.corpus.required:
-        select = _episode_index_only(select)
-    finding, keys, row = Finding(), [], 0
-    for piece in Decoder(select).decode([file]):
-        part: Any
-        for part in piece.parts:
-            if part is NEXT_EPISODE:
-                finding.places += 1
-            elif part.num_rows > 0:
-                if validate:
-                    finding.values_per_frame = _convert(
-                        part, file, row, options, finding.values_per_frame
-                    )
-                row += part.num_rows
-                finding.numbered = "episode_index" in part.column_names
-                if finding.numbered:
-                    keys.append(pa.table(part.select([k for k in _KEYS if k in part.column_names])))
-                else:
-                    finding.runs.append([finding.places - 1, part.num_rows])
-        finding.malformed += piece.counts.malformed if piece.counts else 0
-        finding.declined += piece.counts.declined if piece.counts else 0
-    if keys:
-        finding.runs = _runs(pa.concat_tables(keys, promote_options="permissive"), file)
-    return finding
-
-
-def _convert(rows: Any, file: File, first_row: int, options: _core.ReadOptions, width: int) -> int:
-    reader = _core.EpisodeReader(options)
-    reader.begin_source(file.unit.name, 0, 0)
-    reader.skip(first_row)
-    reader.append(rows)
-    if width not in (0, reader.values_per_frame):
-        raise _core.DataError(f"{file.unit.name}, row {first_row}: the rows change in width")
-    return reader.values_per_frame
-
-
-def _runs(keys: Any, file: File) -> list[list[int]]:
-    reader = _core.EpisodeReader(_core.ReadOptions(["episode_index"], [], None, -1, False))
-    reader.begin_source(file.unit.name, 0, 0)
-    reader.append(keys)
-    reader.finish()  # Refuses keys that are null or not whole, and frames that repeat.
-    episodes = np.asarray(keys["episode_index"])
-    episodes = (np.concatenate(episodes) if episodes.dtype == object else episodes).astype(np.int64)
-    starts = np.flatnonzero(np.r_[True, episodes[1:] != episodes[:-1]])
-    runs: list[list[int]] = np.c_[episodes[starts], np.diff(starts, append=len(episodes))].tolist()
-    return runs
-
-
-@dataclass
+@dataclass(frozen=True)
 class Survey:
     files: list[File] = field(default_factory=list)  # Those to read, with `number` and `rows` set.
-    # By (dataset, episode): its frames, and the files that hold them.
-    frames: dict[tuple[int, int], int] = field(default_factory=lambda: defaultdict(int))
-    holders: dict[tuple[int, int], list[int]] = field(default_factory=lambda: defaultdict(list))
+    frames: dict[EpisodeKey, int] = field(default_factory=lambda: defaultdict(int))
+    # The places in `files` of those that hold each episode.
+    holders: dict[EpisodeKey, list[int]] = field(default_factory=lambda: defaultdict(list))
     summary: Summary = field(default_factory=Summary)
-    findings: list[Finding] = field(default_factory=list)
+    records: Counter[str] = field(default_factory=Counter)  # By corpus id, kept or not.
+    contents: list[Contents] = field(default_factory=list)  # Of each file that was looked at.
+
+    def divide(self, keys: Iterable[EpisodeKey], most_frames: int) -> Iterator[EpisodeSet]:
+        for _, of_dataset in itertools.groupby(sorted(keys), lambda key: key[0]):
+            for some, frames in batched(((k, self.frames[k]) for k in of_dataset), most_frames):
+                places = sorted({place for key in some for place in self.holders[key]})
+                yield EpisodeSet([self.files[i] for i in places], [n for _, n in some], frames)
+
+
+def batched(sized: Iterable[tuple[_Item, int]], most: int) -> Iterator[tuple[list[_Item], int]]:
+    """Consecutive items whose sizes add up to at most `most`, or one that is larger by itself."""
+    batch: list[_Item] = []
+    total = 0
+    for item, size in sized:
+        if batch and total + size > most:
+            yield batch, total
+            batch, total = [], 0
+        batch.append(item)
+        total += size
+    if batch:
+        yield batch, total
 
 
 def assemble(
-    files: list[File],
-    findings: Iterable[Finding],
-    episodes: list[int] | None,
-    max_frames: int | None,
+    files: Sequence[File],
+    contents: Iterable[Contents],
+    episodes: Iterable[int] | None = None,
+    max_frames: int | None = None,
 ) -> Survey:
-    """Takes the findings in order, and no more of them than `max_frames` needs."""
+    """Takes the contents in order, and no more of them than `max_frames` needs."""
     survey = Survey()
     summary, wanted = survey.summary, None if episodes is None else set(episodes)
     next_number: Counter[int] = Counter()
-    widths: Counter[int] = Counter()
+    usual = None  # Most files decide the widths, or under `max_frames` the first good one.
     if max_frames is None:
-        findings = list(findings)
-        widths.update(finding.values_per_frame for finding in findings if finding.values_per_frame)
+        contents = list(contents)
+        votes = Counter(filter(None, map(_widths, contents)))
+        usual = max(votes, key=votes.__getitem__, default=None)
 
-    for file, finding in zip(files, findings, strict=True):
-        survey.findings.append(finding)
-        first = next_number[file.dataset]
-        next_number[file.dataset] += finding.places
-        error = finding.error
-        if (
-            values := finding.values_per_frame
-        ):  # Most files decide the width, or under a budget the first.
-            widths = widths or Counter([values])
-            if values != (usual := widths.most_common(1)[0][0]):
-                error = f"{file.unit.name}: frames have {values} values, and {usual} elsewhere"
+    for file, held in zip(files, contents, strict=True):
+        survey.contents.append(held)
+        first = next_number[file.dataset] if file.number is None else file.number
+        next_number[file.dataset] += held.places
+        error = held.error
+        if (widths := _widths(held)) and widths != (usual := usual or widths):
+            error = f"{file.unit.name}: frames have {widths} values, and {usual} elsewhere"
         if error is not None:
             summary.skipped[file.unit.name] = error
             continue
         summary.units += 1
-        summary.malformed += finding.malformed
-        summary.declined += finding.declined
+        summary.malformed += held.malformed
+        summary.declined += held.declined
 
         rows = 0
-        for episode, count in finding.runs:
-            key = file.dataset, episode if finding.numbered else first + episode
-            if summary.frames != max_frames and (wanted is None or key[1] in wanted):
+        for episode, count in held.runs:
+            key = file.dataset, episode if held.numbered else first + episode
+            if wanted is None or key[1] in wanted:
                 count = count if max_frames is None else min(count, max_frames - summary.frames)
                 summary.frames += count
                 survey.frames[key] += count
@@ -161,12 +103,16 @@ def assemble(
             if summary.frames == max_frames:
                 break
         survey.files.append(dataclasses.replace(file, number=first, rows=rows))
+        survey.records[file.corpus.id] += rows + held.malformed + held.declined
         if summary.frames == max_frames:
             return survey
 
     missing = (wanted or set()).difference(episode for _, episode in survey.frames)
     if missing and not summary.skipped:
-        raise _core.DataError(
-            f"episode {min(missing)} was asked for, but the data has no such episode"
-        )
+        raise DataError(f"episode {min(missing)} was asked for, but the data has no such episode")
     return survey
+
+
+def _widths(contents: Contents) -> str:
+    """Such as "7 + 6". It is empty where the values were not looked at."""
+    return " + ".join(map(str, contents.widths)) or str(contents.values_per_frame or "")

@@ -13,7 +13,7 @@ _LEAST_WORKSPACE = 64 << 20
 
 @dataclass(frozen=True)
 class Budget:
-    """A quarter of the memory is the engine's workspace, and the rest holds episodes."""
+    """A quarter of the memory is the statistics' workspace, and the rest holds episodes."""
 
     total: int
 

@@ -6,19 +6,22 @@ import os
 import pickle
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from stepform import _core, tracing
 from stepform._interop.arrays import HOST
+from stepform._running.budget import Budget
 from stepform._running.devices import fall_back
 from stepform._running.engines import Item, Result
 from stepform._running.ray_gpus import GpuWorkers, Row, gpu_workers
+from stepform._specs.spelling import setting
 
 _SMALL_TASKS_PER_BLOCK = 64
 _MOST_ATTEMPTS = 8
+_SHARDS_PER_WORKER = 2
 _CLUSTER_FILE = "ray_bootstrap_config.yaml"
 
 
@@ -114,8 +117,6 @@ def _run_all(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
 
 
 class RayEngine:
-    is_local = False
-
     def __init__(self) -> None:
         self._ray = connect()
         as_actor = self._ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
@@ -180,3 +181,26 @@ class RayEngine:
             while turn in early:
                 yield from early.pop(turn)
                 turn += 1
+
+    def records(
+        self, read: Callable[[Sequence[Item]], Iterable[object]], items: Sequence[Item]
+    ) -> object:
+        places = self._ray.data.range(len(items), override_num_blocks=len(items))
+        return places.flat_map(lambda row: list(read([items[row["id"]]])))
+
+    def for_tasks(self, value: Result, stand_in: Callable[[], Result]) -> Result:
+        return stand_in()
+
+    def check_reaches(self, what: str) -> None:
+        raise ValueError(
+            f"the ray engine reads files, and not {what}: give {setting('engine', 'local')}"
+        )
+
+    def room(self, budget: Budget, device: int) -> int:
+        return 0
+
+    def workspace(self, budget: Budget, device: int) -> int:
+        return budget.summary
+
+    def shard_frames(self, frames: int, gpu: bool) -> int:
+        return -(-frames // (_SHARDS_PER_WORKER * self.capacity()[gpu]))

@@ -1,35 +1,65 @@
 """A resume folder, in which a run records its finished work. docs/corpora.md has the format."""
 
+import dataclasses
 import fcntl
 import json
 import shutil
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from stepform import tracing
 from stepform._core import DataError
+from stepform._reading.contents import Contents
+from stepform._reading.doubts import Doubt
 from stepform._system.atomic import staged_folder
-from stepform._system.json_files import parse_json, read_json
+from stepform._system.json_files import Json, parse_json, read_json
+from stepform.corpus import Summary
+from stepform.corpus._contract import without_secrets
 
 VERSION = 1
 # However slow the disk, the wait between checkpoints is this many times what the last one took.
 _WAIT_PER_COST = 20
 
 
+@dataclass(frozen=True)
+class Plan:
+    """How a run is divided into shards."""
+
+    frames: int  # The most in a shard.
+    contents: list[Contents] | None  # Of the surveyed files. None for data that fits the memory.
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    number: int  # Of the pass.
+    shards: list[int]  # Those that this pass has taken in.
+    widths: list[int]
+    workspace: int
+    gpu: bool
+    state: bytes
+    summary: Summary = field(default_factory=Summary)
+    digests: Mapping[int, int] | None = None  # By shard. The first release stored none.
+    doubts: Sequence[Doubt] = ()
+
+
 class ResumeFolder:
     def __init__(self, folder: Path, seconds: float) -> None:
-        self._folder = folder
+        self.folder = folder
         self._seconds = seconds
         self._due = time.monotonic() + seconds
 
     @classmethod
     @contextmanager
     def opened(
-        cls, folder: Path, options: dict[str, Any], units: dict[str, Any], seconds: float
+        cls,
+        folder: Path,
+        options: Mapping[str, object],
+        units: Mapping[str, object],
+        seconds: float,
     ) -> Iterator["ResumeFolder"]:
         """Holds the folder, which must be new or of a run with these options and units."""
         folder.mkdir(parents=True, exist_ok=True)
@@ -47,24 +77,26 @@ class ResumeFolder:
             resume._check({"version": VERSION, "options": options, "units": units})
             yield resume
 
-    def _check(self, run: dict[str, Any]) -> None:
+    def _check(self, run: Json) -> None:
         run = json.loads(json.dumps(run))
-        stored = self.load("run")
+        stored = self._load("run")
         if stored is None:
             for name in ("checkpoint", "plan.json"):
-                (self._folder / name).unlink(missing_ok=True)
-            return self.save("run", run)
+                (self.folder / name).unlink(missing_ok=True)
+            return self._save("run", run)
         if not isinstance(stored, dict) or stored.get("version") != VERSION:
             raise DataError(
-                f"{self._folder}: this stepform reads only resume folders of version {VERSION}"
+                f"{self.folder}: this stepform reads only resume folders of version {VERSION}"
             )
         old, new = stored["options"], run["options"]
+        old.setdefault("columns", new["columns"])  # The first release did not record them.
         changes = [
             f"{name} was {old.get(name)!r} and is {new[name]!r}"
             for name in new
             if old.get(name) != new[name]
         ]
-        old, new = stored["units"], run["units"]
+        old = {without_secrets(unit): facts for unit, facts in stored["units"].items()}
+        new = run["units"]
         changes += [f"{unit} is gone" for unit in old if unit not in new]
         changes += [
             f"{unit} {'has changed' if unit in old else 'is new'}"
@@ -76,39 +108,71 @@ class ResumeFolder:
         if changes:
             more = f"; and {len(changes) - 5} more" * (len(changes) > 5)
             raise DataError(
-                f"{self._folder}: this is not the run that it recorded: "
+                f"{self.folder}: this is not the run that it recorded: "
                 f"{'; '.join(changes[:5])}{more}. Undo that, or start again with an empty folder"
             )
 
-    def load(self, name: str) -> Any:
-        file = self._folder / f"{name}.json"
+    def _load(self, name: str) -> Json:
+        file = self.folder / f"{name}.json"
         return read_json(file) if file.exists() else None
 
-    def save(self, name: str, value: Any) -> None:
-        with staged_folder(self._folder) as staging:
+    def _save(self, name: str, value: object) -> None:
+        with staged_folder(self.folder) as staging:
             (staging / f"{name}.json").write_text(json.dumps(value) + "\n")
+
+    def load_plan(self) -> Plan | None:
+        if (plan := self._load("plan")) is None:
+            return None
+        found = plan["findings"]
+        return Plan(plan["frames"], found and [Contents(**contents) for contents in found])
+
+    def save_plan(self, plan: Plan) -> Plan:
+        found = plan.contents and [vars(contents) for contents in plan.contents]
+        self._save("plan", {"frames": plan.frames, "findings": found})
+        return plan
 
     @property
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
 
-    def load_checkpoint(self) -> tuple[dict[str, Any], bytes] | None:
-        file = self._folder / "checkpoint"
+    def load_checkpoint(self) -> Checkpoint | None:
+        file = self.folder / "checkpoint"
         if not file.exists():
             return None
         checksum, _, contents = file.read_bytes().partition(b"\n")
         if checksum != b"%08x" % zlib.crc32(contents):
             raise DataError(f"{file}: this is damaged; delete it to start the statistics again")
-        header, _, state = contents.partition(b"\n")
-        return parse_json(header, file), state
+        line, _, state = contents.partition(b"\n")
+        header = parse_json(line, file)
+        return Checkpoint(
+            header["pass"],
+            header["shards"],
+            header["widths"],
+            header["workspace"],
+            header["gpu"],
+            state,
+            Summary(**header["summary"]),
+            dict(header["digests"]) if "digests" in header else None,
+            [Doubt(*doubt) for doubt in header.get("doubts", ())],
+        )
 
-    def save_checkpoint(self, header: dict[str, Any], state: bytes) -> None:
-        start = time.monotonic()
+    def save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        start, state = time.monotonic(), checkpoint.state
+        header = {
+            "pass": checkpoint.number,
+            "shards": checkpoint.shards,
+            "widths": checkpoint.widths,
+            "workspace": checkpoint.workspace,
+            "gpu": checkpoint.gpu,
+            "summary": dataclasses.asdict(checkpoint.summary),
+            "digests": sorted((checkpoint.digests or {}).items()),
+            "doubts": checkpoint.doubts,
+        }
         line = json.dumps(header).encode() + b"\n"
         checksum = b"%08x\n" % zlib.crc32(state, zlib.crc32(line))
         with (
             tracing.span("stepform.checkpoint", bytes=len(state)),
-            staged_folder(self._folder) as staging,
+            staged_folder(self.folder) as staging,
             (staging / "checkpoint").open("wb") as file,
         ):
             file.writelines([checksum, line, state])

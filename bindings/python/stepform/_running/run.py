@@ -1,17 +1,17 @@
 """One run over a source: what it reads, worked out once for all the work that is done on it."""
 
 import copy
-import dataclasses
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TypedDict
 
 from stepform._episodes import Episodes
 from stepform._interop import arrays
-from stepform._reading.dataset import Reading
 from stepform._reading.sources import discover
+from stepform._running.budget import Budget
+from stepform._running.dataset import Dataset
 from stepform._running.resume import ResumeFolder
-from stepform._running.runner import Runner
+from stepform._running.runner import Runner, engine_named
 from stepform._running.shards import Shards
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.job import JobSpec, spec_from
@@ -47,76 +47,73 @@ class RunOptions(ReadOptions, total=False):
 
 
 class Run:
-    """`job` says which columns are read, and which rows of them must hold numbers."""
+    """`job` says which columns are read, and which rows of them must hold numbers.
 
-    def __init__(self, source: object, job: JobSpec, options: Mapping[str, object]) -> None:
+    `relative_groups` says that GR00T's groups will be made relative, which needs a state.
+    """
+
+    def __init__(
+        self,
+        source: object,
+        job: JobSpec,
+        options: Mapping[str, object],
+        *,
+        relative_groups: bool = False,
+    ) -> None:
         if unknown := set(options).difference(RunOptions.__annotations__):
             raise TypeError(f"there is no option '{min(unknown)}'")
         self.reading = spec_from(ReadSpec, options)
-        self.running = spec_from(RunSpec, options)
+        self.running = running = spec_from(RunSpec, options)
         self._job = job
         summary = options.get("summary")
         self.summary = summary if isinstance(summary, Summary) else Summary()
-        self.source: Episodes | Reading
-        if isinstance(source, Episodes):
+        self._shards: Shards | None = None
+        self._side: tuple[Column, ...] = ()
+        budget = Budget.of(running.memory)
+        found = source if isinstance(source, Episodes) else discover(source)
+        self.runner = Runner(budget, engine_named(running.engine), running.device)
+        self.source: Episodes | Dataset
+        if isinstance(found, Episodes):
             if given := [name for name, value in vars(self.reading).items() if value]:
                 raise TypeError(f"{', '.join(given)} can be given only with a source to read")
-            self.source = source
+            self.source = found
         else:
-            columns, reading = job.columns, self.reading
-            self.source = Reading(
-                discover(source),
-                None if columns.actions is None else list(columns.actions),
-                None if columns.state is None else list(columns.state),
-                None if reading.episodes is None else list(reading.episodes),
-                reading.prepare,
-                reading.skip_bad,
-                reading.max_frames,
-                False,
-                self.summary,
+            has_delta = bool(job.chunk.delta_names) or any(job.chunk.delta_flags)
+            engine, needs_state = self.runner.engine, has_delta or relative_groups
+            self.source = Dataset(
+                found, job, self.reading, engine, running.progress, self.summary, needs_state
             )
-        self._shards: Shards | None = None
-
-    @cached_property
-    def runner(self) -> Runner:
-        running = self.running
-        return Runner.of(running.engine, running.device, running.memory, running.progress)
 
     @property
     def is_prepared(self) -> bool:
         return self.reading.prepare is not None
 
-    @cached_property
-    def _columns(self):  # type: ignore[no-untyped-def]
-        from stepform._reading.layout import DatasetColumns
-
-        reading = self.source
-        if isinstance(reading, Episodes) or reading.sources.streams:
-            return None
-        if reading.skip_bad:  # The first file may be one of the bad ones.
-            reading.require_finite = self._job.chunk.reads_every_row
-            reading.surveyed(self.runner.engine, self.runner.progress)
-        return DatasetColumns(reading)
-
     @property
     def layout(self) -> Layout:
-        """The columns, before any of their values is read. Empty for episodes in memory."""
-        return Layout() if self._columns is None else self._columns.layout
+        """The columns, from the first rows. Empty for episodes in memory."""
+        return Layout() if isinstance(self.source, Episodes) else self.source.layout
 
     def side_columns(self) -> tuple[Column, ...]:
         """The other columns that can be summarized, with a warning for each that cannot."""
-        return () if self._columns is None else self._columns.side_columns()
+        if isinstance(self.source, Dataset):
+            self._side = self.source.side_columns()
+        return self._side
 
     def of_columns(self, columns: ColumnSpec) -> "Run":
-        """A run over the same frames, of other columns, as they are stored."""
-        assert isinstance(self.source, Reading)
+        """A run over the same frames, of some of the `side_columns`, as they are stored."""
+        assert isinstance(self.source, Dataset)
+        side = {column.name: column for column in self._side}
         other = copy.copy(self)
-        other._shards = None
-        other.reading = dataclasses.replace(self.reading, prepare=None)
-        other.source = dataclasses.replace(
-            self.source, actions=list(columns.actions or ()), state=[], prepare=None
-        )
+        vars(other).pop("job", None)
+        other._job, other._shards = JobSpec(columns), None
+        other.source = self.source.of_columns([side[name] for name in columns.actions or ()])
+        other.reading = other.source.reading
         return other
+
+    @property
+    def named_columns(self) -> ColumnSpec:
+        """As they were given, with None for a default."""
+        return self._job.columns
 
     @cached_property
     def job(self) -> JobSpec:
@@ -135,16 +132,19 @@ class Run:
             return self.source if device == "auto" else self.source.to(device)
         place = arrays.HOST if device == "auto" else arrays.parse_device(device)
         arrays.prefer_tensors(place)
-        return self.source.read(place, self.running.progress)
+        return self.source.read(place)
 
-    def shards(self, resume: ResumeFolder | None = None) -> Shards:
-        """Each resume folder has its own division. Without one, the last serves again."""
+    def shards(self, resume: ResumeFolder | None = None, *, finite: bool = False) -> Shards:
+        """Each resume folder has its own division. Without one, the last serves again.
+
+        With `finite`, a NaN is refused as it is read, when its file can still be named.
+        """
         if self._shards is None or resume is not None:
             self._shards = None  # So that two readings are never in memory.
-            self._shards = self.runner.open(self.source, self._job.chunk.horizon, resume)
+            self._shards = self.runner.open(self.source, self._job.chunk.horizon, finite, resume)
         return self._shards
 
     def report(self) -> None:
-        """Warns, at the end of a run, of what it did not read."""
-        if isinstance(self.source, Reading):
+        """Warns, at the end of a run, of what it did not read, and of what it doubts."""
+        if isinstance(self.source, Dataset):
             self.source.report()

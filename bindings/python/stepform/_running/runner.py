@@ -1,87 +1,95 @@
 """The one runner: it divides any source into shards, for an engine, a device and a budget."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from stepform._episodes import Episodes
 from stepform._interop.arrays import HOST
-from stepform._reading.dataset import Reading
-from stepform._reading.feed import OverBudgetError, frames_within
-from stepform._reading.survey import Finding, Survey
+from stepform._reading.loader import OverBudgetError
 from stepform._running.budget import Budget
+from stepform._running.dataset import Dataset
 from stepform._running.devices import auto_device
 from stepform._running.engines import Engine, LocalEngine
 from stepform._running.ray import RayEngine
-from stepform._running.resume import ResumeFolder
-from stepform._running.shards import Shards, parts_of, slices_of
+from stepform._running.resume import Plan, ResumeFolder
+from stepform._running.shards import Ledger, Shard, Shards, slices_of
+from stepform._specs.arguments import check_choice
+from stepform._specs.spelling import option
 
 # Checkpoints fall between shards, so a run that records them keeps its shards this short.
 _FRAMES_BETWEEN_CHECKPOINTS = 1 << 17
-_SHARDS_PER_WORKER = 2
-
+# An episode may be this much larger than a shard, out of the allowance beyond the budget.
+_SPARE_FRAMES = 100_000
 
 ENGINES: dict[str, Callable[[], Engine]] = {"local": LocalEngine, "ray": RayEngine}
 
 
 def engine_named(name: str) -> Engine:
-    if name not in ENGINES:
-        raise ValueError(f"engine must be one of {', '.join(ENGINES)}, not {name!r}")
+    check_choice(name, "engine", ENGINES)
     return ENGINES[name]()
 
 
 @dataclass(frozen=True)
 class Runner:
-    engine: Engine
-    device: Any
     budget: Budget
-    progress: bool
-
-    @classmethod
-    def of(cls, engine: str, device: Any, memory: int | str | None, progress: bool) -> "Runner":
-        budget = Budget.of(memory)
-        return cls(engine_named(engine), device, budget, progress)
+    engine: Engine
+    device: object
 
     def open(
-        self, source: Episodes | Reading, horizon: int, resume: ResumeFolder | None = None
+        self, source: Episodes | Dataset, horizon: int, finite: bool, resume: ResumeFolder | None
     ) -> Shards:
         """A resumed run keeps its division, whatever the memory and the workers are now."""
-        if not self.engine.is_local and (isinstance(source, Episodes) or source.sources.streams):
-            raise ValueError(
-                "the ray engine reads files, and not episodes or streams in this process"
-            )
         device = self._device()
         if isinstance(source, Episodes):
+            self.engine.check_reaches("episodes in memory")
             return self._in_memory(source, horizon, None)
-        plan = resume and resume.load("plan")
-        fitting = None
-        if plan and plan["findings"] is not None:
-            source.surveyed(
-                self.engine, self.progress, [Finding(**found) for found in plan["findings"]]
-            )
-        elif self.engine.is_local:
-            # A stream cannot be read twice, so it has to fit.
-            limit = None if source.sources.streams or plan else self.budget.on(device).episodes
-            try:
-                whole = source.read(HOST if resume else device, self.progress, limit)
-            except OverBudgetError as error:
-                fitting = error.most_frames
-            else:
-                most = plan["frames"] if plan else _FRAMES_BETWEEN_CHECKPOINTS
-                if resume and not plan:
-                    resume.save("plan", {"frames": most, "findings": None})
-                return self._in_memory(whole, horizon, most if resume else None)
-        elif plan:
-            raise ValueError("this run began in memory: resume it with the local engine")
+        if source.sources.streams:  # They cannot be read twice, so they have to fit.
+            self.engine.check_reaches("streams")
+            return self._in_memory(source.read(device, finite), horizon, None)
 
-        survey = source.surveyed(self.engine, self.progress)
-        fitting = fitting or self._fitting(source, survey)
-        most = plan["frames"] if plan else self._shard_frames(survey, fitting, resume is not None)
-        if resume and not plan:
-            findings = [dataclasses.asdict(finding) for finding in survey.findings]
-            resume.save("plan", {"frames": most, "findings": findings})
-        return Shards(parts_of(source, survey, most, fitting), self.engine, device)
+        plan = resume and resume.load_plan()
+        ledger = Ledger(source.sources.files, source.doubts, source.reading.prepare is not None)
+        if plan is None or plan.contents is None:
+            if plan is not None:
+                self.engine.check_reaches("the episodes of a run that began in memory")
+            room = None if plan else _frames_within(self.engine.room(self.budget, device), source)
+            with suppress(OverBudgetError):
+                if room != 0:
+                    whole = source.read(HOST if resume else device, finite, room)
+                    if resume is None:
+                        return self._in_memory(whole, horizon, None)
+                    plan = plan or resume.save_plan(Plan(_FRAMES_BETWEEN_CHECKPOINTS, None))
+                    return dataclasses.replace(
+                        self._in_memory(whole, horizon, plan.frames), ledger=ledger
+                    )
+
+        survey = source.surveyed(plan and plan.contents)
+        fitting = _frames_within(
+            self.engine.room(self.budget, device) or self.budget.episodes, source
+        )
+        if plan is None:
+            most = min(fitting, self.engine.shard_frames(survey.summary.frames, device != HOST))
+            if resume is not None:
+                most = min(most, 8 * _FRAMES_BETWEEN_CHECKPOINTS)
+                resume.save_plan(Plan(most, survey.contents))
+        else:
+            most = plan.frames
+        if (longest := max(survey.frames.values())) > fitting + _SPARE_FRAMES:
+            warnings.warn(
+                f"an episode of {longest} frames is held whole, which takes more than "
+                f"{option('memory')} allows",
+                stacklevel=2,
+            )
+        shards = [
+            Shard(number, part.frames, source.part(part.files, part.episodes, finite).load)
+            for number, part in enumerate(survey.divide(survey.frames, most))
+        ]
+        return Shards(
+            shards, self.engine, device, ledger=dataclasses.replace(ledger, files=survey.files)
+        )
 
     def _device(self) -> int:
         return self.engine.device(self.device)
@@ -95,26 +103,11 @@ class Runner:
                 most_frames = self.budget.on(device).episodes // frame_bytes
             if episodes.num_frames <= most_frames:
                 episodes = episodes._on(device)
-        return Shards(slices_of(episodes, most_frames), LocalEngine(), device, episodes)
-
-    def _fitting(self, reading: Reading, survey: Survey) -> int:
-        """The frames that fit the memory, from the width of one."""
-        file = survey.files[next(iter(survey.holders.values()))[0]]
-        one_row = dataclasses.replace(
-            reading.part([dataclasses.replace(file, rows=1)], None), prepare=None
-        )
-        ((_, values),) = self.engine.map(_values_per_frame, [one_row])
-        return frames_within(self.budget.episodes, values, copies=reading.copies)
-
-    def _shard_frames(self, survey: Survey, fitting: int, checkpoints: bool) -> int:
-        most = min(fitting, 8 * _FRAMES_BETWEEN_CHECKPOINTS) if checkpoints else fitting
-        if self.engine.is_local:
-            return most
-        cpus, gpus = self.engine.capacity()
-        workers = cpus if self._device() == HOST else gpus
-        return min(most, -(-survey.summary.frames // (_SHARDS_PER_WORKER * workers)))
+        return Shards(slices_of(episodes, most_frames), self.engine, device, episodes)
 
 
-def _values_per_frame(reading: Reading) -> int:
-    episodes = dataclasses.replace(reading, require_finite=False).read(HOST)
-    return sum(episodes._widths)
+def _frames_within(size: int, dataset: Dataset) -> int:
+    """Reordering rows takes a second copy, and `prepare` a third. Keys take some 64 bytes more."""
+    copies = 3 if dataset.reading.prepare else 2
+    values = dataset.layout.width("actions") + dataset.layout.width("state")
+    return size // (copies * 4 * values + 64)

@@ -1,34 +1,51 @@
 """A run's episodes in shards: sets of whole episodes, each of which fits the memory."""
 
+import dataclasses
 import functools
-import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import groupby
-from typing import TypeVar
+import zlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from stepform import tracing
+from stepform._core import DataError
 from stepform._episodes import Episodes
-from stepform._interop.arrays import HOST
-from stepform._reading.dataset import Reading
-from stepform._reading.survey import Survey
+from stepform._interop.arrays import HOST, to_numpy
+from stepform._reading.doubts import Doubt, Doubts
+from stepform._reading.reading import Loaded
+from stepform._reading.sources import File, check_unchanged
+from stepform._reading.survey import batched
 from stepform._running.engines import Engine, Result
+from stepform._specs.spelling import option
 
-# An episode may be this much larger than a shard, out of the allowance beyond the budget.
-_SPARE_FRAMES = 100_000
-
-_Item = TypeVar("_Item")
+Change = Callable[[Episodes], Episodes]
 
 
 @dataclass(frozen=True)
 class Shard:
-    """`load(device)` gives the same episodes every time. `frames` counts them before `prepare`."""
+    """`load` must give the same episodes every time. `frames` counts them before `prepare`."""
 
     number: int
     frames: int
-    load: Callable[[int], Episodes]
+    load: Callable[[], Loaded]
+
+
+@dataclass
+class Ledger:
+    """What each shard was when it was first loaded. Exact statistics need it to stay so."""
+
+    files: Sequence[File]
+    doubts: Doubts
+    is_prepared: bool
+    digests: dict[int, int] = field(default_factory=dict)
+    when: str = "between two passes"
+
+    def enter(self, shard: Shard, digest: int) -> None:
+        if self.digests.setdefault(shard.number, digest) != digest:
+            check_unchanged(self.files)  # It can name the file.
+            cause = f"{option('prepare')} returns other values, or " * self.is_prepared
+            raise DataError(f"the data changed {self.when}: {cause}a file was rewritten")
 
 
 @dataclass(frozen=True)
@@ -39,6 +56,8 @@ class Shards:
     engine: Engine
     device: int  # On Ray, any GPU stands for each worker's own.
     whole: Episodes | None = None
+    ledger: Ledger | None = None  # Unless they are read only once.
+    change: Change | None = None
 
     @property
     def frames(self) -> int:
@@ -48,46 +67,53 @@ class Shards:
         self, task: Callable[[Shard, Episodes], Result], skip: Collection[int] = ()
     ) -> Iterator[tuple[Shard, Result]]:
         """Runs `task` on each shard, in any order, with one in a worker's memory at a time."""
-        shards = [shard for shard in self.shards if shard.number not in skip]
-        run = functools.partial(_run, task, self.device)
-        for place, result in self.engine.map(run, shards, gpu=self.device != HOST):
+        shards, ledger = [shard for shard in self.shards if shard.number not in skip], self.ledger
+        run = functools.partial(_run, task, self.change, self.device, ledger is not None)
+        for place, (result, digest, doubts) in self.engine.map(
+            run, shards, gpu=self.device != HOST
+        ):
+            if ledger is not None:
+                ledger.enter(shards[place], digest)
+                ledger.doubts.add(doubts)
             yield shards[place], result
+        if ledger is not None and self.whole is None:
+            check_unchanged(ledger.files)
 
-    def through(self, change: Callable[[Episodes], Episodes]) -> "Shards":
+    def through(self, change: Change) -> "Shards":
         """The same shards, each changed on the host as it is loaded."""
-        shards = [
-            Shard(shard.number, shard.frames, functools.partial(_changed, change, shard.load))
-            for shard in self.shards
-        ]
-        return Shards(shards, self.engine, self.device)
+        return dataclasses.replace(self, whole=None, change=change)
+
+    def anew(self) -> "Shards":
+        """For work that does not build on an earlier pass, so that `prepare` may be random."""
+        return dataclasses.replace(
+            self, ledger=self.ledger and dataclasses.replace(self.ledger, digests={})
+        )
 
 
-def _changed(
-    change: Callable[[Episodes], Episodes], load: Callable[[int], Episodes], device: int
-) -> Episodes:
-    return change(load(HOST))._on(device)
-
-
-def _run(task: Callable[[Shard, Episodes], Result], device: int, shard: Shard) -> Result:
+def _run(
+    task: Callable[[Shard, Episodes], Result],
+    change: Change | None,
+    device: int,
+    digests: bool,
+    shard: Shard,
+) -> tuple[Result, int, Sequence[Doubt]]:
     with tracing.span("stepform.shard", number=shard.number, frames=shard.frames):
-        return task(shard, shard.load(device))
+        loaded = shard.load()
+        digest = _digest(loaded.episodes) if digests else 0
+        episodes = loaded.episodes if change is None else change(loaded.episodes._on(HOST))
+        return task(shard, episodes._on(device)), digest, loaded.doubts
 
 
-def _batched(sized: Iterable[tuple[_Item, int]], most: int) -> Iterator[tuple[list[_Item], int]]:
-    """Consecutive items whose sizes add up to at most `most`, or one that is larger by itself."""
-    batch: list[_Item] = []
-    total = 0
-    for item, size in sized:
-        if batch and total + size > most:
-            yield batch, total
-            batch, total = [], 0
-        batch.append(item)
-        total += size
-    if batch:
-        yield batch, total
+def _digest(episodes: Episodes) -> int:
+    """A resume folder stores it."""
+    digest = zlib.crc32(np.int64([*episodes._widths, *episodes._host_offsets]).data)
+    for values in (episodes.actions, episodes.state):
+        if values is not None:
+            digest = zlib.crc32(to_numpy(values), digest)
+    return digest
 
 
-def _slice(episodes: Episodes, first: int, last: int, device: int) -> Episodes:
+def _slice(episodes: Episodes, first: int, last: int) -> Loaded:
     if (first, last + 1) != (0, episodes.num_episodes):
         bounds = episodes._host_offsets
         rows = slice(bounds[first], bounds[last + 1])
@@ -97,30 +123,13 @@ def _slice(episodes: Episodes, first: int, last: int, device: int) -> Episodes:
             bounds[first : last + 2] - bounds[first],
             episode_index=episodes.episode_index[first : last + 1],
         )
-    return episodes._on(device)
+    return Loaded(episodes)
 
 
 def slices_of(episodes: Episodes, most_frames: int) -> list[Shard]:
     lengths = np.diff(episodes._host_offsets).tolist()
-    batches = list(_batched(enumerate(lengths), most_frames)) or [([0, -1], 0)]
+    batches = list(batched(enumerate(lengths), most_frames)) or [([0, -1], 0)]
     return [
         Shard(number, frames, functools.partial(_slice, episodes, batch[0], batch[-1]))
         for number, (batch, frames) in enumerate(batches)
     ]
-
-
-def parts_of(reading: Reading, survey: Survey, most_frames: int, fitting: int) -> list[Shard]:
-    """Shards that read only their own files. `fitting` frames fit the memory."""
-    if (longest := max(survey.frames.values())) > fitting + _SPARE_FRAMES:
-        message = f"an episode of {longest} frames is held whole, which takes more than the memory"
-        warnings.warn(message, stacklevel=2)
-    shards: list[Shard] = []
-    for _, episodes in groupby(sorted(survey.frames.items()), lambda item: item[0][0]):
-        for keys, frames in _batched(episodes, most_frames):
-            files = [
-                survey.files[i] for i in sorted({i for key in keys for i in survey.holders[key]})
-            ]
-            shards.append(
-                Shard(len(shards), frames, reading.part(files, [key[1] for key in keys]).read)
-            )
-    return shards

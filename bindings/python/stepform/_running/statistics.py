@@ -1,26 +1,25 @@
 """Exact statistics of a run's chunks, which a resume folder can take up again."""
 
 import dataclasses
-import functools
 import hashlib
 import inspect
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from stepform import _core
-from stepform._episodes import Episodes
 from stepform._interop.arrays import HOST
 from stepform._norm_stats import NormStats
-from stepform._reading.dataset import Reading
-from stepform._running.passes import Passes, Setup
-from stepform._running.resume import ResumeFolder
+from stepform._running.dataset import Dataset
+from stepform._running.passes import Passes, StatsSpec
+from stepform._running.resume import Checkpoint, ResumeFolder
 from stepform._running.run import Run
-from stepform._running.shards import Shards
+from stepform._running.shards import Change, Shards
 from stepform._specs.chunk import ChunkSpec
+from stepform._specs.reading import Prepare
 
 
 def exact_stats(
@@ -28,7 +27,7 @@ def exact_stats(
     chunk: ChunkSpec,
     quantiles: Sequence[float],
     part: str = "",
-    change: Callable[[Episodes], Episodes] | None = None,
+    change: Change | None = None,
 ) -> dict[str, NormStats]:
     """By role. A run's further statistics each name a `part`: a resume folder in the main one.
 
@@ -37,65 +36,109 @@ def exact_stats(
     for quantile in quantiles:
         _core.quantile_field(quantile)  # Like the next line, it fails before anything is read.
     chunk.native_stats()
-    if isinstance(run.source, Reading):
-        run.source.require_finite = chunk.reads_every_row
-    folder, seconds = run.running.resume, run.running.checkpoint_seconds
-
-    def opened(resume: ResumeFolder | None) -> Shards:
-        return run.shards(resume) if change is None else run.shards(resume).through(change)
-
-    with (
-        nullcontext()
-        if folder is None
-        else ResumeFolder.opened(
-            Path(folder, part), *_identity(run, chunk, quantiles), seconds
-        ) as resume
-    ):
-        checkpoint = resume and resume.load_checkpoint()
-        setup = functools.partial(Setup, chunk, tuple(quantiles))
-        summary = vars(run.summary)
-        if checkpoint:
-            header = checkpoint[0]
-            passes = Passes(setup(header["workspace"], header["gpu"]), resume)
-            passes.restore(*checkpoint)
-            summary.update(header["summary"])
-            if passes.done:
-                return passes.result()
-            # A plan that was made for the CPU collects keys, which a GPU does not.
-            shards = opened(resume)
-            shards = shards if header["gpu"] else dataclasses.replace(shards, device=HOST)
-        else:
-            shards = opened(resume)
-            budget = run.runner.budget
-            if not shards.engine.is_local or (resume and shards.whole is None):
-                workspace = budget.summary
-            else:
-                workspace = budget.on(shards.device).workspace
-            passes = Passes(setup(workspace, shards.device != HOST), resume)
-        passes.run(shards, run.running.progress, summary)
+    work = _Work(run, chunk, tuple(quantiles), change)
+    if run.running.resume is None:
+        shards = work.shards(None)
+        passes = work.new_passes(shards, is_stored=False)
+        passes.run(shards, run.running.progress, lambda: None)
         return passes.result()
-
-
-def _identity(
-    run: Run, chunk: ChunkSpec, quantiles: Sequence[float]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The options and the units that decide the result, as a resume folder records them."""
-    reading = run.source
-    if not isinstance(reading, Reading) or reading.sources.streams:
+    dataset = run.source
+    if not isinstance(dataset, Dataset) or dataset.sources.streams:
         raise ValueError("only a run over files can be resumed")
-    options = vars(chunk) | {"quantiles": quantiles}
-    options = {name: None if v is None else np.asarray(v).tolist() for name, v in options.items()}
-    options |= {
-        name: getattr(reading, name)
-        for name in ("actions", "state", "episodes", "skip_bad", "max_frames")
-    }
-    options["prepare"] = reading.prepare and _fingerprint(reading.prepare)
-    return options, {file.id: [file.unit.size, file.unit.version] for file in reading.sources.files}
+    units = {file.id: [file.unit.size, file.unit.version] for file in dataset.sources.files}
+    folder, seconds = Path(run.running.resume, part).expanduser(), run.running.checkpoint_seconds
+    with ResumeFolder.opened(folder, work.options(), units, seconds) as resume:
+        return _resumed(work, dataset, resume).result()
 
 
-def _fingerprint(function: Any) -> str:
+@dataclasses.dataclass(frozen=True)
+class _Work:
+    run: Run
+    chunk: ChunkSpec
+    quantiles: tuple[float, ...]
+    change: Change | None
+
+    def shards(self, resume: ResumeFolder | None) -> Shards:
+        shards = self.run.shards(resume, finite=self.chunk.reads_every_row)
+        return shards if self.change is None else shards.through(self.change)
+
+    def new_passes(self, shards: Shards, is_stored: bool) -> Passes:
+        budget = self.run.runner.budget
+        workspace = budget.summary
+        if not is_stored or shards.whole is not None:
+            workspace = shards.engine.workspace(budget, shards.device)
+        return Passes(StatsSpec(self.chunk, self.quantiles, workspace, shards.device != HOST))
+
+    def options(self) -> dict[str, object]:
+        """Those that decide the result, as a resume folder records them."""
+        chunk, reading = vars(self.chunk) | {"quantiles": self.quantiles}, self.run.reading
+        options = {name: None if v is None else np.asarray(v).tolist() for name, v in chunk.items()}
+        options |= vars(self.run.named_columns) | vars(reading)
+        options["columns"] = vars(self.run.layout.names)
+        options["prepare"] = reading.prepare and _source_of(reading.prepare)
+        return options
+
+
+def _resumed(work: _Work, dataset: Dataset, resume: ResumeFolder) -> Passes:
+    checkpoint = resume.load_checkpoint()
+    if checkpoint is not None and checkpoint.digests is None and not dataset.is_as_first_released:
+        warnings.warn(
+            f"{resume.folder}: its checkpoint does not say what values it was made of, "
+            "so the statistics start again",
+            stacklevel=2,
+        )
+        checkpoint = None
+    if checkpoint is None:
+        shards = work.shards(resume)
+        passes = work.new_passes(shards, is_stored=True)
+    else:
+        spec = StatsSpec(work.chunk, work.quantiles, checkpoint.workspace, checkpoint.gpu)
+        passes = Passes(spec, checkpoint)
+        vars(dataset.summary).update(vars(checkpoint.summary))
+        dataset.doubts.add(checkpoint.doubts)
+        if passes.done and not work.run.is_prepared:
+            return passes
+        shards = work.shards(resume)
+        _check_same_values(shards, checkpoint, resume)
+        if (
+            not checkpoint.gpu
+        ):  # A plan that was made for the CPU collects keys, which a GPU does not.
+            shards = dataclasses.replace(shards, device=HOST)
+
+    def save() -> None:
+        if resume.is_due or passes.done:
+            digests = shards.ledger and shards.ledger.digests
+            resume.save_checkpoint(
+                dataclasses.replace(
+                    passes.checkpoint(),
+                    summary=dataset.summary,
+                    digests=digests,
+                    doubts=dataset.doubts.kept(),
+                )
+            )
+
+    passes.run(shards, work.run.running.progress, save)
+    return passes
+
+
+def _check_same_values(shards: Shards, checkpoint: Checkpoint, resume: ResumeFolder) -> None:
+    """Only what `prepare` returns shows its arguments, its globals and the code that it calls."""
+    ledger = shards.ledger
+    assert ledger is not None
+    ledger.digests.update(checkpoint.digests or {})
+    if ledger.is_prepared:
+        when = f"since {resume.folder} recorded it, so start again with an empty folder"
+        again = dataclasses.replace(
+            shards, device=HOST, change=None, ledger=dataclasses.replace(ledger, when=when)
+        )
+        unseen = {shard.number for shard in shards.shards}.difference(ledger.digests)
+        for _ in again.map(lambda shard, episodes: None, skip=unseen):
+            pass
+
+
+def _source_of(prepare: Prepare) -> str:
     """Its name, and a hash of its source where there is one."""
-    function = inspect.unwrap(getattr(function, "func", function))
+    function = inspect.unwrap(getattr(prepare, "func", prepare))
     name = getattr(function, "__qualname__", type(function).__qualname__)
     with suppress(OSError, TypeError):
         name += " " + hashlib.sha256(inspect.getsource(function).encode()).hexdigest()[:12]

@@ -8,7 +8,14 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from stepform._specs.arguments import ColumnNames, check_choice, column_names, freeze, integers
+from stepform._specs.arguments import (
+    ColumnNames,
+    check_choice,
+    column_names,
+    freeze,
+    integer,
+    integers,
+)
 
 # The state is None where there is none, and either result may be of any kind of array.
 Prepare: TypeAlias = Callable[[NDArray[np.float32], Any], tuple[object, object]]
@@ -27,7 +34,15 @@ class ColumnSpec:
     state: ColumnNames = None
 
     def __post_init__(self) -> None:
-        freeze(self, actions=column_names(self.actions), state=column_names(self.state))
+        freeze(self, actions=_as_text(self.actions), state=_as_text(self.state))
+
+
+def _as_text(columns: ColumnNames) -> tuple[str, ...] | None:
+    """Column names are UTF-8, which a command in an ASCII locale gets as escaped bytes."""
+    names = column_names(columns)
+    return names and tuple(
+        name.encode(errors="surrogateescape").decode(errors="backslashreplace") for name in names
+    )
 
 
 @dataclass(frozen=True)
@@ -40,7 +55,7 @@ class ReadSpec:
     max_frames: int | None = None
 
     def __post_init__(self) -> None:
-        if self.max_frames is not None and self.max_frames < 1:
+        if self.max_frames is not None and integer(self.max_frames, "max_frames") < 1:
             raise ValueError(f"max_frames must be at least 1, not {self.max_frames}")
         if self.episodes is not None:
             freeze(self, episodes=integers(self.episodes, "episodes"))

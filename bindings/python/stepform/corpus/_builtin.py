@@ -1,29 +1,31 @@
 """LeRobot folders, and plain Parquet and pickle files."""
 
 import glob
+import hashlib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import Path, PurePosixPath
-from typing import Any, Literal, TypeAlias
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+from urllib.parse import unquote
 
-from stepform._core import DataError
-from stepform._system.json_files import parse_json, read_within_limit
+from stepform._core import DataError, lerobot_files
+from stepform._specs.reading import Location
+from stepform._specs.spelling import printable
+from stepform._system.json_files import Json, parse_json, read_within_limit
 from stepform.corpus import _remote
-from stepform.corpus._contract import Corpus, Reader, Unit
+from stepform.corpus._contract import Corpus, Reader, Unit, without_secrets
 from stepform.corpus._parquet import ParquetReader
 from stepform.corpus._pickles import PickleReader
-
-Location: TypeAlias = str | os.PathLike[str]
+from stepform.corpus._remote import is_hidden
 
 INFO = "meta/info.json"
 _PARQUET = (".parquet",)
 _PICKLE = (".pkl", ".pickle", ".p")
-
-
-def _is_hidden(name: str) -> bool:
-    """What macOS, download caches and Spark leave beside data."""
-    return name.startswith((".", "_"))
+_PARTITION = re.compile(r"(.*/)episode_index=(-?\d+)(?:\.0)?/")
+_PLACEHOLDER = re.compile(r"(\{[^}]*\})")
 
 
 def walk(folder: Path, above: tuple[Path, ...] = ()) -> tuple[list[Path], list[str]]:
@@ -34,9 +36,9 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> tuple[list[Path], list[s
     files: list[str] = []
     if (real := folder.resolve()) not in above:
         for entry in list(os.scandir(folder)):
-            if _is_hidden(entry.name):
+            if is_hidden(entry.name):
                 continue
-            if entry.is_dir():
+            if os.path.isdir(entry):  # noqa: PTH112  Unlike the entry's, it survives a loop of links.
                 inner = walk(Path(entry.path), (*above, real))
                 datasets += inner[0]
                 files += inner[1]
@@ -45,10 +47,28 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> tuple[list[Path], list[s
     return datasets, files
 
 
-def is_lerobot_url(url: str) -> bool:
-    return not _remote.suffix(url).endswith(_PARQUET + _PICKLE) and _remote.exists(
-        f"{url.rstrip('/')}/{INFO}"
+def walk_url(url: str) -> tuple[list[str], list[str]]:
+    """The same, at a URL. A server need not list a LeRobot folder's top, or a file's folder."""
+    if _remote.suffix(url) in _PARQUET + _PICKLE:
+        return [], [url]
+    if _remote.read_bytes(_remote.joined(url, INFO)) is not None:
+        return [url], []
+    names = _remote.list_files(url)
+    roots = tuple(name.removesuffix(INFO) for name in names if name.endswith(f"/{INFO}"))
+    return (
+        [_remote.joined(url, root.rstrip("/")) for root in roots],
+        [_remote.joined(url, name) for name in names if not name.startswith(roots)],
     )
+
+
+def _absolute(path: str) -> str:
+    """After a link, ".." is the parent of the link's target."""
+    if ".." in path:
+        folder, name = os.path.split(path)
+        plain, real = os.path.abspath(folder), os.path.realpath(folder)  # noqa: PTH100
+        if os.path.realpath(plain) != real:
+            return str(Path(real, name))
+    return os.path.abspath(path)  # noqa: PTH100
 
 
 class LeRobotCorpus(Corpus):
@@ -63,32 +83,42 @@ class LeRobotCorpus(Corpus):
         self._url = str(root).rstrip("/") if _remote.is_url(root) else None
         folder = mirror if self._url else root
         self._folder = None if folder is None else Path(folder).expanduser().absolute()
-        self.label = self._url or str(root)
-        self.id = f"lerobot:{self._url or self._folder}"
-        self._metadata: dict[str, Any] = {}
+        self.label = without_secrets(str(root)).rstrip("/") if self._url else str(root)
+        self.id = f"lerobot:{self.label if self._url else self._folder}"
+        self._metadata: dict[str, Json] = {}
 
-    def metadata(self, name: str) -> Any:
+    def metadata(self, name: str) -> Json:
         if name not in self._metadata:
-            try:
-                if self._folder is None:
-                    text = _remote.read_bytes(f"{self._url}/meta/{name}")
-                else:
-                    text = read_within_limit(self._folder / "meta" / name)
-            except FileNotFoundError:
-                return None
-            self._metadata[name] = parse_json(text, f"{self.label}/meta/{name}")
+            if self._folder is None:
+                text = _remote.read_bytes(_remote.joined(str(self._url), f"meta/{name}"))
+            else:
+                file = self._folder / "meta" / name
+                text = read_within_limit(file) if file.exists() else None
+            where = f"{self.label}/meta/{name}"
+            self._metadata[name] = None if text is None else parse_json(text, where)
         return self._metadata[name]
 
-    def _pattern(self) -> str:
+    def _template(self) -> str:
         info = self.metadata("info.json")
         if not isinstance(info, dict):
             raise DataError(f"{self.label}/{INFO}: this is missing, or not a JSON object")
-        template = str(info.get("data_path") or "data/{chunk}/{file}.parquet")
-        if template.startswith("/") or ".." in PurePosixPath(template).parts:
-            raise DataError(
-                f"{self.label}/{INFO}: data_path '{template}' leaves the dataset's folder"
-            )
-        return "*".join(glob.escape(part) for part in re.split(r"(?:\{[^}]*\})+", template))
+        return printable(info.get("data_path") or "")
+
+    def _pattern(self) -> str:
+        return lerobot_files(self._template(), printable(f"{self.label}/{INFO}"))
+
+    @cached_property
+    def _numbered_path(self) -> re.Pattern[str]:
+        parts = _PLACEHOLDER.split(self._template())
+        parts[::2] = map(re.escape, parts[::2])
+        parts[1::2] = (
+            r"(\d+)" if re.match(r"\{episode_index\b", p) else "[^/]*?" for p in parts[1::2]
+        )
+        return re.compile("".join(parts))
+
+    def _episode_in_path(self, unit: Unit) -> tuple[str, int] | None:
+        found = self._numbered_path.fullmatch(unit.key)
+        return ("", int(found[1])) if found and found.groups() else None
 
     def looked_for(self) -> str:
         wanted = f"{self._pattern()}, the data_path of {INFO}"
@@ -99,15 +129,14 @@ class LeRobotCorpus(Corpus):
 
     def discover(self) -> Iterator[Unit]:
         if self._folder is None:
-            keys = _remote.glob(str(self._url), self._pattern())
+            keys = _remote.list_files(str(self._url), self._pattern().removeprefix("./").split("/"))
         else:
             keys = glob.glob(self._pattern(), root_dir=self._folder)  # noqa: PTH207
         for key in sorted(keys, key=lambda key: key.split("/")):
-            if not _is_hidden(key.rpartition("/")[2]):
+            if not is_hidden(key.rpartition("/")[2]):
                 path = None if self._folder is None else f"{self._folder}/{key}"
-                yield Unit(
-                    key, f"{self.label}/{key}", path=path, url=self._url and f"{self._url}/{key}"
-                )
+                url = self._url and _remote.joined(self._url, key)
+                yield Unit(key, f"{self.label}/{key}", path=path, url=url)
 
 
 class FileCorpus(Corpus):
@@ -128,7 +157,8 @@ class FileCorpus(Corpus):
     ) -> None:
         self._locations = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
         self._pickle_reader = PickleReader(layout)
-        self.label = ", ".join(map(str, self._locations[:3])) + ", ..." * (len(self._locations) > 3)
+        names = [without_secrets(str(location)) for location in self._locations[:3]]
+        self.label = ", ".join(names) + ", ..." * (len(self._locations) > 3)
 
     def looked_for(self) -> str:
         return (
@@ -136,18 +166,32 @@ class FileCorpus(Corpus):
         )
 
     def reader_for(self, unit: Unit) -> Reader:
-        is_pickle = _PARQUET not in self._suffixes or _remote.suffix(unit.key) in _PICKLE
-        return self._pickle_reader if is_pickle else self.reader
+        return self._pickle_reader if self._is_pickle(unit) else self.reader
+
+    def _is_pickle(self, unit: Unit) -> bool:
+        return _PARQUET not in self._suffixes or _remote.suffix(unit.key) in _PICKLE
+
+    def _episode_in_path(self, unit: Unit) -> tuple[str, int] | None:
+        """A table that was partitioned by `episode_index` no longer has that column."""
+        found = _PARTITION.match(unquote(unit.key)) if "episode_index" in unit.key else None
+        if found is None or self._is_pickle(unit) or abs(int(found[2])) >= 2**63:
+            return None
+        return found[1], int(found[2])
 
     def discover(self) -> list[Unit]:
-        units = {}  # By key, so that naming a file twice reads it once.
-        for location in self._locations:
-            for file in self.files_at(location):
-                if _remote.is_url(file):
-                    units[file] = Unit(file, url=file)
-                else:
-                    key = os.path.abspath(file)  # noqa: PTH100
-                    units[key] = Unit(key, file, path=key)
+        # By key, so that naming a file twice reads it once.
+        files = dict.fromkeys(file for place in self._locations for file in self.files_at(place))
+        namesakes = Counter(map(without_secrets, filter(_remote.is_url, files)))
+        units = {}
+        for file in files:
+            if _remote.is_url(file):
+                key = without_secrets(file)
+                if namesakes[key] > 1:  # Only their queries tell these apart.
+                    key += "#" + hashlib.sha256(file.encode()).hexdigest()[:12]
+                units[key] = Unit(key, url=file)
+            else:
+                key = _absolute(file)
+                units[key] = Unit(key, file, path=key)
         return [units[key] for key in sorted(units, key=lambda key: key.split("/"))]
 
     def files_at(self, location: Location) -> list[str]:
@@ -155,8 +199,7 @@ class FileCorpus(Corpus):
             url = str(location)
             if _remote.suffix(url) in _PARQUET + _PICKLE:
                 return [url]
-            names = [n for n in _remote.glob(url, "**") if not any(map(_is_hidden, n.split("/")))]
-            files = [f"{url.rstrip('/')}/{name}" for name in names]
+            files = [_remote.joined(url, name) for name in _remote.list_files(url)]
         elif os.path.isdir(path := os.path.expanduser(location)):  # noqa: PTH111, PTH112
             files = walk(Path(path))[1]
         else:

@@ -3,15 +3,28 @@
 import enum
 import functools
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from stepform._specs.spelling import printable
+from stepform._system.json_files import Json
 
-Table: TypeAlias = Any  # A pyarrow Table or RecordBatch.
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Table: TypeAlias = "pa.Table | pa.RecordBatch"
+
+_PASSWORD = re.compile(r"(://[^/?#@:\s]*):[^/?#\s]*@")
+_QUERY = re.compile(r"(://[^?\n]*)\?\S*")
+
+
+def without_secrets(text: str) -> str:
+    """A URL, or text that quotes some, less passwords and queries, which hold signatures."""
+    return _QUERY.sub(r"\1", _PASSWORD.sub(r"\1@", text)) if "://" in text else text
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,7 @@ class Unit:
         if self.path is None and self.url is None:
             raise ValueError(f"unit '{self.key}' needs a path or a URL")
         name = self.name or (self.path if self.url is None else self.url)
-        object.__setattr__(self, "name", printable(name))
+        object.__setattr__(self, "name", without_secrets(printable(name)))
 
 
 @dataclass
@@ -64,6 +77,8 @@ class Request:
     required: Sequence[str] = ()
     episodes: Sequence[int] | None = None
     malformed: int = 0
+    # Why the unit's layout, which the reader had to infer, may be another.
+    _doubt: str | None = field(default=None, init=False, repr=False)
 
 
 class Marker(enum.Enum):
@@ -71,11 +86,14 @@ class Marker(enum.Enum):
 
 
 NEXT_EPISODE = Marker.NEXT_EPISODE
-Part: TypeAlias = Table | int | Marker
+Part: TypeAlias = "Table | int | Marker"
 
 
 class Reader(ABC):
     """Opens one kind of file. Its methods are called from several threads."""
+
+    # Whether it gives just the columns that are selected, and the same rows whichever those are.
+    _reads_by_column = False
 
     @abstractmethod
     def read(self, path: Path, request: Request) -> Iterable[Part]:
@@ -88,6 +106,14 @@ class Reader(ABC):
     def split(self, path: Path, name: str) -> Sequence[Callable[[Request], Iterable[Part]]]:
         """Readings of consecutive parts of a large unit, which can run side by side."""
         return [functools.partial(self.read, path)]
+
+    def _known_rows(self, path: Path, name: str) -> int:
+        """The unit's rows, if that takes no reading of them, and else 0."""
+        return 0
+
+    def _schema(self, path: Path, name: str) -> "pa.Schema | None":
+        """The unit's columns, if it has rows and that takes no reading of them."""
+        return None
 
 
 class Corpus(ABC):
@@ -115,18 +141,22 @@ class Corpus(ABC):
     def reader_for(self, unit: Unit) -> Reader:
         return self.reader
 
-    def adapt(self, rows: Table, unit: Unit) -> Table | None:
+    def adapt(self, rows: Table, unit: Unit) -> "Table | None":
         """Turn a pyarrow Table of a unit's next rows into frames. Those left out are declined."""
         return rows
 
     def resume_id(self, unit: Unit) -> str:
         return resume_id(self, unit)
 
-    def metadata(self, name: str) -> Any:
+    def metadata(self, name: str) -> Json:
         """A JSON file of the dataset's `meta` folder, such as "info.json", or None."""
+        return None
+
+    def _episode_in_path(self, unit: Unit) -> tuple[str, int] | None:
+        """The part of the corpus that shares the unit's numbering, and the unit's number in it."""
         return None
 
 
 def resume_id(corpus: Corpus, unit: Unit) -> str:
     """A stored format. The runner calls this and not the method, so that no corpus can differ."""
-    return f"{corpus.id}::{unit.key}"
+    return f"{without_secrets(corpus.id)}::{without_secrets(unit.key)}"

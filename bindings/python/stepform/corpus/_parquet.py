@@ -6,17 +6,25 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from stepform import _core
 from stepform.corpus._contract import Part, Reader, Request
+from stepform.corpus._faults import is_bad_file, unreadable
+from stepform.corpus._structs import column_names, with_fields
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
 _ROWS_PER_PIECE = 1 << 15
 _BUFFER_BYTES = 1 << 20
 
 
 @contextmanager
-def opened(path: Path, name: str, metadata: Any = None, buffer_size: int = 0) -> Iterator[Any]:
+def opened(
+    path: Path, name: str, metadata: "pq.FileMetaData | None" = None, buffer_size: int = 0
+) -> "Iterator[pq.ParquetFile]":
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -27,15 +35,17 @@ def opened(path: Path, name: str, metadata: Any = None, buffer_size: int = 0) ->
     except (MemoryError, FileNotFoundError):
         raise
     except (pa.ArrowException, OSError) as error:
-        raise _core.DataError(f"{name}: cannot be read as Parquet: {error}") from None
+        if isinstance(error, OSError) and not is_bad_file(error):
+            raise OSError(error.errno, error.strerror, name) from None
+        raise unreadable(path, name, "Parquet", error) from None
 
 
-def rows_in(metadata: Any, groups: range | None = None) -> int:
+def rows_in(metadata: "pq.FileMetaData", groups: range | None = None) -> int:
     """From the row groups, since some writers leave the file's own count at 0."""
     return sum(metadata.row_group(g).num_rows for g in groups or range(metadata.num_row_groups))
 
 
-def _may_hold(row_group: Any, episodes: Sequence[int] | None) -> bool:
+def _may_hold(row_group: "pq.RowGroupMetaData", episodes: Sequence[int] | None) -> bool:
     """Whether a row group's footer allows any of the sorted `episodes`."""
     if episodes is None:
         return True
@@ -45,6 +55,8 @@ def _may_hold(row_group: Any, episodes: Sequence[int] | None) -> bool:
             bounds = column.statistics
             if bounds is None or not bounds.has_min_max or bounds.null_count:
                 return True
+            if bounds.max >= 2**63:  # Such numbers are asked for as negative ones.
+                return True
             first = bisect.bisect_left(episodes, bounds.min)
             return first < len(episodes) and episodes[first] <= bounds.max
     return True
@@ -53,12 +65,21 @@ def _may_hold(row_group: Any, episodes: Sequence[int] | None) -> bool:
 class ParquetReader(Reader):
     """Decodes only the wanted columns, of the row groups that may hold the wanted episodes."""
 
+    _reads_by_column = True
+
     def read(self, path: Path, request: Request) -> Iterable[Part]:
         return _read_groups(path, None, None, request)
 
     def count_rows(self, path: Path, name: str) -> int:
         with opened(path, name) as parquet:
             return rows_in(parquet.metadata)
+
+    def _known_rows(self, path: Path, name: str) -> int:
+        return self.count_rows(path, name)
+
+    def _schema(self, path: Path, name: str) -> "pa.Schema | None":
+        with opened(path, name) as parquet:
+            return parquet.schema_arrow if rows_in(parquet.metadata) else None
 
     def split(self, path: Path, name: str) -> Sequence[Callable[[Request], Iterable[Part]]]:
         with opened(path, name) as parquet:
@@ -76,28 +97,38 @@ class ParquetReader(Reader):
 
 
 def _read_groups(
-    path: Path, metadata: Any, groups: range | None, request: Request
+    path: Path, metadata: "pq.FileMetaData | None", groups: range | None, request: Request
 ) -> Iterable[Part]:
     with opened(path, request.name, metadata) as parquet:
         metadata = parquet.metadata
         groups = groups or range(metadata.num_row_groups)
         if (rows := rows_in(metadata, groups)) == 0:
             return []
-        columns = request.select(parquet.schema_arrow.names)
+        schema = parquet.schema_arrow
+        columns = request.select(column_names(schema))
+        fields = [name for name in columns if not schema.get_all_field_indices(name)]
+        # The field of a struct that is read whole stays in it.
+        inside = [name for name in fields if any(name.startswith(f"{c}.") for c in columns)]
+        columns = [name for name in columns if name not in inside]
+        parts: Iterable[Part]
         if rows > 2 * _ROWS_PER_PIECE:
-            return _stream(path, metadata, groups, columns, request)
-        if request.episodes is None:
-            return [parquet.read_row_groups(groups, columns, use_threads=False)]
-        return [
-            parquet.read_row_group(group, columns, use_threads=False)
-            if _may_hold(metadata.row_group(group), request.episodes)
-            else metadata.row_group(group).num_rows
-            for group in groups
-        ]
+            parts = _stream(path, metadata, groups, columns, request)
+        elif request.episodes is None:
+            parts = [parquet.read_row_groups(groups, columns, use_threads=False)]
+        else:
+            parts = [
+                parquet.read_row_group(group, columns, use_threads=False)
+                if _may_hold(metadata.row_group(group), request.episodes)
+                else metadata.row_group(group).num_rows
+                for group in groups
+            ]
+    if len(fields) == len(inside):
+        return parts
+    return (part if isinstance(part, int) else with_fields(part, columns) for part in parts)
 
 
 def _stream(
-    path: Path, metadata: Any, groups: range, columns: list[str], request: Request
+    path: Path, metadata: "pq.FileMetaData", groups: range, columns: list[str], request: Request
 ) -> Iterator[Part]:
     """Row groups too large to hold whole, a batch at a time, with a thread for each column."""
     threaded = _core.get_num_threads() > 1

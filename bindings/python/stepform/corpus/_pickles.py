@@ -1,25 +1,33 @@
 """Pickled records as Arrow tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stepform._core import DataError
+from stepform._core import ACTION_COLUMNS, DataError
 from stepform.corpus._contract import NEXT_EPISODE, Part, Reader, Request, Table
 from stepform.corpus._unpickle import load_plain
 
-Record = dict[str, Any]
+if TYPE_CHECKING:
+    import pyarrow as pa
 
+Record = dict[str, object]
+_Key = TypeVar("_Key")
+
+LAYOUT_ADVICE = 'say which with stepform.corpus.PickleCorpus(paths, layout="frames" or "episodes")'
 _KEYS = ("episode_index", "frame_index", "index")
 _MOST_DEPTH = 8
+_MOST_LIKELY_WIDTH = 128  # A humanoid with both hands has fewer joints.
+_MOST_CHANNELS = 4  # An image's first axis may match a narrow action by chance.
 
 
-def flattened(record: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> dict[str, Any]:
+def flattened(record: Mapping[_Key, object], prefix: str = "", depth: int = 0) -> Record:
     """Nested keys joined with dots, as in "observation.state"."""
-    flat = {}
+    flat: Record = {}
     for key, value in record.items():
         if isinstance(value, dict) and depth < _MOST_DEPTH:
             flat.update(flattened(value, f"{prefix}{key}.", depth + 1))
@@ -35,8 +43,8 @@ def lacks(record: Record, required: Sequence[str]) -> bool:
 class PickleReader(Reader):
     """Reads a list of per-frame dicts, a list of per-episode dicts, or one dict of arrays.
 
-    Dicts in a list are episodes if their action has two or more axes, or if several columns have
-    one axis whose length they share and that differs between dicts. `layout` says so outright.
+    Whether the dicts in a list are frames or episodes is inferred from their shapes, with a warning
+    or an error where those leave it open. `layout` says so outright.
     """
 
     def __init__(self, layout: Literal["frames", "episodes"] | None = None) -> None:
@@ -65,29 +73,65 @@ class PickleReader(Reader):
             return []
 
         columns = request.select(list(dict.fromkeys(key for r in records.values() for key in r)))
-        if isinstance(contents, dict) or self._are_episodes(list(records.values()), columns):
+        if isinstance(contents, dict) or self._are_episodes(
+            list(records.values()), columns, request
+        ):
             return list(_episodes(records, columns, request.name))
-        return [_table({c: _stacked(records, c, request.name) for c in columns})]
+        arrays = {}
+        for column in columns:
+            with _unless_unused(column):
+                values = [record.get(column) for record in records.values()]
+                arrays[column] = _as_array(values, f"{request.name}: column '{column}'")
+        return [_table(arrays)]
 
-    def _are_episodes(self, records: list[Record], columns: list[str]) -> bool:
+    def _are_episodes(self, records: list[Record], columns: list[str], request: Request) -> bool:
         values = [name for name in columns if name not in _KEYS]
         if self.layout is not None or not values:
             return self.layout == "episodes"
-        action = next((name for name in ("action", "actions") if name in values), values[0])
-        axes = len(_shape(records[0].get(action)))
-        if axes != 1 or len(values) == 1:
-            return axes > 1
-        if len({_shape(record.get(action)) for record in records}) == 1:
+        action = next((name for name in ACTION_COLUMNS if name in values), values[0])
+        first = {name: _shape(value) for name, value in records[0].items()}
+        shape = first.get(action, ())
+        if not shape or first.get("frame_index") == ():
             return False
-        return all(
-            len({_shape(record.get(name))[:1] for name in values}) == 1 for record in records
-        )
+        if len(shape) > 1:
+            if len(records) > 1 and all(_shape(r.get(action))[:1] == (1,) for r in records):
+                request._doubt = f"each dict, with '{action}' {list(shape)}, was read as an episode"
+            return True
+        if any(first.get(name, ())[:1] != shape for name in values):
+            return False
+        if shape != (1,) and any(first.get(key) == shape for key in _KEYS):
+            return True
+        if len({_shape(record.get(action)) for record in records}) > 1:
+            return len(values) > 1 and all(
+                len({_shape(record.get(name))[:1] for name in values}) == 1 for record in records
+            )
+
+        # Each column that is read could as well be a frame's values as an episode's frames.
+        has_rows = [name for name, other in first.items() if other[:1] == shape and len(other) > 1]
+        if shape[0] > _MOST_LIKELY_WIDTH or (shape != (1,) and set(has_rows) & set(values)):
+            raise DataError(
+                f"{request.name}: each dict, with '{action}' {list(shape)}, could be a frame or an "
+                f"episode: {LAYOUT_ADVICE}"
+            )
+        if shape[0] > len(records) or (has_rows and shape[0] > _MOST_CHANNELS):
+            request._doubt = f"each dict, with '{action}' {list(shape)}, was read as a frame"
+        return False
 
 
-def _shape(value: Any) -> tuple[int, ...]:
+def _unless_unused(column: str) -> AbstractContextManager[None]:
+    """No chunk depends on `index`, so it never stops a reading."""
+    return suppress(DataError) if column == "index" else nullcontext()
+
+
+def _shape(value: object) -> tuple[int, ...]:
+    """Of lists, by their first items."""
     if isinstance(value, np.ndarray):
         return tuple(value.shape)
-    return np.array(value, object).shape if isinstance(value, list | tuple) else ()
+    return (
+        (len(value), *_shape(value[0] if value else None))
+        if isinstance(value, list | tuple)
+        else ()
+    )
 
 
 def _episodes(records: dict[int, Record], columns: list[str], name: str) -> Iterator[Part]:
@@ -95,19 +139,25 @@ def _episodes(records: dict[int, Record], columns: list[str], name: str) -> Iter
         arrays = {}
         for column in columns:
             where = f"{name}, record {number}: column '{column}'"
-            if record.get(column) is None:
-                raise DataError(f"{where} is missing")
-            arrays[column] = _as_array(record[column], where)
+            with _unless_unused(column):
+                if record.get(column) is None:
+                    raise DataError(f"{where} is missing")
+                arrays[column] = _as_array(record[column], where)
         lengths = {column: len(array) for column, array in arrays.items() if array.ndim > 0}
+        if "index" in lengths and len(set(lengths.values())) > 1:
+            del lengths["index"], arrays["index"]
         if len(set(lengths.values())) > 1:
-            raise DataError(f"{name}, record {number}: the columns differ in length: {lengths}")
+            raise DataError(
+                f"{name}, record {number}: the columns differ in length: {lengths}"
+                + f"; if a dict is not an episode, {LAYOUT_ADVICE}" * (len(records) > 1)
+            )
         frames = max(lengths.values(), default=1)
         if place > 0:
             yield NEXT_EPISODE
         yield _table({c: np.repeat(a, frames) if a.ndim == 0 else a for c, a in arrays.items()})
 
 
-def _as_array(values: Any, where: str) -> NDArray[Any]:
+def _as_array(values: object, where: str) -> NDArray[np.generic]:
     """The rows as one array. If they will not stack, the first that differs is named."""
     try:
         array = np.asarray(values)
@@ -123,19 +173,13 @@ def _as_array(values: Any, where: str) -> NDArray[Any]:
             )
         if any(not isinstance(v, int | float | np.generic) for v in np.array(value, object).flat):
             raise DataError(f"{where}, row {row}: a value is missing, or is not a number")
-    raise DataError(f"{where} does not hold numbers")
+    raise DataError(f"{where} does not hold rows of numbers that fit in 64 bits")
 
 
-def _stacked(records: dict[int, Record], column: str, name: str) -> NDArray[Any]:
-    return _as_array(
-        [record.get(column) for record in records.values()], f"{name}: column '{column}'"
-    )
-
-
-def _table(arrays: dict[str, NDArray[Any]]) -> Table:
+def _table(arrays: dict[str, NDArray[np.generic]]) -> Table:
     import pyarrow as pa
 
-    def column(array: NDArray[Any]) -> Any:
+    def column(array: NDArray[np.generic]) -> "pa.Array":
         native = (
             np.float64
             if array.itemsize > 8 and array.dtype.kind == "f"

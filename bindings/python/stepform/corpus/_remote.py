@@ -1,18 +1,25 @@
 """Units at URLs, through fsspec and its cache of whole files."""
 
 import dataclasses
+import errno
+import glob
 import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from stepform._core import DataError
-from stepform.corpus._contract import Unit
+from stepform.corpus._contract import Unit, without_secrets
+from stepform.corpus._faults import FetchError
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
 
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]*://")
 _VERSION_FIELDS = ("ETag", "etag", "sha", "oid", "blob_id", "generation", "Last-Modified", "mtime")
@@ -22,47 +29,96 @@ def is_url(location: object) -> bool:
     return isinstance(location, str) and _SCHEME.match(location) is not None
 
 
+def is_hidden(name: str) -> bool:
+    """What macOS, download caches and Spark leave beside data."""
+    return name.startswith((".", "_"))
+
+
 def suffix(location: str) -> str:
     path = urlsplit(location).path if is_url(location) else location
     return os.path.splitext(path)[1].lower()  # noqa: PTH122
 
 
+def joined(folder: str, name: str) -> str:
+    """A folder's signature goes with each of its files."""
+    path, mark, query = folder.partition("?")
+    return f"{path.rstrip('/')}/{name}{mark}{query}"
+
+
 @contextmanager
-def _opened(url: str) -> Iterator[tuple[Any, str]]:
-    """The file system and the path in it. Each has its own exceptions, which become DataError."""
+def _opened(url: str) -> "Iterator[tuple[AbstractFileSystem, str]]":
+    """The file system and the path in it. Each has its own exceptions, which become FetchError.
+
+    Those quote the whole URL, so none is kept as a cause.
+    """
+    name = without_secrets(url)
     try:
         import fsspec
 
-        file_system, path = fsspec.url_to_fs(url)
+        options = {}  # The packages of the object stores retry by themselves.
+        if urlsplit(url).scheme in ("http", "https"):
+            from stepform.corpus._http import retrying_client
+
+            options["get_client"] = retrying_client
+        file_system, path = fsspec.url_to_fs(url, **options)
     except ImportError as error:
         raise ImportError(
-            f"{url} needs the 'remote' extra, and its protocol's package: {error}"
+            f"{name} needs the 'remote' extra, and its protocol's package: {error}"
         ) from None
     try:
         yield file_system, path
-    except (FileNotFoundError, DataError):
+    except DataError:
         raise
     except Exception as error:
-        raise DataError(
-            f"{url}: cannot be fetched: {str(error) or type(error).__name__}"
-        ) from error
+        # fsspec's HTTP `info` calls every failure a missing file, with the true one as the cause.
+        cause = error.__cause__ or error if isinstance(error, FileNotFoundError) else error
+        is_http = bool(options)
+        if (
+            isinstance(cause if is_http else error, FileNotFoundError)
+            or getattr(cause, "status", 0) == 404
+        ):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name) from None
+        reason = without_secrets(str(cause)) or type(cause).__name__
+        raise FetchError(f"{name}: cannot be fetched: {reason}") from None
 
 
-def exists(url: str) -> bool:
-    with _opened(url) as (file_system, path):
-        return bool(file_system.exists(path))
+def read_bytes(url: str) -> bytes | None:
+    """None if there is no such file."""
+    try:
+        with _opened(url) as (file_system, path):
+            return bytes(file_system.cat_file(path))
+    except FileNotFoundError:
+        return None
 
 
-def read_bytes(url: str) -> bytes:
-    with _opened(url) as (file_system, path):
-        return bytes(file_system.cat_file(path))
+def list_files(
+    folder: str, pattern: Sequence[str] | None = None, is_listed: bool = False
+) -> list[str]:
+    """The paths under `folder`, relative to it: all but hidden ones, or those of a glob's parts.
 
-
-def glob(folder: str, pattern: str) -> list[str]:
-    """Paths relative to `folder`."""
-    with _opened(folder) as (file_system, path):
-        prefix = path.rstrip("/") + "/"
-        return [found.removeprefix(prefix) for found in file_system.glob(prefix + pattern)]
+    fsspec's own `glob` takes a folder that it fails to list for an empty one.
+    """
+    if pattern and not glob.has_magic(pattern[0]):
+        inner = list_files(joined(folder, pattern[0]), pattern[1:]) if pattern[1:] else None
+        return [pattern[0]] if inner is None else [f"{pattern[0]}/{name}" for name in inner]
+    try:
+        with _opened(joined(folder, "")) as (file_system, path):
+            entries = file_system.ls(path, detail=True)
+    except FileNotFoundError:
+        if is_listed:  # By its parent.
+            raise FetchError(f"{without_secrets(folder)}: cannot be listed: it is gone") from None
+        return []
+    files = []
+    for entry in entries:
+        name = entry["name"].removeprefix(path.rstrip("/")).strip("/")
+        if not name or is_hidden(name) or (pattern and not fnmatchcase(name, pattern[0])):
+            continue
+        rest = pattern and pattern[1:]
+        if entry["type"] != "directory":
+            files += [] if rest else [name]
+        elif rest or pattern is None:
+            files += [f"{name}/{inner}" for inner in list_files(joined(folder, name), rest, True)]
+    return files
 
 
 def is_local(unit: Unit) -> bool:
@@ -70,21 +126,14 @@ def is_local(unit: Unit) -> bool:
 
 
 def measured(unit: Unit) -> Unit:
-    """The unit, with a size and a version. The size stays None if a server does not tell it."""
-    if is_local(unit):
-        status = os.stat(unit.path or "")  # noqa: PTH116
-        return dataclasses.replace(
-            unit, size=status.st_size, version=unit.version or str(status.st_mtime_ns)
-        )
+    """A remote unit, with a size and a version. The size is None if the server does not tell it."""
     if unit.size is not None:
         return unit
-    with _opened(str(unit.url)) as (file_system, path):
-        try:
+    try:
+        with _opened(str(unit.url)) as (file_system, path):
             info = file_system.info(path)
-        except FileNotFoundError:
-            raise DataError(
-                f"{unit.name}: there is no such file, or its server cannot be reached"
-            ) from None
+    except FileNotFoundError:
+        raise DataError(f"{unit.name}: there is no such file") from None
     version = next((str(info[field]) for field in _VERSION_FIELDS if info.get(field)), "")
     return dataclasses.replace(unit, size=info.get("size"), version=unit.version or version)
 
@@ -103,13 +152,18 @@ def local_path(unit: Unit) -> Path:
     shared = (
         cache / hashlib.sha256(f"{unit.url} {unit.size} {unit.version}".encode()).hexdigest()[:32]
     )
-    shared.mkdir(parents=True, exist_ok=True)
-    with (
-        _opened(str(unit.url)) as (file_system, path),
-        tempfile.TemporaryDirectory(".partial", dir=cache) as private,
-    ):
+    try:
+        return _download(unit, shared)
+    except FileNotFoundError:  # It was there when the run began.
+        raise FetchError(f"{unit.name}: cannot be fetched: it is gone") from None
+
+
+def _download(unit: Unit, shared: Path) -> Path:
+    with _opened(str(unit.url)) as (file_system, path), ExitStack() as stack:
         from fsspec.implementations.cached import SimpleCacheFileSystem
 
+        shared.mkdir(parents=True, exist_ok=True)
+        private = stack.enter_context(tempfile.TemporaryDirectory(".partial", dir=shared.parent))
         folders = [str(shared), private]
         cached = SimpleCacheFileSystem(
             fs=file_system, cache_storage=folders, skip_instance_cache=True
@@ -117,7 +171,7 @@ def local_path(unit: Unit) -> Path:
         with cached.open(path, "rb") as handle:
             file = Path(handle.name)
         if (size := file.stat().st_size) != unit.size and unit.size is not None:
-            raise DataError(f"{unit.name}: the download has {size} of its {unit.size} bytes")
+            raise FetchError(f"{unit.name}: the download has {size} of its {unit.size} bytes")
         if file.parent != shared:
             with file.open("rb") as handle:
                 os.fsync(handle.fileno())

@@ -10,12 +10,13 @@ import pickle
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stepform._core import DataError, check_pickle
+from stepform.corpus._faults import is_bad_file, unreadable
 
 MAX_BYTES = 64 << 30
 
@@ -27,17 +28,23 @@ class _RefusedError(Exception):
 class _DType:
     __slots__ = ("value",)
 
-    def __init__(self, code: Any, *_: Any) -> None:
+    def __init__(self, code: object, *_: object) -> None:
         if not isinstance(code, str) or code[:1] not in "biuf" or not code[1:].isdigit():
             raise _RefusedError(f"an array of dtype {code!r}")
         self.value = np.dtype(code)
 
-    def __setstate__(self, state: Any) -> None:
-        if state[1] in ("<", ">"):
-            self.value = self.value.newbyteorder(state[1])
+    def __setstate__(self, state: tuple[object, ...]) -> None:
+        order: Literal["<", ">", "|"] = "<" if state[1] == "<" else ">" if state[1] == ">" else "|"
+        self.value = self.value.newbyteorder(order)
 
 
-def _array(data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None) -> NDArray[Any]:
+def _array(
+    data: bytes | str,
+    dtype: object,
+    shape: tuple[int, ...],
+    order: object,
+    axes: tuple[int, ...] | None = None,
+) -> NDArray[np.generic]:
     if not isinstance(dtype, _DType):
         raise _RefusedError("an array with no dtype")
     if isinstance(data, str):  # Python 2 had no bytes.
@@ -58,7 +65,7 @@ class _PendingArray:
         self.value = _array(data, dtype, shape, "F" if is_fortran else "C")
 
 
-def _resolved(value: Any, done: dict[int, tuple[Any, Any]]) -> Any:
+def _resolved(value: object, done: dict[int, tuple[object, object]]) -> object:
     if isinstance(value, _PendingArray):
         return value.value
     if not isinstance(value, list | dict | tuple):
@@ -76,8 +83,8 @@ def _resolved(value: Any, done: dict[int, tuple[Any, Any]]) -> Any:
 class _Unpickler(pickle.Unpickler):
     has_pending = False
 
-    def find_class(self, module: str, name: str) -> Any:
-        builders: dict[str, Callable[..., Any]] = {
+    def find_class(self, module: str, name: str) -> Callable[..., object]:
+        builders: dict[str, Callable[..., object]] = {
             "numpy.ndarray": _refuse_ndarray,
             "numpy.dtype": _DType,
             "numpy.core.multiarray._reconstruct": self._pending,
@@ -97,12 +104,12 @@ class _Unpickler(pickle.Unpickler):
         # A function of its own, since a pickle can set attributes on whatever it is given.
         return lambda *arguments: builder(*arguments)
 
-    def _pending(self, *_: Any) -> _PendingArray:
+    def _pending(self, *_: object) -> _PendingArray:
         self.has_pending = True
         return _PendingArray()
 
 
-def _refuse_ndarray(*_: Any) -> None:
+def _refuse_ndarray(*_: object) -> None:
     raise _RefusedError("a call of numpy.ndarray")
 
 
@@ -114,7 +121,7 @@ def _check_limits(file: BinaryIO) -> None:
         check_pickle(np.frombuffer(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ), np.uint8))
 
 
-def load_plain(path: Path, name: str) -> Any:
+def load_plain(path: Path, name: str) -> object:
     with path.open("rb") as file:
         unpickler = _Unpickler(file, encoding="latin1")
         try:
@@ -127,8 +134,10 @@ def load_plain(path: Path, name: str) -> Any:
                 "numeric NumPy arrays"
             ) from None
         except Exception as error:
+            if isinstance(error, MemoryError | OSError) and not is_bad_file(error):
+                raise
             reason = str(error) if isinstance(error, DataError) else repr(error)
-            raise DataError(f"{name}: cannot be read as a pickle: {reason}") from None
+            raise unreadable(path, name, "a pickle", reason) from None
         if file.read(1) == pickle.PROTO:
             raise DataError(f"{name}: this holds several pickles in a row; save them as one list")
     return value

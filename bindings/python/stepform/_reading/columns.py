@@ -1,0 +1,90 @@
+"""Which columns are the actions and the state. One choice serves every file of a run."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from stepform import _core
+from stepform._interop.arrays import HOST
+from stepform._specs.layout import Group
+from stepform._specs.reading import ColumnSpec
+from stepform._specs.spelling import option
+
+
+@dataclass(frozen=True)
+class Columns:
+    actions: tuple[str, ...]
+    state: tuple[str, ...] = ()
+    asked: ColumnSpec | None = None  # What the user named, if the rest are defaults.
+    chosen_in: str = ""  # The file that settled those.
+    # Selected too, by a reader that needs them to tell frames from episodes.
+    beside: tuple[str, ...] = ()
+
+    def native(
+        self, episodes: Sequence[int] | None = None, device: int = HOST, finite: bool = False
+    ) -> _core.ReadOptions:
+        return _core.ReadOptions(self.actions, self.state, episodes, device, finite)
+
+    def select(self, available: list[str], name: str) -> list[str]:
+        """The columns to decode of file `name`. Raises DataError if it does not fit the others."""
+        if self.asked is not None and self.asked.actions is None:
+            self._check_present("actions", "an action", available, name)
+        if self.asked is not None and self.asked.state is None:
+            self._check_present("state", "a state", available, name)
+            if not self.state and (own := default_of(_core.STATE_COLUMNS, available)):
+                raise _unlike("state", "a state", own[0], self.chosen_in, name)
+        keys = _core.select_columns(available, self.native(), name).keys
+        return [*self.actions, *self.state, *keys]
+
+    def _check_present(self, role: str, kind: str, available: list[str], name: str) -> None:
+        for column in getattr(self, role):
+            if column not in available and name != self.chosen_in:
+                raise _unlike(role, kind, column, name, self.chosen_in)
+
+
+def _unlike(role: str, kind: str, column: str, lacking: str, having: str) -> _core.DataError:
+    return _core.DataError(
+        f"{lacking}: {kind} column is missing: there is no column '{column}', which {having} has. "
+        f"The same columns are read of every file: name them with {option(role)}"
+    )
+
+
+def default_of(names: Iterable[str], available: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name for name in names if name in available)[:1]
+
+
+@dataclass(frozen=True)
+class ColumnChoice:
+    """What decides the columns, besides those that the data has."""
+
+    asked: ColumnSpec
+    groups: tuple[Group, ...] = ()
+    needs_state: bool = False  # Whether actions will be made relative to it.
+
+    def among(self, available: list[str], name: str) -> Columns:
+        actions, state = (
+            None if n is None else tuple(n) for n in (self.asked.actions, self.asked.state)
+        )
+        if actions is None and not (actions := default_of(_core.ACTION_COLUMNS, available)):
+            actions = _columns_of(g for g in self.groups if g.role == "actions") or None
+            if actions and state is None:
+                state = _columns_of(g for g in self.groups if g.role == "state")
+        if state is None and not (state := default_of(_core.STATE_COLUMNS, available)):
+            state = self._namesakes(actions or ()) if self.needs_state else ()
+        # The native rule words the error for a column that is missing.
+        found = _core.select_columns(
+            available, _core.ReadOptions(actions, state, None, HOST, False), name
+        )
+        return Columns(tuple(found.actions), state, self.asked, name)
+
+    def _namesakes(self, actions: tuple[str, ...]) -> tuple[str, ...]:
+        """The columns of the state groups that are named as the groups of these actions."""
+        names = [
+            g.name for c in actions for g in self.groups if (g.role, g.column) == ("actions", c)
+        ]
+        return _columns_of(
+            g for n in names for g in self.groups if (g.role, g.name) == ("state", n)
+        )
+
+
+def _columns_of(groups: Iterable[Group]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(group.column for group in groups))

@@ -1,0 +1,57 @@
+"""Readings that are legal but probably not meant. A run warns once of each cause."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, TypeAlias
+
+from stepform._specs.spelling import option
+from stepform.corpus._pickles import LAYOUT_ADVICE
+
+Cause: TypeAlias = Literal[
+    "missing_frames", "restarted_numbering", "wrapped_episode", "pickle_layout", "frame_count"
+]
+
+_MOST_NAMED = 3
+
+
+class Doubt(NamedTuple):
+    cause: Cause
+    where: str
+
+
+def _advice(cause: Cause) -> str:
+    return {
+        "missing_frames": "Frames are missing from frame_index, and chunks run across the gaps: "
+        f"leave such episodes out with {option('episodes')}, or give each piece its own "
+        "episode_index",
+        "restarted_numbering": "Rows of one episode_index are joined, so if the numbering "
+        "restarts, chunks run across recordings: give each recording its own episode_index, or "
+        "add a frame_index if they are one",
+        "wrapped_episode": "An episode_index of 2^63 or more is counted as that number less 2^64, "
+        f"in the order of episodes and in {option('episodes')}",
+        "pickle_layout": f"A dict may be a frame or an episode: {LAYOUT_ADVICE}",
+        "frame_count": "Files may be missing or left over; to read part of a dataset on purpose, "
+        f"name its episodes with {option('episodes')}",
+    }[cause]
+
+
+class Doubts:
+    """Keeps the first few places of each cause, in whatever order and however often they come."""
+
+    def __init__(self) -> None:
+        self._places: dict[Cause, list[str]] = {}
+
+    def add(self, doubts: Iterable[Doubt]) -> None:
+        for cause, where in doubts:
+            self._places[cause] = sorted({*self._places.get(cause, ()), where})[: _MOST_NAMED + 1]
+
+    def kept(self) -> list[Doubt]:
+        return [Doubt(cause, where) for cause, places in self._places.items() for where in places]
+
+    def warn(self) -> None:
+        for cause, places in sorted(self._places.items()):
+            warnings.warn(f"{some_of(places)}. {_advice(cause)}", stacklevel=4)
+
+
+def some_of(places: list[str]) -> str:
+    return "; ".join(places[:_MOST_NAMED]) + "; and more" * (len(places) > _MOST_NAMED)

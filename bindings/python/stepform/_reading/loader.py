@@ -1,0 +1,117 @@
+"""Hands decoded tables to the native reader, which makes episodes of them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import cast
+
+from stepform import _core, tracing
+from stepform._episodes import Episodes
+from stepform._interop import arrays, gpu_memory
+from stepform._reading.columns import Columns
+from stepform._reading.decode import Piece, selected
+from stepform._reading.doubts import Cause, Doubt
+from stepform._reading.sources import Stream
+from stepform.corpus import Summary
+from stepform.corpus._contract import Marker, Table
+
+# Ctrl-C is noticed between native calls, so a stream's batch is taken this many rows at a time.
+_STREAM_ROWS = 1 << 20
+
+
+class OverBudgetError(Exception):
+    """More frames have been read than fit."""
+
+
+class Loader:
+    """Raises OverBudgetError as soon as it holds more than `most_frames`."""
+
+    def __init__(
+        self,
+        columns: Columns,
+        episodes: Sequence[int] | None,
+        device: int,
+        finite: bool,
+        most_frames: int | None,
+    ) -> None:
+        options = columns.native(episodes, device, finite)
+        self._reader = _core.EpisodeReader(options, gpu_memory.allocator(device))
+        self._columns = columns
+        self._device = device
+        self._most_frames = most_frames
+        self._next_number: Counter[int] = Counter()  # By dataset.
+        self.summary = Summary()
+        self.records: Counter[str] = Counter()  # By corpus id: those it has, kept or not.
+        self.doubts: list[Doubt] = []
+
+    def reserve(self, frames: int) -> None:
+        self._reader.reserve(frames)
+
+    def add_files(self, pieces: Iterable[Piece], advance: Callable[[int], object]) -> None:
+        row = record = 0
+        for piece in pieces:
+            file = piece.file
+            if piece.is_first:
+                self.summary.units += 1
+                row = record = 0
+                if file.number is not None:
+                    self._next_number[file.dataset] = file.number
+                self._begin(file.unit.name, file.dataset)
+            first_row = row
+            with tracing.span("stepform.read", unit=file.id, bytes=piece.size):
+                for part in piece.parts if row != file.rows else ():
+                    if isinstance(part, Marker):
+                        record += 1
+                        self._begin(f"{file.unit.name}, record {record}", file.dataset)
+                        continue
+                    rows = part if isinstance(part, int) else part.num_rows
+                    rows = rows if file.rows is None else min(rows, file.rows - row)
+                    row += rows
+                    if isinstance(part, int):
+                        self._reader.skip(rows)
+                    else:
+                        self._append(part if rows == part.num_rows else part.slice(0, rows))
+            self._count(piece, row - first_row)
+            advance(piece.size)
+
+    def add_stream(self, stream: Stream, max_frames: int | None) -> None:
+        self._begin(stream.name, 0)
+        for batch in stream:
+            batch = selected(batch, self._columns.select, stream.name)
+            while batch.num_rows > 0 and self._reader.frames != max_frames:
+                wanted = _STREAM_ROWS if max_frames is None else max_frames - self._reader.frames
+                rows = min(_STREAM_ROWS, wanted, batch.num_rows)
+                self._append(batch.slice(0, rows))
+                batch = batch.slice(rows)
+            if self._reader.frames == max_frames:
+                break
+
+    def finish(self) -> Episodes:
+        self.summary.frames = self._reader.frames
+        place = arrays.device_name(self._device)
+        with tracing.span(
+            "stepform.order", frames=self.summary.frames, dtype="float32", device=place
+        ):
+            actions, state, offsets, numbers, index = self._reader.finish()
+        episodes = Episodes(actions, state, offsets, index=index, episode_index=numbers)
+        for doubt in self._reader.doubts():
+            if doubt.cause is _core.DoubtCause.unusable_index:
+                episodes._index_is_lost = True  # Only those who look frames up need to know.
+            else:
+                self.doubts.append(Doubt(cast(Cause, doubt.cause.name), doubt.where))
+        return episodes
+
+    def _count(self, piece: Piece, rows: int) -> None:
+        self.summary.malformed += piece.counts.malformed
+        self.summary.declined += piece.counts.declined
+        self.records[piece.file.corpus.id] += rows + piece.counts.malformed + piece.counts.declined
+        if piece.doubt is not None:
+            self.doubts.append(Doubt("pickle_layout", f"{piece.file.unit.name}: {piece.doubt}"))
+
+    def _begin(self, name: str, dataset: int) -> None:
+        self._reader.begin_source(name, dataset, self._next_number[dataset])
+        self._next_number[dataset] += 1
+
+    def _append(self, rows: Table) -> None:
+        self._reader.append(rows)
+        if self._most_frames is not None and self._reader.frames > self._most_frames:
+            raise OverBudgetError

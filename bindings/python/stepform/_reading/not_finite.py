@@ -1,0 +1,49 @@
+"""Whether a file's NaN or infinity would reach a chunk, which is what makes the file bad.
+
+It would not from a row that hold-last skips, or if `prepare` removes it. Both work on whole
+episodes, which may lie in several files.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepform._episodes import Episodes
+from stepform._reading.columns import Columns
+from stepform._reading.prepare import prepared
+from stepform._reading.reading import Reading
+from stepform._reading.survey import EpisodeSet
+from stepform._specs.reading import Prepare
+
+
+@dataclass(frozen=True)
+class FiniteCheck:
+    columns: Columns
+    prepare: Prepare | None
+    hold_window: int
+
+    def __call__(self, parts: Sequence[EpisodeSet]) -> str | None:
+        """What to add to the place of a file's first NaN, if its episodes fail. Else None."""
+        for part in parts:
+            stored = Reading(part.files, self.columns, part.episodes).load().episodes
+            for number, rows in zip(
+                stored.episode_index, itertools.pairwise(stored.offsets), strict=True
+            ):
+                state = None if stored.state is None else stored.state[slice(*rows)]
+                episode = Episodes(stored.actions[slice(*rows)], state, episode_index=[number])
+                if _is_finite(episode, 1):
+                    continue
+                try:
+                    episode = prepared(episode, self.prepare) if self.prepare else episode
+                except (ValueError, ArithmeticError) as error:  # As libraries refuse NaN.
+                    return f", and preparing episode {number} raised {error!r}"
+                if not _is_finite(episode, self.hold_window):
+                    return f", and episode {number} has such a value in its chunks"
+        return None
+
+
+def _is_finite(episode: Episodes, hold_window: int) -> bool:
+    read = [episode.actions[:: max(hold_window, 1)], 0 if episode.state is None else episode.state]
+    return all(np.isfinite(values).all() for values in read)

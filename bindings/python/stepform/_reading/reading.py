@@ -1,0 +1,68 @@
+"""Some columns of some episodes of some files, as a value that any worker can load."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stepform import tracing
+from stepform._episodes import Episodes
+from stepform._interop.arrays import HOST
+from stepform._reading.columns import Columns
+from stepform._reading.decode import Decoder, Piece, is_read_by_column
+from stepform._reading.doubts import Doubt
+from stepform._reading.loader import Loader
+from stepform._reading.prepare import prepared
+from stepform._reading.sources import File, Stream
+from stepform._specs.reading import Prepare
+from stepform.corpus import Summary
+
+
+@dataclass(frozen=True)
+class Loaded:
+    episodes: Episodes
+    doubts: Sequence[Doubt] = ()
+    summary: Summary = field(default_factory=Summary)  # Of the frames before `prepare`.
+    records: Counter[str] = field(default_factory=Counter)  # By corpus id.
+
+
+@dataclass(frozen=True)
+class Reading:
+    files: Sequence[File]
+    columns: Columns
+    episodes: Sequence[int] | None = None
+    prepare: Prepare | None = None
+    finite: bool = False  # Whether to refuse NaN and infinity here, where their file is known.
+    streams: Sequence[Stream] = ()
+    max_frames: int | None = None  # Where the streams are cut. A survey has cut the files.
+
+    def load(
+        self,
+        device: int = HOST,
+        advance: Callable[[int], object] = lambda _: None,
+        most_frames: int | None = None,
+        first: Piece | None = None,
+    ) -> Loaded:
+        """Raises OverBudgetError past `most_frames`. `first` is a piece that is decoded already."""
+        landing = HOST if self.prepare else device
+        loader = Loader(self.columns, self.episodes, landing, self.finite, most_frames)
+        if landing != HOST and most_frames is None and self.episodes is None:
+            # A GPU's memory cannot grow in place, so the footers are asked first.
+            loader.reserve(sum(map(_known_rows, self.files)))
+        decoder = Decoder(self.columns.select, self.episodes, self.columns.beside)
+        loader.add_files(decoder.decode(self.files, first), advance)
+        for stream in self.streams:
+            loader.add_stream(stream, self.max_frames)
+        episodes = loader.finish()
+        episodes._index_is_lost |= episodes._index is None and self.episodes is not None
+        if self.prepare:
+            with tracing.span("stepform.prepare", episodes=episodes.num_episodes):
+                episodes = prepared(episodes, self.prepare)._on(device)
+        return Loaded(episodes, loader.doubts, loader.summary, loader.records)
+
+
+def _known_rows(file: File) -> int:
+    """Too few is safe."""
+    if file.rows is not None or file.stamp is None or not is_read_by_column(file):
+        return file.rows or 0
+    return file.corpus.reader_for(file.unit)._known_rows(Path(file.unit.path or ""), file.unit.name)

@@ -1,0 +1,195 @@
+"""What a run knows of its files and streams. Each thing is worked out once, when first needed."""
+
+import copy
+import dataclasses
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from stepform._core import DataError
+from stepform._episodes import Episodes
+from stepform._reading import first_rows
+from stepform._reading.columns import ColumnChoice, Columns
+from stepform._reading.contents import Contents
+from stepform._reading.decode import Piece
+from stepform._reading.doubts import Doubts
+from stepform._reading.first_rows import FirstRows
+from stepform._reading.layout import Metadata
+from stepform._reading.reading import Reading
+from stepform._reading.side_columns import SideCheck, usable
+from stepform._reading.sources import File, Sources, check_unchanged
+from stepform._reading.survey import Survey
+from stepform._running.engines import Engine
+from stepform._running.progress import progress_bar
+from stepform._running.surveyor import Surveyor
+from stepform._specs.job import JobSpec
+from stepform._specs.layout import Column, Layout
+from stepform._specs.reading import ReadSpec
+from stepform.corpus import Summary
+
+
+class Dataset:
+    def __init__(
+        self,
+        sources: Sources,
+        job: JobSpec,
+        reading: ReadSpec,
+        engine: Engine,
+        progress: bool,
+        summary: Summary,
+        needs_state: bool,
+    ) -> None:
+        self.sources = sources
+        self.reading = reading
+        self.summary = summary
+        self.doubts = Doubts()
+        self._metadata = Metadata(sources.corpora)
+        self._choice = ColumnChoice(job.columns, self._metadata.groups, needs_state)
+        # A stream may have the episodes that the files lack.
+        of_files = dataclasses.replace(reading, episodes=None) if sources.streams else reading
+        self._surveyor = Surveyor(sources.files, of_files, job.chunk.hold_window, engine, progress)
+        self._survey: Survey | None = None
+        self._first_piece: Piece | None = None  # Decoded for its first rows, and not yet read.
+        self._has_read = False
+
+    @cached_property
+    def _first(self) -> FirstRows:
+        files, choice = self.sources.files, self._choice
+        columns = None
+        if self.reading.skip_bad:
+            columns, survey = self._surveyor.survey_skipping(choice)
+            files = self._adopt(survey).files
+        first = None
+        for file in files:
+            if found := first_rows.of_file(file, columns or choice):
+                first, self._first_piece = found
+                break
+        first = first or first_rows.of_streams(self.sources.streams, choice)
+        if first is None:
+            names = [file.unit.name for file in files] + [s.name for s in self.sources.streams]
+            raise DataError(f"{names[0]}: " * (len(names) == 1) + "there are no frames")
+        self._metadata.warn_of_disagreements(self._metadata.layout(first))
+        first_rows.warn_of_unused_numbers(first, files, self.reading.episodes is not None)
+        return first
+
+    @property
+    def columns(self) -> Columns:
+        return self._first.columns
+
+    @cached_property
+    def layout(self) -> Layout:
+        return self._metadata.layout(self._first)
+
+    @property
+    def is_as_first_released(self) -> bool:
+        """Whether a checkpoint without digests is known to be of these values, in this order."""
+        is_numbered_by_path = "episode_index" not in self.layout.available and any(
+            file.number is not None for file in self.sources.files
+        )
+        return self.reading.prepare is None and not is_numbered_by_path
+
+    def surveyed(self, contents: Iterable[Contents] | None = None) -> Survey:
+        """Looks into the files once, unless their `contents` are known from an earlier run."""
+        columns = self.columns
+        if contents is not None:
+            return self._adopt(self._surveyor.assembled(iter(contents)))
+        return self._survey or self._adopt(self._surveyor.survey(columns))
+
+    def _adopt(self, survey: Survey) -> Survey:
+        self._survey, self._first_piece = survey, None
+        self._count(survey.summary, survey.records)
+        if not survey.frames and not self.sources.streams:
+            raise DataError("; ".join(["there are no frames", *self.summary.skipped.values()][:4]))
+        return survey
+
+    def _count(self, summary: Summary, records: Counter[str]) -> None:
+        vars(self.summary).update(vars(summary), skipped=dict(summary.skipped))
+        if self.reading.episodes is None and self.reading.max_frames is None:
+            files = self.sources.files
+            held = {file.corpus.id: records[file.corpus.id] for file in files}
+            for file in files if summary.skipped else ():
+                if file.unit.name in summary.skipped:  # It has been told of already.
+                    held.pop(file.corpus.id, None)
+            self.doubts.add(self._metadata.doubt_counts(held))
+
+    def part(self, files: Sequence[File], episodes: Sequence[int] | None, finite: bool) -> Reading:
+        """`prepare` may remove what is not finite."""
+        prepare = self.reading.prepare
+        return Reading(files, self.columns, episodes, prepare, finite and prepare is None)
+
+    def read(self, device: int, finite: bool = False, most_frames: int | None = None) -> Episodes:
+        """All of it. Raises OverBudgetError as soon as that is more than `most_frames`."""
+        spec, streams = self.reading, self.sources.streams
+        files, episodes = self.sources.files, None if spec.episodes is None else [*spec.episodes]
+        _ = self.columns  # Under `skip_bad` they come with a survey.
+        survey = self.surveyed() if spec.max_frames is not None else self._survey
+        if survey is not None:
+            files = survey.files
+            if episodes is not None and not streams:
+                episodes = [episode for _, episode in survey.frames]  # Some may have been cut.
+        reading = dataclasses.replace(
+            self.part(files, episodes, finite), streams=streams, max_frames=spec.max_frames
+        )
+        first, self._first_piece = self._first_piece, None
+        size = sum(file.size for file in files)
+        with progress_bar(self._surveyor.progress, "Reading", size, "B") as advance:
+            loaded = reading.load(device, advance, most_frames, first)
+        if self._has_read or survey is not None:
+            check_unchanged(files)
+        self._has_read = True
+        if survey is None:
+            self._count(loaded.summary, loaded.records)
+        self.summary.frames = loaded.summary.frames
+        self.doubts.add(loaded.doubts)
+        loaded.episodes._index_is_lost |= loaded.episodes._index is None and bool(
+            self.summary.skipped
+        )
+        return loaded.episodes
+
+    def side_columns(self) -> tuple[Column, ...]:
+        columns, spec = self.columns, self.reading
+        if self.sources.streams:
+            warnings.warn(
+                "left out every column but the actions and the state: a stream is read only once",
+                stacklevel=2,
+            )
+            return ()
+        is_cut = spec.episodes is not None or spec.max_frames is not None
+        survey = self.surveyed() if is_cut else self._survey
+        files = self.sources.files
+        if survey is not None:
+            files = [
+                survey.files[i]
+                for i in sorted({i for places in survey.holders.values() for i in places})
+            ]
+        episodes = None if spec.episodes is None else [*spec.episodes]
+        excluded = {*columns.actions, *columns.state, *self._metadata.pictures()}
+        verdicts = self._surveyor.engine.map_in_order(SideCheck(columns, episodes, excluded), files)
+        shapes, faults = usable(
+            (file.unit.name, found)
+            for file, found in zip(files, verdicts, strict=True)
+            if found is not None
+        )
+        for name, fault in faults.items():
+            warnings.warn(f"left out column '{name}': {fault}", stacklevel=2)
+        return tuple(self._metadata.column(name, shape) for name, shape in shapes.items())
+
+    def of_columns(self, columns: Sequence[Column]) -> "Dataset":
+        """The same frames of the same files, with these as their actions, as they are stored."""
+        main, other = self._first, copy.copy(self)
+        names = Columns(
+            tuple(c.name for c in columns), beside=main.columns.actions + main.columns.state
+        )
+        other._first = dataclasses.replace(
+            main, columns=names, shapes={c.name: c.shape for c in columns}
+        )
+        other.layout = self._metadata.layout(other._first)
+        other.reading = dataclasses.replace(self.reading, prepare=None)
+        other._first_piece, other._has_read = None, True
+        return other
+
+    def report(self) -> None:
+        for reason in self.summary.skipped.values():
+            warnings.warn(f"left out {reason}", stacklevel=4)
+        self.doubts.warn()
