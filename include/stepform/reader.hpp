@@ -62,6 +62,7 @@ struct Doubt {
 /// Turns Arrow record batches into episodes.
 ///
 /// The first source with rows settles the default columns, which every other one must then have.
+/// Only if neither has both usual names may one stand in for the other.
 ///
 /// For a GPU, values are converted straight into pinned buffers, which upload on a stream of their
 /// own while the caller decodes the next batch. After an exception the reader cannot be used.

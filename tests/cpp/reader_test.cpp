@@ -85,6 +85,25 @@ TEST_P(Reader, DoubtsGapsAndNumbersThatComeAgain) {
   }
 }
 
+TEST_P(Reader, ReadsTheSameDefaultColumnOfEverySource) {
+  const std::vector<float> values{1, 2};
+  ArrowTable both(1);
+  ArrowTable plural(1);
+  ArrowTable singular(1);
+  both.scalars("action", "f", values.data()).scalars("actions", "f", &values[1]);
+  plural.scalars("actions", "f", &values[1]);
+  singular.scalars("action", "f", values.data());
+  const auto read_two = [&](ArrowTable& first, ArrowTable& second) {
+    EpisodeReader reader({.device = context.device});
+    reader.append(first.stream());
+    reader.append(second.stream());
+    return values_of(reader.finish().actions.view());
+  };
+  EXPECT_EQ(read_two(plural, both), (Values{2, 2}));
+  EXPECT_EQ(read_two(plural, singular), (Values{2, 1}));
+  EXPECT_ERROR(DataError, "no column 'action'", read_two(both, plural));
+}
+
 TEST(LeRobotFiles, PlaceholdersBecomeWildcardsAndNothingElseDoes) {
   EXPECT_EQ(lerobot_files("a[1]/{x}{y:03d}-*.parquet", "info"), "a[[]1]/*-[*].parquet");
   EXPECT_EQ(lerobot_files("", "info"), "data/*/*.parquet");

@@ -13,6 +13,7 @@ namespace {
 using host::BatchRows;
 using host::fail;
 using std::int64_t;
+using Names = std::vector<std::string>;
 
 /// The columns that say where a row belongs. Any may be absent.
 struct KeyColumns {
@@ -80,9 +81,7 @@ class EpisodeReader::Impl {
     while (const ArrowArray* batch = stream.next()) {
       if (batch->length == 0) continue;  // Writers give an empty table any schema, or none.
       if (!keys) {
-        const Columns columns = select_columns(stream.column_names(), options_, source);
-        options_.actions = columns.actions;
-        if (!columns.state.empty()) options_.state = columns.state;
+        const Columns columns = choose_columns(stream.column_names(), source);
         keys.emplace(stream, source);
         agree(has_state_, !columns.state.empty(), "a state column");
         agree(datasets_[dataset_].numbered, keys->episode_index.has_value(), "'episode_index'");
@@ -128,6 +127,24 @@ class EpisodeReader::Impl {
     int64_t number = -1;  // Of its current source.
     Agreed numbered;
   };
+
+  Columns choose_columns(const Names& available, const std::string& source) {
+    if (first_available_.empty()) first_available_ = available;
+    const auto settled = [&](const std::optional<Names>& asked, const auto& usual) {
+      const auto count_in = [&](const Names& names) {
+        return std::ranges::count_if(
+            usual, [&](auto name) { return std::ranges::count(names, name) > 0; });
+      };
+      const auto first = std::ranges::find_first_of(usual, first_available_);
+      // Where each source has just one of the usual names, one stands in for the other.
+      const bool is_open = count_in(first_available_) == 1 && count_in(available) == 1;
+      return asked || is_open || first == usual.end() ? asked : Names{*first};
+    };
+    return select_columns(available,
+                          {.actions = settled(options_.actions, kActionColumns),
+                           .state = settled(options_.state, kStateColumns)},
+                          source);
+  }
 
   void agree(Agreed& agreed, bool present, const char* what) const {
     if (!agreed) agreed.emplace(present, sources_.back());
@@ -192,6 +209,7 @@ class EpisodeReader::Impl {
   std::map<int64_t, Dataset> datasets_;
   int64_t dataset_ = 0;
   int64_t source_row_ = 0;
+  Names first_available_;  // The columns of the first source with rows.
   Agreed has_state_;
   bool has_index_ = true;
 

@@ -1,13 +1,16 @@
 """Which columns are the actions and the state. One choice serves every file of a run."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from stepform import _core
 from stepform._interop.arrays import HOST
+from stepform._specs.arguments import Role
 from stepform._specs.layout import Group
 from stepform._specs.reading import ColumnSpec
 from stepform._specs.spelling import option
+from stepform.corpus._contract import Table
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,8 @@ class Columns:
     state: tuple[str, ...] = ()
     asked: ColumnSpec | None = None  # What the user named, if the rest are defaults.
     chosen_in: str = ""  # The file that settled those.
+    # For a default column, its other usual name, unless that file had both.
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
     # Selected too, by a reader that needs them to tell frames from episodes.
     beside: tuple[str, ...] = ()
 
@@ -24,21 +29,39 @@ class Columns:
     ) -> _core.ReadOptions:
         return _core.ReadOptions(self.actions, self.state, episodes, device, finite)
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """All that a file's actions and state may be called."""
+        return (*self.actions, *self.state, *self.stand_ins.values())
+
     def select(self, available: list[str], name: str) -> list[str]:
         """The columns to decode of file `name`. Raises DataError if it does not fit the others."""
-        if self.asked is not None and self.asked.actions is None:
-            self._check_present("actions", "an action", available, name)
-        if self.asked is not None and self.asked.state is None:
-            self._check_present("state", "a state", available, name)
-            if not self.state and (own := default_of(_core.STATE_COLUMNS, available)):
-                raise _unlike("state", "a state", own[0], self.chosen_in, name)
-        keys = _core.select_columns(available, self.native(), name).keys
-        return [*self.actions, *self.state, *keys]
+        actions = self._own_names("actions", "an action", available, name)
+        state = self._own_names("state", "a state", available, name)
+        is_default = self.asked is not None and self.asked.state is None
+        if is_default and not state and (own := default_of(_core.STATE_COLUMNS, available)):
+            raise _unlike("state", "a state", own[0], self.chosen_in, name)
+        options = _core.ReadOptions(actions, state, None, HOST, False)
+        return [*actions, *state, *_core.select_columns(available, options, name).keys]
 
-    def _check_present(self, role: str, kind: str, available: list[str], name: str) -> None:
+    def renamed(self, rows: Table) -> Table:
+        """With each stand-in under the name that it stands for. The same rows, if there is none."""
+        names = rows.schema.names if self.stand_ins else []
+        meant = {
+            other: c for c, other in self.stand_ins.items() if other in names and c not in names
+        }
+        return rows.rename_columns([meant.get(name, name) for name in names]) if meant else rows
+
+    def _own_names(self, role: Role, kind: str, available: list[str], name: str) -> list[str]:
+        own = []
         for column in getattr(self, role):
-            if column not in available and name != self.chosen_in:
+            if column in available or self.asked is None or getattr(self.asked, role) is not None:
+                own.append(column)
+            elif self.stand_ins.get(column) in available:
+                own.append(self.stand_ins[column])
+            else:
                 raise _unlike(role, kind, column, name, self.chosen_in)
+        return own
 
 
 def _unlike(role: str, kind: str, column: str, lacking: str, having: str) -> _core.DataError:
@@ -74,7 +97,16 @@ class ColumnChoice:
         found = _core.select_columns(
             available, _core.ReadOptions(actions, state, None, HOST, False), name
         )
-        return Columns(tuple(found.actions), state, self.asked, name)
+        stand_ins = {
+            column: other
+            for asked, chosen, usual in (
+                (self.asked.actions, found.actions, _core.ACTION_COLUMNS),
+                (self.asked.state, state, _core.STATE_COLUMNS),
+            )
+            for column, other in itertools.permutations(usual, 2)
+            if asked is None and column in chosen and other not in available
+        }
+        return Columns(tuple(found.actions), state, self.asked, name, stand_ins)
 
     def _namesakes(self, actions: tuple[str, ...]) -> tuple[str, ...]:
         """The columns of the state groups that are named as the groups of these actions."""

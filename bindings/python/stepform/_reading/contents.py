@@ -84,6 +84,7 @@ def _examine(columns: Columns, validate: bool, file: File) -> Contents:
             if not has_rows(part):
                 continue
             if validate:
+                part = columns.renamed(part)
                 not_finite = _validate(part, columns, name, row, not_finite)
                 found = [math.prod(row_shape(part, column)) for column in read]
                 if found != (widths := widths or found):

@@ -109,7 +109,7 @@ class Decoder:
 
     def _stored_columns(self, corpus: Corpus, available: list[str], name: str) -> list[str]:
         if not _has_adapter(corpus):
-            columns = [*self._beside, *self._select(available, name)]
+            columns = [*(c for c in self._beside if c in available), *self._select(available, name)]
         elif corpus.columns is None:
             columns = available
         else:

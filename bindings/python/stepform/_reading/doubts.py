@@ -8,7 +8,12 @@ from stepform._specs.spelling import option
 from stepform.corpus._pickles import LAYOUT_ADVICE
 
 Cause: TypeAlias = Literal[
-    "missing_frames", "restarted_numbering", "wrapped_episode", "pickle_layout", "frame_count"
+    "missing_frames",
+    "restarted_numbering",
+    "wrapped_episode",
+    "pickle_layout",
+    "frame_count",
+    "stand_in",
 ]
 
 _MOST_NAMED = 3
@@ -30,6 +35,9 @@ def _advice(cause: Cause) -> str:
         "wrapped_episode": "An episode_index of 2^63 or more is counted as that number less 2^64, "
         f"in the order of episodes and in {option('episodes')}",
         "pickle_layout": f"A dict may be a frame or an episode: {LAYOUT_ADVICE}",
+        "stand_in": "That column is pooled with the one that has the other usual name in the first "
+        f"file: if they differ, name one for all files with {option('actions')} and "
+        f"{option('state')}",
         "frame_count": "Files may be missing or left over; to read part of a dataset on purpose, "
         f"name its episodes with {option('episodes')}",
     }[cause]

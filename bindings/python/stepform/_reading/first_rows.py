@@ -60,6 +60,7 @@ class _Chooser:
     def first_rows(self, rows: Table, is_numbered: bool) -> FirstRows:
         columns = self._choice
         assert isinstance(columns, Columns)
+        rows = columns.renamed(rows)
         shapes = {name: row_shape(rows, name) for name in columns.actions + columns.state}
         is_numbered = is_numbered or "episode_index" in self._available
         return FirstRows(columns, self._available, shapes, is_numbered)

@@ -145,7 +145,7 @@ class Metadata:
         if unlike:
             warnings.warn(
                 f"{'. '.join(unlike)}. The joints have other names or another order, but are "
-                "pooled by position: reorder or rename them, or give each dataset its own statistics",
+                "pooled by position: reorder or rename them, or give each its own statistics",
                 stacklevel=2,
             )
         if len(rates := self._said(rate)) > 1:

@@ -36,6 +36,7 @@ class Loader:
         options = columns.native(episodes, device, finite)
         self._reader = _core.EpisodeReader(options, gpu_memory.allocator(device))
         self._columns = columns
+        self._name = ""  # Of the current file or stream.
         self._device = device
         self._most_frames = most_frames
         self._next_number: Counter[int] = Counter()  # By dataset.
@@ -108,10 +109,14 @@ class Loader:
             self.doubts.append(Doubt("pickle_layout", f"{piece.file.unit.name}: {piece.doubt}"))
 
     def _begin(self, name: str, dataset: int) -> None:
+        self._name = name
         self._reader.begin_source(name, dataset, self._next_number[dataset])
         self._next_number[dataset] += 1
 
     def _append(self, rows: Table) -> None:
-        self._reader.append(rows)
+        if (renamed := self._columns.renamed(rows)) is not rows:
+            other = min(set(rows.schema.names).difference(renamed.schema.names))
+            self.doubts.append(Doubt("stand_in", f"{self._name} has '{other}'"))
+        self._reader.append(renamed)
         if self._most_frames is not None and self._reader.frames > self._most_frames:
             raise OverBudgetError

@@ -75,7 +75,7 @@ class SideCheck:
         options = columns.native(self.episodes, finite=True)
         shapes: Verdicts = dict.fromkeys(names)
         row, episode = 0, file.number or 0
-        decoder = Decoder(columns.select, beside=self.main.actions + self.main.state)
+        decoder = Decoder(columns.select, beside=self.main.names)
         for part in (part for piece in decoder.in_turn(file) for part in piece.parts):
             episode += part is NEXT_EPISODE
             if not has_rows(part) or row == file.rows:

@@ -164,7 +164,7 @@ class Dataset:
                 for i in sorted({i for places in survey.holders.values() for i in places})
             ]
         episodes = None if spec.episodes is None else [*spec.episodes]
-        excluded = {*columns.actions, *columns.state, *self._metadata.pictures()}
+        excluded = {*columns.names, *self._metadata.pictures()}
         verdicts = self._surveyor.engine.map_in_order(SideCheck(columns, episodes, excluded), files)
         shapes, faults = usable(
             (file.unit.name, found)
@@ -178,9 +178,7 @@ class Dataset:
     def of_columns(self, columns: Sequence[Column]) -> "Dataset":
         """The same frames of the same files, with these as their actions, as they are stored."""
         main, other = self._first, copy.copy(self)
-        names = Columns(
-            tuple(c.name for c in columns), beside=main.columns.actions + main.columns.state
-        )
+        names = Columns(tuple(c.name for c in columns), beside=main.columns.names)
         other._first = dataclasses.replace(
             main, columns=names, shapes={c.name: c.shape for c in columns}
         )

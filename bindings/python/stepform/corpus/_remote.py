@@ -1,4 +1,4 @@
-"""Units at URLs, through fsspec and its cache of whole files."""
+"""Units at URLs, through fsspec, with a cache of whole files."""
 
 import dataclasses
 import errno
@@ -8,7 +8,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -141,38 +141,33 @@ def measured(unit: Unit) -> Unit:
 def local_path(unit: Unit) -> Path:
     """Where to read the unit, downloading it first if need be.
 
-    fsspec writes a download under its final name, so it gets a private folder for that. Only a
-    whole file moves on to the shared one, which is also keyed by size and version, so it cannot go
+    Only a whole download enters the cache, which is keyed by size and version too, so it cannot go
     stale.
     """
     if is_local(unit):
         return Path(unit.path or "")
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     cache = Path(os.environ.get("STEPFORM_CACHE") or Path(home, "stepform"))
-    shared = (
-        cache / hashlib.sha256(f"{unit.url} {unit.size} {unit.version}".encode()).hexdigest()[:32]
-    )
+    folder = cache / _hash(f"{unit.url} {unit.size} {unit.version}")[:32]
     try:
-        return _download(unit, shared)
+        with _opened(str(unit.url)) as (file_system, path):
+            cached = folder / _hash(path)
+            if cached.exists():
+                return cached
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(".partial", dir=cache) as private:
+                file = Path(private, cached.name)
+                file_system.get_file(path, str(file))
+                if (size := file.stat().st_size) != unit.size and unit.size is not None:
+                    raise FetchError(
+                        f"{unit.name}: the download has {size} of its {unit.size} bytes"
+                    )
+                with file.open("rb") as handle:
+                    os.fsync(handle.fileno())
+                return file.replace(cached)
     except FileNotFoundError:  # It was there when the run began.
         raise FetchError(f"{unit.name}: cannot be fetched: it is gone") from None
 
 
-def _download(unit: Unit, shared: Path) -> Path:
-    with _opened(str(unit.url)) as (file_system, path), ExitStack() as stack:
-        from fsspec.implementations.cached import SimpleCacheFileSystem
-
-        shared.mkdir(parents=True, exist_ok=True)
-        private = stack.enter_context(tempfile.TemporaryDirectory(".partial", dir=shared.parent))
-        folders = [str(shared), private]
-        cached = SimpleCacheFileSystem(
-            fs=file_system, cache_storage=folders, skip_instance_cache=True
-        )
-        with cached.open(path, "rb") as handle:
-            file = Path(handle.name)
-        if (size := file.stat().st_size) != unit.size and unit.size is not None:
-            raise FetchError(f"{unit.name}: the download has {size} of its {unit.size} bytes")
-        if file.parent != shared:
-            with file.open("rb") as handle:
-                os.fsync(handle.fileno())
-        return file.replace(shared / file.name)
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
