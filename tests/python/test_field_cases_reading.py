@@ -411,6 +411,13 @@ def test_the_odd_file_is_skipped_even_if_it_is_the_first(tmp_path):
     assert (read, len(found)) == ([1, 1], 2)
 
 
+def test_a_skipped_file_does_not_hide_an_episode_that_is_not_there(tmp_path):
+    write({"action": [1.0]}, tmp_path / "a.parquet")
+    (tmp_path / "b.parquet").touch()
+    _, found = warnings_of(values, tmp_path, skip_bad=True, episodes=[0, 70])
+    assert "episodes 70 were not found" in found[1]
+
+
 def test_a_fault_of_the_machine_is_no_bad_file(tmp_path):
     class Crowded(Corpus, Reader):
         id = label = "crowded"

@@ -171,7 +171,49 @@ class Formula(Corpus, Reader):
 
 
 def test_a_stored_folder_of_version_1_resumes(tmp_path, scans):
-    resume = shutil.copytree(Path(__file__).parents[1] / "stored/resume-v1", tmp_path / "resume")
+    resume = stored("resume-v1", tmp_path)
     stats = sf.compute_stats(Formula(), horizon=2, delta=[True], resume=resume)
     assert scans[:2] == [300, 300]  # It was stopped halfway through its first pass.
     assert_same_statistics(stats, sf.compute_stats(Formula(), horizon=2, delta=[True]))
+
+
+class Scaled:
+    def __init__(self, factor):
+        self.factor = factor
+
+    def __call__(self, actions, state):
+        return self.factor * actions, state
+
+
+def stored(name, tmp_path):
+    return shutil.copytree(Path(__file__).parents[1] / "stored" / name, tmp_path / "resume")
+
+
+def test_a_stored_folder_with_digests_resumes_only_for_the_same_values(tmp_path, scans):
+    options = {"horizon": 2, "skip_bad": True}
+    resume = stored("resume-v1-digests", tmp_path)
+    with pytest.raises(sf.DataError, match="prepare returns other values"):
+        sf.compute_stats(Formula(), prepare=Scaled(3), resume=resume, **options)
+    stats = sf.compute_stats(Formula(), prepare=Scaled(2), resume=resume, **options)
+    in_parts = len(scans)
+    assert_same_statistics(stats, sf.compute_stats(Formula(), prepare=Scaled(2), **options))
+    assert in_parts % 4 == 2  # It was stopped after two of its four shards.
+
+
+def test_a_checkpoint_without_digests_is_not_trusted_with_a_prepare(tmp_path):
+    resume = stored("resume-v1", tmp_path)
+    run = json.loads((resume / "run.json").read_text())
+    run["options"]["prepare"] = "Scaled"
+    (resume / "run.json").write_text(json.dumps(run))
+    options = {"horizon": 2, "delta": [True], "prepare": Scaled(100)}
+    with pytest.warns(UserWarning, match="the statistics start again"):
+        stats = sf.compute_stats(Formula(), resume=resume, **options)
+    assert_same_statistics(stats, sf.compute_stats(Formula(), **options))
+
+
+def test_bad_files_are_not_looked_for_again(data, tmp_path, spans):
+    next(data.rglob("*.parquet")).write_bytes(b"")
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="left out"):
+            sf.compute_stats(data, resume=tmp_path / "resume", memory="200kB", skip_bad=True)
+    assert [span.name for span in spans()].count("stepform.survey") == 1

@@ -14,6 +14,7 @@ Cause: TypeAlias = Literal[
     "pickle_layout",
     "frame_count",
     "stand_in",
+    "absent_episodes",
 ]
 
 _MOST_NAMED = 3
@@ -38,6 +39,8 @@ def _advice(cause: Cause) -> str:
         "stand_in": "That column is pooled with the one that has the other usual name in the first "
         f"file: if they differ, name one for all files with {option('actions')} and "
         f"{option('state')}",
+        "absent_episodes": "Unless they lie in the files that were left out, "
+        f"{option('episodes')} names episodes that the data does not have",
         "frame_count": "Files may be missing or left over; to read part of a dataset on purpose, "
         f"name its episodes with {option('episodes')}",
     }[cause]

@@ -6,6 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 
 from stepform._core import DataError
 from stepform._episodes import Episodes
@@ -13,19 +14,22 @@ from stepform._reading import first_rows
 from stepform._reading.columns import ColumnChoice, Columns
 from stepform._reading.contents import Contents
 from stepform._reading.decode import Piece
-from stepform._reading.doubts import Doubts
+from stepform._reading.doubts import Doubt, Doubts
 from stepform._reading.first_rows import FirstRows
 from stepform._reading.layout import Metadata
 from stepform._reading.reading import Reading
 from stepform._reading.side_columns import SideCheck, usable
 from stepform._reading.sources import File, Sources, check_unchanged
 from stepform._reading.survey import Survey
+from stepform._running import identity
 from stepform._running.engines import Engine
 from stepform._running.progress import progress_bar
-from stepform._running.surveyor import Surveyor
+from stepform._running.resume import ResumeFolder
+from stepform._running.surveyor import Surveyor, own_columns
 from stepform._specs.job import JobSpec
 from stepform._specs.layout import Column, Layout
-from stepform._specs.reading import ReadSpec
+from stepform._specs.reading import ColumnSpec, ReadSpec, RunSpec
+from stepform._specs.spelling import ranges
 from stepform.corpus import Summary
 
 
@@ -36,7 +40,7 @@ class Dataset:
         job: JobSpec,
         reading: ReadSpec,
         engine: Engine,
-        progress: bool,
+        running: RunSpec,
         summary: Summary,
         needs_state: bool,
     ) -> None:
@@ -48,7 +52,10 @@ class Dataset:
         self._choice = ColumnChoice(job.columns, self._metadata.groups, needs_state)
         # A stream may have the episodes that the files lack.
         of_files = dataclasses.replace(reading, episodes=None) if sources.streams else reading
-        self._surveyor = Surveyor(sources.files, of_files, job.chunk.hold_window, engine, progress)
+        self._surveyor = Surveyor(
+            sources.files, of_files, job.chunk.hold_window, engine, running.progress
+        )
+        self._resume = running.resume
         self._survey: Survey | None = None
         self._first_piece: Piece | None = None  # Decoded for its first rows, and not yet read.
         self._has_read = False
@@ -58,7 +65,7 @@ class Dataset:
         files, choice = self.sources.files, self._choice
         columns = None
         if self.reading.skip_bad:
-            columns, survey = self._surveyor.survey_skipping(choice)
+            columns, survey = self._recorded_survey() or self._surveyor.survey_skipping(choice)
             files = self._adopt(survey).files
         first = None
         for file in files:
@@ -82,12 +89,31 @@ class Dataset:
         return self._metadata.layout(self._first)
 
     @property
-    def is_as_first_released(self) -> bool:
-        """Whether a checkpoint without digests is known to be of these values, in this order."""
+    def identity(self) -> dict[str, object]:
+        return identity.of_reading(self._choice.asked, self.reading)
+
+    @property
+    def needs_digests(self) -> bool:
+        """Whether a checkpoint without them may be of other values, or of another order."""
         is_numbered_by_path = "episode_index" not in self.layout.available and any(
             file.number is not None for file in self.sources.files
         )
-        return self.reading.prepare is None and not is_numbered_by_path
+        return self.reading.prepare is not None or is_numbered_by_path
+
+    def _recorded_survey(self) -> tuple[Columns | None, Survey] | None:
+        """So that a run that is often killed need not check every file each time."""
+        if self._resume is None:
+            return None
+        options = self.identity | {"hold_window": self._surveyor.hold_window}
+        units = identity.of_files(self.sources.files)
+        recorded = ResumeFolder.recorded_survey(Path(self._resume).expanduser(), options, units)
+        if recorded is None:
+            return None
+        survey = self._surveyor.assembled(iter(recorded[0]))
+        for columns in own_columns(survey.files, self._choice, {}):
+            if recorded[1] in (None, ColumnSpec(columns.actions, columns.state)):
+                return columns, survey
+        return None
 
     def surveyed(self, contents: Iterable[Contents] | None = None) -> Survey:
         """Looks into the files once, unless their `contents` are known from an earlier run."""
@@ -99,6 +125,12 @@ class Dataset:
     def _adopt(self, survey: Survey) -> Survey:
         self._survey, self._first_piece = survey, None
         self._count(survey.summary, survey.records)
+        if survey.summary.frames != self.reading.max_frames:
+            asked = set(self._surveyor.reading.episodes or ())
+            if absent := sorted(asked.difference(episode for _, episode in survey.frames)):
+                self.doubts.add(
+                    [Doubt("absent_episodes", f"episodes {ranges(absent)} were not found")]
+                )
         if not survey.frames and not self.sources.streams:
             raise DataError("; ".join(["there are no frames", *self.summary.skipped.values()][:4]))
         return survey
@@ -183,6 +215,7 @@ class Dataset:
             main, columns=names, shapes={c.name: c.shape for c in columns}
         )
         other.layout = self._metadata.layout(other._first)
+        other._choice = ColumnChoice(ColumnSpec(names.actions, ()))
         other.reading = dataclasses.replace(self.reading, prepare=None)
         other._first_piece, other._has_read = None, True
         return other

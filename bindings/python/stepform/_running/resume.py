@@ -15,6 +15,7 @@ from stepform import tracing
 from stepform._core import DataError
 from stepform._reading.contents import Contents
 from stepform._reading.doubts import Doubt
+from stepform._specs.reading import ColumnSpec
 from stepform._system.atomic import staged_folder
 from stepform._system.json_files import Json, parse_json, read_json
 from stepform.corpus import Summary
@@ -111,6 +112,26 @@ class ResumeFolder:
                 f"{self.folder}: this is not the run that it recorded: "
                 f"{'; '.join(changes[:5])}{more}. Undo that, or start again with an empty folder"
             )
+
+    @classmethod
+    def recorded_survey(
+        cls, folder: Path, options: Mapping[str, object], units: Mapping[str, object]
+    ) -> tuple[list[Contents], ColumnSpec | None] | None:
+        """The contents and columns that any part found, given these options and units."""
+        wanted = json.loads(json.dumps({"options": options, "units": units}))
+        for part in (cls(file.parent, 0) for file in folder.glob("**/plan.json")):
+            run = part._load("run")
+            if (
+                isinstance(run, dict)
+                and run.get("version") == VERSION
+                and run["options"] | wanted["options"] == run["options"]
+                and list(run["units"].items()) == list(wanted["units"].items())
+                and (plan := part.load_plan())
+                and plan.contents
+            ):
+                columns = run["options"].get("columns")
+                return plan.contents, columns and ColumnSpec(**columns)
+        return None
 
     def _load(self, name: str) -> Json:
         file = self.folder / f"{name}.json"

@@ -81,7 +81,7 @@ class Run:
             has_delta = bool(job.chunk.delta_names) or any(job.chunk.delta_flags)
             engine, needs_state = self.runner.engine, has_delta or relative_groups
             self.source = Dataset(
-                found, job, self.reading, engine, running.progress, self.summary, needs_state
+                found, job, self.reading, engine, running, self.summary, needs_state
             )
 
     @property
@@ -109,11 +109,6 @@ class Run:
         other.source = self.source.of_columns([side[name] for name in columns.actions or ()])
         other.reading = other.source.reading
         return other
-
-    @property
-    def named_columns(self) -> ColumnSpec:
-        """As they were given, with None for a default."""
-        return self._job.columns
 
     @cached_property
     def job(self) -> JobSpec:

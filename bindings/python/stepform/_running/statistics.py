@@ -1,25 +1,20 @@
 """Exact statistics of a run's chunks, which a resume folder can take up again."""
 
 import dataclasses
-import hashlib
-import inspect
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-
-import numpy as np
 
 from stepform import _core
 from stepform._interop.arrays import HOST
 from stepform._norm_stats import NormStats
+from stepform._running import identity
 from stepform._running.dataset import Dataset
 from stepform._running.passes import Passes, StatsSpec
 from stepform._running.resume import Checkpoint, ResumeFolder
 from stepform._running.run import Run
 from stepform._running.shards import Change, Shards
 from stepform._specs.chunk import ChunkSpec
-from stepform._specs.reading import Prepare
 
 
 def exact_stats(
@@ -45,9 +40,11 @@ def exact_stats(
     dataset = run.source
     if not isinstance(dataset, Dataset) or dataset.sources.streams:
         raise ValueError("only a run over files can be resumed")
-    units = {file.id: [file.unit.size, file.unit.version] for file in dataset.sources.files}
+    recorded = identity.of_statistics(chunk, quantiles) | dataset.identity
+    recorded["columns"] = vars(dataset.layout.names)
+    units = identity.of_files(dataset.sources.files)
     folder, seconds = Path(run.running.resume, part).expanduser(), run.running.checkpoint_seconds
-    with ResumeFolder.opened(folder, work.options(), units, seconds) as resume:
+    with ResumeFolder.opened(folder, recorded, units, seconds) as resume:
         return _resumed(work, dataset, resume).result()
 
 
@@ -69,19 +66,10 @@ class _Work:
             workspace = shards.engine.workspace(budget, shards.device)
         return Passes(StatsSpec(self.chunk, self.quantiles, workspace, shards.device != HOST))
 
-    def options(self) -> dict[str, object]:
-        """Those that decide the result, as a resume folder records them."""
-        chunk, reading = vars(self.chunk) | {"quantiles": self.quantiles}, self.run.reading
-        options = {name: None if v is None else np.asarray(v).tolist() for name, v in chunk.items()}
-        options |= vars(self.run.named_columns) | vars(reading)
-        options["columns"] = vars(self.run.layout.names)
-        options["prepare"] = reading.prepare and _source_of(reading.prepare)
-        return options
-
 
 def _resumed(work: _Work, dataset: Dataset, resume: ResumeFolder) -> Passes:
     checkpoint = resume.load_checkpoint()
-    if checkpoint is not None and checkpoint.digests is None and not dataset.is_as_first_released:
+    if checkpoint is not None and checkpoint.digests is None and dataset.needs_digests:
         warnings.warn(
             f"{resume.folder}: its checkpoint does not say what values it was made of, "
             "so the statistics start again",
@@ -134,12 +122,3 @@ def _check_same_values(shards: Shards, checkpoint: Checkpoint, resume: ResumeFol
         unseen = {shard.number for shard in shards.shards}.difference(ledger.digests)
         for _ in again.map(lambda shard, episodes: None, skip=unseen):
             pass
-
-
-def _source_of(prepare: Prepare) -> str:
-    """Its name, and a hash of its source where there is one."""
-    function = inspect.unwrap(getattr(prepare, "func", prepare))
-    name = getattr(function, "__qualname__", type(function).__qualname__)
-    with suppress(OSError, TypeError):
-        name += " " + hashlib.sha256(inspect.getsource(function).encode()).hexdigest()[:12]
-    return str(name)

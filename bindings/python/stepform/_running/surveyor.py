@@ -53,7 +53,7 @@ class Surveyor:
     def survey_skipping(self, choice: ColumnChoice) -> tuple[Columns | None, Survey]:
         """The first file's default columns stand, unless a skipped file's keep more files."""
         skipped: dict[str, str] = {}
-        columns = next(_own_columns(self.files, choice, skipped), None)
+        columns = next(own_columns(self.files, choice, skipped), None)
         if columns is None:
             survey = Survey()
             survey.summary.skipped.update(skipped)
@@ -61,7 +61,7 @@ class Surveyor:
         survey = self.survey(columns)
         if len(survey.summary.skipped) >= survey.summary.units:
             odd = [file for file in self.files if file.unit.name in survey.summary.skipped]
-            for other in _own_columns(odd, choice, {}):
+            for other in own_columns(odd, choice, {}):
                 if (other.actions, other.state) != (columns.actions, columns.state):
                     second = self.survey(other)
                     is_better = second.summary.units > survey.summary.units
@@ -93,7 +93,7 @@ class Surveyor:
         return judged
 
 
-def _own_columns(
+def own_columns(
     files: Sequence[File], choice: ColumnChoice, skipped: dict[str, str]
 ) -> Iterator[Columns]:
     """Those that each file would settle on. The files that cannot be opened go into `skipped`."""

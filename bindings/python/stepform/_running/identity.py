@@ -1,0 +1,36 @@
+"""What decides a run's result, as a resume folder records it."""
+
+import hashlib
+import inspect
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from stepform._reading.sources import File
+from stepform._specs.chunk import ChunkSpec
+from stepform._specs.reading import ColumnSpec, Prepare, ReadSpec
+
+
+def of_statistics(chunk: ChunkSpec, quantiles: Sequence[float]) -> dict[str, object]:
+    options = vars(chunk) | {"quantiles": quantiles}
+    return {name: None if v is None else np.asarray(v).tolist() for name, v in options.items()}
+
+
+def of_reading(named: ColumnSpec, reading: ReadSpec) -> dict[str, object]:
+    return (
+        vars(named) | vars(reading) | {"prepare": reading.prepare and _source_of(reading.prepare)}
+    )
+
+
+def of_files(files: Iterable[File]) -> dict[str, object]:
+    return {file.id: [file.unit.size, file.unit.version] for file in files}
+
+
+def _source_of(prepare: Prepare) -> str:
+    """Its name, and a hash of its source where there is one."""
+    function = inspect.unwrap(getattr(prepare, "func", prepare))
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    with suppress(OSError, TypeError):
+        name += " " + hashlib.sha256(inspect.getsource(function).encode()).hexdigest()[:12]
+    return str(name)
