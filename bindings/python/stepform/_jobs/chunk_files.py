@@ -106,6 +106,7 @@ def _write_files(
         raise OSError(errno.ENOSPC, reason)
 
     with progress_bar(progress, "Writing", starts[-1], " chunks") as advance:
+        by_batch: Callable[[int], object] | None
         by_batch = shards.engine.for_tasks(advance, lambda: None)
         task = functools.partial(
             _write,
@@ -117,7 +118,7 @@ def _write_files(
             by_batch,
         )
         for shard, _ in shards.anew().map(task):
-            advance(0 if by_batch else extents[shard.number].frames)
+            advance(extents[shard.number].frames if by_batch is None else 0)
     return shapes
 
 

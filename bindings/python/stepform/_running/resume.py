@@ -148,7 +148,7 @@ class ResumeFolder:
         return Plan(plan["frames"], found and [Contents(**contents) for contents in found])
 
     def save_plan(self, plan: Plan) -> Plan:
-        found = plan.contents and [vars(contents) for contents in plan.contents]
+        found = None if plan.contents is None else list(map(vars, plan.contents))
         self._save("plan", {"frames": plan.frames, "findings": found})
         return plan
 

@@ -50,7 +50,7 @@ class Runner:
             self.engine.check_reaches("streams")
             return self._in_memory(source.read(device, finite), horizon, None)
 
-        plan = resume and resume.load_plan()
+        plan = None if resume is None else resume.load_plan()
         ledger = Ledger(source.sources.files, source.doubts, source.reading.prepare is not None)
         if plan is None or plan.contents is None:
             if plan is not None:
@@ -66,7 +66,7 @@ class Runner:
                         self._in_memory(whole, horizon, plan.frames), ledger=ledger
                     )
 
-        survey = source.surveyed(plan and plan.contents)
+        survey = source.surveyed(None if plan is None else plan.contents)
         fitting = _frames_within(
             self.engine.room(self.budget, device) or self.budget.episodes, source
         )

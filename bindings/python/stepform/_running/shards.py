@@ -106,10 +106,10 @@ def _run(
 
 def _digest(episodes: Episodes) -> int:
     """A resume folder stores it."""
-    digest = zlib.crc32(np.int64([*episodes._widths, *episodes._host_offsets]).data)
+    digest = zlib.crc32(np.r_[episodes._widths, episodes._host_offsets].astype(np.int64).data)
     for values in (episodes.actions, episodes.state):
         if values is not None:
-            digest = zlib.crc32(to_numpy(values), digest)
+            digest = zlib.crc32(to_numpy(values).data, digest)
     return digest
 
 

@@ -95,7 +95,7 @@ def _resumed(work: _Work, dataset: Dataset, resume: ResumeFolder) -> Passes:
 
     def save() -> None:
         if resume.is_due or passes.done:
-            digests = shards.ledger and shards.ledger.digests
+            digests = shards.ledger.digests if shards.ledger else {}
             resume.save_checkpoint(
                 dataclasses.replace(
                     passes.checkpoint(),
