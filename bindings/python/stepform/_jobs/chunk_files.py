@@ -106,7 +106,6 @@ def _write_files(
         raise OSError(errno.ENOSPC, reason)
 
     with progress_bar(progress, "Writing", starts[-1], " chunks") as advance:
-        by_batch: Callable[[int], object] | None
         by_batch = shards.engine.for_tasks(advance, lambda: None)
         task = functools.partial(
             _write,

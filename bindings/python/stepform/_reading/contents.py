@@ -90,8 +90,9 @@ def _examine(columns: Columns, validate: bool, file: File) -> Contents:
                 if found != (widths := widths or found):
                     raise _core.DataError(f"{name}, row {row}: the rows change in width")
             row += part.num_rows
-            if "episode_index" in part.column_names:
-                keys.append(pa.table(part.select([k for k in _KEYS if k in part.column_names])))
+            if "episode_index" in (names := part.schema.names):
+                numbers = part.select([key for key in _KEYS if key in names])
+                keys.append(numbers if isinstance(numbers, pa.Table) else pa.table(numbers))
             else:
                 runs.append([record, part.num_rows])
         malformed += piece.counts.malformed
@@ -99,7 +100,9 @@ def _examine(columns: Columns, validate: bool, file: File) -> Contents:
     if keys and runs:
         raise _core.DataError(f"{name}: only some of the rows have an 'episode_index'")
     if keys:
-        runs = _runs(pa.concat_tables(keys, promote_options="permissive"), name)
+        runs = _runs(
+            pa.concat_tables(keys, promote_options="permissive") if keys[1:] else keys[0], name
+        )
     return Contents(
         runs, bool(keys), record + 1, sum(widths), malformed, declined, None, widths, not_finite
     )
@@ -128,6 +131,6 @@ def _runs(keys: "pa.Table", name: str) -> list[list[int]]:
     if episodes.dtype == object:  # Lists of one number, or decimals.
         episodes = np.hstack(list(episodes))
     episodes = episodes.astype(np.int64)
-    starts = np.flatnonzero(np.r_[True, episodes[1:] != episodes[:-1]])
-    runs: list[list[int]] = np.c_[episodes[starts], np.diff(starts, append=len(episodes))].tolist()
-    return runs
+    bounds = [0, *((episodes[1:] != episodes[:-1]).nonzero()[0] + 1).tolist(), len(episodes)]
+    numbers = episodes[bounds[:-1]].tolist()
+    return [[n, end - first] for n, first, end in zip(numbers, bounds, bounds[1:], strict=False)]

@@ -28,7 +28,7 @@ class Engine(Protocol):
     ) -> object:
         """All that `read` gives of the items, lazily, in the engine's own kind of collection."""
 
-    def for_tasks(self, value: Result, stand_in: Callable[[], Result]) -> Result:
+    def for_tasks(self, value: Item, stand_in: Callable[[], Result]) -> Item | Result:
         """What tasks get for a `value` that is tied to this process: itself, or its stand-in."""
 
     def check_reaches(self, what: str) -> None:
@@ -68,7 +68,7 @@ class LocalEngine:
     ) -> object:
         return read(items)
 
-    def for_tasks(self, value: Result, stand_in: Callable[[], Result]) -> Result:
+    def for_tasks(self, value: Item, stand_in: Callable[[], Result]) -> Item | Result:
         return value
 
     def check_reaches(self, what: str) -> None:

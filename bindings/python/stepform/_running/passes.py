@@ -129,7 +129,6 @@ class Passes:
             start = None if self._accumulator is None else _packed(self._accumulator.fork())
             return _ScanApart(self._spec, start)
 
-        task: Callable[[Shard, Episodes], _Share | None]
         task = shards.engine.for_tasks(scan_here, scan_apart)
         for shard, share in shards.map(task, skip=frozenset(self._finished)):
             if share is not None:

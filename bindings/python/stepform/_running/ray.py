@@ -188,7 +188,7 @@ class RayEngine:
         places = self._ray.data.range(len(items), override_num_blocks=len(items))
         return places.flat_map(lambda row: list(read([items[row["id"]]])))
 
-    def for_tasks(self, value: Result, stand_in: Callable[[], Result]) -> Result:
+    def for_tasks(self, value: Item, stand_in: Callable[[], Result]) -> Item | Result:
         return stand_in()
 
     def check_reaches(self, what: str) -> None:
