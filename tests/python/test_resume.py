@@ -177,6 +177,17 @@ def test_a_stored_folder_of_version_1_resumes(tmp_path, scans):
     assert_same_statistics(stats, sf.compute_stats(Formula(), horizon=2, delta=[True]))
 
 
+def test_the_same_deltas_in_another_spelling_resume(data, tmp_path, scans):
+    expected = sf.compute_stats(
+        data, resume=tmp_path / "r", delta=[True, False], state_index=[0, 1]
+    )
+    scans.clear()
+    assert_same_statistics(sf.compute_stats(data, resume=tmp_path / "r", delta=[True]), expected)
+    assert scans == []
+    with pytest.raises(sf.DataError, match="state_index was"):
+        sf.compute_stats(data, resume=tmp_path / "r", delta=[True], state_index=[1])
+
+
 class Scaled:
     def __init__(self, factor):
         self.factor = factor

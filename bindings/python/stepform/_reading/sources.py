@@ -174,7 +174,7 @@ def _measured_units(corpus: Corpus) -> list[tuple[Unit, Stamp | None]]:
 
 
 def _measured(unit: Unit) -> tuple[Unit, Stamp | None]:
-    if unit.path is None or not _remote.is_local(unit):
+    if unit.path is None or not _remote.is_on_disk(unit):
         unit = _remote.measured(unit)
         if (path := str(unit.url).removeprefix("file://")).startswith("/"):
             return dataclasses.replace(unit, path=path), Stamp.of(path)

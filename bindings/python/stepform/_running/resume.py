@@ -15,6 +15,7 @@ from stepform import tracing
 from stepform._core import DataError
 from stepform._reading.contents import Contents
 from stepform._reading.doubts import Doubt
+from stepform._specs.chunk import ChunkSpec
 from stepform._specs.reading import ColumnSpec
 from stepform._system.atomic import staged_folder
 from stepform._system.json_files import Json, parse_json, read_json
@@ -45,6 +46,10 @@ class Checkpoint:
     summary: Summary = field(default_factory=Summary)
     digests: Mapping[int, int] | None = None  # By shard. The first release stored none.
     doubts: Sequence[Doubt] = ()
+
+
+def _delta_pairs(options: Json) -> dict[int, int]:
+    return ChunkSpec(delta=options["delta"], state_index=options["state_index"]).pairs
 
 
 class ResumeFolder:
@@ -91,6 +96,8 @@ class ResumeFolder:
             )
         old, new = stored["options"], run["options"]
         old.setdefault("columns", new["columns"])  # The first release did not record them.
+        if _delta_pairs(old) == _delta_pairs(new):  # However they are spelled.
+            old |= {name: new[name] for name in ("delta", "state_index")}
         changes = [
             f"{name} was {old.get(name)!r} and is {new[name]!r}"
             for name in new

@@ -121,7 +121,7 @@ def list_files(
     return files
 
 
-def is_local(unit: Unit) -> bool:
+def is_on_disk(unit: Unit) -> bool:
     return unit.url is None or (unit.path is not None and Path(unit.path).exists())
 
 
@@ -144,7 +144,7 @@ def local_path(unit: Unit) -> Path:
     Only a whole download enters the cache, which is keyed by size and version too, so it cannot go
     stale.
     """
-    if is_local(unit):
+    if is_on_disk(unit):
         return Path(unit.path or "")
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     cache = Path(os.environ.get("STEPFORM_CACHE") or Path(home, "stepform"))
