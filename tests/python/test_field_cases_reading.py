@@ -278,6 +278,12 @@ def test_a_pickle_of_an_unlikely_layout_warns(tmp_path, shape, read_as):
     assert warning.count(f"was read as {read_as}") == 2
 
 
+def test_a_pickle_with_one_more_state_than_actions_warns(tmp_path):
+    records = [{"action": np.ones(500), "state": np.ones((501, 4))}] * 2
+    with pytest.warns(UserWarning, match="was read as a frame.*layout="):
+        sf.read_episodes(dump(tmp_path / "a.pkl", records))
+
+
 def test_a_pickles_keys_settle_its_layout(tmp_path):
     episodes = [{"action": np.ones(500), "frame_index": np.arange(500)}] * 2
     assert sf.read_episodes(dump(tmp_path / "a.pkl", episodes)).actions.shape == (1000, 1)

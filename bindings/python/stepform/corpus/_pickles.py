@@ -97,7 +97,13 @@ class PickleReader(Reader):
             if len(records) > 1 and all(_shape(r.get(action))[:1] == (1,) for r in records):
                 request._doubt = f"each dict, with '{action}' {list(shape)}, was read as an episode"
             return True
+        as_frames = f"each dict, with '{action}' {list(shape)}, was read as a frame"
         if any(first.get(name, ())[:1] != shape for name in values):
+            # Recorders often keep the state after the last action too.
+            if any(first.get(name, ())[:1] == (shape[0] + 1,) for name in values) and (
+                shape[0] > min(len(records), _MOST_LIKELY_WIDTH)
+            ):
+                request._doubt = as_frames
             return False
         if shape != (1,) and any(first.get(key) == shape for key in _KEYS):
             return True
@@ -114,7 +120,7 @@ class PickleReader(Reader):
                 f"episode: {LAYOUT_ADVICE}"
             )
         if shape[0] > len(records) or (has_rows and shape[0] > _MOST_CHANNELS):
-            request._doubt = f"each dict, with '{action}' {list(shape)}, was read as a frame"
+            request._doubt = as_frames
         return False
 
 
