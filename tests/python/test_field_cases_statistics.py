@@ -1,6 +1,7 @@
 """Ordinary input that once met the wrong statistics, or gave files that other tools mishandle."""
 
 import json
+import os
 import pickle
 import shlex
 import signal
@@ -463,3 +464,17 @@ def test_check_says_where_it_needs_statistics(data, capsys):
     assert "no statistics file of its own here: name one with --stats" in capsys.readouterr().err
     with pytest.raises(ValueError, match="name one with stats_or_recipe"):
         sf.check_stats(pa.table({"action": [1.0]}))
+
+
+def test_accented_names_are_printed_in_any_locale(tmp_path):
+    names = ["épaule", "coude", "main", "pince"]
+    data = write_lerobot(tmp_path, random_episodes(), names=names)
+    assert run("stats", data, "-o", data) == 0
+    plain = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    printed = subprocess.check_output([sys.executable, "-m", "stepform", "check", data], env=plain)
+    assert rb"\xe9paule" in printed
+
+
+def test_advice_does_not_repeat_a_signature(capsys):
+    assert run("check", "memory://a.parquet?signature=secret") == 1
+    assert "secret" not in capsys.readouterr().err

@@ -307,6 +307,14 @@ def test_prepare_is_recorded_by_name_and_never_run(data, tmp_path):
         assert_equal(recipe.chunker(data).episodes.actions, sf.read_episodes(data).actions)
 
 
+def test_episodes_remember_their_prepare(data, episodes):
+    prepared = sf.read_episodes(data, prepare=flip)
+    for fitted_to, used in ((prepared, data), (data, prepared)):
+        with pytest.warns(UserWarning, match="prepare='test_recipe:flip'"):
+            sf.Recipe().fit(fitted_to).chunker(used)
+    sf.Recipe().fit(prepared).chunker(episodes)  # Nothing is known of arrays.
+
+
 def test_another_order_of_joints_is_noticed(recipe, episodes, tmp_path):
     other = write_lerobot(tmp_path / "other", episodes, names=NAMES[::-1], state_names=NAMES)
     with pytest.warns(UserWarning, match="made for actions in the order pan, lift, elbow, grip"):

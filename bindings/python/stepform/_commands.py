@@ -24,6 +24,7 @@ from stepform._specs.reading import Location
 from stepform._specs.spelling import option
 from stepform._stats_keys import Origin, StatsByKey
 from stepform._system.atomic import check_writable
+from stepform.corpus._contract import without_secrets
 
 
 def write_stats(
@@ -116,9 +117,9 @@ def _own_stats(source: object) -> StatsByKey:
     folder = source[0] if isinstance(source, list | tuple) and len(source) == 1 else source
     is_path = isinstance(folder, str | os.PathLike)
     if not is_path or not load.files_in(Path(str(folder)).expanduser()):
+        name = without_secrets(str(folder)) if is_path else "the source"
         raise ValueError(
-            f"{f'{folder} has' if is_path else 'these sources have'} no statistics file of "
-            f"{'its' if is_path else 'their'} own here: name one with "
+            f"{name} has no statistics file of its own here: name one with "
             f"{option('stats', 'stats_or_recipe')}, or make one with `stepform stats`"
         )
     return load.read_stats(str(folder))

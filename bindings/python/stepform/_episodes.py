@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from stepform import _core
 from stepform._interop import arrays
 from stepform._interop.arrays import Array, as_kind_of
+from stepform._specs.record import UNKNOWN_PREPARE
 
 
 def as_rows(values: Array, name: str) -> Array:
@@ -37,6 +38,9 @@ class Episodes:
     episode. `index` is the dataset's own number for each frame, by default its row, and
     `episode_index` its number for each episode, by default its place.
     """
+
+    # The name of the `prepare` that `read_episodes` called, or None. For arrays it is not known.
+    _prepare_name: str | None = UNKNOWN_PREPARE
 
     def __init__(
         self,

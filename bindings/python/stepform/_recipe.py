@@ -121,8 +121,8 @@ class Recipe:
             raise ValueError(f"the recipe was fitted to widths {record.widths}, not to {widths}")
         layout = run.layout if run.layout.actions or record is None else record.layout
         job, made = normalizers(stats, layout, run.job, widths)
-        if record is not None and run.layout.actions:
-            record.warn_of_other_data(layout, run.reading.prepare_name, stats.origin.name)
+        if record is not None:
+            record.warn_of_other_data(layout, run.prepare_name, stats.origin.name)
         if record is None:
             run.warn_of_unlike_pairs(job.chunk)
         run.report()
@@ -194,7 +194,7 @@ class Recipe:
     @cached_property
     def _serving(self) -> tuple[JobSpec, dict[Role, Normalizer]]:
         record = self._record
-        chunk = record.layout.settle(self._job.chunk, record.prepare is not None)
+        chunk = record.layout.settle(self._job.chunk, bool(record.prepare))
         job = dataclasses.replace(self._job, chunk=chunk)
         if other := vars(job.columns).keys() & job.differences(record.job):
             raise ValueError(

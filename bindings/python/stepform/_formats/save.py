@@ -66,13 +66,10 @@ def updated(file: Path, format: Format, stats: Mapping[str, object]) -> list[Doc
 def write(documents: list[Document]) -> None:
     contents = {d.file: (json.dumps(d.top, indent=2) + "\n").encode() for d in documents}
     old = {file: file.read_bytes() for file in contents if file.exists()}
-    kept: list[str] = []
-    if not all(_keeps(text, contents[file]) for file, text in old.items()):
-        copies = _backups({file: text for file, text in old.items() if text})
-        replace_files(copies)
-        kept = [str(copy) for copy in copies]
-    replace_files(contents)
-    if kept:
+    loses = not all(_keeps(text, contents[file]) for file, text in old.items())
+    copies = _backups({file: text for file, text in old.items() if text}) if loses else {}
+    replace_files(contents | copies)
+    if kept := [str(copy) for copy in copies]:
         message = f"this replaced other statistics, which are kept in {' and '.join(kept)}"
         warnings.warn(message, stacklevel=3)
 

@@ -58,7 +58,7 @@ def adopt(run: Run, stats: StatsByKey) -> tuple[JobSpec, StatsByKey]:
         dataclasses.replace(job, chunk=made_for(stats) or job.chunk),
         layout,
         widths,
-        prepare=run.reading.prepare_name,
+        prepare=run.prepare_name,
         format=stats.format,
     )
     return job, StatsByKey.of(stats, dataclasses.replace(stats.origin, record=record))

@@ -32,9 +32,7 @@ def check(
     job = _with_defaults(first, given, stats)
     recipe_differs = warn_of_contradictions(stats, job, vars(job.view).keys() - given)
     if record is not None:
-        recipe_differs |= record.warn_of_other_data(
-            layout, run.reading.prepare_name, stats.origin.name
-        )
+        recipe_differs |= record.warn_of_other_data(layout, run.prepare_name, stats.origin.name)
     run.warn_of_unlike_pairs(job.chunk)
 
     is_of_frames = all(part.counts == "frames" for part in first.parts["actions"])
@@ -173,4 +171,4 @@ def _remedy(
     options["embodiment"] = (
         record.embodiment if record and record.embodiment != EMBODIMENT else None
     )
-    return Remedy(stats.origin.file, format, options, differs, record.prepare if record else None)
+    return Remedy(stats.origin.file, format, options, differs, (record and record.prepare) or None)

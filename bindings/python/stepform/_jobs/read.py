@@ -37,5 +37,6 @@ def read_episodes(
     with tracing.span("stepform.read_episodes", device=str(device)):
         run = Run(source, JobSpec(ColumnSpec(actions, state)), options)
         result = run.read()
+    result._prepare_name = run.prepare_name
     run.report()
     return result

@@ -82,7 +82,7 @@ def record_of(
     else:
         frames = run.summary.frames or stats["actions"].per_timestamp_count.max()
     layout = run.layout if run.layout.actions else named_layout(job, widths)
-    return Record(job, layout, widths, int(frames), run.reading.prepare_name, format)
+    return Record(job, layout, widths, int(frames), run.prepare_name, format)
 
 
 def named_layout(job: JobSpec, widths: dict[str, int]) -> Layout:

@@ -89,6 +89,11 @@ class Run:
         return self.reading.prepare is not None
 
     @property
+    def prepare_name(self) -> str | None:
+        source = self.source
+        return source._prepare_name if isinstance(source, Episodes) else self.reading.prepare_name
+
+    @property
     def layout(self) -> Layout:
         """The columns, from the first rows. Empty for episodes in memory."""
         return Layout() if isinstance(self.source, Episodes) else self.source.layout

@@ -12,6 +12,7 @@ from stepform._specs.layout import Column, Feature, Group, Layout
 from stepform._specs.spelling import option, setting
 
 VERSION = 1
+UNKNOWN_PREPARE = ""
 # Every record has these. An option that is added later has its default where a record lacks it.
 _FIRST_OPTIONS = (
     *("actions", "state", "horizon", "first_step", "hold_window", "delta", "state_index", "edge"),
@@ -79,6 +80,8 @@ class Record:
     def warn_of_other_data(self, layout: Layout, prepare: str | None, name: str) -> bool:
         """Gives whether `prepare` is another."""
         self.warn_of_other_order(layout, name)
+        if UNKNOWN_PREPARE in (prepare, self.prepare):
+            return False
         # A script's module is __main__ where it runs, and has its file's name where it is imported.
         functions = {text and text.rpartition(":")[2] for text in (prepare, self.prepare)}
         warn_of_other_options(

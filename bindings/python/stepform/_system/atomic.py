@@ -69,7 +69,8 @@ def staged_folder(folder: Path, replaces: Iterable[str] = ()) -> Iterator[Path]:
 
 
 def _move_in(staging: Path, folder: Path, replaces: Iterable[str], existed: bool) -> None:
-    written = sorted(file.name for file in staging.iterdir())
+    # In this order NAME.bak is in place before NAME is replaced.
+    written = sorted((file.name for file in staging.iterdir()), reverse=True)
     for name in written:
         _flush(staging / name)
     if existed:
@@ -85,7 +86,10 @@ def _move_in(staging: Path, folder: Path, replaces: Iterable[str], existed: bool
 
 
 def replace_files(contents: dict[Path, bytes]) -> None:
-    """Writes all the files before any replaces its old one. A link is written through."""
+    """Writes all the files before any replaces its old one. A link is written through.
+
+    Of files in different folders, the last are moved in first.
+    """
     targets = {_writable_target(file): text for file, text in contents.items()}
     with ExitStack() as stack:
         stagings: dict[Path, Path] = {}

@@ -1,6 +1,7 @@
 """The `stepform` command."""
 
 import argparse
+import io
 import signal
 import sys
 import warnings
@@ -38,6 +39,8 @@ def _describe(error: BaseException) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not be in the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = build_parser().parse_args(arguments)
     # Unwinding, unlike the default action, removes an output that is half written.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -12,6 +12,7 @@ from stepform._recipe import load_recipe
 from stepform._specs.spelling import flag_words, printable
 from stepform.cli import data, options
 from stepform.corpus import Summary
+from stepform.corpus._contract import without_secrets
 
 DOES_NOT_FIT = 3
 
@@ -58,7 +59,9 @@ def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
     def command(name: str, **settings: object) -> str:
         reading = {n: getattr(flags, n) for n in ("episodes", "prepare", "skip_bad", "max_frames")}
         words = [w for item in (reading | settings).items() for w in flag_words(*item)]
-        return printable("  " + shlex.join(["stepform", name, *flags.data, *words]))
+        return printable(
+            "  " + shlex.join(["stepform", name, *map(without_secrets, flags.data), *words])
+        )
 
     file = Path(remedy.file or ".")
     if remedy.recipe_differs:
