@@ -24,8 +24,10 @@ from stepform._jobs.statistics import compute_stats
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
 from stepform._recipe import Recipe, load_recipe
+from stepform._specs.relative import Angle, Pose
 
 __all__ = [
+    "Angle",
     "Batch",
     "CheckReport",
     "ChunkLoader",
@@ -36,6 +38,7 @@ __all__ = [
     "Episodes",
     "NormStats",
     "Normalizer",
+    "Pose",
     "Recipe",
     "__version__",
     "check_stats",

@@ -16,12 +16,18 @@ from stepform._specs.arguments import (
     integer,
     integers,
 )
+from stepform._specs.relative import Angle, Pose, Relative, in_order
 
 
-def native_delta(delta: Booleans | None, state_index: Integers | None) -> _core.Delta:
+def native_delta(
+    delta: Booleans | None, state_index: Integers | None, relative: Relative = ()
+) -> _core.Delta:
+    items = in_order(relative) if relative else ()
     return _core.Delta(
         () if delta is None else booleans(delta, "delta"),
         () if state_index is None else integers(state_index, "state_index"),
+        [item._native() for item in items if isinstance(item, Pose)],
+        [item._native() for item in items if isinstance(item, Angle)],
     )
 
 
@@ -71,7 +77,8 @@ class ChunkSpec:
     @property
     def pairs(self) -> dict[int, int]:
         """The state column that each delta dimension subtracts."""
-        columns = self.native_delta().columns(len(self.delta_flags), _core.MAX_WIDTH)
+        flags = self.delta_flags
+        columns = native_delta(flags, self.state_index).columns(len(flags), _core.MAX_WIDTH)
         return {dimension: column for dimension, column in enumerate(columns) if column >= 0}
 
     def with_pairs(self, pairs: Mapping[int, int]) -> "ChunkSpec":
