@@ -28,10 +28,13 @@ add_library(stepform SHARED
   host/ops/affine.cpp
   host/ops/chunker.cpp
   host/ops/delta.cpp
+  host/ops/delta_codes.cpp
+  host/ops/delta_plan.cpp
   host/ops/gather_chunks.cpp
   host/ops/hold_last.cpp
   host/ops/norm_stats.cpp
   host/ops/normalizer.cpp
+  host/ops/rotation.cpp
   host/ops/table.cpp
   host/reader/episode_order.cpp
   host/reader/lerobot_files.cpp
@@ -47,12 +50,18 @@ add_library(stepform SHARED
   host/stats/transfer.cpp
   host/view.cpp
   kernels/cpu/affine.cpp
+  kernels/cpu/affine_parts.cpp
+  kernels/cpu/columns.cpp
+  kernels/cpu/convert_rotation.cpp
   kernels/cpu/gather_chunks.cpp
+  kernels/cpu/gather_parts.cpp
   kernels/cpu/gather_vectors.cpp
   kernels/cpu/hold_last.cpp
   kernels/cpu/isa.cpp
   kernels/cpu/keys.cpp
   kernels/cpu/make_table.cpp
+  kernels/cpu/part_columns.cpp
+  kernels/cpu/part_tile.cpp
   kernels/cpu/runs.cpp
   kernels/cpu/slab_columns.cpp
   kernels/cpu/stats_sample.cpp
@@ -71,9 +80,12 @@ target_link_options(stepform PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functi
 
 stepform_add_cuda(stepform
   kernels/cuda/affine.cu
+  kernels/cuda/affine_parts.cu
+  kernels/cuda/convert_rotation.cu
   kernels/cuda/find_bins.cu
   kernels/cuda/gather_chunks.cu
   kernels/cuda/gather_dense_chunks.cu
+  kernels/cuda/gather_parts.cu
   kernels/cuda/hold_last.cu
   kernels/cuda/make_table.cu
   kernels/cuda/slab_columns.cu

@@ -5,6 +5,7 @@
 #include "kernels/cell.hpp"
 #include "kernels/chunk_rows.hpp"
 #include "kernels/matrix.hpp"
+#include "kernels/parts.hpp"
 #include "kernels/relative.hpp"
 #include "stepform/context.hpp"
 
@@ -20,6 +21,7 @@ struct GatherChunksArgs {
   int64_t batch;
   ChunkRows rows;
   Relative relative;
+  Parts parts;  ///< If there are any, they take the place of `relative`'s delta columns.
   Table action_table;
   Table state_table;
   DType out_dtype;

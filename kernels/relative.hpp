@@ -4,7 +4,7 @@
 //
 // Chunks, statistics and unnormalizing all take it from here, on every back end. A loop asks where
 // a dimension comes from, once; reads its base, once for each chunk; and applies the step to each
-// value, which may be a scalar or a vector.
+// value, which may be a scalar or a vector. Rows that have poses or angles take it from parts.hpp.
 
 #include <cmath>
 #include <type_traits>

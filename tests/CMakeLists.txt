@@ -11,11 +11,13 @@ add_executable(stepform_tests
   cpp/affine_test.cpp
   cpp/arithmetic_test.cpp
   cpp/backend.cpp
+  cpp/convert_rotation_test.cpp
   cpp/fuzz_test.cpp
   cpp/gather_chunks_test.cpp
   cpp/hold_last_test.cpp
   cpp/large_test.cpp
   cpp/normalizer_test.cpp
+  cpp/poses_test.cpp
   cpp/reader_test.cpp
   cpp/stats_test.cpp
   cpp/threads_test.cpp

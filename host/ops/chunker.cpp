@@ -31,16 +31,18 @@ Chunker::Chunker(const EpisodesView& episodes, ChunkerOptions options, const Con
   if (!is_floating(options_.dtype)) {
     host::fail<DTypeError>("chunks must have a floating dtype, not ", options_.dtype);
   }
-  const std::int64_t width = episodes.actions.shape[1];
   const std::int64_t state_width = episodes.state ? episodes.state->shape[1] : 0;
+  const Delta& delta = options_.delta;
+  const std::int64_t width = model_width(delta, episodes.actions.shape[1], state_width);
   const std::int64_t pad_to = options_.pad_to.value_or(1);
   if (pad_to < 1) host::fail("pad_to must be at least 1, not ", pad_to);
   action_width_ = std::max(width, pad_to);
   state_width_ = episodes.state ? std::max(state_width, pad_to) : 0;
   host::check_window(options_.window, action_width_);
 
-  const std::vector<std::int64_t> columns = delta_columns(options_.delta, width, state_width);
-  if (!columns.empty()) {
+  if (!delta.is_plain()) {
+    transform_.plan.emplace(delta, episodes.actions.shape[1], state_width, context);
+  } else if (const auto columns = delta_columns(delta, width, state_width); !columns.empty()) {
     delta_columns_ = copy_to({columns.data(), {width}}, context.device, context.stream);
     transform_.delta_columns = delta_columns_.view();
   }

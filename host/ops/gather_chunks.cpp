@@ -3,6 +3,7 @@
 
 #include "host/checks.hpp"
 #include "host/message.hpp"
+#include "host/ops/delta_plan.hpp"
 #include "kernels/gather_chunks.hpp"
 #include "stepform/gather_chunks.hpp"
 
@@ -68,6 +69,16 @@ void gather_chunks(const EpisodesView& episodes, const ConstView& frames, const 
   args.actions = kernels::Matrix::of(episodes.actions);
   if (episodes.state) args.state = kernels::Matrix::of(*episodes.state);
   args.relative = {.width = args.actions.width, .state_width = args.state.width};
+  if (transform.plan) {
+    if (transform.delta_columns)
+      host::fail("a plan has its own deltas, and takes no delta_columns");
+    if (transform.plan->width() != args.actions.width) {
+      host::fail("the plan is for actions of width ", transform.plan->width(), ", not ",
+                 args.actions.width);
+    }
+    args.parts = host::check_plan(*transform.plan, args.state.width, context);
+    args.relative.width = args.parts.model_width;
+  }
   args.frame_count = episodes.actions.shape[0];
   args.offsets = static_cast<const std::int64_t*>(episodes.offsets.data);
   args.episode_count = episodes.offsets.size() - 1;

@@ -80,6 +80,21 @@ struct Normalizer::Shared {
   std::optional<Array> mask;
   host::Prepared<std::tuple<Direction, bool, std::int64_t, DType, Device>> tables;
   host::Prepared<std::tuple<std::vector<std::int64_t>, Device>> delta_columns;
+  host::Prepared<std::tuple<std::vector<std::int64_t>, std::int64_t, std::int64_t, Device>,
+                 DeltaPlan>
+      plans;
+
+  void undo_plan(const Normalizer& normalizer, ConstView y, const std::optional<ConstView>& state,
+                 const Delta& delta, const View& x, const Context& context) {
+    if (y.rank() == 0 || x.rank() == 0)
+      fail("the data must be [..., steps, width] or [width], not a scalar");
+    const std::int64_t state_width = state && state->rank() > 0 ? state->shape[-1] : 0;
+    const DeltaPlan& plan =
+        plans.get({to_codes(delta), x.shape[-1], state_width, context.device},
+                  [&] { return DeltaPlan(delta, x.shape[-1], state_width, context); });
+    y.shape[-1] = std::min(y.shape[-1], plan.model_width());
+    affine(y, table_for(normalizer, Direction::kUnnormalize, y, context), plan, state, x, context);
+  }
 };
 
 Normalizer::Normalizer(const NormStats& stats, const NormalizerOptions& options)
@@ -140,6 +155,7 @@ void Normalizer::unnormalize(const ConstView& y, const View& x, const Context& c
 
 void Normalizer::unnormalize(const ConstView& y, const ConstView& state, const Delta& delta,
                              const View& x, const Context& context) const {
+  if (!delta.is_plain()) return shared_->undo_plan(*this, y, state, delta, x, context);
   const ConstView input = first_columns(y, x);
   const View& cells = table_for(*this, Direction::kUnnormalize, input, context);
   const std::vector<std::int64_t> columns =
@@ -149,6 +165,11 @@ void Normalizer::unnormalize(const ConstView& y, const ConstView& state, const D
     return copy_to({columns.data(), {std::ssize(columns)}}, context.device, context.stream);
   });
   affine(input, cells, {state, prepared.view()}, x, context);
+}
+
+void Normalizer::unnormalize(const ConstView& y, const Delta& delta, const View& x,
+                             const Context& context) const {
+  shared_->undo_plan(*this, y, std::nullopt, delta, x, context);
 }
 
 }  // namespace stepform

@@ -7,11 +7,11 @@
 
 namespace stepform::host {
 
-/// A few arrays, each made on first use and kept until the cache dies.
+/// A few arrays or plans, each made on first use and kept until the cache dies.
 ///
 /// It takes no lock, so a lookup is cheap, and a `fork` can never catch it locked. Two threads that
 /// miss together each add an entry, which is harmless.
-template <class Key>
+template <class Key, class Value = Array>
 class Prepared {
  public:
   Prepared() = default;
@@ -22,20 +22,20 @@ class Prepared {
   }
 
   template <class Make>
-  const Array& get(const Key& key, const Make& make) {
+  const Value& get(const Key& key, const Make& make) {
     for (const Entry* entry = newest_; entry != nullptr; entry = entry->older) {
-      if (entry->key == key) return entry->array;
+      if (entry->key == key) return entry->value;
     }
     auto* entry = new Entry{key, make(), newest_};
     while (!newest_.compare_exchange_weak(entry->older, entry)) {
     }
-    return entry->array;
+    return entry->value;
   }
 
  private:
   struct Entry {
     Key key;
-    Array array;
+    Value value;
     Entry* older;
   };
 

@@ -13,7 +13,7 @@ Array count_between(const EpisodesView& episodes, const StatsOptions& options, c
   using std::int64_t;
   if (context.device.is_cuda()) host::fail("count_between runs only on the CPU");
   const host::Shard shard(episodes, options, context);
-  const kernels::Groups groups{options.window.horizon, episodes.actions.shape[1]};
+  const kernels::Groups groups{options.window.horizon, shard.actions().relative.width};
   const Dims shape{low.rank() == 0 ? 0 : low.shape[0], groups.horizon, groups.width};
   host::check_dense("low", low, DType::kFloat32, shape, context);
   host::check_dense("high", high, DType::kFloat32, shape, context);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <set>
 #include <utility>
 
@@ -46,11 +47,11 @@ void check_options(int64_t width, int64_t state_width, const StatsOptions& optio
     fail("statistics cannot have widths ", width, " and ", state_width);
   }
   host::check_window(options.window, width);
-  if (options.window.horizon * width > kMaxStatsCells) {
+  const int64_t dimensions = model_width(options.delta, width, state_width);
+  if (options.window.horizon * dimensions > kMaxStatsCells) {
     fail("statistics may have ", kMaxStatsCells, " cells, and ",
-         Dims{options.window.horizon, width}, " is more");
+         Dims{options.window.horizon, dimensions}, " is more");
   }
-  delta_columns(options.delta, width, state_width);
   if (options.workspace < 0) fail("the workspace cannot be ", options.workspace, " bytes");
   if (std::ssize(options.quantiles) > kMaxQuantiles) {
     fail("there may be ", kMaxQuantiles, " quantiles, not ", options.quantiles.size());
@@ -69,9 +70,10 @@ class StatsEngine::Impl {
   Impl(int64_t width, int64_t state_width, const StatsOptions& options, Device device)
       : options_(options),
         width_(width),
+        dimensions_(model_width(options.delta, width, state_width)),
         state_width_(state_width),
         device_(device),
-        actions_{selection_of({options.window.horizon, width})} {
+        actions_{selection_of({options.window.horizon, dimensions_})} {
     if (state_width > 0 && options.with_state) state_.emplace(Pass{selection_of({1, state_width})});
   }
 
@@ -133,6 +135,13 @@ class StatsEngine::Impl {
     stream.same(options_.window.first_step);
     stream.same(std::max<int64_t>(options_.window.hold_window, 1));
     stream.same(static_cast<std::uint8_t>(options_.edge));
+    if (!options_.delta.is_plain()) {
+      constexpr int64_t kHasParts = -2;  // Where the others have their first delta column.
+      const std::vector<int64_t> codes = to_codes(options_.delta);
+      stream.same(kHasParts);
+      stream.same(std::ssize(codes));
+      for (const int64_t code : codes) stream.same(code);
+    }
     std::vector<int64_t> columns = delta_columns(options_.delta, width_, state_width_);
     columns.resize(width_, -1);
     for (const int64_t column : columns) stream.same(column);
@@ -167,7 +176,7 @@ class StatsEngine::Impl {
  private:
   /// The actions and the state share the workspace by their numbers of cells.
   host::Selection selection_of(const kernels::Groups& groups) const {
-    const int64_t cells = options_.window.horizon * width_ + state_width_;
+    const int64_t cells = options_.window.horizon * dimensions_ + state_width_;
     return {groups, options_.quantiles, !device_.is_cuda(),
             options_.workspace / cells * groups.cells()};
   }
@@ -190,20 +199,22 @@ class StatsEngine::Impl {
     const std::vector<kernels::Moments>& cells = actions_.tally.moments();
     for (int64_t cell = 0; cell < std::ssize(cells); ++cell) {
       if (cells[cell].count == 0) {
-        fail<DataError>("no chunk reaches step ", cell / width_, " with edge '",
+        fail<DataError>("no chunk reaches step ", cell / dimensions_, " with edge '",
                         options_.edge == Edge::kDrop ? "drop" : "mask", "': the horizon is ",
                         options_.window.horizon, ", from step ", options_.window.first_step,
                         ", and the longest episode has ", longest_episode_, " frames");
       }
-      if (!kernels::is_finite(cells[cell].min) || !kernels::is_finite(cells[cell].max)) {
-        fail<DataError>("subtracting the state overflows float32 at step ", cell / width_,
-                        ", dimension ", cell % width_);
+      if (!kernels::is_finite(cells[cell].min) || !kernels::is_finite(cells[cell].max) ||
+          std::isnan(cells[cell].mean)) {
+        fail<DataError>("subtracting the state overflows float32 at step ", cell / dimensions_,
+                        ", dimension ", cell % dimensions_);
       }
     }
   }
 
   StatsOptions options_;
   int64_t width_;
+  int64_t dimensions_;  // The model's width.
   int64_t state_width_;
   Device device_;
   Pass actions_;

@@ -2,6 +2,7 @@
 
 #include "host/checks.hpp"
 #include "host/message.hpp"
+#include "host/ops/delta_plan.hpp"
 #include "host/stats/shard.hpp"
 
 namespace stepform::host {
@@ -16,6 +17,11 @@ Shard::Shard(const EpisodesView& episodes, const StatsOptions& options, const Co
   actions_.values = kernels::Matrix::of(episodes.actions);
   if (episodes.state) actions_.state = kernels::Matrix::of(*episodes.state);
   actions_.relative = {.width = actions_.values.width, .state_width = actions_.state.width};
+  if (!options.delta.is_plain()) {
+    plan_.emplace(options.delta, actions_.values.width, actions_.state.width, context);
+    actions_.parts = check_plan(*plan_, actions_.state.width, context);
+    actions_.relative.width = plan_->model_width();
+  }
   actions_.offsets = static_cast<const int64_t*>(episodes.offsets.data);
   actions_.episode_count = episodes.offsets.size() - 1;
   actions_.frame_count = episodes.actions.shape[0];
@@ -31,7 +37,7 @@ Shard::Shard(const EpisodesView& episodes, const StatsOptions& options, const Co
   for (; first != last; ++first) longest_episode_ = std::max(longest_episode_, first[1] - first[0]);
 
   const auto columns = delta_columns(options.delta, actions_.values.width, actions_.state.width);
-  if (!columns.empty()) {
+  if (!columns.empty() && !plan_) {
     delta_columns_ =
         copy_to({columns.data(), {std::ssize(columns)}}, context.device, context.stream);
     actions_.relative.delta_columns = delta_columns_->data<int64_t>();
@@ -52,13 +58,17 @@ kernels::Series Shard::state() const {
 void Shard::report(kernels::Fault fault, bool is_state_series,
                    const StatsObserver& observer) const {
   if (fault == kernels::kNoFault) return;
-  const int64_t row = fault / kMaxWidth / 2;
-  const bool in_state = is_state_series || fault / kMaxWidth % 2 == 1;
+  const auto place = kernels::FaultPlace::of(fault);
+  const int64_t row = place.row;
+  const bool in_state = is_state_series || place.in_state;
   const int64_t* offsets = host_offsets_.data<int64_t>();
   const int64_t episode = kernels::find_episode(offsets, actions_.episode_count, row);
-  fail<DataError>(in_state ? "the state has" : "the actions have", " NaN or infinity in episode ",
-                  observer.episode_index == nullptr ? episode : observer.episode_index[episode],
-                  ", frame ", row - offsets[episode], ", dimension ", fault % kMaxWidth);
+  fail<DataError>(
+      in_state ? "the state has" : "the actions have",
+      place.is_rotation ? " a rotation that cannot be read" : " NaN or infinity", " in episode ",
+      observer.episode_index == nullptr ? episode : observer.episode_index[episode], ", frame ",
+      row - offsets[episode], ", dimension ", place.column,
+      place.is_rotation ? ": a zero quaternion, parallel vectors, or a huge angle" : "");
 }
 
 }  // namespace stepform::host

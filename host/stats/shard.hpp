@@ -23,6 +23,7 @@ class Shard {
  private:
   Array host_offsets_;
   std::optional<Array> delta_columns_;
+  std::optional<DeltaPlan> plan_;
   kernels::Series actions_{};
   std::int64_t longest_episode_ = 0;
 };

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "stepform/context.hpp"
+#include "stepform/delta.hpp"
 #include "stepform/export.hpp"
 #include "stepform/view.hpp"
 
@@ -23,5 +26,17 @@ STEPFORM_API void affine(const ConstView& x, const ConstView& table, const View&
 /// The same, then adds the state, in the same pass.
 STEPFORM_API void affine(const ConstView& x, const ConstView& table, const AddState& add,
                          const View& y, const Context& context = {});
+
+/// The same, then undoes the plan's poses, angles and deltas, in the same pass. `x` has the plan's
+/// `model_width()`, and `y` its `width()`. `state` is as in `AddState`, if the plan reads one.
+STEPFORM_API void affine(const ConstView& x, const ConstView& table, const DeltaPlan& plan,
+                         const std::optional<ConstView>& state, const View& y,
+                         const Context& context = {});
+
+/// Takes a gradient back through the undoing of a plan: from `to_y` to `to_values`, where `values`
+/// is what the table made of `x`. Those three are dense, and all float32 or all float64.
+STEPFORM_API void plan_gradient(const ConstView& values, const DeltaPlan& plan,
+                                const std::optional<ConstView>& state, const ConstView& to_y,
+                                const View& to_values, const Context& context = {});
 
 }  // namespace stepform

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "stepform/context.hpp"
+#include "stepform/delta.hpp"
 #include "stepform/episodes.hpp"
 #include "stepform/export.hpp"
 #include "stepform/view.hpp"
@@ -26,6 +27,9 @@ struct ChunkTransform {
   std::optional<ConstView> delta_columns;  ///< int64 `[D]`: the state column to subtract, or -1.
   std::optional<ConstView> action_table;   ///< Pooled or per-timestamp, in `compute_dtype`.
   std::optional<ConstView> state_table;    ///< Pooled, in `compute_dtype`.
+  /// In place of `delta_columns`, for poses and angles. The chunks and their table then have its
+  /// `model_width()`.
+  std::optional<DeltaPlan> plan{};
 };
 
 /// Dense outputs. Columns past the episodes' own are zero.

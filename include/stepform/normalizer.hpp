@@ -46,8 +46,14 @@ class STEPFORM_API Normalizer {
   /// The inverse. An `x` narrower than `y` takes its first columns, which cuts a model's padding.
   void unnormalize(const ConstView& y, const View& x, const Context& context = {}) const;
 
-  /// The inverse, which also adds `state` (`[..., S]`) back on the delta dimensions.
+  /// The inverse, which also adds `state` (`[..., S]`) back on the delta dimensions, and undoes
+  /// poses and angles. `x` is then as the actions are stored, and `y` has at least its
+  /// `model_width`.
   void unnormalize(const ConstView& y, const ConstView& state, const Delta& delta, const View& x,
+                   const Context& context = {}) const;
+
+  /// The same, for poses that are all `kAbsolute`, and need no state.
+  void unnormalize(const ConstView& y, const Delta& delta, const View& x,
                    const Context& context = {}) const;
 
   /// The table for data of `width` columns, which is per-timestamp if the options ask for that and

@@ -68,7 +68,8 @@ struct StatsObserver {
 /// an engine holds part of a shard and must be dropped.
 class STEPFORM_API StatsEngine {
  public:
-  /// `state_width` is 0 without a state. An engine for a GPU also takes shards on the host.
+  /// The widths are the stored ones, and `state_width` is 0 without a state. The statistics have
+  /// the `model_width`. An engine for a GPU also takes shards on the host.
   StatsEngine(std::int64_t width, std::int64_t state_width, const StatsOptions& options,
               Device device = {});
   StatsEngine(StatsEngine&&) noexcept;
@@ -80,7 +81,8 @@ class STEPFORM_API StatsEngine {
   void guess(const EpisodesView& all_episodes, const Context& context = {},
              const StatsObserver& observer = {});
 
-  /// Waits for its work. Throws `DataError`, saying where, for NaN or infinity.
+  /// Waits for its work. Throws `DataError`, saying where, for NaN, infinity or a rotation that
+  /// cannot be read.
   void add(const EpisodesView& shard, const Context& context = {},
            const StatsObserver& observer = {});
 

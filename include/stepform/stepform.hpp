@@ -13,6 +13,7 @@
 #include "stepform/norm_stats.hpp"
 #include "stepform/normalizer.hpp"
 #include "stepform/reader.hpp"
+#include "stepform/rotation.hpp"
 #include "stepform/stats.hpp"
 #include "stepform/table.hpp"
 #include "stepform/view.hpp"

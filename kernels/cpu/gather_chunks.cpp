@@ -2,7 +2,10 @@
 #include <array>
 
 #include "kernels/cpu/cache.hpp"
+#include "kernels/cpu/find_episodes.hpp"
+#include "kernels/cpu/gather_parts.hpp"
 #include "kernels/cpu/gather_vectors.hpp"
+#include "kernels/cpu/part_columns.hpp"
 #include "kernels/cpu/runs.hpp"
 #include "kernels/cpu/simd/simd.hpp"
 #include "kernels/gather_chunks.hpp"
@@ -54,15 +57,10 @@ void gather_actions(const GatherChunksArgs& shared_args, Episode episode, int64_
   }
 }
 
-/// `find_episode` for each chunk, a level at a time, so that the searches' loads overlap.
 void find_episodes(const GatherChunksArgs& args, ChunkGroup& group) {
-  std::array<int64_t, kTogether> found{};
-  for (int64_t count = args.episode_count; count > 1; count -= count / 2) {
-    for (int c = 0; c < kTogether; ++c) {
-      found[c] +=
-          count / 2 & -static_cast<int64_t>(args.offsets[found[c] + count / 2] <= group[c].frame);
-    }
-  }
+  std::array<int64_t, kTogether> frames;
+  for (int c = 0; c < kTogether; ++c) frames[c] = group[c].frame;
+  const auto found = cpu::find_episodes(args.offsets, args.episode_count, frames);
   for (int c = 0; c < kTogether; ++c) group[c].episode = args.episode(found[c]);
 }
 
@@ -89,10 +87,11 @@ void write_padding(const ChunkRows& rows, Episode episode, int64_t frame, uint8_
   std::fill(is_pad + step_of(episode.end), is_pad + rows.horizon, 1);
 }
 
+/// With parts, the actions have been written, and this adds the rest.
 template <class T, class Out, bool kFloat32>
 void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
   const int64_t chunk_size = args.rows.horizon * args.out_action_width;
-  const GatherVectors vector_kernel = vector_kernel_for(args);
+  const GatherVectors vector_kernel = args.parts.empty() ? vector_kernel_for(args) : nullptr;
   const auto is_found = [](const Chunk& chunk) { return chunk.episode.contains(chunk.frame); };
   for (int64_t first = begin; first < end; first += kTogether) {
     ChunkGroup group;
@@ -120,7 +119,7 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
         std::fill_n(is_pad, args.rows.horizon, 1);
         continue;
       }
-      if (!by_vectors) {
+      if (!by_vectors && args.parts.empty()) {
         gather_actions<T, Out, kFloat32>(args, own.episode, own.frame,
                                          args.frames[std::min(chunk + 1, end - 1)],
                                          static_cast<Out*>(own.out));
@@ -135,10 +134,12 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
 
 void gather_chunks(const GatherChunksArgs& args, const Context& context) {
   const int64_t bytes =
-      args.batch * args.rows.horizon * args.out_action_width * size_of(args.out_dtype);
+      args.batch * args.rows.horizon *
+      (args.out_action_width * size_of(args.out_dtype) + args.parts.poses * kBytesPerRotation);
   with_gather_types(
       args, [&]<class T, class Out, bool kFloat32>(T, Out, std::bool_constant<kFloat32>) {
         runtime::parallel_ranges(args.batch, bytes, context, [&](int64_t begin, int64_t end) {
+          if (!args.parts.empty()) gather_parts(args, begin, end);
           vectorized([&] { gather_range<T, Out, kFloat32>(args, begin, end); });
         });
       });

@@ -12,19 +12,35 @@ namespace {
 
 constexpr int64_t kRowsPerTask = 1024;
 
+Fault take_columns(const Series& series, bool in_state, std::span<const int64_t> rows,
+                   std::span<const TakenColumn> columns, int64_t at) {
+  transpose(in_state ? series.state : series.values, rows, columns, at);
+  Fault fault = kNoFault;
+  for (const auto [column, out] : columns) {
+    const int64_t bad = first_not_finite({out + at, rows.size()});
+    if (bad < std::ssize(rows)) fault = std::min(fault, fault_at(rows[bad], in_state, column));
+  }
+  return fault;
+}
+
 }  // namespace
 
-SlabColumns::SlabColumns(const Series& series, std::vector<int64_t> dimensions, int64_t frames)
+SlabColumns::SlabColumns(const Series& series, std::vector<Part> parts, int64_t frames)
     : series_(series),
-      dimensions_(std::move(dimensions)),
-      stride_(ceil_div<int64_t>(Slab::max_rows(series, frames), 32) * 32 + 16),
-      memory_(std::make_unique_for_overwrite<float[]>((2 * dimensions_.size() + 1) * stride_ +
-                                                      kSweepSlack)) {
+      parts_(std::move(parts)),
+      stride_(ceil_div<int64_t>(Slab::max_rows(series, frames), 32) * 32 + 16) {
+  for (Part& part : parts_) {
+    part.slot = static_cast<int>(has_bases_.size());
+    has_bases_.insert(has_bases_.end(), part.is_pose() ? kPoseValues : 1, part.reads_state());
+  }
+  memory_ =
+      std::make_unique_for_overwrite<float[]>((2 * has_bases_.size() + 1) * stride_ + kSweepSlack);
   std::fill_n(memory_.get(), stride_, 0.0F);
-  for (int64_t slot = 0; slot < std::ssize(dimensions_); ++slot) {
-    const Relative::Source source = series.relative.source(dimensions_[slot]);
-    actions_.push_back({source.action_column, column(slot)});
-    if (source.reads_state()) bases_.push_back({source.state_column, bases(slot)});
+  for (const Part& part : parts_) {
+    for (int i = 0; i < (part.is_pose() ? kPositionWidth : 1); ++i) {
+      actions_.push_back({part.stored.column + i, column(part.slot + i)});
+      if (part.reads_state()) bases_.push_back({part.state.column + i, bases(part.slot + i)});
+    }
   }
 }
 
@@ -47,11 +63,11 @@ Fault SlabColumns::load_rows(int64_t begin, int64_t end) {
   const int64_t at = begin - rows_.begin;
   Fault fault = kNoFault;
   const auto take = [&](bool in_state) {
-    const std::vector<TakenColumn>& columns = in_state ? bases_ : actions_;
-    transpose(in_state ? series_.state : series_.values, rows, columns, at);
-    for (const auto [column, out] : columns) {
-      const int64_t bad = first_not_finite({out + at, rows.size()});
-      if (bad < std::ssize(rows)) fault = std::min(fault, fault_at(rows[bad], in_state, column));
+    fault =
+        std::min(fault, take_columns(series_, in_state, rows, in_state ? bases_ : actions_, at));
+    for (const Part& part : parts_) {
+      if (!part.is_pose() || (in_state && !part.reads_state())) continue;
+      fault = std::min(fault, load_rotation(part, in_state, rows, at));
     }
   };
   std::iota(rows.begin(), rows.end(), begin);
@@ -65,6 +81,37 @@ Fault SlabColumns::load_rows(int64_t begin, int64_t end) {
   }
   take(false);
   return fault;
+}
+
+Fault SlabColumns::load_rotation(const Part& pose, bool in_state, std::span<const int64_t> rows,
+                                 int64_t at) const {
+  const Placement& in = in_state ? pose.state : pose.stored;
+  const int first = in.column + kPositionWidth;
+  float values[kMostRead][kRowsPerTask]{};
+  std::array<TakenColumn, kMostRead> taken;
+  for (int i = 0; i < kMostRead; ++i) taken[i] = {first + i, values[i]};
+  const Fault fault =
+      take_columns(series_, in_state, rows, std::span(taken).first(in.form.read_width()), 0);
+
+  const int64_t slot = pose.slot + kPositionWidth;
+  const Columns<float> quaternions{(in_state ? bases(slot) : column(slot)) + at, 2 * stride_};
+  decode_columns<float>(in.form, {values[0], kRowsPerTask}, quaternions, std::ssize(rows));
+  const int64_t bad = first_not_finite({quaternions[3], rows.size()});
+  return bad < std::ssize(rows) ? std::min(fault, fault_at(rows[bad], in_state, first, true))
+                                : fault;
+}
+
+void SlabColumns::make_values(const Part& part, const FrameRun& run, Columns<float> out) const {
+  Columns<const float> action{run.actions, 2 * stride_};
+  float repeated[kPoseValues][kLanes];
+  if (run.repeats) {
+    for (int i = 0; i < (part.is_pose() ? kPoseValues : 1); ++i)
+      std::fill_n(repeated[i], kLanes, *action[i]);
+    action = {repeated[0], kLanes, 0};
+  }
+  const Columns<const float> base{run.bases, part.reads_state() ? 2 * stride_ : 0};
+  make_relative(part, PartColumns<float>::of(part, action), PartColumns<float>::of(part, base), out,
+                run.count);
 }
 
 std::span<const FrameRun> SlabColumns::read(int64_t slot, int64_t step, Cursor& cursor,

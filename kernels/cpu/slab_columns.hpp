@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/cpu/part_columns.hpp"
 #include "kernels/cpu/sweep.hpp"
 #include "kernels/cpu/transpose.hpp"
 #include "kernels/stats/series.hpp"
@@ -14,8 +15,11 @@ namespace stepform::kernels::cpu {
 /// A slab as columns, from which any cell's values come by contiguous reads.
 class SlabColumns {
  public:
-  /// For the `dimensions` given, of slabs of at most `frames` frames.
-  SlabColumns(const Series& series, std::vector<int64_t> dimensions, int64_t frames);
+  /// For the `parts` given, of slabs of at most `frames` frames.
+  SlabColumns(const Series& series, std::vector<Part> parts, int64_t frames);
+
+  /// Each one's `slot` is its place here.
+  const std::vector<Part>& parts() const { return parts_; }
 
   Fault load(const Slab& slab, const Context& context);
 
@@ -27,22 +31,32 @@ class SlabColumns {
   Cursor start() const { return {first_episode_, frames_.begin}; }
 
   /// Describes a cell's next counted values, at most `room`, in as many of `runs` as it takes.
-  /// Returns those: none at the end. `slot` is the dimension's place in `dimensions`.
+  /// Returns those: none at the end.
   std::span<const FrameRun> read(int64_t slot, int64_t step, Cursor& cursor, int64_t room,
                                  std::span<FrameRun> runs) const;
 
+  /// Computes the model's values of a part at the frames of a run of its slot.
+  void make_values(const Part& part, const FrameRun& run, Columns<float> out) const;
+
+  /// Values that are complete, as a run. There may be as many as the slab has frames.
+  FrameRun run_of(const float* values, int64_t count) const {
+    return {values, memory_.get(), static_cast<int>(count), false};
+  }
+
  private:
   Fault load_rows(int64_t begin, int64_t end);
+  Fault load_rotation(const Part& pose, bool in_state, std::span<const int64_t> rows,
+                      int64_t at) const;
   /// Indexed by the row less `rows_.begin`.
   float* column(int64_t slot) const { return memory_.get() + (2 * slot + 1) * stride_; }
   /// The dimensions without delta share a column of zeros.
   float* bases(int64_t slot) const {
-    return series_.relative.source(dimensions_[slot]).reads_state() ? column(slot) + stride_
-                                                                    : memory_.get();
+    return has_bases_[slot] ? column(slot) + stride_ : memory_.get();
   }
 
   const Series& series_;
-  std::vector<int64_t> dimensions_;
+  std::vector<Part> parts_;
+  std::vector<bool> has_bases_;
   int64_t stride_;  // An odd number of cache lines, so that the columns fall in different sets.
   std::unique_ptr<float[]> memory_;
   std::vector<TakenColumn> actions_;

@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <array>
 #include <vector>
 
+#include "kernels/cpu/cache.hpp"
 #include "kernels/cpu/heartbeat.hpp"
+#include "kernels/cpu/part_tile.hpp"
 #include "kernels/cpu/simd/simd.hpp"
 #include "kernels/cpu/transpose.hpp"
 #include "kernels/stats/scan.hpp"
@@ -30,6 +33,7 @@ class BlockSampler {
       rows_.push_back(series.rows.row(episodes_[i], frames_[i], step));
       counted_.push_back(frames_[i]);
     }
+    if (!series.parts.empty()) return make_values(first);
     take(series.values, rows_, first, values_, &Relative::Source::action_column);
     // Most layers count the same frames, and so share their state.
     if (first != bases_first_ || counted_ != bases_frames_) {
@@ -52,6 +56,33 @@ class BlockSampler {
   }
 
  private:
+  /// With poses or angles, the values are made whole, and have no base left to subtract.
+  void make_values(int64_t first) {
+    const Parts& parts = series_.parts;
+    const int64_t places = std::min(kBlock, parts.model_width - first);
+    values_.resize(kBlock * frames_.size());
+    bases_.resize(values_.size());
+    PartTile<float> tile(parts, PartTile<float>::Direction::kToModel);
+    std::array<int64_t, kTileRows> offsets;
+    const auto offsets_in = [&](const Matrix& matrix, std::span<const int64_t> rows) {
+      const int64_t count = std::min(kTileRows, std::ssize(rows));
+      for (int64_t i = 0; i < count; ++i) offsets[i] = matrix.offset(rows[i], 0);
+      for (const int64_t next :
+           rows.subspan(count).first(std::min(count, std::ssize(rows) - count))) {
+        prefetch(matrix.data, 4 * matrix.offset(next, 0), 4 * std::min(matrix.width, kBlock));
+      }
+      return std::span(offsets).first(count);
+    };
+    for (int64_t at = 0; at < std::ssize(rows_); at += kTileRows) {
+      tile.load_state(series_.state, offsets_in(series_.state, std::span(counted_).subspan(at)));
+      const auto rows = offsets_in(series_.values, std::span(rows_).subspan(at));
+      const Columns<const float> made = tile.transform(series_.values, rows);
+      for (int64_t place = 0; place < places; ++place) {
+        std::copy_n(made[first + place], rows.size(), &values_[place * frames_.size() + at]);
+      }
+    }
+  }
+
   void take(const Matrix& matrix, const std::vector<int64_t>& rows, int64_t first,
             std::vector<float>& out, int64_t Relative::Source::* column_of) const {
     out.resize(kBlock * frames_.size());

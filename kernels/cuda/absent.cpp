@@ -1,6 +1,8 @@
 // Stands in for every CUDA kernel in a build without nvcc.
 
 #include "kernels/affine.hpp"
+#include "kernels/affine_parts.hpp"
+#include "kernels/convert_rotation.hpp"
 #include "kernels/gather_chunks.hpp"
 #include "kernels/hold_last.hpp"
 #include "kernels/make_table.hpp"
@@ -13,6 +15,9 @@ using runtime::refuse;
 
 void affine(const FlatAffineArgs&, const Context&) { refuse(); }
 void affine(const StridedAffineArgs&, const Context&) { refuse(); }
+void affine(const AffinePartsArgs&, const Context&) { refuse(); }
+void parts_gradient(const PartsGradientArgs&, const Context&) { refuse(); }
+void convert_rotation(const ConvertRotationArgs&, const Context&) { refuse(); }
 std::vector<BinAnswer> find_bins(const int64_t*, const std::vector<BinQuery>&, const Context&) {
   refuse();
 }

@@ -63,6 +63,7 @@ __global__ void __launch_bounds__(kTileThreads, 4)
 }  // namespace
 
 void gather_chunks(const GatherChunksArgs& args, const Context& context) {
+  if (!args.parts.empty()) return gather_parts(args, context);
   if (gather_dense_chunks(args, context)) return;
   const Tiling tiling(args);
   const EpisodeSearch search(args.episode_count, EpisodeSearch::kWarpBits);

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the two kernels of `gather_chunks` share.
+// What the kernels of `gather_chunks` share.
 
 #include "kernels/cuda/launch.cuh"
 #include "kernels/gather_chunks.hpp"
@@ -49,5 +49,8 @@ __device__ __forceinline__ void record_fault(const GatherChunksArgs& args, int64
 
 /// Launches the kernel for the usual case, float32 rows, or returns false if this is another.
 bool gather_dense_chunks(const GatherChunksArgs& args, const Context& context);
+
+/// Launches the one for rows that have poses or angles.
+void gather_parts(const GatherChunksArgs& args, const Context& context);
 
 }  // namespace stepform::kernels::cuda

@@ -16,6 +16,7 @@ struct MergeMoments {
 
 /// A block takes one cell of one slice. Neighbouring blocks take the steps of one dimension, which
 /// read the same two columns, so most of their loads hit the cache.
+template <bool kParts>
 __global__ void __launch_bounds__(kScanThreads)
     moments_kernel(const __grid_constant__ SlabColumns columns, const Divider<int> horizon,
                    const Divider<int> width, Moments* partials) {
@@ -28,15 +29,15 @@ __global__ void __launch_bounds__(kScanThreads)
   double squares = 0;
   Key min = kMaxKey;
   Key max = -kMaxKey;
-  columns.for_each_value(by_step.remainder, by_dimension.remainder, by_dimension.quotient,
-                         [&](float value) {
-                           if (count++ == 0) shift = value;
-                           const double deviation = value - shift;
-                           sum += deviation;
-                           squares = std::fma(deviation, deviation, squares);
-                           min = lesser(min, key_of(value));
-                           max = greater(max, key_of(value));
-                         });
+  columns.for_each_value<kParts>(by_step.remainder, by_dimension.remainder, by_dimension.quotient,
+                                 [&](float value) {
+                                   if (count++ == 0) shift = value;
+                                   const double deviation = value - shift;
+                                   sum += deviation;
+                                   squares = std::fma(deviation, deviation, squares);
+                                   min = lesser(min, key_of(value));
+                                   max = greater(max, key_of(value));
+                                 });
 
   using Reduce = cub::BlockReduce<Moments, kScanThreads>;
   __shared__ typename Reduce::TempStorage storage;
@@ -55,6 +56,7 @@ struct HistogramTask {
 };
 
 /// A block counts one slice into histograms in shared memory, then adds the bins that it hit.
+template <bool kParts>
 __global__ void __launch_bounds__(kScanThreads)
     histogram_kernel(const __grid_constant__ SlabColumns columns,
                      const HistogramTask* __restrict__ tasks, const Divider<int> task_count,
@@ -77,7 +79,7 @@ __global__ void __launch_bounds__(kScanThreads)
   }
   __syncthreads();
 
-  columns.for_each_value(task.step, task.dimension, place.quotient, [&](float value) {
+  columns.for_each_value<kParts>(task.step, task.dimension, place.quotient, [&](float value) {
 #pragma unroll
     for (int w = 0; w < kIntervalsPerBlock; ++w) {
       const uint32_t offset = distance(lows[w], key_of(value));
@@ -113,7 +115,8 @@ std::vector<HistogramTask> histogram_tasks(const Plan& plan) {
 void add_moments(const SlabColumns& columns, const Groups& groups, int64_t slices,
                  const runtime::DeviceVector<Moments>& partials, Moments* moments,
                  const Context& context) {
-  launch(moments_kernel, slices * groups.cells(), kScanThreads, context, columns,
+  launch(columns.series.parts.empty() ? moments_kernel<false> : moments_kernel<true>,
+         slices * groups.cells(), kScanThreads, context, columns,
          Divider<int>(static_cast<int>(groups.horizon)),
          Divider<int>(static_cast<int>(groups.width)), partials.data());
   // Merged here, in a fixed order, so that a rerun gives the same bits.
@@ -129,11 +132,11 @@ void add_moments(const SlabColumns& columns, const Groups& groups, int64_t slice
 
 Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const Progress& progress,
            const Context& context) {
-  const int64_t width = plan.groups.width;
+  const int64_t slots = series.parts.empty() ? plan.groups.width : series.parts.slots();
   const int64_t slab_frames =
-      lesser(clamp(kSlabValues / width, int64_t{64}, +kSlabFrames), series.frame_count);
+      lesser(clamp(kSlabValues / slots, int64_t{64}, +kSlabFrames), series.frame_count);
   const int64_t stride = ceil_div<int64_t>(Slab::max_rows(series, slab_frames), 32) * 32;
-  const runtime::DeviceVector<float> memory(2 * width * stride, context);
+  const runtime::DeviceVector<float> memory(2 * slots * stride, context);
   const runtime::DeviceVector<EpisodeBounds> bounds(stride, context);
   const runtime::DeviceVector<Fault> fault(std::vector{kNoFault}, context);
   const std::vector<HistogramTask> host_tasks = histogram_tasks(plan);
@@ -145,12 +148,13 @@ Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const 
 
   for (int64_t first = 0; first < series.frame_count; first += slab_frames) {
     const SlabColumns columns{series,        Slab(series, first, slab_frames), stride,
-                              memory.data(), memory.data() + width * stride,   bounds.data()};
+                              memory.data(), memory.data() + slots * stride,   bounds.data()};
     const int64_t frames = columns.slab.frames.end - first;
     const auto slices = ceil_div<int64_t>(frames, kSliceFrames);
     load_columns(columns, fault.data(), context);
     if (task_count > 0) {
-      launch(histogram_kernel, slices * task_count, kScanThreads, context, columns, tasks.data(),
+      launch(series.parts.empty() ? histogram_kernel<false> : histogram_kernel<true>,
+             slices * task_count, kScanThreads, context, columns, tasks.data(),
              Divider<int>(task_count), reinterpret_cast<unsigned long long*>(out.bins));
     }
     if (plan.wants_moments)

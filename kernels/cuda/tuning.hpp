@@ -56,6 +56,13 @@ inline constexpr int64_t kBlocksToFill = 256;
 inline constexpr int64_t kDenseBlocks = 1024;
 #endif
 
+/// Threads per block in the kernels for poses and angles.
+inline constexpr int kPartsThreads = 256;
+/// The most rows of such a block in `gather_chunks`, over which it spreads finding its chunks.
+inline constexpr int kPartsRows = 512;
+/// The most shared memory for those rows, unless a single one needs more: up to 35 KiB.
+inline constexpr int kPartsSharedBytes = 24576;
+
 /// Threads per block in the statistics kernels. Tries 128 256 512 in stats.
 inline constexpr int kScanThreads = 256;
 /// Frames per block: 128 a thread, against which clearing and adding its histograms is small.

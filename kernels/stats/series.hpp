@@ -4,17 +4,32 @@
 
 #include "kernels/chunk_rows.hpp"
 #include "kernels/matrix.hpp"
+#include "kernels/parts.hpp"
 #include "kernels/relative.hpp"
 #include "stepform/stats.hpp"
 
 namespace stepform::kernels {
 
-/// Where NaN or infinity was met, packed so that the least is the first. `kNoFault` is none.
+/// Where NaN, infinity or a rotation that cannot be read was met, packed so that the least is the
+/// first. `kNoFault` is none.
 using Fault = int64_t;
 inline constexpr Fault kNoFault = INT64_MAX;
 
-STEPFORM_SHARED Fault fault_at(int64_t row, bool in_state, int64_t column) {
-  return (2 * row + (in_state ? 1 : 0)) * kMaxWidth + column;
+struct FaultPlace {
+  int64_t row;
+  bool in_state;
+  bool is_rotation;  ///< It comes after the row's NaNs, one of which may be its cause.
+  int64_t column;
+
+  static FaultPlace of(Fault fault) {
+    const int64_t rest = fault / kMaxWidth;
+    return {rest / 4, (rest & 2) != 0, (rest & 1) != 0, fault % kMaxWidth};
+  }
+};
+
+STEPFORM_SHARED Fault fault_at(int64_t row, bool in_state, int64_t column,
+                               bool is_rotation = false) {
+  return (4 * row + (in_state ? 2 : 0) + (is_rotation ? 1 : 0)) * kMaxWidth + column;
 }
 
 /// Float32 episodes with checked offsets. A state's own statistics take it as `values`.
@@ -27,6 +42,18 @@ struct Series {
   int64_t frame_count;
   ChunkRows rows;
   Edge edge;
+  Parts parts{};  ///< If there are any, they take the place of `relative`'s delta columns.
+
+  /// The part that gives a dimension, also where there are only plain deltas. On the host only.
+  Part part_of(int64_t dimension) const {
+    if (!parts.empty()) return parts.of_dimension(dimension);
+    const Relative::Source source = relative.source(dimension);
+    Part part{};
+    part.stored.column = static_cast<int>(source.action_column);
+    part.model.column = static_cast<int>(dimension);
+    part.state.column = static_cast<int>(source.state_column);
+    return part;
+  }
 
   STEPFORM_SHARED float value(int64_t row, int64_t column) const {
     return static_cast<const float*>(values.data)[values.offset(row, column)];

@@ -60,6 +60,21 @@ TEST_P(Capture, NormalizerOnceItsTableIsPrepared) {
   expect_one_launch(y, {1, 2, 3}, [&] { halving.normalize(x, y, context); });
 }
 
+TEST_P(Capture, Poses) {
+  const Delta delta{.poses = {{0, Rotation::kRotvec, Rotation::kQuatXyzw}}};
+  const View row = input({1, 2, 3, 0, 0, 0}, DType::kFloat32, {1, 6});
+  const View frames = indices({0});
+  const Chunker chunker({row, row, indices({0, 1})}, {.delta = delta}, context);
+  const Chunks out{output(DType::kFloat32, {1, 1, 7}), {}, output(DType::kBool, {1, 1})};
+  expect_one_launch(out.actions, {0, 0, 0, 0, 0, 0, 1}, [&] { chunker(frames, out, context); });
+
+  const Normalizer unchanged({{"mean", host_array({0}, {1})}, {"std", host_array({1}, {1})}});
+  unchanged.unnormalize(out.actions, row, delta, output(DType::kFloat32, {1, 1, 6}), context);
+  const View x = output(DType::kFloat32, {1, 1, 6});
+  expect_one_launch(x, {1, 2, 3, 0, 0, 0},
+                    [&] { unchanged.unnormalize(out.actions, row, delta, x, context); });
+}
+
 TEST_P(Capture, InferencePath) {
   const View y = input({1, 0, 2, 0}, DType::kFloat32, {2, 2});
   const View state = input({10}, DType::kFloat32, {1});

@@ -1,0 +1,63 @@
+#include <algorithm>
+
+#include "kernels/cpu/cache.hpp"
+#include "kernels/cpu/part_tile.hpp"
+
+namespace stepform::kernels::cpu {
+
+template <class T>
+PartTile<T>::PartTile(const Parts& parts, Direction direction)
+    : parts_(parts), direction_(direction) {
+  const int64_t width =
+      ceil_div<int64_t>(greater(parts.stored_width, parts.model_width), kLanes) * kLanes;
+  memory_.resize((2 * width + parts.slots() + kMostRead) * kTileRows + kCacheLine);
+  in_ = {memory_.data() + bytes_to_cache_line(memory_.data()) / sizeof(T), kTileRows};
+  out_ = in_.from(width);
+  bases_ = out_.from(width);
+  scratch_ = bases_.from(parts.slots());
+  if (direction == Direction::kToModel) return;
+  // Adding -0, like subtracting +0, keeps even the sign of a zero.
+  std::fill(bases_.data, scratch_.data, -T{0});
+}
+
+template <class T>
+void PartTile<T>::load_state(const Matrix& state, std::span<const int64_t> offsets) {
+  const int64_t rows = std::ssize(offsets);
+  bases_.advance = rows > kLanes ? kLanes : 0;
+  for (const Part& part : parts_) {
+    if (!part.reads_state()) continue;
+    with_elements(state.data, state.dtype, [&](const auto* elements) {
+      for (int i = 0; i < part.read_width(part.state); ++i) {
+        const auto* column = elements + state.offset(0, part.state.column + i);
+        T* out = i < kPositionWidth ? bases_[part.slot + i] : scratch_[i - kPositionWidth];
+        for (int64_t row = 0; row < rows; ++row) out[row] = convert<T>(column[offsets[row]]);
+      }
+    });
+    if (part.is_pose()) {
+      decode_columns<T>(part.state.form, scratch_, bases_.from(part.slot + kPositionWidth), rows);
+    }
+  }
+}
+
+template <class T>
+Columns<const T> PartTile<T>::transform(const Matrix& rows, std::span<const int64_t> offsets) {
+  const int64_t count = std::ssize(offsets);
+  const bool to_model = direction_ == Direction::kToModel;
+  load_columns(rows, offsets, in_);
+  for (const Part& part : parts_) {
+    const Placement& from = to_model ? part.stored : part.model;
+    const Placement& to = to_model ? part.model : part.stored;
+    if (part.is_pose())
+      decode_columns<T>(from.form, in_.from(from.column + kPositionWidth), scratch_, count);
+    (to_model ? make_relative<T>
+              : make_absolute<T>)(part, {in_.from(from.column), scratch_},
+                                  PartColumns<T>::of(part, bases_.from(part.slot)),
+                                  out_.from(to.column), count);
+  }
+  return out_;
+}
+
+template class PartTile<float>;
+template class PartTile<double>;
+
+}  // namespace stepform::kernels::cpu

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/cpu/part_columns.hpp"
+
+namespace stepform::kernels::cpu {
+
+/// One thread's columns for up to `kTileRows` rows that have poses or angles, in either direction.
+template <class T>
+class PartTile {
+ public:
+  enum class Direction : uint8_t { kToModel, kToStored };
+
+  PartTile(const Parts& parts, Direction direction);
+
+  /// Takes the state of each row, from the elements `offsets`. If there are only `kLanes`, every
+  /// vector of rows has those, and each rotation is decoded once for all of them.
+  void load_state(const Matrix& state, std::span<const int64_t> offsets);
+
+  /// Transforms the rows that start at the elements `offsets`. The result lasts until the next
+  /// call.
+  Columns<const T> transform(const Matrix& rows, std::span<const int64_t> offsets);
+
+ private:
+  Parts parts_;
+  Direction direction_;
+  std::vector<T> memory_;
+  Columns<T> in_;
+  Columns<T> out_;
+  Columns<T> bases_;
+  Columns<T> scratch_;
+};
+
+}  // namespace stepform::kernels::cpu
