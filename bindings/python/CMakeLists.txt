@@ -9,6 +9,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/ops.cpp
   native/pickle_limits.cpp
   native/reader.cpp
+  native/relative.cpp
   native/stats.cpp
   native/torch_tensors.cpp)
 target_compile_definitions(_core PRIVATE STEPFORM_VERSION="${PROJECT_VERSION}")

@@ -8,6 +8,7 @@
 
 #include "bindings/opaque.hpp"
 #include "bindings/torch/tensors.hpp"
+#include "host/ops/prepared.hpp"
 #include "stepform/affine.hpp"
 #include "stepform/gather_chunks.hpp"
 #include "stepform/stats.hpp"
@@ -17,6 +18,24 @@ namespace stepform::libtorch {
 namespace {
 
 using OptionalTensor = std::optional<Tensor>;
+using Codes = std::vector<std::int64_t>;
+
+std::optional<ConstView> optional_view(const OptionalTensor& tensor, const char* name) {
+  return tensor ? std::optional(view_of(*tensor, name)) : std::nullopt;
+}
+
+std::int64_t width_of(const OptionalTensor& rows) {
+  return rows && rows->dim() > 0 ? rows->size(rows->dim() - 1) : 0;
+}
+
+/// Each plan is uploaded once and then kept for good, since a captured graph may point to it.
+const DeltaPlan& plan_of(const Codes& codes, std::int64_t width, const OptionalTensor& state,
+                         const Context& context) {
+  static auto& plans =
+      *new host::Prepared<std::tuple<Codes, std::int64_t, std::int64_t, Device>, DeltaPlan>;
+  return plans.get({codes, width, width_of(state), context.device},
+                   [&] { return DeltaPlan(from_codes(codes), width, width_of(state), context); });
+}
 
 Tensor hold_last_op(const Tensor& x, std::int64_t window, std::int64_t dim) {
   Tensor y = torch::stable::new_empty(x, x.sizes());
@@ -53,6 +72,52 @@ Tensor affine_op(const Tensor& x, const Tensor& table, const OptionalTensor& sta
   return y;
 }
 
+/// The table is floats or their bits.
+Tensor affine_relative_op(const Tensor& x, const Tensor& table, const OptionalTensor& state,
+                          const Codes& relative) {
+  const View input = view_of(x, "x");
+  if (input.rank() == 0) throw ArgumentError("x must be [..., steps, width] or [width]");
+  const Tensor dense_table = dense(table);
+  View cells = view_of(dense_table, "table");
+  if (cells.dtype == DType::kInt32) cells.dtype = DType::kFloat32;
+  if (cells.dtype == DType::kInt64) cells.dtype = DType::kFloat64;
+  const Context context = context_of(x);
+  Dims shape = input.shape;
+  shape[-1] = stored_width(from_codes(relative), shape[-1]);
+  const DeltaPlan& plan = plan_of(relative, shape[-1], state, context);
+  Tensor y = empty_on(x, result_dtype(input.dtype), shape);
+  affine(input, cells, plan, optional_view(state, "state"), view_of(y, "out"), context);
+  return y;
+}
+
+Tensor relative_gradient_op(const Tensor& values, const OptionalTensor& state,
+                            const Codes& relative, const Tensor& gradient) {
+  const Tensor dense_values = dense(values);
+  const Tensor dense_gradient = dense(gradient);
+  const View input = view_of(dense_values, "values");
+  const Context context = context_of(values);
+  Tensor result = empty_on(values, input.dtype, input.shape);
+  plan_gradient(input, plan_of(relative, width_of(gradient), state, context),
+                optional_view(state, "state"), view_of(dense_gradient, "gradient"),
+                view_of(result, "out"), context);
+  return result;
+}
+
+Tensor convert_rotation_op(const Tensor& x, std::int64_t source, std::int64_t target,
+                           bool degrees) {
+  constexpr auto kLast = static_cast<std::int64_t>(Rotation::kIntrinsicZyx);
+  if (std::min(source, target) < 0 || std::max(source, target) > kLast) {
+    throw ArgumentError("source and target must be from 0 to " + std::to_string(kLast));
+  }
+  const View input = view_of(x, "x");
+  Dims shape = input.shape;
+  if (shape.rank() > 0) shape[-1] = rotation_width(static_cast<Rotation>(target));
+  Tensor y = empty_on(x, result_dtype(input.dtype), shape);
+  convert_rotation(input, static_cast<Rotation>(source), static_cast<Rotation>(target), degrees,
+                   view_of(y, "out"), context_of(x));
+  return y;
+}
+
 /// The table for `x`, built on its device: the statistics never travel to the host.
 Tensor openpi_table_op(const Tensor& x, const Tensor& first, const Tensor& second, bool is_range,
                        bool inverse) {
@@ -73,15 +138,11 @@ Tensor statistics_op(const Tensor& x, const Tensor& first, const Tensor& second)
   return affine_op<false>(x, openpi_table_op(x, first, second, kIsRange, kInverse), {}, {});
 }
 
-std::optional<ConstView> optional_view(const OptionalTensor& tensor, const char* name) {
-  return tensor ? std::optional(view_of(*tensor, name)) : std::nullopt;
-}
-
 std::tuple<Tensor, Tensor, Tensor> gather_chunks_op(
     const Tensor& actions, const OptionalTensor& state, const Tensor& offsets, const Tensor& frames,
     std::int64_t horizon, std::int64_t first_step, std::int64_t hold_window,
     OptionalTensor delta_columns, OptionalTensor action_table, OptionalTensor state_table,
-    std::int64_t pad_to, std::optional<ScalarType> dtype) {
+    std::int64_t pad_to, std::optional<ScalarType> dtype, const std::optional<Codes>& relative) {
   if (actions.dim() != 2 || (state && state->dim() != 2)) {
     throw ArgumentError("actions and state must be [frames, width]");
   }
@@ -99,18 +160,21 @@ std::tuple<Tensor, Tensor, Tensor> gather_chunks_op(
                               view_of(bounds, "offsets")};
   const DType out_dtype = dtype ? to_dtype(*dtype, "dtype") : result_dtype(episodes.actions.dtype);
   const std::int64_t batch = starts.numel();
-  Tensor chunks = empty_on(actions, out_dtype, {batch, horizon, std::max(actions.size(1), pad_to)});
+  const Context context = context_of(actions);
+  ChunkTransform transform{optional_view(delta_columns, "delta_columns"),
+                           optional_view(action_table, "action_table"),
+                           optional_view(state_table, "state_table")};
+  if (relative) transform.plan = plan_of(*relative, actions.size(1), state, context);
+  const std::int64_t width = relative ? transform.plan->model_width() : actions.size(1);
+  Tensor chunks = empty_on(actions, out_dtype, {batch, horizon, std::max(width, pad_to)});
   Tensor states =
       empty_on(actions, out_dtype, {batch, state ? std::max(state->size(1), pad_to) : 0});
   Tensor is_pad = empty_on(actions, DType::kBool, {batch, horizon});
 
   Chunks out{view_of(chunks, "out"), std::nullopt, view_of(is_pad, "out")};
   if (state) out.state = view_of(states, "out");
-  gather_chunks(
-      episodes, view_of(starts, "frames"), {horizon, first_step, hold_window},
-      {optional_view(delta_columns, "delta_columns"), optional_view(action_table, "action_table"),
-       optional_view(state_table, "state_table")},
-      out, context_of(actions));
+  gather_chunks(episodes, view_of(starts, "frames"), {horizon, first_step, hold_window}, transform,
+                out, context);
   return {chunks, states, is_pad};
 }
 
@@ -132,7 +196,8 @@ Tensor stacked(const NormStats& stats, const std::vector<std::string>& names,
 std::tuple<Tensor, Tensor, Tensor> chunk_stats_op(
     const Tensor& actions, const OptionalTensor& state, const Tensor& offsets,
     std::vector<double> quantiles, std::int64_t horizon, std::int64_t first_step,
-    std::int64_t hold_window, const OptionalTensor& delta_columns, std::int64_t edge) {
+    std::int64_t hold_window, const OptionalTensor& delta_columns, std::int64_t edge,
+    const std::optional<Codes>& relative) {
   if (edge < 0 || edge > static_cast<int>(Edge::kMask)) {
     throw ArgumentError("edge must be 0 (repeat), 1 (drop) or 2 (mask), not " +
                         std::to_string(edge));
@@ -142,6 +207,9 @@ std::tuple<Tensor, Tensor, Tensor> chunk_stats_op(
                        .edge = static_cast<Edge>(edge),
                        .quantiles = std::move(quantiles),
                        .with_state = false};
+  if (relative && delta_columns)
+    throw ArgumentError("relative has its own deltas, and takes no delta_columns");
+  if (relative) options.delta = from_codes(*relative);
   if (delta_columns) {
     const Tensor columns = dense_indices(*delta_columns, "delta_columns");
     const View view = view_of(columns, "delta_columns");
@@ -182,13 +250,18 @@ STABLE_TORCH_LIBRARY(stepform, library) {
   library.def(
       "gather_chunks(Tensor actions, Tensor? state, Tensor offsets, Tensor frames, int horizon, "
       "int first_step=0, int hold_window=1, Tensor? delta_columns=None, Tensor? action_table=None, "
-      "Tensor? state_table=None, int pad_to=0, ScalarType? dtype=None) -> (Tensor, Tensor, "
-      "Tensor)");
+      "Tensor? state_table=None, int pad_to=0, ScalarType? dtype=None, int[]? relative=None) -> "
+      "(Tensor, Tensor, Tensor)");
   library.def(
       "chunk_stats(Tensor actions, Tensor? state, Tensor offsets, float[] quantiles, int "
       "horizon=1, "
-      "int first_step=0, int hold_window=1, Tensor? delta_columns=None, int edge=0) -> (Tensor, "
-      "Tensor, Tensor)");
+      "int first_step=0, int hold_window=1, Tensor? delta_columns=None, int edge=0, "
+      "int[]? relative=None) -> (Tensor, Tensor, Tensor)");
+  library.def("affine_relative(Tensor x, Tensor table, Tensor? state, int[] relative) -> Tensor");
+  library.def("convert_rotation(Tensor x, int source, int target, bool degrees=False) -> Tensor");
+  library.def(
+      "_relative_gradient(Tensor values, Tensor? state, int[] relative, Tensor gradient) -> "
+      "Tensor");
   library.def(
       "_openpi_table(Tensor x, Tensor first, Tensor second, bool is_range, bool inverse) -> "
       "Tensor");
@@ -209,6 +282,9 @@ STABLE_TORCH_LIBRARY_IMPL(stepform, CompositeExplicitAutograd, library) {
   library.impl("affine_bits", TORCH_BOX(&affine_op<true>));
   library.impl("gather_chunks", TORCH_BOX(&gather_chunks_op));
   library.impl("chunk_stats", TORCH_BOX(&chunk_stats_op));
+  library.impl("affine_relative", TORCH_BOX(&affine_relative_op));
+  library.impl("convert_rotation", TORCH_BOX(&convert_rotation_op));
+  library.impl("_relative_gradient", TORCH_BOX(&relative_gradient_op));
   library.impl("_openpi_table", TORCH_BOX(&openpi_table_op));
 }
 

@@ -52,6 +52,9 @@ nb::object unnormalize(const Normalizer& normalizer, nb::handle y_object, nb::ha
     }
     shape[-1] = *width;
   }
+  if (delta != nullptr && !delta->is_plain() && shape.rank() > 0) {
+    shape[-1] = stored_width(*delta, width.value_or(std::min(shape[-1], normalizer.width())));
+  }
   Operand x = output_or_empty(out, y, result_dtype(y.view.dtype), shape);
   if (x.view.shape != shape) {
     throw ArgumentError("out must have shape " + to_string(shape) + ", not " +
@@ -60,6 +63,8 @@ nb::object unnormalize(const Normalizer& normalizer, nb::handle y_object, nb::ha
   const Context context = context_of(y);
   if (delta == nullptr) {
     run_released(x, [&] { normalizer.unnormalize(y.view, x.view, context); });
+  } else if (state_object.is_none()) {
+    run_released(x, [&] { normalizer.unnormalize(y.view, *delta, x.view, context); });
   } else {
     const Operand state = input(state_object, "state");
     run_released(x, [&] { normalizer.unnormalize(y.view, state.view, *delta, x.view, context); });
@@ -90,9 +95,6 @@ void bind_ops(nb::module_& module) {
       .value("openpi", Convention::kOpenpi)
       .value("lerobot", Convention::kLerobot)
       .value("gr00t", Convention::kGr00t);
-  nb::class_<Delta>(module, "Delta")
-      .def(nb::init<std::vector<bool>, std::vector<std::int64_t>>())
-      .def("columns", &delta_columns);
 
   module.def("is_recorded", &torch::is_recorded);
   module.def("quantile_field", &quantile_field);

@@ -16,6 +16,7 @@ from stepform._episodes import Episodes
 from stepform._formats.load import load_stats
 from stepform._formats.save import save_stats
 from stepform._hold_last import hold_last
+from stepform._interop.convert_rotation import convert_rotation
 from stepform._interop.gpu_memory import release_memory
 from stepform._jobs.read import read_episodes
 from stepform._jobs.records import read_records
@@ -44,6 +45,7 @@ __all__ = [
     "check_stats",
     "compute_correlation",
     "compute_stats",
+    "convert_rotation",
     "corpus",
     "get_num_threads",
     "hold_last",

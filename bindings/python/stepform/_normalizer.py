@@ -25,6 +25,7 @@ from stepform._specs.arguments import (
 from stepform._specs.chunk import ChunkSpec, native_delta
 from stepform._specs.job import spec_from
 from stepform._specs.model_view import ModelView
+from stepform._specs.relative import Relative
 
 
 class Normalizer:
@@ -119,14 +120,20 @@ class Normalizer:
         state_index: Integers | None = None,
         width: int | None = None,
         dtype: object = None,
+        relative: Relative = (),
     ) -> SameKind:
         """The inverse of `normalize`, in which columns past the statistics are a model's padding.
 
         In the same pass, `width` keeps only that many columns, and `state` (`[..., S]`, not
         normalized) is added back on the `delta` dimensions. A `dtype`, or an `out`, of float32
         gives a half-precision model's commands without rounding them to half precision.
+
+        `relative` undoes poses and angles too, and gives the actions as they are stored. `width`
+        then counts the model's columns, and is by default at most that of the statistics.
         """
-        if (state is None) != (delta is None) or (state is None and state_index is not None):
+        if not relative and (
+            (state is None) != (delta is None) or (state is None and state_index is not None)
+        ):
             raise ValueError("state and delta must be given together, and state_index needs both")
         if dtype is not None:
             y = widened(y, dtype)
@@ -135,10 +142,17 @@ class Normalizer:
         if type(y) is not ndarray and (needs_dispatcher(y) or needs_dispatcher(state)):
             from stepform._interop import recorded
 
-            result = recorded.affine(self._tables, True, y, state, delta, state_index, width)
+            if relative:
+                result = recorded.affine_relative(
+                    self._tables, y, state, delta, state_index, relative, width
+                )
+            else:
+                result = recorded.affine(self._tables, True, y, state, delta, state_index, width)
             return recorded.deliver(result, out)
         width = None if width is None else integer(width, "width")
-        added = None if delta is None else native_delta(delta, state_index)
+        added = (
+            native_delta(delta, state_index, relative) if relative or delta is not None else None
+        )
         return self._native.unnormalize(y, out, state, added, width)
 
     def table(

@@ -12,13 +12,29 @@ from stepform._normalizer import Normalizer
 from stepform._recipe import Recipe
 from stepform._specs.arguments import Booleans, Integers, Mode
 from stepform._specs.chunk import native_delta
+from stepform._specs.relative import Relative
 
-__all__ = ["DecodeActions", "EncodeState", "HoldLast", "Normalize", "Unnormalize", "library_path"]
+__all__ = [
+    "DecodeActions",
+    "EncodeState",
+    "HoldLast",
+    "Normalize",
+    "Unnormalize",
+    "library_path",
+    "relative_codes",
+]
 
 
 def library_path() -> str:
     """The library that a C++ program loads before it opens a module that uses the ops."""
     return str(LIBRARY)
+
+
+def relative_codes(
+    relative: Relative, *, delta: Booleans | None = None, state_index: Integers | None = None
+) -> list[int]:
+    """Poses, angles and the plain deltas beside them, as the ops take them in `relative`."""
+    return native_delta(delta, state_index, relative).codes()
 
 
 class HoldLast(torch.nn.Module):
@@ -106,12 +122,14 @@ class Unnormalize(_Tables):
     """The inverse of `Normalize`.
 
     `width` keeps only that many columns. With `delta`, `forward` also takes the state, not
-    normalized, and adds it back on those dimensions.
+    normalized, and adds it back on those dimensions. `relative` undoes poses and angles too, as in
+    `Normalizer.unnormalize`.
     """
 
     padding32: Tensor
     padding64: Tensor
     delta_columns: Tensor
+    relative: list[int]
 
     def __init__(
         self,
@@ -121,24 +139,33 @@ class Unnormalize(_Tables):
         delta: Booleans | None = None,
         state_index: Integers | None = None,
         width: int | None = None,
+        relative: Relative = (),
         **options: object,
     ) -> None:
         super().__init__(stats, True, {"mode": mode, **options})
         if width is not None and width < 1:
             raise ValueError(f"width must be at least 1, not {width}")
         self.width = width or 0
-        columns = native_delta(delta, state_index).columns(
-            width or self.steps32.shape[-1], _core.MAX_WIDTH
-        )
+        native = native_delta(delta, state_index, relative)
+        stored_width = native.stored_width(width or self.steps32.shape[-1])
+        native.model_width(stored_width, _core.MAX_WIDTH)  # It refuses columns that overlap.
+        self.relative = native.codes() if relative else []
+        columns = [] if relative else native.columns(stored_width, _core.MAX_WIDTH)
         self.takes_state = delta is not None
         self.last_delta = max((d for d, column in enumerate(columns) if column >= 0), default=-1)
         self.register_buffer("delta_columns", torch.tensor(columns, dtype=torch.int64))
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        super().__setstate__({"relative": [], **state})  # Earlier pickles have none.
+
     def forward(self, y: Tensor, state: Tensor | None = None) -> Tensor:
-        if self.takes_state != (state is not None):
+        has_parts = len(self.relative) > 0
+        if not has_parts and self.takes_state != (state is not None):
             raise ValueError("Unnormalize takes a state if, and only if, it was given delta")
         if self.width > 0:
             y = y.narrow(-1, 0, self.width)
+        elif has_parts:
+            y = y[..., : self.steps32.size(-1)]
         width = y.size(-1)
         if width <= self.last_delta:
             raise ValueError("the data is narrower than its delta dimensions")
@@ -152,6 +179,9 @@ class Unnormalize(_Tables):
             else:
                 cells = cell[:, None, None].expand(-1, table.size(1), extra)
             table = torch.cat([table, cells], -1)
+        if has_parts:
+            restored: Tensor = torch.ops.stepform.affine_relative(y, table, state, self.relative)
+            return restored
         columns: Tensor | None = None
         if state is not None:
             columns = self.delta_columns[:width]

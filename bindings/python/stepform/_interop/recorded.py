@@ -6,16 +6,29 @@ from typing import cast
 import numpy as np
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
+from stepform import _core
 from stepform._interop.arrays import Array, SameKind
 from stepform._interop.tables import BY_TOKEN, Tables
 from stepform._interop.torch_ops import compute_dtype, ops
 from stepform._specs.arguments import Booleans, Integers
 from stepform._specs.chunk import native_delta
+from stepform._specs.relative import Angle, Pose, Relative, in_order
 
 
 def hold_last(x: object, window: int, dim: int) -> Tensor:
     return cast(Tensor, ops.hold_last(x, window, dim))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _rotation_number(form: str) -> int:
+    return _core.rotation_number(form)
+
+
+def convert_rotation(x: object, source: str, target: str, degrees: bool) -> Tensor:
+    numbers = _rotation_number(source), _rotation_number(target)
+    return cast(Tensor, ops.convert_rotation(x, *numbers, degrees))
 
 
 def deliver(result: Tensor, out: SameKind | None) -> SameKind:
@@ -65,6 +78,12 @@ def _delta_columns(
     return native_delta(delta, state_index).columns(width, state_width) or [-1] * width
 
 
+def _first_columns(x: Tensor, width: int) -> Tensor:
+    if not 1 <= width <= x.shape[-1]:
+        raise ValueError(f"width must be from 1 to the data's {x.shape[-1]}, not {width}")
+    return x[..., :width]
+
+
 def affine(
     tables: Tables,
     inverse: bool,
@@ -76,9 +95,7 @@ def affine(
 ) -> Tensor:
     """A Normalizer's work, through the `affine` op."""
     if width is not None:
-        if not 1 <= width <= x.shape[-1]:
-            raise ValueError(f"width must be from 1 to the data's {x.shape[-1]}, not {width}")
-        x = x[..., :width]
+        x = _first_columns(x, width)
     table = _table(tables, inverse, x)
     if state is None:
         return cast(Tensor, ops.affine(x, table))
@@ -90,3 +107,36 @@ def affine(
     if not isinstance(state, Tensor):
         state = torch.as_tensor(state, device="cpu")
     return cast(Tensor, ops.affine(x, table, state, indices))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _codes(
+    delta: Booleans | None, state_index: Integers | None, relative: list[dict[str, object]]
+) -> list[int]:
+    return native_delta(delta, state_index, in_order(relative)).codes()
+
+
+def _as_constants(item: Pose | Angle) -> dict[str, object]:
+    """torch.compile takes no object as a constant, and makes symbols of numbers that change."""
+    fields = {name: v if isinstance(v, str) else guard_scalar(v) for name, v in vars(item).items()}
+    return {"kind": "pose" if isinstance(item, Pose) else "angle", **fields}
+
+
+def affine_relative(
+    tables: Tables,
+    y: Array,
+    state: Array | None,
+    delta: Booleans | None,
+    state_index: Integers | None,
+    relative: Relative,
+    width: int | None,
+) -> Tensor:
+    """The inverse with poses or angles, through the `affine_relative` op."""
+    y = _first_columns(y, min(y.shape[-1], tables.width) if width is None else width)
+    if state is not None and not isinstance(state, Tensor):
+        state = torch.as_tensor(state, device="cpu")
+    if torch.compiler.is_dynamo_compiling():
+        codes = _codes(delta, state_index, [_as_constants(item) for item in relative])
+    else:
+        codes = native_delta(delta, state_index, relative).codes()
+    return cast(Tensor, ops.affine_relative(y, _table(tables, True, y), state, codes))

@@ -18,6 +18,7 @@ _numbers = itertools.count()
 class Tables:
     def __init__(self, native: _core.Normalizer) -> None:
         self._native = native
+        self.width = native.width
         self.tensors: dict[tuple[object, ...], object] = {}  # Those that are on their device.
         self.token = f"normalizer {next(_numbers)}"
         BY_TOKEN[self.token] = self

@@ -54,6 +54,24 @@ def _fake_transformed(x: Tensor, *_: object, **__: object) -> Tensor:
     return x.new_empty(x.shape, dtype=_result_dtype(x))
 
 
+def _added_columns(relative: list[int] | None) -> int:
+    """How many more columns the model sees than are stored. It holds for a symbolic width too."""
+    ample = 4 * _core.MAX_WIDTH
+    return ample - _core.Delta.from_codes(relative or []).stored_width(ample)
+
+
+def _fake_affine_relative(
+    x: Tensor, table: Tensor, state: Tensor | None, relative: list[int]
+) -> Tensor:
+    width = x.shape[-1] - _added_columns(relative)
+    return x.new_empty((*x.shape[:-1], width), dtype=_result_dtype(x))
+
+
+def _fake_convert_rotation(x: Tensor, source: int, target: int, degrees: bool = False) -> Tensor:
+    width = _core.rotation_width(_core.rotation_name(target))
+    return x.new_empty((*x.shape[:-1], width), dtype=_result_dtype(x))
+
+
 def _fake_table(x: Tensor, first: Tensor, second: Tensor, is_range: bool, inverse: bool) -> Tensor:
     return x.new_empty((3, *first.shape[:-1], x.shape[-1]), dtype=compute_dtype(x))
 
@@ -71,12 +89,14 @@ def _fake_gather_chunks(
     state_table: Tensor | None = None,
     pad_to: int = 0,
     dtype: torch.dtype | None = None,
+    relative: list[int] | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     batch = frames.shape[0]
     dtype = dtype or _result_dtype(actions)
     state_width = 0 if state is None else torch.sym_max(state.shape[1], pad_to)
+    width = actions.shape[1] + _added_columns(relative)
     return (
-        actions.new_empty((batch, horizon, torch.sym_max(actions.shape[1], pad_to)), dtype=dtype),
+        actions.new_empty((batch, horizon, torch.sym_max(width, pad_to)), dtype=dtype),
         actions.new_empty((batch, state_width), dtype=dtype),
         actions.new_empty((batch, horizon), dtype=torch.bool),
     )
@@ -88,10 +108,13 @@ def _fake_chunk_stats(
     offsets: Tensor,
     quantiles: list[float],
     horizon: int = 1,
-    *_: object,
-    **__: object,
+    first_step: int = 0,
+    hold_window: int = 1,
+    delta_columns: Tensor | None = None,
+    edge: int = 0,
+    relative: list[int] | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    fields, width = 4 + len(quantiles), actions.shape[1]
+    fields, width = 4 + len(quantiles), actions.shape[1] + _added_columns(relative)
     return (
         actions.new_empty((fields, width), dtype=torch.float64),
         actions.new_empty((fields, horizon, width), dtype=torch.float64),
@@ -126,15 +149,51 @@ def _save_affine(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> N
     ctx.save_for_backward(table, x if table.shape[0] == 5 else None)
 
 
-def _affine_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
-    table, x = ctx.saved_tensors
+def _through_table(grad: Tensor, table: Tensor, x: Tensor | None) -> Tensor:
+    """`x` is needed if the table clamps."""
     table = table.view(compute_dtype(grad))  # Those of affine_bits come as integers.
     scaled = grad * _plane(table, 1, grad)
-    if x is not None:
+    if x is not None and table.shape[0] == 5:
         unclamped = ops.affine(x.detach().to(table.dtype), table[:3])
         inside = (unclamped >= _plane(table, 3, x)) & (unclamped <= _plane(table, 4, x))
         scaled = torch.where(inside, scaled, 0)
-    return _only_to_x(ctx, scaled.to(grad.dtype))
+    return scaled
+
+
+def _affine_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return _only_to_x(ctx, _through_table(grad, *ctx.saved_tensors).to(grad.dtype))
+
+
+def _save_affine_relative(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3])
+    ctx.relative = inputs[3]
+
+
+def _affine_relative_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, table, state = ctx.saved_tensors
+    dtype = compute_dtype(x)
+    values = ops.affine(x.to(dtype), table.view(dtype))
+    to_values = ops._relative_gradient(values, state, ctx.relative, grad.to(dtype))
+    return _only_to_x(ctx, _through_table(to_values, table, x).to(grad.dtype))
+
+
+def _save_convert_rotation(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    x, ctx.source, ctx.target, ctx.degrees = inputs
+    ctx.save_for_backward(x)
+
+
+def _convert_rotation_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+    """A conversion is the undoing of an absolute pose, less its position."""
+    (x,) = ctx.saved_tensors
+    source, target = _core.rotation_name(ctx.source), _core.rotation_name(ctx.target)
+    pose = _core.Pose(0, target, source, "absolute", 0, target, ctx.degrees)
+    values, given = (torch.nn.functional.pad(t.to(compute_dtype(x)), (3, 0)) for t in (x, grad))
+    to_values = ops._relative_gradient(values, None, _core.Delta((), (), [pose]).codes(), given)
+    return _only_to_x(ctx, to_values[..., 3:].to(grad.dtype))
+
+
+def _no_second_backward(ctx: _Context, grad: Tensor) -> None:
+    raise RuntimeError("stepform's rotations have a first derivative, and no second")
 
 
 def _save_statistics(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -161,6 +220,13 @@ def _register(name: str, fake: _Hook, backward: _Hook, save: _Hook | None = None
 _register("hold_last", _fake_hold_last, _hold_last_backward, _save_hold_last)
 _register("affine", _fake_transformed, _affine_backward, _save_affine)
 _register("affine_bits", _fake_transformed, _affine_backward, _save_affine)
+_register(
+    "affine_relative", _fake_affine_relative, _affine_relative_backward, _save_affine_relative
+)
+_register(
+    "convert_rotation", _fake_convert_rotation, _convert_rotation_backward, _save_convert_rotation
+)
+_register("_relative_gradient", _fake_transformed, _no_second_backward)
 _register("gather_chunks", _fake_gather_chunks, _no_backward)
 _register("chunk_stats", _fake_chunk_stats, _no_backward)
 for _name, _formula in _FORMULAS.items():
