@@ -359,6 +359,17 @@ def test_a_matrix_column_serves_from_lerobots_file(tmp_path, random):
     assert sf.load_stats(tmp_path / "again.json")["action"].count == 50
 
 
+def test_another_column_of_a_recorded_file(data):
+    assert run("stats", data, "--format=lerobot", "-o", data) == 0
+    with pytest.warns(UserWarning, match="but used with state=.'index'."):
+        recipe = sf.Recipe(state="index", mode="mean_std").with_stats(sf.load_stats(data), data)
+    assert (
+        recipe.encode_state(np.float32([100.5]))
+        == recipe.chunker(data)([0, 201])["state"].sum()
+        == 0
+    )
+
+
 def test_computed_statistics_remember_their_delta(data, tmp_path):
     stats = sf.compute_stats(data, horizon=4, delta=DELTA)
     for use in (

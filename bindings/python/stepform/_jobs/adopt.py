@@ -51,14 +51,20 @@ def adopt(run: Run, stats: StatsByKey) -> tuple[JobSpec, StatsByKey]:
     layout = layout if layout.actions else named_layout(run.job, widths)
     job, _ = normalizers(stats, layout, run.job, widths)
     run.warn_of_unlike_pairs(job.chunk)
-    if stats.origin.record is not None:
-        return job, stats
-    # A chunk that the statistics remember stays in the record, so that it is not forgotten.
+    # What the statistics remember of how they were made stays, so that it is not forgotten.
+    stats, earlier = stats.origin.matched_from or stats, stats.origin.record
+    if earlier is not None:
+        earlier.warn_of_other_data(layout, run.prepare_name, stats.origin.name)
     record = Record(
-        dataclasses.replace(job, chunk=made_for(stats) or job.chunk),
+        dataclasses.replace(
+            job, chunk=earlier.job.chunk if earlier else made_for(stats) or job.chunk
+        ),
         layout,
         widths,
-        prepare=run.prepare_name,
-        format=stats.format,
+        earlier.frames if earlier else 0,
+        earlier.prepare if earlier else run.prepare_name,
+        stats.format,
+        earlier.embodiment if earlier else None,
     )
-    return job, StatsByKey.of(stats, dataclasses.replace(stats.origin, record=record))
+    origin = dataclasses.replace(stats.origin, record=record, is_by_role=False)
+    return job, StatsByKey.of(stats, origin)

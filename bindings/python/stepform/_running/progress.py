@@ -15,4 +15,5 @@ def progress_bar(
     from tqdm import tqdm
 
     with tqdm(desc=title, total=total, unit=unit, unit_scale=True) as bar:
-        yield bar.update
+        # Work may count more than was foreseen, as when `prepare` adds frames.
+        yield lambda amount: bar.update(min(amount, total - bar.n) if total else amount)
