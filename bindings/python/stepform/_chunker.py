@@ -1,6 +1,7 @@
 """Chunks of actions, cut and transformed in one pass."""
 
 import functools
+import warnings
 from collections.abc import Mapping
 from typing import Generic, NotRequired, TypedDict
 
@@ -12,7 +13,11 @@ from stepform._normalizer import Normalizer
 from stepform._specs.arguments import Booleans, Integers, integer, native_dtype
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.job import spec_from
+from stepform._specs.pose_doubts import doubts
 from stepform._specs.record import warn_of_other_options
+from stepform._specs.relative import Relative
+
+_SAMPLED_FRAMES = 4096
 
 
 class Batch(TypedDict, Generic[SameKind]):
@@ -27,9 +32,9 @@ class Batch(TypedDict, Generic[SameKind]):
 class Chunker:
     """Cuts the `horizon` actions that start `first_step` from a frame, within its episode.
 
-    Each chunk goes through hold-last, delta, the `actions` normalizer, zero padding to `pad_to`
-    and a cast to `dtype`, in that order and in one kernel. The frame's state goes through the
-    `state` normalizer, the padding and the cast.
+    Each chunk goes through hold-last, `delta` and the poses and angles in `relative`, the `actions`
+    normalizer, zero padding to `pad_to` and a cast to `dtype`, in that order and in one kernel. The
+    frame's state goes through the `state` normalizer, the padding and the cast.
     """
 
     def __init__(
@@ -40,6 +45,7 @@ class Chunker:
         first_step: int = 0,
         delta: Booleans | None = None,
         state_index: Integers | None = None,
+        relative: Relative = (),
         hold_window: int = 1,
         actions: Normalizer | None = None,
         state: Normalizer | None = None,
@@ -50,6 +56,8 @@ class Chunker:
         if actions is not None and (made_for := actions._chunk) is not None:
             names = [name for name in self._chunk.differences(made_for) if name != "edge"]
             warn_of_other_options("the statistics", names, vars(made_for), vars(self._chunk))
+        for doubt in pose_doubts(episodes, self._chunk):
+            warnings.warn(doubt, stacklevel=2)
 
     @classmethod
     def _of(
@@ -143,8 +151,25 @@ class Chunker:
         return pinned.to(self.episodes.device, non_blocking=True)
 
     def __reduce__(self) -> tuple[object, ...]:
-        rebuild = functools.partial(_unpickled, type(self), vars(self._chunk))
+        rebuild = functools.partial(_unpickled, type(self), self._chunk.to_plain())
         return rebuild, (self.episodes, *self._model_view)
+
+
+def pose_doubts(episodes: Episodes, chunk: ChunkSpec) -> list[str]:
+    """Where a sample of the episodes contradicts the chunk's poses and angles."""
+    if not chunk.relative:
+        return []
+    every = max(episodes.num_frames // _SAMPLED_FRAMES, 1)
+
+    def sample(rows: Array) -> Array:
+        return (
+            arrays.to_numpy(rows[::every])
+            if arrays.is_tensor(rows)
+            else arrays.to_numpy(rows)[::every]
+        )
+
+    state = None if episodes.state is None else sample(episodes.state)
+    return list(doubts(chunk.relative, sample(episodes.actions), state))
 
 
 def _unpickled(

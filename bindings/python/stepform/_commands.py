@@ -67,7 +67,7 @@ def compute_correlation(source: object, recipe: Recipe, **options: Unpack[RunOpt
     check_cells(recipe.horizon, recipe.pad_to or 1)
     run = Run(source, recipe._job, options)
     if not run.is_prepared:
-        check_cells(recipe.horizon, run.layout.width("actions"))
+        check_cells(recipe.horizon, run.layout.width("actions") + run.job.chunk.added_width)
     factor = correlation_cholesky(run, run.job, chunk_stats(run, run.job.chunk, ())["actions"])
     run.report()
     return factor

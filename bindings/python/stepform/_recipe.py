@@ -1,6 +1,7 @@
 """A job and its statistics together, as users hold them."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Unpack
 import numpy as np
 
 from stepform import tracing
-from stepform._chunker import Chunker
+from stepform._chunker import Chunker, pose_doubts
 from stepform._formats import export, gr00t, load, save
 from stepform._interop import arrays
 from stepform._interop.arrays import Array, SameKind
@@ -33,6 +34,7 @@ from stepform._specs.arguments import (
 from stepform._specs.job import JobSpec
 from stepform._specs.reading import Location
 from stepform._specs.record import Record
+from stepform._specs.relative import Relative
 from stepform._stats_keys import StatsByKey
 
 
@@ -55,6 +57,7 @@ class Recipe:
     hold_window: int = 1
     delta: Booleans | Sequence[str] | None = None
     state_index: Integers | None = None
+    relative: Relative = ()
     edge: Edge = "repeat"
     mode: Mode = "mean_std"
     convention: Convention = "openpi"
@@ -116,7 +119,7 @@ class Recipe:
         stats = self._stats
         run = Run(source_or_episodes, self._job, options)
         episodes, record = run.read(), stats.origin.record
-        widths = dict(zip(("actions", "state"), episodes._widths, strict=True))
+        widths = run.job.chunk.model_widths(*episodes._widths)
         if record is not None and widths != record.widths:
             raise ValueError(f"the recipe was fitted to widths {record.widths}, not to {widths}")
         layout = run.layout if run.layout.actions or record is None else record.layout
@@ -125,6 +128,8 @@ class Recipe:
             record.warn_of_other_data(layout, run.prepare_name, stats.origin.name)
         if record is None:
             run.warn_of_unlike_pairs(job.chunk)
+        for doubt in pose_doubts(episodes, job.chunk):
+            warnings.warn(doubt, stacklevel=2)
         run.report()
         return Chunker._of(
             episodes, job.chunk, made["actions"], made.get("state"), self.pad_to, dtype
@@ -139,7 +144,7 @@ class Recipe:
     def decode_actions(self, y: SameKind, state: Array | None = None) -> SameKind:
         """The robot's commands for a model's chunks `[..., steps, width]`, with the padding cut.
 
-        `state` `[..., S]` is the robot's own, not encoded, and is needed if there are deltas. The
+        `state` `[..., S]` is the robot's own, not encoded, and is needed by relative actions. The
         commands are float32, whatever precision the model has, or float64 for float64.
         """
         job, made = self._serving
@@ -151,8 +156,9 @@ class Recipe:
             raise ValueError(f"y has shape {list(shape)}, but the actions have width {width}")
         is_double = arrays.dtype_name(getattr(y, "dtype", "float64")) == "float64"
         y = arrays.widened(y, "float64" if is_double else "float32")
-        if not job.chunk.pairs:
-            return made["actions"].unnormalize(y, width=width)
+        chunk = job.chunk
+        if not chunk.needs_state:
+            return made["actions"].unnormalize(y, relative=chunk.relative, width=width)
         if state is None:
             raise ValueError("this recipe's actions are relative to the state: give the robot's")
         self._check_state(state)
@@ -161,12 +167,12 @@ class Recipe:
                 f"state has shape {list(np.shape(state))}, which is not one row for each chunk of "
                 f"{list(shape)}: y must be [..., steps, width]"
             )
-        chunk = job.chunk
         return made["actions"].unnormalize(
             y,
             state=arrays.as_kind_of(state, y),
             delta=chunk.delta_flags,
             state_index=chunk.state_index,
+            relative=chunk.relative,
             width=width,
         )
 

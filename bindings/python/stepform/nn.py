@@ -213,13 +213,14 @@ class DecodeActions(torch.nn.Module):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         job, normalizers = recipe._serving
-        self.takes_state = bool(job.chunk.pairs)
+        self.takes_state = job.chunk.needs_state
         self.needs_steps = job.view.per_timestamp
         self.state_width = recipe._record.widths["state"]
         self.unnormalize = Unnormalize(
             normalizers["actions"],
             delta=job.chunk.delta_flags if self.takes_state else None,
             state_index=job.chunk.state_index if self.takes_state else None,
+            relative=job.chunk.relative,
             width=recipe._record.widths["actions"],
         )
 

@@ -26,13 +26,16 @@ from stepform._stats_keys import Origin, StatsByKey
 
 def sliced_by_column(stats: NormStats, role: Role, record: Record) -> dict[str, NormStats]:
     """The pooled fields of each column that is a scalar or a vector."""
-    spans = list(record.layout.column_spans(role))
+    layout = record.model_layout
+    spans = list(layout.column_spans(role))
     if len(spans) == 1 and len(spans[0][0].shape) == 1:
         return {spans[0][0].name: only_pooled(stats)}  # Whatever width `prepare` gave it.
-    if spans and record.widths[role] != record.layout.width(role):
+    if spans and record.widths[role] != layout.width(role):
         raise ValueError(
             f"{option('prepare')} changed the width, so the statistics cannot be keyed by column"
         )
+    if empty := [column.name for column, span in spans if not span]:
+        raise ValueError(f"a pose leaves column '{empty[0]}' no dimension: use the openpi format")
     return {c.name: of_dimensions(only_pooled(stats), s) for c, s in spans if len(c.shape) == 1}
 
 
@@ -100,7 +103,7 @@ def save_recipe(stats: StatsByKey, record: Record, file: Path) -> None:
             "their columns with Recipe(actions=, state=) before fitting"
         )
     groups = {}
-    if format == "gr00t" and chunk.pairs:
+    if format == "gr00t" and chunk.changes_actions:
         relative = relative_groups(layout, chunk)
         if (paired := paired_by_groups(chunk, relative)) != chunk:
             raise ValueError(

@@ -15,7 +15,7 @@ from stepform._formats.lerobot import pooled_fields
 from stepform._norm_stats import PER_TIMESTAMP
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.layout import Feature
-from stepform._specs.relative_groups import RelativeGroup
+from stepform._specs.relative_groups import GR00T_FORMS, RelativeGroup
 from stepform._system.json_files import read_json
 
 RELATIVE_FILE = "relative_stats.json"
@@ -45,11 +45,11 @@ def group_fingerprint(group: RelativeGroup, chunk: ChunkSpec, embodiment: str) -
             "action_delta_indices": [*range(chunk.first_step, chunk.first_step + chunk.horizon)],
             "action_key": group.name,
             "embodiment_tag": embodiment,
-            "format": "DEFAULT",
+            "format": GR00T_FORMS[group.rotation] if group.rotation else "DEFAULT",
             "rep": "RELATIVE",
             "state_delta_indices": [0],
             "state_key": None if group.state_name == group.name else group.state_name,
-            "type": "NON_EEF",
+            "type": "EEF" if group.rotation else "NON_EEF",
         }
     )
 

@@ -111,7 +111,7 @@ def _stats(document: Document, recipe: RecordedRecipe | None, whole: bool) -> St
         origin = dataclasses.replace(origin, record=record, is_gr00t=record.format == "gr00t")
         chunk = record.job.chunk.single_frames() if origin.is_gr00t else record.job.chunk
         for key in ("actions",) if document.is_openpi else (c.name for c in record.layout.actions):
-            stats.get(key, NormStats())._chunk = dict(vars(chunk))
+            stats.get(key, NormStats())._chunk = chunk.to_plain()
     return StatsByKey.of(stats, origin)
 
 

@@ -34,7 +34,7 @@ def by_role(stats: StatsByKey) -> StatsByKey:
         whole = matched.stats(role)
         cut = of_dimensions(whole, range(record.widths[role]))
         roles[role] = NormStats(**vars(whole) | vars(cut))
-    roles["actions"]._chunk = dict(vars(record.job.chunk))
+    roles["actions"]._chunk = record.job.chunk.to_plain()
     by_column = origin.by_column or {record.format: dict(stats)}
     origin = dataclasses.replace(origin, is_by_role=True, matched_from=stats, by_column=by_column)
     return StatsByKey.of(roles, origin)
@@ -47,7 +47,7 @@ def adopt(run: Run, stats: StatsByKey) -> tuple[JobSpec, StatsByKey]:
         width, state_width = layout.width("actions"), layout.width("state")
     else:
         width, state_width = run.read()._widths
-    widths = {"actions": width, "state": state_width}
+    widths = run.job.chunk.model_widths(width, state_width)
     layout = layout if layout.actions else named_layout(run.job, widths)
     job, _ = normalizers(stats, layout, run.job, widths)
     run.warn_of_unlike_pairs(job.chunk)

@@ -1,12 +1,17 @@
 """Warnings about statistics that are exact, and probably not what was meant."""
 
+import functools
 import math
 import warnings
 from collections.abc import Mapping
 
 import numpy as np
 
+from stepform._chunker import pose_doubts
+from stepform._episodes import Episodes
 from stepform._norm_stats import PER_TIMESTAMP, NormStats
+from stepform._running.run import Run
+from stepform._running.shards import Shard
 from stepform._specs.arguments import Floats
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.layout import Layout
@@ -60,16 +65,15 @@ def _wraps(delta: tuple[float, float], state: tuple[float, float], turn: float) 
 
 def warn_of_full_turns(stats: Mapping[str, NormStats], chunk: ChunkSpec, layout: Layout) -> None:
     actions = stats["actions"]
-    wrapped = [
-        d
-        for d, s in chunk.pairs.items()
-        for turn in (2 * math.pi, 360)
-        if _wraps(
-            (actions.min[d], actions.max[d]), (stats["state"].min[s], stats["state"].max[s]), turn
-        )
-    ]
+    width = actions.mean.size - chunk.added_width
+    stored = chunk.stored_dimensions(width)
+    wrapped = []
+    for dimension, column in chunk.pairs.items():
+        place, state = stored.index(dimension), stats["state"]
+        ends = (actions.min[place], actions.max[place]), (state.min[column], state.max[column])
+        wrapped += [dimension] * any(_wraps(*ends, turn) for turn in (2 * math.pi, 360))
     if wrapped:
-        labels = layout.labels("actions", actions.mean.size)
+        labels = layout.labels("actions", width)
         names = ", ".join(labels[d] for d in wrapped)
         warnings.warn(
             f"the deltas of dimensions {ranges(wrapped)}"
@@ -79,3 +83,17 @@ def warn_of_full_turns(stats: Mapping[str, NormStats], chunk: ChunkSpec, layout:
             f"rotation, or {option('angle', 'relative=[Angle(...)]')} for a joint",
             stacklevel=1,
         )
+
+
+def _doubts(chunk: ChunkSpec, _: Shard, episodes: Episodes) -> list[str]:
+    return pose_doubts(episodes, chunk)
+
+
+def warn_of_odd_poses(run: Run, chunk: ChunkSpec) -> None:
+    """A wrong declaration shows in any shard, so only the first is looked at."""
+    if chunk.relative:
+        shards = run.shards()
+        others = frozenset(shard.number for shard in shards.shards[1:])
+        for _, doubts in shards.map(functools.partial(_doubts, chunk), skip=others):
+            for doubt in doubts:
+                warnings.warn(doubt, stacklevel=1)

@@ -41,6 +41,8 @@ class Values:
     shards: Shards
     selection: Selection
     exact: NormStats  # With per-timestamp fields: the state's are its pooled ones, as one step.
+    rows: tuple[Sequence[int], ...]  # The role's dimensions that they are.
+    width: int  # Of the selected episodes' chunks, of which they may be only some dimensions.
 
     def share_between(self, low: Floats, high: Floats) -> Floats:
         """Per cell of `[K, H, D]` bounds, the share of its step's values within them."""
@@ -48,9 +50,12 @@ class Values:
             low32, high32 = np.ascontiguousarray(low, "f4"), np.ascontiguousarray(high, "f4")
             low32 = np.where(low32 < low, np.nextafter(low32, np.float32(np.inf)), low32)
             high32 = np.where(high32 > high, np.nextafter(high32, np.float32(-np.inf)), high32)
-        count = functools.partial(_count_between, self.selection, low32, high32)
+        places = self.rows[0] if self.selection.rows is None else range(self.width)
+        bounds = np.zeros((2, *low32.shape[:-1], self.width), np.float32)
+        bounds[..., places] = low32, high32
+        count = functools.partial(_count_between, self.selection, *bounds)
         on_host = dataclasses.replace(self.shards, device=HOST)
-        counts = sum(found for _, found in on_host.map(count))
+        counts = sum(found[..., places] for _, found in on_host.map(count))
         return np.asarray(counts / self.exact.per_timestamp_count[:, None])
 
     def pooled(self, shares: Floats) -> Floats:

@@ -13,10 +13,18 @@ from stepform._jobs.normalizers import warn_of_contradictions
 from stepform._jobs.report import CheckReport, KeyReport, Remedy
 from stepform._jobs.selection import Selection
 from stepform._jobs.statistics import chunk_stats
-from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of, quantile_of, steps_of
+from stepform._norm_stats import (
+    PER_TIMESTAMP,
+    NormStats,
+    arrays_of,
+    map_columns,
+    quantile_of,
+    steps_of,
+)
 from stepform._running.run import Run
 from stepform._running.statistics import exact_stats
 from stepform._specs.arguments import Role
+from stepform._specs.chunk import ChunkSpec
 from stepform._specs.job import JobSpec
 from stepform._specs.matching import Match, Part, match
 from stepform._specs.model_view import USUAL_QUANTILES
@@ -39,18 +47,17 @@ def check(
     chunk = job.chunk.single_frames() if is_of_frames else job.chunk
     exact = chunk_stats(run, chunk, job.view.quantiles)
     matched = match(stats, layout, job, "state" in exact)
+    known = {chunk: exact}
     audits: list[Audit] = []
     reports: dict[str, KeyReport] = {}
     for role, parts in matched.parts.items():
-        names = layout.labels(role, exact[role].mean.size)
+        names = layout.for_model(job.chunk).labels(role, exact[role].mean.size)
         of_role = []
-        for part, selection in _selections(role, parts, job, len(names)):
-            is_known = selection.rows is None and (role == "state" or selection.of_chunk == chunk)
-            values = _values(run, selection, exact[role] if is_known else None, job)
-            row = range(len(names)) if selection.rows is None else selection.rows[0]
+        for part in _merged(parts):
+            values = _values(run, role, part, job, known)
             per_step = job.view.per_timestamp and part.counts == "chunks"
             view = dataclasses.replace(job.view, per_timestamp=per_step)
-            labels = [names[dimension] for dimension in row]
+            labels = [names[dimension] for dimension in values.rows[0]]
             of_role.append(
                 Audit(part.key, part.stats, values, labels, view, "mode" not in given, tolerance)
             )
@@ -83,25 +90,18 @@ def _with_defaults(matched: Match, given: Collection[str], stats: StatsByKey) ->
     return job.changed(**{name: value for name, value in defaults.items() if name not in given})
 
 
-def _selections(
-    role: Role, parts: list[Part], job: JobSpec, width: int
-) -> Iterator[tuple[Part, Selection]]:
+def _merged(parts: list[Part]) -> Iterator[Part]:
     """Parts whose statistics are of the same kind of values are audited together."""
     alike: dict[tuple[str, int], list[Part]] = defaultdict(list)
     for place, part in enumerate(parts):
         alike[part.counts, place if len(part.rows or ()) > 1 else -1].append(part)
-    for (counts, _), some in alike.items():
-        chunk = job.chunk if counts == "chunks" else job.chunk.single_frames()
-        stats, rows = some[0].stats, some[0].rows
-        if len(some) > 1:
-            stats = _side_by_side([part.stats for part in some])
-            rows = ([dimension for part in some for row in part.rows or () for dimension in row],)
-        is_whole = rows is None or (len(rows) == 1 and list(rows[0]) == list(range(width)))
+    for some in alike.values():
+        if len(some) == 1:
+            yield some[0]
+            continue
         key = ", ".join(dict.fromkeys(part.key for part in some))
-        yield (
-            Part(key, stats, rows, some[0].counts),
-            Selection(role, None if is_whole else rows, chunk),
-        )
+        row = [dimension for part in some for row in part.rows or () for dimension in row]
+        yield Part(key, _side_by_side([part.stats for part in some]), (row,), some[0].counts)
 
 
 def _side_by_side(stats: Sequence[NormStats]) -> NormStats:
@@ -118,20 +118,36 @@ def _side_by_side(stats: Sequence[NormStats]) -> NormStats:
     )
 
 
-def _values(run: Run, selection: Selection, exact: NormStats | None, job: JobSpec) -> Values:
-    if exact is None:
-        exact = exact_stats(run, selection.chunk, job.view.quantiles, change=selection)["actions"]
-    elif selection.role == "state":
+def _values(
+    run: Run, role: Role, part: Part, job: JobSpec, known: dict[ChunkSpec, dict[str, NormStats]]
+) -> Values:
+    """`known` has the exact statistics so far, and gains any that this part needs."""
+    chunk = job.chunk if part.counts == "chunks" else job.chunk.single_frames()
+    if part.rows is not None and len(part.rows) > 1:
+        pooled = Selection(role, part.rows, chunk)
+        exact = exact_stats(run, pooled.chunk, job.view.quantiles, change=pooled)["actions"]
+        return Values(run.shards(), pooled, exact, part.rows, exact.mean.size)
+    if role == "state":
+        exact = next(iter(known.values()))[role]
         steps = {PER_TIMESTAMP + f: v if f == "count" else v[None] for f, v in vars(exact).items()}
         exact = NormStats(**vars(exact), **steps)
-    return Values(run.shards(), selection, exact)
+    else:
+        if chunk not in known:
+            known[chunk] = exact_stats(run, chunk, job.view.quantiles)
+        exact = known[chunk][role]
+    width = exact.mean.size
+    (row,) = part.rows or (range(width),)
+    if part.rows is not None and width != run.layout.for_model(job.chunk).width(role):
+        raise ValueError("prepare changed the width, so statistics cannot be keyed by column")
+    exact = map_columns(exact, lambda values: values[..., row])
+    return Values(run.shards(), Selection(role, None, chunk), exact, (row,), width)
 
 
 def _report(audits: list[Audit], names: list[str]) -> KeyReport:
     dimensions = [
         dataclasses.replace(found, dimension=dimension, name=names[dimension])
         for audit in audits
-        for row in audit.values.selection.rows or [range(len(names))]
+        for row in audit.values.rows
         for dimension, found in zip(row, audit.dimensions, strict=True)
     ]
     return KeyReport(

@@ -16,6 +16,7 @@ from stepform._chunker import Chunker
 from stepform._core import DataError
 from stepform._episodes import Episodes
 from stepform._interop.arrays import Array, to_numpy
+from stepform._jobs.advice import warn_of_odd_poses
 from stepform._jobs.normalizers import normalizers
 from stepform._normalizer import Normalizer
 from stepform._running.progress import progress_bar
@@ -62,7 +63,7 @@ def write_chunk_files(
     extents = measure(shards, run.is_prepared)
     made: dict[Role, Normalizer] = {}
     if stats is not None:
-        widths = {"actions": extents[0].width, "state": extents[0].state_width}
+        widths = job.chunk.model_widths(extents[0].width, extents[0].state_width)
         job, made = normalizers(stats, run.layout, job, widths)
         if stats.origin.record is not None:
             name = stats.origin.name
@@ -76,7 +77,9 @@ def write_chunk_files(
         pad_to=job.view.pad_to,
     )
     with staged_folder(folder, replaces=FILES) as staging:
-        return _write_files(shards, extents, chunker_for, staging, run.running.progress)
+        shapes = _write_files(shards, extents, chunker_for, staging, run.running.progress)
+    warn_of_odd_poses(run, job.chunk)
+    return shapes
 
 
 def _write_files(

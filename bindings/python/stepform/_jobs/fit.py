@@ -29,11 +29,13 @@ def fit(run: Run, earlier: Record | None) -> StatsByKey:
 
     columns = {}
     if layout.actions and all(
-        record.widths[role] == layout.width(role) for role in ("actions", "state")
+        record.widths[role] == record.model_layout.width(role) for role in ("actions", "state")
     ):
         if any(len(column.shape) > 1 for column in layout.actions + layout.state):
             columns["lerobot"] = columns["gr00t"] = by_column(run, record, stats, quantiles)
-        if layout.groups and (job.chunk.pairs or job.chunk.horizon > 1 or job.chunk.first_step):
+        if layout.groups and (
+            job.chunk.changes_actions or job.chunk.horizon > 1 or job.chunk.first_step
+        ):
             single = JobSpec(job.columns, job.chunk.single_frames())
             frames = exact_stats(run, single.chunk, quantiles, "frames")
             of_frames = record_of(run, single, frames)

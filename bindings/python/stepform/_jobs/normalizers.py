@@ -46,7 +46,7 @@ def normalizers(
     warn_of_contradictions(stats, matched.job, ["edge"])  # Batches do not depend on it.
     first = matched.parts["actions"][0]
     if (
-        job.chunk.pairs
+        job.chunk.changes_actions
         and stats.origin.record is None
         and made_for(stats) is None
         and first.stats._column
@@ -54,7 +54,8 @@ def normalizers(
     ):
         warnings.warn(
             f"{stats.origin.name}: nothing says that key '{first.key}' was made with "
-            f"{option('delta')}, and a dataset's own statistics are of absolute actions; "
+            f"{option('delta' if job.chunk.pairs else 'relative')}, and a dataset's own statistics "
+            "are of absolute actions; "
             "`stepform check` tells whether they fit",
             stacklevel=2,
         )

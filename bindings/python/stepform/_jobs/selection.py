@@ -1,5 +1,6 @@
 """Some of the dimensions of episodes, as episodes of their own."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ class Selection:
     """Turns `rows` of a role's dimensions into actions. None is all of them, as one row.
 
     Each row gives a copy of every episode, so the statistics pool the rows, as LeRobot and GR00T do
-    for a matrix column.
+    for a matrix column. No pose or angle may lie in them.
     """
 
     role: Role
@@ -28,24 +29,28 @@ class Selection:
         """The chunk that gives, of the selected episodes, the values that `of_chunk` gave."""
         if self.role == "state":
             return ChunkSpec()
-        if self.rows is None or not self.of_chunk.pairs:
+        if self.rows is None:
             return self.of_chunk
-        return self.of_chunk.with_pairs({place: place for place in range(len(self.rows[0]))})
+        places = range(len(self.rows[0]) if self.of_chunk.pairs else 0)
+        return dataclasses.replace(self.of_chunk, relative=()).with_pairs({p: p for p in places})
 
     def __call__(self, episodes: Episodes) -> Episodes:
         values = episodes.actions if self.role == "actions" else episodes.state
         if self.rows is None:
             return episodes if self.role == "actions" else Episodes(values, None, episodes.offsets)
         values, bounds = to_numpy(values), episodes._host_offsets
-        if max(map(max, self.rows)) >= values.shape[1]:
+        chunk = self.of_chunk if self.role == "actions" else ChunkSpec()
+        stored = chunk.stored_dimensions(values.shape[1])
+        if max(map(max, self.rows)) >= len(stored):
             raise ValueError("prepare changed the width, so statistics cannot be keyed by column")
+        rows = [[stored[dimension] for dimension in row] for row in self.rows]
         bases = None
-        if pairs := self.chunk.pairs and self.of_chunk.pairs:
+        if pairs := chunk.pairs:
             # A dimension that is no delta subtracts the column of zeros, which changes no bit.
             state = np.pad(to_numpy(episodes.state), [(0, 0), (0, 1)])
-            bases = np.concatenate([state[:, [pairs.get(d, -1) for d in row]] for row in self.rows])
+            bases = np.concatenate([state[:, [pairs.get(d, -1) for d in row]] for row in rows])
         return Episodes(
-            np.concatenate([values[:, row] for row in self.rows]),
+            np.concatenate([values[:, row] for row in rows]),
             bases,
             np.concatenate([[0], *(bounds[1:] + n * bounds[-1] for n in range(len(self.rows)))]),
             episode_index=np.tile(episodes.episode_index, len(self.rows)),

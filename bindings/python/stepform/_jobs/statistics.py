@@ -5,7 +5,7 @@ from typing import Unpack
 
 from stepform import tracing
 from stepform._episodes import Episodes
-from stepform._jobs.advice import warn_of_full_turns
+from stepform._jobs.advice import warn_of_full_turns, warn_of_odd_poses
 from stepform._norm_stats import NormStats
 from stepform._running.run import FrameOptions, Run, RunOptions
 from stepform._running.statistics import exact_stats
@@ -15,6 +15,7 @@ from stepform._specs.job import JobSpec
 from stepform._specs.layout import Column, Layout
 from stepform._specs.reading import CHECKPOINT_SECONDS, EngineName, Location
 from stepform._specs.record import Record
+from stepform._specs.relative import Relative
 
 
 def compute_stats(
@@ -24,6 +25,7 @@ def compute_stats(
     first_step: int = 0,
     delta: Booleans | Sequence[str] | None = None,
     state_index: Integers | None = None,
+    relative: Relative = (),
     hold_window: int = 1,
     edge: Edge = "repeat",
     quantiles: Sequence[float] = (0.01, 0.99),
@@ -62,8 +64,9 @@ def chunk_stats(
 ) -> dict[str, NormStats]:
     """By role. The actions' remember their chunk, so that a Chunker can tell if it is another."""
     stats = exact_stats(run, chunk, quantiles, part)
-    stats["actions"]._chunk = dict(vars(chunk))
+    stats["actions"]._chunk = chunk.to_plain()
     warn_of_full_turns(stats, chunk, run.layout)
+    warn_of_odd_poses(run, chunk)
     return stats
 
 
@@ -87,6 +90,7 @@ def record_of(
 
 def named_layout(job: JobSpec, widths: dict[str, int]) -> Layout:
     """That of arrays, whose job may say which one column each of them is."""
+    widths = widths | {"actions": widths["actions"] - job.chunk.added_width}
     columns = []
     for role, names in vars(job.columns).items():
         if widths[role] and len(names or ()) != 1:

@@ -78,7 +78,7 @@ def write_stats_file(run: Run, spec: FileSpec) -> list[str]:
 def _openpi(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
     job = run.job
     if spec.correlation and not run.is_prepared:
-        check_cells(job.chunk.horizon, run.layout.width("actions"))
+        check_cells(job.chunk.horizon, run.layout.width("actions") + job.chunk.added_width)
     run.warn_of_unlike_pairs(job.chunk)
     exact = chunk_stats(run, job.chunk, quantiles)
     warn_of_no_spread(exact, job.view)
@@ -103,13 +103,13 @@ def _lerobot(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
 def _gr00t(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
     """stats.json is of single absolute frames. Chunks and deltas go to relative_stats.json."""
     job, by_group = run.job, {}
-    if job.view.per_timestamp and not job.chunk.pairs:
+    if job.view.per_timestamp and not job.chunk.changes_actions:
         raise ValueError(
             f"{option('per_timestamp')} needs {option('delta')} in GR00T's format, where only "
             "relative groups have per-timestamp fields"
         )
-    if job.chunk.pairs or (job.chunk.horizon != 1 and run.layout.groups):
-        is_chosen = bool(job.chunk.pairs)
+    if job.chunk.changes_actions or (job.chunk.horizon != 1 and run.layout.groups):
+        is_chosen = job.chunk.changes_actions
         groups = (
             relative_groups(run.layout, job.chunk)
             if is_chosen
@@ -174,7 +174,7 @@ def by_column(
         if role not in exact:
             raise ValueError(f"{option('prepare')} dropped the state, whose column has a key")
         sliced = export.sliced_by_column(exact[role], role, record)
-        for column, span in record.layout.column_spans(role):
+        for column, span in record.model_layout.column_spans(role):
             if column.name not in sliced:
                 row = column.shape[-1]
                 rows = tuple(span[first : first + row] for first in range(0, len(span), row))

@@ -16,7 +16,7 @@ from stepform._specs.arguments import (
     integer,
     integers,
 )
-from stepform._specs.relative import Angle, Pose, Relative, in_order
+from stepform._specs.relative import Angle, Pose, Relative, in_order, to_plain
 
 
 def native_delta(
@@ -60,6 +60,13 @@ class ChunkSpec:
             delta=None if self.delta is None else _flags_or_names(self.delta),
             state_index=None if index is None else integers(index, "state_index"),
         )
+        if self.relative and not self.delta_names:  # Refuses columns that are in two of them.
+            least = max(len(self.delta_flags), *(item._span.stop for item in self.relative))
+            self.native_delta().model_width(least, _core.MAX_WIDTH)
+
+    def to_plain(self) -> dict[str, object]:
+        """As JSON can hold it. The constructor takes this too."""
+        return vars(self) | {"relative": [to_plain(item) for item in self.relative]}
 
     @property
     def delta_names(self) -> tuple[str, ...]:
@@ -80,6 +87,35 @@ class ChunkSpec:
         flags = self.delta_flags
         columns = native_delta(flags, self.state_index).columns(len(flags), _core.MAX_WIDTH)
         return {dimension: column for dimension, column in enumerate(columns) if column >= 0}
+
+    @property
+    def changes_actions(self) -> bool:
+        return bool(self.pairs or self.relative)
+
+    @property
+    def needs_state(self) -> bool:
+        return bool(self.pairs) or any(item._state_span for item in self.relative)
+
+    @property
+    def added_width(self) -> int:
+        """How much wider the model's actions are than the stored ones, through poses' forms."""
+        return sum(item._model_width - len(item._span) for item in self.relative)
+
+    def model_widths(self, width: int, state_width: int) -> dict[str, int]:
+        """By role, from the stored ones. Refuses what does not fit them."""
+        return {
+            "actions": self.native_delta().model_width(width, state_width),
+            "state": state_width,
+        }
+
+    def stored_dimensions(self, width: int) -> list[int]:
+        """For each of the model's dimensions, the stored one that it stands in the place of."""
+        dimensions = list(range(width))
+        for item in reversed(self.relative):
+            span = item._span
+            places = [min(place, len(span) - 1) for place in range(item._model_width)]
+            dimensions[span.start : span.stop] = [span[place] for place in places]
+        return dimensions
 
     def with_pairs(self, pairs: Mapping[int, int]) -> "ChunkSpec":
         dimensions = range(max(pairs, default=-1) + 1)

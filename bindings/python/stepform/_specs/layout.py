@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from stepform._specs.arguments import Role
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.reading import ColumnSpec
+from stepform._specs.relative import POSITION_WIDTH, Pose
 from stepform._specs.spelling import option, setting
 
 
@@ -102,10 +103,32 @@ class Layout:
             or ([c.name] if c.width == 1 else [f"{c.name}[{i}]" for i in range(c.width)])
         ]
 
+    def for_model(self, chunk: ChunkSpec) -> "Layout":
+        """With the action columns as poses leave them: flat, and maybe of another width."""
+        width = self.width("actions")
+        if not chunk.relative or chunk.relative[-1]._span.stop > width:
+            return self
+        stored, names = chunk.stored_dimensions(width), self.labels("actions", width)
+        for pose in reversed([item for item in chunk.relative if isinstance(item, Pose)]):
+            rotation = (f"{pose.to}[{i}]" for i in range(pose._model_width - POSITION_WIDTH))
+            names[pose.at : pose._span.stop] = [f"pose {pose.at} {n}" for n in (*"xyz", *rotation)]
+        taken = {dimension for item in chunk.relative for dimension in item._span}
+        columns = []
+        for column, span in self.column_spans("actions"):
+            own = tuple(name for name, d in zip(names, stored, strict=True) if d in span)
+            changed = dataclasses.replace(column, shape=(len(own),), dimension_names=own)
+            columns.append(column if taken.isdisjoint(span) else changed)
+        return dataclasses.replace(self, actions=tuple(columns))
+
     def settle(self, chunk: ChunkSpec, prepared: bool) -> ChunkSpec:
-        """The chunk with its delta as flags. Deltas given by name pair with the state by name."""
-        if not chunk.delta_names:
-            return chunk
+        """The chunk with its delta as flags. Refuses one that does not fit the columns."""
+        chunk = self._with_flags(chunk, prepared) if chunk.delta_names else chunk
+        if self.actions and not prepared:
+            chunk.model_widths(self.width("actions"), self.width("state"))
+        return chunk
+
+    def _with_flags(self, chunk: ChunkSpec, prepared: bool) -> ChunkSpec:
+        """Deltas that are given by name pair with the state by name."""
         if prepared:
             raise ValueError(
                 f"{option('delta')} cannot be given by name with {option('prepare')}, which may "

@@ -85,8 +85,8 @@ def match(stored: StatsByKey, layout: Layout, job: JobSpec, with_state: bool) ->
     """Raises DataError, listing the keys, for a column that has no statistics of its own."""
     stored = stored.origin.matched_from or stored
     roles = ROLES if with_state else ROLES[:1]
-    parts = {role: list(_parts(stored, role, layout, job)) for role in roles}
-    if stored.origin.is_gr00t and job.chunk.pairs:
+    parts = {role: list(_parts(stored, role, layout.for_model(job.chunk), job)) for role in roles}
+    if stored.origin.is_gr00t and job.chunk.changes_actions:
         groups = relative_groups(layout, job.chunk)
         view = dataclasses.replace(job.view, per_timestamp=True)
         job = JobSpec(job.columns, paired_by_groups(job.chunk, groups), view)
@@ -175,9 +175,10 @@ def _with_groups(
     for group in groups:
         stats = only_per_timestamp(dict.get(stored, group.name) or NormStats())
         if not arrays_of(stats):
+            cause = option("pose", "relative") if group.rotation else option("delta")
             _refuse(
                 stored,
-                f"{option('delta')} makes group '{group.name}' relative, but no "
+                f"{cause} makes group '{group.name}' relative, but no "
                 "relative_stats.json has statistics for it",
             )
         stats = _cut(stored, group.name, stats, len(group.actions))

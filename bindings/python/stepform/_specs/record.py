@@ -28,18 +28,22 @@ class NewerRecordError(ValueError):
 class Record:
     job: JobSpec
     layout: Layout
-    widths: Mapping[str, int]  # By role, after `prepare`. The state's is 0 where there is none.
+    widths: Mapping[str, int]  # The statistics', by role. The state's is 0 where there is none.
     frames: int = 0  # 0 if that is not known.
     prepare: str | None = None
     format: Format = "openpi"  # Of the file that it was recorded with.
     embodiment: str | None = None  # The tag in GR00T's fingerprints.
+
+    @property
+    def model_layout(self) -> Layout:
+        return self.layout.for_model(self.job.chunk)
 
     def to_plain(self) -> dict[str, object]:
         return {
             "version": VERSION,
             "format": self.format,
             "embodiment": self.embodiment,
-            "options": self.job.options,
+            "options": self.job.options | self.job.chunk.to_plain(),
             "prepare": self.prepare,
             "widths": dict(self.widths),
             "frames": self.frames,

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from stepform._core import DataError
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.layout import Group, Layout
-from stepform._specs.spelling import option, ranges
+from stepform._specs.relative import Angle, Pose
+from stepform._specs.spelling import option, ranges, setting
+
+# The forms in which GR00T reads an end effector's rotation, and what it calls each.
+GR00T_FORMS = {"rot6d_rows": "XYZ_ROT6D", "rotvec": "XYZ_ROTVEC"}
 
 
 @dataclass(frozen=True)
@@ -15,12 +19,13 @@ class RelativeGroup:
     actions: range
     state_name: str
     state: range
+    rotation: str | None = None  # An end effector's form. A group without one is subtracted.
 
 
 def relative_groups(layout: Layout, chunk: ChunkSpec) -> list[RelativeGroup]:
-    """The action groups that the chunk's delta covers. It must cover whole groups."""
+    """The action groups that the chunk's delta and poses cover. They must cover whole groups."""
     chosen = chunk.pairs
-    groups = []
+    groups = [_end_effector(layout, item) for item in chunk.relative]
     for group, span in _action_groups(layout):
         where = f"meta/modality.json: group '{group.name}'"
         if chosen.keys().isdisjoint(span):
@@ -36,7 +41,7 @@ def relative_groups(layout: Layout, chunk: ChunkSpec) -> list[RelativeGroup]:
         if group.is_pose:
             raise DataError(
                 f"{where} is a pose, whose relative actions need pose arithmetic and not a "
-                f"subtraction: choose the joint groups with {option('delta')}"
+                f"subtraction: give it with {option('pose', 'relative=[Pose(...)]')}"
             )
         columns = [chosen[dimension] for dimension in span]
         relative = _with_state(layout, group, span, columns, chunk.state_index is None)
@@ -61,15 +66,44 @@ def every_relative_group(layout: Layout) -> list[RelativeGroup]:
     if others:
         problem = (
             f"meta/modality.json: no relative statistics for {', '.join(others)}: each is a pose, "
-            f"or has no state group of its name and width; choose groups with {option('delta')}"
+            f"or has no state group of its name and width; choose groups with {option('delta')} "
+            f"and {option('pose', 'relative')}"
         )
         warnings.warn(problem, stacklevel=2)
     return groups
 
 
 def paired_by_groups(chunk: ChunkSpec, groups: list[RelativeGroup]) -> ChunkSpec:
-    pairs = {d: s for g in groups for d, s in zip(g.actions, g.state, strict=True)}
+    joints = (group for group in groups if group.rotation is None)
+    pairs = {d: s for g in joints for d, s in zip(g.actions, g.state, strict=True)}
     return chunk if pairs == chunk.pairs else chunk.with_pairs(pairs)
+
+
+def _end_effector(layout: Layout, item: Pose | Angle) -> RelativeGroup:
+    given = setting("relative", (item,))
+    if not isinstance(item, Pose):
+        raise DataError(f"{given}: GR00T subtracts joints, and never wraps the difference")
+    if item.rotation not in GR00T_FORMS or item != Pose(
+        item.at, item.rotation, state_at=item.state_at
+    ):
+        raise DataError(
+            f"{given}: GR00T reads an end effector as {' or '.join(GR00T_FORMS)} in radians, in "
+            "the actions and the state alike, and gives it in that same form, in frame body"
+        )
+    name = next((group.name for group, span in _action_groups(layout) if span == item._span), None)
+    if name is None:
+        raise DataError(f"{given}: meta/modality.json has no action group of just those dimensions")
+    states = {group.name: span for group, span in layout.group_spans("state")}
+    if states.get(name, item._state_span) != item._state_span:
+        raise DataError(
+            f"{given}: GR00T takes group '{name}' relative to state dimensions "
+            f"{ranges(states[name])}: add state_at={states[name].start}"
+        )
+    found = [state for state, span in states.items() if span == item._state_span]
+    if not found:
+        raise DataError(f"{given}: meta/modality.json has no state group of just those dimensions")
+    state_name = name if name in found else found[0]
+    return RelativeGroup(name, item._span, state_name, item._state_span, item.rotation)
 
 
 def _action_groups(layout: Layout) -> list[tuple[Group, range]]:

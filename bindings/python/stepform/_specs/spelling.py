@@ -6,6 +6,8 @@ import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from stepform._specs.relative import Angle, Pose
+
 _as_flags = contextvars.ContextVar("as_flags", default=False)
 
 
@@ -26,12 +28,16 @@ def ranges(values: Iterable[int]) -> str:
 
 def option(name: str, keyword: str | None = None) -> str:
     """`keyword` is what Python calls it, where that is not the flag's name."""
-    return "--" + name.replace("_", "-") if _as_flags.get() else keyword or name
+    if not _as_flags.get():
+        return keyword or name
+    return "--pose or --angle" if name == "relative" else "--" + name.replace("_", "-")
 
 
 def flag_words(name: str, value: object) -> list[str]:
     """The words that give an option this value: none, where leaving it out does."""
     flag = "--" + name.replace("_", "-")
+    if name == "relative" and isinstance(value, tuple):
+        return [word for item in value for word in _relative_words(item)]
     if value is None or isinstance(value, bool):
         return [flag] * bool(value)
     if not isinstance(value, tuple | list):
@@ -42,6 +48,19 @@ def flag_words(name: str, value: object) -> list[str]:
     if name == "episodes":
         return [flag, ranges(value)]
     return [flag, ",".join(map(str, value))]
+
+
+def _relative_words(item: Pose | Angle) -> list[str]:
+    if isinstance(item, Pose):
+        flag, head, plain = (
+            "--pose",
+            f"{item.at}:{item.rotation}",
+            vars(Pose(item.at, item.rotation)),
+        )
+    else:
+        flag, head, plain = "--angle", str(item.at), vars(Angle(item.at))
+    rest = (n if v is True else f"{n}={v}" for n, v in vars(item).items() if v != plain[n])
+    return [flag, ",".join([head, *rest])]
 
 
 def setting(name: str, value: object) -> str:

@@ -68,7 +68,9 @@ def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
         print("\nIt was made with other options than these. To check it with its own:")
         print(command("check", recipe=file, prepare=remedy.recorded_prepare))
     else:
-        print("\nIf the trainer cuts chunks otherwise, give its --horizon, --delta and --prepare.")
+        print(
+            "\nIf the trainer's chunks differ, give its --horizon, --delta, --pose and --prepare."
+        )
     print("A policy that is trained already needs the old statistics. For new training, run:")
     output = file.with_name(FILE) if file.name == EPISODES_FILE else file
     format = None if remedy.format == "openpi" else remedy.format

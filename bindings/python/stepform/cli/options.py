@@ -2,13 +2,15 @@
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from stepform import _core
 from stepform._specs.arguments import CONVENTIONS, EDGES, MODES
 from stepform._specs.job import JOB_OPTIONS
 from stepform._specs.reading import ENGINE_NAMES
+from stepform._specs.relative import Angle, Pose
 
 _MOST_NUMBERS = 10_000_000
 
@@ -23,6 +25,8 @@ class _Stated(argparse.Action):
         values: str | Sequence[object] | None,
         option_string: str | None = None,
     ) -> None:
+        if self.dest == "relative":  # Each of --pose and --angle adds one.
+            values = [*(namespace.relative or ()), values]
         setattr(namespace, self.dest, True if self.nargs == 0 else values)
         namespace.stated = {*getattr(namespace, "stated", ()), self.dest}
 
@@ -70,6 +74,46 @@ def _dimensions(text: str) -> list[bool] | list[str]:
     if max(chosen) >= _core.MAX_WIDTH:
         raise argparse.ArgumentTypeError(f"there is no dimension {max(chosen)}")
     return [dimension in chosen for dimension in range(max(chosen) + 1)]
+
+
+_POSE_SETTINGS = {"to": str, "frame": str, "state_at": int, "state_rotation": str, "degrees": None}
+_ANGLE_SETTINGS = {"period": float, "state_at": int}
+
+
+def _settings(
+    parts: list[str], known: Mapping[str, Callable[[str], object] | None]
+) -> dict[str, Any]:
+    """Parse "to=rotvec" and "degrees". A setting that is None in `known` takes no value."""
+    settings: dict[str, object] = {}
+    for part in parts:
+        name, is_given, value = part.strip().replace("state-", "state_").partition("=")
+        if name not in known or name in settings or bool(is_given) != bool(known[name]):
+            usage = ", ".join(n + "=..." * bool(parse) for n, parse in known.items())
+            raise ValueError(f"cannot take '{part}': the settings are {usage}, each at most once")
+        parse = known[name]
+        settings[name] = True if parse is None else parse(value)
+    return settings
+
+
+def _pose(text: str) -> Pose:
+    head, *parts = text.split(",")
+    at, _, rotation = head.partition(":")
+    try:
+        if not at.strip().isdecimal() or not rotation:
+            raise ValueError("it must start with COLUMN:FORM, as in 0:euler_xyz")
+        return Pose(int(at), rotation.strip(), **_settings(parts, _POSE_SETTINGS))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"'{text}': {error}") from None
+
+
+def _angle(text: str) -> Angle:
+    at, *parts = text.split(",")
+    try:
+        if not at.strip().isdecimal():
+            raise ValueError("it must start with a column, as in 5,period=360")
+        return Angle(int(at), **_settings(parts, _ANGLE_SETTINGS))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"'{text}': {error}") from None
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
@@ -130,6 +174,21 @@ def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
         metavar="0-5,7-12",
     )
     add("--state-index", "state column of each action dimension", type=numbers, metavar="0,2,4")
+    add(
+        "--pose",
+        "a position and a rotation that are relative to the state's, such as "
+        "0:euler_xyz,to=rot6d_rows,frame=world,degrees; give it once for each",
+        type=_pose,
+        dest="relative",
+        metavar="COLUMN:FORM",
+    )
+    add(
+        "--angle",
+        "a dimension that subtracts the state and wraps, such as 5,period=360; once for each",
+        type=_angle,
+        dest="relative",
+        metavar="COLUMN",
+    )
     add(
         "--edge",
         "what counts where a chunk runs past its episode (default: repeat; gr00t: drop)",
