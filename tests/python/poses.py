@@ -85,7 +85,7 @@ def assert_pose(values, form, degrees, position, rotation, magnitude=0):
 
 
 def two_arms(random, lengths=(70, 3, 50)):
-    """Each row: an Euler pose, a gripper, a quaternion pose, a gripper, and a joint."""
+    """Rows of an Euler pose, a gripper, a quaternion pose, a gripper, and a joint."""
     frames = sum(lengths)
 
     def rows():
