@@ -651,3 +651,84 @@ def test_pip_cannot_choose_a_pyarrow_that_needs_numpy_2():
         )
 
     assert [allows("25.0", "3.11"), allows("26.0", "3.12"), allows("26.0", "3.13")] == [1, 0, 1]
+
+
+# The same kinds, in other forms
+
+
+@pytest.mark.parametrize(
+    "path", ["episode_{}/a", "ep{}", "{}", "episode_id={}/a", "run/take{}-left"]
+)
+def test_any_number_in_a_path_that_episodes_would_miss(tmp_path, path):
+    for number in range(12):
+        write({"action": [number]}, tmp_path / f"{path.format(number)}.parquet")
+    assert len(values(tmp_path)) == 12
+    with pytest.warns(UserWarning, match="count from 0 in path order"):
+        values(tmp_path, episodes=[2])
+
+
+def test_a_partition_above_the_episodes_may_split_them(tmp_path):
+    table = pa.table(
+        {"action": np.arange(4.0), "episode_index": [0, 0, 1, 1], "phase": list("abab")}
+    )
+    pq.write_to_dataset(table, tmp_path, partition_cols=["phase", "episode_index"])
+    with pytest.warns(UserWarning, match="are read as two episodes, though both are numbered 0"):
+        values(tmp_path)
+
+
+def test_a_lone_dict_may_be_one_frame(tmp_path):
+    file = dump(tmp_path / "a.pkl", {"action": np.arange(7.0), "state": np.arange(7.0)})
+    with pytest.warns(UserWarning, match="was read as an episode"):
+        assert sf.read_episodes(file).actions.shape == (7, 1)
+    for layout, shape in (("frames", (1, 7)), ("episodes", (7, 1))):
+        assert sf.read_episodes(PickleCorpus(file, layout=layout)).actions.shape == shape
+
+
+def test_many_episodes_with_one_more_state_warn(tmp_path):
+    file = dump(tmp_path / "a.pkl", [{"actions": np.arange(30), "state": np.ones((31, 1))}] * 40)
+    with pytest.warns(UserWarning, match="was read as a frame"):
+        sf.read_episodes(file)
+
+
+@held_or_streamed
+def test_only_some_files_have_an_episode_index(tmp_path, memory):
+    for number in range(3):
+        numbers = {"episode_index": [number] * 50} if number < 2 else {}
+        write({"action": np.arange(50.0)} | numbers, tmp_path / f"{number}.parquet")
+    with pytest.raises(sf.DataError, match=r"2\.parquet: 'episode_index' is missing"):
+        sf.compute_stats(tmp_path, memory=memory)
+
+
+@pytest.mark.parametrize("field", [0.0, "text", {"q": 1.0}])
+def test_a_real_state_column_comes_before_a_structs_field(tmp_path, field):
+    columns = {"action": [0.0], "observation": [{"state": field}]}
+    assert sf.read_episodes(write(columns | {"state": [9.0]}, tmp_path / "a.parquet")).state == 9
+    assert sf.read_episodes(write(columns, tmp_path / "b.parquet")).state_width == (field == 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"), [({"episodes": [0, 2]}, [0, 1, 5]), ({"max_frames": 2}, [0, 1])]
+)
+def test_a_nan_that_is_not_read_makes_no_file_bad(tmp_path, options, kept):
+    write({"action": [0, 1, NAN, 3], "episode_index": [0, 0, 1, 1]}, tmp_path / "a.parquet")
+    write({"action": [5.0], "episode_index": [2]}, tmp_path / "b.parquet")
+    assert values(tmp_path, skip_bad=True, **options) == kept
+
+
+def test_missing_frames_are_noticed_under_a_limit_that_is_not_reached(tmp_path):
+    lerobot(tmp_path, [{"action": [1.0, 2]}], total_frames=4)
+    assert values(tmp_path, max_frames=1) == [1]
+    with pytest.warns(UserWarning, match="lists 4 frames, but the files hold 2"):
+        values(tmp_path, max_frames=100)
+
+
+@pytest.mark.parametrize("source", ["robot", "robot/data"])
+def test_a_server_that_forbids_absent_files(server, source):
+    server.faults = {"modality.json": [403] * 9, "data/meta/info.json": [403] * 9}
+    assert values(f"{server.url}/{source}") == [0, 1]
+
+
+def test_a_page_in_place_of_a_listing(server, tmp_path):
+    (tmp_path / "served/robot/data/chunk-1/index.html").write_text("<p>A report.</p>")
+    with pytest.warns(UserWarning, match="chunk-1 lists no files"):
+        assert values(f"{server.url}/robot") == [0]

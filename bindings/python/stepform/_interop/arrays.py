@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
+from stepform._specs.spelling import setting
 
 Array: TypeAlias = Any
 SameKind = TypeVar("SameKind")
@@ -49,7 +50,8 @@ def parse_device(device: object) -> int:
         return HOST
     backends = _backends()
     if not backends.cuda_devices:
-        raise _core.CudaError(f"cannot use {device}: {backends.cuda_problem}")
+        advice = f"the CPU gives the same results, with {setting('device', 'cpu')}"
+        raise _core.CudaError(f"cannot use {device}: {backends.cuda_problem}; {advice}")
     torch = sys.modules.get("torch")
     if name[2] is not None:
         index = int(name[2])

@@ -11,6 +11,7 @@ from stepform._specs.layout import Group
 from stepform._specs.reading import ColumnSpec
 from stepform._specs.spelling import option
 from stepform.corpus._contract import Table
+from stepform.corpus._structs import FieldName
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,10 @@ def _unlike(role: str, kind: str, column: str, lacking: str, having: str) -> _co
 
 
 def default_of(names: Iterable[str], available: Sequence[str]) -> tuple[str, ...]:
-    return tuple(name for name in names if name in available)[:1]
+    found = [available[available.index(name)] for name in names if name in available]
+    columns = [name for name in found if not isinstance(name, FieldName)]
+    fields = [str(name) for name in found if isinstance(name, FieldName) and name.holds_numbers]
+    return tuple(columns + fields)[:1]
 
 
 @dataclass(frozen=True)

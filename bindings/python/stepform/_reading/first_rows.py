@@ -1,22 +1,14 @@
 """The first rows of a run's data, which settle its columns and show their shapes."""
 
 import itertools
-import re
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from stepform._reading.columns import ColumnChoice, Columns
 from stepform._reading.decode import Decoder, Piece, has_rows, selected
 from stepform._reading.sources import File, Stream
-from stepform._specs.spelling import option
 from stepform.corpus import NEXT_EPISODE
 from stepform.corpus._contract import Table
-
-_EPISODE_COLUMN = re.compile(
-    r"(episode|ep|traj|trajectory|demo)(_?(id|idx|index|num|number))?", re.IGNORECASE
-)
-_EPISODE_FILE = re.compile(r"(?:^|/)episode[_-]?(\d+)\.\w+$")
 
 
 @dataclass(frozen=True)
@@ -87,25 +79,3 @@ def of_streams(streams: Iterable[Stream], choice: ColumnChoice) -> FirstRows | N
             chooser = _Chooser(choice)
             return chooser.first_rows(selected(batch, chooser.select, stream.name), False)
     return None
-
-
-def warn_of_unused_numbers(first: FirstRows, files: Sequence[File], selects_episodes: bool) -> None:
-    """Of what looks like the episodes' numbers, where each file is taken for one episode."""
-    if first.is_numbered:
-        return
-    read = first.columns.actions + first.columns.state
-    if names := [n for n in first.available if _EPISODE_COLUMN.fullmatch(n) and n not in read]:
-        warnings.warn(
-            f"{first.columns.chosen_in}: there is no column 'episode_index', so all its rows are "
-            f"one episode; if column '{names[0]}' tells episodes apart, rename it",
-            stacklevel=2,
-        )
-    for place, file in enumerate(files if selects_episodes else ()):
-        number = place if file.number is None else file.number
-        if (found := _EPISODE_FILE.search(file.unit.key)) and int(found[1]) != number:
-            warnings.warn(
-                f"{file.unit.name} is episode {number} to {option('episodes')}, since files with "
-                "no 'episode_index' count from 0 in path order: name the files instead",
-                stacklevel=2,
-            )
-            return

@@ -1,7 +1,7 @@
 """Whether a file's NaN or infinity would reach a chunk, which is what makes the file bad.
 
-It would not from a row that hold-last skips, or if `prepare` removes it. Both work on whole
-episodes, which may lie in several files.
+It would not from a frame that is not read, from a row that hold-last skips, or if `prepare` removes
+it. The last two work on whole episodes, which may lie in several files.
 """
 
 import itertools

@@ -13,7 +13,7 @@ from stepform._reading.first_rows import row_shape
 from stepform._reading.sources import File
 from stepform.corpus import NEXT_EPISODE, _remote
 from stepform.corpus._faults import is_bad_file
-from stepform.corpus._structs import column_types
+from stepform.corpus._structs import column_types, is_numeric
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -27,13 +27,6 @@ _MOST_WIDTH = _core.MAX_WIDTH // 4
 
 def numeric_columns(schema: "pa.Schema") -> list[str]:
     """With those of only nulls, whose writer could not tell their type."""
-    import pyarrow as pa
-
-    def is_numeric(kind: "pa.DataType") -> bool:
-        while hasattr(kind, "storage_type") or hasattr(kind, "value_type"):
-            kind = kind.storage_type if hasattr(kind, "storage_type") else kind.value_type
-        tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null)
-        return any(test(kind) for test in tests)
 
     return [name for name, kind in column_types(schema).items() if is_numeric(kind)]
 

@@ -70,6 +70,7 @@ def assemble(
     survey = Survey()
     summary, wanted = survey.summary, None if episodes is None else set(episodes)
     next_number: Counter[int] = Counter()
+    numbering: dict[int, dict[bool, str]] = {}  # A dataset's first file with it, and without.
     usual = None  # Most files decide the widths, or under `max_frames` the first good one.
     if max_frames is None:
         contents = list(contents)
@@ -86,6 +87,12 @@ def assemble(
         if error is not None:
             summary.skipped[file.unit.name] = error
             continue
+        if held.runs:
+            numbering.setdefault(file.dataset, {}).setdefault(held.numbered, file.unit.name)
+            if len(names := numbering[file.dataset]) > 1:
+                raise DataError(
+                    f"{names[False]}: 'episode_index' is missing, but {names[True]} has it"
+                )
         summary.units += 1
         summary.malformed += held.malformed
         summary.declined += held.declined

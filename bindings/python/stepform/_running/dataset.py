@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stepform._core import DataError
 from stepform._episodes import Episodes
-from stepform._reading import first_rows
+from stepform._reading import episode_numbers, first_rows
 from stepform._reading.columns import ColumnChoice, Columns
 from stepform._reading.contents import Contents
 from stepform._reading.decode import Piece
@@ -77,7 +77,7 @@ class Dataset:
             names = [file.unit.name for file in files] + [s.name for s in self.sources.streams]
             raise DataError(f"{names[0]}: " * (len(names) == 1) + "there are no frames")
         self._metadata.warn_of_disagreements(self._metadata.layout(first))
-        first_rows.warn_of_unused_numbers(first, files, self.reading.episodes is not None)
+        episode_numbers.warn_of_doubts(first, files, self.reading.episodes is not None)
         return first
 
     @property
@@ -137,7 +137,7 @@ class Dataset:
 
     def _count(self, summary: Summary, records: Counter[str]) -> None:
         vars(self.summary).update(vars(summary), skipped=dict(summary.skipped))
-        if self.reading.episodes is None and self.reading.max_frames is None:
+        if self.reading.episodes is None and self.reading.max_frames != summary.frames:
             files = self.sources.files
             held = {file.corpus.id: records[file.corpus.id] for file in files}
             for file in files if summary.skipped else ():

@@ -73,8 +73,9 @@ class Surveyor:
         files = self.files[: len(contents)]
         suspects = [place for place, held in enumerate(contents) if held.not_finite]
         endings: Sequence[str | None] = [""] * len(suspects)
-        if self.reading.prepare is not None or self.hold_window > 1:
-            whole = assemble(files, contents)
+        spec = self.reading
+        if self.hold_window > 1 or (spec.prepare, spec.episodes, spec.max_frames) != (None,) * 3:
+            whole = assemble(files, contents, spec.episodes, spec.max_frames)
             held_by: dict[str, list[tuple[int, int]]] = {files[place].id: [] for place in suspects}
             for key, places in whole.holders.items():
                 for place in places:

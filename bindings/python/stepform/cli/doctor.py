@@ -26,7 +26,10 @@ def run(options: argparse.Namespace) -> int:
     _show("custom ops", ops_problem or "loaded")
     _show("cpu", f"{backends.cpu_isa}, {sf.get_num_threads()} threads")
     if backends.cuda_runtime:
-        _show("cuda build", f"runtime {backends.cuda_runtime}, for {backends.cuda_architectures}")
+        _show(
+            "cuda build",
+            f"CUDA {backends.cuda_runtime}, for GPU architectures {backends.cuda_architectures}",
+        )
     if backends.cuda_driver:
         _show("cuda driver", f"for CUDA up to {backends.cuda_driver}")
     if not backends.cuda_devices:

@@ -73,8 +73,10 @@ class PickleReader(Reader):
             return []
 
         columns = request.select(list(dict.fromkeys(key for r in records.values() for key in r)))
-        if isinstance(contents, dict) or self._are_episodes(
-            list(records.values()), columns, request
+        if (
+            self._is_episode(records[0], columns, request)
+            if isinstance(contents, dict)
+            else self._are_episodes(list(records.values()), columns, request)
         ):
             return list(_episodes(records, columns, request.name))
         arrays = {}
@@ -83,6 +85,16 @@ class PickleReader(Reader):
                 values = [record.get(column) for record in records.values()]
                 arrays[column] = _as_array(values, f"{request.name}: column '{column}'")
         return [_table(arrays)]
+
+    def _is_episode(self, record: Record, columns: list[str], request: Request) -> bool:
+        """A lone dict is, unless it could as well be one frame and `layout` says that it is."""
+        shapes = {_shape(record.get(name)) for name in columns if name not in _KEYS}
+        is_open = len(shapes) == 1 and len(shape := min(shapes)) == 1 and shape != (1,)
+        if not is_open or any(_shape(record.get(key)) for key in _KEYS):
+            return True
+        if self.layout is None and shape[0] <= _MOST_LIKELY_WIDTH:
+            request._doubt = f"its dict, of columns {list(shape)}, was read as an episode"
+        return self.layout != "frames"
 
     def _are_episodes(self, records: list[Record], columns: list[str], request: Request) -> bool:
         values = [name for name in columns if name not in _KEYS]
@@ -100,9 +112,9 @@ class PickleReader(Reader):
         as_frames = f"each dict, with '{action}' {list(shape)}, was read as a frame"
         if any(first.get(name, ())[:1] != shape for name in values):
             # Recorders often keep the state after the last action too.
-            if any(first.get(name, ())[:1] == (shape[0] + 1,) for name in values) and (
-                shape[0] > min(len(records), _MOST_LIKELY_WIDTH)
-            ):
+            longer = [s for name in values if (s := first.get(name, ()))[:1] == (shape[0] + 1,)]
+            is_long = shape[0] > min(len(records), _MOST_LIKELY_WIDTH)
+            if any(is_long or len(other) > 1 for other in longer):
                 request._doubt = as_frames
             return False
         if shape != (1,) and any(first.get(key) == shape for key in _KEYS):

@@ -7,7 +7,8 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -46,7 +47,9 @@ def joined(folder: str, name: str) -> str:
 
 
 @contextmanager
-def _opened(url: str) -> "Iterator[tuple[AbstractFileSystem, str]]":
+def _opened(
+    url: str, absent: Collection[int] = (404,)
+) -> "Iterator[tuple[AbstractFileSystem, str]]":
     """The file system and the path in it. Each has its own exceptions, which become FetchError.
 
     Those quote the whole URL, so none is kept as a cause.
@@ -75,7 +78,7 @@ def _opened(url: str) -> "Iterator[tuple[AbstractFileSystem, str]]":
         is_http = bool(options)
         if (
             isinstance(cause if is_http else error, FileNotFoundError)
-            or getattr(cause, "status", 0) == 404
+            or getattr(cause, "status", 0) in absent
         ):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name) from None
         reason = without_secrets(str(cause)) or type(cause).__name__
@@ -83,9 +86,9 @@ def _opened(url: str) -> "Iterator[tuple[AbstractFileSystem, str]]":
 
 
 def read_bytes(url: str) -> bytes | None:
-    """None if there is no such file."""
+    """None if there is no such file. Object stores may answer 403 for that."""
     try:
-        with _opened(url) as (file_system, path):
+        with _opened(url, absent=(403, 404)) as (file_system, path):
             return bytes(file_system.cat_file(path))
     except FileNotFoundError:
         return None
@@ -108,6 +111,9 @@ def list_files(
         if is_listed:  # By its parent.
             raise FetchError(f"{without_secrets(folder)}: cannot be listed: it is gone") from None
         return []
+    if is_listed and not entries and urlsplit(folder).scheme in ("http", "https"):
+        message = "lists no files: it is empty, or the server shows a page in place of its listing"
+        warnings.warn(f"{without_secrets(folder)} {message}", stacklevel=2)
     files = []
     for entry in entries:
         name = entry["name"].removeprefix(path.rstrip("/")).strip("/")

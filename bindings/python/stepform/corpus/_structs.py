@@ -9,6 +9,27 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+class FieldName(str):
+    """The name of a struct's field, which is a default column only for want of a real one."""
+
+    holds_numbers = False
+
+
+def is_numeric(kind: "pa.DataType") -> bool:
+    import pyarrow as pa
+
+    while hasattr(kind, "storage_type") or hasattr(kind, "value_type"):
+        kind = kind.storage_type if hasattr(kind, "storage_type") else kind.value_type
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null)
+    return any(test(kind) for test in tests)
+
+
+def _field_name(name: str, kind: "pa.DataType") -> FieldName:
+    field = FieldName(name)
+    field.holds_numbers = is_numeric(kind)
+    return field
+
+
 def column_names(schema: "pa.Schema") -> list[str]:
     """A column comes before a field of its name."""
     import pyarrow as pa
@@ -16,7 +37,9 @@ def column_names(schema: "pa.Schema") -> list[str]:
     names: list[str] = schema.names
     if pa.StructType not in map(type, schema.types):
         return names
-    return names + [name for name in column_types(schema) if name not in names]
+    return names + [
+        _field_name(*field) for field in column_types(schema).items() if field[0] not in names
+    ]
 
 
 def column_types(schema: "pa.Schema") -> "dict[str, pa.DataType]":
