@@ -61,7 +61,7 @@ def hard_rotations(random, form, count):
 
 
 def relative_pose(pose, actions, state):
-    """The position and the rotation that the model sees, for rows of actions and of their states."""
+    """The position and rotation that the model sees, for rows of actions and of their states."""
     position = np.float64(actions[:, pose.at : pose.at + 3])
     rotation = read(
         actions[:, pose.at + 3 :][:, : WIDTHS[pose.rotation]], pose.rotation, pose.degrees

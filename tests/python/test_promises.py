@@ -102,3 +102,38 @@ def test_pickled_objects():
     assert_close(normalizer.normalize(X), NORMALIZED)
     assert_close(transform({"actions": X})["actions"], NORMALIZED)
     assert_equal(chunker([0, 1, 2, 3])["actions"], normalizer.normalize(np.float32(CHUNKS)))
+
+
+@pytest.mark.parametrize("name", ["openpi", "lerobot", "gr00t", "pickled", "module"])
+def test_stored_recipes(name):
+    """Of ACTIONS as the actions and the state, with a delta on the first dimension."""
+    state = np.float32(ACTIONS)
+    deltas = CHUNKS - state[:, None] * [1, 0]
+    if name == "module":
+        encode, decode = torch.load(STORED / "recipes-v1/modules.pt", weights_only=False)
+        state, convert = torch.from_numpy(state), torch.from_numpy
+    else:
+        file = STORED / "recipes-v1" / name
+        recipe = pickle.loads(file.read_bytes()) if name == "pickled" else sf.load_recipe(file)
+        assert (recipe.horizon, recipe.delta, recipe.mode, recipe.pad_to) == (
+            2,
+            (True,),
+            "min_max",
+            3,
+        )
+        encode, decode, convert = recipe.encode_state, recipe.decode_actions, np.asarray
+    assert_close(encode(state)[[0, 3]], np.array([[-1, -1, 0], [1, 1, 0]]))
+    low, high = deltas.min((0, 1)), deltas.max((0, 1))
+    if name == "gr00t":  # Its relative group is per step, of whole chunks.
+        low, high = np.array([[0, 10], [2, 10]]), np.array([[0, 60], [2, 60]])
+    y = np.float32(np.ones((4, 2, 3)) * [0.5, -0.5, 0])
+    expected = low + (high - low + 1e-6) * [0.75, 0.25] + ACTIONS[:, None] * [1, 0]
+    assert_close(decode(convert(y), state), np.broadcast_to(expected, (4, 2, 2)))
+
+
+def test_a_stored_recipe_with_a_pose():
+    recipe = sf.load_recipe(STORED / "recipes-v1/pose.json")
+    assert recipe.relative == (sf.Pose(0, "rotvec", to="quat_wxyz", frame="world"), sf.Angle(6))
+    # Its one action, which every output decodes to, is a move by 1 and a quarter turn about z.
+    commands = recipe.decode_actions(np.zeros((1, 8), "f4"), np.zeros(7, "f4"))
+    assert_close(commands, np.array([[1, 0, 0, 0, 0, np.pi / 2, 0]]))

@@ -156,7 +156,8 @@ class Unnormalize(_Tables):
         self.register_buffer("delta_columns", torch.tensor(columns, dtype=torch.int64))
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        super().__setstate__({"relative": [], **state})  # Earlier pickles have none.
+        # Earlier pickles have none.
+        super().__setstate__({"relative": [], **state})  # type: ignore[no-untyped-call]
 
     def forward(self, y: Tensor, state: Tensor | None = None) -> Tensor:
         has_parts = len(self.relative) > 0

@@ -41,8 +41,8 @@ def _advice(cause: Cause) -> str:
         f"{option('state')}",
         "absent_episodes": "Unless they lie in the files that were left out, "
         f"{option('episodes')} names episodes that the data does not have",
-        "frame_count": "Files may be missing, left over, or links to another dataset's, which count "
-        "once; to read part of a dataset on purpose, "
+        "frame_count": "Files may be missing, left over, or links to another dataset's, which "
+        "count once; to read part of a dataset on purpose, "
         f"name its episodes with {option('episodes')}",
     }[cause]
 

@@ -4,17 +4,20 @@ It would not from a frame that is not read, from a row that hold-last skips, or 
 it. The last two work on whole episodes, which may lie in several files.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from stepform._chunker import Chunker
 from stepform._episodes import Episodes
 from stepform._reading.columns import Columns
 from stepform._reading.prepare import prepared
 from stepform._reading.reading import Reading
 from stepform._reading.survey import EpisodeSet
+from stepform._specs.chunk import ChunkSpec
 from stepform._specs.reading import Prepare
 
 
@@ -22,7 +25,7 @@ from stepform._specs.reading import Prepare
 class FiniteCheck:
     columns: Columns
     prepare: Prepare | None
-    hold_window: int
+    chunk: ChunkSpec
 
     def __call__(self, parts: Sequence[EpisodeSet]) -> str | None:
         """What to add to the place of a file's first NaN, if its episodes fail. Else None."""
@@ -33,17 +36,24 @@ class FiniteCheck:
             ):
                 state = None if stored.state is None else stored.state[slice(*rows)]
                 episode = Episodes(stored.actions[slice(*rows)], state, episode_index=[number])
-                if _is_finite(episode, 1):
+                # What `prepare` makes of good values is not the file's fault.
+                if self.prepare and _is_finite(episode, ChunkSpec()):
                     continue
                 try:
                     episode = prepared(episode, self.prepare) if self.prepare else episode
                 except (ValueError, ArithmeticError) as error:  # As libraries refuse NaN.
                     return f", and preparing episode {number} raised {error!r}"
-                if not _is_finite(episode, self.hold_window):
+                if not _is_finite(episode, self.chunk):
                     return f", and episode {number} has such a value in its chunks"
         return None
 
 
-def _is_finite(episode: Episodes, hold_window: int) -> bool:
-    read = [episode.actions[:: max(hold_window, 1)], 0 if episode.state is None else episode.state]
+def _is_finite(episode: Episodes, chunk: ChunkSpec) -> bool:
+    read = [
+        episode.actions[:: max(chunk.hold_window, 1)],
+        0 if episode.state is None else episode.state,
+    ]
+    if chunk.relative:
+        frames = dataclasses.replace(chunk.single_frames(), relative=chunk.relative)
+        read.append(Chunker._of(episode, frames)(np.arange(episode.num_frames))["actions"])
     return all(np.isfinite(values).all() for values in read)

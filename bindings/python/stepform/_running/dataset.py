@@ -52,9 +52,7 @@ class Dataset:
         self._choice = ColumnChoice(job.columns, self._metadata.groups, needs_state)
         # A stream may have the episodes that the files lack.
         of_files = dataclasses.replace(reading, episodes=None) if sources.streams else reading
-        self._surveyor = Surveyor(
-            sources.files, of_files, job.chunk.hold_window, engine, running.progress
-        )
+        self._surveyor = Surveyor(sources.files, of_files, job.chunk, engine, running.progress)
         self._resume = running.resume
         self._survey: Survey | None = None
         self._first_piece: Piece | None = None  # Decoded for its first rows, and not yet read.
@@ -104,7 +102,9 @@ class Dataset:
         """So that a run that is often killed need not check every file each time."""
         if self._resume is None:
             return None
-        options = self.identity | {"hold_window": self._surveyor.hold_window}
+        options = self.identity | {"hold_window": self._surveyor.chunk.hold_window}
+        if relative := self._surveyor.chunk.to_plain()["relative"]:
+            options["relative"] = relative
         units = identity.of_files(self.sources.files)
         recorded = ResumeFolder.recorded_survey(Path(self._resume).expanduser(), options, units)
         if recorded is None:

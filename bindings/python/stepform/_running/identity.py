@@ -5,16 +5,13 @@ import inspect
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-import numpy as np
-
 from stepform._reading.sources import File
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.reading import ColumnSpec, Prepare, ReadSpec
 
 
 def of_statistics(chunk: ChunkSpec, quantiles: Sequence[float]) -> dict[str, object]:
-    options = vars(chunk) | {"quantiles": quantiles}
-    return {name: None if v is None else np.asarray(v).tolist() for name, v in options.items()}
+    return chunk.to_plain() | {"quantiles": [float(quantile) for quantile in quantiles]}
 
 
 def of_reading(named: ColumnSpec, reading: ReadSpec) -> dict[str, object]:

@@ -94,7 +94,8 @@ class ResumeFolder:
             raise DataError(
                 f"{self.folder}: this stepform reads only resume folders of version {VERSION}"
             )
-        old, new = stored["options"], run["options"]
+        # An option of chunks that an earlier release did not have was at its default.
+        old, new = ChunkSpec().to_plain() | stored["options"], run["options"]
         old.setdefault("columns", new["columns"])  # The first release did not record them.
         if _delta_pairs(old) == _delta_pairs(new):  # However they are spelled.
             old |= {name: new[name] for name in ("delta", "state_index")}

@@ -78,7 +78,7 @@ class Run:
                 raise TypeError(f"{', '.join(given)} can be given only with a source to read")
             self.source = found
         else:
-            has_delta = bool(job.chunk.delta_names) or any(job.chunk.delta_flags)
+            has_delta = bool(job.chunk.delta_names) or job.chunk.needs_state
             engine, needs_state = self.runner.engine, has_delta or relative_groups
             self.source = Dataset(
                 found, job, self.reading, engine, running, self.summary, needs_state

@@ -16,7 +16,9 @@ from stepform._reading.sources import File
 from stepform._reading.survey import Survey, assemble
 from stepform._running.engines import Engine
 from stepform._running.progress import progress_bar
+from stepform._specs.chunk import ChunkSpec
 from stepform._specs.reading import ReadSpec
+from stepform._specs.relative import Pose
 from stepform.corpus._faults import is_bad_file
 
 # The episodes of a file with NaN are looked at this many frames at a time.
@@ -27,7 +29,7 @@ _FRAMES_JUDGED_AT_ONCE = 1 << 17
 class Surveyor:
     files: Sequence[File]
     reading: ReadSpec
-    hold_window: int
+    chunk: ChunkSpec
     engine: Engine
     progress: bool
 
@@ -39,13 +41,20 @@ class Surveyor:
         ):
             task = functools.partial(examine, columns, self.reading.skip_bad)
             found = zip(self.files, self.engine.map_in_order(task, self.files), strict=True)
-            unseen = ((advance(file.size), contents)[1] for file, contents in found)
+            unseen = ((advance(file.size), self._suspected(file, held))[1] for file, held in found)
             survey = self.assembled(unseen)
             # Under `max_frames`, each file that turns out bad makes room for others.
             while any(contents.not_finite for contents in survey.contents):
                 judged = self._judged(survey.contents, columns)
                 survey = self.assembled(itertools.chain(judged, unseen))
             return survey
+
+    def _suspected(self, file: File, held: Contents) -> Contents:
+        """A rotation that cannot be read counts as NaN, and may be in any file."""
+        has_poses = any(isinstance(item, Pose) for item in self.chunk.relative)
+        if not (has_poses and self.reading.skip_bad) or held.error or held.not_finite:
+            return held
+        return dataclasses.replace(held, not_finite=f"{file.unit.name}: a rotation cannot be read")
 
     def assembled(self, contents: Iterator[Contents]) -> Survey:
         return assemble(self.files, contents, self.reading.episodes, self.reading.max_frames)
@@ -74,14 +83,15 @@ class Surveyor:
         suspects = [place for place, held in enumerate(contents) if held.not_finite]
         endings: Sequence[str | None] = [""] * len(suspects)
         spec = self.reading
-        if self.hold_window > 1 or (spec.prepare, spec.episodes, spec.max_frames) != (None,) * 3:
+        is_plain = self.chunk.reads_every_row and not self.chunk.relative
+        if not is_plain or (spec.prepare, spec.episodes, spec.max_frames) != (None,) * 3:
             whole = assemble(files, contents, spec.episodes, spec.max_frames)
             held_by: dict[str, list[tuple[int, int]]] = {files[place].id: [] for place in suspects}
             for key, places in whole.holders.items():
                 for place in places:
                     held_by.get(whole.files[place].id, []).append(key)
             parts = [list(whole.divide(keys, _FRAMES_JUDGED_AT_ONCE)) for keys in held_by.values()]
-            check = FiniteCheck(columns, self.reading.prepare, self.hold_window)
+            check = FiniteCheck(columns, self.reading.prepare, self.chunk)
             endings = [end for _, end in sorted(self.engine.map(check, parts))]
         judged = list(contents)
         for place, ending in zip(suspects, endings, strict=True):

@@ -48,6 +48,7 @@ class ChunkSpec:
     delta: Booleans | Sequence[str] | None = None
     state_index: Integers | None = None
     edge: Edge = "repeat"
+    relative: Relative = ()
 
     def __post_init__(self) -> None:
         check_choice(self.edge, "edge", EDGES)
@@ -59,6 +60,7 @@ class ChunkSpec:
             hold_window=integer(self.hold_window, "hold_window"),
             delta=None if self.delta is None else _flags_or_names(self.delta),
             state_index=None if index is None else integers(index, "state_index"),
+            relative=in_order(self.relative),
         )
         if self.relative and not self.delta_names:  # Refuses columns that are in two of them.
             least = max(len(self.delta_flags), *(item._span.stop for item in self.relative))
@@ -149,7 +151,7 @@ class ChunkSpec:
         return _core.ChunkWindow(self.horizon, self.first_step, self.hold_window)
 
     def native_delta(self) -> _core.Delta:
-        return native_delta(self.delta_flags, self.state_index)
+        return native_delta(self.delta_flags, self.state_index, self.relative)
 
     def native_stats(
         self, quantiles: Sequence[float] = (), workspace: int = 0

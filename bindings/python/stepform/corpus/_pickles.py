@@ -88,11 +88,11 @@ class PickleReader(Reader):
 
     def _is_episode(self, record: Record, columns: list[str], request: Request) -> bool:
         """A lone dict is, unless it could as well be one frame and `layout` says that it is."""
-        shapes = {_shape(record.get(name)) for name in columns if name not in _KEYS}
-        is_open = len(shapes) == 1 and len(shape := min(shapes)) == 1 and shape != (1,)
+        shapes = [_shape(record.get(name)) for name in columns if name not in _KEYS]
+        is_open = len(set(shapes)) == 1 and len(shape := shapes[0]) == 1 and shape != (1,)
         if not is_open or any(_shape(record.get(key)) for key in _KEYS):
             return True
-        if self.layout is None and shape[0] <= _MOST_LIKELY_WIDTH:
+        if self.layout is None and len(shapes) > 1 and shape[0] <= _MOST_LIKELY_WIDTH:
             request._doubt = f"its dict, of columns {list(shape)}, was read as an episode"
         return self.layout != "frames"
 
