@@ -44,7 +44,7 @@ class _Chooser:
         self._available: tuple[str, ...] = ()
 
     def select(self, available: list[str], name: str) -> list[str]:
-        self._available = self._available or tuple(available)
+        self._available = self._available or tuple(map(str, available))
         if isinstance(self._choice, ColumnChoice):
             self._choice = self._choice.among(available, name)
         return self._choice.select(available, name)
