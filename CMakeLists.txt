@@ -40,6 +40,7 @@ add_library(stepform SHARED
   host/reader/lerobot_files.cpp
   host/reader/row_store.cpp
   host/reader/select_columns.cpp
+  host/reader/spill.cpp
   host/reader/uploader.cpp
   host/stats/brackets.cpp
   host/stats/count_between.cpp

@@ -59,6 +59,13 @@ struct Doubt {
   std::string where;
 };
 
+/// A shard: the episodes of `dataset` from number `episode` up to the next shard's.
+struct ShardPlan {
+  std::int64_t dataset;
+  std::int64_t episode;
+  std::int64_t frames;  ///< Of all of them.
+};
+
 /// Turns Arrow record batches into episodes.
 ///
 /// The first source with rows settles the default columns, which every other one must then have.
@@ -95,7 +102,16 @@ class STEPFORM_API EpisodeReader {
   /// Groups and orders the rows, and waits for the uploads.
   Episodes finish();
 
-  /// Complete once `finish` has returned.
+  /// For more rows than fit the memory, in any order. Call it before `append`, on the CPU. The rows
+  /// are then sorted into `shards`, which ascend, in the open file `descriptor`. That stays the
+  /// caller's, and takes 40 bytes a row beside the values. Its faults are `std::system_error`s.
+  void spill(int descriptor, const std::vector<ShardPlan>& shards);
+
+  /// In place of `finish`, after `spill`: one shard's episodes, as often as they are wanted.
+  Episodes finish_shard(std::int64_t shard);
+
+  /// Complete once `finish` has returned. Of the doubts about episodes, `finish_shard` leaves those
+  /// of its own shard.
   const std::vector<Doubt>& doubts() const;
 
  private:

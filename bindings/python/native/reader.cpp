@@ -1,7 +1,11 @@
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <system_error>
+
+#include "bindings/python/native/crc32.hpp"
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/pickle_limits.hpp"
@@ -21,11 +25,11 @@ void append(EpisodeReader& reader, nb::handle source) {
   reader.append(static_cast<ArrowArrayStream*>(stream));
 }
 
-nb::tuple finish(EpisodeReader& reader) {
+nb::tuple finish(EpisodeReader& reader, std::optional<std::int64_t> shard) {
   Episodes episodes;
   {
     const nb::gil_scoped_release released;
-    episodes = reader.finish();
+    episodes = shard ? reader.finish_shard(*shard) : reader.finish();
   }
   const auto or_none = [](const std::optional<Array>& array) {
     return array ? to_python(*array) : nb::none();
@@ -35,9 +39,26 @@ nb::tuple finish(EpisodeReader& reader) {
                         or_none(episodes.index));
 }
 
+void spill(EpisodeReader& reader, int descriptor,
+           const std::vector<std::array<std::int64_t, 3>>& shards) {
+  std::vector<ShardPlan> plans;
+  plans.reserve(shards.size());
+  for (const auto& [dataset, episode, frames] : shards) plans.push_back({dataset, episode, frames});
+  reader.spill(descriptor, plans);
+}
+
+void raise_as_os_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const std::system_error& error) {
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), error.what()).ptr());
+  }
+}
+
 }  // namespace
 
 void bind_reader(nb::module_& module) {
+  nb::register_exception_translator(raise_as_os_error);
   nb::class_<ReadOptions>(module, "ReadOptions")
       .def(
           "__init__",
@@ -68,6 +89,13 @@ void bind_reader(nb::module_& module) {
     check_pickle(
         {static_cast<const char*>(pickle.view.data), static_cast<std::size_t>(pickle.view.size())});
   });
+  module.def("advance_crc32", [](nb::handle bytes, std::uint32_t crc) {
+    const Operand data = input(bytes, "the bytes");
+    const std::size_t taken = advance_crc32(
+        {static_cast<const std::byte*>(data.view.data), static_cast<std::size_t>(data.view.size())},
+        crc);
+    return nb::make_tuple(taken, crc);
+  });
   nb::class_<EpisodeReader>(module, "EpisodeReader")
       .def(
           "__init__",
@@ -83,7 +111,8 @@ void bind_reader(nb::module_& module) {
       .def("doubts", &EpisodeReader::doubts, nb::rv_policy::copy)
       .def("skip", &EpisodeReader::skip)
       .def("append", &append)
-      .def("finish", &finish);
+      .def("spill", &spill)
+      .def("finish", &finish, "shard"_a.none() = nb::none());
 }
 
 }  // namespace stepform::python

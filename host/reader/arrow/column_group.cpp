@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "host/reader/arrow/column_group.hpp"
 #include "kernels/cpu/keys.hpp"
@@ -24,13 +25,13 @@ void ColumnGroup::bind(const BatchStream& stream, const std::vector<std::string>
 void ColumnGroup::append(const BatchRows& rows, std::int64_t expected_rows,
                          const ReadOptions& options) {
   if (columns_.empty()) return;
-  if (!store_) {
+  if (widths_.empty()) {
     for (Column& column : columns_) width_ += widths_.emplace_back(column.width(rows));
     if (width_ > kMaxWidth) {
       fail<DataError>(source_, ": a row has ", width_, " values, and the limit is ", kMaxWidth);
     }
-    store_ = RowStore::create(width_, expected_rows, options.device, options.allocator);
   }
+  if (!store_) store_ = RowStore::create(width_, expected_rows, options.device, options.allocator);
   // Each column in turn passes over the same rows, so they are few enough to stay in the cache.
   constexpr std::int64_t kValuesPerPass = std::int64_t{1} << 16;
   for (std::int64_t done = 0; done < rows.count;) {
@@ -59,7 +60,7 @@ void ColumnGroup::refuse_non_finite(std::span<const float> values, const BatchRo
 }
 
 std::optional<Array> ColumnGroup::finish() {
-  return store_ ? std::optional(store_->finish()) : std::nullopt;
+  return store_ ? std::optional(std::exchange(store_, nullptr)->finish()) : std::nullopt;
 }
 
 }  // namespace stepform::host

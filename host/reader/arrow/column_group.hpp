@@ -25,7 +25,7 @@ class ColumnGroup {
   /// 0 until a row is appended.
   std::int64_t width() const { return width_; }
 
-  /// Nothing if no row of any column was appended.
+  /// Nothing if no row of any column was appended since the last call.
   std::optional<Array> finish();
 
  private:

@@ -4,6 +4,7 @@
 
 #include "host/reader/arrow/column_group.hpp"
 #include "host/reader/episode_order.hpp"
+#include "host/reader/spill.hpp"
 #include "runtime/range.hpp"
 #include "stepform/reader.hpp"
 
@@ -14,6 +15,10 @@ using host::BatchRows;
 using host::fail;
 using std::int64_t;
 using Names = std::vector<std::string>;
+
+/// Rows are spilled once they take this much memory, with their keys and runs.
+constexpr int64_t kUnspilledBytes = int64_t{32} << 20;
+constexpr int64_t kBytesBesideValues = 2 * sizeof(int64_t) + sizeof(host::Run);
 
 /// The columns that say where a row belongs. Any may be absent.
 struct KeyColumns {
@@ -65,7 +70,7 @@ class EpisodeReader::Impl {
     source_row_ = 0;
   }
 
-  int64_t frames() const { return std::ssize(frame_index_); }
+  int64_t frames() const { return taken_frames_ + std::ssize(frame_index_); }
   int64_t values_per_frame() const { return actions_.width() + state_.width(); }
 
   const std::vector<Doubt>& doubts() const { return doubts_; }
@@ -91,32 +96,33 @@ class EpisodeReader::Impl {
       }
       append_batch({*batch, 0, batch->length, source_row_}, *keys);
       source_row_ += batch->length;
+      spill_if_full();
     }
   }
 
   Episodes finish() {
-    if (!has_index_) index_.clear();
-    const host::EpisodeOrder order = host::order_episodes(runs_, frame_index_, index_, sources_);
-    doubts_.insert(doubts_.end(), order.doubts.begin(), order.doubts.end());
-    check_all_found(order.episode_index);
-    const std::optional<Array> actions = actions_.finish();
-    if (!actions) {
+    if (spill_) fail("a reader that spills gives its episodes by finish_shard");
+    std::optional<host::StoredRows> rows = take_rows();
+    if (!rows) {
+      check_all_found({});
       fail<DataError>(sources_.size() == 1 ? sources_[0] + ": " : "", "there are no frames");
     }
-    Episodes episodes{*actions, state_.finish(), to_array(order.offsets, options_.device),
-                      to_array(order.episode_index), std::nullopt};
-    if (!order.rows.empty()) {
-      episodes.actions = host::permute_rows(episodes.actions, order.rows, options_.allocator);
-      if (episodes.state) {
-        episodes.state = host::permute_rows(*episodes.state, order.rows, options_.allocator);
-      }
-    }
-    if (has_index_) {
-      episodes.index = to_array(index_);
-      std::ranges::transform(order.rows, episodes.index->data<int64_t>(),
-                             [&](int64_t row) { return index_[row]; });
-    }
-    return episodes;
+    return ordered(*std::move(rows));
+  }
+
+  void spill(int descriptor, const std::vector<ShardPlan>& shards) {
+    if (options_.device.is_cuda() || frames() > 0) fail("only a new reader for the CPU can spill");
+    spill_.emplace(descriptor, shards);
+  }
+
+  Episodes finish_shard(int64_t shard) {
+    if (!spill_) fail("only a reader that spills has shards");
+    if (const auto rows = take_rows()) spill_->write(*rows);
+    std::erase_if(doubts_, [](const Doubt& doubt) {
+      return doubt.cause == Doubt::Cause::kMissingFrames ||
+             doubt.cause == Doubt::Cause::kRestartedNumbering;
+    });
+    return ordered(spill_->read(shard));
   }
 
  private:
@@ -127,6 +133,44 @@ class EpisodeReader::Impl {
     int64_t number = -1;  // Of its current source.
     Agreed numbered;
   };
+
+  /// Those that are in memory, if any are.
+  std::optional<host::StoredRows> take_rows() {
+    std::optional<Array> actions = actions_.finish();
+    if (!actions) return std::nullopt;
+    if (!has_index_) index_.clear();
+    taken_frames_ = frames();
+    return host::StoredRows{*std::move(actions), state_.finish(), std::exchange(runs_, {}),
+                            std::exchange(frame_index_, {}), std::exchange(index_, {})};
+  }
+
+  Episodes ordered(host::StoredRows rows) {
+    const host::EpisodeOrder order =
+        host::order_episodes(std::move(rows.runs), rows.frame_index, rows.index, sources_);
+    doubts_.insert(doubts_.end(), order.doubts.begin(), order.doubts.end());
+    if (!spill_) check_all_found(order.episode_index);
+    Episodes episodes{std::move(rows.actions), std::move(rows.state),
+                      to_array(order.offsets, options_.device), to_array(order.episode_index),
+                      std::nullopt};
+    if (!order.rows.empty()) {
+      episodes.actions = host::permute_rows(episodes.actions, order.rows, options_.allocator);
+      if (episodes.state) {
+        episodes.state = host::permute_rows(*episodes.state, order.rows, options_.allocator);
+      }
+    }
+    if (!rows.index.empty()) {
+      episodes.index = to_array(rows.index);
+      std::ranges::transform(order.rows, episodes.index->data<int64_t>(),
+                             [&](int64_t row) { return rows.index[row]; });
+    }
+    return episodes;
+  }
+
+  void spill_if_full() {
+    const int64_t row_bytes = values_per_frame() * int64_t{sizeof(float)} + kBytesBesideValues;
+    if (!spill_ || std::ssize(frame_index_) * row_bytes < kUnspilledBytes) return;
+    if (const auto rows = take_rows()) spill_->write(*rows);
+  }
 
   Columns choose_columns(const Names& available, const std::string& source) {
     if (first_available_.empty()) first_available_ = available;
@@ -219,6 +263,8 @@ class EpisodeReader::Impl {
   std::vector<int64_t> frame_index_;
   std::vector<int64_t> index_;
   std::vector<Doubt> doubts_;
+  int64_t taken_frames_ = 0;
+  std::optional<host::Spill> spill_;
 };
 
 EpisodeReader::EpisodeReader(ReadOptions options)
@@ -236,6 +282,10 @@ int64_t EpisodeReader::values_per_frame() const { return impl_->values_per_frame
 void EpisodeReader::append(ArrowArrayStream* stream) { impl_->append(stream); }
 void EpisodeReader::skip(int64_t rows) { impl_->skip(rows); }
 Episodes EpisodeReader::finish() { return impl_->finish(); }
+void EpisodeReader::spill(int descriptor, const std::vector<ShardPlan>& shards) {
+  impl_->spill(descriptor, shards);
+}
+Episodes EpisodeReader::finish_shard(int64_t shard) { return impl_->finish_shard(shard); }
 const std::vector<Doubt>& EpisodeReader::doubts() const { return impl_->doubts(); }
 
 }  // namespace stepform

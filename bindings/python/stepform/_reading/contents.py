@@ -3,30 +3,25 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
-import numpy as np
 
 from stepform import _core, tracing
 from stepform._reading.columns import Columns
 from stepform._reading.decode import Decoder, has_rows, is_read_by_column
 from stepform._reading.first_rows import row_shape
+from stepform._reading.numbers import Numbers
 from stepform._reading.sources import File
+from stepform._specs.reading import ReadSpec
 from stepform.corpus import NEXT_EPISODE
 from stepform.corpus._contract import Table
 from stepform.corpus._faults import is_bad_file
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-_KEYS = ("episode_index", "frame_index")
 
 
 @dataclass(frozen=True)
 class Contents:
     """What one file holds, in plain values. A resume folder stores them under these names."""
 
-    # (episode, rows) as stored. Without episode_index, episodes count from the file's first.
+    # (episode, rows). Without episode_index, episodes count from the file's first. The runs are as
+    # stored under `max_frames`, which cuts by them, and else an episode's may be added up.
     runs: list[list[int]] = field(default_factory=list)
     numbered: bool = False
     places: int = 1  # The episode numbers that a file without episode_index takes up.
@@ -38,13 +33,13 @@ class Contents:
     not_finite: str | None = None  # Where it has NaN or infinity, until that has been judged.
 
 
-def examine(columns: Columns, validate: bool, file: File) -> Contents:
-    """With `validate`, the values are converted too, and a bad file gives an `error`."""
+def examine(columns: Columns, reading: ReadSpec, file: File) -> Contents:
+    """With `skip_bad`, the values are converted too, and a bad file gives an `error`."""
     with tracing.span("stepform.examine", unit=file.id, bytes=file.size):
         try:
-            return _examine(columns, validate, file)
+            return _examine(columns, reading.skip_bad, reading.max_frames is not None, file)
         except (_core.DataError, OSError) as error:
-            if not validate or not is_bad_file(error):
+            if not reading.skip_bad or not is_bad_file(error):
                 raise
             return Contents(error=reason(error, file.unit.name))
 
@@ -66,15 +61,13 @@ def check_rows(
     return reader.frames > 0
 
 
-def _examine(columns: Columns, validate: bool, file: File) -> Contents:
-    import pyarrow as pa
-
+def _examine(columns: Columns, validate: bool, is_cut: bool, file: File) -> Contents:
     def episode_index_only(available: list[str], name: str) -> list[str]:
         return [column for column in columns.select(available, name) if column == "episode_index"]
 
     select = episode_index_only if not validate and is_read_by_column(file) else columns.select
     name, read = file.unit.name, columns.actions + columns.state
-    runs, keys = [], []
+    runs, numbers = [], Numbers(name, is_cut)
     widths: list[int] = []
     not_finite = None
     row = record = malformed = declined = 0
@@ -89,22 +82,18 @@ def _examine(columns: Columns, validate: bool, file: File) -> Contents:
                 found = [math.prod(row_shape(part, column)) for column in read]
                 if found != (widths := widths or found):
                     raise _core.DataError(f"{name}, row {row}: the rows change in width")
-            row += part.num_rows
-            if "episode_index" in (names := part.schema.names):
-                numbers = part.select([key for key in _KEYS if key in names])
-                keys.append(numbers if isinstance(numbers, pa.Table) else pa.table(numbers))
+            if "episode_index" in part.schema.names:
+                numbers.add(part, row)
             else:
                 runs.append([record, part.num_rows])
+            row += part.num_rows
         malformed += piece.counts.malformed
         declined += piece.counts.declined
-    if keys and runs:
+    if numbers.frames and runs:
         raise _core.DataError(f"{name}: only some of the rows have an 'episode_index'")
-    if keys:
-        runs = _runs(
-            pa.concat_tables(keys, promote_options="permissive") if keys[1:] else keys[0], name
-        )
+    runs, is_numbered = runs or numbers.runs(), bool(numbers.frames)
     return Contents(
-        runs, bool(keys), record + 1, sum(widths), malformed, declined, None, widths, not_finite
+        runs, is_numbered, record + 1, sum(widths), malformed, declined, None, widths, not_finite
     )
 
 
@@ -120,17 +109,3 @@ def _validate(
             not_finite = str(error)
     check_rows(rows, columns.native(), name, row)
     return not_finite
-
-
-def _runs(keys: "pa.Table", name: str) -> list[list[int]]:
-    reader = _core.EpisodeReader(Columns(("episode_index",)).native())
-    reader.begin_source(name, 0, 0)
-    reader.append(keys)
-    reader.finish()  # Refuses keys that are null or not whole, and frames that repeat.
-    episodes = np.asarray(keys["episode_index"])
-    if episodes.dtype == object:  # Lists of one number, or decimals.
-        episodes = np.hstack(list(episodes))
-    episodes = episodes.astype(np.int64)
-    bounds = [0, *((episodes[1:] != episodes[:-1]).nonzero()[0] + 1).tolist(), len(episodes)]
-    numbers = episodes[bounds[:-1]].tolist()
-    return [[n, end - first] for n, first, end in zip(numbers, bounds, bounds[1:], strict=False)]

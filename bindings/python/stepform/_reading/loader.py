@@ -8,7 +8,7 @@ from stepform import _core, tracing
 from stepform._episodes import Episodes
 from stepform._interop import arrays, gpu_memory
 from stepform._reading.columns import Columns
-from stepform._reading.decode import Piece, selected
+from stepform._reading.decode import Piece, is_read_by_column, selected
 from stepform._reading.doubts import Cause, Doubt
 from stepform._reading.sources import Stream
 from stepform.corpus import Summary
@@ -42,12 +42,19 @@ class Loader:
         self._next_number: Counter[int] = Counter()  # By dataset.
         self.summary = Summary()
         self.records: Counter[str] = Counter()  # By corpus id: those it has, kept or not.
-        self.doubts: list[Doubt] = []
+        self._doubts: list[Doubt] = []
 
     def reserve(self, frames: int) -> None:
         self._reader.reserve(frames)
 
-    def add_files(self, pieces: Iterable[Piece], advance: Callable[[int], object]) -> None:
+    def spill(self, descriptor: int, shards: Sequence[tuple[int, int, int]]) -> None:
+        """Sends the rows to that file. A shard is its dataset, its first episode and its frames."""
+        self._reader.spill(descriptor, shards)
+
+    def add_files(
+        self, pieces: Iterable[Piece], advance: Callable[[int], object], frames: int | None = None
+    ) -> None:
+        """If the `frames` that are wanted are known, a row group is decoded only to the last."""
         row = record = 0
         for piece in pieces:
             file = piece.file
@@ -71,6 +78,8 @@ class Loader:
                         self._reader.skip(rows)
                     else:
                         self._append(part if rows == part.num_rows else part.slice(0, rows))
+                    if self._reader.frames == frames and is_read_by_column(file):
+                        return
             self._count(piece, row - first_row)
             advance(piece.size)
 
@@ -86,27 +95,29 @@ class Loader:
             if self._reader.frames == max_frames:
                 break
 
-    def finish(self) -> Episodes:
+    def finish(self, shard: int | None = None) -> tuple[Episodes, list[Doubt]]:
+        """All the episodes, or those of a shard that was spilled."""
         self.summary.frames = self._reader.frames
         place = arrays.device_name(self._device)
         with tracing.span(
             "stepform.order", frames=self.summary.frames, dtype="float32", device=place
         ):
-            actions, state, offsets, numbers, index = self._reader.finish()
+            actions, state, offsets, numbers, index = self._reader.finish(shard)
         episodes = Episodes(actions, state, offsets, index=index, episode_index=numbers)
+        doubts = list(self._doubts)
         for doubt in self._reader.doubts():
             if doubt.cause is _core.DoubtCause.unusable_index:
                 episodes._index_is_lost = True  # Only those who look frames up need to know.
             else:
-                self.doubts.append(Doubt(cast(Cause, doubt.cause.name), doubt.where))
-        return episodes
+                doubts.append(Doubt(cast(Cause, doubt.cause.name), doubt.where))
+        return episodes, doubts
 
     def _count(self, piece: Piece, rows: int) -> None:
         self.summary.malformed += piece.counts.malformed
         self.summary.declined += piece.counts.declined
         self.records[piece.file.corpus.id] += rows + piece.counts.malformed + piece.counts.declined
         if piece.doubt is not None:
-            self.doubts.append(Doubt("pickle_layout", f"{piece.file.unit.name}: {piece.doubt}"))
+            self._doubts.append(Doubt("pickle_layout", f"{piece.file.unit.name}: {piece.doubt}"))
 
     def _begin(self, name: str, dataset: int) -> None:
         self._name = name
@@ -116,7 +127,7 @@ class Loader:
     def _append(self, rows: Table) -> None:
         if (renamed := self._columns.renamed(rows)) is not rows:
             other = min(set(rows.schema.names).difference(renamed.schema.names))
-            self.doubts.append(Doubt("stand_in", f"{self._name} has '{other}'"))
+            self._doubts.append(Doubt("stand_in", f"{self._name} has '{other}'"))
         self._reader.append(renamed)
         if self._most_frames is not None and self._reader.frames > self._most_frames:
             raise OverBudgetError

@@ -1,5 +1,6 @@
 """Some columns of some episodes of some files, as a value that any worker can load."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,11 +12,14 @@ from stepform._interop.arrays import HOST
 from stepform._reading.columns import Columns
 from stepform._reading.decode import Decoder, Piece, is_read_by_column
 from stepform._reading.doubts import Doubt
-from stepform._reading.loader import Loader
+from stepform._reading.loader import Loader, OverBudgetError
 from stepform._reading.prepare import prepared
 from stepform._reading.sources import File, Stream
 from stepform._specs.reading import Prepare
 from stepform.corpus import Summary
+
+# Beside decoding a file of this size, a look at its footer costs nothing.
+_WORTH_ASKING_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Reading:
     finite: bool = False  # Whether to refuse NaN and infinity here, where their file is known.
     streams: Sequence[Stream] = ()
     max_frames: int | None = None  # Where the streams are cut. A survey has cut the files.
+    frames: int | None = None  # Of the episodes, if a survey has counted them.
 
     def load(
         self,
@@ -49,16 +54,28 @@ class Reading:
         if landing != HOST and most_frames is None and self.episodes is None:
             # A GPU's memory cannot grow in place, so the footers are asked first.
             loader.reserve(sum(map(_known_rows, self.files)))
+        if most_frames is not None and self.episodes is None:
+            large = (file for file in self.files if file.size > _WORTH_ASKING_BYTES)
+            if any(rows > most_frames for rows in itertools.accumulate(map(_known_rows, large))):
+                raise OverBudgetError
+        self.feed(loader, advance, first)
+        return self.finished(loader, device)
+
+    def feed(
+        self, loader: Loader, advance: Callable[[int], object], first: Piece | None = None
+    ) -> None:
         decoder = Decoder(self.columns.select, self.episodes, self.columns.beside)
-        loader.add_files(decoder.decode(self.files, first), advance)
+        loader.add_files(decoder.decode(self.files, first), advance, self.frames)
         for stream in self.streams:
             loader.add_stream(stream, self.max_frames)
-        episodes = loader.finish()
+
+    def finished(self, loader: Loader, device: int, shard: int | None = None) -> Loaded:
+        episodes, doubts = loader.finish(shard)
         episodes._index_is_lost |= episodes._index is None and self.episodes is not None
         if self.prepare:
             with tracing.span("stepform.prepare", episodes=episodes.num_episodes):
                 episodes = prepared(episodes, self.prepare)._on(device)
-        return Loaded(episodes, loader.doubts, loader.summary, loader.records)
+        return Loaded(episodes, doubts, loader.summary, loader.records)
 
 
 def _known_rows(file: File) -> int:

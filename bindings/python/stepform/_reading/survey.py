@@ -39,6 +39,11 @@ class Survey:
     records: Counter[str] = field(default_factory=Counter)  # By corpus id, kept or not.
     contents: list[Contents] = field(default_factory=list)  # Of each file that was looked at.
 
+    @property
+    def holding_files(self) -> list[File]:
+        """Those with any frame that is read."""
+        return [self.files[i] for i in sorted({i for held in self.holders.values() for i in held})]
+
     def divide(self, keys: Iterable[EpisodeKey], most_frames: int) -> Iterator[EpisodeSet]:
         for _, of_dataset in itertools.groupby(sorted(keys), lambda key: key[0]):
             for some, frames in batched(((k, self.frames[k]) for k in of_dataset), most_frames):

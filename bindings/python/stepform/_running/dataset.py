@@ -2,9 +2,12 @@
 
 import copy
 import dataclasses
+import functools
+import shutil
+import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -17,10 +20,11 @@ from stepform._reading.decode import Piece
 from stepform._reading.doubts import Doubt, Doubts
 from stepform._reading.first_rows import FirstRows
 from stepform._reading.layout import Metadata
-from stepform._reading.reading import Reading
+from stepform._reading.reading import Loaded, Reading
 from stepform._reading.side_columns import SideCheck, usable
 from stepform._reading.sources import File, Sources, check_unchanged
-from stepform._reading.survey import Survey
+from stepform._reading.spill import KEY_BYTES, Spill, repeated_rows
+from stepform._reading.survey import EpisodeSet, Survey
 from stepform._running import identity
 from stepform._running.engines import Engine
 from stepform._running.progress import progress_bar
@@ -29,8 +33,11 @@ from stepform._running.surveyor import Surveyor, own_columns
 from stepform._specs.job import JobSpec
 from stepform._specs.layout import Column, Layout
 from stepform._specs.reading import ColumnSpec, ReadSpec, RunSpec
-from stepform._specs.spelling import ranges
+from stepform._specs.spelling import option, ranges
 from stepform.corpus import Summary
+
+# Decoding so few rows again takes less than a tenth of a second.
+_LEAST_REPEATED_ROWS = 1 << 17
 
 
 class Dataset:
@@ -150,6 +157,40 @@ class Dataset:
         prepare = self.reading.prepare
         return Reading(files, self.columns, episodes, prepare, finite and prepare is None)
 
+    def loaders(self, parts: Sequence[EpisodeSet], finite: bool) -> list[Callable[[], Loaded]]:
+        """For each of the surveyed `parts`, what loads it."""
+        # A temporary file is of use only to tasks in this process.
+        spill = self._surveyor.engine.for_tasks(self._spilled, lambda: None)
+        if spill is not None and (spilled := spill(parts, finite)):
+            return [functools.partial(spilled.load, number) for number in range(len(parts))]
+        return [
+            dataclasses.replace(self.part(p.files, p.episodes, finite), frames=p.frames).load
+            for p in parts
+        ]
+
+    def _spilled(self, parts: Sequence[EpisodeSet], finite: bool) -> Spill | None:
+        """The `parts` on disk, if reading each from the files would cost much more."""
+        survey = self.surveyed()
+        frames = survey.summary.frames
+        if repeated_rows(parts) <= max(frames // 2, _LEAST_REPEATED_ROWS):
+            return None
+        size = frames * (
+            4 * (self.layout.width("actions") + self.layout.width("state")) + KEY_BYTES
+        )
+        if shutil.disk_usage(folder := tempfile.gettempdir()).free < size:
+            warnings.warn(
+                f"{folder} has no room to sort {size / 1e6:,.0f} MB of rows into shards, so the "
+                f"files are decoded many times: set TMPDIR, or raise {option('memory')}",
+                stacklevel=2,
+            )
+            return None
+        is_cut = self.reading.episodes is not None
+        episodes = [episode for _, episode in survey.frames] if is_cut else None
+        files = survey.holding_files
+        size = sum(file.size for file in files)
+        with progress_bar(self._surveyor.progress, "Sorting", size, "B") as advance:
+            return Spill(self.part(files, episodes, finite), parts, advance)
+
     def read(self, device: int, finite: bool = False, most_frames: int | None = None) -> Episodes:
         """All of it. Raises OverBudgetError as soon as that is more than `most_frames`."""
         spec, streams = self.reading, self.sources.streams
@@ -191,10 +232,7 @@ class Dataset:
         survey = self.surveyed() if is_cut else self._survey
         files = self.sources.files
         if survey is not None:
-            files = [
-                survey.files[i]
-                for i in sorted({i for places in survey.holders.values() for i in places})
-            ]
+            files = survey.holding_files
         episodes = None if spec.episodes is None else [*spec.episodes]
         excluded = {*columns.names, *self._metadata.pictures()}
         verdicts = self._surveyor.engine.map_in_order(SideCheck(columns, episodes, excluded), files)

@@ -83,10 +83,9 @@ class Runner:
                 f"{option('memory')} allows",
                 stacklevel=2,
             )
-        shards = [
-            Shard(number, part.frames, source.part(part.files, part.episodes, finite).load)
-            for number, part in enumerate(survey.divide(survey.frames, most))
-        ]
+        parts = list(survey.divide(survey.frames, most))
+        loaders = source.loaders(parts, finite)
+        shards = [Shard(number, part.frames, loaders[number]) for number, part in enumerate(parts)]
         return Shards(
             shards, self.engine, device, ledger=dataclasses.replace(ledger, files=survey.files)
         )

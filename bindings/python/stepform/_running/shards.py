@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stepform import tracing
-from stepform._core import DataError
+from stepform._core import DataError, advance_crc32
 from stepform._episodes import Episodes
 from stepform._interop.arrays import HOST, to_numpy
 from stepform._reading.doubts import Doubt, Doubts
@@ -109,7 +109,9 @@ def _digest(episodes: Episodes) -> int:
     digest = zlib.crc32(np.r_[episodes._widths, episodes._host_offsets].astype(np.int64).data)
     for values in (episodes.actions, episodes.state):
         if values is not None:
-            digest = zlib.crc32(to_numpy(values).data, digest)
+            data = to_numpy(values).reshape(-1).view(np.uint8)
+            taken, digest = advance_crc32(data, digest)
+            digest = zlib.crc32(data[taken:].data, digest)
     return digest
 
 

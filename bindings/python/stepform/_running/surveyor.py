@@ -39,7 +39,7 @@ class Surveyor:
             tracing.span("stepform.survey", units=len(self.files)),
             progress_bar(self.progress, "Surveying", size, "B") as advance,
         ):
-            task = functools.partial(examine, columns, self.reading.skip_bad)
+            task = functools.partial(examine, columns, self.reading)
             found = zip(self.files, self.engine.map_in_order(task, self.files), strict=True)
             unseen = ((advance(file.size), self._suspected(file, held))[1] for file, held in found)
             survey = self.assembled(unseen)

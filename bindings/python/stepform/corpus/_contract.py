@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from stepform._specs.spelling import printable
 from stepform._system.json_files import Json
@@ -89,6 +89,11 @@ NEXT_EPISODE = Marker.NEXT_EPISODE
 Part: TypeAlias = "Table | int | Marker"
 
 
+class RowGroup(NamedTuple):
+    rows: int
+    episodes: tuple[int, int] | None  # The least and the greatest that it holds, if that is known.
+
+
 class Reader(ABC):
     """Opens one kind of file. Its methods are called from several threads."""
 
@@ -110,6 +115,10 @@ class Reader(ABC):
     def _known_rows(self, path: Path, name: str) -> int:
         """The unit's rows, if that takes no reading of them, and else 0."""
         return 0
+
+    def _row_groups(self, path: Path, name: str) -> Sequence[RowGroup]:
+        """The parts of the unit that can be passed over. Empty if it is always read whole."""
+        return ()
 
     def _schema(self, path: Path, name: str) -> "pa.Schema | None":
         """The unit's columns, if it has rows and that takes no reading of them."""

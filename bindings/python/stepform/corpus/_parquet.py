@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stepform import _core
-from stepform.corpus._contract import Part, Reader, Request
+from stepform.corpus._contract import Part, Reader, Request, RowGroup
 from stepform.corpus._faults import is_bad_file, unreadable
 from stepform.corpus._structs import column_names, with_fields
 
@@ -45,21 +45,25 @@ def rows_in(metadata: "pq.FileMetaData", groups: range | None = None) -> int:
     return sum(metadata.row_group(g).num_rows for g in groups or range(metadata.num_row_groups))
 
 
-def _may_hold(row_group: "pq.RowGroupMetaData", episodes: Sequence[int] | None) -> bool:
-    """Whether a row group's footer allows any of the sorted `episodes`."""
-    if episodes is None:
-        return True
+def _episodes_in(row_group: "pq.RowGroupMetaData") -> tuple[int, int] | None:
+    """The least and the greatest, if its footer tells."""
     for position in reversed(range(row_group.num_columns)):
         column = row_group.column(position)
         if column.path_in_schema == "episode_index" and column.physical_type.startswith("INT"):
             bounds = column.statistics
             if bounds is None or not bounds.has_min_max or bounds.null_count:
-                return True
-            if bounds.max >= 2**63:  # Such numbers are asked for as negative ones.
-                return True
-            first = bisect.bisect_left(episodes, bounds.min)
-            return first < len(episodes) and episodes[first] <= bounds.max
-    return True
+                return None
+            # Numbers from 2^63 on are asked for as negative ones.
+            return (bounds.min, bounds.max) if bounds.max < 2**63 else None
+    return None
+
+
+def _may_hold(row_group: "pq.RowGroupMetaData", episodes: Sequence[int] | None) -> bool:
+    """Whether a row group's footer allows any of the sorted `episodes`."""
+    if episodes is None or (bounds := _episodes_in(row_group)) is None:
+        return True
+    first = bisect.bisect_left(episodes, bounds[0])
+    return first < len(episodes) and episodes[first] <= bounds[1]
 
 
 class ParquetReader(Reader):
@@ -76,6 +80,11 @@ class ParquetReader(Reader):
 
     def _known_rows(self, path: Path, name: str) -> int:
         return self.count_rows(path, name)
+
+    def _row_groups(self, path: Path, name: str) -> Sequence[RowGroup]:
+        with opened(path, name) as parquet:
+            groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+            return [RowGroup(group.num_rows, _episodes_in(group)) for group in groups]
 
     def _schema(self, path: Path, name: str) -> "pa.Schema | None":
         with opened(path, name) as parquet:
