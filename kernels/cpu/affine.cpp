@@ -18,10 +18,16 @@ constexpr int64_t kTiledCells = 512;
 /// Lines that share a load of their cells. Eight gain 7% on bfloat16, but would leave more lines
 /// half written than some processors have buffers for.
 constexpr int kLines = 4;
+/// In the cache, a table that does not stay in the first level costs a tenth less with this many.
+constexpr int kCachedLines = 6;
 /// At 1 GiB, lines of 4 KiB are a fifth slower.
 constexpr int64_t kLineBytes = int64_t{32} << 10;
 constexpr int64_t kLeastFoldedBytes = int64_t{4} << 10;
 constexpr int64_t kPrefetchedBytes = 512;
+/// The least `gap_in_page`. With 512, streamed lines ran at a third of their speed on one
+/// processor.
+constexpr int64_t kStreamedGap = 768;
+constexpr int64_t kCachedGap = 128;
 
 template <class T, bool kClamp>
 void apply_periods(const T* x, T* y, Table table, int64_t period, int64_t begin, int64_t end) {
@@ -38,14 +44,16 @@ void apply_periods(const T* x, T* y, Table table, int64_t period, int64_t begin,
   }
 }
 
-/// Whether lines of this length start far apart within their pages. If not, they contend for the
-/// same cache sets, and loads wait for unrelated stores: that is up to eighteen times as slow.
-constexpr bool are_spread(int64_t line_bytes) {
-  constexpr int64_t kPage = 4096;
-  for (int line = 1; line < kLines; ++line) {
-    if ((line * line_bytes + kPrefetchedBytes - 1) % kPage < 2 * kPrefetchedBytes - 1) return false;
+constexpr int64_t kPage = 4096;
+
+/// How near two of so many lines of this length come to the same place in their pages.
+constexpr int64_t gap_in_page(int lines, int64_t line_bytes) {
+  int64_t gap = kPage;
+  for (int line = 1; line < lines; ++line) {
+    const int64_t place = line * line_bytes % kPage;
+    gap = std::min({gap, place, kPage - place});
   }
-  return true;
+  return gap;
 }
 
 /// The dense case in blocks of one vector, for a period of at least a block.
@@ -76,16 +84,16 @@ class BlockRun {
     if (kStream || (end - begin) * int64_t{sizeof(T)} >= kLeastFoldedBytes) {
       at = std::min(end, begin + bytes_to_cache_line(y_ + begin) / int64_t{sizeof(T)});
       apply_periods<T, kClamp>(x_, y_, table_, period_, begin, at);
-      const int64_t repeat = std::lcm(own_period, 2 * kSize);
-      // Any 64 lengths in a row start at every place in a page that such lines can.
-      const int64_t longest = ceil_div<int64_t>(kLineBytes / sizeof(T), repeat) + 63;
-      for (int64_t line = repeat * std::min(longest, (end - at) / kLines / repeat); line > 0;) {
-        if (end - at >= kLines * line && are_spread(line * sizeof(T))) {
-          apply_lines<kLines>(at, line);
-          at += kLines * line;
-        } else {
-          line -= repeat;
-        }
+      // Lines that are near in their pages contend for cache sets, and their streamed stores hold
+      // up each other's loads: that is up to twelve times as slow. How near is too near depends on
+      // the processor, so streamed lines are as far apart as can be, while there is room for that.
+      const int64_t repeat = std::lcm(own_period, kStream ? 2 * kSize : kSize);
+      if constexpr (!kStream && kSize == Simd::kLanes) {
+        at = fold<kCachedLines>(at, end, repeat, kCachedGap);
+      }
+      for (int64_t gap = kStream ? kPage / kLines : kCachedGap;
+           gap >= (kStream ? kStreamedGap : kCachedGap); gap -= kPage / 16) {
+        at = fold<kLines>(at, end, repeat, gap);
       }
     }
     const int64_t rest = (end - at) / kSize * kSize;
@@ -95,6 +103,22 @@ class BlockRun {
   }
 
  private:
+  /// Takes lines of whole `repeat`s that are `gap` apart, while any fit. Returns where they end.
+  template <int kCount>
+  STEPFORM_VECTOR_CODE int64_t fold(int64_t at, int64_t end, int64_t repeat, int64_t gap) const {
+    // Any 64 lengths in a row start at every place in a page that such lines can.
+    const int64_t longest = ceil_div<int64_t>(kLineBytes / sizeof(T), repeat) + 63;
+    for (int64_t line = repeat * std::min(longest, (end - at) / kCount / repeat); line > 0;) {
+      if (end - at >= kCount * line && gap_in_page(kCount, line * sizeof(T)) >= gap) {
+        apply_lines<kCount>(at, line);
+        at += kCount * line;
+      } else {
+        line -= repeat;
+      }
+    }
+    return at;
+  }
+
   template <int kCount>
   STEPFORM_VECTOR_CODE void apply_lines(int64_t at, int64_t line) const {
     const auto* cells = static_cast<const float*>(table_.data);
@@ -130,7 +154,7 @@ class BlockRun {
       for (int part = 0; part < kParts; ++part) planes[part][plane] = block.parts[part];
     }
     Block blocks[kCount];
-#pragma GCC unroll 4
+#pragma GCC unroll 6
     for (int i = 0; i < kCount; ++i) {
       if constexpr (kStream) prefetch_line(x + i * line, kPrefetchedBytes);
       blocks[i] = Block::of(Simd::Ints::load(x + i * line));
@@ -139,7 +163,7 @@ class BlockRun {
             load_cell<kClamp>(planes[part], 1).template apply<kClamp>(blocks[i].parts[part]);
       }
     }
-#pragma GCC unroll 4
+#pragma GCC unroll 6
     for (int i = 0; i < kCount; ++i) {
       kStream ? blocks[i].bytes().stream(y + i * line) : blocks[i].bytes().store(y + i * line);
     }

@@ -9,6 +9,8 @@ namespace stepform::kernels::cpu {
 namespace {
 
 constexpr int64_t kMostOutWidth = 128;
+/// As `kVectors`: the count is known only at run time, which costs a wide row little.
+constexpr int kMany = 0;
 /// How far ahead of its use each chunk's row is requested.
 constexpr int64_t kPrefetchedBytes = 1024;
 
@@ -20,12 +22,15 @@ struct RowKernel {
   static constexpr int64_t kLanes = Simd::kLanes;
   static constexpr bool kClamp = kPlanes == kClampedPlanes;
 
+  int64_t count;
   typename Simd::Mask mask;
   int64_t plane_size;
-  alignas(Simd::kBytes) float bases[kTogether][kVectors * kLanes];
+  alignas(
+      Simd::kBytes) float bases[kTogether][kVectors == kMany ? kMostOutWidth : kVectors * kLanes];
 
   STEPFORM_VECTOR_CODE RowKernel(const GatherChunksArgs& args, const ChunkGroup& group)
-      : mask(Simd::Mask::first(args.relative.width - (kVectors - 1) * kLanes)),
+      : count(ceil_div(args.relative.width, kLanes)),
+        mask(Simd::Mask::first(args.relative.width - (count - 1) * kLanes)),
         plane_size(args.action_table.plane_size),
         bases{} {
     for (int64_t d = 0; d < args.relative.width && args.relative.reads_state(); ++d) {
@@ -35,25 +40,29 @@ struct RowKernel {
     }
   }
 
-  STEPFORM_VECTOR_CODE Floats load(const float* row, int vector) const {
-    const float* first = row + vector * kLanes;
-    return vector + 1 < kVectors ? Floats::load(first) : Floats::load(first, mask);
-  }
+  int64_t vectors() const { return kVectors == kMany ? count : kVectors; }
 
   STEPFORM_VECTOR_CODE void operator()(const float* const* rows, const float* cells,
                                        Out* const* outs) const {
+    const int64_t last = (vectors() - 1) * kLanes;
+    for (int64_t at = 0; at < last; at += kLanes) apply<false>(rows, cells, outs, at);
+    apply<true>(rows, cells, outs, last);
+  }
+
+  template <bool kIsLast>
+  STEPFORM_VECTOR_CODE void apply(const float* const* rows, const float* cells, Out* const* outs,
+                                  int64_t at) const {
+    const auto load = [&](const float* row) STEPFORM_VECTOR_CODE {
+      return kIsLast ? Floats::load(row + at, mask) : Floats::load(row + at);
+    };
+    [[maybe_unused]] Floats planes[kClampedPlanes];
+    for (int plane = 0; plane < kPlanes; ++plane) planes[plane] = load(cells + plane * plane_size);
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) {
-      [[maybe_unused]] Floats planes[kClampedPlanes];
-      for (int plane = 0; plane < kPlanes; ++plane)
-        planes[plane] = load(cells + plane * plane_size, v);
-#pragma GCC unroll 4
-      for (int c = 0; c < kTogether; ++c) {
-        Floats values = Relative::forward(load(rows[c], v), Floats::load(&bases[c][v * kLanes]));
-        if constexpr (kPlanes > 0)
-          values = load_cell<kClamp>(planes, 1).template apply<kClamp>(values);
-        values.store(outs[c] + v * kLanes);
-      }
+    for (int c = 0; c < kTogether; ++c) {
+      Floats values = Relative::forward(load(rows[c]), Floats::load(&bases[c][at]));
+      if constexpr (kPlanes > 0)
+        values = load_cell<kClamp>(planes, 1).template apply<kClamp>(values);
+      values.store(outs[c] + at);
     }
   }
 };
@@ -66,7 +75,8 @@ STEPFORM_VECTOR_CODE void gather_group(const GatherChunksArgs& args, const Chunk
   const int64_t width = args.actions.width;
   const int64_t out_width = args.out_action_width;
   const int64_t padded = ceil_div(out_width, kLanes) * kLanes;
-  const int64_t ahead = std::min(kPrefetchedBytes / (kVectors * Simd::kBytes), window.horizon);
+  const int64_t vectors = kernel.vectors();
+  const int64_t ahead = std::min(kPrefetchedBytes / (vectors * Simd::kBytes), window.horizon);
   const auto* actions = static_cast<const float*>(args.actions.data);
   const auto* cells = static_cast<const float*>(args.action_table.data);
   const int64_t step_stride = args.action_table.step_stride;
@@ -91,13 +101,13 @@ STEPFORM_VECTOR_CODE void gather_group(const GatherChunksArgs& args, const Chunk
       const int64_t row =
           window.first_step + wanted +
           (wanted < window.horizon ? chunk.frame : chunk.next_frame - window.horizon);
-      for (int line = 0; line < ceil_div(kVectors * Simd::kBytes, +kCacheLine); ++line) {
+      for (int line = 0; line < ceil_div(vectors * Simd::kBytes, +kCacheLine); ++line) {
         prefetch_line(actions, row * width * 4 + line * kCacheLine);
       }
     }
     kernel(rows, cells, to);
     cells += step_stride;
-    for (int64_t at = kVectors * kLanes; at < padded; at += kLanes) {
+    for (int64_t at = vectors * kLanes; at < padded; at += kLanes) {
       for (int c = 0; c < kTogether; ++c) std::memset(to[c] + at, 0, kLanes * sizeof(Out));
     }
   };
@@ -134,7 +144,8 @@ GatherVectors by_width(int64_t width) {
       gather_vectors<Simd, Out, 1, kPlanes>, gather_vectors<Simd, Out, 2, kPlanes>,
       gather_vectors<Simd, Out, 3, kPlanes>, gather_vectors<Simd, Out, 4, kPlanes>};
   const int64_t vectors = ceil_div(width, Simd::kLanes);
-  return vectors <= std::ssize(kKernels) ? kKernels[vectors - 1] : nullptr;
+  return vectors <= std::ssize(kKernels) ? kKernels[vectors - 1]
+                                         : gather_vectors<Simd, Out, kMany, kPlanes>;
 }
 
 template <class Simd, class Out>

@@ -1,6 +1,6 @@
 #pragma once
 
-// The usual case of `gather_chunks`: dense float32 rows of up to four vectors.
+// The usual case of `gather_chunks`: dense float32 rows of up to 128 values.
 
 #include <array>
 
