@@ -1,4 +1,4 @@
-"""Shards that share row groups, which are decoded once and sorted into a temporary file."""
+"""Shards that share row groups, which are sorted into a temporary file; and many small files."""
 
 import gc
 import resource
@@ -186,3 +186,16 @@ def test_the_digest_is_that_of_zlib():
         some = data[first : first + size]
         taken, crc = _core.advance_crc32(some, 0xDEADBEEF)
         assert zlib.crc32(some[taken:], crc) == zlib.crc32(some, 0xDEADBEEF)
+
+
+def test_small_files_that_are_read_together_may_differ(tmp_path):
+    write(tmp_path, ROWS, files=40)
+    whole = sf.read_episodes(tmp_path)
+    table = pq.read_table(tmp_path / "13.parquet")
+    pq.write_table(table.select(table.column_names[::-1]), tmp_path / "13.parquet")
+    pq.write_table(table[:0], tmp_path / "15a.parquet")
+    np.testing.assert_array_equal(sf.read_episodes(tmp_path).state, whole.state)
+    (tmp_path / "22.parquet").write_bytes(b"PAR1 cut short")
+    pq.write_table(table.drop_columns(["action"]), tmp_path / "20.parquet")
+    with pytest.raises(sf.DataError, match=r"20\.parquet: an action column is missing"):
+        sf.read_episodes(tmp_path)

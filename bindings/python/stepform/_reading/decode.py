@@ -1,6 +1,8 @@
 """Files as tables of frames: read, validated and adapted, on threads, ahead of their consumer."""
 
 import functools
+import itertools
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeGuard
@@ -15,6 +17,9 @@ from stepform.corpus._structs import column_names, with_fields
 
 # A larger file is split, so that threads share it and memory stays bounded.
 _WHOLE_FILE_BYTES = 8 << 20
+# Files this small are read whole, unwanted columns and all, and this many in one go.
+_SMALL_FILE_BYTES = 256 << 10
+_SMALL_FILES_TOGETHER = 16
 # One thread takes the decoded rows in, and more than this many cannot keep it any busier.
 _MOST_THREADS = 8
 
@@ -74,15 +79,39 @@ class Decoder:
             first.file = piece.file
             return first
 
-        pieces = (piece for file in files for piece in _split(file))
+        def decoded_together(pieces: list[Piece]) -> Iterator[Piece]:
+            if len(pieces) == 1:
+                return iter([decoded(pieces[0])])
+            done = self._decode_together(pieces)
+            # The rest wait for their turn, so that errors come in the order of the files.
+            return itertools.chain(pieces[:done], map(decoded, pieces[done:]))
+
+        batches = _batches(files, first and first.file)
         threads = min(_core.get_num_threads(), _MOST_THREADS)
         if threads == 1 or (len(files) == 1 and files[0].size <= _WHOLE_FILE_BYTES):
-            return map(decoded, pieces)
-        return map_ahead(decoded, pieces, threads, ahead=threads + 1)
+            return itertools.chain.from_iterable(map(decoded_together, batches))
+        ahead = map_ahead(decoded_together, batches, threads, ahead=threads + 1)
+        return itertools.chain.from_iterable(ahead)
 
     def in_turn(self, file: File) -> Iterator[Piece]:
         """Decodes nothing ahead, for a caller who may stop early."""
         return map(self._decode, _split(file))
+
+    def _decode_together(self, pieces: Sequence[Piece]) -> int:
+        """Decodes the first of these small files, as far as they are ordinary. Gives how many."""
+        file, done = pieces[0].file, 0
+        name = file.unit.name
+        request = Request(name, lambda names: self._select(names, name), (), self._episodes)
+        paths = [os.fspath(piece.file.unit.path or "") for piece in pieces]
+        found = file.corpus.reader_for(file.unit)._read_together(paths, request)
+        for piece in pieces:
+            with tracing.span("stepform.decode", unit=piece.file.id, bytes=piece.size):
+                try:
+                    piece.parts = next(found)
+                except Exception:  # `_decode` meets it again, and names the file.
+                    break
+            done += 1
+        return done
 
     def _decode(self, piece: Piece) -> Piece:
         file, corpus, name = piece.file, piece.file.corpus, piece.file.unit.name
@@ -115,6 +144,24 @@ class Decoder:
         else:
             columns = Columns(tuple(corpus.columns)).select(available, name)
         return list(dict.fromkeys([*columns, *(c for c in corpus.required if c in available)]))
+
+
+def _batches(files: Iterable[File], apart: File | None) -> Iterator[list[Piece]]:
+    """Each piece by itself, but small local files that have one reader together."""
+
+    def kind(file: File) -> tuple[int, int] | None:
+        is_small = 0 < file.size <= _SMALL_FILE_BYTES and file.unit.url is None
+        if not is_small or (apart is not None and file.unit is apart.unit):
+            return None
+        reader = file.corpus.reader_for(file.unit)
+        return (id(file.corpus), id(reader)) if getattr(reader, "_reads_together", False) else None
+
+    for shared, alike in itertools.groupby(files, kind):
+        while some := list(itertools.islice(alike, _SMALL_FILES_TOGETHER)):
+            if shared is not None and is_read_by_column(some[0]):
+                yield [Piece(file, file.size, True) for file in some]
+            else:
+                yield from ([piece] for file in some for piece in _split(file))
 
 
 def _split(file: File) -> Iterator[Piece]:

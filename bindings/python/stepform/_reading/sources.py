@@ -187,9 +187,7 @@ def _measured(unit: Unit) -> tuple[Unit, Stamp | None]:
         return unit, None  # A link to nothing is a bad file, as reading it will tell.
     version = unit.version or str(stamp.modified)
     # A corpus that gives versions says itself when a file has changed.
-    return dataclasses.replace(
-        unit, size=stamp.size, version=version
-    ), None if unit.version else stamp
+    return unit._measured(stamp.size, version), None if unit.version else stamp
 
 
 def _each_once(files: list[File]) -> list[File]:

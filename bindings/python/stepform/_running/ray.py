@@ -101,7 +101,8 @@ def _run(
     with tracing.recorded(recording) as spans:
         try:
             task_id = ray.get_runtime_context().get_task_id()
-            if not ray.get(attempts.may_start.remote(task_id, int(row["place"]))):
+            # `ray.get` would lend this task's CPU out, and Ray would start another worker for it.
+            if not attempts.may_start.remote(task_id, int(row["place"])).future().result():
                 raise ChildProcessError(
                     "every Ray worker that took one of the tasks has died: if they run out of "
                     "memory, lower `memory`, and otherwise see their logs for a crash"

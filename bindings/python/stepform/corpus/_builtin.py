@@ -38,7 +38,8 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> tuple[list[Path], list[s
         for entry in list(os.scandir(folder)):
             if is_hidden(entry.name):
                 continue
-            if os.path.isdir(entry):  # noqa: PTH112  Unlike the entry's, it survives a loop of links.
+            # Unlike the entry's own test, this survives a loop of links.
+            if not entry.is_file(follow_symlinks=False) and os.path.isdir(entry):  # noqa: PTH112
                 inner = walk(Path(entry.path), (*above, real))
                 datasets += inner[0]
                 files += inner[1]

@@ -5,7 +5,7 @@ import functools
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -50,6 +50,12 @@ class Unit:
             raise ValueError(f"unit '{self.key}' needs a path or a URL")
         name = self.name or (self.path if self.url is None else self.url)
         object.__setattr__(self, "name", without_secrets(printable(name)))
+
+    def _measured(self, size: int, version: str) -> "Unit":
+        """As `dataclasses.replace` would give it, without checking and naming it again."""
+        unit = object.__new__(type(self))
+        vars(unit).update(vars(self), size=size, version=version)
+        return unit
 
 
 @dataclass
@@ -111,6 +117,17 @@ class Reader(ABC):
     def split(self, path: Path, name: str) -> Sequence[Callable[[Request], Iterable[Part]]]:
         """Readings of consecutive parts of a large unit, which can run side by side."""
         return [functools.partial(self.read, path)]
+
+    @property
+    def _reads_together(self) -> bool:
+        return False
+
+    def _read_together(self, paths: Sequence[str], request: Request) -> Iterator[Iterable[Part]]:
+        """What `read` gives of each of some small files, if it `_reads_together`.
+
+        It may stop early, or raise anything: `read` then does the rest, and words the error.
+        """
+        return iter(())
 
     def _known_rows(self, path: Path, name: str) -> int:
         """The unit's rows, if that takes no reading of them, and else 0."""

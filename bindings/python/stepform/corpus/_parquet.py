@@ -2,11 +2,12 @@
 
 import bisect
 import functools
+import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from stepform import _core
 from stepform.corpus._contract import Part, Reader, Request, RowGroup
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _ROWS_PER_PIECE = 1 << 15
 _BUFFER_BYTES = 1 << 20
+_OPTIONS = {"pre_buffer": False, "page_checksum_verification": True}
 
 
 @contextmanager
@@ -28,10 +30,9 @@ def opened(
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    options = {"buffer_size": buffer_size, "pre_buffer": False, "page_checksum_verification": True}
     try:
         with pa.OSFile(os.fsencode(path)) as handle:
-            yield pq.ParquetFile(handle, metadata=metadata, **options)
+            yield pq.ParquetFile(handle, metadata=metadata, buffer_size=buffer_size, **_OPTIONS)
     except (MemoryError, FileNotFoundError):
         raise
     except (pa.ArrowException, OSError) as error:
@@ -66,6 +67,24 @@ def _may_hold(row_group: "pq.RowGroupMetaData", episodes: Sequence[int] | None) 
     return first < len(episodes) and episodes[first] <= bounds[1]
 
 
+class _Selection(NamedTuple):
+    columns: list[str]
+    has_fields: bool  # Whether any has to be lifted out of a struct.
+
+    @classmethod
+    def of(cls, schema: "pa.Schema", request: Request) -> "_Selection":
+        columns = request.select(column_names(schema))
+        fields = [name for name in columns if not schema.get_all_field_indices(name)]
+        # The field of a struct that is read whole stays in it.
+        inside = [name for name in fields if any(name.startswith(f"{c}.") for c in columns)]
+        return cls([name for name in columns if name not in inside], len(fields) > len(inside))
+
+    def lifted(self, parts: Iterable[Part]) -> Iterable[Part]:
+        if not self.has_fields:
+            return parts
+        return (p if isinstance(p, int) else with_fields(p, self.columns) for p in parts)
+
+
 class ParquetReader(Reader):
     """Decodes only the wanted columns, of the row groups that may hold the wanted episodes."""
 
@@ -73,6 +92,30 @@ class ParquetReader(Reader):
 
     def read(self, path: Path, request: Request) -> Iterable[Part]:
         return _read_groups(path, None, None, request)
+
+    @property
+    def _reads_together(self) -> bool:
+        return type(self).read is ParquetReader.read
+
+    def _read_together(self, paths: Sequence[str], request: Request) -> Iterator[Iterable[Part]]:
+        """Each step is done for all the files in turn, so that its code stays in the cache."""
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        buffers = [pa.BufferReader(_contents(path)) for path in paths]
+        files = [pq.ParquetFile(buffer, **_OPTIONS) for buffer in buffers]
+        footers = [file.metadata for file in files]
+        selections: list[_Selection] = []
+        stored = None
+        for file, footer in zip(files, footers, strict=True):
+            if not 0 < rows_in(footer) <= _ROWS_PER_PIECE:
+                break
+            if stored is None or not footer.schema.equals(stored):
+                stored, selection = footer.schema, _Selection.of(file.schema_arrow, request)
+            selections.append(selection)
+        for file, footer, selection in zip(files, footers, selections, strict=False):
+            groups = range(footer.num_row_groups)
+            yield selection.lifted(_read_whole(file, groups, selection.columns, request.episodes))
 
     def count_rows(self, path: Path, name: str) -> int:
         with opened(path, name) as parquet:
@@ -113,27 +156,31 @@ def _read_groups(
         groups = groups or range(metadata.num_row_groups)
         if (rows := rows_in(metadata, groups)) == 0:
             return []
-        schema = parquet.schema_arrow
-        columns = request.select(column_names(schema))
-        fields = [name for name in columns if not schema.get_all_field_indices(name)]
-        # The field of a struct that is read whole stays in it.
-        inside = [name for name in fields if any(name.startswith(f"{c}.") for c in columns)]
-        columns = [name for name in columns if name not in inside]
+        selection = _Selection.of(parquet.schema_arrow, request)
         parts: Iterable[Part]
         if rows > 2 * _ROWS_PER_PIECE:
-            parts = _stream(path, metadata, groups, columns, request)
-        elif request.episodes is None:
-            parts = [parquet.read_row_groups(groups, columns, use_threads=False)]
+            parts = _stream(path, metadata, groups, selection.columns, request)
         else:
-            parts = [
-                parquet.read_row_group(group, columns, use_threads=False)
-                if _may_hold(metadata.row_group(group), request.episodes)
-                else metadata.row_group(group).num_rows
-                for group in groups
-            ]
-    if len(fields) == len(inside):
-        return parts
-    return (part if isinstance(part, int) else with_fields(part, columns) for part in parts)
+            parts = _read_whole(parquet, groups, selection.columns, request.episodes)
+    return selection.lifted(parts)
+
+
+def _read_whole(
+    parquet: "pq.ParquetFile", groups: range, columns: list[str], episodes: Sequence[int] | None
+) -> list[Part]:
+    if episodes is None:
+        return [parquet.read_row_groups(groups, columns, use_threads=False)]
+    return [
+        parquet.read_row_group(group, columns, use_threads=False)
+        if _may_hold(footer, episodes)
+        else footer.num_rows
+        for group, footer in zip(groups, map(parquet.metadata.row_group, groups), strict=True)
+    ]
+
+
+def _contents(path: str) -> bytes:
+    with io.FileIO(path) as file:
+        return file.readall()
 
 
 def _stream(

@@ -27,7 +27,7 @@ _VERSION_FIELDS = ("ETag", "etag", "sha", "oid", "blob_id", "generation", "Last-
 
 
 def is_url(location: object) -> bool:
-    return isinstance(location, str) and _SCHEME.match(location) is not None
+    return isinstance(location, str) and "://" in location and _SCHEME.match(location) is not None
 
 
 def is_hidden(name: str) -> bool:
@@ -36,6 +36,8 @@ def is_hidden(name: str) -> bool:
 
 
 def suffix(location: str) -> str:
+    if location.endswith(".parquet") and location[-9:-8].isalnum() and "://" not in location:
+        return ".parquet"  # This is asked several times of each of many files.
     path = urlsplit(location).path if is_url(location) else location
     return os.path.splitext(path)[1].lower()  # noqa: PTH122
 
