@@ -45,6 +45,7 @@ add_library(stepform SHARED
   host/stats/brackets.cpp
   host/stats/count_between.cpp
   host/stats/engine.cpp
+  host/stats/one_pass.cpp
   host/stats/selection.cpp
   host/stats/shard.cpp
   host/stats/tally.cpp
@@ -90,7 +91,10 @@ stepform_add_cuda(stepform
   kernels/cuda/hold_last.cu
   kernels/cuda/make_table.cu
   kernels/cuda/slab_columns.cu
+  kernels/cuda/stats_fused.cu
+  kernels/cuda/stats_one_pass.cu
   kernels/cuda/stats_scan.cu
+  kernels/cuda/stats_select.cu
   runtime/device_guard.cu
   runtime/gpu.cu
   runtime/gpu_memory.cu)

@@ -4,6 +4,7 @@ CUDA_ARCH ?= 90
 LEROBOT_PYTHON ?= 3.12
 FUZZ_CXX ?= clang++-19
 FUZZ_SECONDS ?= 600
+TRAFFIC_FRAMES ?= 200000
 PROGRAMS := OFF
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
@@ -155,7 +156,7 @@ gpu-traffic: .venv/ready | system-packages
 	  -DCMAKE_CXX_FLAGS_TRAFFIC='-O1 -fsanitize=kernel-address' -DPython_EXECUTABLE=$(BIN)/python \
 	  -DSTEPFORM_TESTS=ON -DSTEPFORM_CUDA=HARNESS
 	$(BIN)/cmake --build build/traffic --parallel $$(nproc) --target stepform_traffic -- --quiet
-	build/traffic/bin/stepform_traffic
+	build/traffic/bin/stepform_traffic $(TRAFFIC_FRAMES)
 
 # All that `scripts/gpu-check --prebuilt` and `scripts/gpu-tune --prebuilt` need on an offline machine.
 BUNDLE := build/gpu-bundle

@@ -74,6 +74,10 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
     "`Chunker`, 256 chunks": (Target("Chunker", BATCH, 3), Target("Chunker", BATCH, 2)),
     "`Chunker`, 65,536 chunks": (None, Target("Chunker", F32 | {"size": 65536}, 0.85, "copy")),
     "Exact statistics": (Target("statistics", {}, 12), Target("statistics", {}, 50)),
+    "The same at width 32, against `torch.sort`": (
+        None,
+        Target("statistics", {"width": 32}, 50, "torch.sort"),
+    ),
     **{
         f"Parquet to device, {files:,} files": (
             Target("reading", {"files": files}, 0.9, "bare decode"),

@@ -5,8 +5,10 @@
 namespace stepform::bench {
 namespace {
 
+using Compute = Statistics (*)(const EpisodesView&, const StatsOptions&, const Context&);
+
 /// Exact statistics of random episodes of 500 frames, all of whose dimensions are deltas.
-void stats(benchmark::State& state) {
+void time_stats(benchmark::State& state, Compute compute) {
   const Context context = context_of(state);
   const int64_t width = state.range(1);
   const int64_t frames = state.range(2);
@@ -24,10 +26,34 @@ void stats(benchmark::State& state) {
 
   while (state.KeepRunning()) {
     benchmark::DoNotOptimize(
-        compute_stats({actions.view(), states.view(), offsets.view()}, options, context));
+        compute({actions.view(), states.view(), offsets.view()}, options, context));
   }
   state.SetItemsProcessed(state.iterations() * frames * width * kHorizon);
 }
+
+void stats(benchmark::State& state) {
+  time_stats(state,
+             [](const EpisodesView& episodes, const StatsOptions& options, const Context& context) {
+               return compute_stats(episodes, options, context);
+             });
+}
+
+/// With no sample: the passes that a GPU takes over shards.
+void stats_by_histograms(benchmark::State& state) {
+  time_stats(state,
+             [](const EpisodesView& episodes, const StatsOptions& options, const Context& context) {
+               const int64_t width = episodes.actions.shape[1];
+               StatsEngine engine(width, width, options, context.device);
+               for (; !engine.done(); engine.end_pass(context)) engine.add(episodes, context);
+               return engine.result();
+             });
+}
+
+BENCHMARK(stats_by_histograms)
+    ->ArgNames({"cuda", "width", "frames"})
+    ->ArgsProduct({devices(), {32}, {200'000}})
+    ->UseRealTime()
+    ->Unit(benchmark::kMicrosecond);
 
 BENCHMARK(stats)
     ->ArgNames({"cuda", "width", "frames"})

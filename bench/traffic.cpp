@@ -3,11 +3,16 @@
 //
 // A GPU moves 32-byte sectors, and its caches serve a sector's later reads. So "moved" counts each
 // touched sector once, and "asked" counts every access.
+//
+// The statistics follow, on as many frames as the argument says.
+
+#include <cuda_runtime.h>
 
 #include <cstdio>
 #include <functional>
 #include <numeric>
 #include <random>
+#include <string>
 #include <vector>
 
 #include "stepform/stepform.hpp"
@@ -34,9 +39,25 @@ void count(std::uintptr_t address, int64_t bytes) {
   for (Watched& array : watched) {
     if (address < array.begin || address >= array.end) continue;
     asked += bytes;
-    for (int64_t at = 0; at < bytes; ++at)
-      array.touched[(address + at - array.begin) / kSector] = 1;
+    const auto first = static_cast<int64_t>(address - array.begin);
+    for (int64_t sector = first / kSector; sector * kSector < first + bytes; ++sector)
+      array.touched[sector] = 1;
   }
+}
+
+void watch(const void* memory, std::size_t bytes) {
+  const auto begin = reinterpret_cast<std::uintptr_t>(memory);
+  watched.push_back({begin, begin + bytes, std::vector<char>(bytes / kSector + 1)});
+}
+
+/// Stops watching, and returns the bytes that were moved.
+int64_t take_moved() {
+  int64_t moved = 0;
+  for (const Watched& array : watched) {
+    moved += kSector * std::accumulate(array.touched.begin(), array.touched.end(), int64_t{0});
+  }
+  watched.clear();
+  return moved;
 }
 
 int64_t bytes_of(const Array& array) { return array.view().size() * size_of(array.view().dtype); }
@@ -48,19 +69,11 @@ Array upload(const std::vector<int64_t>& values) {
 /// Prints a row of a table. Returns whether the kernel moved at most `allowed` times the `least`.
 bool report(const char* kernel, DType dtype, int64_t width, const std::vector<Array>& arrays,
             int64_t least, double allowed, const std::function<void()>& launch) {
-  for (const Array& array : arrays) {
-    const auto begin = reinterpret_cast<std::uintptr_t>(array.view().data);
-    watched.push_back(
-        {begin, begin + bytes_of(array), std::vector<char>(bytes_of(array) / kSector + 1)});
-  }
+  for (const Array& array : arrays) watch(array.view().data, bytes_of(array));
   asked = 0;
   launch();
   synchronize({kGpu});
-  int64_t moved = 0;
-  for (const Watched& array : watched) {
-    moved += kSector * std::accumulate(array.touched.begin(), array.touched.end(), int64_t{0});
-  }
-  watched.clear();
+  const int64_t moved = take_moved();
   const auto ratio = [](int64_t a, int64_t b) {
     return static_cast<double>(a) / static_cast<double>(b);
   };
@@ -114,6 +127,63 @@ bool count_gather_chunks(DType dtype, int64_t width) {
                 });
 }
 
+/// Prints a row for one way to the statistics. No launch finds another's sectors in the cache.
+void report_stats(const char* way, const std::function<void()>& run) {
+  int64_t moved = 0;
+  harness::run_kernels_with([&](const auto& memory, const auto& kernel) {
+    for (const auto& [address, bytes] : memory) watch(address, bytes);
+    kernel();
+    moved += take_moved();
+  });
+  asked = 0;
+  harness::take_usage();
+  run();
+  const harness::Usage usage = harness::take_usage();
+  harness::run_kernels_with({});
+  std::printf("%-12s", way);
+  for (const int64_t calls : {usage.launches, usage.allocations, usage.waits, usage.copies}) {
+    std::printf("%12d", static_cast<int>(calls));
+  }
+  for (const int64_t bytes : {usage.allocated_bytes, usage.copied_bytes, moved, asked}) {
+    std::printf("%12.1f", static_cast<double>(bytes) / 1e6);
+  }
+  std::puts("");
+  synchronize({kGpu});  // Scratch is freed in the stream's order.
+}
+
+/// The case of bench/stats.cpp at width 32.
+void count_stats(int64_t frames) {
+  constexpr int64_t kWidth = 32;
+  std::mt19937_64 random(frames);
+  std::normal_distribution<float> normal;
+  const auto random_rows = [&] {
+    std::vector<float> values(frames * kWidth);
+    for (float& value : values) value = normal(random);
+    return copy_to({values.data(), {frames, kWidth}}, kGpu);
+  };
+  const Array actions = random_rows();
+  const Array state = random_rows();
+  std::vector<int64_t> starts;
+  for (int64_t frame = 0; frame < frames; frame += 500) starts.push_back(frame);
+  starts.push_back(frames);
+  const Array offsets = upload(starts);
+  const EpisodesView episodes{actions.view(), state.view(), offsets.view()};
+  const StatsOptions options{{kHorizon}, {std::vector<bool>(kWidth, true)}};
+
+  std::printf("\nstatistics of %d frames; the last four columns are MB\n%12s",
+              static_cast<int>(frames), "");
+  for (const char* column :
+       {"launches", "allocations", "waits", "copies", "allocated", "copied", "moved", "asked"}) {
+    std::printf("%12s", column);
+  }
+  std::puts("");
+  report_stats("one pass", [&] { compute_stats(episodes, options, {kGpu}); });
+  report_stats("histograms", [&] {
+    StatsEngine engine(kWidth, kWidth, options, kGpu);
+    for (; !engine.done(); engine.end_pass({kGpu})) engine.add(episodes, {kGpu});
+  });
+}
+
 }  // namespace
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
@@ -135,7 +205,7 @@ STEPFORM_HOOK __asan_poison_memory_region(void* /*address*/, std::size_t /*size*
 STEPFORM_HOOK __asan_unpoison_memory_region(void* /*address*/, std::size_t /*size*/) {}
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
-int main() try {
+int main(int argc, char** argv) try {
   std::puts("kernel        dtype    width   moved   asked");
   bool lean = true;
   for (const auto kernel : {count_affine, count_hold_last, count_gather_chunks}) {
@@ -143,6 +213,7 @@ int main() try {
       for (const int64_t width : {7, 14, 23, 32}) lean = kernel(dtype, width) && lean;
     }
   }
+  if (argc > 1) count_stats(std::stoll(argv[1]));
   return lean ? 0 : 1;
 } catch (const std::exception& error) {
   std::puts(error.what());

@@ -5,7 +5,7 @@
 set(tuned_affine affine)
 set(tuned_gather_chunks gather_dense_chunks)
 set(tuned_hold_last hold_last)
-set(tuned_stats find_bins slab_columns stats_scan)
+set(tuned_stats stats_fused stats_select)
 
 file(GLOB trials "${STEPFORM_TUNING_TRIALS}/*-*")
 foreach(trial IN LISTS trials)

@@ -5,6 +5,7 @@
 
 #include "host/checks.hpp"
 #include "host/message.hpp"
+#include "host/stats/one_pass.hpp"
 #include "host/stats/selection.hpp"
 #include "host/stats/shard.hpp"
 #include "stepform/stats.hpp"
@@ -38,6 +39,11 @@ struct Pass {
   void end(const Context& context) {
     if (selection.done()) return;
     selection.advance(tally, context);
+    restart();
+  }
+
+  void end(const kernels::OnePassResult& found) {
+    selection.advance(found);
     restart();
   }
 };
@@ -111,6 +117,16 @@ class StatsEngine::Impl {
     longest_episode_ = std::max(longest_episode_, shard.longest_episode());
   }
 
+  void first_pass(const EpisodesView& episodes, const Context& context,
+                  const StatsObserver& observer) {
+    if (first_pass_frames_ || frames_ > 0) fail("the first pass has begun already");
+    if (context.device.is_cuda() && fused_pass(checked(episodes, context), context, observer))
+      return;
+    guess(episodes, context, observer);
+    add(episodes, context, observer);
+    end_pass(context);
+  }
+
   void merge(const Impl& other) {
     if (this == &other || state_.has_value() != other.state_.has_value() ||
         !actions_.selection.same_pass(other.actions_.selection) ||
@@ -155,7 +171,7 @@ class StatsEngine::Impl {
   }
 
   void end_pass(const Context& context) {
-    if (!first_pass_frames_) check_first_pass();
+    if (!first_pass_frames_) check_first_pass(actions_.tally.moments());
     if (frames_ != first_pass_frames_.value_or(frames_)) {
       fail<DataError>("the data changed between two passes over it, from ", *first_pass_frames_,
                       " frames to ", frames_);
@@ -194,9 +210,30 @@ class StatsEngine::Impl {
     return shard;
   }
 
-  void check_first_pass() const {
+  /// Returns false, and does nothing, if the workspace is too small.
+  bool fused_pass(const host::Shard& shard, const Context& context, const StatsObserver& observer) {
+    std::vector<kernels::OnePassPlan> plans;
+    for (const kernels::Series& series : {shard.actions(), shard.state()}) {
+      auto plan = host::plan_one_pass(series, options_.quantiles, options_.workspace);
+      if (!plan) return false;
+      plans.push_back(*std::move(plan));
+      if (!state_) break;
+    }
+    const std::vector<kernels::OnePassResult> found = kernels::cuda::one_pass(plans, context);
+    shard.report(found.front().fault, false, observer);
+    if (state_) shard.report(found.back().fault, true, observer);
+    frames_ = shard.actions().frame_count;
+    longest_episode_ = shard.longest_episode();
+    if (observer.progress) observer.progress(frames_);
+    check_first_pass(found.front().cells);
+    first_pass_frames_ = std::exchange(frames_, 0);
+    actions_.end(found.front());
+    if (state_) state_->end(found.back());
+    return true;
+  }
+
+  void check_first_pass(const std::vector<kernels::Moments>& cells) const {
     if (frames_ == 0) fail<DataError>("there are no frames");
-    const std::vector<kernels::Moments>& cells = actions_.tally.moments();
     for (int64_t cell = 0; cell < std::ssize(cells); ++cell) {
       if (cells[cell].count == 0) {
         fail<DataError>("no chunk reaches step ", cell / dimensions_, " with edge '",
@@ -243,6 +280,10 @@ void StatsEngine::add(const EpisodesView& shard, const Context& context,
                       const StatsObserver& observer) {
   impl_->add(shard, context, observer);
 }
+void StatsEngine::first_pass(const EpisodesView& all_episodes, const Context& context,
+                             const StatsObserver& observer) {
+  impl_->first_pass(all_episodes, context, observer);
+}
 StatsEngine StatsEngine::fork() const { return StatsEngine(impl_->fork()); }
 void StatsEngine::merge(const StatsEngine& other) { impl_->merge(*other.impl_); }
 std::string StatsEngine::save() {
@@ -264,7 +305,7 @@ Statistics compute_stats(const EpisodesView& episodes, const StatsOptions& optio
   host::check_episodes(episodes, context);
   StatsEngine engine(episodes.actions.shape[1], episodes.state ? episodes.state->shape[1] : 0,
                      options, context.device);
-  engine.guess(episodes, context, observer);
+  engine.first_pass(episodes, context, observer);
   while (!engine.done()) {
     engine.add(episodes, context, observer);
     engine.end_pass(context);

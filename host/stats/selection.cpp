@@ -15,17 +15,13 @@ namespace {
 using kernels::Interval;
 using kernels::Key;
 using kernels::Moments;
+using kernels::position_of;
 using std::int64_t;
 
 [[noreturn]] void fail_changed() {
   fail<DataError>(
       "the data changed between two passes over it; if there is a prepare function, "
       "it must give the same values every time");
-}
-
-/// Where a quantile falls among `count` sorted values, as NumPy's linear method has it.
-double position_of(double quantile, int64_t count) {
-  return static_cast<double>(count - 1) * quantile;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "host/stats/brackets.hpp"
 #include "host/stats/tally.hpp"
+#include "kernels/stats/one_pass.hpp"
 #include "stepform/norm_stats.hpp"
 
 namespace stepform::host {
@@ -30,6 +31,8 @@ class Selection {
 
   /// Takes in a whole pass, and plans the next.
   void advance(Tally& tally, const Context& context);
+  /// Likewise, for a first pass that a GPU made by a plan of its own.
+  void advance(const kernels::OnePassResult& found);
 
   void transfer(ByteStream& stream);
 

@@ -37,7 +37,10 @@ Shard::Shard(const EpisodesView& episodes, const StatsOptions& options, const Co
   for (; first != last; ++first) longest_episode_ = std::max(longest_episode_, first[1] - first[0]);
 
   const auto columns = delta_columns(options.delta, actions_.values.width, actions_.state.width);
-  if (!columns.empty() && !plan_) {
+  if (columns.empty() || plan_) return;
+  if (context.device.is_cuda()) {
+    actions_.relative.delta_columns = gpu_delta_columns_.emplace(columns, context).data();
+  } else {
     delta_columns_ =
         copy_to({columns.data(), {std::ssize(columns)}}, context.device, context.stream);
     actions_.relative.delta_columns = delta_columns_->data<int64_t>();

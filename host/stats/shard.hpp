@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "kernels/stats/series.hpp"
+#include "runtime/device_vector.hpp"
 #include "stepform/stats.hpp"
 
 namespace stepform::host {
@@ -23,6 +24,7 @@ class Shard {
  private:
   Array host_offsets_;
   std::optional<Array> delta_columns_;
+  std::optional<runtime::DeviceVector<std::int64_t>> gpu_delta_columns_;  // They need no wait.
   std::optional<DeltaPlan> plan_;
   kernels::Series actions_{};
   std::int64_t longest_episode_ = 0;

@@ -86,6 +86,11 @@ class STEPFORM_API StatsEngine {
   void add(const EpisodesView& shard, const Context& context = {},
            const StatsObserver& observer = {});
 
+  /// The whole first pass, over all the data at once, in place of `guess`, `add` and `end_pass`. A
+  /// GPU then samples, scans and selects without the host, and seldom needs another pass.
+  void first_pass(const EpisodesView& all_episodes, const Context& context = {},
+                  const StatsObserver& observer = {});
+
   /// An engine in the same pass, that has seen nothing of it.
   StatsEngine fork() const;
   /// Adds what a fork has seen of this pass.

@@ -6,6 +6,7 @@
 #include "kernels/gather_chunks.hpp"
 #include "kernels/hold_last.hpp"
 #include "kernels/make_table.hpp"
+#include "kernels/stats/one_pass.hpp"
 #include "kernels/stats/scan.hpp"
 #include "runtime/absent.hpp"
 
@@ -24,6 +25,7 @@ std::vector<BinAnswer> find_bins(const int64_t*, const std::vector<BinQuery>&, c
 Fault scan(const Series&, const Plan&, const ScanOutput&, const Progress&, const Context&) {
   refuse();
 }
+std::vector<OnePassResult> one_pass(const std::vector<OnePassPlan>&, const Context&) { refuse(); }
 void gather_chunks(const GatherChunksArgs&, const Context&) { refuse(); }
 void hold_last(const HoldLastArgs&, const Context&) { refuse(); }
 void make_table(const MakeTableArgs&, const Context&) { refuse(); }

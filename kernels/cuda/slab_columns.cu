@@ -5,18 +5,6 @@ namespace {
 
 constexpr int kSide = 32;
 
-__device__ __forceinline__ float checked(float value, Fault where, Fault* fault) {
-  if (!is_finite(key_of(value)))
-    atomicMin(reinterpret_cast<long long*>(fault), static_cast<long long>(where));
-  return value;
-}
-
-__device__ __forceinline__ EpisodeBounds bounds_of(Episode episode, int64_t row) {
-  constexpr int64_t kFar = 4 * kMaxHorizon;
-  return {static_cast<int>(greater(episode.begin - row, -kFar)),
-          static_cast<int>(lesser(episode.end - row, +kFar))};
-}
-
 /// A block transposes 32 rows by 32 dimensions through shared memory, so both sides coalesce.
 __global__ void __launch_bounds__(kScanThreads)
     load_columns_kernel(const __grid_constant__ SlabColumns columns, const Divider<int> across,
@@ -36,7 +24,7 @@ __global__ void __launch_bounds__(kScanThreads)
 
   if (warp == 0 && lane < rows) {
     const int64_t row = first_row + lane;
-    const Episode episode = series.episode(find_episode(series.offsets, series.episode_count, row));
+    const Episode episode = episode_of(series, row);
     held[lane] = series.rows.held(episode, row);
     if (first_dimension == 0) columns.bounds[first + lane] = bounds_of(episode, row);
   }
@@ -58,29 +46,6 @@ __global__ void __launch_bounds__(kScanThreads)
   }
 }
 
-/// Reads a part of the actions or the state into its slots, which lie `stride` apart.
-__device__ __forceinline__ void load_part(const Series& series, const Part& part, bool in_state,
-                                          int64_t row, float* slots, int64_t stride, Fault* fault) {
-  if (in_state && !part.reads_state()) {
-#pragma unroll 1
-    for (int i = 0; i < (part.is_pose() ? kPoseValues : 1); ++i) slots[i * stride] = 0;
-    return;
-  }
-  const Matrix& matrix = in_state ? series.state : series.values;
-  const Placement& in = in_state ? part.state : part.stored;
-  const auto value_at = [&](int column) {
-    return checked(static_cast<const float*>(matrix.data)[matrix.offset(row, column)],
-                   fault_at(row, in_state, column), fault);
-  };
-  if (!part.is_pose()) {
-    *slots = value_at(in.column);
-    return;
-  }
-  const DecodedPose<float> pose = PoseValues<float>::read(in, value_at).decoded(in.form);
-  checked(pose.rotation.w, fault_at(row, in_state, in.column + kPositionWidth, true), fault);
-  pose.store(slots, stride);
-}
-
 /// With poses or angles a thread takes a row, and decodes each rotation once for all the steps.
 __global__ void __launch_bounds__(kScanThreads)
     load_parts_kernel(const __grid_constant__ SlabColumns columns, Fault* fault) {
@@ -88,7 +53,7 @@ __global__ void __launch_bounds__(kScanThreads)
   const int64_t at = block_in_grid() * kScanThreads + thread_in_block();
   const int64_t row = columns.slab.rows.begin + at;
   if (row >= columns.slab.rows.end) return;
-  const Episode episode = series.episode(find_episode(series.offsets, series.episode_count, row));
+  const Episode episode = episode_of(series, row);
   columns.bounds[at] = bounds_of(episode, row);
 #pragma unroll 1
   for (const Part& part : series.parts) {

@@ -2,18 +2,10 @@
 
 // A slab as columns, from which a block reads one cell's values with coalesced loads.
 
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/series_reads.cuh"
 #include "kernels/cuda/tuning.hpp"
-#include "kernels/stats/key.hpp"
-#include "kernels/stats/series.hpp"
 
 namespace stepform::kernels::cuda {
-
-/// The ends of a row's episode, counted from that row, and cut off where no chunk can tell.
-struct alignas(8) EpisodeBounds {
-  int begin;
-  int end;
-};
 
 struct SlabColumns {
   Series series;
@@ -29,23 +21,18 @@ struct SlabColumns {
                                                  const Body& body) const {
     if constexpr (kParts) {
       const Part part = series.parts.of_dimension(dimension);
-      const int column = dimension - part.model.column;
+      const PartDimension of_part(part, dimension);
       const float* __restrict__ own = values + part.slot * stride;
       const float* __restrict__ base = bases + part.slot * stride;
-      if (column >= kPositionWidth) {
-        const Form form = part.model.form;
-        int index = 0;
-#pragma unroll
-        for (int i = 1; i < kMostWritten; ++i) {
-          if (i < form.width && form.place(i) == column - kPositionWidth) index = i;
-        }
+      const auto pose = [&](const float* at) { return DecodedPose<float>::load(at, stride); };
+      if (of_part.is_rotation()) {
         return for_each_row<1>(step, slice, body, [&](int row, int frame) {
-          return pick(encode(form, pose_at(part.frame, own + row, base + frame).rotation), index);
+          return of_part.of_rotation(pose(own + row), pose(base + frame));
         });
       }
       for_each_row<1>(step, slice, body, [&](int row, int frame) {
         if (!part.is_pose()) return part.forward(own[row], base[frame]);
-        return component(pose_at(part.frame, own + row, base + frame).position, column);
+        return of_part.of_position(pose(own + row), pose(base + frame));
       });
     } else {
       const float* __restrict__ column = values + dimension * stride;
@@ -57,20 +44,6 @@ struct SlabColumns {
   }
 
  private:
-  /// The caller uses either the position or the rotation, and the other's loads are dropped.
-  __device__ __forceinline__ DecodedPose<float> pose_at(PoseFrame frame, const float* own,
-                                                        const float* base) const {
-    return relative_pose(frame, DecodedPose<float>::load(own, stride),
-                         DecodedPose<float>::load(base, stride));
-  }
-
-  __device__ __forceinline__ static float pick(const FormValues<float>& values, int index) {
-    float value = values.at[0];
-#pragma unroll
-    for (int i = 1; i < kMostWritten; ++i) value = i == index ? values.at[i] : value;
-    return value;
-  }
-
   template <int kUnrolled, class Body, class ValueAt>
   __device__ __forceinline__ void for_each_row(int step, int slice, const Body& body,
                                                const ValueAt& value_at) const {

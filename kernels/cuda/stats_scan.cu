@@ -10,10 +10,6 @@ namespace {
 
 constexpr int kBins = 1 << kMaxBinBits;
 
-struct MergeMoments {
-  __device__ Moments operator()(const Moments& a, const Moments& b) const { return a.merged(b); }
-};
-
 /// A block takes one cell of one slice. Neighbouring blocks take the steps of one dimension, which
 /// read the same two columns, so most of their loads hit the cache.
 template <bool kParts>

@@ -63,13 +63,34 @@ inline constexpr int kPartsRows = 512;
 /// The most shared memory for those rows, unless a single one needs more: up to 35 KiB.
 inline constexpr int kPartsSharedBytes = 24576;
 
-/// Threads per block in the statistics kernels. Tries 128 256 512 in stats.
+/// Threads per block in the statistics' fused kernel, each with a cell. Tries 128 256 512 in stats.
+inline constexpr int kFusedThreads = 256;
+/// The most steps and dimensions of such a block's cells.
+inline constexpr int kPatchSteps = 128;
+inline constexpr int kPatchDimensions = 32;
+/// Brackets that a thread keeps in registers: a cell's and a pooled one for each of two quantiles.
+/// More quantiles take more blocks.
+inline constexpr int kFusedBrackets = 4;
+/// Shared memory for a tile, and the most frames in one, whose moments share a shift.
+/// Tries 16384 24576 49152 in stats.
+inline constexpr int kFusedSharedBytes = 24576;
+inline constexpr int kMostTileFrames = 2048;
+#ifndef STEPFORM_HARNESS_SIZES
+/// Blocks of the fused kernel, if the data allows: about four rounds of a large GPU.
+/// Tries 792 1584 in stats.
+inline constexpr int kFusedBlocks = 1584;
+/// Threads per block in selecting among a sample or the collected keys. Tries 256 512 in stats.
+inline constexpr int kSelectThreads = 256;
+#else  // So that in the CPU harness a block takes many tiles, and a barrier is cheap.
+inline constexpr int kFusedBlocks = 3;
+inline constexpr int kSelectThreads = 32;
+#endif
+
+/// Threads per block in the histogram passes.
 inline constexpr int kScanThreads = 256;
 /// Frames per block: 128 a thread, against which clearing and adding its histograms is small.
-/// Tries 16384 32768 65536 in stats.
 inline constexpr int kSliceFrames = 32768;
 /// Histograms per block, 8 KiB each: a cell's and a pooled one for each of two quantiles.
-/// Tries 2 4 in stats.
 inline constexpr int kIntervalsPerBlock = 4;
 /// Frames per slab, and values: its columns take at most 128 MiB.
 #ifdef STEPFORM_HARNESS_SIZES  // So that the CPU harness can afford to cross one.

@@ -39,4 +39,10 @@ struct Moments {
 
 inline constexpr Moments kNoMoments{0, 0, 0, kMaxKey, -kMaxKey};
 
+struct MergeMoments {
+  STEPFORM_SHARED Moments operator()(const Moments& a, const Moments& b) const {
+    return a.merged(b);
+  }
+};
+
 }  // namespace stepform::kernels

@@ -13,6 +13,11 @@ namespace stepform::kernels {
 /// The most bits of a key that one histogram resolves.
 inline constexpr int kMaxBinBits = 11;
 
+/// Where a quantile falls among `count` sorted values, as NumPy's linear method has it.
+STEPFORM_SHARED double position_of(double quantile, int64_t count) {
+  return static_cast<double>(count - 1) * quantile;
+}
+
 /// The keys from `low` to `high`, among which a wanted rank lies. A pass either counts them into
 /// `size` bins of `2^shift` keys, or collects up to `size` of those strictly between the ends.
 struct Interval {

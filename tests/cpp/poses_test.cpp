@@ -306,13 +306,20 @@ TEST_P(Poses, StatisticsAreThoseOfTheChunks) {
   const Recording data(DType::kFloat32, {0, 2, 60, 101});
   std::vector<int64_t> frames(101);
   std::iota(frames.begin(), frames.end(), 0);
-  for (const int variant : {18, 32}) {  // Every family is written, and every frame used.
+  // Every family is written, and every frame used.
+  for (const auto& [variant, at_once] :
+       {std::pair{18, true}, {18, false}, {32, true}, {32, false}}) {
     const StatsOptions options{.window = variant == 18 ? ChunkWindow{2} : ChunkWindow{2, -1, 2},
                                .delta = two_arms(variant),
                                .quantiles = {0.25},
                                .with_state = false};
     const Values y = chunks(data, frames, {options.window, options.delta});
-    const NormStats stats = compute_stats(episodes_of(data), options, context).actions;
+    // All at once, or as a shard: a GPU has other kernels for each.
+    const EpisodesView episodes = episodes_of(data);
+    StatsEngine engine(kWidth, kStateWidth, options, context.device);
+    if (at_once) engine.first_pass(episodes, context);
+    for (; !engine.done(); engine.end_pass(context)) engine.add(episodes, context);
+    const NormStats stats = engine.result().actions;
     const int64_t cells = std::ssize(y) / 101;
     const auto field = [&](const std::string& name) {
       return stats.at(kPerTimestampPrefix + name).data<double>();
@@ -325,6 +332,25 @@ TEST_P(Poses, StatisticsAreThoseOfTheChunks) {
                 (Values{values[0], values[25], values[100]}));
       EXPECT_NEAR(field("mean")[cell], std::accumulate(values.begin(), values.end(), 0.0) / 101,
                   1e-12);
+    }
+  }
+}
+
+TEST_P(Poses, StatisticsOfLongChunksAreTheCpus) {
+  if (!context.device.is_cuda()) return;
+  // At this horizon a GPU's block takes five dimensions, and so parts of poses.
+  const Recording data(DType::kFloat32, {0, 2, 270, 300});
+  const StatsOptions options{{50, -3}, two_arms(7), Edge::kMask, {0.02}, false};
+  const EpisodesView episodes = episodes_of(data);
+  StatsEngine engine(kWidth, kStateWidth, options, context.device);
+  engine.first_pass(episodes, context);
+  ASSERT_TRUE(engine.done());  // The sample had the same values as the scan.
+  const NormStats found = engine.result().actions;
+  context = {};
+  const NormStats expected = compute_stats(episodes_of(data), options, context).actions;
+  for (const std::string name : {"count", "min", "max", "q02"}) {
+    for (const std::string& field : {name, kPerTimestampPrefix + name}) {
+      EXPECT_EQ(values_of(found.at(field).view()), values_of(expected.at(field).view())) << field;
     }
   }
 }

@@ -125,5 +125,19 @@ TEST(Runtime, TellsAnOldDriverFromNone) {
   EXPECT_EQ(backends().cuda_problem, "there is no NVIDIA driver");
 }
 
+TEST(Runtime, StatisticsWaitOnlyForTheOffsetsAndTheResult) {
+  const Array rows = copy_to(
+      host_array(random_values(900, DType::kFloat32), {450, 2}, DType::kFloat32).view(), kGpu);
+  const std::vector<int64_t> starts{0, 200, 450};
+  const Array offsets = copy_to({starts.data(), {3}}, kGpu);
+  harness::take_usage();
+  compute_stats({rows.view(), rows.view(), offsets.view()}, {{3}, {{true, true}}}, {kGpu});
+  const harness::Usage usage = harness::take_usage();
+  EXPECT_EQ(usage.launches, 10);    // Five each for the actions and the state.
+  EXPECT_EQ(usage.allocations, 2);  // The delta columns, and the workspace.
+  EXPECT_EQ(usage.waits, 2);
+  synchronize({kGpu});
+}
+
 }  // namespace
 }  // namespace stepform::test

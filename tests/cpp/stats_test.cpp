@@ -5,6 +5,7 @@
 #include <random>
 #include <span>
 
+#include "host/stats/one_pass.hpp"
 #include "kernels/cuda/tuning.hpp"
 #include "tests/cpp/backend.hpp"
 #include "tests/cpp/reference.hpp"
@@ -118,6 +119,16 @@ class Stats : public BackendTest {
     };
     return {rows(data.actions), rows(data.state), indices(offsets)};
   }
+
+  /// A GPU takes data that comes in shards by other kernels than data that it has at once.
+  void expect_exact_both_ways(const Data& data, const StatsOptions& options) {
+    const EpisodesView all = shard(data);
+    expect_exact(compute_stats(all, options, context), data, options);
+    if (!context.device.is_cuda()) return;
+    StatsEngine engine(data.width, data.width, options, context.device);
+    for (; !engine.done(); engine.end_pass(context)) engine.add(all, context);
+    expect_exact(engine.result(), data, options);
+  }
 };
 
 STEPFORM_BACKEND_SUITE(Stats);
@@ -130,7 +141,7 @@ TEST_P(Stats, AreExactForEveryEdgeAndWindow) {
       const Data data({1, 0, 300, 2, 1100, 3, 0}, 3, seed);
       const StatsOptions options{window, {{true, false, seed % 2 == 0}}, edge, {0.01, 0.5, 0.999}};
       context.threads = 1 + seed % 3;
-      expect_exact(compute_stats(shard(data), options, context), data, options);
+      expect_exact_both_ways(data, options);
       forget();
     }
   }
@@ -148,7 +159,7 @@ TEST_P(Stats, CrossSlabsAndWideRows) {
   const StatsOptions options{.window = {2, -1, 3}, .delta = {{true}}, .edge = Edge::kMask};
   const int64_t slab = context.device.is_cuda() ? kernels::cuda::kSlabFrames : 65'536;
   for (const Data& data : {Data({slab - 700, 5, 2'000}, 1, 0), Data({30, 40}, 35, 0)}) {
-    expect_exact(compute_stats(shard(data), options, context), data, options);
+    expect_exact_both_ways(data, options);
   }
 }
 
@@ -230,6 +241,88 @@ TEST_P(Stats, NoticeDataThatChangesBetweenPasses) {
   engine.end_pass(context);
   engine.add(shard(Data({500}, 1, 3)), context);
   EXPECT_ERROR(DataError, "the data changed", engine.end_pass(context));
+}
+
+/// The first pass of a GPU that has all the data.
+class OnePass : public Stats {
+ protected:
+  /// Expects exact results, also through a saved state. Returns whether one pass gave them.
+  bool settles(const Data& data, const StatsOptions& options) {
+    const EpisodesView all = shard(data);
+    StatsEngine first(data.width, data.width, options, context.device);
+    first.first_pass(all, context);
+    EXPECT_ERROR(ArgumentError, "has begun", first.first_pass(all, context));
+    StatsEngine engine(data.width, data.width, options, context.device);
+    engine.load(first.save());
+    for (; !engine.done(); engine.end_pass(context)) engine.add(all, context);
+    expect_exact(engine.result(), data, options);
+    forget();
+    return first.done();
+  }
+
+  /// One normal column, with `change` applied to the frames that the sample takes.
+  static Data misleading(double (*change)(double)) {
+    Data data({4'000}, 1, 0);
+    for (const kernels::Pick& pick : host::pick_frames(4'000, 1, INT64_MAX)) {
+      data.actions[pick.frame] = rounded(change(data.actions[pick.frame]), DType::kFloat32);
+    }
+    return data;
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, OnePass, testing::Values("cuda"),
+                         [](const auto& backend) { return backend.param; });
+
+TEST_P(OnePass, SettlesEveryKindOfColumn) {
+  Data data({1'500, 2, 0, 1'100}, 7, 0);
+  for (int64_t frame = 0; frame < data.offsets.back(); ++frame) {  // The first column drifts.
+    double& value = data.actions[frame * data.width];
+    value = rounded(value + static_cast<double>(frame) / 50, DType::kFloat32);
+  }
+  EXPECT_TRUE(settles(data, {{2}, {{true, true}}, Edge::kMask, {0.01, 0.1, 0.5, 0.9, 0.99}}));
+  EXPECT_TRUE(settles(data, {.window = {2}, .quantiles = {}}));
+}
+
+TEST_P(OnePass, TakesHorizonsAndRowsThatExceedAPatch) {
+  constexpr int64_t kLong = kernels::cuda::kPatchSteps + 3;
+  const Data data({3, 0, kLong + 70, 1, 40}, 1, 0);
+  for (const auto& [window, edge] : {std::pair{ChunkWindow{kLong}, Edge::kRepeat},
+                                     {{kLong, -100, 3}, Edge::kMask},
+                                     {{kLong, -1}, Edge::kDrop},
+                                     {{3, -200}, Edge::kRepeat}}) {
+    EXPECT_TRUE(settles(data, {window, {{true}}, edge, {0.4}}));
+  }
+  const Data wide({5, 120}, kernels::cuda::kPatchDimensions + 1, 0);
+  EXPECT_TRUE(settles(wide, {.delta = {std::vector(wide.width, true)}, .quantiles = {0.4}}));
+}
+
+TEST_P(OnePass, LeavesMissesAndOverflowsToTheHistograms) {
+  const StatsOptions options{.quantiles = {0.5}};
+  EXPECT_TRUE(settles(misleading([](double x) { return x; }), options));
+  EXPECT_FALSE(settles(misleading([](double x) { return x + 3; }), options));
+  EXPECT_FALSE(settles(misleading([](double x) { return x - 3; }), options));
+  // This bracket holds the median, and nearly everything else.
+  EXPECT_FALSE(settles(misleading([](double x) { return x * 100; }), options));
+  // Room for the sample but not for the keys, and then for neither.
+  const Data data({4'000}, 1, 0);
+  EXPECT_FALSE(settles(data, {.quantiles = {0.5}, .workspace = 2'400}));
+  EXPECT_FALSE(settles(data, {.quantiles = {0.5}, .workspace = 1'000}));
+}
+
+TEST_P(OnePass, GivesTheSameMomentsAgain) {
+  const EpisodesView all = shard(Data({900, 2'000}, 2, 6));
+  const StatsOptions options{.window = {3}, .delta = {{true}}, .with_state = false};
+  const NormStats first = compute_stats(all, options, context).actions;
+  for (const auto& [name, values] : compute_stats(all, options, context).actions) {
+    EXPECT_EQ(values_of(values.view()), values_of(first.at(name).view())) << name;
+  }
+}
+
+TEST_P(OnePass, ChecksRowsThatNoChunkReaches) {
+  Data data({9}, 1, 0);
+  data.actions.back() = NAN;
+  EXPECT_ERROR(DataError, "episode 0, frame 8",
+               compute_stats(shard(data), {.window = {2, -4}}, context));
 }
 
 TEST(SavedStats, AreRefusedIfCutShortOrOfOtherOptions) {

@@ -12,5 +12,7 @@ endif()
 # It has the hooks of an instrumented library, so it is not instrumented itself.
 add_executable(stepform_traffic EXCLUDE_FROM_ALL "${PROJECT_SOURCE_DIR}/bench/traffic.cpp")
 target_compile_options(stepform_traffic PRIVATE -fno-sanitize=all)
-target_link_libraries(stepform_traffic PRIVATE stepform stepform_internal)
-target_compile_definitions(stepform_harness INTERFACE STEPFORM_HARNESS_SIZES)
+target_link_libraries(stepform_traffic PRIVATE stepform stepform_harness stepform_internal)
+# Traffic is counted at the sizes that ship.
+target_compile_definitions(stepform_harness INTERFACE
+  $<$<NOT:$<CONFIG:Traffic>>:STEPFORM_HARNESS_SIZES>)

@@ -71,6 +71,8 @@ struct State {
   std::array<CUmemPool_st, kDevices> pools{{{0}, {1}}};
   std::array<CUstream_st, kDevices> default_streams{{{0}, {1}}};
   std::set<cudaStream_t> streams{default_streams.data(), &default_streams[1]};
+  harness::Usage usage;
+  harness::KernelRunner runner;
 };
 
 State& state() {
@@ -191,6 +193,8 @@ cudaError_t allocate(void** memory, std::size_t bytes, int device) {
   const auto held = lock();
   if (is_prohibited()) return cudaErrorStreamCaptureUnsupported;
   if (bytes > free_bytes(device)) return cudaErrorMemoryAllocation;
+  ++state().usage.allocations;
+  state().usage.allocated_bytes += static_cast<std::int64_t>(bytes);
   *memory = ::operator new(bytes, kAlignment);
   std::memset(*memory, 0xCD, bytes);  // Fresh memory is not zero.
   if (device >= 0) ASAN_POISON_MEMORY_REGION(*memory, bytes);
@@ -206,6 +210,20 @@ void deallocate(void* memory, bool pinned) {
   ASAN_UNPOISON_MEMORY_REGION(memory, found->second.bytes);
   state().allocations.erase(found);
   ::operator delete(memory, kAlignment);
+}
+
+void count_copy(std::size_t bytes) {
+  ++state().usage.copies;
+  state().usage.copied_bytes += static_cast<std::int64_t>(bytes);
+}
+
+void run_kernel(const Work& kernel) {
+  if (!state().runner) return kernel();
+  std::map<const char*, std::size_t> memory;
+  for (const auto& [base, allocation] : state().allocations) {
+    if (allocation.device >= 0) memory[base] = allocation.bytes;
+  }
+  state().runner(memory, kernel);
 }
 
 cudaError_t free_now(void* memory, bool pinned) {
@@ -275,6 +293,7 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
 cudaError_t cudaDeviceSynchronize() {
   const auto held = lock();
   if (spoils_captures()) return cudaErrorStreamCaptureUnsupported;
+  ++state().usage.waits;
   drain_device(current_device);
   return cudaSuccess;
 }
@@ -333,6 +352,7 @@ std::size_t harness::exchange_capacity(std::size_t bytes) {
 cudaError_t cudaMemcpyAsync(void* destination, const void* source, std::size_t bytes,
                             cudaMemcpyKind /*kind*/, cudaStream_t stream) {
   const auto held = lock();
+  count_copy(bytes);
   const int to = home_of(destination, bytes);
   if (home_of(source, bytes) == kPageable) {
     // Pageable memory is read before the call returns; pinned memory only when the copy runs.
@@ -349,6 +369,7 @@ cudaError_t cudaMemcpyAsync(void* destination, const void* source, std::size_t b
 cudaError_t cudaMemsetAsync(void* destination, int value, std::size_t bytes, cudaStream_t stream) {
   const auto held = lock();
   if (home_of(destination, bytes) != current_device) return cudaErrorInvalidValue;
+  count_copy(bytes);
   return enqueue(stream, current_device, [=] { std::memset(destination, value, bytes); });
 }
 
@@ -371,6 +392,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   if (resolve(stream)->capture ? spoils_captures() : is_prohibited()) {
     return cudaErrorStreamCaptureUnsupported;
   }
+  ++state().usage.waits;
   drain(resolve(stream));
   return cudaSuccess;
 }
@@ -399,6 +421,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   if (is_prohibited()) return cudaErrorStreamCaptureUnsupported;
   // CUDA would make a context on the current device, even if the event is another's.
   if (event->device != current_device) return cudaErrorInvalidResourceHandle;
+  ++state().usage.waits;
   if (state().streams.contains(event->stream)) run_until(event->stream, event->after);
   return cudaSuccess;
 }
@@ -463,6 +486,27 @@ cudaError_t harness::launch(const cudaLaunchConfig_t& config, std::size_t parame
   }
   if (!has_code()) return cudaErrorNoKernelImageForDevice;
   const auto held = lock();
-  return enqueue(config.stream, current_device,
-                 [=, thread = std::move(thread)] { run_grid(grid.x, block.x, shared, thread); });
+  ++state().usage.launches;
+  return enqueue(config.stream, current_device, [=, thread = std::move(thread)] {
+    run_kernel([&] { run_grid(grid.x, block.x, shared, thread); });
+  });
+}
+
+cudaError_t harness::launch_each(cudaStream_t stream, std::int64_t count,
+                                 std::size_t parameter_bytes,
+                                 std::function<void(std::int64_t)> body) {
+  // Two blocks, so that ThreadSanitizer sees a race between neighbouring indices.
+  return launch({2, 1, 0, stream}, parameter_bytes, [count, body = std::move(body)] {
+    for (std::int64_t index = position().block; index < count; index += 2) body(index);
+  });
+}
+
+harness::Usage harness::take_usage() {
+  const auto held = lock();
+  return std::exchange(state().usage, {});
+}
+
+void harness::run_kernels_with(KernelRunner runner) {
+  const auto held = lock();
+  state().runner = std::move(runner);
 }

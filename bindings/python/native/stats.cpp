@@ -95,6 +95,12 @@ void bind_stats(nb::module_& module) {
              const nb::gil_scoped_release released;
              engine.add(scanned.view, scanned.context, scanned.observer);
            })
+      .def("first_pass",
+           [](StatsEngine& engine, nb::handle episodes, nb::handle progress) {
+             const Scanned scanned(episodes, progress);
+             const nb::gil_scoped_release released;
+             engine.first_pass(scanned.view, scanned.context, scanned.observer);
+           })
       .def(
           "end_pass", [](StatsEngine& engine) { engine.end_pass(); },
           nb::call_guard<nb::gil_scoped_release>())

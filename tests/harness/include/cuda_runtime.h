@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <tuple>
 #include <utility>
 
@@ -135,6 +136,28 @@ int selections(int device);
 std::size_t exchange_capacity(std::size_t bytes);
 cudaError_t launch(const cudaLaunchConfig_t& config, std::size_t parameter_bytes,
                    std::function<void()> thread);
+/// For the stand-ins of CUB and Thrust: one launch that calls `body(index)` up to `count`.
+cudaError_t launch_each(cudaStream_t stream, std::int64_t count, std::size_t parameter_bytes,
+                        std::function<void(std::int64_t)> body);
+
+/// What has been asked of the GPUs.
+struct Usage {
+  std::int64_t launches = 0;
+  std::int64_t allocations = 0;
+  std::int64_t allocated_bytes = 0;
+  std::int64_t waits = 0;   ///< For a stream, an event or a device.
+  std::int64_t copies = 0;  ///< Fills too.
+  std::int64_t copied_bytes = 0;
+};
+
+/// The usage since the last call.
+Usage take_usage();
+
+/// Runs a kernel, given each GPU allocation's address and size.
+using KernelRunner = std::function<void(const std::map<const char*, std::size_t>& memory,
+                                        const std::function<void()>& kernel)>;
+/// Has `runner` run every kernel from now on, unless it is empty.
+void run_kernels_with(KernelRunner runner);
 }  // namespace harness
 
 #pragma GCC visibility pop

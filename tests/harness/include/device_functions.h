@@ -94,6 +94,8 @@ inline int __any_sync(unsigned mask, bool predicate) {
 inline int __all_sync(unsigned mask, bool predicate) {
   return __ballot_sync(mask, !predicate) == 0 ? 1 : 0;
 }
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline int __clz(int bits) { return bits == 0 ? 32 : __builtin_clz(static_cast<unsigned>(bits)); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 // A shuffle divides the warp into sections of `width` lanes.

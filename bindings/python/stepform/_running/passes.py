@@ -91,15 +91,19 @@ class Passes:
         if self._accumulator is None and shards.whole is not None and not self._spec.for_gpu:
             with tracing.span("stepform.sample"):
                 self._started(shards.whole._widths).guess(shards.whole)
+        is_held_at_once = shards.whole is not None and len(shards.shards) == 1
         while not self.done:
             with (
                 tracing.span("stepform.pass", number=self._number),
                 progress_bar(progress, f"Pass {self._number}", shards.frames, " frames") as advance,
             ):
                 advance(sum(s.frames for s in shards.shards if s.number in self._finished))
-                self._one_pass(shards, advance, between)
-                with tracing.span("stepform.select"):
-                    self._started(self._widths).end_pass()
+                if self._accumulator is None and is_held_at_once:
+                    self._first_pass_on_gpu(shards, advance)
+                else:
+                    self._one_pass(shards, advance, between)
+                    with tracing.span("stepform.select"):
+                        self._started(self._widths).end_pass()
             self._number, self._finished = self._number + 1, set()
             between()
 
@@ -117,6 +121,15 @@ class Passes:
         if self._accumulator is None:
             self._accumulator, self._widths = self._spec.accumulator(widths), widths
         return self._accumulator
+
+    def _first_pass_on_gpu(self, shards: Shards, advance: Callable[[int], object]) -> None:
+        """Over the only shard. The GPU also samples and selects."""
+
+        def scan(_: Shard, episodes: Episodes) -> None:
+            with tracing.span("stepform.scan", **tracing.describe(episodes.actions)):
+                self._started(episodes._widths).first_pass(episodes, advance)
+
+        list(shards.map(scan))
 
     def _one_pass(
         self, shards: Shards, advance: Callable[[int], object], between: Callable[[], object]
