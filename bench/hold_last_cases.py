@@ -28,7 +28,7 @@ def into_out(device: str, point: dict[str, Any]) -> Case:
             "Torch index_select": lambda: torch.index_select(x, 1, rows, out=out),
             "torch.compile": lambda: fused(firsts, blocks),
         }
-        if device == "cpu":
+        if device == "cpu" and point["size"] != 1:  # There, making these views is most of the work.
             source, target = (tensor.view(torch.uint8).numpy() for tensor in (x, out))
             index = rows.numpy()
 

@@ -23,12 +23,14 @@ import reading_cases
 import statistics_cases
 import stepform as sf
 import trainer_cases
+import width_cases
 from timing import measure
 
 GROUPS = {
     "affine": affine_cases.cases,
     "hold_last": hold_last_cases.cases,
     "gather_chunks": gather_chunks_cases.cases,
+    "widths": width_cases.cases,
     "statistics": statistics_cases.cases,
     "reading": reading_cases.cases,
     "command": command_cases.cases,

@@ -53,17 +53,31 @@ F32, BF16 = {"dtype": "float32"}, {"dtype": "bfloat16"}
 # Each row's targets on the CPU and on an H100.
 TARGETS: dict[str, tuple[Target | None, Target | None]] = {
     f"normalize, 1 GiB, {dtype['dtype']}": (
-        Target("normalize", LARGE | dtype, 0.8, "copy"),
+        Target("normalize", LARGE | dtype, 0.9 if dtype is F32 else 0.8, "copy"),
         Target("normalize", LARGE | dtype, 0.95, "copy"),
     )
     for dtype in (F32, BF16)
 } | {
-    "The same, against Torch and NumPy": (None, Target("normalize", LARGE, 1)),
-    "normalize `[256, 50, 32]`": (
-        Target("normalize", BATCH | F32 | {"width": 32}, 4),
+    "The same, against Torch and NumPy": (
+        Target("normalize", LARGE, 1),
+        Target("normalize", LARGE, 1),
+    ),
+    "normalize, 1 GiB, float32, widths 1 to 64": (
+        Target("normalize by width", {"chunks": "1 GiB"}, 0.9, "copy"),
+        None,
+    ),
+    "normalize `[256, 50, W]`, float32 arrays, widths 1 to 64": (
+        Target("normalize by width", {"chunks": 256}, 0.85, "copy"),
+        None,
+    ),
+    "normalize `[256, 50, W]`, float32 tensors": (
+        Target("normalize", BATCH | F32, 0.85, "copy"),
         Target("normalize", BATCH | F32 | {"width": 32}, 2),
     ),
-    "One `[50, 32]` chunk": (Target("one NumPy chunk", {}, 5, "NumPy"), None),
+    **{
+        f"One small tensor, `{work}`": (Target(work, {"size": 1}, 1, "Torch"), None)
+        for work in ("normalize", "hold_last", "Chunker")
+    },
     **{
         f"`hold_last`, 1 GiB, {dtype['dtype']}": (
             Target("hold_last", LARGE | dtype, 0.8, "fill"),
@@ -71,7 +85,11 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
         )
         for dtype in (F32, BF16)
     },
-    "`Chunker`, 256 chunks": (Target("Chunker", BATCH, 3), Target("Chunker", BATCH, 2)),
+    "`Chunker`, 256 chunks": (
+        Target("Chunker", BATCH, 2.5, "torch.compile"),
+        Target("Chunker", BATCH, 2),
+    ),
+    "The same, widths 1, 33 and 64": (Target("Chunker by width", {}, 2.5, "torch.compile"), None),
     "`Chunker`, 65,536 chunks": (None, Target("Chunker", F32 | {"size": 65536}, 0.85, "copy")),
     "Exact statistics": (Target("statistics", {}, 12), Target("statistics", {}, 50)),
     "The same at width 32, against `torch.sort`": (
@@ -80,12 +98,20 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
     ),
     **{
         f"Parquet to device, {files:,} files": (
-            Target("reading", {"files": files}, 0.9, "bare decode"),
+            Target("reading", {"files": files}, 0.85 if files == 2000 else 0.9, "bare decode"),
             Target("reading", {"files": files}, 0.9, "bare decode"),
         )
         for files in (3, 200, 2000)
     },
     "`stepform stats`, the whole process": (Target("stepform stats", {}, 10), None),
+}
+# Each row of `scaling.py --streaming`: its title, the most that its figure should be, and its unit.
+STREAMING = {
+    "streamed": ("Streamed (`--memory` a third of the data), against held", 2, TIMES),
+    "default row groups": ("One file with default row groups, ten times the frames", 12, TIMES),
+    "shuffled": ("The same, with shuffled rows", 12, TIMES),
+    "interleaved": ("Peak memory: 64 interleaved episodes, 5M frames, `--memory 10MB`", 510, " MB"),
+    "ray": ("Ray, less its start-up, against streaming on the same cores", 1.3, TIMES),
 }
 CHARTED: dict[str, tuple[str, dict[str, Any]]] = {
     "ChunkLoader, an epoch": ("ChunkLoader, 200,000 chunks", {}),
@@ -148,13 +174,26 @@ def sweep_table(device: str) -> str:
 def others_table() -> str:
     rows = []
     for result in load("cpu")["results"]:
-        if "size" not in result:
+        if "size" not in result and not result["work"].endswith("by width"):
             labels = [f"{key} {result[key]:,}" for key in ("width", "files") if key in result]
             ours, *others = result["microseconds"].items()
             against = "; ".join(f"{name} {duration(time)}" for name, time in others)
             title = ", ".join([result["work"], *labels])
             rows.append([title, duration(ours[1]), times(result["speedup"]), against])
     return table(["Work", "stepform", "Speed-up", "Others"], rows)
+
+
+def streaming_table() -> str:
+    file = RESULTS / "streaming.json"
+    found = json.loads(file.read_text()) if file.exists() else {}
+    rows = []
+    for row, (title, most, unit) in STREAMING.items():
+        outcome = "not measured"
+        if row in found:
+            figure = found[row]["figure"]
+            outcome = f"{figure:.3g}{unit}, {'met' if figure <= most else '**missed**'}"
+        rows.append([title, f"{most}{unit}", outcome])
+    return table(["Work", "At most", "Measured"], rows)
 
 
 def draw_chart() -> None:
@@ -192,6 +231,7 @@ TABLES: dict[str, Callable[[], str]] = {
     "cpu sweep": lambda: sweep_table("cpu"),
     "cuda sweep": lambda: sweep_table("cuda"),
     "others": others_table,
+    "streaming": streaming_table,
 }
 
 

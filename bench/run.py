@@ -35,6 +35,7 @@ def main() -> None:
         script("peers.py", f"peers-{device}.json", f"--device={device}")
         kernels(program, device)
     script("scaling.py", "scaling.json")
+    script("scaling.py", "streaming.json", "--streaming")
     report.main()
 
 

@@ -106,7 +106,7 @@ def measure(case: Case, device: str) -> dict[str, Any]:
     calls = {"stepform": case.ours} | case.context | case.peers
     samplers = {name: _sampler(call, device) for name, call in calls.items()}
     microseconds = _median_microseconds(samplers, case.rounds)
-    fastest = min(case.peers, key=microseconds.__getitem__)
+    fastest = min(case.peers or case.context, key=microseconds.__getitem__)
     result = {
         "work": case.work,
         **case.labels,
