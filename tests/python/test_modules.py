@@ -141,3 +141,13 @@ def test_gradients_reach_a_half_precision_model(recipe):
     for decode in (recipe.decode_actions, DecodeActions(recipe)):
         (gradient,) = torch.autograd.grad(decode(y, torch.ones(4)).sum(), y)
         assert torch.equal(gradient, torch.nn.functional.pad(slope.float(), (0, 2)).bfloat16())
+
+
+def test_a_checkpoint_of_other_poses_is_refused():
+    stats = sf.NormStats(mean=[0] * 6, std=[1] * 6)
+    body, world = (
+        Unnormalize(stats, relative=[sf.Pose(0, "rotvec", frame=f)]) for f in ("body", "world")
+    )
+    body.load_state_dict(body.state_dict())
+    with pytest.raises(ValueError, match="of other poses, angles or deltas"):
+        body.load_state_dict(world.state_dict())

@@ -1,3 +1,4 @@
+import dataclasses
 import hashlib
 import json
 import pickle
@@ -319,3 +320,38 @@ def test_skip_bad_leaves_out_a_file_with_such_a_rotation(random, tmp_path):
     with pytest.warns(UserWarning, match=r"000001\.parquet: a rotation cannot be read"):
         stats = sf.compute_stats(data, skip_bad=True, **ARMS)
     assert_same_statistics(stats, sf.compute_stats(data, episodes=[0, 2], **ARMS))
+
+
+@pytest.mark.parametrize(
+    ("actions", "state", "flag", "message"),
+    [
+        ("position rotation", "joints position rotation", "--pose=0:euler_xyz", "add state_at=7"),
+        ("position rotation", "rotation position", "--angle=3", "add state_at=0"),
+        ("position rotation", "", "--pose=0:euler_xyz,degrees", "leave out degrees"),
+        ("position rotation", "", "--angle=3,period=360", "leave out period"),
+        ("position quaternion", "", "--delta=0-6", "difference of two quaternions"),
+        ("position quaternion", "", "--pose=0:euler_xyz", "'eef_quaternion' has 4"),
+        ("rotation position", "", "--pose=0:euler_xyz", "has its position first"),
+    ],
+)
+def test_a_real_robot_declared_wrongly(real_data, tmp_path, capsys, actions, state, flag, message):
+    flags = [
+        f"--{role}="
+        + ",".join(f"{prefix}.eef_{n}".replace("eef_joints", "joints") for n in names.split())
+        for role, prefix, names in (
+            ("actions", "action", actions),
+            ("state", "state", state or actions),
+        )
+    ]
+    assert run("stats", real_data / "data/lerobot/franka", *flags, flag, "-o", tmp_path) == 0
+    assert message in capsys.readouterr().err
+
+
+def test_serving_with_another_pose(random):
+    episodes, plain = poses.two_arms(random), [sf.Pose(0, "euler_xyz")]
+    recipe = sf.Recipe(relative=[sf.Pose(0, "euler_xyz", to="rot6d_rows")]).fit(episodes)
+    y, state = np.zeros((1, 19)), episodes.state[0]
+    with pytest.warns(UserWarning, match="made with relative=.*to='rot6d_rows'"):
+        sf.Normalizer(recipe.stats["actions"]).unnormalize(y, state=state, relative=plain)
+    with pytest.raises(ValueError, match="poses in other forms"):
+        dataclasses.replace(recipe, relative=plain).decode_actions(y, state)

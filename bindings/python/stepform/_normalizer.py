@@ -25,7 +25,8 @@ from stepform._specs.arguments import (
 from stepform._specs.chunk import ChunkSpec, native_delta
 from stepform._specs.job import spec_from
 from stepform._specs.model_view import ModelView
-from stepform._specs.relative import Relative
+from stepform._specs.record import warn_of_other_options
+from stepform._specs.relative import Relative, in_order
 
 
 class Normalizer:
@@ -86,7 +87,7 @@ class Normalizer:
     def _of(cls, stats: NormStats, view: ModelView) -> "Normalizer":
         return cls(stats, **{name: v for name, v in vars(view).items() if name != "pad_to"})
 
-    @property
+    @functools.cached_property
     def _chunk(self) -> ChunkSpec | None:
         """The chunk that the statistics were made for, if that is known."""
         options = self._stats._chunk
@@ -149,6 +150,9 @@ class Normalizer:
             else:
                 result = recorded.affine(self._tables, True, y, state, delta, state_index, width)
             return recorded.deliver(result, out)
+        if relative and self._chunk is not None and self._chunk.relative != in_order(relative):
+            given = {"relative": in_order(relative)}
+            warn_of_other_options("the statistics", given, vars(self._chunk), given)
         width = None if width is None else integer(width, "width")
         added = (
             native_delta(delta, state_index, relative) if relative or delta is not None else None

@@ -127,7 +127,7 @@ class Recipe:
         if record is not None:
             record.warn_of_other_data(layout, run.prepare_name, stats.origin.name)
         if record is None:
-            run.warn_of_unlike_pairs(job.chunk)
+            run.warn_of_odd_columns(job.chunk)
         for doubt in pose_doubts(episodes, job.chunk):
             warnings.warn(doubt, stacklevel=2)
         run.report()
@@ -206,6 +206,8 @@ class Recipe:
             raise ValueError(
                 f"these statistics are of other columns as the {min(other)}: fit again"
             )
+        if chunk.added_width != record.job.chunk.added_width:
+            raise ValueError("these statistics are of poses in other forms: fit again")
         return normalizers(self._stats, record.layout, job, record.widths)
 
     @property

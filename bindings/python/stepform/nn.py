@@ -102,6 +102,11 @@ class _Tables(torch.nn.Module):
                     f"{prefix}{name} was converted from {buffer.dtype} to {given.dtype}, which "
                     "lost its contents: convert only a checkpoint's floating-point tensors"
                 )
+            if name == "relative_codes" and given.tolist() != self.relative:
+                raise ValueError(
+                    f"{prefix}{name}: this checkpoint is of other poses, angles or deltas than the "
+                    "module was made with"
+                )
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
@@ -154,6 +159,9 @@ class Unnormalize(_Tables):
         self.takes_state = delta is not None
         self.last_delta = max((d for d, column in enumerate(columns) if column >= 0), default=-1)
         self.register_buffer("delta_columns", torch.tensor(columns, dtype=torch.int64))
+        if relative:  # A graph takes them as constants, so a checkpoint's can only be compared.
+            self.register_buffer("relative_codes", torch.tensor(self.relative, dtype=torch.int64))
+            self.description += f", relative={list(relative)}"
 
     def __setstate__(self, state: dict[str, object]) -> None:
         # Earlier pickles have none.

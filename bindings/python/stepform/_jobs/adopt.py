@@ -50,7 +50,7 @@ def adopt(run: Run, stats: StatsByKey) -> tuple[JobSpec, StatsByKey]:
     widths = run.job.chunk.model_widths(width, state_width)
     layout = layout if layout.actions else named_layout(run.job, widths)
     job, _ = normalizers(stats, layout, run.job, widths)
-    run.warn_of_unlike_pairs(job.chunk)
+    run.warn_of_odd_columns(job.chunk)
     # What the statistics remember of how they were made stays, so that it is not forgotten.
     stats, earlier = stats.origin.matched_from or stats, stats.origin.record
     if earlier is not None:

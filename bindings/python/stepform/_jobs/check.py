@@ -41,7 +41,7 @@ def check(
     recipe_differs = warn_of_contradictions(stats, job, vars(job.view).keys() - given)
     if record is not None:
         recipe_differs |= record.warn_of_other_data(layout, run.prepare_name, stats.origin.name)
-    run.warn_of_unlike_pairs(job.chunk)
+    run.warn_of_odd_columns(job.chunk)
 
     is_of_frames = all(part.counts == "frames" for part in first.parts["actions"])
     chunk = job.chunk.single_frames() if is_of_frames else job.chunk

@@ -68,7 +68,7 @@ def write_chunk_files(
         if stats.origin.record is not None:
             name = stats.origin.name
             stats.origin.record.warn_of_other_data(run.layout, run.prepare_name, name)
-    run.warn_of_unlike_pairs(job.chunk)
+    run.warn_of_odd_columns(job.chunk)
     chunker_for = functools.partial(
         Chunker._of,
         chunk=job.chunk,

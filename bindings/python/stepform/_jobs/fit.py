@@ -19,7 +19,7 @@ def fit(run: Run, earlier: Record | None) -> StatsByKey:
     """
     job, layout = run.job, run.layout
     quantiles = sorted({*USUAL_QUANTILES, *job.view.quantiles})  # Every tool's loader wants those.
-    run.warn_of_unlike_pairs(job.chunk)
+    run.warn_of_odd_columns(job.chunk)
     if earlier is not None and job.chunk.pairs and not run.is_prepared:
         earlier.warn_of_other_order(layout, "the recipe's deltas")
     stats = chunk_stats(run, job.chunk, quantiles)

@@ -53,7 +53,7 @@ def compute_stats(
         raise TypeError("actions and state can be given only with a source to read")
     with tracing.span("stepform.compute_stats", horizon=horizon, engine=engine):
         run = Run(source_or_episodes, JobSpec.of(given), options | dict(read_options))
-        run.warn_of_unlike_pairs(run.job.chunk)
+        run.warn_of_odd_columns(run.job.chunk)
         stats = chunk_stats(run, run.job.chunk, quantiles)
     run.report()
     return stats

@@ -79,7 +79,7 @@ def _openpi(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
     job = run.job
     if spec.correlation and not run.is_prepared:
         check_cells(job.chunk.horizon, run.layout.width("actions") + job.chunk.added_width)
-    run.warn_of_unlike_pairs(job.chunk)
+    run.warn_of_odd_columns(job.chunk)
     exact = chunk_stats(run, job.chunk, quantiles)
     warn_of_no_spread(exact, job.view)
     stats = {role: padded(value, _padding(spec, job)) for role, value in exact.items()}
@@ -94,7 +94,7 @@ def _lerobot(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
     job = run.job
     if job.view.per_timestamp:
         raise ValueError(f"{option('per_timestamp')} needs fields that LeRobot's format lacks")
-    run.warn_of_unlike_pairs(job.chunk)
+    run.warn_of_odd_columns(job.chunk)
     columns, record = _every_column(run, spec, job, job.chunk, quantiles)
     export.write_recorded(spec.file, record, columns)
     return list(columns)

@@ -1,6 +1,7 @@
 """One run over a source: what it reads, worked out once for all the work that is done on it."""
 
 import copy
+import warnings
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TypedDict
@@ -13,6 +14,7 @@ from stepform._running.dataset import Dataset
 from stepform._running.resume import ResumeFolder
 from stepform._running.runner import Runner, engine_named
 from stepform._running.shards import Shards
+from stepform._specs import column_doubts
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.job import JobSpec, spec_from
 from stepform._specs.layout import Column, Layout
@@ -121,9 +123,10 @@ class Run:
         names = self.layout.names if self.layout.actions else self._job.columns
         return JobSpec(names, self.layout.settle(self._job.chunk, self.is_prepared), self._job.view)
 
-    def warn_of_unlike_pairs(self, chunk: ChunkSpec) -> None:
+    def warn_of_odd_columns(self, chunk: ChunkSpec) -> None:
         if not self.is_prepared:  # It may have moved the dimensions.
-            self.layout.warn_of_unlike_pairs(chunk)
+            for doubt in column_doubts.doubts(self.layout, chunk):
+                warnings.warn(doubt, stacklevel=2)
 
     def read(self) -> Episodes:
         """All the episodes, on the run's device, whatever memory they take."""

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from stepform._specs.arguments import Role
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.reading import ColumnSpec
 from stepform._specs.relative import POSITION_WIDTH, Pose
-from stepform._specs.spelling import option, setting
+from stepform._specs.spelling import option
 
 
 @dataclass(frozen=True)
@@ -134,7 +133,7 @@ class Layout:
                 f"{option('delta')} cannot be given by name with {option('prepare')}, which may "
                 "move the dimensions: give their numbers"
             )
-        namesakes = self._namesakes()
+        namesakes = self.namesakes()
         chosen = {d: name for name in chunk.delta_names for d in self._dimensions_named(name)}
         given = dict(enumerate(() if chunk.state_index is None else chunk.state_index))
         for dimension, name in chosen.items():
@@ -159,25 +158,7 @@ class Layout:
             state_index=None if index == list(range(len(index))) else index,
         )
 
-    def warn_of_unlike_pairs(self, chunk: ChunkSpec) -> None:
-        """A delta that subtracts another joint, though the state has one of its own name."""
-        if chunk.state_index is not None:
-            return
-        pairs = chunk.pairs
-        namesakes = {d: s for d, s in self._namesakes().items() if pairs.get(d, s) != s}
-        if namesakes:
-            first = min(namesakes)
-            actions, state = (self.labels(role, self.width(role)) for role in ("actions", "state"))
-            other = state[first] if first < len(state) else first
-            mended = chunk.with_pairs(pairs | namesakes).state_index
-            warnings.warn(
-                f"action '{actions[first]}' subtracts state '{other}', though the dataset's "
-                f"metadata pairs it with '{state[namesakes[first]]}': to pair the deltas by name, "
-                f"give {setting('state_index', mended)}",
-                stacklevel=2,
-            )
-
-    def _namesakes(self) -> dict[int, int]:
+    def namesakes(self) -> dict[int, int]:
         """For each action dimension, the one state dimension of its name, else of its group."""
         pairs: dict[int, int] = {}
         state_groups = {group.name: span for group, span in self.group_spans("state")}

@@ -47,14 +47,20 @@ def doubts(
 
 def _doubt(item: Pose | Angle, role: str, values: NDArray[np.float64]) -> str | None:
     largest = np.abs(values).max()
+    # Angles that stay within a turn in radians, and come close to half of one.
+    are_radians = 3 < largest < 2.01 * math.pi
     if isinstance(item, Angle):
-        is_odd = bool(math.isclose(item.period, 2 * math.pi) and largest > _MOST_JOINT_RADIANS)
-        return f"reach {largest:.4g}, which is odd for radians: add period=360" * is_odd or None
+        if math.isclose(item.period, 2 * math.pi) and largest > _MOST_JOINT_RADIANS:
+            return f"reach {largest:.4g}, which is odd for radians: add period=360"
+        is_odd = item.period == 360 and are_radians
+        return f"reach only {largest:.4g}, as radians do: leave out period" if is_odd else None
     form = item.rotation if role == "actions" else str(item.state_rotation)
     vectors = next((v for name, v in _UNIT_VECTORS.items() if form.startswith(name)), None)
     if vectors is None:
-        is_odd = bool(not item.degrees and largest > _MOST_RADIANS)
-        return f"reach {largest:.4g}, which is odd for radians: add degrees" * is_odd or None
+        if not item.degrees and largest > _MOST_RADIANS:
+            return f"reach {largest:.4g}, which is odd for radians: add degrees"
+        is_odd = item.degrees and are_radians
+        return f"reach only {largest:.4g}, as radians do: leave out degrees" if is_odd else None
     lengths = np.stack([np.linalg.norm(values[:, places], axis=1) for places in vectors])
     if (np.abs(lengths - 1) > _MOST_OFF_UNIT).any(axis=0).mean() <= _MOST_ODD_SHARE:
         return None

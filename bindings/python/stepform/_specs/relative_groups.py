@@ -41,7 +41,8 @@ def relative_groups(layout: Layout, chunk: ChunkSpec) -> list[RelativeGroup]:
         if group.is_pose:
             raise DataError(
                 f"{where} is a pose, whose relative actions need pose arithmetic and not a "
-                f"subtraction: give it with {option('pose', 'relative=[Pose(...)]')}"
+                f"subtraction: give it with {option('pose', 'relative=[Pose(...)]')}, which in "
+                f"this format takes one group of a position and {' or '.join(GR00T_FORMS)}"
             )
         columns = [chosen[dimension] for dimension in span]
         relative = _with_state(layout, group, span, columns, chunk.state_index is None)
