@@ -125,6 +125,8 @@ def test_a_task_that_kills_every_worker_ends_the_run(cluster, data, monkeypatch)
     monkeypatch.setattr("stepform._running.ray._MOST_ATTEMPTS", 1)
     with pytest.raises(ChildProcessError, match=r"every Ray worker .* has died"):
         sf.compute_stats(data, engine="ray", prepare=prepare)
+    with pytest.raises(ChildProcessError, match=r"every Ray worker .* has died"):
+        list(RayEngine().map(lambda _: os.kill(os.getpid(), signal.SIGKILL), ["the only task"]))
 
 
 def test_transform_writes_the_local_files(cluster, data, tmp_path):

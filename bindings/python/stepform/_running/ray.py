@@ -113,6 +113,10 @@ def _run(
     return {"place": row["place"], "result": cloudpickle.dumps((*outcome, spans))}
 
 
+def _call(call: Callable[[Row], Row], row: Row) -> Row:
+    return call(row)
+
+
 def _run_all(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     return [task(item) for item in items]
 
@@ -165,6 +169,10 @@ class RayEngine:
             yield int(row["place"]), result
 
     def _map_on_cpus(self, call: Callable[[Row], Row], rows: Sequence[Row]) -> Iterator[Row]:
+        if len(rows) == 1:  # There is nothing to schedule, and Ray Data takes a while to start.
+            task = self._ray.remote(num_cpus=1, max_retries=-1)(_call)
+            yield self._ray.get(task.remote(call, rows[0]))
+            return
         dataset = self._ray.data.from_items(rows, override_num_blocks=len(rows))
         dataset.context.enable_progress_bars = False
         dataset.context.print_on_execution_start = False
