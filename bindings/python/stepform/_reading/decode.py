@@ -86,7 +86,7 @@ class Decoder:
             # The rest wait for their turn, so that errors come in the order of the files.
             return itertools.chain(pieces[:done], map(decoded, pieces[done:]))
 
-        batches = _batches(files, first and first.file)
+        batches = _batches(files, None if first is None else first.file)
         threads = min(_core.get_num_threads(), _MOST_THREADS)
         if threads == 1 or (len(files) == 1 and files[0].size <= _WHOLE_FILE_BYTES):
             return itertools.chain.from_iterable(map(decoded_together, batches))
