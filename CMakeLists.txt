@@ -45,9 +45,11 @@ add_library(stepform SHARED
   host/stats/brackets.cpp
   host/stats/count_between.cpp
   host/stats/engine.cpp
+  host/stats/narrowing.cpp
   host/stats/one_pass.cpp
   host/stats/selection.cpp
   host/stats/shard.cpp
+  host/stats/shared_ranks.cpp
   host/stats/tally.cpp
   host/stats/transfer.cpp
   host/view.cpp
@@ -65,6 +67,8 @@ add_library(stepform SHARED
   kernels/cpu/part_columns.cpp
   kernels/cpu/part_tile.cpp
   kernels/cpu/runs.cpp
+  kernels/cpu/shared_scan.cpp
+  kernels/cpu/sieve.cpp
   kernels/cpu/slab_columns.cpp
   kernels/cpu/stats_sample.cpp
   kernels/cpu/stats_scan.cpp

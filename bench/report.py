@@ -30,7 +30,7 @@ class Target:
         ]
 
     def text(self, ratio: float) -> str:
-        is_peer = self.against not in ("copy", "fill", "bare decode")
+        is_peer = self.against not in ("copy", "fill", "bare decode", *SIMPLER_JOBS)
         return times(ratio) if is_peer else f"{ratio:.0%}"
 
     def goal(self) -> str:
@@ -48,6 +48,7 @@ class Target:
 
 
 TIMES = "\N{MULTIPLICATION SIGN}"
+SIMPLER_JOBS = ("horizon 1", "two quantiles")
 LARGE, BATCH = {"size": "1 GiB"}, {"size": 256}
 F32, BF16 = {"dtype": "float32"}, {"dtype": "bfloat16"}
 # Each row's targets on the CPU and on an H100.
@@ -91,6 +92,8 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
     ),
     "The same, widths 1, 33 and 64": (Target("Chunker by width", {}, 2.5, "torch.compile"), None),
     "`Chunker`, 65,536 chunks": (None, Target("Chunker", F32 | {"size": 65536}, 0.85, "copy")),
+    "Statistics without delta": (Target("statistics without delta", {}, 1 / 3, "horizon 1"), None),
+    "Five quantiles": (Target("statistics with five quantiles", {}, 0.4, "two quantiles"), None),
     "Exact statistics": (Target("statistics", {}, 12), Target("statistics", {}, 50)),
     "The same at width 32, against `torch.sort`": (
         None,

@@ -103,6 +103,31 @@ def statistics(device: str, width: int) -> Case:
     return Case("statistics", {"width": width}, ours, peers, tolerance=1e-4, rounds=3)
 
 
+def own_costs() -> Iterator[Case]:
+    """Jobs against stepform's own time for a simpler one."""
+    stats = functools.partial(sf.compute_stats, make_episodes(), device="cpu")
+    deltas = functools.partial(stats, horizon=HORIZON, delta=[True] * WIDTH)
+    for work, ours, simpler in (
+        (
+            "statistics without delta",
+            functools.partial(stats, horizon=HORIZON),
+            {"horizon 1": functools.partial(stats, horizon=1)},
+        ),
+        (
+            "statistics with five quantiles",
+            functools.partial(deltas, quantiles=(0.01, 0.1, 0.5, 0.9, 0.99)),
+            {"two quantiles": deltas},
+        ),
+    ):
+        yield Case(work, {}, functools.partial(_means, ours), {}, dict(simpler), rounds=7)
+
+
+def _means(compute: Call) -> Floats:
+    return np.asarray(compute()["actions"].mean)
+
+
 def cases(device: str, quick: bool) -> Iterator[Case]:
     for width in (WIDTH,) if quick else WIDTHS:
         yield statistics(device, width)
+    if device == "cpu":
+        yield from own_costs()

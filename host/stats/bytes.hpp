@@ -26,6 +26,16 @@ class ByteStream {
 
   bool reads() const { return reads_; }
 
+  /// The first thing in a stream. Version 2 added plans that narrow, and shared keys.
+  void transfer_version() {
+    numbers(version_);
+    if (version_ < 1 || version_ > kVersion) {
+      fail<DataError>("the saved statistics have version ", version_,
+                      ", which this release cannot read");
+    }
+  }
+  std::uint32_t version() const { return version_; }
+
   template <class T>
   void block(std::span<T> values) {
     static_assert(std::is_arithmetic_v<T>);
@@ -89,6 +99,9 @@ class ByteStream {
   }
 
  private:
+  static constexpr std::uint32_t kVersion = 2;
+
+  std::uint32_t version_ = kVersion;
   std::string written_;
   std::string_view unread_;
   bool reads_ = false;

@@ -27,7 +27,13 @@ struct Pass {
                       const Context& context) {
     if (selection.done() || series.frame_count == 0) return kernels::kNoFault;
     const auto run = context.device.is_cuda() ? kernels::cuda::scan : kernels::cpu::scan;
-    return run(series, selection.plan(), tally.output(context), progress, context);
+    if (!tally.plan().narrows)
+      return run(series, tally.plan(), tally.output(context), progress, context);
+    const auto after_slab = [&](int64_t frames) {
+      if (frames > 0) tally.make_room(context);
+      if (progress) progress(frames);
+    };
+    return run(series, tally.plan(), tally.output(context), after_slab, context);
   }
 
   void transfer(host::ByteStream& stream) {
@@ -91,14 +97,16 @@ class StatsEngine::Impl {
     return copy;
   }
 
-  void guess(const EpisodesView& episodes, const Context& context, const StatsObserver& observer) {
+  void guess(const EpisodesView& episodes, int64_t frames, const Context& context,
+             const StatsObserver& observer) {
     if (first_pass_frames_ || frames_ > 0) fail("guess must come before the first pass");
     const host::Shard shard = checked(episodes, context);
     if (device_.is_cuda() || shard.actions().frame_count == 0) return;
-    actions_.selection.guess(shard.actions(), observer.progress, context);
+    const host::GuessScope scope{std::max(frames, shard.actions().frame_count), !device_.is_cuda()};
+    actions_.selection.guess(shard.actions(), scope, observer.progress, context);
     actions_.restart();
     if (!state_) return;
-    state_->selection.guess(shard.state(), observer.progress, context);
+    state_->selection.guess(shard.state(), scope, observer.progress, context);
     state_->restart();
   }
 
@@ -122,7 +130,7 @@ class StatsEngine::Impl {
     if (first_pass_frames_ || frames_ > 0) fail("the first pass has begun already");
     if (context.device.is_cuda() && fused_pass(checked(episodes, context), context, observer))
       return;
-    guess(episodes, context, observer);
+    guess(episodes, 0, context, observer);
     add(episodes, context, observer);
     end_pass(context);
   }
@@ -140,13 +148,7 @@ class StatsEngine::Impl {
   }
 
   void transfer(host::ByteStream& stream) {
-    constexpr std::uint32_t kVersion = 1;
-    std::uint32_t version = kVersion;
-    stream.numbers(version);
-    if (version != kVersion) {
-      fail<DataError>("the saved statistics have version ", version,
-                      ", which this release cannot read");
-    }
+    stream.transfer_version();
     stream.same(state_ ? state_width_ : 0);
     stream.same(options_.window.first_step);
     stream.same(std::max<int64_t>(options_.window.hold_window, 1));
@@ -274,7 +276,13 @@ StatsEngine::~StatsEngine() = default;
 
 void StatsEngine::guess(const EpisodesView& all_episodes, const Context& context,
                         const StatsObserver& observer) {
-  impl_->guess(all_episodes, context, observer);
+  impl_->guess(all_episodes, 0, context, observer);
+}
+void StatsEngine::guess_from(const EpisodesView& some_episodes, int64_t all_frames,
+                             const Context& context, const StatsObserver& observer) {
+  if (all_frames < 0 || all_frames > int64_t{1} << 40)
+    fail("the data cannot have ", all_frames, " frames");
+  impl_->guess(some_episodes, all_frames, context, observer);
 }
 void StatsEngine::add(const EpisodesView& shard, const Context& context,
                       const StatsObserver& observer) {

@@ -57,10 +57,11 @@ Selection::Selection(const kernels::Groups& groups, std::vector<double> quantile
   plan_first_pass(std::vector(groups.count() * per_group, everything), per_group);
 }
 
-void Selection::guess(const kernels::Series& series, const kernels::Progress& progress,
-                      const Context& context) {
+void Selection::guess(const kernels::Series& series, const GuessScope& scope,
+                      const kernels::Progress& progress, const Context& context) {
   if (quantiles_.empty()) return;
-  plan_first_pass(guess_brackets(series, quantiles_, progress, context), std::ssize(quantiles_));
+  plan_first_pass(guess_brackets(series, scope, quantiles_, progress, context),
+                  std::ssize(quantiles_));
   guessed_ = true;
 }
 
@@ -78,6 +79,11 @@ void Selection::plan_first_pass(const std::vector<Bracket>& brackets, int64_t pe
 void Selection::advance(Tally& tally, const Context& context) {
   if (plan_->wants_moments) take_moments(tally.moments());
   read_histograms(tally, context);
+  std::vector<SharedRanks> shared(tally.shared().size());
+  runtime::run_tasks(std::ssize(shared), runtime::thread_limit(context),
+                     [&](int64_t i, int /*worker*/) {
+                       shared[i] = SharedRanks(std::move(tally.shared()[i]), groups_.horizon);
+                     });
   // The pooled groups have the most keys, so they start first.
   runtime::run_tasks(groups_.count(), runtime::thread_limit(context),
                      [&](int64_t task, int /*worker*/) {
@@ -85,7 +91,7 @@ void Selection::advance(Tally& tally, const Context& context) {
                        for (int64_t interval = plan_->starts[group];
                             interval < plan_->starts[group + 1]; ++interval) {
                          if (plan_->intervals[interval].collects())
-                           read_collection(group, interval, tally);
+                           read_collection(group, interval, tally, shared);
                        }
                      });
   guessed_ = false;
@@ -115,7 +121,7 @@ int64_t Selection::keys_below(const Target& target, const Tally& tally) const {
 /// Narrows a target to its interval, which holds `count` keys, or away from a guess that missed.
 bool Selection::enter_interval(Target& target, const Tally& tally, int64_t count) const {
   if (!guessed_ && count != target.inside) fail_changed();
-  return target.narrow(plan_->intervals[target.interval], keys_below(target, tally), count);
+  return target.narrow(tally.plan().intervals[target.interval], keys_below(target, tally), count);
 }
 
 void Selection::read_histograms(Tally& tally, const Context& context) {
@@ -140,7 +146,8 @@ void Selection::read_histograms(Tally& tally, const Context& context) {
   }
 }
 
-void Selection::read_collection(int64_t group, int64_t interval, const Tally& tally) {
+void Selection::read_collection(int64_t group, int64_t interval, const Tally& tally,
+                                const std::vector<SharedRanks>& shared) {
   const kernels::IntervalCounts& counts = tally.counts(interval);
   std::vector<Target*> between;
   for (Target& target :
@@ -156,6 +163,16 @@ void Selection::read_collection(int64_t group, int64_t interval, const Tally& ta
                 counts.between, interval};
       between.push_back(&target);
     }
+  }
+  if (const int64_t dimension = group % groups_.width; plan_->shares(dimension)) {
+    const int64_t pooled =
+        plan_->starts[groups_.pooled(dimension)] + interval - plan_->starts[group];
+    for (Target* target : between) {
+      const std::optional<Key> key = shared[plan_->shared_place(pooled)].find(
+          target->rank - target->below, group / groups_.width);
+      if (key) target->low = target->high = *key;
+    }
+    return;
   }
   const std::optional<std::span<Key>> keys = tally.collected(interval);
   if (between.empty() || !keys) return;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "host/stats/brackets.hpp"
+#include "host/stats/shared_ranks.hpp"
 #include "host/stats/tally.hpp"
 #include "kernels/stats/one_pass.hpp"
 #include "stepform/norm_stats.hpp"
@@ -26,8 +27,8 @@ class Selection {
   bool done() const { return !plan_->wants_moments && plan_->intervals.empty(); }
 
   /// Replaces the first pass's plan with one that looks only inside guessed brackets.
-  void guess(const kernels::Series& series, const kernels::Progress& progress,
-             const Context& context);
+  void guess(const kernels::Series& series, const GuessScope& scope,
+             const kernels::Progress& progress, const Context& context);
 
   /// Takes in a whole pass, and plans the next.
   void advance(Tally& tally, const Context& context);
@@ -58,7 +59,8 @@ class Selection {
   std::int64_t keys_below(const Target& target, const Tally& tally) const;
   bool enter_interval(Target& target, const Tally& tally, std::int64_t count) const;
   void read_histograms(Tally& tally, const Context& context);
-  void read_collection(std::int64_t group, std::int64_t interval, const Tally& tally);
+  void read_collection(std::int64_t group, std::int64_t interval, const Tally& tally,
+                       const std::vector<SharedRanks>& shared);
   void plan_next_pass();
   double quantile_of(std::int64_t group, std::int64_t index) const;
 

@@ -13,10 +13,12 @@ using kernels::Key;
 using std::int64_t;
 
 Tally::Tally(const kernels::Plan& plan)
-    : plan_(&plan),
+    : narrowed_(plan.narrows ? std::make_shared<kernels::Plan>(plan) : nullptr),
+      plan_(narrowed_ ? narrowed_.get() : &plan),
       moments_(plan.wants_moments ? plan.groups.cells() : 0, kernels::kNoMoments),
       counts_(plan.intervals.size()),
-      keys_(dtype_of<Key>(), {plan.key_count}) {}
+      keys_(dtype_of<Key>(), {plan.key_count}),
+      shared_(plan.shared_room.size()) {}
 
 int64_t* Tally::host_bins() {
   if (!host_bins_) {
@@ -28,7 +30,7 @@ int64_t* Tally::host_bins() {
 
 kernels::ScanOutput Tally::output(const Context& context) {
   if (!context.device.is_cuda()) {
-    return {moments_.data(), counts_.data(), host_bins(), keys_.data<Key>()};
+    return {moments_.data(), counts_.data(), host_bins(), keys_.data<Key>(), shared_.data()};
   }
   if (!device_bins_) {
     device_bins_.emplace(DType::kInt64, Dims{plan_->bin_count}, context.device);
@@ -50,8 +52,13 @@ void Tally::add_bins(const std::optional<Array>& bins) {
 
 void Tally::merge(const Tally& other) {
   std::ranges::transform(moments_, other.moments_, moments_.begin(), &kernels::Moments::merged);
-  for (int64_t index = 0; index < std::ssize(counts_); ++index) {
+  for (int64_t index = 0, group = 0; index < std::ssize(counts_); ++index) {
     const kernels::Interval& interval = plan_->intervals[index];
+    while (plan_->starts[group + 1] <= index) ++group;
+    if (narrowed_ && interval.collects() && !plan_->shares(group % plan_->groups.width)) {
+      merge_narrowed(other, group, index);
+      continue;
+    }
     const kernels::IntervalCounts& added = other.counts_[index];
     kernels::IntervalCounts& own = counts_[index];
     if (interval.collects() && own.between + added.between <= interval.size) {
@@ -59,6 +66,14 @@ void Tally::merge(const Tally& other) {
                   keys_.data<Key>() + interval.first + own.between);
     }
     own += added;
+  }
+  for (std::size_t i = 0; i < shared_.size(); ++i) {
+    const kernels::SharedKeys& added = other.shared_[i];
+    kernels::SharedKeys& own = shared_[i];
+    if (added.overflowed) own = added;
+    if (!own.admit(added.inner.size(), added.edges.size(), plan_->shared_room[i])) continue;
+    own.inner.insert(own.inner.end(), added.inner.begin(), added.inner.end());
+    own.edges.insert(own.edges.end(), added.edges.begin(), added.edges.end());
   }
   add_bins(other.host_bins_);
   add_bins(other.device_bins_);

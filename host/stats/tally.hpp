@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -10,10 +11,15 @@
 
 namespace stepform::host {
 
-/// What a pass has found so far. Its size depends on the plan alone, and two of them add up.
+/// What a pass has found so far. The plan bounds its size, and two of them add up.
 class Tally {
  public:
   explicit Tally(const kernels::Plan& plan);
+
+  /// What a scan must follow: the plan, with its intervals as they have narrowed here.
+  const kernels::Plan& plan() const { return *plan_; }
+  /// If the plan narrows, leaves each interval room for another slab.
+  void make_room(const Context& context);
 
   /// Where a scan on the context's device adds. A tally uses at most one GPU.
   kernels::ScanOutput output(const Context& context);
@@ -28,17 +34,27 @@ class Tally {
   /// The keys between an interval's ends, or nothing if there were more than it has room for.
   std::optional<std::span<kernels::Key>> collected(std::int64_t interval) const;
 
+  /// For each of the plan's `shared_room`.
+  std::vector<kernels::SharedKeys>& shared() { return shared_; }
+
   std::vector<kernels::BinAnswer> find_bins(const std::vector<kernels::BinQuery>& queries,
                                             const Context& context);
 
  private:
   std::int64_t* host_bins();
   void add_bins(const std::optional<Array>& bins);
+  std::int64_t seen(std::int64_t group) const;
+  /// After the moments are merged.
+  void merge_narrowed(const Tally& other, std::int64_t group, std::int64_t index);
+  void transfer_ends(ByteStream& stream);
+  void transfer_shared(ByteStream& stream);
 
+  std::shared_ptr<kernels::Plan> narrowed_;  // A copy of a plan that narrows.
   const kernels::Plan* plan_;
   std::vector<kernels::Moments> moments_;
   std::vector<kernels::IntervalCounts> counts_;
   Array keys_;
+  std::vector<kernels::SharedKeys> shared_;
   std::optional<Array> host_bins_;
   std::optional<Array> device_bins_;
 };

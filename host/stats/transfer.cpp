@@ -1,4 +1,4 @@
-// What is stored of a selection and a tally. This is a stored format: engine.cpp has its version.
+// What is stored of a selection and a tally. This is a stored format: bytes.hpp has its version.
 
 #include <algorithm>
 #include <cstdlib>
@@ -18,6 +18,32 @@ void transfer_moments(ByteStream& stream, std::vector<kernels::Moments>& all) {
     ByteStream::expect(std::min(moments.min, moments.max) >= -kernels::kMaxKey &&
                        (moments.count == 0 || moments.min <= moments.max));
   });
+}
+
+/// Whether each group of a dimension has as many intervals as the pooled one, and no room in them.
+bool is_laid_out_to_share(const kernels::Plan& plan, int64_t dimension) {
+  const auto intervals_of = [&](int64_t group) {
+    return std::span(plan.intervals)
+        .subspan(plan.starts[group], plan.starts[group + 1] - plan.starts[group]);
+  };
+  const auto same = [](const kernels::Interval& a, const kernels::Interval& b) {
+    return a.low == b.low && a.high == b.high && a.size == 0;
+  };
+  const auto pooled = intervals_of(plan.groups.pooled(dimension));
+  for (int64_t group = dimension; group < plan.groups.count(); group += plan.groups.width) {
+    if (!std::ranges::equal(intervals_of(group), pooled, same)) return false;
+  }
+  return true;
+}
+
+void transfer_sharing(ByteStream& stream, kernels::Plan& plan) {
+  stream.list(plan.shared_room, [&](int64_t& room) { stream.counts(room); });
+  if (plan.shared_room.empty()) return;
+  ByteStream::expect(plan.wants_moments &&
+                     std::ssize(plan.shared_room) == plan.shared_place(std::ssize(plan.intervals)));
+  for (int64_t dimension = 0; dimension < plan.groups.width; ++dimension) {
+    ByteStream::expect(!plan.shares(dimension) || is_laid_out_to_share(plan, dimension));
+  }
 }
 
 /// Each interval's place follows from the sizes before it, so it is not stored.
@@ -40,6 +66,10 @@ void transfer_plan(ByteStream& stream, kernels::Plan& plan, int64_t workspace) {
   ByteStream::expect(std::ssize(plan.starts) == plan.groups.count() + 1 &&
                      plan.starts.front() == 0 && plan.starts.back() == std::ssize(plan.intervals) &&
                      std::ranges::is_sorted(plan.starts));
+  if (stream.version() < 2) return;
+  stream.flag(plan.narrows);
+  ByteStream::expect(plan.wants_moments || !plan.narrows);
+  transfer_sharing(stream, plan);
 }
 
 }  // namespace
@@ -51,7 +81,7 @@ void Selection::transfer(ByteStream& stream) {
   for (const double quantile : quantiles_) stream.same(quantile);
   stream.same<std::uint8_t>(may_collect_ ? 1 : 0);
 
-  kernels::Plan plan = *plan_;
+  kernels::Plan plan = stream.reads() ? kernels::Plan{groups_} : *plan_;
   transfer_plan(stream, plan, workspace_);
   stream.flag(guessed_);
   transfer_moments(stream, moments_);
@@ -67,7 +97,36 @@ void Selection::transfer(ByteStream& stream) {
   if (stream.reads()) plan_ = std::make_shared<const kernels::Plan>(std::move(plan));
 }
 
+void Tally::transfer_ends(ByteStream& stream) {
+  for (kernels::Interval& interval : narrowed_->intervals) {
+    if (!interval.collects()) continue;
+    const int64_t room = interval.size;
+    stream.numbers(interval.low, interval.high, interval.size);
+    ByteStream::expect(-kernels::kMaxKey <= interval.low && interval.low <= interval.high &&
+                       (interval.size == room || interval.size == 0) && interval.quantile >= 0 &&
+                       interval.quantile <= 1);
+  }
+}
+
+void Tally::transfer_shared(ByteStream& stream) {
+  for (kernels::SharedKeys& keys : shared_) {
+    stream.flag(keys.overflowed);
+    stream.list(keys.inner, [&](kernels::Key& key) { stream.numbers(key); });
+    stream.list(keys.edges, [&](kernels::EdgeKey& edge) {
+      auto shape = static_cast<std::uint8_t>(edge.weights.shape);
+      stream.numbers(edge.key, edge.weights.begin, edge.weights.end, shape);
+      edge.weights.shape = static_cast<kernels::StepWeights::Shape>(shape);
+      using enum kernels::StepWeights::Shape;
+      const auto [begin, end, kind] = edge.weights;
+      ByteStream::expect(begin >= 0 && begin < end &&
+                         (kind == kOnce ? end <= plan_->groups.horizon : kind <= kFalling));
+    });
+  }
+}
+
 void Tally::transfer(ByteStream& stream) {
+  if (narrowed_) transfer_ends(stream);
+  transfer_shared(stream);
   const std::size_t cells = moments_.size();
   transfer_moments(stream, moments_);
   ByteStream::expect(moments_.size() == cells);

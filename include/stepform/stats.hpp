@@ -81,6 +81,11 @@ class STEPFORM_API StatsEngine {
   void guess(const EpisodesView& all_episodes, const Context& context = {},
              const StatsObserver& observer = {});
 
+  /// The same for data that streams, from some episodes that are spread over its `all_frames`
+  /// frames. The passes must still take in these episodes, like all the others.
+  void guess_from(const EpisodesView& some_episodes, std::int64_t all_frames,
+                  const Context& context = {}, const StatsObserver& observer = {});
+
   /// Waits for its work. Throws `DataError`, saying where, for NaN, infinity or a rotation that
   /// cannot be read.
   void add(const EpisodesView& shard, const Context& context = {},

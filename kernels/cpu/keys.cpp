@@ -11,61 +11,88 @@
 namespace stepform::kernels::cpu {
 namespace {
 
-/// How many keys a filter has read, and how many of them it has kept.
+/// Which keys a filter keeps, of those below, inside and above a range.
+enum class Keep : std::uint8_t { kInside, kOutside, kEachSide };
+
+/// How many keys a filter has read, and what has become of them.
 struct Filtered {
   int64_t done = 0;
-  int64_t kept = 0;
+  int64_t below = 0;
+  int64_t kept = 0;  ///< With `kEachSide`, those above, while those below go to `lower`.
 };
 
-/// Filters the keys that make whole vectors, without a branch.
-template <class Simd, bool kInside>
-STEPFORM_VECTOR_CODE Filtered filter_vectors(std::span<const Key> keys, Key low, Key high,
-                                             Key* out) {
+/// Filters the keys that make whole vectors, without a branch. It never stores past the place that
+/// it has read up to.
+template <class Simd, Keep kKeep>
+STEPFORM_VECTOR_CODE Filtered filter_vectors(std::span<const Key> keys, Key low, Key high, Key* out,
+                                             Key* lower) {
   using Ints = typename Simd::Ints;
   static_assert(Simd::kLanes <= kFilterSlack);
-  constexpr unsigned kFlipped = kInside ? (1U << Simd::kLanes) - 1 : 0;
+  constexpr unsigned kAll = (1U << Simd::kLanes) - 1;
   const int64_t count = std::ssize(keys) / Simd::kLanes * Simd::kLanes;
   const Ints lows = Ints::all(low);
   const Ints highs = Ints::all(high);
+  int64_t below = 0;
   int64_t kept = 0;
 #pragma GCC unroll 4
   for (int64_t i = 0; i < count; i += Simd::kLanes) {
     const Ints vector = Ints::load(keys.data() + i);
-    const unsigned lanes = vector.outside(lows, highs).bits() ^ kFlipped;
+    const unsigned less = lows.above(vector).bits();
+    const unsigned more = vector.above(highs).bits();
+    const unsigned lanes = kKeep == Keep::kEachSide ? more
+                           : kKeep == Keep::kInside ? (less | more) ^ kAll
+                                                    : vector.outside(lows, highs).bits();
     vector.store_compacted(out + kept, lanes);
     kept += std::popcount(lanes);
+    if constexpr (kKeep == Keep::kEachSide) vector.store_compacted(lower + below, less);
+    if constexpr (kKeep != Keep::kOutside) below += std::popcount(less);
   }
-  return {count, kept};
+  return {count, below, kept};
 }
 
-template <bool kInside>
-int64_t filter(std::span<const Key> keys, Key low, Key high, Key* out) {
-  auto [done, kept] = with_simd(
+template <Keep kKeep>
+Filtered filter(std::span<const Key> keys, Key low, Key high, Key* out, Key* lower = nullptr) {
+  auto [done, below, kept] = with_simd(
       [&]<class Simd>(Simd) {
-        return Simd::run([&] { return filter_vectors<Simd, kInside>(keys, low, high, out); });
+        return Simd::run([&] { return filter_vectors<Simd, kKeep>(keys, low, high, out, lower); });
       },
       [] { return Filtered{}; });
   for (const Key key : keys.subspan(done)) {
+    const bool is_inside = distance(low, key) <= distance(low, high);
     out[kept] = key;
-    kept += (distance(low, key) <= distance(low, high)) == kInside ? 1 : 0;
+    kept += (kKeep == Keep::kEachSide ? key > high : is_inside == (kKeep == Keep::kInside)) ? 1 : 0;
+    if constexpr (kKeep == Keep::kEachSide) lower[below] = key;
+    below += key < low ? 1 : 0;
   }
-  return kept;
+  return {std::ssize(keys), below, kept};
 }
 
-std::pair<Key, Key> range_of(std::span<const Key> keys) {
-  Key min = kMaxKey;
-  Key max = -kMaxKey;
-  vectorized([&, keys] {
-    Key low = kMaxKey;
-    Key high = -kMaxKey;
-    for (const Key key : keys) {
-      low = std::min(low, key);
-      high = std::max(high, key);
+/// Quickselect, whose partitions are filters. `lower` and `upper` have room for the keys, and
+/// `lower` may be where they are. `skipped` keys lie before these.
+void quickselect(std::span<const Key> keys, Key* lower, Key* upper, std::span<const int64_t> ranks,
+                 int64_t skipped, Key* answers, std::uint64_t random) {
+  const auto draw = [&] {  // At random, so that no order of the keys is a bad one.
+    random = random * 6364136223846793005U + 1442695040888963407U;
+    return keys[static_cast<std::size_t>(static_cast<double>(static_cast<int64_t>(random >> 12)) *
+                                         0x1p-52 * static_cast<double>(std::ssize(keys) - 1))];
+  };
+  while (!ranks.empty()) {
+    const Key a = draw();
+    const Key b = draw();
+    const Key pivot = std::max(std::min(a, b), std::min(std::max(a, b), draw()));
+    const Filtered sides = filter<Keep::kEachSide>(keys, pivot, pivot, upper, lower);
+    const int64_t not_above = std::ssize(keys) - sides.kept;
+    const int64_t less = std::ranges::lower_bound(ranks, skipped + sides.below) - ranks.begin();
+    const int64_t more = std::ranges::lower_bound(ranks, skipped + not_above) - ranks.begin();
+    std::fill(answers + less, answers + more, pivot);
+    // Each side works in the part of the other's memory that is free.
+    if (more < std::ssize(ranks)) {
+      quickselect({upper, upper + sides.kept}, upper, lower + sides.below, ranks.subspan(more),
+                  skipped + not_above, answers + more, random);
     }
-    min = low;
-    max = high;
-  });
-  return {min, max};
+    keys = {lower, lower + sides.below};
+    ranks = ranks.first(less);
+  }
 }
 
 /// Ranks that are all near the ends, as a sample's for q01 and q99 are, need only the keys beyond
@@ -104,12 +131,8 @@ bool select_from_tails(std::span<const Key> keys, std::span<const int64_t> ranks
 
 }  // namespace
 
-int64_t keep_inside(std::span<const Key> keys, Key low, Key high, Key* out) {
-  return filter<true>(keys, low, high, out);
-}
-
 int64_t keep_outside(std::span<const Key> keys, Key low, Key high, Key* out) {
-  return filter<false>(keys, low, high, out);
+  return filter<Keep::kOutside>(keys, low, high, out).kept;
 }
 
 IntervalCounts count_against(std::span<const Key> keys, Key low, Key high) {
@@ -131,6 +154,17 @@ IntervalCounts count_against(std::span<const Key> keys, Key low, Key high) {
   return counts;
 }
 
+IntervalCounts split(std::span<const Key> keys, Key low, Key high, Key* out) {
+  const Filtered inside = filter<Keep::kInside>(keys, low, high, out);
+  const std::span kept(out, inside.kept);
+  IntervalCounts counts = count_against(kept, low, high);
+  counts.below = inside.below;
+  if (counts.between > 0 && counts.between < inside.kept) {
+    filter<Keep::kInside>(kept, low + 1, high - 1, out);
+  }
+  return counts;
+}
+
 int64_t first_not_finite(std::span<const float> values) {
   bool all_finite = true;
   vectorized([values, &all_finite] {
@@ -142,47 +176,10 @@ int64_t first_not_finite(std::span<const float> values) {
   return std::ranges::find_if_not(values, is_finite, key_of) - values.begin();
 }
 
-// A histogram over the keys' own range finds each rank's bin, and the few keys in that bin are
-// selected from in turn. Unlike quickselect, no loop here branches on the data.
-void select(std::span<Key> keys, std::span<const int64_t> ranks, Key* answers) {
-  constexpr int kBits = 8;
-  if (select_from_tails(keys, ranks, answers)) return;
-  if (keys.size() <= 24) {
-    std::ranges::sort(keys);
-    std::ranges::transform(ranks, answers, [&](int64_t rank) { return keys[rank]; });
-    return;
-  }
-  const auto [min, max] = range_of(keys);
-  if (min == max) {
-    std::fill_n(answers, ranks.size(), min);
-    return;
-  }
-  const int shift = std::max(static_cast<int>(std::bit_width(distance(min, max))) - kBits, 0);
-  // Two sets of bins halve the chains of dependent increments that ties would make.
-  std::array<std::array<int64_t, 1 << kBits>, 2> bins{};
-  for (std::size_t i = 0; i + 1 < keys.size(); i += 2) {
-    ++bins[0][distance(min, keys[i]) >> shift];
-    ++bins[1][distance(min, keys[i + 1]) >> shift];
-  }
-  if (keys.size() % 2 != 0) ++bins[0][distance(min, keys.back()) >> shift];
-
-  std::vector<int64_t> inner_ranks;
-  for (int64_t bin = 0, before = 0; !ranks.empty(); ++bin) {
-    const int64_t count = bins[0][bin] + bins[1][bin];
-    if (ranks[0] < before + count) {
-      inner_ranks.clear();
-      for (; !ranks.empty() && ranks[0] < before + count; ranks = ranks.subspan(1)) {
-        inner_ranks.push_back(ranks[0] - before);
-      }
-      const int64_t low = min + (bin << shift);
-      const int64_t high = std::min<int64_t>(low + (int64_t{1} << shift) - 1, max);
-      const auto inner = std::make_unique_for_overwrite<Key[]>(count + kFilterSlack);
-      keep_inside(keys, static_cast<Key>(low), static_cast<Key>(high), inner.get());
-      select({inner.get(), static_cast<std::size_t>(count)}, inner_ranks, answers);
-      answers += inner_ranks.size();
-    }
-    before += count;
-  }
+void select(std::span<const Key> keys, std::span<const int64_t> ranks, Key* answers) {
+  if (ranks.empty() || select_from_tails(keys, ranks, answers)) return;
+  const auto memory = std::make_unique_for_overwrite<Key[]>(2 * keys.size());
+  quickselect(keys, memory.get(), memory.get() + keys.size(), ranks, 0, answers, keys.size());
 }
 
 }  // namespace stepform::kernels::cpu

@@ -38,6 +38,10 @@ class SlabColumns {
   /// Computes the model's values of a part at the frames of a run of its slot.
   void make_values(const Part& part, const FrameRun& run, Columns<float> out) const;
 
+  const float* actions_at(int64_t slot, int64_t row) const {
+    return column(slot) + (row - rows_.begin);
+  }
+
   /// Values that are complete, as a run. There may be as many as the slab has frames.
   FrameRun run_of(const float* values, int64_t count) const {
     return {values, memory_.get(), static_cast<int>(count), false};

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "kernels/cpu/cache.hpp"
@@ -13,15 +14,18 @@
 namespace stepform::kernels::cpu {
 namespace {
 
-/// Dimensions taken together: a cache line of each row.
-constexpr int64_t kBlock = 16;
+/// Dimensions taken together: two cache lines of each row.
+constexpr int64_t kBlock = 32;
 
 /// One thread's samples of a block of dimensions, a layer at a time: a step, or the pooled groups.
 class BlockSampler {
  public:
   BlockSampler(const Series& series, const std::vector<int64_t>& frames,
                const std::vector<Episode>& episodes)
-      : series_(series), frames_(frames), episodes_(episodes) {}
+      : series_(series),
+        frames_(frames),
+        episodes_(episodes),
+        stride_(frames.size() / 32 * 32 + 48) {}
 
   void read(int64_t first, int64_t layer) {
     const Series series = series_;
@@ -37,7 +41,7 @@ class BlockSampler {
     take(series.values, rows_, first, values_, &Relative::Source::action_column);
     // Most layers count the same frames, and so share their state.
     if (first != bases_first_ || counted_ != bases_frames_) {
-      bases_.assign(kBlock * frames_.size(), 0);
+      bases_.assign(kBlock * stride_, 0);
       take(series.state, counted_, first, bases_, &Relative::Source::state_column);
       bases_first_ = first;
       bases_frames_ = counted_;
@@ -46,8 +50,8 @@ class BlockSampler {
 
   std::vector<Key>& keys(int64_t place) {
     keys_.resize(rows_.size());
-    const float* values = &values_[place * frames_.size()];
-    const float* bases = &bases_[place * frames_.size()];
+    const float* values = &values_[place * stride_];
+    const float* bases = &bases_[place * stride_];
     vectorized([values, bases, out = keys_.data(), size = keys_.size()] {
       for (std::size_t i = 0; i < size; ++i)
         out[i] = key_of(Relative::forward(values[i], bases[i]));
@@ -60,7 +64,7 @@ class BlockSampler {
   void make_values(int64_t first) {
     const Parts& parts = series_.parts;
     const int64_t places = std::min(kBlock, parts.model_width - first);
-    values_.resize(kBlock * frames_.size());
+    values_.resize(kBlock * stride_);
     bases_.resize(values_.size());
     PartTile<float> tile(parts, PartTile<float>::Direction::kToModel);
     std::array<int64_t, kTileRows> offsets;
@@ -78,18 +82,18 @@ class BlockSampler {
       const auto rows = offsets_in(series_.values, std::span(rows_).subspan(at));
       const Columns<const float> made = tile.transform(series_.values, rows);
       for (int64_t place = 0; place < places; ++place) {
-        std::copy_n(made[first + place], rows.size(), &values_[place * frames_.size() + at]);
+        std::copy_n(made[first + place], rows.size(), &values_[place * stride_ + at]);
       }
     }
   }
 
   void take(const Matrix& matrix, const std::vector<int64_t>& rows, int64_t first,
             std::vector<float>& out, int64_t Relative::Source::* column_of) const {
-    out.resize(kBlock * frames_.size());
+    out.resize(kBlock * stride_);
     std::vector<TakenColumn> columns;
     for (int64_t place = 0; place < std::min(kBlock, series_.relative.width - first); ++place) {
       const int64_t column = series_.relative.source(first + place).*column_of;
-      if (column >= 0) columns.push_back({column, &out[place * frames_.size()]});
+      if (column >= 0) columns.push_back({column, &out[place * stride_]});
     }
     transpose(matrix, rows, columns);
   }
@@ -97,6 +101,7 @@ class BlockSampler {
   const Series& series_;
   const std::vector<int64_t>& frames_;
   const std::vector<Episode>& episodes_;
+  std::size_t stride_;  // An odd number of cache lines, so that columns fall in different sets.
   std::vector<int64_t> rows_;
   std::vector<int64_t> counted_;
   std::vector<float> values_;
@@ -109,6 +114,7 @@ class BlockSampler {
 }  // namespace
 
 void sample(const Series& series, const std::vector<int64_t>& frames,
+            const std::function<bool(int64_t)>& wanted,
             const std::function<void(int64_t, std::vector<Key>&)>& body, const Progress& progress,
             const Context& context) {
   const Groups groups{series.rows.horizon, series.relative.width};
@@ -118,8 +124,8 @@ void sample(const Series& series, const std::vector<int64_t>& frames,
   });
 
   const int64_t layers = groups.count() / groups.width;
-  // Each thread holds up to 10 MB of samples, and the sample is a small part of the work.
-  const int threads = std::min(runtime::thread_limit(context), 16);
+  // Each thread holds up to 19 MB of samples, and the sample is a small part of the work.
+  const int threads = std::min(runtime::thread_limit(context), 8);
   std::vector<BlockSampler> samplers(threads, {series, frames, episodes});
   Heartbeat heartbeat(progress);
   runtime::run_tasks(
@@ -128,9 +134,12 @@ void sample(const Series& series, const std::vector<int64_t>& frames,
         const int64_t layer = task % layers;
         const int64_t first = task / layers * kBlock;
         BlockSampler& sampler = samplers[worker];
-        sampler.read(first, layer);
+        bool is_read = false;
         for (int64_t place = 0; place < std::min(kBlock, groups.width - first); ++place) {
-          body(layer * groups.width + first + place, sampler.keys(place));
+          const int64_t group = layer * groups.width + first + place;
+          if (!wanted(group)) continue;
+          if (!std::exchange(is_read, true)) sampler.read(first, layer);
+          body(group, sampler.keys(place));
         }
       });
 }

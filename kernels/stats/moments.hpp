@@ -24,6 +24,11 @@ struct Moments {
     return {count, shift + offset, greater(sum_of_squares - offset * sum, 0.0), min, max};
   }
 
+  /// Of the same values, each taken `times` times.
+  STEPFORM_SHARED Moments repeated(int64_t times) const {
+    return {count * times, mean, squares * static_cast<double>(times), min, max};
+  }
+
   /// Chan's formula. Parts with one constant value merge to exactly that mean and no spread.
   STEPFORM_SHARED Moments merged(const Moments& other) const {
     if (count == 0) return other;

@@ -42,6 +42,10 @@ struct IntervalCounts {
 
   int64_t inside() const { return at_low + between + at_high; }
 
+  IntervalCounts repeated(int64_t times) const {
+    return {below * times, at_low * times, between * times, at_high * times};
+  }
+
   void operator+=(const IntervalCounts& other) {
     below += other.below;
     at_low += other.at_low;
@@ -70,12 +74,31 @@ struct Plan {
   int64_t bin_count = 0;
   int64_t key_count = 0;
 
+  // Only a first pass on the CPU has what follows.
+
+  /// Whether intervals that fill up move their ends inwards.
+  bool narrows = false;
+  /// Empty, or for each pooled interval the room for its `SharedKeys`. Where that is not 0, all
+  /// groups of the dimension have the same intervals, with no room of their own.
+  std::vector<int64_t> shared_room{};
+
+  int64_t shared_place(int64_t pooled_interval) const {
+    return pooled_interval - starts[groups.cells()];
+  }
+
+  bool shares(int64_t dimension) const {
+    const int64_t group = groups.pooled(dimension);
+    return !shared_room.empty() && starts[group] < starts[group + 1] &&
+           shared_room[shared_place(starts[group])] > 0;
+  }
+
   bool asks_the_same(const Plan& other) const {
     const auto same = [](const Interval& a, const Interval& b) {
       return a.low == b.low && a.high == b.high && a.shift == b.shift && a.size == b.size;
     };
     return groups.horizon == other.groups.horizon && groups.width == other.groups.width &&
            wants_moments == other.wants_moments && starts == other.starts &&
+           narrows == other.narrows && shared_room == other.shared_room &&
            std::equal(intervals.begin(), intervals.end(), other.intervals.begin(), same);
   }
 

@@ -6,6 +6,7 @@
 #include "kernels/stats/moments.hpp"
 #include "kernels/stats/plan.hpp"
 #include "kernels/stats/series.hpp"
+#include "kernels/stats/shared_keys.hpp"
 #include "stepform/context.hpp"
 
 namespace stepform::kernels {
@@ -16,19 +17,25 @@ struct ScanOutput {
   IntervalCounts* counts;
   int64_t* bins;
   Key* keys;
+  SharedKeys* shared = nullptr;  ///< One for each of the plan's `shared_room`.
 };
 
 using Progress = std::function<void(int64_t)>;
 
 namespace cpu {
 
-/// Stops at the first slab that has a fault.
+/// The most frames in a slab: one dimension's two columns then fit the second-level cache.
+inline constexpr int64_t kSlabFrames = 32768;
+
+/// Stops at the first slab that has a fault. `progress` is given frames only between two slabs,
+/// and may then move the ends of the plan's intervals.
 Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const Progress& progress,
            const Context& context);
 
-/// Calls `body(group, keys)` from any thread, with the keys that `frames` contribute to the group:
-/// to a pooled one, a single step of each.
+/// Calls `body(group, keys)` from any thread, with the keys that `frames` contribute to each group
+/// that is `wanted`, in their order: to a pooled one, a single step of each.
 void sample(const Series& series, const std::vector<int64_t>& frames,
+            const std::function<bool(int64_t)>& wanted,
             const std::function<void(int64_t, std::vector<Key>&)>& body, const Progress& progress,
             const Context& context);
 

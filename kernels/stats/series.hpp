@@ -55,6 +55,12 @@ struct Series {
     return part;
   }
 
+  /// Whether all the steps of a dimension take their values from one column. On the host only.
+  bool steps_share(int64_t dimension) const {
+    const Part part = part_of(dimension);
+    return rows.horizon > 1 && part.kind == Part::Kind::kPlain && !part.reads_state();
+  }
+
   STEPFORM_SHARED float value(int64_t row, int64_t column) const {
     return static_cast<const float*>(values.data)[values.offset(row, column)];
   }

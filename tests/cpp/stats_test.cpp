@@ -212,6 +212,25 @@ TEST_P(Stats, SurviveAnyGuess) {
   }
 }
 
+TEST_P(Stats, NarrowAndShareKeysFromAPartOfTheData) {
+  if (context.device.is_cuda()) return;  // A GPU ignores guesses.
+  for (const int seed : {0, 4}) {        // The second has a column that drifts.
+    const Data data({2'000, 3, 20'000, 9'000, 1, 9'000}, 2, seed);
+    const StatsOptions options{{3, -1}, {{seed == 0, seed != 0}}, Edge::kRepeat, {0.01, 0.5}};
+    StatsEngine engine(2, 2, options);
+    engine.guess_from(shard(Data({300}, 2, seed + 7)), data.offsets.back());
+    for (; !engine.done(); engine.end_pass(context)) {
+      StatsEngine worker = engine.fork();
+      worker.add(shard(data, 3), context);
+      engine.add(shard(data, 0, 3), context);
+      StatsEngine restored(2, 2, options);
+      restored.load(worker.save());
+      engine.merge(restored);
+    }
+    expect_exact(engine.result(), data, options);
+  }
+}
+
 TEST_P(Stats, SayWhereTheDataFails) {
   Data data({3, 200}, 2, 0);
   const std::vector<int64_t> numbers{17, 40};
@@ -336,15 +355,15 @@ TEST(SavedStats, AreRefusedIfCutShortOrOfOtherOptions) {
     EXPECT_ERROR(DataError, "damaged", StatsEngine(1, 0, options).load(state.substr(0, size)));
   }
   EXPECT_ERROR(DataError, "other options", StatsEngine(1, 0, {.edge = Edge::kDrop}).load(state));
-  EXPECT_ERROR(DataError, "version 2", StatsEngine(1, 0, options).load("\2" + state.substr(1)));
+  EXPECT_ERROR(DataError, "version 3", StatsEngine(1, 0, options).load("\3" + state.substr(1)));
 }
 
-TEST(SavedStats, AreRefusedOrFinishWhateverByteIsDamaged) {
+void damage_each_byte(const StatsOptions& options, bool guesses) {
   const std::vector<float> actions{1, 2, 3, 4};
   const std::vector<int64_t> offsets{0, 4};
   const EpisodesView episodes{{actions.data(), {4, 1}}, std::nullopt, {offsets.data(), {2}}};
-  const StatsOptions options{.quantiles = {0.5}, .workspace = 0};
   StatsEngine engine(1, 0, options);
+  if (guesses) engine.guess_from(episodes, 8);
   engine.add(episodes);
   const std::string state = engine.save();
   std::size_t refused = 0;
@@ -358,7 +377,13 @@ TEST(SavedStats, AreRefusedOrFinishWhateverByteIsDamaged) {
     });
     refused += error == "no error" ? 0 : 1;
   }
-  EXPECT_GT(refused, state.size() / 2);
+  EXPECT_GT(refused, state.size() / (guesses ? 4 : 2));
+}
+
+TEST(SavedStats, AreRefusedOrFinishWhateverByteIsDamaged) {
+  damage_each_byte({.quantiles = {0.5}, .workspace = 0}, false);
+  damage_each_byte({.quantiles = {0.5}, .workspace = 1'000}, true);                 // It narrows.
+  damage_each_byte({.window = {2}, .quantiles = {0.5}, .workspace = 1'000}, true);  // It shares.
 }
 
 TEST(CountBetween, CountsEachCellInclusively) {

@@ -12,6 +12,7 @@ import pytest
 
 import stepform as sf
 from datasets_on_disk import random_episodes, write_lerobot
+from hard_columns import assert_numpys, hard_job
 from reference import assert_same_statistics
 from stepform._interop.arrays import HOST
 from stepform._running import ray_gpus
@@ -94,11 +95,9 @@ def test_two_nodes_give_the_local_result_though_a_worker_is_killed(cluster, data
         import ray
 
         (tmp_path / f"node-{ray.get_runtime_context().get_node_id()}").touch()
-        if len(actions) == 90 and len(list(tmp_path.glob("call-*"))) == 2:  # In the second pass.
+        if len(actions) == 90 and not any(tmp_path.glob("call-killed-*")):  # Not in the sample.
             (tmp_path / f"call-killed-{os.getpid()}").touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        if len(actions) == 90:
-            os.close(tempfile.mkstemp(prefix="call-", dir=tmp_path)[0])
         return -actions, state
 
     summary = Summary()
@@ -114,6 +113,12 @@ def test_two_nodes_give_the_local_result_though_a_worker_is_killed(cluster, data
     parents = {(span.name, names[span.parent.span_id]) for span in children}
     assert parents >= {("stepform.scan", "stepform.shard"), ("stepform.shard", "stepform.pass")}
     assert_same_statistics(stats, sf.compute_stats(data, prepare=lambda a, s: (-a, s), **OPTIONS))
+
+
+def test_hard_columns_give_numpys_values(cluster, tmp_path):
+    episodes, options = hard_job(3)
+    stats = sf.compute_stats(write_lerobot(tmp_path, episodes, "v3.0"), engine="ray", **options)
+    assert_numpys(stats, episodes, **options)
 
 
 def test_a_task_that_kills_every_worker_ends_the_run(cluster, data, monkeypatch):

@@ -177,6 +177,14 @@ def test_a_stored_folder_of_version_1_resumes(tmp_path, scans):
     assert_same_statistics(stats, sf.compute_stats(Formula(), horizon=2, delta=[True]))
 
 
+def test_a_stored_folder_with_a_guess_resumes(tmp_path, scans):
+    """Its state has version 2: intervals that narrow, and keys that the steps share."""
+    resume = stored("resume-v1-guess", tmp_path)
+    stats = sf.compute_stats(Formula(), horizon=3, first_step=-1, resume=resume)
+    assert scans == [300, 300]  # It was stopped halfway through its only pass.
+    assert_same_statistics(stats, sf.compute_stats(Formula(), horizon=3, first_step=-1))
+
+
 def test_the_same_deltas_in_another_spelling_resume(data, tmp_path, scans):
     expected = sf.compute_stats(
         data, resume=tmp_path / "r", delta=[True, False], state_index=[0, 1]

@@ -89,6 +89,12 @@ void bind_stats(nb::module_& module) {
              const nb::gil_scoped_release released;
              engine.guess(scanned.view, scanned.context, scanned.observer);
            })
+      .def("guess_from",
+           [](StatsEngine& engine, nb::handle episodes, std::int64_t all_frames) {
+             const Scanned scanned(episodes, {});
+             const nb::gil_scoped_release released;
+             engine.guess_from(scanned.view, all_frames, scanned.context, scanned.observer);
+           })
       .def("add",
            [](StatsEngine& engine, nb::handle episodes, nb::handle progress) {
              const Scanned scanned(episodes, progress);

@@ -68,6 +68,9 @@ struct Ints : ByAddress {
   [[STEPFORM_AVX2]] void store_compacted(void* y, unsigned bits) const {
     Ints{{}, _mm256_permutevar8x32_epi32(lanes, load(kCompaction[bits].data()).lanes)}.store(y);
   }
+  [[STEPFORM_AVX2]] Mask above(const Ints& other) const {
+    return {{}, _mm256_cmpgt_epi32(lanes, other.lanes)};
+  }
   [[STEPFORM_AVX2]] Mask outside(const Ints& low, const Ints& high) const {
     return {{},
             _mm256_or_si256(_mm256_cmpgt_epi32(low.lanes, lanes),

@@ -10,6 +10,7 @@ from stepform._interop.arrays import HOST
 from stepform._norm_stats import NormStats
 from stepform._running.progress import progress_bar
 from stepform._running.resume import Checkpoint
+from stepform._running.sample import Sample
 from stepform._running.shards import Shard, Shards
 from stepform._specs.chunk import ChunkSpec
 
@@ -70,6 +71,21 @@ class _ScanApart:
         return episodes._widths, _packed(accumulator)
 
 
+@dataclass(frozen=True)
+class _Guess:
+    """Here or on a worker: an accumulator whose first pass looks where a sample's quantiles are."""
+
+    spec: StatsSpec
+    all_frames: int
+
+    def __call__(self, sample: Sample) -> _Share | None:
+        if (episodes := sample.load()) is None or episodes.num_frames == 0:
+            return None
+        accumulator = self.spec.accumulator(episodes._widths)
+        accumulator.guess_from(episodes, self.all_frames)
+        return episodes._widths, _packed(accumulator)
+
+
 class Passes:
     def __init__(self, spec: StatsSpec, checkpoint: Checkpoint | None = None) -> None:
         self._spec = spec
@@ -85,6 +101,13 @@ class Passes:
     @property
     def done(self) -> bool:
         return self._accumulator is not None and self._accumulator.done
+
+    def guess(self, shards: Shards, sample: Sample) -> None:
+        """Before the first pass over shards that stream."""
+        with tracing.span("stepform.sample"):
+            for _, share in shards.engine.map(_Guess(self._spec, shards.frames), [sample]):
+                if share is not None:
+                    self._accumulator, self._widths = self._spec.accumulator(*share), share[0]
 
     def run(self, shards: Shards, progress: bool, between: Callable[[], object]) -> None:
         """`between` is called wherever a checkpoint may be taken."""
@@ -106,6 +129,10 @@ class Passes:
                         self._started(self._widths).end_pass()
             self._number, self._finished = self._number + 1, set()
             between()
+        if self._number == 2 and shards.streams and shards.ledger and shards.ledger.is_prepared:
+            # A random `prepare` is refused whether or not the data takes a second pass.
+            for _ in shards.map(lambda shard, episodes: None, skip=range(1, len(shards.shards))):
+                pass
 
     def checkpoint(self) -> Checkpoint:
         spec, state = self._spec, _packed(self._started(self._widths))

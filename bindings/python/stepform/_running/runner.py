@@ -87,7 +87,11 @@ class Runner:
         loaders = source.loaders(parts, finite)
         shards = [Shard(number, part.frames, loaders[number]) for number, part in enumerate(parts)]
         return Shards(
-            shards, self.engine, device, ledger=dataclasses.replace(ledger, files=survey.files)
+            shards,
+            self.engine,
+            device,
+            ledger=dataclasses.replace(ledger, files=survey.files),
+            streams=True,
         )
 
     def _device(self) -> int:

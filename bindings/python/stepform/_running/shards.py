@@ -58,6 +58,7 @@ class Shards:
     whole: Episodes | None = None
     ledger: Ledger | None = None  # Unless they are read only once.
     change: Change | None = None
+    streams: bool = False  # Whether they are read from surveyed files for each pass.
 
     @property
     def frames(self) -> int:

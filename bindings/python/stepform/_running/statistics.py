@@ -13,6 +13,7 @@ from stepform._running.dataset import Dataset
 from stepform._running.passes import Passes, StatsSpec
 from stepform._running.resume import Checkpoint, ResumeFolder
 from stepform._running.run import Run
+from stepform._running.sample import Sample
 from stepform._running.shards import Change, Shards
 from stepform._specs.chunk import ChunkSpec
 
@@ -64,7 +65,11 @@ class _Work:
         workspace = budget.summary
         if not is_stored or shards.whole is not None:
             workspace = shards.engine.workspace(budget, shards.device)
-        return Passes(StatsSpec(self.chunk, self.quantiles, workspace, shards.device != HOST))
+        passes = Passes(StatsSpec(self.chunk, self.quantiles, workspace, shards.device != HOST))
+        source = self.run.source
+        if shards.streams and shards.device == HOST and isinstance(source, Dataset):
+            passes.guess(shards, Sample.of(source, shards))
+        return passes
 
 
 def _resumed(work: _Work, dataset: Dataset, resume: ResumeFolder) -> Passes:

@@ -1,0 +1,76 @@
+"""A few episodes of a run that streams, from which its quantiles are guessed before it is read."""
+
+import itertools
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepform._core import DataError
+from stepform._episodes import Episodes
+from stepform._interop.arrays import to_numpy
+from stepform._reading.reading import Reading
+from stepform._reading.survey import EpisodeKey, Survey
+from stepform._running.dataset import Dataset
+from stepform._running.shards import Change, Shards
+
+_MOST_FRAMES = 1 << 16
+_MOST_STRETCHES = 64
+# A stretch may cost the decoding of its whole file, or of a row group of pyarrow's default size.
+_ROW_GROUP_FRAMES = 1 << 20
+# All the stretches should cost no more than this part of a pass.
+_SHARE_OF_A_PASS = 1 / 8
+
+
+@dataclass(frozen=True)
+class Sample:
+    readings: Sequence[Reading]
+    change: Change | None
+
+    @classmethod
+    def of(cls, dataset: Dataset, shards: Shards) -> "Sample":
+        """It is about as large as a shard, at most."""
+        survey = dataset.surveyed()
+        frames = min(_MOST_FRAMES, shards.frames // 4, max(s.frames for s in shards.shards))
+        parts = survey.divide(_stretches(survey, frames), shards.frames)
+        return cls([dataset.part(p.files, p.episodes, False) for p in parts], shards.change)
+
+    def load(self) -> Episodes | None:
+        """None if the data is at fault, which the first pass then reports in its own order."""
+        try:
+            parts = [reading.load().episodes for reading in self.readings]
+            parts = parts if self.change is None else list(map(self.change, parts))
+        except DataError:
+            return None
+        if len({tuple(part._widths) for part in parts}) > 1:
+            return None
+        return parts[0] if len(parts) == 1 else _joined(parts)
+
+
+def _stretches(survey: Survey, frames: int) -> set[EpisodeKey]:
+    """Runs of episodes at even distances, with about `frames` frames in all."""
+    keys = sorted(survey.frames)
+    ends = list(itertools.accumulate(survey.frames[key] for key in keys))
+    by_file: Counter[int] = Counter()
+    for key in keys:
+        by_file[survey.holders[key][0]] += survey.frames[key]
+    cost = min(max(by_file.values()), _ROW_GROUP_FRAMES)
+    affordable = int(_SHARE_OF_A_PASS * ends[-1] / cost)
+    count = max(min(affordable, frames * len(keys) // ends[-1], _MOST_STRETCHES), 1)
+    chosen: set[EpisodeKey] = set()
+    for stretch in range(count):
+        begin = ends[-1] * (2 * stretch + 1) // (2 * count)
+        first = bisect_right(ends, begin)
+        chosen.update(keys[first : max(bisect_right(ends, begin + frames // count), first + 1)])
+    return chosen
+
+
+def _joined(parts: Sequence[Episodes]) -> Episodes:
+    states = [to_numpy(part.state) for part in parts if part.state is not None]
+    return Episodes(
+        np.concatenate([to_numpy(part.actions) for part in parts]),
+        np.concatenate(states) if states else None,
+        np.cumsum(np.concatenate([[0], *(np.diff(part._host_offsets) for part in parts)])),
+    )
