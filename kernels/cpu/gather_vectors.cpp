@@ -105,14 +105,6 @@ STEPFORM_VECTOR_CODE void gather_group(const GatherChunksArgs& args, const Chunk
         prefetch_line(actions, row * width * 4 + line * kCacheLine);
       }
     }
-    if constexpr (kVectors == kMany || kVectors == 4) {
-      // A store waits for its line too, and wide rows fill the store queue before it comes.
-      for (int c = 0; c < kTogether; ++c) {
-        for (int64_t at = 0; at < out_width * int64_t{sizeof(Out)}; at += kCacheLine) {
-          prefetch_line(outs[c], kPrefetchedBytes / 2 + at);
-        }
-      }
-    }
     kernel(rows, cells, to);
     cells += step_stride;
     for (int64_t at = vectors * kLanes; at < padded; at += kLanes) {
