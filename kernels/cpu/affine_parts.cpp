@@ -10,6 +10,27 @@
 namespace stepform::kernels::cpu {
 namespace {
 
+/// Writes `rows` rows to `out`, one after another. `converted` has room for one.
+template <class T>
+void apply_table(const AffinePartsArgs& args, int64_t first, int64_t rows, T* converted, T* out) {
+  const Matrix x = args.in.x;
+  const Table table = args.table;
+  int64_t step = args.steps.divide(first).remainder;
+  for (int64_t i = 0; i < rows; ++i) {
+    const int64_t offset = args.in.rows.offset(first + i);
+    const T* row = converted;
+    if (x.dtype == dtype_of<T>() && x.column_stride == 1) {
+      row = static_cast<const T*>(x.data) + offset;
+    } else {
+      convert_run(x.data, x.dtype, offset, x.column_stride, x.width, converted);
+    }
+    apply_run(
+        table, step * table.step_stride, x.width, [row](int64_t column) { return row[column]; },
+        out + i * x.width);
+    if (++step == args.steps.divisor()) step = 0;
+  }
+}
+
 template <class T>
 void apply_rows(const AffinePartsArgs& args, int64_t begin, int64_t end) {
   const RelativeRows& in = args.in;
@@ -19,23 +40,23 @@ void apply_rows(const AffinePartsArgs& args, int64_t begin, int64_t end) {
   T* const given = memory.get() + kTileRows * width;
   const Matrix values{memory.get(), dtype_of<T>(), width, width};
   std::array<int64_t, kTileRows> offsets;
+  for (int64_t i = 0; i < kTileRows; ++i) offsets[i] = i * width;
   std::array<int64_t, kTileRows> state_offsets;
+  std::array<int64_t, kTileRows> state_ends;
   for (int64_t first = begin; first < end; first += kTileRows) {
     const int64_t rows = std::min(kTileRows, end - first);
-    vectorized([&] {
-      for (int64_t i = 0; i < rows; ++i) {
-        offsets[i] = i * width;
-        state_offsets[i] = in.state_offset(first + i);
-        load_run(in.x.data, in.x.dtype, in.rows.offset(first + i), in.x.column_stride, width,
-                 given);
-        apply_run(
-            args.table, args.steps.divide(first + i).remainder * args.table.step_stride, width,
-            [given](int64_t column) { return given[column]; }, memory.get() + offsets[i]);
-      }
-    });
-    tile.load_state(in.state, std::span(state_offsets).first(rows));
-    store_dense_rows(tile.transform(values, std::span(offsets).first(rows)), in.parts.stored_width,
-                     first, rows, args.y, args.y_dtype);
+    vectorized([&] { apply_table(args, first, rows, given, memory.get()); });
+    std::size_t states = 0;
+    for (int64_t row = 0; row < rows; row = state_ends[states++]) {
+      const int64_t sharing =
+          in.rows_per_state.divisor() - in.rows_per_state.divide(first + row).remainder;
+      state_offsets[states] = in.state_offset(first + row);
+      state_ends[states] = std::min(rows, row + sharing);
+    }
+    tile.load_state(in.state, std::span(state_offsets).first(states));
+    tile.spread_state(std::span(state_ends).first(states));
+    tile.load_rows(values, std::span(offsets).first(rows));
+    store_dense_rows(tile.transform(), in.parts.stored_width, first, rows, args.y, args.y_dtype);
   }
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <type_traits>
 
 #include "kernels/cpu/columns.hpp"
@@ -8,18 +9,19 @@ namespace stepform::kernels::cpu {
 namespace {
 
 template <class T>
-void load_singly(const Matrix& matrix, std::span<const int64_t> offsets, Columns<T> out) {
+void load_singly(const Matrix& matrix, std::span<const int64_t> offsets, T* tile) {
   with_elements(matrix.data, matrix.dtype, [&](const auto* elements) {
     for (int64_t i = 0; i < std::ssize(offsets); ++i) {
       for (int64_t column = 0; column < matrix.width; ++column) {
-        out[column][i] = convert<T>(elements[offsets[i] + column * matrix.column_stride]);
+        tile[column * kTileStride + i] =
+            convert<T>(elements[offsets[i] + column * matrix.column_stride]);
       }
     }
   });
 }
 
 template <class Simd>
-void load_squares(const Matrix& matrix, std::span<const int64_t> offsets, Columns<float> out) {
+void load_squares(const Matrix& matrix, std::span<const int64_t> offsets, float* tile) {
   static_assert(Simd::kLanes == kLanes);
   for (int64_t column = 0; column < matrix.width; column += kLanes) {
     const float* first = static_cast<const float*>(matrix.data) + column;
@@ -31,77 +33,118 @@ void load_squares(const Matrix& matrix, std::span<const int64_t> offsets, Column
         square[i] = Simd::Floats::load(first + offsets[row + i], mask);
       Simd::transpose(square);
 #pragma GCC unroll 8
-      for (int i = 0; i < kLanes; ++i) square[i].store(out[column + i] + row);
+      for (int i = 0; i < kLanes; ++i) square[i].store(tile + (column + i) * kTileStride + row);
     }
   }
 }
 
 template <class T, class Out>
-void store_singly(Columns<const T> columns, int64_t width, const RowsOut& out) {
+void store_singly(const T* tile, int64_t width, const RowsOut& out) {
   using Compute = std::conditional_t<std::is_same_v<Out, double>, double, T>;
   for (int64_t vector = 0; vector < out.vectors; ++vector) {
     for (int64_t lane = 0; lane < out.lanes; ++lane) {
       Out* row = static_cast<Out*>(out.data) + lane * out.lane_stride + vector * out.vector_stride;
       for (int64_t column = 0; column < width; ++column) {
-        row[column] = convert<Out>(out.table.apply<Compute>(columns.below(vector)[column][lane],
-                                                            out.first_step + vector, column));
+        row[column] = convert<Out>(out.table.apply<Compute>(
+            tile[column * kTileStride + vector * kLanes + lane], out.first_step + vector, column));
       }
       std::fill(row + width, row + out.width, Out{});
     }
   }
 }
 
-/// A row's last vector is stored whole, on into whatever follows. That is why a row is written from
-/// its end, and before the next one.
-template <class Simd, class Out>
-void store_squares(Columns<const float> columns, int64_t width, const RowsOut out) {
+/// Stores `kColumns` columns of some vectors of rows: `kLanes`, or half as many with two rows in a
+/// vector. `cells` are those of the first rows, and cover `given` columns.
+template <class Simd, int kColumns, int kPlanes, class Out>
+void store_block(const float* tile, const float* cells, int64_t given, const RowsOut out) {
   using Floats = typename Simd::Floats;
-  const Table& table = out.table;
-  const int64_t last = (out.width - 1) / kLanes * kLanes;
-  for (int64_t vector = 0; vector < out.vectors; ++vector) {
-    Out* rows = static_cast<Out*>(out.data) + vector * out.vector_stride;
-    const int64_t room = out.room + (out.vectors - 1 - vector) * out.vector_stride;
-    for (int64_t column = last; column >= 0; column -= kLanes) {
-      Floats square[kLanes];
-      const auto each = [&](const auto& body) {
+  constexpr bool kClamp = kPlanes == kClampedPlanes;
+  const auto mask = Simd::Mask::first(given);
+  Out* rows = static_cast<Out*>(out.data);
+  for (int64_t vector = 0; vector < out.vectors; ++vector, tile += kLanes) {
+    Floats block[kColumns];
 #pragma GCC unroll 8
-        for (int i = 0; i < kLanes; ++i) body(square[i], i);
-      };
-      if (column < width) {
-        each([&](Floats& values, int i) {
-          values = Floats::load(columns.below(vector)[column + i]);
-        });
-        Simd::transpose(square);
-      } else {
-        each([](Floats& values, int) { values = Floats::all(0); });
+    for (int i = 0; i < kColumns; ++i) block[i] = Floats::load(tile + i * kTileStride);
+    Simd::transpose(block);
+    [[maybe_unused]] Floats planes[kClampedPlanes];
+    for (int plane = 0; plane < kPlanes; ++plane) {
+      planes[plane] =
+          Floats::load(cells + vector * out.table.step_stride + plane * out.table.plane_size, mask);
+      if constexpr (kColumns < kLanes) planes[plane] = planes[plane].low_twice();
+    }
+    Out* first = rows + vector * out.vector_stride;
+#pragma GCC unroll 8
+    for (int i = 0; i < kColumns; ++i) {
+      if constexpr (kPlanes > 0)
+        block[i] = load_cell<kClamp>(planes, 1).template apply<kClamp>(block[i]);
+      if constexpr (kColumns == kLanes) block[i].store(first + i * out.lane_stride);
+    }
+    if constexpr (kColumns < kLanes) {
+      Out pairs[kColumns][2][kColumns];
+#pragma GCC unroll 4
+      for (int i = 0; i < kColumns; ++i) block[i].store(&pairs[i][0][0]);
+#pragma GCC unroll 8
+      for (int i = 0; i < kLanes; ++i) {
+        std::memcpy(first + i * out.lane_stride, pairs[i % kColumns][i / kColumns],
+                    sizeof pairs[0][0]);
       }
-      if (column < width && table.data != nullptr) {
-        const float* cells = static_cast<const float*>(table.data) +
-                             (out.first_step + vector) * table.step_stride + column;
-        const auto mask = Simd::Mask::first(width - column);
-        const auto plane = [&](int index) {
-          return Floats::load(cells + index * table.plane_size, mask);
-        };
-        Cell<Floats> cell{plane(0), plane(1), plane(2), Floats::all(0), Floats::all(0)};
-        if (table.clamps) {
-          cell.lower = plane(3);
-          cell.upper = plane(4);
-          each([&](Floats& values, int) { values = cell.template apply<true>(values); });
-        } else {
-          each([&](Floats& values, int) { values = cell.template apply<false>(values); });
-        }
+    }
+  }
+}
+
+template <class Simd, int kColumns, class Out>
+void store_columns(const float* tile, int64_t width, int64_t column, int64_t first_vector,
+                   const RowsOut& out) {
+  const Table& table = out.table;
+  if (column >= width) {
+    for (int64_t vector = 0; vector < out.vectors; ++vector) {
+      for (int64_t lane = 0; lane < kLanes; ++lane) {
+        std::fill_n(
+            static_cast<Out*>(out.data) + vector * out.vector_stride + lane * out.lane_stride,
+            kColumns, Out{});
       }
-      if (column + kLanes <= room && out.lanes == kLanes) {
-        each([&](const Floats& values, int i) {
-          values.store(rows + i * out.lane_stride + column);
-        });
-        continue;
-      }
-      Out buffer[kLanes][kLanes];
-      each([&](const Floats& values, int i) { values.store(buffer[i]); });
+    }
+    return;
+  }
+  tile += column * kTileStride + first_vector * kLanes;
+  if (table.data == nullptr)
+    return Simd::run([&] { store_block<Simd, kColumns, 0, Out>(tile, nullptr, 0, out); });
+  const float* cells = static_cast<const float*>(table.data) +
+                       (out.first_step + first_vector) * table.step_stride + column;
+  with_flag(table.clamps, [&](auto clamps) {
+    constexpr int kPlanes = clamps ? kClampedPlanes : kPlainPlanes;
+    Simd::run([&] { store_block<Simd, kColumns, kPlanes, Out>(tile, cells, width - column, out); });
+  });
+}
+
+/// A row's last vector is stored whole, on into the next row. That is why the last columns are
+/// written first. Where there is no room for that, or there are fewer rows, they go by a buffer.
+template <class Simd, class Out>
+void store_squares(const float* tile, int64_t width, const RowsOut& out) {
+  for (int64_t column = (out.width - 1) / kLanes * kLanes; column >= 0; column -= kLanes) {
+    Out* const first = static_cast<Out*>(out.data) + column;
+    const int64_t columns = out.width - column > kLanes / 2 ? kLanes : kLanes / 2;
+    const auto store =
+        columns == kLanes ? store_columns<Simd, kLanes, Out> : store_columns<Simd, kLanes / 2, Out>;
+    RowsOut part = out;
+    part.data = first;
+    int64_t direct = out.lanes == kLanes ? out.vectors : 0;
+    while (direct > 0 && column + columns > out.room + (out.vectors - direct) * out.vector_stride)
+      --direct;
+    part.vectors = direct;
+    store(tile, width, column, 0, part);
+    if (direct == out.vectors) continue;
+
+    Out buffer[kTileRows][kLanes];
+    part.data = buffer;
+    part.vectors = out.vectors - direct;
+    part.lane_stride = kLanes;
+    part.vector_stride = kLanes * kLanes;
+    store(tile, width, column, direct, part);
+    for (int64_t vector = 0; vector < part.vectors; ++vector) {
       for (int64_t lane = 0; lane < out.lanes; ++lane) {
-        Out* row = rows + lane * out.lane_stride + column;
-        cover(std::min(kLanes, out.width - column), [&](int64_t i) { row[i] = buffer[lane][i]; });
+        std::copy_n(buffer[vector * kLanes + lane], std::min(kLanes, out.width - column),
+                    first + (direct + vector) * out.vector_stride + lane * out.lane_stride);
       }
     }
   }
@@ -110,39 +153,36 @@ void store_squares(Columns<const float> columns, int64_t width, const RowsOut ou
 }  // namespace
 
 template <class T>
-void load_columns(const Matrix& matrix, std::span<const int64_t> offsets, Columns<T> out) {
+void load_columns(const Matrix& matrix, std::span<const int64_t> offsets, T* tile) {
   std::size_t done = 0;
   if constexpr (std::is_same_v<T, float>) {
     if (matrix.dtype == DType::kFloat32 && matrix.column_stride == 1) {
       with_simd(
           [&]<class Simd>(Simd) {
             done = offsets.size() / kLanes * kLanes;
-            Simd::run([&] { load_squares<Simd>(Matrix(matrix), offsets.first(done), out); });
+            Simd::run([&] { load_squares<Simd>(Matrix(matrix), offsets.first(done), tile); });
           },
           [] {});
     }
   }
-  if (done < offsets.size())
-    load_singly<T>(matrix, offsets.subspan(done), {out.data + done, out.stride});
+  if (done < offsets.size()) load_singly<T>(matrix, offsets.subspan(done), tile + done);
 }
 
 template <class T>
-void store_rows(Columns<const T> columns, int64_t width, const RowsOut& out) {
+void store_rows(const T* tile, int64_t width, const RowsOut& out) {
   with_floating_type(out.dtype, [&]<class Out>(Out) {
-    const auto singly = [&] { store_singly<T, Out>(columns, width, out); };
+    const auto singly = [&] { store_singly<T, Out>(tile, width, out); };
     if constexpr (std::is_same_v<T, float> && !std::is_same_v<Out, double>) {
-      with_simd([&]<class Simd>(
-                    Simd) { Simd::run([&] { store_squares<Simd, Out>(columns, width, out); }); },
-                singly);
+      with_simd([&]<class Simd>(Simd) { store_squares<Simd, Out>(tile, width, out); }, singly);
     } else {
       vectorized(singly);
     }
   });
 }
 
-template void load_columns(const Matrix&, std::span<const int64_t>, Columns<float>);
-template void load_columns(const Matrix&, std::span<const int64_t>, Columns<double>);
-template void store_rows(Columns<const float>, int64_t, const RowsOut&);
-template void store_rows(Columns<const double>, int64_t, const RowsOut&);
+template void load_columns(const Matrix&, std::span<const int64_t>, float*);
+template void load_columns(const Matrix&, std::span<const int64_t>, double*);
+template void store_rows(const float*, int64_t, const RowsOut&);
+template void store_rows(const double*, int64_t, const RowsOut&);
 
 }  // namespace stepform::kernels::cpu

@@ -25,12 +25,15 @@ struct Columns {
 
 /// The rows that a kernel turns into columns at a time: a few dozen columns of them stay in the
 /// first-level cache.
-inline constexpr int64_t kTileRows = 64;
+inline constexpr int64_t kTileRows = 128;
+/// From one of a tile's columns to the next: an odd number of cache lines, so that they fall in
+/// different sets.
+inline constexpr int64_t kTileStride = kTileRows + 16;
 
-/// Takes the rows of `matrix` that start at the elements `offsets`. `out` must have room for a
+/// Takes the rows of `matrix` that start at the elements `offsets`. `tile` must have room for a
 /// multiple of `kLanes` columns.
 template <class T>
-void load_columns(const Matrix& matrix, std::span<const int64_t> offsets, Columns<T> out);
+void load_columns(const Matrix& matrix, std::span<const int64_t> offsets, T* tile);
 
 /// Where `store_rows` writes. Lane `l` of vector `v` is the row at element `l * lane_stride +
 /// v * vector_stride`, and takes step `first_step + v` of the table.
@@ -48,17 +51,17 @@ struct RowsOut {
   int64_t first_step = 0;
 };
 
-/// The columns from `width` up to a multiple of `kLanes` must be zero.
+/// The tile's columns from `width` up to a multiple of `kLanes` must be zero.
 template <class T>
-void store_rows(Columns<const T> columns, int64_t width, const RowsOut& out);
+void store_rows(const T* tile, int64_t width, const RowsOut& out);
 
 /// The same, for `count` rows that follow each other from row `first` of a dense output.
 template <class T>
-void store_dense_rows(Columns<const T> columns, int64_t width, int64_t first, int64_t count,
-                      void* out, DType dtype) {
+void store_dense_rows(const T* tile, int64_t width, int64_t first, int64_t count, void* out,
+                      DType dtype) {
   const auto store = [&](int64_t vector, int64_t vectors, int64_t lanes) {
     void* data = static_cast<char*>(out) + (first + vector * kLanes) * width * size_of(dtype);
-    store_rows(columns.below(vector), width,
+    store_rows(tile + vector * kLanes, width,
                {data, dtype, width, vectors, lanes, width, kLanes * width, width});
   };
   if (count >= kLanes) store(0, count / kLanes, kLanes);

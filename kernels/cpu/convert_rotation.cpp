@@ -10,19 +10,19 @@ namespace {
 
 template <class T>
 void convert_rows(const ConvertRotationArgs& args, int64_t begin, int64_t end) {
-  alignas(64) T in[kLanes][kTileRows]{};
-  alignas(64) T quaternions[4][kTileRows];
-  alignas(64) T out[2 * kLanes][kTileRows]{};
+  alignas(64) T in[kLanes][kTileStride]{};
+  alignas(64) T quaternions[4][kTileStride];
+  alignas(64) T out[2 * kLanes][kTileStride]{};
   std::array<int64_t, kTileRows> offsets;
   Matrix x = args.x;
   x.width = args.source.read_width();
   for (int64_t first = begin; first < end; first += kTileRows) {
     const int64_t rows = std::min(kTileRows, end - first);
     for (int64_t i = 0; i < rows; ++i) offsets[i] = args.rows.offset(first + i);
-    load_columns<T>(x, std::span(offsets).first(rows), {in[0], kTileRows});
-    decode_columns<T>(args.source, {in[0], kTileRows}, {quaternions[0], kTileRows}, rows);
-    encode_columns<T>(args.target, {quaternions[0], kTileRows}, {out[0], kTileRows}, rows);
-    store_dense_rows<T>({out[0], kTileRows}, args.target.width, first, rows, args.y, args.y_dtype);
+    load_columns<T>(x, std::span(offsets).first(rows), in[0]);
+    decode_columns<T>(args.source, {in[0], kTileStride}, {quaternions[0], kTileStride}, rows);
+    encode_columns<T>(args.target, {quaternions[0], kTileStride}, {out[0], kTileStride}, rows);
+    store_dense_rows<T>(out[0], args.target.width, first, rows, args.y, args.y_dtype);
   }
 }
 

@@ -9,6 +9,7 @@
 #include "kernels/cpu/find_episodes.hpp"
 #include "kernels/cpu/gather_parts.hpp"
 #include "kernels/cpu/part_tile.hpp"
+#include "kernels/cpu/simd/simd.hpp"
 
 namespace stepform::kernels::cpu {
 namespace {
@@ -31,34 +32,41 @@ struct ChunkLanes {
   }
 };
 
-/// Where each row of a tile starts.
+/// Where each row of `steps` steps starts.
 void find_rows(const GatherChunksArgs& args, const ChunkLanes& chunks, int64_t first_step,
-               std::array<int64_t, kTileRows>& offsets) {
+               int64_t steps, int64_t* offsets) {
   const ChunkRows window = args.rows;
   const int64_t stride = args.actions.row_stride;
+  std::array<int64_t, kLanes> firsts;
+  for (int lane = 0; lane < kLanes; ++lane)
+    firsts[lane] = chunks.frames[lane] + window.first_step + first_step;
+  std::array<int64_t, kLanes> starts;
+  for (int lane = 0; lane < kLanes; ++lane) starts[lane] = firsts[lane] * stride;
+  for (int64_t step = 0; step < steps; ++step) {
+#pragma omp simd
+    for (int lane = 0; lane < kLanes; ++lane)
+      offsets[step * kLanes + lane] = starts[lane] + step * stride;
+  }
+  // That is right for most chunks, whose rows follow each other.
   for (int lane = 0; lane < kLanes; ++lane) {
     const Episode episode = chunks.episodes[lane];
-    const int64_t frame = chunks.frames[lane];
-    const int64_t first = window.row(episode, frame, first_step);
-    const bool in_order =
-        window.hold.divisor() == 1 &&
-        window.row(episode, frame, first_step + kTileSteps - 1) == first + kTileSteps - 1;
-    if (in_order) {
-      for (int64_t step = 0; step < kTileSteps; ++step)
-        offsets[step * kLanes + lane] = (first + step) * stride;
-    } else {
-      for (int64_t step = 0; step < kTileSteps; ++step) {
-        offsets[step * kLanes + lane] = window.row(episode, frame, first_step + step) * stride;
-      }
+    if (window.hold.divisor() == 1 && episode.begin <= firsts[lane] &&
+        firsts[lane] + steps <= episode.end)
+      continue;
+    for (int64_t step = 0; step < steps; ++step) {
+      offsets[step * kLanes + lane] = window.held(episode, firsts[lane] + step) * stride;
     }
   }
 }
 
-/// Chunks start anywhere, so the hardware cannot see the next ones coming.
-void prefetch_rows(const Matrix& matrix, const ChunkLanes& chunks, int64_t first, int64_t rows) {
+/// Chunks start anywhere, so the hardware cannot see the next ones coming. GCC drops a call to a
+/// function that only prefetches, so this one must be inlined.
+[[gnu::always_inline]] inline void prefetch_rows(const Matrix& matrix,
+                                                 std::span<const int64_t> frames, int64_t first,
+                                                 int64_t rows) {
   if (matrix.data == nullptr || matrix.row_stride != matrix.width) return;
   const int64_t row_bytes = matrix.width * size_of(matrix.dtype);
-  for (const int64_t frame : chunks.frames)
+  for (const int64_t frame : frames)
     prefetch(matrix.data, (frame + first) * row_bytes, rows * row_bytes);
 }
 
@@ -71,19 +79,27 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
   ChunkLanes next(args, begin, end);
   for (int64_t first = begin; first < end; first += kLanes) {
     const ChunkLanes chunks = std::exchange(next, ChunkLanes(args, first + kLanes, end));
-    prefetch_rows(args.state, next, 0, 1);
+    prefetch_rows(args.state, next.frames, 0, 1);
     for (int lane = 0; lane < kLanes; ++lane)
       offsets[lane] = args.state.offset(chunks.frames[lane], 0);
     tile.load_state(args.state, std::span(offsets).first(kLanes));
 
     for (int64_t step = 0; step < horizon; step += kTileSteps) {
       const int64_t steps = std::min(kTileSteps, horizon - step);
-      prefetch_rows(args.actions, next, args.rows.first_step + step, steps);
-      find_rows(args, chunks, step, offsets);
+      // A few chunks before each stage, since a core can have only so many requests open.
+      const auto request = [&](int lane, int lanes) __attribute__((always_inline)) {
+        prefetch_rows(args.actions, std::span(next.frames).subspan(lane, lanes),
+                      args.rows.first_step + step, steps);
+      };
+      request(0, 2);
+      vectorized([&] { find_rows(args, chunks, step, steps, offsets.data()); });
+      tile.load_rows(args.actions, std::span(offsets).first(steps * kLanes));
+      request(2, 3);
+      const T* values = tile.transform();
+      request(5, 3);
       char* out = static_cast<char*>(args.out_actions) +
                   (first * horizon + step) * width * size_of(args.out_dtype);
-      store_rows(tile.transform(args.actions, std::span(offsets).first(steps * kLanes)),
-                 args.parts.model_width,
+      store_rows(values, args.parts.model_width,
                  {.data = out,
                   .dtype = args.out_dtype,
                   .width = width,

@@ -66,7 +66,7 @@ DecodedPose<T> pose_at(const PartColumns<T>& columns, int64_t vector, int64_t la
 
 template <bool kInverse, PoseFrame kFrame, class T>
 void relate(const PartColumns<T>& action, const PartColumns<T>& base, Columns<T> positions,
-            T (&quaternions)[4][kTileRows], int64_t rows) {
+            T (&quaternions)[4][kTileStride], int64_t rows) {
   for_each_row(rows, [action, base, positions, q = +quaternions](int64_t vector, int64_t lane) {
     const DecodedPose<T> own = pose_at(action, vector, lane);
     const DecodedPose<T> other = kFrame == PoseFrame::kAbsolute ? own : pose_at(base, vector, lane);
@@ -89,12 +89,12 @@ void write_pose(const Part& part, const PartColumns<T>& action, const PartColumn
   constexpr std::array kByFrame{
       relate<kInverse, PoseFrame::kBody, T>, relate<kInverse, PoseFrame::kWorld, T>,
       relate<kInverse, PoseFrame::kMixed, T>, relate<false, PoseFrame::kAbsolute, T>};
-  alignas(64) T quaternions[4][kTileRows];
+  alignas(64) T quaternions[4][kTileStride];
   for (int64_t vector = 0; vector * kLanes < rows; vector += kTileRows / kLanes) {
     const int64_t count = std::min(kTileRows, rows - vector * kLanes);
     kByFrame[static_cast<int>(part.frame)](action.below(vector), base.below(vector),
                                            out.below(vector), quaternions, count);
-    encode_columns<T>((kInverse ? part.stored : part.model).form, {quaternions[0], kTileRows},
+    encode_columns<T>((kInverse ? part.stored : part.model).form, {quaternions[0], kTileStride},
                       out.below(vector).from(kPositionWidth), count);
   }
 }

@@ -10,8 +10,8 @@ PartTile<T>::PartTile(const Parts& parts, Direction direction)
     : parts_(parts), direction_(direction) {
   const int64_t width =
       ceil_div<int64_t>(greater(parts.stored_width, parts.model_width), kLanes) * kLanes;
-  memory_.resize((2 * width + parts.slots() + kMostRead) * kTileRows + kCacheLine);
-  in_ = {memory_.data() + bytes_to_cache_line(memory_.data()) / sizeof(T), kTileRows};
+  memory_.resize((2 * width + parts.slots() + kMostRead) * kTileStride + kCacheLine);
+  in_ = {memory_.data() + bytes_to_cache_line(memory_.data()) / sizeof(T), kTileStride};
   out_ = in_.from(width);
   bases_ = out_.from(width);
   scratch_ = bases_.from(parts.slots());
@@ -40,21 +40,31 @@ void PartTile<T>::load_state(const Matrix& state, std::span<const int64_t> offse
 }
 
 template <class T>
-Columns<const T> PartTile<T>::transform(const Matrix& rows, std::span<const int64_t> offsets) {
-  const int64_t count = std::ssize(offsets);
+void PartTile<T>::spread_state(std::span<const int64_t> ends) {
+  bases_.advance = kLanes;
+  if (ends.back() == std::ssize(ends)) return;
+  for (int slot = 0; slot < parts_.slots(); ++slot) {
+    T* column = bases_[slot];
+    for (int64_t i = std::ssize(ends) - 1; i >= 0; --i) {
+      std::fill(column + (i == 0 ? 0 : ends[i - 1]), column + ends[i], T{column[i]});
+    }
+  }
+}
+
+template <class T>
+const T* PartTile<T>::transform() {
   const bool to_model = direction_ == Direction::kToModel;
-  load_columns(rows, offsets, in_);
   for (const Part& part : parts_) {
     const Placement& from = to_model ? part.stored : part.model;
     const Placement& to = to_model ? part.model : part.stored;
     if (part.is_pose())
-      decode_columns<T>(from.form, in_.from(from.column + kPositionWidth), scratch_, count);
+      decode_columns<T>(from.form, in_.from(from.column + kPositionWidth), scratch_, rows_);
     (to_model ? make_relative<T>
               : make_absolute<T>)(part, {in_.from(from.column), scratch_},
                                   PartColumns<T>::of(part, bases_.from(part.slot)),
-                                  out_.from(to.column), count);
+                                  out_.from(to.column), rows_);
   }
-  return out_;
+  return out_.data;
 }
 
 template class PartTile<float>;

@@ -19,13 +19,21 @@ class PartTile {
   /// vector of rows has those, and each rotation is decoded once for all of them.
   void load_state(const Matrix& state, std::span<const int64_t> offsets);
 
-  /// Transforms the rows that start at the elements `offsets`. The result lasts until the next
-  /// call.
-  Columns<const T> transform(const Matrix& rows, std::span<const int64_t> offsets);
+  /// Gives each state that was loaded to several rows: state `i` to those before `ends[i]`.
+  void spread_state(std::span<const int64_t> ends);
+
+  void load_rows(const Matrix& rows, std::span<const int64_t> offsets) {
+    rows_ = std::ssize(offsets);
+    load_columns(rows, offsets, in_.data);
+  }
+
+  /// Returns a tile of the other side's columns, which lasts until the next call.
+  const T* transform();
 
  private:
   Parts parts_;
   Direction direction_;
+  int64_t rows_ = 0;
   std::vector<T> memory_;
   Columns<T> in_;
   Columns<T> out_;

@@ -80,7 +80,8 @@ class BlockSampler {
     for (int64_t at = 0; at < std::ssize(rows_); at += kTileRows) {
       tile.load_state(series_.state, offsets_in(series_.state, std::span(counted_).subspan(at)));
       const auto rows = offsets_in(series_.values, std::span(rows_).subspan(at));
-      const Columns<const float> made = tile.transform(series_.values, rows);
+      tile.load_rows(series_.values, rows);
+      const Columns<const float> made{tile.transform(), kTileStride};
       for (int64_t place = 0; place < places; ++place) {
         std::copy_n(made[first + place], rows.size(), &values_[place * stride_ + at]);
       }

@@ -146,6 +146,10 @@ struct Floats : ByAddress {
   }
 
   [[STEPFORM_AVX2]] float first_lane() const { return _mm256_cvtss_f32(lanes); }
+  /// The low half of the lanes, in both halves.
+  [[STEPFORM_AVX2]] Floats low_twice() const {
+    return {{}, _mm256_permute2f128_ps(lanes, lanes, 0)};
+  }
   /// Each lane takes the next one's value.
   [[STEPFORM_AVX2]] Floats rotated() const {
     return {{}, _mm256_permutevar8x32_ps(lanes, _mm256_setr_epi32(1, 2, 3, 4, 5, 6, 7, 0))};
@@ -254,6 +258,19 @@ struct Avx2 {
   }
 
   static void finish_streams() { _mm_sfence(); }
+
+  /// Turns rows into columns, in each half of the lanes by itself.
+  [[STEPFORM_AVX2]] static void transpose(Floats (&halves)[kLanes / 2]) {
+    __m256 pairs[4];
+    for (int i = 0; i < 4; i += 2) {
+      pairs[i] = _mm256_unpacklo_ps(halves[i].lanes, halves[i + 1].lanes);
+      pairs[i + 1] = _mm256_unpackhi_ps(halves[i].lanes, halves[i + 1].lanes);
+    }
+    for (const int i : {0, 1}) {
+      halves[i + i].lanes = _mm256_shuffle_ps(pairs[i], pairs[i + 2], 0x44);
+      halves[i + i + 1].lanes = _mm256_shuffle_ps(pairs[i], pairs[i + 2], 0xEE);
+    }
+  }
 
   /// Turns rows into columns.
   [[STEPFORM_AVX2]] static void transpose(Floats (&square)[kLanes]) {
