@@ -302,9 +302,10 @@ TEST_P(Poses, TheGradientMatchesFiniteDifferences) {
 }
 
 TEST_P(Poses, StatisticsAreThoseOfTheChunks) {
-  // With 101 counted frames, each of these quantiles is one of the values.
-  const Recording data(DType::kFloat32, {0, 2, 60, 101});
-  std::vector<int64_t> frames(101);
+  // The quartile is then one of the values. On the CPU they are made in more than one stretch.
+  const int64_t count = context.device.is_cuda() ? 101 : 8401;
+  const Recording data(DType::kFloat32, {0, 2, 60, count});
+  std::vector<int64_t> frames(count);
   std::iota(frames.begin(), frames.end(), 0);
   // Every family is written, and every frame used.
   for (const auto& [variant, at_once] :
@@ -320,17 +321,18 @@ TEST_P(Poses, StatisticsAreThoseOfTheChunks) {
     if (at_once) engine.first_pass(episodes, context);
     for (; !engine.done(); engine.end_pass(context)) engine.add(episodes, context);
     const NormStats stats = engine.result().actions;
-    const int64_t cells = std::ssize(y) / 101;
+    const int64_t cells = std::ssize(y) / count;
     const auto field = [&](const std::string& name) {
       return stats.at(kPerTimestampPrefix + name).data<double>();
     };
     ASSERT_EQ(stats.at("mean").shape(), Dims{cells / 2});
     for (int64_t cell = 0; cell < cells; ++cell) {
-      Values values = strided_values(y, cell, {101}, {cells});
+      Values values = strided_values(y, cell, {count}, {cells});
       std::ranges::sort(values);
       EXPECT_EQ((Values{field("min")[cell], field("q25")[cell], field("max")[cell]}),
-                (Values{values[0], values[25], values[100]}));
-      EXPECT_NEAR(field("mean")[cell], std::accumulate(values.begin(), values.end(), 0.0) / 101,
+                (Values{values[0], values[count / 4], values.back()}));
+      EXPECT_NEAR(field("mean")[cell],
+                  std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(count),
                   1e-12);
     }
   }

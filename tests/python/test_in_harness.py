@@ -51,7 +51,12 @@ def test_doctor_goes_on_past_a_gpu_with_no_code(harness):
     first, second = harness.run(COMMAND, "doctor", status=1, **settings).split("cuda:1")
     assert re.search(r"FAILED: .* has no code that this GPU can run", first)
     assert "FAILED" not in second
-    for name in ("dense gather, float32", "general gather, float16", "statistics"):
+    for name in (
+        "dense gather, float32",
+        "general gather, float16",
+        "statistics",
+        "poses, float64",
+    ):
         assert re.search(rf"{name} +matches the CPU", second)
     assert re.search(r"affine, bfloat16 +not run", second)
 

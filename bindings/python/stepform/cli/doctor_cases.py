@@ -1,6 +1,7 @@
 """What `doctor` runs on each GPU and on the CPU: a call for every family of kernels."""
 
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -11,6 +12,12 @@ from stepform._interop import arrays
 from stepform._interop.arrays import Array
 
 _DELTA = [True] * 14
+# With every family of rotation, and as wide for the model as it is stored.
+_RELATIVE = (
+    sf.Pose(0, "euler_xyz", to="rot6d_rows"),
+    sf.Pose(6, "rot6d_cols", to="rotvec", frame="world", state_rotation="quat_wxyz"),
+    sf.Angle(15),
+)
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,31 @@ class _Calls:
         found = sf.compute_stats(self.episodes, horizon=8, delta=_DELTA, device=name)["actions"]
         return [found.q01, found.max, found.per_timestamp_q99]
 
+    def poses(self, dtype: str, device: int) -> list[Array]:
+        y, state = self.data(dtype, device), arrays.to_device(self.x[:, 0], device)
+        episodes = self.episodes.to(arrays.device_name(device))
+        with warnings.catch_warnings(action="ignore"):  # Random rows are not of length 1.
+            chunker = sf.Chunker(
+                episodes, 50, relative=_RELATIVE, actions=self.normalizer, dtype=dtype
+            )
+        rotations = arrays.to_device(self.x[..., :4].astype(dtype), device)
+        return [
+            *chunker(np.arange(0, 450, 7)).values(),
+            self.normalizer.unnormalize(y, state=state, relative=_RELATIVE),
+            sf.convert_rotation(rotations, "quat_xyzw", "euler_ZYX"),
+        ]
+
+    def pose_statistics(self, device: int) -> list[Array]:
+        episodes = sf.Episodes(self.x[0, :, :6], self.x[1, :, :6], [0, 20, 50])
+        name = arrays.device_name(device)
+        found = sf.compute_stats(episodes, horizon=2, relative=_RELATIVE[:1], device=name)
+        return [found["actions"].q01, found["actions"].per_timestamp_q99]
+
+    def pose_gradient(self, device: int) -> list[Array]:
+        y, state = self.data("float32", device).requires_grad_(), self.data("float32", device)[:, 0]
+        self.normalizer.unnormalize(y, state=state.detach(), relative=_RELATIVE).sum().backward()
+        return [y.grad]
+
     def custom_op(self, device: int) -> list[Array]:
         import torch
 
@@ -95,5 +127,9 @@ def cases(with_torch: bool) -> Iterator[Case]:
             del families["dense gather"]  # There is none.
         for name, run in families.items():
             yield Case(f"{name}, {dtype}", run, needs_torch=dtype == "bfloat16")
+    for dtype in ("float32", "float64"):
+        yield Case(f"poses, {dtype}", functools.partial(calls.poses, dtype))
     yield Case("statistics", calls.statistics)
+    yield Case("pose statistics", calls.pose_statistics)
+    yield Case("pose gradient", calls.pose_gradient, needs_torch=True, needs_ops=True)
     yield Case("tables, as a custom op", calls.custom_op, needs_torch=True, needs_ops=True)
