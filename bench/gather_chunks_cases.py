@@ -16,7 +16,7 @@ from timing import Call, Case
 FRAMES, EPISODE = 1_000_000, 500
 
 
-class _Draws:
+class Draws:
     """Different frames on every call, so that their rows are not in the cache."""
 
     def __init__(self, frames: int, batch: int, device: str) -> None:
@@ -64,7 +64,7 @@ def chunks(device: str, point: dict[str, Any]) -> Case:
         y = actions[torch.minimum(wanted, limit)] - now[:, None]
         return ((y - centre) * scale + offset).to(dtype), now.to(dtype), wanted > limit
 
-    draw, fused = _Draws(frames, point["size"], device), sweep.compiled(formula)
+    draw, fused = Draws(frames, point["size"], device), sweep.compiled(formula)
     peers: dict[str, Call] = {
         "Torch": lambda: eager(draw()),
         "torch.compile": lambda: fused(draw()),

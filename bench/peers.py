@@ -19,12 +19,13 @@ import affine_cases
 import command_cases
 import gather_chunks_cases
 import hold_last_cases
+import pose_cases
 import reading_cases
 import statistics_cases
 import stepform as sf
+import timing
 import trainer_cases
 import width_cases
-from timing import measure
 
 GROUPS = {
     "affine": affine_cases.cases,
@@ -32,6 +33,7 @@ GROUPS = {
     "gather_chunks": gather_chunks_cases.cases,
     "widths": width_cases.cases,
     "statistics": statistics_cases.cases,
+    "poses": pose_cases.cases,
     "reading": reading_cases.cases,
     "command": command_cases.cases,
     "trainer": trainer_cases.cases,
@@ -57,8 +59,11 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1, help="for stepform and every peer")
     parser.add_argument("--only", choices=["kernels", *GROUPS])
     parser.add_argument("--quick", action="store_true", help="only float32, at width 32")
+    parser.add_argument("--cpu-time", action="store_true", help="in place of the wall clock")
     parser.add_argument("--json", type=Path, metavar="FILE")
     options = parser.parse_args()
+    if options.cpu_time:
+        timing.clock = timing.cpu_time
     os.environ["POLARS_MAX_THREADS"] = str(options.threads)
     sf.set_num_threads(options.threads)
     pyarrow.set_cpu_count(options.threads)
@@ -68,7 +73,7 @@ def main() -> None:
     report = describe_machine(options.device, options.threads) | {"results": results}
     for group in {None: list(GROUPS), "kernels": KERNELS}.get(options.only, [options.only]):
         for case in GROUPS[group](options.device, options.quick):
-            result = measure(case, options.device)
+            result = timing.measure(case, options.device)
             results.append(result)
             times = ", ".join(f"{name} {us:,.2f}" for name, us in result["microseconds"].items())
             print(

@@ -48,7 +48,7 @@ class Target:
 
 
 TIMES = "\N{MULTIPLICATION SIGN}"
-SIMPLER_JOBS = ("horizon 1", "two quantiles")
+SIMPLER_JOBS = ("plain deltas", "horizon 1", "two quantiles")
 LARGE, BATCH = {"size": "1 GiB"}, {"size": 256}
 F32, BF16 = {"dtype": "float32"}, {"dtype": "bfloat16"}
 # Each row's targets on the CPU and on an H100.
@@ -94,6 +94,10 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
     "`Chunker`, 65,536 chunks": (None, Target("Chunker", F32 | {"size": 65536}, 0.85, "copy")),
     "Statistics without delta": (Target("statistics without delta", {}, 1 / 3, "horizon 1"), None),
     "Five quantiles": (Target("statistics with five quantiles", {}, 0.4, "two quantiles"), None),
+    "Poses, 256 chunks": (Target("poses", {"chunks": 256}, 25, "SciPy"), None),
+    "The same, compiled": (Target("poses", {"chunks": 256}, 3, "torch.compile"), None),
+    "Poses, 65,536 chunks": (None, Target("poses", {"chunks": 65536}, 0.8, "copy")),
+    "Statistics of poses": (Target("pose statistics", {}, 0.4, "plain deltas"), None),
     "Exact statistics": (Target("statistics", {}, 12), Target("statistics", {}, 50)),
     "The same at width 32, against `torch.sort`": (
         None,
@@ -178,7 +182,9 @@ def others_table() -> str:
     rows = []
     for result in load("cpu")["results"]:
         if "size" not in result and not result["work"].endswith("by width"):
-            labels = [f"{key} {result[key]:,}" for key in ("width", "files") if key in result]
+            labels = [
+                f"{key} {result[key]:,}" for key in ("width", "files", "chunks") if key in result
+            ]
             ours, *others = result["microseconds"].items()
             against = "; ".join(f"{name} {duration(time)}" for name, time in others)
             title = ", ".join([result["work"], *labels])

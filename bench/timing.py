@@ -1,5 +1,6 @@
 """Times stepform and its peers on the same work, turn about, after checking that they agree."""
 
+import resource
 import statistics
 import time
 from collections.abc import Callable
@@ -16,10 +17,18 @@ Call = Callable[[], Any]
 _CHECKED_VALUES = 1 << 20
 _SAMPLE_SECONDS = 0.02
 
+clock: Callable[[], float] = time.perf_counter  # For work on the CPU.
+
+
+def cpu_time() -> float:
+    """Of this process and its children: a clock for one thread on a busy machine."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
 
 @dataclass
 class Case:
-    """Every call does the same work and allocates alike. `context` is timed but is no peer."""
+    """Every call does the same work and allocates alike. `context` is a peer only if none is."""
 
     work: str
     labels: dict[str, Any]  # What tells it from the work's other cases.
@@ -45,10 +54,10 @@ def _ends_of(result: Any) -> list[Any]:
 
 def _seconds_per_call(call: Call, calls: int, device: str) -> float:
     if device == "cpu":
-        began = time.perf_counter()
+        began = clock()
         for _ in range(calls):
             call()
-        return (time.perf_counter() - began) / calls
+        return (clock() - began) / calls
     start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     start.record()
     for _ in range(calls):
