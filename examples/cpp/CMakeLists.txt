@@ -7,6 +7,9 @@ find_package(stepform REQUIRED COMPONENTS io)
 add_executable(unnormalize unnormalize.cpp)
 target_link_libraries(unnormalize PRIVATE stepform::io)
 
+add_executable(decode_pose decode_pose.cpp)
+target_link_libraries(decode_pose PRIVATE stepform::io)
+
 add_executable(dataset_stats dataset_stats.cpp)
 target_link_libraries(dataset_stats PRIVATE stepform::io)
 

@@ -88,6 +88,15 @@ def test_cpp_unnormalize(run_cpp, sample, tmp_path):
         assert message in run_cpp("unnormalize", file).stderr
 
 
+def test_cpp_decode_pose(run_cpp, sample, tmp_path):
+    relative = [sf.Pose(0, "euler_xyz", to="rot6d_rows")]
+    recipe = sf.Recipe(horizon=5, relative=relative, per_timestamp=True).fit(sample)
+    recipe.save(tmp_path)
+    state = np.float32([0.4, 0, 0.3, 3.1, 0, 0.5, 1])
+    expected = recipe.decode_actions(np.zeros((5, 32), np.float32), state)
+    assert_equal(np.float32(run_cpp("decode_pose", tmp_path).stdout.split()), expected.ravel())
+
+
 def test_cpp_dataset_stats(run_cpp, sample, tmp_path):
     stats = sf.compute_stats(sample, horizon=50)["actions"]
     printed = np.float64(run_cpp("dataset_stats", sample).stdout.split())
