@@ -27,7 +27,7 @@ constexpr NamedForm named(const char* name, Family family, std::uint8_t width, s
 constexpr NamedForm euler(const char* name) {
   const std::string_view axes = std::string_view(name).substr(6);
   const bool is_extrinsic = axes[0] >= 'x';
-  const int x = is_extrinsic ? 'x' : 'X';
+  const char x = is_extrinsic ? 'x' : 'X';
   const int first = axes[is_extrinsic ? 2 : 0] - x;
   return {name,
           {is_extrinsic ? 0x012U : 0x210U, Family::kEuler, 3, static_cast<std::uint8_t>(first),

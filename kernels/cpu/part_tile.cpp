@@ -11,7 +11,8 @@ PartTile<T>::PartTile(const Parts& parts, Direction direction)
   const int64_t width =
       ceil_div<int64_t>(greater(parts.stored_width, parts.model_width), kLanes) * kLanes;
   memory_.resize((2 * width + parts.slots() + kMostRead) * kTileStride + kCacheLine);
-  in_ = {memory_.data() + bytes_to_cache_line(memory_.data()) / sizeof(T), kTileStride};
+  const int64_t skipped = bytes_to_cache_line(memory_.data()) / int64_t{sizeof(T)};
+  in_ = {memory_.data() + skipped, kTileStride};
   out_ = in_.from(width);
   bases_ = out_.from(width);
   scratch_ = bases_.from(parts.slots());
