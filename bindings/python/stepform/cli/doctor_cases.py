@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 import stepform as sf
+from stepform import _core
 from stepform._interop import arrays
 from stepform._interop.arrays import Array
+from stepform._specs.chunk import ChunkSpec
 
 _DELTA = [True] * 14
 # With every family of rotation, and as wide for the model as it is stored.
@@ -103,6 +105,18 @@ class _Calls:
         self.normalizer.unnormalize(y, state=state.detach(), relative=_RELATIVE).sum().backward()
         return [y.grad]
 
+    def statistics_in_shards(self, device: int) -> list[Array]:
+        """A GPU takes shards by histograms."""
+        rows = self.x.reshape(-1, 23)[:, :3]
+        shard = sf.Episodes(rows, None, [0, 30, 450]).to(arrays.device_name(device))
+        options = ChunkSpec(horizon=2).native_stats((0.01, 0.99), 1 << 20)
+        engine = _core.StatsEngine(3, 0, options, device)
+        while not engine.done:
+            engine.add(shard, lambda frames: None)
+            engine.end_pass()
+        found = engine.result()["actions"]
+        return [found["q01"], found["max"], found["per_timestamp_q99"]]
+
     def custom_op(self, device: int) -> list[Array]:
         import torch
 
@@ -132,4 +146,5 @@ def cases(with_torch: bool) -> Iterator[Case]:
     yield Case("statistics", calls.statistics)
     yield Case("pose statistics", calls.pose_statistics)
     yield Case("pose gradient", calls.pose_gradient, needs_torch=True, needs_ops=True)
+    yield Case("statistics in shards", calls.statistics_in_shards)
     yield Case("tables, as a custom op", calls.custom_op, needs_torch=True, needs_ops=True)
