@@ -21,6 +21,9 @@ struct Patch {
   int dimensions;
 };
 
+/// An offset in shared memory fits 32 bits.
+__device__ __forceinline__ int row_offset(int row, int pitch) { return row * pitch; }
+
 template <bool kParts>
 class Tile {
  public:
@@ -38,7 +41,7 @@ class Tile {
         sources_(reinterpret_cast<int64_t*>(dynamic_shared_memory())),
         bounds_(reinterpret_cast<EpisodeBounds*>(sources_ + tiling.tile_rows())),
         values_(reinterpret_cast<float*>(bounds_ + tiling.tile_rows())),
-        bases_(values_ + tiling.tile_rows() * tiling.pitch),
+        bases_(values_ + row_offset(tiling.tile_rows(), tiling.pitch)),
         lead_(clamp(-static_cast<int>(series.rows.first_step) - patch.first_step, 0,
                     patch.steps - 1)) {
     if constexpr (kParts) {
@@ -97,8 +100,8 @@ class Tile {
     __device__ __forceinline__ float value(int frame) const {
       const EpisodeBounds episode = bounds_[frame];
       const int row = clamp(frame + step_, episode.begin, episode.end - 1);
-      const float* own = values_ + row * pitch_;
-      const float* base = bases_ + frame * pitch_;
+      const float* own = values_ + row_offset(row, pitch_);
+      const float* base = bases_ + row_offset(frame, pitch_);
       if constexpr (kParts) {
         if (!part_->is_pose()) return part_->forward(*own, *base);
         return PartDimension(*part_, dimension_)
@@ -118,7 +121,8 @@ class Tile {
 
     /// For such a frame, without parts.
     __device__ __forceinline__ float inner_value(int frame) const {
-      return Relative::forward(values_[(frame + step_) * pitch_], bases_[frame * pitch_]);
+      return Relative::forward(values_[row_offset(frame + step_, pitch_)],
+                               bases_[row_offset(frame, pitch_)]);
     }
 
    private:

@@ -76,7 +76,7 @@ inline constexpr int kFusedBrackets = 4;
 inline constexpr int kFusedSharedBytes = 24576;
 inline constexpr int kMostTileFrames = 2048;
 #ifndef STEPFORM_HARNESS_SIZES
-/// Blocks of the fused kernel, if the data allows: about four rounds of a large GPU.
+/// The most blocks of the fused kernel, unless its patches need more: six rounds of an H100.
 /// Tries 792 1584 in stats.
 inline constexpr int kFusedBlocks = 1584;
 /// Threads per block in selecting among a sample or the collected keys. Tries 256 512 in stats.
