@@ -66,7 +66,7 @@ void Tally::make_room(const Context& context) {
     const int64_t values = seen(group);
     const int64_t next = kernels::cpu::kSlabFrames * (group < groups.cells() ? 1 : groups.horizon);
     // What the next slab may add for each key that is there, with half as much to spare.
-    const double growth = 1.5 * static_cast<double>(next) / static_cast<double>(values + next / 2);
+    const double growth = static_cast<double>(3 * next) / static_cast<double>(2 * values + next);
     for (int64_t index = plan_->starts[group]; index < plan_->starts[group + 1]; ++index) {
       Interval& interval = narrowed_->intervals[index];
       const auto most =

@@ -14,7 +14,7 @@ namespace stepform::kernels {
 
 /// How often a row counts at each step.
 struct StepWeights {
-  enum class Shape : std::int32_t {
+  enum class Shape : std::uint8_t {
     kOnce,     ///< Once, at the steps `[begin, end)`.
     kRising,   ///< The last row as padding: 0 at `begin`, and one more each step up to `end`.
     kFalling,  ///< The first row as padding: one less each step from `begin`, and 0 at `end`.
