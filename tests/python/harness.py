@@ -6,7 +6,14 @@ import subprocess
 import sys
 import textwrap
 
-WITHOUT_TORCH = "import sys; sys.modules['torch'] = None\n"
+# SciPy looks Torch up in sys.modules, so None cannot stand there for it.
+WITHOUT_TORCH = """import sys
+class WithoutTorch:
+    def find_spec(name, *_):
+        if name == "torch":
+            raise ModuleNotFoundError("No module named 'torch'", name=name)
+sys.meta_path.insert(0, WithoutTorch)
+"""
 
 
 class Harness:
