@@ -53,14 +53,25 @@ def describe_machine(device: str, threads: int) -> dict[str, Any]:
     }
 
 
+def put(result: dict[str, object], results: list[dict[str, object]]) -> None:
+    """In the place of the same case, if there is one."""
+
+    def case(found: dict[str, object]) -> list[object]:
+        return [found.get(key) for key in ("work", "size", "dtype", "width", "files", "chunks")]
+
+    place = next((i for i, old in enumerate(results) if case(old) == case(result)), len(results))
+    results[place : place + 1] = [result]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1, help="for stepform and every peer")
-    parser.add_argument("--only", choices=["kernels", *GROUPS])
+    parser.add_argument("--only", nargs="+", choices=["kernels", *GROUPS], default=list(GROUPS))
     parser.add_argument("--quick", action="store_true", help="only float32, at width 32")
     parser.add_argument("--cpu-time", action="store_true", help="in place of the wall clock")
     parser.add_argument("--json", type=Path, metavar="FILE")
+    parser.add_argument("--update", action="store_true", help="keep that file's other cases")
     options = parser.parse_args()
     if options.cpu_time:
         timing.clock = timing.cpu_time
@@ -70,11 +81,13 @@ def main() -> None:
     torch.set_num_threads(options.threads)
 
     results: list[dict[str, object]] = []
+    if options.update:
+        results = json.loads(options.json.read_text())["results"]
     report = describe_machine(options.device, options.threads) | {"results": results}
-    for group in {None: list(GROUPS), "kernels": KERNELS}.get(options.only, [options.only]):
+    for group in (g for name in options.only for g in (KERNELS if name == "kernels" else [name])):
         for case in GROUPS[group](options.device, options.quick):
             result = timing.measure(case, options.device)
-            results.append(result)
+            put(result, results)
             times = ", ".join(f"{name} {us:,.2f}" for name, us in result["microseconds"].items())
             print(
                 case.work, *case.labels.values(), f"{result['speedup']}x (us: {times})", flush=True
