@@ -8,8 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import poses
 import stepform as sf
 from datasets_on_disk import random_episodes, write_lerobot
 from hard_columns import assert_numpys, hard_job
@@ -119,6 +121,13 @@ def test_hard_columns_give_numpys_values(cluster, tmp_path):
     episodes, options = hard_job(3)
     stats = sf.compute_stats(write_lerobot(tmp_path, episodes, "v3.0"), engine="ray", **options)
     assert_numpys(stats, episodes, **options)
+
+
+def test_poses_and_angles_give_the_local_result(cluster, tmp_path):
+    data = write_lerobot(tmp_path, poses.two_arms(np.random.default_rng(0)))
+    options = {"horizon": 4, "relative": [sf.Pose(0, "euler_xyz", to="rot6d_rows"), sf.Angle(15)]}
+    stats = sf.compute_stats(data, engine="ray", **options)
+    assert_same_statistics(stats, sf.compute_stats(data, **options))
 
 
 def test_a_task_that_kills_every_worker_ends_the_run(cluster, data, monkeypatch):
