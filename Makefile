@@ -5,6 +5,7 @@ LEROBOT_PYTHON ?= 3.12
 FUZZ_CXX ?= clang++-19
 FUZZ_SECONDS ?= 600
 TRAFFIC_FRAMES ?= 20000
+ALSO :=
 PROGRAMS := OFF
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
@@ -48,11 +49,12 @@ demo: build
 	$(BIN)/python examples/serve_recipe.py $(DEMO) $(RECIPE)
 
 # The suites mostly use one core, so they run two at a time, once the longest has what it needs.
+# That one ends last, so a target named in ALSO takes the core that would be idle.
 TWO_AT_A_TIME := --no-print-directory --jobs=2 --output-sync=target
 BUILDS := programs cpp-examples harness-asan
 test: system-packages .venv/ready
 	@$(MAKE) $(TWO_AT_A_TIME) $(BUILDS)
-	@$(MAKE) $(TWO_AT_A_TIME) $(BUILDS:%=--assume-old=%) test-python test-tsan test-asan test-native
+	@$(MAKE) $(TWO_AT_A_TIME) $(BUILDS:%=--assume-old=%) test-python test-tsan test-asan test-native $(ALSO)
 
 test-native: programs
 	build/dev/bin/stepform_tests --gtest_brief=1
@@ -78,10 +80,11 @@ build/arrow:
 	else mkdir -p $@; fi
 
 # The C++ library with no CUDA, Torch or Python, installed, and the examples built against that.
+# It is not optimized, which would take four times as long: `build` does that to the same kernels.
 cpp-examples: .venv/ready build/arrow
 	$(BIN)/cmake -S . -B build/cpp -G Ninja --log-level=WARNING -DSTEPFORM_CUDA=OFF -DSTEPFORM_IO=ON \
 	  -DSTEPFORM_STRICT=ON -DSTEPFORM_FUZZERS=ON -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON \
-	  -DCMAKE_PREFIX_PATH=$(CURDIR)/build/arrow
+	  -DCMAKE_BUILD_TYPE=Plain -DCMAKE_PREFIX_PATH=$(CURDIR)/build/arrow
 	$(BIN)/cmake --build build/cpp --parallel $$(nproc) -- --quiet
 	$(BIN)/cmake --install build/cpp --prefix build/installed >/dev/null
 	$(BIN)/cmake -S examples/cpp -B build/examples -G Ninja --log-level=WARNING \
