@@ -12,6 +12,8 @@ struct EpisodesView {
   ConstView actions;               ///< `[frames, D]`
   std::optional<ConstView> state;  ///< `[frames, S]`, in the dtype of the actions
   ConstView offsets;               ///< int64 `[episodes + 1]`, dense, from 0 up to `frames`
+  /// bool `[frames]`, dense: the frames that begin a chunk, which alone count in statistics.
+  std::optional<ConstView> starts{};
 };
 
 /// Episodes that own their memory, as the reader gives them.

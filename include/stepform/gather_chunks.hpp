@@ -20,6 +20,7 @@ struct ChunkWindow {
   std::int64_t horizon = 1;
   std::int64_t first_step = 0;   ///< Negative for policies that look back.
   std::int64_t hold_window = 1;  ///< Hold-last, counted from each episode's first frame.
+  std::int64_t stride = 1;       ///< Step `t` is `first_step + t * stride` from the frame.
 };
 
 /// What is done to the rows. Each part is optional, and dense.
