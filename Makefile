@@ -168,7 +168,7 @@ gpu-bundle: programs
 	rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)/lib
 	cp $(BUNDLED_PROGRAMS) $(BUNDLE)
 	ldd $(BUNDLED_PROGRAMS) | awk '/lib(benchmark|gtest)/ { print $$3 }' | xargs -r cp -t $(BUNDLE)/lib
-	$(BIN)/pip download --quiet --no-deps --dest $(BUNDLE) tqdm
+	$(BIN)/pip download --quiet --no-deps --dest $(BUNDLE) tqdm typing-extensions
 ifdef STEPFORM_TEST_DATA
 	mkdir -p $(BUNDLE)/test-data/data/lerobot $(BUNDLE)/test-data/golden
 	cp -RL --no-preserve=mode "$(STEPFORM_TEST_DATA)"/data/lerobot/g1 $(BUNDLE)/test-data/data/lerobot

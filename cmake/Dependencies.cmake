@@ -3,7 +3,7 @@
 find_package(Threads REQUIRED)
 
 if(STEPFORM_PYTHON)
-  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 else()
   find_package(Python QUIET COMPONENTS Interpreter)
 endif()

@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import importlib.metadata
 import json
 import os
 import pickle
@@ -9,7 +10,6 @@ import shutil
 import subprocess
 import sys
 import threading
-import tomllib
 import warnings
 from pathlib import Path
 
@@ -640,12 +640,10 @@ def test_accented_names_in_an_ascii_locale(tmp_path):
 def test_pip_cannot_choose_a_pyarrow_that_needs_numpy_2():
     from packaging.requirements import Requirement
 
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-
     def allows(version, python):
         return all(
             version in wanted.specifier
-            for wanted in map(Requirement, project["dependencies"])
+            for wanted in map(Requirement, importlib.metadata.requires("stepform"))
             if wanted.name == "pyarrow"
             and (not wanted.marker or wanted.marker.evaluate({"python_version": python}))
         )

@@ -155,7 +155,8 @@ def test_every_format_gives_the_recipe_back(data, episodes, format):
         saved = json.loads((data / "meta/stats.json").read_text())
         assert saved.keys() - {"__fingerprints__"} == {"action", "observation.state"}
         assert sf.load_recipe(data / "meta/stats.recipe.json") == recipe
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             sf.load_recipe(data).save(data.parent / "copy", format)
         assert sf.load_stats(data.parent / "copy") == sf.load_stats(data)
     if format == "gr00t":

@@ -3,7 +3,9 @@
 import functools
 import warnings
 from collections.abc import Mapping
-from typing import Generic, NotRequired, TypedDict
+from typing import Generic
+
+from typing_extensions import NotRequired, TypedDict
 
 from stepform import _core
 from stepform._episodes import Episodes

@@ -4,7 +4,8 @@ import importlib.util
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Unpack
+
+from typing_extensions import Unpack
 
 from stepform._formats import gr00t, load, save
 from stepform._jobs import chunk_files

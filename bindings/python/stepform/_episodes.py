@@ -81,7 +81,7 @@ class Episodes:
 
     @property
     def num_episodes(self) -> int:
-        return self._host_offsets.size - 1
+        return len(self._host_offsets) - 1
 
     @property
     def state_width(self) -> int:

@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Unpack
 
 import numpy as np
+from typing_extensions import Unpack
 
 from stepform import tracing
 from stepform._chunker import Chunker, pose_doubts

@@ -1,7 +1,8 @@
 """Exact statistics of a source's chunks, with a record of how they were made."""
 
 from collections.abc import Sequence
-from typing import Unpack
+
+from typing_extensions import Unpack
 
 from stepform import tracing
 from stepform._episodes import Episodes

@@ -11,6 +11,7 @@ from stepform import _core, tracing
 from stepform._reading.columns import Columns
 from stepform._reading.sources import File
 from stepform._system.ahead import map_ahead
+from stepform._system.notes import add_note
 from stepform.corpus import NEXT_EPISODE, Corpus, Request, Summary, _remote
 from stepform.corpus._contract import Marker, Part, Table
 from stepform.corpus._structs import column_names, with_fields
@@ -192,7 +193,7 @@ def _reshaped(
         try:
             frames = file.corpus.adapt(valid, file.unit)
         except Exception as error:
-            error.add_note(f"while adapting {file.unit.name}")
+            add_note(error, f"while adapting {file.unit.name}")
             raise
         frames = valid[:0] if frames is None else pa.table(frames)
         counts.declined += max(len(valid) - len(frames), 0)

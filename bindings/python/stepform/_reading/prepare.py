@@ -7,6 +7,7 @@ import numpy as np
 from stepform._episodes import Episodes
 from stepform._interop import arrays
 from stepform._specs.reading import Prepare
+from stepform._system.notes import add_note
 
 
 def prepared(episodes: Episodes, prepare: Prepare) -> Episodes:
@@ -22,7 +23,7 @@ def prepared(episodes: Episodes, prepare: Prepare) -> Episodes:
                     f"after {parts[0]._widths} for the first episode"
                 )
         except Exception as error:
-            error.add_note(f"while preparing episode {number}")
+            add_note(error, f"while preparing episode {number}")
             raise
 
     offsets = np.cumsum([0, *(part.num_frames for part in parts)])

@@ -83,7 +83,8 @@ class _Calls:
     def poses(self, dtype: str, device: int) -> list[Array]:
         y, state = self.data(dtype, device), arrays.to_device(self.x[:, 0], device)
         episodes = self.episodes.to(arrays.device_name(device))
-        with warnings.catch_warnings(action="ignore"):  # Random rows are not of length 1.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Random rows are not of length 1.
             chunker = sf.Chunker(
                 episodes, 50, relative=_RELATIVE, actions=self.normalizer, dtype=dtype
             )

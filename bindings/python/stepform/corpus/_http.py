@@ -20,7 +20,7 @@ async def _retry(
                     await response.read()
                 return response
             response.close()
-        except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, TimeoutError):
+        except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, asyncio.TimeoutError):
             pass
         await asyncio.sleep(wait)
     return await send(request)
