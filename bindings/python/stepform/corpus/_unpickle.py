@@ -49,9 +49,9 @@ def _array(
         raise _RefusedError("an array with no dtype")
     if isinstance(data, str):  # Python 2 had no bytes.
         data = data.encode("latin1")
-    values: NDArray[np.generic] = np.frombuffer(bytearray(memoryview(data)), dtype.value)
+    values = np.frombuffer(bytearray(memoryview(data)), dtype.value)
     if order == "K":
-        return values.reshape(shape).transpose(axes)
+        return np.transpose(values.reshape(shape), axes)
     return values.reshape(shape, order="F" if order == "F" else "C")
 
 
