@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stepform import _core
 from stepform._interop import arrays
 from stepform._interop.arrays import Array, as_kind_of
-from stepform._specs.record import UNKNOWN_PREPARE
+from stepform._specs.record import UNKNOWN_FUNCTION
 
 
 def as_rows(values: Array, name: str) -> Array:
@@ -31,16 +31,32 @@ def as_rows(values: Array, name: str) -> Array:
     return values.detach().float().contiguous() if is_tensor else values
 
 
+def as_starts(mask: Array, frames: int, name: str = "starts") -> NDArray[np.bool_]:
+    """Numbers are refused: 0 and 1 could be flags, or the first two frames."""
+    flags = arrays.to_numpy(mask)
+    wanted = f"{name} must be a mask, with a boolean for each of the {frames} frames"
+    if flags.dtype != np.bool_ and flags.size > 0:
+        found = type(mask).__name__ if flags.ndim == 0 else f"{flags.dtype} values"
+        advice = ": turn frame numbers into a mask, and flags into booleans"
+        raise TypeError(f"{wanted}, not {found}{advice * (flags.dtype.kind in 'iuf')}")
+    if flags.shape != (frames,):
+        raise ValueError(f"{wanted}, not of shape {list(flags.shape)}")
+    return np.ascontiguousarray(flags, np.bool_)
+
+
 class Episodes:
     """Episodes laid end to end, as float32: episode `e` is rows `offsets[e]` to `offsets[e + 1]`.
 
     `actions` is `[frames, D]`, and `state` is `[frames, S]` or None. Without `offsets` there is one
     episode. `index` is the dataset's own number for each frame, by default its row, and
-    `episode_index` its number for each episode, by default its place.
+    `episode_index` its number for each episode, by default its place. `starts` is bool `[frames]`:
+    the frames that begin a chunk, by default all. The others still appear inside chunks.
     """
 
-    # The name of the `prepare` that `read_episodes` called, or None. For arrays it is not known.
-    _prepare_name: str | None = UNKNOWN_PREPARE
+    # The functions that `read_episodes` called, by name, or None. For arrays they are not known.
+    _prepare_name: str | None = UNKNOWN_FUNCTION
+    _starts_name: str | None = None
+    _starts: NDArray[np.bool_] | None = None
 
     def __init__(
         self,
@@ -50,6 +66,7 @@ class Episodes:
         *,
         index: Array | None = None,
         episode_index: Array | None = None,
+        starts: Array | None = None,
     ) -> None:
         self.actions: Array = as_rows(actions, "actions")
         self.state: Array | None = None
@@ -74,6 +91,30 @@ class Episodes:
             if episode_index is None
             else _numbers(episode_index, "episode_index", bounds.size - 1)
         )
+        if starts is not None:
+            self.starts = starts
+
+    @property
+    def starts(self) -> NDArray[np.bool_] | None:
+        """On the host, wherever the episodes are. None if every frame begins a chunk."""
+        return self._starts
+
+    @starts.setter
+    def starts(self, mask: Array | None) -> None:
+        self._starts = None if mask is None else as_starts(mask, self.num_frames)
+        self._starts_name = None if mask is None else UNKNOWN_FUNCTION
+
+    @property
+    def num_starts(self) -> int:
+        return self.num_frames if self.starts is None else int(np.count_nonzero(self.starts))
+
+    def start_rows(self) -> NDArray[np.int64]:
+        """The rows of the frames that begin a chunk, in order: what to give a `Chunker`."""
+        return np.arange(self.num_frames) if self.starts is None else np.flatnonzero(self.starts)
+
+    def _starts_beside_actions(self) -> Array | None:
+        """As the statistics' kernels take them."""
+        return None if self.starts is None else as_kind_of(self.starts, self.actions)
 
     @property
     def num_frames(self) -> int:
@@ -140,9 +181,10 @@ class Episodes:
 
     def __repr__(self) -> str:
         state = None if self.state is None else list(self.state.shape)
+        starts = "" if self.starts is None else f"{self.num_starts} starts, "
         return (
             f"Episodes({self.num_episodes} episodes, actions={list(self.actions.shape)}, "
-            f"state={state}, device={self.device!r})"
+            f"state={state}, {starts}device={self.device!r})"
         )
 
 

@@ -125,7 +125,7 @@ class Recipe:
         layout = run.layout if run.layout.actions or record is None else record.layout
         job, made = normalizers(stats, layout, run.job, widths)
         if record is not None:
-            record.warn_of_other_data(layout, run.prepare_name, stats.origin.name)
+            record.warn_of_other_data(layout, run.function_names, stats.origin.name)
         if record is None:
             run.warn_of_odd_columns(job.chunk)
         for doubt in pose_doubts(episodes, job.chunk):
@@ -200,7 +200,7 @@ class Recipe:
     @cached_property
     def _serving(self) -> tuple[JobSpec, dict[Role, Normalizer]]:
         record = self._record
-        chunk = record.layout.settle(self._job.chunk, bool(record.prepare))
+        chunk = record.layout.settle(self._job.chunk, bool(record.functions.get("prepare")))
         job = dataclasses.replace(self._job, chunk=chunk)
         if other := vars(job.columns).keys() & job.differences(record.job):
             raise ValueError(

@@ -54,7 +54,7 @@ def adopt(run: Run, stats: StatsByKey) -> tuple[JobSpec, StatsByKey]:
     # What the statistics remember of how they were made stays, so that it is not forgotten.
     stats, earlier = stats.origin.matched_from or stats, stats.origin.record
     if earlier is not None:
-        earlier.warn_of_other_data(layout, run.prepare_name, stats.origin.name)
+        earlier.warn_of_other_data(layout, run.function_names, stats.origin.name)
     record = Record(
         dataclasses.replace(
             job, chunk=earlier.job.chunk if earlier else made_for(stats) or job.chunk
@@ -62,7 +62,7 @@ def adopt(run: Run, stats: StatsByKey) -> tuple[JobSpec, StatsByKey]:
         layout,
         widths,
         earlier.frames if earlier else 0,
-        earlier.prepare if earlier else run.prepare_name,
+        earlier.functions if earlier else run.function_names,
         stats.format,
         earlier.embodiment if earlier else None,
     )

@@ -40,7 +40,7 @@ def check(
     job = _with_defaults(first, given, stats)
     recipe_differs = warn_of_contradictions(stats, job, vars(job.view).keys() - given)
     if record is not None:
-        recipe_differs |= record.warn_of_other_data(layout, run.prepare_name, stats.origin.name)
+        recipe_differs |= record.warn_of_other_data(layout, run.function_names, stats.origin.name)
     run.warn_of_odd_columns(job.chunk)
 
     is_of_frames = all(part.counts == "frames" for part in first.parts["actions"])
@@ -187,4 +187,5 @@ def _remedy(
     options["embodiment"] = (
         record.embodiment if record and record.embodiment != EMBODIMENT else None
     )
-    return Remedy(stats.origin.file, format, options, differs, (record and record.prepare) or None)
+    recorded = ((record and record.functions.get(name)) or None for name in ("prepare", "starts"))
+    return Remedy(stats.origin.file, format, options, differs, *recorded)

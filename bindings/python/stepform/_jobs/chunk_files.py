@@ -67,7 +67,7 @@ def write_chunk_files(
         job, made = normalizers(stats, run.layout, job, widths)
         if stats.origin.record is not None:
             name = stats.origin.name
-            stats.origin.record.warn_of_other_data(run.layout, run.prepare_name, name)
+            stats.origin.record.warn_of_other_data(run.layout, run.function_names, name)
     run.warn_of_odd_columns(job.chunk)
     chunker_for = functools.partial(
         Chunker._of,

@@ -27,8 +27,9 @@ def _products(
     products = np.zeros((mean.size, mean.size))
     chunker = Chunker._of(episodes, chunk, dtype="float64")
     step = max(_VALUES_PER_BATCH // mean.size, 1)
-    for first in range(0, episodes.num_frames, step):
-        batch = chunker(np.arange(first, min(first + step, episodes.num_frames)))
+    starts = episodes.start_rows()
+    for first in range(0, starts.size, step):
+        batch = chunker(starts[first : first + step])
         centred, is_pad = to_numpy(batch["actions"]), to_numpy(batch["actions_is_pad"])
         centred -= mean
         if chunk.edge != "repeat":

@@ -7,7 +7,7 @@ from stepform._episodes import Episodes
 from stepform._running.run import ReadOptions, Run
 from stepform._specs.arguments import ColumnNames
 from stepform._specs.job import JobSpec
-from stepform._specs.reading import ColumnSpec, Prepare
+from stepform._specs.reading import ColumnSpec, Prepare, Starts
 from stepform.corpus import Summary
 
 
@@ -18,6 +18,7 @@ def read_episodes(
     state: ColumnNames = None,
     episodes: Iterable[int] | None = None,
     prepare: Prepare | None = None,
+    starts: Starts | None = None,
     skip_bad: bool = False,
     max_frames: int | None = None,
     summary: Summary | None = None,
@@ -29,14 +30,16 @@ def read_episodes(
     `actions` and `state` each name a vector column, or several columns to lay side by side. They
     default to `action(s)` and `(observation.)state`; `state=[]` reads none. No other values are
     decoded. `episodes` are values of `episode_index`. `prepare(actions, state)` gets each episode
-    as NumPy arrays, and returns the pair to keep. `skip_bad` leaves out bad files, with a warning.
-    `max_frames` keeps the first frames, as stored. A `summary` is filled in. On a CUDA `device`,
-    uploads overlap decoding.
+    as NumPy arrays, and returns the pair to keep. `starts(actions, state)` gets that pair, and
+    returns a boolean for each frame: whether it begins a chunk. `skip_bad` leaves out bad files,
+    with a warning. `max_frames` keeps the first frames, as stored. A `summary` is filled in. On a
+    CUDA `device`, uploads overlap decoding.
     """
     options = {name: v for name, v in locals().items() if name in ReadOptions.__annotations__}
     with tracing.span("stepform.read_episodes", device=str(device)):
         run = Run(source, JobSpec(ColumnSpec(actions, state)), options)
         result = run.read()
-    result._prepare_name = run.prepare_name
+    names = run.function_names
+    result._prepare_name, result._starts_name = names.get("prepare"), names.get("starts")
     run.report()
     return result

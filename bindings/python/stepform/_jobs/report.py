@@ -43,6 +43,7 @@ class Remedy:
     options: dict[str, object]  # Those of `stepform stats`, where they are not its defaults.
     recipe_differs: bool  # Whether the check's options contradict the recipe that the file has.
     recorded_prepare: str | None
+    recorded_starts: str | None = None
 
 
 @dataclass

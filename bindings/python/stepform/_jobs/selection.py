@@ -36,8 +36,11 @@ class Selection:
 
     def __call__(self, episodes: Episodes) -> Episodes:
         values = episodes.actions if self.role == "actions" else episodes.state
+        starts = episodes.starts
+        if self.rows is None and self.role == "actions":
+            return episodes
         if self.rows is None:
-            return episodes if self.role == "actions" else Episodes(values, None, episodes.offsets)
+            return Episodes(values, None, episodes.offsets, starts=starts)
         values, bounds = to_numpy(values), episodes._host_offsets
         chunk = self.of_chunk if self.role == "actions" else ChunkSpec()
         stored = chunk.stored_dimensions(values.shape[1])
@@ -54,4 +57,5 @@ class Selection:
             bases,
             np.concatenate([[0], *(bounds[1:] + n * bounds[-1] for n in range(len(self.rows)))]),
             episode_index=np.tile(episodes.episode_index, len(self.rows)),
+            starts=None if starts is None else np.tile(starts, len(self.rows)),
         )

@@ -84,9 +84,10 @@ def record_of(
     elif job.chunk.edge == "repeat" or job.chunk.horizon == 1 - job.chunk.first_step == 1:
         frames = stats["actions"].per_timestamp_count[0]
     else:
-        frames = run.summary.frames or stats["actions"].per_timestamp_count.max()
+        read = 0 if run.has_starts else run.summary.frames
+        frames = read or stats["actions"].per_timestamp_count.max()
     layout = run.layout if run.layout.actions else named_layout(job, widths)
-    return Record(job, layout, widths, int(frames), run.prepare_name, format)
+    return Record(job, layout, widths, int(frames), run.function_names, format)
 
 
 def named_layout(job: JobSpec, widths: dict[str, int]) -> Layout:

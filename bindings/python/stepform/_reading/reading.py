@@ -15,7 +15,8 @@ from stepform._reading.doubts import Doubt
 from stepform._reading.loader import Loader, OverBudgetError
 from stepform._reading.prepare import prepared
 from stepform._reading.sources import File, Stream
-from stepform._specs.reading import Prepare
+from stepform._reading.starts import find_starts
+from stepform._specs.reading import Prepare, Starts
 from stepform.corpus import Summary
 
 # Beside decoding a file of this size, a look at its footer costs nothing.
@@ -40,6 +41,7 @@ class Reading:
     streams: Sequence[Stream] = ()
     max_frames: int | None = None  # Where the streams are cut. A survey has cut the files.
     frames: int | None = None  # Of the episodes, if a survey has counted them.
+    starts: Starts | None = None
 
     def load(
         self,
@@ -49,7 +51,7 @@ class Reading:
         first: Piece | None = None,
     ) -> Loaded:
         """Raises OverBudgetError past `most_frames`. `first` is a piece that is decoded already."""
-        landing = HOST if self.prepare else device
+        landing = HOST if self.prepare or self.starts else device
         loader = Loader(self.columns, self.episodes, landing, self.finite, most_frames)
         if landing != HOST and most_frames is None and self.episodes is None:
             # A GPU's memory cannot grow in place, so the footers are asked first.
@@ -74,7 +76,12 @@ class Reading:
         episodes._index_is_lost |= episodes._index is None and self.episodes is not None
         if self.prepare:
             with tracing.span("stepform.prepare", episodes=episodes.num_episodes):
-                episodes = prepared(episodes, self.prepare)._on(device)
+                episodes = prepared(episodes, self.prepare)
+        if self.starts:
+            with tracing.span("stepform.starts", episodes=episodes.num_episodes):
+                episodes.starts = find_starts(episodes, self.starts)
+        if self.prepare or self.starts:
+            episodes = episodes._on(device)
         return Loaded(episodes, doubts, loader.summary, loader.records)
 
 

@@ -103,7 +103,7 @@ class Dataset:
         is_numbered_by_path = "episode_index" not in self.layout.available and any(
             file.number is not None for file in self.sources.files
         )
-        return self.reading.prepare is not None or is_numbered_by_path
+        return bool(self.reading.functions) or is_numbered_by_path
 
     def _recorded_survey(self) -> tuple[Columns | None, Survey] | None:
         """So that a run that is often killed need not check every file each time."""
@@ -154,8 +154,9 @@ class Dataset:
 
     def part(self, files: Sequence[File], episodes: Sequence[int] | None, finite: bool) -> Reading:
         """`prepare` may remove what is not finite."""
-        prepare = self.reading.prepare
-        return Reading(files, self.columns, episodes, prepare, finite and prepare is None)
+        prepare, starts = self.reading.prepare, self.reading.starts
+        finite = finite and prepare is None
+        return Reading(files, self.columns, episodes, prepare, finite, starts=starts)
 
     def loaders(self, parts: Sequence[EpisodeSet], finite: bool) -> list[Callable[[], Loaded]]:
         """For each of the surveyed `parts`, what loads it."""
@@ -254,7 +255,7 @@ class Dataset:
         )
         other.layout = self._metadata.layout(other._first)
         other._choice = ColumnChoice(ColumnSpec(names.actions, ()))
-        other.reading = dataclasses.replace(self.reading, prepare=None)
+        other.reading = dataclasses.replace(self.reading, prepare=None, starts=None)
         other._first_piece, other._has_read = None, True
         return other
 

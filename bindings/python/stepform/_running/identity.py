@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from stepform._reading.sources import File
 from stepform._specs.chunk import ChunkSpec
-from stepform._specs.reading import ColumnSpec, Prepare, ReadSpec
+from stepform._specs.reading import ColumnSpec, Prepare, ReadSpec, Starts
 
 
 def of_statistics(chunk: ChunkSpec, quantiles: Sequence[float]) -> dict[str, object]:
@@ -15,18 +15,17 @@ def of_statistics(chunk: ChunkSpec, quantiles: Sequence[float]) -> dict[str, obj
 
 
 def of_reading(named: ColumnSpec, reading: ReadSpec) -> dict[str, object]:
-    return (
-        vars(named) | vars(reading) | {"prepare": reading.prepare and _source_of(reading.prepare)}
-    )
+    options = {name: value for name, value in vars(reading).items() if name != "starts"}
+    return vars(named) | options | {name: _source_of(f) for name, f in reading.functions.items()}
 
 
 def of_files(files: Iterable[File]) -> dict[str, object]:
     return {file.id: [file.unit.size, file.unit.version] for file in files}
 
 
-def _source_of(prepare: Prepare) -> str:
+def _source_of(given: Prepare | Starts) -> str:
     """Its name, and a hash of its source where there is one."""
-    function = inspect.unwrap(getattr(prepare, "func", prepare))
+    function = inspect.unwrap(getattr(given, "func", given))
     name = getattr(function, "__qualname__", type(function).__qualname__)
     with suppress(OSError, TypeError):
         name += " " + hashlib.sha256(inspect.getsource(function).encode()).hexdigest()[:12]

@@ -129,8 +129,8 @@ class Passes:
                         self._started(self._widths).end_pass()
             self._number, self._finished = self._number + 1, set()
             between()
-        if self._number == 2 and shards.streams and shards.ledger and shards.ledger.is_prepared:
-            # A random `prepare` is refused whether or not the data takes a second pass.
+        if self._number == 2 and shards.streams and shards.ledger and shards.ledger.functions:
+            # A random function is refused whether or not the data takes a second pass.
             for _ in shards.map(lambda shard, episodes: None, skip=range(1, len(shards.shards))):
                 pass
 

@@ -95,14 +95,14 @@ class ResumeFolder:
                 f"{self.folder}: this stepform reads only resume folders of version {VERSION}"
             )
         # An option of chunks that an earlier release did not have was at its default.
-        old, new = ChunkSpec().to_plain() | stored["options"], run["options"]
+        old, new = (ChunkSpec().to_plain() | side["options"] for side in (stored, run))
         old.setdefault("columns", new["columns"])  # The first release did not record them.
         if _delta_pairs(old) == _delta_pairs(new):  # However they are spelled.
             old |= {name: new[name] for name in ("delta", "state_index")}
         changes = [
-            f"{name} was {old.get(name)!r} and is {new[name]!r}"
-            for name in new
-            if old.get(name) != new[name]
+            f"{name} was {old.get(name)!r} and is {new.get(name)!r}"
+            for name in new | old
+            if old.get(name) != new.get(name)
         ]
         old = {without_secrets(unit): facts for unit, facts in stored["units"].items()}
         new = run["units"]

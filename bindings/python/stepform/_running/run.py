@@ -18,7 +18,15 @@ from stepform._specs import column_doubts
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.job import JobSpec, spec_from
 from stepform._specs.layout import Column, Layout
-from stepform._specs.reading import ColumnSpec, EngineName, Location, Prepare, ReadSpec, RunSpec
+from stepform._specs.reading import (
+    ColumnSpec,
+    EngineName,
+    Location,
+    Prepare,
+    ReadSpec,
+    RunSpec,
+    Starts,
+)
 from stepform.corpus import Summary
 
 
@@ -27,6 +35,7 @@ class FrameOptions(TypedDict, total=False):
 
     episodes: Iterable[int] | None
     prepare: Prepare | None
+    starts: Starts | None
     skip_bad: bool
     max_frames: int | None
     summary: Summary | None
@@ -91,9 +100,16 @@ class Run:
         return self.reading.prepare is not None
 
     @property
-    def prepare_name(self) -> str | None:
-        source = self.source
-        return source._prepare_name if isinstance(source, Episodes) else self.reading.prepare_name
+    def function_names(self) -> dict[str, str]:
+        """Of the `prepare` and `starts` that the episodes go through, or went through."""
+        if not isinstance(self.source, Episodes):
+            return self.reading.function_names
+        names = {"prepare": self.source._prepare_name, "starts": self.source._starts_name}
+        return {option: name for option, name in names.items() if name is not None}
+
+    @property
+    def has_starts(self) -> bool:
+        return "starts" in self.function_names
 
     @property
     def layout(self) -> Layout:

@@ -51,7 +51,7 @@ class Runner:
             return self._in_memory(source.read(device, finite), horizon, None)
 
         plan = None if resume is None else resume.load_plan()
-        ledger = Ledger(source.sources.files, source.doubts, source.reading.prepare is not None)
+        ledger = Ledger(source.sources.files, source.doubts, [*source.reading.functions])
         if plan is None or plan.contents is None:
             if plan is not None:
                 self.engine.check_reaches("the episodes of a run that began in memory")

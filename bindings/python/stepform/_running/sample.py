@@ -69,8 +69,10 @@ def _stretches(survey: Survey, frames: int) -> set[EpisodeKey]:
 
 def _joined(parts: Sequence[Episodes]) -> Episodes:
     states = [to_numpy(part.state) for part in parts if part.state is not None]
+    starts = [part.starts for part in parts if part.starts is not None]
     return Episodes(
         np.concatenate([to_numpy(part.actions) for part in parts]),
         np.concatenate(states) if states else None,
         np.cumsum(np.concatenate([[0], *(np.diff(part._host_offsets) for part in parts)])),
+        starts=np.concatenate(starts) if starts else None,
     )

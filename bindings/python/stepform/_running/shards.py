@@ -37,14 +37,14 @@ class Ledger:
 
     files: Sequence[File]
     doubts: Doubts
-    is_prepared: bool
+    functions: Sequence[str]  # The options whose code the episodes go through.
     digests: dict[int, int] = field(default_factory=dict)
     when: str = "between two passes"
 
     def enter(self, shard: Shard, digest: int) -> None:
         if self.digests.setdefault(shard.number, digest) != digest:
             check_unchanged(self.files)  # It can name the file.
-            cause = f"{option('prepare')} returns other values, or " * self.is_prepared
+            cause = "".join(f"{option(name)} returns other values, or " for name in self.functions)
             raise DataError(f"the data changed {self.when}: {cause}a file was rewritten")
 
 
@@ -108,7 +108,7 @@ def _run(
 def _digest(episodes: Episodes) -> int:
     """A resume folder stores it."""
     digest = zlib.crc32(np.r_[episodes._widths, episodes._host_offsets].astype(np.int64).data)
-    for values in (episodes.actions, episodes.state):
+    for values in (episodes.actions, episodes.state, episodes.starts):
         if values is not None:
             data = to_numpy(values).reshape(-1).view(np.uint8)
             taken, digest = advance_crc32(data, digest)
@@ -125,6 +125,7 @@ def _slice(episodes: Episodes, first: int, last: int) -> Loaded:
             None if episodes.state is None else episodes.state[rows],
             bounds[first : last + 2] - bounds[first],
             episode_index=episodes.episode_index[first : last + 1],
+            starts=None if episodes.starts is None else episodes.starts[rows],
         )
     return Loaded(episodes)
 

@@ -89,7 +89,7 @@ def _resumed(work: _Work, dataset: Dataset, resume: ResumeFolder) -> Passes:
         passes = Passes(spec, checkpoint)
         vars(dataset.summary).update(vars(checkpoint.summary))
         dataset.doubts.add(checkpoint.doubts)
-        if passes.done and not work.run.is_prepared:
+        if passes.done and not work.run.reading.functions:
             return passes
         shards = work.shards(resume)
         _check_same_values(shards, checkpoint, resume)
@@ -115,11 +115,11 @@ def _resumed(work: _Work, dataset: Dataset, resume: ResumeFolder) -> Passes:
 
 
 def _check_same_values(shards: Shards, checkpoint: Checkpoint, resume: ResumeFolder) -> None:
-    """Only what `prepare` returns shows its arguments, its globals and the code that it calls."""
+    """Only what a function returns shows its arguments, its globals and the code that it calls."""
     ledger = shards.ledger
     assert ledger is not None
     ledger.digests.update(checkpoint.digests or {})
-    if ledger.is_prepared:
+    if ledger.functions:
         when = f"since {resume.folder} recorded it, so start again with an empty folder"
         again = dataclasses.replace(
             shards, device=HOST, change=None, ledger=dataclasses.replace(ledger, when=when)

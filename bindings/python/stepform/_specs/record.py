@@ -3,16 +3,17 @@
 import dataclasses
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from stepform._specs.arguments import FORMATS, ROLES, Format, check_choice, integer
 from stepform._specs.job import JOB_OPTIONS, JobSpec
 from stepform._specs.layout import Column, Feature, Group, Layout
+from stepform._specs.reading import FUNCTIONS
 from stepform._specs.spelling import option, setting
 
 VERSION = 1
-UNKNOWN_PREPARE = ""
+UNKNOWN_FUNCTION = ""
 # Every record has these. An option that is added later has its default where a record lacks it.
 _FIRST_OPTIONS = (
     *("actions", "state", "horizon", "first_step", "hold_window", "delta", "state_index", "edge"),
@@ -29,8 +30,8 @@ class Record:
     job: JobSpec
     layout: Layout
     widths: Mapping[str, int]  # The statistics', by role. The state's is 0 where there is none.
-    frames: int = 0  # 0 if that is not known.
-    prepare: str | None = None
+    frames: int = 0  # Those that start a chunk. 0 if that is not known.
+    functions: Mapping[str, str] = field(default_factory=dict)  # The names of those that ran.
     format: Format = "openpi"  # Of the file that it was recorded with.
     embodiment: str | None = None  # The tag in GR00T's fingerprints.
 
@@ -44,7 +45,8 @@ class Record:
             "format": self.format,
             "embodiment": self.embodiment,
             "options": self.job.options | self.job.chunk.to_plain(),
-            "prepare": self.prepare,
+            "prepare": None,
+            **self.functions,
             "widths": dict(self.widths),
             "frames": self.frames,
             "layout": dataclasses.asdict(self.layout),
@@ -60,7 +62,9 @@ class Record:
         if missing := [name for name in _FIRST_OPTIONS if name not in plain["options"]]:
             raise KeyError(missing[0])
         check_choice(plain["format"], "format", FORMATS)
-        for name in ("prepare", "embodiment"):
+        plain = {"starts": None, **plain}  # It is recorded only where there is one.
+        functions = {name: plain[name] for name in FUNCTIONS if plain[name] is not None}
+        for name in (*functions, "embodiment"):
             if not isinstance(plain[name], str | None):
                 raise TypeError(f"{name} must be text, not {plain[name]!r}")
         layout = plain["layout"]
@@ -76,22 +80,18 @@ class Record:
             ),
             {role: integer(plain["widths"][role], "a width") for role in ROLES},
             integer(plain["frames"], "frames"),
-            plain["prepare"],
+            functions,
             plain["format"],
             plain["embodiment"],
         )
 
-    def warn_of_other_data(self, layout: Layout, prepare: str | None, name: str) -> bool:
-        """Gives whether `prepare` is another."""
+    def warn_of_other_data(self, layout: Layout, functions: Mapping[str, str], name: str) -> bool:
+        """Gives whether `prepare` or `starts` is another."""
         self.warn_of_other_order(layout, name)
-        if UNKNOWN_PREPARE in (prepare, self.prepare):
-            return False
-        # A script's module is __main__ where it runs, and has its file's name where it is imported.
-        functions = {text and text.rpartition(":")[2] for text in (prepare, self.prepare)}
-        warn_of_other_options(
-            name, ["prepare"] * (len(functions) > 1), vars(self), {"prepare": prepare}
-        )
-        return len(functions) > 1
+        then, now = ({f: side.get(f) for f in FUNCTIONS} for side in (self.functions, functions))
+        others = [f for f in FUNCTIONS if _are_other_functions(then[f], now[f])]
+        warn_of_other_options(name, others, then, now)
+        return bool(others)
 
     def warn_of_other_order(self, layout: Layout, name: str) -> None:
         for role in ROLES:
@@ -103,6 +103,11 @@ class Record:
                     f"{option('prepare')}, or make a new recipe",
                     stacklevel=2,
                 )
+
+
+def _are_other_functions(*names: str | None) -> bool:
+    # A script's module is __main__ where it runs, and has its file's name where it is imported.
+    return UNKNOWN_FUNCTION not in names and len({n and n.rpartition(":")[2] for n in names}) > 1
 
 
 def warn_of_other_options(

@@ -9,6 +9,7 @@ from stepform._commands import check_stats
 from stepform._formats.lerobot import EPISODES_FILE, FILE
 from stepform._jobs.report import Remedy
 from stepform._recipe import load_recipe
+from stepform._specs.reading import ReadSpec
 from stepform._specs.spelling import flag_words, printable
 from stepform.cli import data, options
 from stepform.corpus import Summary
@@ -57,7 +58,7 @@ def run(flags: argparse.Namespace) -> int:
 
 def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
     def command(name: str, **settings: object) -> str:
-        reading = {n: getattr(flags, n) for n in ("episodes", "prepare", "skip_bad", "max_frames")}
+        reading = {name: getattr(flags, name) for name in vars(ReadSpec())}
         words = [w for item in (reading | settings).items() for w in flag_words(*item)]
         return printable(
             "  " + shlex.join(["stepform", name, *map(without_secrets, flags.data), *words])
@@ -66,7 +67,8 @@ def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
     file = Path(remedy.file or ".")
     if remedy.recipe_differs:
         print("\nIt was made with other options than these. To check it with its own:")
-        print(command("check", recipe=file, prepare=remedy.recorded_prepare))
+        recorded = {"prepare": remedy.recorded_prepare, "starts": remedy.recorded_starts}
+        print(command("check", recipe=file, **recorded))
     else:
         print(
             "\nIf the trainer's chunks differ, give its --horizon, --delta, --pose and --prepare."

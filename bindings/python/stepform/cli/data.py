@@ -4,10 +4,10 @@ import argparse
 import functools
 import importlib
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from stepform._running.run import RunOptions
-from stepform._specs.reading import Prepare
 from stepform.corpus import Corpus, Summary
 
 
@@ -18,7 +18,8 @@ def source_of(flags: argparse.Namespace) -> list[object]:
 def run_options(flags: argparse.Namespace, summary: Summary) -> RunOptions:
     return RunOptions(
         episodes=flags.episodes,
-        prepare=flags.prepare and _load_prepare(flags.prepare),
+        prepare=flags.prepare and _load_function("--prepare", flags.prepare),
+        starts=flags.starts and _load_function("--starts", flags.starts),
         skip_bad=flags.skip_bad,
         max_frames=flags.max_frames,
         summary=summary,
@@ -59,17 +60,16 @@ def _load_corpus(data: str) -> Corpus:
     return corpus
 
 
-def _load_prepare(name: str) -> Prepare:
-    prepare = _load("--prepare", name)
-    if not callable(prepare):
-        raise TypeError(f"--prepare {name} is a {type(prepare).__name__}, not a function")
+def _load_function(flag: str, name: str) -> Callable[[object, object], object]:
+    function = _load(flag, name)
+    if not callable(function):
+        raise TypeError(f"{flag} {name} is a {type(function).__name__}, not a function")
 
-    @functools.wraps(prepare)
-    def reported(actions: object, state: object) -> tuple[object, object]:
+    @functools.wraps(function)
+    def reported(actions: object, state: object) -> object:
         try:
-            pair: tuple[object, object] = prepare(actions, state)
+            return function(actions, state)
         except Exception as error:
-            raise ValueError(f"--prepare {name} raised {error!r}") from error
-        return pair
+            raise ValueError(f"{flag} {name} raised {error!r}") from error
 
     return reported

@@ -130,6 +130,11 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE:FUNCTION",
         help="called on each episode as (actions, state) -> (actions, state)",
     )
+    add(
+        "--starts",
+        metavar="MODULE:FUNCTION",
+        help="which frames begin a chunk, called on each episode as (actions, state) -> booleans",
+    )
     add("--skip-bad", action="store_true", help="leave bad files out, and list them at the end")
     add("--max-frames", type=integer, metavar="N", help="stop after the first N frames")
     add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
