@@ -123,18 +123,14 @@ void check_episodes(const EpisodesView& episodes, const Context& context) {
 }
 
 kernels::ChunkRows check_window(const ChunkWindow& window, std::int64_t width) {
-  if (window.horizon < 1 || window.horizon > kMaxHorizon) {
-    fail("horizon must be from 1 to ", kMaxHorizon, ", not ", window.horizon);
-  }
-  if (window.first_step > 0 || window.first_step < -kMaxHorizon) {
-    fail("first_step must be from ", -kMaxHorizon, " to 0, not ", window.first_step);
-  }
+  stepform::check_window(window);
   if (width > kMaxWidth) fail("a chunk's width may be at most ", kMaxWidth, ", not ", width);
   if (window.horizon * width > kMaxChunkSize) {
     fail("a chunk of ", Dims{window.horizon, width}, " has more than ", kMaxChunkSize, " values");
   }
   return {window.horizon, window.first_step,
-          kernels::Divider<std::int64_t>(std::max<std::int64_t>(window.hold_window, 1))};
+          kernels::Divider<std::int64_t>(std::max<std::int64_t>(window.hold_window, 1)),
+          window.stride};
 }
 
 }  // namespace stepform::host

@@ -28,9 +28,23 @@ struct ChunkRows {
   int64_t horizon;
   int64_t first_step;
   Divider<int64_t> hold;
+  int64_t stride = 1;
+
+  /// How far `step` is from the chunk's frame. Over the horizon it is within `kMaxHorizon`.
+  STEPFORM_SHARED int64_t offset(int64_t step) const { return first_step + step * stride; }
+
+  /// The rows from the first step's to the last one's, both included.
+  STEPFORM_SHARED int64_t span() const { return (horizon - 1) * stride + 1; }
+
+  /// How many steps lie less than `distance` after the chunk's frame. A stride makes it divide, so
+  /// it is not for CUDA kernels.
+  int64_t steps_before(int64_t distance) const {
+    const int64_t rows = clamp<int64_t>(distance - first_step, 0, span());
+    return stride == 1 ? rows : ceil_div(rows, stride);
+  }
 
   STEPFORM_SHARED bool is_pad(Episode episode, int64_t frame, int64_t step) const {
-    return !episode.contains(frame + first_step + step);
+    return !episode.contains(frame + offset(step));
   }
 
   /// The row that stands in for `row`: the nearest in the episode, through hold-last.
@@ -41,7 +55,7 @@ struct ChunkRows {
 
   /// Never decreases with `step`.
   STEPFORM_SHARED int64_t row(Episode episode, int64_t frame, int64_t step) const {
-    return held(episode, frame + first_step + step);
+    return held(episode, frame + offset(step));
   }
 };
 

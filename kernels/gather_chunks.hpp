@@ -8,8 +8,24 @@
 #include "kernels/parts.hpp"
 #include "kernels/relative.hpp"
 #include "stepform/context.hpp"
+#include "stepform/gather_chunks.hpp"
 
 namespace stepform::kernels {
+
+/// Which rows make a chunk's state: without a history, the one step 0. The steps are held by value,
+/// so that they reach a GPU with the launch.
+struct StateRows {
+  int count = 1;
+  int steps[kMaxStateSteps]{};
+
+  STEPFORM_SHARED bool is_pad(Episode episode, int64_t frame, int step) const {
+    return frame + steps[step] < episode.begin;
+  }
+
+  STEPFORM_SHARED int64_t row(Episode episode, int64_t frame, int step) const {
+    return greater(frame + steps[step], episode.begin);
+  }
+};
 
 struct GatherChunksArgs {
   Matrix actions;
@@ -30,7 +46,9 @@ struct GatherChunksArgs {
   void* out_state;
   int64_t out_state_width;  ///< 0 if the state is not wanted.
   uint8_t* out_is_pad;
+  uint8_t* out_state_is_pad;  ///< Null if it is not wanted.
   int64_t* faults;
+  StateRows state_rows;
 
   /// Offsets are not checked on each call. Clamping them keeps every read inside the arrays.
   STEPFORM_SHARED Episode episode(int64_t index) const {

@@ -138,18 +138,12 @@ Tensor statistics_op(const Tensor& x, const Tensor& first, const Tensor& second)
   return affine_op<false>(x, openpi_table_op(x, first, second, kIsRange, kInverse), {}, {});
 }
 
-std::tuple<Tensor, Tensor, Tensor> gather_chunks_op(
+/// The actions, the state, which is `[B, 0]` if there is none, and the padding flags of each.
+std::tuple<Tensor, Tensor, Tensor, OptionalTensor> gather(
     const Tensor& actions, const OptionalTensor& state, const Tensor& offsets, const Tensor& frames,
-    std::int64_t horizon, std::int64_t first_step, std::int64_t hold_window,
-    OptionalTensor delta_columns, OptionalTensor action_table, OptionalTensor state_table,
-    std::int64_t pad_to, std::optional<ScalarType> dtype, const std::optional<Codes>& relative) {
-  if (actions.dim() != 2 || (state && state->dim() != 2)) {
-    throw ArgumentError("actions and state must be [frames, width]");
-  }
-  if (horizon < 1 || horizon > kMaxHorizon || pad_to > kMaxWidth) {
-    throw ArgumentError("horizon must be from 1 to " + std::to_string(kMaxHorizon) +
-                        ", and pad_to at most " + std::to_string(kMaxWidth));
-  }
+    const ChunkWindow& window, OptionalTensor delta_columns, OptionalTensor action_table,
+    OptionalTensor state_table, std::int64_t pad_to, std::optional<ScalarType> dtype,
+    const std::optional<Codes>& relative) {
   const Tensor starts = dense_indices(frames, "frames");
   const Tensor bounds = dense_indices(offsets, "offsets");
   if (delta_columns) delta_columns = dense_indices(*delta_columns, "delta_columns");
@@ -164,18 +158,48 @@ std::tuple<Tensor, Tensor, Tensor> gather_chunks_op(
   ChunkTransform transform{optional_view(delta_columns, "delta_columns"),
                            optional_view(action_table, "action_table"),
                            optional_view(state_table, "state_table")};
-  if (relative) transform.plan = plan_of(*relative, actions.size(1), state, context);
-  const std::int64_t width = relative ? transform.plan->model_width() : actions.size(1);
-  Tensor chunks = empty_on(actions, out_dtype, {batch, horizon, std::max(width, pad_to)});
-  Tensor states =
-      empty_on(actions, out_dtype, {batch, state ? std::max(state->size(1), pad_to) : 0});
-  Tensor is_pad = empty_on(actions, DType::kBool, {batch, horizon});
+  if (relative) transform.plan = plan_of(*relative, width_of(actions), state, context);
+  const ChunkShapes shapes = chunk_shapes(episodes, batch, window, transform, pad_to);
+  Tensor chunks = empty_on(actions, out_dtype, shapes.actions);
+  Tensor states = empty_on(actions, out_dtype, shapes.state.value_or(Dims{batch, 0}));
+  Tensor is_pad = empty_on(actions, DType::kBool, shapes.is_pad);
+  OptionalTensor state_is_pad;
 
   Chunks out{view_of(chunks, "out"), std::nullopt, view_of(is_pad, "out")};
-  if (state) out.state = view_of(states, "out");
-  gather_chunks(episodes, view_of(starts, "frames"), {horizon, first_step, hold_window}, transform,
-                out, context);
+  if (shapes.state) out.state = view_of(states, "out");
+  if (shapes.state_is_pad) {
+    state_is_pad = empty_on(actions, DType::kBool, *shapes.state_is_pad);
+    out.state_is_pad = view_of(*state_is_pad, "out");
+  }
+  gather_chunks(episodes, view_of(starts, "frames"), window, transform, out, context);
+  return {chunks, states, is_pad, state_is_pad};
+}
+
+std::tuple<Tensor, Tensor, Tensor> gather_chunks_op(
+    const Tensor& actions, const OptionalTensor& state, const Tensor& offsets, const Tensor& frames,
+    std::int64_t horizon, std::int64_t first_step, std::int64_t hold_window,
+    const OptionalTensor& delta_columns, const OptionalTensor& action_table,
+    const OptionalTensor& state_table, std::int64_t pad_to, std::optional<ScalarType> dtype,
+    const std::optional<Codes>& relative, std::int64_t stride) {
+  const auto [chunks, states, is_pad, none] =
+      gather(actions, state, offsets, frames, {horizon, first_step, hold_window, stride},
+             delta_columns, action_table, state_table, pad_to, dtype, relative);
   return {chunks, states, is_pad};
+}
+
+/// It is an op of its own because a saved module counts on its op's number of outputs.
+std::tuple<Tensor, Tensor, Tensor, Tensor> gather_chunks_with_history_op(
+    const Tensor& actions, const Tensor& state, const Tensor& offsets, const Tensor& frames,
+    std::int64_t horizon, std::vector<std::int64_t> state_steps, std::int64_t first_step,
+    std::int64_t hold_window, const OptionalTensor& delta_columns,
+    const OptionalTensor& action_table, const OptionalTensor& state_table, std::int64_t pad_to,
+    std::optional<ScalarType> dtype, const std::optional<Codes>& relative, std::int64_t stride) {
+  const auto [chunks, states, is_pad, state_is_pad] =
+      gather(actions, state, offsets, frames,
+             {horizon, first_step, hold_window, stride, std::move(state_steps)}, delta_columns,
+             action_table, state_table, pad_to, dtype, relative);
+  if (!state_is_pad) throw ArgumentError("state_steps must not be empty");
+  return {chunks, states, is_pad, *state_is_pad};
 }
 
 /// The fields, one after another, as one float64 tensor on the device of `like`.
@@ -197,13 +221,13 @@ std::tuple<Tensor, Tensor, Tensor> chunk_stats_op(
     const Tensor& actions, const OptionalTensor& state, const Tensor& offsets,
     std::vector<double> quantiles, std::int64_t horizon, std::int64_t first_step,
     std::int64_t hold_window, const OptionalTensor& delta_columns, std::int64_t edge,
-    const std::optional<Codes>& relative) {
+    const std::optional<Codes>& relative, std::int64_t stride) {
   if (edge < 0 || edge > static_cast<int>(Edge::kMask)) {
     throw ArgumentError("edge must be 0 (repeat), 1 (drop) or 2 (mask), not " +
                         std::to_string(edge));
   }
   const Context context = context_of(actions);
-  StatsOptions options{.window = {horizon, first_step, hold_window},
+  StatsOptions options{.window = {horizon, first_step, hold_window, stride},
                        .edge = static_cast<Edge>(edge),
                        .quantiles = std::move(quantiles),
                        .with_state = false};
@@ -250,13 +274,19 @@ STABLE_TORCH_LIBRARY(stepform, library) {
   library.def(
       "gather_chunks(Tensor actions, Tensor? state, Tensor offsets, Tensor frames, int horizon, "
       "int first_step=0, int hold_window=1, Tensor? delta_columns=None, Tensor? action_table=None, "
-      "Tensor? state_table=None, int pad_to=0, ScalarType? dtype=None, int[]? relative=None) -> "
-      "(Tensor, Tensor, Tensor)");
+      "Tensor? state_table=None, int pad_to=0, ScalarType? dtype=None, int[]? relative=None, "
+      "int stride=1) -> (Tensor, Tensor, Tensor)");
+  library.def(
+      "gather_chunks_with_history(Tensor actions, Tensor state, Tensor offsets, Tensor frames, "
+      "int horizon, int[] state_steps, int first_step=0, int hold_window=1, "
+      "Tensor? delta_columns=None, Tensor? action_table=None, Tensor? state_table=None, "
+      "int pad_to=0, ScalarType? dtype=None, int[]? relative=None, int stride=1) -> "
+      "(Tensor, Tensor, Tensor, Tensor)");
   library.def(
       "chunk_stats(Tensor actions, Tensor? state, Tensor offsets, float[] quantiles, int "
       "horizon=1, "
       "int first_step=0, int hold_window=1, Tensor? delta_columns=None, int edge=0, "
-      "int[]? relative=None) -> (Tensor, Tensor, Tensor)");
+      "int[]? relative=None, int stride=1) -> (Tensor, Tensor, Tensor)");
   library.def("affine_relative(Tensor x, Tensor table, Tensor? state, int[] relative) -> Tensor");
   library.def("convert_rotation(Tensor x, int source, int target, bool degrees=False) -> Tensor");
   library.def(
@@ -281,6 +311,7 @@ STABLE_TORCH_LIBRARY_IMPL(stepform, CompositeExplicitAutograd, library) {
   library.impl("affine", TORCH_BOX(&affine_op<false>));
   library.impl("affine_bits", TORCH_BOX(&affine_op<true>));
   library.impl("gather_chunks", TORCH_BOX(&gather_chunks_op));
+  library.impl("gather_chunks_with_history", TORCH_BOX(&gather_chunks_with_history_op));
   library.impl("chunk_stats", TORCH_BOX(&chunk_stats_op));
   library.impl("affine_relative", TORCH_BOX(&affine_relative_op));
   library.impl("convert_rotation", TORCH_BOX(&convert_rotation_op));

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -36,9 +35,6 @@ Chunker::Chunker(const EpisodesView& episodes, ChunkerOptions options, const Con
   const std::int64_t width = model_width(delta, episodes.actions.shape[1], state_width);
   const std::int64_t pad_to = options_.pad_to.value_or(1);
   if (pad_to < 1) host::fail("pad_to must be at least 1, not ", pad_to);
-  action_width_ = std::max(width, pad_to);
-  state_width_ = episodes.state ? std::max(state_width, pad_to) : 0;
-  host::check_window(options_.window, action_width_);
 
   if (!delta.is_plain()) {
     transform_.plan.emplace(delta, episodes.actions.shape[1], state_width, context);
@@ -46,6 +42,7 @@ Chunker::Chunker(const EpisodesView& episodes, ChunkerOptions options, const Con
     delta_columns_ = copy_to({columns.data(), {width}}, context.device, context.stream);
     transform_.delta_columns = delta_columns_.view();
   }
+  shapes_ = chunk_shapes(episodes, 0, options_.window, transform_, pad_to);
   const DType compute = compute_dtype(episodes.actions.dtype, options_.dtype);
   if (options_.actions) {
     transform_.action_table = prepare_table("actions", *options_.actions, options_.window.horizon,
@@ -62,13 +59,19 @@ Chunker::Chunker(const EpisodesView& episodes, ChunkerOptions options, const Con
   }
 }
 
+ChunkShapes Chunker::shapes(std::int64_t batch) const {
+  ChunkShapes shapes = shapes_;
+  shapes.actions[0] = shapes.is_pad[0] = batch;
+  if (shapes.state) (*shapes.state)[0] = batch;
+  if (shapes.state_is_pad) (*shapes.state_is_pad)[0] = batch;
+  return shapes;
+}
+
 void Chunker::operator()(const ConstView& frames, Chunks out, const Context& context) const {
-  const std::int64_t batch = frames.size();
-  host::check_dense("the actions output", out.actions, options_.dtype,
-                    {batch, options_.window.horizon, action_width_}, context);
-  if (out.state && episodes_.state) {
-    host::check_dense("the state output", *out.state, options_.dtype, {batch, state_width_},
-                      context);
+  const ChunkShapes wanted = shapes(frames.size());
+  host::check_dense("the actions output", out.actions, options_.dtype, wanted.actions, context);
+  if (out.state && wanted.state) {
+    host::check_dense("the state output", *out.state, options_.dtype, *wanted.state, context);
   }
   out.faults = faults_ ? std::optional(faults_->view()) : std::nullopt;
   gather_chunks(episodes_, frames, options_.window, transform_, out, context);

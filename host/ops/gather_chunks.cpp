@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <span>
 #include <utility>
 
@@ -10,22 +11,30 @@
 namespace stepform {
 namespace {
 
-/// Checks an output whose last axis may be wider than `width`, and returns that axis's extent.
+/// Checks an output whose last axis may be wider than `shape`'s, and returns its extent.
 std::int64_t check_padded(const char* name, const View& out, DType dtype, Dims shape,
-                          std::int64_t width, const Context& context) {
-  shape.push_back(out.rank() == 0 ? width : std::max(width, out.shape[-1]));
+                          const Context& context) {
+  if (out.rank() > 0) shape[-1] = std::max(shape[-1], out.shape[-1]);
   host::check_dense(name, out, dtype, shape, context);
   return shape[-1];
+}
+
+kernels::StateRows state_rows(const ChunkWindow& window) {
+  kernels::StateRows rows{.count = std::max(static_cast<int>(window.state_steps.size()), 1)};
+  std::ranges::transform(window.state_steps, rows.steps,
+                         [](std::int64_t step) { return static_cast<int>(step); });
+  return rows;
 }
 
 void check_outputs_apart(const EpisodesView& episodes, const ConstView& frames,
                          const ChunkTransform& transform, const Chunks& out) {
   const auto given = [](const auto& view) -> const ConstView* { return view ? &*view : nullptr; };
-  constexpr std::size_t kOutputs = 4;
+  constexpr std::size_t kOutputs = 5;
   const std::pair<const char*, const ConstView*> views[]{
       {"the actions output", &out.actions},
       {"the state output", given(out.state)},
       {"the padding output", &out.is_pad},
+      {"the state's padding output", given(out.state_is_pad)},
       {"faults", given(out.faults)},
       {"actions", &episodes.actions},
       {"state", given(episodes.state)},
@@ -43,6 +52,52 @@ void check_outputs_apart(const EpisodesView& episodes, const ConstView& frames,
 }
 
 }  // namespace
+
+void check_window(const ChunkWindow& window) {
+  const auto check_range = [](const char* name, std::int64_t value, std::int64_t least,
+                              std::int64_t most) {
+    if (value < least || value > most) {
+      host::fail(name, " must be from ", least, " to ", most, ", not ", value);
+    }
+  };
+  check_range("horizon", window.horizon, 1, kMaxHorizon);
+  check_range("first_step", window.first_step, -kMaxHorizon, 0);
+  check_range("stride", window.stride, 1, kMaxHorizon);
+  // So every step is within kMaxHorizon of its frame, and the kernels may count rows in 32 bits.
+  if (const std::int64_t span = (window.horizon - 1) * window.stride + 1; span > kMaxHorizon) {
+    host::fail("a chunk may span at most ", kMaxHorizon, " frames, but a horizon of ",
+               window.horizon, " with a stride of ", window.stride, " spans ", span);
+  }
+  if (std::ssize(window.state_steps) > kMaxStateSteps) {
+    host::fail("there may be at most ", kMaxStateSteps, " state_steps, not ",
+               window.state_steps.size());
+  }
+  for (const std::int64_t step : window.state_steps) {
+    check_range("each of state_steps", step, -kMaxHorizon, 0);
+  }
+}
+
+ChunkShapes chunk_shapes(const EpisodesView& episodes, std::int64_t batch,
+                         const ChunkWindow& window, const ChunkTransform& transform,
+                         std::int64_t pad_to) {
+  if (episodes.actions.rank() != 2 || (episodes.state && episodes.state->rank() != 2)) {
+    host::fail("actions and state must be [frames, width]");
+  }
+  if (pad_to > kMaxWidth) host::fail("pad_to may be at most ", kMaxWidth, ", not ", pad_to);
+  const std::int64_t width =
+      std::max(transform.plan ? transform.plan->model_width() : episodes.actions.shape[1], pad_to);
+  host::check_window(window, width);
+  ChunkShapes shapes{{batch, window.horizon, width}, {}, {batch, window.horizon}, {}};
+  if (!window.state_steps.empty()) {
+    if (!episodes.state) host::fail("there are state_steps, but the episodes have no state");
+    shapes.state_is_pad = {batch, std::ssize(window.state_steps)};
+  }
+  if (episodes.state) {
+    shapes.state = shapes.state_is_pad.value_or(Dims{batch});
+    shapes.state->push_back(std::max(episodes.state->shape[1], pad_to));
+  }
+  return shapes;
+}
 
 void check_frames(const ConstView& frames, std::int64_t count) {
   const std::int64_t batch = frames.size();
@@ -85,21 +140,30 @@ void gather_chunks(const EpisodesView& episodes, const ConstView& frames, const 
   args.frames = static_cast<const std::int64_t*>(frames.data);
   args.batch = batch;
 
+  const ChunkShapes shapes = chunk_shapes(episodes, batch, window, transform);
   args.out_dtype = out.actions.dtype;
   args.out_actions = out.actions.mutable_data();
-  args.out_action_width = check_padded("the actions output", out.actions, args.out_dtype,
-                                       {batch, window.horizon}, args.relative.width, context);
+  args.out_action_width =
+      check_padded("the actions output", out.actions, args.out_dtype, shapes.actions, context);
   args.rows = host::check_window(window, args.out_action_width);
+  args.state_rows = state_rows(window);
   if (out.state) {
-    if (!episodes.state) host::fail("there is a state output, but the episodes have no state");
+    if (!shapes.state) host::fail("there is a state output, but the episodes have no state");
     args.out_state = out.state->mutable_data();
-    args.out_state_width = check_padded("the state output", *out.state, args.out_dtype, {batch},
-                                        args.state.width, context);
+    args.out_state_width =
+        check_padded("the state output", *out.state, args.out_dtype, *shapes.state, context);
     host::check_window({}, args.out_state_width);
   }
-  host::check_dense("the padding output", out.is_pad, DType::kBool, {batch, window.horizon},
-                    context);
+  host::check_dense("the padding output", out.is_pad, DType::kBool, shapes.is_pad, context);
   args.out_is_pad = static_cast<std::uint8_t*>(out.is_pad.mutable_data());
+  if (out.state_is_pad) {
+    if (!shapes.state_is_pad || !out.state) {
+      host::fail("the state's padding output needs state_steps and a state output");
+    }
+    host::check_dense("the state's padding output", *out.state_is_pad, DType::kBool,
+                      *shapes.state_is_pad, context);
+    args.out_state_is_pad = static_cast<std::uint8_t*>(out.state_is_pad->mutable_data());
+  }
   if (out.faults) {
     host::check_dense("faults", *out.faults, DType::kInt64, {2}, context);
     args.faults = static_cast<std::int64_t*>(out.faults->mutable_data());

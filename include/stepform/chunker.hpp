@@ -29,9 +29,11 @@ class STEPFORM_API Chunker {
   Chunker(const EpisodesView& episodes, ChunkerOptions options, const Context& context = {});
 
   const ChunkerOptions& options() const { return options_; }
-  std::int64_t action_width() const { return action_width_; }
+  std::int64_t action_width() const { return shapes_.actions[-1]; }
   /// 0 for episodes without a state.
-  std::int64_t state_width() const { return state_width_; }
+  std::int64_t state_width() const { return shapes_.state ? (*shapes_.state)[-1] : 0; }
+  /// Those of the outputs for `batch` frames.
+  ChunkShapes shapes(std::int64_t batch) const;
 
   /// One launch. `out.faults` is ignored: the chunker keeps its own record for `check`.
   void operator()(const ConstView& frames, Chunks out, const Context& context = {}) const;
@@ -45,8 +47,7 @@ class STEPFORM_API Chunker {
   ChunkTransform transform_;
   Array delta_columns_;
   std::optional<Array> faults_;
-  std::int64_t action_width_ = 0;
-  std::int64_t state_width_ = 0;
+  ChunkShapes shapes_;
 };
 
 }  // namespace stepform

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "stepform/context.hpp"
 #include "stepform/delta.hpp"
@@ -14,6 +15,7 @@ namespace stepform {
 inline constexpr std::int64_t kMaxHorizon = std::int64_t{1} << 20;
 inline constexpr std::int64_t kMaxWidth = std::int64_t{1} << 16;
 inline constexpr std::int64_t kMaxChunkSize = std::int64_t{1} << 28;
+inline constexpr std::int64_t kMaxStateSteps = 128;
 
 /// Which rows make the chunk at a frame.
 struct ChunkWindow {
@@ -21,6 +23,9 @@ struct ChunkWindow {
   std::int64_t first_step = 0;   ///< Negative for policies that look back.
   std::int64_t hold_window = 1;  ///< Hold-last, counted from each episode's first frame.
   std::int64_t stride = 1;       ///< Step `t` is `first_step + t * stride` from the frame.
+  /// The state's history: offsets from the frame, of 0 or less. Without any, a chunk has its own
+  /// frame's state. Deltas and statistics are the same either way.
+  std::vector<std::int64_t> state_steps{};
 };
 
 /// What is done to the rows. Each part is optional, and dense.
@@ -33,15 +38,31 @@ struct ChunkTransform {
   std::optional<DeltaPlan> plan{};
 };
 
-/// Dense outputs. Columns past the episodes' own are zero.
+/// Dense outputs. Columns past the episodes' own are zero. `K` counts the window's `state_steps`.
 struct Chunks {
   View actions;               ///< `[B, horizon, D or more]`, in any floating dtype
-  std::optional<View> state;  ///< `[B, S or more]`, in the same dtype
+  std::optional<View> state;  ///< `[B, S or more]` or `[B, K, S or more]`, in the same dtype
   View is_pad;                ///< bool `[B, horizon]`
   /// int64 `[2]`, zeroed by the caller. A GPU adds the number of bad frames to the first element
   /// and leaves one of them in the second.
   std::optional<View> faults{};
+  /// bool `[B, K]`: the state steps before the episode's first frame, whose state they repeat.
+  std::optional<View> state_is_pad{};
 };
+
+/// The shapes of the outputs that a batch has.
+struct ChunkShapes {
+  Dims actions;
+  std::optional<Dims> state;
+  Dims is_pad;
+  std::optional<Dims> state_is_pad;
+};
+
+/// Those of `batch` chunks, with rows widened to `pad_to`. It refuses a chunk that is past a limit,
+/// so call it before allocating.
+STEPFORM_API ChunkShapes chunk_shapes(const EpisodesView& episodes, std::int64_t batch,
+                                      const ChunkWindow& window, const ChunkTransform& transform,
+                                      std::int64_t pad_to = 0);
 
 /// Cuts the chunk at each of `frames` (int64 `[B]`, dense) and transforms it, in one pass.
 ///
@@ -50,6 +71,9 @@ struct Chunks {
 STEPFORM_API void gather_chunks(const EpisodesView& episodes, const ConstView& frames,
                                 const ChunkWindow& window, const ChunkTransform& transform,
                                 const Chunks& out, const Context& context = {});
+
+/// Throws `ArgumentError` unless the window is within the limits.
+STEPFORM_API void check_window(const ChunkWindow& window);
 
 /// Throws `FrameError` unless each of `frames`, which are on the host, is in `[0, count)`.
 STEPFORM_API void check_frames(const ConstView& frames, std::int64_t count);

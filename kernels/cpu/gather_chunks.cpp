@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "kernels/cpu/cache.hpp"
 #include "kernels/cpu/find_episodes.hpp"
@@ -21,26 +22,29 @@ namespace {
 }
 
 template <class T, class Out, bool kFloat32>
-void gather_actions(const GatherChunksArgs& shared_args, Episode episode, int64_t frame,
+void gather_actions(const GatherChunksArgs& args, Episode episode, int64_t frame,
                     int64_t next_frame, Out* out) {
-  const GatherChunksArgs args = shared_args;  // A local copy, which no store to `out` can alias.
-  const Matrix& actions = args.actions;
+  // Local copies, which no store to `out` can alias.
+  const Matrix actions = args.actions;
+  const ChunkRows rows = args.rows;
+  const Table table = args.action_table;
+  const int64_t out_width = args.out_action_width;
   const int64_t width = args.relative.width;
   const int64_t element_size = kFloat32 ? 4 : size_of(actions.dtype);
   std::array<T, kRunLength> base;
   std::array<T, kRunLength> converted;
   for (int64_t first = 0; first < width; first += kRunLength) {
     const int64_t count = std::min(kRunLength, width - first);
-    const int64_t padding = first + count == width ? args.out_action_width - width : 0;
+    const int64_t padding = first + count == width ? out_width - width : 0;
     for (int64_t i = 0; i < count; ++i) {
       base[i] = args.base<T, kFloat32>(args.relative.source(first + i), frame);
     }
 
-    for (int64_t step = 0; step < args.rows.horizon; ++step) {
+    for (int64_t step = 0; step < rows.horizon; ++step) {
       // Chunks start anywhere, so the hardware cannot see the next one coming. Asking for one of
       // its rows per step hides the latency without flooding the miss queue.
-      prefetch_row(actions, element_size, next_frame + args.rows.first_step + step);
-      const int64_t offset = actions.offset(args.rows.row(episode, frame, step), first);
+      prefetch_row(actions, element_size, next_frame + rows.offset(step));
+      const int64_t offset = actions.offset(rows.row(episode, frame, step), first);
       const T* row = converted.data();
       if (kFloat32 && actions.column_stride == 1) {
         row = static_cast<const T*>(actions.data) + offset;
@@ -48,9 +52,9 @@ void gather_actions(const GatherChunksArgs& shared_args, Episode episode, int64_
         load_run(actions.data, actions.dtype, offset, actions.column_stride, count,
                  converted.data());
       }
-      Out* y = out + step * args.out_action_width + first;
+      Out* y = out + step * out_width + first;
       apply_run(
-          args.action_table, step * args.action_table.step_stride + first, count,
+          table, step * table.step_stride + first, count,
           [&, row](int64_t i) { return Relative::forward(row[i], base[i], actions.dtype); }, y);
       cover(padding, [=](int64_t i) { y[count + i] = Out{}; });
     }
@@ -78,13 +82,31 @@ void write_state(const GatherChunksArgs& args, int64_t frame, Out* out) {
   }
 }
 
+/// The states of chunk number `chunk`, and their padding flags.
+template <class T, class Out, bool kFloat32>
+void write_states(const GatherChunksArgs& args, int64_t chunk, Episode episode, int64_t frame) {
+  const StateRows& rows = args.state_rows;
+  const bool found = episode.contains(frame);
+  for (int step = 0; step < rows.count; ++step) {
+    const int64_t place = chunk * rows.count + step;
+    Out* out = static_cast<Out*>(args.out_state) + place * args.out_state_width;
+    if (found) {
+      write_state<T, Out, kFloat32>(args, rows.row(episode, frame, step), out);
+    } else {
+      std::fill_n(out, args.out_state_width, convert<Out>(NAN));
+    }
+    if (args.out_state_is_pad == nullptr) continue;
+    args.out_state_is_pad[place] =
+        static_cast<uint8_t>(!found || rows.is_pad(episode, frame, step));
+  }
+}
+
 void write_padding(const ChunkRows& rows, Episode episode, int64_t frame, uint8_t* is_pad) {
-  const auto step_of = [&](int64_t row) {
-    return clamp<int64_t>(row - frame - rows.first_step, 0, rows.horizon);
-  };
-  std::fill(is_pad, is_pad + step_of(episode.begin), 1);
-  std::fill(is_pad + step_of(episode.begin), is_pad + step_of(episode.end), 0);
-  std::fill(is_pad + step_of(episode.end), is_pad + rows.horizon, 1);
+  uint8_t* begin = is_pad + rows.steps_before(episode.begin - frame);
+  uint8_t* end = is_pad + rows.steps_before(episode.end - frame);
+  std::fill(is_pad, begin, 1);
+  std::fill(begin, end, 0);
+  std::fill(end, is_pad + rows.horizon, 1);
 }
 
 /// With parts, the actions have been written, and this adds the rest.
@@ -101,8 +123,12 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
                   args.frames[chunk],
                   args.frames[std::min(chunk + kTogether, end - 1)],
                   static_cast<Out*>(args.out_actions) + chunk * chunk_size};
-      if (args.state.data != nullptr)
-        prefetch_row(args.state, size_of(args.state.dtype), group[c].next_frame);
+      if (args.state.data == nullptr) continue;
+      prefetch_row(args.state, size_of(args.state.dtype), group[c].next_frame);
+      for (const int step : std::span(args.state_rows.steps, args.state_rows.count)) {
+        if (step != 0)
+          prefetch_row(args.state, size_of(args.state.dtype), group[c].next_frame + step);
+      }
     }
     find_episodes(args, group);
     const bool by_vectors =
@@ -111,11 +137,10 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
 
     for (int64_t chunk = first; chunk < std::min(first + kTogether, end); ++chunk) {
       const Chunk& own = group[chunk - first];
-      Out* state = static_cast<Out*>(args.out_state) + chunk * args.out_state_width;
+      write_states<T, Out, kFloat32>(args, chunk, own.episode, own.frame);
       uint8_t* is_pad = args.out_is_pad + chunk * args.rows.horizon;
       if (!is_found(own)) {
         std::fill_n(static_cast<Out*>(own.out), chunk_size, convert<Out>(NAN));
-        std::fill_n(state, args.out_state_width, convert<Out>(NAN));
         std::fill_n(is_pad, args.rows.horizon, 1);
         continue;
       }
@@ -124,7 +149,6 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
                                          args.frames[std::min(chunk + 1, end - 1)],
                                          static_cast<Out*>(own.out));
       }
-      write_state<T, Out, kFloat32>(args, own.frame, state);
       write_padding(args.rows, own.episode, own.frame, is_pad);
     }
   }

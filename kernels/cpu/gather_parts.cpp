@@ -36,25 +36,27 @@ struct ChunkLanes {
 void find_rows(const GatherChunksArgs& args, const ChunkLanes& chunks, int64_t first_step,
                int64_t steps, int64_t* offsets) {
   const ChunkRows window = args.rows;
-  const int64_t stride = args.actions.row_stride;
+  const int64_t row_stride = args.actions.row_stride;
+  const int64_t pitch = window.stride * row_stride;
   std::array<int64_t, kLanes> firsts;
   for (int lane = 0; lane < kLanes; ++lane)
-    firsts[lane] = chunks.frames[lane] + window.first_step + first_step;
+    firsts[lane] = chunks.frames[lane] + window.offset(first_step);
   std::array<int64_t, kLanes> starts;
-  for (int lane = 0; lane < kLanes; ++lane) starts[lane] = firsts[lane] * stride;
+  for (int lane = 0; lane < kLanes; ++lane) starts[lane] = firsts[lane] * row_stride;
   for (int64_t step = 0; step < steps; ++step) {
 #pragma omp simd
     for (int lane = 0; lane < kLanes; ++lane)
-      offsets[step * kLanes + lane] = starts[lane] + step * stride;
+      offsets[step * kLanes + lane] = starts[lane] + step * pitch;
   }
-  // That is right for most chunks, whose rows follow each other.
+  // That is right for most chunks, whose rows are one stride apart.
   for (int lane = 0; lane < kLanes; ++lane) {
     const Episode episode = chunks.episodes[lane];
     if (window.hold.divisor() == 1 && episode.begin <= firsts[lane] &&
-        firsts[lane] + steps <= episode.end)
+        firsts[lane] + (steps - 1) * window.stride < episode.end)
       continue;
     for (int64_t step = 0; step < steps; ++step) {
-      offsets[step * kLanes + lane] = window.held(episode, firsts[lane] + step) * stride;
+      offsets[step * kLanes + lane] =
+          window.held(episode, firsts[lane] + step * window.stride) * row_stride;
     }
   }
 }
@@ -63,11 +65,16 @@ void find_rows(const GatherChunksArgs& args, const ChunkLanes& chunks, int64_t f
 /// function that only prefetches, so this one must be inlined.
 [[gnu::always_inline]] inline void prefetch_rows(const Matrix& matrix,
                                                  std::span<const int64_t> frames, int64_t first,
-                                                 int64_t rows) {
+                                                 int64_t rows, int64_t stride) {
   if (matrix.data == nullptr || matrix.row_stride != matrix.width) return;
   const int64_t row_bytes = matrix.width * size_of(matrix.dtype);
-  for (const int64_t frame : frames)
-    prefetch(matrix.data, (frame + first) * row_bytes, rows * row_bytes);
+  // Rows with less than a cache line between them are requested as one.
+  const bool are_close = (stride - 1) * row_bytes < kCacheLine;
+  const int64_t bytes = (are_close ? (rows - 1) * stride + 1 : 1) * row_bytes;
+  for (const int64_t frame : frames) {
+    for (int64_t row = 0; row < (are_close ? 1 : rows); ++row)
+      prefetch(matrix.data, (frame + first + row * stride) * row_bytes, bytes);
+  }
 }
 
 template <class T>
@@ -79,7 +86,7 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
   ChunkLanes next(args, begin, end);
   for (int64_t first = begin; first < end; first += kLanes) {
     const ChunkLanes chunks = std::exchange(next, ChunkLanes(args, first + kLanes, end));
-    prefetch_rows(args.state, next.frames, 0, 1);
+    prefetch_rows(args.state, next.frames, 0, 1, 1);
     for (int lane = 0; lane < kLanes; ++lane)
       offsets[lane] = args.state.offset(chunks.frames[lane], 0);
     tile.load_state(args.state, std::span(offsets).first(kLanes));
@@ -89,7 +96,7 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
       // A few chunks before each stage, since a core can have only so many requests open.
       const auto request = [&](int lane, int lanes) __attribute__((always_inline)) {
         prefetch_rows(args.actions, std::span(next.frames).subspan(lane, lanes),
-                      args.rows.first_step + step, steps);
+                      args.rows.offset(step), steps, args.rows.stride);
       };
       request(0, 2);
       vectorized([&] { find_rows(args, chunks, step, steps, offsets.data()); });

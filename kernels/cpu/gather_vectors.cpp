@@ -82,7 +82,7 @@ STEPFORM_VECTOR_CODE void gather_group(const GatherChunksArgs& args, const Chunk
   const int64_t step_stride = args.action_table.step_stride;
 
   // From step `inside` on, a row's stores would pass the end of its chunk, and go to a buffer.
-  // Before step `plain`, every chunk also reads its rows one after another.
+  // Before step `plain`, every chunk also reads rows that are one stride apart.
   const int64_t inside = window.horizon - (padded == out_width       ? 0
                                            : out_width >= kLanes / 2 ? 1
                                                                      : kLanes);
@@ -90,17 +90,18 @@ STEPFORM_VECTOR_CODE void gather_group(const GatherChunksArgs& args, const Chunk
   const float* rows[kTogether];
   Out* outs[kTogether];
   for (int c = 0; c < kTogether; ++c) {
-    const int64_t first = group[c].frame + window.first_step;
-    plain = first < group[c].episode.begin ? 0 : std::min(plain, group[c].episode.end - first);
+    plain = window.is_pad(group[c].episode, group[c].frame, 0)
+                ? 0
+                : std::min(plain, window.steps_before(group[c].episode.end - group[c].frame));
     rows[c] = actions + window.row(group[c].episode, group[c].frame, 0) * width;
     outs[c] = static_cast<Out*>(group[c].out);
   }
   const auto write = [&](int64_t step, Out* const* to) STEPFORM_VECTOR_CODE {
     const int64_t wanted = step + ahead;
+    const bool is_own = wanted < window.horizon;
+    const int64_t offset = window.offset(is_own ? wanted : wanted - window.horizon);
     for (const Chunk& chunk : group) {
-      const int64_t row =
-          window.first_step + wanted +
-          (wanted < window.horizon ? chunk.frame : chunk.next_frame - window.horizon);
+      const int64_t row = (is_own ? chunk.frame : chunk.next_frame) + offset;
       for (int line = 0; line < ceil_div(vectors * Simd::kBytes, +kCacheLine); ++line) {
         prefetch_line(actions, row * width * 4 + line * kCacheLine);
       }
@@ -112,10 +113,11 @@ STEPFORM_VECTOR_CODE void gather_group(const GatherChunksArgs& args, const Chunk
     }
   };
 
+  const int64_t pitch = window.stride * width;
   int64_t step = 0;
   for (; step < plain; ++step) {
     write(step, outs);
-    for (const float*& row : rows) row += width;
+    for (const float*& row : rows) row += pitch;
     for (Out*& out : outs) out += out_width;
   }
   Out buffers[kTogether][kMostOutWidth];

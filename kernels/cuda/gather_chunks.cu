@@ -8,24 +8,22 @@ struct Tiling {
   Divider<int> width;  ///< Of the output.
   int chunk_size;
   Divider<int> tiles;  ///< Per chunk.
+  StateWriter states;
 
   explicit Tiling(const GatherChunksArgs& args)
       : width(static_cast<int>(args.out_action_width)),
         chunk_size(static_cast<int>(args.rows.horizon * args.out_action_width)),
-        tiles(ceil_div(chunk_size, kTileSize)) {}
+        tiles(ceil_div(chunk_size, kTileSize)),
+        states(args) {}
 };
 
 /// A chunk's state and padding flags, and the record of a frame that is in no episode.
 template <class T, class Out>
-__device__ __forceinline__ void write_frame(const GatherChunksArgs& args, int64_t chunk,
-                                            int64_t frame, Episode episode) {
+__device__ __forceinline__ void write_frame(const GatherChunksArgs& args, const Tiling& tiling,
+                                            int64_t chunk, int64_t frame, Episode episode) {
   const bool found = episode.contains(frame);
-  Out* state = static_cast<Out*>(args.out_state) + chunk * args.out_state_width;
-#pragma unroll 1
-  for (int column = thread_in_block(); column < args.out_state_width; column += kTileThreads) {
-    state[column] =
-        convert<Out>(found ? args.state_value<T, false>(frame, column) : static_cast<T>(NAN));
-  }
+  tiling.states.write<T, Out, false>(args, chunk, 1,
+                                     [&](int) { return FoundChunk{episode, frame}; });
   uint8_t* is_pad = args.out_is_pad + chunk * args.rows.horizon;
 #pragma unroll 1
   for (int step = thread_in_block(); step < args.rows.horizon; step += kTileThreads) {
@@ -45,7 +43,7 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   const int first = tile.remainder * kTileSize;
   const int64_t frame = args.frames[chunk];
   const Episode episode = search.find(args, frame);
-  if (first == 0) write_frame<T, Out>(args, chunk, frame, episode);
+  if (first == 0) write_frame<T, Out>(args, tiling, chunk, frame, episode);
 
   Out* out = static_cast<Out*>(args.out_actions) + chunk * tiling.chunk_size + first;
   write_tile(out, lesser(+kTileSize, tiling.chunk_size - first), [&](int i) {

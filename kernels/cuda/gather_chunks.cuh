@@ -39,6 +39,58 @@ class EpisodeSearch {
   int first_shift_ = 0;
 };
 
+/// A chunk's frame, and the episode that the search gave for it.
+struct FoundChunk {
+  Episode episode;
+  int64_t frame;
+
+  __device__ __forceinline__ bool exists() const { return episode.contains(frame); }
+};
+
+/// Writes the states of a block's chunks, and their padding flags. Neighbouring threads write
+/// neighbouring values, whatever chunk and step they belong to, so a history adds no round of
+/// latency while the block has threads to spare.
+class StateWriter {
+ public:
+  /// It counts values in 32 bits, and takes at most this many at once.
+  static constexpr int kMostValues = 1 << 30;
+
+  static int most_chunks(const GatherChunksArgs& args) {
+    return kMostValues / greater(args.state_rows.count * static_cast<int>(args.out_state_width), 1);
+  }
+
+  explicit StateWriter(const GatherChunksArgs& args)
+      : width_(static_cast<int>(greater<int64_t>(args.out_state_width, 1))),
+        steps_(args.state_rows.count) {}
+
+  /// Call it from every thread. `found_at(i)` gives the `FoundChunk` of chunk `first_chunk + i`.
+  template <class T, class Out, bool kFloat32, class FoundAt>
+  __device__ __forceinline__ void write(const GatherChunksArgs& args, int64_t first_chunk,
+                                        int chunks, const FoundAt& found_at) const {
+    const StateRows& rows = args.state_rows;
+    const int64_t first_row = first_chunk * rows.count;
+    Out* state = static_cast<Out*>(args.out_state) + first_row * args.out_state_width;
+    const int values = chunks * rows.count * static_cast<int>(args.out_state_width);
+#pragma unroll 1
+    for (int i = thread_in_block(); i < values; i += threads_in_block()) {
+      const auto [row, column] = width_.divide(i);
+      const auto [chunk, step] = steps_.divide(row);
+      const FoundChunk found = found_at(chunk);
+      state[i] =
+          convert<Out>(found.exists() ? args.state_value<T, kFloat32>(
+                                            rows.row(found.episode, found.frame, step), column)
+                                      : static_cast<T>(NAN));
+      if (column != 0 || args.out_state_is_pad == nullptr) continue;
+      args.out_state_is_pad[first_row + row] =
+          static_cast<uint8_t>(!found.exists() || rows.is_pad(found.episode, found.frame, step));
+    }
+  }
+
+ private:
+  Divider<int> width_;  ///< Of the output, or 1 without one.
+  Divider<int> steps_;
+};
+
 /// Records a frame that is in no episode. Call it from one thread for each such chunk.
 __device__ __forceinline__ void record_fault(const GatherChunksArgs& args, int64_t frame) {
   if (args.faults == nullptr) return;

@@ -15,31 +15,38 @@
 namespace stepform::kernels::cuda {
 namespace {
 
+constexpr int64_t kNoFrame = -1;
+
 /// Where a chunk reads. One whose frame is in no episode reads row 0, and is overwritten later.
 struct alignas(kPackBytes) ChunkSource {
   /// The address of step 0's row, if the episode reached that far. It may lie outside the actions.
   std::uintptr_t origin;
-  int first_step;  ///< The steps from this to the last lie in the episode, and the others repeat
-                   ///< them.
-  int last_step;
+  /// The episode's first and last row, counted from that one, as far as the chunk reaches.
+  int first_row;
+  int last_row;
   const float* state_row;
   int64_t frame;  ///< Or `kNoFrame`.
 
-  __device__ __forceinline__ bool is_pad(int step) const {
-    return step < first_step || step > last_step;
+  __device__ __forceinline__ bool is_pad(int row) const {
+    return row < first_row || row > last_row;
   }
 
-  __device__ __forceinline__ float action(int step, int64_t column, int row_bytes) const {
+  /// With the episode's rows up to the frame, which are all that a state reads.
+  __device__ __forceinline__ FoundChunk found(const ChunkRows& rows) const {
+    if (frame == kNoFrame) return {};
+    return {{frame + rows.first_step + first_row, frame + 1}, frame};
+  }
+
+  __device__ __forceinline__ float action(int row, int64_t column, int row_bytes) const {
     const std::uintptr_t top = origin + column * sizeof(float);
-    const int64_t down = int64_t{clamp(step, first_step, last_step)} * row_bytes;
+    const int64_t down = int64_t{clamp(row, first_row, last_row)} * row_bytes;
     return __ldg(reinterpret_cast<const float*>(top + down));  // NOLINT(performance-no-int-to-ptr)
   }
 };
 
-constexpr int64_t kNoFrame = -1;
-
 static_assert(kDenseBufferBytes + 2 * kPackBytes + kDenseMostChunks * sizeof(ChunkSource) <=
               kDenseSharedBytes);
+static_assert(kDenseMostChunks * kMaxStateSteps * kMaxWidth <= StateWriter::kMostValues);
 static_assert(kDenseBlocks >= kBlocksToFill, "a block's first round must be full before a second");
 
 /// How the work is divided. A chunk that is too large for a block is cut into tiles of whole steps.
@@ -56,7 +63,7 @@ struct Division {
   int buffer_packs;
   Divider<int> width;
   Divider<int> horizon;
-  Divider<int> state_width;  ///< Of the output, or 1 without one.
+  StateWriter states;
 
   int threads() const { return ceil_div(teams * team_size.divisor(), kWarpSize) * kWarpSize; }
 };
@@ -100,7 +107,7 @@ Division divide_work(const GatherChunksArgs& args) {
           ceil_div(round_chunks * pitch, kSize) + 1,
           Divider<int>(width),
           Divider<int>(horizon),
-          Divider<int>(static_cast<int>(greater<int64_t>(args.out_state_width, 1)))};
+          StateWriter(args)};
 }
 
 /// A block's part of the work: `steps` steps from `first_step` on, of `chunks` chunks.
@@ -132,7 +139,7 @@ __device__ __forceinline__ bool find_sources(const GatherChunksArgs& args,
                                              ChunkSource* sources) {
   const int group = thread_in_block() >> search.lane_bits();
   const bool leads = group << search.lane_bits() == thread_in_block();
-  const auto horizon = static_cast<int>(args.rows.horizon);
+  const auto span = static_cast<int>(args.rows.span());
   const auto address_of = [&](int64_t row) {
     return reinterpret_cast<std::uintptr_t>(args.actions.data) +
            args.actions.offset(row, 0) * sizeof(float);
@@ -147,13 +154,13 @@ __device__ __forceinline__ bool find_sources(const GatherChunksArgs& args,
     if (!leads || chunk >= share.chunks) continue;
     if (episode.contains(frame)) {
       const int64_t start = frame + args.rows.first_step;
-      const auto first_step = static_cast<int>(greater<int64_t>(episode.begin - start, 0));
-      const auto last_step = static_cast<int>(
-          lesser<int64_t>(episode.end - 1 - start, greater(first_step, horizon - 1)));
-      sources[chunk] = {address_of(start), first_step, last_step,
-                        state + args.state.offset(frame, 0), frame};
+      const auto first_row = static_cast<int>(greater(episode.begin - start, -kMaxHorizon));
+      const auto last_row =
+          static_cast<int>(lesser<int64_t>(episode.end - 1 - start, greater(first_row, span - 1)));
+      sources[chunk] = {address_of(start), first_row, last_row, state + args.state.offset(frame, 0),
+                        frame};
     } else {
-      sources[chunk] = {address_of(-horizon), horizon, horizon, state, kNoFrame};
+      sources[chunk] = {address_of(-span), span, span, state, kNoFrame};
       faulty = true;
       if (share.first_step == 0) record_fault(args, frame);
     }
@@ -165,8 +172,8 @@ __device__ __forceinline__ bool find_sources(const GatherChunksArgs& args,
 template <bool kClamp>
 struct Place {
   int team;
-  int dimension;
-  int steps[kDenseSteps];
+  int slot;               ///< Of its first value, in a tile.
+  int rows[kDenseSteps];  ///< Of its steps, counted from step 0's.
   Relative::Source source;
   Cell<float> cells[kDenseSteps];
 
@@ -175,18 +182,22 @@ struct Place {
     const auto member = division.team_size.divide(thread_in_block());
     const auto place = division.width.divide(member.remainder);
     team = member.quotient;
-    dimension = place.remainder;
+    const int dimension = place.remainder;
+    slot = place.quotient * static_cast<int>(args.out_action_width) + dimension;
+    const auto step_of = [&](int i) {
+      return share.first_step + place.quotient + i * division.step_gap;
+    };
     source = args.relative.source(dimension);
     const Table& table = args.action_table;
 #pragma unroll
     for (int i = 0; i < kDenseSteps; ++i) {
-      steps[i] = share.first_step + place.quotient + i * division.step_gap;
+      rows[i] = step_of(i) * static_cast<int>(args.rows.stride);
       cells[i] = Cell<float>::identity();
     }
     if (table.data == nullptr) return;
 #pragma unroll
     for (int i = 0; i < kDenseSteps; ++i) {
-      const int step = lesser(steps[i], division.horizon.divisor() - 1);
+      const int step = lesser(step_of(i), division.horizon.divisor() - 1);
       cells[i] = table.cell<float, kClamp>(step * static_cast<int>(table.step_stride) + dimension);
     }
   }
@@ -202,8 +213,8 @@ __device__ __forceinline__ void write_actions(const GatherChunksArgs& args,
   const int chunk_size = division.horizon.divisor() * out_width;
   const int round_chunks = division.teams * kDenseChunks;
   const int first_slot = place.team * kDenseChunks;
-  const int own = first_slot * division.pitch + (place.steps[0] - share.first_step) * out_width +
-                  place.dimension;
+  const int own = first_slot * division.pitch + place.slot;
+  const int end_row = (share.first_step + share.steps) * static_cast<int>(args.rows.stride);
   Out* out = share.out<Out>(args);
 
 #pragma unroll 1
@@ -218,7 +229,7 @@ __device__ __forceinline__ void write_actions(const GatherChunksArgs& args,
       const ChunkSource from = sources[first + first_slot + c];
 #pragma unroll
       for (int i = 0; i < kDenseSteps; ++i) {
-        actions[c][i] = from.action(place.steps[i], place.source.action_column, row_bytes);
+        actions[c][i] = from.action(place.rows[i], place.source.action_column, row_bytes);
       }
       bases[c] = place.source.template base<float>([&](int64_t state_column) {
         return __ldg(from.state_row + args.state.offset(0, state_column));
@@ -236,7 +247,7 @@ __device__ __forceinline__ void write_actions(const GatherChunksArgs& args,
       for (int i = 0; i < kDenseSteps; ++i, at += division.gap_bytes) {
         const float value = Relative::forward(actions[c][i], bases[c]);
         const Out result = convert<Out>(place.cells[i].template apply<kClamp>(value));
-        if (place.steps[i] < share.first_step + share.steps) *reinterpret_cast<Out*>(at) = result;
+        if (place.rows[i] < end_row) *reinterpret_cast<Out*>(at) = result;
       }
     }
     __syncthreads();
@@ -261,16 +272,12 @@ __device__ __forceinline__ void write_frames(const GatherChunksArgs& args, const
 #pragma unroll 1
   for (int i = thread_in_block(); i < flags; i += threads_in_block()) {
     const auto [chunk, step] = division.horizon.divide(i);
-    is_pad[i] = static_cast<uint8_t>(sources[chunk].is_pad(step));
+    is_pad[i] =
+        static_cast<uint8_t>(sources[chunk].is_pad(step * static_cast<int>(args.rows.stride)));
   }
-  Out* state = static_cast<Out*>(args.out_state) + share.first_chunk * args.out_state_width;
-  const int values = share.chunks * static_cast<int>(args.out_state_width);
-#pragma unroll 1
-  for (int i = thread_in_block(); i < values; i += threads_in_block()) {
-    const auto [chunk, column] = division.state_width.divide(i);
-    const int64_t frame = sources[chunk].frame;
-    state[i] = convert<Out>(frame == kNoFrame ? NAN : args.state_value<float, true>(frame, column));
-  }
+  division.states.write<float, Out, true>(args, share.first_chunk, share.chunks, [&](int chunk) {
+    return sources[chunk].found(args.rows);
+  });
 }
 
 template <class Out>

@@ -13,13 +13,6 @@
 namespace stepform::kernels::cuda {
 namespace {
 
-struct FoundChunk {
-  Episode episode;
-  int64_t frame;
-
-  __device__ __forceinline__ bool exists() const { return episode.contains(frame); }
-};
-
 /// How the work is divided. A chunk that is too large for a block is cut into tiles of whole steps.
 struct Division {
   int chunks;          ///< Per block.
@@ -28,7 +21,7 @@ struct Division {
   Divider<int> cells;  ///< Per tile, padding included.
   int teams;           ///< Groups of threads that each cover those cells, for different chunks.
   Divider<int> width;
-  Divider<int> state_width;  ///< Of the output, or 1 without one.
+  StateWriter states;
   int shared_bytes;
 };
 
@@ -41,7 +34,8 @@ Division divide_work(const GatherChunksArgs& args, int element_size) {
       ceil_div(horizon, clamp((kPartsSharedBytes - chunk_bytes) / row_bytes, 1, +kPartsRows));
   const int steps = ceil_div(horizon, tiles);
   const int tile_bytes = chunk_bytes + steps * row_bytes;
-  const int most_chunks = clamp(kPartsSharedBytes / tile_bytes, 1, kPartsRows / steps);
+  const int most_chunks = clamp(kPartsSharedBytes / tile_bytes, 1,
+                                lesser(kPartsRows / steps, StateWriter::most_chunks(args)));
   const auto chunks =
       static_cast<int>(clamp<int64_t>(args.batch * tiles / kBlocksToFill, 1, most_chunks));
   return {chunks,
@@ -50,7 +44,7 @@ Division divide_work(const GatherChunksArgs& args, int element_size) {
           Divider<int>(steps * width),
           greater(kPartsThreads / (steps * width), 1),
           Divider<int>(width),
-          Divider<int>(static_cast<int>(greater<int64_t>(args.out_state_width, 1))),
+          StateWriter(args),
           chunks * tile_bytes};
 }
 
@@ -127,15 +121,8 @@ class BlockShare {
     using Compute = std::conditional_t<std::is_same_v<Out, double>, double, T>;
     write_actions<Compute>(actions);
     if (first_step_ != 0) return;
-    Out* state = static_cast<Out*>(args_.out_state) + first_chunk_ * args_.out_state_width;
-#pragma unroll 1
-    for (int i = thread_in_block(); i < chunks_ * args_.out_state_width; i += kPartsThreads) {
-      const auto place = division_.state_width.divide(i);
-      const FoundChunk& chunk = found_[place.quotient];
-      state[i] = convert<Out>(chunk.exists()
-                                  ? args_.state_value<Compute, false>(chunk.frame, place.remainder)
-                                  : static_cast<Compute>(NAN));
-    }
+    division_.states.template write<Compute, Out, false>(args_, first_chunk_, chunks_,
+                                                         [&](int chunk) { return found_[chunk]; });
   }
 
   template <class Out>

@@ -19,7 +19,7 @@ STORED = Path(__file__).parents[1] / "stored"
 MODULES = ("", ".corpus", ".nn", ".tracing", ".transforms")
 OPS = (
     "hold_last normalize unnormalize normalize_quantile unnormalize_quantile affine affine_bits "
-    "gather_chunks chunk_stats affine_relative convert_rotation"
+    "gather_chunks chunk_stats affine_relative convert_rotation gather_chunks_with_history"
 )
 
 

@@ -56,12 +56,12 @@ def by_convention(x, a, b, convention, ranged, inverse):
     return x * spread + a if inverse else (x - a) / spread
 
 
-def chunks(episodes, horizon, first_step=0, delta=(), state_index=None, hold_window=1):
+def chunks(episodes, horizon, first_step=0, delta=(), state_index=None, hold_window=1, stride=1):
     """The float32 chunk at every frame, and its padding flags."""
     actions, flags = [], []
     for begin, end in itertools.pairwise(episodes.offsets):
         length = end - begin
-        wanted = np.arange(length)[:, None] + first_step + np.arange(horizon)
+        wanted = np.arange(length)[:, None] + first_step + stride * np.arange(horizon)
         rows = np.clip(wanted, 0, length - 1)
         flags.append(rows != wanted)
         chunk = episodes.actions[begin + rows - rows % hold_window]
@@ -69,6 +69,13 @@ def chunks(episodes, horizon, first_step=0, delta=(), state_index=None, hold_win
             chunk[..., d] -= episodes.state[begin:end, None, state_index[d] if state_index else d]
         actions.append(chunk)
     return np.concatenate(actions), np.concatenate(flags)
+
+
+def history(episodes, state_steps):
+    """The states `[frames, K, S]` at every frame, and their padding flags."""
+    begins = np.repeat(episodes.offsets[:-1], np.diff(episodes.offsets))[:, None]
+    wanted = np.arange(len(begins))[:, None] + np.asarray(state_steps)
+    return episodes.state[np.maximum(wanted, begins)], wanted < begins
 
 
 def padded(x, width):

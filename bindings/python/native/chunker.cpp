@@ -1,4 +1,5 @@
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
 
 #include <memory>
 
@@ -32,8 +33,7 @@ struct Cutter {
   bool follows_frames() const { return episodes.actions().kind == Kind::kNumpy; }
 
   Batch allocate(const Operand& frames) const {
-    const std::int64_t size = frames.view.size();
-    const std::int64_t horizon = chunker.options().window.horizon;
+    const ChunkShapes shapes = chunker.shapes(frames.view.size());
     const DType dtype = chunker.options().dtype;
     const Operand& like = follows_frames() ? frames : episodes.actions();
     nb::dict arrays;
@@ -42,12 +42,13 @@ struct Cutter {
       arrays[key] = part.object;
       return part;
     };
-    Operand actions = add("actions", dtype, {size, horizon, chunker.action_width()});
+    Operand actions = add("actions", dtype, shapes.actions);
     Chunks views{actions.view, std::nullopt, {}};
-    if (chunker.state_width() > 0) {
-      views.state = add("state", dtype, {size, chunker.state_width()}).view;
+    if (shapes.state) views.state = add("state", dtype, *shapes.state).view;
+    views.is_pad = add("actions_is_pad", DType::kBool, shapes.is_pad).view;
+    if (shapes.state_is_pad) {
+      views.state_is_pad = add("state_is_pad", DType::kBool, *shapes.state_is_pad).view;
     }
-    views.is_pad = add("actions_is_pad", DType::kBool, {size, horizon}).view;
     return {std::move(arrays), std::move(actions), views};
   }
 
@@ -60,6 +61,9 @@ struct Cutter {
     Chunks views{actions.view, std::nullopt,
                  output(mapping["actions_is_pad"], "out['actions_is_pad']").view};
     if (chunker.state_width() > 0) views.state = output(mapping["state"], "out['state']").view;
+    if (!chunker.options().window.state_steps.empty()) {
+      views.state_is_pad = output(mapping["state_is_pad"], "out['state_is_pad']").view;
+    }
     return {std::move(arrays), std::move(actions), views};
   }
 
@@ -119,7 +123,11 @@ void bind_chunker(nb::module_& module) {
     check_frames(input(frames, "frames").view, count);
   });
   nb::class_<ChunkWindow>(module, "ChunkWindow")
-      .def(nb::init<std::int64_t, std::int64_t, std::int64_t>());
+      .def(nb::init<std::int64_t, std::int64_t, std::int64_t, std::int64_t,
+                    std::vector<std::int64_t>>(),
+           "horizon"_a, "first_step"_a, "hold_window"_a, "stride"_a = 1,
+           "state_steps"_a = std::vector<std::int64_t>())
+      .def("check", &check_window);
   nb::class_<BoundChunker>(module, "Chunker")
       .def(nb::init<nb::handle, const ChunkWindow&, const Delta&, std::optional<Normalizer>,
                     std::optional<Normalizer>, std::optional<std::int64_t>, DType>(),

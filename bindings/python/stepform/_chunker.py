@@ -28,15 +28,17 @@ class Batch(TypedDict, Generic[SameKind]):
     actions: SameKind
     state: NotRequired[SameKind]
     actions_is_pad: SameKind
+    state_is_pad: NotRequired[SameKind]
     frames: NotRequired[SameKind]
 
 
 class Chunker:
-    """Cuts the `horizon` actions that start `first_step` from a frame, within its episode.
+    """Cuts `horizon` actions, `stride` apart from `first_step` after a frame, within its episode.
 
     Each chunk goes through hold-last, `delta` and the poses and angles in `relative`, the `actions`
     normalizer, zero padding to `pad_to` and a cast to `dtype`, in that order and in one kernel. The
-    frame's state goes through the `state` normalizer, the padding and the cast.
+    frame's state goes through the `state` normalizer, the padding and the cast. With `state_steps`,
+    offsets of 0 or less, so does the state at each of those. Deltas stay relative to the frame's.
     """
 
     def __init__(
@@ -45,6 +47,8 @@ class Chunker:
         horizon: int,
         *,
         first_step: int = 0,
+        stride: int = 1,
+        state_steps: Integers | None = None,
         delta: Booleans | None = None,
         state_index: Integers | None = None,
         relative: Relative = (),
@@ -116,8 +120,9 @@ class Chunker:
         """The chunks at `frames`, which are rows of `episodes.actions`.
 
         Gives "actions" `[B, H, D]`, "state" `[B, S]` if there is one, and "actions_is_pad"
-        `[B, H]`: tensors if the episodes, the frames or the dtype are Torch's. `out` is an earlier
-        result to write over.
+        `[B, H]`: tensors if the episodes, the frames or the dtype are Torch's. With `state_steps`,
+        "state" is `[B, K, S]`, with "state_is_pad" `[B, K]`. `out` is an earlier result to write
+        over.
         """
         if out is None and (cut := self._native.cut(frames, self._gives_tensors)):
             return cut  # type: ignore[no-any-return]

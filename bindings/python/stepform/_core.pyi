@@ -119,7 +119,15 @@ class Normalizer:
     ) -> NDArray[np.generic]: ...
 
 class ChunkWindow:
-    def __init__(self, horizon: int, first_step: int, hold_window: int, /) -> None: ...
+    def __init__(
+        self,
+        horizon: int,
+        first_step: int,
+        hold_window: int,
+        stride: int = 1,
+        state_steps: Sequence[int] = (),
+    ) -> None: ...
+    def check(self) -> None: ...
 
 class Chunker:
     def __init__(

@@ -31,6 +31,7 @@ from stepform._specs.arguments import (
     Role,
     freeze,
 )
+from stepform._specs.chunk import without_unused
 from stepform._specs.job import JobSpec
 from stepform._specs.reading import Location
 from stepform._specs.record import Record
@@ -54,10 +55,12 @@ class Recipe:
     horizon: int = 1
     first_step: int = 0
     _: KW_ONLY
+    stride: int = 1
     hold_window: int = 1
     delta: Booleans | Sequence[str] | None = None
     state_index: Integers | None = None
     relative: Relative = ()
+    state_steps: Integers | None = None
     edge: Edge = "repeat"
     mode: Mode = "mean_std"
     convention: Convention = "openpi"
@@ -225,7 +228,7 @@ class Recipe:
             )
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _unpickled, (self._job.options, self.stats)
+        return _unpickled, (without_unused(self._job.options), self.stats)
 
 
 def _unpickled(options: Mapping[str, object], stats: Mapping[str, NormStats] | None) -> Recipe:

@@ -42,7 +42,7 @@ def column_fingerprint(name: str, feature: Feature | None) -> str | None:
 def group_fingerprint(group: RelativeGroup, chunk: ChunkSpec, embodiment: str) -> str:
     return _fingerprint(
         {
-            "action_delta_indices": [*range(chunk.first_step, chunk.first_step + chunk.horizon)],
+            "action_delta_indices": [*chunk.steps],
             "action_key": group.name,
             "embodiment_tag": embodiment,
             "format": GR00T_FORMS[group.rotation] if group.rotation else "DEFAULT",

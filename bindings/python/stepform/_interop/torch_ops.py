@@ -90,6 +90,7 @@ def _fake_gather_chunks(
     pad_to: int = 0,
     dtype: torch.dtype | None = None,
     relative: list[int] | None = None,
+    stride: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor]:
     batch = frames.shape[0]
     dtype = dtype or _result_dtype(actions)
@@ -100,6 +101,20 @@ def _fake_gather_chunks(
         actions.new_empty((batch, state_width), dtype=dtype),
         actions.new_empty((batch, horizon), dtype=torch.bool),
     )
+
+
+def _fake_gather_chunks_with_history(
+    actions: Tensor,
+    state: Tensor,
+    offsets: Tensor,
+    frames: Tensor,
+    horizon: int,
+    state_steps: list[int],
+    *options: object,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    chunks, states, is_pad = ops.gather_chunks(actions, state, offsets, frames, horizon, *options)
+    rows = (frames.shape[0], len(state_steps))
+    return chunks, states.new_empty((*rows, states.shape[1])), is_pad, is_pad.new_empty(rows)
 
 
 def _fake_chunk_stats(
@@ -113,6 +128,7 @@ def _fake_chunk_stats(
     delta_columns: Tensor | None = None,
     edge: int = 0,
     relative: list[int] | None = None,
+    stride: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor]:
     fields, width = 4 + len(quantiles), actions.shape[1] + _added_columns(relative)
     return (
@@ -228,6 +244,7 @@ _register(
 )
 _register("_relative_gradient", _fake_transformed, _no_second_backward)
 _register("gather_chunks", _fake_gather_chunks, _no_backward)
+_register("gather_chunks_with_history", _fake_gather_chunks_with_history, _no_backward)
 _register("chunk_stats", _fake_chunk_stats, _no_backward)
 for _name, _formula in _FORMULAS.items():
     _backward = functools.partial(_statistics_backward, _formula)

@@ -24,6 +24,8 @@ def compute_stats(
     *,
     horizon: int = 1,
     first_step: int = 0,
+    stride: int = 1,
+    state_steps: Integers | None = None,
     delta: Booleans | Sequence[str] | None = None,
     state_index: Integers | None = None,
     relative: Relative = (),
@@ -44,9 +46,11 @@ def compute_stats(
 
     The actions' statistics are those of every frame's chunk, pooled and per timestamp. `edge` says
     what counts where a chunk runs past its episode: "repeat" all of it, "drop" none of it, "mask"
-    the steps inside. `read_options` are those of `read_episodes`. Files that take more than
-    `memory` (4 GiB) are read in several passes. `engine="ray"` spreads the work over Ray, and a
-    `resume` folder lets a killed run go on. None of those changes the result.
+    the steps inside. The state's are those of single frames, whatever `state_steps` is.
+
+    `read_options` are those of `read_episodes`. Files that take more than `memory` (4 GiB) are read
+    in several passes. `engine="ray"` spreads the work over Ray, and a `resume` folder lets a killed
+    run go on. None of those changes the result.
     """
     given = {name: value for name, value in locals().items() if name != "quantiles"}
     options = {name: v for name, v in given.items() if name in RunOptions.__annotations__}
@@ -65,7 +69,7 @@ def chunk_stats(
 ) -> dict[str, NormStats]:
     """By role. The actions' remember their chunk, so that a Chunker can tell if it is another."""
     stats = exact_stats(run, chunk, quantiles, part)
-    stats["actions"]._chunk = chunk.to_plain()
+    stats["actions"]._chunk = chunk.counted().to_plain()
     warn_of_full_turns(stats, chunk, run.layout)
     warn_of_odd_poses(run, chunk)
     return stats
@@ -81,7 +85,7 @@ def record_of(
     widths = widths_of(stats)
     if "state" in stats:
         frames = stats["state"].count[0]
-    elif job.chunk.edge == "repeat" or job.chunk.horizon == 1 - job.chunk.first_step == 1:
+    elif job.chunk.edge == "repeat" or job.chunk.steps == range(1):
         frames = stats["actions"].per_timestamp_count[0]
     else:
         read = 0 if run.has_starts else run.summary.frames

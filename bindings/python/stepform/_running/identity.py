@@ -11,7 +11,7 @@ from stepform._specs.reading import ColumnSpec, Prepare, ReadSpec, Starts
 
 
 def of_statistics(chunk: ChunkSpec, quantiles: Sequence[float]) -> dict[str, object]:
-    return chunk.to_plain() | {"quantiles": [float(quantile) for quantile in quantiles]}
+    return chunk.counted().to_plain() | {"quantiles": [float(quantile) for quantile in quantiles]}
 
 
 def of_reading(named: ColumnSpec, reading: ReadSpec) -> dict[str, object]:

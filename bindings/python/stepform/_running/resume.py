@@ -94,8 +94,9 @@ class ResumeFolder:
             raise DataError(
                 f"{self.folder}: this stepform reads only resume folders of version {VERSION}"
             )
-        # An option of chunks that an earlier release did not have was at its default.
-        old, new = (ChunkSpec().to_plain() | side["options"] for side in (stored, run))
+        # An option of chunks that is not stored is at its default.
+        usual = vars(ChunkSpec()) | ChunkSpec().to_plain()
+        old, new = (usual | side["options"] for side in (stored, run))
         old.setdefault("columns", new["columns"])  # The first release did not record them.
         if _delta_pairs(old) == _delta_pairs(new):  # However they are spelled.
             old |= {name: new[name] for name in ("delta", "state_index")}

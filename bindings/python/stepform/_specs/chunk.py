@@ -1,7 +1,7 @@
 """What a chunk is. A new option of chunks is a field here, and is then recorded and compared."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from stepform import _core
@@ -38,6 +38,20 @@ def _flags_or_names(delta: object) -> tuple[bool, ...] | tuple[str, ...]:
     return booleans(delta, "delta")
 
 
+def _state_steps(given: object) -> tuple[int, ...]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise TypeError(f"state_steps must be offsets, such as (-2, -1, 0), not {given!r}")
+    if steps := integers(given, "state_steps"):
+        return steps
+    raise ValueError("state_steps must not be empty: None gives the frame's own state")
+
+
+def without_unused(options: Mapping[str, object]) -> dict[str, object]:
+    """Options as they are stored. A release that lacks these two can read a job that uses none."""
+    unused = {"stride": 1, "state_steps": None}.items()
+    return {name: value for name, value in options.items() if (name, value) not in unused}
+
+
 @dataclass(frozen=True)
 class ChunkSpec:
     """`delta` may hold names until `Layout.settle` has turned them into a flag per dimension."""
@@ -49,6 +63,8 @@ class ChunkSpec:
     state_index: Integers | None = None
     edge: Edge = "repeat"
     relative: Relative = ()
+    stride: int = 1
+    state_steps: Integers | None = None
 
     def __post_init__(self) -> None:
         check_choice(self.edge, "edge", EDGES)
@@ -61,14 +77,26 @@ class ChunkSpec:
             delta=None if self.delta is None else _flags_or_names(self.delta),
             state_index=None if index is None else integers(index, "state_index"),
             relative=in_order(self.relative),
+            stride=integer(self.stride, "stride"),
+            state_steps=None if self.state_steps is None else _state_steps(self.state_steps),
         )
+        self.native_window().check()
         if self.relative and not self.delta_names:  # Refuses columns that are in two of them.
             least = max(len(self.delta_flags), *(item._span.stop for item in self.relative))
             self.native_delta().model_width(least, _core.MAX_WIDTH)
 
     def to_plain(self) -> dict[str, object]:
         """As JSON can hold it. The constructor takes this too."""
-        return vars(self) | {"relative": [to_plain(item) for item in self.relative]}
+        return without_unused(vars(self)) | {"relative": [to_plain(item) for item in self.relative]}
+
+    @property
+    def steps(self) -> range:
+        """How far each step is from the chunk's frame."""
+        return range(self.first_step, self.first_step + self.horizon * self.stride, self.stride)
+
+    def counted(self) -> "ChunkSpec":
+        """As statistics see it: the state's are those of single frames, whatever its history."""
+        return dataclasses.replace(self, state_steps=None)
 
     @property
     def delta_names(self) -> tuple[str, ...]:
@@ -143,12 +171,17 @@ class ChunkSpec:
         differs = {name: value != vars(made_for)[name] for name, value in vars(self).items()}
         differs["horizon"] = self.horizon > made_for.horizon  # A shorter one uses the first steps.
         differs["hold_window"] = max(self.hold_window, 1) != max(made_for.hold_window, 1)
+        differs["stride"] &= self.horizon > 1  # The first step is the same at any stride.
+        differs["state_steps"] = False
         differs["delta"] = mine.keys() != theirs.keys()
         differs["state_index"] = any(theirs.get(d, column) != column for d, column in mine.items())
         return [name for name, is_other in differs.items() if is_other]
 
     def native_window(self) -> _core.ChunkWindow:
-        return _core.ChunkWindow(self.horizon, self.first_step, self.hold_window)
+        history = () if self.state_steps is None else tuple(self.state_steps)
+        return _core.ChunkWindow(
+            self.horizon, self.first_step, self.hold_window, self.stride, history
+        )
 
     def native_delta(self) -> _core.Delta:
         return native_delta(self.delta_flags, self.state_index, self.relative)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stepform._specs.arguments import FORMATS, ROLES, Format, check_choice, integer
+from stepform._specs.chunk import without_unused
 from stepform._specs.job import JOB_OPTIONS, JobSpec
 from stepform._specs.layout import Column, Feature, Group, Layout
 from stepform._specs.reading import FUNCTIONS
@@ -44,7 +45,7 @@ class Record:
             "version": VERSION,
             "format": self.format,
             "embodiment": self.embodiment,
-            "options": self.job.options | self.job.chunk.to_plain(),
+            "options": without_unused(self.job.options) | self.job.chunk.to_plain(),
             "prepare": None,
             **self.functions,
             "widths": dict(self.widths),

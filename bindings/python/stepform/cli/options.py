@@ -56,6 +56,13 @@ def integer(text: str) -> int:
     return int(text)
 
 
+def offsets(text: str) -> list[int]:
+    try:
+        return [integer(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a list such as -4,-2,0") from None
+
+
 def quantiles(text: str) -> list[float]:
     return [float(part) for part in text.split(",")]
 
@@ -171,6 +178,13 @@ def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
     )
     add("--horizon", "steps per chunk (default: 1)", type=integer, default=1, metavar="H")
     add("--first-step", "0, or negative to look back", type=integer, default=0, metavar="N")
+    add("--stride", "frames from step to step (default: 1)", type=integer, default=1, metavar="N")
+    add(
+        "--state-steps",
+        "the state's history, as offsets of 0 or less (default: the frame's own state)",
+        type=offsets,
+        metavar="-4,-2,0",
+    )
     add("--hold-window", "hold every Nth action", type=integer, default=1, metavar="N")
     add(
         "--delta",
