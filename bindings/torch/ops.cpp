@@ -1,12 +1,11 @@
-// torch.ops.stepform. Shapes for tracing, and gradients, are registered in _torch_ops.py.
-
-#include <torch/csrc/stable/library.h>
-#include <torch/csrc/stable/ops.h>
+// torch.ops.stepform. Shapes for tracing, and gradients, are registered in torch_ops.py.
 
 #include <algorithm>
 #include <tuple>
 
 #include "bindings/opaque.hpp"
+#include "bindings/torch/boxing.hpp"
+#include "bindings/torch/library.hpp"
 #include "bindings/torch/tensors.hpp"
 #include "host/ops/prepared.hpp"
 #include "stepform/affine.hpp"
@@ -38,9 +37,10 @@ const DeltaPlan& plan_of(const Codes& codes, std::int64_t width, const OptionalT
 }
 
 Tensor hold_last_op(const Tensor& x, std::int64_t window, std::int64_t dim) {
-  Tensor y = torch::stable::new_empty(x, x.sizes());
-  bindings::hold_last_opaque(opaque_view_of(x), static_cast<std::int64_t>(x.element_size()), window,
-                             dim, opaque_view_of(y), context_of(x));
+  Tensor y = empty_like(x);
+  const std::int64_t size = element_size_of_new(y);
+  bindings::hold_last_opaque(opaque_view_of(x, size), size, window, dim, opaque_view_of(y, size),
+                             context_of(x));
   return y;
 }
 
@@ -207,14 +207,12 @@ Tensor stacked(const NormStats& stats, const std::vector<std::string>& names,
                const std::string& prefix, const Tensor& like) {
   Dims shape{std::ssize(names)};
   for (const std::int64_t extent : stats.at(prefix + names[0]).shape()) shape.push_back(extent);
-  const Tensor result = torch::stable::empty({shape.begin(), shape.end()}, ScalarType::Double, {},
-                                             torch::stable::Device(torch::stable::DeviceType::CPU));
-  auto* out = static_cast<double*>(result.mutable_data_ptr());
+  std::vector<double> values;
   for (const std::string& name : names) {
     const Array& field = stats.at(prefix + name);
-    out = std::copy_n(field.data<double>(), field.view().size(), out);
+    values.insert(values.end(), field.data<double>(), field.data<double>() + field.view().size());
   }
-  return torch::stable::to(result, like.device());
+  return copied_to(like, DType::kFloat64, {values.data(), DType::kFloat64, shape, Device::cpu()});
 }
 
 std::tuple<Tensor, Tensor, Tensor> chunk_stats_op(
@@ -252,71 +250,59 @@ std::tuple<Tensor, Tensor, Tensor> chunk_stats_op(
 
   std::vector<std::string> names{"mean", "std", "min", "max"};
   for (const double quantile : options.quantiles) names.push_back(quantile_field(quantile));
-  const Tensor counts = stacked(stats, {"count"}, kPerTimestampPrefix, actions);
+  const Array& counts = stats.at(std::string(kPerTimestampPrefix) + "count");
   return {stacked(stats, names, "", actions), stacked(stats, names, kPerTimestampPrefix, actions),
-          torch::stable::to(torch::stable::select(counts, 0, 0), ScalarType::Long)};
+          copied_to(actions, DType::kInt64, counts.view())};
 }
 
 }  // namespace
 
 // Saved modules name these schemas: arguments may be added at the end, with defaults, and no more.
-STABLE_TORCH_LIBRARY(stepform, library) {
-  library.def("hold_last(Tensor x, int window, int dim=-2) -> Tensor");
-  library.def("normalize(Tensor x, Tensor mean, Tensor std) -> Tensor");
-  library.def("unnormalize(Tensor x, Tensor mean, Tensor std) -> Tensor");
-  library.def("normalize_quantile(Tensor x, Tensor q01, Tensor q99) -> Tensor");
-  library.def("unnormalize_quantile(Tensor x, Tensor q01, Tensor q99) -> Tensor");
-  library.def(
-      "affine(Tensor x, Tensor table, Tensor? state=None, Tensor? delta_columns=None) -> Tensor");
-  library.def(
+void define_ops(Library& library) {
+  library.define("hold_last(Tensor x, int window, int dim=-2) -> Tensor", boxed<hold_last_op>);
+  library.define("normalize(Tensor x, Tensor mean, Tensor std) -> Tensor",
+                 boxed<statistics_op<false, false>>);
+  library.define("unnormalize(Tensor x, Tensor mean, Tensor std) -> Tensor",
+                 boxed<statistics_op<false, true>>);
+  library.define("normalize_quantile(Tensor x, Tensor q01, Tensor q99) -> Tensor",
+                 boxed<statistics_op<true, false>>);
+  library.define("unnormalize_quantile(Tensor x, Tensor q01, Tensor q99) -> Tensor",
+                 boxed<statistics_op<true, true>>);
+  library.define(
+      "affine(Tensor x, Tensor table, Tensor? state=None, Tensor? delta_columns=None) -> Tensor",
+      boxed<affine_op<false>>);
+  library.define(
       "affine_bits(Tensor x, Tensor table, Tensor? state=None, Tensor? delta_columns=None) -> "
-      "Tensor");
-  library.def(
+      "Tensor",
+      boxed<affine_op<true>>);
+  library.define(
       "gather_chunks(Tensor actions, Tensor? state, Tensor offsets, Tensor frames, int horizon, "
       "int first_step=0, int hold_window=1, Tensor? delta_columns=None, Tensor? action_table=None, "
-      "Tensor? state_table=None, int pad_to=0, ScalarType? dtype=None, int[]? relative=None, "
-      "int stride=1) -> (Tensor, Tensor, Tensor)");
-  library.def(
-      "gather_chunks_with_history(Tensor actions, Tensor state, Tensor offsets, Tensor frames, "
-      "int horizon, int[] state_steps, int first_step=0, int hold_window=1, "
-      "Tensor? delta_columns=None, Tensor? action_table=None, Tensor? state_table=None, "
-      "int pad_to=0, ScalarType? dtype=None, int[]? relative=None, int stride=1) -> "
-      "(Tensor, Tensor, Tensor, Tensor)");
-  library.def(
+      "Tensor? state_table=None, int pad_to=0, ScalarType? dtype=None, int[]? relative=None, int "
+      "stride=1) -> (Tensor, Tensor, Tensor)",
+      boxed<gather_chunks_op>);
+  library.define(
+      "gather_chunks_with_history(Tensor actions, Tensor state, Tensor offsets, Tensor frames, int "
+      "horizon, int[] state_steps, int first_step=0, int hold_window=1, Tensor? "
+      "delta_columns=None, Tensor? action_table=None, Tensor? state_table=None, int pad_to=0, "
+      "ScalarType? dtype=None, int[]? relative=None, int stride=1) -> (Tensor, Tensor, Tensor, "
+      "Tensor)",
+      boxed<gather_chunks_with_history_op>);
+  library.define(
       "chunk_stats(Tensor actions, Tensor? state, Tensor offsets, float[] quantiles, int "
-      "horizon=1, "
-      "int first_step=0, int hold_window=1, Tensor? delta_columns=None, int edge=0, "
-      "int[]? relative=None, int stride=1) -> (Tensor, Tensor, Tensor)");
-  library.def("affine_relative(Tensor x, Tensor table, Tensor? state, int[] relative) -> Tensor");
-  library.def("convert_rotation(Tensor x, int source, int target, bool degrees=False) -> Tensor");
-  library.def(
-      "_relative_gradient(Tensor values, Tensor? state, int[] relative, Tensor gradient) -> "
-      "Tensor");
-  library.def(
-      "_openpi_table(Tensor x, Tensor first, Tensor second, bool is_range, bool inverse) -> "
-      "Tensor");
-}
-
-// One kernel serves the CPU and CUDA, and picks the back end from its tensors.
-STABLE_TORCH_LIBRARY_IMPL(stepform, CompositeExplicitAutograd, library) {
-  constexpr auto kNormalize = &statistics_op<false, false>;
-  constexpr auto kUnnormalize = &statistics_op<false, true>;
-  constexpr auto kNormalizeQuantile = &statistics_op<true, false>;
-  constexpr auto kUnnormalizeQuantile = &statistics_op<true, true>;
-  library.impl("hold_last", TORCH_BOX(&hold_last_op));
-  library.impl("normalize", TORCH_BOX(kNormalize));
-  library.impl("unnormalize", TORCH_BOX(kUnnormalize));
-  library.impl("normalize_quantile", TORCH_BOX(kNormalizeQuantile));
-  library.impl("unnormalize_quantile", TORCH_BOX(kUnnormalizeQuantile));
-  library.impl("affine", TORCH_BOX(&affine_op<false>));
-  library.impl("affine_bits", TORCH_BOX(&affine_op<true>));
-  library.impl("gather_chunks", TORCH_BOX(&gather_chunks_op));
-  library.impl("gather_chunks_with_history", TORCH_BOX(&gather_chunks_with_history_op));
-  library.impl("chunk_stats", TORCH_BOX(&chunk_stats_op));
-  library.impl("affine_relative", TORCH_BOX(&affine_relative_op));
-  library.impl("convert_rotation", TORCH_BOX(&convert_rotation_op));
-  library.impl("_relative_gradient", TORCH_BOX(&relative_gradient_op));
-  library.impl("_openpi_table", TORCH_BOX(&openpi_table_op));
+      "horizon=1, int first_step=0, int hold_window=1, Tensor? delta_columns=None, int edge=0, "
+      "int[]? relative=None, int stride=1) -> (Tensor, Tensor, Tensor)",
+      boxed<chunk_stats_op>);
+  library.define("affine_relative(Tensor x, Tensor table, Tensor? state, int[] relative) -> Tensor",
+                 boxed<affine_relative_op>);
+  library.define("convert_rotation(Tensor x, int source, int target, bool degrees=False) -> Tensor",
+                 boxed<convert_rotation_op>);
+  library.define(
+      "_relative_gradient(Tensor values, Tensor? state, int[] relative, Tensor gradient) -> Tensor",
+      boxed<relative_gradient_op>);
+  library.define(
+      "_openpi_table(Tensor x, Tensor first, Tensor second, bool is_range, bool inverse) -> Tensor",
+      boxed<openpi_table_op>);
 }
 
 }  // namespace stepform::libtorch

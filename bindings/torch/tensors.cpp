@@ -1,8 +1,6 @@
-#include <dlfcn.h>
-#include <torch/csrc/stable/ops.h>
-
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <string>
 
 #include "bindings/torch/tensors.hpp"
@@ -11,91 +9,155 @@
 namespace stepform::libtorch {
 namespace {
 
-// In DType's order.
-constexpr std::array kScalarTypes{ScalarType::Bool,   ScalarType::Byte,     ScalarType::Char,
-                                  ScalarType::UInt16, ScalarType::Short,    ScalarType::UInt32,
-                                  ScalarType::Int,    ScalarType::UInt64,   ScalarType::Long,
-                                  ScalarType::Half,   ScalarType::BFloat16, ScalarType::Float,
-                                  ScalarType::Double};
+/// Torch's numbers for what stepform has.
+struct Numbers {
+  std::int32_t cpu = shim().constant("device_type_cpu");
+  std::int32_t cuda = shim().constant("device_type_cuda");
+  std::array<ScalarType, static_cast<int>(DType::kFloat64) + 1> dtypes{};
+
+  Numbers() {
+    for (std::size_t i = 0; i < dtypes.size(); ++i)
+      dtypes[i] = named(to_string(static_cast<DType>(i)));
+  }
+
+  static ScalarType named(const std::string& name) {
+    return ScalarType{shim().constant(("dtype_" + name).c_str())};
+  }
+};
+
+const Numbers& numbers() {
+  static const Numbers found;
+  return found;
+}
+
+ScalarType scalar_type(DType dtype) { return numbers().dtypes.at(static_cast<std::size_t>(dtype)); }
+
+ScalarType scalar_type(const Tensor& tensor) {
+  return ScalarType{ask(shim().get_dtype, tensor.get())};
+}
+
+std::string name_of_unsupported(ScalarType type) {
+  for (const char* name :
+       {"complex32", "complex64", "complex128", "float8_e5m2", "float8_e4m3fn"}) {
+    if (type == Numbers::named(name)) return name;
+  }
+  return "Torch's dtype number " + std::to_string(static_cast<std::int32_t>(type));
+}
 
 Device device_of(const Tensor& tensor) {
-  if (tensor.is_cpu()) return Device::cpu();
-  if (!tensor.is_cuda()) throw ArgumentError("a tensor must be on the CPU or a CUDA device");
-  return Device::cuda(tensor.get_device_index());
+  const std::int32_t type = ask(shim().get_device_type, tensor.get());
+  if (type == numbers().cpu) return Device::cpu();
+  if (type != numbers().cuda) throw ArgumentError("a tensor must be on the CPU or a CUDA device");
+  return Device::cuda(ask(shim().get_device_index, tensor.get()));
 }
 
 View describe(const Tensor& tensor, DType dtype) {
+  const Shim& torch = shim();
   View view;
-  // Inputs are only read, and asking for a mutable pointer would copy a copy-on-write tensor.
-  view.data = tensor.const_data_ptr();
   view.dtype = dtype;
   view.device = device_of(tensor);
-  const auto sizes = tensor.sizes();
-  const auto strides = tensor.strides();
-  view.shape = Dims(sizes.data(), sizes.data() + sizes.size());
-  view.strides = Dims(strides.data(), strides.data() + strides.size());
+  // Inputs are only read, and asking for a mutable pointer would copy a copy-on-write tensor.
+  view.data = ask(torch.get_const_data ? torch.get_const_data : torch.get_data, tensor.get());
+  const std::int64_t rank = tensor.dim();
+  const std::int64_t* sizes = ask(torch.get_sizes, tensor.get());
+  const std::int64_t* strides = ask(torch.get_strides, tensor.get());
+  view.shape = Dims(sizes, sizes + rank);
+  view.strides = Dims(strides, strides + rank);
   return view;
 }
 
-using StreamGetter = std::int32_t (*)(std::int32_t, void**);
+Tensor empty(Device device, ScalarType type, const Dims& shape) {
+  Dims strides = shape;
+  std::uint64_t stride = 1;  // It may wrap, for a shape that Torch will refuse.
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    strides[axis] = static_cast<std::int64_t>(stride);
+    stride *= static_cast<std::uint64_t>(std::max<std::int64_t>(shape[axis], 1));
+  }
+  TensorHandle handle = nullptr;
+  shim().empty(shape.rank(), shape.begin(), strides.begin(), static_cast<std::int32_t>(type),
+               device.is_cuda() ? numbers().cuda : numbers().cpu,
+               device.is_cuda() ? device.cuda_index : -1, &handle);
+  return Tensor(handle);
+}
 
-/// The getter is in libtorch_cuda, which this library must not link if it is to load without it.
-StreamGetter find_stream_getter() {
-  void* library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
-  void* symbol =
-      dlsym(library == nullptr ? RTLD_DEFAULT : library, "aoti_torch_get_current_cuda_stream");
-  if (symbol == nullptr) throw CudaError("a tensor is on a GPU, but libtorch_cuda is not loaded");
-  return reinterpret_cast<StreamGetter>(symbol);
+/// Makes a dense copy, unless the tensor is already all that is asked for.
+Tensor dense_as(const Tensor& tensor, ScalarType type, Device device) {
+  const View view = describe(tensor, DType::kUInt8);
+  if (view.is_dense() && type == scalar_type(tensor) && device == view.device) return tensor;
+  Tensor result = empty(device, type, view.shape);
+  shim().copy(result.get(), tensor.get(), 0);
+  return result;
 }
 
 }  // namespace
 
+std::int64_t Tensor::size(std::int64_t axis) const {
+  if (axis < 0 || axis >= dim())
+    throw ArgumentError("a tensor has no axis " + std::to_string(axis));
+  return ask(shim().get_sizes, handle_)[axis];
+}
+
 DType to_dtype(ScalarType type, const char* name) {
-  const auto* found = std::ranges::find(kScalarTypes, type);
-  if (found == kScalarTypes.end()) {
+  const auto& dtypes = numbers().dtypes;
+  const auto* found = std::ranges::find(dtypes, type);
+  if (found == dtypes.end()) {
     throw DTypeError(std::string(name) + " must hold real numbers or booleans, not " +
-                     torch::headeronly::toString(type));
+                     name_of_unsupported(type));
   }
-  return static_cast<DType>(found - kScalarTypes.begin());
+  return static_cast<DType>(found - dtypes.begin());
 }
 
 View view_of(const Tensor& tensor, const char* name) {
-  return describe(tensor, to_dtype(tensor.scalar_type(), name));
+  return describe(tensor, to_dtype(scalar_type(tensor), name));
 }
 
-View opaque_view_of(const Tensor& tensor) {
+View opaque_view_of(const Tensor& tensor, std::int64_t element_size) {
   View view = describe(tensor, DType::kUInt8);
-  const auto element_size = static_cast<std::int64_t>(tensor.element_size());
   for (int axis = 0; axis < view.rank(); ++axis) view.strides[axis] *= element_size;
   return view;
 }
 
 Tensor empty_on(const Tensor& like, DType dtype, const Dims& shape) {
-  return torch::stable::new_empty(like, {shape.begin(), shape.end()},
-                                  kScalarTypes.at(static_cast<std::size_t>(dtype)));
+  return empty(device_of(like), scalar_type(dtype), shape);
+}
+
+Tensor empty_like(const Tensor& like) {
+  const std::int64_t* sizes = ask(shim().get_sizes, like.get());
+  return empty(device_of(like), scalar_type(like), Dims(sizes, sizes + like.dim()));
+}
+
+std::int64_t element_size_of_new(const Tensor& tensor) {
+  const std::int64_t count = tensor.numel();
+  return count == 0 ? 1 : ask(shim().get_storage_bytes, tensor.get()) / count;
+}
+
+Tensor copied_to(const Tensor& like, DType dtype, const ConstView& values) {
+  const Tensor host = empty(Device::cpu(), scalar_type(values.dtype), values.shape);
+  if (values.size() > 0) {
+    std::memcpy(ask(shim().get_data, host.get()), values.data,
+                values.size() * size_of(values.dtype));
+  }
+  return dense_as(host, scalar_type(dtype), device_of(like));
 }
 
 Tensor dense(const Tensor& tensor) {
-  return tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor);
+  return dense_as(tensor, scalar_type(tensor), device_of(tensor));
 }
 
 Tensor dense_indices(const Tensor& tensor, const char* name) {
-  const DType dtype = to_dtype(tensor.scalar_type(), name);
+  const DType dtype = to_dtype(scalar_type(tensor), name);
   if (is_floating(dtype) || dtype == DType::kBool) {
     throw DTypeError(std::string(name) + " must hold integers, not " + to_string(dtype));
   }
-  return dense(dtype == DType::kInt64 ? tensor : torch::stable::to(tensor, ScalarType::Long));
+  return dense_as(tensor, scalar_type(DType::kInt64), device_of(tensor));
 }
 
 Context context_of(const Tensor& tensor) {
   Context context{device_of(tensor)};
-  if (!context.device.is_cuda()) {
-    context.threads = static_cast<int>(torch::stable::get_num_threads());
-    return context;
-  }
-  static const StreamGetter get_stream = find_stream_getter();
-  if (get_stream(context.device.cuda_index, &context.stream) != 0) {
-    throw CudaError("Torch could not give its current stream on " + to_string(context.device));
+  if (context.device.is_cuda()) {
+    context.stream = shim().current_cuda_stream(context.device.cuda_index);
+  } else {
+    context.threads = shim().num_threads();
   }
   return context;
 }

@@ -66,7 +66,8 @@ def test_the_functions_compile_with_their_gradients(random, normalizer):
 
     y = torch.tensor(random.normal(size=(2, 3, 16)), requires_grad=True)
     compiled = torch.compile(angles, fullgraph=True, backend="aot_eager")
-    for relative in (RELATIVE, (sf.Pose(0, "rotvec", to="rot6d_cols", state_at=1), sf.Angle(7))):
+    other = (sf.Pose(0, "rotvec", to="rot6d_cols", state_at=1), sf.Angle(7, period=3.0))
+    for relative in (RELATIVE, other):
         found, expected = compiled(y, relative), angles(y, relative)
         assert_equal(found, angles(y.detach(), relative))
         assert_equal(*(torch.autograd.grad(x.sum(), y)[0] for x in (found, expected)))

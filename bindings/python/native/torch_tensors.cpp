@@ -13,6 +13,11 @@ nb::handle keep(nb::object object) { return object.release(); }
 
 nb::handle intern(const char* text) { return PyUnicode_InternFromString(text); }
 
+/// A function of `torch._C`, which any release may drop. The handle is then not valid.
+nb::handle private_function(nb::handle torch, const char* name) {
+  return keep(nb::getattr(nb::getattr(torch, "_C", nb::none()), name, nb::handle()));
+}
+
 /// What is looked up in Torch once. The references are never dropped, like the module's own.
 struct Api {
   nb::handle module;
@@ -21,8 +26,11 @@ struct Api {
   nb::handle increment_version =
       keep(module.attr("autograd").attr("graph").attr("increment_version"));
   nb::handle is_grad_enabled = keep(module.attr("is_grad_enabled"));
-  nb::handle is_tracing = keep(module.attr("_C").attr("_is_tracing"));
-  nb::handle count_dispatch_modes = keep(module.attr("_C").attr("_len_torch_dispatch_stack"));
+  nb::handle is_tracing = private_function(module, "_is_tracing");
+  bool has_tracer = nb::hasattr(nb::getattr(module, "jit", nb::none()), "trace");
+  nb::handle count_dispatch_modes = private_function(module, "_len_torch_dispatch_stack");
+  // The call that Torch's own compiled kernels make. The public one takes microseconds.
+  nb::handle get_raw_stream = private_function(module, "_cuda_getCurrentRawStream");
   std::array<nb::handle, kDTypeCount> dtypes{};
   nb::handle data_ptr = intern("data_ptr");
   nb::handle dtype = intern("dtype");
@@ -61,6 +69,10 @@ Device device_of(nb::handle tensor) {
   }
   throw ArgumentError(std::string("a tensor must be on the CPU or a CUDA device, not on ") +
                       attribute_text(tensor, "device"));
+}
+
+nb::object stream_object(Device device) {
+  return api->module.attr("cuda").attr("current_stream")(device.cuda_index);
 }
 
 Operand describe(nb::object tensor) {
@@ -102,9 +114,11 @@ bool is_tensor(nb::handle object) {
 
 bool is_recorded(nb::handle tensor) {
   const auto is_true = [](const nb::object& value) { return PyObject_IsTrue(value.ptr()) != 0; };
-  return is_tensor(tensor) &&
-         ((is_true(tensor.attr(api->requires_grad)) && is_true(api->is_grad_enabled())) ||
-          is_true(api->is_tracing()) || is_true(api->count_dispatch_modes()));
+  if (!is_tensor(tensor)) return false;
+  if (is_true(tensor.attr(api->requires_grad)) && is_true(api->is_grad_enabled())) return true;
+  // Where Torch cannot be asked, the answer is yes: an op is slower, and right either way.
+  if (api->is_tracing.is_valid() ? is_true(api->is_tracing()) : api->has_tracer) return true;
+  return !api->count_dispatch_modes.is_valid() || is_true(api->count_dispatch_modes());
 }
 
 bool has_moved(const Operand& operand) {
@@ -146,18 +160,16 @@ Operand empty_like(const Operand& like, DType dtype, const Dims& shape) {
 }
 
 void* current_stream(Device device) {
-  // The call that Torch's own compiled kernels make. `torch.cuda.current_stream` takes
-  // microseconds.
-  static const nb::handle get_stream =
-      keep(api->module.attr("_C").attr("_cuda_getCurrentRawStream"));
-  return PyLong_AsVoidPtr(get_stream(device.cuda_index).ptr());
+  const nb::object address = api->get_raw_stream.is_valid()
+                                 ? api->get_raw_stream(device.cuda_index)
+                                 : nb::object(stream_object(device).attr("cuda_stream"));
+  return PyLong_AsVoidPtr(address.ptr());
 }
 
 void record_stream(const Operand& operand) {
   const Device device = operand.view.device;
   if (operand.kind != Kind::kTorch || !device.is_cuda()) return;
-  const nb::object stream = api->module.attr("cuda").attr("current_stream")(device.cuda_index);
-  operand.object.attr("record_stream")(stream);
+  operand.object.attr("record_stream")(stream_object(device));
 }
 
 }  // namespace stepform::python::torch

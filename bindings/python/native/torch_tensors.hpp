@@ -9,7 +9,7 @@ namespace stepform::python::torch {
 
 /// False, without importing it, if Torch is not imported.
 bool is_tensor(nb::handle object);
-/// Whether autograd, a tracer or a dispatch mode would note an op on this tensor.
+/// Whether autograd, a tracer or a dispatch mode may note an op on this tensor.
 bool is_recorded(nb::handle tensor);
 /// Whether the operand is a tensor whose memory is no longer where its view says.
 bool has_moved(const Operand& operand);

@@ -6,7 +6,6 @@ from typing import cast
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from stepform import _core
 from stepform._interop.arrays import Array, SameKind
@@ -15,6 +14,9 @@ from stepform._interop.torch_ops import compute_dtype, ops
 from stepform._specs.arguments import Booleans, Integers
 from stepform._specs.chunk import native_delta
 from stepform._specs.relative import Angle, Pose, Relative, in_order
+
+# Torch 2.7 can compile neither `vars` nor `dataclasses.fields`.
+_FIELDS = {"pose": tuple(Pose.__dataclass_fields__), "angle": tuple(Angle.__dataclass_fields__)}
 
 
 def hold_last(x: object, window: int, dim: int) -> Tensor:
@@ -118,8 +120,10 @@ def _codes(
 
 def _as_constants(item: Pose | Angle) -> dict[str, object]:
     """torch.compile takes no object as a constant, and makes symbols of numbers that change."""
-    fields = {name: v if isinstance(v, str) else guard_scalar(v) for name, v in vars(item).items()}
-    return {"kind": "pose" if isinstance(item, Pose) else "angle", **fields}
+    kind = "pose" if isinstance(item, Pose) else "angle"
+    # A symbol that is made a key turns back into its number.
+    fields = {name: next(iter({getattr(item, name): None})) for name in _FIELDS[kind]}
+    return {"kind": kind, **fields}
 
 
 def affine_relative(

@@ -4,6 +4,7 @@ Shapes are registered here because a C++ Meta kernel would freeze dynamic ones, 
 because the stable ABI has no custom backward.
 """
 
+import ctypes
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -13,21 +14,31 @@ import torch
 from torch import Tensor
 
 from stepform import _core
+from stepform._interop.packed_lists import forward_to_packed
 
 _Context: TypeAlias = Any  # Autograd's, which takes whatever attributes it is given.
 _Hook: TypeAlias = Callable[..., object]
 
 LIBRARY = Path(_core.__file__).with_name("libstepform_torch.so")
 
-if tuple(int(part) for part in torch.__version__.split(".")[:2]) < (2, 10):
+if tuple(int(part) for part in torch.__version__.split(".")[:2]) < (2, 7):
     raise ImportError(
-        f"stepform's custom ops need Torch 2.10 or newer, and this is {torch.__version__}. "
+        f"stepform's custom ops need Torch 2.7 or newer, and this is {torch.__version__}. "
         "The rest of stepform works with it, on tensors that need no gradient."
     )
 if not LIBRARY.exists():
     raise ImportError("stepform was built without its custom ops (STEPFORM_TORCH=OFF)")
 torch.ops.load_library(str(LIBRARY))
 ops = torch.ops.stepform
+
+_packed_ops = ctypes.CFUNCTYPE(ctypes.c_char_p)(
+    ("stepform_packed_ops", ctypes.CDLL(str(LIBRARY)))
+)()
+if _packed_ops is None:
+    raise ImportError(f"Torch {torch.__version__} refused stepform's custom ops: stderr says why")
+_library = torch.library.Library("stepform", "FRAGMENT")
+for _name in _packed_ops.decode().split():
+    forward_to_packed(_library, _name)
 
 # The ops that take statistics, and whether each is (a range mode, an inverse).
 _FORMULAS = {

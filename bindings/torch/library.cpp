@@ -1,0 +1,58 @@
+#include <cstdio>
+#include <exception>
+#include <optional>
+
+#include "bindings/torch/library.hpp"
+#include "stepform/error.hpp"
+
+namespace stepform::libtorch {
+namespace {
+
+/// 2.10. Later releases lay out a kernel's stack as this one does, if they are told to.
+constexpr std::uint64_t kStackVersion = 0x020a000000000000;
+
+std::optional<Library> load() noexcept {
+  try {
+    Library library;
+    define_ops(library);
+    return library;
+  } catch (const std::exception& error) {
+    // There is no caller to throw to.
+    std::fprintf(stderr, "%s\n", error.what());
+    return std::nullopt;
+  }
+}
+
+const std::optional<Library> loaded = load();
+
+}  // namespace
+
+Library::Library() {
+  LibraryHandle handle = nullptr;
+  shim().open_schemas("stepform", __FILE__, __LINE__, &handle);
+  schemas_.reset(handle);
+  shim().open_kernels("stepform", "CompositeExplicitAutograd", __FILE__, __LINE__, &handle);
+  kernels_.reset(handle);
+}
+
+void Library::define(const std::string& schema, BoxedKernel kernel) {
+  const Shim& torch = shim();
+  torch.add_schema(schemas_.get(), schema.c_str());
+  std::string name = schema.substr(0, schema.find('('));
+  if (!torch.get_list_size && schema.find("[]") != std::string::npos) {
+    packed_ += name + " ";
+    name = "_packed_" + name;
+  }
+  if (torch.add_versioned_kernel) {
+    torch.add_versioned_kernel(kernels_.get(), name.c_str(), kernel, kStackVersion);
+  } else {
+    torch.add_kernel(kernels_.get(), name.c_str(), kernel);
+  }
+}
+
+/// `Library::packed`, or null if the ops could not be registered.
+extern "C" STEPFORM_API const char* stepform_packed_ops() {
+  return loaded ? loaded->packed().c_str() : nullptr;
+}
+
+}  // namespace stepform::libtorch

@@ -1,0 +1,39 @@
+#pragma once
+
+// Registers the ops with Torch when this library loads.
+
+#include <memory>
+#include <string>
+
+#include "bindings/torch/shim.hpp"
+
+namespace stepform::libtorch {
+
+/// `torch.ops.stepform`, for as long as this lives.
+class Library {
+ public:
+  Library();
+
+  /// One kernel serves the CPU and CUDA, and picks the back end from its tensors.
+  ///
+  /// Before 2.10, Torch cannot hand a list to a kernel. There the kernel of an op that takes one is
+  /// registered as `_packed_NAME`, and packed_lists.py passes it each list in a tensor.
+  void define(const std::string& schema, BoxedKernel kernel);
+
+  /// The names of the ops that wait for packed_lists.py, with spaces between.
+  const std::string& packed() const { return packed_; }
+
+ private:
+  struct Close {
+    void operator()(LibraryHandle handle) const { shim().close.unchecked(handle); }
+  };
+
+  std::unique_ptr<LibraryObject, Close> schemas_;
+  std::unique_ptr<LibraryObject, Close> kernels_;
+  std::string packed_;
+};
+
+/// In ops.cpp.
+void define_ops(Library& library);
+
+}  // namespace stepform::libtorch
