@@ -16,7 +16,7 @@ SANITIZERS_tsan := thread
 
 .PHONY: build programs system-packages demo test test-native test-asan test-tsan test-python cpp-examples
 .PHONY: harness-asan harness-tsan test-lerobot test-packages lint format bench gpu-traffic gpu-bundle clean
-.PHONY: test-large test-platforms fuzz fuzzers
+.PHONY: test-export test-large test-platforms fuzz fuzzers
 
 .venv/ready: requirements-dev.txt
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
@@ -100,6 +100,10 @@ test-lerobot: .venv/ready
 	STEPFORM_CUDA=OFF STEPFORM_TORCH=OFF $(BIN)/uv pip install --quiet --python build/lerobot \
 	  --reinstall-package stepform . 'lerobot[dataset]' pytest
 	build/lerobot/bin/pytest --quiet tests/peers/test_lerobot.py
+
+# Every exporter, AOTInductor included, on hard inputs. The files run where stepform cannot load.
+test-export: build
+	$(BIN)/pytest --quiet tests/peers/test_exporters.py
 
 test-packages: .venv/ready
 	scripts/check-packages

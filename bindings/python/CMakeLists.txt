@@ -9,6 +9,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/operand.cpp
   native/ops.cpp
   native/pickle_limits.cpp
+  native/plan.cpp
   native/reader.cpp
   native/relative.cpp
   native/stats.cpp

@@ -1,5 +1,6 @@
 import json
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,8 @@ import torch
 import stepform as sf
 import stepform.nn
 from datasets_on_disk import write
-from reference import assert_equal
+from poses import assert_pose, read
+from reference import assert_close, assert_equal
 from torch_forms import needs_torchscript
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -56,6 +58,29 @@ def test_train_policy(sample):
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]
     assert losses[-1] < 0.95 * losses[0]
     assert "gives [1, 16, 7]" in printed
+
+
+def test_onnxruntime_decodes_without_torch_or_stepform(sample, tmp_path):
+    relative = [sf.Pose(0, "euler_xyz", to="rot6d_rows")]
+    recipe = sf.Recipe(horizon=5, relative=relative, per_timestamp=True, pad_to=16).fit(sample)
+    recipe.save(tmp_path)
+    files = [tmp_path / name for name in ("decoder.onnx", "inputs.npz", "commands.npy")]
+    runpy.run_path(EXAMPLES / "export_decoder.py")["main"](tmp_path, files[0])
+
+    chunker, frames = recipe.chunker(sample), [0, 100, 200]
+    np.savez(files[1], y=chunker(frames)["actions"], state=chunker.episodes.state[frames])
+    alone = (
+        "import runpy, sys; sys.modules.update(torch=None, stepform=None); del sys.argv[0]; "
+        "runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    server = EXAMPLES / "decode_in_onnxruntime.py"
+    subprocess.run([sys.executable, "-c", alone, server, *files], check=True)
+
+    commands = np.load(files[2]).reshape(15, 7)
+    recorded = sf.Chunker(chunker.episodes, 5)(frames)["actions"].reshape(15, 7)
+    rotation = read(recorded[:, 3:6], "euler_xyz")
+    assert_pose(commands[:, :6], "euler_xyz", False, recorded[:, :3], rotation)
+    assert_close(commands[:, 6], recorded[:, 6])
 
 
 def test_with_own_images(sample):

@@ -7,7 +7,7 @@ import torch
 import stepform as sf
 import stepform.nn
 from reference import assert_equal
-from torch_forms import FORMS
+from torch_forms import KERNEL_FORMS
 
 ops = torch.ops.stepform
 RELATIVE = (sf.Pose(0, "euler_xyz", to="rot6d_rows"), sf.Angle(7, period=3.0))
@@ -50,7 +50,7 @@ def test_the_ops_give_what_the_classes_do(random, normalizer, torch_device):
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", KERNEL_FORMS)
 def test_the_module_ships(random, normalizer, tmp_path, form):
     y = torch.tensor(random.normal(size=(4, 3, 16)), dtype=torch.float32)
     expected = normalizer.unnormalize(y, state=y[:, 0, :8], delta=DELTA, relative=RELATIVE)

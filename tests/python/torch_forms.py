@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+import stepform.nn
+
 needs_torchscript = pytest.mark.skipif(
     not hasattr(torch.jit, "script"), reason="this Torch has no TorchScript"
 )
@@ -26,12 +28,16 @@ def exported(module, example, folder):
     return torch.export.load(folder / "module.pt2").module()
 
 
+def exported_with_custom_ops(module, example, folder):
+    with stepform.nn.keep_custom_ops():
+        return exported(module, example, folder)
+
+
 def compiled(module, example, folder):
     return torch.compile(module, fullgraph=True)
 
 
-FORMS = [
-    *(pytest.param(f, marks=needs_torchscript) for f in (scripted, traced)),
-    exported,
-    compiled,
-]
+_TORCHSCRIPT = [pytest.param(f, marks=needs_torchscript) for f in (scripted, traced)]
+FORMS = [*_TORCHSCRIPT, exported, compiled]
+# These run the kernels, so they give their bits for poses too.
+KERNEL_FORMS = [*_TORCHSCRIPT, exported_with_custom_ops, compiled]

@@ -106,6 +106,7 @@ NB_MODULE(_core, module) {
   python::bind_backends(module);
   python::bind_device_array(module);
   python::bind_relative(module);
+  python::bind_plan(module);
   python::bind_ops(module);
   python::bind_reader(module);
   python::bind_chunker(module);

@@ -96,6 +96,48 @@ class Delta:
     def stored_width(self, model_width: int) -> int: ...
     def columns(self, width: int, state_width: int, /) -> list[int]: ...
 
+class Family(enum.Enum):
+    quaternion = ...
+    rotvec = ...
+    euler = ...
+    matrix = ...
+
+class RotationLimits:
+    half_turn: float
+    largest_angle: float
+    lock: float
+    parallel: float
+
+class Form:
+    family: Family
+    is_odd: bool
+    is_extrinsic: bool
+    is_transposed: bool
+    degrees: bool
+    places: list[int]
+    def axis(self, index: int, /) -> int: ...
+    def limits(self, is_float64: bool, /) -> RotationLimits: ...
+
+class PoseFrame(enum.Enum):
+    body = ...
+    world = ...
+    mixed = ...
+    absolute = ...
+
+class Placement:
+    column: int
+    form: Form
+
+class Part:
+    is_pose: bool
+    reads_state: bool
+    frame: PoseFrame
+    stored: Placement
+    model: Placement
+    state: Placement
+
+def plan_parts(delta: Delta, width: int, state_width: int, /) -> list[Part]: ...
+
 class Normalizer:
     width: int
     has_pooled_fields: bool

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from stepform import _core
+from stepform._interop.op_calls import serving_ops
+from stepform._interop.standalone.switch import is_scripting, keep_custom_ops
 from stepform._interop.torch_ops import LIBRARY
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
@@ -20,6 +22,7 @@ __all__ = [
     "HoldLast",
     "Normalize",
     "Unnormalize",
+    "keep_custom_ops",
     "library_path",
     "relative_codes",
 ]
@@ -46,7 +49,10 @@ class HoldLast(torch.nn.Module):
         self.dim = dim
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = torch.ops.stepform.hold_last(x, self.window, self.dim)
+        if is_scripting():
+            y: Tensor = torch.ops.stepform.hold_last(x, self.window, self.dim)
+        else:
+            y = serving_ops().hold_last(x, self.window, self.dim)
         return y
 
     def extra_repr(self) -> str:
@@ -119,7 +125,10 @@ class Normalize(_Tables):
         super().__init__(stats, False, {"mode": mode, **options})
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = torch.ops.stepform.affine_bits(x, self.table_for(x))
+        if is_scripting():
+            y: Tensor = torch.ops.stepform.affine_bits(x, self.table_for(x))
+        else:
+            y = serving_ops().affine_bits(x, self.table_for(x))
         return y
 
 
@@ -189,14 +198,20 @@ class Unnormalize(_Tables):
                 cells = cell[:, None, None].expand(-1, table.size(1), extra)
             table = torch.cat([table, cells], -1)
         if has_parts:
-            restored: Tensor = torch.ops.stepform.affine_relative(y, table, state, self.relative)
-            return restored
+            if is_scripting():
+                stored: Tensor = torch.ops.stepform.affine_relative(y, table, state, self.relative)
+            else:
+                stored = serving_ops().affine_relative(y, table, state, self.relative)
+            return stored
         columns: Tensor | None = None
         if state is not None:
             columns = self.delta_columns[:width]
             if columns.size(0) < width:
                 columns = torch.cat([columns, columns.new_full([width - columns.size(0)], -1)])
-        x: Tensor = torch.ops.stepform.affine_bits(y, table, state, columns)
+        if is_scripting():
+            x: Tensor = torch.ops.stepform.affine_bits(y, table, state, columns)
+        else:
+            x = serving_ops().affine_bits(y, table, state, columns)
         return x
 
 

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from stepform import _core
 from stepform._interop.arrays import Array, SameKind
+from stepform._interop.op_calls import serving_ops
 from stepform._interop.tables import BY_TOKEN, Tables
-from stepform._interop.torch_ops import compute_dtype, ops
+from stepform._interop.torch_ops import compute_dtype
 from stepform._specs.arguments import Booleans, Integers
 from stepform._specs.chunk import native_delta
 from stepform._specs.relative import Angle, Pose, Relative, in_order
@@ -20,7 +21,7 @@ _FIELDS = {"pose": tuple(Pose.__dataclass_fields__), "angle": tuple(Angle.__data
 
 
 def hold_last(x: object, window: int, dim: int) -> Tensor:
-    return cast(Tensor, ops.hold_last(x, window, dim))
+    return cast(Tensor, serving_ops().hold_last(x, window, dim))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -30,7 +31,7 @@ def _rotation_number(form: str) -> int:
 
 def convert_rotation(x: object, source: str, target: str, degrees: bool) -> Tensor:
     numbers = _rotation_number(source), _rotation_number(target)
-    return cast(Tensor, ops.convert_rotation(x, *numbers, degrees))
+    return cast(Tensor, serving_ops().convert_rotation(x, *numbers, degrees))
 
 
 def deliver(result: Tensor, out: SameKind | None) -> SameKind:
@@ -100,7 +101,7 @@ def affine(
         x = _first_columns(x, width)
     table = _table(tables, inverse, x)
     if state is None:
-        return cast(Tensor, ops.affine(x, table))
+        return cast(Tensor, serving_ops().affine(x, table))
     columns = _delta_columns(delta, state_index, int(x.shape[-1]), int(state.shape[-1]))
     if torch.compiler.is_dynamo_compiling():
         indices = torch.tensor(columns, device=x.device)
@@ -108,7 +109,7 @@ def affine(
         indices = _kept(tables, ("delta", *columns), lambda: columns, x.device)
     if not isinstance(state, Tensor):
         state = torch.as_tensor(state, device="cpu")
-    return cast(Tensor, ops.affine(x, table, state, indices))
+    return cast(Tensor, serving_ops().affine(x, table, state, indices))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -143,4 +144,4 @@ def affine_relative(
         codes = _codes(delta, state_index, [_as_constants(item) for item in relative])
     else:
         codes = native_delta(delta, state_index, relative).codes()
-    return cast(Tensor, ops.affine_relative(y, _table(tables, True, y), state, codes))
+    return cast(Tensor, serving_ops().affine_relative(y, _table(tables, True, y), state, codes))

@@ -209,13 +209,17 @@ def _save_convert_rotation(ctx: _Context, inputs: tuple[Tensor, ...], output: Te
     ctx.save_for_backward(x)
 
 
-def _convert_rotation_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+def conversion_as_pose(source: int, target: int, degrees: bool) -> _core.Delta:
     """A conversion is the undoing of an absolute pose, less its position."""
+    model, stored = _core.rotation_name(source), _core.rotation_name(target)
+    return _core.Delta((), (), [_core.Pose(0, stored, model, "absolute", 0, stored, degrees)])
+
+
+def _convert_rotation_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
     (x,) = ctx.saved_tensors
-    source, target = _core.rotation_name(ctx.source), _core.rotation_name(ctx.target)
-    pose = _core.Pose(0, target, source, "absolute", 0, target, ctx.degrees)
+    codes = conversion_as_pose(ctx.source, ctx.target, ctx.degrees).codes()
     values, given = (torch.nn.functional.pad(t.to(compute_dtype(x)), (3, 0)) for t in (x, grad))
-    to_values = ops._relative_gradient(values, None, _core.Delta((), (), [pose]).codes(), given)
+    to_values = ops._relative_gradient(values, None, codes, given)
     return _only_to_x(ctx, to_values[..., 3:].to(grad.dtype))
 
 

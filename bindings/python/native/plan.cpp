@@ -1,0 +1,92 @@
+// The kernels' plan of a row, and their limits, for the plain Torch form that is exported.
+
+#include <nanobind/stl/vector.h>
+
+#include <vector>
+
+#include "bindings/python/native/module.hpp"
+#include "kernels/parts.hpp"
+
+namespace stepform::python {
+namespace {
+
+namespace nb = nanobind;
+
+using kernels::Family;
+using kernels::Form;
+using kernels::Part;
+using kernels::Placement;
+
+struct RotationLimits {
+  double half_turn;
+  double largest_angle;
+  double lock;
+  double parallel;
+
+  template <class T>
+  static RotationLimits of(const Form& form) {
+    return {kernels::AngleUnit<T>::of(form.degrees).turn.half, kernels::kLargestAngle<T>,
+            kernels::Codec<Family::kEuler, T>::kLock,
+            kernels::Codec<Family::kMatrix, T>::kParallel};
+  }
+};
+
+std::vector<int> places_of(const Form& form) {
+  std::vector<int> places(form.width);
+  for (int value = 0; value < form.width; ++value) places[value] = form.place(value);
+  return places;
+}
+
+std::vector<Part> plan_parts(const Delta& delta, std::int64_t width, std::int64_t state_width) {
+  const DeltaPlan plan(delta, width, state_width);
+  const auto* first = static_cast<const Part*>(plan.parts().data);
+  return {first, first + plan.parts().shape[0]};
+}
+
+void bind_form(nb::module_& module) {
+  nb::enum_<Family>(module, "Family")
+      .value("quaternion", Family::kQuaternion)
+      .value("rotvec", Family::kRotvec)
+      .value("euler", Family::kEuler)
+      .value("matrix", Family::kMatrix);
+  nb::class_<RotationLimits>(module, "RotationLimits")
+      .def_ro("half_turn", &RotationLimits::half_turn)
+      .def_ro("largest_angle", &RotationLimits::largest_angle)
+      .def_ro("lock", &RotationLimits::lock)
+      .def_ro("parallel", &RotationLimits::parallel);
+  nb::class_<Form>(module, "Form")
+      .def_ro("family", &Form::family)
+      .def_ro("is_odd", &Form::is_odd)
+      .def_ro("is_extrinsic", &Form::is_extrinsic)
+      .def_ro("is_transposed", &Form::is_transposed)
+      .def_ro("degrees", &Form::degrees)
+      .def_prop_ro("places", &places_of)
+      .def("axis", &Form::axis)
+      .def("limits", [](const Form& form, bool is_float64) {
+        return is_float64 ? RotationLimits::of<double>(form) : RotationLimits::of<float>(form);
+      });
+}
+
+}  // namespace
+
+void bind_plan(nb::module_& module) {
+  bind_form(module);
+  nb::enum_<PoseFrame>(module, "PoseFrame")
+      .value("body", PoseFrame::kBody)
+      .value("world", PoseFrame::kWorld)
+      .value("mixed", PoseFrame::kMixed)
+      .value("absolute", PoseFrame::kAbsolute);
+  nb::class_<Placement>(module, "Placement")
+      .def_ro("column", &Placement::column)
+      .def_ro("form", &Placement::form);
+  nb::class_<Part>(module, "Part")
+      .def_prop_ro("is_pose", &Part::is_pose)
+      .def_prop_ro("reads_state", &Part::reads_state)
+      .def_ro("frame", &Part::frame)
+      .def_ro("stored", &Part::stored)
+      .def_ro("model", &Part::model)
+      .def_ro("state", &Part::state);
+  module.def("plan_parts", &plan_parts);
+}
+
+}  // namespace stepform::python
