@@ -45,8 +45,12 @@ add_library(stepform SHARED
   host/stats/brackets.cpp
   host/stats/count_between.cpp
   host/stats/engine.cpp
+  host/stats/fields.cpp
+  host/stats/mixed_search.cpp
+  host/stats/mixture.cpp
   host/stats/narrowing.cpp
   host/stats/one_pass.cpp
+  host/stats/plan_pass.cpp
   host/stats/selection.cpp
   host/stats/shard.cpp
   host/stats/shared_ranks.cpp

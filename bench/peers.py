@@ -19,6 +19,7 @@ import affine_cases
 import command_cases
 import gather_chunks_cases
 import hold_last_cases
+import mixture_cases
 import pose_cases
 import reading_cases
 import statistics_cases
@@ -33,6 +34,7 @@ GROUPS = {
     "gather_chunks": gather_chunks_cases.cases,
     "widths": width_cases.cases,
     "statistics": statistics_cases.cases,
+    "mixtures": mixture_cases.cases,
     "poses": pose_cases.cases,
     "reading": reading_cases.cases,
     "command": command_cases.cases,
@@ -57,7 +59,10 @@ def put(result: dict[str, object], results: list[dict[str, object]]) -> None:
     """In the place of the same case, if there is one."""
 
     def case(found: dict[str, object]) -> list[object]:
-        return [found.get(key) for key in ("work", "size", "dtype", "width", "files", "chunks")]
+        return [
+            found.get(key)
+            for key in ("work", "size", "dtype", "width", "files", "chunks", "sources", "smallest")
+        ]
 
     place = next((i for i, old in enumerate(results) if case(old) == case(result)), len(results))
     results[place : place + 1] = [result]

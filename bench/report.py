@@ -48,7 +48,7 @@ class Target:
 
 
 TIMES = "\N{MULTIPLICATION SIGN}"
-SIMPLER_JOBS = ("plain deltas", "horizon 1", "two quantiles")
+SIMPLER_JOBS = ("plain deltas", "horizon 1", "two quantiles", "unweighted")
 LARGE, BATCH = {"size": "1 GiB"}, {"size": 256}
 F32, BF16 = {"dtype": "float32"}, {"dtype": "bfloat16"}
 # Each row's targets on the CPU and on an H100.
@@ -94,6 +94,13 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
     "`Chunker`, 65,536 chunks": (None, Target("Chunker", F32 | {"size": 65536}, 0.85, "copy")),
     "Statistics without delta": (Target("statistics without delta", {}, 1 / 3, "horizon 1"), None),
     "Five quantiles": (Target("statistics with five quantiles", {}, 0.4, "two quantiles"), None),
+    **{
+        f"A mixture's statistics, {name}": (
+            Target(f"mixed statistics {name}", {}, 1 / 1.3, "unweighted"),
+            None,
+        )
+        for name in ("with delta", "without delta")
+    },
     "Poses, 256 chunks": (Target("poses", {"chunks": 256}, 25, "SciPy"), None),
     "The same, compiled": (Target("poses", {"chunks": 256}, 3, "torch.compile"), None),
     "Poses, 65,536 chunks": (None, Target("poses", {"chunks": 65536}, 0.8, "copy")),
@@ -183,7 +190,9 @@ def others_table() -> str:
     for result in load("cpu")["results"]:
         if "size" not in result and not result["work"].endswith("by width"):
             labels = [
-                f"{key} {result[key]:,}" for key in ("width", "files", "chunks") if key in result
+                f"{key} {result[key]:,}"
+                for key in ("width", "files", "chunks", "sources", "smallest")
+                if key in result
             ]
             ours, *others = result["microseconds"].items()
             against = "; ".join(f"{name} {duration(time)}" for name, time in others)

@@ -1,14 +1,15 @@
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
+#include <functional>
+#include <numeric>
 #include <random>
 #include <span>
 #include <utility>
 
 #include "host/stats/brackets.hpp"
 #include "kernels/cpu/keys.hpp"
-#include "kernels/stats/scan.hpp"
+#include "kernels/cpu/stats_sample.hpp"
 
 namespace stepform::host {
 namespace {
@@ -22,13 +23,10 @@ using std::int64_t;
 constexpr double kSigmas = 3.5;
 /// From a part of the data the deviation is itself a guess, and a miss reads everything again.
 constexpr double kSigmasFromPart = 5.5;
-/// Finer histograms than fit here cost more to clear and sum than the pass that they might save.
-constexpr int64_t kMaxBinBytes = int64_t{128} << 20;
-constexpr int kMinBinBits = 4;
+/// Ranks more, which cover the skew of a rank near an end.
+constexpr double kSlack = 3;
 /// The steps that are sampled of a dimension whose steps share their values.
 constexpr int64_t kProbedSteps = 5;
-
-double deviation_of(double quantile) { return std::sqrt(quantile * (1 - quantile)); }
 
 /// A sample of m costs m per cell, and leaves frames / sqrt(m) keys to collect, the more the nearer
 /// the quantiles are to the median. This balances the two.
@@ -40,15 +38,30 @@ int64_t sample_size(int64_t frames, const std::vector<double>& quantiles) {
 }
 
 /// One frame at random from each of equal stretches, so that order in the data cannot bias it.
+/// Frames repeat if there are too few.
 std::vector<int64_t> sample_frames(int64_t frames, int64_t size) {
-  std::vector<int64_t> sample(std::min(size, frames));
+  std::vector<int64_t> sample(size);
   std::mt19937_64 random(sample.size());
   for (int64_t i = 0; i < std::ssize(sample); ++i) {
     const int64_t begin = frames * i / std::ssize(sample);
     const int64_t end = frames * (i + 1) / std::ssize(sample);
-    sample[i] = begin + static_cast<int64_t>(random() % (end - begin));
+    sample[i] = begin + static_cast<int64_t>(random() % std::max<int64_t>(end - begin, 1));
   }
   return sample;
+}
+
+double last_rank(std::span<const Key> keys) {
+  return static_cast<double>(std::max<int64_t>(std::ssize(keys) - 1, 0));
+}
+
+/// Appends `count` of the keys, at even distances.
+void append_evenly(std::span<const Key> keys, int64_t count, std::vector<Key>& out) {
+  if (count == std::ssize(keys)) {
+    out.insert(out.end(), keys.begin(), keys.end());
+    return;
+  }
+  const int64_t step = (std::ssize(keys) << 32) / std::max<int64_t>(count, 1);
+  for (int64_t i = 0; i < count; ++i) out.push_back(keys[(i * step + step / 2) >> 32]);
 }
 
 /// The keys at `ranks`, which come in any order. One outside the keys gives the furthest there is.
@@ -91,49 +104,88 @@ double clustering(std::span<const Key> keys, Key key) {
   return most;
 }
 
-/// Makes the brackets of one group from its sample.
-struct Bracketer {
+/// What brackets are guessed for.
+struct Guess {
+  std::span<const GuessSource> sources;
+  std::span<const double> shares;
   const std::vector<double>& quantiles;
-  const GuessScope& scope;
-  int64_t sampled_frames;
-  int64_t series_frames;
-  int64_t steps;  ///< That the group pools.
 
-  bool is_from_part() const { return scope.frames > series_frames; }
+  int64_t frames() const {
+    return std::transform_reduce(sources.begin(), sources.end(), int64_t{0}, std::plus(),
+                                 std::mem_fn(&GuessSource::frames));
+  }
+  double part_of_frames(std::size_t source) const {
+    return static_cast<double>(sources[source].frames) / static_cast<double>(frames());
+  }
+  bool is_from_part() const { return std::ranges::any_of(sources, &GuessSource::is_part); }
 
-  void operator()(std::span<const Key> keys, Bracket* brackets) const {
-    const int64_t size = std::ssize(keys);
-    const auto last = static_cast<double>(std::max<int64_t>(size - 1, 0));
+  /// The key at each quantile of a sample, where that is needed to tell its `clustering`.
+  std::vector<Key> middles(std::span<const Key> keys) const {
+    if (!is_from_part()) return std::vector<Key>(quantiles.size());
+    std::vector<int64_t> ranks(quantiles.size());
+    std::ranges::transform(quantiles, ranks.begin(), [&](double quantile) {
+      return std::llround(quantile * last_rank(keys));
+    });
+    return keys_at(keys, ranks);
+  }
+
+  /// Adds the two ranks of a sample that bracket a quantile. Its ranks vary `spread` times as much
+  /// as those of independent keys, and may be off by `slack` more.
+  void add_ranks(std::span<const Key> keys, double quantile, double spread, double slack,
+                 std::vector<int64_t>& ranks) const {
+    const double last = last_rank(keys);
+    const double reach = (is_from_part() ? kSigmasFromPart : kSigmas) * deviation_of(quantile) *
+                             std::sqrt(last * spread) +
+                         slack;
+    ranks.push_back(static_cast<int64_t>(std::floor(quantile * last - reach)));
+    ranks.push_back(static_cast<int64_t>(std::ceil(quantile * last + reach)));
+  }
+};
+
+/// Makes each source's brackets of one group, from its sample.
+struct Bracketer {
+  const Guess& guess;
+  int64_t size;
+  std::vector<int64_t> sampled_frames;  ///< Of each source.
+  int64_t steps;                        ///< That the group pools.
+  std::vector<Brackets>& brackets;
+
+  void operator()(int64_t group, kernels::cpu::SampledKeys keys) const {
+    const std::size_t first = group * guess.quantiles.size();
+    guess.shares.empty() ? of_plain_data(keys.front(), first) : of_mixture(keys, first);
+  }
+
+  double clustering_of(std::size_t source, std::span<const Key> keys, Key middle) const {
+    return guess.sources[source].is_part() ? clustering(keys, middle) : 1;
+  }
+
+  /// The part of a source's values that `count` keys of its sample stand for, and their number.
+  std::pair<double, int64_t> scaled_up(std::size_t source, double count) const {
+    const double part = std::min(count / static_cast<double>(sampled_frames[source]), 1.0);
+    return {part,
+            static_cast<int64_t>(part * static_cast<double>(guess.sources[source].frames * steps))};
+  }
+
+  void of_plain_data(std::span<const Key> keys, std::size_t first) const {
+    const std::vector<double>& quantiles = guess.quantiles;
     std::vector<int64_t> ranks;
-    std::vector<double> clusterings(quantiles.size(), 1);
-    if (is_from_part()) {
-      std::vector<int64_t> middles(quantiles.size());
-      std::ranges::transform(quantiles, middles.begin(),
-                             [&](double quantile) { return std::llround(quantile * last); });
-      std::ranges::transform(keys_at(keys, middles), clusterings.begin(),
-                             [&](Key key) { return clustering(keys, key); });
-    }
-    for (std::size_t i = 0; i < quantiles.size(); ++i) {
-      const double reach = (is_from_part() ? kSigmasFromPart : kSigmas) *
-                               deviation_of(quantiles[i]) * std::sqrt(last * clusterings[i]) +
-                           3;
-      ranks.push_back(static_cast<int64_t>(std::floor(quantiles[i] * last - reach)));
-      ranks.push_back(static_cast<int64_t>(std::ceil(quantiles[i] * last + reach)));
-    }
+    std::vector<double> clusterings;
+    for (const Key middle : guess.middles(keys))
+      clusterings.push_back(clustering_of(0, keys, middle));
+    for (std::size_t i = 0; i < quantiles.size(); ++i)
+      guess.add_ranks(keys, quantiles[i], clusterings[i], kSlack, ranks);
     const std::vector<Key> ends = keys_at(keys, ranks);
 
-    const auto most = static_cast<double>(scope.frames * steps);
     for (std::size_t i = 0; i < quantiles.size(); ++i) {
-      Bracket& bracket = brackets[i] = {ends[2 * i], ends[2 * i + 1], 0, quantiles[i]};
+      Bracket& bracket = brackets[0][first + i] = {ends[2 * i], ends[2 * i + 1], 0, quantiles[i]};
       if (bracket.low == bracket.high) continue;
-      const auto sampled = static_cast<double>(std::min(ranks[2 * i + 1], size) -
+      const auto sampled = static_cast<double>(std::min(ranks[2 * i + 1], std::ssize(keys)) -
                                                std::max<int64_t>(ranks[2 * i], -1));
       const double spare = kSigmas * std::sqrt(sampled * clusterings[i]) + 4;
-      const double share = std::min((sampled + spare) / static_cast<double>(sampled_frames), 1.0);
-      bracket.between = static_cast<int64_t>(share * most);
-      if (is_from_part() && scope.on_cpu) {
+      const auto [share, between] = scaled_up(0, sampled + spare);
+      bracket.between = between;
+      if (guess.is_from_part())
         bracket.least_room = least_room(quantiles[i], clusterings[i], share);
-      }
     }
   }
 
@@ -141,22 +193,75 @@ struct Bracketer {
   /// most, counted in keys. An interval keeps over half of its room, and must take a first slab.
   int64_t least_room(double quantile, double clustering, double share) const {
     constexpr double kNoise = 1.75;  // What 32 stretches of independent keys may show.
-    const double spacing = static_cast<double>(series_frames) / static_cast<double>(sampled_frames);
+    const auto& [series, frames] = guess.sources.front();
+    const double spacing =
+        static_cast<double>(series.frame_count) / static_cast<double>(sampled_frames.front());
     const double of_frames = clustering < kNoise ? 1 : 1 + (clustering - 1) * spacing;
     const double stray =
-        deviation_of(quantile) * std::sqrt(static_cast<double>(scope.frames) * of_frames) / 2;
+        deviation_of(quantile) * std::sqrt(static_cast<double>(frames) * of_frames) / 2;
     return steps *
            static_cast<int64_t>(std::max(16 * stray, share * kernels::cpu::kSlabFrames) + 64);
+  }
+
+  /// The sources' keys, each thinned or repeated to its share, are a sample of the mixture. Its
+  /// brackets never narrow, since no one source tells where the mixture's quantile lies.
+  void of_mixture(kernels::cpu::SampledKeys keys, std::size_t first) const {
+    const std::span<const double> shares = guess.shares;
+    double counted = 0;  // Of the sampled frames, by weight: the rest do not reach this group.
+    for (std::size_t source = 0; source < keys.size(); ++source) {
+      counted += shares[source] * static_cast<double>(keys[source].size()) /
+                 static_cast<double>(sampled_frames[source]);
+    }
+    const double total = counted * static_cast<double>(size);
+    std::vector<Key> mixed;
+    mixed.reserve(static_cast<std::size_t>(total) + keys.size());
+    double slack = kSlack;
+    std::vector<double> spreads(keys.size());
+    for (std::size_t source = 0; source < keys.size(); ++source) {
+      const double due = shares[source] * total;
+      const int64_t taken = keys[source].empty() ? 0 : std::llround(due);
+      append_evenly(keys[source], taken, mixed);
+      slack += std::abs(due - static_cast<double>(taken));
+      if (taken == 0) continue;
+      spreads[source] =
+          shares[source] * due / static_cast<double>(std::min(taken, std::ssize(keys[source])));
+    }
+
+    const std::vector<Key> middles = guess.middles(mixed);
+    std::vector<int64_t> ranks;
+    std::vector<double> clusterings;  // For each quantile and source.
+    for (std::size_t i = 0; i < middles.size(); ++i) {
+      double spread = 0;
+      for (std::size_t source = 0; source < keys.size(); ++source) {
+        clusterings.push_back(clustering_of(source, keys[source], middles[i]));
+        spread += spreads[source] * clusterings.back();
+      }
+      guess.add_ranks(mixed, guess.quantiles[i], spread, slack, ranks);
+    }
+    const std::vector<Key> ends = keys_at(mixed, ranks);
+
+    for (std::size_t at = 0; at < clusterings.size(); ++at) {
+      const std::size_t i = at / keys.size();
+      const std::size_t source = at % keys.size();
+      Bracket& bracket = brackets[source][first + i] = {ends[2 * i], ends[2 * i + 1], 0, 0};
+      const auto counts = kernels::cpu::count_against(keys[source], bracket.low, bracket.high);
+      bracket.quantile = own_quantile(guess.quantiles[i], {counts.below, counts.inside()},
+                                      std::ssize(keys[source]));
+      // The most that a count may stand for, even if it is 0.
+      const double reach = kSigmas * std::sqrt(clusterings[at]) / 2;
+      const double root = reach + std::sqrt(static_cast<double>(counts.between) + reach * reach);
+      if (bracket.low < bracket.high) bracket.between = scaled_up(source, root * root).second;
+    }
   }
 };
 
 /// Gives all the groups of a dimension the brackets that span those of its probed steps. A quantile
 /// moves little from one step to the next, and the pooled one lies among the steps'.
 void share_brackets(const kernels::Groups& groups, int64_t dimension,
-                    const std::vector<int64_t>& probed, std::vector<Bracket>& brackets) {
+                    const std::vector<int64_t>& probed, double part, Brackets& brackets) {
   const int64_t each = std::ssize(brackets) / groups.count();
   for (int64_t i = 0; i < each; ++i) {
-    Bracket shared{kMaxKey, -kMaxKey, 0, brackets[dimension * each + i].quantile, 0, true};
+    Bracket shared{kMaxKey, -kMaxKey, 0, brackets[dimension * each + i].quantile, 0, part};
     for (const int64_t step : probed) {
       const Bracket& own = brackets[(step * groups.width + dimension) * each + i];
       shared.low = std::min(shared.low, own.low);
@@ -168,65 +273,48 @@ void share_brackets(const kernels::Groups& groups, int64_t dimension,
   }
 }
 
-/// Gives each shared dimension its part of `room`, and returns what that leaves.
-int64_t allot_shared(kernels::Plan& plan, const std::vector<Bracket>& brackets, int64_t room) {
-  if (std::ranges::none_of(brackets, &Bracket::is_shared)) return room;
-  const auto pooled = std::span(brackets).subspan(plan.starts[plan.groups.cells()]);
-  const auto need = [](const Bracket& bracket) { return deviation_of(bracket.quantile) + 0.1; };
-  double needs = 0;
-  for (const Bracket& bracket : pooled) needs += need(bracket);
-  const double unit = static_cast<double>(std::min(room, int64_t{1} << 48)) / needs;
-  for (const Bracket& bracket : pooled) {
-    const auto own = bracket.is_shared ? static_cast<int64_t>(unit * need(bracket)) : 0;
-    plan.shared_room.push_back(bracket.is_shared ? std::max<int64_t>(own, 1) : 0);
-    room -= own;
+/// How many frames each source gives to a sample of `size`.
+///
+/// A mixture's are drawn by its shares, however few frames a source has. A large source of little
+/// weight gives more than that, which only tell how much room its keys need.
+std::vector<int64_t> sample_sizes(const Guess& guess, int64_t size) {
+  constexpr double kFewest = 64;
+  if (guess.shares.empty()) return {std::min(size, guess.sources.front().series.frame_count)};
+  std::vector<int64_t> sizes;
+  for (std::size_t source = 0; source < guess.sources.size(); ++source) {
+    const double share = std::max(guess.shares[source], guess.part_of_frames(source) / 4);
+    sizes.push_back(std::llround(std::max(share * static_cast<double>(size), kFewest)));
   }
-  return room;
-}
-
-/// Cuts the brackets' sizes down to `room`, if all can then narrow, and returns whether it has.
-/// With less, histograms are sure to finish in the next pass, where a miss may not.
-bool fit_by_narrowing(std::vector<Bracket>& brackets, int64_t room) {
-  constexpr double kAmple = 6;  // Times the least. More would only cost page faults.
-  double least = 0;
-  for (const Bracket& bracket : brackets) {
-    if (bracket.between > 0 && bracket.least_room == 0) return false;
-    least += static_cast<double>(std::min(bracket.least_room, bracket.between));
-  }
-  if (least == 0 || least > static_cast<double>(room)) return false;
-  const double scale = std::min(static_cast<double>(room) / least, kAmple);
-  for (Bracket& bracket : brackets) {
-    const auto own = static_cast<double>(std::min(bracket.least_room, bracket.between));
-    bracket.between = static_cast<int64_t>(own * scale);
-  }
-  return true;
+  return sizes;
 }
 
 }  // namespace
 
-std::vector<Bracket> guess_brackets(const kernels::Series& series, const GuessScope& scope,
-                                    const std::vector<double>& quantiles,
-                                    const kernels::Progress& progress, const Context& context) {
+std::vector<Brackets> guess_brackets(std::span<const GuessSource> sources,
+                                     std::span<const double> shares,
+                                     const std::vector<double>& quantiles,
+                                     const kernels::Progress& progress, const Context& context) {
+  const Guess guess{sources, shares, quantiles};
+  const kernels::Series& series = sources.front().series;
   const kernels::Groups groups{series.rows.horizon, series.relative.width};
-  std::vector<Bracket> brackets(groups.count() * quantiles.size());
+  std::vector brackets(sources.size(), Brackets(groups.count() * quantiles.size()));
   const auto sample = [&](int64_t size, int64_t steps, const std::function<bool(int64_t)>& wanted) {
-    const std::vector<int64_t> frames = sample_frames(series.frame_count, size);
-    const Bracketer bracketer{quantiles, scope, std::ssize(frames), series.frame_count, steps};
-    const auto bracket_group = [&](int64_t group, std::vector<Key>& keys) {
-      bracketer(keys, &brackets[group * quantiles.size()]);
-    };
-    kernels::cpu::sample(series, frames, wanted, bracket_group, progress, context);
+    const Bracketer bracketer{guess, size, sample_sizes(guess, size), steps, brackets};
+    std::vector<kernels::cpu::SampledFrames> sampled;
+    for (std::size_t source = 0; source < sources.size(); ++source) {
+      const kernels::Series& own = sources[source].series;
+      sampled.push_back({own, sample_frames(own.frame_count, bracketer.sampled_frames[source])});
+    }
+    kernels::cpu::sample(sampled, wanted, std::cref(bracketer), progress, context);
   };
-  const auto is_shared = [&](int64_t group) {
-    return scope.on_cpu && series.steps_share(group % groups.width);
-  };
+  const auto is_shared = [&](int64_t group) { return series.steps_share(group % groups.width); };
   std::vector<int64_t> probed(kProbedSteps);
   for (int64_t i = 0; i < kProbedSteps; ++i)
     probed[i] = (groups.horizon - 1) * i / (kProbedSteps - 1);
 
   // A part tells less than its frames would if they were spread, and its brackets narrow anyway.
-  const int64_t size = std::min<int64_t>(sample_size(scope.frames, quantiles),
-                                         scope.frames > series.frame_count ? 16384 : INT64_MAX);
+  const int64_t size = std::min<int64_t>(sample_size(guess.frames(), quantiles),
+                                         guess.is_from_part() ? 16384 : INT64_MAX);
   sample(size, 1, [&](int64_t group) {
     return group < groups.cells() &&
            (!is_shared(group) || std::ranges::binary_search(probed, group / groups.width));
@@ -237,54 +325,15 @@ std::vector<Bracket> guess_brackets(const kernels::Series& series, const GuessSc
     sample(std::min<int64_t>(size * times, 65536), groups.horizon,
            [&](int64_t group) { return group >= groups.cells() && !is_shared(group); });
   }
-  for (int64_t dimension = 0; dimension < groups.width; ++dimension) {
-    if (is_shared(dimension)) share_brackets(groups, dimension, probed, brackets);
+  for (std::size_t source = 0; source < sources.size(); ++source) {
+    // Half of the shared room goes by the sources' sizes, and half to each alike.
+    const double part =
+        (guess.part_of_frames(source) + 1.0 / static_cast<double>(sources.size())) / 2;
+    for (int64_t dimension = 0; dimension < groups.width; ++dimension) {
+      if (is_shared(dimension)) share_brackets(groups, dimension, probed, part, brackets[source]);
+    }
   }
   return brackets;
-}
-
-kernels::Plan plan_pass(const kernels::Groups& groups, std::vector<Bracket> brackets,
-                        std::vector<int64_t> starts, bool may_collect, int64_t workspace) {
-  // A quarter of the workspace is for bins and the rest for keys, which go to the smallest first.
-  kernels::Plan plan{.groups = groups, .starts = std::move(starts)};
-  int64_t room =
-      allot_shared(plan, brackets, may_collect ? workspace / 4 * 3 / int64_t{sizeof(Key)} : -1);
-  plan.narrows = fit_by_narrowing(brackets, room);
-  std::vector<int64_t> sizes(brackets.size());
-  std::ranges::transform(brackets, sizes.begin(), &Bracket::between);
-  std::ranges::sort(sizes);
-  int64_t too_many = INT64_MAX;
-  for (const int64_t size : sizes) {
-    if (size > room) {
-      too_many = size;
-      break;
-    }
-    room -= size;
-  }
-  const int64_t histograms = sizes.end() - std::ranges::lower_bound(sizes, too_many);
-  const int64_t bins_each =
-      std::min(workspace / 4, kMaxBinBytes) / 8 / std::max<int64_t>(histograms, 1);
-  const int bits =
-      std::clamp(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(bins_each))) - 1,
-                 kMinBinBits, kernels::kMaxBinBits);
-
-  for (const Bracket& bracket : brackets) {
-    kernels::Interval interval{bracket.low,
-                               bracket.high,
-                               kernels::Interval::kCollects,
-                               static_cast<float>(bracket.quantile),
-                               0,
-                               bracket.between};
-    if (bracket.between >= too_many) {
-      const std::uint32_t span = kernels::distance(bracket.low, bracket.high);
-      interval.shift = std::max(static_cast<int>(std::bit_width(span)) - bits, 0);
-      interval.size = int64_t{span >> interval.shift} + 1;
-    }
-    int64_t& used = interval.collects() ? plan.key_count : plan.bin_count;
-    interval.first = std::exchange(used, used + interval.size);
-    plan.intervals.push_back(interval);
-  }
-  return plan;
 }
 
 }  // namespace stepform::host

@@ -1,10 +1,13 @@
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <set>
+#include <span>
 #include <utility>
 
 #include "host/checks.hpp"
 #include "host/message.hpp"
+#include "host/stats/mixture.hpp"
 #include "host/stats/one_pass.hpp"
 #include "host/stats/selection.hpp"
 #include "host/stats/shard.hpp"
@@ -16,16 +19,23 @@ namespace {
 using host::fail;
 using std::int64_t;
 
-/// A selection, and what its current pass has seen.
+/// A selection, and what its current pass has seen of each source.
 struct Pass {
   host::Selection selection;
-  host::Tally tally{selection.plan()};
+  std::vector<host::Tally> tallies{selection.plans().begin(), selection.plans().end()};
 
-  void restart() { tally = host::Tally(selection.plan()); }
+  void restart() { tallies = {selection.plans().begin(), selection.plans().end()}; }
 
-  kernels::Fault scan(const kernels::Series& series, const kernels::Progress& progress,
-                      const Context& context) {
+  void guess(std::span<const host::GuessSource> sources, const kernels::Progress& progress,
+             const Context& context) {
+    selection.guess(sources, progress, context);
+    restart();
+  }
+
+  kernels::Fault scan(std::size_t source, const kernels::Series& series,
+                      const kernels::Progress& progress, const Context& context) {
     if (selection.done() || series.frame_count == 0) return kernels::kNoFault;
+    host::Tally& tally = tallies[source];
     const auto run = context.device.is_cuda() ? kernels::cuda::scan : kernels::cpu::scan;
     if (!tally.plan().narrows)
       return run(series, tally.plan(), tally.output(context), progress, context);
@@ -36,21 +46,49 @@ struct Pass {
     return run(series, tally.plan(), tally.output(context), after_slab, context);
   }
 
+  void merge(const Pass& other) {
+    for (std::size_t source = 0; source < tallies.size(); ++source)
+      tallies[source].merge(other.tallies[source]);
+  }
+
   void transfer(host::ByteStream& stream) {
     selection.transfer(stream);
     if (stream.reads()) restart();
-    tally.transfer(stream);
+    for (host::Tally& tally : tallies) tally.transfer(stream);
   }
 
   void end(const Context& context) {
     if (selection.done()) return;
-    selection.advance(tally, context);
+    selection.advance(tallies, context);
     restart();
   }
 
   void end(const kernels::OnePassResult& found) {
     selection.advance(found);
     restart();
+  }
+};
+
+/// What the passes have seen of one source.
+struct Seen {
+  int64_t frames = 0;  // In this pass.
+  int64_t longest_episode = 0;
+  int64_t first_pass_frames = -1;
+
+  bool is_first_pass() const { return first_pass_frames < 0; }
+  bool is_new() const { return is_first_pass() && frames == 0; }
+
+  void add(int64_t more_frames, int64_t longest) {
+    frames += more_frames;
+    longest_episode = std::max(longest_episode, longest);
+  }
+
+  void end_pass() {
+    if (!is_first_pass() && frames != first_pass_frames) {
+      fail<DataError>("the data changed between two passes over it, from ", first_pass_frames,
+                      " frames to ", frames);
+    }
+    first_pass_frames = std::exchange(frames, 0);
   }
 };
 
@@ -81,6 +119,7 @@ class StatsEngine::Impl {
  public:
   Impl(int64_t width, int64_t state_width, const StatsOptions& options, Device device)
       : options_(options),
+        mixture_(options.mixture),
         width_(width),
         dimensions_(model_width(options.delta, width, state_width)),
         state_width_(state_width),
@@ -93,62 +132,69 @@ class StatsEngine::Impl {
     auto copy = std::make_unique<Impl>(*this);
     copy->actions_.restart();
     if (copy->state_) copy->state_->restart();
-    copy->frames_ = 0;
+    for (Seen& seen : copy->seen_) seen.frames = 0;
     return copy;
   }
 
-  void guess(const EpisodesView& episodes, int64_t frames, const Context& context,
+  void check_sources(std::size_t count) const { mixture_.check_sources(count); }
+
+  void guess(const std::vector<SourceSample>& samples, const Context& context,
              const StatsObserver& observer) {
-    if (first_pass_frames_ || frames_ > 0) fail("guess must come before the first pass");
-    const host::Shard shard = checked(episodes, context);
-    if (device_.is_cuda() || shard.actions().frame_count == 0) return;
-    const host::GuessScope scope{std::max(frames, shard.actions().frame_count), !device_.is_cuda()};
-    actions_.selection.guess(shard.actions(), scope, observer.progress, context);
-    actions_.restart();
-    if (!state_) return;
-    state_->selection.guess(shard.state(), scope, observer.progress, context);
-    state_->restart();
+    check_sources(samples.size());
+    if (!std::ranges::all_of(seen_, &Seen::is_new)) fail("guess must come before the first pass");
+    std::deque<host::Shard> shards;
+    std::vector<host::GuessSource> actions;
+    std::vector<host::GuessSource> states;
+    for (std::size_t place = 0; place < seen_.size(); ++place) {
+      const SourceSample& sample = samples[mixture_.read()[place]];
+      if (sample.all_frames < 0 || sample.all_frames > int64_t{1} << 40)
+        fail("the data cannot have ", sample.all_frames, " frames");
+      mixture_.naming(place, [&] { shards.push_back(checked(sample.episodes, context)); });
+      const int64_t frames = shards.back().actions().frame_count;
+      if (device_.is_cuda() || frames == 0) return;
+      actions.push_back({shards.back().actions(), std::max(sample.all_frames, frames)});
+      states.push_back({shards.back().state(), actions.back().frames});
+    }
+    actions_.guess(actions, observer.progress, context);
+    if (state_) state_->guess(states, observer.progress, context);
   }
 
-  void add(const EpisodesView& episodes, const Context& context, const StatsObserver& observer) {
+  void add(std::size_t source, const EpisodesView& episodes, const Context& context,
+           const StatsObserver& observer) {
     if (done()) fail("the statistics are complete, and need no further pass");
-    const host::Shard shard = checked(episodes, context);
-    const bool only_state = actions_.selection.done();
-    shard.report(actions_.scan(shard.actions(), observer.progress, context), false, observer);
-    if (state_) {
-      const auto progress = [&](int64_t frames) {
-        if (observer.progress) observer.progress(only_state ? frames : 0);
-      };
-      shard.report(state_->scan(shard.state(), progress, context), true, observer);
-    }
-    frames_ += shard.actions().frame_count;
-    longest_episode_ = std::max(longest_episode_, shard.longest_episode());
+    if (const std::optional<std::size_t> place = mixture_.place_of(source))
+      mixture_.naming(*place, [&] { scan(*place, checked(episodes, context), context, observer); });
   }
 
   void first_pass(const EpisodesView& episodes, const Context& context,
                   const StatsObserver& observer) {
-    if (first_pass_frames_ || frames_ > 0) fail("the first pass has begun already");
-    if (context.device.is_cuda() && fused_pass(checked(episodes, context), context, observer))
+    check_sources(1);
+    if (!seen_.front().is_new()) fail("the first pass has begun already");
+    if (context.device.is_cuda() && options_.mixture.empty() &&
+        fused_pass(checked(episodes, context), context, observer)) {
       return;
-    guess(episodes, 0, context, observer);
-    add(episodes, context, observer);
+    }
+    guess({{episodes}}, context, observer);
+    add(0, episodes, context, observer);
     end_pass(context);
   }
 
   void merge(const Impl& other) {
+    check_widths(other.width_, other.state_width_);
     if (this == &other || state_.has_value() != other.state_.has_value() ||
         !actions_.selection.same_pass(other.actions_.selection) ||
         (state_ && !state_->selection.same_pass(other.state_->selection))) {
       fail("only a fork made during the same pass can be merged");
     }
-    actions_.tally.merge(other.actions_.tally);
-    if (state_) state_->tally.merge(other.state_->tally);
-    frames_ += other.frames_;
-    longest_episode_ = std::max(longest_episode_, other.longest_episode_);
+    actions_.merge(other.actions_);
+    if (state_) state_->merge(*other.state_);
+    for (std::size_t place = 0; place < seen_.size(); ++place)
+      seen_[place].add(other.seen_[place].frames, other.seen_[place].longest_episode);
   }
 
   void transfer(host::ByteStream& stream) {
     stream.transfer_version();
+    mixture_.transfer(stream);
     stream.same(state_ ? state_width_ : 0);
     stream.same(options_.window.first_step);
     stream.same(std::max<int64_t>(options_.window.hold_window, 1));
@@ -164,21 +210,24 @@ class StatsEngine::Impl {
     columns.resize(width_, -1);
     for (const int64_t column : columns) stream.same(column);
 
-    int64_t first_pass_frames = first_pass_frames_.value_or(-1);
-    stream.counts(frames_, longest_episode_);
-    stream.numbers(first_pass_frames);
-    first_pass_frames_ = first_pass_frames < 0 ? std::nullopt : std::optional(first_pass_frames);
+    for (Seen& seen : seen_) {
+      stream.counts(seen.frames, seen.longest_episode);
+      stream.numbers(seen.first_pass_frames);
+    }
     actions_.transfer(stream);
     if (state_) state_->transfer(stream);
   }
 
   void end_pass(const Context& context) {
-    if (!first_pass_frames_) check_first_pass(actions_.tally.moments());
-    if (frames_ != first_pass_frames_.value_or(frames_)) {
-      fail<DataError>("the data changed between two passes over it, from ", *first_pass_frames_,
-                      " frames to ", frames_);
+    std::vector<Seen> seen = seen_;
+    for (std::size_t place = 0; place < seen.size(); ++place) {
+      mixture_.naming(place, [&] {
+        if (seen[place].is_first_pass())
+          check_first_pass(seen[place], actions_.tallies[place].moments());
+        seen[place].end_pass();
+      });
     }
-    first_pass_frames_ = std::exchange(frames_, 0);
+    seen_ = seen;
     actions_.end(context);
     if (state_) state_->end(context);
   }
@@ -195,7 +244,7 @@ class StatsEngine::Impl {
   /// The actions and the state share the workspace by their numbers of cells.
   host::Selection selection_of(const kernels::Groups& groups) const {
     const int64_t cells = options_.window.horizon * dimensions_ + state_width_;
-    return {groups, options_.quantiles, !device_.is_cuda(),
+    return {groups, options_.quantiles, mixture_.shares(), !device_.is_cuda(),
             options_.workspace / cells * groups.cells()};
   }
 
@@ -205,11 +254,29 @@ class StatsEngine::Impl {
     }
     host::Shard shard(episodes, options_, context);
     const kernels::Series& series = shard.actions();
-    if (series.values.width != width_ || series.state.width != state_width_) {
-      fail<DataError>("some episodes have actions and state of widths ", series.values.width,
-                      " and ", series.state.width, ", and others ", width_, " and ", state_width_);
-    }
+    check_widths(series.values.width, series.state.width);
     return shard;
+  }
+
+  void check_widths(int64_t width, int64_t state_width) const {
+    if (width != width_ || state_width != state_width_) {
+      fail<DataError>("some episodes have actions and state of widths ", width, " and ",
+                      state_width, ", and others ", width_, " and ", state_width_);
+    }
+  }
+
+  void scan(std::size_t place, const host::Shard& shard, const Context& context,
+            const StatsObserver& observer) {
+    const bool only_state = actions_.selection.done();
+    shard.report(actions_.scan(place, shard.actions(), observer.progress, context), false,
+                 observer);
+    if (state_) {
+      const auto progress = [&](int64_t frames) {
+        if (observer.progress) observer.progress(only_state ? frames : 0);
+      };
+      shard.report(state_->scan(place, shard.state(), progress, context), true, observer);
+    }
+    seen_[place].add(shard.actions().frame_count, shard.longest_episode());
   }
 
   /// Returns false, and does nothing, if the workspace is too small.
@@ -224,24 +291,24 @@ class StatsEngine::Impl {
     const std::vector<kernels::OnePassResult> found = kernels::cuda::one_pass(plans, context);
     shard.report(found.front().fault, false, observer);
     if (state_) shard.report(found.back().fault, true, observer);
-    frames_ = shard.actions().frame_count;
-    longest_episode_ = shard.longest_episode();
-    if (observer.progress) observer.progress(frames_);
-    check_first_pass(found.front().cells);
-    first_pass_frames_ = std::exchange(frames_, 0);
+    Seen& seen = seen_.front();
+    seen.add(shard.actions().frame_count, shard.longest_episode());
+    if (observer.progress) observer.progress(seen.frames);
+    check_first_pass(seen, found.front().cells);
+    seen.end_pass();
     actions_.end(found.front());
     if (state_) state_->end(found.back());
     return true;
   }
 
-  void check_first_pass(const std::vector<kernels::Moments>& cells) const {
-    if (frames_ == 0) fail<DataError>("there are no frames");
+  void check_first_pass(const Seen& seen, const std::vector<kernels::Moments>& cells) const {
+    if (seen.frames == 0) fail<DataError>("there are no frames");
     for (int64_t cell = 0; cell < std::ssize(cells); ++cell) {
       if (cells[cell].count == 0) {
         fail<DataError>("no chunk reaches step ", cell / dimensions_, " with edge '",
                         options_.edge == Edge::kDrop ? "drop" : "mask", "': the horizon is ",
                         options_.window.horizon, ", from step ", options_.window.first_step,
-                        ", and the longest episode has ", longest_episode_, " frames");
+                        ", and the longest episode has ", seen.longest_episode, " frames");
       }
       if (!kernels::is_finite(cells[cell].min) || !kernels::is_finite(cells[cell].max) ||
           std::isnan(cells[cell].mean)) {
@@ -252,15 +319,14 @@ class StatsEngine::Impl {
   }
 
   StatsOptions options_;
+  host::Mixture mixture_;
   int64_t width_;
   int64_t dimensions_;  // The model's width.
   int64_t state_width_;
   Device device_;
   Pass actions_;
   std::optional<Pass> state_;
-  int64_t frames_ = 0;
-  int64_t longest_episode_ = 0;
-  std::optional<int64_t> first_pass_frames_;
+  std::vector<Seen> seen_ = std::vector<Seen>(actions_.tallies.size());
 };
 
 StatsEngine::StatsEngine(int64_t width, int64_t state_width, const StatsOptions& options,
@@ -276,17 +342,24 @@ StatsEngine::~StatsEngine() = default;
 
 void StatsEngine::guess(const EpisodesView& all_episodes, const Context& context,
                         const StatsObserver& observer) {
-  impl_->guess(all_episodes, 0, context, observer);
+  guess_from(all_episodes, 0, context, observer);
 }
 void StatsEngine::guess_from(const EpisodesView& some_episodes, int64_t all_frames,
                              const Context& context, const StatsObserver& observer) {
-  if (all_frames < 0 || all_frames > int64_t{1} << 40)
-    fail("the data cannot have ", all_frames, " frames");
-  impl_->guess(some_episodes, all_frames, context, observer);
+  impl_->guess({{some_episodes, all_frames}}, context, observer);
+}
+void StatsEngine::guess_from(const std::vector<SourceSample>& sources, const Context& context,
+                             const StatsObserver& observer) {
+  impl_->guess(sources, context, observer);
 }
 void StatsEngine::add(const EpisodesView& shard, const Context& context,
                       const StatsObserver& observer) {
-  impl_->add(shard, context, observer);
+  impl_->check_sources(1);
+  impl_->add(0, shard, context, observer);
+}
+void StatsEngine::add_to(std::size_t source, const EpisodesView& shard, const Context& context,
+                         const StatsObserver& observer) {
+  impl_->add(source, shard, context, observer);
 }
 void StatsEngine::first_pass(const EpisodesView& all_episodes, const Context& context,
                              const StatsObserver& observer) {
@@ -317,6 +390,23 @@ Statistics compute_stats(const EpisodesView& episodes, const StatsOptions& optio
   while (!engine.done()) {
     engine.add(episodes, context, observer);
     engine.end_pass(context);
+  }
+  return engine.result();
+}
+
+Statistics compute_mixture_stats(const std::vector<EpisodesView>& sources,
+                                 const StatsOptions& options, const Context& context) {
+  if (options.mixture.empty()) fail("a mixture needs a weight for each source");
+  const host::Mixture mixture(options.mixture);
+  mixture.check_sources(sources.size());
+  const EpisodesView& first = sources[mixture.read().front()];
+  mixture.naming(0, [&] { host::check_episodes(first, context); });
+  StatsEngine engine(first.actions.shape[1], first.state ? first.state->shape[1] : 0, options,
+                     context.device);
+  std::vector<SourceSample> samples(sources.size());
+  for (const std::size_t source : mixture.read()) samples[source].episodes = sources[source];
+  for (engine.guess_from(samples, context); !engine.done(); engine.end_pass(context)) {
+    for (const std::size_t source : mixture.read()) engine.add_to(source, sources[source], context);
   }
   return engine.result();
 }

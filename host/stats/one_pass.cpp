@@ -70,10 +70,11 @@ std::optional<kernels::OnePassPlan> plan_one_pass(const kernels::Series& series,
 }
 
 void Selection::advance(const kernels::OnePassResult& found) {
-  take_moments(found.cells);
+  take_moments(0, found.cells);
   for (std::size_t i = 0; i < targets_.size(); ++i) {
     const kernels::Located& range = found.ranks[i];
-    targets_[i] = {targets_[i].rank, range.low, range.high, range.below, range.inside};
+    targets_[i] = {targets_[i].rank, range.low, range.high};
+    counted_[i] = {range.below, range.inside};
   }
   guessed_ = false;
   plan_next_pass();

@@ -85,6 +85,11 @@ std::optional<std::span<Key>> Tally::collected(int64_t interval) const {
   return std::span(keys_.data<Key>() + plan_->intervals[interval].first, count);
 }
 
+const int64_t* Tally::bins() {
+  add_bins(std::exchange(device_bins_, std::nullopt));
+  return host_bins();
+}
+
 std::vector<kernels::BinAnswer> Tally::find_bins(const std::vector<kernels::BinQuery>& queries,
                                                  const Context& context) {
   if (queries.empty()) return {};
@@ -93,10 +98,9 @@ std::vector<kernels::BinAnswer> Tally::find_bins(const std::vector<kernels::BinQ
     return kernels::cuda::find_bins(device_bins_->data<int64_t>(), queries,
                                     device == context.device ? context : Context{device});
   }
-  add_bins(std::exchange(device_bins_, std::nullopt));
   std::vector<kernels::BinAnswer> answers;
   for (const kernels::BinQuery& query : queries) {
-    const int64_t* own = host_bins() + query.first;
+    const int64_t* own = bins() + query.first;
     kernels::BinAnswer& answer = answers.emplace_back();
     answer.total = std::accumulate(own, own + query.size, int64_t{0});
     if (query.rank < 0 || query.rank >= answer.total) continue;

@@ -37,6 +37,8 @@ class Tally {
   /// For each of the plan's `shared_room`.
   std::vector<kernels::SharedKeys>& shared() { return shared_; }
 
+  /// All the histograms, brought to the host.
+  const std::int64_t* bins();
   std::vector<kernels::BinAnswer> find_bins(const std::vector<kernels::BinQuery>& queries,
                                             const Context& context);
 

@@ -72,6 +72,17 @@ void transfer_plan(ByteStream& stream, kernels::Plan& plan, int64_t workspace) {
   transfer_sharing(stream, plan);
 }
 
+/// Whether the plans of a mixture's sources differ only in their room, and keep their intervals.
+bool can_be_mixed(const kernels::Plan& plan, const kernels::Plan& first) {
+  const auto same = [](const kernels::Interval& a, const kernels::Interval& b) {
+    return a.low == b.low && a.high == b.high && a.shift == b.shift;
+  };
+  const auto shares = [](int64_t room) { return room > 0; };
+  return !plan.narrows && plan.wants_moments == first.wants_moments &&
+         plan.starts == first.starts && std::ranges::equal(plan.intervals, first.intervals, same) &&
+         std::ranges::equal(plan.shared_room, first.shared_room, {}, shares, shares);
+}
+
 }  // namespace
 
 void Selection::transfer(ByteStream& stream) {
@@ -81,20 +92,26 @@ void Selection::transfer(ByteStream& stream) {
   for (const double quantile : quantiles_) stream.same(quantile);
   stream.same<std::uint8_t>(may_collect_ ? 1 : 0);
 
-  kernels::Plan plan = stream.reads() ? kernels::Plan{groups_} : *plan_;
-  transfer_plan(stream, plan, workspace_);
+  std::vector plans = stream.reads() ? std::vector(sources(), kernels::Plan{groups_}) : *plans_;
+  const kernels::Plan& first = plans.front();
+  for (kernels::Plan& plan : plans) {
+    transfer_plan(stream, plan, workspace_);
+    ByteStream::expect(!is_mixture() || can_be_mixed(plan, first));
+  }
   stream.flag(guessed_);
   transfer_moments(stream, moments_);
-  ByteStream::expect(std::ssize(moments_) == (plan.wants_moments ? 0 : groups_.count()));
-  for (Target& target : targets_) {
+  ByteStream::expect(std::ssize(moments_) ==
+                     (first.wants_moments ? 0 : groups_.count() * sources()));
+  for (int64_t i = 0; i < std::ssize(targets_); ++i) {
+    Target& target = targets_[i];
     stream.counts(target.rank);
     stream.numbers(target.low, target.high);
-    stream.counts(target.below, target.inside);
+    for (Counted& own : counted(i)) stream.counts(own.below, own.inside);
     stream.numbers(target.interval);
     ByteStream::expect(-kernels::kMaxKey <= target.low && target.low <= target.high);
-    ByteStream::expect(target.interval >= -1 && target.interval < std::ssize(plan.intervals));
+    ByteStream::expect(target.interval >= -1 && target.interval < std::ssize(first.intervals));
   }
-  if (stream.reads()) plan_ = std::make_shared<const kernels::Plan>(std::move(plan));
+  if (stream.reads()) plans_ = std::make_shared<const std::vector<kernels::Plan>>(std::move(plans));
 }
 
 void Tally::transfer_ends(ByteStream& stream) {

@@ -29,6 +29,12 @@ enum class Edge : std::uint8_t {
   kMask,    ///< Every frame's chunk, less its padded steps.
 };
 
+/// One source of a mixture.
+struct SourceWeight {
+  double weight = 1;   ///< A source of weight 0 is not read.
+  std::string name{};  ///< What errors call it, if not its number.
+};
+
 struct StatsOptions {
   ChunkWindow window{};
   Delta delta{};
@@ -37,6 +43,9 @@ struct StatsOptions {
   bool with_state = true;  ///< Whether the state, if there is one, gets statistics of its own.
   /// Bytes for the histograms and candidates of a pass. Less takes more passes, to the same result.
   std::int64_t workspace = std::int64_t{1} << 30;
+  /// Unless this is empty, the data is a mixture: each source counts by its share of the weights,
+  /// whatever its size. A quantile is then the least value that reaches it, and not interpolated.
+  std::vector<SourceWeight> mixture{};
 };
 
 /// Each has count (`[1]`), mean, std, min, max and the quantiles. The actions also have them all
@@ -53,6 +62,13 @@ struct StatsObserver {
   /// Called on the caller's thread with the frames just scanned, or with 0 if that takes long. It
   /// may throw, to stop the pass.
   std::function<void(std::int64_t)> progress{};
+};
+
+/// Some or all of a source's episodes, spread over its `all_frames` frames. 0 says that they are
+/// all.
+struct SourceSample {
+  EpisodesView episodes;
+  std::int64_t all_frames = 0;
 };
 
 /// Exact statistics of data that comes in shards: sets of whole float32 episodes.
@@ -86,10 +102,18 @@ class STEPFORM_API StatsEngine {
   void guess_from(const EpisodesView& some_episodes, std::int64_t all_frames,
                   const Context& context = {}, const StatsObserver& observer = {});
 
+  /// The same for a mixture, with a sample of each source.
+  void guess_from(const std::vector<SourceSample>& sources, const Context& context = {},
+                  const StatsObserver& observer = {});
+
   /// Waits for its work. Throws `DataError`, saying where, for NaN, infinity or a rotation that
   /// cannot be read.
   void add(const EpisodesView& shard, const Context& context = {},
            const StatsObserver& observer = {});
+
+  /// The same for a shard of one of a mixture's sources. Plain data is source 0.
+  void add_to(std::size_t source, const EpisodesView& shard, const Context& context = {},
+              const StatsObserver& observer = {});
 
   /// The whole first pass, over all the data at once, in place of `guess`, `add` and `end_pass`. A
   /// GPU then samples, scans and selects without the host, and seldom needs another pass.
@@ -122,6 +146,11 @@ class STEPFORM_API StatsEngine {
 STEPFORM_API Statistics compute_stats(const EpisodesView& episodes, const StatsOptions& options,
                                       const Context& context = {},
                                       const StatsObserver& observer = {});
+
+/// The same for a mixture, with the episodes of each source in `options.mixture`.
+STEPFORM_API Statistics compute_mixture_stats(const std::vector<EpisodesView>& sources,
+                                              const StatsOptions& options,
+                                              const Context& context = {});
 
 /// How many counted actions lie from `low` to `high`, both included. The bounds are dense float32
 /// `[K, H, D]`, and the result is int64 of that shape. On the CPU only.

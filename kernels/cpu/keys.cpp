@@ -165,6 +165,11 @@ IntervalCounts split(std::span<const Key> keys, Key low, Key high, Key* out) {
   return counts;
 }
 
+Sides partition(std::span<const Key> keys, Key pivot, Key* lower, Key* upper) {
+  const Filtered sides = filter<Keep::kEachSide>(keys, pivot, pivot, upper, lower);
+  return {sides.below, sides.kept};
+}
+
 int64_t first_not_finite(std::span<const float> values) {
   bool all_finite = true;
   vectorized([values, &all_finite] {

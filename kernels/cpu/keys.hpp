@@ -23,6 +23,16 @@ IntervalCounts count_against(std::span<const Key> keys, Key low, Key high);
 /// may be where they are.
 IntervalCounts split(std::span<const Key> keys, Key low, Key high, Key* out);
 
+/// How many keys lie to either side of a pivot.
+struct Sides {
+  int64_t lower;
+  int64_t upper;
+};
+
+/// Copies the keys below `pivot` to `lower`, and those above it to `upper`. Each has room for all
+/// the keys, and `lower` may be where they are.
+Sides partition(std::span<const Key> keys, Key pivot, Key* lower, Key* upper);
+
 /// The place of the first NaN or infinity, or the size if there is none.
 int64_t first_not_finite(std::span<const float> values);
 

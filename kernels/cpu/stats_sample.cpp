@@ -7,8 +7,8 @@
 #include "kernels/cpu/heartbeat.hpp"
 #include "kernels/cpu/part_tile.hpp"
 #include "kernels/cpu/simd/simd.hpp"
+#include "kernels/cpu/stats_sample.hpp"
 #include "kernels/cpu/transpose.hpp"
-#include "kernels/stats/scan.hpp"
 #include "runtime/threads.hpp"
 
 namespace stepform::kernels::cpu {
@@ -48,7 +48,7 @@ class BlockSampler {
     }
   }
 
-  std::vector<Key>& keys(int64_t place) {
+  std::span<const Key> keys(int64_t place) {
     keys_.resize(rows_.size());
     const float* values = &values_[place * stride_];
     const float* bases = &bases_[place * stride_];
@@ -114,33 +114,42 @@ class BlockSampler {
 
 }  // namespace
 
-void sample(const Series& series, const std::vector<int64_t>& frames,
-            const std::function<bool(int64_t)>& wanted,
-            const std::function<void(int64_t, std::vector<Key>&)>& body, const Progress& progress,
+void sample(std::span<const SampledFrames> sources, const std::function<bool(int64_t)>& wanted,
+            const std::function<void(int64_t, SampledKeys)>& body, const Progress& progress,
             const Context& context) {
-  const Groups groups{series.rows.horizon, series.relative.width};
-  std::vector<Episode> episodes(frames.size());
-  std::ranges::transform(frames, episodes.begin(), [&](int64_t frame) {
-    return series.episode(find_episode(series.offsets, series.episode_count, frame));
-  });
+  const Groups groups{sources.front().series.rows.horizon, sources.front().series.relative.width};
+  std::vector<std::vector<Episode>> episodes(sources.size());
+  std::vector<BlockSampler> of_sources;
+  for (std::size_t source = 0; source < sources.size(); ++source) {
+    const auto& [series, frames] = sources[source];
+    for (const int64_t frame : frames) {
+      episodes[source].push_back(
+          series.episode(find_episode(series.offsets, series.episode_count, frame)));
+    }
+    of_sources.emplace_back(series, frames, episodes[source]);
+  }
 
   const int64_t layers = groups.count() / groups.width;
   // Each thread holds up to 19 MB of samples, and the sample is a small part of the work.
   const int threads = std::min(runtime::thread_limit(context), 8);
-  std::vector<BlockSampler> samplers(threads, {series, frames, episodes});
+  std::vector samplers(threads, of_sources);
   Heartbeat heartbeat(progress);
   runtime::run_tasks(
       layers * ceil_div(groups.width, kBlock), threads, [&](int64_t task, int worker) {
         heartbeat.beat(worker);
         const int64_t layer = task % layers;
         const int64_t first = task / layers * kBlock;
-        BlockSampler& sampler = samplers[worker];
+        std::vector<std::span<const Key>> keys(sources.size());
         bool is_read = false;
         for (int64_t place = 0; place < std::min(kBlock, groups.width - first); ++place) {
           const int64_t group = layer * groups.width + first + place;
           if (!wanted(group)) continue;
-          if (!std::exchange(is_read, true)) sampler.read(first, layer);
-          body(group, sampler.keys(place));
+          if (!std::exchange(is_read, true)) {
+            for (BlockSampler& sampler : samplers[worker]) sampler.read(first, layer);
+          }
+          std::ranges::transform(samplers[worker], keys.begin(),
+                                 [&](BlockSampler& sampler) { return sampler.keys(place); });
+          body(group, keys);
         }
       });
 }

@@ -32,13 +32,6 @@ inline constexpr int64_t kSlabFrames = 32768;
 Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const Progress& progress,
            const Context& context);
 
-/// Calls `body(group, keys)` from any thread, with the keys that `frames` contribute to each group
-/// that is `wanted`, in their order: to a pooled one, a single step of each.
-void sample(const Series& series, const std::vector<int64_t>& frames,
-            const std::function<bool(int64_t)>& wanted,
-            const std::function<void(int64_t, std::vector<Key>&)>& body, const Progress& progress,
-            const Context& context);
-
 }  // namespace cpu
 
 namespace cuda {

@@ -231,6 +231,52 @@ TEST_P(Stats, NarrowAndShareKeysFromAPartOfTheData) {
   }
 }
 
+TEST_P(Stats, WeighAMixturesSourcesWhateverTheirSizes) {
+  // With weights 1 and 2, each frame of the small source counts as ten of the large one's.
+  const Data large({150, 3, 47}, 3, 0);
+  const Data small({40}, 3, 4);
+  for (const int64_t workspace : {40'000, 1 << 20}) {
+    const StatsOptions options{.window = {2},
+                               .delta = {{true}},
+                               .quantiles = {0, 0.01, 0.5},
+                               .workspace = workspace,
+                               .mixture = {{1}, {0, "unread"}, {2}}};
+    const NormStats stats =
+        compute_mixture_stats({shard(large), {}, shard(small)}, options, context).actions;
+    for (int64_t at = 0; at < 9; ++at) {
+      const int64_t step = at / 3 - 1;
+      Values values = large.counted(options, step, at % 3);
+      for (const double value : small.counted(options, step, at % 3))
+        values.insert(values.end(), 10, value);
+      std::ranges::sort(values);
+      const auto field = [&](const std::string& name) {
+        return step < 0 ? stats.at(name).data<double>()[at]
+                        : stats.at(kPerTimestampPrefix + name).data<double>()[at - 3];
+      };
+      EXPECT_EQ(field("q00"), values.front());
+      EXPECT_EQ(field("q01"), values[values.size() / 100 - 1]);
+      EXPECT_EQ(field("q50"), values[values.size() / 2 - 1]);
+      EXPECT_NEAR(field("mean"),
+                  std::reduce(values.begin(), values.end()) / static_cast<double>(values.size()),
+                  1e-12 * std::max(-values.front(), values.back()));
+    }
+  }
+}
+
+TEST_P(Stats, NameTheSourceOfAMixtureThatFails) {
+  const auto run = [&](const Data& second, const std::vector<SourceWeight>& mixture) {
+    const StatsOptions options{
+        .window = {4}, .edge = Edge::kDrop, .quantiles = {}, .mixture = mixture};
+    compute_mixture_stats({shard(Data({9}, 2, 0)), shard(second)}, options, context);
+  };
+  const Data data({9}, 2, 1);
+  EXPECT_ERROR(ArgumentError, "weight of source 1 must be", run(data, {{1}, {-1}}));
+  EXPECT_ERROR(ArgumentError, "every weight is 0", run(data, {{0}, {0}}));
+  EXPECT_ERROR(ArgumentError, "1 source(s), and the call has 2", run(data, {{1}}));
+  EXPECT_ERROR(DataError, "arm: some episodes have", run(Data({9}, 3, 1), {{1}, {1, "arm"}}));
+  EXPECT_ERROR(DataError, "source 1: no chunk reaches", run(Data({3}, 2, 1), {{1}, {1}}));
+}
+
 TEST_P(Stats, SayWhereTheDataFails) {
   Data data({3, 200}, 2, 0);
   const std::vector<int64_t> numbers{17, 40};

@@ -120,7 +120,7 @@ def test_streaming_holds_a_bounded_number_of_frames(tmp_path, monkeypatch):
     monkeypatch.setattr(
         _passes,
         "_scan",
-        lambda e, shard, advance: (held.append(shard.num_frames), scan(e, shard, advance)),
+        lambda e, shard, *rest: (held.append(shard.num_frames), scan(e, shard, *rest)),
     )
     options = {"horizon": 3, "episodes": range(3, 40), "prepare": lambda a, s: (-a, s)}
     streamed = sf.compute_stats(root, memory=40_000, **options)

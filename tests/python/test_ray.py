@@ -15,6 +15,7 @@ import poses
 import stepform as sf
 from datasets_on_disk import random_episodes, write_lerobot
 from hard_columns import assert_numpys, hard_job
+from mixtures import hard_mixture
 from reference import assert_same_statistics
 from stepform._interop.arrays import HOST
 from stepform._running import ray_gpus
@@ -121,6 +122,13 @@ def test_hard_columns_give_numpys_values(cluster, tmp_path):
     episodes, options = hard_job(3)
     stats = sf.compute_stats(write_lerobot(tmp_path, episodes, "v3.0"), engine="ray", **options)
     assert_numpys(stats, episodes, **options)
+
+
+def test_a_mixture_gives_the_local_result(cluster, tmp_path):
+    sources, weights, options = hard_mixture(1)
+    folders = [write_lerobot(tmp_path / str(n), own, "v3.0") for n, own in enumerate(sources)]
+    stats = sf.compute_stats(sf.Mixture(folders, weights), engine="ray", **options)
+    assert_same_statistics(stats, sf.compute_stats(sf.Mixture(sources, weights), **options))
 
 
 def test_poses_and_angles_give_the_local_result(cluster, tmp_path):

@@ -37,11 +37,11 @@ def scans(monkeypatch):
     """The frames of each scan so far. Appending None makes the scan after the next two fail."""
     frames, scan = [], _passes._scan
 
-    def counted(engine, episodes, advance):
+    def counted(engine, episodes, *rest):
         if frames[-3:-2] == [None]:
             raise StopError
         frames.append(episodes.num_frames)
-        scan(engine, episodes, advance)
+        scan(engine, episodes, *rest)
 
     monkeypatch.setattr(_passes, "_scan", counted)
     return frames

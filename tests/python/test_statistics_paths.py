@@ -82,7 +82,7 @@ def from_guess(sample, episodes, options, workspace, apart):
         return copy
 
     engine, count = _core.StatsEngine(*episodes._widths, native, HOST), 0
-    engine.guess_from(sample, episodes.num_frames)
+    engine.guess_from([(sample, episodes.num_frames)])
     while not engine.done:
         start = engine.fork()
         for shard in slices_of(episodes, episodes.num_frames // 5):

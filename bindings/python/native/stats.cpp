@@ -1,5 +1,8 @@
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+
+#include <deque>
 
 #include "bindings/python/native/bound_episodes.hpp"
 #include "bindings/python/native/module.hpp"
@@ -38,6 +41,18 @@ class Scanned {
   StatsObserver observer;
 };
 
+/// From each source's episodes on the host, and the frames that they stand for.
+void guess_from_each(StatsEngine& engine,
+                     const std::vector<std::pair<nb::object, std::int64_t>>& sources) {
+  std::deque<Scanned> scanned;
+  std::vector<SourceSample> samples;
+  samples.reserve(sources.size());
+  for (const auto& [episodes, all_frames] : sources)
+    samples.push_back({scanned.emplace_back(episodes, nb::handle()).view, all_frames});
+  const nb::gil_scoped_release released;
+  engine.guess_from(samples, {}, scanned.empty() ? StatsObserver{} : scanned.front().observer);
+}
+
 nb::dict to_dict(const NormStats& stats) {
   nb::dict fields;
   for (const auto& [name, values] : stats) fields[name.c_str()] = to_python(values);
@@ -74,9 +89,13 @@ void bind_stats(nb::module_& module) {
       .value("drop", Edge::kDrop)
       .value("mask", Edge::kMask);
   nb::class_<StatsOptions>(module, "StatsOptions")
-      .def("__init__", [](StatsOptions* self, const ChunkWindow& window, const Delta& delta,
-                          Edge edge, std::vector<double> quantiles, std::int64_t workspace) {
-        new (self) StatsOptions{window, delta, edge, std::move(quantiles), true, workspace};
+      .def("__init__",
+           [](StatsOptions* self, const ChunkWindow& window, const Delta& delta, Edge edge,
+              std::vector<double> quantiles, std::int64_t workspace) {
+             new (self) StatsOptions{window, delta, edge, std::move(quantiles), true, workspace};
+           })
+      .def("mix", [](StatsOptions& options, double weight, std::string name) {
+        options.mixture.push_back({weight, std::move(name)});
       });
   nb::class_<StatsEngine>(module, "StatsEngine")
       .def("__init__",
@@ -89,18 +108,15 @@ void bind_stats(nb::module_& module) {
              const nb::gil_scoped_release released;
              engine.guess(scanned.view, scanned.context, scanned.observer);
            })
-      .def("guess_from",
-           [](StatsEngine& engine, nb::handle episodes, std::int64_t all_frames) {
-             const Scanned scanned(episodes, {});
-             const nb::gil_scoped_release released;
-             engine.guess_from(scanned.view, all_frames, scanned.context, scanned.observer);
-           })
-      .def("add",
-           [](StatsEngine& engine, nb::handle episodes, nb::handle progress) {
-             const Scanned scanned(episodes, progress);
-             const nb::gil_scoped_release released;
-             engine.add(scanned.view, scanned.context, scanned.observer);
-           })
+      .def("guess_from", &guess_from_each)
+      .def(
+          "add",
+          [](StatsEngine& engine, nb::handle episodes, nb::handle progress, std::size_t source) {
+            const Scanned scanned(episodes, progress);
+            const nb::gil_scoped_release released;
+            engine.add_to(source, scanned.view, scanned.context, scanned.observer);
+          },
+          nb::arg(), nb::arg(), nb::arg() = 0)
       .def("first_pass",
            [](StatsEngine& engine, nb::handle episodes, nb::handle progress) {
              const Scanned scanned(episodes, progress);

@@ -24,6 +24,7 @@ from stepform._jobs.report import CheckReport
 from stepform._jobs.statistics import compute_stats
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
+from stepform._reading.mixture import Mixture
 from stepform._recipe import Recipe, load_recipe
 from stepform._specs.relative import Angle, Pose
 
@@ -37,6 +38,7 @@ __all__ = [
     "DataError",
     "DeviceArray",
     "Episodes",
+    "Mixture",
     "NormStats",
     "Normalizer",
     "Pose",

@@ -16,6 +16,7 @@ from stepform._jobs.report import CheckReport
 from stepform._jobs.statistics import chunk_stats
 from stepform._jobs.stats_files import FileSpec, write_stats_file
 from stepform._norm_stats import NormStats
+from stepform._reading.mixture import refuse_mixture
 from stepform._recipe import Recipe
 from stepform._running.run import Run, RunOptions
 from stepform._specs.arguments import Floats, Format
@@ -133,6 +134,9 @@ def write_chunks(
 
     A recipe without statistics writes the chunks as they are cut, not normalized.
     """
+    refuse_mixture(
+        source, "write each source's chunks to a folder of its own, with the same recipe"
+    )
     job = recipe._job
     if recipe.stats is None and (unused := job.view.differences(ModelView())):
         raise ValueError(

@@ -19,6 +19,7 @@ from stepform._jobs.fit import fit
 from stepform._jobs.normalizers import normalizers
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
+from stepform._reading.mixture import refuse_mixture
 from stepform._running.run import ReadOptions, Run, RunOptions
 from stepform._specs.arguments import (
     Booleans,
@@ -119,6 +120,11 @@ class Recipe:
         self, source_or_episodes: object, *, dtype: object = None, **options: Unpack[ReadOptions]
     ) -> Chunker:
         """Cuts training batches. The options are those of `read_episodes`."""
+        refuse_mixture(
+            source_or_episodes,
+            "train on a mixture with ChunkLoader([recipe.chunker(s) for s in mixture.sources], "
+            "batch_size, weights=mixture.weights)",
+        )
         stats = self._stats
         run = Run(source_or_episodes, self._job, options)
         episodes, record = run.read(), stats.origin.record

@@ -65,6 +65,7 @@ def adopt(run: Run, stats: StatsByKey) -> tuple[JobSpec, StatsByKey]:
         earlier.functions if earlier else run.function_names,
         stats.format,
         earlier.embodiment if earlier else None,
+        earlier.mixture if earlier else None,
     )
     origin = dataclasses.replace(stats.origin, record=record, is_by_role=False)
     return job, StatsByKey.of(stats, origin)

@@ -1,6 +1,7 @@
 """Warnings about statistics that are exact, and probably not what was meant."""
 
 import functools
+import itertools
 import math
 import warnings
 from collections.abc import Mapping
@@ -90,10 +91,13 @@ def _doubts(chunk: ChunkSpec, _: Shard, episodes: Episodes) -> list[str]:
 
 
 def warn_of_odd_poses(run: Run, chunk: ChunkSpec) -> None:
-    """A wrong declaration shows in any shard, so only the first is looked at."""
+    """A wrong declaration shows in any shard, so only each source's first is looked at."""
     if chunk.relative:
         shards = run.shards()
-        others = frozenset(shard.number for shard in shards.shards[1:])
-        for _, doubts in shards.map(functools.partial(_doubts, chunk), skip=others):
+        pairs = itertools.pairwise(shards.shards)
+        others = frozenset(shard.number for last, shard in pairs if last.source == shard.source)
+        for shard, doubts in shards.map(functools.partial(_doubts, chunk), skip=others):
             for doubt in doubts:
-                warnings.warn(doubt, stacklevel=1)
+                warnings.warn(
+                    f"{shard.source_name}: " * bool(shard.source_name) + doubt, stacklevel=1
+                )

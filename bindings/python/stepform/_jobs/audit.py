@@ -45,21 +45,22 @@ class Values:
     width: int  # Of the selected episodes' chunks, of which they may be only some dimensions.
 
     def share_between(self, low: Floats, high: Floats) -> Floats:
-        """Per cell of `[K, H, D]` bounds, the share of its step's values within them."""
+        """`[K, D]`: the share of each dimension's values that lie within `[K, H, D]` bounds."""
         with np.errstate(over="ignore"):
             low32, high32 = np.ascontiguousarray(low, "f4"), np.ascontiguousarray(high, "f4")
             low32 = np.where(low32 < low, np.nextafter(low32, np.float32(np.inf)), low32)
             high32 = np.where(high32 > high, np.nextafter(high32, np.float32(-np.inf)), high32)
         places = self.rows[0] if self.selection.rows is None else range(self.width)
-        bounds = np.zeros((2, *low32.shape[:-1], self.width), np.float32)
-        bounds[..., places] = low32, high32
+        # One more bound counts each source's values, which are as many in every dimension.
+        bounds = np.full((2, len(low32) + 1, low32.shape[1], self.width), np.nan, np.float32)
+        bounds[:, :-1, :, places] = low32, high32
+        bounds[:, -1, :, 0] = [[-np.inf], [np.inf]]
         count = functools.partial(_count_between, self.selection, *bounds)
-        on_host = dataclasses.replace(self.shards, device=HOST)
-        counts = sum(found[..., places] for _, found in on_host.map(count))
-        return np.asarray(counts / self.exact.per_timestamp_count[:, None])
-
-    def pooled(self, shares: Floats) -> Floats:
-        return np.asarray(np.average(shares, axis=-2, weights=self.exact.per_timestamp_count))
+        counts = np.zeros((len(self.shards.shares), len(low32) + 1, self.width))
+        for shard, found in dataclasses.replace(self.shards, device=HOST).map(count):
+            counts[shard.source] += found.sum(axis=1)
+        of_sources = counts[:, :-1, places] / counts[:, -1:, :1]
+        return np.asarray(np.average(of_sources, axis=0, weights=self.shards.shares))
 
 
 class Audit:
@@ -193,7 +194,7 @@ class Audit:
         ]
         if not prefixes:
             return
-        outside = self.values.pooled(1 - self.values.share_between(*np.array(bounds)))
+        outside = 1 - self.values.share_between(*np.array(bounds))
         # Among few values, the two extremes are outside even exact quantiles.
         belongs = self.view.quantiles[0] + 1 - self.view.quantiles[1]
         most = belongs + EXCESS_OUTSIDE + 2 / exact.per_timestamp_count.min()

@@ -70,7 +70,7 @@ def _draw_distribution(audit: Audit, axes: Axes) -> None:
     centre, scale, offset = audit.normalizer.table(shape[-1], dtype="float64").astype(float)[:3]
     with np.errstate(divide="ignore"):
         raw_edges = np.broadcast_to((edges - offset) / scale + centre, shape)
-    below = audit.values.pooled(audit.values.share_between(np.full(shape, -np.inf), raw_edges))
+    below = audit.values.share_between(np.full(shape, -np.inf), raw_edges)
     shares = np.diff(below, axis=0, prepend=0, append=1)
 
     image = axes.imshow(

@@ -41,6 +41,7 @@ def check(
     recipe_differs = warn_of_contradictions(stats, job, vars(job.view).keys() - given)
     if record is not None:
         recipe_differs |= record.warn_of_other_data(layout, run.function_names, stats.origin.name)
+        recipe_differs |= record.warn_of_other_weights(run.mixture, stats.origin.name)
     run.warn_of_odd_columns(job.chunk)
 
     is_of_frames = all(part.counts == "frames" for part in first.parts["actions"])
@@ -187,5 +188,6 @@ def _remedy(
     options["embodiment"] = (
         record.embodiment if record and record.embodiment != EMBODIMENT else None
     )
-    recorded = ((record and record.functions.get(name)) or None for name in ("prepare", "starts"))
-    return Remedy(stats.origin.file, format, options, differs, *recorded)
+    prepare, starts = ((record and record.functions.get(n)) or None for n in ("prepare", "starts"))
+    mixture = record.mixture if record else None
+    return Remedy(stats.origin.file, format, options, differs, prepare, starts, mixture)

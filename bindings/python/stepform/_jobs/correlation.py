@@ -23,8 +23,9 @@ _VALUES_PER_BATCH = 1 << 22
 
 def _products(
     chunk: ChunkSpec, mean: NDArray[np.float64], _: Shard, episodes: Episodes
-) -> NDArray[np.float64]:
-    products = np.zeros((mean.size, mean.size))
+) -> tuple[NDArray[np.float64], int]:
+    """Summed over the chunks that count, and their number."""
+    products, count = np.zeros((mean.size, mean.size)), 0
     chunker = Chunker._of(episodes, chunk, dtype="float64")
     step = max(_VALUES_PER_BATCH // mean.size, 1)
     starts = episodes.start_rows()
@@ -35,8 +36,22 @@ def _products(
         if chunk.edge != "repeat":
             centred[is_pad if chunk.edge == "mask" else is_pad.any(axis=1)] = 0
         rows = centred.reshape(-1, mean.size)
+        count += len(rows) - (int(is_pad.any(axis=1).sum()) if chunk.edge == "drop" else 0)
         products += rows.T @ rows
-    return products
+    return products, count
+
+
+def _all_products(run: Run, chunk: ChunkSpec, mean: NDArray[np.float64]) -> NDArray[np.float64]:
+    """In a mixture, each source's mean products count by its share."""
+    shards = run.shards()
+    sums = np.zeros((len(shards.shares), mean.size, mean.size))
+    counts = np.zeros(len(sums))
+    with progress_bar(run.running.progress, "Correlation", shards.frames, " frames") as advance:
+        for shard, (added, count) in shards.map(functools.partial(_products, chunk, mean)):
+            sums[shard.source] += added
+            counts[shard.source] += count
+            advance(shard.frames)
+    return np.tensordot(shards.shares / counts, sums, 1) if shards.sources else sums[0]
 
 
 def check_cells(horizon: int, width: int) -> None:
@@ -54,11 +69,7 @@ def correlation_cholesky(run: Run, job: JobSpec, stats: NormStats) -> NDArray[np
     chunk, mean, std = job.chunk, stats.per_timestamp_mean, stats.per_timestamp_std
     width = max(mean.shape[1], job.view.pad_to or 0)
     check_cells(chunk.horizon, width)
-    products, shards = np.zeros((mean.size, mean.size)), run.shards()
-    with progress_bar(run.running.progress, "Correlation", shards.frames, " frames") as advance:
-        for shard, added in shards.map(functools.partial(_products, chunk, mean)):
-            products += added
-            advance(shard.frames)
+    products = _all_products(run, chunk, mean)
     varies = std >= _LEAST_STD
     kept = np.flatnonzero(varies)
     norms = np.sqrt(products[kept, kept])

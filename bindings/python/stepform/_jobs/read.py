@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from stepform import tracing
 from stepform._episodes import Episodes
+from stepform._reading.mixture import refuse_mixture
 from stepform._running.run import ReadOptions, Run
 from stepform._specs.arguments import ColumnNames
 from stepform._specs.job import JobSpec
@@ -36,6 +37,7 @@ def read_episodes(
     CUDA `device`, uploads overlap decoding.
     """
     options = {name: v for name, v in locals().items() if name in ReadOptions.__annotations__}
+    refuse_mixture(source, "read each of the mixture's sources, or pool them as a plain list")
     with tracing.span("stepform.read_episodes", device=str(device)):
         run = Run(source, JobSpec(ColumnSpec(actions, state)), options)
         result = run.read()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from stepform._specs.arguments import Format, Mode
+from stepform._specs.record import MixtureRecord
 from stepform._specs.spelling import option, ranges
 
 _MOST_PROBLEMS = 12
@@ -44,6 +45,7 @@ class Remedy:
     recipe_differs: bool  # Whether the check's options contradict the recipe that the file has.
     recorded_prepare: str | None
     recorded_starts: str | None = None
+    recorded_mixture: MixtureRecord | None = None
 
 
 @dataclass

@@ -8,6 +8,7 @@ from stepform import tracing
 from stepform._episodes import Episodes
 from stepform._jobs.advice import warn_of_full_turns, warn_of_odd_poses
 from stepform._norm_stats import NormStats
+from stepform._reading.mixture import Mixture
 from stepform._running.run import FrameOptions, Run, RunOptions
 from stepform._running.statistics import exact_stats
 from stepform._specs.arguments import Booleans, ColumnNames, Edge, Format, Integers
@@ -46,7 +47,8 @@ def compute_stats(
 
     The actions' statistics are those of every frame's chunk, pooled and per timestamp. `edge` says
     what counts where a chunk runs past its episode: "repeat" all of it, "drop" none of it, "mask"
-    the steps inside. The state's are those of single frames, whatever `state_steps` is.
+    the steps inside. The state's are those of single frames, whatever `state_steps` is. In a
+    `Mixture` each source counts by its weight.
 
     `read_options` are those of `read_episodes`. Files that take more than `memory` (4 GiB) are read
     in several passes. `engine="ray"` spreads the work over Ray, and a `resume` folder lets a killed
@@ -54,7 +56,12 @@ def compute_stats(
     """
     given = {name: value for name, value in locals().items() if name != "quantiles"}
     options = {name: v for name, v in given.items() if name in RunOptions.__annotations__}
-    if isinstance(source_or_episodes, Episodes) and (actions, state) != (None, None):
+    each = (
+        source_or_episodes.sources
+        if isinstance(source_or_episodes, Mixture)
+        else [source_or_episodes]
+    )
+    if all(isinstance(own, Episodes) for own in each) and (actions, state) != (None, None):
         raise TypeError("actions and state can be given only with a source to read")
     with tracing.span("stepform.compute_stats", horizon=horizon, engine=engine):
         run = Run(source_or_episodes, JobSpec.of(given), options | dict(read_options))
@@ -91,7 +98,7 @@ def record_of(
         read = 0 if run.has_starts else run.summary.frames
         frames = read or stats["actions"].per_timestamp_count.max()
     layout = run.layout if run.layout.actions else named_layout(job, widths)
-    return Record(job, layout, widths, int(frames), run.function_names, format)
+    return Record(job, layout, widths, int(frames), run.function_names, format, mixture=run.mixture)
 
 
 def named_layout(job: JobSpec, widths: dict[str, int]) -> Layout:

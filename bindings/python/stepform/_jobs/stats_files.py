@@ -13,6 +13,7 @@ from stepform._jobs.correlation import check_cells, correlation_cholesky
 from stepform._jobs.selection import Selection
 from stepform._jobs.statistics import chunk_stats, record_of
 from stepform._norm_stats import NormStats, of_dimensions, only_pooled, padded, quantile_of
+from stepform._running.mixed import Mixed
 from stepform._running.run import Run
 from stepform._running.statistics import exact_stats
 from stepform._specs.arguments import ROLES, Format
@@ -71,6 +72,12 @@ def write_stats_file(run: Run, spec: FileSpec) -> list[str]:
     """Gives the keys that were written."""
     if spec.format != "openpi" and not run.layout.actions:
         raise ValueError(f"the {spec.format} format is keyed by column, so it needs files to read")
+    mixed = run.source if spec.format != "openpi" else None
+    if isinstance(mixed, Mixed) and (owner := mixed.owner_of(spec.file.parent)):
+        raise ValueError(
+            f"{spec.file} is for the statistics of {owner} alone, and a mixture's would replace "
+            "them: write those to another folder, and copy them if that is meant"
+        )
     write = {"openpi": _openpi, "lerobot": _lerobot, "gr00t": _gr00t}[spec.format]
     return write(run, spec, spec.all_quantiles(run.job.view))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from stepform._core import DataError
+from stepform._reading.mixture import Mixture
 from stepform._specs.reading import Location
 from stepform._system.ahead import map_ahead
 from stepform.corpus import (
@@ -109,6 +110,8 @@ def _search(location: object) -> tuple[Sequence[Location], list[str]]:
             "a dict is not a source: give its arrays to stepform.Episodes(actions, state), "
             "its columns to pyarrow.table, or its paths as a list"
         )
+    if isinstance(location, Mixture):
+        raise TypeError("a Mixture must be the whole source, and cannot be one item of a list")
     if not isinstance(location, str | os.PathLike):
         raise TypeError(
             f"a source must be a path, a corpus or an Arrow stream, not {type(location).__name__}"

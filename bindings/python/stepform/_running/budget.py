@@ -30,6 +30,10 @@ class Budget:
     def on(self, device: int) -> "Budget":
         return self if device == HOST else Budget(min(self.total, free_memory(device) // 2))
 
+    def less(self, episodes: int) -> "Budget":
+        """What is left for other episodes while that many bytes of them are held."""
+        return Budget(max(self.total - episodes * 4 // 3, 1))
+
     @property
     def workspace(self) -> int:
         return max(self.total // 4, _LEAST_WORKSPACE)

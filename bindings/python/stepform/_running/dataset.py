@@ -27,6 +27,7 @@ from stepform._reading.spill import KEY_BYTES, Spill, repeated_rows
 from stepform._reading.survey import EpisodeSet, Survey
 from stepform._running import identity
 from stepform._running.engines import Engine
+from stepform._running.identity import Identity
 from stepform._running.progress import progress_bar
 from stepform._running.resume import ResumeFolder
 from stepform._running.surveyor import Surveyor, own_columns
@@ -49,12 +50,13 @@ class Dataset:
         engine: Engine,
         running: RunSpec,
         summary: Summary,
+        doubts: Doubts,
         needs_state: bool,
     ) -> None:
         self.sources = sources
         self.reading = reading
         self.summary = summary
-        self.doubts = Doubts()
+        self.doubts = doubts
         self._metadata = Metadata(sources.corpora)
         self._choice = ColumnChoice(job.columns, self._metadata.groups, needs_state)
         # A stream may have the episodes that the files lack.
@@ -94,8 +96,15 @@ class Dataset:
         return self._metadata.layout(self._first)
 
     @property
-    def identity(self) -> dict[str, object]:
+    def _options(self) -> dict[str, object]:
         return identity.of_reading(self._choice.asked, self.reading)
+
+    def identity(self) -> Identity | None:
+        """None if there are streams, which cannot be read again."""
+        if self.sources.streams:
+            return None
+        options = self._options | {"columns": vars(self.layout.names)}
+        return Identity(options, identity.of_files(self.sources.files))
 
     @property
     def needs_digests(self) -> bool:
@@ -109,7 +118,7 @@ class Dataset:
         """So that a run that is often killed need not check every file each time."""
         if self._resume is None:
             return None
-        options = self.identity | {"hold_window": self._surveyor.chunk.hold_window}
+        options = self._options | {"hold_window": self._surveyor.chunk.hold_window}
         if relative := self._surveyor.chunk.to_plain()["relative"]:
             options["relative"] = relative
         units = identity.of_files(self.sources.files)
@@ -243,7 +252,7 @@ class Dataset:
             if found is not None
         )
         for name, fault in faults.items():
-            warnings.warn(f"left out column '{name}': {fault}", stacklevel=2)
+            warn_of_left_out_column(name, fault)
         return tuple(self._metadata.column(name, shape) for name, shape in shapes.items())
 
     def of_columns(self, columns: Sequence[Column]) -> "Dataset":
@@ -259,7 +268,6 @@ class Dataset:
         other._first_piece, other._has_read = None, True
         return other
 
-    def report(self) -> None:
-        for reason in self.summary.skipped.values():
-            warnings.warn(f"left out {reason}", stacklevel=4)
-        self.doubts.warn()
+
+def warn_of_left_out_column(name: str, fault: str) -> None:
+    warnings.warn(f"left out column '{name}': {fault}", stacklevel=2)

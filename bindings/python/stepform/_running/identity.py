@@ -4,10 +4,16 @@ import hashlib
 import inspect
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from stepform._reading.sources import File
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.reading import ColumnSpec, Prepare, ReadSpec, Starts
+
+
+class Identity(NamedTuple):
+    options: dict[str, object]
+    units: dict[str, object]
 
 
 def of_statistics(chunk: ChunkSpec, quantiles: Sequence[float]) -> dict[str, object]:

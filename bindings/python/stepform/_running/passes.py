@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 from stepform import _core, tracing
@@ -13,6 +14,7 @@ from stepform._running.resume import Checkpoint
 from stepform._running.sample import Sample
 from stepform._running.shards import Shard, Shards
 from stepform._specs.chunk import ChunkSpec
+from stepform._system.notes import arising_in
 
 # A shard's widths, and the packed state of an accumulator that has taken in just that shard.
 _Share: TypeAlias = tuple[list[int], bytes]
@@ -26,9 +28,12 @@ class StatsSpec:
     quantiles: tuple[float, ...]
     workspace: int
     for_gpu: bool
+    mixture: Sequence[tuple[float, str]] = ()  # Each source's share and name.
 
     def accumulator(self, widths: Sequence[int], state: bytes | None = None) -> _core.StatsEngine:
         options = self.chunk.native_stats(self.quantiles, self.workspace)
+        for share, name in self.mixture:
+            options.mix(share, name)
         made = _core.StatsEngine(widths[0], widths[1], options, 0 if self.for_gpu else HOST)
         if state is not None:
             made.load(_unpacked(state))
@@ -52,10 +57,13 @@ def _unpacked(state: bytes) -> bytes:
 
 
 def _scan(
-    accumulator: _core.StatsEngine, episodes: Episodes, advance: Callable[[int], object]
+    accumulator: _core.StatsEngine,
+    episodes: Episodes,
+    advance: Callable[[int], object],
+    source: int,
 ) -> None:
     with tracing.span("stepform.scan", **tracing.describe(episodes.actions)):
-        accumulator.add(episodes, advance)
+        accumulator.add(episodes, advance, source)
 
 
 @dataclass(frozen=True)
@@ -65,25 +73,31 @@ class _ScanApart:
     spec: StatsSpec
     start: bytes | None
 
-    def __call__(self, _: Shard, episodes: Episodes) -> _Share | None:
+    def __call__(self, shard: Shard, episodes: Episodes) -> _Share | None:
         accumulator = self.spec.accumulator(episodes._widths, self.start)
-        _scan(accumulator, episodes, lambda frames: None)
+        _scan(accumulator, episodes, lambda frames: None, shard.source)
         return episodes._widths, _packed(accumulator)
 
 
-@dataclass(frozen=True)
-class _Guess:
-    """Here or on a worker: an accumulator whose first pass looks where a sample's quantiles are."""
-
-    spec: StatsSpec
-    all_frames: int
-
-    def __call__(self, sample: Sample) -> _Share | None:
+def _guessed(
+    spec: StatsSpec, samples: Sequence[Sample]
+) -> tuple[list[int], _core.StatsEngine] | None:
+    """An accumulator whose first pass looks where the samples' quantiles are, and its widths."""
+    loaded = []
+    for sample in samples:
         if (episodes := sample.load()) is None or episodes.num_frames == 0:
             return None
-        accumulator = self.spec.accumulator(episodes._widths)
-        accumulator.guess_from(episodes, self.all_frames)
-        return episodes._widths, _packed(accumulator)
+        loaded.append((episodes, sample.all_frames))
+    widths = loaded[0][0]._widths
+    accumulator = spec.accumulator(widths)
+    accumulator.guess_from(loaded)
+    return widths, accumulator
+
+
+def _guess_apart(spec: StatsSpec, samples: Sequence[Sample]) -> _Share | None:
+    """On a worker."""
+    found = _guessed(spec, samples)
+    return found and (found[0], _packed(found[1]))
 
 
 class Passes:
@@ -102,10 +116,17 @@ class Passes:
     def done(self) -> bool:
         return self._accumulator is not None and self._accumulator.done
 
-    def guess(self, shards: Shards, sample: Sample) -> None:
-        """Before the first pass over shards that stream."""
+    def guess(self, shards: Shards, samples: Sequence[Sample]) -> None:
+        """Before the first pass over shards that stream, or over a mixture: from each source."""
+
+        def guess_here(samples: Sequence[Sample]) -> _Share | None:
+            if found := _guessed(self._spec, samples):
+                self._widths, self._accumulator = found
+            return None
+
+        task = shards.engine.for_tasks(guess_here, lambda: partial(_guess_apart, self._spec))
         with tracing.span("stepform.sample"):
-            for _, share in shards.engine.map(_Guess(self._spec, shards.frames), [sample]):
+            for _, share in shards.engine.map(task, [samples]):
                 if share is not None:
                     self._accumulator, self._widths = self._spec.accumulator(*share), share[0]
 
@@ -161,8 +182,8 @@ class Passes:
     def _one_pass(
         self, shards: Shards, advance: Callable[[int], object], between: Callable[[], object]
     ) -> None:
-        def scan_here(_: Shard, episodes: Episodes) -> _Share | None:
-            _scan(self._started(episodes._widths), episodes, advance)
+        def scan_here(shard: Shard, episodes: Episodes) -> _Share | None:
+            _scan(self._started(episodes._widths), episodes, advance, shard.source)
             return None
 
         def scan_apart() -> Callable[[Shard, Episodes], _Share | None]:
@@ -173,7 +194,10 @@ class Passes:
         for shard, share in shards.map(task, skip=frozenset(self._finished)):
             if share is not None:
                 accumulator = self._started(share[0])
-                with tracing.span("stepform.merge", bytes=len(share[1])):
+                with (
+                    tracing.span("stepform.merge", bytes=len(share[1])),
+                    arising_in(shard.source_name),
+                ):
                     accumulator.merge(self._spec.accumulator(*share))
                 advance(shard.frames)
             self._finished.add(shard.number)

@@ -25,6 +25,7 @@ from stepform.corpus._contract import without_secrets
 VERSION = 1
 # However slow the disk, the wait between checkpoints is this many times what the last one took.
 _WAIT_PER_COST = 20
+_SOURCES_PLAN = "plan-of-source-{}"
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,9 @@ def _delta_pairs(options: Json) -> dict[int, int]:
 
 
 class ResumeFolder:
-    def __init__(self, folder: Path, seconds: float) -> None:
+    def __init__(self, folder: Path, seconds: float, plan: str = "plan") -> None:
         self.folder = folder
+        self._plan = plan
         self._seconds = seconds
         self._due = time.monotonic() + seconds
 
@@ -87,8 +89,9 @@ class ResumeFolder:
         run = json.loads(json.dumps(run))
         stored = self._load("run")
         if stored is None:
-            for name in ("checkpoint", "plan.json"):
-                (self.folder / name).unlink(missing_ok=True)
+            for pattern in ("checkpoint", "plan.json", _SOURCES_PLAN.format("*") + ".json"):
+                for file in self.folder.glob(pattern):
+                    file.unlink()
             return self._save("run", run)
         if not isinstance(stored, dict) or stored.get("version") != VERSION:
             raise DataError(
@@ -150,15 +153,19 @@ class ResumeFolder:
         with staged_folder(self.folder) as staging:
             (staging / f"{name}.json").write_text(json.dumps(value) + "\n")
 
+    def of_source(self, place: int) -> "ResumeFolder":
+        """For the plan of one of a mixture's sources, each of which is divided on its own."""
+        return ResumeFolder(self.folder, self._seconds, _SOURCES_PLAN.format(place))
+
     def load_plan(self) -> Plan | None:
-        if (plan := self._load("plan")) is None:
+        if (plan := self._load(self._plan)) is None:
             return None
         found = plan["findings"]
         return Plan(plan["frames"], found and [Contents(**contents) for contents in found])
 
     def save_plan(self, plan: Plan) -> Plan:
         found = None if plan.contents is None else list(map(vars, plan.contents))
-        self._save("plan", {"frames": plan.frames, "findings": found})
+        self._save(self._plan, {"frames": plan.frames, "findings": found})
         return plan
 
     @property

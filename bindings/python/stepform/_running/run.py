@@ -1,6 +1,8 @@
 """One run over a source: what it reads, worked out once for all the work that is done on it."""
 
 import copy
+import dataclasses
+import functools
 import warnings
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -8,9 +10,12 @@ from typing import TypedDict
 
 from stepform._episodes import Episodes
 from stepform._interop import arrays
+from stepform._reading.doubts import Doubts
+from stepform._reading.mixture import Mixture
 from stepform._reading.sources import discover
 from stepform._running.budget import Budget
 from stepform._running.dataset import Dataset
+from stepform._running.mixed import Mixed
 from stepform._running.resume import ResumeFolder
 from stepform._running.runner import Runner, engine_named
 from stepform._running.shards import Shards
@@ -19,6 +24,7 @@ from stepform._specs.chunk import ChunkSpec
 from stepform._specs.job import JobSpec, spec_from
 from stepform._specs.layout import Column, Layout
 from stepform._specs.reading import (
+    FUNCTIONS,
     ColumnSpec,
     EngineName,
     Location,
@@ -27,6 +33,7 @@ from stepform._specs.reading import (
     RunSpec,
     Starts,
 )
+from stepform._specs.record import UNKNOWN_FUNCTION, MixtureRecord
 from stepform.corpus import Summary
 
 
@@ -81,19 +88,35 @@ class Run:
         self._shards: Shards | None = None
         self._side: tuple[Column, ...] = ()
         budget = Budget.of(running.memory)
-        found = source if isinstance(source, Episodes) else discover(source)
-        self.runner = Runner(budget, engine_named(running.engine), running.device)
-        self.source: Episodes | Dataset
-        if isinstance(found, Episodes):
+        needs_state = bool(job.chunk.delta_names) or job.chunk.needs_state or relative_groups
+        # Ray starts only once there is something to read.
+        engine = functools.cache(functools.partial(engine_named, running.engine))
+
+        def opened(source: object, summary: Summary, doubts: Doubts) -> Episodes | Dataset:
+            if not isinstance(source, Episodes):
+                found = discover(source)
+                return Dataset(
+                    found, job, self.reading, engine(), running, summary, doubts, needs_state
+                )
             if given := [name for name, value in vars(self.reading).items() if value]:
                 raise TypeError(f"{', '.join(given)} can be given only with a source to read")
-            self.source = found
-        else:
-            has_delta = bool(job.chunk.delta_names) or job.chunk.needs_state
-            engine, needs_state = self.runner.engine, has_delta or relative_groups
-            self.source = Dataset(
-                found, job, self.reading, engine, running, self.summary, needs_state
-            )
+            return source
+
+        self.source: Episodes | Dataset | Mixed = (
+            Mixed(source, opened, self.summary)
+            if isinstance(source, Mixture)
+            else opened(source, self.summary, Doubts())
+        )
+        self.runner = Runner(budget, engine(), running.device)
+
+    @property
+    def mixture(self) -> MixtureRecord | None:
+        return self.source.record if isinstance(self.source, Mixed) else None
+
+    @property
+    def _each_source(self) -> list[Episodes | Dataset]:
+        source = self.source
+        return [member.data for member in source.members] if isinstance(source, Mixed) else [source]
 
     @property
     def is_prepared(self) -> bool:
@@ -102,10 +125,18 @@ class Run:
     @property
     def function_names(self) -> dict[str, str]:
         """Of the `prepare` and `starts` that the episodes go through, or went through."""
-        if not isinstance(self.source, Episodes):
-            return self.reading.function_names
-        names = {"prepare": self.source._prepare_name, "starts": self.source._starts_name}
-        return {option: name for option, name in names.items() if name is not None}
+        each = [
+            {"prepare": source._prepare_name, "starts": source._starts_name}
+            if isinstance(source, Episodes)
+            else source.reading.function_names
+            for source in self._each_source
+        ]
+        names = {option: {own.get(option) for own in each} for option in FUNCTIONS}
+        return {
+            option: str(*found) if len(found) == 1 else UNKNOWN_FUNCTION
+            for option, found in names.items()
+            if found != {None}
+        }
 
     @property
     def has_starts(self) -> bool:
@@ -118,40 +149,48 @@ class Run:
 
     def side_columns(self) -> tuple[Column, ...]:
         """The other columns that can be summarized, with a warning for each that cannot."""
-        if isinstance(self.source, Dataset):
+        if not isinstance(self.source, Episodes):
             self._side = self.source.side_columns()
         return self._side
 
     def of_columns(self, columns: ColumnSpec) -> "Run":
         """A run over the same frames, of some of the `side_columns`, as they are stored."""
-        assert isinstance(self.source, Dataset)
+        assert not isinstance(self.source, Episodes)
         side = {column.name: column for column in self._side}
         other = copy.copy(self)
         vars(other).pop("job", None)
         other._job, other._shards = JobSpec(columns), None
         other.source = self.source.of_columns([side[name] for name in columns.actions or ()])
-        other.reading = other.source.reading
+        other.reading = dataclasses.replace(self.reading, prepare=None, starts=None)
         return other
 
     @cached_property
     def job(self) -> JobSpec:
         """The job, with the columns that are read, and with a flag for each delta dimension."""
-        names = self.layout.names if self.layout.actions else self._job.columns
-        return JobSpec(names, self.layout.settle(self._job.chunk, self.is_prepared), self._job.view)
+
+        def settle(layout: Layout) -> JobSpec:
+            names = layout.names if layout.actions else self._job.columns
+            return JobSpec(names, layout.settle(self._job.chunk, self.is_prepared), self._job.view)
+
+        return (
+            self.source.settled(settle) if isinstance(self.source, Mixed) else settle(self.layout)
+        )
 
     def warn_of_odd_columns(self, chunk: ChunkSpec) -> None:
-        if not self.is_prepared:  # It may have moved the dimensions.
-            for doubt in column_doubts.doubts(self.layout, chunk):
-                warnings.warn(doubt, stacklevel=2)
+        if self.is_prepared:  # It may have moved the dimensions.
+            return
+        layouts = self.source.layouts.values() if isinstance(self.source, Mixed) else [self.layout]
+        for doubt in dict.fromkeys(d for own in layouts for d in column_doubts.doubts(own, chunk)):
+            warnings.warn(doubt, stacklevel=2)
 
     def read(self) -> Episodes:
-        """All the episodes, on the run's device, whatever memory they take."""
-        device = self.running.device
-        if isinstance(self.source, Episodes):
-            return self.source if device == "auto" else self.source.to(device)
+        """All the episodes, on the run's device, whatever memory they take. A mixture's first."""
+        device, source = self.running.device, self._each_source[0]
+        if isinstance(source, Episodes):
+            return source if device == "auto" else source.to(device)
         place = arrays.HOST if device == "auto" else arrays.parse_device(device)
         arrays.prefer_tensors(place)
-        return self.source.read(place)
+        return source.read(place)
 
     def shards(self, resume: ResumeFolder | None = None, *, finite: bool = False) -> Shards:
         """Each resume folder has its own division. Without one, the last serves again.
@@ -165,5 +204,7 @@ class Run:
 
     def report(self) -> None:
         """Warns, at the end of a run, of what it did not read, and of what it doubts."""
-        if isinstance(self.source, Dataset):
-            self.source.report()
+        if not isinstance(self.source, Episodes):
+            for reason in self.summary.skipped.values():
+                warnings.warn(f"left out {reason}", stacklevel=3)
+            self.source.doubts.warn()

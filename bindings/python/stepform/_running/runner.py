@@ -13,11 +13,13 @@ from stepform._running.budget import Budget
 from stepform._running.dataset import Dataset
 from stepform._running.devices import auto_device
 from stepform._running.engines import Engine, LocalEngine
+from stepform._running.mixed import Mixed
 from stepform._running.ray import RayEngine
 from stepform._running.resume import Plan, ResumeFolder
-from stepform._running.shards import Ledger, Shard, Shards, slices_of
+from stepform._running.shards import Ledger, Shard, Shards, SourceShards, slices_of
 from stepform._specs.arguments import check_choice
 from stepform._specs.spelling import option
+from stepform._system.notes import arising_in
 
 # Checkpoints fall between shards, so a run that records them keeps its shards this short.
 _FRAMES_BETWEEN_CHECKPOINTS = 1 << 17
@@ -39,9 +41,16 @@ class Runner:
     device: object
 
     def open(
-        self, source: Episodes | Dataset, horizon: int, finite: bool, resume: ResumeFolder | None
+        self,
+        source: Episodes | Dataset | Mixed,
+        horizon: int,
+        finite: bool,
+        resume: ResumeFolder | None,
+        may_hold: bool = True,
     ) -> Shards:
         """A resumed run keeps its division, whatever the memory and the workers are now."""
+        if isinstance(source, Mixed):
+            return self._open_mixed(source, horizon, finite, resume)
         device = self._device()
         if isinstance(source, Episodes):
             self.engine.check_reaches("episodes in memory")
@@ -55,7 +64,8 @@ class Runner:
         if plan is None or plan.contents is None:
             if plan is not None:
                 self.engine.check_reaches("the episodes of a run that began in memory")
-            room = None if plan else _frames_within(self.engine.room(self.budget, device), source)
+            free = self.engine.room(self.budget, device) if may_hold else 0
+            room = None if plan else _frames_within(free, source)
             with suppress(OverBudgetError):
                 if room != 0:
                     whole = source.read(HOST if resume else device, finite, room)
@@ -93,6 +103,29 @@ class Runner:
             ledger=dataclasses.replace(ledger, files=survey.files),
             streams=True,
         )
+
+    def _open_mixed(
+        self, mixed: Mixed, horizon: int, finite: bool, resume: ResumeFolder | None
+    ) -> Shards:
+        """The smallest sources are held while they fit. The rest take turns in what that leaves."""
+
+        def size(place: int) -> int:
+            data = mixed.members[place].data
+            return sum(file.size for file in data.sources.files) if isinstance(data, Dataset) else 0
+
+        runner, opened = self, dict[int, SourceShards]()
+        for place in sorted(range(len(mixed.members)), key=size):
+            member = mixed.members[place]
+            may_hold = not any(other.shards.streams for other in opened.values())
+            with arising_in(member.name):
+                own = resume and resume.of_source(place)
+                shards = runner.open(member.data, horizon, finite, own, may_hold)
+            opened[place] = SourceShards(member.name, member.share, shards)
+            if shards.whole is not None and size(place):
+                held = 4 * sum(shards.whole._widths) * shards.whole.num_frames
+                runner = dataclasses.replace(runner, budget=runner.budget.less(held))
+        mixed.count()
+        return Shards.mixed([opened[place] for place in sorted(opened)])
 
     def _device(self) -> int:
         return self.engine.device(self.device)

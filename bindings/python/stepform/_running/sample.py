@@ -1,19 +1,22 @@
 """A few episodes of a run that streams, from which its quantiles are guessed before it is read."""
 
+import functools
 import itertools
+import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from stepform._core import DataError
 from stepform._episodes import Episodes
-from stepform._interop.arrays import to_numpy
-from stepform._reading.reading import Reading
+from stepform._interop.arrays import HOST, to_numpy
+from stepform._reading.reading import Loaded
 from stepform._reading.survey import EpisodeKey, Survey
 from stepform._running.dataset import Dataset
+from stepform._running.mixed import Mixed
 from stepform._running.shards import Change, Shards
 
 _MOST_FRAMES = 1 << 16
@@ -26,21 +29,45 @@ _SHARE_OF_A_PASS = 1 / 8
 
 @dataclass(frozen=True)
 class Sample:
-    readings: Sequence[Reading]
+    loaders: Sequence[Callable[[], Loaded]]
     change: Change | None
+    all_frames: int  # That it stands for. 0 if it is all of them.
 
     @classmethod
     def of(cls, dataset: Dataset, shards: Shards) -> "Sample":
         """It is about as large as a shard, at most."""
+        return cls._of(dataset, shards, shards.change, _MOST_FRAMES, shards.frames)
+
+    @classmethod
+    def of_each(cls, mixed: Mixed, shards: Shards) -> list["Sample"]:
+        """A small source with a large weight gets a large share, which may be all that it has."""
+        samples = []
+        for member, source in zip(mixed.members, shards.sources, strict=True):
+            own = source.shards
+            if own.whole is not None:
+                samples.append(cls([functools.partial(_held, own.whole)], shards.change, 0))
+                continue
+            assert isinstance(member.data, Dataset)
+            share = max(source.share, own.frames / shards.frames)
+            most, worth = (math.ceil(share * n) for n in (_MOST_FRAMES, shards.frames))
+            samples.append(cls._of(member.data, own, shards.change, most, worth))
+        return samples
+
+    @classmethod
+    def _of(
+        cls, dataset: Dataset, shards: Shards, change: Change | None, most: int, worth: int
+    ) -> "Sample":
+        """It may cost a part of what it costs to read `worth` frames."""
         survey = dataset.surveyed()
-        frames = min(_MOST_FRAMES, shards.frames // 4, max(s.frames for s in shards.shards))
-        parts = survey.divide(_stretches(survey, frames), shards.frames)
-        return cls([dataset.part(p.files, p.episodes, False) for p in parts], shards.change)
+        frames = min(most, worth // 4, max(s.frames for s in shards.shards))
+        parts = survey.divide(_stretches(survey, frames, worth), shards.frames)
+        loaders = [dataset.part(p.files, p.episodes, False).load for p in parts]
+        return cls(loaders, change, shards.frames)
 
     def load(self) -> Episodes | None:
         """None if the data is at fault, which the first pass then reports in its own order."""
         try:
-            parts = [reading.load().episodes for reading in self.readings]
+            parts = [load().episodes for load in self.loaders]
             parts = parts if self.change is None else list(map(self.change, parts))
         except DataError:
             return None
@@ -49,15 +76,21 @@ class Sample:
         return parts[0] if len(parts) == 1 else _joined(parts)
 
 
-def _stretches(survey: Survey, frames: int) -> set[EpisodeKey]:
+def _held(episodes: Episodes) -> Loaded:
+    return Loaded(episodes._on(HOST))
+
+
+def _stretches(survey: Survey, frames: int, worth: int) -> set[EpisodeKey]:
     """Runs of episodes at even distances, with about `frames` frames in all."""
     keys = sorted(survey.frames)
     ends = list(itertools.accumulate(survey.frames[key] for key in keys))
+    if frames >= ends[-1]:
+        return set(keys)
     by_file: Counter[int] = Counter()
     for key in keys:
         by_file[survey.holders[key][0]] += survey.frames[key]
     cost = min(max(by_file.values()), _ROW_GROUP_FRAMES)
-    affordable = int(_SHARE_OF_A_PASS * ends[-1] / cost)
+    affordable = int(_SHARE_OF_A_PASS * worth / cost)
     count = max(min(affordable, frames * len(keys) // ends[-1], _MOST_STRETCHES), 1)
     chosen: set[EpisodeKey] = set()
     for stretch in range(count):

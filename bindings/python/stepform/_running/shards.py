@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from stepform._reading.sources import File, check_unchanged
 from stepform._reading.survey import batched
 from stepform._running.engines import Engine, Result
 from stepform._specs.spelling import option
+from stepform._system.notes import arising_in
 
 Change = Callable[[Episodes], Episodes]
 
@@ -29,6 +31,8 @@ class Shard:
     number: int
     frames: int
     load: Callable[[], Loaded]
+    source: int = 0  # Its place among a mixture's `Shards.sources`.
+    source_name: str = ""
 
 
 @dataclass
@@ -49,6 +53,15 @@ class Ledger:
 
 
 @dataclass(frozen=True)
+class SourceShards:
+    """One source of a mixture."""
+
+    name: str
+    share: float
+    shards: "Shards"
+
+
+@dataclass(frozen=True)
 class Shards:
     """In the order of their episodes. `whole` is all of them, if they are in memory."""
 
@@ -59,6 +72,38 @@ class Shards:
     ledger: Ledger | None = None  # Unless they are read only once.
     change: Change | None = None
     streams: bool = False  # Whether they are read from surveyed files for each pass.
+    sources: Sequence[SourceShards] = ()  # If they are a mixture's.
+
+    @classmethod
+    def mixed(cls, sources: Sequence[SourceShards]) -> "Shards":
+        """One source's after another, on the device that suits the largest."""
+        each = [source.shards for source in sources]
+        numbers = itertools.count()
+        shards = [
+            Shard(next(numbers), shard.frames, shard.load, place, source.name)
+            for place, source in enumerate(sources)
+            for shard in source.shards.shards
+        ]
+        ledgers = [own.ledger for own in each if own.ledger is not None]
+        files = [file for ledger in ledgers for file in ledger.files]
+        largest = max(each, key=lambda own: own.frames)
+        return cls(
+            shards,
+            largest.engine,
+            largest.device,
+            ledger=dataclasses.replace(ledgers[0], files=files) if ledgers else None,
+            streams=any(own.streams for own in each),
+            sources=sources,
+        )
+
+    @property
+    def shares(self) -> list[float]:
+        """How much each source counts. Plain data is one."""
+        return [source.share for source in self.sources] or [1.0]
+
+    @property
+    def are_held(self) -> bool:
+        return self.whole is not None or (bool(self.sources) and not self.streams)
 
     @property
     def frames(self) -> int:
@@ -98,7 +143,10 @@ def _run(
     digests: bool,
     shard: Shard,
 ) -> tuple[Result, int, Sequence[Doubt]]:
-    with tracing.span("stepform.shard", number=shard.number, frames=shard.frames):
+    with (
+        tracing.span("stepform.shard", number=shard.number, frames=shard.frames),
+        arising_in(shard.source_name),
+    ):
         loaded = shard.load()
         digest = _digest(loaded.episodes) if digests else 0
         episodes = loaded.episodes if change is None else change(loaded.episodes._on(HOST))

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepform import _core
+from stepform._episodes import Episodes
 from stepform._interop.arrays import HOST
 from stepform._norm_stats import NormStats
 from stepform._running import identity
 from stepform._running.dataset import Dataset
+from stepform._running.mixed import Mixed
 from stepform._running.passes import Passes, StatsSpec
 from stepform._running.resume import Checkpoint, ResumeFolder
 from stepform._running.run import Run
@@ -39,13 +41,11 @@ def exact_stats(
         passes.run(shards, run.running.progress, lambda: None)
         return passes.result()
     dataset = run.source
-    if not isinstance(dataset, Dataset) or dataset.sources.streams:
+    if isinstance(dataset, Episodes) or (known := dataset.identity()) is None:
         raise ValueError("only a run over files can be resumed")
-    recorded = identity.of_statistics(chunk, quantiles) | dataset.identity
-    recorded["columns"] = vars(dataset.layout.names)
-    units = identity.of_files(dataset.sources.files)
+    recorded = identity.of_statistics(chunk, quantiles) | known.options
     folder, seconds = Path(run.running.resume, part).expanduser(), run.running.checkpoint_seconds
-    with ResumeFolder.opened(folder, recorded, units, seconds) as resume:
+    with ResumeFolder.opened(folder, recorded, known.units, seconds) as resume:
         return _resumed(work, dataset, resume).result()
 
 
@@ -60,19 +60,26 @@ class _Work:
         shards = self.run.shards(resume, finite=self.chunk.reads_every_row)
         return shards if self.change is None else shards.through(self.change)
 
+    def spec(self, workspace: int, for_gpu: bool) -> StatsSpec:
+        source = self.run.source
+        mixture = [(m.share, m.name) for m in source.members] if isinstance(source, Mixed) else []
+        return StatsSpec(self.chunk, self.quantiles, workspace, for_gpu, mixture)
+
     def new_passes(self, shards: Shards, is_stored: bool) -> Passes:
         budget = self.run.runner.budget
         workspace = budget.summary
-        if not is_stored or shards.whole is not None:
+        if not is_stored or shards.are_held:
             workspace = shards.engine.workspace(budget, shards.device)
-        passes = Passes(StatsSpec(self.chunk, self.quantiles, workspace, shards.device != HOST))
+        passes = Passes(self.spec(workspace, shards.device != HOST))
         source = self.run.source
-        if shards.streams and shards.device == HOST and isinstance(source, Dataset):
-            passes.guess(shards, Sample.of(source, shards))
+        if shards.device == HOST and isinstance(source, Mixed):
+            passes.guess(shards, Sample.of_each(source, shards))
+        elif shards.device == HOST and isinstance(source, Dataset) and shards.streams:
+            passes.guess(shards, [Sample.of(source, shards)])
         return passes
 
 
-def _resumed(work: _Work, dataset: Dataset, resume: ResumeFolder) -> Passes:
+def _resumed(work: _Work, dataset: Dataset | Mixed, resume: ResumeFolder) -> Passes:
     checkpoint = resume.load_checkpoint()
     if checkpoint is not None and checkpoint.digests is None and dataset.needs_digests:
         warnings.warn(
@@ -85,8 +92,7 @@ def _resumed(work: _Work, dataset: Dataset, resume: ResumeFolder) -> Passes:
         shards = work.shards(resume)
         passes = work.new_passes(shards, is_stored=True)
     else:
-        spec = StatsSpec(work.chunk, work.quantiles, checkpoint.workspace, checkpoint.gpu)
-        passes = Passes(spec, checkpoint)
+        passes = Passes(work.spec(checkpoint.workspace, checkpoint.gpu), checkpoint)
         vars(dataset.summary).update(vars(checkpoint.summary))
         dataset.doubts.add(checkpoint.doubts)
         if passes.done and not work.run.reading.functions:

@@ -1,8 +1,9 @@
 """How statistics were made. It travels with them, as plain values: a stored format."""
 
 import dataclasses
+import math
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from stepform._specs.job import JOB_OPTIONS, JobSpec
 from stepform._specs.layout import Column, Feature, Group, Layout
 from stepform._specs.reading import FUNCTIONS
 from stepform._specs.spelling import option, setting
+from stepform._specs.weights import shares
 
 VERSION = 1
 UNKNOWN_FUNCTION = ""
@@ -27,6 +29,22 @@ class NewerRecordError(ValueError):
 
 
 @dataclass(frozen=True)
+class MixtureRecord:
+    sources: tuple[str, ...]  # What they were called. Nothing is ever read by these names.
+    weights: tuple[float, ...]
+
+    @property
+    def shares(self) -> tuple[float, ...]:
+        return shares(self.weights, self.sources)
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Sequence[float]]) -> "MixtureRecord":
+        sources = tuple(map(str, plain["sources"]))
+        shares(plain["weights"], sources)
+        return cls(sources, tuple(map(float, plain["weights"])))
+
+
+@dataclass(frozen=True)
 class Record:
     job: JobSpec
     layout: Layout
@@ -35,6 +53,7 @@ class Record:
     functions: Mapping[str, str] = field(default_factory=dict)  # The names of those that ran.
     format: Format = "openpi"  # Of the file that it was recorded with.
     embodiment: str | None = None  # The tag in GR00T's fingerprints.
+    mixture: MixtureRecord | None = None
 
     @property
     def model_layout(self) -> Layout:
@@ -48,6 +67,7 @@ class Record:
             "options": without_unused(self.job.options) | self.job.chunk.to_plain(),
             "prepare": None,
             **self.functions,
+            **({"mixture": vars(self.mixture)} if self.mixture else {}),
             "widths": dict(self.widths),
             "frames": self.frames,
             "layout": dataclasses.asdict(self.layout),
@@ -84,6 +104,7 @@ class Record:
             functions,
             plain["format"],
             plain["embodiment"],
+            MixtureRecord.from_plain(plain["mixture"]) if "mixture" in plain else None,
         )
 
     def warn_of_other_data(self, layout: Layout, functions: Mapping[str, str], name: str) -> bool:
@@ -93,6 +114,20 @@ class Record:
         others = [f for f in FUNCTIONS if _are_other_functions(then[f], now[f])]
         warn_of_other_options(name, others, then, now)
         return bool(others)
+
+    def warn_of_other_weights(self, mixture: MixtureRecord | None, name: str) -> bool:
+        """Gives whether they are others. Sources of weight 0 make no difference."""
+        then, now = ([*filter(None, m.shares)] if m else [] for m in (self.mixture, mixture))
+        if len(then) == len(now) and all(map(math.isclose, then, now)):
+            return False
+        recorded, given = (
+            setting("weights", m.weights) + f" for {', '.join(m.sources)}"
+            if m
+            else f"no {option('weights')}"
+            for m in (self.mixture, mixture)
+        )
+        warnings.warn(f"{name}: made with {recorded}, but used with {given}", stacklevel=2)
+        return True
 
     def warn_of_other_order(self, layout: Layout, name: str) -> None:
         for role in ROLES:

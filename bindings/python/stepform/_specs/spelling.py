@@ -45,6 +45,8 @@ def flag_words(name: str, value: object) -> list[str]:
     if value and isinstance(value[0], bool):
         chosen = ranges(place for place, is_set in enumerate(value) if is_set)
         return [flag, chosen] if chosen else []
+    if name == "weights":
+        return [flag, ",".join(str(weight).removesuffix(".0") for weight in value)]
     if name == "episodes":
         return [flag, ranges(value)]
     return [flag, ",".join(map(str, value))]

@@ -3,6 +3,7 @@
 import argparse
 import json
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from stepform._commands import check_stats
@@ -57,18 +58,22 @@ def run(flags: argparse.Namespace) -> int:
 
 
 def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
-    def command(name: str, **settings: object) -> str:
-        reading = {name: getattr(flags, name) for name in vars(ReadSpec())}
+    def command(name: str, sources: Sequence[str], **settings: object) -> str:
+        reading = {name: getattr(flags, name) for name in ("weights", *vars(ReadSpec()))}
         words = [w for item in (reading | settings).items() for w in flag_words(*item)]
         return printable(
-            "  " + shlex.join(["stepform", name, *map(without_secrets, flags.data), *words])
+            "  " + shlex.join(["stepform", name, *map(without_secrets, sources), *words])
         )
 
     file = Path(remedy.file or ".")
     if remedy.recipe_differs:
         print("\nIt was made with other options than these. To check it with its own:")
         recorded = {"prepare": remedy.recorded_prepare, "starts": remedy.recorded_starts}
-        print(command("check", recipe=file, **recorded))
+        mixture = remedy.recorded_mixture
+        is_other = mixture is not None and len(mixture.sources) != len(flags.data)
+        sources = mixture.sources if mixture and is_other else flags.data
+        weights = mixture and mixture.weights
+        print(command("check", sources, recipe=file, weights=weights, **recorded))
     else:
         print(
             "\nIf the trainer's chunks differ, give its --horizon, --delta, --pose and --prepare."
@@ -76,4 +81,4 @@ def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
     print("A policy that is trained already needs the old statistics. For new training, run:")
     output = file.with_name(FILE) if file.name == EPISODES_FILE else file
     format = None if remedy.format == "openpi" else remedy.format
-    print(command("stats", **remedy.options, format=format, output=output))
+    print(command("stats", flags.data, **remedy.options, format=format, output=output))

@@ -7,12 +7,14 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from stepform._reading.mixture import Mixture
 from stepform._running.run import RunOptions
 from stepform.corpus import Corpus, Summary
 
 
-def source_of(flags: argparse.Namespace) -> list[object]:
-    return [_load_corpus(data) if data.startswith("corpus:") else data for data in flags.data]
+def source_of(flags: argparse.Namespace) -> object:
+    sources = [_load_corpus(data) if data.startswith("corpus:") else data for data in flags.data]
+    return sources if flags.weights is None else Mixture(sources, flags.weights)
 
 
 def run_options(flags: argparse.Namespace, summary: Summary) -> RunOptions:

@@ -123,7 +123,11 @@ def _angle(text: str) -> Angle:
         raise argparse.ArgumentTypeError(f"'{text}': {error}") from None
 
 
-def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+def weights(text: str) -> list[float]:
+    return [float(part) for part in text.split(",")]
+
+
+def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = True) -> None:
     parser.add_argument(
         "data",
         nargs="+",
@@ -131,6 +135,13 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         help="a LeRobot folder, Parquet or pickle files or folders, a URL, or corpus:MODULE:NAME",
     )
     add = parser.add_argument_group("reading and running").add_argument
+    mixing = "how much each DATA counts, whatever its size (default: every frame alike)"
+    add(
+        "--weights",
+        type=weights,
+        metavar="3,1",
+        help=mixing if shows_weights else argparse.SUPPRESS,
+    )
     add("--episodes", type=numbers, metavar="0-9,20", help="values of episode_index to keep")
     add(
         "--prepare",

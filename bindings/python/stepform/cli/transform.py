@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, type=Path, metavar="DIR", help="the folder to write")
     options.add_stats_arguments(parser, "normalize with these statistics, as the flags say")
     options.add_recipe_arguments(parser, edge=argparse.SUPPRESS)
-    options.add_data_arguments(parser)
+    options.add_data_arguments(parser, shows_weights=False)  # They get advice on what to do.
 
 
 def run(flags: argparse.Namespace) -> int:

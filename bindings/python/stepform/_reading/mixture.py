@@ -1,0 +1,62 @@
+"""Several sources that count by their weights, whatever their sizes."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from stepform._episodes import Episodes
+from stepform._specs.record import MixtureRecord
+from stepform._specs.spelling import printable
+from stepform._specs.weights import Weights, shares
+from stepform.corpus import Corpus
+from stepform.corpus._contract import without_secrets
+
+
+class Mixture:
+    """A source for statistics and checks, in which each of `sources` counts by its weight.
+
+    Each cell's distribution is the sum of the sources' own, with the weights scaled to sum to 1, so
+    a source's size does not matter. A source is `Episodes`, or anything that `read_episodes` takes.
+    One of weight 0 is not read. Batches in the same proportions come from
+    `ChunkLoader([recipe.chunker(s) for s in mixture.sources], size, weights=mixture.weights)`.
+    """
+
+    def __init__(self, sources: Iterable[object], weights: Weights) -> None:
+        if isinstance(sources, str | bytes | Mapping) or not isinstance(sources, Iterable):
+            raise TypeError(f"sources must be a list, not a {type(sources).__name__}")
+        self._sources = tuple(sources)
+        labels = tuple(map(_label, self._sources))
+        self._names = [f"source {place} ({label})" for place, label in enumerate(labels)]
+        self._shares = shares(weights, self._names)
+        self._record = MixtureRecord(labels, tuple(map(float, weights)))
+
+    @property
+    def sources(self) -> tuple[object, ...]:
+        return self._sources
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        """As they were given."""
+        return self._record.weights
+
+    def __repr__(self) -> str:
+        return f"Mixture([{', '.join(self._record.sources)}], weights={list(self.weights)})"
+
+
+def refuse_mixture(source: object, advice: str) -> None:
+    """For work on frames, which a weight says nothing of."""
+    if isinstance(source, Mixture):
+        raise TypeError(f"weights are only for statistics, checks and loaders: {advice}")
+
+
+def _label(source: object) -> str:
+    if isinstance(source, Mixture):
+        raise TypeError("a Mixture cannot hold another: list all the sources, with a weight each")
+    if isinstance(source, str | os.PathLike):
+        return without_secrets(printable(source))
+    if isinstance(source, Corpus):
+        return getattr(source, "label", type(source).__name__)
+    if isinstance(source, list | tuple) and source:
+        return _label(source[0]) + f" and {len(source) - 1} more" * (len(source) > 1)
+    if isinstance(source, Episodes):
+        return f"{source.num_episodes} episodes in memory"
+    return type(source).__name__
