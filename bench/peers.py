@@ -24,6 +24,7 @@ import pose_cases
 import reading_cases
 import statistics_cases
 import stepform as sf
+import stride_cases
 import timing
 import trainer_cases
 import width_cases
@@ -32,6 +33,7 @@ GROUPS = {
     "affine": affine_cases.cases,
     "hold_last": hold_last_cases.cases,
     "gather_chunks": gather_chunks_cases.cases,
+    "strides": stride_cases.cases,
     "widths": width_cases.cases,
     "statistics": statistics_cases.cases,
     "mixtures": mixture_cases.cases,

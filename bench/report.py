@@ -48,7 +48,7 @@ class Target:
 
 
 TIMES = "\N{MULTIPLICATION SIGN}"
-SIMPLER_JOBS = ("plain deltas", "horizon 1", "two quantiles", "unweighted")
+SIMPLER_JOBS = ("plain deltas", "horizon 1", "two quantiles", "unweighted", "plain chunks")
 LARGE, BATCH = {"size": "1 GiB"}, {"size": 256}
 F32, BF16 = {"dtype": "float32"}, {"dtype": "bfloat16"}
 # Each row's targets on the CPU and on an H100.
@@ -91,6 +91,12 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
         Target("Chunker", BATCH, 2),
     ),
     "The same, widths 1, 33 and 64": (Target("Chunker by width", {}, 2.5, "torch.compile"), None),
+    **{
+        f"{title} with {option}": (Target(f"{work} with {option}", {}, 1 / 1.3, "plain chunks"),)
+        * 2
+        for title, work in (("`Chunker`", "Chunker"), ("Poses", "poses"))
+        for option in ("stride 2", "three state steps")
+    },
     "`Chunker`, 65,536 chunks": (None, Target("Chunker", F32 | {"size": 65536}, 0.85, "copy")),
     "Statistics without delta": (Target("statistics without delta", {}, 1 / 3, "horizon 1"), None),
     "Five quantiles": (Target("statistics with five quantiles", {}, 0.4, "two quantiles"), None),

@@ -12,19 +12,26 @@
 
 namespace stepform::kernels {
 
-/// Which rows make a chunk's state: without a history, the one step 0. The steps are held by value,
-/// so that they reach a GPU with the launch.
-struct StateRows {
+/// A chunk's frame, and how far back its episode goes.
+struct History {
+  int64_t frame;  ///< Negative if it is in no episode.
+  int earliest;   ///< The episode's first row less the frame, as far as a state step can reach.
+
+  STEPFORM_SHARED static History of(Episode episode, int64_t frame) {
+    if (!episode.contains(frame)) return {-1, 0};
+    return {frame, static_cast<int>(greater(episode.begin - frame, -kMaxHorizon))};
+  }
+
+  STEPFORM_SHARED bool exists() const { return frame >= 0; }
+  STEPFORM_SHARED bool is_pad(int offset) const { return !exists() || offset < earliest; }
+  STEPFORM_SHARED int64_t row(int offset) const { return frame + greater(offset, earliest); }
+};
+
+/// The offsets of a chunk's states: without `state_steps`, just 0. They are held by value, so that
+/// they reach a GPU with the launch.
+struct StateSteps {
   int count = 1;
-  int steps[kMaxStateSteps]{};
-
-  STEPFORM_SHARED bool is_pad(Episode episode, int64_t frame, int step) const {
-    return frame + steps[step] < episode.begin;
-  }
-
-  STEPFORM_SHARED int64_t row(Episode episode, int64_t frame, int step) const {
-    return greater(frame + steps[step], episode.begin);
-  }
+  int offsets[kMaxStateSteps]{};
 };
 
 struct GatherChunksArgs {
@@ -48,7 +55,7 @@ struct GatherChunksArgs {
   uint8_t* out_is_pad;
   uint8_t* out_state_is_pad;  ///< Null if it is not wanted.
   int64_t* faults;
-  StateRows state_rows;
+  StateSteps state_steps;
 
   /// Offsets are not checked on each call. Clamping them keeps every read inside the arrays.
   STEPFORM_SHARED Episode episode(int64_t index) const {

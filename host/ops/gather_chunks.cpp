@@ -19,11 +19,11 @@ std::int64_t check_padded(const char* name, const View& out, DType dtype, Dims s
   return shape[-1];
 }
 
-kernels::StateRows state_rows(const ChunkWindow& window) {
-  kernels::StateRows rows{.count = std::max(static_cast<int>(window.state_steps.size()), 1)};
-  std::ranges::transform(window.state_steps, rows.steps,
+kernels::StateSteps state_steps(const ChunkWindow& window) {
+  kernels::StateSteps steps{.count = std::max(static_cast<int>(window.state_steps.size()), 1)};
+  std::ranges::transform(window.state_steps, steps.offsets,
                          [](std::int64_t step) { return static_cast<int>(step); });
-  return rows;
+  return steps;
 }
 
 void check_outputs_apart(const EpisodesView& episodes, const ConstView& frames,
@@ -83,7 +83,6 @@ ChunkShapes chunk_shapes(const EpisodesView& episodes, std::int64_t batch,
   if (episodes.actions.rank() != 2 || (episodes.state && episodes.state->rank() != 2)) {
     host::fail("actions and state must be [frames, width]");
   }
-  if (pad_to > kMaxWidth) host::fail("pad_to may be at most ", kMaxWidth, ", not ", pad_to);
   const std::int64_t width =
       std::max(transform.plan ? transform.plan->model_width() : episodes.actions.shape[1], pad_to);
   host::check_window(window, width);
@@ -146,7 +145,7 @@ void gather_chunks(const EpisodesView& episodes, const ConstView& frames, const 
   args.out_action_width =
       check_padded("the actions output", out.actions, args.out_dtype, shapes.actions, context);
   args.rows = host::check_window(window, args.out_action_width);
-  args.state_rows = state_rows(window);
+  args.state_steps = state_steps(window);
   if (out.state) {
     if (!shapes.state) host::fail("there is a state output, but the episodes have no state");
     args.out_state = out.state->mutable_data();

@@ -84,20 +84,18 @@ void write_state(const GatherChunksArgs& args, int64_t frame, Out* out) {
 
 /// The states of chunk number `chunk`, and their padding flags.
 template <class T, class Out, bool kFloat32>
-void write_states(const GatherChunksArgs& args, int64_t chunk, Episode episode, int64_t frame) {
-  const StateRows& rows = args.state_rows;
-  const bool found = episode.contains(frame);
-  for (int step = 0; step < rows.count; ++step) {
-    const int64_t place = chunk * rows.count + step;
+void write_states(const GatherChunksArgs& args, int64_t chunk, History history) {
+  const StateSteps& steps = args.state_steps;
+  for (int step = 0; step < steps.count; ++step) {
+    const int64_t place = chunk * steps.count + step;
     Out* out = static_cast<Out*>(args.out_state) + place * args.out_state_width;
-    if (found) {
-      write_state<T, Out, kFloat32>(args, rows.row(episode, frame, step), out);
+    if (history.exists()) {
+      write_state<T, Out, kFloat32>(args, history.row(steps.offsets[step]), out);
     } else {
       std::fill_n(out, args.out_state_width, convert<Out>(NAN));
     }
     if (args.out_state_is_pad == nullptr) continue;
-    args.out_state_is_pad[place] =
-        static_cast<uint8_t>(!found || rows.is_pad(episode, frame, step));
+    args.out_state_is_pad[place] = static_cast<uint8_t>(history.is_pad(steps.offsets[step]));
   }
 }
 
@@ -125,7 +123,7 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
                   static_cast<Out*>(args.out_actions) + chunk * chunk_size};
       if (args.state.data == nullptr) continue;
       prefetch_row(args.state, size_of(args.state.dtype), group[c].next_frame);
-      for (const int step : std::span(args.state_rows.steps, args.state_rows.count)) {
+      for (const int step : std::span(args.state_steps.offsets, args.state_steps.count)) {
         if (step != 0)
           prefetch_row(args.state, size_of(args.state.dtype), group[c].next_frame + step);
       }
@@ -137,7 +135,7 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
 
     for (int64_t chunk = first; chunk < std::min(first + kTogether, end); ++chunk) {
       const Chunk& own = group[chunk - first];
-      write_states<T, Out, kFloat32>(args, chunk, own.episode, own.frame);
+      write_states<T, Out, kFloat32>(args, chunk, History::of(own.episode, own.frame));
       uint8_t* is_pad = args.out_is_pad + chunk * args.rows.horizon;
       if (!is_found(own)) {
         std::fill_n(static_cast<Out*>(own.out), chunk_size, convert<Out>(NAN));

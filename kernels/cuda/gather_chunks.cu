@@ -23,7 +23,7 @@ __device__ __forceinline__ void write_frame(const GatherChunksArgs& args, const 
                                             int64_t chunk, int64_t frame, Episode episode) {
   const bool found = episode.contains(frame);
   tiling.states.write<T, Out, false>(args, chunk, 1,
-                                     [&](int) { return FoundChunk{episode, frame}; });
+                                     [&](int) { return History::of(episode, frame); });
   uint8_t* is_pad = args.out_is_pad + chunk * args.rows.horizon;
 #pragma unroll 1
   for (int step = thread_in_block(); step < args.rows.horizon; step += kTileThreads) {

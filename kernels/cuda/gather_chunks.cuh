@@ -39,14 +39,6 @@ class EpisodeSearch {
   int first_shift_ = 0;
 };
 
-/// A chunk's frame, and the episode that the search gave for it.
-struct FoundChunk {
-  Episode episode;
-  int64_t frame;
-
-  __device__ __forceinline__ bool exists() const { return episode.contains(frame); }
-};
-
 /// Writes the states of a block's chunks, and their padding flags. Neighbouring threads write
 /// neighbouring values, whatever chunk and step they belong to, so a history adds no round of
 /// latency while the block has threads to spare.
@@ -56,33 +48,38 @@ class StateWriter {
   static constexpr int kMostValues = 1 << 30;
 
   static int most_chunks(const GatherChunksArgs& args) {
-    return kMostValues / greater(args.state_rows.count * static_cast<int>(args.out_state_width), 1);
+    return kMostValues /
+           greater(args.state_steps.count * static_cast<int>(args.out_state_width), 1);
   }
 
   explicit StateWriter(const GatherChunksArgs& args)
       : width_(static_cast<int>(greater<int64_t>(args.out_state_width, 1))),
-        steps_(args.state_rows.count) {}
+        steps_(args.state_steps.count) {}
 
-  /// Call it from every thread. `found_at(i)` gives the `FoundChunk` of chunk `first_chunk + i`.
-  template <class T, class Out, bool kFloat32, class FoundAt>
+  /// Call it from every thread. `history_of(i)` gives the `History` of chunk `first_chunk + i`.
+  template <class T, class Out, bool kFloat32, class HistoryOf>
   __device__ __forceinline__ void write(const GatherChunksArgs& args, int64_t first_chunk,
-                                        int chunks, const FoundAt& found_at) const {
-    const StateRows& rows = args.state_rows;
-    const int64_t first_row = first_chunk * rows.count;
+                                        int chunks, const HistoryOf& history_of) const {
+    const int* offsets = args.state_steps.offsets;
+    const int64_t first_row = first_chunk * steps_.divisor();
+    const int rows = chunks * steps_.divisor();
     Out* state = static_cast<Out*>(args.out_state) + first_row * args.out_state_width;
-    const int values = chunks * rows.count * static_cast<int>(args.out_state_width);
+    const int values = rows * static_cast<int>(args.out_state_width);
 #pragma unroll 1
     for (int i = thread_in_block(); i < values; i += threads_in_block()) {
       const auto [row, column] = width_.divide(i);
       const auto [chunk, step] = steps_.divide(row);
-      const FoundChunk found = found_at(chunk);
-      state[i] =
-          convert<Out>(found.exists() ? args.state_value<T, kFloat32>(
-                                            rows.row(found.episode, found.frame, step), column)
-                                      : static_cast<T>(NAN));
-      if (column != 0 || args.out_state_is_pad == nullptr) continue;
+      const History history = history_of(chunk);
+      state[i] = convert<Out>(
+          history.exists() ? args.state_value<T, kFloat32>(history.row(offsets[step]), column)
+                           : static_cast<T>(NAN));
+    }
+    if (args.out_state_is_pad == nullptr) return;
+#pragma unroll 1
+    for (int row = thread_in_block(); row < rows; row += threads_in_block()) {
+      const auto [chunk, step] = steps_.divide(row);
       args.out_state_is_pad[first_row + row] =
-          static_cast<uint8_t>(!found.exists() || rows.is_pad(found.episode, found.frame, step));
+          static_cast<uint8_t>(history_of(chunk).is_pad(offsets[step]));
     }
   }
 

@@ -21,7 +21,7 @@ constexpr int64_t kNoFrame = -1;
 struct alignas(kPackBytes) ChunkSource {
   /// The address of step 0's row, if the episode reached that far. It may lie outside the actions.
   std::uintptr_t origin;
-  /// The episode's first and last row, counted from that one, as far as the chunk reaches.
+  /// The episode's first and last row, counted from that one, as far as any step can reach.
   int first_row;
   int last_row;
   const float* state_row;
@@ -31,10 +31,8 @@ struct alignas(kPackBytes) ChunkSource {
     return row < first_row || row > last_row;
   }
 
-  /// With the episode's rows up to the frame, which are all that a state reads.
-  __device__ __forceinline__ FoundChunk found(const ChunkRows& rows) const {
-    if (frame == kNoFrame) return {};
-    return {{frame + rows.first_step + first_row, frame + 1}, frame};
+  __device__ __forceinline__ History history(const ChunkRows& rows) const {
+    return {frame, first_row + static_cast<int>(rows.first_step)};
   }
 
   __device__ __forceinline__ float action(int row, int64_t column, int row_bytes) const {
@@ -276,7 +274,7 @@ __device__ __forceinline__ void write_frames(const GatherChunksArgs& args, const
         static_cast<uint8_t>(sources[chunk].is_pad(step * static_cast<int>(args.rows.stride)));
   }
   division.states.write<float, Out, true>(args, share.first_chunk, share.chunks, [&](int chunk) {
-    return sources[chunk].found(args.rows);
+    return sources[chunk].history(args.rows);
   });
 }
 

@@ -13,6 +13,13 @@
 namespace stepform::kernels::cuda {
 namespace {
 
+struct FoundChunk {
+  Episode episode;
+  int64_t frame;
+
+  __device__ __forceinline__ bool exists() const { return episode.contains(frame); }
+};
+
 /// How the work is divided. A chunk that is too large for a block is cut into tiles of whole steps.
 struct Division {
   int chunks;          ///< Per block.
@@ -121,8 +128,9 @@ class BlockShare {
     using Compute = std::conditional_t<std::is_same_v<Out, double>, double, T>;
     write_actions<Compute>(actions);
     if (first_step_ != 0) return;
-    division_.states.template write<Compute, Out, false>(args_, first_chunk_, chunks_,
-                                                         [&](int chunk) { return found_[chunk]; });
+    division_.states.template write<Compute, Out, false>(
+        args_, first_chunk_, chunks_,
+        [&](int chunk) { return History::of(found_[chunk].episode, found_[chunk].frame); });
   }
 
   template <class Out>

@@ -44,9 +44,13 @@ class GatherChunks : public BackendTest {
     const ReferenceTable state_table(0, kStateWidth);
     const DType compute = compute_dtype(c.in, c.out);
 
-    const View out_state = output(c.out, {batch, state_width});
-    const Chunks out{output(c.out, {batch, horizon, width}, c.shift), out_state,
-                     output(DType::kBool, {batch, horizon})};
+    const bool has_history = !c.window.state_steps.empty();
+    const int64_t states = has_history ? std::ssize(c.window.state_steps) : 1;
+    const View out_state =
+        output(c.out, has_history ? Dims{batch, states, state_width} : Dims{batch, state_width});
+    Chunks out{output(c.out, {batch, horizon, width}, c.shift), out_state,
+               output(DType::kBool, {batch, horizon})};
+    if (has_history) out.state_is_pad = output(DType::kBool, {batch, states});
     gather_chunks({strided_view(input(base, c.in, {std::ssize(base)}, c.shift), 0,
                                 {frames, c.width}, strides),
                    input(state, c.in, {frames, kStateWidth}), indices(c.offsets)},
@@ -56,18 +60,23 @@ class GatherChunks : public BackendTest {
                   out, context);
 
     Values expected(batch * horizon * width);
-    Values expected_state(batch * state_width);
+    Values expected_state(batch * states * state_width);
+    Values expected_state_pad;
     Values expected_pad;
     for (int64_t chunk = 0; chunk < batch; ++chunk) {
       if (c.frames[chunk] < 0 || c.frames[chunk] >= frames) {
         std::fill_n(&expected[chunk * horizon * width], horizon * width, NAN);
-        std::fill_n(&expected_state[chunk * state_width], state_width, NAN);
+        std::fill_n(&expected_state[chunk * states * state_width], states * state_width, NAN);
+        expected_state_pad.insert(expected_state_pad.end(), states, 1);
         expected_pad.insert(expected_pad.end(), horizon, 1);
         continue;
       }
       const double* now = &state[c.frames[chunk] * kStateWidth];
-      for (int64_t s = 0; s < kStateWidth; ++s) {
-        expected_state[chunk * state_width + s] = state_table.apply(now[s], 0, s);
+      for (const auto [row, is_pad] : reference_history(c.offsets, c.window, c.frames[chunk])) {
+        double* values = &expected_state[expected_state_pad.size() * state_width];
+        for (int64_t s = 0; s < kStateWidth; ++s)
+          values[s] = state_table.apply(state[row * kStateWidth + s], 0, s);
+        expected_state_pad.push_back(is_pad ? 1 : 0);
       }
       for (int64_t step = 0; step < horizon; ++step) {
         const auto [row, is_pad] = reference_step(c.offsets, c.window, c.frames[chunk], step);
@@ -82,6 +91,9 @@ class GatherChunks : public BackendTest {
     EXPECT_TRUE(close(result(out.actions), expected, c.out));
     EXPECT_TRUE(close(result(out_state), expected_state, c.out));
     EXPECT_EQ(result(out.is_pad), expected_pad);
+    if (out.state_is_pad) {
+      EXPECT_EQ(result(*out.state_is_pad), expected_state_pad);
+    }
     forget();
   }
 
@@ -113,6 +125,44 @@ TEST_P(GatherChunks, SweepsWidthsWindowsAndMisalignment) {
   }
 }
 
+TEST_P(GatherChunks, TakesStridesAndHistories) {
+  int turn = 0;
+  for (const int64_t width : {1, 7, 32, 129}) {
+    for (const ChunkWindow& window : {ChunkWindow{16, 0, 1, 2},
+                                      {23, -5, 1, 3, {-4, -2, 0}},
+                                      {9, -4, 4, 3, {0}},
+                                      {3, -70, 1, 7, {-1, -60, -1}},
+                                      {1, 0, 1, 1, std::vector<int64_t>(kMaxStateSteps, -3)},
+                                      {2, -kMaxHorizon, 1, kMaxHorizon - 1, {-kMaxHorizon, 0}}}) {
+      SCOPED_TRACE(testing::Message() << "width " << width << ", turn " << ++turn);
+      check({.frames = {0, 1, 3, 4, 5, 20, 33, 34, 36, 40, 58, 59, 60, 89},
+             .width = width,
+             .pad_to = turn % 5 == 0 ? 32 : 0,
+             .window = window,
+             .in = turn % 11 == 0 ? DType::kFloat64 : DType::kFloat32,
+             .out = turn % 7 == 0 ? DType::kBFloat16 : DType::kFloat32,
+             .shift = turn % 4,
+             .transposed = turn % 13 == 0});
+    }
+  }
+}
+
+TEST_P(GatherChunks, ReachesAsFarBackAsTheLimitInALongerEpisode) {
+  constexpr int64_t kFrames = kMaxHorizon + 9;
+  Values numbers(kFrames);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const View rows = input(numbers, DType::kFloat32, {kFrames, 1});
+  Chunks out = chunks(2, 2);
+  out.state = output(DType::kFloat32, {2, 1, 1});
+  out.state_is_pad = output(DType::kBool, {2, 1});
+  gather_chunks({rows, rows, indices({0, 3, kFrames})}, indices({kMaxHorizon + 2, kMaxHorizon + 8}),
+                {2, 0, 1, 5, {-kMaxHorizon}}, {}, out, context);
+  EXPECT_EQ(result(out.actions),
+            (Values{kMaxHorizon + 2, kMaxHorizon + 7, kMaxHorizon + 8, kMaxHorizon + 8}));
+  EXPECT_EQ(result(*out.state), (Values{3, 8}));
+  EXPECT_EQ(result(*out.state_is_pad), (Values{1, 0}));
+}
+
 TEST_P(GatherChunks, CutsDenseRowsIntoTilesOfEverySize) {
   int turn = 0;
   for (const int64_t width : {2, 5, 14, 25, 127, 128, 129}) {
@@ -123,7 +173,7 @@ TEST_P(GatherChunks, CutsDenseRowsIntoTilesOfEverySize) {
              .frames = {0, 1, 9, 30, 210, 250, 399},
              .width = width,
              .pad_to = turn % 4 == 0 ? width + 3 : 0,
-             .window = {horizon, turn % 2 == 0 ? -7 : 0},
+             .window = {horizon, turn % 2 == 0 ? -7 : 0, 1, turn % 4 == 1 ? 3 : 1},
              .out = turn % 5 == 0 ? DType::kBFloat16 : DType::kFloat32,
              .shift = turn % 4,
              .clamps = turn % 3 == 0});
@@ -177,7 +227,8 @@ TEST_P(GatherChunks, TakesManyChunksInABlock) {
       check({.frames = scattered_frames(context.device.is_cuda() ? batch : 11),
              .width = width,
              .pad_to = pad_to,
-             .window = {turn % 2 == 0 ? 50 : 49, turn % 5 == 0 ? -3 : 0},
+             .window = {turn % 2 == 0 ? 50 : 49, turn % 5 == 0 ? -3 : 0, 1, turn % 4 == 1 ? 2 : 1,
+                        turn % 4 == 2 ? std::vector<int64_t>{-9, -1, 0} : std::vector<int64_t>{}},
              .out = out,
              .shift = turn % 4,
              .clamps = turn % 5 == 1,
@@ -199,7 +250,7 @@ TEST_P(GatherChunks, FlagsBadFramesAmongGoodOnes) {
     Case c{.frames = scattered_frames(width > 100 ? 14 : 7 * kernels::cuda::kDenseBlocks),
            .width = width,
            .pad_to = width + 2,
-           .window = {49},
+           .window = width == 45 ? ChunkWindow{49} : ChunkWindow{49, 0, 1, 2, {-2, 0}},
            .out = DType::kBFloat16};
     for (std::size_t i = 2; i < c.frames.size(); i += 5) c.frames[i] = i % 2 == 0 ? -1 : 90;
     check(c);
@@ -256,6 +307,11 @@ TEST_P(GatherChunks, RefusesOptionsThatDoNotFit) {
   };
   EXPECT_ERROR(ArgumentError, "horizon must be from 1", make({.window = {0}}));
   EXPECT_ERROR(ArgumentError, "first_step", make({.window = {2, 1}}));
+  EXPECT_ERROR(ArgumentError, "stride must be from 1", make({.window = {2, 0, 1, 0}}));
+  EXPECT_ERROR(ArgumentError, "stride must be from 1", make({.window = {3, 0, 1, INT64_MAX}}));
+  EXPECT_ERROR(ArgumentError, "spans 1048577", make({.window = {1025, 0, 1, 1024}}));
+  EXPECT_ERROR(ArgumentError, "to 0, not 1", make({.window = {2, 0, 1, 1, {0, 1}}}));
+  EXPECT_ERROR(ArgumentError, "episodes have no state", make({.window = {2, 0, 1, 1, {0}}}));
   EXPECT_ERROR(ArgumentError, "delta needs a state", make({.delta = {{true}}}));
   episodes.state = episodes.actions;
   EXPECT_ERROR(ArgumentError, "dimension 1, but the actions have width 1",

@@ -133,7 +133,8 @@ TEST_P(Poses, ChunksMatchTheDefinitionAndComeBack) {
     SCOPED_TRACE(variant);
     const Recording data(variant < kForms ? DType::kFloat32 : DType::kFloat64);
     const Delta delta = two_arms(variant);
-    const ChunkWindow window{1 + variant % 10, -(variant % 3), variant % 5 == 0 ? 3 : 1};
+    const ChunkWindow window{1 + variant % 10, -(variant % 3), variant % 5 == 0 ? 3 : 1,
+                             variant % 2 == 0 ? 1 : 1 + variant % 7};
     const Values y = chunks(data, frames, {.window = window, .delta = delta, .dtype = data.dtype});
     Values states;
     for (const int64_t frame : frames)
@@ -201,6 +202,41 @@ TEST_P(Poses, TheTableThePaddingAndTheCastFollow) {
     });
     EXPECT_TRUE(close(found, expected, dtype));
   }
+}
+
+TEST_P(Poses, AStrideAndAHistoryPickRowsAndChangeNone) {
+  const Recording data;
+  const ChunkWindow window{35, -4, 1, 2, {-6, -1}};
+  const Chunker chunker(episodes_of(data), {.window = window, .delta = two_arms(3)}, context);
+  const std::vector<int64_t> frames{0, 1, 2, 7, 39, 40, 45, 46, 74};
+  const ChunkShapes shapes = chunker.shapes(std::ssize(frames));
+  const Chunks out{output(DType::kFloat32, shapes.actions),
+                   output(DType::kFloat32, shapes.state.value_or(Dims{})),
+                   output(DType::kBool, shapes.is_pad),
+                   {},
+                   output(DType::kBool, shapes.state_is_pad.value_or(Dims{}))};
+  chunker(indices(frames), out, context);
+
+  const Values every_step = chunks(data, frames, {.window = {70, -4}, .delta = two_arms(3)});
+  const int64_t width = chunker.action_width();
+  Values actions;
+  Values is_pad;
+  Values state;
+  Values state_is_pad;
+  for (const int64_t frame : frames) {
+    for (int64_t step = 0; step < window.horizon; ++step) {
+      std::copy_n(&every_step[2 * is_pad.size() * width], width, std::back_inserter(actions));
+      is_pad.push_back(reference_step(data.offsets, window, frame, step).is_pad ? 1 : 0);
+    }
+    for (const ReferenceStep step : reference_history(data.offsets, window, frame)) {
+      std::copy_n(&data.state[step.row * kStateWidth], kStateWidth, std::back_inserter(state));
+      state_is_pad.push_back(step.is_pad ? 1 : 0);
+    }
+  }
+  EXPECT_EQ(result(out.actions), actions);
+  EXPECT_EQ(result(out.is_pad), is_pad);
+  EXPECT_EQ(result(*out.state), state);
+  EXPECT_EQ(result(*out.state_is_pad), state_is_pad);
 }
 
 TEST_P(Poses, AnyDTypeAndTheWidestRows) {

@@ -51,9 +51,19 @@ struct ReferenceStep {
 inline ReferenceStep reference_step(const std::vector<int64_t>& offsets, const ChunkWindow& window,
                                     int64_t frame, int64_t step) {
   const auto next = std::ranges::upper_bound(offsets, frame);
-  const int64_t wanted = frame + window.first_step + step;
+  const int64_t wanted = frame + window.first_step + step * window.stride;
   const int64_t nearest = std::clamp(wanted, next[-1], next[0] - 1);
   return {nearest - (nearest - next[-1]) % window.hold_window, nearest != wanted};
+}
+
+/// The row of each of the window's states, of which it has at least one.
+inline std::vector<ReferenceStep> reference_history(const std::vector<int64_t>& offsets,
+                                                    const ChunkWindow& window, int64_t frame) {
+  std::vector<ReferenceStep> rows;
+  for (const int64_t step : window.state_steps)
+    rows.push_back(reference_step(offsets, {1, step}, frame, 0));
+  if (rows.empty()) rows.push_back({frame, false});
+  return rows;
 }
 
 }  // namespace stepform::test

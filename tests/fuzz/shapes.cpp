@@ -111,8 +111,8 @@ void call_on_episodes(Choices& choose, Views& views, bool statistics) {
   EpisodesView episodes{views.strided(dtype, {frames, width}), std::nullopt,
                         views.integers({0, frames / 3, frames})};
   if (!choose.rarely()) episodes.state = views.strided(dtype, {frames, 3});
-  const ChunkWindow window{choose.near(views.extent()), choose.near(-choose.below(4)),
-                           choose.near(choose.below(4))};
+  ChunkWindow window{choose.near(views.extent()), choose.near(-choose.below(4)),
+                     choose.near(choose.below(4)), choose.near(1 + choose.below(3))};
   if (statistics) {
     if (window.horizon > 100 && window.horizon <= kMaxStatsCells) return;  // Right, but slow.
     compute_stats(episodes, {window,
@@ -132,9 +132,16 @@ void call_on_episodes(Choices& choose, Views& views, bool statistics) {
   if (choose.flag())
     transform.action_table = views.table(compute_dtype(dtype, out), window.horizon, width);
   if (choose.flag()) transform.state_table = views.dense(compute_dtype(dtype, out), {3, 3});
-  const Chunks chunks{views.dense(out, {batch, window.horizon, width + choose.below(12)}),
-                      views.dense(out, {batch, 3 + choose.below(3)}),
-                      views.dense(DType::kBool, {batch, window.horizon})};
+  window.state_steps.resize(choose.among<int64_t>({0, 0, 1, 3, kMaxStateSteps + choose.below(2)}));
+  for (std::size_t k = 0; k < window.state_steps.size(); k += 1 + k)
+    window.state_steps[k] = choose.near(-choose.below(9));
+  const int64_t steps = std::ssize(window.state_steps);
+  const int64_t state_width = 3 + choose.below(3);
+  Chunks chunks{
+      views.dense(out, {batch, window.horizon, width + choose.below(12)}),
+      views.dense(out, steps > 0 ? Dims{batch, steps, state_width} : Dims{batch, state_width}),
+      views.dense(DType::kBool, {batch, window.horizon})};
+  if (steps > 0 || choose.rarely()) chunks.state_is_pad = views.dense(DType::kBool, {batch, steps});
   gather_chunks(episodes, views.integers(starts), window, transform, chunks);
 }
 

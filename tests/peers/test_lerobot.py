@@ -130,6 +130,22 @@ def test_chunks_are_its_own(root):
 
 
 @pytest.mark.parametrize(
+    ("first_step", "stride", "state_steps"), [(0, 2, (-4, -2, 0)), (-3, 3, (-9, -1)), (-1, 1, (0,))]
+)
+def test_strided_chunks_and_state_histories_are_its_own(root, first_step, stride, state_steps):
+    steps = {"action": first_step + stride * np.arange(8), "observation.state": state_steps}
+    seconds = {key: np.divide(offsets, 10) for key, offsets in steps.items()}
+    dataset = LeRobotDataset(REPO, root=root, delta_timestamps=seconds)
+    items = torch.utils.data.default_collate([dataset[i] for i in range(len(dataset))])
+    episodes = sf.read_episodes(root)
+    chunker = sf.Chunker(episodes, 8, first_step=first_step, stride=stride, state_steps=state_steps)
+    batch = chunker(episodes.positions(items["index"]))
+    for ours, theirs in (("actions", "action"), ("state", "observation.state")):
+        assert torch.equal(batch[ours], items[theirs])
+        assert torch.equal(batch[f"{ours}_is_pad"], items[f"{theirs}_is_pad"])
+
+
+@pytest.mark.parametrize(
     ("theirs", "ours"),
     [
         ("MEAN_STD", {"mode": "mean_std"}),

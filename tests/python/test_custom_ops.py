@@ -87,9 +87,24 @@ def test_gather_chunks_takes_any_strides(torch_device, stats):
         assert_equal(output, expected[key])
 
 
+def test_gather_ops_take_a_stride_and_a_history(torch_device):
+    episodes, frames = random_episodes(), [0, 8, 18]
+    expected = sf.Chunker(episodes, 3, stride=2, state_steps=(-3, 0), pad_to=6)(frames)
+    arrays = (episodes.actions, episodes.state, episodes.offsets, frames)
+    tensors = [torch.tensor(array, device=torch_device) for array in arrays]
+    outputs = ops.gather_chunks_with_history(*tensors, 3, [-3, 0], pad_to=6, stride=2)
+    for output, wanted in zip(outputs, expected.values(), strict=True):
+        assert_equal(output, wanted)
+    actions, state, _ = ops.gather_chunks(*tensors, 3, pad_to=6, stride=2)
+    assert_equal(actions, expected["actions"])
+    assert_equal(state, expected["state"][:, 1])
+    with pytest.raises(RuntimeError, match="must not be empty"):
+        ops.gather_chunks_with_history(*tensors, 3, [])
+
+
 def test_chunk_stats(torch_device):
     episodes = random_episodes()
-    options = {"horizon": 3, "first_step": -1, "hold_window": 2}
+    options = {"horizon": 3, "first_step": -1, "hold_window": 2, "stride": 2}
     expected = vars(sf.compute_stats(episodes, delta=[True], edge="mask", **options)["actions"])
     arrays = (episodes.actions.T.copy().T, episodes.state, episodes.offsets, [0, -1, -1, -1])
     *tensors, columns = (torch.as_tensor(array, device=torch_device) for array in arrays)
@@ -114,6 +129,7 @@ def test_opcheck(torch_device, stats):
         ("affine", (x, module.table, x[:, 0].detach(), columns)),
         ("chunk_stats", (rows, rows, module.offsets, [0.5], 3)),
         ("gather_chunks", (rows, rows, module.offsets, module.frames, 3, 0, 1, columns)),
+        ("gather_chunks_with_history", (rows, rows, module.offsets, module.frames, 3, [-1, 0], -1)),
     ]:
         assert set(torch.library.opcheck(getattr(ops, op).default, arguments).values()) == {
             "SUCCESS"

@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import pickle
 
 import pytest
@@ -120,6 +121,22 @@ def test_a_recipes_modules_give_its_bits(recipe, form, tmp_path):
     commands = form(Served(recipe).half(), torch.randn(2, 4), tmp_path)(state)
     assert (commands.dtype, commands.shape) == (torch.float32, (5, 3, 4))
     assert torch.equal(commands, recipe.decode_actions(y, state.numpy()))
+
+
+class ServedFromHistory(Served):
+    def forward(self, history):
+        return self.decode(self.encode(history), history)
+
+
+@pytest.mark.parametrize("form", FORMS[:-1])  # Compiling one more module would take seconds.
+def test_a_history_as_long_as_the_horizon_is_not_a_state_for_each_step(recipe, form, tmp_path):
+    recipe = dataclasses.replace(recipe, per_timestamp=False)
+    served = ServedFromHistory(dataclasses.replace(recipe, state_steps=(-2, 0, -1)))
+    history = torch.randn(5, 3, 4)
+    commands = form(served, torch.randn(2, 3, 4), tmp_path)(history)
+    assert torch.equal(commands, recipe.decode_actions(recipe.encode_state(history), history[:, 1]))
+    with pytest.warns(UserWarning, match="If it is a history"):
+        ServedFromHistory(recipe)(history)
 
 
 def test_a_recipes_modules_refuse_what_it_refuses(recipe):

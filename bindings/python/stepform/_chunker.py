@@ -16,7 +16,7 @@ from stepform._specs.arguments import Booleans, Integers, integer, native_dtype
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.job import spec_from
 from stepform._specs.pose_doubts import doubts
-from stepform._specs.record import warn_of_other_options
+from stepform._specs.record import warn_of_other_options, warn_of_unknown_stride
 from stepform._specs.relative import Relative
 
 _SAMPLED_FRAMES = 4096
@@ -62,6 +62,8 @@ class Chunker:
         if actions is not None and (made_for := actions._chunk) is not None:
             names = [name for name in self._chunk.differences(made_for) if name != "edge"]
             warn_of_other_options("the statistics", names, vars(made_for), vars(self._chunk))
+        elif actions is not None and actions._options["per_timestamp"]:
+            warn_of_unknown_stride("the statistics", self._chunk)
         for doubt in pose_doubts(episodes, self._chunk):
             warnings.warn(doubt, stacklevel=2)
 

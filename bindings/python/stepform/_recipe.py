@@ -33,6 +33,7 @@ from stepform._specs.arguments import (
     freeze,
 )
 from stepform._specs.chunk import without_unused
+from stepform._specs.history import own_step, warn_of_likely_history
 from stepform._specs.job import JobSpec
 from stepform._specs.reading import Location
 from stepform._specs.record import Record
@@ -145,7 +146,10 @@ class Recipe:
         )
 
     def encode_state(self, state: SameKind) -> SameKind:
-        """A robot's state `[..., S]` as the model saw states in training: normalized and padded."""
+        """A robot's state `[..., S]` as the model saw states in training: normalized and padded.
+
+        Each row is encoded alone, so this also takes a history `[..., K, S]`.
+        """
         normalizer = self._state_normalizer
         self._check_state(state)
         return arrays.zero_padded(normalizer.normalize(state), self.pad_to or 0)
@@ -153,7 +157,8 @@ class Recipe:
     def decode_actions(self, y: SameKind, state: Array | None = None) -> SameKind:
         """The robot's commands for a model's chunks `[..., steps, width]`, with the padding cut.
 
-        `state` `[..., S]` is the robot's own, not encoded, and is needed by relative actions. The
+        `state` `[..., S]` is the robot's own, not encoded, and is needed by relative actions. With
+        `state_steps` it may be the history `[..., K, S]`, whose state at offset 0 is used. The
         commands are float32, whatever precision the model has, or float64 for float64.
         """
         job, made = self._serving
@@ -171,6 +176,11 @@ class Recipe:
         if state is None:
             raise ValueError("this recipe's actions are relative to the state: give the robot's")
         self._check_state(state)
+        shapes = list(shape), list(np.shape(state))
+        if (step := own_step(chunk.history, *shapes)) >= 0:
+            state = (state if arrays.is_tensor(state) else arrays.to_numpy(state))[..., step, :]
+        elif not job.view.per_timestamp:
+            warn_of_likely_history(chunk.horizon, *shapes)
         if job.view.per_timestamp and len(np.shape(state)) != len(shape) - 1:
             raise ValueError(
                 f"state has shape {list(np.shape(state))}, which is not one row for each chunk of "

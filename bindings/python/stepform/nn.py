@@ -14,6 +14,7 @@ from stepform._normalizer import Normalizer
 from stepform._recipe import Recipe
 from stepform._specs.arguments import Booleans, Integers, Mode
 from stepform._specs.chunk import native_delta
+from stepform._specs.history import own_step, warn_of_likely_history
 from stepform._specs.relative import Relative
 
 __all__ = [
@@ -234,11 +235,15 @@ class EncodeState(torch.nn.Module):
 class DecodeActions(torch.nn.Module):
     """`Recipe.decode_actions`."""
 
+    state_steps: list[int]
+
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         job, normalizers = recipe._serving
         self.takes_state = job.chunk.needs_state
         self.needs_steps = job.view.per_timestamp
+        self.horizon = job.chunk.horizon
+        self.state_steps = job.chunk.history
         self.state_width = recipe._record.widths["state"]
         self.unnormalize = Unnormalize(
             normalizers["actions"],
@@ -247,6 +252,10 @@ class DecodeActions(torch.nn.Module):
             relative=job.chunk.relative,
             width=recipe._record.widths["actions"],
         )
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        earlier = {"horizon": 1, "state_steps": []}  # What earlier pickles lack.
+        super().__setstate__(earlier | state)  # type: ignore[no-untyped-call]
 
     def forward(self, y: Tensor, state: Tensor | None = None) -> Tensor:
         if self.needs_steps and y.dim() < 2:
@@ -261,6 +270,13 @@ class DecodeActions(torch.nn.Module):
                 )
             if state.size(-1) != self.state_width:
                 raise ValueError("the state must be the robot's own, not encoded or padded")
+            step = own_step(self.state_steps, list(y.shape), list(state.shape))
+            if step >= 0:
+                state = state.select(-2, step)
+            elif not (
+                torch.jit.is_scripting() or torch.compiler.is_compiling() or self.needs_steps
+            ):
+                warn_of_likely_history(self.horizon, list(y.shape), list(state.shape))
             if self.needs_steps and state.dim() != y.dim() - 1:
                 raise ValueError("the state must have one row for each chunk of y")
             added = state

@@ -40,6 +40,8 @@ def column_fingerprint(name: str, feature: Feature | None) -> str | None:
 
 
 def group_fingerprint(group: RelativeGroup, chunk: ChunkSpec, embodiment: str) -> str:
+    # GR00T's deltas are from a history's last state, so these numbers fit none that ends earlier.
+    history = chunk.history if chunk.history[-1:] == [0] else [0]
     return _fingerprint(
         {
             "action_delta_indices": [*chunk.steps],
@@ -47,7 +49,7 @@ def group_fingerprint(group: RelativeGroup, chunk: ChunkSpec, embodiment: str) -
             "embodiment_tag": embodiment,
             "format": GR00T_FORMS[group.rotation] if group.rotation else "DEFAULT",
             "rep": "RELATIVE",
-            "state_delta_indices": [0],
+            "state_delta_indices": history,
             "state_key": None if group.state_name == group.name else group.state_name,
             "type": "EEF" if group.rotation else "NON_EEF",
         }

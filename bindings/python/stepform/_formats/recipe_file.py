@@ -54,7 +54,8 @@ def _digest(entries: Iterable[tuple[str, Mapping[str, Json]]]) -> str:
 
 def _seal(recipe: Mapping[str, Json], own_stats: Mapping[str, Json]) -> str:
     """Of what the statistics were made for. How a model sees them may be edited."""
-    made_for = {k: v for k, v in recipe["options"].items() if k not in vars(ModelView())}
+    editable = {*vars(ModelView()), "state_steps"}
+    made_for = {k: v for k, v in recipe["options"].items() if k not in editable}
     facts = [made_for, recipe["widths"], _digest(sorted(own_stats.items()))]
     # Whole numbers are written alike, since an editor may drop the ".0".
     text = re.sub(r"(\d)\.0\b", r"\1", json.dumps(facts, sort_keys=True))

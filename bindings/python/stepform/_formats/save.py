@@ -9,7 +9,7 @@ from pathlib import Path
 from stepform._formats import gr00t, lerobot, openpi
 from stepform._formats.document import Document
 from stepform._formats.recipe_file import SUFFIX, place_of
-from stepform._norm_stats import NormStats
+from stepform._norm_stats import NormStats, steps_of
 from stepform._specs.arguments import FORMATS, Format, check_choice
 from stepform._specs.reading import Location
 from stepform._stats_keys import LEROBOT_NAMES
@@ -38,6 +38,14 @@ def save_stats(
     if len(set(names)) < len(names):
         raise ValueError(f"two keys would be saved under one name: {', '.join(names)}")
     write(updated(file, format, dict(zip(names, stats.values(), strict=True))))
+    for key, value in stats.items():
+        stride = (getattr(value, "_chunk", None) or {}).get("stride")
+        if stride and format == "openpi" and (steps_of(value) or 0) > 1:
+            warnings.warn(
+                f"{file}: '{key}' was made with stride={stride}, which save_stats does not record, "
+                "so nothing can warn if it is used with another: use Recipe.save or write_stats",
+                stacklevel=2,
+            )
 
 
 def stats_file(path: Location, format: Format) -> Path:

@@ -85,7 +85,7 @@ def _with_defaults(matched: Match, given: Collection[str], stats: StatsByKey) ->
         "horizon": min(filter(None, steps), default=record.job.chunk.horizon if record else 1)
     }
     if record is not None:  # Unless a check is told how a model sees the values, it judges all.
-        defaults |= vars(record.job.view)
+        defaults |= vars(record.job.view) | {"state_steps": record.job.chunk.state_steps}
     if stats.origin.is_gr00t:
         defaults |= {"edge": "drop", "per_timestamp": any(part.is_relative for part in parts)}
     return job.changed(**{name: value for name, value in defaults.items() if name not in given})

@@ -27,7 +27,7 @@ from stepform._specs.matching import match
 from stepform._stats_keys import StatsByKey
 from stepform._system.atomic import staged_folder
 
-FILES = ("actions.npy", "state.npy", "actions_is_pad.npy")
+FILES = ("actions.npy", "state.npy", "actions_is_pad.npy", "state_is_pad.npy")
 _VALUES_PER_BATCH = 1 << 21
 
 
@@ -146,7 +146,7 @@ def _write(
             f"a worker cannot see {folder.parent}: write to storage that all the nodes share"
         )
     chunker = chunker_for(episodes)
-    step = max(1, 4 * _VALUES_PER_BATCH // places["actions"][1])
+    step = max(1, 4 * _VALUES_PER_BATCH // max(row_bytes for _, row_bytes in places.values()))
     with tracing.span("stepform.write", **tracing.describe(episodes.actions)), ExitStack() as stack:
         files = {key: stack.enter_context((folder / f"{key}.npy").open("r+b")) for key in places}
         for key, (header, row_bytes) in places.items():

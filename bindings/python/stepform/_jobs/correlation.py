@@ -26,7 +26,7 @@ def _products(
 ) -> tuple[NDArray[np.float64], int]:
     """Summed over the chunks that count, and their number."""
     products, count = np.zeros((mean.size, mean.size)), 0
-    chunker = Chunker._of(episodes, chunk, dtype="float64")
+    chunker = Chunker._of(episodes, chunk.counted(), dtype="float64")
     step = max(_VALUES_PER_BATCH // mean.size, 1)
     starts = episodes.start_rows()
     for first in range(0, starts.size, step):

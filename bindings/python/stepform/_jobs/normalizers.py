@@ -13,7 +13,7 @@ from stepform._specs.chunk import ChunkSpec
 from stepform._specs.job import JobSpec, spec_from
 from stepform._specs.layout import Layout
 from stepform._specs.matching import Match, match
-from stepform._specs.record import warn_of_other_options
+from stepform._specs.record import warn_of_other_options, warn_of_unknown_stride
 from stepform._specs.spelling import option
 from stepform._stats_keys import StatsByKey
 
@@ -45,10 +45,12 @@ def normalizers(
     matched = match(stats, layout, job, widths["state"] > 0)
     warn_of_contradictions(stats, matched.job, ["edge"])  # Batches do not depend on it.
     first = matched.parts["actions"][0]
+    is_unknown = stats.origin.record is None and made_for(stats) is None
+    if is_unknown and matched.job.view.per_timestamp:
+        warn_of_unknown_stride(stats.origin.name, job.chunk)
     if (
         job.chunk.changes_actions
-        and stats.origin.record is None
-        and made_for(stats) is None
+        and is_unknown
         and first.stats._column
         and not stats.origin.is_gr00t
     ):

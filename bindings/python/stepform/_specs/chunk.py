@@ -17,6 +17,7 @@ from stepform._specs.arguments import (
     integers,
 )
 from stepform._specs.relative import Angle, Pose, Relative, in_order, to_plain
+from stepform._specs.spelling import option
 
 
 def native_delta(
@@ -94,6 +95,11 @@ class ChunkSpec:
         """How far each step is from the chunk's frame."""
         return range(self.first_step, self.first_step + self.horizon * self.stride, self.stride)
 
+    @property
+    def history(self) -> list[int]:
+        """The `state_steps`, or none."""
+        return [] if self.state_steps is None else list(self.state_steps)
+
     def counted(self) -> "ChunkSpec":
         """As statistics see it: the state's are those of single frames, whatever its history."""
         return dataclasses.replace(self, state_steps=None)
@@ -133,6 +139,8 @@ class ChunkSpec:
 
     def model_widths(self, width: int, state_width: int) -> dict[str, int]:
         """By role, from the stored ones. Refuses what does not fit them."""
+        if self.state_steps is not None and not state_width:
+            raise ValueError(f"{option('state_steps')} needs a state, and there is none")
         return {
             "actions": self.native_delta().model_width(width, state_width),
             "state": state_width,
@@ -178,9 +186,8 @@ class ChunkSpec:
         return [name for name, is_other in differs.items() if is_other]
 
     def native_window(self) -> _core.ChunkWindow:
-        history = () if self.state_steps is None else tuple(self.state_steps)
         return _core.ChunkWindow(
-            self.horizon, self.first_step, self.hold_window, self.stride, history
+            self.horizon, self.first_step, self.hold_window, self.stride, self.history
         )
 
     def native_delta(self) -> _core.Delta:

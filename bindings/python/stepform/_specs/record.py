@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stepform._specs.arguments import FORMATS, ROLES, Format, check_choice, integer
-from stepform._specs.chunk import without_unused
+from stepform._specs.chunk import ChunkSpec, without_unused
 from stepform._specs.job import JOB_OPTIONS, JobSpec
 from stepform._specs.layout import Column, Feature, Group, Layout
 from stepform._specs.reading import FUNCTIONS
@@ -154,6 +154,17 @@ def warn_of_other_options(
             " and ".join(setting(o, side[o]) for o in options) for side in (then, now)
         )
         warnings.warn(f"{name}: made with {recorded}, but used with {given}", stacklevel=3)
+
+
+def warn_of_unknown_stride(name: str, chunk: ChunkSpec) -> None:
+    """For per-timestamp statistics that do not say which chunk they were made for."""
+    if chunk.stride > 1 and chunk.horizon > 1:
+        warnings.warn(
+            f"{name}: nothing says that these per-timestamp fields were made with "
+            f"{setting('stride', chunk.stride)}, and those of another stride belong to other "
+            "steps; `stepform check` tells whether they fit",
+            stacklevel=3,
+        )
 
 
 def _column(

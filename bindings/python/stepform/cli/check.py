@@ -76,7 +76,8 @@ def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
         print(command("check", sources, recipe=file, weights=weights, **recorded))
     else:
         print(
-            "\nIf the trainer's chunks differ, give its --horizon, --delta, --pose and --prepare."
+            "\nIf the trainer's chunks differ, give its --horizon, --stride, --delta, --pose and "
+            "--prepare."
         )
     print("A policy that is trained already needs the old statistics. For new training, run:")
     output = file.with_name(FILE) if file.name == EPISODES_FILE else file

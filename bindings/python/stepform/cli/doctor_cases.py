@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -75,6 +75,14 @@ class _Calls:
         )
         return list(chunker(np.arange(0, 450, 7)).values())
 
+    def strides_and_history(self, device: int) -> list[Array]:
+        """In the dense kernel, the general one, and the one for poses."""
+        episodes = self.episodes.to(arrays.device_name(device))
+        plain = ChunkSpec(20, -3, stride=3, state_steps=(-4, -2, 0))
+        chunks = plain, replace(plain, hold_window=2), replace(plain, relative=_RELATIVE)
+        batches = (sf.Chunker._of(episodes, chunk)(np.arange(0, 450, 29)) for chunk in chunks)
+        return [part for batch in batches for part in batch.values()]
+
     def statistics(self, device: int) -> list[Array]:
         name = arrays.device_name(device)
         found = sf.compute_stats(self.episodes, horizon=8, delta=_DELTA, device=name)["actions"]
@@ -144,6 +152,7 @@ def cases(with_torch: bool) -> Iterator[Case]:
             yield Case(f"{name}, {dtype}", run, needs_torch=dtype == "bfloat16")
     for dtype in ("float32", "float64"):
         yield Case(f"poses, {dtype}", functools.partial(calls.poses, dtype))
+    yield Case("strides and state history", calls.strides_and_history)
     yield Case("statistics", calls.statistics)
     yield Case("pose statistics", calls.pose_statistics)
     yield Case("pose gradient", calls.pose_gradient, needs_torch=True, needs_ops=True)

@@ -56,9 +56,10 @@ def integer(text: str) -> int:
     return int(text)
 
 
-def offsets(text: str) -> list[int]:
+def offsets(text: str) -> list[int] | None:
+    """Parse "-4,-2,0", which may be in brackets, as a trainer's settings have it."""
     try:
-        return [integer(part) for part in text.split(",")]
+        return [integer(part) for part in _names(text.strip("[]() "))] or None
     except ValueError:
         raise argparse.ArgumentTypeError(f"'{text}' is not a list such as -4,-2,0") from None
 
@@ -175,6 +176,8 @@ def add_stats_arguments(parser: argparse.ArgumentParser, stats: str) -> None:
 def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
     """`helps` replaces the help of the options that it names."""
     group = parser.add_argument_group("the recipe")
+    # Before Python 3.14, argparse takes "-4,-2,0" for a flag, since it is not one number.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
 
     def add(flag: str, text: str, **settings: object) -> None:
         text = helps.get(flag.removeprefix("--").replace("-", "_"), text)
@@ -192,7 +195,7 @@ def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
     add("--stride", "frames from step to step (default: 1)", type=integer, default=1, metavar="N")
     add(
         "--state-steps",
-        "the state's history, as offsets of 0 or less (default: the frame's own state)",
+        "the state's history, as offsets of 0 or less (default, or '': the frame's own state)",
         type=offsets,
         metavar="-4,-2,0",
     )
