@@ -1,6 +1,7 @@
 """Chunks with a stride or a state history, against the same chunks with neither."""
 
 import functools
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,6 +15,7 @@ from timing import Call, Case
 
 
 def cases(device: str, quick: bool) -> Iterator[Case]:
+    warnings.filterwarnings("ignore", ".*nothing says")  # The statistics are made up.
     batch = 256 if device == "cpu" else 65536
     for width in (32,) if quick else (*sweep.WIDTHS, None):
         if width is None:

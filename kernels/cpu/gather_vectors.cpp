@@ -76,7 +76,9 @@ STEPFORM_VECTOR_CODE void gather_group(const GatherChunksArgs& args, const Chunk
   const int64_t out_width = args.out_action_width;
   const int64_t padded = ceil_div(out_width, kLanes) * kLanes;
   const int64_t vectors = kernel.vectors();
-  const int64_t ahead = std::min(kPrefetchedBytes / (vectors * Simd::kBytes), window.horizon);
+  // Strided rows share fewer cache lines, so each takes up to twice the requests.
+  const int64_t requested = vectors * Simd::kBytes * (window.stride > 1 ? 2 : 1);
+  const int64_t ahead = std::min(kPrefetchedBytes / requested, window.horizon);
   const auto* actions = static_cast<const float*>(args.actions.data);
   const auto* cells = static_cast<const float*>(args.action_table.data);
   const int64_t step_stride = args.action_table.step_stride;
@@ -105,6 +107,8 @@ STEPFORM_VECTOR_CODE void gather_group(const GatherChunksArgs& args, const Chunk
       for (int line = 0; line < ceil_div(vectors * Simd::kBytes, +kCacheLine); ++line) {
         prefetch_line(actions, row * width * 4 + line * kCacheLine);
       }
+      // A row may end in one more line. Without a stride, the next row's request covers that.
+      if (window.stride > 1) prefetch_line(actions, (row + 1) * width * 4 - 1);
     }
     kernel(rows, cells, to);
     cells += step_stride;
