@@ -16,7 +16,7 @@ SANITIZERS_tsan := thread
 
 .PHONY: build programs system-packages demo test test-native test-asan test-tsan test-python cpp-examples
 .PHONY: harness-asan harness-tsan test-lerobot test-packages lint format bench gpu-traffic gpu-bundle clean
-.PHONY: test-export test-large test-platforms fuzz fuzzers
+.PHONY: test-export test-zarr2 test-large test-platforms fuzz fuzzers
 
 .venv/ready: requirements-dev.txt
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
@@ -104,6 +104,11 @@ test-lerobot: .venv/ready
 # Every exporter, AOTInductor included, on hard inputs. The files run where stepform cannot load.
 test-export: build
 	$(BIN)/pytest --quiet tests/peers/test_exporters.py
+
+# The zarr library's version 2, which Python 3.10 and Diffusion Policy have, in front of version 3.
+test-zarr2: build
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/zarr2 'zarr<3'
+	PYTHONPATH=build/zarr2 $(BIN)/pytest --quiet -p no:zarr tests/python/test_*recordings.py
 
 test-packages: .venv/ready
 	scripts/check-packages

@@ -22,6 +22,7 @@ import hold_last_cases
 import mixture_cases
 import pose_cases
 import reading_cases
+import recording_cases
 import statistics_cases
 import stepform as sf
 import stride_cases
@@ -39,6 +40,7 @@ GROUPS = {
     "mixtures": mixture_cases.cases,
     "poses": pose_cases.cases,
     "reading": reading_cases.cases,
+    "recordings": recording_cases.cases,
     "command": command_cases.cases,
     "trainer": trainer_cases.cases,
 }

@@ -123,6 +123,17 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
         )
         for files in (3, 200, 2000)
     },
+    **{
+        work: (Target(work, {}, 0.85, "bare decode"), None)
+        for work in (
+            "HDF5, as ALOHA",
+            "HDF5, as robomimic",
+            "HDF5, as D4RL, with gzip",
+            "HDF5, as D4RL, uncompressed",
+            "Zarr, a folder",
+            "Zarr, a zip",
+        )
+    },
     "`stepform stats`, the whole process": (Target("stepform stats", {}, 10), None),
 }
 # Each row of `scaling.py --streaming`: its title, the most that its figure should be, and its unit.

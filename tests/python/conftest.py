@@ -6,6 +6,7 @@ import pytest
 
 import stepform as sf
 from harness import Harness
+from loopback import serving
 from stepform import _core
 from stepform._interop import arrays
 
@@ -90,6 +91,16 @@ def spans():
     sf.tracing.enable(tracer_provider=finished.provider)
     yield finished
     sf.tracing.disable()
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves the folder `served`, with an empty cache, and with no wait between tries."""
+    pytest.importorskip("fsspec")
+    monkeypatch.setattr("stepform.corpus._http._WAITS", (0, 0, 0))
+    monkeypatch.setenv("STEPFORM_CACHE", str(tmp_path / "cache"))
+    with serving(tmp_path / "served") as server:
+        yield server
 
 
 @pytest.fixture

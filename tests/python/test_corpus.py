@@ -1,9 +1,4 @@
-import functools
-import http.server
-import pickle
-import subprocess
 import sys
-import threading
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +9,7 @@ import stepform as sf
 from datasets_on_disk import random_episodes, write, write_lerobot
 from reference import assert_equal
 from stepform.cli import main
-from stepform.corpus import Corpus, LeRobotCorpus, ParquetReader, Reader, Summary, Unit
+from stepform.corpus import Corpus, ParquetReader, Reader, Summary, Unit
 
 
 class Teleop(Corpus):
@@ -188,86 +183,3 @@ def test_transform_in_shards_writes_the_same_files(tmp_path, monkeypatch):
             )
         for file in (tmp_path / "1GB").iterdir():
             assert file.read_bytes() == (tmp_path / "6kB" / file.name).read_bytes()
-
-
-class Handler(http.server.SimpleHTTPRequestHandler):
-    def copyfile(self, source, output):
-        contents = source.read()
-        if self.path.endswith(self.server.cut or "\0"):
-            contents = contents[: len(contents) // 2]
-        if self.path.endswith((".parquet", ".pkl")):
-            self.server.downloads.append(self.path)
-        output.write(contents)
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    pytest.importorskip("fsspec")
-    monkeypatch.setenv("STEPFORM_CACHE", str(tmp_path / "cache"))
-    handler = functools.partial(Handler, directory=tmp_path / "served")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        server.cut, server.downloads, server.url = (
-            None,
-            [],
-            f"http://127.0.0.1:{server.server_port}",
-        )
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-def test_a_corpus_over_http_is_cached_only_when_whole(server, tmp_path):
-    episodes = random_episodes()
-    write_lerobot(tmp_path / "served/robot", episodes)
-    server.cut = "episode_000002.parquet"
-    with pytest.raises(sf.DataError, match=r"http://.*episode_000002\.parquet"):
-        sf.read_episodes(f"{server.url}/robot")
-
-    server.cut = None
-    assert_equal(sf.read_episodes(f"{server.url}/robot").actions, episodes.actions)
-    sizes = {path.stat().st_size for path in (tmp_path / "served").rglob("*.parquet")}
-    assert {path.stat().st_size for path in (tmp_path / "cache").glob("*/*")} == sizes
-    server.downloads.clear()
-    assert_equal(sf.read_episodes(f"{server.url}/robot/").state, episodes.state)
-    assert server.downloads == []
-
-
-def test_a_download_that_is_killed_is_not_taken_for_whole(server, tmp_path):
-    write({"action": [1.0, 2]}, tmp_path / "served/a.parquet")
-    program = f"""
-import os, fsspec.implementations.http as http, stepform
-def die_halfway(self, remote, local, **_):
-    with open(local, "wb") as file:
-        file.write(b"PAR1")
-    os._exit(9)
-async def _get_file(*args, **options):
-    die_halfway(*args, **options)
-http.HTTPFileSystem._get_file = _get_file
-stepform.read_episodes("{server.url}/a.parquet")
-"""
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 9
-    assert_equal(sf.read_episodes(f"{server.url}/a.parquet").actions, [[1], [2]])
-
-
-def test_a_remote_file_that_changes_is_fetched_again(server, tmp_path):
-    (tmp_path / "served").mkdir()
-    for values in ([1.0], [2.0, 3]):
-        (tmp_path / "served/a.pkl").write_bytes(pickle.dumps({"action": np.array(values)}))
-        assert_equal(sf.read_episodes(server.url).actions[:, 0], values)
-
-
-def test_a_local_folder_stands_in_for_the_remote_one(server, tmp_path):
-    episodes = random_episodes()
-    root = write_lerobot(tmp_path / "served/robot", episodes)
-    remote, mirrored = (
-        LeRobotCorpus(f"{server.url}/robot"),
-        LeRobotCorpus(f"{server.url}/robot", mirror=root),
-    )
-    assert [remote.resume_id(u) for u in remote.discover()] == [
-        mirrored.resume_id(u) for u in mirrored.discover()
-    ]
-    assert_equal(sf.read_episodes(mirrored).actions, episodes.actions)
-    assert server.downloads == []

@@ -1,7 +1,6 @@
 """Ordinary data that was once read wrongly, or refused. Any warning that is not expected fails."""
 
 import functools
-import http.server
 import importlib.metadata
 import json
 import os
@@ -9,7 +8,6 @@ import pickle
 import shutil
 import subprocess
 import sys
-import threading
 import warnings
 from pathlib import Path
 
@@ -442,87 +440,6 @@ def test_a_fault_of_the_machine_is_no_bad_file(tmp_path):
         sf.read_episodes([good, Crowded()], skip_bad=True)
 
 
-# URLs
-
-
-class Faulty(http.server.SimpleHTTPRequestHandler):
-    """Fails the next GETs of paths with some endings, with a status or by hanging up."""
-
-    def do_GET(self):
-        path, _, query = self.path.partition("?")
-        faults = next((f for end, f in self.server.faults.items() if path.endswith(end)), [])
-        if query != self.server.signature:
-            self.send_error(403)
-        elif not faults:
-            super().do_GET()
-        elif (fault := faults.pop()) != "reset":
-            self.send_error(fault)
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    pytest.importorskip("fsspec")
-    monkeypatch.setattr("stepform.corpus._http._WAITS", (0, 0, 0))
-    monkeypatch.setenv("STEPFORM_CACHE", str(tmp_path / "cache"))
-    for number in range(2):
-        write({"action": [float(number)]}, tmp_path / f"served/robot/data/chunk-{number}/x.parquet")
-    lerobot(tmp_path / "served/robot", [])
-    handler = functools.partial(Faulty, directory=tmp_path / "served")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        server.faults, server.signature = {}, ""
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-@pytest.mark.parametrize("fault", ["reset", 503])
-@pytest.mark.parametrize(
-    ("source", "ending"),
-    [
-        ("robot", "chunk-1/"),
-        ("robot/data", "chunk-1/"),
-        ("robot", "info.json"),
-        ("robot", "chunk-1/x.parquet"),
-    ],
-)
-def test_a_network_fault_is_retried_and_then_stops_the_run(server, source, ending, fault):
-    server.faults[ending] = [fault] * 99
-    with pytest.raises(sf.DataError, match=f"{ending}: cannot be fetched"):
-        sf.read_episodes(f"{server.url}/{source}", skip_bad=True)
-    server.faults[ending] = [fault] * 2
-    assert values(f"{server.url}/{source}", skip_bad=True) == [0, 1]
-
-
-def test_a_listed_folder_that_is_gone_stops_the_run(server):
-    server.faults["chunk-1/"] = [404]
-    with pytest.raises(sf.DataError, match="chunk-1: cannot be listed"):
-        sf.read_episodes(f"{server.url}/robot")
-
-
-def test_datasets_under_a_url_are_found(server, tmp_path):
-    write({"episode_index": [0]}, tmp_path / "served/robot/meta/episodes/x.parquet")
-    assert values(server.url) == [0, 1]
-
-
-@pytest.mark.parametrize("path", ["robot/data/chunk-1/x.parquet", "robot"])
-def test_a_signed_url_stays_secret(server, tmp_path, spans, capsys, path):
-    command = ["stats", "--resume", tmp_path / "resume", "-o", tmp_path / "out"]
-    server.signature = "sig=SECRET1"
-    assert run(*command, f"{server.url}/{path}?sig=SECRET1", "--actions=absent") == 1
-    assert run(*command, f"{server.url}/{path}?sig=SECRET1") == 0
-    server.signature = "sig=SECRET2"
-    assert run(*command, f"{server.url}/{path}?sig=SECRET2") == 0
-    assert run(*command[:1], *command[3:], f"{server.url}/{path}?sig=SECRET3") == 1
-    said = capsys.readouterr().err
-    assert "403" in said
-    stored = [file.read_text() for file in tmp_path.glob("[ro]*/*.json")]
-    assert "SECRET" not in "".join([said, *stored, *(span.to_json() for span in spans())])
-
-
 # Columns that nobody asked for
 
 
@@ -718,15 +635,3 @@ def test_missing_frames_are_noticed_under_a_limit_that_is_not_reached(tmp_path):
     assert values(tmp_path, max_frames=1) == [1]
     with pytest.warns(UserWarning, match="lists 4 frames, but the files hold 2"):
         values(tmp_path, max_frames=100)
-
-
-@pytest.mark.parametrize("source", ["robot", "robot/data"])
-def test_a_server_that_forbids_absent_files(server, source):
-    server.faults = {"modality.json": [403] * 9, "data/meta/info.json": [403] * 9}
-    assert values(f"{server.url}/{source}") == [0, 1]
-
-
-def test_a_page_in_place_of_a_listing(server, tmp_path):
-    (tmp_path / "served/robot/data/chunk-1/index.html").write_text("<p>A report.</p>")
-    with pytest.warns(UserWarning, match="chunk-1 lists no files"):
-        assert values(f"{server.url}/robot") == [0]

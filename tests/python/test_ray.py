@@ -131,6 +131,19 @@ def test_a_mixture_gives_the_local_result(cluster, tmp_path):
     assert_same_statistics(stats, sf.compute_stats(sf.Mixture(sources, weights), **options))
 
 
+def test_recordings_give_the_local_result(cluster, tmp_path):
+    from recordings_on_disk import write_aloha, write_d4rl, write_replay_buffer
+
+    episodes = random_episodes([40, 3, 25])
+    writers = (write_aloha, write_d4rl, write_replay_buffer)
+    data = [write(tmp_path / write.__name__, episodes) for write in writers]
+    options = {"episodes": [0, 2], **OPTIONS}
+    with pytest.warns(UserWarning, match="has 'actions'"):
+        assert_same_statistics(
+            sf.compute_stats(data, engine="ray", **options), sf.compute_stats(data, **options)
+        )
+
+
 def test_poses_and_angles_give_the_local_result(cluster, tmp_path):
     data = write_lerobot(tmp_path, poses.two_arms(np.random.default_rng(0)))
     options = {"horizon": 4, "relative": [sf.Pose(0, "euler_xyz", to="rot6d_rows"), sf.Angle(15)]}

@@ -26,7 +26,7 @@ def read_episodes(
     device: object = "cpu",
     progress: bool = False,
 ) -> Episodes:
-    """Read a LeRobot folder, a Parquet or pickle file, a corpus, an Arrow stream, or several.
+    """Read LeRobot folders, Parquet, pickle, HDF5 or Zarr files, corpora, or Arrow streams.
 
     `actions` and `state` each name a vector column, or several columns to lay side by side. They
     default to `action(s)` and `(observation.)state`; `state=[]` reads none. No other values are

@@ -10,7 +10,7 @@ from stepform._specs.arguments import Role
 from stepform._specs.layout import Group
 from stepform._specs.reading import ColumnSpec
 from stepform._specs.spelling import option
-from stepform.corpus._contract import Table
+from stepform.corpus._contract import DefaultState, Table
 from stepform.corpus._structs import FieldName
 
 
@@ -40,7 +40,7 @@ class Columns:
         actions = self._own_names("actions", "an action", available, name)
         state = self._own_names("state", "a state", available, name)
         is_default = self.asked is not None and self.asked.state is None
-        if is_default and not state and (own := default_of(_core.STATE_COLUMNS, available)):
+        if is_default and not state and (own := _default_state(available)):
             raise _unlike("state", "a state", own[0], self.chosen_in, name)
         options = _core.ReadOptions(actions, state, None, HOST, False)
         return [*actions, *state, *_core.select_columns(available, options, name).keys]
@@ -79,6 +79,11 @@ def default_of(names: Iterable[str], available: Sequence[str]) -> tuple[str, ...
     return tuple(columns + fields)[:1]
 
 
+def _default_state(available: Sequence[str]) -> tuple[str, ...]:
+    own = tuple(str(name) for name in available if isinstance(name, DefaultState))
+    return own or default_of(_core.STATE_COLUMNS, available)
+
+
 @dataclass(frozen=True)
 class ColumnChoice:
     """What decides the columns, besides those that the data has."""
@@ -86,6 +91,12 @@ class ColumnChoice:
     asked: ColumnSpec
     groups: tuple[Group, ...] = ()
     needs_state: bool = False  # Whether actions will be made relative to it.
+
+    @property
+    def sought(self) -> Columns:
+        """The names that were asked for, or else the actions' usual ones."""
+        actions = self.asked.actions or _core.ACTION_COLUMNS
+        return Columns(tuple(actions), tuple(self.asked.state or ()))
 
     def among(self, available: list[str], name: str) -> Columns:
         actions, state = (
@@ -95,7 +106,7 @@ class ColumnChoice:
             actions = _columns_of(g for g in self.groups if g.role == "actions") or None
             if actions and state is None:
                 state = _columns_of(g for g in self.groups if g.role == "state")
-        if state is None and not (state := default_of(_core.STATE_COLUMNS, available)):
+        if state is None and not (state := _default_state(available)):
             state = self._namesakes(actions or ()) if self.needs_state else ()
         # The native rule words the error for a column that is missing.
         found = _core.select_columns(

@@ -71,7 +71,7 @@ def _examine(columns: Columns, validate: bool, is_cut: bool, file: File) -> Cont
     widths: list[int] = []
     not_finite = None
     row = record = malformed = declined = 0
-    for piece in Decoder(select, beside=columns.beside).decode([file]):
+    for piece in Decoder(columns, select=select).decode([file]):
         for part in piece.parts:
             record += part is NEXT_EPISODE
             if not has_rows(part):

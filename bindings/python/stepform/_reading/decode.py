@@ -12,8 +12,9 @@ from stepform._reading.columns import Columns
 from stepform._reading.sources import File
 from stepform._system.ahead import map_ahead
 from stepform._system.notes import add_note
-from stepform.corpus import NEXT_EPISODE, Corpus, Request, Summary, _remote
+from stepform.corpus import NEXT_EPISODE, Corpus, Request, Summary
 from stepform.corpus._contract import Marker, Part, Table
+from stepform.corpus._faults import Doubt
 from stepform.corpus._structs import column_names, with_fields
 
 # A larger file is split, so that threads share it and memory stays bounded.
@@ -30,7 +31,7 @@ Select = Callable[[list[str], str], list[str]]
 
 @dataclass
 class Piece:
-    """Consecutive rows of a file. `counts` is complete once `parts` is exhausted."""
+    """Consecutive rows of a file. `counts` and `doubts` are complete once `parts` is exhausted."""
 
     file: File
     size: int
@@ -38,7 +39,8 @@ class Piece:
     read: Callable[[Request], Iterable[Part]] | None = None
     parts: Iterable[Part] = ()
     counts: Summary = field(default_factory=Summary)
-    doubt: str | None = None
+    doubts: Sequence[Doubt] = ()
+    has_own_numbering: bool = False
 
 
 def has_rows(part: Part) -> TypeGuard[Table]:
@@ -62,14 +64,23 @@ def selected(rows: Table, select: Select, name: str) -> Table:
 
 
 class Decoder:
-    """`beside` are columns to decode too, of a file that is not read by column."""
+    """Decodes the `columns`, or what `select` takes in their place.
+
+    Unless they are `settled`, they are only names to look for, and `select` is told of all others.
+    """
 
     def __init__(
-        self, select: Select, episodes: Sequence[int] | None = None, beside: Sequence[str] = ()
+        self,
+        columns: Columns,
+        episodes: Sequence[int] | None = None,
+        select: Select | None = None,
+        settled: bool = True,
     ) -> None:
-        self._select = select
+        self._select = select or columns.select
         self._episodes = None if episodes is None else sorted(episodes)
-        self._beside = beside
+        self._beside = columns.beside
+        self._named = (*columns.beside, *columns.names)
+        self._settled = settled
 
     def decode(self, files: Sequence[File], first: Piece | None = None) -> Iterator[Piece]:
         """`first` is the first piece of one of the files, if that is decoded already."""
@@ -122,13 +133,15 @@ class Decoder:
         # Rows that a reader passes over would be missing from an adapter's count of them.
         episodes = None if reshapes else self._episodes
         request = Request(name, lambda names: columns(names, name), corpus.required, episodes)
+        request._named = tuple(corpus.columns or ()) if _has_adapter(corpus) else self._named
+        request._is_settled = self._settled and by_column
         with tracing.span("stepform.decode", unit=file.id, bytes=piece.size):
             if piece.read is None:
-                path = _remote.local_path(file.unit)
+                path = file.local_path()
                 piece.parts = corpus.reader_for(file.unit).read(path, request)
             else:
                 piece.parts = piece.read(request)
-        piece.doubt = request._doubt
+        piece.doubts, piece.has_own_numbering = request._doubts, request._has_own_numbering
         if reshapes:
             piece.parts = _reshaped(piece.parts, file, request, piece.counts)
         if not by_column:
@@ -169,7 +182,7 @@ def _split(file: File) -> Iterator[Piece]:
     if file.size <= _WHOLE_FILE_BYTES:
         yield Piece(file, file.size, True)
         return
-    reads = file.corpus.reader_for(file.unit).split(_remote.local_path(file.unit), file.unit.name)
+    reads = file.corpus.reader_for(file.unit).split(file.local_path(), file.unit.name)
     for i, read in enumerate(reads):
         yield Piece(
             file, file.size * (i + 1) // len(reads) - file.size * i // len(reads), i == 0, read

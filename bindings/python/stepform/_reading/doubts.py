@@ -2,27 +2,14 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, TypeAlias
 
 from stepform._specs.spelling import option
+from stepform.corpus._faults import Cause, Doubt
 from stepform.corpus._pickles import LAYOUT_ADVICE
 
-Cause: TypeAlias = Literal[
-    "missing_frames",
-    "restarted_numbering",
-    "wrapped_episode",
-    "pickle_layout",
-    "frame_count",
-    "stand_in",
-    "absent_episodes",
-]
+__all__ = ["Cause", "Doubt", "Doubts", "some_of"]
 
 _MOST_NAMED = 3
-
-
-class Doubt(NamedTuple):
-    cause: Cause
-    where: str
 
 
 def _advice(cause: Cause) -> str:
@@ -44,6 +31,16 @@ def _advice(cause: Cause) -> str:
         "frame_count": "Files may be missing, left over, or links to another dataset's, which "
         "count once; to read part of a dataset on purpose, "
         f"name its episodes with {option('episodes')}",
+        "one_more_row": "The last row is taken for the one after the last action, and is left out",
+        "holes": "They are read as the array's fill value. Unless that is what they held, the "
+        "recording or its copy is incomplete",
+        "unclaimed_rows": "The rows after that are in no episode, and are left out. An episode's "
+        "end should be one more than its last row",
+        "other_groups": "Only groups that are called demo_N are episodes: rename it if it is one",
+        "other_boundaries": "That array seems to tell episodes apart, but the file is read as one "
+        "episode: mark the last row of each in an array 'terminals' or 'timeouts'",
+        "single_frames": "An episode ends at every row where 'terminals' or 'timeouts' is set: if "
+        "they stay set after a success, keep them only on the last row of each episode",
     }[cause]
 
 

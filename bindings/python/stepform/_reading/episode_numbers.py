@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from stepform._reading.first_rows import FirstRows
 from stepform._reading.sources import File
 from stepform._specs.spelling import option
+from stepform.corpus._recordings.names import by_numbers
 
 _EPISODE_WORD = r"(?:episode|ep|traj|trajectory|demo)(?:_?(?:id|idx|index|num|number))?"
 _EPISODE_COLUMN = re.compile(_EPISODE_WORD, re.IGNORECASE)
@@ -45,7 +46,7 @@ def _other_place(files: Sequence[File]) -> str | None:
         and int(found[1]) != (place if file.number is None else file.number)
     ]
     if not odd:
-        padded = [re.sub(r"\d+", lambda m: m[0].zfill(20), f.unit.key).split("/") for f in files]
+        padded = [by_numbers(file.unit.key) for file in files]
         pairs = enumerate(itertools.pairwise(zip(files, padded, strict=True)))
         odd = [place for place, ((f, a), (g, b)) in pairs if a > b and f.dataset == g.dataset == 0]
     if not odd:

@@ -61,7 +61,8 @@ class _Chooser:
 def of_file(file: File, choice: ColumnChoice | Columns) -> tuple[FirstRows, Piece] | None:
     """With the piece that was decoded for them, which can still be read whole. None if empty."""
     chooser = _Chooser(choice)
-    for piece in Decoder(chooser.select).in_turn(file):
+    sought = choice.sought if isinstance(choice, ColumnChoice) else choice
+    for piece in Decoder(sought, select=chooser.select, settled=False).in_turn(file):
         parts, seen = iter(piece.parts), []
         for part in parts:
             seen.append(part)

@@ -57,7 +57,7 @@ class Loader:
         """If the `frames` that are wanted are known, a row group is decoded only to the last."""
         row = record = 0
         for piece in pieces:
-            file = piece.file
+            file = piece.file.placed(piece.has_own_numbering)
             if piece.is_first:
                 self.summary.units += 1
                 row = record = 0
@@ -79,6 +79,7 @@ class Loader:
                     else:
                         self._append(part if rows == part.num_rows else part.slice(0, rows))
                     if self._reader.frames == frames and is_read_by_column(file):
+                        self._doubts += piece.doubts
                         return
             self._count(piece, row - first_row)
             advance(piece.size)
@@ -116,8 +117,7 @@ class Loader:
         self.summary.malformed += piece.counts.malformed
         self.summary.declined += piece.counts.declined
         self.records[piece.file.corpus.id] += rows + piece.counts.malformed + piece.counts.declined
-        if piece.doubt is not None:
-            self._doubts.append(Doubt("pickle_layout", f"{piece.file.unit.name}: {piece.doubt}"))
+        self._doubts += piece.doubts
 
     def _begin(self, name: str, dataset: int) -> None:
         self._name = name

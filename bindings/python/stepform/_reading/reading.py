@@ -66,7 +66,7 @@ class Reading:
     def feed(
         self, loader: Loader, advance: Callable[[int], object], first: Piece | None = None
     ) -> None:
-        decoder = Decoder(self.columns.select, self.episodes, self.columns.beside)
+        decoder = Decoder(self.columns, self.episodes)
         loader.add_files(decoder.decode(self.files, first), advance, self.frames)
         for stream in self.streams:
             loader.add_stream(stream, self.max_frames)

@@ -11,7 +11,7 @@ from stepform._reading.contents import check_rows
 from stepform._reading.decode import Decoder, has_rows, is_read_by_column
 from stepform._reading.first_rows import row_shape
 from stepform._reading.sources import File
-from stepform.corpus import NEXT_EPISODE, _remote
+from stepform.corpus import NEXT_EPISODE
 from stepform.corpus._faults import is_bad_file
 from stepform.corpus._structs import column_types, is_numeric
 
@@ -48,8 +48,8 @@ class SideCheck:
     def _schema(self, file: File) -> "pa.Schema | None":
         if is_read_by_column(file):
             reader = file.corpus.reader_for(file.unit)
-            return reader._schema(_remote.local_path(file.unit), file.unit.name)
-        parts = (part for piece in Decoder(self.main.select).in_turn(file) for part in piece.parts)
+            return reader._schema(file.local_path(), file.unit.name)
+        parts = (part for piece in Decoder(self.main).in_turn(file) for part in piece.parts)
         return next((part.schema for part in parts if has_rows(part)), None)
 
     def _verdicts(self, file: File, names: list[str]) -> Verdicts:
@@ -64,11 +64,11 @@ class SideCheck:
         return self._verdicts(file, names[:half]) | self._verdicts(file, names[half:])
 
     def _shapes(self, file: File, names: list[str]) -> Verdicts:
-        columns, name = Columns(tuple(names)), file.unit.name
+        columns, name = Columns(tuple(names), beside=self.main.names), file.unit.name
         options = columns.native(self.episodes, finite=True)
         shapes: Verdicts = dict.fromkeys(names)
         row, episode = 0, file.number or 0
-        decoder = Decoder(columns.select, beside=self.main.names)
+        decoder = Decoder(columns)
         for part in (part for piece in decoder.in_turn(file) for part in piece.parts):
             episode += part is NEXT_EPISODE
             if not has_rows(part) or row == file.rows:

@@ -1,8 +1,10 @@
 """Turns a `source` argument into corpora, and those into the files to read."""
 
 import dataclasses
+import functools
 import itertools
 import os
+import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,20 +18,24 @@ from stepform._system.ahead import map_ahead
 from stepform.corpus import (
     Corpus,
     FileCorpus,
+    Hdf5Corpus,
     LeRobotCorpus,
     ParquetCorpus,
     PickleCorpus,
     Unit,
+    ZarrCorpus,
+    ZarrReader,
+    _finding,
     _remote,
 )
-from stepform.corpus._builtin import walk, walk_url
 from stepform.corpus._contract import resume_id, without_secrets
+from stepform.corpus._recordings import zarr_folders
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 # These read a file in one way only. Two corpora of a user's own may each take their part of it.
-_BUILT_IN = (LeRobotCorpus, FileCorpus, ParquetCorpus, PickleCorpus)
+_BUILT_IN = (LeRobotCorpus, FileCorpus, ParquetCorpus, PickleCorpus, Hdf5Corpus, ZarrCorpus)
 
 
 class Stamp(NamedTuple):
@@ -41,9 +47,16 @@ class Stamp(NamedTuple):
     modified: int
 
     @classmethod
-    def of(cls, path: Location) -> "Stamp":
-        status = os.stat(path)  # noqa: PTH116
+    def of(cls, corpus: Corpus, unit: Unit) -> "Stamp":
+        status = os.stat(path := unit.path or "")  # noqa: PTH116
+        if stat.S_ISDIR(status.st_mode) and _is_zarr_folder(corpus, unit):
+            return cls(status.st_dev, status.st_ino, *zarr_folders.size_and_version(Path(path)))
         return cls(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def _is_zarr_folder(corpus: Corpus, unit: Unit) -> bool:
+    is_zip = _remote.suffix(unit.url or "") == ".zip"
+    return isinstance(corpus.reader_for(unit), ZarrReader) and not is_zip
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,20 @@ class File:
     # Its first episode, if it has no episode_index: from its path, or else from a survey.
     number: int | None = None
     rows: int | None = None  # Those to read, once a survey has told.
+    # Its dataset instead, if its reader finds that it has a numbering of its own.
+    own_dataset: int | None = None
+
+    def local_path(self) -> Path:
+        """Where to read it, after downloading it if need be."""
+        if self.unit.url is not None and _is_zarr_folder(self.corpus, self.unit):
+            return zarr_folders.local_path(self.unit)
+        return _remote.local_path(self.unit)
+
+    def placed(self, has_own_numbering: bool) -> "File":
+        """In the dataset that it has turned out to belong to."""
+        if not has_own_numbering or self.own_dataset is None:
+            return self
+        return dataclasses.replace(self, dataset=self.own_dataset, number=None, own_dataset=None)
 
     @property
     def id(self) -> str:
@@ -116,21 +143,12 @@ def _search(location: object) -> tuple[Sequence[Location], list[str]]:
         raise TypeError(
             f"a source must be a path, a corpus or an Arrow stream, not {type(location).__name__}"
         )
-    search = FileCorpus(location)
-    folders: Sequence[Location]
-    if _remote.is_url(location):
-        folders, files = walk_url(str(location))
-    elif (path := Path(location).expanduser()).is_dir():
-        folders, files = walk(path)
-    else:
-        return [], search.files_at(location)
-    files = search._readable(files)
-    if folders:  # Pickles that lie beside datasets are not data.
-        files = [file for file in files if _remote.suffix(file) == ".parquet"]
-    elif not files:
+    search, found = FileCorpus(location), _finding.search(location)
+    files = search._readable(found, location)
+    if not files and not found.datasets:
         name = without_secrets(str(location))
         raise DataError(f"{name}: found nothing to read, looking for {search.looked_for()}")
-    return folders, files
+    return found.datasets, files
 
 
 def discover(source: object) -> Sources:
@@ -156,7 +174,10 @@ def discover(source: object) -> Sources:
         for unit, stamp in _measured_units(corpus):
             part, number = corpus._episode_in_path(unit) or ("", None)
             dataset = datasets.setdefault((place, part), len(datasets))
-            files.append(File(corpus, unit, dataset, stamp, number))
+            own = None
+            if getattr(corpus.reader_for(unit), "_may_number_apart", False):
+                own = datasets.setdefault((place, f"only {unit.key}"), len(datasets))
+            files.append(File(corpus, unit, dataset, stamp, number, own_dataset=own))
     for repeated, count in Counter(file.id for file in files).most_common(1):
         if count > 1:
             raise ValueError(f"two units have the id {repeated}")
@@ -171,19 +192,21 @@ def _measured_units(corpus: Corpus) -> list[tuple[Unit, Stamp | None]]:
     units = list(corpus.discover())
     if not units:
         raise DataError(f"{corpus.label}: found nothing to read, looking for {corpus.looked_for()}")
+    measured = functools.partial(_measured, corpus)
     if all(unit.url is None for unit in units):
-        return list(map(_measured, units))
-    return list(map_ahead(_measured, units, threads=16, ahead=64))
+        return list(map(measured, units))
+    return list(map_ahead(measured, units, threads=16, ahead=64))
 
 
-def _measured(unit: Unit) -> tuple[Unit, Stamp | None]:
+def _measured(corpus: Corpus, unit: Unit) -> tuple[Unit, Stamp | None]:
     if unit.path is None or not _remote.is_on_disk(unit):
-        unit = _remote.measured(unit)
+        unit = (zarr_folders if _is_zarr_folder(corpus, unit) else _remote).measured(unit)
         if (path := str(unit.url).removeprefix("file://")).startswith("/"):
-            return dataclasses.replace(unit, path=path), Stamp.of(path)
+            unit = dataclasses.replace(unit, path=path)
+            return unit, Stamp.of(corpus, unit)
         return unit, None
     try:
-        stamp = Stamp.of(unit.path)
+        stamp = Stamp.of(corpus, unit)
     except OSError:
         if not Path(unit.path).is_symlink():
             raise
@@ -213,7 +236,7 @@ def _each_once(files: list[File]) -> list[File]:
 def check_unchanged(files: Iterable[File]) -> None:
     """For files that are read more than once."""
     for file in files:
-        if file.stamp is not None and Stamp.of(file.unit.path or "")[2:] != file.stamp[2:]:
+        if file.stamp is not None and Stamp.of(file.corpus, file.unit)[2:] != file.stamp[2:]:
             raise DataError(
                 f"{file.unit.name}: this file changed between two passes over it; "
                 "run again once nothing is writing to it"

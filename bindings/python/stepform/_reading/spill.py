@@ -16,7 +16,6 @@ from stepform._reading.loader import Loader
 from stepform._reading.reading import Loaded, Reading
 from stepform._reading.sources import File, check_unchanged
 from stepform._reading.survey import EpisodeSet
-from stepform.corpus import _remote
 
 KEY_BYTES = 40  # What the file takes for a frame, beside its values.
 # Passing over a row group takes about as long as decoding this many rows.
@@ -36,7 +35,7 @@ def repeated_rows(parts: Sequence[EpisodeSet]) -> int:
 
 def _repeated_in(file: File, parts: Sequence[EpisodeSet]) -> int:
     reader, unit = file.corpus.reader_for(file.unit), file.unit
-    groups = is_read_by_column(file) and reader._row_groups(_remote.local_path(unit), unit.name)
+    groups = is_read_by_column(file) and reader._row_groups(file.local_path(), unit.name)
     if not groups:
         return (len(parts) - 1) * (file.rows or 0)
     firsts, lasts = ([part.episodes[end] for part in parts] for end in (0, -1))

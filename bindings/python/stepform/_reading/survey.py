@@ -84,6 +84,7 @@ def assemble(
 
     for file, held in zip(files, contents, strict=True):
         survey.contents.append(held)
+        file = file.placed(held.numbered)
         first = next_number[file.dataset] if file.number is None else file.number
         next_number[file.dataset] += held.places
         error = held.error

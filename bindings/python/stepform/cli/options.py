@@ -133,7 +133,8 @@ def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = Tr
         "data",
         nargs="+",
         metavar="DATA",
-        help="a LeRobot folder, Parquet or pickle files or folders, a URL, or corpus:MODULE:NAME",
+        help="a LeRobot folder; Parquet, pickle, HDF5 or Zarr files, folders or patterns; a URL; "
+        "or corpus:MODULE:NAME",
     )
     add = parser.add_argument_group("reading and running").add_argument
     mixing = "how much each DATA counts, whatever its size (default: every frame alike)"

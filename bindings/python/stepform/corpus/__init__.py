@@ -3,15 +3,25 @@
 Nothing here knows of the runner, which takes any `Corpus` wherever it takes a path.
 """
 
-from stepform.corpus._builtin import FileCorpus, LeRobotCorpus, ParquetCorpus, PickleCorpus
+from stepform.corpus._builtin import (
+    FileCorpus,
+    Hdf5Corpus,
+    LeRobotCorpus,
+    ParquetCorpus,
+    PickleCorpus,
+    ZarrCorpus,
+)
 from stepform.corpus._contract import NEXT_EPISODE, Corpus, Reader, Request, Summary, Unit
 from stepform.corpus._parquet import ParquetReader
 from stepform.corpus._pickles import PickleReader
+from stepform.corpus._recordings.readers import Hdf5Reader, ZarrReader
 
 __all__ = [
     "NEXT_EPISODE",
     "Corpus",
     "FileCorpus",
+    "Hdf5Corpus",
+    "Hdf5Reader",
     "LeRobotCorpus",
     "ParquetCorpus",
     "ParquetReader",
@@ -21,4 +31,6 @@ __all__ = [
     "Request",
     "Summary",
     "Unit",
+    "ZarrCorpus",
+    "ZarrReader",
 ]

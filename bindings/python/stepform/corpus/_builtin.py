@@ -1,11 +1,13 @@
-"""LeRobot folders, and plain Parquet and pickle files."""
+"""LeRobot folders, and plain files of each kind."""
 
 import glob
 import hashlib
 import os
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -15,51 +17,18 @@ from stepform._core import DataError, lerobot_files
 from stepform._specs.reading import Location
 from stepform._specs.spelling import printable
 from stepform._system.json_files import Json, parse_json, read_within_limit
-from stepform.corpus import _remote
+from stepform.corpus import _finding, _remote
 from stepform.corpus._contract import Corpus, Reader, Unit, without_secrets
+from stepform.corpus._finding import HDF5, INFO, KINDS, PARQUET, PICKLE, ZARR, Found, Kind
 from stepform.corpus._parquet import ParquetReader
 from stepform.corpus._pickles import PickleReader
+from stepform.corpus._recordings.names import by_numbers, numbers_in
+from stepform.corpus._recordings.readers import Hdf5Reader, ZarrReader
 from stepform.corpus._remote import is_hidden
 
-INFO = "meta/info.json"
-_PARQUET = (".parquet",)
-_PICKLE = (".pkl", ".pickle", ".p")
 _PARTITION = re.compile(r"(.*/)episode_index=(-?\d+)(?:\.0)?/")
 _PLACEHOLDER = re.compile(r"(\{[^}]*\})")
-
-
-def walk(folder: Path, above: tuple[Path, ...] = ()) -> tuple[list[Path], list[str]]:
-    """The LeRobot folders at or under `folder`, and the files outside them."""
-    if (folder / INFO).is_file():
-        return [folder], []
-    datasets: list[Path] = []
-    files: list[str] = []
-    if (real := folder.resolve()) not in above:
-        for entry in list(os.scandir(folder)):
-            if is_hidden(entry.name):
-                continue
-            # Unlike the entry's own test, this survives a loop of links.
-            if not entry.is_file(follow_symlinks=False) and os.path.isdir(entry):  # noqa: PTH112
-                inner = walk(Path(entry.path), (*above, real))
-                datasets += inner[0]
-                files += inner[1]
-            else:
-                files.append(entry.path.removeprefix("./"))
-    return datasets, files
-
-
-def walk_url(url: str) -> tuple[list[str], list[str]]:
-    """The same, at a URL. A server need not list a LeRobot folder's top, or a file's folder."""
-    if _remote.suffix(url) in _PARQUET + _PICKLE:
-        return [], [url]
-    if _remote.read_bytes(_remote.joined(url, INFO)) is not None:
-        return [url], []
-    names = _remote.list_files(url)
-    roots = tuple(name.removesuffix(INFO) for name in names if name.endswith(f"/{INFO}"))
-    return (
-        [_remote.joined(url, root.rstrip("/")) for root in roots],
-        [_remote.joined(url, name) for name in names if not name.startswith(roots)],
-    )
+_RECORDINGS = (HDF5, ZARR)
 
 
 def _absolute(path: str) -> str:
@@ -140,15 +109,21 @@ class LeRobotCorpus(Corpus):
                 yield Unit(key, f"{self.label}/{key}", path=path, url=url)
 
 
-class FileCorpus(Corpus):
-    """Parquet and pickle files, and folders of them, local or at URLs, in the order of their paths.
+@dataclass(frozen=True)
+class _Recording(Unit):
+    kind: Kind = HDF5  # A Zarr folder's name need not say it.
+    in_series: tuple[str, int] | None = None
 
-    A folder that has Parquet files is not searched for pickles. `layout` is the PickleReader's.
+
+class FileCorpus(Corpus):
+    """Parquet, pickle, HDF5 and Zarr files, and folders and patterns of them, local or at URLs.
+
+    A folder gives the first of those kinds that it has. `layout` is the PickleReader's.
     """
 
     id = "files"
     reader: Reader = ParquetReader()
-    _suffixes: tuple[tuple[str, ...], ...] = (_PARQUET, _PICKLE)
+    _kinds: tuple[Kind, ...] = KINDS
 
     def __init__(
         self,
@@ -157,68 +132,105 @@ class FileCorpus(Corpus):
         layout: Literal["frames", "episodes"] | None = None,
     ) -> None:
         self._locations = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-        self._pickle_reader = PickleReader(layout)
+        self._readers = {PICKLE: PickleReader(layout), HDF5: Hdf5Reader(), ZARR: ZarrReader()}
         names = [without_secrets(str(location)) for location in self._locations[:3]]
         self.label = ", ".join(names) + ", ..." * (len(self._locations) > 3)
 
     def looked_for(self) -> str:
-        return (
-            ", ".join(f"*{suffix}" for group in self._suffixes for suffix in group) + f" or {INFO}"
-        )
+        suffixes = (f"*{suffix}" for kind in self._kinds for suffix in kind.value)
+        return f"{', '.join(suffixes)} or {INFO}"
 
     def reader_for(self, unit: Unit) -> Reader:
-        return self._pickle_reader if self._is_pickle(unit) else self.reader
+        kind = unit.kind if isinstance(unit, _Recording) else self._kind(unit.key)
+        return self.reader if kind is PARQUET else self._readers[kind]
 
-    def _is_pickle(self, unit: Unit) -> bool:
-        return _PARQUET not in self._suffixes or _remote.suffix(unit.key) in _PICKLE
+    def _kind(self, file: str) -> Kind:
+        """A file that was named is of the corpus's first kind, unless its suffix says another."""
+        kind = _finding.kind_of(file)
+        is_read = kind in self._kinds or (kind is PICKLE and PARQUET in self._kinds)
+        return kind if kind is not None and is_read else self._kinds[0]
 
     def _episode_in_path(self, unit: Unit) -> tuple[str, int] | None:
         """A table that was partitioned by `episode_index` no longer has that column."""
+        if isinstance(unit, _Recording):
+            return unit.in_series
         found = _PARTITION.match(unquote(unit.key)) if "episode_index" in unit.key else None
-        if found is None or self._is_pickle(unit) or abs(int(found[2])) >= 2**63:
+        if found is None or self._kind(unit.key) is not PARQUET or abs(int(found[2])) >= 2**63:
             return None
         return found[1], int(found[2])
 
     def discover(self) -> list[Unit]:
+        """In the order of their paths. Recordings come last, and there 2 comes before 10."""
+        found = dict.fromkeys(file for place in self._locations for file in self.files_at(place))
+        namesakes = Counter(map(without_secrets, filter(_remote.is_url, found)))
         # By key, so that naming a file twice reads it once.
-        files = dict.fromkeys(file for place in self._locations for file in self.files_at(place))
-        namesakes = Counter(map(without_secrets, filter(_remote.is_url, files)))
-        units = {}
-        for file in files:
-            if _remote.is_url(file):
-                key = without_secrets(file)
-                if namesakes[key] > 1:  # Only their queries tell these apart.
-                    key += "#" + hashlib.sha256(file.encode()).hexdigest()[:12]
-                units[key] = Unit(key, url=file)
-            else:
-                key = _absolute(file)
-                units[key] = Unit(key, file, path=key)
-        return [units[key] for key in sorted(units, key=lambda key: key.split("/"))]
+        files = {_key(file, namesakes): file for file in found}
+        kinds = {key: self._kind(file) for key, file in files.items()}
+        plain = [key for key in files if kinds[key] not in _RECORDINGS]
+        units = [Unit(*_fields(k, files[k])) for k in sorted(plain, key=lambda k: k.split("/"))]
+        recordings = sorted(sorted(files.keys() - plain), key=by_numbers)
+        return units + [
+            _Recording(*_fields(key, files[key]), kind=kinds[key], in_series=number)
+            for key, number in zip(recordings, numbers_in(recordings), strict=True)
+        ]
 
     def files_at(self, location: Location) -> list[str]:
-        if _remote.is_url(location):
-            url = str(location)
-            if _remote.suffix(url) in _PARQUET + _PICKLE:
-                return [url]
-            files = [_remote.joined(url, name) for name in _remote.list_files(url)]
-        elif os.path.isdir(path := os.path.expanduser(location)):  # noqa: PTH111, PTH112
-            files = walk(Path(path))[1]
-        else:
-            return [path]
-        return self._readable(files)
+        found = _finding.search(location)
+        # At a URL, the files of a LeRobot folder are files like any others.
+        inside = [f for d in found.datasets if _remote.is_url(d) for f in _finding.files_under(d)]
+        return self._readable(Found([], found.files + inside, found.is_named), location)
 
-    def _readable(self, files: list[str]) -> list[str]:
-        """Those of a folder's files that this corpus reads."""
-        groups = (
-            [file for file in files if _remote.suffix(file) in group] for group in self._suffixes
-        )
-        return next(filter(None, groups), [])
+    def _readable(self, found: Found, location: Location) -> list[str]:
+        """Those of a folder's files that this corpus reads. The rest are often copies of them."""
+        if found.is_named:
+            return found.files
+        # Pickles that lie beside LeRobot folders are not data.
+        kinds = [k for k in self._kinds if k is PARQUET] if found.datasets else self._kinds
+        held = _finding.by_kind(found.files)
+        files = next(filter(None, (held[kind] for kind in kinds)), [])
+        if files is held[ZARR]:
+            unzipped = {without_secrets(file).rstrip("/") + ".zip" for file in files}
+            files = [file for file in files if without_secrets(file) not in unzipped]
+        for kind in (kind for kind in _RECORDINGS if kind in self._kinds):
+            if others := set(held[kind]).difference(files):
+                warnings.warn(
+                    f"{without_secrets(str(location))} also holds {kind.name}, such as "
+                    f"{without_secrets(min(others))}, which is not read, since it may be the same "
+                    f"data: to read it, name it, or give a pattern such as **/*{kind.value[0]}",
+                    stacklevel=2,
+                )
+        return files
+
+
+def _key(file: str, namesakes: Counter[str]) -> str:
+    if not _remote.is_url(file):
+        return _absolute(file)
+    key = without_secrets(file)
+    if namesakes[key] > 1:  # Only their queries tell these apart.
+        return f"{key}#{hashlib.sha256(file.encode()).hexdigest()[:12]}"
+    return key.rstrip("/")
+
+
+def _fields(key: str, file: str) -> tuple[str, str, None, str | None, str | None]:
+    """A unit's key, name, size, path and URL."""
+    name = without_secrets(file).rstrip("/")
+    return (key, name, None, None, file) if _remote.is_url(file) else (key, name, None, key, None)
 
 
 class ParquetCorpus(FileCorpus):
-    _suffixes = (_PARQUET,)
+    _kinds = (PARQUET,)
 
 
 class PickleCorpus(FileCorpus):
     reader = PickleReader()
-    _suffixes = (_PICKLE,)
+    _kinds = (PICKLE,)
+
+
+class Hdf5Corpus(FileCorpus):
+    reader = Hdf5Reader()
+    _kinds = (HDF5,)
+
+
+class ZarrCorpus(FileCorpus):
+    reader = ZarrReader()
+    _kinds = (ZARR,)

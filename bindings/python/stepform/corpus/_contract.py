@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from stepform._specs.spelling import printable
 from stepform._system.json_files import Json
+from stepform.corpus._faults import Doubt
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -83,8 +84,17 @@ class Request:
     required: Sequence[str] = ()
     episodes: Sequence[int] | None = None
     malformed: int = 0
-    # Why the unit's layout, which the reader had to infer, may be another.
-    _doubt: str | None = field(default=None, init=False, repr=False)
+    # The columns that `select` may look for beside the usual ones, the first of the actions first.
+    _named: Sequence[str] = field(default=(), init=False, repr=False)
+    # Whether, short of an error, it needs to be told of no others.
+    _is_settled: bool = field(default=False, init=False, repr=False)
+    # The reader's answers. It may add to the doubts until its last part.
+    _doubts: list[Doubt] = field(default_factory=list, init=False, repr=False)
+    _has_own_numbering: bool = field(default=False, init=False, repr=False)
+
+
+class DefaultState(str):
+    """The name of the column that a file's layout has for the state."""
 
 
 class Marker(enum.Enum):
@@ -105,6 +115,8 @@ class Reader(ABC):
 
     # Whether it gives just the columns that are selected, and the same rows whichever those are.
     _reads_by_column = False
+    # Whether a unit may turn out to have a numbering of its own, which its `Request` then tells.
+    _may_number_apart = False
 
     @abstractmethod
     def read(self, path: Path, request: Request) -> Iterable[Part]:

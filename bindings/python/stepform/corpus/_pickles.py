@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stepform._core import ACTION_COLUMNS, DataError
 from stepform.corpus._contract import NEXT_EPISODE, Part, Reader, Request, Table
+from stepform.corpus._faults import Doubt
 from stepform.corpus._unpickle import load_plain
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ class PickleReader(Reader):
         if not is_open or any(_shape(record.get(key)) for key in _KEYS):
             return True
         if self.layout is None and len(shapes) > 1 and shape[0] <= _MOST_LIKELY_WIDTH:
-            request._doubt = f"its dict, of columns {list(shape)}, was read as an episode"
+            _doubt(request, f"its dict, of columns {list(shape)}, was read as an episode")
         return self.layout != "frames"
 
     def _are_episodes(self, records: list[Record], columns: list[str], request: Request) -> bool:
@@ -107,7 +108,7 @@ class PickleReader(Reader):
             return False
         if len(shape) > 1:
             if len(records) > 1 and all(_shape(r.get(action))[:1] == (1,) for r in records):
-                request._doubt = f"each dict, with '{action}' {list(shape)}, was read as an episode"
+                _doubt(request, f"each dict, with '{action}' {list(shape)}, was read as an episode")
             return True
         as_frames = f"each dict, with '{action}' {list(shape)}, was read as a frame"
         if any(first.get(name, ())[:1] != shape for name in values):
@@ -115,7 +116,7 @@ class PickleReader(Reader):
             longer = [s for name in values if (s := first.get(name, ()))[:1] == (shape[0] + 1,)]
             is_long = shape[0] > min(len(records), _MOST_LIKELY_WIDTH)
             if any(is_long or len(other) > 1 for other in longer):
-                request._doubt = as_frames
+                _doubt(request, as_frames)
             return False
         if shape != (1,) and any(first.get(key) == shape for key in _KEYS):
             return True
@@ -132,8 +133,12 @@ class PickleReader(Reader):
                 f"episode: {LAYOUT_ADVICE}"
             )
         if shape[0] > len(records) or (has_rows and shape[0] > _MOST_CHANNELS):
-            request._doubt = as_frames
+            _doubt(request, as_frames)
         return False
+
+
+def _doubt(request: Request, how: str) -> None:
+    request._doubts.append(Doubt("pickle_layout", f"{request.name}: {how}"))
 
 
 def _unless_unused(column: str) -> AbstractContextManager[None]:

@@ -2,17 +2,18 @@
 
 import dataclasses
 import errno
+import functools
 import glob
 import hashlib
 import os
 import re
 import tempfile
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 from stepform._core import DataError
@@ -38,8 +39,11 @@ def is_hidden(name: str) -> bool:
 def suffix(location: str) -> str:
     if location.endswith(".parquet") and location[-9:-8].isalnum() and "://" not in location:
         return ".parquet"  # This is asked several times of each of many files.
-    path = urlsplit(location).path if is_url(location) else location
-    return os.path.splitext(path)[1].lower()  # noqa: PTH122
+    return os.path.splitext(path_of(location))[1].lower()  # noqa: PTH122
+
+
+def path_of(location: str) -> str:
+    return urlsplit(location).path if is_url(location) else location
 
 
 def joined(folder: str, name: str) -> str:
@@ -96,36 +100,64 @@ def read_bytes(url: str) -> bytes | None:
         return None
 
 
+class Entry(NamedTuple):
+    name: str
+    is_folder: bool
+    size: int | None  # If the listing tells it and the version.
+    version: str
+
+
+def _version(info: Mapping[str, object]) -> str:
+    return next((str(info[field]) for field in _VERSION_FIELDS if info.get(field)), "")
+
+
+def entries(folder: str, is_listed: bool = False) -> list[Entry]:
+    """What a folder holds. It `is_listed` if its parent said that it is there."""
+    try:
+        with _opened(joined(folder, "")) as (file_system, path):
+            listing = file_system.ls(path, detail=True)
+    except FileNotFoundError:
+        if is_listed:
+            raise FetchError(f"{without_secrets(folder)}: cannot be listed: it is gone") from None
+        return []
+    if is_listed and not listing and urlsplit(folder).scheme in ("http", "https"):
+        message = "lists no files: it is empty, or the server shows a page in place of its listing"
+        warnings.warn(f"{without_secrets(folder)} {message}", stacklevel=2)
+    found = []
+    for info in listing:
+        if name := info["name"].removeprefix(path.rstrip("/")).strip("/"):
+            size = info.get("size") if (version := _version(info)) else None
+            found.append(Entry(name, info["type"] == "directory", size, version))
+    return found
+
+
 def list_files(
-    folder: str, pattern: Sequence[str] | None = None, is_listed: bool = False
+    folder: str,
+    pattern: Sequence[str] | None = None,
+    is_listed: bool = False,
+    is_whole: Callable[[str, Iterable[str]], bool] = lambda *_: False,
 ) -> list[str]:
     """The paths under `folder`, relative to it: all but hidden ones, or those of a glob's parts.
 
+    A folder that `is_whole`, by its name and those in it, is not entered, and is listed as "NAME/".
     fsspec's own `glob` takes a folder that it fails to list for an empty one.
     """
     if pattern and not glob.has_magic(pattern[0]):
         inner = list_files(joined(folder, pattern[0]), pattern[1:]) if pattern[1:] else None
         return [pattern[0]] if inner is None else [f"{pattern[0]}/{name}" for name in inner]
-    try:
-        with _opened(joined(folder, "")) as (file_system, path):
-            entries = file_system.ls(path, detail=True)
-    except FileNotFoundError:
-        if is_listed:  # By its parent.
-            raise FetchError(f"{without_secrets(folder)}: cannot be listed: it is gone") from None
-        return []
-    if is_listed and not entries and urlsplit(folder).scheme in ("http", "https"):
-        message = "lists no files: it is empty, or the server shows a page in place of its listing"
-        warnings.warn(f"{without_secrets(folder)} {message}", stacklevel=2)
+    held = entries(folder, is_listed)
+    if is_whole(path_of(folder), (entry.name for entry in held)):
+        return [""]
     files = []
-    for entry in entries:
-        name = entry["name"].removeprefix(path.rstrip("/")).strip("/")
-        if not name or is_hidden(name) or (pattern and not fnmatchcase(name, pattern[0])):
+    for name, is_folder, _, _ in held:
+        if is_hidden(name) or (pattern and not fnmatchcase(name, pattern[0])):
             continue
         rest = pattern and pattern[1:]
-        if entry["type"] != "directory":
+        if not is_folder:
             files += [] if rest else [name]
         elif rest or pattern is None:
-            files += [f"{name}/{inner}" for inner in list_files(joined(folder, name), rest, True)]
+            inner = list_files(joined(folder, name), rest, True, is_whole)
+            files += [f"{name}/{below}" for below in inner]
     return files
 
 
@@ -142,39 +174,57 @@ def measured(unit: Unit) -> Unit:
             info = file_system.info(path)
     except FileNotFoundError:
         raise DataError(f"{unit.name}: there is no such file") from None
-    version = next((str(info[field]) for field in _VERSION_FIELDS if info.get(field)), "")
-    return dataclasses.replace(unit, size=info.get("size"), version=unit.version or version)
+    return dataclasses.replace(unit, size=info.get("size"), version=unit.version or _version(info))
 
 
 def local_path(unit: Unit) -> Path:
-    """Where to read the unit, downloading it first if need be.
-
-    Only a whole download enters the cache, which is keyed by size and version too, so it cannot go
-    stale.
-    """
+    """Where to read the unit, downloading it first if need be."""
     if is_on_disk(unit):
         return Path(unit.path or "")
+    return cached(unit, functools.partial(download, unit))
+
+
+def cached(unit: Unit, fetch: Callable[[Path], None]) -> Path:
+    """The unit's copy, which `fetch` makes if there is none.
+
+    Only a whole one enters the cache, which is keyed by size and version, so it cannot go stale.
+    """
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     cache = Path(os.environ.get("STEPFORM_CACHE") or Path(home, "stepform"))
     folder = cache / _hash(f"{unit.url} {unit.size} {unit.version}")[:32]
     try:
+        with _opened(str(unit.url)) as (_, path):
+            whole = folder / _hash(path)
+            if not whole.exists():
+                folder.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(".partial", dir=cache) as private:
+                    fetch(copy := Path(private, whole.name))
+                    try:
+                        copy.replace(whole)
+                    except OSError:
+                        if not whole.is_dir():  # Else another worker was faster.
+                            raise
+            return whole
+    except FileNotFoundError:
+        raise _gone(unit) from None
+
+
+def download(unit: Unit, file: Path) -> None:
+    try:
         with _opened(str(unit.url)) as (file_system, path):
-            cached = folder / _hash(path)
-            if cached.exists():
-                return cached
-            folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(".partial", dir=cache) as private:
-                file = Path(private, cached.name)
-                file_system.get_file(path, str(file))
-                if (size := file.stat().st_size) != unit.size and unit.size is not None:
-                    raise FetchError(
-                        f"{unit.name}: the download has {size} of its {unit.size} bytes"
-                    )
-                with file.open("rb") as handle:
-                    os.fsync(handle.fileno())
-                return file.replace(cached)
-    except FileNotFoundError:  # It was there when the run began.
-        raise FetchError(f"{unit.name}: cannot be fetched: it is gone") from None
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file_system.get_file(path, str(file))
+            if (size := file.stat().st_size) != unit.size and unit.size is not None:
+                raise FetchError(f"{unit.name}: the download has {size} of its {unit.size} bytes")
+            with file.open("rb") as handle:
+                os.fsync(handle.fileno())
+    except FileNotFoundError:
+        raise _gone(unit) from None
+
+
+def _gone(unit: Unit) -> FetchError:
+    """It was there when the run began."""
+    return FetchError(f"{unit.name}: cannot be fetched: it is gone")
 
 
 def _hash(text: str) -> str:

@@ -1,0 +1,184 @@
+"""A Zarr store, through the zarr library, in its version 2 or 3.
+
+The metadata is judged here first. The library is given one array at a time, and only one of plain
+numbers, so it never meets an image's codec or a pickle.
+"""
+
+import zipfile
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from stepform._core import DataError
+from stepform._system.json_files import Json, parse_json
+from stepform.corpus._recordings.store import GROUP, Array, Node, Refusal, Store, Values, refusal_of
+from stepform.corpus._recordings.zarr_files import METADATA_FILES, Files, Folder, Zip
+
+# They turn bytes into numbers and do nothing else. Others, such as `pickle`, may run code.
+_PLAIN_CODECS = frozenset(
+    {"blosc", "bz2", "gzip", "lz4", "lzma", "pcodec", "zfpy", "zlib", "zstd"}
+    | {"astype", "bitround", "delta", "fixedscaleoffset", "packbits", "quantize", "shuffle"}
+    | {"adler32", "crc32", "crc32c", "fletcher32", "jenkins_lookup3"}
+    | {"bytes", "sharding_indexed", "transpose"}
+)
+_BLOSC_SIZE = slice(12, 16)  # Where its header gives the length of the whole buffer.
+
+
+@contextmanager
+def opened(path: Path, name: str) -> Iterator[Store]:
+    if path.is_dir():
+        yield Tree(Folder(path), name)
+    else:
+        with zipfile.ZipFile(path) as archive:
+            yield Tree(Zip(archive), name)
+
+
+class Tree(Store):
+    block_bytes = 1 << 22
+
+    def __init__(self, files: Files, name: str) -> None:
+        self._files, self._name = files, name
+
+    def node(self, path: str) -> Node:
+        *above, name = path.strip("/").split("/")
+        folder = "".join(f"{part}/" for part in above)
+        if ".." in above or name not in self.children(folder):
+            return None
+        path = folder + name
+        for file in METADATA_FILES:
+            if (text := self._files.read(f"{path}/{file}")) is not None:
+                try:
+                    fields = parse_json(text, file)
+                    if file == ".zgroup" or fields.get("node_type") == "group":
+                        return GROUP
+                    array = ZarrArray(self._files, self._name, path, file, text, fields)
+                except (ValueError, LookupError, TypeError, AttributeError) as error:
+                    return Refusal(f"has a damaged {file}: {error!r}")
+                return array.refusal() or array
+        if above and all(map(str.isdigit, self.children(f"{path}/"))):
+            return Refusal("has no .zarray or zarr.json: were hidden files left out of a copy?")
+        return GROUP
+
+    def children(self, folder: str) -> list[str]:
+        return [name for name in self._files.folders(folder) if not name.startswith(".")]
+
+
+class ZarrArray(Array):
+    def __init__(
+        self, files: Files, name: str, path: str, file: str, text: bytes, fields: Json
+    ) -> None:
+        self.path, self._name = path, name
+        self._format = 2 if file == ".zarray" else 3
+        if self._format == 2:
+            dtype, chunks = fields["dtype"], fields["chunks"]
+            codecs = [*(fields.get("filters") or ()), fields.get("compressor")]
+        else:
+            dtype, codecs = fields["data_type"], fields["codecs"]
+            chunks = fields["chunk_grid"]["configuration"]["chunk_shape"]
+        self.shape = tuple(map(int, fields["shape"]))
+        self.chunk_rows = max(int(chunks[0]), 1) if self.shape else 1
+        try:
+            self.dtype = np.dtype(dtype if isinstance(dtype, str) else object)
+        except TypeError:
+            self.dtype = np.dtype(object)
+        self._codecs = list(_codec_names(codecs, "id" if self._format == 2 else "name"))
+        self._chunks = _Chunks(files, path, file, text, self._codecs[-1:] == ["blosc"])
+
+    def refusal(self) -> Refusal | None:
+        odd = [
+            f"has the codec '{c}', which is never run"
+            for c in self._codecs
+            if c not in _PLAIN_CODECS
+        ]
+        return refusal_of(self.shape, self.dtype) or next(map(Refusal, odd), None)
+
+    @cached_property
+    def _rows(self) -> Callable[[slice], Values]:
+        import zarr
+
+        if not zarr.__version__.startswith("2."):
+            from zarr.core.buffer import default_buffer_prototype
+            from zarr.storage import MemoryStore
+
+            self._chunks.as_buffer = default_buffer_prototype().buffer.from_bytes
+            store = MemoryStore(self._chunks, read_only=True)
+            array = zarr.open_array(store, mode="r", zarr_format=self._format)
+        elif self._format == 2:
+            array = zarr.Array(self._chunks, read_only=True)
+        else:
+            raise ImportError(
+                f"{self._name} is in Zarr's format 3, which zarr {zarr.__version__} cannot read: "
+                "pip install 'zarr>=3', on Python 3.11 or later"
+            )
+        rows: Callable[[slice], Values] = array.__getitem__
+        return rows
+
+    def read(self, first: int, stop: int) -> Values:
+        try:
+            return self._rows(slice(first, stop))
+        except (ImportError, MemoryError, OSError):
+            raise
+        except Exception as error:  # Each codec has its own.
+            raise DataError(f"{self._name}: '{self.path}' cannot be decoded: {error}") from None
+
+    def has_holes(self) -> bool:
+        return self._chunks.any_is_absent
+
+
+def _codec_names(codecs: Json, key: str) -> Iterator[str]:
+    """In the order of encoding. A shard's own codecs come before it."""
+    for codec in codecs or ():
+        if codec is not None:
+            settings = codec.get("configuration") or {}
+            for inner in ("codecs", "index_codecs"):
+                yield from _codec_names(settings.get(inner), key)
+            yield str(codec[key]).removeprefix("numcodecs.")
+
+
+class _Chunks(MutableMapping[str, object]):
+    """One array as a store: its chunks, and the very metadata that was judged."""
+
+    def __init__(self, files: Files, path: str, file: str, text: bytes, is_blosc: bool) -> None:
+        self._files, self._path, self._is_blosc = files, path, is_blosc
+        self._metadata = {file: text}
+        self._asked: tuple[str, bytes | None] = ("", None)  # Zarr 2 asks before it takes.
+        self.as_buffer: Callable[[bytes], object] = bytes
+        self.any_is_absent = False
+
+    def __contains__(self, key: object) -> bool:
+        self._asked = str(key), self._contents(str(key))
+        return self._asked[1] is not None
+
+    def __getitem__(self, key: str) -> object:
+        contents = self._asked[1] if key == self._asked[0] else self._contents(key)
+        if contents is None:
+            raise KeyError(key)
+        return self.as_buffer(contents)
+
+    def _contents(self, key: str) -> bytes | None:
+        if key in METADATA_FILES or key == ".zattrs":
+            return self._metadata.get(key)
+        contents = self._files.read(f"{self._path}/{key}")
+        if contents is None:
+            self.any_is_absent = True
+        # Blosc trusts its header, and would make up the end of a chunk that was cut.
+        elif not contents or (
+            self._is_blosc and int.from_bytes(contents[_BLOSC_SIZE], "little") > len(contents)
+        ):
+            raise ValueError(f"chunk {key} is cut short, or is not a chunk")
+        return contents
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._metadata)
+
+    def __len__(self) -> int:
+        return len(self._metadata)
+
+    def __setitem__(self, key: str, value: object) -> None:
+        raise PermissionError("a recording is only read")
+
+    def __delitem__(self, key: str) -> None:
+        raise PermissionError("a recording is only read")

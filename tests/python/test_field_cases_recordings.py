@@ -1,0 +1,392 @@
+"""HDF5 and Zarr as people really save them. Any warning that is not expected fails."""
+
+import fcntl
+import os
+import pickle
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+
+import stepform as sf
+from recordings_on_disk import (
+    HAS_ZARR_3,
+    edit_metadata,
+    h5py,
+    pictures,
+    write_hdf5,
+    write_zarr,
+    zarr,
+    zipped,
+)
+from reference import assert_equal
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+held_or_streamed = pytest.mark.parametrize("memory", [None, 500], ids=["held", "streamed"])
+ROWS = np.arange(1.0, 13).reshape(6, 2)
+BUFFER = {"data/action": ROWS, "meta/episode_ends": [2, 6]}
+
+
+@pytest.fixture
+def hdf5(tmp_path):
+    return lambda contents, **options: write_hdf5(tmp_path / "a.hdf5", contents, **options)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return lambda contents, **options: write_zarr(tmp_path / "a.zarr", BUFFER | contents, **options)
+
+
+def refused(path, message, **options):
+    with pytest.raises(sf.DataError, match=f"{path.name}.*{message}"):
+        sf.read_episodes(path, **options)
+
+
+# Values
+
+
+@pytest.mark.parametrize("dtype", ["<f8", ">f8", ">f4", "<f2", ">i2", "u1", "?"])
+@pytest.mark.parametrize("shape", [(12,), (6, 2), (2, 3, 2)], ids=str)
+def test_any_numbers_in_any_shape(hdf5, store, dtype, shape):
+    values = (ROWS - 1).reshape(shape).astype(dtype)
+    ends = np.array([len(values)], ">u4")
+    for path in (
+        hdf5({"data/demo_0/actions": values[:1], "data/demo_1/actions": values[1:]}),
+        store({"data/action": values, "meta/episode_ends": ends}),
+    ):
+        assert_equal(sf.read_episodes(path).actions, values.reshape(len(values), -1))
+
+
+@pytest.mark.parametrize("compression", ["gzip", "lzf"])
+def test_compression(hdf5, compression):
+    path = hdf5({"action": ROWS}, compression=compression, shuffle=True, chunks=(4, 1))
+    assert_equal(sf.read_episodes(path, actions="/action").actions, ROWS)
+
+
+def test_a_filter_that_is_not_installed_is_no_bad_file(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        options = {"chunks": (1,), "compression": 32767, "allow_unknown_filter": True}
+        file.create_dataset("action", (1,), "f4", **options).id.write_direct_chunk((0,), b"1234")
+    with pytest.raises(ImportError, match=r"filter 32767.*pip install hdf5plugin"):
+        sf.read_episodes(tmp_path, skip_bad=True)
+
+
+@pytest.mark.parametrize(
+    "image", [pictures(6), np.zeros((6, 600), np.uint8), np.zeros((6, 32, 32))], ids=np.shape
+)
+def test_images_are_never_read(hdf5, image):
+    path = hdf5({"actions": ROWS, "observations": image, "terminals": [0] * 6})
+    assert sf.read_episodes(path).state is None
+    refused(path, "'observations' holds images", state="observations")
+
+
+@pytest.mark.parametrize("value", [[b"text"] * 6, 3.0, np.zeros((6, 0))], ids=np.shape)
+def test_what_is_no_column(hdf5, value):
+    refused(hdf5({"action": ROWS, "x": value}), "'x' (does not hold|has the shape)", state="x")
+
+
+def test_other_columns_are_summarized_if_they_have_a_row_for_each_frame(hdf5, tmp_path):
+    demo = {"actions": ROWS, "rewards": ROWS[:, 0], "initial_state/q": ROWS[:1], "rgb": pictures(6)}
+    path = hdf5({f"data/demo_{n}/{name}": value for name, value in demo.items() for n in (0, 1)})
+    sf.write_stats(path, tmp_path / "out", format="lerobot")
+    stats = sf.load_stats(tmp_path / "out")
+    assert (set(stats), stats["rewards"].mean) == ({"actions", "rewards"}, 6)
+
+
+# Lengths and boundaries
+
+
+@held_or_streamed
+def test_a_state_with_one_more_row(hdf5, tmp_path, memory):
+    demo = {"actions": ROWS[:5], "obs": ROWS}
+    path = hdf5({f"data/demo_{n}/{name}": value for name, value in demo.items() for n in (0, 1)})
+    with pytest.warns(UserWarning, match="'data/demo_0/obs' has 6 rows.*after the last action"):
+        stats = sf.compute_stats(path, state="obs", memory=memory)["state"]
+    assert_equal(stats.max, ROWS[4])
+    refused(path, "'data/demo_0/actions' has 5 rows, and .* has 6", actions="obs", state="actions")
+
+
+@pytest.mark.parametrize("dtype", [bool, np.float32, ">i8"])
+@pytest.mark.parametrize("shape", [(6,), (6, 1)], ids=str)
+def test_terminals_of_any_type(hdf5, dtype, shape):
+    flags = np.array([0, 1, 0, 1, 0, 0], dtype).reshape(shape)
+    for name in ("terminals", "timeouts"):
+        assert_equal(sf.read_episodes(hdf5({"actions": ROWS, name: flags})).offsets, [0, 2, 4, 6])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"terminals": [0, 0.99, 0, 0, 0, 1]}, "must be 0 or 1, but row 1 is 0.99"),
+        ({"terminals": [0, np.nan, 0, 0, 0, 1]}, "row 1 is nan"),
+        ({"terminals": [0, 1]}, "'actions' has 6 rows, and 'terminals' has 2"),
+        ({"terminals": [0] * 6, "timeouts": [0] * 5}, "differ in length"),
+        ({"terminals": np.zeros((6, 2))}, "one value in each row"),
+    ],
+)
+def test_terminals_that_cannot_be_trusted(hdf5, flags, message):
+    refused(hdf5({"actions": ROWS} | flags), message)
+
+
+@pytest.mark.parametrize(
+    ("other", "warning"),
+    [
+        ({"terminals": [0, 0, 1, 1, 1, 1]}, "3 of 4 episodes have one frame"),
+        ({"dones": [0, 0, 1, 0, 0, 1]}, "'dones'.*read as one episode"),
+        ({"episode_index": [0, 0, 0, 1, 1, 1]}, "'episode_index'.*read as one episode"),
+        ({"episode_lengths": [3, 3]}, "'episode_lengths'"),
+    ],
+)
+def test_boundaries_that_are_probably_not_meant(hdf5, other, warning):
+    with pytest.warns(UserWarning, match=warning):
+        sf.read_episodes(hdf5({"actions": ROWS} | other))
+
+
+def test_one_episode_may_say_that_it_is_done(hdf5):
+    path = hdf5({"action": ROWS, "done": [0, 0, 0, 0, 1, 1], "episode_index": [4] * 6})
+    assert sf.read_episodes(path).num_episodes == 1
+
+
+@pytest.mark.parametrize(
+    ("ends", "message"),
+    [
+        ([2, 7], "has 6 rows, but 'meta/episode_ends' ends at 7"),
+        ([4, 2], "never fall.*entry 1 is 2"),
+        ([2, 4], "holds the episodes' lengths"),
+        ([-1, 6], "entry 0 is -1"),
+        ([2.5, 6], "entry 0 is 2.5"),
+        ([[0, 2], [2, 6]], "one value in each row"),
+    ],
+    ids=str,
+)
+def test_episode_ends_that_cannot_be_right(store, ends, message):
+    refused(store({"meta/episode_ends": ends}), message)
+
+
+@held_or_streamed
+def test_episode_ends_that_stop_short(store, memory):
+    with pytest.warns(UserWarning, match="has 6 rows, but .* ends at 5.*left out"):
+        stats = sf.compute_stats(store({"meta/episode_ends": [2, 5]}), memory=memory)
+    assert_equal(stats["actions"].max, ROWS[4])
+
+
+def test_empty_episodes_keep_their_numbers(hdf5, store):
+    demos = {
+        "0/initial_state/q": [1],
+        "1/actions": ROWS[:2],
+        "2/actions": [],
+        "3/actions": ROWS[2:],
+    }
+    for path in (
+        store({"meta/episode_ends": [0.0, 2, 2, 6]}),
+        hdf5({f"data/demo_{name}": value for name, value in demos.items()}),
+    ):
+        found = sf.read_episodes(path)
+        assert_equal([found.episode_index, found.offsets[1:]], [[1, 3], [2, 6]])
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"data/demo_1/rewards": [1]}, "'data/demo_1' has no column 'actions', but rewards"),
+        ({"data/demo_1/actions": ROWS.T}, r"'data/demo_1/actions' has rows of \[6\]"),
+        ({"data/demo_00/actions": ROWS}, "2 groups in 'data' have the number 0"),
+    ],
+)
+def test_demos_that_do_not_agree(hdf5, other, message):
+    refused(hdf5({"data/demo_0/actions": ROWS} | other), message)
+
+
+def test_a_group_that_is_not_a_demo(hdf5):
+    with pytest.warns(UserWarning, match="'data/demo_0_flipped'. Only groups that are called"):
+        sf.read_episodes(hdf5({"data/demo_0/actions": ROWS, "data/demo_0_flipped/actions": ROWS}))
+
+
+def test_an_unknown_layout_lists_what_is_there(hdf5, store):
+    path = hdf5({"traj_0/actions": ROWS, "traj_0/obs": ROWS, "traj_0/loop": h5py.SoftLink("/")})
+    refused(path, r"layout is unknown.*it holds traj_0/actions \[6, 2\], traj_0/obs")
+    with pytest.raises(sf.DataError, match=r"layout is unknown.*it holds action \[6, 2\]"):
+        sf.read_episodes(store({}) / "data")
+
+
+# Files that are not whole
+
+
+def test_an_array_that_was_never_filled(tmp_path):
+    for chunks in (None, (2, 2)):
+        with h5py.File(tmp_path / "a.h5", "w") as file:
+            array = file.create_dataset("action", (6, 2), "f4", chunks=chunks)
+            array[: 2 if chunks else 0] = 1
+        with pytest.warns(UserWarning, match="parts of 'action' were never stored"):
+            sf.read_episodes(tmp_path)
+
+
+@held_or_streamed
+def test_a_chunk_that_is_missing(store, memory):
+    path = store({})
+    (path / "data/action/1.0").unlink()
+    with pytest.warns(UserWarning, match="parts of 'data/action' were never stored"):
+        sf.compute_stats(path, memory=memory)
+
+
+@pytest.mark.parametrize("codec", ["blosc", "zstd", "gzip", "lz4", None])
+@pytest.mark.parametrize("left", [0, 10, -8])
+def test_a_chunk_that_is_cut(store, random, codec, left):
+    compressor = codec and pytest.importorskip("numcodecs").get_codec({"id": codec})
+    options = {"compressors" if HAS_ZARR_3 else "compressor": compressor}
+    path = store({"data/action": random.random((6, 2))}, **options)
+    chunk = path / "data/action/0.0"
+    chunk.write_bytes(chunk.read_bytes()[:left])
+    refused(path, "'data/action' cannot be decoded")
+
+
+def test_a_copy_without_hidden_files(store):
+    path = store({"data/state": ROWS})
+    (path / "data/state/.zarray").unlink()
+    refused(path, "'data/state' has no .zarray")
+
+
+def test_locked_and_read_only_files(hdf5):
+    path = hdf5({"action": ROWS})
+    with path.open("rb") as writer:
+        fcntl.flock(writer, fcntl.LOCK_EX)
+        refused(path, "another program has it open for writing")
+    for options in ({"mode": "r+"}, {"locking": False}):
+        with h5py.File(path, **options) as own:
+            assert_equal(sf.read_episodes(path).actions, own["action"][:])
+    path.chmod(0o444)
+    assert_equal(sf.read_episodes(path).actions, ROWS)
+
+
+def test_a_file_is_closed_after_an_error(hdf5):
+    path = hdf5({"action": [np.nan], "x": [b""]})
+    for state in (None, "x", "absent"):
+        with pytest.raises(sf.DataError) as kept:
+            sf.compute_stats(path, state=state)
+        h5py.File(path, "r+").close()
+        assert path.name in str(kept.value)
+
+
+# Zips and shards
+
+
+def test_a_zip_with_a_folder_inside(store, tmp_path):
+    path = zipped(store({}), inside=True)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("__MACOSX/a.zarr/._.zgroup", "")
+    assert_equal(sf.read_episodes(shutil.copy(path, tmp_path / "download.zip")).actions, ROWS)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("b.zarr/.zgroup", "{}")
+    refused(path, r"several stores: a\.zarr/, b\.zarr/")
+
+
+def test_shards(store):
+    path = store({}, version=3)
+    array = zarr.create_array(
+        path / "data/action", data=ROWS, chunks=(2, 1), shards=(4, 2), overwrite=True
+    )
+    assert_equal(sf.read_episodes(path, episodes=[1]).actions, array[2:])
+
+
+def test_format_3_needs_the_library_that_has_it(store, monkeypatch):
+    path = store({})
+    (path / "meta/episode_ends/zarr.json").write_text(
+        '{"shape": [2], "data_type": "int64", "codecs": [],'
+        ' "chunk_grid": {"configuration": {"chunk_shape": [2]}}}'
+    )
+    monkeypatch.setattr(zarr, "__version__", "2.18.3")
+    with pytest.raises(ImportError, match=r"format 3.*pip install 'zarr>=3'"):
+        sf.read_episodes(path, skip_bad=True)
+
+
+# What is never followed or run
+
+
+class MakesAFolder:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+PICKLE = {"id": "pickle", "protocol": 2}
+
+
+@pytest.mark.parametrize("array", ["data/state", "meta/episode_ends"])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"dtype": "|O", "filters": [PICKLE], "compressor": None},
+        {"filters": [PICKLE], "compressor": None},
+        {"compressor": PICKLE},
+    ],
+    ids=["objects", "filter", "compressor"],
+)
+def test_a_pickle_is_never_decoded(store, tmp_path, array, fields):
+    path = store({"data/state": ROWS[:, 0]})
+    edit_metadata(path / array / ".zarray", **fields)
+    (path / array / "0").write_bytes(pickle.dumps(MakesAFolder(tmp_path / "ran")))
+    refused(path, f"'{array}' (has the codec 'pickle'|does not hold numbers)")
+    if array == "data/state":
+        sf.write_stats(path, tmp_path / "out", sf.Recipe(state=[]), format="lerobot")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_pickle_inside_a_shard_is_never_decoded(store):
+    path = store({}, version=3)
+    shard = {
+        "name": "sharding_indexed",
+        "configuration": {"codecs": [{"name": "numcodecs.pickle"}]},
+    }
+    edit_metadata(path / "data/action/zarr.json", codecs=[shard])
+    refused(path, "has the codec 'pickle'")
+
+
+def test_an_image_codec_that_is_not_installed(store, tmp_path):
+    path = store({"data/camera0_rgb": pictures(6)})
+    edit_metadata(path / "data/camera0_rgb/.zarray", compressor={"id": "imagecodecs_jpegxl"})
+    sf.write_stats(path := zipped(path), tmp_path / "out", format="lerobot")
+    assert set(sf.load_stats(tmp_path / "out")) == {"action"}
+    refused(path, "holds images", state="camera0_rgb")
+
+
+@pytest.fixture
+def linked(tmp_path):
+    other = write_hdf5(tmp_path / "other/b.h5", {"group/qpos": ROWS})
+    (raw := tmp_path / "other/raw").write_bytes(ROWS.tobytes())
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["action"], file["inner/alias"] = ROWS, h5py.SoftLink("/action")
+        file["inner/near"] = h5py.SoftLink("./alias")
+        file["external"] = h5py.ExternalLink(other, "/group/qpos")
+        file["observations"] = h5py.ExternalLink(other, "/group")
+        file["soft"], file["through"] = h5py.SoftLink("/external"), h5py.SoftLink("observations")
+        file["loop"], file["dangling"] = h5py.SoftLink("/loop"), h5py.SoftLink("/nothing")
+        file.create_dataset("stored", ROWS.shape, "f8", external=[(raw, 0, ROWS.nbytes)])
+        layout = h5py.VirtualLayout(ROWS.shape, "f8")
+        layout[:] = h5py.VirtualSource(other, "group/qpos", ROWS.shape)
+        file.create_virtual_dataset("virtual", layout)
+        file["to_virtual"] = h5py.SoftLink("/virtual")
+    return tmp_path / "a.h5"
+
+
+@pytest.mark.parametrize(
+    "state", [None, "external", "soft", "through/qpos", "stored", "virtual", "to_virtual"]
+)
+def test_links_to_other_files_are_not_followed(linked, state):
+    refused(linked, "links to other files are not followed", state=state)
+
+
+def test_links_within_the_file_are(linked, tmp_path):
+    assert_equal(sf.read_episodes(linked, state="inner/near").state, ROWS)
+    for state in ("loop", "dangling"):
+        refused(linked, "broken link", state=state)
+    refused(linked, "no column 'action/x'", state="action/x")
+    sf.write_stats(linked, tmp_path / "out", sf.Recipe(state=[]), format="lerobot")
+    assert set(sf.load_stats(tmp_path / "out")) == {"action", "inner/alias", "inner/near"}
+
+
+@pytest.mark.parametrize("link", ["data", "data/demo_0", "terminals"])
+def test_episodes_in_other_files_are_not_followed(hdf5, link):
+    refused(hdf5({link: h5py.ExternalLink("b.h5", "/")}), r"link to 'b\.h5'")

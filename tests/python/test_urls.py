@@ -1,0 +1,146 @@
+"""Sources on an HTTP server, which may fail. Any warning that is not expected fails."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import stepform as sf
+from commands import run
+from datasets_on_disk import random_episodes, write, write_lerobot
+from reference import assert_equal
+from stepform.corpus import LeRobotCorpus
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def values(source, **options):
+    return sf.read_episodes(source, **options).actions.ravel().tolist()
+
+
+@pytest.fixture
+def robot(tmp_path):
+    """A LeRobot folder among what is served, with a frame in each of two chunks."""
+    root = tmp_path / "served/robot"
+    for number in range(2):
+        write({"action": [float(number)]}, root / f"data/chunk-{number}/x.parquet")
+    (root / "meta").mkdir()
+    (root / "meta/info.json").write_text("{}")
+
+
+def test_a_corpus_over_http_is_cached_only_when_whole(server, tmp_path):
+    episodes = random_episodes()
+    write_lerobot(tmp_path / "served/robot", episodes)
+    server.cut = "episode_000002.parquet"
+    with pytest.raises(sf.DataError, match=r"http://.*episode_000002\.parquet"):
+        sf.read_episodes(f"{server.url}/robot")
+
+    server.cut = None
+    assert_equal(sf.read_episodes(f"{server.url}/robot").actions, episodes.actions)
+    sizes = {path.stat().st_size for path in (tmp_path / "served").rglob("*.parquet")}
+    assert {path.stat().st_size for path in (tmp_path / "cache").glob("*/*")} == sizes
+    server.downloads.clear()
+    assert_equal(sf.read_episodes(f"{server.url}/robot/").state, episodes.state)
+    assert server.downloads == []
+
+
+def test_a_download_that_is_killed_is_not_taken_for_whole(server, tmp_path):
+    write({"action": [1.0, 2]}, tmp_path / "served/a.parquet")
+    program = f"""
+import os, fsspec.implementations.http as http, stepform
+def die_halfway(self, remote, local, **_):
+    with open(local, "wb") as file:
+        file.write(b"PAR1")
+    os._exit(9)
+async def _get_file(*args, **options):
+    die_halfway(*args, **options)
+http.HTTPFileSystem._get_file = _get_file
+stepform.read_episodes("{server.url}/a.parquet")
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 9
+    assert_equal(sf.read_episodes(f"{server.url}/a.parquet").actions, [[1], [2]])
+
+
+def test_a_remote_file_that_changes_is_fetched_again(server, tmp_path):
+    (tmp_path / "served").mkdir()
+    for values in ([1.0], [2.0, 3]):
+        (tmp_path / "served/a.pkl").write_bytes(pickle.dumps({"action": np.array(values)}))
+        assert_equal(sf.read_episodes(server.url).actions[:, 0], values)
+
+
+def test_a_local_folder_stands_in_for_the_remote_one(server, tmp_path):
+    episodes = random_episodes()
+    root = write_lerobot(tmp_path / "served/robot", episodes)
+    remote, mirrored = (
+        LeRobotCorpus(f"{server.url}/robot"),
+        LeRobotCorpus(f"{server.url}/robot", mirror=root),
+    )
+    assert [remote.resume_id(u) for u in remote.discover()] == [
+        mirrored.resume_id(u) for u in mirrored.discover()
+    ]
+    assert_equal(sf.read_episodes(mirrored).actions, episodes.actions)
+    assert server.downloads == []
+
+
+@pytest.mark.parametrize("fault", ["reset", 503])
+@pytest.mark.parametrize(
+    ("source", "ending"),
+    [
+        ("robot", "chunk-1/"),
+        ("robot/data", "chunk-1/"),
+        ("robot", "info.json"),
+        ("robot", "chunk-1/x.parquet"),
+    ],
+)
+@pytest.mark.usefixtures("robot")
+def test_a_network_fault_is_retried_and_then_stops_the_run(server, source, ending, fault):
+    server.faults[ending] = [fault] * 99
+    with pytest.raises(sf.DataError, match=f"{ending}: cannot be fetched"):
+        sf.read_episodes(f"{server.url}/{source}", skip_bad=True)
+    server.faults[ending] = [fault] * 2
+    assert values(f"{server.url}/{source}", skip_bad=True) == [0, 1]
+
+
+@pytest.mark.usefixtures("robot")
+def test_a_listed_folder_that_is_gone_stops_the_run(server):
+    server.faults["chunk-1/"] = [404]
+    with pytest.raises(sf.DataError, match="chunk-1: cannot be listed"):
+        sf.read_episodes(f"{server.url}/robot")
+
+
+@pytest.mark.usefixtures("robot")
+def test_datasets_under_a_url_are_found(server, tmp_path):
+    write({"episode_index": [0]}, tmp_path / "served/robot/meta/episodes/x.parquet")
+    assert values(server.url) == [0, 1]
+
+
+@pytest.mark.parametrize("path", ["robot/data/chunk-1/x.parquet", "robot"])
+@pytest.mark.usefixtures("robot")
+def test_a_signed_url_stays_secret(server, tmp_path, spans, capsys, path):
+    command = ["stats", "--resume", tmp_path / "resume", "-o", tmp_path / "out"]
+    server.signature = "sig=SECRET1"
+    assert run(*command, f"{server.url}/{path}?sig=SECRET1", "--actions=absent") == 1
+    assert run(*command, f"{server.url}/{path}?sig=SECRET1") == 0
+    server.signature = "sig=SECRET2"
+    assert run(*command, f"{server.url}/{path}?sig=SECRET2") == 0
+    assert run(*command[:1], *command[3:], f"{server.url}/{path}?sig=SECRET3") == 1
+    said = capsys.readouterr().err
+    assert "403" in said
+    stored = [file.read_text() for file in tmp_path.glob("[ro]*/*.json")]
+    assert "SECRET" not in "".join([said, *stored, *(span.to_json() for span in spans())])
+
+
+@pytest.mark.parametrize("source", ["robot", "robot/data"])
+@pytest.mark.usefixtures("robot")
+def test_a_server_that_forbids_absent_files(server, source):
+    server.faults = {"modality.json": [403] * 9, "data/meta/info.json": [403] * 9}
+    assert values(f"{server.url}/{source}") == [0, 1]
+
+
+@pytest.mark.usefixtures("robot")
+def test_a_page_in_place_of_a_listing(server, tmp_path):
+    (tmp_path / "served/robot/data/chunk-1/index.html").write_text("<p>A report.</p>")
+    with pytest.warns(UserWarning, match="chunk-1 lists no files"):
+        assert values(f"{server.url}/robot") == [0]
