@@ -17,10 +17,12 @@ struct MakeTableArgs {
   const uint8_t* mask;
   int64_t mask_width;
   bool is_range;
+  bool is_min_max;
   bool inverse;
   Convention convention;
   double clip;        ///< Infinity for none.
   double min_spread;  ///< Minus infinity for none.
+  double eps;         ///< What keeps a spread of 0 from dividing.
   void* table;        ///< `[planes, steps, width]`
   bool is_float64;
   bool clamps;
@@ -38,8 +40,7 @@ STEPFORM_SHARED Cell<double> constant(double value) { return linear(0, 0, value)
 
 STEPFORM_SHARED Cell<double> mean_std_cell(const MakeTableArgs& args, double mean, double std) {
   if (std < args.min_spread) return constant(args.inverse ? mean : 0);
-  if (args.convention == Convention::kOpenpi) std += 1e-6;
-  if (args.convention == Convention::kLerobot && !args.inverse) std += 1e-8;
+  if (args.convention == Convention::kOpenpi || !args.inverse) std += args.eps;
   if (args.convention == Convention::kGr00t && std == 0) return unchanged();
   return args.inverse ? linear(0, std, mean) : linear(mean, 1 / std, 0);
 }
@@ -47,8 +48,12 @@ STEPFORM_SHARED Cell<double> mean_std_cell(const MakeTableArgs& args, double mea
 STEPFORM_SHARED Cell<double> range_cell(const MakeTableArgs& args, double low, double high) {
   double range = high - low;
   if (range < args.min_spread) return constant(args.inverse ? low + range / 2 : 0);
-  if (args.convention == Convention::kOpenpi) range += 1e-6;
-  if (args.convention == Convention::kLerobot && range == 0) range = 1e-8;
+  if (args.convention == Convention::kOpenpi) range += args.eps;
+  if (args.convention == Convention::kLerobot && range == 0) range = args.eps;
+  if (args.convention == Convention::kOpenvla && !args.inverse) {
+    if (range == 0 && args.is_min_max) return constant(0);
+    return {low, 2 / (range + args.eps), -1, -1, 1};
+  }
   if (args.convention == Convention::kGr00t) {
     // Clamping the result to the range is clamping the input to [-1, 1]. Where the range is a
     // point the bounds alone decide, and a scale of 0 would turn an infinity into NaN.
@@ -63,7 +68,7 @@ STEPFORM_SHARED Cell<double> range_cell(const MakeTableArgs& args, double low, d
 STEPFORM_SHARED Cell<double> formula_cell(const MakeTableArgs& args, int64_t step, int64_t column) {
   if (column >= args.first.width) {  // A model's padding: mean 0 and std 1, or no range at all.
     const bool scaled = !args.is_range && args.convention == Convention::kOpenpi;
-    return scaled ? linear(0, 1 + 1e-6, 0) : unchanged();
+    return scaled ? linear(0, 1 + args.eps, 0) : unchanged();
   }
   if (column < args.mask_width && args.mask[column] == 0) return unchanged();
 
@@ -76,8 +81,8 @@ STEPFORM_SHARED Cell<double> formula_cell(const MakeTableArgs& args, int64_t ste
   Cell<double> cell =
       args.is_range ? range_cell(args, first, second) : mean_std_cell(args, first, second);
   if (!args.inverse) {
-    cell.lower = -args.clip;
-    cell.upper = args.clip;
+    cell.lower = greater(cell.lower, -args.clip);
+    cell.upper = lesser(cell.upper, args.clip);
   }
   return cell;
 }

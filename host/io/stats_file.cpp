@@ -13,6 +13,13 @@ using host::fail;
 using nlohmann::json;
 
 constexpr const char* kFingerprints = "__fingerprints__";
+constexpr int kDeepestKey = 3;  // GR00T's embodiment, modality and group.
+
+/// Whether the fields lie at the top of the file, under no key.
+bool is_flat(const json& top) {
+  const auto has = [&](const char* field) { return top.contains(field) && top[field].is_array(); };
+  return has("mean") || has("min") || has("q01");
+}
 
 /// JSON has no NaN, so writers put a null for it.
 bool holds_null(const json& value, int axes) {
@@ -49,23 +56,38 @@ std::optional<Array> to_array(const json& value, const std::string& where) {
   return copy_to({numbers.data(), shape}, Device::cpu());
 }
 
+/// Adds the fields of `object` under `key`, and those of the objects in it under "key/name".
+void collect(const json& object, const std::string& key, const std::string& file, int depth,
+             std::map<std::string, NormStats>& stats) {
+  for (const auto& [name, value] : object.items()) {
+    if (value.is_object() && name != kFingerprints && depth < kDeepestKey) {
+      collect(value, depth == 0 ? name : host::message(key, "/", name), file, depth + 1, stats);
+    } else if (depth > 0 || is_flat(object)) {
+      if (auto array = to_array(value, host::message(file, ": key '", key, "': ", name))) {
+        stats[key][name] = *array;
+      }
+    }
+  }
+}
+
+std::filesystem::path file_in(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  for (const char* name : {"norm_stats.json", "dataset_statistics.json", "statistics.json"}) {
+    if (exists(folder / name, ignored)) return folder / name;
+  }
+  return folder / "norm_stats.json";
+}
+
 }  // namespace
 
 std::map<std::string, NormStats> load_stats(const std::filesystem::path& path) {
   std::error_code ignored;
-  const std::string name = (is_directory(path, ignored) ? path / "norm_stats.json" : path).string();
+  const std::string name = (is_directory(path, ignored) ? file_in(path) : path).string();
   const json document = read_json(name);
 
   std::map<std::string, NormStats> stats;
   const json& keys = document.contains("norm_stats") ? document["norm_stats"] : document;
-  for (const auto& [key, fields] : keys.items()) {
-    if (!keys.is_object() || !fields.is_object() || key == kFingerprints) continue;
-    for (const auto& [field, value] : fields.items()) {
-      if (auto array = to_array(value, host::message(name, ": key '", key, "': ", field))) {
-        stats[key][field] = *array;
-      }
-    }
-  }
+  if (keys.is_object()) collect(keys, "actions", name, 0, stats);
   if (stats.empty() && !keys.contains(kFingerprints)) {
     fail<DataError>(name, ": this is not a statistics file");
   }

@@ -4,6 +4,7 @@
 
 #include "host/message.hpp"
 #include "host/ops/prepared.hpp"
+#include "kernels/cell.hpp"
 #include "stepform/affine.hpp"
 #include "stepform/normalizer.hpp"
 
@@ -55,7 +56,62 @@ struct FieldPair {
            second.shape());
     }
   }
+
+  bool are_equal(std::int64_t cell) const {
+    return first.data<double>()[cell] == second.data<double>()[cell];
+  }
 };
+
+/// The fields of the pooled tables, or of the per-timestamp ones.
+struct Fields {
+  FieldPair pair;
+  /// Min and max, where OpenVLA needs them to tell a constant cell from one of equal quantiles.
+  std::optional<FieldPair> extremes;
+
+  Fields(const NormStats& stats, const std::string& prefix, const NormalizerOptions& options)
+      : pair(stats, prefix, field_names(options)) {
+    if (options.convention != Convention::kOpenvla || options.mode != Mode::kQuantile) return;
+    for (std::int64_t cell = 0; cell < pair.first.view().size() && !extremes; ++cell) {
+      if (pair.are_equal(cell)) extremes.emplace(stats, prefix, FieldNames{"min", "max"});
+    }
+    if (extremes && extremes->first.shape() != pair.first.shape()) {
+      fail(prefix, "min has shape ", extremes->first.shape(), ", but the quantiles have ",
+           pair.first.shape());
+    }
+  }
+};
+
+std::optional<std::vector<bool>> mask_of(const NormStats& stats, const NormalizerOptions& options) {
+  if (options.mask || options.convention != Convention::kOpenvla || !stats.contains("mask")) {
+    return options.mask;
+  }
+  const Array field = read_field(stats, "mask", 1);
+  return std::vector<bool>(field.data<double>(), field.data<double>() + field.view().size());
+}
+
+/// `table` with the cells of `other` wherever `takes(step, column)`. Either may lack the bounds.
+template <class T, class Takes>
+Array spliced_as(const Array& table, const Array& other, const Takes& takes) {
+  Dims shape = table.shape();
+  shape[0] = std::max(shape[0], other.shape()[0]);
+  Array result(table.view().dtype, shape);
+  const std::int64_t cells = result.view().size() / shape[0];
+  for (std::int64_t cell = 0; cell < cells; ++cell) {
+    const Array& source = takes(cell / shape[-1], cell % shape[-1]) ? other : table;
+    for (std::int64_t plane = 0; plane < shape[0]; ++plane) {
+      const auto no_bound = static_cast<T>(plane == kernels::kPlainPlanes ? -HUGE_VAL : HUGE_VAL);
+      const std::int64_t at = plane * cells + cell;
+      result.data<T>()[at] = plane < source.shape()[0] ? source.data<T>()[at] : no_bound;
+    }
+  }
+  return result;
+}
+
+template <class Takes>
+Array spliced(const Array& table, const Array& other, const Takes& takes) {
+  return table.view().dtype == DType::kFloat64 ? spliced_as<double>(table, other, takes)
+                                               : spliced_as<float>(table, other, takes);
+}
 
 /// `y`, cut to the width of `x` if that is less.
 ConstView first_columns(ConstView y, const View& x) {
@@ -75,14 +131,49 @@ const View& table_for(const Normalizer& normalizer, Direction direction, const C
 struct Normalizer::Shared {
   Formula formula;
   FieldNames names;
-  std::optional<FieldPair> pooled;
-  std::optional<FieldPair> per_timestamp;
+  std::optional<Fields> pooled;
+  std::optional<Fields> per_timestamp;
   std::optional<Array> mask;
+  std::vector<std::pair<std::vector<bool>, Normalizer>> exceptions;
   host::Prepared<std::tuple<Direction, bool, std::int64_t, DType, Device>> tables;
   host::Prepared<std::tuple<std::vector<std::int64_t>, Device>> delta_columns;
   host::Prepared<std::tuple<std::vector<std::int64_t>, std::int64_t, std::int64_t, Device>,
                  DeltaPlan>
       plans;
+
+  const Dims& shape() const { return (per_timestamp ? per_timestamp : pooled)->pair.first.shape(); }
+
+  Array table_of(const Formula& own, const FieldPair& fields, std::int64_t width,
+                 DType dtype) const {
+    Array table(dtype, table_shape(own, fields.first.shape(), width));
+    make_table(own, fields.first.view(), fields.second.view(), mask ? &mask->view() : nullptr,
+               table.view());
+    return table;
+  }
+
+  Array host_table(Direction direction, bool has_steps, std::int64_t width, DType dtype) const {
+    const std::optional<Fields>& fields = has_steps ? per_timestamp : pooled;
+    if (!fields) {
+      fail("data without a step axis needs ", names[0], " and ", names[1],
+           ", but the statistics have only their per-timestamp fields");
+    }
+    Formula own = formula;
+    own.direction = direction;
+    Array table = table_of(own, fields->pair, width, dtype);
+    if (const auto& extremes = fields->extremes; extremes && direction == Direction::kNormalize) {
+      own.mode = Mode::kMinMax;
+      table = spliced(table, table_of(own, *extremes, width, dtype), [&](auto step, auto column) {
+        return extremes->are_equal(step * extremes->first.shape()[-1] + column);
+      });
+    }
+    for (const auto& exception : exceptions) {
+      const std::vector<bool>& flags = exception.first;
+      table =
+          spliced(table, exception.second.table(direction, has_steps, width, dtype),
+                  [&](auto, auto column) { return column < std::ssize(flags) && flags[column]; });
+    }
+    return table;
+  }
 
   void undo_plan(const Normalizer& normalizer, ConstView y, const std::optional<ConstView>& state,
                  const Delta& delta, const View& x, const Context& context) {
@@ -100,28 +191,47 @@ struct Normalizer::Shared {
 Normalizer::Normalizer(const NormStats& stats, const NormalizerOptions& options)
     : shared_(std::make_shared<Shared>()) {
   Shared& shared = *shared_;
-  shared.formula = {options.mode, options.convention, Direction::kNormalize, options.clip,
-                    options.min_spread};
+  shared.formula = {options.mode, options.convention, Direction::kNormalize,
+                    options.clip, options.min_spread, options.eps};
   shared.names = field_names(options);
-  if (options.per_timestamp) shared.per_timestamp.emplace(stats, kPerTimestampPrefix, shared.names);
+  if (options.per_timestamp) shared.per_timestamp.emplace(stats, kPerTimestampPrefix, options);
   if (!options.per_timestamp ||
       (stats.contains(shared.names[0]) && stats.contains(shared.names[1]))) {
-    shared.pooled.emplace(stats, "", shared.names);
+    shared.pooled.emplace(stats, "", options);
   }
   const std::int64_t width = this->width();
-  table_shape(shared.formula, {width}, width);  // Refuses a bad clip or min_spread.
-  if (options.mask) {
-    const std::int64_t length = std::ssize(*options.mask);
+  table_shape(shared.formula, {width}, width);  // Refuses a bad clip, min_spread or eps.
+  if (const auto mask = mask_of(stats, options)) {
+    const std::int64_t length = std::ssize(*mask);
     if (length > width)
       fail("mask has ", length, " booleans, but the statistics have width ", width);
     shared.mask.emplace(DType::kBool, Dims{length});
-    std::copy(options.mask->begin(), options.mask->end(), shared.mask->data<bool>());
+    std::copy(mask->begin(), mask->end(), shared.mask->data<bool>());
   }
 }
 
-std::int64_t Normalizer::width() const {
-  return (shared_->per_timestamp ? shared_->per_timestamp : shared_->pooled)->first.shape()[-1];
+Normalizer Normalizer::except_on(const std::vector<bool>& flags, const Normalizer& other) const {
+  const Shared& own = *shared_;
+  if (own.shape() != other.shared_->shape()) {
+    fail("the statistics differ in shape: ", own.shape(), " and ", other.shared_->shape());
+  }
+  if (std::ssize(flags) > width()) {
+    fail("there are ", flags.size(), " flags, but the statistics have width ", width());
+  }
+  Normalizer result = *this;
+  result.shared_ = std::make_shared<Shared>();
+  Shared& shared = *result.shared_;
+  shared.formula = own.formula;
+  shared.names = own.names;
+  if (other.has_pooled_fields()) shared.pooled = own.pooled;
+  shared.per_timestamp = own.per_timestamp;
+  shared.mask = own.mask;
+  shared.exceptions = own.exceptions;
+  shared.exceptions.emplace_back(flags, other);
+  return result;
 }
+
+std::int64_t Normalizer::width() const { return shared_->shape()[-1]; }
 
 bool Normalizer::has_pooled_fields() const { return shared_->pooled.has_value(); }
 
@@ -130,16 +240,7 @@ const Array& Normalizer::table(Direction direction, bool has_steps, std::int64_t
   Shared& shared = *shared_;
   const bool per_timestamp = has_steps && shared.per_timestamp;
   return shared.tables.get({direction, per_timestamp, width, dtype, context.device}, [&] {
-    const std::optional<FieldPair>& fields = per_timestamp ? shared.per_timestamp : shared.pooled;
-    if (!fields) {
-      fail("data without a step axis needs ", shared.names[0], " and ", shared.names[1],
-           ", but the statistics have only their per-timestamp fields");
-    }
-    Formula formula = shared.formula;
-    formula.direction = direction;
-    const Array table(dtype, table_shape(formula, fields->first.shape(), width));
-    make_table(formula, fields->first.view(), fields->second.view(),
-               shared.mask ? &shared.mask->view() : nullptr, table.view());
+    const Array table = shared.host_table(direction, per_timestamp, width, dtype);
     return context.device.is_cuda() ? copy_to(table.view(), context.device, context.stream) : table;
   });
 }

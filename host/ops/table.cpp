@@ -7,6 +7,14 @@
 #include "stepform/table.hpp"
 
 namespace stepform {
+namespace {
+
+double usual_eps(Convention convention) {
+  if (convention == Convention::kGr00t) return 0;
+  return convention == Convention::kOpenpi ? 1e-6 : 1e-8;
+}
+
+}  // namespace
 
 Dims table_shape(const Formula& formula, const Dims& statistics, std::int64_t width) {
   if (statistics.rank() != 1 && statistics.rank() != 2) {
@@ -17,6 +25,12 @@ Dims table_shape(const Formula& formula, const Dims& statistics, std::int64_t wi
   if (formula.min_spread && !(*formula.min_spread >= 0)) {
     host::fail("min_spread must be 0 or more, not ", *formula.min_spread);
   }
+  if (formula.eps && !(*formula.eps > 0 && std::isfinite(*formula.eps))) {
+    host::fail("eps must be positive and finite, not ", *formula.eps);
+  }
+  if (formula.eps && formula.convention == Convention::kGr00t) {
+    host::fail("convention gr00t has no eps");
+  }
   const bool forward = formula.direction == Direction::kNormalize;
   if (forward && width > statistics[-1]) {
     host::fail("the data has width ", width, ", but the statistics have width ", statistics[-1]);
@@ -25,9 +39,9 @@ Dims table_shape(const Formula& formula, const Dims& statistics, std::int64_t wi
   if (width < 0 || steps < 0 || width > kMaxTableCells / std::max<std::int64_t>(steps, 1)) {
     host::fail("a table may have from 0 to ", kMaxTableCells, " cells, not ", Dims{steps, width});
   }
-  const bool clamps =
-      forward ? formula.clip.has_value()
-              : formula.convention == Convention::kGr00t && formula.mode != Mode::kMeanStd;
+  const Convention clamping = forward ? Convention::kOpenvla : Convention::kGr00t;
+  const bool clamps = (forward && formula.clip.has_value()) ||
+                      (formula.convention == clamping && formula.mode != Mode::kMeanStd);
   Dims shape{clamps ? kernels::kClampedPlanes : kernels::kPlainPlanes};
   if (statistics.rank() == 2) shape.push_back(statistics[0]);
   shape.push_back(width);
@@ -62,10 +76,12 @@ void make_table(const Formula& formula, const ConstView& first, const ConstView&
       .mask = mask == nullptr ? nullptr : static_cast<const std::uint8_t*>(mask->data),
       .mask_width = mask == nullptr ? 0 : mask->size(),
       .is_range = formula.mode != Mode::kMeanStd,
+      .is_min_max = formula.mode == Mode::kMinMax,
       .inverse = formula.direction == Direction::kUnnormalize,
       .convention = formula.convention,
       .clip = formula.clip.value_or(HUGE_VAL),
       .min_spread = formula.min_spread.value_or(-HUGE_VAL),
+      .eps = formula.eps.value_or(usual_eps(formula.convention)),
       .table = table.mutable_data(),
       .is_float64 = table.dtype == DType::kFloat64,
       .clamps = table.shape[0] == kernels::kClampedPlanes,

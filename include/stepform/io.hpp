@@ -14,8 +14,10 @@
 namespace stepform::io {
 
 /// Reads openpi's `norm_stats.json`, given it or its folder, or LeRobot's or GR00T's `stats.json`.
-/// Fields that hold a null or are not arrays of numbers are left out, as are GR00T's fingerprints.
-/// Throws `DataError`.
+/// It also reads OpenVLA's `dataset_statistics.json` and GR00T's `statistics.json`, or their
+/// folder, whose nested keys are joined with "/", and a flat file, whose fields are the key
+/// "actions". Fields that hold a null or are not arrays of numbers are left out, as are GR00T's
+/// fingerprints. Throws `DataError`.
 STEPFORM_API std::map<std::string, NormStats> load_stats(const std::filesystem::path& path);
 
 /// Reads a LeRobot folder, a Parquet file or a folder of them, decoding only the wanted columns.

@@ -22,8 +22,10 @@ struct NormalizerOptions {
   Convention convention = Convention::kOpenpi;
   std::array<double, 2> quantiles{0.01, 0.99};
   std::optional<double> clip{};
+  /// Under `kOpenvla` the default is the statistics' own field "mask", if they have one.
   std::optional<std::vector<bool>> mask{};
   std::optional<double> min_spread{};
+  std::optional<double> eps{};
 };
 
 /// Statistics and options, applied through `affine`. Safe to share between threads.
@@ -34,6 +36,10 @@ class STEPFORM_API Normalizer {
  public:
   /// Throws if a field that the options need is missing, misshapen or not finite.
   explicit Normalizer(const NormStats& stats, const NormalizerOptions& options = {});
+
+  /// A normalizer that is `other` on the dimensions that `flags` has true, and this one elsewhere.
+  /// The two must have statistics of one shape.
+  Normalizer except_on(const std::vector<bool>& flags, const Normalizer& other) const;
 
   /// The dimensions that the statistics have.
   std::int64_t width() const;

@@ -12,7 +12,7 @@ namespace stepform {
 inline constexpr std::int64_t kMaxTableCells = std::int64_t{1} << 28;
 
 enum class Mode : std::uint8_t { kMeanStd, kQuantile, kMinMax };
-enum class Convention : std::uint8_t { kOpenpi, kLerobot, kGr00t };
+enum class Convention : std::uint8_t { kOpenpi, kLerobot, kGr00t, kOpenvla };
 enum class Direction : std::uint8_t { kNormalize, kUnnormalize };
 
 /// Which formula a table holds. docs/definitions.md gives each one.
@@ -22,6 +22,7 @@ struct Formula {
   Direction direction = Direction::kNormalize;
   std::optional<double> clip{};        ///< Clamps normalized values to this magnitude.
   std::optional<double> min_spread{};  ///< A cell with less spread normalizes to 0.
+  std::optional<double> eps{};         ///< In place of what the convention adds to a spread.
 };
 
 /// The shape of the table for data of `width` columns, from statistics `[D]` or `[H, D]`:
@@ -33,6 +34,8 @@ STEPFORM_API Dims table_shape(const Formula& formula, const Dims& statistics, st
 ///
 /// `first` and `second` are the mean and std, or the low and high end of the range, in any dtype
 /// and strides. `mask`, if given, is dense with a boolean per dimension; false ones pass unchanged.
+/// Where `kOpenvla` gives 0 depends on min and max, so with quantiles only a `Normalizer` does
+/// that.
 STEPFORM_API void make_table(const Formula& formula, const ConstView& first,
                              const ConstView& second, const ConstView* mask, const View& table,
                              const Context& context = {});

@@ -82,7 +82,7 @@ TEST_P(Normalize, BuildsTheSameTableOnEveryDevice) {
   const Array host_mask = host_array({1, 0, 1, 1, 1, 1, 1}, {7}, DType::kBool);
   const View mask = input(values_of(host_mask.view()), DType::kBool, {7});
   for (const Convention convention :
-       {Convention::kOpenpi, Convention::kLerobot, Convention::kGr00t}) {
+       {Convention::kOpenpi, Convention::kLerobot, Convention::kGr00t, Convention::kOpenvla}) {
     for (const Mode mode : {Mode::kMeanStd, Mode::kQuantile}) {
       for (const Direction direction : {Direction::kNormalize, Direction::kUnnormalize}) {
         const Formula formula{mode, convention, direction, 5.0, 0.02};
@@ -116,6 +116,37 @@ TEST_P(Normalize, UndoesDeltaAndPaddingInOnePass) {
                          input({10, 20, 30}, DType::kFloat32, {3}), {{true, false}, {2, 0}}, x,
                          context);
   EXPECT_EQ(result(x), (Values{33, 6, 35, 10}));
+}
+
+TEST_P(Normalize, FollowsOpenvlaAndItsMask) {
+  // An ordinary dimension, a constant one, one that is nearly always 3, and one that is left out.
+  const Normalizer normalizer({{"q01", host_array({0, 3, 3, 0}, {4})},
+                               {"q99", host_array({4, 3, 3, 1}, {4})},
+                               {"min", host_array({-1, 3, 0, 0}, {4})},
+                               {"max", host_array({5, 3, 9, 1}, {4})},
+                               {"mask", host_array({1, 1, 1, 0}, {4})}},
+                              {.mode = Mode::kQuantile, .convention = Convention::kOpenvla});
+  const View x = input({1, 3, 3, 7, 9, 4, 4, -7}, DType::kFloat32, {2, 4});
+  const View y = output(DType::kFloat32, {2, 4});
+  normalizer.normalize(x, y, context);
+  EXPECT_EQ(result(y), (Values{-0.5, 0, -1, 7, 1, 0, 1, -7}));
+  normalizer.unnormalize(x, y, context);
+  EXPECT_EQ(result(y), (Values{4, 3, 3, 7, 20, 3, 3, -7}));
+}
+
+TEST_P(Normalize, TakesSomeDimensionsFromAnother) {
+  const NormStats stats{{"mean", host_array({1, 2}, {2})},
+                        {"std", host_array({1, 3}, {2})},
+                        {"min", host_array({0, 0}, {2})},
+                        {"max", host_array({4, 4}, {2})}};
+  const Normalizer normalizer =
+      Normalizer(stats, {.convention = Convention::kLerobot, .eps = 1})
+          .except_on({false, true}, Normalizer(stats, {.mode = Mode::kMinMax,
+                                                       .convention = Convention::kGr00t,
+                                                       .clip = 1}));
+  const View y = output(DType::kFloat32, {2, 2});
+  normalizer.normalize(input({9, 9, -9, 1}, DType::kFloat32, {2, 2}), y, context);
+  EXPECT_EQ(result(y), (Values{4, 1, -5, -0.5}));
 }
 
 TEST(Normalizer, NamesWhatIsWrongWithTheStatistics) {

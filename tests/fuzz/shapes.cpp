@@ -94,7 +94,7 @@ void call_affine(Choices& choose, Views& views) {
 void call_make_table(Choices& choose, Views& views) {
   const Dims shape{views.extent(), views.extent()};
   const Formula formula{static_cast<Mode>(choose.below(3)),
-                        static_cast<Convention>(choose.below(3)),
+                        static_cast<Convention>(choose.below(4)),
                         static_cast<Direction>(choose.below(2))};
   const View first = views.strided(views.any_dtype(), shape);
   const View second = views.strided(views.any_dtype(), shape);

@@ -75,13 +75,13 @@ nb::object unnormalize(const Normalizer& normalizer, nb::handle y_object, nb::ha
 void create_normalizer(Normalizer* self, const nb::dict& fields, Mode mode, bool per_timestamp,
                        Convention convention, std::array<double, 2> quantiles,
                        std::optional<double> clip, std::optional<std::vector<bool>> mask,
-                       std::optional<double> min_spread) {
+                       std::optional<double> min_spread, std::optional<double> eps) {
   NormStats stats;
   for (const auto& [name, values] : fields) {
     stats[nb::cast<std::string>(name)] = copy_to(input(values, "a field").view, Device::cpu());
   }
   new (self) Normalizer(
-      stats, {mode, per_timestamp, convention, quantiles, clip, std::move(mask), min_spread});
+      stats, {mode, per_timestamp, convention, quantiles, clip, std::move(mask), min_spread, eps});
 }
 
 }  // namespace
@@ -94,14 +94,16 @@ void bind_ops(nb::module_& module) {
   nb::enum_<Convention>(module, "Convention")
       .value("openpi", Convention::kOpenpi)
       .value("lerobot", Convention::kLerobot)
-      .value("gr00t", Convention::kGr00t);
+      .value("gr00t", Convention::kGr00t)
+      .value("openvla", Convention::kOpenvla);
 
   module.def("is_recorded", &torch::is_recorded);
   module.def("quantile_field", &quantile_field);
   module.def("hold_last", &hold_last_op, "x"_a.none(), "window"_a, "dim"_a, "out"_a.none());
   nb::class_<Normalizer>(module, "Normalizer")
       .def("__init__", &create_normalizer, "fields"_a, "mode"_a, "per_timestamp"_a, "convention"_a,
-           "quantiles"_a, "clip"_a.none(), "mask"_a.none(), "min_spread"_a.none())
+           "quantiles"_a, "clip"_a.none(), "mask"_a.none(), "min_spread"_a.none(), "eps"_a.none())
+      .def("except_on", &Normalizer::except_on, "flags"_a, "other"_a)
       .def_prop_ro("width", &Normalizer::width)
       .def_prop_ro("has_pooled_fields", &Normalizer::has_pooled_fields)
       .def("normalize", &normalize, "x"_a.none(), "out"_a.none())

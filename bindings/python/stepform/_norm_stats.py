@@ -91,6 +91,12 @@ def arrays_of(stats: object) -> dict[str, Floats]:
     }
 
 
+def own_mask(stats: object) -> list[bool] | None:
+    """The dimensions that are normalized, where the statistics say so, as OpenVLA's do."""
+    mask = stats.get("mask") if isinstance(stats, Mapping) else getattr(stats, "mask", None)
+    return None if mask is None else [bool(flag) for flag in _as_array("mask", mask).flat]
+
+
 def map_columns(stats: NormStats, change: Callable[[Floats], Floats]) -> NormStats:
     """Apply `change` to each field that has the dimensions as its last axis."""
     fields = arrays_of(stats).items()

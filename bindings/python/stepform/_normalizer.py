@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from stepform import _core
 from stepform._interop.arrays import Array, SameKind, dtype_name, needs_dispatcher, widened
 from stepform._interop.tables import Tables
-from stepform._norm_stats import NormStats, arrays_of
+from stepform._norm_stats import NormStats, arrays_of, own_mask
 from stepform._specs.arguments import (
     CONVENTIONS,
     MODES,
@@ -33,9 +33,10 @@ class Normalizer:
     """Statistics and a formula, applied to `[..., steps, width]` or `[width]` arrays.
 
     `stats` is a NormStats, or anything with such attributes. `mode` is "mean_std", "quantile" (from
-    the `quantiles` pair) or "min_max". `convention` is "openpi", "lerobot" or "gr00t". `clip`
-    bounds normalized values, `mask` has false for dimensions that pass unchanged, and a cell with
-    less spread than `min_spread` normalizes to 0.
+    the `quantiles` pair) or "min_max". `convention` is "openpi", "lerobot", "gr00t" or
+    "openvla". `clip` bounds normalized values, and a cell with less spread than `min_spread`
+    normalizes to 0. `mask` has false for dimensions that pass unchanged; under "openvla" it is by
+    default the statistics' own. `eps` replaces what the convention adds to a spread.
 
     The first call for a width, dtype and device prepares a table; later calls are one kernel.
     """
@@ -51,6 +52,7 @@ class Normalizer:
         clip: float | None = None,
         mask: Booleans | None = None,
         min_spread: float | None = None,
+        eps: float | None = None,
     ) -> None:
         fields = arrays_of(stats)
         if not fields and isinstance(stats, Mapping) and stats:
@@ -61,6 +63,8 @@ class Normalizer:
         check_choice(convention, "convention", CONVENTIONS)
         self._stats = NormStats(**fields)
         self._stats._chunk = stats._chunk if isinstance(stats, NormStats) else None
+        if mask is None and convention == "openvla":
+            mask = own_mask(stats)
         flags = None if mask is None else booleans(mask, "mask")
         self._options = {
             "mode": mode,
@@ -70,7 +74,7 @@ class Normalizer:
             "clip": clip,
             "mask": None if flags is None else list(flags),
             "min_spread": min_spread,
-        }
+        } | ({} if eps is None else {"eps": eps})
         self._native = _core.Normalizer(
             {field: np.asarray(value, np.float64, order="C") for field, value in fields.items()},
             _core.Mode[mode],
@@ -80,6 +84,7 @@ class Normalizer:
             clip,
             flags,
             min_spread,
+            eps,
         )
         self._tables = Tables(self._native)
 

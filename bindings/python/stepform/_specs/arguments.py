@@ -15,7 +15,7 @@ ColumnNames: TypeAlias = str | Sequence[str] | None
 Floats: TypeAlias = NDArray[np.float64]
 
 Mode: TypeAlias = Literal["mean_std", "quantile", "min_max"]
-Convention: TypeAlias = Literal["openpi", "lerobot", "gr00t"]
+Convention: TypeAlias = Literal["openpi", "lerobot", "gr00t", "openvla"]
 Edge: TypeAlias = Literal["repeat", "drop", "mask"]
 Format: TypeAlias = Literal["openpi", "lerobot", "gr00t"]
 Role: TypeAlias = Literal["actions", "state"]
