@@ -99,7 +99,7 @@ test-lerobot: .venv/ready
 	$(BIN)/uv venv --quiet --allow-existing --python $(LEROBOT_PYTHON) build/lerobot
 	STEPFORM_CUDA=OFF STEPFORM_TORCH=OFF $(BIN)/uv pip install --quiet --python build/lerobot \
 	  --reinstall-package stepform . 'lerobot[dataset]' pytest
-	build/lerobot/bin/pytest --quiet tests/peers/test_lerobot.py
+	build/lerobot/bin/pytest --quiet tests/peers/test_lerobot*.py
 
 # Every exporter, AOTInductor included, on hard inputs. The files run where stepform cannot load.
 test-export: build

@@ -81,6 +81,7 @@ def check_stats(
     *,
     tolerance: float = 0.1,
     plot: Location | None = None,
+    embodiment: str | None = None,
     **options: object,
 ) -> CheckReport:
     """Audit statistics against the exact ones of a source: `stepform check`.
@@ -88,7 +89,8 @@ def check_stats(
     They are a recipe's, or as `load_stats` gives or finds them, by default the dataset's own file
     with the recipe that it may have. The options are a `Recipe`'s, which say how the statistics are
     used, and those of `Recipe.fit`. A field may be off by `tolerance` of the data's spread. `plot`
-    names a picture to draw.
+    names a picture to draw. A checkpoint brings its own options, and `embodiment` is as
+    `load_stats` takes it.
     """
     if not tolerance >= 0:
         raise ValueError(f"{option('tolerance')} must be 0 or more, not {tolerance}")
@@ -98,17 +100,20 @@ def check_stats(
         if importlib.util.find_spec("matplotlib") is None:
             raise ImportError(f"{option('plot')} needs the 'plot' extra, which has matplotlib")
         check_writable(Path(plot).parent)
+    if embodiment is not None and not isinstance(stats_or_recipe, str | os.PathLike):
+        raise ValueError(f"{option('embodiment')} needs the path of a checkpoint to choose in")
     stated: dict[str, object] = {}
     if isinstance(stats_or_recipe, Recipe):
         stats, stated = stats_or_recipe._stats, stats_or_recipe._job.options
     elif isinstance(stats_or_recipe, Mapping):
         stats = keyed(stats_or_recipe)
     elif stats_or_recipe is not None:
-        stats = load.read_stats(stats_or_recipe)
+        stats = load.read_stats(stats_or_recipe, embodiment=embodiment)
     else:
         stats = _own_stats(source)
         stated = stats.origin.record.job.options if stats.origin.record else {}
-    stated |= {name: options.pop(name) for name in JOB_OPTIONS if name in options}
+    given = {name: options.pop(name) for name in JOB_OPTIONS if name in options}
+    stated = {**(stats.origin.settled or {}), **stated, **given}
     run = Run(source, JobSpec.of(stated), options)
     report = check(run, stats, stated.keys(), tolerance, None if plot is None else Path(plot))
     run.report()

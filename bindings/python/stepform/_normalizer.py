@@ -18,6 +18,7 @@ from stepform._specs.arguments import (
     Convention,
     Integers,
     Mode,
+    Role,
     booleans,
     check_choice,
     integer,
@@ -40,6 +41,8 @@ class Normalizer:
 
     The first call for a width, dtype and device prepares a table; later calls are one kernel.
     """
+
+    _made_of: "tuple[Normalizer, tuple[bool, ...], Normalizer] | None" = None  # By `except_on`.
 
     def __init__(
         self,
@@ -89,8 +92,33 @@ class Normalizer:
         self._tables = Tables(self._native)
 
     @classmethod
-    def _of(cls, stats: NormStats, view: ModelView) -> "Normalizer":
-        return cls(stats, **{name: v for name, v in vars(view).items() if name != "pad_to"})
+    def _of(cls, stats: NormStats, view: ModelView, role: Role, width: int) -> "Normalizer":
+        """`view` is the role's, and `width` that of its data."""
+        if (mode := view.mode) == "identity":
+            return cls(NormStats(mean=np.zeros(width), std=np.ones(width)), convention="gr00t")
+        for name in ("mask", "mean_std_on"):
+            if any((vars(view)[name] or ())[width:]):
+                raise ValueError(f"{name} has a dimension past the data's {width}")
+        view = view.of_dimensions(range(width))
+        shared = ("per_timestamp", "convention", "quantiles", "clip", "mask", "min_spread", "eps")
+        options = {name: vars(view)[name] for name in shared}
+        normalizer = cls(stats, mode, **options)
+        if view.mean_std_on is None or len(view.modes) == 1:
+            return normalizer
+        if role == "state":  # GR00T leaves these unbounded in the state, and not in the actions.
+            options["clip"] = None
+        return normalizer.except_on(view.mean_std_on, cls(stats, "mean_std", **options))
+
+    def except_on(self, flags: Booleans, other: "Normalizer") -> "Normalizer":
+        """A normalizer that is `other` where `flags` has true, and this one on the rest."""
+        if not isinstance(other, Normalizer):
+            raise TypeError(f"other must be a Normalizer, not {type(other).__name__}")
+        chosen = booleans(flags, "flags")
+        result = object.__new__(type(self))
+        vars(result).update(vars(self), _made_of=(self, chosen, other))
+        result._native = self._native.except_on(chosen, other._native)
+        result._tables = Tables(result._native)
+        return result
 
     @functools.cached_property
     def _chunk(self) -> ChunkSpec | None:
@@ -176,9 +204,14 @@ class Normalizer:
         return self._tables.on_host(inverse, has_steps, integer(width, "width"), dtype)
 
     def __reduce__(self) -> tuple[object, ...]:
+        if self._made_of is not None:
+            return Normalizer.except_on, self._made_of
         return functools.partial(type(self), **self._options), (self._stats,)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
+        if self._made_of is not None:
+            first, flags, other = self._made_of
+            return f"{first!r}.except_on({list(flags)}, {other!r})"
         options = (f"{name}={value!r}" for name, value in self._options.items() if value)
         return f"Normalizer({', '.join(options)})"
 

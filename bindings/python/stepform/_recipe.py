@@ -28,13 +28,13 @@ from stepform._specs.arguments import (
     Edge,
     Format,
     Integers,
-    Mode,
+    RecipeMode,
     Role,
     freeze,
 )
 from stepform._specs.chunk import without_unused
 from stepform._specs.history import own_step, warn_of_likely_history
-from stepform._specs.job import JobSpec
+from stepform._specs.job import JOB_OPTIONS, JobSpec
 from stepform._specs.reading import Location
 from stepform._specs.record import Record
 from stepform._specs.relative import Relative
@@ -48,6 +48,10 @@ class Recipe:
     `actions` and `state` name the columns. The chunk is as `Chunker` cuts it, and `edge` says which
     of its steps the statistics count. The rest is what the model sees, as `Normalizer` has it, then
     widened with zeros to `pad_to`. `delta` may also name dimensions, joint groups or columns.
+
+    Mode "identity" leaves values as they are. The state takes `mode` and `quantiles`, unless it has
+    a `state_mode` or `state_quantiles`. `mask` flags the action dimensions that are normalized, and
+    `mean_std_on` and `state_mean_std_on` those that take mode "mean_std" whatever the rest do.
 
     `fit` gives a recipe with `stats`. `with_stats` gives one with statistics from elsewhere.
     """
@@ -64,13 +68,19 @@ class Recipe:
     relative: Relative = ()
     state_steps: Integers | None = None
     edge: Edge = "repeat"
-    mode: Mode = "mean_std"
+    mode: RecipeMode = "mean_std"
     convention: Convention = "openpi"
     per_timestamp: bool = False
     quantiles: Sequence[float] = (0.01, 0.99)
     clip: float | None = None
     min_spread: float | None = None
     pad_to: int | None = None
+    state_mode: RecipeMode | None = None
+    state_quantiles: Sequence[float] | None = None
+    mask: Booleans | None = None
+    mean_std_on: Booleans | None = None
+    state_mean_std_on: Booleans | None = None
+    eps: float | None = None
     stats: Mapping[str, NormStats] | None = field(default=None, repr=False, hash=False)
 
     def __post_init__(self) -> None:
@@ -252,11 +262,15 @@ def _unpickled(options: Mapping[str, object], stats: Mapping[str, NormStats] | N
     return Recipe._of(JobSpec.of(options), stats)
 
 
-def load_recipe(path: Location) -> Recipe:
-    """Read the recipe that `stepform stats` or `Recipe.save` recorded, given its file or folder.
+def load_recipe(path: Location, *, embodiment: str | None = None, **options: object) -> Recipe:
+    """Read the recipe that `stepform stats` or `Recipe.save` recorded, or that of a checkpoint.
 
+    `path` is its file or folder. `embodiment` chooses among a checkpoint's embodiments or datasets.
+    The options are a `Recipe`'s: they say what a checkpoint does not, and else change the recipe.
     Raises DataError if there is none, or if it is damaged, stale or from a newer stepform.
     """
-    stats = load.read_recorded(path)
+    if unknown := options.keys() - JOB_OPTIONS:
+        raise TypeError(f"there is no option '{min(unknown)}'")
+    stats = load.read_recorded(path, embodiment, options)
     assert stats.origin.record is not None
-    return Recipe._of(stats.origin.record.job, stats)
+    return Recipe._of(stats.origin.record.job.changed(**options), stats)

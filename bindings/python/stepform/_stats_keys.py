@@ -36,6 +36,13 @@ class Origin:
     matched_from: "StatsByKey | None" = None
     # And, by format, those of their columns that do not follow from slicing them.
     by_column: Mapping[str, Mapping[str, NormStats]] = field(default_factory=dict)
+    # For a checkpoint: the options that it settles, and the key of each role, if it is keyed so.
+    settled: Mapping[str, object] | None = None
+    role_keys: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_checkpoint(self) -> bool:
+        return self.settled is not None
 
     @property
     def name(self) -> str:
@@ -63,6 +70,8 @@ class StatsByKey(dict[str, NormStats]):
         return "lerobot" if any(stats._column for stats in self.values()) else "openpi"
 
     def _actual(self, key: str) -> str:
+        if self.origin.role_keys.get(key) in self.keys():
+            return self.origin.role_keys[key]
         return (key in LEROBOT_NAMES and key_for(key, self.keys(), ())) or key
 
     def __getitem__(self, key: str) -> NormStats:
@@ -81,7 +90,10 @@ class StatsByKey(dict[str, NormStats]):
     def __getstate__(self) -> dict[str, object]:
         """In plain values, so that a pickle names no module that may move."""
         record = self.origin.record
-        return vars(self.origin) | {"record": record and record.to_plain()}
+        state = vars(self.origin) | {"record": record and record.to_plain()}
+        if self.origin.settled is None:
+            del state["settled"], state["role_keys"]
+        return state
 
     def __setstate__(self, state: dict[str, object]) -> None:
         plain = state["record"]

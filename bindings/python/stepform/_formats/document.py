@@ -29,10 +29,13 @@ class Document:
 
     @classmethod
     def read(cls, file: Path) -> "Document":
-        top = read_json(file)
+        return cls.of(file, read_json(file))
+
+    @classmethod
+    def of(cls, file: Path, top: Json) -> "Document":
         keys = top.get(OPENPI_KEY, top) if isinstance(top, dict) else None
         if not isinstance(keys, dict) or (
-            keys.keys() - {FINGERPRINTS_KEY}
+            any(fields != {} for key, fields in keys.items() if key != FINGERPRINTS_KEY)
             and not any(isinstance(f, dict) and any(map(is_statistic, f)) for f in keys.values())
         ):
             raise DataError(

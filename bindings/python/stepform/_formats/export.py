@@ -15,8 +15,9 @@ from stepform._norm_stats import (
     only_per_timestamp,
     only_pooled,
 )
-from stepform._specs.arguments import Role
+from stepform._specs.arguments import ROLES, Role
 from stepform._specs.chunk import ChunkSpec
+from stepform._specs.group_columns import names_groups
 from stepform._specs.matching import match
 from stepform._specs.record import Record
 from stepform._specs.relative_groups import RelativeGroup, paired_by_groups, relative_groups
@@ -102,6 +103,11 @@ def save_recipe(stats: StatsByKey, record: Record, file: Path) -> None:
             f"the {format} format is keyed by column, and this recipe was fitted to arrays: name "
             "their columns with Recipe(actions=, state=) before fitting"
         )
+    if names_groups(layout.names):
+        raise ValueError(
+            f"the {format} format is keyed by column, and this recipe reads joint groups: save it "
+            "in the openpi format"
+        )
     groups = {}
     if format == "gr00t" and chunk.changes_actions:
         relative = relative_groups(layout, chunk)
@@ -119,6 +125,9 @@ def save_recipe(stats: StatsByKey, record: Record, file: Path) -> None:
     for name in groups.keys() & known.keys():  # Its own fields, not those that a model is given.
         vars(groups[name]).update(vars(only_per_timestamp(known[name])))
     names = [column.name for column in layout.actions + layout.state]
+    for role in ROLES:  # What is not normalized needs no statistics.
+        if not record.job.view.of_role(role).modes:
+            known = {column.name: NormStats() for column in layout.columns(role)} | known
     if missing := [name for name in names if name not in known]:
         raise ValueError(
             f"the {format} format needs statistics of '{missing[0]}' that this recipe does not "
@@ -140,7 +149,8 @@ def _gives_the_same(own: StatsByKey, keys: Mapping[str, NormStats], record: Reco
     stored = StatsByKey.of(keys, Origin(is_gr00t=record.format == "gr00t"))
     matched = match(stored, record.layout, record.job, record.widths["state"] > 0)
     for role in matched.parts:
-        for name in record.job.view.fields():
+        own_view = record.job.view.of_role(role)
+        for name in (name for mode in own_view.modes for name in own_view.fields(mode)):
             mine, theirs = (
                 getattr(stats, PER_TIMESTAMP * (view.per_timestamp and role == "actions") + name)
                 for stats, view in (

@@ -2,29 +2,33 @@
 
 import dataclasses
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from stepform._core import DataError
-from stepform._formats import gr00t, lerobot, openpi, recipe_file
+from stepform._formats import checkpoints, gr00t, lerobot, openpi, recipe_file, safetensors_file
+from stepform._formats.checkpoint import Checkpoint
 from stepform._formats.document import FINGERPRINTS_KEY, Document, stats_in
 from stepform._formats.recipe_file import RecordedRecipe, UnusableRecipeError
 from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of
 from stepform._specs.reading import Location
-from stepform._specs.spelling import printable
+from stepform._specs.spelling import option, printable
 from stepform._stats_keys import Origin, StatsByKey
+from stepform._system.json_files import read_json
 
 _FILES = (openpi.FILE, lerobot.FILE, lerobot.EPISODES_FILE, gr00t.RELATIVE_FILE)
 
 
-def load_stats(path: Location) -> dict[str, NormStats]:
-    """Read a statistics file in openpi's, LeRobot's or GR00T's format, given it or its folder.
+def load_stats(path: Location, *, embodiment: str | None = None) -> dict[str, NormStats]:
+    """Read a statistics file or a checkpoint's statistics, given the file or its folder.
 
     Keys are as the file has them, and looking up "actions" also finds "action", and "state"
-    "observation.state". GR00T's relative statistics come as per-timestamp fields.
+    "observation.state". GR00T's relative statistics come as per-timestamp fields. `embodiment`
+    chooses among a GR00T checkpoint's embodiments, or the datasets in OpenVLA's file.
     """
-    return read_stats(path, whole=Path(path).expanduser().is_dir())
+    return read_stats(path, Path(path).expanduser().is_dir(), embodiment)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -36,19 +40,33 @@ def files_in(folder: Path) -> list[Path]:
 def find_file(path: Location) -> Path:
     path = Path(path).expanduser()
     if not path.is_dir():
-        return path
-    files = files_in(path)
+        return checkpoints.main_file(path)
+    trained = checkpoints.file_in(path)
+    files = files_in(path) + ([trained] if trained else [])
     if not files:
-        raise DataError(f"{path}: there is no {', '.join(_FILES)} here or in meta/")
-    if rivals := [file for file in files[1:] if file.name in (openpi.FILE, lerobot.FILE)]:
+        checkpoints.refuse_near_misses(path)
+        raise DataError(
+            f"{path}: there is no {', '.join(_FILES)} here or in meta/, and no checkpoint"
+        )
+    if rivals := [f for f in files[1:] if f.name in (openpi.FILE, lerobot.FILE) or f == trained]:
         message = f"{files[0]} is read, and not {rivals[0]}: name the file that you mean"
         warnings.warn(message, stacklevel=4)
     return files[0]
 
 
-def read_stats(path: Location, whole: bool = True) -> StatsByKey:
-    """With `whole`, GR00T's two files are read together, whichever way they are named."""
-    document = _read(find_file(path))
+def read_stats(
+    path: Location,
+    whole: bool = True,
+    embodiment: str | None = None,
+    used_with: Mapping[str, object] | None = None,
+) -> StatsByKey:
+    """With `whole`, GR00T's two files are read together, whichever way they are named.
+
+    `used_with` has the user's options, if they are to normalize: a checkpoint may need some.
+    """
+    document = _read(find_file(path), embodiment, used_with or {})
+    if isinstance(document, Checkpoint):
+        return document.as_stats(used_with or {}, to_use=used_with is not None)
     try:
         recipe = recipe_file.recorded_with(document)
     except UnusableRecipeError as error:
@@ -57,18 +75,34 @@ def read_stats(path: Location, whole: bool = True) -> StatsByKey:
     return _stats(document, recipe, whole)
 
 
-def read_recorded(path: Location) -> StatsByKey:
+def read_recorded(
+    path: Location, embodiment: str | None, given: Mapping[str, object]
+) -> StatsByKey:
     """The statistics that a recorded recipe uses, with its record. Raises DataError without one."""
     path = Path(path).expanduser()
     if path.name.endswith(recipe_file.SUFFIX):
         path = path.with_name(path.name.removesuffix(recipe_file.SUFFIX) + ".json")
-    files = files_in(path) if path.is_dir() else [path]
-    found = [(document, recipe_file.recorded_with(document)) for document in map(_read, files)]
-    recipes = [(document, recipe) for document, recipe in found if recipe is not None]
+    files = files_in(path) if path.is_dir() else [checkpoints.main_file(path)]
+    trained = checkpoints.file_in(path)
+    recipes: list[tuple[Document, RecordedRecipe]] = []
+    for file in files + ([trained] if trained else []):
+        if recipes and file == trained:
+            message = f"{recipes[0][0].file} is read, and not {file}: name the file that you mean"
+            warnings.warn(message, stacklevel=3)
+            break
+        document = _read(
+            file, embodiment if file in (trained, path) or not trained else None, given
+        )
+        if isinstance(document, Checkpoint):
+            return document.as_stats(given, to_use=True)
+        if (recipe := recipe_file.recorded_with(document)) is not None:
+            recipes.append((document, recipe))
     if not recipes:
+        if path.is_dir():
+            checkpoints.refuse_near_misses(path)
         raise DataError(
             f"{path}: there is no recipe here; `stepform stats` and Recipe.save record one with "
-            "their statistics, and other tools do not"
+            "their statistics, and other tools do not, except in a checkpoint"
         )
     if len(recipes) > 1:
         first, second = (document.file for document, _ in recipes[:2])
@@ -86,9 +120,24 @@ def read_recorded(path: Location) -> StatsByKey:
     return StatsByKey.of(recipe.own_stats, origin)
 
 
-def _read(file: Path) -> Document:
-    is_per_episode = file.suffix.lower() == ".jsonl"
-    return lerobot.read_episodes_file(file) if is_per_episode else Document.read(file)
+def is_checkpoint(path: Path) -> bool:
+    file = checkpoints.main_file(checkpoints.file_in(path) or path)
+    return file.is_file() and file.suffix == ".json" and checkpoints.holds(file, read_json(file))
+
+
+def _read(file: Path, embodiment: str | None, given: Mapping[str, object]) -> Document | Checkpoint:
+    found: Document | Checkpoint
+    if file.suffix.lower() == ".jsonl":
+        found = lerobot.read_episodes_file(file)
+    elif file.suffix == safetensors_file.SUFFIX:
+        found = Document.of(file, {k: vars(v) for k, v in safetensors_file.read(file).items()})
+    elif checkpoints.holds(file, top := read_json(file)):
+        found = checkpoints.read(file, top, embodiment, given)
+    else:
+        found = Document.of(file, top)
+    if embodiment is not None and (isinstance(found, Document) or found.embodiment is None):
+        raise DataError(f"{file} has nothing for {option('embodiment')} to choose among")
+    return found
 
 
 def _stats(document: Document, recipe: RecordedRecipe | None, whole: bool) -> StatsByKey:

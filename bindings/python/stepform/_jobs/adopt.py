@@ -66,6 +66,7 @@ def adopt(run: Run, stats: StatsByKey) -> tuple[JobSpec, StatsByKey]:
         stats.format,
         earlier.embodiment if earlier else None,
         earlier.mixture if earlier else None,
+        earlier is not None and earlier.is_of_frames,
     )
     origin = dataclasses.replace(stats.origin, record=record, is_by_role=False)
     return job, StatsByKey.of(stats, origin)

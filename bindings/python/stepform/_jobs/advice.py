@@ -30,10 +30,12 @@ def spread_of(stats: NormStats, fields: tuple[str, str], prefix: str = "") -> Fl
     return np.asarray(second if fields[1] == "std" else second - first)
 
 
-def warn_of_no_spread(stats: Mapping[str, NormStats], view: ModelView) -> None:
-    if view.min_spread or view.clip:
-        return
+def warn_of_no_spread(stats: Mapping[str, NormStats], whole: ModelView) -> None:
     for key, value in stats.items():
+        view = whole.of_role("state" if key == "state" else "actions")
+        is_bounded = view.convention == "openvla" and view.mode != "mean_std"
+        if view.min_spread or view.clip or is_bounded or not view.modes:
+            continue
         fields = view.fields("quantile")
         if view.mode == "min_max" or any(getattr(value, name) is None for name in fields):
             fields = view.fields("min_max" if view.mode == "min_max" else "mean_std")

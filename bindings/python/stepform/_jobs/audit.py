@@ -17,7 +17,7 @@ from stepform._jobs.selection import Selection
 from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of
 from stepform._normalizer import Normalizer
 from stepform._running.shards import Shard, Shards
-from stepform._specs.arguments import MODES, Floats, Mode
+from stepform._specs.arguments import MODES, Floats, RecipeMode
 from stepform._specs.model_view import ModelView
 
 # The share of the values that may lie outside the quantiles, beyond the share that belongs there.
@@ -81,10 +81,11 @@ class Audit:
         self.values = values
         self.view = view
         self.problems: list[str] = []
-        self.stored = self._fitted(stored, None if judges_all else view.fields())
+        needed = [name for mode in view.modes for name in view.fields(mode)]
+        self.stored = self._fitted(stored, None if judges_all else needed)
         exact = values.exact
         there = [mode for mode in MODES if self._prefixes(view.fields(mode))]
-        preferred: list[Mode] = ["quantile", *there]
+        preferred: list[RecipeMode] = ["quantile", *there]
         self.mode = next((m for m in preferred if m in there and judges_all), view.mode)
         self.fields = view.fields(self.mode)
         prefixes = self._prefixes(self.fields)
@@ -93,8 +94,8 @@ class Audit:
             judges_all or is_wanted or "" not in prefixes
         )
         if not self.problems and (not prefixes or is_wanted > self.per_timestamp):
-            needed = (PER_TIMESTAMP * is_wanted + name for name in self.fields)
-            self.problems.append(f"there is no {' and '.join(needed)}")
+            absent = (PER_TIMESTAMP * is_wanted + name for name in self.fields)
+            self.problems.append(f"there is no {' and '.join(absent)}")
 
         # Where a file has only per-timestamp fields, the last step stands for them.
         prefix = PER_TIMESTAMP if prefixes == [PER_TIMESTAMP] else ""
@@ -105,7 +106,7 @@ class Audit:
             )
             for d, name in enumerate(names)
         ]
-        judged = there if judges_all else [view.mode]
+        judged = there if judges_all else view.modes
         for mode in judged:
             for prefix in self._prefixes(view.fields(mode)):
                 self._compare(view.fields(mode), prefix, tolerance)
@@ -114,7 +115,7 @@ class Audit:
         self.normalizer = None
         if prefixes:
             used = dataclasses.replace(view, mode=self.mode, per_timestamp=self.per_timestamp)
-            self.normalizer = Normalizer._of(self.stored, used)
+            self.normalizer = Normalizer._of(self.stored, used, values.selection.role, len(names))
             ends = np.stack([exact.per_timestamp_min, exact.per_timestamp_max])
             largest = np.abs(self.normalizer.normalize(ends)).max(axis=(0, 1))
             spread = spread_of(self.stored, self.fields, PER_TIMESTAMP * self.per_timestamp)
@@ -134,7 +135,7 @@ class Audit:
             if all(getattr(self.stored, prefix + name) is not None for name in pair)
         ]
 
-    def _fitted(self, stored: NormStats, judged: tuple[str, str] | None) -> NormStats:
+    def _fitted(self, stored: NormStats, judged: list[str] | None) -> NormStats:
         """The fields that can be compared, cut to the data's steps and width."""
         fitted = {}
         misfits: dict[str, list[str]] = {}

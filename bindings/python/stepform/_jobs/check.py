@@ -28,6 +28,7 @@ from stepform._specs.chunk import ChunkSpec
 from stepform._specs.job import JobSpec
 from stepform._specs.matching import Match, Part, match
 from stepform._specs.model_view import USUAL_QUANTILES
+from stepform._specs.reading import FUNCTIONS
 from stepform._stats_keys import StatsByKey
 
 
@@ -41,23 +42,27 @@ def check(
     recipe_differs = warn_of_contradictions(stats, job, vars(job.view).keys() - given)
     if record is not None:
         recipe_differs |= record.warn_of_other_data(layout, run.function_names, stats.origin.name)
+    if record is not None and not stats.origin.is_checkpoint:  # One does not say its sources.
         recipe_differs |= record.warn_of_other_weights(run.mixture, stats.origin.name)
     run.warn_of_odd_columns(job.chunk)
 
     is_of_frames = all(part.counts == "frames" for part in first.parts["actions"])
     chunk = job.chunk.single_frames() if is_of_frames else job.chunk
-    exact = chunk_stats(run, chunk, job.view.quantiles)
+    exact = chunk_stats(run, chunk, job.view.all_quantiles)
     matched = match(stats, layout, job, "state" in exact)
     known = {chunk: exact}
     audits: list[Audit] = []
     reports: dict[str, KeyReport] = {}
     for role, parts in matched.parts.items():
         names = layout.for_model(job.chunk).labels(role, exact[role].mean.size)
-        of_role = []
+        of_role, own = [], job.view.of_role(role)
+        if not own.modes:
+            reports[role] = KeyReport(parts[0].key, True, own.mode, False, [], [])
+            continue
         for part in _merged(parts):
             values = _values(run, role, part, job, known)
             per_step = job.view.per_timestamp and part.counts == "chunks"
-            view = dataclasses.replace(job.view, per_timestamp=per_step)
+            view = dataclasses.replace(own.of_dimensions(values.rows[0]), per_timestamp=per_step)
             labels = [names[dimension] for dimension in values.rows[0]]
             of_role.append(
                 Audit(part.key, part.stats, values, labels, view, "mode" not in given, tolerance)
@@ -75,6 +80,7 @@ def check(
         reports.get("state"),
         _remedy(run, stats, matched, given, exact["actions"].mean.size, recipe_differs),
         job.view.fields("quantile"),
+        job.view.of_role("state").fields("quantile"),
     )
 
 
@@ -126,7 +132,7 @@ def _values(
     chunk = job.chunk if part.counts == "chunks" else job.chunk.single_frames()
     if part.rows is not None and len(part.rows) > 1:
         pooled = Selection(role, part.rows, chunk)
-        exact = exact_stats(run, pooled.chunk, job.view.quantiles, change=pooled)["actions"]
+        exact = exact_stats(run, pooled.chunk, job.view.all_quantiles, change=pooled)["actions"]
         return Values(run.shards(), pooled, exact, part.rows, exact.mean.size)
     if role == "state":
         exact = next(iter(known.values()))[role]
@@ -134,7 +140,7 @@ def _values(
         exact = NormStats(**vars(exact), **steps)
     else:
         if chunk not in known:
-            known[chunk] = exact_stats(run, chunk, job.view.quantiles)
+            known[chunk] = exact_stats(run, chunk, job.view.all_quantiles)
         exact = known[chunk][role]
     width = exact.mean.size
     (row,) = part.rows or (range(width),)
@@ -165,7 +171,7 @@ def _remedy(
     run: Run, stats: StatsByKey, matched: Match, given: Collection[str], width: int, differs: bool
 ) -> Remedy:
     job, record, first = matched.job, stats.origin.record, matched.parts["actions"][0].stats
-    format = stats.format
+    format = "openpi" if stats.origin.is_checkpoint else stats.format
     if format == "lerobot" and record is None and run.layout.groups and first.count is None:
         format = "gr00t"  # Its older releases wrote no fingerprints, and none writes a count.
     usual = JobSpec().options
@@ -186,8 +192,12 @@ def _remedy(
         options["quantiles"] = sorted(quantiles)  # type: ignore[type-var]
     options["correlation"] = "action_correlation_cholesky" in vars(stored)
     options["embodiment"] = (
-        record.embodiment if record and record.embodiment != EMBODIMENT else None
+        record.embodiment
+        if record and (record.embodiment != EMBODIMENT or stats.origin.is_checkpoint)
+        else None
     )
-    prepare, starts = ((record and record.functions.get(n)) or None for n in ("prepare", "starts"))
-    mixture = record.mixture if record else None
-    return Remedy(stats.origin.file, format, options, differs, prepare, starts, mixture)
+    prepare, starts = ((record and record.functions.get(name)) or None for name in FUNCTIONS)
+    origin, mixture = stats.origin, record.mixture if record else None
+    return Remedy(
+        origin.file, format, options, differs, prepare, starts, mixture, origin.is_checkpoint
+    )

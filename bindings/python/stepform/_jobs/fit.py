@@ -18,7 +18,7 @@ def fit(run: Run, earlier: Record | None) -> StatsByKey:
     `earlier` is of the last fit, whose dataset numbered the dimensions of the deltas.
     """
     job, layout = run.job, run.layout
-    quantiles = sorted({*USUAL_QUANTILES, *job.view.quantiles})  # Every tool's loader wants those.
+    quantiles = sorted({*USUAL_QUANTILES, *job.view.all_quantiles})  # Every tool wants those.
     run.warn_of_odd_columns(job.chunk)
     if earlier is not None and job.chunk.pairs and not run.is_prepared:
         earlier.warn_of_other_order(layout, "the recipe's deltas")

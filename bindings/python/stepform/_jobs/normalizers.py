@@ -69,17 +69,15 @@ def normalizers(
 
 def _normalizer(name: str, matched: Match, role: Role, width: int) -> Normalizer:
     where = f"{name}: key '{', '.join(dict.fromkeys(p.key for p in matched.parts[role]))}'"
-    view, stats = matched.job.view, matched.stats(role)
+    view, stats = matched.job.view.of_role(role), matched.stats(role)
     steps = matched.job.chunk.horizon if role == "actions" else 1
     try:
-        normalizer = Normalizer._of(
-            stats, view if role == "actions" else dataclasses.replace(view, per_timestamp=False)
-        )
+        normalizer = Normalizer._of(stats, view, role, width)
         normalizer.normalize(np.empty((0, max(steps, 0), width), np.float32))
     except ValueError as error:
         raise ValueError(f"{where}: {error}") from None
     fields = [v for field, v in arrays_of(stats).items() if not field.endswith("count")]
-    if any(value.ndim > 0 and value[..., width:].any() for value in fields):
+    if view.modes and any(value.ndim > 0 and value[..., width:].any() for value in fields):
         warnings.warn(
             f"{where} is wider than the data's {width} columns, and not by padding; its first "
             "columns are used",

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from stepform._specs.arguments import Format, Mode
+from stepform._specs.arguments import Format, RecipeMode
 from stepform._specs.record import MixtureRecord
 from stepform._specs.spelling import option, ranges
 
@@ -29,7 +29,7 @@ class KeyReport:
 
     key: str
     fits: bool
-    mode: Mode
+    mode: RecipeMode
     per_timestamp: bool
     problems: list[str]
     dimensions: list[DimensionReport]
@@ -46,6 +46,7 @@ class Remedy:
     recorded_prepare: str | None
     recorded_starts: str | None = None
     recorded_mixture: MixtureRecord | None = None
+    is_checkpoint: bool = False  # Whether `file` is a trained policy's, and not to be written.
 
 
 @dataclass
@@ -58,6 +59,7 @@ class CheckReport:
     state: KeyReport | None
     remedy: Remedy = field(repr=False)
     quantile_fields: tuple[str, str] = field(repr=False)
+    state_quantile_fields: tuple[str, str] | None = field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, object]:
         keys = {"actions": self.actions, "state": self.state}
@@ -78,11 +80,11 @@ class CheckReport:
         return "\n".join(lines)
 
     def _table(self, key: KeyReport) -> Iterator[str]:
-        fields = (
-            "mean",
-            "std",
-            *(("min", "max") if key.mode == "min_max" else self.quantile_fields),
-        )
+        if key.mode == "identity":
+            yield from (f"{key.key} (identity): it is not normalized, so nothing can misfit", "")
+            return
+        quantiles = (key is self.state and self.state_quantile_fields) or self.quantile_fields
+        fields = ("mean", "std", *(("min", "max") if key.mode == "min_max" else quantiles))
         header = ["dimension", *(title for name in fields for title in (name, "exact"))]
         rows = [[*header, "outside", "no spread", "largest", ""]]
         rows += [_row(dimension, fields) for dimension in key.dimensions]

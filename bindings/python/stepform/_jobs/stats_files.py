@@ -60,6 +60,8 @@ class FileSpec:
         wanted = {*(self.quantiles or ())}
         if not wanted or view.mode == "quantile" or view.quantiles != USUAL_QUANTILES:
             wanted.update(view.quantiles)
+        if view.of_role("state").mode == "quantile":
+            wanted.update(view.of_role("state").quantiles)
         if self.format != "openpi":
             wanted.update(lerobot.QUANTILES if self.format == "lerobot" else gr00t.QUANTILES)
             entries = Document.to_update(self.file, self.format).entries.values()

@@ -19,6 +19,7 @@ from stepform._reading.contents import Contents
 from stepform._reading.decode import Piece
 from stepform._reading.doubts import Doubt, Doubts
 from stepform._reading.first_rows import FirstRows
+from stepform._reading.groups import NamedGroups
 from stepform._reading.layout import Metadata
 from stepform._reading.reading import Loaded, Reading
 from stepform._reading.side_columns import SideCheck, usable
@@ -54,10 +55,18 @@ class Dataset:
         needs_state: bool,
     ) -> None:
         self.sources = sources
+        self._metadata = Metadata(sources.corpora)
+        self._picked: Layout | None = None
+        if named := NamedGroups.among(job.columns, self._metadata.groups):
+            job, plain = JobSpec(named.columns, job.chunk), ReadSpec(skip_bad=reading.skip_bad)
+            whole = Dataset(
+                sources, JobSpec(job.columns), plain, engine, RunSpec(), Summary(), Doubts(), False
+            )
+            self._picked, picking = named.picked(whole.layout, reading.prepare)
+            reading = dataclasses.replace(reading, prepare=picking)
         self.reading = reading
         self.summary = summary
         self.doubts = doubts
-        self._metadata = Metadata(sources.corpora)
         self._choice = ColumnChoice(job.columns, self._metadata.groups, needs_state)
         # A stream may have the episodes that the files lack.
         of_files = dataclasses.replace(reading, episodes=None) if sources.streams else reading
@@ -94,6 +103,11 @@ class Dataset:
     @cached_property
     def layout(self) -> Layout:
         return self._metadata.layout(self._first)
+
+    @property
+    def named_layout(self) -> Layout:
+        """Of the columns that the job names, which may be joint groups inside the stored ones."""
+        return self._picked or self.layout
 
     @property
     def _options(self) -> dict[str, object]:
@@ -262,7 +276,7 @@ class Dataset:
         other._first = dataclasses.replace(
             main, columns=names, shapes={c.name: c.shape for c in columns}
         )
-        other.layout = self._metadata.layout(other._first)
+        other.layout, other._picked = self._metadata.layout(other._first), None
         other._choice = ColumnChoice(ColumnSpec(names.actions, ()))
         other.reading = dataclasses.replace(self.reading, prepare=None, starts=None)
         other._first_piece, other._has_read = None, True

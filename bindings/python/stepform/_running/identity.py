@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from stepform._reading.groups import Picking
 from stepform._reading.sources import File
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.reading import ColumnSpec, Prepare, ReadSpec, Starts
@@ -31,6 +32,8 @@ def of_files(files: Iterable[File]) -> dict[str, object]:
 
 def _source_of(given: Prepare | Starts) -> str:
     """Its name, and a hash of its source where there is one."""
+    if isinstance(given, Picking):
+        return f"{given.actions} {given.state} {given.then and _source_of(given.then)}"
     function = inspect.unwrap(getattr(given, "func", given))
     name = getattr(function, "__qualname__", type(function).__qualname__)
     with suppress(OSError, TypeError):

@@ -63,7 +63,7 @@ class Mixed:
                 widths[member.name] = member.data._widths
                 continue
             with arising_in(member.name):
-                layout = layouts[member.name] = member.data.layout
+                layout = layouts[member.name] = member.data.named_layout
             corpora += member.data.sources.corpora[:1]  # It has compared its own.
             if member.data.reading.prepare is None:  # Else the first pass tells.
                 widths[member.name] = [layout.width("actions"), layout.width("state")]

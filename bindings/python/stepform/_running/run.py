@@ -145,6 +145,8 @@ class Run:
     @property
     def layout(self) -> Layout:
         """The columns, from the first rows. Empty for episodes in memory."""
+        if isinstance(self.source, Dataset):
+            return self.source.named_layout
         return Layout() if isinstance(self.source, Episodes) else self.source.layout
 
     def side_columns(self) -> tuple[Column, ...]:

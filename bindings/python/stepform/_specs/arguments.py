@@ -15,12 +15,14 @@ ColumnNames: TypeAlias = str | Sequence[str] | None
 Floats: TypeAlias = NDArray[np.float64]
 
 Mode: TypeAlias = Literal["mean_std", "quantile", "min_max"]
+RecipeMode: TypeAlias = Literal[Mode, "identity"]
 Convention: TypeAlias = Literal["openpi", "lerobot", "gr00t", "openvla"]
 Edge: TypeAlias = Literal["repeat", "drop", "mask"]
 Format: TypeAlias = Literal["openpi", "lerobot", "gr00t"]
 Role: TypeAlias = Literal["actions", "state"]
 
 MODES: tuple[Mode, ...] = get_args(Mode)
+RECIPE_MODES: tuple[RecipeMode, ...] = get_args(RecipeMode)
 CONVENTIONS: tuple[Convention, ...] = get_args(Convention)
 EDGES: tuple[Edge, ...] = get_args(Edge)
 FORMATS: tuple[Format, ...] = get_args(Format)

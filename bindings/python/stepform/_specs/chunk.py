@@ -16,6 +16,7 @@ from stepform._specs.arguments import (
     integer,
     integers,
 )
+from stepform._specs.model_view import FINER_OPTIONS
 from stepform._specs.relative import Angle, Pose, Relative, in_order, to_plain
 from stepform._specs.spelling import option
 
@@ -48,8 +49,8 @@ def _state_steps(given: object) -> tuple[int, ...]:
 
 
 def without_unused(options: Mapping[str, object]) -> dict[str, object]:
-    """Options as they are stored. A release that lacks these two can read a job that uses none."""
-    unused = {"stride": 1, "state_steps": None}.items()
+    """Options as they are stored. A release that lacks these can read a job that uses none."""
+    unused = ({"stride": 1, "state_steps": None} | dict.fromkeys(FINER_OPTIONS)).items()
     return {name: value for name, value in options.items() if (name, value) not in unused}
 
 

@@ -19,6 +19,7 @@ from stepform._norm_stats import (
     steps_of,
 )
 from stepform._specs.arguments import ROLES, Floats, Role
+from stepform._specs.group_columns import RELATIVE_PREFIX
 from stepform._specs.job import JobSpec
 from stepform._specs.layout import Column, Layout
 from stepform._specs.relative_groups import RelativeGroup, paired_by_groups, relative_groups
@@ -105,11 +106,21 @@ def _parts(stored: StatsByKey, role: Role, layout: Layout, job: JobSpec) -> Iter
     keys = stored.keys()
     columns = layout.columns(role)
     names = [column.name for column in columns] or vars(job.columns)[role] or [LEROBOT_NAMES[role]]
-    counts: Literal["chunks", "frames"] = "frames" if stored.origin.is_gr00t else "chunks"
-    if role in keys and stored[role]._column is None and not keys >= set(names):
-        yield Part(role, stored[role])  # openpi's files, and stepform's results, are by role.
+    record = stored.origin.record
+    is_of_frames = record is not None and record.is_of_frames and not job.chunk.changes_actions
+    counts: Literal["chunks", "frames"] = "frames" if is_of_frames else "chunks"
+    if (own := stored.origin.role_keys.get(role)) is not None and own in keys:
+        yield Part(own, dict.__getitem__(stored, own), None, counts)
         return
+    if role in keys and stored[role]._column is None and not keys >= set(names):
+        # openpi's files, and stepform's results, are by role.
+        yield Part(role, stored[role], None, counts)
+        return
+    counts = "frames" if stored.origin.is_gr00t else counts
     found = [key_for(name, keys, layout.available) for name in names]
+    if None in found and not job.view.of_role(role).modes:
+        yield Part(", ".join(names), NormStats())  # What is not normalized needs no statistics.
+        return
     if None in found:
         _refuse(stored, f"there is no key for column '{names[found.index(None)]}' of the {role}")
     first = 0
@@ -173,13 +184,19 @@ def _with_groups(
     parts: list[Part] = []
     taken: set[int] = set()
     for group in groups:
-        stats = only_per_timestamp(dict.get(stored, group.name) or NormStats())
+        found = dict.get(stored, RELATIVE_PREFIX + group.name) or dict.get(stored, group.name)
+        stats = only_per_timestamp(found or NormStats())
         if not arrays_of(stats):
             cause = option("pose", "relative") if group.rotation else option("delta")
             _refuse(
                 stored,
-                f"{cause} makes group '{group.name}' relative, but no "
-                "relative_stats.json has statistics for it",
+                f"{cause} makes group '{group.name}' relative, but "
+                + (
+                    "the checkpoint has no relative"
+                    if stored.origin.is_checkpoint
+                    else "no relative_stats.json has"
+                )
+                + " statistics for it",
             )
         stats = _cut(stored, group.name, stats, len(group.actions))
         parts += _remainder(Part(group.name, stats, (group.actions,), is_relative=True), taken)

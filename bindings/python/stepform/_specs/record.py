@@ -54,6 +54,7 @@ class Record:
     format: Format = "openpi"  # Of the file that it was recorded with.
     embodiment: str | None = None  # The tag in GR00T's fingerprints.
     mixture: MixtureRecord | None = None
+    is_of_frames: bool = False  # Whether absolute actions were counted singly, whatever the chunk.
 
     @property
     def model_layout(self) -> Layout:
@@ -71,7 +72,7 @@ class Record:
             "widths": dict(self.widths),
             "frames": self.frames,
             "layout": dataclasses.asdict(self.layout),
-        }
+        } | ({"is_of_frames": True} if self.is_of_frames else {})
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Record":
@@ -105,6 +106,7 @@ class Record:
             plain["format"],
             plain["embodiment"],
             MixtureRecord.from_plain(plain["mixture"]) if "mixture" in plain else None,
+            bool(plain.get("is_of_frames")),
         )
 
     def warn_of_other_data(self, layout: Layout, functions: Mapping[str, str], name: str) -> bool:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepform._commands import check_stats
+from stepform._formats import openpi
 from stepform._formats.lerobot import EPISODES_FILE, FILE
 from stepform._jobs.report import Remedy
-from stepform._recipe import load_recipe
 from stepform._specs.reading import ReadSpec
 from stepform._specs.spelling import flag_words, printable
 from stepform.cli import data, options
@@ -44,7 +44,8 @@ def run(flags: argparse.Namespace) -> int:
     summary = Summary()
     report = check_stats(
         data.source_of(flags),
-        load_recipe(flags.recipe) if flags.recipe else flags.stats,
+        options.recipe_of(flags) if flags.recipe else flags.stats,
+        embodiment=None if flags.recipe else flags.embodiment,
         tolerance=flags.tolerance,
         plot=flags.plot,
         **options.stated(flags),
@@ -69,6 +70,7 @@ def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
     if remedy.recipe_differs:
         print("\nIt was made with other options than these. To check it with its own:")
         recorded = {"prepare": remedy.recorded_prepare, "starts": remedy.recorded_starts}
+        recorded["embodiment"] = flags.embodiment
         mixture = remedy.recorded_mixture
         is_other = mixture is not None and len(mixture.sources) != len(flags.data)
         sources = mixture.sources if mixture and is_other else flags.data
@@ -81,5 +83,6 @@ def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
         )
     print("A policy that is trained already needs the old statistics. For new training, run:")
     output = file.with_name(FILE) if file.name == EPISODES_FILE else file
+    output = Path(openpi.FILE) if remedy.is_checkpoint else output
     format = None if remedy.format == "openpi" else remedy.format
     print(command("stats", flags.data, **remedy.options, format=format, output=output))

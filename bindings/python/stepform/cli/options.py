@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from stepform import _core
-from stepform._specs.arguments import CONVENTIONS, EDGES, MODES
+from stepform._recipe import Recipe, load_recipe
+from stepform._specs.arguments import CONVENTIONS, EDGES, RECIPE_MODES
 from stepform._specs.job import JOB_OPTIONS
 from stepform._specs.reading import ENGINE_NAMES
 from stepform._specs.relative import Angle, Pose
@@ -34,6 +35,10 @@ class _Stated(argparse.Action):
 def stated(flags: argparse.Namespace) -> dict[str, object]:
     """The recipe's options that were given."""
     return {n: getattr(flags, n) for n in JOB_OPTIONS if n in getattr(flags, "stated", ())}
+
+
+def recipe_of(flags: argparse.Namespace) -> Recipe:
+    return load_recipe(flags.recipe, embodiment=flags.embodiment, **stated(flags))
 
 
 def numbers(text: str) -> list[int]:
@@ -72,16 +77,20 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def _flags(text: str) -> list[bool]:
+    chosen = set(numbers(text)) if text.strip() else set()
+    if max(chosen, default=0) >= _core.MAX_WIDTH:
+        raise argparse.ArgumentTypeError(f"there is no dimension {max(chosen)}")
+    return [dimension in chosen for dimension in range(max(chosen, default=-1) + 1)]
+
+
 def _dimensions(text: str) -> list[bool] | list[str]:
     named = [re.fullmatch(r"[\d\s.+-]*", part) is None for part in text.split(",")]
     if all(named):
         return _names(text)
     if any(named):
         raise argparse.ArgumentTypeError(f"'{text}' mixes numbers and names")
-    chosen = set(numbers(text))
-    if max(chosen) >= _core.MAX_WIDTH:
-        raise argparse.ArgumentTypeError(f"there is no dimension {max(chosen)}")
-    return [dimension in chosen for dimension in range(max(chosen) + 1)]
+    return _flags(text)
 
 
 _POSE_SETTINGS = {"to": str, "frame": str, "state_at": int, "state_rotation": str, "degrees": None}
@@ -169,9 +178,12 @@ def add_stats_arguments(parser: argparse.ArgumentParser, stats: str) -> None:
         "--recipe",
         type=Path,
         metavar="FILE",
-        help="what `stats` wrote: its statistics, and every option of the recipe",
+        help="what `stats` wrote, or a checkpoint: its statistics, and every option of the recipe",
     )
     add("--stats", type=Path, metavar="FILE", help=stats)
+    parser.add_argument(
+        "--embodiment", metavar="NAME", help="which of a checkpoint's embodiments or datasets"
+    )
 
 
 def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
@@ -228,7 +240,7 @@ def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
         "what counts where a chunk runs past its episode (default: repeat; gr00t: drop)",
         choices=EDGES,
     )
-    add("--mode", "how values are normalized (default: mean_std)", choices=MODES)
+    add("--mode", "how values are normalized (default: mean_std)", choices=RECIPE_MODES)
     add("--convention", "whose formula does it (default: openpi)", choices=CONVENTIONS)
     add(
         "--per-timestamp",
@@ -242,6 +254,15 @@ def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
         type=quantiles,
         metavar="Q,Q",
     )
+    add("--state-mode", "the state's own mode (default: --mode)", choices=RECIPE_MODES)
+    add("--state-quantiles", "the state's own range", type=quantiles, metavar="Q,Q")
+    for flag, text in (
+        ("--mask", "the action dimensions that are normalized (default: all)"),
+        ("--mean-std-on", "action dimensions that take mode mean_std, whatever the rest do"),
+        ("--state-mean-std-on", "the same for the state, where --clip does not bound them"),
+    ):
+        add(flag, text, type=_flags, metavar="0-5")
+    add("--eps", "in place of what the convention adds to a spread", type=float, metavar="E")
     add("--clip", "bound normalized values to -C to C", type=float, metavar="C")
     add("--min-spread", "a cell with less spread normalizes to 0", type=float, metavar="S")
     add("--pad-to", "widen actions and state with zeros", type=integer, metavar="W")

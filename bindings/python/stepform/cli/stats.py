@@ -5,6 +5,7 @@ from pathlib import Path
 
 from stepform._commands import write_stats
 from stepform._formats.gr00t import EMBODIMENT
+from stepform._formats.load import is_checkpoint
 from stepform._recipe import Recipe, load_recipe
 from stepform._specs.arguments import FORMATS
 from stepform._specs.reading import CHECKPOINT_SECONDS
@@ -28,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--embodiment",
         metavar="TAG",
-        help=f"the tag that GR00T trains this data under (default: {EMBODIMENT})",
+        help=f"the tag that GR00T trains this data under (default: {EMBODIMENT}), and the one "
+        "to take from a checkpoint given as --recipe",
     )
     add("--correlation", action="store_true", help="add the actions' action_correlation_cholesky")
     add("--resume", type=Path, metavar="DIR", help="record finished work here, and go on from it")
@@ -49,9 +51,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace) -> int:
     usual = Recipe(edge="drop" if flags.format == "gr00t" else "repeat")
-    earlier, stated = load_recipe(flags.recipe) if flags.recipe else usual, options.stated(flags)
+    earlier, stated = usual, options.stated(flags)
     if len(pair := sorted(set(stated.pop("quantiles", ())))) == 2:  # type: ignore[call-overload]
         stated["quantiles"] = pair
+    if flags.recipe:
+        chosen = flags.embodiment if is_checkpoint(flags.recipe) else None
+        earlier = load_recipe(flags.recipe, embodiment=chosen, **stated)
     summary = Summary()
     running = data.run_options(flags, summary)
     running["resume"], running["checkpoint_seconds"] = flags.resume, flags.checkpoint_seconds

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from stepform._commands import write_chunks
 from stepform._formats.load import read_stats
-from stepform._recipe import Recipe, load_recipe
+from stepform._recipe import Recipe
+from stepform._specs.job import JobSpec
 from stepform._specs.spelling import printable
 from stepform.cli import data, options
 from stepform.corpus import Summary
@@ -21,9 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace) -> int:
     if flags.recipe:
-        recipe = load_recipe(flags.recipe)
+        recipe = options.recipe_of(flags)
     elif flags.stats:
-        recipe = Recipe(stats=read_stats(flags.stats))
+        stats = read_stats(flags.stats, True, flags.embodiment, options.stated(flags))
+        recipe = Recipe._of(JobSpec.of(stats.origin.settled or {}), stats)
+    elif flags.embodiment:
+        raise ValueError("--embodiment needs --recipe or --stats")
     elif flags.mode or flags.convention or flags.per_timestamp:
         raise ValueError("--mode, --convention and --per-timestamp need --stats")
     else:

@@ -1,0 +1,99 @@
+"""What a trained policy's files say, whichever tool wrote them."""
+
+import dataclasses
+import warnings
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stepform._core import DataError
+from stepform._formats.document import stats_in
+from stepform._norm_stats import NormStats, arrays_of
+from stepform._specs.arguments import ROLES, Format
+from stepform._specs.job import JobSpec
+from stepform._specs.layout import Layout
+from stepform._specs.reading import FUNCTIONS, ColumnSpec
+from stepform._specs.record import UNKNOWN_FUNCTION, Record
+from stepform._specs.spelling import option, printable
+from stepform._stats_keys import Origin, StatsByKey
+from stepform._system.json_files import Json
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A reader gets the user's options too, since the columns may be among what only they say."""
+
+    file: Path
+    stats: Mapping[str, NormStats]
+    said: Mapping[str, object]  # The options that the files state.
+    usual: Mapping[str, object] = field(default_factory=dict)  # Those that hold unless told.
+    unsaid: Mapping[str, str] = field(default_factory=dict)  # Those to ask for, each with a hint.
+    layout: Layout = field(default_factory=Layout)
+    role_keys: Mapping[str, str] = field(default_factory=dict)  # Where there is no layout.
+    format: Format = "openpi"
+    embodiment: str | None = None
+    doubt: tuple[str, str] | None = None  # An option that is not known, and the warning.
+
+    def as_stats(self, given: Mapping[str, object], *, to_use: bool) -> StatsByKey:
+        """With a record, unless something is still unsaid, which `to_use` refuses."""
+        name = printable(self.file)
+        missing = [f"{option(o)} ({hint})" for o, hint in self.unsaid.items() if o not in given]
+        if missing and to_use:
+            raise DataError(
+                f"{name}: nothing here says how the policy used these statistics: give "
+                + "; ".join(missing)
+            )
+        if self.doubt and to_use and self.doubt[0] not in given:
+            warnings.warn(f"{name}: {self.doubt[1]}", stacklevel=4)
+        settled = {**self.usual, **given, **self.said}
+        origin = Origin(
+            name, is_gr00t=self.format == "gr00t", settled=settled, role_keys=self.role_keys
+        )
+        if not missing:
+            origin = dataclasses.replace(origin, record=self._record(JobSpec.of(settled)))
+        return StatsByKey.of(self.stats, origin)
+
+    def _record(self, job: JobSpec) -> Record:
+        if self.layout.actions:
+            chunk = self.layout.settle(job.chunk, prepared=False)
+            job = JobSpec(self.layout.names, chunk, job.view)
+            widths = chunk.model_widths(*(self.layout.width(role) for role in ROLES))
+        else:
+            widths = {"state": 0} | {r: width_of(self.stats[k]) for r, k in self.role_keys.items()}
+            job.chunk.model_widths(widths["actions"] - job.chunk.added_width, widths["state"])
+            job = dataclasses.replace(job, columns=ColumnSpec(None, job.columns.state))
+        unknown = dict.fromkeys(FUNCTIONS, UNKNOWN_FUNCTION)
+        tag = self.embodiment if self.format == "gr00t" else None
+        return Record(job, self.layout, widths, 0, unknown, self.format, tag, is_of_frames=True)
+
+
+def width_of(stats: NormStats) -> int:
+    fields = (values for name, values in arrays_of(stats).items() if not name.endswith("count"))
+    return max((values.shape[-1] if values.ndim else 1 for values in fields), default=0)
+
+
+def checked_stats(file: Path, key: str, fields: Mapping[str, Json], prefix: str = "") -> NormStats:
+    stats, fault = stats_in(fields, prefix)
+    if not arrays_of(stats):
+        raise DataError(f"{file}: key '{key}': {fault or 'it has no mean, std or the like'}")
+    return stats
+
+
+def chosen(file: Path, names: Collection[str], kind: str, embodiment: str | None) -> str:
+    """`kind` is what the tool calls them."""
+    if embodiment is None and len(names) == 1:
+        return next(iter(names))
+    if embodiment is None or embodiment not in names:
+        problem = f"several {kind}s" if embodiment is None else f"no {kind} '{embodiment}'"
+        raise DataError(
+            f"{file} has {problem}: choose with {option('embodiment')} among {', '.join(names)}"
+        )
+    return embodiment
+
+
+def steps_as_options(steps: list[int]) -> dict[str, object]:
+    """The chunk whose steps lie at these distances from its frame."""
+    stride = steps[1] - steps[0] if len(steps) > 1 else 1
+    if steps[0] > 0 or stride < 1 or steps != list(range(steps[0], steps[-1] + 1, stride)):
+        raise ValueError(f"a chunk's steps must be even, and start at 0 or before, unlike {steps}")
+    return {"horizon": len(steps), "first_step": steps[0], "stride": stride}

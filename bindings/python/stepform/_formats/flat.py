@@ -1,0 +1,27 @@
+"""A file whose fields lie at its top, under no key. They are the actions'."""
+
+from pathlib import Path
+
+from stepform._formats.checkpoint import Checkpoint, checked_stats
+from stepform._norm_stats import is_statistic
+from stepform._specs.arguments import CONVENTIONS, MODES
+from stepform._system.json_files import Json
+
+
+def holds(top: Json) -> bool:
+    return (
+        isinstance(top, dict)
+        and any(is_statistic(name) and isinstance(value, list) for name, value in top.items())
+        and not any(isinstance(v, dict) and any(map(is_statistic, v)) for v in top.values())
+    )
+
+
+def read(file: Path, top: Json) -> Checkpoint:
+    return Checkpoint(
+        file,
+        {"actions": checked_stats(file, "actions", top)},
+        said={},
+        usual={"state": ()},
+        unsaid={"mode": ", ".join(MODES), "convention": ", ".join(CONVENTIONS)},
+        role_keys={"actions": "actions"},
+    )

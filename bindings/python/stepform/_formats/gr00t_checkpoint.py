@@ -1,0 +1,190 @@
+"""A GR00T checkpoint: statistics.json, by embodiment and joint group, and processor_config.json."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from stepform._core import DataError
+from stepform._formats.checkpoint import (
+    Checkpoint,
+    checked_stats,
+    chosen,
+    steps_as_options,
+    width_of,
+)
+from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of, steps_of
+from stepform._specs.arguments import MODES, ROLES, Role
+from stepform._specs.group_columns import PREFIXES, RELATIVE_PREFIX, layout_of
+from stepform._specs.job import spec_from
+from stepform._specs.layout import Column, Layout
+from stepform._specs.reading import ColumnSpec
+from stepform._specs.relative import Pose
+from stepform._specs.relative_groups import GR00T_FORMS
+from stepform._specs.spelling import setting
+from stepform._system.json_files import Json, read_json
+
+FILE = "statistics.json"
+CONFIG_FILE = "processor_config.json"
+_ROTATIONS = {name: form for form, name in GR00T_FORMS.items()}
+
+
+def holds(top: Json) -> bool:
+    def is_embodiment(entry: Json) -> bool:
+        groups = entry.get("action") if isinstance(entry, dict) else None
+        return isinstance(groups, dict) and all(isinstance(g, dict) for g in groups.values())
+
+    return isinstance(top, dict) and bool(top) and all(map(is_embodiment, top.values()))
+
+
+def read(file: Path, top: Json, embodiment: str | None, given: Mapping[str, object]) -> Checkpoint:
+    tag = chosen(file, top, "embodiment", embodiment)
+    stats = {}
+    for prefix in (*PREFIXES.values(), RELATIVE_PREFIX):
+        for group, fields in top[tag].get(prefix.removesuffix("/"), {}).items():
+            is_by_step = prefix == RELATIVE_PREFIX and np.ndim(fields.get("min")) == 2
+            key = prefix + group
+            stats[key] = checked_stats(file, f"{tag}/{key}", fields, PER_TIMESTAMP * is_by_step)
+            stats[key]._column = key
+    bare = Checkpoint(
+        file, stats, {"convention": "gr00t"}, {"edge": "drop"}, format="gr00t", embodiment=tag
+    )
+    config = file.with_name(CONFIG_FILE)
+    settings = read_json(config)["processor_kwargs"] if config.is_file() else {}
+    if tag not in settings.get("modality_configs", ()):
+        return _unconfigured(bare, given)
+    return _configured(bare, settings, settings["modality_configs"][tag])
+
+
+def _layout(checkpoint: Checkpoint, names: ColumnSpec) -> Layout:
+    columns: dict[Role, list[Column]] = {role: [] for role in ROLES}
+    for role in ROLES:
+        known = _keys(checkpoint, PREFIXES[role])
+        for name in vars(names)[role]:
+            if name not in known:
+                raise DataError(
+                    f"{checkpoint.file}: the {role} of {checkpoint.embodiment} have no group "
+                    f"'{name}'; they have {', '.join(known) or 'none'}"
+                )
+            columns[role].append(Column(name, (width_of(checkpoint.stats[name]),)))
+    return layout_of(columns)
+
+
+def _keys(checkpoint: Checkpoint, prefix: str) -> list[str]:
+    return [key for key in checkpoint.stats if key.startswith(prefix)]
+
+
+def _unconfigured(bare: Checkpoint, given: Mapping[str, object]) -> Checkpoint:
+    """An audit needs no order of the groups, and takes the file's."""
+    unsaid = {"mode": ", ".join(MODES), "clip": "1 with GR00T's clip_outliers, else inf"}
+    asked = vars(spec_from(ColumnSpec, given))
+    names: dict[str, Sequence[str]] = {}
+    for role in ROLES:
+        keys = _keys(bare, PREFIXES[role])
+        names[role] = keys if asked[role] is None else asked[role]
+        if len(keys) > 1 and asked[role] is None:
+            unsaid[role] = f"the groups in the model's order; here {setting(role, tuple(keys))}"
+    usual = {**bare.usual, **names}
+    relative = _keys(bare, RELATIVE_PREFIX)
+    if relative and "relative" not in given:
+        groups = ", ".join(key.removeprefix(RELATIVE_PREFIX) for key in relative)
+        unsaid["delta"] = f"the groups that are relative, if any; {groups} could be"
+    if steps := min(filter(None, (steps_of(bare.stats[key]) for key in relative)), default=None):
+        usual["horizon"] = steps
+    else:
+        unsaid["horizon"] = "the steps of a chunk"
+    layout = _layout(bare, ColumnSpec(names["actions"], names["state"]))
+    return dataclasses.replace(bare, usual=usual, unsaid=unsaid, layout=layout)
+
+
+def _configured(bare: Checkpoint, settings: Json, modalities: Json) -> Checkpoint:
+    """A setting that the file lacks has the value that GR00T gives it."""
+    config = bare.file.with_name(CONFIG_FILE)
+    parts: dict[Role, Json] = {"actions": modalities["action"], "state": modalities["state"]}
+    for name, is_set in {
+        "sin_cos_embedding_keys": settings.get("apply_sincos_state_encoding")
+        and parts["state"].get("sin_cos_embedding_keys"),
+        "exclude_state": settings.get("exclude_state") or parts["state"].get("exclude_state"),
+    }.items():
+        if is_set:
+            raise DataError(f"{config}: {name} changes the state in a way that stepform does not")
+    names = ColumnSpec(*([PREFIXES[r] + key for key in parts[r]["modality_keys"]] for r in ROLES))
+    layout = _layout(bare, names)
+    steps, history = (list(parts[role]["delta_indices"]) for role in ROLES)
+    said = {
+        **bare.said,
+        **vars(names),
+        **steps_as_options(steps),
+        "state_steps": None if history == [0] else history,
+        "mode": "quantile" if settings.get("use_percentiles") else "min_max",
+        "clip": 1 if settings.get("clip_outliers", True) else None,
+        "mean_std_on": _flags(layout, "actions", parts["actions"]),
+        "state_mean_std_on": _flags(layout, "state", parts["state"]),
+    }
+    if settings.get("use_relative_action"):
+        said |= _relative(config, layout, parts["actions"].get("action_configs") or (), history)
+    unsaid, usual, doubt = {}, dict(bare.usual), None
+    if settings.get("use_mean_std"):
+        usual["mode"] = said.pop("mode")
+        unsaid["mode"] = "use_mean_std is set, which not every release of GR00T heeds"
+    widths = [settings.get(f"max_{part}_dim") for part in ("action", "state")]
+    if widths[0] == widths[1]:
+        usual["pad_to"] = widths[0]
+    else:
+        pads = f"GR00T pads the actions to {widths[0]} and the state to {widths[1]}"
+        doubt = ("pad_to", f"{pads}; a recipe has one width for both, so this one pads neither")
+    stats = {
+        key: _at_each_step(value, len(steps)) if key.startswith(RELATIVE_PREFIX) else value
+        for key, value in bare.stats.items()
+    }
+    return dataclasses.replace(
+        bare, stats=stats, said=said, usual=usual, unsaid=unsaid, layout=layout, doubt=doubt
+    )
+
+
+def _at_each_step(stats: NormStats, horizon: int) -> NormStats:
+    if steps_of(stats):
+        return stats
+    fields = arrays_of(stats).items()
+    return NormStats(**{PER_TIMESTAMP + f: np.tile(values, (horizon, 1)) for f, values in fields})
+
+
+def _flags(layout: Layout, role: Role, part: Json) -> list[bool] | None:
+    groups = part.get("mean_std_embedding_keys") or ()
+    flags = [group.name in groups for group, span in layout.group_spans(role) for _ in span]
+    return flags if any(flags) else None
+
+
+def _relative(
+    config: Path, layout: Layout, configs: Sequence[Json], history: Sequence[int]
+) -> dict[str, object]:
+    def word(entry: Json, name: str) -> str:
+        """An enumeration is saved by its name, and people write its value."""
+        return str(entry[name]).upper().replace("+", "_")
+
+    states = {group.name: span for group, span in layout.group_spans("state")}
+    pairs: dict[int, int] = {}
+    poses = []
+    for (group, span), entry in zip(layout.group_spans("actions"), configs, strict=False):
+        if word(entry, "rep") != "RELATIVE":
+            continue
+        where = f"{config}: group '{group.name}'"
+        state = states.get(entry.get("state_key") or group.name)
+        if state is None or len(state) != len(span):
+            raise DataError(f"{where} is relative, but the state has no such group of its width")
+        if history[-1] != 0:
+            raise DataError(f"{where} is relative to the state at {history[-1]}, and not at 0")
+        if word(entry, "type") == "NON_EEF":
+            pairs |= zip(span, state, strict=True)
+        elif rotation := _ROTATIONS.get(word(entry, "format")):
+            poses.append(Pose(span.start, rotation, state_at=state.start))
+        else:
+            raise DataError(f"{where} has format {entry['format']}, not {' or '.join(_ROTATIONS)}")
+    dimensions = range(layout.width("actions"))
+    return {
+        "delta": [d in pairs for d in dimensions] if pairs else None,
+        "state_index": [pairs.get(d, 0) for d in dimensions] if pairs else None,
+        "relative": poses,
+        "per_timestamp": bool(pairs or poses),
+    }
