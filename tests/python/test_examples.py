@@ -40,6 +40,14 @@ def run_cpp(build_dir):
     )
 
 
+def test_the_cpp_loader_takes_a_flat_file(run_cpp, tmp_path):
+    fields = {"q01": [0] * 7, "q99": [2] * 7}
+    fields |= {f"per_timestamp_{name}": [values] for name, values in fields.items()}
+    (tmp_path / "flat.json").write_text(json.dumps(fields))
+    printed = run_cpp("unnormalize", tmp_path / "flat.json").stdout
+    assert_close(np.float32(printed.split()), np.array([2] * 6 + [1]) + 5e-7)
+
+
 def test_openpi_pipeline(sample, tmp_path):
     assert float(run("openpi_pipeline.py", sample, tmp_path).split()[-1]) < 1e-6
 

@@ -89,12 +89,29 @@ def test_it_serves_trains_and_is_saved_whole(tmp_path, data, stats):
         assert_close(batch["state"], seen)
         assert_close(each.encode_state(state), seen)
         assert_close(each.decode_actions(y, state), commands)
+        assert sf.check_stats(data, each).fits
     assert_close(nn.EncodeState(recipe)(torch.tensor(state)), seen)
     assert_close(nn.DecodeActions(recipe)(torch.tensor(y), torch.tensor(state)), commands)
     assert run("check", data, "--stats", tmp_path) == 0
     assert run("transform", data, "--recipe", tmp_path, "-o", tmp_path / "out") == 0
     assert_close(np.load(tmp_path / "out/actions.npy")[STARTS], y)
     assert_close(recipe.fit(data).stats["state"].mean, STATE.mean(0))
+
+
+@pytest.mark.usefixtures("stats")
+def test_groups_need_the_datasets_own(tmp_path, data):
+    recipe = sf.load_recipe(configure(tmp_path))
+    with pytest.raises(ValueError, match="reads joint groups"):
+        sf.write_stats(data, tmp_path / "new", recipe, format="gr00t")
+    other = write_lerobot(tmp_path / "other", EPISODES)
+    with pytest.raises(sf.DataError, match=r"no meta/modality\.json that has it"):
+        recipe.chunker(other)
+    write_modality(other, {"arm": (0, 2)})
+    with pytest.raises(sf.DataError, match="no group 'action/hand'; it has action/arm"):
+        recipe.chunker(other)
+    write_modality(other, {"arm": (0, 3), "hand": (3, 4)})
+    with pytest.raises(sf.DataError, match="but the data has width 3"):
+        recipe.chunker(other)
 
 
 def test_an_end_effector_is_a_pose(tmp_path, random):

@@ -98,6 +98,18 @@ def test_a_flat_file_is_of_the_actions(tmp_path, data):
         sf.load_stats(file, embodiment="arm")
 
 
+def test_a_flat_file_of_deltas_leaves_the_state_as_it_is(tmp_path, data):
+    moves = EPISODES.actions - EPISODES.state
+    file = write_json(tmp_path / "flat.json", summary(moves))
+    assert run("check", data, "--stats", file, "--delta=0-3") == 0
+    flags = ["--delta=0-3", "--mode=quantile", "--convention=openvla", "-o", tmp_path / "out"]
+    assert run("transform", data, "--stats", file, *flags) == 0
+    assert_close(np.load(tmp_path / "out/actions.npy")[:, 0], forward(moves, summary(moves)))
+    assert_close(np.load(tmp_path / "out/state.npy"), EPISODES.state)
+    with pytest.raises(sf.DataError, match="how wide it is"):
+        sf.load_recipe(file, mode="min_max", convention="gr00t", delta=[True])
+
+
 def test_the_real_sample(real_data, random):
     folder = real_data / "data/stats/openvla"
     for name, entry in json.loads((folder / "dataset_statistics.json").read_text()).items():

@@ -131,6 +131,16 @@ def test_stored_recipes(name):
     assert_close(decode(convert(y), state), np.broadcast_to(expected, (4, 2, 2)))
 
 
+@pytest.mark.parametrize("name", ["checkpoint.json", "checkpoint.pkl"])
+def test_a_stored_recipe_of_a_checkpoint(name):
+    """Of groups that run from 0 to 4, with mean 1 and std 2. The first is relative."""
+    file = STORED / "recipes-v1" / name
+    recipe = pickle.loads(file.read_bytes()) if name.endswith("pkl") else sf.load_recipe(file)
+    assert recipe.actions == ("action/arm", "action/hand")
+    assert_close(recipe.encode_state(np.array([9.0, 9.0])), np.array([1, 4]))
+    assert_close(recipe.decode_actions(np.zeros((2, 2)), [10, 0]), np.array([[12, 1], [12, 1]]))
+
+
 def test_a_stored_recipe_with_a_pose():
     recipe = sf.load_recipe(STORED / "recipes-v1/pose.json")
     assert recipe.relative == (sf.Pose(0, "rotvec", to="quat_wxyz", frame="world"), sf.Angle(6))

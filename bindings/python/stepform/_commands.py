@@ -103,16 +103,16 @@ def check_stats(
     if embodiment is not None and not isinstance(stats_or_recipe, str | os.PathLike):
         raise ValueError(f"{option('embodiment')} needs the path of a checkpoint to choose in")
     stated: dict[str, object] = {}
+    given = {name: options.pop(name) for name in JOB_OPTIONS if name in options}
     if isinstance(stats_or_recipe, Recipe):
         stats, stated = stats_or_recipe._stats, stats_or_recipe._job.options
     elif isinstance(stats_or_recipe, Mapping):
         stats = keyed(stats_or_recipe)
     elif stats_or_recipe is not None:
-        stats = load.read_stats(stats_or_recipe, embodiment=embodiment)
+        stats = load.read_stats(stats_or_recipe, embodiment=embodiment, given=given)
     else:
         stats = _own_stats(source)
         stated = stats.origin.record.job.options if stats.origin.record else {}
-    given = {name: options.pop(name) for name in JOB_OPTIONS if name in options}
     stated = {**(stats.origin.settled or {}), **stated, **given}
     run = Run(source, JobSpec.of(stated), options)
     report = check(run, stats, stated.keys(), tolerance, None if plot is None else Path(plot))

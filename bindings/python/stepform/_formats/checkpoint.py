@@ -35,7 +35,7 @@ class Checkpoint:
     doubt: tuple[str, str] | None = None  # An option that is not known, and the warning.
 
     def as_stats(self, given: Mapping[str, object], *, to_use: bool) -> StatsByKey:
-        """With a record, unless something is still unsaid, which `to_use` refuses."""
+        """With a record, if all is known. `to_use` refuses those of which something is unsaid."""
         name = printable(self.file)
         missing = [f"{option(o)} ({hint})" for o, hint in self.unsaid.items() if o not in given]
         if missing and to_use:
@@ -46,10 +46,15 @@ class Checkpoint:
         if self.doubt and to_use and self.doubt[0] not in given:
             warnings.warn(f"{name}: {self.doubt[1]}", stacklevel=4)
         settled = {**self.usual, **given, **self.said}
+        chunk = JobSpec.of(settled).chunk
+        lacks_state = bool(self.role_keys) and "state" not in self.role_keys
+        is_sized = not (lacks_state and (chunk.delta_names or chunk.needs_state))
+        if not is_sized:  # The data's state is subtracted, and is not normalized.
+            settled |= {"state": given.get("state"), "state_mode": "identity"}
         origin = Origin(
             name, is_gr00t=self.format == "gr00t", settled=settled, role_keys=self.role_keys
         )
-        if not missing:
+        if is_sized and not missing:
             origin = dataclasses.replace(origin, record=self._record(JobSpec.of(settled)))
         return StatsByKey.of(self.stats, origin)
 

@@ -17,7 +17,7 @@ from stepform._norm_stats import (
 )
 from stepform._specs.arguments import ROLES, Role
 from stepform._specs.chunk import ChunkSpec
-from stepform._specs.group_columns import names_groups
+from stepform._specs.group_columns import check_format, is_of_groups
 from stepform._specs.matching import match
 from stepform._specs.record import Record
 from stepform._specs.relative_groups import RelativeGroup, paired_by_groups, relative_groups
@@ -96,18 +96,16 @@ def save_recipe(stats: StatsByKey, record: Record, file: Path) -> None:
     """`stats` are by role. Loading the file gives them back, whatever its format can hold."""
     format = record.format
     if format == "openpi":
-        return write_recorded(file, record, stats)
+        source = stats.origin.matched_from
+        is_apart = source is not None and source.origin.is_gr00t and is_of_groups(record.layout)
+        return write_recorded(file, record, stats, own_stats=source if is_apart else None)
     layout, chunk = record.layout, record.job.chunk
     if not layout.actions:
         raise ValueError(
             f"the {format} format is keyed by column, and this recipe was fitted to arrays: name "
             "their columns with Recipe(actions=, state=) before fitting"
         )
-    if names_groups(layout.names):
-        raise ValueError(
-            f"the {format} format is keyed by column, and this recipe reads joint groups: save it "
-            "in the openpi format"
-        )
+    check_format(layout, format)
     groups = {}
     if format == "gr00t" and chunk.changes_actions:
         relative = relative_groups(layout, chunk)

@@ -58,15 +58,16 @@ def read_stats(
     path: Location,
     whole: bool = True,
     embodiment: str | None = None,
-    used_with: Mapping[str, object] | None = None,
+    given: Mapping[str, object] | None = None,
+    to_use: bool = False,
 ) -> StatsByKey:
     """With `whole`, GR00T's two files are read together, whichever way they are named.
 
-    `used_with` has the user's options, if they are to normalize: a checkpoint may need some.
+    `given` has the user's options. A checkpoint that is `to_use` needs any that it lacks.
     """
-    document = _read(find_file(path), embodiment, used_with or {})
+    document = _read(find_file(path), embodiment, given or {})
     if isinstance(document, Checkpoint):
-        return document.as_stats(used_with or {}, to_use=used_with is not None)
+        return document.as_stats(given or {}, to_use=to_use)
     try:
         recipe = recipe_file.recorded_with(document)
     except UnusableRecipeError as error:
@@ -94,7 +95,13 @@ def read_recorded(
             file, embodiment if file in (trained, path) or not trained else None, given
         )
         if isinstance(document, Checkpoint):
-            return document.as_stats(given, to_use=True)
+            stats = document.as_stats(given, to_use=True)
+            if stats.origin.record is None:
+                raise DataError(
+                    f"{file}: relative actions need a state, and this does not say how wide it is: "
+                    f"give it as {option('stats', 'statistics to with_stats')}, with the data"
+                )
+            return stats
         if (recipe := recipe_file.recorded_with(document)) is not None:
             recipes.append((document, recipe))
     if not recipes:
@@ -109,7 +116,7 @@ def read_recorded(
         raise DataError(f"{first} and {second} each have a recipe: name the file that you mean")
     ((document, recipe),) = recipes
     stats = _stats(document, recipe, whole=True)
-    if recipe.own_stats is None:
+    if recipe.own_stats is None or document.is_openpi:
         return stats
     origin = Origin(
         stats.origin.file,
@@ -158,6 +165,9 @@ def _stats(document: Document, recipe: RecordedRecipe | None, whole: bool) -> St
     if recipe is not None:
         record = recipe.record
         origin = dataclasses.replace(origin, record=record, is_gr00t=record.format == "gr00t")
+        if document.is_openpi and recipe.own_stats:
+            groups = StatsByKey.of(recipe.own_stats, dataclasses.replace(origin, is_gr00t=True))
+            origin = dataclasses.replace(origin, matched_from=groups)
         chunk = record.job.chunk.single_frames() if origin.is_gr00t else record.job.chunk
         for key in ("actions",) if document.is_openpi else (c.name for c in record.layout.actions):
             stats.get(key, NormStats())._chunk = chunk.to_plain()

@@ -22,6 +22,7 @@ from stepform._specs.record import NewerRecordError, Record
 from stepform._system.json_files import Json, read_json
 
 RECIPE_KEY = "stepform_recipe"
+GROUPS_KEY = "groups"
 SUFFIX = ".recipe.json"
 
 
@@ -34,6 +35,7 @@ class RecordedRecipe:
     record: Record
     files: list[Path]
     # Statistics by role, where the tool's own format cannot hold all that the recipe uses.
+    # openpi's is by role itself, so there they are a GR00T checkpoint's, by joint group.
     own_stats: dict[str, NormStats] | None
 
 
@@ -83,7 +85,7 @@ def with_recipe(
     own: dict[str, Json] = {role: fields_of(stats) for role, stats in (own_stats or {}).items()}
     recipe["seal"] = _seal(recipe, own)
     if documents[0].is_openpi:
-        documents[0].top[RECIPE_KEY] = recipe
+        documents[0].top[RECIPE_KEY] = recipe | ({GROUPS_KEY: own} if own else {})
         return documents
     top: dict[str, Json] = {RECIPE_KEY: recipe} | ({OPENPI_KEY: own} if own else {})
     return [*documents, Document(place_of(documents[0].file), top, own)]
@@ -102,7 +104,7 @@ def recorded_with(document: Document) -> RecordedRecipe | None:
         files = [_check_fresh(document, cover, file) for cover in top[RECIPE_KEY]["covers"]]
         if not files:
             raise ValueError("it has no digest")
-        own = None if document.is_openpi else top.get(OPENPI_KEY)
+        own = top[RECIPE_KEY].get(GROUPS_KEY) if document.is_openpi else top.get(OPENPI_KEY)
         if top[RECIPE_KEY]["seal"] != _seal(top[RECIPE_KEY], own or {}):
             raise ValueError("its columns, its chunk or its own statistics have been edited")
         stats = own and {role: NormStats(**fields) for role, fields in own.items()}

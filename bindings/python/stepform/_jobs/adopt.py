@@ -36,7 +36,8 @@ def by_role(stats: StatsByKey) -> StatsByKey:
         roles[role] = NormStats(**vars(whole) | vars(cut))
     roles["actions"]._chunk = record.job.chunk.to_plain()
     by_column = origin.by_column or {record.format: dict(stats)}
-    origin = dataclasses.replace(origin, is_by_role=True, matched_from=stats, by_column=by_column)
+    source = origin.matched_from or stats
+    origin = dataclasses.replace(origin, is_by_role=True, matched_from=source, by_column=by_column)
     return StatsByKey.of(roles, origin)
 
 

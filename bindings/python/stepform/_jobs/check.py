@@ -70,6 +70,8 @@ def check(
         reports[role] = _report(of_role, names)
         audits += of_role
     if plot is not None:
+        if not audits:
+            raise ValueError("nothing is normalized in mode identity, so there is nothing to plot")
         from stepform._jobs.audit_plot import draw
 
         draw(audits, plot)

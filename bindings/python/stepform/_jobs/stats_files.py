@@ -18,6 +18,7 @@ from stepform._running.run import Run
 from stepform._running.statistics import exact_stats
 from stepform._specs.arguments import ROLES, Format
 from stepform._specs.chunk import ChunkSpec
+from stepform._specs.group_columns import check_format
 from stepform._specs.job import JobSpec
 from stepform._specs.layout import Layout
 from stepform._specs.model_view import USUAL_QUANTILES, ModelView
@@ -80,6 +81,7 @@ def write_stats_file(run: Run, spec: FileSpec) -> list[str]:
             f"{spec.file} is for the statistics of {owner} alone, and a mixture's would replace "
             "them: write those to another folder, and copy them if that is meant"
         )
+    check_format(run.layout, spec.format)
     write = {"openpi": _openpi, "lerobot": _lerobot, "gr00t": _gr00t}[spec.format]
     return write(run, spec, spec.all_quantiles(run.job.view))
 

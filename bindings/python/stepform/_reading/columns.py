@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from stepform import _core
 from stepform._interop.arrays import HOST
 from stepform._specs.arguments import Role
+from stepform._specs.group_columns import names_groups
 from stepform._specs.layout import Group
 from stepform._specs.reading import ColumnSpec
 from stepform._specs.spelling import option
@@ -102,6 +103,11 @@ class ColumnChoice:
         actions, state = (
             None if n is None else tuple(n) for n in (self.asked.actions, self.asked.state)
         )
+        if actions and names_groups(self.asked) and not self.groups and actions[0] not in available:
+            raise _core.DataError(
+                f"{name}: there is no column '{actions[0]}', and no meta/modality.json that has it "
+                f"as a joint group; the columns are {', '.join(available)}"
+            )
         if actions is None and not (actions := default_of(_core.ACTION_COLUMNS, available)):
             actions = _columns_of(g for g in self.groups if g.role == "actions") or None
             if actions and state is None:

@@ -5,7 +5,7 @@ A model takes some of a dataset's groups, in an order of its own. Naming them as
 
 from collections.abc import Mapping, Sequence
 
-from stepform._specs.arguments import ROLES, Role
+from stepform._specs.arguments import ROLES, Format, Role
 from stepform._specs.layout import Column, Group, Layout
 from stepform._specs.reading import ColumnSpec
 
@@ -17,6 +17,19 @@ def names_groups(columns: ColumnSpec) -> bool:
     return bool(columns.actions) and all(
         name.startswith(PREFIXES[role]) for role in ROLES for name in vars(columns)[role] or ()
     )
+
+
+def is_of_groups(layout: Layout) -> bool:
+    """Whether `layout_of` made it. Stored columns may have such names too."""
+    return bool(layout.groups) and not layout.available and names_groups(layout.names)
+
+
+def check_format(layout: Layout, format: Format) -> None:
+    if format != "openpi" and is_of_groups(layout):
+        raise ValueError(
+            f"the {format} format is keyed by column, and this recipe reads joint groups: use the "
+            "openpi format"
+        )
 
 
 def layout_of(columns: Mapping[Role, Sequence[Column]]) -> Layout:

@@ -24,7 +24,7 @@ def run(flags: argparse.Namespace) -> int:
     if flags.recipe:
         recipe = options.recipe_of(flags)
     elif flags.stats:
-        stats = read_stats(flags.stats, True, flags.embodiment, options.stated(flags))
+        stats = read_stats(flags.stats, True, flags.embodiment, options.stated(flags), to_use=True)
         recipe = Recipe._of(JobSpec.of(stats.origin.settled or {}), stats)
     elif flags.embodiment:
         raise ValueError("--embodiment needs --recipe or --stats")
