@@ -1,7 +1,6 @@
 """Ordinary data that was once read wrongly, or refused. Any warning that is not expected fails."""
 
 import functools
-import importlib.metadata
 import json
 import os
 import pickle
@@ -554,18 +553,11 @@ def test_accented_names_in_an_ascii_locale(tmp_path):
     assert sf.load_stats(tmp_path / "out")["actions"].mean == 2
 
 
-def test_pip_cannot_choose_a_pyarrow_that_needs_numpy_2():
-    from packaging.requirements import Requirement
-
-    def allows(version, python):
-        return all(
-            version in wanted.specifier
-            for wanted in map(Requirement, importlib.metadata.requires("stepform"))
-            if wanted.name == "pyarrow"
-            and (not wanted.marker or wanted.marker.evaluate({"python_version": python}))
-        )
-
-    assert [allows("25.0", "3.11"), allows("26.0", "3.12"), allows("26.0", "3.13")] == [1, 0, 1]
+def test_a_pyarrow_that_needs_numpy_2_names_the_cure(tmp_path, monkeypatch):
+    monkeypatch.setattr(np, "__version__", "1.26.4")
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(ImportError, match=r"keep NumPy 1\.26\.4, run: pip install 'pyarrow<26'"):
+        sf.read_episodes(tmp_path)
 
 
 # The same kinds, in other forms
