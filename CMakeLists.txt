@@ -20,6 +20,7 @@ endif()
 include(Compiler)
 include(Cuda)
 include(Dependencies)
+include(Precompile)
 
 add_library(stepform SHARED
   host/array.cpp
@@ -87,6 +88,11 @@ target_compile_definitions(stepform PRIVATE STEPFORM_VERSION="${PROJECT_VERSION}
 target_link_libraries(stepform PRIVATE "$<BUILD_INTERFACE:stepform_internal>" Threads::Threads)
 # The pool's threads outlive every call, so the library must not be unloaded under them.
 target_link_options(stepform PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  stepform_precompile(stepform <immintrin.h>)
+else()
+  stepform_precompile(stepform)
+endif()
 
 stepform_add_cuda(stepform
   kernels/cuda/affine.cu

@@ -15,7 +15,7 @@ foreach(trial IN LISTS trials)
   list(TRANSFORM tuned_${kernel} REPLACE ".+" "kernels/cuda/\\0.cu" OUTPUT_VARIABLE sources)
 
   add_library(${name} SHARED EXCLUDE_FROM_ALL
-    "$<FILTER:$<TARGET_OBJECTS:stepform>,EXCLUDE,/(${replaced})\\.cu>")
+    "$<FILTER:$<TARGET_OBJECTS:stepform>,EXCLUDE,/(${replaced})\\.cu|\\.[gp]ch$>")
   stepform_add_cuda(${name} ${sources})
   target_include_directories(${name} PRIVATE "${trial}" include)
   target_link_libraries(${name} PRIVATE stepform_internal Threads::Threads)

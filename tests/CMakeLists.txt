@@ -28,6 +28,7 @@ target_include_directories(stepform_tests SYSTEM PRIVATE
   "${CMAKE_CURRENT_BINARY_DIR}" "${STEPFORM_ARROW_INCLUDE_DIR}")
 target_link_libraries(stepform_tests PRIVATE stepform stepform_internal GTest::gtest_main)
 target_compile_options(stepform_tests PRIVATE -O1)
+stepform_precompile(stepform_tests <gtest/gtest.h> <random>)
 
 if(STEPFORM_CUDA STREQUAL "HARNESS")
   add_subdirectory(harness)

@@ -16,5 +16,10 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/torch_tensors.cpp)
 target_compile_definitions(_core PRIVATE STEPFORM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE stepform stepform_internal Python::NumPy)
+stepform_precompile(_core <nanobind/nanobind.h>)
+# nanobind's own sources are written to compile as one file too, which is quicker.
+if(TARGET nanobind-static)
+  set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
 
 install(TARGETS _core stepform LIBRARY DESTINATION stepform COMPONENT python EXCLUDE_FROM_ALL)
