@@ -110,8 +110,9 @@ test-zarr2: build
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/zarr2 'zarr<3'
 	PYTHONPATH=build/zarr2 $(BIN)/pytest --quiet -p no:zarr tests/python/test_*recordings.py
 
+# With the flags of `build`, so that ccache has the objects. CUDA_ARCH= builds as users do.
 test-packages: .venv/ready
-	scripts/check-packages
+	$(if $(CUDA_ARCH),CUDAARCHS=$(CUDA_ARCH) SKBUILD_CMAKE_DEFINE=STEPFORM_STRICT=ON) scripts/check-packages $(CASES)
 
 test-platforms: .venv/ready
 	scripts/check-platforms

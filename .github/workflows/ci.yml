@@ -20,6 +20,23 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: bash .ci/run
 
+  wheels:
+    if: github.event_name == 'push'
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      # It builds for the runner's own processor. pyproject.toml has its settings.
+      - run: pipx run 'cibuildwheel==4.*' --output-dir dist
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheels-${{ runner.arch }}
+          path: dist/*.whl
+
   gpu:
     # A self-hosted runner never runs code from a fork. docs/testing.md lists what it needs.
     if: github.event_name == 'push' || github.event.pull_request.head.repo.full_name == github.repository
