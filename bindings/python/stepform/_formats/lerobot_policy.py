@@ -10,8 +10,8 @@ FILE = "config.json"
 _HORIZONS = {
     **dict.fromkeys(
         """
-        act cosmos3_edge cosmos3_nano dm05 eo1 evo1 fineart_vla lingbot_va molmoact2 nat_vla pi0
-        pi05 pi0_fast smolvla vla_jepa wall_oss_05 wall_x xvla
+        act cosmos3_edge cosmos3_nano dm05 eo1 evo1 fineart_vla molmoact2 nat_vla pi0 pi05
+        pi0_fast smolvla vla_jepa wall_oss_05 wall_x xvla
         """.split(),  # noqa: SIM905
         "chunk_size",
     ),
