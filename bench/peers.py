@@ -37,6 +37,7 @@ GROUPS = {
     "strides": stride_cases.cases,
     "widths": width_cases.cases,
     "statistics": statistics_cases.cases,
+    "sampled_statistics": statistics_cases.sampling_cases,
     "mixtures": mixture_cases.cases,
     "poses": pose_cases.cases,
     "reading": reading_cases.cases,

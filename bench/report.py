@@ -107,6 +107,14 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
         )
         for name in ("with delta", "without delta")
     },
+    **{
+        f"Statistics {work}": (Target(f"statistics {work}", {}, 1 / 1.3, "plain chunks"), None)
+        for work in (
+            "with delta, stride 2",
+            "without delta, stride 2",
+            "with delta, starts in runs of 6",
+        )
+    },
     "Poses, 256 chunks": (Target("poses", {"chunks": 256}, 25, "SciPy"), None),
     "The same, compiled": (Target("poses", {"chunks": 256}, 3, "torch.compile"), None),
     "Poses, 65,536 chunks": (None, Target("poses", {"chunks": 65536}, 0.8, "copy")),

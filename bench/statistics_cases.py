@@ -122,6 +122,30 @@ def own_costs() -> Iterator[Case]:
         yield Case(work, {}, functools.partial(_means, ours), {}, dict(simpler), rounds=7)
 
 
+def with_idle_frames(episodes: sf.Episodes, run: int) -> sf.Episodes:
+    """Three frames in four start a chunk. They come in runs of about `run`."""
+    pairs = episodes.num_frames // run + 100
+    lengths = np.random.default_rng(1).geometric([1 / run, 3 / run], (pairs, 2))
+    starts = np.repeat(np.tile([True, False], pairs), lengths.ravel())[: episodes.num_frames]
+    return sf.Episodes(episodes.actions, episodes.state, episodes.offsets, starts=starts)
+
+
+def sampling_cases(device: str, quick: bool) -> Iterator[Case]:
+    """A stride and starts, against the same job with neither."""
+    episodes = make_episodes().to(device)
+    for kind, delta in (("with", [True] * WIDTH), ("without", None)):
+        stats = functools.partial(sf.compute_stats, horizon=HORIZON, delta=delta, device=device)
+        jobs = {
+            "stride 2": functools.partial(stats, episodes, stride=2),
+            "starts in runs of 6": functools.partial(stats, with_idle_frames(episodes, 6)),
+            "starts in runs of 150": functools.partial(stats, with_idle_frames(episodes, 150)),
+        }
+        for name, job in jobs.items():
+            plain: dict[str, Call] = {"plain chunks": functools.partial(stats, episodes)}
+            work = f"statistics {kind} delta, {name}"
+            yield Case(work, {}, functools.partial(_means, job), {}, plain, rounds=5)
+
+
 def _means(compute: Call) -> Floats:
     return np.asarray(compute()["actions"].mean)
 

@@ -120,6 +120,8 @@ void check_episodes(const EpisodesView& episodes, const Context& context) {
   if (episodes.offsets.size() < (episodes.actions.shape[0] > 0 ? 2 : 1)) {
     fail("offsets must have one more element than there are episodes");
   }
+  if (episodes.starts)
+    check_dense("starts", *episodes.starts, DType::kBool, {episodes.actions.shape[0]}, context);
 }
 
 kernels::ChunkRows check_window(const ChunkWindow& window, std::int64_t width) {

@@ -219,7 +219,7 @@ std::tuple<Tensor, Tensor, Tensor> chunk_stats_op(
     const Tensor& actions, const OptionalTensor& state, const Tensor& offsets,
     std::vector<double> quantiles, std::int64_t horizon, std::int64_t first_step,
     std::int64_t hold_window, const OptionalTensor& delta_columns, std::int64_t edge,
-    const std::optional<Codes>& relative, std::int64_t stride) {
+    const std::optional<Codes>& relative, std::int64_t stride, const OptionalTensor& starts) {
   if (edge < 0 || edge > static_cast<int>(Edge::kMask)) {
     throw ArgumentError("edge must be 0 (repeat), 1 (drop) or 2 (mask), not " +
                         std::to_string(edge));
@@ -243,10 +243,11 @@ std::tuple<Tensor, Tensor, Tensor> chunk_stats_op(
       options.delta.dimensions.push_back(column >= 0);
   }
   const Tensor bounds = dense_indices(offsets, "offsets");
-  const NormStats stats = compute_stats({view_of(actions, "actions"), optional_view(state, "state"),
-                                         view_of(bounds, "offsets")},
-                                        options, context)
-                              .actions;
+  const NormStats stats =
+      compute_stats({view_of(actions, "actions"), optional_view(state, "state"),
+                     view_of(bounds, "offsets"), optional_view(starts, "starts")},
+                    options, context)
+          .actions;
 
   std::vector<std::string> names{"mean", "std", "min", "max"};
   for (const double quantile : options.quantiles) names.push_back(quantile_field(quantile));
@@ -291,7 +292,7 @@ void define_ops(Library& library) {
   library.define(
       "chunk_stats(Tensor actions, Tensor? state, Tensor offsets, float[] quantiles, int "
       "horizon=1, int first_step=0, int hold_window=1, Tensor? delta_columns=None, int edge=0, "
-      "int[]? relative=None, int stride=1) -> (Tensor, Tensor, Tensor)",
+      "int[]? relative=None, int stride=1, Tensor? starts=None) -> (Tensor, Tensor, Tensor)",
       boxed<chunk_stats_op>);
   library.define("affine_relative(Tensor x, Tensor table, Tensor? state, int[] relative) -> Tensor",
                  boxed<affine_relative_op>);

@@ -9,6 +9,7 @@
 
 #include "host/stats/brackets.hpp"
 #include "kernels/cpu/keys.hpp"
+#include "kernels/cpu/shared_scan.hpp"
 #include "kernels/cpu/stats_sample.hpp"
 
 namespace stepform::host {
@@ -307,7 +308,11 @@ std::vector<Brackets> guess_brackets(std::span<const GuessSource> sources,
     }
     kernels::cpu::sample(sampled, wanted, std::cref(bracketer), progress, context);
   };
-  const auto is_shared = [&](int64_t group) { return series.steps_share(group % groups.width); };
+  const bool may_share =
+      std::ranges::all_of(sources, kernels::cpu::sharing_pays, &GuessSource::series);
+  const auto is_shared = [&](int64_t group) {
+    return may_share && series.steps_share(group % groups.width);
+  };
   std::vector<int64_t> probed(kProbedSteps);
   for (int64_t i = 0; i < kProbedSteps; ++i)
     probed[i] = (groups.horizon - 1) * i / (kProbedSteps - 1);

@@ -199,6 +199,11 @@ class StatsEngine::Impl {
     stream.same(options_.window.first_step);
     stream.same(std::max<int64_t>(options_.window.hold_window, 1));
     stream.same(static_cast<std::uint8_t>(options_.edge));
+    if (options_.window.stride != 1) {
+      constexpr int64_t kHasStride = -3;  // Where the others have `kHasParts`, or a delta column.
+      stream.same(kHasStride);
+      stream.same(options_.window.stride);
+    }
     if (!options_.delta.is_plain()) {
       constexpr int64_t kHasParts = -2;  // Where the others have their first delta column.
       const std::vector<int64_t> codes = to_codes(options_.delta);
@@ -301,15 +306,30 @@ class StatsEngine::Impl {
     return true;
   }
 
+  /// If the longest episode has frames that would count at the step, none of them starts a chunk.
+  [[noreturn]] void fail_at_empty(const Seen& seen, int64_t step) const {
+    const ChunkWindow& window = options_.window;
+    if (options_.edge == Edge::kRepeat || (window.horizon == 1 && window.first_step == 0))
+      fail<DataError>("no frame starts a chunk: starts is false for all ", seen.frames, " frames");
+    const char* edge = options_.edge == Edge::kDrop ? "drop" : "mask";
+    kernels::Series series{};
+    series.rows = host::check_window(window, dimensions_);
+    series.edge = options_.edge;
+    if (const auto counted = series.counted({0, seen.longest_episode}, step);
+        counted.begin < counted.end) {
+      fail<DataError>("no frame starts a chunk that reaches step ", step, " with edge '", edge,
+                      "': starts is false for all that lie far enough from their episode's ends");
+    }
+    fail<DataError>("no chunk reaches step ", step, " with edge '", edge, "': the horizon is ",
+                    window.horizon, ", from step ", window.first_step,
+                    window.stride == 1 ? "" : " at stride " + std::to_string(window.stride),
+                    ", and the longest episode has ", seen.longest_episode, " frames");
+  }
+
   void check_first_pass(const Seen& seen, const std::vector<kernels::Moments>& cells) const {
     if (seen.frames == 0) fail<DataError>("there are no frames");
     for (int64_t cell = 0; cell < std::ssize(cells); ++cell) {
-      if (cells[cell].count == 0) {
-        fail<DataError>("no chunk reaches step ", cell / dimensions_, " with edge '",
-                        options_.edge == Edge::kDrop ? "drop" : "mask", "': the horizon is ",
-                        options_.window.horizon, ", from step ", options_.window.first_step,
-                        ", and the longest episode has ", seen.longest_episode, " frames");
-      }
+      if (cells[cell].count == 0) fail_at_empty(seen, cell / dimensions_);
       if (!kernels::is_finite(cells[cell].min) || !kernels::is_finite(cells[cell].max) ||
           std::isnan(cells[cell].mean)) {
         fail<DataError>("subtracting the state overflows float32 at step ", cell / dimensions_,

@@ -27,6 +27,7 @@ Shard::Shard(const EpisodesView& episodes, const StatsOptions& options, const Co
   actions_.frame_count = episodes.actions.shape[0];
   actions_.rows = check_window(options.window, actions_.relative.width);
   actions_.edge = options.edge;
+  if (episodes.starts) actions_.starts = static_cast<const std::uint8_t*>(episodes.starts->data);
 
   host_offsets_ = copy_to(episodes.offsets, Device::cpu(), context.stream);
   const int64_t* first = host_offsets_.data<int64_t>();
@@ -55,7 +56,9 @@ kernels::Series Shard::state() const {
           actions_.episode_count,
           actions_.frame_count,
           {1, 0, {}},
-          Edge::kRepeat};
+          Edge::kRepeat,
+          {},
+          actions_.starts};
 }
 
 void Shard::report(kernels::Fault fault, bool is_state_series,

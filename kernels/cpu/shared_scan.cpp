@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/shared_scan.hpp"
 #include "kernels/cpu/sieve.hpp"
+#include "kernels/cpu/start_runs.hpp"
 
 namespace stepform::kernels::cpu {
 namespace {
@@ -82,42 +83,94 @@ void gather(const SlabColumns& columns, const Part& part, const RowClass& rows, 
   if (count > 0) body(count);
 }
 
-}  // namespace
+/// Sorts rows by the steps at which runs of starts reach them.
+class RowClassifier {
+ public:
+  explicit RowClassifier(const ChunkRows& rows) : rows_(rows) {
+    class_of(0, rows.horizon, Shape::kOnce);
+  }
 
-std::vector<RowClass> classify_rows(const Series& series, Episode frames) {
-  const int64_t horizon = series.rows.horizon;
-  const int64_t first = series.rows.first_step;
-  std::vector<RowClass> classes{{{0, static_cast<int>(horizon), Shape::kOnce}, {}}};
-  std::unordered_map<int64_t, std::size_t> places;
-  const auto add = [&](int64_t row, int64_t begin, int64_t end, Shape shape) {
-    if (begin >= end || !frames.contains(row)) return;
-    const int64_t name = (begin << 32) + (end << 2) + static_cast<int64_t>(shape);
-    const auto [place, is_new] = places.try_emplace(name, classes.size());
-    if (is_new) classes.push_back({{static_cast<int>(begin), static_cast<int>(end), shape}, {}});
-    classes[place->second].runs.push_back({row, row + 1});
-  };
+  /// Padding aside, a row counts at a step if the frame that reaches it there is one of `starts`.
+  void add_rows(Episode starts, Episode own) {
+    int64_t row = std::max(own.begin, starts.begin + rows_.first_step);
+    const int64_t stop = std::min(own.end, starts.end + rows_.offset(rows_.horizon - 1));
+    int64_t begin = rows_.steps_before(row - starts.end + 1);
+    int64_t end = rows_.steps_before(row - starts.begin + 1);
+    while (row < stop) {
+      // The rows at which the range of steps loses its first, and gains another.
+      const int64_t loses = starts.end + rows_.offset(begin);
+      const int64_t gains = end < rows_.horizon ? starts.begin + rows_.offset(end) : stop;
+      const int64_t next = std::min({loses, gains, stop});
+      if (begin < end) class_of(begin, end, Shape::kOnce).push_back({row, next});
+      begin += next == loses ? 1 : 0;
+      end += next == gains ? 1 : 0;
+      row = next;
+    }
+  }
 
-  for (int64_t index = find_episode(series.offsets, series.episode_count, frames.begin);
-       index < series.episode_count && series.offsets[index] < frames.end; ++index) {
-    const Episode episode = series.episode(index);
-    // Padding aside, a row counts at a step if the frame that reaches it there is one of these.
-    const Episode chunks = series.edge == Edge::kDrop ? series.counted(episode, 0) : episode;
-    const Episode own{std::max(episode.begin, frames.begin), std::min(episode.end, frames.end)};
-    const int64_t inner_begin = clamp(chunks.begin + first + horizon - 1, own.begin, own.end);
-    const int64_t inner_end = clamp(chunks.end + first, inner_begin, own.end);
-    if (inner_begin < inner_end) classes[0].runs.push_back({inner_begin, inner_end});
-    for (const Episode edge : {Episode{own.begin, inner_begin}, Episode{inner_end, own.end}}) {
-      for (int64_t row = edge.begin; row < edge.end; ++row) {
-        add(row, std::max<int64_t>(row - first - chunks.end + 1, 0),
-            std::min(row - first - chunks.begin + 1, horizon), Shape::kOnce);
+  /// Of frames that lie a stride apart, one more runs past the episode's end with each step, and
+  /// one fewer falls before its beginning.
+  void add_padding(Episode starts, Episode episode, Episode own) {
+    const int64_t length = starts.end - starts.begin;
+    for (int64_t phase = 0; phase < std::min(rows_.stride, length); ++phase) {
+      const int64_t frames = ceil_div(length - phase, rows_.stride);
+      const int64_t before = episode.begin - (starts.begin + phase) - rows_.first_step;
+      if (own.contains(episode.begin) && before > 0) {
+        const int64_t end = ceil_div(before, rows_.stride);
+        add_row(episode.begin, std::max<int64_t>(end - frames, 0), end, Shape::kFalling);
+      }
+      if (own.contains(episode.end - 1)) {
+        const int64_t begin = rows_.steps_before(episode.end - (starts.end - 1 - phase)) - 1;
+        add_row(episode.end - 1, begin, std::min(begin + frames, rows_.horizon - 1),
+                Shape::kRising);
       }
     }
-    if (series.edge != Edge::kRepeat) continue;
-    const int64_t length = episode.end - episode.begin;
-    add(episode.begin, std::max<int64_t>(-first - length, 0), -first, Shape::kFalling);
-    add(episode.end - 1, -first, std::min(length - first, horizon - 1), Shape::kRising);
   }
-  return classes;
+
+  std::vector<RowClass> take() { return std::move(classes_); }
+
+ private:
+  std::vector<Episode>& class_of(int64_t begin, int64_t end, Shape shape) {
+    const int64_t name = (begin << 32) + (end << 2) + static_cast<int64_t>(shape);
+    const auto [place, is_new] = places_.try_emplace(name, classes_.size());
+    if (is_new) classes_.push_back({{static_cast<int>(begin), static_cast<int>(end), shape}, {}});
+    return classes_[place->second].runs;
+  }
+
+  void add_row(int64_t row, int64_t begin, int64_t end, Shape shape) {
+    if (begin < end) class_of(begin, end, shape).push_back({row, row + 1});
+  }
+
+  const ChunkRows& rows_;
+  std::vector<RowClass> classes_;
+  std::unordered_map<int64_t, std::size_t> places_;
+};
+
+}  // namespace
+
+bool sharing_pays(const Series& series) {
+  // A run adds a stride of rows for each step, and each costs as much as sweeping this many values.
+  constexpr int64_t kRowCost = 16;
+  if (series.starts == nullptr) return true;
+  int64_t runs = 0;
+  for_each_start_run(series, {0, series.frame_count}, [&](Episode /*run*/) { ++runs; });
+  return runs * kRowCost <= series.frame_count / series.rows.stride;
+}
+
+std::vector<RowClass> classify_rows(const Series& series, Episode frames) {
+  const ChunkRows& rows = series.rows;
+  RowClassifier classifier(rows);
+  for_each_episode(series, frames, [&](Episode episode, Episode own) {
+    const Episode chunks = series.edge == Edge::kDrop ? series.counted(episode, 0) : episode;
+    const int64_t ahead = std::max<int64_t>(rows.offset(rows.horizon - 1), 0);
+    const Episode reaching{std::max(chunks.begin, own.begin - ahead),
+                           std::min(chunks.end, own.end - rows.first_step)};
+    for_each_start_run(series, reaching, [&](Episode starts) {
+      classifier.add_rows(starts, own);
+      if (series.edge == Edge::kRepeat) classifier.add_padding(starts, episode, own);
+    });
+  });
+  return classifier.take();
 }
 
 void scan_shared(const SlabColumns& columns, const Part& part, const std::vector<RowClass>& classes,

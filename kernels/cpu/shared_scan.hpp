@@ -16,8 +16,12 @@ struct RowClass {
   std::vector<Episode> runs;
 };
 
+/// Whether the series' starts come in runs so long that a shared scan beats one of each step.
+bool sharing_pays(const Series& series);
+
 /// The rows of a slab's own `frames`. The first class counts once at every step, and may be empty.
-/// An episode's first and last rows are in a further class if they pad.
+/// A row is in a class for each run of starts that reaches it, and an episode's first and last rows
+/// are in further ones if they pad.
 std::vector<RowClass> classify_rows(const Series& series, Episode frames);
 
 /// Scans all the steps of a part, which reads no state. All of them have the same intervals.

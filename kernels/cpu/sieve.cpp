@@ -38,7 +38,7 @@ Moments Sieve::add(std::span<const FrameRun> runs, const Moments& seen) {
 void Sieve::sift(std::span<const FrameRun> runs, int64_t kept) {
   Key* const keys = &waiting_[waiting_count_];
   int64_t before = 0;
-  for (const FrameRun& run : runs) before += run.count;
+  for (const FrameRun& run : runs) before += run.values();
   for (CountedGap& gap : gaps_) {
     if (&gap != gaps_.data())
       kept = keep_outside({keys, keys + kept}, gap.keys.low, gap.keys.high, keys);

@@ -22,7 +22,7 @@ class Sieve {
   /// Finds the gaps that the quantiles make the fullest. Sorts `intervals` by their low ends.
   void aim(std::span<const Interval*> intervals);
 
-  /// Takes up to `kRun` values, unless it `is_full`.
+  /// Takes up to `kRun` frames, unless it `is_full`.
   void add(std::span<const FrameRun> runs);
   /// Also gives their moments, as `sweep` does.
   Moments add(std::span<const FrameRun> runs, const Moments& seen);

@@ -5,12 +5,15 @@
 
 #include "kernels/cpu/keys.hpp"
 #include "kernels/cpu/slab_columns.hpp"
+#include "kernels/cpu/start_runs.hpp"
 #include "runtime/threads.hpp"
 
 namespace stepform::kernels::cpu {
 namespace {
 
 constexpr int64_t kRowsPerTask = 1024;
+/// Sweeping this many frames that start no chunk costs about as much as beginning another run.
+constexpr int64_t kLongestSweptGap = 32;
 
 Fault take_columns(const Series& series, bool in_state, std::span<const int64_t> rows,
                    std::span<const TakenColumn> columns, int64_t at) {
@@ -47,7 +50,7 @@ SlabColumns::SlabColumns(const Series& series, std::vector<Part> parts, int64_t 
 Fault SlabColumns::load(const Slab& slab, const Context& context) {
   frames_ = slab.frames;
   rows_ = slab.rows;
-  first_episode_ = find_episode(series_.offsets, series_.episode_count, frames_.begin);
+  find_stretches();
   std::vector<Fault> faults(ceil_div(rows_.end - rows_.begin, kRowsPerTask), kNoFault);
   runtime::run_tasks(std::ssize(faults), runtime::thread_limit(context),
                      [&](int64_t task, int /*worker*/) {
@@ -55,6 +58,29 @@ Fault SlabColumns::load(const Slab& slab, const Context& context) {
                        faults[task] = load_rows(begin, std::min(begin + kRowsPerTask, rows_.end));
                      });
   return std::ranges::min(faults);
+}
+
+void SlabColumns::find_stretches() {
+  stretches_.clear();
+  for_each_episode(series_, frames_, [&](Episode episode, Episode own) {
+    const std::size_t earlier = stretches_.size();
+    for_each_start_run(series_, own, [&](Episode run) {
+      if (stretches_.size() > earlier &&
+          run.begin - stretches_.back().frames.end <= kLongestSweptGap) {
+        stretches_.back().frames.end = run.end;
+      } else {
+        stretches_.push_back({episode, run});
+      }
+    });
+  });
+  if (series_.starts == nullptr) return;
+  const int64_t frames = frames_.end - frames_.begin;
+  starts_.resize(frames + kSweepSlack);
+  starts_before_.resize(frames + 1);
+  for (int64_t i = 0; i < frames; ++i) {
+    starts_[i] = series_.is_start(frames_.begin + i) ? 1 : 0;
+    starts_before_[i + 1] = starts_before_[i] + starts_[i];
+  }
 }
 
 Fault SlabColumns::load_rows(int64_t begin, int64_t end) {
@@ -116,19 +142,33 @@ void SlabColumns::make_values(const Part& part, const FrameRun& run, Columns<flo
 
 std::span<const FrameRun> SlabColumns::read(int64_t slot, int64_t step, Cursor& cursor,
                                             int64_t room, std::span<FrameRun> runs) const {
-  const int64_t shift = series_.rows.first_step + step;
+  const int64_t shift = series_.rows.offset(step);
   std::size_t used = 0;
   const auto emit = [&](int64_t begin, int64_t end, int64_t row, bool repeats) {
     if (begin >= end) return;
-    runs[used++] = {column(slot) + (row - rows_.begin), bases(slot) + (begin - rows_.begin),
-                    static_cast<int>(end - begin), repeats};
+    int skipped = 0;
+    const std::int32_t* starts = nullptr;
+    if (!starts_.empty()) {
+      const int values =
+          starts_before_[end - frames_.begin] - starts_before_[begin - frames_.begin];
+      if (values == 0) return;
+      for (starts = &starts_[begin - frames_.begin]; *starts == 0; ++starts, ++begin)
+        row += repeats ? 0 : 1;
+      skipped = static_cast<int>(end - begin) - values;
+    }
+    runs[used++] = {column(slot) + (row - rows_.begin),
+                    bases(slot) + (begin - rows_.begin),
+                    static_cast<int>(end - begin),
+                    repeats,
+                    skipped,
+                    starts};
     room -= end - begin;
   };
-  while (room > 0 && used + 3 <= runs.size() && cursor.frame < frames_.end) {
-    const Episode episode = series_.episode(cursor.episode);
+  while (room > 0 && used + 3 <= runs.size() && cursor.stretch < stretches_.size()) {
+    const auto [episode, frames] = stretches_[cursor.stretch];
     const Episode counted = series_.counted(episode, step);
-    const int64_t begin = std::max(cursor.frame, counted.begin);
-    const int64_t end = std::min({counted.end, frames_.end, begin + room});
+    const int64_t begin = std::max({cursor.frame, counted.begin, frames.begin});
+    const int64_t end = std::min({counted.end, frames.end, begin + room});
     // Frames `[from, to)` read their own row. Those before and after repeat the nearest one.
     const int64_t from = clamp(episode.begin - shift, begin, std::max(begin, end));
     const int64_t to = clamp(episode.end - shift, from, std::max(begin, end));
@@ -136,9 +176,8 @@ std::span<const FrameRun> SlabColumns::read(int64_t slot, int64_t step, Cursor& 
     emit(from, to, from + shift, false);
     emit(to, end, episode.end - 1, true);
 
-    const bool episode_is_over = end >= std::min(counted.end, frames_.end);
-    cursor =
-        episode_is_over ? Cursor{cursor.episode + 1, episode.end} : Cursor{cursor.episode, end};
+    const bool is_over = end >= std::min(counted.end, frames.end);
+    cursor = is_over ? Cursor{cursor.stretch + 1, frames.end} : Cursor{cursor.stretch, end};
   }
   return runs.first(used);
 }

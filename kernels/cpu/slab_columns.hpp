@@ -25,13 +25,13 @@ class SlabColumns {
 
   /// Where `read` goes on from.
   struct Cursor {
-    int64_t episode;
+    std::size_t stretch;
     int64_t frame;
   };
-  Cursor start() const { return {first_episode_, frames_.begin}; }
+  Cursor start() const { return {0, frames_.begin}; }
 
-  /// Describes a cell's next counted values, at most `room`, in as many of `runs` as it takes.
-  /// Returns those: none at the end.
+  /// Describes a cell's next counted values, at most `room` frames, in as many of `runs` as it
+  /// takes. Returns those: none at the end.
   std::span<const FrameRun> read(int64_t slot, int64_t step, Cursor& cursor, int64_t room,
                                  std::span<FrameRun> runs) const;
 
@@ -48,6 +48,13 @@ class SlabColumns {
   }
 
  private:
+  /// Frames of one episode that are swept together. They hold all the slab's starts.
+  struct Stretch {
+    Episode episode;
+    Episode frames;
+  };
+
+  void find_stretches();
   Fault load_rows(int64_t begin, int64_t end);
   Fault load_rotation(const Part& pose, bool in_state, std::span<const int64_t> rows,
                       int64_t at) const;
@@ -67,7 +74,10 @@ class SlabColumns {
   std::vector<TakenColumn> bases_;
   Episode frames_{};
   Episode rows_{};
-  int64_t first_episode_ = 0;
+  std::vector<Stretch> stretches_;
+  // If the series has starts, these are indexed by the frame less `frames_.begin`.
+  std::vector<std::int32_t> starts_;  // As a `FrameRun` has them.
+  std::vector<int> starts_before_;
 };
 
 }  // namespace stepform::kernels::cpu

@@ -33,7 +33,7 @@ class BlockSampler {
     counted_.clear();
     for (int64_t i = 0; i < std::ssize(frames_); ++i) {
       const int64_t step = layer < series.rows.horizon ? layer : i % series.rows.horizon;
-      if (!series.counted(episodes_[i], step).contains(frames_[i])) continue;
+      if (!series.counts(episodes_[i], frames_[i], step)) continue;
       rows_.push_back(series.rows.row(episodes_[i], frames_[i], step));
       counted_.push_back(frames_[i]);
     }

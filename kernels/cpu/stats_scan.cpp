@@ -28,7 +28,7 @@ class CellScanner {
   CellScanner(const Plan& plan, const ScanOutput& out, std::span<std::mutex> pooled_mutexes)
       : plan_(plan), out_(out), pooled_mutexes_(pooled_mutexes) {}
 
-  /// `next_runs()` gives up to `kRun` of the cell's values, and none at the end.
+  /// `next_runs()` gives up to `kRun` of the cell's frames, and none at the end.
   template <class NextRuns>
   void scan(int64_t cell, const NextRuns& next_runs) {
     intervals_.clear();
@@ -92,31 +92,39 @@ void scan_plain(CellScanner& scanner, const SlabColumns& columns, const Part& pa
 }
 
 /// The cells of a pose share their arithmetic. Its values, and an angle's, are made for a stretch
-/// of frames, and then swept.
+/// of frames, and then swept, `kRun` frames at a time: no run lies across a multiple of that.
 void scan_made(CellScanner& scanner, const SlabColumns& columns, const Part& part, int64_t step,
                int64_t first_cell, std::unique_ptr<float[]>& memory) {
   if (!memory)
     memory = std::make_unique_for_overwrite<float[]>((kPositionWidth + kMostWritten) * kMadeStride);
   std::array<FrameRun, 64> runs;
+  std::vector<FrameRun> made_runs;  // Of the part's first dimension.
   SlabColumns::Cursor cursor = columns.start();
   for (bool is_over = false; !is_over;) {
-    int64_t made = 0;
-    while (made < kMadeFrames && !is_over) {
-      const auto read = columns.read(part.slot, step, cursor, kMadeFrames - made, runs);
+    made_runs.clear();
+    for (int64_t made = 0; made < kMadeFrames && !is_over;) {
+      const auto read = columns.read(part.slot, step, cursor, kRun - made % kRun, runs);
       is_over = read.empty();
       for (const FrameRun& run : read) {
         columns.make_values(part, run, {memory.get() + made, kMadeStride});
+        if (made % kRun == 0 || run.skipped > 0 || made_runs.back().skipped > 0) {
+          made_runs.push_back(columns.run_of(memory.get() + made, 0));
+          made_runs.back().skipped = run.skipped;
+          made_runs.back().starts = run.starts;
+        }
+        made_runs.back().count += run.count;
         made += run.count;
       }
     }
-    for (int i = 0; i < part.width(part.model) && made > 0; ++i) {
-      int64_t swept = 0;
+    for (int i = 0; i < part.width(part.model) && !made_runs.empty(); ++i) {
+      auto next = made_runs.cbegin();
       scanner.scan(first_cell + i, [&] {
-        runs[0] =
-            columns.run_of(memory.get() + i * kMadeStride + swept, std::min(kRun, made - swept));
-        swept += runs[0].count;
-        return std::span(runs).first(runs[0].count > 0 ? 1 : 0);
+        const auto first = next;
+        for (int64_t frames = 0; frames < kRun && next != made_runs.cend(); ++next)
+          frames += next->count;
+        return std::span(first, next);
       });
+      for (FrameRun& run : made_runs) run.actions += kMadeStride;
     }
   }
 }
@@ -148,9 +156,10 @@ Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const 
   const int threads = runtime::thread_limit(context);
   const int64_t slab_frames = std::clamp<int64_t>(kSlabValues / slots, 64, kSlabFrames);
   // Shared parts are a task each, and come last, since they are short.
+  const bool shares_moments = plan.intervals.empty() && sharing_pays(series);
   const auto by_step = [&](const Part& part) {
     return !plan.wants_moments || !series.steps_share(part.model.column) ||
-           !(plan.shares(part.model.column) || plan.intervals.empty());
+           !(plan.shares(part.model.column) || shares_moments);
   };
   const int64_t stepped = std::ranges::stable_partition(parts, by_step).begin() - parts.begin();
   // Any other task is some steps of one part. Sixteen tasks a thread even out their finish, and

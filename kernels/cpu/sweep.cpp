@@ -24,32 +24,42 @@ int64_t sweep_plainly(std::span<const FrameRun> runs, Gap gap, Key* out, Moments
   Key min = kMaxKey;
   Key max = -kMaxKey;
   int64_t count = 0;
-  for (const FrameRun& run : runs) {
-    with_flag(run.repeats, [&](auto repeats) {
-      Key* keys = out + count;
-      double own_sum = 0;
-      double own_squares = 0;
-      Key own_min = min;
-      Key own_max = max;
+  const auto take = [&](int size, const auto& value_at) {
+    Key* keys = out + count;
+    double own_sum = 0;
+    double own_squares = 0;
+    Key own_min = min;
+    Key own_max = max;
 #pragma omp simd reduction(+ : own_sum, own_squares) reduction(min : own_min) \
     reduction(max : own_max)
-      for (int i = 0; i < run.count; ++i) {
-        const float value = Relative::forward(run.actions[repeats ? 0 : i], run.bases[i]);
-        keys[i] = key_of(value);
-        if constexpr (kMoments) {
-          const double deviation = value - shift;
-          own_sum += deviation;
-          own_squares += deviation * deviation;
-          own_min = lesser(own_min, keys[i]);
-          own_max = greater(own_max, keys[i]);
-        }
+    for (int i = 0; i < size; ++i) {
+      const float value = value_at(i);
+      keys[i] = key_of(value);
+      if constexpr (kMoments) {
+        const double deviation = value - shift;
+        own_sum += deviation;
+        own_squares += deviation * deviation;
+        own_min = lesser(own_min, keys[i]);
+        own_max = greater(own_max, keys[i]);
       }
-      sum += own_sum;
-      squares += own_squares;
-      min = own_min;
-      max = own_max;
+    }
+    sum += own_sum;
+    squares += own_squares;
+    min = own_min;
+    max = own_max;
+    count += size;
+  };
+  for (const FrameRun run : runs) {
+    with_flag(run.repeats, [&](auto repeats) {
+      const auto value_at = [&](int i) {
+        return Relative::forward(run.actions[repeats ? 0 : i], run.bases[i]);
+      };
+      if (run.skipped == 0) return take(run.count, value_at);
+      Key* const keys = out + count;
+      for (int i = 0, kept = 0; i < run.count; kept += run.starts[i++])
+        keys[kept] = key_of(value_at(i));
+      take(run.values(), [&](int i) { return value_of(keys[i]); });
     });
-    count += run.count;
   }
   if constexpr (kMoments) *moments = Moments::of_shifted(count, shift, sum, squares, min, max);
   return gap.high < gap.low ? count : keep_outside({out, out + count}, gap.low, gap.high, out);
@@ -93,6 +103,23 @@ class VectorSweep {
     add(select(Simd::Mask::first(rest), values<kRepeats>(run, i),
                Floats::all(kOptions.shifts ? first : 0)),
         (1U << rest) - 1);
+  }
+
+  /// The same for a run that skips frames. Their lanes take the shift too, so the cost is the same
+  /// however the starts lie.
+  template <bool kRepeats>
+  STEPFORM_VECTOR_CODE void add_starts(const FrameRun run, float first) {
+    const Floats neutral = Floats::all(kOptions.shifts ? first : 0);
+    const auto zero = Simd::Ints::all(0);
+    int64_t i = 0;
+    for (; i + kLanes <= run.count; i += kLanes) {
+      const auto starts = Simd::Ints::load(run.starts + i).above(zero);
+      add(select(starts, values<kRepeats>(run, i), neutral), starts.bits());
+    }
+    const auto starts = Simd::Ints::load(run.starts + i).above(zero);
+    const auto rest = Simd::Mask::first(run.count - i);
+    add(select(rest, select(starts, values<kRepeats>(run, i), neutral), neutral),
+        starts.bits() & rest.bits());
   }
 
   /// Turns the kept values into keys, and returns how many there are.
@@ -167,8 +194,13 @@ int64_t sweep_vectors(std::span<const FrameRun> runs, Gap gap, Key* out, Moments
     VectorSweep<Simd, kOptions> sweep(first, gap, out);
     int64_t count = 0;
     for (const FrameRun& run : runs) {
-      run.repeats ? sweep.template add<true>(run, first) : sweep.template add<false>(run, first);
-      count += run.count;
+      if (run.skipped == 0) [[likely]] {
+        run.repeats ? sweep.template add<true>(run, first) : sweep.template add<false>(run, first);
+      } else {
+        run.repeats ? sweep.template add_starts<true>(run, first)
+                    : sweep.template add_starts<false>(run, first);
+      }
+      count += run.values();
     }
     const int64_t kept = sweep.finish(first);
     if constexpr (kOptions.sums) *moments = sweep.moments(count, first);

@@ -18,6 +18,12 @@ struct FrameRun {
   const float* bases;
   int count;
   bool repeats;
+  /// How many of the frames start no chunk, and so have no value. The first is never one of them.
+  int skipped = 0;
+  /// Read only if some are skipped: for each frame, 0 if it is and else 1.
+  const std::int32_t* starts = nullptr;
+
+  int values() const { return count - skipped; }
 };
 
 /// The keys between two intervals, where most of the data should be. Empty if `high < low`.

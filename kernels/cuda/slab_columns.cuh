@@ -47,7 +47,7 @@ struct SlabColumns {
   template <int kUnrolled, class Body, class ValueAt>
   __device__ __forceinline__ void for_each_row(int step, int slice, const Body& body,
                                                const ValueAt& value_at) const {
-    const int shift = static_cast<int>(series.rows.first_step) + step;
+    const int shift = static_cast<int>(series.rows.offset(step));
     const int begin = static_cast<int>(slab.frames.begin - slab.rows.begin) + slice * kSliceFrames;
     const int end =
         lesser(begin + kSliceFrames, static_cast<int>(slab.frames.end - slab.rows.begin));
@@ -58,7 +58,8 @@ struct SlabColumns {
     for (int i = begin + thread_in_block(); i < end; i += kScanThreads) {
       const EpisodeBounds episode = bounds[i];
       const float value = value_at(i + clamp(shift, episode.begin, episode.end - 1), i);
-      if (episode.begin + before <= 0 && episode.end + after > 0) body(value);
+      const bool is_start = series.is_start(slab.rows.begin + i);
+      if (is_start && episode.begin + before <= 0 && episode.end + after > 0) body(value);
     }
   }
 };

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "kernels/cuda/stats_sums.cuh"
 #include "kernels/cuda/stats_tile.cuh"
 
 namespace stepform::kernels::cuda {
@@ -14,36 +15,6 @@ constexpr int kRoundFrames = 32;
 constexpr int kResidentThreads = 512;
 /// A thread counts in float32, which is exact this far. A comparison gives 1.0 in one instruction.
 constexpr int64_t kMostSliceFrames = int64_t{1} << 24;
-
-/// One tile's moments, which are few enough to sum about their first value.
-struct Sums {
-  int count = 0;
-  double shift = 0;
-  double sum = 0;
-  double squares = 0;
-  float min = INFINITY;
-  float max = -INFINITY;
-
-  /// Comes before adding `more` values, the first of which is `first`.
-  __device__ __forceinline__ void expect(int more, float first) {
-    if (count == 0) shift = first;
-    count += more;
-  }
-
-  __device__ __forceinline__ void add(float value) {
-    const double deviation = value - shift;
-    sum += deviation;
-    squares = std::fma(deviation, deviation, squares);
-    min = std::fmin(min, value);
-    max = std::fmax(max, value);
-  }
-
-  __device__ __forceinline__ Moments after(const Moments& earlier) const {
-    if (count == 0) return earlier;
-    return earlier.merged(
-        Moments::of_shifted(count, shift, sum, squares, key_of(min), key_of(max)));
-  }
-};
 
 /// One thread's share of a bracket. With none to watch, no value lies above its low end.
 struct Watch {
@@ -162,23 +133,38 @@ class Watches {
   Key* keys_;
 };
 
-/// Scans `count` frames, `ways` apart. Returns a bit for each that `collect` must see.
+/// A bit for each of `count` frames, `ways` apart, that starts no chunk. The threads of a warp
+/// mostly ask for the same bytes.
+__device__ __forceinline__ unsigned skipped_frames(const Series& series, int64_t first, int count,
+                                                   int ways) {
+  unsigned skipped = 0;
+  if (series.starts == nullptr) return skipped;
+  const std::uint8_t* starts = series.starts + first;
+#pragma unroll 4
+  for (int i = 0; i < count; ++i, starts += ways) skipped |= *starts == 0 ? 1U << i : 0;
+  return skipped;
+}
+
+/// Scans `count` frames, `ways` apart, but for the `skipped`. Returns a bit for each that `collect`
+/// must see.
 template <bool kParts>
 __device__ __forceinline__ unsigned scan_round(const typename Tile<kParts>::Cell& cell, int first,
-                                               int count, int ways, Sums& sums, Watches& watches) {
+                                               int count, int ways, unsigned skipped, Sums& sums,
+                                               Watches& watches) {
   unsigned marked = 0;
   const auto take = [&](int i, float value) {
     sums.add(value);
     marked |= watches.count(value) ? 1U << i : 0;
   };
-  if (!kParts && cell.is_inner(first, first + (count - 1) * ways)) {
+  if (!kParts && skipped == 0 && cell.is_inner(first, first + (count - 1) * ways)) {
     sums.expect(count, cell.inner_value(first));
 #pragma unroll 4
     for (int i = 0; i < count; ++i) take(i, cell.inner_value(first + i * ways));
     return marked;
   }
 #pragma unroll 1
-  for (int i = 0; i < count; ++i) {
+  for (unsigned left = (~0U >> (kRoundFrames - count)) & ~skipped; left != 0; left &= left - 1) {
+    const int i = __ffs(static_cast<int>(left)) - 1;
     if (!cell.counts(first + i * ways)) continue;
     const float value = cell.value(first + i * ways);
     sums.expect(1, value);
@@ -245,11 +231,12 @@ __global__ void __launch_bounds__(kFusedThreads, kResidentThreads / kFusedThread
 #pragma unroll 1
     for (int round = seat.way; round < frames; round += kRoundFrames * ways) {
       const int count = lesser(tiling.ways.divide(frames - 1 - round).quotient + 1, +kRoundFrames);
-      const unsigned marked = scan_round<kParts>(cell, round, count, ways, sums, watches);
+      const unsigned skipped = skipped_frames(series, first + round, count, ways);
+      const unsigned marked = scan_round<kParts>(cell, round, count, ways, skipped, sums, watches);
       if (marked == 0) continue;
       watches.collect(marked, [&](int at) { return cell.value(round + at * ways); });
     }
-    moments = sums.after(moments);
+    moments = moments.merged(sums.moments());
   }
 
   if (!has_cell) return;
@@ -263,6 +250,13 @@ int even_piece(int64_t total, int64_t most) {
   return static_cast<int>(ceil_div(total, ceil_div(total, most)));
 }
 
+int pitch_of(const Parts& parts, int dimensions) {
+  if (parts.empty()) return dimensions;
+  // A pose has one slot more than its fewest dimensions, and a patch may cut one at each end.
+  constexpr int kFewest = kPoseValues - 1;
+  return lesser(dimensions + dimensions / kFewest + 2 * kFewest, parts.slots()) | 1;
+}
+
 int64_t blocks_per_slice(const Tiling& tiling) {
   return int64_t{tiling.patches_across.divisor()} * tiling.patches_down.divisor() *
          tiling.layers.divisor();
@@ -271,24 +265,30 @@ int64_t blocks_per_slice(const Tiling& tiling) {
 }  // namespace
 
 Tiling::Tiling(const Series& series, int quantile_count)
-    : steps(even_piece(series.rows.horizon, kPatchSteps)),
-      dimensions(even_piece(series.relative.width,
-                            lesser(kFusedThreads / steps.divisor(), +kPatchDimensions))),
-      ways(kFusedThreads / (steps.divisor() * dimensions.divisor())),
-      staged_at_once(kFusedThreads / dimensions.divisor()),
-      patches_across(ceil_div(static_cast<int>(series.relative.width), dimensions.divisor())),
-      patches_down(ceil_div(static_cast<int>(series.rows.horizon), steps.divisor())),
-      layers(greater(ceil_div((series.rows.horizon > 1 ? 2 : 1) * quantile_count, +kFusedBrackets),
-                     1)),
-      pitch(dimensions.divisor()) {
-  if (!series.parts.empty()) {
-    // A pose has one slot more than its fewest dimensions, and a patch may cut one at each end.
-    constexpr int kFewest = kPoseValues - 1;
-    pitch = lesser(pitch + pitch / kFewest + 2 * kFewest, series.parts.slots()) | 1;
-  }
+    : layers(greater(ceil_div((series.rows.horizon > 1 ? 2 : 1) * quantile_count, +kFusedBrackets),
+                     1)) {
+  const ChunkRows& rows = series.rows;
   const auto bytes = [&](int frames) {
-    return Tile<false>::bytes(frames, frames + steps.divisor() - 1, pitch);
+    return Tile<false>::bytes(frames, frames + further_rows, pitch);
   };
+  // The rows that a stride adds to a tile may take half of it. Past that, a patch has fewer steps.
+  for (int64_t most_steps = kPatchSteps;; most_steps /= 2) {
+    steps = Divider<int>(even_piece(rows.horizon, most_steps));
+    dimensions = Divider<int>(even_piece(
+        series.relative.width, lesser(kFusedThreads / steps.divisor(), +kPatchDimensions)));
+    further_rows = static_cast<int>((steps.divisor() - 1) * rows.stride);
+    pitch = pitch_of(series.parts, dimensions.divisor());
+    if (bytes(0) <= kFusedSharedBytes / 2) break;
+  }
+  ways = Divider<int>(kFusedThreads / (steps.divisor() * dimensions.divisor()));
+  staged_at_once = kFusedThreads / dimensions.divisor();
+  patches_across =
+      Divider<int>(ceil_div(static_cast<int>(series.relative.width), dimensions.divisor()));
+  patches_down = Divider<int>(ceil_div(static_cast<int>(rows.horizon), steps.divisor()));
+  const int64_t earlier = rows.steps_before(0);
+  skips_rows =
+      earlier == rows.horizon || (rows.offset(earlier) != 0 && earlier % steps.divisor() == 0);
+
   tile_frames = lesser((kFusedSharedBytes - bytes(0)) / (bytes(1) - bytes(0)), +kMostTileFrames);
   const int round = kRoundFrames * ways.divisor();
   if (tile_frames > round) tile_frames -= tile_frames % round;

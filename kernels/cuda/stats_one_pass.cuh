@@ -53,11 +53,14 @@ struct Tiling {
   int64_t slice_frames;
 
   int tile_frames;
-  int pitch;  ///< The values from one staged row to the next.
+  int further_rows;  ///< From a patch's first step to its last.
+  int pitch;         ///< The values from one staged row to the next.
+  /// Whether no patch lies across its chunks' own frames, so that some rows would not be checked.
+  bool skips_rows;
 
   Tiling(const Series& series, int quantile_count);
 
-  STEPFORM_SHARED int tile_rows() const { return tile_frames + steps.divisor() - 1; }
+  STEPFORM_SHARED int tile_rows() const { return tile_frames + further_rows; }
   STEPFORM_SHARED int partials_per_cell() const { return slices * ways.divisor(); }
 };
 

@@ -28,7 +28,7 @@ struct SampleKey {
     const int64_t step = layer < series.rows.horizon ? layer : pick.pooled_step;
     const Episode episode = episode_of(series, pick.frame);
     keys[group * sample_size + number] =
-        series.counted(episode, step).contains(pick.frame)
+        series.counts(episode, pick.frame, step)
             ? key_of(value(series.rows.row(episode, pick.frame, step), pick.frame, dimension))
             : kMaxKey;
   }

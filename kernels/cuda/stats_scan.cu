@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "kernels/cuda/slab_columns.cuh"
+#include "kernels/cuda/stats_sums.cuh"
 #include "kernels/stats/scan.hpp"
 #include "runtime/device_vector.hpp"
 
@@ -19,27 +20,16 @@ __global__ void __launch_bounds__(kScanThreads)
   const auto by_step = horizon.divide(static_cast<int>(block_in_grid()));
   const auto by_dimension = width.divide(by_step.quotient);
 
-  int count = 0;
-  double shift = 0;
-  double sum = 0;
-  double squares = 0;
-  Key min = kMaxKey;
-  Key max = -kMaxKey;
+  Sums sums;
   columns.for_each_value<kParts>(by_step.remainder, by_dimension.remainder, by_dimension.quotient,
                                  [&](float value) {
-                                   if (count++ == 0) shift = value;
-                                   const double deviation = value - shift;
-                                   sum += deviation;
-                                   squares = std::fma(deviation, deviation, squares);
-                                   min = lesser(min, key_of(value));
-                                   max = greater(max, key_of(value));
+                                   sums.expect(1, value);
+                                   sums.add(value);
                                  });
 
   using Reduce = cub::BlockReduce<Moments, kScanThreads>;
   __shared__ typename Reduce::TempStorage storage;
-  const Moments own = count == 0 ? Moments{0, 0, 0, min, max}
-                                 : Moments::of_shifted(count, shift, sum, squares, min, max);
-  const Moments all = Reduce(storage).Reduce(own, MergeMoments{});
+  const Moments all = Reduce(storage).Reduce(sums.moments(), MergeMoments{});
   if (thread_in_block() == 0) partials[block_in_grid()] = all;
 }
 

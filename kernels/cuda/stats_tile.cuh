@@ -2,10 +2,10 @@
 
 // A tile of frames in shared memory, from which a block takes every step of its patch of cells.
 //
-// One step of the patch is its anchor: the one nearest the chunk's own frame. A staged row is what
-// one frame's chunk has at that step. Any other step of a frame is then the anchor of a neighbour,
-// or of the first or last frame of its episode. So a tile has one more row than frames for each
-// further step, however far into a long horizon the patch lies.
+// A patch's steps span some offsets from the chunk's own frame, and the one nearest 0 is its
+// anchor. A staged row is what one frame has at that offset. Any step of a frame is then the anchor
+// of a neighbour, or of the first or last frame of its episode. So a tile has a stride more rows
+// than frames for each further step, however far into a long horizon the patch lies.
 
 #include "kernels/cuda/series_reads.cuh"
 #include "kernels/cuda/stats_one_pass.cuh"
@@ -42,8 +42,8 @@ class Tile {
         bounds_(reinterpret_cast<EpisodeBounds*>(sources_ + tiling.tile_rows())),
         values_(reinterpret_cast<float*>(bounds_ + tiling.tile_rows())),
         bases_(values_ + row_offset(tiling.tile_rows(), tiling.pitch)),
-        lead_(clamp(-static_cast<int>(series.rows.first_step) - patch.first_step, 0,
-                    patch.steps - 1)) {
+        further_rows_((patch.steps - 1) * static_cast<int>(series.rows.stride)),
+        lead_(clamp(-static_cast<int>(series.rows.offset(patch.first_step)), 0, further_rows_)) {
     if constexpr (kParts) {
       first_part_ = &series.parts.of_dimension(patch.first_dimension);
       last_part_ = &series.parts.of_dimension(patch.first_dimension + patch.dimensions - 1);
@@ -52,13 +52,12 @@ class Tile {
 
   /// The whole block replaces the tile with that of `frames` frames from `first` on.
   __device__ __forceinline__ void stage(int64_t first, int frames, Fault* fault) const {
-    const int64_t anchor = series_.rows.first_step + patch_.first_step + lead_;
-    // Chunks that end before their own frame leave rows unread. A turn before checks those too.
-    const bool skips_rows = series_.rows.first_step + series_.rows.horizon <= 0;
+    const int64_t anchor = series_.rows.offset(patch_.first_step) + lead_;
+    // Where the patches leave rows unread, a turn before checks those too.
 #pragma unroll 1
-    for (int turn = skips_rows ? 0 : 1; turn < 2; ++turn) {
+    for (int turn = tiling_.skips_rows ? 0 : 1; turn < 2; ++turn) {
       __syncthreads();
-      find_rows(first - lead_, frames + patch_.steps - 1, turn * anchor);
+      find_rows(first - lead_, frames + further_rows_, turn * anchor);
       __syncthreads();
       if constexpr (kParts) {
         load_parts(first, frames, fault);
@@ -77,8 +76,8 @@ class Tile {
           values_(tile.values_),
           bases_(tile.bases_),
           pitch_(tile.tiling_.pitch),
-          step_(step - tile.patch_.first_step),
-          last_step_(tile.patch_.steps - 1),
+          step_((step - tile.patch_.first_step) * static_cast<int>(tile.series_.rows.stride)),
+          last_step_(tile.further_rows_),
           dimension_(dimension) {
       const Episode margins = tile.series_.counted({0, 0}, step);
       past_begin_ = tile.lead_ - static_cast<int>(margins.begin);
@@ -131,7 +130,7 @@ class Tile {
     const float* bases_;
     const Part* part_ = nullptr;
     int pitch_;
-    int step_;
+    int step_;  // In rows from the patch's first, as is the next.
     int last_step_;
     int dimension_;
     int past_begin_ = 0;
@@ -157,7 +156,7 @@ class Tile {
     if (first_row >= tiling_.staged_at_once || slot >= patch_.dimensions) return;
     const Relative::Source source = series_.relative.source(patch_.first_dimension + slot);
 #pragma unroll 1
-    for (int row = first_row; row < frames + patch_.steps - 1; row += tiling_.staged_at_once) {
+    for (int row = first_row; row < frames + further_rows_; row += tiling_.staged_at_once) {
       // Both loads are requested before either is checked.
       const int64_t held = sources_[row];
       const float value = held < 0 ? 0.0F : series_.value(held, source.action_column);
@@ -171,7 +170,7 @@ class Tile {
 
   /// A thread takes a row of the actions or the state, and decodes its rotations for every step.
   __device__ __forceinline__ void load_parts(int64_t first, int frames, Fault* fault) const {
-    const int rows = frames + patch_.steps - 1;
+    const int rows = frames + further_rows_;
 #pragma unroll 1
     for (int i = thread_in_block(); i < rows + frames; i += kFusedThreads) {
       const bool in_state = i >= rows;
@@ -194,7 +193,8 @@ class Tile {
   EpisodeBounds* bounds_;  // [rows], counted from the tile's first row.
   float* values_;          // [rows, pitch]
   float* bases_;           // [frames, pitch]
-  int lead_;               // The patch's steps before its anchor, and so the row of frame 0.
+  int further_rows_;
+  int lead_;  // The rows from the patch's first step to its anchor, and so the row of frame 0.
   const Part* first_part_ = nullptr;
   const Part* last_part_ = nullptr;
 };

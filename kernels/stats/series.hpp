@@ -43,6 +43,8 @@ struct Series {
   ChunkRows rows;
   Edge edge;
   Parts parts{};  ///< If there are any, they take the place of `relative`'s delta columns.
+  /// Null, or for each frame whether it starts a chunk. Only those count.
+  const std::uint8_t* starts = nullptr;
 
   /// The part that gives a dimension, also where there are only plain deltas. On the host only.
   Part part_of(int64_t dimension) const {
@@ -75,20 +77,28 @@ struct Series {
     return {offsets[index], offsets[index + 1]};
   }
 
-  /// The frames of `episode` whose chunk counts at `step`. There are none if `end <= begin`.
+  STEPFORM_SHARED bool is_start(int64_t frame) const {
+    return starts == nullptr || starts[frame] != 0;
+  }
+
+  /// The frames of `episode` whose chunk would count at `step`. There are none if `end <= begin`.
   STEPFORM_SHARED Episode counted(Episode episode, int64_t step) const {
     if (edge == Edge::kRepeat) return episode;
-    const int64_t earliest = rows.first_step + (edge == Edge::kDrop ? 0 : step);
-    const int64_t latest = rows.first_step + (edge == Edge::kDrop ? rows.horizon - 1 : step);
+    const int64_t earliest = rows.offset(edge == Edge::kDrop ? 0 : step);
+    const int64_t latest = rows.offset(edge == Edge::kDrop ? rows.horizon - 1 : step);
     return {episode.begin - lesser<int64_t>(earliest, 0),
             episode.end - greater<int64_t>(latest, 0)};
+  }
+
+  STEPFORM_SHARED bool counts(Episode episode, int64_t frame, int64_t step) const {
+    return counted(episode, step).contains(frame) && is_start(frame);
   }
 };
 
 /// Frames that are scanned together, and the rows that their chunks reach.
 ///
 /// A scan first turns these rows into columns, with hold-last applied. One cell's values are then
-/// made from `column[frame + step]` and `base[frame]`: two contiguous reads, whatever the width.
+/// made from `column[frame + offset]` and `base[frame]`: two contiguous reads, whatever the width.
 struct Slab {
   Episode frames;
   Episode rows;
@@ -96,13 +106,12 @@ struct Slab {
   Slab(const Series& series, int64_t first, int64_t most)
       : frames{first, lesser(first + most, series.frame_count)},
         rows{greater<int64_t>(first + series.rows.first_step, 0),
-             lesser(
-                 frames.end + greater<int64_t>(series.rows.first_step + series.rows.horizon - 1, 0),
-                 series.frame_count)} {}
+             lesser(frames.end + greater<int64_t>(series.rows.offset(series.rows.horizon - 1), 0),
+                    series.frame_count)} {}
 
   /// The most rows that a slab of `most` frames has.
   static int64_t max_rows(const Series& series, int64_t most) {
-    return lesser(most + series.rows.horizon - series.rows.first_step, series.frame_count);
+    return lesser(most + series.rows.span() - series.rows.first_step, series.frame_count);
   }
 };
 

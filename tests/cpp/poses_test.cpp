@@ -374,6 +374,35 @@ TEST_P(Poses, StatisticsAreThoseOfTheChunks) {
   }
 }
 
+TEST_P(Poses, StatisticsCountTheChunksThatStart) {
+  const int64_t count = context.device.is_cuda() ? 90 : 9'000;
+  const Recording data(DType::kFloat32, {0, 2, 60, count});
+  Values starts(count);
+  std::vector<int64_t> frames;
+  for (int64_t frame = 0; frame < count; ++frame) {
+    if (frame % 7 == 3 || frame % 500 > 450) continue;
+    starts[frame] = 1;
+    frames.push_back(frame);
+  }
+  const StatsOptions options{{2, -1, 1, 3}, two_arms(32), Edge::kRepeat, {}, false};
+  const Values y = chunks(data, frames, {options.window, options.delta});
+  const int64_t cells = std::ssize(y) / std::ssize(frames);
+  EpisodesView episodes = episodes_of(data);
+  episodes.starts = input(starts, DType::kBool, {count});
+  StatsEngine in_shards(kWidth, kStateWidth, options, context.device);
+  for (; !in_shards.done(); in_shards.end_pass(context)) in_shards.add(episodes, context);
+  for (const Statistics& found : {compute_stats(episodes, options, context), in_shards.result()}) {
+    const Values means = values_of(found.actions.at("per_timestamp_mean").view());
+    const Values least = values_of(found.actions.at("per_timestamp_min").view());
+    for (int64_t cell = 0; cell < cells; ++cell) {
+      const Values values = strided_values(y, cell, {std::ssize(frames)}, {cells});
+      const double sum = std::accumulate(values.begin(), values.end(), 0.0);
+      EXPECT_NEAR(means[cell], sum / static_cast<double>(frames.size()), 1e-12);
+      EXPECT_EQ(least[cell], std::ranges::min(values));
+    }
+  }
+}
+
 TEST_P(Poses, StatisticsOfLongChunksAreTheCpus) {
   if (!context.device.is_cuda()) return;
   // At this horizon a GPU's block takes five dimensions, and so parts of poses.

@@ -7,6 +7,7 @@
 
 #include "host/stats/one_pass.hpp"
 #include "kernels/cuda/tuning.hpp"
+#include "kernels/stats/scan.hpp"
 #include "tests/cpp/backend.hpp"
 #include "tests/cpp/reference.hpp"
 
@@ -19,6 +20,7 @@ struct Data {
   int64_t width;
   Values actions;
   Values state;
+  Values starts;  ///< Empty, or 0 or 1 for each frame.
 
   Data(const std::vector<int64_t>& lengths, int64_t width, int seed) : width(width) {
     for (const int64_t length : lengths) offsets.push_back(offsets.back() + length);
@@ -41,12 +43,23 @@ struct Data {
     }
   }
 
+  /// Starts that come and go in runs of about `length` frames. The third episode has none.
+  Data& with_starts(int64_t length, int seed) {
+    std::mt19937_64 random(seed);
+    for (bool is_start = true; std::ssize(starts) < offsets.back(); is_start = !is_start)
+      starts.insert(starts.end(), 1 + random() % (2 * length), is_start ? 1 : 0);
+    starts.resize(offsets.back());
+    if (offsets.size() > 3) std::fill(starts.begin() + offsets[2], starts.begin() + offsets[3], 0);
+    return *this;
+  }
+
   /// The values that count for a dimension, at one step or, with -1, at all.
   Values counted(const StatsOptions& options, int64_t only_step, int64_t d) const {
     const ChunkWindow& window = options.window;
     const bool is_delta = d < std::ssize(options.delta.dimensions) && options.delta.dimensions[d];
     Values values;
     for (int64_t frame = 0; frame < offsets.back(); ++frame) {
+      if (!starts.empty() && starts[frame] == 0) continue;
       const bool fits = !reference_step(offsets, window, frame, 0).is_pad &&
                         !reference_step(offsets, window, frame, window.horizon - 1).is_pad;
       for (int64_t step = 0; step < window.horizon; ++step) {
@@ -117,7 +130,12 @@ class Stats : public BackendTest {
       return input({from, from + offsets.back() * data.width}, DType::kFloat32,
                    {offsets.back(), data.width});
     };
-    return {rows(data.actions), rows(data.state), indices(offsets)};
+    EpisodesView view{rows(data.actions), rows(data.state), indices(offsets)};
+    if (!data.starts.empty()) {
+      const auto from = data.starts.begin() + begin;
+      view.starts = input({from, from + offsets.back()}, DType::kBool, {offsets.back()});
+    }
+    return view;
   }
 
   /// A GPU takes data that comes in shards by other kernels than data that it has at once.
@@ -147,6 +165,40 @@ TEST_P(Stats, AreExactForEveryEdgeAndWindow) {
   }
 }
 
+TEST_P(Stats, AreExactWithAStrideAndWithStarts) {
+  int seed = 0;
+  for (const Edge edge : {Edge::kRepeat, Edge::kDrop, Edge::kMask}) {
+    for (const auto& [window, run] : {std::pair{ChunkWindow{3, 0, 1, 2}, 0},
+                                      {{4, -7, 2, 3}, 90},
+                                      {{3, -1}, 2},
+                                      {{2, -12, 1, 5}, 120}}) {
+      SCOPED_TRACE(testing::Message() << "seed " << ++seed);
+      if (context.device.is_cuda() && seed % 3 != 1) continue;  // Each window, and each edge.
+      Data data({1, 0, 40, 2, 600, 4, 0}, 2, seed);
+      if (run > 0) data.with_starts(run, seed);
+      expect_exact_both_ways(data, {window, {{true}}, edge, {0.1}});
+      forget();
+    }
+  }
+}
+
+TEST_P(Stats, SayWhenTooFewFramesStartAChunk) {
+  Data data({2, 5}, 1, 0);
+  const auto run = [&](const StatsOptions& options) {
+    compute_stats(shard(data), options, context);
+  };
+  data.starts = {0, 0, 0, 0, 0, 0, 0};
+  EXPECT_ERROR(DataError, "starts is false for all 7 frames", run({}));
+  data.starts.back() = 1;
+  EXPECT_ERROR(DataError, "no frame starts a chunk that reaches step 1 with edge 'mask'",
+               run({.window = {2}, .edge = Edge::kMask}));
+  EXPECT_ERROR(DataError, "from step 0 at stride 5, and the longest episode has 5",
+               run({.window = {2, 0, 1, 5}, .edge = Edge::kDrop}));
+  EpisodesView cut = shard(data);
+  cut.starts = input({1}, DType::kBool, {1});
+  EXPECT_ERROR(ArgumentError, "starts must have shape [7]", compute_stats(cut, {}, context));
+}
+
 TEST_P(Stats, TakeOneFrameAndTheEndsOfTheRange) {
   for (const int64_t frames : {1, 2, 26}) {
     const Data data({frames}, 7, 0);
@@ -158,9 +210,17 @@ TEST_P(Stats, TakeOneFrameAndTheEndsOfTheRange) {
 TEST_P(Stats, CrossSlabsAndWideRows) {
   const StatsOptions options{.window = {2, -1, 3}, .delta = {{true}}, .edge = Edge::kMask};
   const int64_t slab = context.device.is_cuda() ? kernels::cuda::kSlabFrames : 65'536;
-  for (const Data& data : {Data({slab - 700, 5, 2'000}, 1, 0), Data({30, 40}, 35, 0)}) {
-    expect_exact_both_ways(data, options);
-  }
+  Data long_data({slab - 700, 5, 0, 2'000}, 1, 0);
+  if (context.device.is_cuda()) long_data.with_starts(300, 0);
+  for (const Data& data : {long_data, Data({30, 40}, 35, 0)}) expect_exact_both_ways(data, options);
+}
+
+TEST_P(Stats, CarryStartsAcrossSlabs) {
+  if (context.device.is_cuda()) return;  // The test above has a GPU's slabs.
+  Data data({kernels::cpu::kSlabFrames + 300}, 1, 0);
+  data.starts.resize(kernels::cpu::kSlabFrames - 100);
+  data.with_starts(20, 0);
+  expect_exact_both_ways(data, {.window = {3, -20, 1, 30}, .quantiles = {0.5}});
 }
 
 TEST_P(Stats, FollowDataThatLeavesItsFirstRange) {
@@ -354,7 +414,8 @@ TEST_P(OnePass, TakesHorizonsAndRowsThatExceedAPatch) {
   for (const auto& [window, edge] : {std::pair{ChunkWindow{kLong}, Edge::kRepeat},
                                      {{kLong, -100, 3}, Edge::kMask},
                                      {{kLong, -1}, Edge::kDrop},
-                                     {{3, -200}, Edge::kRepeat}}) {
+                                     {{3, -200}, Edge::kRepeat},
+                                     {{12, -77, 1, 70}, Edge::kRepeat}}) {
     EXPECT_TRUE(settles(data, {window, {{true}}, edge, {0.4}}));
   }
   const Data wide({5, 120}, kernels::cuda::kPatchDimensions + 1, 0);
@@ -388,6 +449,11 @@ TEST_P(OnePass, ChecksRowsThatNoChunkReaches) {
   data.actions.back() = NAN;
   EXPECT_ERROR(DataError, "episode 0, frame 8",
                compute_stats(shard(data), {.window = {2, -4}}, context));
+  // The two steps are patches of their own, and reach only the first row and the last.
+  data = Data({9}, 1, 0);
+  data.actions[4] = NAN;
+  EXPECT_ERROR(DataError, "episode 0, frame 4",
+               compute_stats(shard(data), {.window = {2, -5'000, 1, 10'000}}, context));
 }
 
 TEST(SavedStats, AreRefusedIfCutShortOrOfOtherOptions) {
@@ -401,6 +467,8 @@ TEST(SavedStats, AreRefusedIfCutShortOrOfOtherOptions) {
     EXPECT_ERROR(DataError, "damaged", StatsEngine(1, 0, options).load(state.substr(0, size)));
   }
   EXPECT_ERROR(DataError, "other options", StatsEngine(1, 0, {.edge = Edge::kDrop}).load(state));
+  EXPECT_ERROR(DataError, "other options",
+               StatsEngine(1, 0, {.window = {1, 0, 1, 2}, .workspace = 0}).load(state));
   EXPECT_ERROR(DataError, "version 3", StatsEngine(1, 0, options).load("\3" + state.substr(1)));
 }
 

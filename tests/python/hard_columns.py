@@ -40,11 +40,39 @@ def hard_job(seed, delta=None):
     }
 
 
+def start_rule(run):
+    """Starts that come and go in runs of about `run` frames. Some episodes get none."""
+
+    def starts(actions, state):
+        random = np.random.default_rng(len(actions))
+        changes = np.cumsum(random.random(len(actions)) < 1 / run)
+        return (changes % 2 == (len(actions) % 5 == 1)) & (len(actions) % 7 != 0)
+
+    return starts
+
+
+def sampled_job(seed, delta=None):
+    """A `hard_job` with a stride, or starts in short or long runs, or both; and their rule."""
+    episodes, options = hard_job(seed, delta)
+    stride, run = [(2, None), (1, 2), (3, 5), (1, 150), (2, 150), (7, None), (1, 40)][seed % 7]
+    rule = run and start_rule(run)
+    if rule:
+        parts = np.split(episodes.actions, episodes.offsets[1:-1])
+        episodes.starts = np.concatenate([rule(part, None) for part in parts])
+    return episodes, options | {"stride": stride}, rule
+
+
 def assert_numpys(stats, episodes, *, edge="repeat", quantiles=(0.01, 0.99), **chunk):
-    values, is_pad = chunks(episodes, **chunk)
+    assert_those_of(stats, episodes, *chunks(episodes, **chunk), edge, quantiles)
+
+
+def assert_those_of(stats, episodes, values, is_pad, edge, quantiles):
+    """`values` and `is_pad` are every frame's, whether it starts a chunk or not."""
+    starts = slice(None) if episodes.starts is None else episodes.starts
+    values, is_pad = values[starts], is_pad[starts]
     counted = {"repeat": is_pad | True, "mask": ~is_pad, "drop": ~is_pad & ~is_pad.any(1)[:, None]}
     by_step = [values[rows, step] for step, rows in enumerate(counted[edge].T)]
-    _assert_fields(stats["state"], "", (), episodes.state, quantiles)
+    _assert_fields(stats["state"], "", (), episodes.state[starts], quantiles)
     _assert_fields(stats["actions"], "", (), np.concatenate(by_step), quantiles)
     for step, rows in enumerate(by_step):
         _assert_fields(stats["actions"], "per_timestamp_", step, rows, quantiles)

@@ -104,12 +104,14 @@ def test_gather_ops_take_a_stride_and_a_history(torch_device):
 
 def test_chunk_stats(torch_device):
     episodes = random_episodes()
+    episodes.starts = episodes.actions[:, 0] > -1
     options = {"horizon": 3, "first_step": -1, "hold_window": 2, "stride": 2}
     expected = vars(sf.compute_stats(episodes, delta=[True], edge="mask", **options)["actions"])
     arrays = (episodes.actions.T.copy().T, episodes.state, episodes.offsets, [0, -1, -1, -1])
     *tensors, columns = (torch.as_tensor(array, device=torch_device) for array in arrays)
+    starts = torch.as_tensor(episodes.starts, device=torch_device)
     pooled, steps, counts = ops.chunk_stats(
-        *tensors, [0.01], delta_columns=columns, edge=2, **options
+        *tensors, [0.01], delta_columns=columns, edge=2, starts=starts, **options
     )
     assert pooled.device == steps.device == counts.device == columns.device
     for row, field in enumerate(["mean", "std", "min", "max", "q01"]):

@@ -14,7 +14,7 @@ import pytest
 import poses
 import stepform as sf
 from datasets_on_disk import random_episodes, write_lerobot
-from hard_columns import assert_numpys, hard_job
+from hard_columns import assert_numpys, sampled_job
 from mixtures import hard_mixture
 from reference import assert_same_statistics
 from stepform._interop.arrays import HOST
@@ -119,8 +119,13 @@ def test_two_nodes_give_the_local_result_though_a_worker_is_killed(cluster, data
 
 
 def test_hard_columns_give_numpys_values(cluster, tmp_path):
-    episodes, options = hard_job(3)
-    stats = sf.compute_stats(write_lerobot(tmp_path, episodes, "v3.0"), engine="ray", **options)
+    episodes, options, rule = sampled_job(4)
+    data = write_lerobot(tmp_path, episodes, "v3.0")
+
+    def starts(actions, state):  # A worker cannot import the tests' modules.
+        return rule(actions, state)
+
+    stats = sf.compute_stats(data, engine="ray", starts=starts, **options)
     assert_numpys(stats, episodes, **options)
 
 

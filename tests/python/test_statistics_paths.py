@@ -5,7 +5,7 @@ import pytest
 
 import stepform as sf
 from datasets_on_disk import random_episodes, write_lerobot
-from hard_columns import assert_numpys, hard_episodes, hard_job
+from hard_columns import assert_numpys, hard_episodes, hard_job, sampled_job
 from stepform import _core
 from stepform._interop.arrays import HOST
 from stepform._running import passes
@@ -25,6 +25,27 @@ def test_held(delta):
         assert_numpys(sf.compute_stats(episodes, device="cpu", **options), episodes, **options)
 
 
+@pytest.mark.parametrize("delta", [False, None], ids=["no delta", "mixed"])
+def test_held_with_a_stride_and_starts(delta):
+    for seed in range(21):
+        episodes, options, _ = sampled_job(seed, delta)
+        assert_numpys(sf.compute_stats(episodes, device="cpu", **options), episodes, **options)
+
+
+def test_a_stride_and_starts_on_each_device(device):
+    episodes, options, _ = sampled_job(2)
+    options |= {"horizon": 2, "quantiles": (0.1,)}
+    assert_numpys(sf.compute_stats(episodes, device=device, **options), episodes, **options)
+
+
+@pytest.mark.parametrize("seed", [0, 2, 4])
+def test_streamed_with_a_stride_and_starts(tmp_path, seed):
+    episodes, options, rule = sampled_job(seed)
+    data = write_lerobot(tmp_path, episodes, "v3.0")
+    stats = sf.compute_stats(data, starts=rule, memory="100kB", device="cpu", **options)
+    assert_numpys(stats, episodes, **options)
+
+
 def test_on_each_device(device):
     for seed in (1, 3):
         episodes, options = hard_job(seed)
@@ -39,9 +60,9 @@ def test_streamed(tmp_path, seed):
     assert_numpys(stats, episodes, **options)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 1, 2, 4])
 def test_resumed_after_each_shard(tmp_path, monkeypatch, seed):
-    episodes, options = hard_job(seed)
+    episodes, options, rule = sampled_job(seed) if seed == 4 else (*hard_job(seed), None)
     data = write_lerobot(tmp_path / "data", episodes, "v3.0")
     scan, scanned = passes._scan, []
 
@@ -56,7 +77,7 @@ def test_resumed_after_each_shard(tmp_path, monkeypatch, seed):
     while stats is None:
         scanned.clear()
         try:
-            stats = sf.compute_stats(data, **run, **options)
+            stats = sf.compute_stats(data, starts=rule, **run, **options)
         except InterruptedError:
             stops += 1
     assert stops > 0
@@ -106,6 +127,15 @@ def test_brackets_that_miss(workspace, apart):
         stats, count = from_guess(sample, episodes, options, workspace, apart)
         assert count > 1
         assert_numpys(stats, episodes, **options)
+
+
+@pytest.mark.parametrize("seed", range(7))
+def test_a_stride_and_starts_from_a_guess_that_has_none(seed):
+    """Such a guess shares keys between the steps, however short the runs of starts then are."""
+    episodes, options, _ = sampled_job(seed)
+    sample = sf.Episodes(episodes.actions, episodes.state, episodes.offsets)
+    stats, _ = from_guess(sample, episodes, options, 1 << 24, apart=True)
+    assert_numpys(stats, episodes, **options)
 
 
 @pytest.mark.parametrize("apart", [False, True])

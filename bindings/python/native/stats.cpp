@@ -23,6 +23,8 @@ class Scanned {
         numbers.size() + 1 != view.offsets.size()) {
       throw ArgumentError("episode_index must be an int64 array with an element per episode");
     }
+    if (const nb::object starts = episodes.attr("_starts_beside_actions")(); !starts.is_none())
+      view.starts = starts_.emplace(input(starts, "starts")).view;
     observer.episode_index = static_cast<const std::int64_t*>(numbers.data);
     observer.progress = [progress](std::int64_t frames) {
       const nb::gil_scoped_acquire held;
@@ -34,6 +36,7 @@ class Scanned {
  private:
   BoundEpisodes episodes_;
   Operand numbers_;
+  std::optional<Operand> starts_;
 
  public:
   EpisodesView view = episodes_.view();

@@ -137,7 +137,8 @@ def write_chunks(
 ) -> dict[Path, tuple[int, ...]]:
     """Write every frame's chunk to .npy files, and give each one's shape: `stepform transform`.
 
-    A recipe without statistics writes the chunks as they are cut, not normalized.
+    A recipe without statistics writes the chunks as they are cut, not normalized. With `starts`,
+    only those frames have a chunk, and start_rows.npy says which they are.
     """
     refuse_mixture(
         source, "write each source's chunks to a folder of its own, with the same recipe"

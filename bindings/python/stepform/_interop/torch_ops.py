@@ -140,6 +140,7 @@ def _fake_chunk_stats(
     edge: int = 0,
     relative: list[int] | None = None,
     stride: int = 1,
+    starts: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     fields, width = 4 + len(quantiles), actions.shape[1] + _added_columns(relative)
     return (

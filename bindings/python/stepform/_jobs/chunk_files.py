@@ -1,12 +1,12 @@
-"""Writes every frame's chunk to .npy files, each shard at its own place in them."""
+"""Writes the chunks to .npy files, each shard at its own place in them."""
 
 import errno
 import functools
 import io
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,26 +28,29 @@ from stepform._stats_keys import StatsByKey
 from stepform._system.atomic import staged_folder
 
 FILES = ("actions.npy", "state.npy", "actions_is_pad.npy", "state_is_pad.npy")
+# Where only some frames start a chunk: for each chunk, its frame's row among all that were read.
+START_ROWS = "start_rows"
 _VALUES_PER_BATCH = 1 << 21
 
 
 @dataclass(frozen=True)
 class Extent:
     frames: int
+    chunks: int
     width: int
     state_width: int
 
 
 def _extent(_: Shard, episodes: Episodes) -> Extent:
-    return Extent(episodes.num_frames, *episodes._widths)
+    return Extent(episodes.num_frames, episodes.num_starts, *episodes._widths)
 
 
-def measure(shards: Shards, prepared: bool) -> list[Extent]:
-    """Each shard's size. `prepare` can change it, so with that every shard is read for it."""
-    others = [] if prepared else [shard.number for shard in shards.shards[1:]]
+def measure(shards: Shards, may_differ: bool) -> list[Extent]:
+    """Each shard's size. Where it `may_differ` from the files', every shard is read for it."""
+    others = [] if may_differ else [shard.number for shard in shards.shards[1:]]
     found = {shard.number: extent for shard, extent in shards.map(_extent, skip=frozenset(others))}
     return [
-        found.get(s.number) or Extent(s.frames, found[0].width, found[0].state_width)
+        found.get(s.number) or Extent(s.frames, s.frames, found[0].width, found[0].state_width)
         for s in shards.shards
     ]
 
@@ -60,7 +63,10 @@ def write_chunk_files(
     if stats is not None:  # A key that is missing is found before the data is read.
         match(stats, run.layout, job, bool(run.layout.state) and not run.is_prepared)
     shards = run.shards()
-    extents = measure(shards, run.is_prepared)
+    extents = measure(shards, run.is_prepared or run.has_starts)
+    if run.has_starts and not any(extent.chunks for extent in extents):
+        frames = sum(extent.frames for extent in extents)
+        raise DataError(f"no frame starts a chunk: starts is false for all {frames} frames")
     made: dict[Role, Normalizer] = {}
     if stats is not None:
         widths = job.chunk.model_widths(extents[0].width, extents[0].state_width)
@@ -76,51 +82,54 @@ def write_chunk_files(
         state=made.get("state"),
         pad_to=job.view.pad_to,
     )
-    with staged_folder(folder, replaces=FILES) as staging:
-        shapes = _write_files(shards, extents, chunker_for, staging, run.running.progress)
+    with staged_folder(folder, replaces=(*FILES, f"{START_ROWS}.npy")) as staging:
+        shapes = _write_files(run, shards, extents, chunker_for, staging)
     warn_of_odd_poses(run, job.chunk)
     return shapes
 
 
 def _write_files(
+    run: Run,
     shards: Shards,
     extents: list[Extent],
     chunker_for: Callable[[Episodes], Chunker],
     folder: Path,
-    progress: bool,
 ) -> dict[str, tuple[int, ...]]:
     width, state_width = extents[0].width, extents[0].state_width
     one_frame = Episodes(np.zeros((1, width)), np.zeros((1, state_width)) if state_width else None)
-    starts = np.cumsum([0, *(extent.frames for extent in extents)]).tolist()
+    firsts = np.cumsum([(0, 0), *((e.frames, e.chunks) for e in extents)], axis=0).tolist()
+    chunks = firsts[-1][1]
     shapes, places = {}, {}
-    samples: Mapping[str, Array] = chunker_for(one_frame)([0])
+    samples: dict[str, Array] = dict(chunker_for(one_frame)([0]))
+    if run.has_starts:
+        samples[START_ROWS] = one_frame.start_rows()
     for key, sample in samples.items():
-        shapes[f"{key}.npy"] = (starts[-1], *sample.shape[1:])
+        shapes[f"{key}.npy"] = (chunks, *sample.shape[1:])
         header = io.BytesIO()
         fields = np.lib.format.header_data_from_array_1_0(sample) | {"shape": shapes[f"{key}.npy"]}
         np.lib.format.write_array_header_1_0(header, fields)
         (folder / f"{key}.npy").write_bytes(header.getvalue())
         places[key] = (header.tell(), sample.nbytes)
 
-    needed = starts[-1] * sum(row_bytes for _, row_bytes in places.values())
+    needed = chunks * sum(row_bytes for _, row_bytes in places.values())
     disk = shutil.disk_usage(folder)
     if disk.total and needed > disk.total - disk.used:  # Some network file systems give no size.
         reason = f"the chunks need {needed:,} bytes, and the disk has {disk.free:,} free"
         raise OSError(errno.ENOSPC, reason)
 
-    with progress_bar(progress, "Writing", starts[-1], " chunks") as advance:
+    with progress_bar(run.running.progress, "Writing", chunks, " chunks") as advance:
         by_batch = shards.engine.for_tasks(advance, lambda: None)
         task = functools.partial(
             _write,
             chunker_for,
             folder.absolute(),
             places,
-            starts,
+            firsts,
             extents,
             by_batch,
         )
         for shard, _ in shards.anew().map(task):
-            advance(extents[shard.number].frames if by_batch is None else 0)
+            advance(extents[shard.number].chunks if by_batch is None else 0)
     return shapes
 
 
@@ -128,14 +137,15 @@ def _write(
     chunker_for: Callable[[Episodes], Chunker],
     folder: Path,
     places: dict[str, tuple[int, int]],
-    starts: list[int],
+    firsts: list[list[int]],  # Each shard's first frame and first chunk.
     extents: list[Extent],
     advance: Callable[[int], object] | None,
     shard: Shard,
     episodes: Episodes,
 ) -> None:
     """It writes, and does not map, the files: a full disk is then an error and not a crash."""
-    expected = Extent(extents[shard.number].frames, extents[0].width, extents[0].state_width)
+    own, (first_frame, first_chunk) = extents[shard.number], firsts[shard.number]
+    expected = replace(extents[0], frames=own.frames, chunks=own.chunks)
     if _extent(shard, episodes) != expected:
         raise DataError(
             f"the episodes from {episodes.episode_index[0]} on have "
@@ -150,12 +160,13 @@ def _write(
     with tracing.span("stepform.write", **tracing.describe(episodes.actions)), ExitStack() as stack:
         files = {key: stack.enter_context((folder / f"{key}.npy").open("r+b")) for key in places}
         for key, (header, row_bytes) in places.items():
-            files[key].seek(header + starts[shard.number] * row_bytes)
+            files[key].seek(header + first_chunk * row_bytes)
         batch: Array = None
-        for first in range(0, episodes.num_frames, step):
-            rows = np.arange(first, min(first + step, episodes.num_frames))
+        start_rows = episodes.start_rows()
+        for first in range(0, start_rows.size, step):
+            rows = start_rows[first : first + step]
             batch = chunker(rows, out=batch if rows.size == step else None)
             for key, file in files.items():
-                file.write(to_numpy(batch[key]).data)
+                file.write(to_numpy(first_frame + rows if key == START_ROWS else batch[key]).data)
             if advance is not None:
                 advance(rows.size)
