@@ -91,8 +91,9 @@ def test_tables(export, random, tmp_path):
 
 
 @pytest.mark.parametrize("export", [onnx, legacy_onnx])
-def test_every_form(export, random, tmp_path):
-    check(export, Poses(random, round_the_forms(), count=200), tmp_path)
+@pytest.mark.parametrize("group", range(7))  # The exporter's time grows faster than its graph.
+def test_every_form(export, group, random, tmp_path):
+    check(export, Poses(random, round_the_forms()[group::7], count=200), tmp_path)
 
 
 @pytest.mark.parametrize("export", [exported, aoti])
@@ -106,18 +107,18 @@ def test_float64(export, random, tmp_path):
 
 
 class Policy(torch.nn.Module):
-    """A fitted recipe's modules, and its own two calls, round a model in half precision."""
+    """A recipe's modules, for a history of states and a model in half precision."""
 
     def __init__(self, random):
         super().__init__()
         relative = [sf.Pose(0, "euler_xyz", to="rot6d_rows"), sf.Angle(15)]
         options = {"horizon": 4, "mode": "quantile", "per_timestamp": True, "pad_to": 24, "clip": 1}
-        episodes = two_arms(random)
-        self.recipe = sf.Recipe(relative=relative, delta=[False] * 6 + [True], **options)
+        episodes, delta = two_arms(random), [False] * 6 + [True]
+        self.recipe = sf.Recipe(relative=relative, delta=delta, state_steps=(-1, 0), **options)
         self.recipe = self.recipe.fit(episodes)
         self.encode, self.decode = EncodeState(self.recipe), DecodeActions(self.recipe)
         y = torch.tensor(random.normal(size=(30, 4, 24)), dtype=torch.float16)
-        self.inputs = y, torch.tensor(episodes.state[:30])
+        self.inputs = y, torch.tensor(episodes.state[:60]).view(30, 2, -1)
 
     def forward(self, y, state):
         commands = self.decode(y, state)
@@ -137,9 +138,17 @@ class Policy(torch.nn.Module):
         assert_close(commands[:, 6:], expected[:, 6:], magnitude=3)
 
 
-@pytest.mark.parametrize("export", [strictly_exported, onnx_of_a_program, legacy_onnx])
+@pytest.mark.parametrize("export", [strictly_exported, onnx_of_a_program, legacy_onnx, aoti])
 def test_a_policy(export, random, tmp_path):
     check(export, Policy(random), tmp_path)
+
+
+@pytest.mark.parametrize("export", [exported, legacy_onnx])
+def test_a_recipes_own_calls(export, random, tmp_path):
+    policy = Policy(random)
+    del policy.encode, policy.decode
+    policy.encode, policy.decode = policy.recipe.encode_state, policy.recipe.decode_actions
+    check(export, policy, tmp_path)
 
 
 def test_the_manual(tmp_path):

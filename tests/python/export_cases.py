@@ -1,7 +1,5 @@
 """Modules and hard inputs for the standalone form, each with a check of whatever ran it."""
 
-import itertools
-
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
@@ -29,13 +27,12 @@ class Tables(torch.nn.Module):
             **{name: rows[0] for name, rows in fields.items()},
             **{f"per_timestamp_{name}": rows for name, rows in fields.items()},
         )
-        formulas = itertools.product(modes, CONVENTIONS)
+        mask = [True, True, False, True, True]
         options = [{"clip": 0.9, "min_spread": 1e-3}, {"per_timestamp": True}]
         normalizers = [
-            sf.Normalizer(
-                stats, mode, convention=name, mask=[True, True, False, True, True], **more
-            )
-            for (mode, name), more in zip(formulas, itertools.cycle(options))
+            sf.Normalizer(stats, mode, convention=convention, mask=mask, **options[(i + j) % 2])
+            for i, mode in enumerate(modes)
+            for j, convention in enumerate(CONVENTIONS)
         ]
         delta = {"delta": [False, True, False, True], "state_index": [0, 2, 0, 0]}
         self.hold = HoldLast(2)

@@ -147,7 +147,7 @@ def test_an_exported_module_follows_its_state_dict_its_steps_and_its_device(stat
     sizes = [{0: torch.export.Dim("batch"), 1: torch.export.Dim("steps")}]
     program = torch.export.export(module(stats), (torch.randn(2, 6, 4),), dynamic_shapes=sizes)
     exported, x = program.module(), torch.randn(1, 3, 4)
-    exported.load_state_dict(other.state_dict())
+    exported.load_state_dict(other.state_dict(), strict=False)  # Torch 2.7 drops unused buffers.
     assert_equal(exported(x), other(x))
     with pytest.raises((IndexError, RuntimeError), match="out of"):
         exported(torch.randn(1, 7, 4))

@@ -273,9 +273,7 @@ class DecodeActions(torch.nn.Module):
             step = own_step(self.state_steps, list(y.shape), list(state.shape))
             if step >= 0:
                 state = state.select(-2, step)
-            elif not (
-                torch.jit.is_scripting() or torch.compiler.is_compiling() or self.needs_steps
-            ):
+            elif not (is_scripting() or torch.compiler.is_compiling() or self.needs_steps):
                 warn_of_likely_history(self.horizon, list(y.shape), list(state.shape))
             if self.needs_steps and state.dim() != y.dim() - 1:
                 raise ValueError("the state must have one row for each chunk of y")

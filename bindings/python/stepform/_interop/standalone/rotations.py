@@ -38,8 +38,12 @@ def clamp(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
 
 
 def _exact(number: float, like: Tensor) -> Tensor:
-    """The ONNX exporter rounds a Python number to float32."""
+    """The ONNX exporter rounds a Python number to float32, and Torch 2.7 cannot save a NaN one."""
     return torch.tensor(number, dtype=torch.float64, device=like.device)
+
+
+def _nan_unless(is_readable: Tensor, x: Tensor) -> Tensor:
+    return torch.where(is_readable, x, _exact(math.nan, x))
 
 
 def _joined(*columns: Tensor) -> Tensor:
@@ -114,7 +118,7 @@ class Codec:
 
     def _of_half(self, angle: Tensor) -> tuple[Tensor, Tensor]:
         sine, cosine = _sine_cosine(angle * _exact(self._radians / 2, angle))
-        return sine, torch.where(angle.abs() > self._limits.largest_angle, math.nan, cosine)
+        return sine, _nan_unless(angle.abs() <= self._limits.largest_angle, cosine)
 
     def _written(self, angle: Tensor, half_turns: float) -> Tensor:
         """In the form's unit, and so far inside its range that rounding leaves it there."""
@@ -191,7 +195,7 @@ class Codec:
         )
         v, w = self._from_quaternion(best)
         w = -w if self.form.is_transposed else w
-        return Quaternion(v, torch.where(area > self._limits.parallel**2, w, math.nan))
+        return Quaternion(v, _nan_unless(area > self._limits.parallel**2, w))
 
     def _to_matrix(self, q: Quaternion) -> Tensor:
         v, w = self._from_quaternion(_joined(*q))
