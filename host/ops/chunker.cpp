@@ -68,11 +68,13 @@ ChunkShapes Chunker::shapes(std::int64_t batch) const {
 }
 
 void Chunker::operator()(const ConstView& frames, Chunks out, const Context& context) const {
-  const ChunkShapes wanted = shapes(frames.size());
-  host::check_dense("the actions output", out.actions, options_.dtype, wanted.actions, context);
-  if (out.state && wanted.state) {
-    host::check_dense("the state output", *out.state, options_.dtype, *wanted.state, context);
-  }
+  const std::int64_t batch = frames.size();
+  const auto check_output = [&](const char* name, const View& view, Dims shape) {
+    shape[0] = batch;
+    host::check_dense(name, view, options_.dtype, shape, context);
+  };
+  check_output("the actions output", out.actions, shapes_.actions);
+  if (out.state && shapes_.state) check_output("the state output", *out.state, *shapes_.state);
   out.faults = faults_ ? std::optional(faults_->view()) : std::nullopt;
   gather_chunks(episodes_, frames, options_.window, transform_, out, context);
 }

@@ -19,13 +19,6 @@ std::int64_t check_padded(const char* name, const View& out, DType dtype, Dims s
   return shape[-1];
 }
 
-kernels::StateSteps state_steps(const ChunkWindow& window) {
-  kernels::StateSteps steps{.count = std::max(static_cast<int>(window.state_steps.size()), 1)};
-  std::ranges::transform(window.state_steps, steps.offsets,
-                         [](std::int64_t step) { return static_cast<int>(step); });
-  return steps;
-}
-
 void check_outputs_apart(const EpisodesView& episodes, const ConstView& frames,
                          const ChunkTransform& transform, const Chunks& out) {
   const auto given = [](const auto& view) -> const ConstView* { return view ? &*view : nullptr; };
@@ -145,7 +138,9 @@ void gather_chunks(const EpisodesView& episodes, const ConstView& frames, const 
   args.out_action_width =
       check_padded("the actions output", out.actions, args.out_dtype, shapes.actions, context);
   args.rows = host::check_window(window, args.out_action_width);
-  args.state_steps = state_steps(window);
+  args.state_steps.count = std::max(static_cast<int>(window.state_steps.size()), 1);
+  std::ranges::transform(window.state_steps, args.state_steps.offsets,
+                         [](std::int64_t step) { return static_cast<int>(step); });
   if (out.state) {
     if (!shapes.state) host::fail("there is a state output, but the episodes have no state");
     args.out_state = out.state->mutable_data();

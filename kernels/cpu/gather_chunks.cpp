@@ -86,8 +86,9 @@ void write_state(const GatherChunksArgs& args, int64_t frame, Out* out) {
 template <class T, class Out, bool kFloat32>
 void write_states(const GatherChunksArgs& args, int64_t chunk, History history) {
   const StateSteps& steps = args.state_steps;
-  for (int step = 0; step < steps.count; ++step) {
-    const int64_t place = chunk * steps.count + step;
+  const int count = steps.count;
+  for (int step = 0; step < count; ++step) {
+    const int64_t place = chunk * count + step;
     Out* out = static_cast<Out*>(args.out_state) + place * args.out_state_width;
     if (history.exists()) {
       write_state<T, Out, kFloat32>(args, history.row(steps.offsets[step]), out);
@@ -100,6 +101,10 @@ void write_states(const GatherChunksArgs& args, int64_t chunk, History history) 
 }
 
 void write_padding(const ChunkRows& rows, Episode episode, int64_t frame, uint8_t* is_pad) {
+  if (!rows.is_pad(episode, frame, 0) && !rows.is_pad(episode, frame, rows.horizon - 1)) {
+    std::fill_n(is_pad, rows.horizon, 0);
+    return;
+  }
   uint8_t* begin = is_pad + rows.steps_before(episode.begin - frame);
   uint8_t* end = is_pad + rows.steps_before(episode.end - frame);
   std::fill(is_pad, begin, 1);
@@ -112,6 +117,8 @@ template <class T, class Out, bool kFloat32>
 void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
   const int64_t chunk_size = args.rows.horizon * args.out_action_width;
   const GatherVectors vector_kernel = args.parts.empty() ? vector_kernel_for(args) : nullptr;
+  std::span past(args.state_steps.offsets, args.state_steps.count);
+  if (past.back() == 0) past = past.first(past.size() - 1);
   const auto is_found = [](const Chunk& chunk) { return chunk.episode.contains(chunk.frame); };
   for (int64_t first = begin; first < end; first += kTogether) {
     ChunkGroup group;
@@ -123,9 +130,8 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
                   static_cast<Out*>(args.out_actions) + chunk * chunk_size};
       if (args.state.data == nullptr) continue;
       prefetch_row(args.state, size_of(args.state.dtype), group[c].next_frame);
-      for (const int step : std::span(args.state_steps.offsets, args.state_steps.count)) {
-        if (step != 0)
-          prefetch_row(args.state, size_of(args.state.dtype), group[c].next_frame + step);
+      for (const int step : past) {
+        prefetch_row(args.state, size_of(args.state.dtype), group[c].next_frame + step);
       }
     }
     find_episodes(args, group);
