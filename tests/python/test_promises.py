@@ -141,6 +141,14 @@ def test_a_stored_recipe_of_a_checkpoint(name):
     assert_close(recipe.decode_actions(np.zeros((2, 2)), [10, 0]), np.array([[12, 1], [12, 1]]))
 
 
+def test_a_stored_recipe_with_a_stride_and_a_history():
+    recipe = sf.load_recipe(STORED / "recipes-v1/history.json")
+    assert (recipe.horizon, recipe.stride, recipe.state_steps) == (2, 2, (-1, 0))
+    # Ones decode to each step's largest values: deltas of 0 and 4, from the last state, and 60.
+    commands = recipe.decode_actions(np.ones((2, 2), "f4"), np.float32([[7, 7], [1, 7]]))
+    assert_close(commands, np.array([[1, 60], [5, 60]]) + 1e-6)
+
+
 def test_a_stored_recipe_with_a_pose():
     recipe = sf.load_recipe(STORED / "recipes-v1/pose.json")
     assert recipe.relative == (sf.Pose(0, "rotvec", to="quat_wxyz", frame="world"), sf.Angle(6))
