@@ -29,6 +29,6 @@ def find_starts(episodes: Episodes, starts: Starts) -> NDArray[np.bool_]:
 
 
 def _read_only(rows: NDArray[np.float32]) -> NDArray[np.float32]:
-    view = rows.view()
+    view: NDArray[np.float32] = rows.view()
     view.flags.writeable = False
     return view

@@ -6,9 +6,11 @@ import importlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 from stepform._reading.mixture import Mixture
 from stepform._running.run import RunOptions
+from stepform._specs.reading import Prepare
 from stepform.corpus import Corpus, Summary
 
 
@@ -20,7 +22,7 @@ def source_of(flags: argparse.Namespace) -> object:
 def run_options(flags: argparse.Namespace, summary: Summary) -> RunOptions:
     return RunOptions(
         episodes=flags.episodes,
-        prepare=flags.prepare and _load_function("--prepare", flags.prepare),
+        prepare=flags.prepare and cast(Prepare, _load_function("--prepare", flags.prepare)),
         starts=flags.starts and _load_function("--starts", flags.starts),
         skip_bad=flags.skip_bad,
         max_frames=flags.max_frames,
