@@ -12,7 +12,6 @@ import torch
 import stepform as sf
 import stepform.nn
 from datasets_on_disk import write
-from poses import assert_pose, read
 from reference import assert_close, assert_equal
 from torch_forms import needs_torchscript
 
@@ -69,8 +68,7 @@ def test_train_policy(sample):
 
 
 def test_onnxruntime_decodes_without_torch_or_stepform(sample, tmp_path):
-    relative = [sf.Pose(0, "euler_xyz", to="rot6d_rows")]
-    recipe = sf.Recipe(horizon=5, relative=relative, per_timestamp=True, pad_to=16).fit(sample)
+    recipe = sf.Recipe(horizon=5, delta=[True] * 6, per_timestamp=True, pad_to=16).fit(sample)
     recipe.save(tmp_path)
     files = [tmp_path / name for name in ("decoder.onnx", "inputs.npz", "commands.npy")]
     runpy.run_path(EXAMPLES / "export_decoder.py")["main"](tmp_path, files[0])
@@ -84,11 +82,7 @@ def test_onnxruntime_decodes_without_torch_or_stepform(sample, tmp_path):
     server = EXAMPLES / "decode_in_onnxruntime.py"
     subprocess.run([sys.executable, "-c", alone, server, *files], check=True)
 
-    commands = np.load(files[2]).reshape(15, 7)
-    recorded = sf.Chunker(chunker.episodes, 5)(frames)["actions"].reshape(15, 7)
-    rotation = read(recorded[:, 3:6], "euler_xyz")
-    assert_pose(commands[:, :6], "euler_xyz", False, recorded[:, :3], rotation)
-    assert_close(commands[:, 6], recorded[:, 6])
+    assert_close(np.load(files[2]), sf.Chunker(chunker.episodes, 5)(frames)["actions"])
 
 
 def test_with_own_images(sample):

@@ -112,6 +112,18 @@ def test_it_refuses_what_the_kernels_refuse(standalone):
             standalone(call, *arguments)
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_a_pose_in_onnxruntime(random, tmp_path):
+    """Through the legacy exporter, which takes a tenth of the other's time."""
+    onnxruntime = pytest.importorskip("onnxruntime")
+    case = Poses(random, [{"rotation": "euler_xyz", "to": "rot6d_rows"}])
+    inputs, path = dict(zip(("y", "state"), case.inputs, strict=True)), tmp_path / "pose.onnx"
+    names = {"input_names": list(inputs), "dynamic_axes": {name: {0: "batch"} for name in inputs}}
+    torch.onnx.export(case, tuple(x[:2] for x in case.inputs), path, dynamo=False, **names)
+    feed = {name: x.numpy() for name, x in inputs.items()}
+    case.check(onnxruntime.InferenceSession(path).run(None, feed))
+
+
 class Policy(torch.nn.Module):
     def __init__(self, stats):
         super().__init__()
