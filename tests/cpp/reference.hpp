@@ -59,10 +59,11 @@ inline ReferenceStep reference_step(const std::vector<int64_t>& offsets, const C
 /// The row of each of the window's states, of which it has at least one.
 inline std::vector<ReferenceStep> reference_history(const std::vector<int64_t>& offsets,
                                                     const ChunkWindow& window, int64_t frame) {
+  if (window.state_steps.empty()) return {{frame, false}};
   std::vector<ReferenceStep> rows;
+  rows.reserve(window.state_steps.size());
   for (const int64_t step : window.state_steps)
     rows.push_back(reference_step(offsets, {1, step}, frame, 0));
-  if (rows.empty()) rows.push_back({frame, false});
   return rows;
 }
 
