@@ -20,6 +20,13 @@ struct Run {
   bool has_frame_index;
 };
 
+/// A file or stream.
+struct Source {
+  std::string name;
+  std::int64_t number;    ///< Its place in its dataset, unless its path numbers it.
+  std::int64_t rows = 0;  ///< So far, kept or not.
+};
+
 struct EpisodeOrder {
   std::vector<std::int64_t> offsets{0};
   std::vector<std::int64_t> episode_index;
@@ -28,11 +35,10 @@ struct EpisodeOrder {
   std::vector<Doubt> doubts;  ///< At most one for each episode.
 };
 
-/// Groups runs into episodes, and orders each by `frame_index`, which has an element per row.
-/// So has `index`, unless it is empty.
+/// Groups runs into episodes, and orders each by `frame_index`, which has an element for each
+/// row up to the last run that has one. `index` has one for every row, unless it is empty.
 /// Throws `DataError` for a frame that appears twice, since either choice would be a guess.
 EpisodeOrder order_episodes(std::vector<Run> runs, std::span<const std::int64_t> frame_index,
-                            std::span<const std::int64_t> index,
-                            std::span<const std::string> source_names);
+                            std::span<const std::int64_t> index, std::span<const Source> sources);
 
 }  // namespace stepform::host

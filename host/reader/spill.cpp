@@ -95,9 +95,9 @@ void Spill::write(const StoredRows& rows) {
     state.clear();
     for (const Run* run : by_shard[number]) {
       for (int64_t i = 0, row = run->first; i < run->count; ++i, ++row) {
-        keys.push_back({run->episode, rows.frame_index[row], has_index_ ? rows.index[row] : 0,
-                        run->source_row + i, static_cast<std::int32_t>(run->source),
-                        run->has_frame_index ? 1 : 0});
+        keys.push_back({run->episode, run->has_frame_index ? rows.frame_index[row] : 0,
+                        has_index_ ? rows.index[row] : 0, run->source_row + i,
+                        static_cast<std::int32_t>(run->source), run->has_frame_index ? 1 : 0});
       }
       append_values(rows.actions, *run, actions);
       if (rows.state) append_values(*rows.state, *run, state);

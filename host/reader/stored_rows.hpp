@@ -14,8 +14,8 @@ struct StoredRows {
   Array actions;
   std::optional<Array> state;
   std::vector<Run> runs;
-  std::vector<std::int64_t> frame_index;
-  std::vector<std::int64_t> index;  ///< Empty unless every row has one.
+  std::vector<std::int64_t> frame_index;  ///< Up to the last row that has one.
+  std::vector<std::int64_t> index;        ///< Empty unless every row has one.
 };
 
 }  // namespace stepform::host

@@ -42,13 +42,6 @@ struct KeyColumns {
   }
 };
 
-/// Appends a key column's values, or zeros if there is no such column.
-void append_keys(std::optional<host::Column>& column, const BatchRows& rows,
-                 std::vector<int64_t>& keys) {
-  keys.resize(keys.size() + rows.count);
-  if (column) column->read_integers(rows, keys.data() + keys.size() - rows.count);
-}
-
 Array to_array(const std::vector<int64_t>& values, Device device = {}) {
   return copy_to({values.data(), {std::ssize(values)}}, device);
 }
@@ -64,23 +57,21 @@ class EpisodeReader::Impl {
   void reserve(int64_t frames) { expected_frames_ = frames; }
 
   void begin_source(std::string name, int64_t dataset, std::optional<int64_t> number) {
-    sources_.push_back(std::move(name));
     dataset_ = dataset;
     datasets_[dataset].number = number.value_or(datasets_[dataset].number + 1);
-    source_row_ = 0;
+    sources_.push_back({std::move(name), datasets_[dataset].number});
   }
 
-  int64_t frames() const { return taken_frames_ + std::ssize(frame_index_); }
+  int64_t frames() const { return taken_frames_ + held_frames_; }
   int64_t values_per_frame() const { return actions_.width() + state_.width(); }
 
   const std::vector<Doubt>& doubts() const { return doubts_; }
 
-  void skip(int64_t rows) { source_row_ += rows; }
+  void skip(int64_t rows) { current().rows += rows; }
 
   void append(ArrowArrayStream* raw_stream) {
     const runtime::Range range("stepform read");
-    if (sources_.empty()) begin_source("the Arrow stream", 0, {});
-    const std::string& source = sources_.back();
+    const std::string& source = current().name;
     host::BatchStream stream(raw_stream, source);
     std::optional<KeyColumns> keys;
     while (const ArrowArray* batch = stream.next()) {
@@ -94,8 +85,8 @@ class EpisodeReader::Impl {
         actions_.bind(stream, columns.actions, source);
         state_.bind(stream, columns.state, source);
       }
-      append_batch({*batch, 0, batch->length, source_row_}, *keys);
-      source_row_ += batch->length;
+      append_batch({*batch, 0, batch->length, current().rows}, *keys);
+      current().rows += batch->length;
       spill_if_full();
     }
   }
@@ -105,7 +96,7 @@ class EpisodeReader::Impl {
     std::optional<host::StoredRows> rows = take_rows();
     if (!rows) {
       check_all_found({});
-      fail<DataError>(sources_.size() == 1 ? sources_[0] + ": " : "", "there are no frames");
+      fail<DataError>(sources_.size() == 1 ? sources_[0].name + ": " : "", "there are no frames");
     }
     return ordered(*std::move(rows));
   }
@@ -134,12 +125,17 @@ class EpisodeReader::Impl {
     Agreed numbered;
   };
 
+  host::Source& current() {
+    if (sources_.empty()) begin_source("the Arrow stream", 0, {});
+    return sources_.back();
+  }
+
   /// Those that are in memory, if any are.
   std::optional<host::StoredRows> take_rows() {
     std::optional<Array> actions = actions_.finish();
     if (!actions) return std::nullopt;
     if (!has_index_) index_.clear();
-    taken_frames_ = frames();
+    taken_frames_ += std::exchange(held_frames_, 0);
     return host::StoredRows{*std::move(actions), state_.finish(), std::exchange(runs_, {}),
                             std::exchange(frame_index_, {}), std::exchange(index_, {})};
   }
@@ -168,7 +164,7 @@ class EpisodeReader::Impl {
 
   void spill_if_full() {
     const int64_t row_bytes = values_per_frame() * int64_t{sizeof(float)} + kBytesBesideValues;
-    if (!spill_ || std::ssize(frame_index_) * row_bytes < kUnspilledBytes) return;
+    if (!spill_ || held_frames_ * row_bytes < kUnspilledBytes) return;
     if (const auto rows = take_rows()) spill_->write(*rows);
   }
 
@@ -191,10 +187,11 @@ class EpisodeReader::Impl {
   }
 
   void agree(Agreed& agreed, bool present, const char* what) const {
-    if (!agreed) agreed.emplace(present, sources_.back());
+    if (!agreed) agreed.emplace(present, sources_.back().name);
     if (agreed->first == present) return;
-    fail<DataError>(present ? agreed->second : sources_.back(), ": ", what, " is missing, but ",
-                    present ? sources_.back() : agreed->second, " has it");
+    fail<DataError>(present ? agreed->second : sources_.back().name, ": ", what,
+                    " is missing, but ", present ? sources_.back().name : agreed->second,
+                    " has it");
   }
 
   void append_batch(const BatchRows& batch, KeyColumns& keys) {
@@ -206,20 +203,27 @@ class EpisodeReader::Impl {
       if (options_.episodes && !std::ranges::binary_search(*options_.episodes, episode)) continue;
 
       const BatchRows rows{batch.batch, first, last - first, batch.source_row + first};
-      runs_.push_back({dataset_, episode, std::ssize(frame_index_), rows.count,
-                       std::ssize(sources_) - 1, rows.source_row, keys.frame_index.has_value()});
+      runs_.push_back({dataset_, episode, held_frames_, rows.count, std::ssize(sources_) - 1,
+                       rows.source_row, keys.frame_index.has_value()});
       actions_.append(rows, expected_frames_, options_);
       state_.append(rows, expected_frames_, options_);
-      append_keys(keys.frame_index, rows, frame_index_);
-      if (has_index_) append_index(keys.index, rows);
+      if (keys.frame_index) append_keys(*keys.frame_index, rows, frame_index_);
+      if (has_index_ && keys.index) append_index(*keys.index, rows);
+      held_frames_ += rows.count;
       if (episode < 0 && keys.episode_index && keys.episode_index->is_uint64()) {
         add_doubt(Doubt::Cause::kWrappedEpisode);
       }
     }
   }
 
+  /// Earlier rows that had no such column get zeros.
+  void append_keys(host::Column& column, const BatchRows& rows, std::vector<int64_t>& keys) const {
+    keys.resize(held_frames_ + rows.count);
+    column.read_integers(rows, keys.data() + held_frames_);
+  }
+
   /// No chunk depends on `index`, so it never stops a reading.
-  void append_index(std::optional<host::Column>& column, const BatchRows& rows) {
+  void append_index(host::Column& column, const BatchRows& rows) {
     try {
       append_keys(column, rows, index_);
     } catch (const DataError&) {
@@ -231,8 +235,8 @@ class EpisodeReader::Impl {
   /// Once for a source.
   void add_doubt(Doubt::Cause cause) {
     if (doubts_.empty() || doubts_.back().cause != cause ||
-        doubts_.back().where != sources_.back()) {
-      doubts_.push_back({cause, sources_.back()});
+        doubts_.back().where != sources_.back().name) {
+      doubts_.push_back({cause, sources_.back().name});
     }
   }
 
@@ -249,10 +253,9 @@ class EpisodeReader::Impl {
   ReadOptions options_;
   int64_t expected_frames_ = 0;
 
-  std::vector<std::string> sources_;
+  std::vector<host::Source> sources_;
   std::map<int64_t, Dataset> datasets_;
   int64_t dataset_ = 0;
-  int64_t source_row_ = 0;
   Names first_available_;  // The columns of the first source with rows.
   Agreed has_state_;
   bool has_index_ = true;
@@ -263,6 +266,7 @@ class EpisodeReader::Impl {
   std::vector<int64_t> frame_index_;
   std::vector<int64_t> index_;
   std::vector<Doubt> doubts_;
+  int64_t held_frames_ = 0;
   int64_t taken_frames_ = 0;
   std::optional<host::Spill> spill_;
 };

@@ -79,6 +79,7 @@ class Loader:
                     else:
                         self._append(part if rows == part.num_rows else part.slice(0, rows))
                     if self._reader.frames == frames and is_read_by_column(file):
+                        self._reader.skip((file.rows or row) - row)
                         self._doubts += piece.doubts
                         return
             self._count(piece, row - first_row)
