@@ -86,6 +86,8 @@ def replay_buffer(folder: Path, is_zipped: bool) -> Reader:
     import zarr
 
     is_old = zarr.__version__.startswith("2.")
+    if not is_old:
+        zarr.config.set({"async.concurrency": sf.get_num_threads()})
     path = folder / ("buffer.zarr.zip" if is_zipped else "buffer.zarr")
 
     def opened(mode: str) -> tuple[Any, Any]:

@@ -151,8 +151,10 @@ def test_one_dataset_by_two_paths(tmp_path, monkeypatch):
     lerobot(Path("runs/a"), [{"action": [1.0]}])
     b = lerobot(Path("runs/b"), [{"action": [2.0]}], total_frames=1)
     Path("runs/0-latest").symlink_to("b")
-    shutil.copytree(b, "runs/linked", copy_function=os.link)
     assert values("runs") == [1, 2]
+    shutil.copytree(b, "runs/linked", copy_function=os.link)
+    with pytest.warns(UserWarning, match=r"linked/data/.* is a hard link to runs/b/data/.*once"):
+        assert values("runs") == [1, 2]
     file = next(b.rglob("*.parquet"))
     for other in (file, b / "data", "runs/a/../b", tmp_path / b, LeRobotCorpus("runs/0-latest")):
         assert values([b, other]) == [2]
@@ -160,8 +162,10 @@ def test_one_dataset_by_two_paths(tmp_path, monkeypatch):
 
     write({"action": [3.0]}, Path("plain/x.parquet"))
     Path("plain/soft.parquet").symlink_to("x.parquet")
-    os.link("plain/x.parquet", "plain/z.parquet")
     assert values(["plain", "./plain/x.parquet"]) == [3]
+    os.link("plain/x.parquet", "plain/z.parquet")
+    with pytest.warns(UserWarning, match=r"^plain/z\.parquet is a hard link to plain/x\.parquet\."):
+        assert values("plain") == [3]
 
 
 def test_two_dots_after_a_link_lead_where_the_system_takes_them(tmp_path):
@@ -180,6 +184,10 @@ def test_two_dots_after_a_link_lead_where_the_system_takes_them(tmp_path):
         ([[0, 0, 1, 1], [0, 0, 1, 1]], True),
         ([[0, 0, 1, 1, 0, 0]], True),
         ([[0, 0, 1, 1], [1, 1, 2, 2]], False),  # One table, cut in two.
+        ([[0, 0, 1, 1], [2, 2, 2, 2], [2, 2, 3, 3]], False),  # An episode fills a part.
+        ([[0, 0], [0, 0, 1, 1]], True),
+        ([[1, 1], [0, 0], [0, 0]], True),  # A file for each episode, and a number taken twice.
+        ([[1, 1], [0, 0], [2, 2], [0, 0, 3, 3]], True),
         ([[0, 1, 0, 1], [0, 1, 1, 1]], False),  # Environments that step together.
     ],
     ids=str,
@@ -465,6 +473,23 @@ def test_side_columns_are_of_the_frames_that_are_read(tmp_path):
     data = lerobot(tmp_path, [{"action": action, "reward": reward} for action, reward in rows])
     warnings_of(sf.write_stats, data, data, format="gr00t", skip_bad=True, episodes=[0])
     assert sf.load_stats(data)["reward"].mean == 3
+
+
+@pytest.mark.parametrize("form", ["frames", "episodes", "one dict", "episodes of numbers"])
+def test_a_pickle_has_side_columns(tmp_path, form):
+    action, reward = np.arange(12.0).reshape(6, 2), np.arange(6.0)
+    columns = {"action": action, "reward": reward, "task": ["pour"] * 6}
+    columns |= {"image": np.zeros((6, 2, 2, 3), np.uint8), "odd": np.full(6, NAN)}
+    parts = range(6) if form == "frames" else (slice(2), slice(2, 6))
+    if form == "episodes of numbers":  # Only the two columns that are read say what a dict is.
+        columns |= {"action": reward, "state": reward}
+    records = [{name: rows[part] for name, rows in columns.items()} | {"won": 1} for part in parts]
+    file = dump(tmp_path / "a.pkl", columns | {"won": 1} if form == "one dict" else records)
+    _, found = warnings_of(sf.write_stats, file, tmp_path / "out", format="lerobot")
+    assert [text.partition(":")[0] for text in found] == ["left out column 'odd'"]
+    stats = sf.load_stats(tmp_path / "out")
+    assert set(stats) - {"state"} == {"action", "reward", "won"}
+    assert (stats["reward"].mean, stats["reward"].count, stats["won"].count) == (2.5, 6, 6)
 
 
 def test_side_columns_of_pickled_episodes_count_every_frame(tmp_path):

@@ -22,6 +22,7 @@ from recordings_on_disk import (
 )
 from reference import assert_equal
 
+numcodecs = pytest.importorskip("numcodecs")
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 held_or_streamed = pytest.mark.parametrize("memory", [None, 500], ids=["held", "streamed"])
 ROWS = np.arange(1.0, 13).reshape(6, 2)
@@ -62,6 +63,26 @@ def test_any_numbers_in_any_shape(hdf5, store, dtype, shape):
 def test_compression(hdf5, compression):
     path = hdf5({"action": ROWS}, compression=compression, shuffle=True, chunks=(4, 1))
     assert_equal(sf.read_episodes(path, actions="/action").actions, ROWS)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"chunks": (4, 1)},
+        {"chunks": (4, 2), "order": "F"},
+        {"chunks": (4, 2), "dimension_separator": "/"},
+        {"chunks": (4, 2), "filters": [numcodecs.Delta("<f8")]},
+        {"chunks": (9, 2)},
+    ],
+    ids=str,
+)
+def test_any_chunks(store, options):
+    path = store({})
+    options = options | ({"zarr_format": 2} if HAS_ZARR_3 else {})
+    where = str(path / "data/action")
+    zarr.open_array(where, mode="w", shape=ROWS.shape, dtype="<f8", **options)[:] = ROWS
+    assert_equal(sf.read_episodes(path).actions, ROWS)
+    assert_equal(sf.read_episodes(path, episodes=[1]).actions, ROWS[2:])
 
 
 def test_a_filter_that_is_not_installed_is_no_bad_file(tmp_path):
@@ -233,7 +254,7 @@ def test_a_chunk_that_is_missing(store, memory):
 @pytest.mark.parametrize("codec", ["blosc", "zstd", "gzip", "lz4", None])
 @pytest.mark.parametrize("left", [0, 10, -8])
 def test_a_chunk_that_is_cut(store, random, codec, left):
-    compressor = codec and pytest.importorskip("numcodecs").get_codec({"id": codec})
+    compressor = codec and numcodecs.get_codec({"id": codec})
     options = {"compressors" if HAS_ZARR_3 else "compressor": compressor}
     path = store({"data/action": random.random((6, 2))}, **options)
     chunk = path / "data/action/0.0"

@@ -213,7 +213,8 @@ def test_a_chunk_changes_between_passes(tmp_path):
         sf.compute_stats(store, memory="4kB", prepare=touch)
 
 
-def test_a_large_flat_file_streams_in_blocks(tmp_path, random):
+def test_a_large_flat_file_streams_in_blocks(tmp_path, random, monkeypatch):
+    monkeypatch.setattr("stepform.corpus._recordings.hdf5._File.block_bytes", 1 << 18)
     rows = 200_000
     actions, state = random.standard_normal((2, rows, 8))
     with h5py.File(tmp_path / "flat.h5", "w") as file:
@@ -228,6 +229,14 @@ def test_a_large_flat_file_streams_in_blocks(tmp_path, random):
     finally:
         tracemalloc.stop()
     assert_same_statistics(found, expected)
+
+
+def test_large_chunks_are_decoded_side_by_side(tmp_path, random, threads):
+    actions = random.standard_normal((50_000, 8), np.float32)
+    contents = {"data/action": actions, "meta/episode_ends": [10_001, 30_000, 50_000]}
+    store = write_zarr(tmp_path / "a.zarr", contents, rows=9_000)
+    threads(2)
+    assert_equal(sf.read_episodes(store, episodes=[1, 2]).actions, actions[10_001:])
 
 
 @held_or_streamed

@@ -12,15 +12,14 @@ from stepform._reading.columns import Columns
 from stepform._reading.sources import File
 from stepform._system.ahead import map_ahead
 from stepform._system.notes import add_note
-from stepform.corpus import NEXT_EPISODE, Corpus, Request, Summary
+from stepform.corpus import NEXT_EPISODE, Corpus, Reader, Request, Summary
 from stepform.corpus._contract import Marker, Part, Table
 from stepform.corpus._faults import Doubt
 from stepform.corpus._structs import column_names, with_fields
 
 # A larger file is split, so that threads share it and memory stays bounded.
 _WHOLE_FILE_BYTES = 8 << 20
-# Files this small are read whole, unwanted columns and all, and this many in one go.
-_SMALL_FILE_BYTES = 256 << 10
+# Files that take little reading are read this many in one go.
 _SMALL_FILES_TOGETHER = 16
 # One thread takes the decoded rows in, and more than this many cannot keep it any busier.
 _MOST_THREADS = 8
@@ -42,12 +41,16 @@ class Piece:
     doubts: Sequence[Doubt] = ()
     has_own_numbering: bool = False
 
+    def note(self, request: Request) -> None:
+        """Takes the reader's answers."""
+        self.doubts, self.has_own_numbering = request._doubts, request._has_own_numbering
+
 
 def has_rows(part: Part) -> TypeGuard[Table]:
     return not isinstance(part, int | Marker) and part.num_rows > 0
 
 
-def _has_adapter(corpus: Corpus) -> bool:
+def has_adapter(corpus: Corpus) -> bool:
     return type(corpus).adapt is not Corpus.adapt
 
 
@@ -55,7 +58,7 @@ def is_read_by_column(file: File) -> bool:
     """Whether its frames are its stored rows, so that any of its columns can be read alone."""
     corpus = file.corpus
     by_column = getattr(corpus.reader_for(file.unit), "_reads_by_column", False)
-    return by_column and not corpus.required and not _has_adapter(corpus)
+    return by_column and not corpus.required and not has_adapter(corpus)
 
 
 def selected(rows: Table, select: Select, name: str) -> Table:
@@ -109,39 +112,48 @@ class Decoder:
         """Decodes nothing ahead, for a caller who may stop early."""
         return map(self._decode, _split(file))
 
+    def _request(self, piece: Piece, select: Select, episodes: Sequence[int] | None) -> Request:
+        name = piece.file.unit.name
+        required = piece.file.corpus.required
+        request = Request(name, lambda names: select(names, name), required, episodes)
+        request._named, request._beside = self._named, self._beside
+        request._is_settled = self._settled
+        return request
+
     def _decode_together(self, pieces: Sequence[Piece]) -> int:
         """Decodes the first of these small files, as far as they are ordinary. Gives how many."""
         file, done = pieces[0].file, 0
-        name = file.unit.name
-        request = Request(name, lambda names: self._select(names, name), (), self._episodes)
+        requests = [self._request(piece, self._select, self._episodes) for piece in pieces]
         paths = [os.fspath(piece.file.unit.path or "") for piece in pieces]
-        found = file.corpus.reader_for(file.unit)._read_together(paths, request)
-        for piece in pieces:
+        found = file.corpus.reader_for(file.unit)._read_together(paths, requests)
+        for piece, request in zip(pieces, requests, strict=True):
             with tracing.span("stepform.decode", unit=piece.file.id, bytes=piece.size):
                 try:
                     piece.parts = next(found)
                 except Exception:  # `_decode` meets it again, and names the file.
                     break
+            piece.note(request)
             done += 1
         return done
 
     def _decode(self, piece: Piece) -> Piece:
         file, corpus, name = piece.file, piece.file.corpus, piece.file.unit.name
-        reshapes = bool(corpus.required) or _has_adapter(corpus)
+        reshapes = bool(corpus.required) or has_adapter(corpus)
         by_column = is_read_by_column(file)
         columns = self._select if by_column else functools.partial(self._stored_columns, corpus)
         # Rows that a reader passes over would be missing from an adapter's count of them.
         episodes = None if reshapes else self._episodes
-        request = Request(name, lambda names: columns(names, name), corpus.required, episodes)
-        request._named = tuple(corpus.columns or ()) if _has_adapter(corpus) else self._named
-        request._is_settled = self._settled and by_column
+        request = self._request(piece, columns, episodes)
+        request._is_settled &= by_column
+        if has_adapter(corpus):
+            request._named, request._beside = tuple(corpus.columns or ()), ()
         with tracing.span("stepform.decode", unit=file.id, bytes=piece.size):
             if piece.read is None:
                 path = file.local_path()
                 piece.parts = corpus.reader_for(file.unit).read(path, request)
             else:
                 piece.parts = piece.read(request)
-        piece.doubts, piece.has_own_numbering = request._doubts, request._has_own_numbering
+        piece.note(request)
         if reshapes:
             piece.parts = _reshaped(piece.parts, file, request, piece.counts)
         if not by_column:
@@ -151,7 +163,7 @@ class Decoder:
         return piece
 
     def _stored_columns(self, corpus: Corpus, available: list[str], name: str) -> list[str]:
-        if not _has_adapter(corpus):
+        if not has_adapter(corpus):
             columns = [*(c for c in self._beside if c in available), *self._select(available, name)]
         elif corpus.columns is None:
             columns = available
@@ -164,11 +176,11 @@ def _batches(files: Iterable[File], apart: File | None) -> Iterator[list[Piece]]
     """Each piece by itself, but small local files that have one reader together."""
 
     def kind(file: File) -> tuple[int, int] | None:
-        is_small = 0 < file.size <= _SMALL_FILE_BYTES and file.unit.url is None
-        if not is_small or (apart is not None and file.unit is apart.unit):
+        if not file.size or file.unit.url or (apart is not None and file.unit is apart.unit):
             return None
-        reader = file.corpus.reader_for(file.unit)
-        return (id(file.corpus), id(reader)) if getattr(reader, "_reads_together", False) else None
+        reader, is_one = file.corpus.reader_for(file.unit), file.number is not None
+        is_small = isinstance(reader, Reader) and reader._reads_together(file.size, is_one)
+        return (id(file.corpus), id(reader)) if is_small else None
 
     for shared, alike in itertools.groupby(files, kind):
         while some := list(itertools.islice(alike, _SMALL_FILES_TOGETHER)):

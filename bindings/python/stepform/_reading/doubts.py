@@ -31,6 +31,7 @@ def _advice(cause: Cause) -> str:
         "frame_count": "Files may be missing, left over, or links to another dataset's, which "
         "count once; to read part of a dataset on purpose, "
         f"name its episodes with {option('episodes')}",
+        "hard_link": "They are one file, which is read once: to count it twice, copy it",
         "one_more_row": "The last row is taken for the one after the last action, and is left out",
         "holes": "They are read as the array's fill value. Unless that is what they held, the "
         "recording or its copy is incomplete",

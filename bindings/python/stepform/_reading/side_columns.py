@@ -3,32 +3,23 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from stepform import _core
 from stepform._reading.columns import Columns
 from stepform._reading.contents import check_rows
-from stepform._reading.decode import Decoder, has_rows, is_read_by_column
+from stepform._reading.decode import Decoder, has_adapter, has_rows, is_read_by_column
 from stepform._reading.first_rows import row_shape
 from stepform._reading.sources import File
-from stepform.corpus import NEXT_EPISODE
+from stepform.corpus import NEXT_EPISODE, Reader
 from stepform.corpus._faults import is_bad_file
-from stepform.corpus._structs import column_types, is_numeric
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from stepform.corpus._structs import numeric_columns
 
 Shape: TypeAlias = tuple[int, ...]
 # For each numeric column of a file: a row's shape, or its fault, or None if no row is read.
 Verdicts: TypeAlias = dict[str, Shape | str | None]
 
 _MOST_WIDTH = _core.MAX_WIDTH // 4
-
-
-def numeric_columns(schema: "pa.Schema") -> list[str]:
-    """With those of only nulls, whose writer could not tell their type."""
-
-    return [name for name, kind in column_types(schema).items() if is_numeric(kind)]
 
 
 @dataclass(frozen=True)
@@ -41,16 +32,21 @@ class SideCheck:
 
     def __call__(self, file: File) -> Verdicts | None:
         """None if the file has no frames."""
-        if (schema := self._schema(file)) is None:
+        if (names := self._numeric_columns(file)) is None:
             return None
-        return self._verdicts(file, [n for n in numeric_columns(schema) if n not in self.excluded])
+        return self._verdicts(file, [name for name in names if name not in self.excluded])
 
-    def _schema(self, file: File) -> "pa.Schema | None":
+    def _numeric_columns(self, file: File) -> list[str] | None:
+        reader, name = file.corpus.reader_for(file.unit), file.unit.name
         if is_read_by_column(file):
-            reader = file.corpus.reader_for(file.unit)
-            return reader._schema(file.local_path(), file.unit.name)
+            return reader._numeric_columns(file.local_path(), name)
         parts = (part for piece in Decoder(self.main).in_turn(file) for part in piece.parts)
-        return next((part.schema for part in parts if has_rows(part)), None)
+        if (rows := next(filter(has_rows, parts), None)) is None:
+            return None
+        stored = None
+        if isinstance(reader, Reader) and not has_adapter(file.corpus):
+            stored = reader._numeric_columns(file.local_path(), name)
+        return list(dict.fromkeys([*numeric_columns(rows.schema), *(stored or ())]))
 
     def _verdicts(self, file: File, names: list[str]) -> Verdicts:
         try:

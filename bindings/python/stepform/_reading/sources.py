@@ -5,13 +5,14 @@ import functools
 import itertools
 import os
 import stat
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from stepform._core import DataError
+from stepform._reading.doubts import Doubt, Doubts
 from stepform._reading.mixture import Mixture
 from stepform._specs.reading import Location
 from stepform._system.ahead import map_ahead
@@ -226,14 +227,24 @@ def _each_once(files: list[File]) -> list[File]:
         path = Path(file.unit.path or "")
         return not isinstance(file.corpus, LeRobotCorpus), path.resolve() != path
 
-    chosen: dict[object, int] = {}
+    paths: dict[object, list[int]] = defaultdict(list)
     for place, file in enumerate(files):
         # Some file systems give every file the inode 0.
         is_known = file.stamp and file.stamp.inode and type(file.corpus) in _BUILT_IN
-        identity = file.stamp if is_known else file.id
-        if identity not in chosen or rank(file) < rank(files[chosen[identity]]):
-            chosen[identity] = place
-    return [files[place] for place in sorted(chosen.values())]
+        paths[file.stamp if is_known else file.id].append(place)
+    chosen, doubts = [], Doubts()
+    for places in paths.values():
+        chosen.append(min(places, key=lambda p: rank(files[p])) if places[1:] else places[0])
+        doubts.add(_hard_links(files[chosen[-1]], [files[p] for p in places if p != chosen[-1]]))
+    doubts.warn()
+    return [files[place] for place in sorted(chosen)]
+
+
+def _hard_links(kept: File, others: list[File]) -> Iterator[Doubt]:
+    """Unlike a soft link, one looks like a file of its own, and may be meant as one."""
+    for other in others:
+        if Path(other.unit.path or "").resolve() != Path(kept.unit.path or "").resolve():
+            yield Doubt("hard_link", f"{other.unit.name} is a hard link to {kept.unit.name}")
 
 
 def check_unchanged(files: Iterable[File]) -> None:

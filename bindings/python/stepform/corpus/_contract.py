@@ -88,6 +88,8 @@ class Request:
     _named: Sequence[str] = field(default=(), init=False, repr=False)
     # Whether, short of an error, it needs to be told of no others.
     _is_settled: bool = field(default=False, init=False, repr=False)
+    # If only other columns are wanted: the actions and the state, which say what a frame is.
+    _beside: Sequence[str] = field(default=(), init=False, repr=False)
     # The reader's answers. It may add to the doubts until its last part.
     _doubts: list[Doubt] = field(default_factory=list, init=False, repr=False)
     _has_own_numbering: bool = field(default=False, init=False, repr=False)
@@ -130,12 +132,14 @@ class Reader(ABC):
         """Readings of consecutive parts of a large unit, which can run side by side."""
         return [functools.partial(self.read, path)]
 
-    @property
-    def _reads_together(self) -> bool:
+    def _reads_together(self, size: int, is_one_episode: bool) -> bool:
+        """Whether a file of so many bytes takes little reading, so that several go in one call."""
         return False
 
-    def _read_together(self, paths: Sequence[str], request: Request) -> Iterator[Iterable[Part]]:
-        """What `read` gives of each of some small files, if it `_reads_together`.
+    def _read_together(
+        self, paths: Sequence[str], requests: Sequence[Request]
+    ) -> Iterator[Iterable[Part]]:
+        """What `read` gives of each of some files that it `_reads_together`.
 
         It may stop early, or raise anything: `read` then does the rest, and words the error.
         """
@@ -149,8 +153,8 @@ class Reader(ABC):
         """The parts of the unit that can be passed over. Empty if it is always read whole."""
         return ()
 
-    def _schema(self, path: Path, name: str) -> "pa.Schema | None":
-        """The unit's columns, if it has rows and that takes no reading of them."""
+    def _numeric_columns(self, path: Path, name: str) -> list[str] | None:
+        """Those of the unit's columns that hold numbers. None if it has no rows, or cannot tell."""
         return None
 
 

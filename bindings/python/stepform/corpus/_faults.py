@@ -20,6 +20,7 @@ Cause: TypeAlias = Literal[
     "frame_count",
     "stand_in",
     "absent_episodes",
+    "hard_link",
     "one_more_row",
     "holes",
     "unclaimed_rows",

@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, NamedTuple
 from stepform import _core
 from stepform.corpus._contract import Part, Reader, Request, RowGroup
 from stepform.corpus._faults import is_bad_file, unreadable
-from stepform.corpus._structs import column_names, with_fields
+from stepform.corpus._structs import column_names, numeric_columns, with_fields
 
 if TYPE_CHECKING:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
 _ROWS_PER_PIECE = 1 << 15
+# Files this small are read whole, unwanted columns and all.
+_SMALL_FILE_BYTES = 256 << 10
 _BUFFER_BYTES = 1 << 20
 _OPTIONS = {"pre_buffer": False, "page_checksum_verification": True}
 
@@ -93,15 +95,17 @@ class ParquetReader(Reader):
     def read(self, path: Path, request: Request) -> Iterable[Part]:
         return _read_groups(path, None, None, request)
 
-    @property
-    def _reads_together(self) -> bool:
-        return type(self).read is ParquetReader.read
+    def _reads_together(self, size: int, is_one_episode: bool) -> bool:
+        return size <= _SMALL_FILE_BYTES and type(self).read is ParquetReader.read
 
-    def _read_together(self, paths: Sequence[str], request: Request) -> Iterator[Iterable[Part]]:
+    def _read_together(
+        self, paths: Sequence[str], requests: Sequence[Request]
+    ) -> Iterator[Iterable[Part]]:
         """Each step is done for all the files in turn, so that its code stays in the cache."""
         import pyarrow as pa
         import pyarrow.parquet as pq
 
+        request = requests[0]
         buffers = [pa.BufferReader(_contents(path)) for path in paths]
         files = [pq.ParquetFile(buffer, **_OPTIONS) for buffer in buffers]
         footers = [file.metadata for file in files]
@@ -129,9 +133,9 @@ class ParquetReader(Reader):
             groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
             return [RowGroup(group.num_rows, _episodes_in(group)) for group in groups]
 
-    def _schema(self, path: Path, name: str) -> "pa.Schema | None":
+    def _numeric_columns(self, path: Path, name: str) -> list[str] | None:
         with opened(path, name) as parquet:
-            return parquet.schema_arrow if rows_in(parquet.metadata) else None
+            return numeric_columns(parquet.schema_arrow) if rows_in(parquet.metadata) else None
 
     def split(self, path: Path, name: str) -> Sequence[Callable[[Request], Iterable[Part]]]:
         with opened(path, name) as parquet:

@@ -74,10 +74,11 @@ class PickleReader(Reader):
             return []
 
         columns = request.select(list(dict.fromkeys(key for r in records.values() for key in r)))
+        main = [c for c in columns if not request._beside or c in (*request._beside, *_KEYS)]
         if (
-            self._is_episode(records[0], columns, request)
+            self._is_episode(records[0], main, request)
             if isinstance(contents, dict)
-            else self._are_episodes(list(records.values()), columns, request)
+            else self._are_episodes(list(records.values()), main, request)
         ):
             return list(_episodes(records, columns, request.name))
         arrays = {}
@@ -86,6 +87,18 @@ class PickleReader(Reader):
                 values = [record.get(column) for record in records.values()]
                 arrays[column] = _as_array(values, f"{request.name}: column '{column}'")
         return [_table(arrays)]
+
+    def _numeric_columns(self, path: Path, name: str) -> list[str] | None:
+        """Each is judged by the first value that it has."""
+        if type(self).read is not PickleReader.read:  # The file may be of another kind.
+            return None
+        contents = load_plain(path, name)
+        first: Record = {}
+        for item in contents if isinstance(contents, list | tuple) else [contents]:
+            for column, value in flattened(item).items() if isinstance(item, dict) else ():
+                if value is not None:
+                    first.setdefault(column, value)
+        return [column for column, value in first.items() if _holds_numbers(value)]
 
     def _is_episode(self, record: Record, columns: list[str], request: Request) -> bool:
         """A lone dict is, unless it could as well be one frame and `layout` says that it is."""
@@ -139,6 +152,15 @@ class PickleReader(Reader):
 
 def _doubt(request: Request, how: str) -> None:
     request._doubts.append(Doubt("pickle_layout", f"{request.name}: {how}"))
+
+
+def _holds_numbers(value: object) -> bool:
+    """Other than pixels, which are bytes with three axes or more."""
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biuf" and (value.dtype != np.uint8 or value.ndim < 3)
+    return isinstance(value, int | float)
 
 
 def _unless_unused(column: str) -> AbstractContextManager[None]:

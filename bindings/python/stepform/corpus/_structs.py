@@ -55,6 +55,11 @@ def column_types(schema: "pa.Schema") -> "dict[str, pa.DataType]":
     return types
 
 
+def numeric_columns(schema: "pa.Schema") -> list[str]:
+    """With those of only nulls, whose writer could not tell their type."""
+    return [name for name, kind in column_types(schema).items() if is_numeric(kind)]
+
+
 def with_fields(rows: Table, names: Iterable[str]) -> Table:
     """The rows, with a column for each of `names` that is a field of one of their structs."""
     import pyarrow as pa

@@ -9,12 +9,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from h5py import h5d, h5f, h5g, h5i, h5l, h5o, h5p, h5s, h5z
+from h5py import h5d, h5f, h5g, h5i, h5l, h5o, h5p, h5s, h5t, h5z
 
 from stepform._core import DataError
 from stepform.corpus._recordings.store import GROUP, Array, Node, Refusal, Store, Values, refusal_of
 
 _MOST_SOFT_LINKS = 16  # HDF5's own limit.
+_USUAL_TYPES = ((h5t.IEEE_F32LE, np.dtype("<f4")), (h5t.IEEE_F64LE, np.dtype("<f8")))
 _NOT_FOLLOWED = "links to other files are not followed"
 
 
@@ -57,7 +58,7 @@ def _text(name: bytes) -> str:
 class _File(Store):
     """It follows each link itself, since HDF5 would open the file that an external one names."""
 
-    block_bytes = 1 << 19
+    block_bytes = 1 << 21
 
     def __init__(self, file: h5f.FileID, name: str) -> None:
         self._root, self._links = file, file.links
@@ -142,10 +143,14 @@ class _Dataset(Array):
         self.chunk_rows = self._chunk[0] if self._chunk else 1
         self._has_holes: bool | None = None
         self.shape = dataset.shape or ()
+        self._type: h5t.TypeID | None
+        stored = dataset.get_type()
+        # h5py takes longer to translate a float's type, each way, than to read a short episode.
+        usual = (pair for pair in _USUAL_TYPES if stored.equal(pair[0]))
         try:
-            self.dtype = dataset.dtype
+            self._type, self.dtype = next(usual, None) or (None, stored.dtype)
         except (TypeError, ValueError):  # NumPy has no such type.
-            self.dtype = np.dtype(object)
+            self._type, self.dtype = None, np.dtype(object)
 
     def read(self, first: int, stop: int) -> Values:
         values = np.empty((stop - first, *self.shape[1:]), self.dtype)
@@ -154,11 +159,11 @@ class _Dataset(Array):
             memory, stored = h5s.create_simple(values.shape), self._dataset.get_space()
             stored.select_hyperslab((first,) + (0,) * (values.ndim - 1), values.shape)
         try:
-            self._dataset.read(memory, stored, values)
+            self._dataset.read(memory, stored, values, self._type)
         except OSError:
             if not self._load_filters():
                 raise
-            self._dataset.read(memory, stored, values)
+            self._dataset.read(memory, stored, values, self._type)
         return values
 
     def has_holes(self) -> bool:

@@ -6,9 +6,8 @@ import itertools
 import os
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,11 +17,7 @@ from stepform.corpus._faults import unreadable
 from stepform.corpus._recordings import layouts, zarr_tree
 from stepform.corpus._recordings.episodes import KEYS, Extraction, filled_folders
 from stepform.corpus._recordings.layouts import Layout
-from stepform.corpus._recordings.rows import arrow_types
 from stepform.corpus._recordings.store import Array, Store
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 # Reading fewer rows than this by themselves saves little.
 _ROWS_PER_GROUP = 1 << 15
@@ -77,24 +72,15 @@ class RecordingReader(Reader):
         least, greatest = (ends.searchsorted(rows, "right") for rows in (cuts[:-1], cuts[1:] - 1))
         return list(map(RowGroup, np.diff(cuts).tolist(), zip(least, greatest, strict=True)))
 
-    def _schema(self, path: Path, name: str) -> "pa.Schema | None":
-        """The arrays that can be columns, less those that plainly have no row for each frame."""
-        import pyarrow as pa
-
+    def _numeric_columns(self, path: Path, name: str) -> list[str] | None:
+        """Less the arrays that plainly have no row for each frame."""
         with self._opened(path, name) as (store, layout):
             for folder in filled_folders(store, layout):
-                arrays = {
-                    column: node
-                    for column, node in store.leaves(folder)
-                    if isinstance(node, Array) and column not in KEYS
-                }
-                rows = next((arrays[c].shape[0] for c in ACTION_COLUMNS if c in arrays), None)
-                if rows != 0:
-                    return pa.schema(
-                        (column, arrow_types(array.dtype, array.shape[1:])[-1])
-                        for column, array in arrays.items()
-                        if rows is None or array.shape[0] - rows in (0, 1)
-                    )
+                leaves = store.leaves(folder)
+                rows = {c: n.shape[0] for c, n in leaves if isinstance(n, Array) and c not in KEYS}
+                frames = next((rows[column] for column in ACTION_COLUMNS if column in rows), None)
+                if frames != 0:
+                    return [c for c in rows if frames is None or rows[c] - frames in (0, 1)]
         return None
 
 
@@ -113,6 +99,24 @@ class Hdf5Reader(RecordingReader):
 
     def _layout(self, store: Store, name: str) -> Layout:
         return layouts.layout_of(store, name)
+
+    def _reads_together(self, size: int, is_one_episode: bool) -> bool:
+        """However large it is with its images."""
+        return is_one_episode and type(self).read is Hdf5Reader.read
+
+    def _read_together(
+        self, paths: Sequence[str], requests: Sequence[Request]
+    ) -> Iterator[Iterable[Part]]:
+        """Each step is done for all the files in turn, so that its code stays in the cache."""
+        done: list[list[Part]] = []
+        with ExitStack() as stack:
+            stores = [stack.enter_context(self._store(Path(path), path)) for path in paths]
+            found = [self._layout(s, r.name) for s, r in zip(stores, requests, strict=True)]
+            for parts in [each.parts() for each in map(Extraction, stores, found, requests)]:
+                if len(some := list(itertools.islice(parts, 2))) > 1:
+                    break
+                done.append(some)
+        yield from done
 
 
 class ZarrReader(RecordingReader):

@@ -28,8 +28,8 @@ class _Cursor:
         """At least one row, and none from `stop` on."""
         if not self._first <= first < self._first + len(self._held):
             array, chunk = self._array, self._array.chunk_rows
-            end = -(-min(stop, first + self._step) // chunk) * chunk
             self._first, self._held = first - first % chunk, np.empty(0)
+            end = min(self._first + max(self._step // chunk, 1) * chunk, -(-stop // chunk) * chunk)
             self._held = array.read(self._first, min(end, array.shape[0]))
         return self._held[first - self._first : stop - self._first]
 
@@ -56,7 +56,7 @@ def _as_stored_by_arrow(dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
 
 
 @functools.lru_cache(256)
-def arrow_types(dtype: np.dtype[np.generic], row: tuple[int, ...]) -> "list[pa.DataType]":
+def _arrow_types(dtype: np.dtype[np.generic], row: tuple[int, ...]) -> "list[pa.DataType]":
     """Of the values, of the lists of them, and so on up to the column's own."""
     import pyarrow as pa
 
@@ -74,7 +74,7 @@ def batch_of(columns: Mapping[str, Values], rows: int) -> "pa.RecordBatch":
         return pa.RecordBatch.from_arrays([pa.nulls(rows)], [""]).select([])
     arrays = []
     for values in columns.values():
-        inner, *lists = arrow_types(values.dtype, values.shape[1:])
+        inner, *lists = _arrow_types(values.dtype, values.shape[1:])
         memory = pa.py_buffer(np.ascontiguousarray(values, _as_stored_by_arrow(values.dtype)))
         array = pa.Array.from_buffers(inner, values.size, [None, memory])
         for kind in lists:

@@ -21,17 +21,20 @@ _LEAST_IMAGE_SIDE = 32
 _LEAST_ENCODED_IMAGE_BYTES = 512
 
 
-class Array(ABC):
+class Array:
+    """Not an ABC, whose `isinstance` is slow beside the reading of a short episode."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[np.generic]
     chunk_rows: int  # The rows that are decoded together.
 
-    @abstractmethod
-    def read(self, first: int, stop: int) -> Values: ...
+    def read(self, first: int, stop: int) -> Values:
+        """`first` is the first row of a chunk."""
+        raise NotImplementedError
 
-    @abstractmethod
     def has_holes(self) -> bool:
         """Whether a part was never stored, so that a fill value was read in its place."""
+        raise NotImplementedError
 
 
 class Refusal(NamedTuple):

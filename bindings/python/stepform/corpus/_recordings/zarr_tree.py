@@ -4,6 +4,7 @@ The metadata is judged here first. The library is given one array at a time, and
 numbers, so it never meets an image's codec or a pickle.
 """
 
+import math
 import zipfile
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
@@ -12,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from stepform._core import DataError
+from stepform._core import DataError, get_num_threads
+from stepform._system.ahead import map_ahead
 from stepform._system.json_files import Json, parse_json
 from stepform.corpus._recordings.store import GROUP, Array, Node, Refusal, Store, Values, refusal_of
 from stepform.corpus._recordings.zarr_files import METADATA_FILES, Files, Folder, Zip
@@ -24,7 +26,14 @@ _PLAIN_CODECS = frozenset(
     | {"adler32", "crc32", "crc32c", "fletcher32", "jenkins_lookup3"}
     | {"bytes", "sharding_indexed", "transpose"}
 )
+_BYTES_PER_THREAD = 1 << 21
+_MOST_THREADS = 4
+_LEAST_BYTES_FOR_A_THREAD = 1 << 18
 _BLOSC_SIZE = slice(12, 16)  # Where its header gives the length of the whole buffer.
+
+
+def _threads() -> int:
+    return min(get_num_threads(), _MOST_THREADS)
 
 
 @contextmanager
@@ -37,9 +46,8 @@ def opened(path: Path, name: str) -> Iterator[Store]:
 
 
 class Tree(Store):
-    block_bytes = 1 << 22
-
     def __init__(self, files: Files, name: str) -> None:
+        self.block_bytes = _BYTES_PER_THREAD * _threads()
         self._files, self._name = files, name
 
     def node(self, path: str) -> Node:
@@ -85,6 +93,12 @@ class ZarrArray(Array):
         except TypeError:
             self.dtype = np.dtype(object)
         self._codecs = list(_codec_names(codecs, "id" if self._format == 2 else "name"))
+        self._fields = fields
+        self._has_whole_rows = (
+            self._format == 2
+            and (fields["order"], chunks[1:]) == ("C", fields["shape"][1:])
+            and not fields.get("filters")
+        )
         self._chunks = _Chunks(files, path, file, text, self._codecs[-1:] == ["blosc"])
 
     def refusal(self) -> Refusal | None:
@@ -116,8 +130,40 @@ class ZarrArray(Array):
         rows: Callable[[slice], Values] = array.__getitem__
         return rows
 
+    @cached_property
+    def _decompress(self) -> Callable[[bytes], bytes]:
+        import numcodecs
+
+        settings = self._fields.get("compressor")
+        return numcodecs.get_codec(settings).decode if settings else bytes
+
+    def _chunk(self, number: int) -> Values:
+        """Of whole rows, which is the compressor's output as it stands."""
+        shape = (self.chunk_rows, *self.shape[1:])
+        separator = self._fields.get("dimension_separator") or "."
+        contents = self._chunks.contents(separator.join([str(number), *"0" * len(shape[1:])]))
+        if contents is None:  # The library knows what the fill value means.
+            return self._rows(slice(number * self.chunk_rows, (number + 1) * self.chunk_rows))
+        return np.frombuffer(self._decompress(contents), self.dtype).reshape(shape)
+
+    def _of_chunks(self, first: int, stop: int) -> Values:
+        """The library would copy each chunk once more, which takes a quarter as long again."""
+        numbers = range(first // self.chunk_rows, -(-stop // self.chunk_rows))
+        if len(numbers) == 1:
+            return self._chunk(numbers[0])[: stop - first]
+        size = self.chunk_rows * math.prod(self.shape[1:]) * self.dtype.itemsize
+        threads = _threads() if size >= _LEAST_BYTES_FOR_A_THREAD else 1
+        chunks = (
+            map_ahead(self._chunk, numbers, threads, threads)
+            if threads > 1
+            else map(self._chunk, numbers)
+        )
+        return np.concatenate(list(chunks))[: stop - first]
+
     def read(self, first: int, stop: int) -> Values:
         try:
+            if self._has_whole_rows:
+                return self._of_chunks(first, stop)
             return self._rows(slice(first, stop))
         except (ImportError, MemoryError, OSError):
             raise
@@ -149,16 +195,17 @@ class _Chunks(MutableMapping[str, object]):
         self.any_is_absent = False
 
     def __contains__(self, key: object) -> bool:
-        self._asked = str(key), self._contents(str(key))
-        return self._asked[1] is not None
+        self._asked = str(key), (contents := self.contents(str(key)))
+        return contents is not None
 
     def __getitem__(self, key: str) -> object:
-        contents = self._asked[1] if key == self._asked[0] else self._contents(key)
+        asked, contents = self._asked
+        contents = contents if key == asked else self.contents(key)
         if contents is None:
             raise KeyError(key)
         return self.as_buffer(contents)
 
-    def _contents(self, key: str) -> bytes | None:
+    def contents(self, key: str) -> bytes | None:
         if key in METADATA_FILES or key == ".zattrs":
             return self._metadata.get(key)
         contents = self._files.read(f"{self._path}/{key}")
