@@ -142,7 +142,7 @@ def test_recordings_give_the_local_result(cluster, tmp_path):
     episodes = random_episodes([40, 3, 25])
     writers = (write_aloha, write_d4rl, write_replay_buffer)
     data = [write(tmp_path / write.__name__, episodes) for write in writers]
-    options = {"episodes": [0, 2], **OPTIONS}
+    options = {"episodes": [0, 2], "state": [], "horizon": 4}
     with pytest.warns(UserWarning, match="has 'actions'"):
         assert_same_statistics(
             sf.compute_stats(data, engine="ray", **options), sf.compute_stats(data, **options)
