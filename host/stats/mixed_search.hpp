@@ -18,8 +18,10 @@ std::vector<kernels::BinAnswer> find_mixed_bin(const Goal& goal, std::vector<std
                                                std::span<const std::int64_t* const> bins,
                                                std::int64_t size);
 
-/// Among each source's collected keys, which are in no order. Nothing if they do not meet the goal.
+/// Among each source's collected keys, which lie from `low` to `high` in no order. Nothing if they
+/// do not meet the goal.
 std::optional<kernels::Key> find_mixed_key(const Goal& goal, std::vector<std::int64_t> below,
-                                           std::vector<std::span<const kernels::Key>> keys);
+                                           std::vector<std::span<const kernels::Key>> keys,
+                                           kernels::Key low, kernels::Key high);
 
 }  // namespace stepform::host

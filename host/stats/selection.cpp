@@ -265,7 +265,8 @@ void Selection::read_collection(int64_t group, int64_t interval, std::span<Tally
     keys.emplace_back(*own);
   }
   if (is_mixture()) {
-    for (const int64_t i : between) settle(i, find_mixed_key(goal_of(i), all_below(i), keys));
+    for (const int64_t i : between)
+      settle(i, find_mixed_key(goal_of(i), all_below(i), keys, targets_[i].low, targets_[i].high));
     return;
   }
   const auto rank_of = [&](int64_t i) { return targets_[i].rank - counted(i).front().below; };

@@ -123,6 +123,9 @@ MixedRanks::MixedRanks(std::span<const kernels::SharedKeys> sources, int64_t hor
   if (std::ranges::any_of(sources, &kernels::SharedKeys::overflowed)) return;
   const kernels::StepWeights always{0, static_cast<int>(horizon),
                                     kernels::StepWeights::Shape::kOnce};
+  std::size_t size = 0;
+  for (const kernels::SharedKeys& keys : sources) size += keys.inner.size() + keys.edges.size();
+  entries_.reserve(size);
   for (std::uint32_t source = 0; source < sources.size(); ++source) {
     for (const Key key : sources[source].inner) entries_.push_back({key, source, always});
     for (const auto& [key, weights] : sources[source].edges)
@@ -130,6 +133,7 @@ MixedRanks::MixedRanks(std::span<const kernels::SharedKeys> sources, int64_t hor
   }
   sort_by_key(entries_, &Entry::key);
   std::vector counts(sources_, StepCounts(horizon));
+  before_.reserve((size / block_ + 1) * sources_ * (horizon + 1));
   for (int64_t first = 0; first < std::ssize(entries_); first += block_) {
     for (const StepCounts& own : counts) own.append_to(before_);
     for (int64_t i = first; i < std::min(first + block_, std::ssize(entries_)); ++i)
@@ -147,11 +151,22 @@ std::optional<Key> MixedRanks::find(const Goal& goal, std::vector<int64_t> count
     return !goal.is_met_by([&](int64_t source) { return before(at, source); });
   });
   for (int64_t source = 0; source < sources_; ++source) counts[source] = before(block, source);
-  for (const Entry& entry : std::span(entries_).subspan(block * block_)) {
-    counts[entry.source] += count_at(entry.weights, step, horizon_);
-    if (goal.is_met_by([&](int64_t source) { return counts[source]; })) return entry.key;
-  }
-  return std::nullopt;
+  // Weighing costs more than counting, so go past the goal in strides, and then back.
+  constexpr int64_t kStride = 12;
+  const auto is_met = [&] {
+    return goal.is_met_by([&](int64_t source) { return counts[source]; });
+  };
+  int64_t next = block * block_;
+  do {
+    if (next == std::ssize(entries_)) return std::nullopt;
+    for (const int64_t end = std::min(next + kStride, std::ssize(entries_)); next < end; ++next)
+      counts[entries_[next].source] += count_at(entries_[next].weights, step, horizon_);
+  } while (!is_met());
+  do {
+    --next;
+    counts[entries_[next].source] -= count_at(entries_[next].weights, step, horizon_);
+  } while (next > 0 && is_met());
+  return entries_[next].key;
 }
 
 }  // namespace stepform::host
