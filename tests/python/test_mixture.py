@@ -63,6 +63,17 @@ def test_a_check_weighs_the_share_outside(folders):
     assert not report.fits
 
 
+def test_a_rule_for_starts_applies_to_each_source_as_it_streams(folders):
+    def starts(actions, state):
+        return state[:, 0] > 0
+
+    mixture, recipe = sf.Mixture(folders, [1, 2]), sf.Recipe(stride=2, edge="mask", **CHUNK)
+    recipe = recipe.fit(mixture, starts=starts, memory="16kB")
+    sources = [sf.read_episodes(folder, starts=starts) for folder in folders]
+    assert_weighted(recipe.stats, sources, [1, 2], stride=2, edge="mask", **CHUNK)
+    assert sf.check_stats(mixture, recipe, starts=starts).fits
+
+
 def test_the_correlation_is_weighted():
     recipe = sf.Recipe(edge="drop", **CHUNK)
     factor = sf.compute_correlation(sf.Mixture([LARGE, SMALL], [1, 2]), recipe)

@@ -31,6 +31,20 @@ def test_held(delta):
         assert_weighted(stats, sources, weights, **options)
 
 
+@pytest.mark.parametrize("delta", [False, None], ids=["no delta", "mixed"])
+def test_strides_and_starts(delta):
+    """The sources count other parts of their frames, and one of them all."""
+    for seed in range(6):
+        sources, weights, options = hard_mixture(seed, delta)
+        options |= {"horizon": 3, "stride": 1 + seed % 2 + seed // 4}
+        for place, part in zip((seed % 2, 2), (0.3, 0.9), strict=True):
+            for own in sources[place : place + 1]:
+                starts = np.random.default_rng(seed).random(own.num_frames) < part
+                sources[place] = sf.Episodes(own.actions, own.state, own.offsets, starts=starts)
+        stats = sf.compute_stats(sf.Mixture(sources, weights), device="cpu", **options)
+        assert_weighted(stats, sources, weights, **options)
+
+
 def test_on_each_device(device):
     sources, weights, options = hard_mixture(2)
     options |= {"horizon": 2, "quantiles": (0.01, 0.5)}
