@@ -232,7 +232,7 @@ class StatsEngine::Impl {
         seen[place].end_pass();
       });
     }
-    seen_ = seen;
+    seen_ = std::move(seen);
     actions_.end(context);
     if (state_) state_->end(context);
   }

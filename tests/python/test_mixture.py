@@ -39,9 +39,9 @@ def test_the_commands_record_the_weights_and_audit_by_them(folders, tmp_path, ca
         json.loads((tmp_path / "again.json").read_text())["stepform_recipe"]["mixture"] == recorded
     )
 
-    assert run("check", *folders, "--weights", "6,2", "--recipe", file) == 0
+    assert run("check", *folders[::-1], "--weights", "2,6", "--recipe", file) == 0
     assert "warning" not in capsys.readouterr().err
-    for data in (folders, folders[:1]):
+    for data in (folders[::-1], folders[:1]):
         assert run("check", *data, "--recipe", file) == 3
         said = capsys.readouterr()
         assert "made with --weights 3,1 for" in said.err
@@ -51,6 +51,8 @@ def test_the_commands_record_the_weights_and_audit_by_them(folders, tmp_path, ca
     anew = capsys.readouterr().out.splitlines()[-1]
     assert run(*shlex.split(anew)[1:]) == 0
     assert_weighted(sf.load_stats(file), [LARGE, SMALL], [1, 1], **CHUNK)
+    assert run("stats", *folders, "--recipe", file, "-o", file) == 0
+    assert "but used with no --weights" in capsys.readouterr().err
 
 
 def test_a_check_weighs_the_share_outside(folders):
@@ -154,7 +156,7 @@ def test_faults_name_their_source(folders, tmp_path):
     for second, options, problem in (
         (wide, {}, r"source 1 \(.*wide\) has actions of width 5 and a state of width 4, but"),
         (wide, {"prepare": lambda a, s: (a, s)}, r"source 1 \(.*wide\): .* widths 5 and 4"),
-        (sf.Episodes(SMALL.actions), {}, r"source 1 \(1 episodes in memory\) has .* no state"),
+        (sf.Episodes(SMALL.actions), {}, r"source 1 \(Episodes of 21 frames\) has .* no state"),
         (blank, {}, r"source 1 \(.*\): the actions have NaN"),
         (folders[1], {"horizon": 20, "edge": "mask"}, r"small\): no chunk reaches step 12"),
     ):

@@ -58,5 +58,5 @@ def _label(source: object) -> str:
     if isinstance(source, list | tuple) and source:
         return _label(source[0]) + f" and {len(source) - 1} more" * (len(source) > 1)
     if isinstance(source, Episodes):
-        return f"{source.num_episodes} episodes in memory"
+        return f"Episodes of {source.num_frames} frames"
     return type(source).__name__

@@ -37,6 +37,14 @@ class MixtureRecord:
     def shares(self) -> tuple[float, ...]:
         return shares(self.weights, self.sources)
 
+    def weighs_as(self, other: "MixtureRecord") -> bool:
+        """Sources are paired by name where that is possible, and else in their order."""
+        mine, theirs = (dict(zip(m.sources, m.shares, strict=True)) for m in (self, other))
+        if mine.keys() == theirs.keys() and len(mine) == len(self.sources) == len(other.sources):
+            return all(math.isclose(share, theirs[name]) for name, share in mine.items())
+        then, now = ([*filter(None, m.shares)] for m in (self, other))
+        return len(then) == len(now) and all(map(math.isclose, then, now))
+
     @classmethod
     def from_plain(cls, plain: Mapping[str, Sequence[float]]) -> "MixtureRecord":
         sources = tuple(map(str, plain["sources"]))
@@ -118,9 +126,10 @@ class Record:
         return bool(others)
 
     def warn_of_other_weights(self, mixture: MixtureRecord | None, name: str) -> bool:
-        """Gives whether they are others. Sources of weight 0 make no difference."""
-        then, now = ([*filter(None, m.shares)] if m else [] for m in (self.mixture, mixture))
-        if len(then) == len(now) and all(map(math.isclose, then, now)):
+        """Gives whether they are others."""
+        if self.mixture == mixture or (
+            self.mixture and mixture and self.mixture.weighs_as(mixture)
+        ):
             return False
         recorded, given = (
             setting("weights", m.weights) + f" for {', '.join(m.sources)}"

@@ -58,6 +58,11 @@ def run(flags: argparse.Namespace) -> int:
     return 0 if report.fits else DOES_NOT_FIT
 
 
+def _in_order_of(recorded: Sequence[str], given: Sequence[str]) -> Sequence[str]:
+    """The sources that the recorded weights are for. As many others may be the same ones, moved."""
+    return given if len(given) == len(recorded) and set(given) != set(recorded) else recorded
+
+
 def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
     def command(name: str, sources: Sequence[str], **settings: object) -> str:
         reading = {name: getattr(flags, name) for name in ("weights", *vars(ReadSpec()))}
@@ -72,8 +77,7 @@ def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
         recorded = {"prepare": remedy.recorded_prepare, "starts": remedy.recorded_starts}
         recorded["embodiment"] = flags.embodiment
         mixture = remedy.recorded_mixture
-        is_other = mixture is not None and len(mixture.sources) != len(flags.data)
-        sources = mixture.sources if mixture and is_other else flags.data
+        sources = flags.data if mixture is None else _in_order_of(mixture.sources, flags.data)
         weights = mixture and mixture.weights
         print(command("check", sources, recipe=file, weights=weights, **recorded))
     else:
