@@ -23,7 +23,11 @@ endfunction()
 # The reader needs one header of Arrow's, and links nothing.
 stepform_find_python_package(pyarrow_dir pyarrow)
 find_path(STEPFORM_ARROW_INCLUDE_DIR arrow/c/abi.h HINTS "${pyarrow_dir}/include" NO_CACHE)
-if(NOT STEPFORM_ARROW_INCLUDE_DIR)
+if(STEPFORM_ARROW_INCLUDE_DIR AND SKBUILD_STATE STREQUAL "wheel")
+  # pip has pyarrow at a new path for each build, which would make a compiler cache miss.
+  configure_file("${STEPFORM_ARROW_INCLUDE_DIR}/arrow/c/abi.h" include/arrow/c/abi.h COPYONLY)
+  set(STEPFORM_ARROW_INCLUDE_DIR "${PROJECT_BINARY_DIR}/include")
+elseif(NOT STEPFORM_ARROW_INCLUDE_DIR)
   if(STEPFORM_IO OR STEPFORM_PYTHON OR STEPFORM_TESTS)
     message(FATAL_ERROR "arrow/c/abi.h was not found: install pyarrow, or Arrow's headers")
   endif()
