@@ -15,13 +15,14 @@ Json: TypeAlias = Any  # As a file had it: nothing about it is known before it i
 MAX_BYTES = 4 << 30
 MAX_DEPTH = 100
 
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_STRING = re.compile(rb'"[^"]*"?')
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)).difference(b"[{]}"))
 
 
 def parse_json(text: bytes, name: object) -> Json:
-    steps = np.frombuffer(_STRING.sub(b"", text).translate(_STEPS, _NOT_BRACKETS), np.int8)
+    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    steps = np.frombuffer(_STRING.sub(b"", unescaped).translate(_STEPS, _NOT_BRACKETS), np.int8)
     # Deeper text passes through the limit, long before the sum wraps round.
     if steps.cumsum(dtype=np.int8).max(initial=0) > MAX_DEPTH:
         raise DataError(f"{name}: this is nested more than {MAX_DEPTH} deep")
