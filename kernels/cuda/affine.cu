@@ -100,7 +100,7 @@ __global__ void __launch_bounds__(kAffineThreads)
 }
 
 template <class T>
-__global__ void __launch_bounds__(kTileThreads)
+__global__ void __launch_bounds__(kTileThreads, 4)  // Left to itself, ptxas spills on sm_80.
     affine_strided_kernel(const __grid_constant__ StridedAffineArgs args,
                           const Divider<int64_t> width, const Divider<int64_t> steps) {
   const int64_t first = block_in_grid() * kTileSize;
