@@ -98,7 +98,7 @@ def test_gather_ops_take_a_stride_and_a_history(torch_device):
     actions, state, _ = ops.gather_chunks(*tensors, 3, pad_to=6, stride=2)
     assert_equal(actions, expected["actions"])
     assert_equal(state, expected["state"][:, 1])
-    with pytest.raises(RuntimeError, match="must not be empty"):
+    with pytest.raises((ValueError, RuntimeError), match="must not be empty"):
         ops.gather_chunks_with_history(*tensors, 3, [])
 
 
