@@ -9,6 +9,8 @@ ALSO :=
 PROGRAMS := OFF
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+# uv installs no bytecode. If none may be kept either, each process that a test starts compiles Torch.
+unexport PYTHONDONTWRITEBYTECODE
 
 CXX_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp' '*.cu' '*.cuh' '*.h'))
 SANITIZERS_asan := address,undefined
