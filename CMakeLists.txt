@@ -33,6 +33,7 @@ add_library(stepform SHARED
   host/ops/delta_plan.cpp
   host/ops/gather_chunks.cpp
   host/ops/hold_last.cpp
+  host/ops/mix_chunks.cpp
   host/ops/norm_stats.cpp
   host/ops/normalizer.cpp
   host/ops/rotation.cpp
@@ -104,6 +105,7 @@ stepform_add_cuda(stepform
   kernels/cuda/gather_parts.cu
   kernels/cuda/hold_last.cu
   kernels/cuda/make_table.cu
+  kernels/cuda/mix_chunks.cu
   kernels/cuda/slab_columns.cu
   kernels/cuda/stats_fused.cu
   kernels/cuda/stats_one_pass.cu

@@ -54,8 +54,11 @@ struct GatherChunksArgs {
   int64_t out_state_width;  ///< 0 if the state is not wanted.
   uint8_t* out_is_pad;
   uint8_t* out_state_is_pad;  ///< Null if it is not wanted.
+  const int64_t* out_rows;    ///< Null, or on the CPU the row of the outputs for each chunk.
   int64_t* faults;
   StateSteps state_steps;
+
+  int64_t out_row(int64_t chunk) const { return out_rows == nullptr ? chunk : out_rows[chunk]; }
 
   /// Offsets are not checked on each call. Clamping them keeps every read inside the arrays.
   STEPFORM_SHARED Episode episode(int64_t index) const {

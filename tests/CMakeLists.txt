@@ -16,6 +16,7 @@ add_executable(stepform_tests
   cpp/gather_chunks_test.cpp
   cpp/hold_last_test.cpp
   cpp/large_test.cpp
+  cpp/mix_chunks_test.cpp
   cpp/normalizer_test.cpp
   cpp/poses_test.cpp
   cpp/reader_test.cpp

@@ -19,6 +19,17 @@ std::int64_t check_padded(const char* name, const View& out, DType dtype, Dims s
   return shape[-1];
 }
 
+const std::int64_t* check_rows(const ConstView& rows, std::int64_t batch, std::int64_t count,
+                               const Context& context) {
+  if (context.device.is_cuda()) host::fail("on a GPU, only mix_chunks puts chunks in given rows");
+  host::check_dense("rows", rows, DType::kInt64, {batch}, context);
+  const auto* values = static_cast<const std::int64_t*>(rows.data);
+  for (const std::int64_t row : std::span(values, batch)) {
+    if (row < 0 || row >= count) host::fail("there is no row ", row, " in outputs of ", count);
+  }
+  return values;
+}
+
 void check_outputs_apart(const EpisodesView& episodes, const ConstView& frames,
                          const ChunkTransform& transform, const Chunks& out) {
   const auto given = [](const auto& view) -> const ConstView* { return view ? &*view : nullptr; };
@@ -33,6 +44,7 @@ void check_outputs_apart(const EpisodesView& episodes, const ConstView& frames,
       {"state", given(episodes.state)},
       {"offsets", &episodes.offsets},
       {"frames", &frames},
+      {"rows", given(out.rows)},
       {"delta_columns", given(transform.delta_columns)},
       {"action_table", given(transform.action_table)},
       {"state_table", given(transform.state_table)}};
@@ -132,7 +144,7 @@ void gather_chunks(const EpisodesView& episodes, const ConstView& frames, const 
   args.frames = static_cast<const std::int64_t*>(frames.data);
   args.batch = batch;
 
-  const ChunkShapes shapes = chunk_shapes(episodes, batch, window, transform);
+  const ChunkShapes shapes = chunk_shapes(episodes, out.row_count(batch), window, transform);
   args.out_dtype = out.actions.dtype;
   args.out_actions = out.actions.mutable_data();
   args.out_action_width =
@@ -158,6 +170,7 @@ void gather_chunks(const EpisodesView& episodes, const ConstView& frames, const 
                       *shapes.state_is_pad, context);
     args.out_state_is_pad = static_cast<std::uint8_t*>(out.state_is_pad->mutable_data());
   }
+  if (out.rows) args.out_rows = check_rows(*out.rows, batch, shapes.actions[0], context);
   if (out.faults) {
     host::check_dense("faults", *out.faults, DType::kInt64, {2}, context);
     args.faults = static_cast<std::int64_t*>(out.faults->mutable_data());

@@ -48,6 +48,14 @@ struct Chunks {
   std::optional<View> faults{};
   /// bool `[B, K]`: the state steps before the episode's first frame, whose state they repeat.
   std::optional<View> state_is_pad{};
+  /// On the CPU only, dense int64 `[B]`: the row that each chunk goes to, which no other may have.
+  /// The outputs may then have any number of rows, and the rest are left as they are.
+  std::optional<ConstView> rows{};
+
+  /// The rows that the outputs must have, for so many frames.
+  std::int64_t row_count(std::int64_t frames) const {
+    return rows && actions.rank() > 0 ? actions.shape[0] : frames;
+  }
 };
 
 /// The shapes of the outputs that a batch has.

@@ -10,6 +10,7 @@
 #include "stepform/error.hpp"
 #include "stepform/gather_chunks.hpp"
 #include "stepform/hold_last.hpp"
+#include "stepform/mix_chunks.hpp"
 #include "stepform/norm_stats.hpp"
 #include "stepform/normalizer.hpp"
 #include "stepform/reader.hpp"

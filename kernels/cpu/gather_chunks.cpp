@@ -82,7 +82,7 @@ void write_state(const GatherChunksArgs& args, int64_t frame, Out* out) {
   }
 }
 
-/// The states of chunk number `chunk`, and their padding flags.
+/// The states in row `chunk` of the output, and their padding flags.
 template <class T, class Out, bool kFloat32>
 void write_states(const GatherChunksArgs& args, int64_t chunk, History history) {
   const StateSteps& steps = args.state_steps;
@@ -127,7 +127,7 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
       group[c] = {{},
                   args.frames[chunk],
                   args.frames[std::min(chunk + kTogether, end - 1)],
-                  static_cast<Out*>(args.out_actions) + chunk * chunk_size};
+                  static_cast<Out*>(args.out_actions) + args.out_row(chunk) * chunk_size};
       if (args.state.data == nullptr) continue;
       prefetch_row(args.state, size_of(args.state.dtype), group[c].next_frame);
       for (const int step : past) {
@@ -141,8 +141,9 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
 
     for (int64_t chunk = first; chunk < std::min(first + kTogether, end); ++chunk) {
       const Chunk& own = group[chunk - first];
-      write_states<T, Out, kFloat32>(args, chunk, History::of(own.episode, own.frame));
-      uint8_t* is_pad = args.out_is_pad + chunk * args.rows.horizon;
+      const int64_t row = args.out_row(chunk);
+      write_states<T, Out, kFloat32>(args, row, History::of(own.episode, own.frame));
+      uint8_t* is_pad = args.out_is_pad + row * args.rows.horizon;
       if (!is_found(own)) {
         std::fill_n(static_cast<Out*>(own.out), chunk_size, convert<Out>(NAN));
         std::fill_n(is_pad, args.rows.horizon, 1);

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <utility>
+#include <vector>
 
 #include "kernels/cpu/cache.hpp"
 #include "kernels/cpu/find_episodes.hpp"
@@ -83,12 +85,19 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
   const int64_t width = args.out_action_width;
   PartTile<T> tile(args.parts, PartTile<T>::Direction::kToModel);
   std::array<int64_t, kTileRows> offsets;
+  // Lanes are stored a fixed distance apart, so chunks that go to given rows are staged first.
+  const int64_t chunk_bytes = horizon * width * size_of(args.out_dtype);
+  std::vector<char> staged(args.out_rows == nullptr ? 0
+                                                    : std::min(kLanes, end - begin) * chunk_bytes);
   ChunkLanes next(args, begin, end);
   for (int64_t first = begin; first < end; first += kLanes) {
     const ChunkLanes chunks = std::exchange(next, ChunkLanes(args, first + kLanes, end));
     prefetch_rows(args.state, next.frames, 0, 1, 1);
     for (int lane = 0; lane < kLanes; ++lane)
       offsets[lane] = args.state.offset(chunks.frames[lane], 0);
+    char* first_chunk =
+        staged.empty() ? static_cast<char*>(args.out_actions) + first * chunk_bytes : staged.data();
+    const int64_t count = std::min(kLanes, end - first);
     tile.load_state(args.state, std::span(offsets).first(kLanes));
 
     for (int64_t step = 0; step < horizon; step += kTileSteps) {
@@ -104,19 +113,22 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
       request(2, 3);
       const T* values = tile.transform();
       request(5, 3);
-      char* out = static_cast<char*>(args.out_actions) +
-                  (first * horizon + step) * width * size_of(args.out_dtype);
+      char* out = first_chunk + step * width * size_of(args.out_dtype);
       store_rows(values, args.parts.model_width,
                  {.data = out,
                   .dtype = args.out_dtype,
                   .width = width,
                   .vectors = steps,
-                  .lanes = std::min(kLanes, end - first),
+                  .lanes = count,
                   .lane_stride = horizon * width,
                   .vector_stride = width,
                   .room = (horizon - step - steps + 1) * width,
                   .table = args.action_table,
                   .first_step = step});
+    }
+    for (int64_t lane = 0; lane < count && !staged.empty(); ++lane) {
+      std::memcpy(static_cast<char*>(args.out_actions) + args.out_row(first + lane) * chunk_bytes,
+                  first_chunk + lane * chunk_bytes, chunk_bytes);
     }
   }
 }

@@ -6,6 +6,7 @@
 #include "kernels/gather_chunks.hpp"
 #include "kernels/hold_last.hpp"
 #include "kernels/make_table.hpp"
+#include "kernels/mix_chunks.hpp"
 #include "kernels/stats/one_pass.hpp"
 #include "kernels/stats/scan.hpp"
 #include "runtime/absent.hpp"
@@ -29,5 +30,6 @@ std::vector<OnePassResult> one_pass(const std::vector<OnePassPlan>&, const Conte
 void gather_chunks(const GatherChunksArgs&, const Context&) { refuse(); }
 void hold_last(const HoldLastArgs&, const Context&) { refuse(); }
 void make_table(const MakeTableArgs&, const Context&) { refuse(); }
+void scatter_rows(const ScatterRowsArgs&, const Context&) { refuse(); }
 
 }  // namespace stepform::kernels::cuda
