@@ -19,6 +19,7 @@ import affine_cases
 import command_cases
 import gather_chunks_cases
 import hold_last_cases
+import loader_cases
 import mixture_cases
 import pose_cases
 import reading_cases
@@ -44,6 +45,7 @@ GROUPS = {
     "recordings": recording_cases.cases,
     "command": command_cases.cases,
     "trainer": trainer_cases.cases,
+    "loader": loader_cases.cases,
 }
 KERNELS = ["affine", "hold_last", "gather_chunks"]
 

@@ -48,7 +48,14 @@ class Target:
 
 
 TIMES = "\N{MULTIPLICATION SIGN}"
-SIMPLER_JOBS = ("plain deltas", "horizon 1", "two quantiles", "unweighted", "plain chunks")
+SIMPLER_JOBS = (
+    "plain deltas",
+    "horizon 1",
+    "two quantiles",
+    "unweighted",
+    "plain chunks",
+    "one source",
+)
 LARGE, BATCH = {"size": "1 GiB"}, {"size": 256}
 F32, BF16 = {"dtype": "float32"}, {"dtype": "bfloat16"}
 # Each row's targets on the CPU and on an H100.
@@ -115,6 +122,10 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
             "with delta, starts in runs of 6",
         )
     },
+    "`ChunkLoader` over 8 sources": (
+        Target("ChunkLoader over 8 sources", {}, 1 / 1.5, "one source"),
+    )
+    * 2,
     "Poses, 256 chunks": (Target("poses", {"chunks": 256}, 25, "SciPy"), None),
     "The same, compiled": (Target("poses", {"chunks": 256}, 3, "torch.compile"), None),
     "Poses, 65,536 chunks": (None, Target("poses", {"chunks": 65536}, 0.8, "copy")),

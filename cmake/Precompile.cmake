@@ -10,7 +10,4 @@ function(stepform_precompile target)
   target_precompile_headers(${target} PRIVATE ${ARGN}
     <algorithm> <array> <atomic> <bit> <cmath> <cstring> <functional> <map> <memory> <mutex>
     <numeric> <optional> <span> <stdexcept> <string> <vector>)
-  # GCC forgets the pragmas with which its own precompiled headers silence these false alarms.
-  set(alarms -Wno-error=array-bounds -Wno-error=stringop-overflow -Wno-error=stringop-overread)
-  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:${alarms}>")
 endfunction()

@@ -27,5 +27,6 @@ Handle create_stream(Device) { refuse(); }
 Handle create_event(Device) { refuse(); }
 void record_event(void*, const Context&) { refuse(); }
 void wait_for_event(void*, Device) { refuse(); }
+void order_after(const Context&, void*) { refuse(); }
 
 }  // namespace stepform::runtime

@@ -143,4 +143,12 @@ void wait_for_event(void* event, Device device) {
   check(cudaEventSynchronize(static_cast<cudaEvent_t>(event)), "waiting for a copy");
 }
 
+void order_after(const Context& context, void* earlier) {
+  const Handle event = create_event(context.device);  // CUDA keeps it for as long as it is needed.
+  record_event(event.get(), {context.device, earlier});
+  const DeviceGuard guard(context.device);
+  check(cudaStreamWaitEvent(stream_of(context), static_cast<cudaEvent_t>(event.get()), 0),
+        "making one stream wait for another");
+}
+
 }  // namespace stepform::runtime

@@ -1,7 +1,7 @@
 #pragma once
 
 // The CUDA runtime as the host code needs it, free of CUDA headers. Failures throw `CudaError`.
-// A few calls are exported for the tests; none is public.
+// A few calls are exported for the tests and the bindings; none is public.
 
 #include <cstddef>
 #include <memory>
@@ -35,5 +35,8 @@ STEPFORM_API Handle create_event(Device device);
 STEPFORM_API void record_event(void* event, const Context& context);
 /// Returns at once for an event that was never recorded.
 STEPFORM_API void wait_for_event(void* event, Device device);
+/// Makes the context's stream wait for the work that is now queued on `earlier`, a stream of the
+/// same GPU. The host does not wait.
+STEPFORM_API void order_after(const Context& context, void* earlier);
 
 }  // namespace stepform::runtime

@@ -397,6 +397,13 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  const auto held = lock();
+  return enqueue(stream, current_device, [recorded = *event] {
+    if (state().streams.contains(recorded.stream)) run_until(recorded.stream, recorded.after);
+  });
+}
+
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
   *event = new CUevent_st{current_device};
   return cudaSuccess;

@@ -1,5 +1,6 @@
 import itertools
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -7,7 +8,9 @@ import torch
 
 import stepform as sf
 from datasets_on_disk import random_episodes
+from interface import STORED
 from reference import assert_equal
+from stepform._loading.batches import Batcher
 from stepform.nn import Normalize
 
 LENGTHS = (20, 1, 9, 13)
@@ -88,8 +91,38 @@ def test_a_stored_state_resumes_on_other_ranks_and_batch_sizes():
     assert frames_of(loader) == [[39, 12], [7]]
     with pytest.raises(ValueError, match="saved with seed=0, and now it is 1"):
         make_loader(seed=1).load_state_dict(state)
-    with pytest.raises(ValueError, match="version 2"):
-        loader.load_state_dict(state | {"version": 2})
+    with pytest.raises(ValueError, match="version 3"):
+        loader.load_state_dict(state | {"version": 3})
+
+
+def test_a_pickled_loader_of_an_earlier_release_goes_on():
+    loader = pickle.loads((STORED / "loader-v1.pkl").read_bytes())
+    assert frames_of(loader) == [[39, 12], [7]]
+
+
+def test_batches_that_were_cut_together_are_tensors_of_their_own(monkeypatch):
+    """As a GPU's are. Changing one in place must not spoil another's values or backward pass."""
+    expected = list(make_loader(5, device="cpu"))
+    monkeypatch.setattr(Batcher, "_batches_per_block", lambda *_: 4)
+    found = list(make_loader(5, device="cpu"))
+    assert len({batch["actions"].untyped_storage().data_ptr() for batch in found}) == 3
+    weight = torch.ones((), requires_grad=True)
+    loss = (found[0]["state"] * weight).sum()
+    found[1]["state"].add_(weight)
+    loss.backward()
+    del found[1], expected[1]
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def test_a_subclass_is_called_for_each_batch(torch_device):
+    class Counting(sf.Chunker):
+        def __call__(self, frames):
+            return super().__call__(frames) | {"count": len(frames)}
+
+    loader = sf.ChunkLoader(Counting(random_episodes(LENGTHS), 3), 20, device=torch_device)
+    assert [batch["count"] for batch in loader] == [20, 20, 3]
+    with pytest.raises(TypeError, match="no `__call__` of its own"):
+        sf.ChunkLoader([loader.chunker], 20)
 
 
 def train(rank, folder):

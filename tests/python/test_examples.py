@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import re
 import runpy
@@ -83,6 +84,30 @@ def test_onnxruntime_decodes_without_torch_or_stepform(sample, tmp_path):
     subprocess.run([sys.executable, "-c", alone, server, *files], check=True)
 
     assert_close(np.load(files[2]), sf.Chunker(chunker.episodes, 5)(frames)["actions"])
+
+
+@pytest.mark.parametrize("data", ["sample", "real_data"])
+def test_train_mixture(data, request, monkeypatch, capsys):
+    root = request.getfixturevalue(data)
+    paths = [root] if data == "sample" else [root / "data/lerobot/g1", root / "data/lerobot/gr1"]
+    monkeypatch.syspath_prepend(EXAMPLES)
+    runpy.run_path(EXAMPLES / "train_mixture.py")["main"](paths)
+    printed = capsys.readouterr().out
+    first, last = map(float, re.findall(r"loss (\S+)", printed))
+    assert last < 0.8 * first
+    assert len(re.findall(r"\d+ starts", printed)) == 2
+    assert re.search(r"7[3-7]% of the rows", printed)
+    assert re.search(r"resumed at row 1920 of \d+, to the same batches and losses", printed)
+
+
+def test_train_jax(sample, monkeypatch):
+    if importlib.util.find_spec("jax") is None:  # Importing it here would make every fork warn.
+        pytest.skip("needs JAX")
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    printed = run("train_jax.py", sample)
+    losses = [float(loss) for loss in re.findall(r"(\S+) (?:at first|on average)", printed)]
+    assert losses[-1] < 0.95 * losses[0]
+    assert "commands [1, 16, 7], as ndarray" in printed
 
 
 def test_with_own_images(sample):

@@ -12,7 +12,7 @@ LAYERS = [
     ["_system"],
     ["_specs", "_norm_stats", "_stats_keys"],
     ["_interop"],
-    ["_episodes", "_normalizer", "_chunker", "_chunk_loader", "_hold_last"],
+    ["_episodes", "_normalizer", "_chunker", "_loading", "_chunk_loader", "_hold_last"],
     ["_formats"],
     ["corpus"],
     ["_reading"],

@@ -8,7 +8,8 @@
 #include "bindings/python/native/numpy_arrays.hpp"
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/torch_tensors.hpp"
-#include "stepform/chunker.hpp"
+#include "stepform/error.hpp"
+#include "stepform/mix_chunks.hpp"
 
 namespace stepform::python {
 namespace {
@@ -32,8 +33,8 @@ struct Cutter {
   /// A batch is of the episodes' kind, and for NumPy episodes of the frames'.
   bool follows_frames() const { return episodes.actions().kind == Kind::kNumpy; }
 
-  Batch allocate(const Operand& frames) const {
-    const ChunkShapes shapes = chunker.shapes(frames.view.size());
+  Batch allocate(const Operand& frames, std::int64_t size) const {
+    const ChunkShapes shapes = chunker.shapes(size);
     const DType dtype = chunker.options().dtype;
     const Operand& like = follows_frames() ? frames : episodes.actions();
     nb::dict arrays;
@@ -84,12 +85,12 @@ struct Cutter {
         (wants_tensors && (follows_frames() ? frames : episodes.actions()).kind != Kind::kTorch)) {
       return nb::none();
     }
-    return fill(frames, allocate(frames));
+    return fill(frames, allocate(frames, frames.view.size()));
   }
 
   nb::dict run(nb::handle frames_object, nb::handle out) const {
     const Operand frames = input(frames_object, "frames");
-    return fill(frames, out.is_none() ? allocate(frames) : reuse(out));
+    return fill(frames, out.is_none() ? allocate(frames, frames.view.size()) : reuse(out));
   }
 };
 
@@ -115,6 +116,42 @@ class BoundChunker {
   std::shared_ptr<const Cutter> cutter_;
 };
 
+/// Rows `first` to `first + count` of a list of frames or rows.
+ConstView part_of(const Operand& numbers, std::int64_t first, std::int64_t count) {
+  const View& view = numbers.view;
+  if (view.dtype != DType::kInt64 || view.rank() != 1 || !view.is_dense() || first < 0 ||
+      count < 0 || count > view.shape[0] - first) {
+    throw ArgumentError("the frames and their rows must be dense int64 lists that are long enough");
+  }
+  return {static_cast<const std::int64_t*>(view.data) + first, {count}, view.device};
+}
+
+/// `mix_chunks`, of `frames` and `rows` from `first` on. The batch is of the kind that the first
+/// chunker would give.
+nb::dict mix(const std::vector<BoundChunker*>& chunkers, const std::vector<std::int64_t>& counts,
+             nb::handle frames_object, nb::handle rows_object, std::int64_t first, nb::handle out) {
+  if (chunkers.empty() || counts.size() != chunkers.size()) {
+    throw ArgumentError("each chunker needs one count");
+  }
+  std::vector<std::shared_ptr<const Cutter>> cutters;
+  std::vector<MixedSource> sources;
+  std::int64_t size = 0;
+  for (const std::int64_t count : counts) {
+    cutters.push_back(chunkers[cutters.size()]->current());
+    sources.push_back({&cutters.back()->chunker, count});
+    size += count;
+  }
+  const Operand all_frames = input(frames_object, "frames");
+  const Operand all_rows = input(rows_object, "rows");
+  const ConstView frames = part_of(all_frames, first, size);
+  const ConstView rows = part_of(all_rows, first, size);
+  Batch batch = out.is_none() ? cutters[0]->allocate(all_frames, size) : cutters[0]->reuse(out);
+  const Context context = context_of(batch.actions);
+  for (const auto& cutter : cutters) cutter->episodes.use_on(context);
+  run_released(batch.actions, [&] { mix_chunks(sources, frames, rows, batch.views, context); });
+  return std::move(batch.arrays);
+}
+
 }  // namespace
 
 void bind_chunker(nb::module_& module) {
@@ -122,6 +159,8 @@ void bind_chunker(nb::module_& module) {
   module.def("check_frames", [](nb::handle frames, std::int64_t count) {
     check_frames(input(frames, "frames").view, count);
   });
+  module.def("mix_chunks", &mix, "chunkers"_a, "counts"_a, "frames"_a, "rows"_a, "first"_a,
+             "out"_a.none());
   nb::class_<ChunkWindow>(module, "ChunkWindow")
       .def(nb::init<std::int64_t, std::int64_t, std::int64_t, std::int64_t,
                     std::vector<std::int64_t>>(),

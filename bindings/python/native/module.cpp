@@ -1,8 +1,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <cstring>
-
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/numpy_arrays.hpp"
 #include "bindings/python/native/operand.hpp"
@@ -44,55 +42,6 @@ void bind_backends(nb::module_& module) {
   module.def("set_num_threads", &set_default_threads, nb::arg("threads"),
              "Set the most CPU threads that a call uses.");
   module.attr("__version__") = STEPFORM_VERSION;
-}
-
-nb::tuple shape_of(const Array& array) {
-  return nb::tuple(nb::cast(std::vector<std::int64_t>(array.shape().begin(), array.shape().end())));
-}
-
-nb::dict cuda_array_interface(const Array& array) {
-  synchronize({array.view().device});  // Version 2 of the protocol has no way to name a stream.
-  const auto address = reinterpret_cast<std::uintptr_t>(array.view().data);
-  nb::dict interface;
-  interface["version"] = 2;
-  interface["shape"] = shape_of(array);
-  interface["typestr"] =
-      nb::module_::import_("numpy").attr("dtype")(to_string(array.view().dtype)).attr("str");
-  interface["data"] = nb::make_tuple(array.view().size() == 0 ? 0 : address, false);
-  return interface;
-}
-
-nb::object copy_released(const ConstView& source, Device device) {
-  Array result;
-  {
-    const nb::gil_scoped_release released;
-    result = copy_to(source, device);
-  }
-  return to_python(result);
-}
-
-void bind_device_array(nb::module_& module) {
-  nb::enum_<DType> dtypes(module, "DType");
-  for (int i = 0; i <= static_cast<int>(DType::kFloat64); ++i) {
-    dtypes.value(to_string(static_cast<DType>(i)), static_cast<DType>(i));
-  }
-  nb::class_<Array>(module, "DeviceArray", "GPU memory, for programs that have no Torch.")
-      .def("__init__",
-           [](Array* self, const std::vector<std::int64_t>& shape, DType dtype, int device) {
-             new (self) Array(dtype, Dims(shape.data(), shape.data() + shape.size()),
-                              Device::cuda(device));
-           })
-      .def_prop_ro("shape", &shape_of)
-      .def_prop_ro("ndim", [](const Array& array) { return array.shape().rank(); })
-      .def_prop_ro("dtype", [](const Array& array) { return to_string(array.view().dtype); })
-      .def_prop_ro("device", [](const Array& array) { return to_string(array.view().device); })
-      .def_prop_ro("__cuda_array_interface__", &cuda_array_interface)
-      .def(
-          "numpy", [](const Array& array) { return copy_released(array.view(), Device::cpu()); },
-          "A copy on the host.");
-  module.def("upload", [](nb::handle array, int device) {
-    return copy_released(input(array, "the array").view, Device::cuda(device));
-  });
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 namespace stepform::python {
 
 // The parts of `stepform._core`, which _core.pyi describes. A device is a CUDA index, or -1.
+void bind_device_array(nanobind::module_& module);
 void bind_relative(nanobind::module_& module);
 void bind_plan(nanobind::module_& module);
 void bind_ops(nanobind::module_& module);

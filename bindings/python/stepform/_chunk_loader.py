@@ -1,18 +1,23 @@
-"""Training batches, straight from a Chunker."""
+"""Training batches, straight from one Chunker or several."""
 
+import copy
 import sys
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stepform._chunker import Chunker
 from stepform._interop import arrays
-from stepform._interop.arrays import HOST, Array
-from stepform._interop.gpu_memory import free_memory
+from stepform._interop.arrays import Array
+from stepform._loading import sources
+from stepform._loading.batches import Batcher
+from stepform._loading.order import Rows, Shuffler, mixed_order
+from stepform._specs.weights import Weights, shares
 
-STATE_VERSION = 1
+# What fixes the order only in a state of version 2: that of a mixture, or of episodes with starts.
+_SINCE_VERSION_2 = ("sources", "weights", "starts")
 
 
 def _process_group() -> tuple[int, int]:
@@ -23,7 +28,10 @@ def _process_group() -> tuple[int, int]:
 
 
 class ChunkLoader:
-    """Yields a Chunker's batches, each with its "frames", an epoch per iteration.
+    """Yields a Chunker's batches, each with its "frames" and "index", an epoch per iteration.
+
+    Given several chunkers, it draws each row from one of them, by their `weights` or else by their
+    sizes, and a batch's "source" says which. An epoch has as many rows as they all have starts.
 
     The order depends only on `seed` and the epoch. Ranks, by default those of torch.distributed,
     take its frames in turn, and all get equally many batches: the first frames are repeated to even
@@ -37,9 +45,10 @@ class ChunkLoader:
 
     def __init__(
         self,
-        chunker: Chunker,
+        chunker: Chunker | Sequence[Chunker],
         batch_size: int,
         *,
+        weights: Weights | None = None,
         shuffle: bool = True,
         seed: int = 0,
         drop_last: bool = False,
@@ -69,20 +78,28 @@ class ChunkLoader:
         self.drop_last = drop_last
         self._prefetch = prefetch
         self._device = None if device is None else arrays.parse_device(device)
-        self.chunker = chunker if self._device is None else _placed(chunker, self._device, resident)
-
-        bounds = chunker.episodes._host_offsets
-        left = np.repeat(bounds[1:], np.diff(bounds)) - np.arange(bounds[-1])
-        self._frames = np.flatnonzero(left > drop_last_frames)
+        chunkers = _listed(chunker, weights)
+        starts = [sources.start_rows(each, drop_last_frames) for each in chunkers]
+        first_rows = sources.first_rows(chunkers)
+        self._frames = np.concatenate([a + b for a, b in zip(starts, first_rows, strict=True)])
         if len(self) == 0:
             raise ValueError(f"{self._frames.size} frames are left to load, which is not one batch")
         # What decides the order, so that a state is not loaded into a loader that would differ.
-        self._order_key = {
+        self._order_key: dict[str, Any] = {}
+        if not isinstance(chunker, Chunker):
+            sizes = [rows.size for rows in starts]
+            self._order_key = {"sources": sizes, "weights": _shares(weights, sizes)}
+        self._order_key |= {
             "frames": int(self._frames.size),
             "shuffle": bool(shuffle),
             "seed": int(seed),
             "drop_last_frames": int(drop_last_frames),
         }
+        if any(each.episodes.num_starts < each.episodes.num_frames for each in chunkers):
+            self._order_key["starts"] = f"{zlib.crc32(self._frames.astype('<i8').data):08x}"
+
+        chunkers = sources.placed(chunkers, self._device, resident)
+        self.chunker = chunkers[0] if isinstance(chunker, Chunker) else chunkers
         self.epoch = 0
         self._position = 0  # Frames of the epoch's order that all the ranks have been given.
         self._resumes = False
@@ -102,23 +119,22 @@ class ChunkLoader:
     def state_dict(self) -> dict[str, Any]:
         """Plain numbers, the same on every rank, that say which batch comes next."""
         return {
-            "version": STATE_VERSION,
+            "version": 2 if self._order_key.keys() & _SINCE_VERSION_2 else 1,
             "epoch": self.epoch,
             "position": self._position,
-            **self._order_key,
+            **copy.deepcopy(self._order_key),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration go on from there. The batch size and the ranks may differ."""
-        if state.get("version") != STATE_VERSION:
+        if state.get("version") not in (1, 2):
             raise ValueError(
                 f"this stepform cannot read a loader state of version {state.get('version')}"
             )
-        for name, value in self._order_key.items():
-            if state[name] != value:
-                raise ValueError(
-                    f"the state was saved with {name}={state[name]}, and now it is {value}"
-                )
+        for name in (*self._order_key, *_SINCE_VERSION_2):
+            saved, value = state.get(name), self._order_key.get(name)
+            if not np.array_equal(np.asarray(saved), np.asarray(value)):
+                raise ValueError(f"the state was saved with {name}={saved}, and now it is {value}")
         self.epoch, self._position, self._resumes = (
             int(state["epoch"]),
             int(state["position"]),
@@ -129,17 +145,24 @@ class ChunkLoader:
         start = self._position = self._position if self._resumes else 0
         self._resumes = False
         step = self.batch_size * self.world_size
-        for number, batch in enumerate(self._batches(self._own_frames(start)), start=1):
+        one = self.chunker
+        chunkers = [one] if isinstance(one, Chunker) else one
+        batches = Batcher(chunkers, chunkers is one, self.batch_size, self._device, self._prefetch)
+        for number, batch in enumerate(batches(self._own_frames(start)), start=1):
             self._position = min(start + number * step, self._frames.size)
             yield batch
         self.epoch, self._position = self.epoch + 1, 0
 
-    def _own_frames(self, start: int) -> NDArray[np.int64]:
-        order = self._frames
-        if self._order_key["shuffle"]:
-            # Only the legacy generator promises the same stream in every NumPy, as a resume needs.
-            high, low = divmod(self._order_key["seed"], 2**32)
-            order = np.random.RandomState([high % 2**32, low, self.epoch]).permutation(order)
+    def _order(self) -> Rows:
+        key = self._order_key
+        shuffled = Shuffler(key["seed"] if key["shuffle"] else None)
+        if "sources" not in key:
+            return shuffled(self._frames, self.epoch)
+        starts = np.split(self._frames, np.cumsum(key["sources"])[:-1])
+        return mixed_order(starts, key["weights"] or key["sources"], shuffled, self.epoch)
+
+    def _own_frames(self, start: int) -> Rows:
+        order = self._order()
         rest = order[start:]
         if self.drop_last:
             rest = rest[: rest.size - rest.size % (self.batch_size * self.world_size)]
@@ -147,26 +170,26 @@ class ChunkLoader:
             rest = np.concatenate([rest, np.resize(order, -rest.size % self.world_size)])
         return np.ascontiguousarray(rest[self.rank :: self.world_size])
 
-    def _batches(self, frames: Array) -> Iterator[dict[str, Array]]:
-        actions = self.chunker.episodes.actions
-        if self._device is not None or self.chunker._gives_tensors:
-            # One upload an epoch, after which a batch on a GPU needs nothing from the host.
-            frames = arrays.as_tensor(frames, self.chunker.episodes.device)
-        parts = (frames[at : at + self.batch_size] for at in range(0, len(frames), self.batch_size))
-        if self._device in (None, arrays.device_of(actions)):
-            return (self.chunker(part) | {"frames": part} for part in parts)
-        from stepform._interop.prefetch import prefetched
 
-        return prefetched(
-            self.chunker, parts, arrays.device_name(self._device or 0), self._prefetch
-        )
+def _listed(chunker: Chunker | Sequence[Chunker], weights: Weights | None) -> list[Chunker]:
+    if isinstance(chunker, Chunker):
+        if weights is not None:
+            raise ValueError("weights are for a list of chunkers, and there is only one")
+        return [chunker]
+    if not isinstance(chunker, list | tuple):
+        raise TypeError(f"give a Chunker or a list of them, not {type(chunker).__name__}")
+    if not chunker:
+        raise ValueError("the list of chunkers is empty")
+    sources.check_alike(chunker)
+    return list(chunker)
 
 
-def _placed(chunker: Chunker, device: int, resident: bool | None) -> Chunker:
-    episodes = chunker.episodes
-    if device == arrays.device_of(episodes.actions):
-        return chunker
-    if device != HOST and resident is None:
-        size = 4 * episodes.num_frames * sum(episodes._widths)
-        resident = size <= free_memory(device) // 2
-    return chunker.to(arrays.device_name(device if resident else HOST))
+def _shares(weights: Weights | None, sizes: Sequence[int]) -> list[float] | None:
+    if weights is None:
+        return None
+    names = [sources.source_name(number) for number in range(len(sizes))]
+    scaled = list(shares(weights, names))
+    for name, share, size in zip(names, scaled, sizes, strict=True):
+        if share > 0 and size == 0:
+            raise ValueError(f"{name} has a weight, but no frame that starts a chunk")
+    return scaled

@@ -9,7 +9,7 @@ from typing_extensions import NotRequired, TypedDict
 
 from stepform import _core
 from stepform._episodes import Episodes
-from stepform._interop import arrays
+from stepform._interop import arrays, dlpack
 from stepform._interop.arrays import HOST, Array, SameKind
 from stepform._normalizer import Normalizer
 from stepform._specs.arguments import Booleans, Integers, integer, native_dtype
@@ -23,13 +23,15 @@ _SAMPLED_FRAMES = 4096
 
 
 class Batch(TypedDict, Generic[SameKind]):
-    """What a Chunker gives, as NumPy arrays or as tensors. A ChunkLoader adds "frames"."""
+    """What a Chunker gives, as NumPy arrays or as tensors. A ChunkLoader adds the last three."""
 
     actions: SameKind
     state: NotRequired[SameKind]
     actions_is_pad: SameKind
     state_is_pad: NotRequired[SameKind]
     frames: NotRequired[SameKind]
+    index: NotRequired[SameKind]
+    source: NotRequired[SameKind]
 
 
 class Chunker:
@@ -126,9 +128,11 @@ class Chunker:
         "state" is `[B, K, S]`, with "state_is_pad" `[B, K]`. `out` is an earlier result to write
         over.
         """
-        if out is None and (cut := self._native.cut(frames, self._gives_tensors)):
-            return cut  # type: ignore[no-any-return]
-        return self._native.run(self._place(frames), out)  # type: ignore[no-any-return]
+        batch = out is None and self._native.cut(frames, self._gives_tensors)
+        batch = batch or self._native.run(self._place(frames), out)
+        if (lender := self.episodes._lender) is not None and out is None:
+            batch = {key: dlpack.returned(array, lender) for key, array in batch.items()}
+        return batch  # type: ignore[return-value]
 
     def check(self) -> None:
         """Wait for the GPU, and raise IndexError if it was given a bad frame since the last check.

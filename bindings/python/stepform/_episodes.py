@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
-from stepform._interop import arrays
+from stepform._interop import arrays, dlpack
 from stepform._interop.arrays import Array, as_kind_of
 from stepform._specs.record import UNKNOWN_FUNCTION
 
@@ -15,6 +15,10 @@ from stepform._specs.record import UNKNOWN_FUNCTION
 def as_rows(values: Array, name: str) -> Array:
     """Dense float32 `[frames, width]`, of the same kind. An array that is so already is shared."""
     is_tensor = arrays.is_tensor(values)
+    if (lent := dlpack.borrowed(values)) is not None:
+        if lent.dtype == "float32" and lent.ndim == 2:
+            return as_rows(lent, name)
+        return arrays.as_kind_of(as_rows(np.asarray(values), name), lent)
     if not is_tensor and not isinstance(values, _core.DeviceArray):
         values = np.asarray(values)
     if values.is_complex() if is_tensor else not np.can_cast(values.dtype, np.float32, "same_kind"):
@@ -57,6 +61,8 @@ class Episodes:
     _prepare_name: str | None = UNKNOWN_FUNCTION
     _starts_name: str | None = None
     _starts: NDArray[np.bool_] | None = None
+    # For another library's GPU arrays: what makes a batch of its kind.
+    _lender: dlpack.Lender | None = None
 
     def __init__(
         self,
@@ -69,6 +75,8 @@ class Episodes:
         starts: Array | None = None,
     ) -> None:
         self.actions: Array = as_rows(actions, "actions")
+        if isinstance(self.actions, _core.DeviceArray):
+            self._lender = dlpack.lender_of(actions)
         self.state: Array | None = None
         frames = self.actions.shape[0]
         if state is not None:
@@ -150,6 +158,7 @@ class Episodes:
         """For a job's own use, which does not import Torch."""
         moved = copy.copy(self)
         moved.actions = arrays.to_device(self.actions, device)
+        moved._lender = self._lender if moved.actions is self.actions else None
         moved.state = None if self.state is None else as_kind_of(self.state, moved.actions)
         moved.offsets = as_kind_of(self._host_offsets, moved.actions)
         return moved

@@ -3,6 +3,7 @@
 from numpy import ndarray
 
 from stepform import _core
+from stepform._interop import dlpack
 from stepform._interop.arrays import SameKind, needs_dispatcher
 
 
@@ -15,8 +16,11 @@ def hold_last(
     """
     if window <= 1 and (out is None or out is x):
         return x
-    if type(x) is not ndarray and needs_dispatcher(x):
-        from stepform._interop import recorded
+    if type(x) is not ndarray:
+        if needs_dispatcher(x):
+            from stepform._interop import recorded
 
-        return recorded.deliver(recorded.hold_last(x, window, dim), out)
+            return recorded.deliver(recorded.hold_last(x, window, dim), out)
+        if (lent := dlpack.borrowed(x, out)) is not None:
+            return dlpack.like(x, _core.hold_last(lent, window, dim, out), out)
     return _core.hold_last(x, window, dim, out)

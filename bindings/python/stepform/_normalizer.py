@@ -8,7 +8,15 @@ from numpy import ndarray
 from numpy.typing import DTypeLike, NDArray
 
 from stepform import _core
-from stepform._interop.arrays import Array, SameKind, dtype_name, needs_dispatcher, widened
+from stepform._interop import dlpack
+from stepform._interop.arrays import (
+    Array,
+    SameKind,
+    as_kind_of,
+    dtype_name,
+    needs_dispatcher,
+    widened,
+)
 from stepform._interop.tables import Tables
 from stepform._norm_stats import NormStats, arrays_of, own_mask
 from stepform._specs.arguments import (
@@ -138,10 +146,13 @@ class Normalizer:
 
     def normalize(self, x: SameKind, out: SameKind | None = None) -> SameKind:
         """Data narrower or shorter than the statistics uses their first columns and steps."""
-        if type(x) is not ndarray and needs_dispatcher(x):
-            from stepform._interop import recorded
+        if type(x) is not ndarray:
+            if needs_dispatcher(x):
+                from stepform._interop import recorded
 
-            return recorded.deliver(recorded.affine(self._tables, False, x), out)
+                return recorded.deliver(recorded.affine(self._tables, False, x), out)
+            if (lent := dlpack.borrowed(x, out)) is not None:
+                return dlpack.like(x, self._native.normalize(lent, out), out)
         return self._native.normalize(x, out)
 
     def unnormalize(
@@ -190,6 +201,9 @@ class Normalizer:
         added = (
             native_delta(delta, state_index, relative) if relative or delta is not None else None
         )
+        if type(y) is not ndarray and (lent := dlpack.borrowed(y, out)) is not None:
+            state = None if state is None else as_kind_of(state, lent)
+            return dlpack.like(y, self._native.unnormalize(lent, out, state, added, width), out)
         return self._native.unnormalize(y, out, state, added, width)
 
     def table(

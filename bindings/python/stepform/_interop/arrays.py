@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
+from stepform._interop import dlpack
 from stepform._specs.spelling import setting
 
 Array: TypeAlias = Any
@@ -124,6 +125,8 @@ def to_device(array: Array, device: int) -> Array:
 def _without_torch(array: Array, device: int) -> Array:
     if device == HOST:
         return to_numpy(array)
+    if dlpack.gpu_of(array) == device:
+        array = dlpack.borrowed(array) or array
     if isinstance(array, _core.DeviceArray) and device_of(array) == device:
         return array
     return _core.upload(np.ascontiguousarray(to_numpy(array)), device)
@@ -139,7 +142,8 @@ def as_kind_of(array: Array, like: Array) -> Array:
     """`array` as the same kind of array as `like`, on its device."""
     if is_tensor(like):
         return as_tensor(array, like.device)
-    return _without_torch(array, device_of(like))
+    lent_on = dlpack.gpu_of(like)
+    return _without_torch(array, device_of(like) if lent_on is None else lent_on)
 
 
 def widened(array: SameKind, dtype: object) -> SameKind:
@@ -152,6 +156,8 @@ def widened(array: SameKind, dtype: object) -> SameKind:
         raise TypeError(f"the result for {own} data can be {own}, or a wider float, not {name}")
     if is_tensor(given):
         return cast(SameKind, given.double() if name == "float64" else given.float())
+    if name == "float32" and dlpack.gpu_of(given) is not None:
+        return cast(SameKind, given.astype(name))
     return cast(SameKind, _without_torch(to_numpy(given).astype(name), device_of(given)))
 
 
@@ -163,6 +169,10 @@ def zero_padded(array: SameKind, width: int) -> SameKind:
         return array
     if is_tensor(given):
         return cast(SameKind, sys.modules["torch"].nn.functional.pad(given, (0, extra)))
+    if dlpack.gpu_of(given) is not None:
+        library = given.__array_namespace__()
+        zeros = library.zeros((*given.shape[:-1], extra), dtype=given.dtype, device=given.device)
+        return cast(SameKind, library.concat([given, zeros], axis=-1))
     rows = to_numpy(given)
     wide = np.zeros((*rows.shape[:-1], width), rows.dtype)
     wide[..., :-extra] = rows

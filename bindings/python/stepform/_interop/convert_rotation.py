@@ -3,6 +3,7 @@
 from numpy import ndarray
 
 from stepform import _core
+from stepform._interop import dlpack
 from stepform._interop.arrays import SameKind, needs_dispatcher
 
 
@@ -18,4 +19,6 @@ def convert_rotation(x: SameKind, source: str, target: str, *, degrees: bool = F
         from stepform._interop import recorded
 
         return recorded.deliver(recorded.convert_rotation(x, source, target, bool(degrees)), None)
+    if (lent := dlpack.borrowed(x)) is not None:
+        return dlpack.like(x, _core.convert_rotation(lent, source, target, bool(degrees)))
     return _core.convert_rotation(x, source, target, bool(degrees))

@@ -1,0 +1,1 @@
+"""The two halves of a ChunkLoader: which frames an epoch has, and cutting them into batches."""

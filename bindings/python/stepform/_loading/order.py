@@ -1,0 +1,66 @@
+"""The order of an epoch's frames. Stored loader states rely on every number that is drawn here.
+
+Frames are rows of the sources laid end to end. An order follows from the seed and the epoch's
+number alone, so any rank can make it, and a resume needs only a position in it.
+"""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Rows: TypeAlias = NDArray[np.int64]
+
+
+class Shuffler:
+    """Without a seed it leaves things in order."""
+
+    def __init__(self, seed: int | None) -> None:
+        self.shuffles = seed is not None
+        high, low = divmod(seed or 0, 2**32)
+        self._seed = [high % 2**32, low]
+        # Only the legacy generator promises the same stream in every NumPy.
+        self._random = np.random.RandomState(0)
+
+    def __call__(self, rows: Rows, *occasion: int) -> Rows:
+        if not self.shuffles:
+            return rows
+        self._random.seed([*self._seed, *occasion])
+        return self._random.permutation(rows)
+
+
+def quotas(total: int, weights: Sequence[float]) -> list[int]:
+    """`total` rows, shared out by weight. No source's quota falls when `total` grows."""
+    counts, weight_left = [], sum(map(Fraction, weights))
+    for weight in map(Fraction, weights):
+        counts.append(total * weight // weight_left if weight else 0)
+        total, weight_left = total - counts[-1], weight_left - weight
+    return counts
+
+
+def mixed_order(
+    sources: Sequence[Rows], weights: Sequence[float], shuffled: Shuffler, epoch: int
+) -> Rows:
+    """Each source has its quota of the epoch, and goes on from where the last epoch left it."""
+    size = sum(rows.size for rows in sources)
+    begins, ends = quotas(epoch * size, weights), quotas((epoch + 1) * size, weights)
+    drawn = []
+    for number, (rows, begin, end) in enumerate(zip(sources, begins, ends, strict=True)):
+        if begin < end:
+            laps = range(begin // rows.size, (end - 1) // rows.size + 1)
+            whole = np.concatenate([shuffled(rows, lap, number + 1) for lap in laps])
+            drawn.append(whole[begin % rows.size :][: end - begin])
+
+    # The source of each row: at random, or without shuffling spread evenly.
+    counts = [rows.size for rows in drawn]
+    turns = np.repeat(np.arange(len(drawn), dtype=np.min_scalar_type(len(drawn))), counts)
+    if shuffled.shuffles:
+        turns = turns[shuffled(np.arange(size), epoch, 0)]
+    else:
+        moments = np.concatenate([(np.arange(count) + 0.5) / count for count in counts])
+        turns = turns[np.argsort(moments, kind="stable")]
+    order = np.empty(size, np.int64)
+    order[np.argsort(turns, kind="stable")] = np.concatenate(drawn)
+    return order

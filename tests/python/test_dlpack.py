@@ -1,0 +1,173 @@
+"""Other libraries' GPU arrays. A stand-in lends DeviceArrays, since the harness cannot run JAX."""
+
+import ctypes
+import gc
+import os
+import types
+import weakref
+
+import numpy as np
+import pytest
+
+import stepform as sf
+from reference import assert_equal
+from stepform import _core
+
+pytestmark = pytest.mark.parametrize(
+    "device", [pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.harness])], indirect=True
+)
+X = np.arange(48, dtype=np.float32).reshape(2, 6, 4)
+
+
+class Foreign:
+    """Like a JAX array on a GPU. Whatever reads it through NumPy is counted."""
+
+    def __init__(self, values):
+        is_host = isinstance(values, np.ndarray)
+        self.memory = _core.upload(values, 0) if is_host else _core.borrow(values.__dlpack__())
+        self.shape, self.dtype = self.memory.shape, np.dtype(self.memory.dtype)
+        self.streams, self.copies = [], 0
+
+    def __dlpack_device__(self):
+        return self.memory.__dlpack_device__()
+
+    def __dlpack__(self, *, stream=None):
+        self.streams.append(stream)
+        return self.memory.__dlpack__(stream=stream)
+
+    def __array_namespace__(self):
+        return types.SimpleNamespace(from_dlpack=Foreign)
+
+    def __array__(self, dtype=None, copy=None):
+        self.copies += 1
+        return self.memory.numpy()
+
+
+class DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+def tensor_in(capsule):
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    return DLTensor.from_address(address)
+
+
+def address(array):
+    return array.__cuda_array_interface__["data"][0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "code", "bits"),
+    [("float32", 2, 32), ("bfloat16", 4, 16), ("bool", 6, 8), ("int64", 0, 64), ("uint8", 1, 8)],
+)
+def test_a_capsule_is_as_the_specification_says(device, dtype, code, bits):
+    array = sf.DeviceArray([3, 5], _core.DType[dtype], 0)
+    capsule = array.__dlpack__(max_version=(1, 1), dl_device=(2, 0), copy=False)
+    tensor = tensor_in(capsule)
+    assert tuple(tensor.device) == array.__dlpack_device__() == (2, 0)
+    assert (tensor.code, tensor.bits, tensor.lanes, tensor.ndim) == (code, bits, 1, 2)
+    assert (tensor.shape[:2], tensor.strides[:2], tensor.byte_offset) == ([3, 5], [5, 1], 0)
+    assert _core.borrow(capsule).dtype == dtype
+
+
+def test_memory_is_shared_unless_a_copy_is_asked_for(device):
+    array = _core.upload(X, 0)
+    assert address(_core.borrow(array.__dlpack__(stream=-1))) == address(array)
+    copied = _core.borrow(array.__dlpack__(copy=True))
+    assert address(copied) != address(array)
+    assert_equal(copied.numpy(), X)
+    on_host = array.__dlpack__(dl_device=(1, 0))
+    assert tuple(tensor_in(on_host).device) == (1, 0)
+    with pytest.raises(BufferError):
+        array.__dlpack__(dl_device=(1, 0), copy=False)
+    with pytest.raises(ValueError, match="not 0"):
+        array.__dlpack__(stream=0)
+
+
+def test_each_op_takes_and_gives_the_lenders_kind(device, stats):
+    normalizer = sf.Normalizer(stats, per_timestamp=True)
+    for call in (
+        normalizer.normalize,
+        lambda x: normalizer.unnormalize(x, state=X[:, 0], delta=[True], width=3),
+        lambda x: sf.hold_last(x, 4),
+        lambda x: sf.convert_rotation(x, "quat_xyzw", "rotvec"),
+    ):
+        given = Foreign(X)
+        result = call(given)
+        assert (type(result), given.streams, given.copies) == (Foreign, [1], 0)
+        assert_equal(np.asarray(result), call(X))
+    out = np.empty_like(X)
+    assert normalizer.normalize(Foreign(X), out=out) is out
+    assert_equal(out, normalizer.normalize(X))
+
+
+def test_episodes_share_the_lenders_memory_and_batches_are_its_kind(device):
+    rows = X.reshape(12, 4)
+    actions, state = Foreign(rows), Foreign(np.float64(-rows))
+    episodes = sf.Episodes(actions, state, [0, 5, 12])
+    assert (address(episodes.actions), actions.copies) == (address(actions.memory), 0)
+    recipe = sf.Recipe(horizon=3, delta=[True]).fit(episodes)
+    chunker, on_host = recipe.chunker(episodes), recipe.chunker(episodes.to("cpu"))
+    for batch in [chunker([0, 4]) | {"frames": [0, 4]}, *sf.ChunkLoader(chunker, 5)]:
+        for key, expected in on_host(batch["frames"]).items():
+            assert type(batch[key]) is Foreign
+            assert_equal(np.asarray(batch[key]), expected)
+    y, now = Foreign(X[:, :3].copy()), Foreign(rows[:2])
+    commands = recipe.decode_actions(y, now)
+    assert (y.copies, now.copies) == (0, 0)
+    assert_equal(np.asarray(commands), recipe.decode_actions(X[:, :3], rows[:2]))
+
+
+def test_an_array_that_is_spread_over_devices_goes_through_the_host(device):
+    class Sharded(Foreign):
+        def __dlpack_device__(self):
+            raise BufferError
+
+    assert_equal(sf.hold_last(Sharded(X), 2), sf.hold_last(X, 2))
+
+
+def test_a_loan_ends_with_the_call(device):
+    given = Foreign(X)
+    result, gone = sf.hold_last(given, 2), weakref.ref(given)
+    del given
+    gc.collect()
+    sf.release_memory()
+    assert gone() is None
+    assert_equal(np.asarray(result), sf.hold_last(X, 2))
+
+
+def test_both_handshakes_in_the_harness(device):
+    """There, work runs only when something waits for it, so a missing wait gives a wrong result."""
+    if "libstepform" not in os.environ.get("LD_PRELOAD", ""):
+        pytest.skip("needs the harness's streams")
+    cuda, stream, size = ctypes.CDLL(None), ctypes.c_void_p(), ctypes.c_size_t(X.nbytes)
+    assert cuda._Z25cudaStreamCreateWithFlagsPP11CUstream_stj(ctypes.byref(stream), 1) == 0
+
+    def copy_on_own_stream(to, source):
+        copy = cuda._Z15cudaMemcpyAsyncPvPKvm14cudaMemcpyKindP11CUstream_st
+        assert copy(ctypes.c_void_p(to), ctypes.c_void_p(source), size, 4, stream) == 0
+        assert cuda._Z21cudaStreamSynchronizeP11CUstream_st(stream) == 0
+
+    for handle, is_ready in ((stream.value, True), (-1, False)):
+        seen = np.zeros_like(X)
+        capsule = sf.hold_last(_core.upload(X, 0), 2).__dlpack__(stream=handle)
+        copy_on_own_stream(seen.ctypes.data, tensor_in(capsule).data)
+        assert np.array_equal(seen, sf.hold_last(X, 2)) == is_ready
+
+    # The lender writes over its memory as soon as the call has given it back.
+    given = Foreign(X)
+    memory = address(given.memory)
+    result = sf.hold_last(given, 2)
+    copy_on_own_stream(memory, seen.ctypes.data)
+    assert_equal(np.asarray(result), sf.hold_last(X, 2))
