@@ -68,7 +68,7 @@ ChunkShapes Chunker::shapes(std::int64_t batch) const {
 }
 
 void Chunker::operator()(const ConstView& frames, Chunks out, const Context& context) const {
-  const std::int64_t batch = frames.size();
+  const std::int64_t batch = out.row_count(frames.size());
   const auto check_output = [&](const char* name, const View& view, Dims shape) {
     shape[0] = batch;
     host::check_dense(name, view, options_.dtype, shape, context);
