@@ -37,7 +37,8 @@ def _can_run_on(device: int) -> bool:
 
 def gpu_of(array: object) -> int | None:
     """The GPU that holds another library's array, if stepform can run there."""
-    if not _is_foreign(type(array)):
+    library: type = type(array)
+    if not _is_foreign(library):
         return None
     try:
         kind, device = cast(_Lends, array).__dlpack_device__()

@@ -83,6 +83,13 @@ class _Calls:
         batches = (sf.Chunker._of(episodes, chunk)(np.arange(0, 450, 29)) for chunk in chunks)
         return [part for batch in batches for part in batch.values()]
 
+    def mixed_batches(self, device: int) -> list[Array]:
+        """Their actions, state and flags have rows that move 16, 4 and 1 bytes at a time."""
+        episodes = self.episodes.to(arrays.device_name(device))
+        chunkers = [sf.Chunker(episodes, 4, delta=delta) for delta in (None, _DELTA)]
+        loader = sf.ChunkLoader(chunkers, 301, weights=[1, 2], rank=0, world_size=1)
+        return [part for batch in loader for part in batch.values()]
+
     def statistics(self, device: int) -> list[Array]:
         name = arrays.device_name(device)
         found = sf.compute_stats(self.episodes, horizon=8, delta=_DELTA, device=name)["actions"]
@@ -153,6 +160,7 @@ def cases(with_torch: bool) -> Iterator[Case]:
     for dtype in ("float32", "float64"):
         yield Case(f"poses, {dtype}", functools.partial(calls.poses, dtype))
     yield Case("strides and state history", calls.strides_and_history)
+    yield Case("batches of a mixture", calls.mixed_batches)
     yield Case("statistics", calls.statistics)
     yield Case("pose statistics", calls.pose_statistics)
     yield Case("pose gradient", calls.pose_gradient, needs_torch=True, needs_ops=True)
