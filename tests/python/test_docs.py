@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -77,10 +78,17 @@ def test_cpp(run, tmp_path, build_dir):
     assert run("./a.out") == "q99 3.93, y[1] -0.49\n"
 
 
+def anchors(file):
+    """As GitHub makes them: without punctuation, and numbered where a heading comes again."""
+    prose = re.sub(r"^```.*?^```", "", file.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    names = Counter(re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings)
+    return {f"{name}-{n}" if n else name for name, count in names.items() for n in range(count)}
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
         file = PAGES[page].parent / (target or page)
         assert file.exists(), target
-        headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else []
-        assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings], anchor
+        assert not anchor or anchor in anchors(file), anchor
