@@ -176,6 +176,12 @@ def test_a_recipe_warns_of_another_function(data, tmp_path):
             recipe.chunker(source, **options)
 
 
+def test_new_statistics_from_a_recipe_warn_of_its_forgotten_functions(data, tmp_path):
+    recipe = sf.Recipe(**CHUNK).fit(data, starts=low, prepare=lambda *pair: pair)
+    with pytest.warns(UserWarning, match="with prepare=.* and starts='test_starts:low', but used"):
+        sf.write_stats(data, tmp_path / "stats.json", recipe)
+
+
 def test_a_job_without_starts_records_none(data, tmp_path):
     sf.write_stats(data, tmp_path / "stats.json", resume=tmp_path / "resume")
     for file in ("stats.json", "resume/run.json"):

@@ -56,8 +56,8 @@ def write_stats(
     )
     spec.check(job)
     run = Run(source, job, options, relative_groups=format == "gr00t" and job.chunk.horizon > 1)
-    if recorded is not None and run.mixture is None:  # Weights are not taken from a recipe.
-        recorded.warn_of_other_weights(None, "the recipe")
+    if recorded is not None:
+        recorded.warn_of_forgotten(run.function_names, run.mixture, "the recipe")
     keys = write_stats_file(run, spec)
     run.report()
     return {spec.file: keys}

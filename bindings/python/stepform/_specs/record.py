@@ -125,6 +125,15 @@ class Record:
         warn_of_other_options(name, others, then, now)
         return bool(others)
 
+    def warn_of_forgotten(
+        self, functions: Mapping[str, str], mixture: MixtureRecord | None, name: str
+    ) -> None:
+        """For new statistics from this record, which supplies no functions and no weights."""
+        absent = [f for f in FUNCTIONS if self.functions.get(f) and f not in functions]
+        warn_of_other_options(name, absent, self.functions, dict.fromkeys(absent))
+        if mixture is None:
+            self.warn_of_other_weights(None, name)
+
     def warn_of_other_weights(self, mixture: MixtureRecord | None, name: str) -> bool:
         """Gives whether they are others."""
         if self.mixture == mixture or (
