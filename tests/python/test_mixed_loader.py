@@ -179,6 +179,20 @@ def test_there_is_no_index_where_it_would_be_wrong():
         assert "index" not in next(iter(sf.ChunkLoader(chunkers, 4)))
 
 
+def test_an_index_that_repeats_within_a_source_is_doubted():
+    falling = sf.Chunker(episodes_of((2, 2), index=[2, 3, 0, 1]), 2)
+    pooled = sf.Chunker(episodes_of((2, 2), index=[0, 1, 0, 1]), 2)
+    with pytest.warns(UserWarning, match="which frame of source 1 a row is") as caught:
+        assert "index" in next(iter(sf.ChunkLoader([falling, pooled], 4)))
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("option", [{"seed": None}, {"batch_size": 4.0}, {"drop_last_frames": 0.5}])
+def test_a_count_that_is_no_integer_is_named(option):
+    with pytest.raises(TypeError, match=f"{min(option)} must be an integer"):
+        sf.ChunkLoader(robots(), **{"batch_size": 4} | option)
+
+
 def test_sources_that_cannot_share_a_batch_are_named():
     plain, idle = episodes_of((5,)), episodes_of((5,), starts=np.zeros(5, bool))
     first = sf.Chunker(plain, 2)

@@ -14,6 +14,7 @@ from stepform._interop.arrays import Array
 from stepform._loading import sources
 from stepform._loading.batches import Batcher
 from stepform._loading.order import Rows, Shuffler, mixed_order
+from stepform._specs.arguments import integer
 from stepform._specs.weights import Weights, shares
 
 # What fixes the order only in a state of version 2: that of a mixture, or of episodes with starts.
@@ -72,7 +73,7 @@ class ChunkLoader:
             ("seed", seed, 0),
             ("drop_last_frames", drop_last_frames, 0),
         ):
-            if value < least:
+            if integer(value, name) < least:
                 raise ValueError(f"{name} must be at least {least}, not {value}")
         self.batch_size = batch_size
         self.drop_last = drop_last

@@ -91,5 +91,13 @@ def joined_index(chunkers: Sequence[Chunker]) -> Rows | None:
             stacklevel=2,
         )
         return None
+    for number, part in enumerate(parts):
+        if part._repeats_index:
+            warnings.warn(
+                f"'index' does not say which frame of {source_name(number)} a row is, since its "
+                "values repeat there: if that source pools several datasets, give the loader a "
+                "chunker for each, and join by 'source' and 'index'",
+                stacklevel=2,
+            )
     indices = [np.arange(p.num_frames) if p._index is None else p._index for p in parts]
     return indices[0] if len(indices) == 1 else np.concatenate(indices)

@@ -134,7 +134,10 @@ def _angle(text: str) -> Angle:
 
 
 def weights(text: str) -> list[float]:
-    return [float(part) for part in text.split(",")]
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a list such as 3,1 or 0.7,0.3") from None
 
 
 def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = True) -> None:
