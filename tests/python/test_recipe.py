@@ -349,6 +349,27 @@ def test_gr00ts_own_files_serve(data, episodes, tmp_path):
     assert_close(commands[..., :3], reference.chunks(episodes, 6)[0][:80, :, :3], magnitude=1000)
 
 
+@pytest.mark.parametrize(
+    ("delta", "format"),
+    [(None, "openpi"), (None, "lerobot"), (None, "gr00t"), (["arm"], "openpi"), (["arm"], "gr00t")],
+)
+def test_gr00ts_own_files_still_fit_once_saved(tmp_path, random, delta, format):
+    # Short episodes that rise, so that the statistics of chunks are far from those of frames.
+    rising = np.arange(200)[:, None] % 10 + random.normal(size=(2, 200, 4)) / 5
+    data = write_lerobot(tmp_path / "data", sf.Episodes(*rising, np.arange(0, 201, 10)))
+    write_modality(data, *[{"arm": (0, 3), "grip": (3, 4)}] * 2)
+    assert run("stats", data, "--format=gr00t", "--horizon=6", "-o", data) == 0
+    (data / "meta/stats.recipe.json").unlink()
+    recipe = sf.Recipe(horizon=6, delta=delta, edge="drop", convention="gr00t")
+    first = recipe = recipe.with_stats(sf.load_stats(data), data)
+    for folder in (tmp_path / "once", tmp_path / "twice"):
+        recipe.save(folder, format)
+        recipe = sf.load_recipe(folder)
+        assert sf.check_stats(data, recipe).fits
+        assert_equal(recipe.chunker(data)([3])["actions"], first.chunker(data)([3])["actions"])
+    assert not sf.check_stats(data, recipe, episodes=[0], tolerance=0.01).fits
+
+
 def test_a_matrix_column_serves_from_lerobots_file(tmp_path, random):
     data = write({"action": random.normal(size=(50, 2, 3)).tolist()}, tmp_path / "a.parquet")
     sf.write_stats(data, tmp_path / "s.json", format="lerobot")

@@ -1,5 +1,6 @@
 """Lays a recipe's statistics out as a tool reads them, and records the recipe with them."""
 
+import dataclasses
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -94,12 +95,15 @@ def _as_columns(columns: Mapping[str, NormStats], record: Record) -> dict[str, N
 
 def save_recipe(stats: StatsByKey, record: Record, file: Path) -> None:
     """`stats` are by role. Loading the file gives them back, whatever its format can hold."""
-    format = record.format
+    format, layout, chunk = record.format, record.layout, record.job.chunk
+    # GR00T counts absolute actions singly, and relative groups by chunk. A check must know which.
+    source = stats.origin.matched_from
+    is_gr00ts = source is not None and source.origin.is_gr00t
+    if is_gr00ts and chunk != chunk.single_frames():
+        record = dataclasses.replace(record, is_of_frames=True)
     if format == "openpi":
-        source = stats.origin.matched_from
-        is_apart = source is not None and source.origin.is_gr00t and is_of_groups(record.layout)
+        is_apart = is_gr00ts and (is_of_groups(layout) or chunk.changes_actions)
         return write_recorded(file, record, stats, own_stats=source if is_apart else None)
-    layout, chunk = record.layout, record.job.chunk
     if not layout.actions:
         raise ValueError(
             f"the {format} format is keyed by column, and this recipe was fitted to arrays: name "
@@ -139,6 +143,8 @@ def save_recipe(stats: StatsByKey, record: Record, file: Path) -> None:
             "recipe, and `write_stats` records one that agrees with the file",
             stacklevel=3,
         )
+    elif is_gr00ts and groups:
+        return write_recorded(file, record, columns, groups)
     return write_recorded(file, record, columns, groups, stats)
 
 

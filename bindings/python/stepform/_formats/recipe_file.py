@@ -35,7 +35,7 @@ class RecordedRecipe:
     record: Record
     files: list[Path]
     # Statistics by role, where the tool's own format cannot hold all that the recipe uses.
-    # openpi's is by role itself, so there they are a GR00T checkpoint's, by joint group.
+    # openpi's is by role itself, so there they are GR00T's, as it keys them.
     own_stats: dict[str, NormStats] | None
 
 
