@@ -20,7 +20,7 @@ from lerobot.processor import (
 )
 
 import stepform as sf
-from stepform._formats import lerobot_policy, lerobot_steps
+from stepform._formats.checkpoints import lerobot_policy, lerobot_steps
 
 STATE = "observation.state"
 MODES = [mode.value for mode in NormalizationMode]

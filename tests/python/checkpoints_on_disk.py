@@ -3,8 +3,9 @@
 import json
 
 import numpy as np
-from safetensors.numpy import save_file
+import pytest
 
+save_file = pytest.importorskip("safetensors.numpy").save_file
 STATE = "observation.state"
 
 

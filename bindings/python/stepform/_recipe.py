@@ -11,7 +11,8 @@ from typing_extensions import Unpack
 
 from stepform import tracing
 from stepform._chunker import Chunker, pose_doubts
-from stepform._formats import export, gr00t, load, save
+from stepform._formats import gr00t, load, save
+from stepform._formats.save_recipe import save_recipe
 from stepform._interop import arrays
 from stepform._interop.arrays import Array, SameKind
 from stepform._jobs.adopt import adopt, by_role, keyed
@@ -125,7 +126,7 @@ class Recipe:
         job = dataclasses.replace(job, columns=record.job.columns)
         tag = (embodiment or record.embodiment or gr00t.EMBODIMENT) if format == "gr00t" else None
         record = dataclasses.replace(record, job=job, format=format, embodiment=tag)
-        export.save_recipe(self._stats, record, save.stats_file(path, format))
+        save_recipe(self._stats, record, save.stats_file(path, format))
 
     def chunker(
         self, source_or_episodes: object, *, dtype: object = None, **options: Unpack[ReadOptions]

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from stepform._core import DataError
-from stepform._formats import checkpoints, gr00t, lerobot, openpi, recipe_file, safetensors_file
-from stepform._formats.checkpoint import Checkpoint
+from stepform._formats import gr00t, lerobot, openpi, recipe_file
+from stepform._formats.checkpoints import find as checkpoints
+from stepform._formats.checkpoints import safetensors_file
+from stepform._formats.checkpoints.contents import Checkpoint
 from stepform._formats.document import FINGERPRINTS_KEY, Document, stats_in
 from stepform._formats.recipe_file import RecordedRecipe, UnusableRecipeError
 from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepform._formats import export, gr00t, lerobot
+from stepform._formats import gr00t, lerobot, save_recipe
 from stepform._formats.document import Document
 from stepform._jobs.advice import warn_of_no_spread
 from stepform._jobs.correlation import check_cells, correlation_cholesky
@@ -97,7 +97,7 @@ def _openpi(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
     if spec.correlation:
         factor = correlation_cholesky(run, job, exact["actions"])
         stats["actions"].action_correlation_cholesky = factor
-    export.write_recorded(spec.file, record_of(run, job, exact), stats)
+    save_recipe.write_recorded(spec.file, record_of(run, job, exact), stats)
     return list(stats)
 
 
@@ -107,7 +107,7 @@ def _lerobot(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
         raise ValueError(f"{option('per_timestamp')} needs fields that LeRobot's format lacks")
     run.warn_of_odd_columns(job.chunk)
     columns, record = _every_column(run, spec, job, job.chunk, quantiles)
-    export.write_recorded(spec.file, record, columns)
+    save_recipe.write_recorded(spec.file, record, columns)
     return list(columns)
 
 
@@ -131,14 +131,14 @@ def _gr00t(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
             actions = chunk_stats(run, chunk, quantiles, "relative")["actions"]
             of_groups = {f"relative {g.name}": of_dimensions(actions, g.actions) for g in groups}
             warn_of_no_spread(of_groups, job.view)
-            by_group = export.by_group(actions, groups, chunk, spec.embodiment)
+            by_group = save_recipe.by_group(actions, groups, chunk, spec.embodiment)
         if is_chosen:
             job = JobSpec(job.columns, chunk, dataclasses.replace(job.view, per_timestamp=True))
     elif job.chunk.horizon != 1:
         relative_groups(run.layout, job.chunk)  # It says why there are no groups.
     columns, record = _every_column(run, spec, job, job.chunk.single_frames(), quantiles)
     record = dataclasses.replace(record, embodiment=spec.embodiment)
-    export.write_recorded(spec.file, record, columns, by_group)
+    save_recipe.write_recorded(spec.file, record, columns, by_group)
     return [*columns, *by_group]
 
 
@@ -184,7 +184,7 @@ def by_column(
     for role in (role for role in ROLES if record.layout.columns(role)):
         if role not in exact:
             raise ValueError(f"{option('prepare')} dropped the state, whose column has a key")
-        sliced = export.sliced_by_column(exact[role], role, record)
+        sliced = save_recipe.sliced_by_column(exact[role], role, record)
         for column, span in record.model_layout.column_spans(role):
             if column.name not in sliced:
                 row = column.shape[-1]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from stepform._core import DataError
-from stepform._formats.checkpoint import (
+from stepform._formats.checkpoints.contents import (
     Checkpoint,
     checked_stats,
     chosen,

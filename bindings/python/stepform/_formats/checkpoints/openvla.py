@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from stepform._formats.checkpoint import Checkpoint, checked_stats, chosen
+from stepform._formats.checkpoints.contents import Checkpoint, checked_stats, chosen
 from stepform._norm_stats import arrays_of, is_statistic, own_mask
 from stepform._system.json_files import Json
 

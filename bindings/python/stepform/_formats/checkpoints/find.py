@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from stepform._core import DataError
-from stepform._formats import flat, gr00t_checkpoint, lerobot_checkpoint, openvla
-from stepform._formats.checkpoint import Checkpoint
-from stepform._formats.lerobot_checkpoint import POST_FILE, PRE_FILE
+from stepform._formats.checkpoints import flat, gr00t, lerobot, openvla
+from stepform._formats.checkpoints.contents import Checkpoint
+from stepform._formats.checkpoints.lerobot import POST_FILE, PRE_FILE
 from stepform._system.json_files import Json
 
 _FILES = (
-    *(Path(folder, f) for folder in ("", lerobot_checkpoint.FOLDER) for f in (PRE_FILE, POST_FILE)),
-    *(Path(folder, gr00t_checkpoint.FILE) for folder in ("", "processor")),
+    *(Path(folder, f) for folder in ("", lerobot.FOLDER) for f in (PRE_FILE, POST_FILE)),
+    *(Path(folder, gr00t.FILE) for folder in ("", "processor")),
     Path(openvla.FILE),
 )
 
@@ -22,22 +22,22 @@ def file_in(folder: Path) -> Path | None:
 
 def refuse_near_misses(folder: Path) -> None:
     """Says what a folder is, if it is nearly a checkpoint."""
-    for inner in (folder, folder / lerobot_checkpoint.FOLDER):
-        lerobot_checkpoint.refuse_older(inner)
+    for inner in (folder, folder / lerobot.FOLDER):
+        lerobot.refuse_older(inner)
     inside = [*folder.glob("*/"), *folder.glob("checkpoints/*/")]
     if found := sorted(str(inner.relative_to(folder)) for inner in inside if file_in(inner)):
         raise DataError(f"{folder}: name one of the checkpoints in it: {', '.join(found)}")
 
 
 def main_file(file: Path) -> Path:
-    if file.name == gr00t_checkpoint.CONFIG_FILE:
-        return file.with_name(gr00t_checkpoint.FILE)
+    if file.name == gr00t.CONFIG_FILE:
+        return file.with_name(gr00t.FILE)
     return file
 
 
 def holds(file: Path, top: Json) -> bool:
     return file.name in (PRE_FILE, POST_FILE) or any(
-        tool.holds(top) for tool in (flat, openvla, gr00t_checkpoint)
+        tool.holds(top) for tool in (flat, openvla, gr00t)
     )
 
 
@@ -45,12 +45,12 @@ def read(file: Path, top: Json, embodiment: str | None, given: Mapping[str, obje
     """`top` is the JSON of a file that `holds` one."""
     try:
         if file.name in (PRE_FILE, POST_FILE):
-            return lerobot_checkpoint.read(file.parent)
+            return lerobot.read(file.parent)
         if flat.holds(top):
             return flat.read(file, top)
         if openvla.holds(top):
             return openvla.read(file, top, embodiment)
-        return gr00t_checkpoint.read(file, top, embodiment, given)
+        return gr00t.read(file, top, embodiment, given)
     except DataError:
         raise
     except KeyError as error:

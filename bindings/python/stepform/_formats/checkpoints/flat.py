@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from stepform._formats.checkpoint import Checkpoint, checked_stats
+from stepform._formats.checkpoints.contents import Checkpoint, checked_stats
 from stepform._norm_stats import is_statistic
 from stepform._specs.arguments import CONVENTIONS, MODES
 from stepform._system.json_files import Json

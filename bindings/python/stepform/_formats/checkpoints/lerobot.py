@@ -9,9 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from stepform._core import DataError
-from stepform._formats import lerobot_policy, lerobot_steps, safetensors_file
-from stepform._formats.checkpoint import Checkpoint, width_of
-from stepform._formats.lerobot_steps import ABSOLUTE, NORMALIZE, RELATIVE, RENAME, UNNORMALIZE, Step
+from stepform._formats.checkpoints import lerobot_policy, lerobot_steps, safetensors_file
+from stepform._formats.checkpoints.contents import Checkpoint, width_of
+from stepform._formats.checkpoints.lerobot_steps import (
+    ABSOLUTE,
+    NORMALIZE,
+    RELATIVE,
+    RENAME,
+    UNNORMALIZE,
+    Step,
+)
 from stepform._norm_stats import NormStats
 from stepform._specs.layout import Column, Layout
 from stepform._specs.model_view import ModelView

@@ -1,0 +1,1 @@
+"""Trained policies: one module for each tool, which says what its files hold."""
