@@ -2,18 +2,14 @@
 
 import argparse
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from stepform import _core
 from stepform._recipe import Recipe, load_recipe
 from stepform._specs.arguments import CONVENTIONS, EDGES, RECIPE_MODES
 from stepform._specs.job import JOB_OPTIONS
 from stepform._specs.reading import ENGINE_NAMES
-from stepform._specs.relative import Angle, Pose
-
-_MOST_NUMBERS = 10_000_000
+from stepform.cli import parse
 
 
 class _Stated(argparse.Action):
@@ -41,105 +37,6 @@ def recipe_of(flags: argparse.Namespace) -> Recipe:
     return load_recipe(flags.recipe, embodiment=flags.embodiment, **stated(flags))
 
 
-def numbers(text: str) -> list[int]:
-    """Parse "0-5,7,9-12", whose ranges include both ends."""
-    result: list[int] = []
-    for part in text.split(","):
-        match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
-        if match is None or int(match[2] or match[1]) < int(match[1]):
-            raise argparse.ArgumentTypeError(f"'{part}' is not a number, or a range such as 0-5")
-        first, last = int(match[1]), int(match[2] or match[1])
-        if last >= 2**63 or len(result) + last - first >= _MOST_NUMBERS:
-            raise argparse.ArgumentTypeError(f"'{part}' is too large")
-        result += range(first, last + 1)
-    return result
-
-
-def integer(text: str) -> int:
-    if abs(int(text)) >= 2**63:
-        raise argparse.ArgumentTypeError(f"{text} is too large")
-    return int(text)
-
-
-def offsets(text: str) -> list[int] | None:
-    """Parse "-4,-2,0", which may be in brackets, as a trainer's settings have it."""
-    try:
-        return [integer(part) for part in _names(text.strip("[]() "))] or None
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a list such as -4,-2,0") from None
-
-
-def quantiles(text: str) -> list[float]:
-    return [float(part) for part in text.split(",")]
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
-
-
-def _flags(text: str) -> list[bool]:
-    chosen = set(numbers(text)) if text.strip() else set()
-    if max(chosen, default=0) >= _core.MAX_WIDTH:
-        raise argparse.ArgumentTypeError(f"there is no dimension {max(chosen)}")
-    return [dimension in chosen for dimension in range(max(chosen, default=-1) + 1)]
-
-
-def _dimensions(text: str) -> list[bool] | list[str]:
-    named = [re.fullmatch(r"[\d\s.+-]*", part) is None for part in text.split(",")]
-    if all(named):
-        return _names(text)
-    if any(named):
-        raise argparse.ArgumentTypeError(f"'{text}' mixes numbers and names")
-    return _flags(text)
-
-
-_POSE_SETTINGS = {"to": str, "frame": str, "state_at": int, "state_rotation": str, "degrees": None}
-_ANGLE_SETTINGS = {"period": float, "state_at": int}
-
-
-def _settings(
-    parts: list[str], known: Mapping[str, Callable[[str], object] | None]
-) -> dict[str, Any]:
-    """Parse "to=rotvec" and "degrees". A setting that is None in `known` takes no value."""
-    settings: dict[str, object] = {}
-    for part in parts:
-        name, is_given, value = part.strip().replace("state-", "state_").partition("=")
-        if name not in known or name in settings or bool(is_given) != bool(known[name]):
-            usage = ", ".join(n + "=..." * bool(parse) for n, parse in known.items())
-            raise ValueError(f"cannot take '{part}': the settings are {usage}, each at most once")
-        parse = known[name]
-        settings[name] = True if parse is None else parse(value)
-    return settings
-
-
-def _pose(text: str) -> Pose:
-    head, *parts = text.split(",")
-    at, _, rotation = head.partition(":")
-    try:
-        if not at.strip().isdecimal() or not rotation:
-            raise ValueError("it must start with COLUMN:FORM, as in 0:euler_xyz")
-        return Pose(int(at), rotation.strip(), **_settings(parts, _POSE_SETTINGS))
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(f"'{text}': {error}") from None
-
-
-def _angle(text: str) -> Angle:
-    at, *parts = text.split(",")
-    try:
-        if not at.strip().isdecimal():
-            raise ValueError("it must start with a column, as in 5,period=360")
-        return Angle(int(at), **_settings(parts, _ANGLE_SETTINGS))
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(f"'{text}': {error}") from None
-
-
-def weights(text: str) -> list[float]:
-    try:
-        return [float(part) for part in text.split(",")]
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a list such as 3,1 or 0.7,0.3") from None
-
-
 def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = True) -> None:
     parser.add_argument(
         "data",
@@ -152,11 +49,11 @@ def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = Tr
     mixing = "how much each DATA counts, whatever its size (default: every frame alike)"
     add(
         "--weights",
-        type=weights,
+        type=parse.weights,
         metavar="3,1",
         help=mixing if shows_weights else argparse.SUPPRESS,
     )
-    add("--episodes", type=numbers, metavar="0-9,20", help="values of episode_index to keep")
+    add("--episodes", type=parse.numbers, metavar="0-9,20", help="values of episode_index to keep")
     add(
         "--prepare",
         metavar="MODULE:FUNCTION",
@@ -168,7 +65,7 @@ def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = Tr
         help="which frames begin a chunk, called on each episode as (actions, state) -> booleans",
     )
     add("--skip-bad", action="store_true", help="leave bad files out, and list them at the end")
-    add("--max-frames", type=integer, metavar="N", help="stop after the first N frames")
+    add("--max-frames", type=parse.integer, metavar="N", help="stop after the first N frames")
     add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     add("--engine", choices=ENGINE_NAMES, default="local", help="default: local")
     add("--memory", metavar="SIZE", help="larger data is read in shards (default: 4GiB)")
@@ -199,42 +96,53 @@ def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
         text = helps.get(flag.removeprefix("--").replace("-", "_"), text)
         group.add_argument(flag, action=_Stated, help=text, **settings)  # type: ignore[arg-type]
 
-    add("--actions", "default: action or actions", type=_names, metavar="COLUMNS")
+    add("--actions", "default: action or actions", type=parse.names, metavar="COLUMNS")
     add(
         "--state",
         "default: observation.state or state, if there is one; '' reads none",
-        type=_names,
+        type=parse.names,
         metavar="COLUMNS",
     )
-    add("--horizon", "steps per chunk (default: 1)", type=integer, default=1, metavar="H")
-    add("--first-step", "0, or negative to look back", type=integer, default=0, metavar="N")
-    add("--stride", "frames from step to step (default: 1)", type=integer, default=1, metavar="N")
+    add("--horizon", "steps per chunk (default: 1)", type=parse.integer, default=1, metavar="H")
+    add("--first-step", "0, or negative to look back", type=parse.integer, default=0, metavar="N")
+    add(
+        "--stride",
+        "frames from step to step (default: 1)",
+        type=parse.integer,
+        default=1,
+        metavar="N",
+    )
     add(
         "--state-steps",
         "the state's history, as offsets of 0 or less (default, or '': the frame's own state)",
-        type=offsets,
+        type=parse.offsets,
         metavar="-4,-2,0",
     )
-    add("--hold-window", "hold every Nth action", type=integer, default=1, metavar="N")
+    add("--hold-window", "hold every Nth action", type=parse.integer, default=1, metavar="N")
     add(
         "--delta",
         "dimensions that subtract the state, by number or by name",
-        type=_dimensions,
+        type=parse.dimensions,
         metavar="0-5,7-12",
     )
-    add("--state-index", "state column of each action dimension", type=numbers, metavar="0,2,4")
+    add(
+        "--state-index",
+        "state column of each action dimension",
+        type=parse.numbers,
+        metavar="0,2,4",
+    )
     add(
         "--pose",
         "a position and a rotation that are relative to the state's, such as "
         "0:euler_xyz,to=rot6d_rows,frame=world,degrees; give it once for each",
-        type=_pose,
+        type=parse.pose,
         dest="relative",
         metavar="COLUMN:FORM",
     )
     add(
         "--angle",
         "a dimension that subtracts the state and wraps, such as 5,period=360; once for each",
-        type=_angle,
+        type=parse.angle,
         dest="relative",
         metavar="COLUMN",
     )
@@ -254,18 +162,18 @@ def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
     add(
         "--quantiles",
         "the range of mode quantile (default: 0.01,0.99)",
-        type=quantiles,
+        type=parse.quantiles,
         metavar="Q,Q",
     )
     add("--state-mode", "the state's own mode (default: --mode)", choices=RECIPE_MODES)
-    add("--state-quantiles", "the state's own range", type=quantiles, metavar="Q,Q")
+    add("--state-quantiles", "the state's own range", type=parse.quantiles, metavar="Q,Q")
     for flag, text in (
         ("--mask", "the action dimensions that are normalized (default: all)"),
         ("--mean-std-on", "action dimensions that take mode mean_std, whatever the rest do"),
         ("--state-mean-std-on", "the same for the state, where --clip does not bound them"),
     ):
-        add(flag, text, type=_flags, metavar="0-5")
+        add(flag, text, type=parse.chosen, metavar="0-5")
     add("--eps", "in place of what the convention adds to a spread", type=float, metavar="E")
     add("--clip", "bound normalized values to -C to C", type=float, metavar="C")
     add("--min-spread", "a cell with less spread normalizes to 0", type=float, metavar="S")
-    add("--pad-to", "widen actions and state with zeros", type=integer, metavar="W")
+    add("--pad-to", "widen actions and state with zeros", type=parse.integer, metavar="W")
