@@ -226,11 +226,18 @@ class PickleCorpus(FileCorpus):
     _kinds = (PICKLE,)
 
 
-class Hdf5Corpus(FileCorpus):
+class _RecordingCorpus(FileCorpus):
+    """A recording's contents say what its layout is."""
+
+    def __init__(self, paths: Location | Iterable[Location]) -> None:
+        super().__init__(paths)
+
+
+class Hdf5Corpus(_RecordingCorpus):
     reader = Hdf5Reader()
     _kinds = (HDF5,)
 
 
-class ZarrCorpus(FileCorpus):
+class ZarrCorpus(_RecordingCorpus):
     reader = ZarrReader()
     _kinds = (ZARR,)
