@@ -95,6 +95,7 @@ cpp-examples: .venv/ready build/arrow
 
 test-python: $(BUILDS)
 	$(BIN)/pytest --quiet
+	$(BIN)/pytest --quiet tests/peers/test_jax.py
 
 # Against LeRobot itself, which is large and pins its own Torch. It needs Python 3.12.
 test-lerobot: .venv/ready

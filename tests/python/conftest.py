@@ -20,11 +20,6 @@ def skip_without_gpu():
         pytest.skip(f"needs a GPU: {_core.backends().cuda_problem}")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: needs a GPU")
-    config.addinivalue_line("markers", "harness: also runs in the CUDA harness, without Torch")
-
-
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.harness])])
 def device(request):
     if request.param == "cuda":

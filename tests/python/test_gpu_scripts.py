@@ -57,6 +57,27 @@ def test_a_sanitizer_that_refuses_the_gpu_is_not_a_failure(
     assert statuses(tmp_path / "results.json") == expected | {"racecheck": status}
 
 
+@pytest.mark.parametrize(
+    ("skip", "status"),
+    [("pytest.importorskip('zarr')", "passed"), ("pytest.importorskip('torch')", "FAILED")],
+)
+def test_only_an_optional_library_excuses_a_skip(load, tmp_path, skip, status):
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests/test_runs.py").write_text(
+        "import pytest\n@pytest.mark.gpu\ndef test_it(): pass"
+    )
+    (tmp_path / "tests/test_skips.py").write_text(
+        f"import pytest, sys\nsys.modules.update(zarr=None, torch=None)\n{skip}"
+    )
+    script = load("gpu-check")
+    steps = script.Steps(tmp_path / "results.json", 60)
+    steps.environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    script.Check(steps, None, None).pytest("pytest", tmp_path / "tests")
+    result = steps.results["pytest"]
+    assert result["status"] == status
+    assert len(result["skipped"] + result["lacked_a_library"]) == 1
+
+
 def test_a_check_that_runs_out_of_time_does_not_pass(load, tmp_path):
     assert load("gpu-check", "--seconds=0").main() == 1
     assert statuses(tmp_path / "results.json") == {"build": "OUT OF TIME"}
