@@ -92,6 +92,25 @@ TEST_P(Large, DISABLED_GatherDenseChunks) { gather(counting<float>({1000 * kStep
 
 TEST_P(Large, DISABLED_GatherChunksOfAnyDType) { gather(counting<std::uint8_t>({kRows, kWidth})); }
 
+TEST_P(Large, DISABLED_MixChunks) {
+  // The rows are reversed, so the first chunks that are cut go past element 2^31.
+  constexpr int64_t kShort = 1000;
+  const Array actions = counting<float>({kShort * kSteps, kWidth});
+  const Chunker chunker({actions.view(), std::nullopt, indices({0, kShort * kSteps})},
+                        {.window = {kSteps}, .dtype = DType::kBFloat16}, context);
+  std::vector<int64_t> frames(kChunks);
+  std::vector<int64_t> rows(kChunks);
+  for (int64_t i = 0; i < kChunks; ++i) {
+    rows[i] = kChunks - 1 - i;
+    frames[i] = rows[i] % kShort * kSteps;
+  }
+  const Array out(DType::kBFloat16, {kChunks, kSteps, kWidth}, context.device);
+  const Array is_pad(DType::kBool, {kChunks, kSteps}, context.device);
+  mix_chunks({{&chunker, kChunks / 3}, {&chunker, kChunks - kChunks / 3}}, indices(frames),
+             indices(rows), {out.view(), std::nullopt, is_pad.view()}, context);
+  expect_each(out, [&](int64_t i) { return i % actions.view().size() % kPeriod; });
+}
+
 TEST_P(Large, DISABLED_Stats) {
   // Every step sees 0 to 250 equally often, but for the few at the episode's end that repeat 250.
   constexpr int64_t kFrames = int64_t{kPeriod} * 9'000;

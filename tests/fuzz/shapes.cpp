@@ -145,16 +145,44 @@ void call_on_episodes(Choices& choose, Views& views, bool statistics) {
   gather_chunks(episodes, views.integers(starts), window, transform, chunks);
 }
 
+void call_mix_chunks(Choices& choose, Views& views) {
+  const int64_t frames = 1 + choose.below(40);
+  const int64_t width = 1 + choose.below(9);
+  const EpisodesView episodes{views.dense(DType::kFloat32, {frames, width}),
+                              views.dense(DType::kFloat32, {frames, 3}),
+                              views.integers({0, frames / 3, frames})};
+  const int64_t horizon = 1 + choose.below(5);
+  const Chunker plain(episodes, {.window = {horizon}});
+  const Chunker other(episodes, {.window = {horizon + (choose.rarely() ? 1 : 0), -1, 2, 2}});
+  const int64_t batch = choose.below(7);
+  std::vector<int64_t> starts(batch);
+  std::vector<int64_t> rows(batch);
+  for (int64_t i = 0; i < batch; ++i) {
+    starts[i] = choose.below(static_cast<int>(frames));
+    rows[i] = batch - 1 - i;
+  }
+  const int64_t count = choose.below(static_cast<int>(batch) + 1);
+  const Chunks chunks{views.dense(DType::kFloat32, {batch, horizon, width}),
+                      views.dense(DType::kFloat32, {batch, 3}),
+                      views.dense(DType::kBool, {batch, horizon})};
+  const std::vector<MixedSource> sources{
+      {&plain, choose.near(count)},
+      {choose.rarely() ? nullptr : &other, choose.near(batch - count)}};
+  const View frames_view = views.integers(starts);
+  mix_chunks(sources, frames_view, views.integers(rows), chunks);
+}
+
 }  // namespace
 
 bool shapes(std::string_view input) {
   Choices choose(input);
   Views views(choose);
   return is_accepted([&] {
-    switch (const int64_t op = choose.below(5)) {
+    switch (const int64_t op = choose.below(6)) {
       case 0: return call_hold_last(choose, views);
       case 1: return call_affine(choose, views);
       case 2: return call_make_table(choose, views);
+      case 5: return call_mix_chunks(choose, views);
       default: return call_on_episodes(choose, views, op == 3);
     }
   });

@@ -95,6 +95,18 @@ class _Calls:
         found = sf.compute_stats(self.episodes, horizon=8, delta=_DELTA, device=name)["actions"]
         return [found.q01, found.max, found.per_timestamp_q99]
 
+    def mixture_statistics(self, device: int) -> list[Array]:
+        """One source has runs of starts, and gaps between them."""
+        rows = self.x.reshape(-1, 23)[:, :3]
+        gapped = sf.Episodes(rows, rows[::-1], [0, 30, 450], starts=np.arange(450) % 7 < 4)
+        mixture = sf.Mixture([gapped, sf.Episodes(2 * rows[:90], rows[:90])], [1, 2])
+        name = arrays.device_name(device)
+        found = [
+            sf.compute_stats(source, horizon=2, delta=[True] * 2, device=name)["actions"]
+            for source in (gapped, mixture)
+        ]
+        return [field for each in found for field in (each.q01, each.per_timestamp_q99)]
+
     def poses(self, dtype: str, device: int) -> list[Array]:
         y, state = self.data(dtype, device), arrays.to_device(self.x[:, 0], device)
         episodes = self.episodes.to(arrays.device_name(device))
@@ -162,6 +174,7 @@ def cases(with_torch: bool) -> Iterator[Case]:
     yield Case("strides and state history", calls.strides_and_history)
     yield Case("batches of a mixture", calls.mixed_batches)
     yield Case("statistics", calls.statistics)
+    yield Case("statistics of starts and mixtures", calls.mixture_statistics)
     yield Case("pose statistics", calls.pose_statistics)
     yield Case("pose gradient", calls.pose_gradient, needs_torch=True, needs_ops=True)
     yield Case("statistics in shards", calls.statistics_in_shards)
