@@ -1,12 +1,15 @@
 """The loader over several sources against one, and the host's time for a batch."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from unittest import mock
 
 import numpy as np
+import torch
 
 import stepform as sf
 from statistics_cases import EPISODE, WIDTH, make_episodes
+from stepform._loading.batches import MOST_BATCHES, Batcher
 from sweep import HORIZON
 from timing import Case
 
@@ -20,24 +23,47 @@ def _epoch(loader: sf.ChunkLoader) -> object:
     return np.array(len(loader))
 
 
-def cases(device: str, quick: bool) -> Iterator[Case]:
-    whole = make_episodes()
-    assert whole.state is not None
-    recipe = sf.Recipe(horizon=HORIZON, delta=[True] * WIDTH, mode="quantile", per_timestamp=True)
-    parts = [
-        sf.Episodes(actions, state, np.arange(0, len(actions) + 1, EPISODE))
-        for actions, state in zip(
-            np.split(whole.actions, SOURCES), np.split(whole.state, SOURCES), strict=True
-        )
-    ]
-    one = sf.ChunkLoader(recipe.fit(whole).chunker(whole), BATCH, device=device)
-    chunkers = [recipe.fit(part).chunker(part) for part in parts]
-    mixed = sf.ChunkLoader(chunkers, BATCH, weights=range(1, SOURCES + 1), device=device)
-    yield Case(
-        f"ChunkLoader over {SOURCES} sources",
-        {"batches": len(one)},
-        lambda: _epoch(mixed),
-        {},
-        {"one source": lambda: _epoch(one)},
-        rounds=7,
+def _epoch_uncut(loader: sf.ChunkLoader) -> object:
+    """The host's share of a GPU's epoch: blocks are planned, allocated and split, but not cut."""
+
+    def blocks(batcher: Batcher, _: object, spans: list[tuple[int, int]]) -> Iterator[object]:
+        shapes = batcher._shapes.items()
+        for _, size in spans:
+            yield {key: torch.empty(size, *row) for key, (row, _) in shapes}
+
+    with mock.patch.multiple(Batcher, _batches_per_block=lambda *_: MOST_BATCHES, _blocks=blocks):
+        return _epoch(loader)
+
+
+def _loaders(recipe: sf.Recipe, width: int, device: str) -> tuple[sf.ChunkLoader, sf.ChunkLoader]:
+    """Of one source, and of the same frames as several."""
+    made = make_episodes()
+    assert made.state is not None
+
+    def chunkers(count: int) -> list[sf.Chunker]:
+        columns = (np.split(rows[:, :width].copy(), count) for rows in (made.actions, made.state))
+        parts = [
+            sf.Episodes(actions, state, np.arange(0, len(actions) + 1, EPISODE))
+            for actions, state in zip(*columns, strict=True)
+        ]
+        return [recipe.fit(part).chunker(part) for part in parts]
+
+    return (
+        sf.ChunkLoader(chunkers(1)[0], BATCH, device=device),
+        sf.ChunkLoader(chunkers(SOURCES), BATCH, weights=range(1, SOURCES + 1), device=device),
     )
+
+
+def _case(
+    work: str, epoch: Callable[[sf.ChunkLoader], object], one: sf.ChunkLoader, mixed: sf.ChunkLoader
+) -> Case:
+    context = {"one source": lambda: epoch(one)}
+    return Case(work, {"batches": len(one)}, lambda: epoch(mixed), {}, context, rounds=7)
+
+
+def cases(device: str, quick: bool) -> Iterator[Case]:
+    recipe = sf.Recipe(horizon=HORIZON, delta=[True] * WIDTH, mode="quantile", per_timestamp=True)
+    yield _case(f"ChunkLoader over {SOURCES} sources", _epoch, *_loaders(recipe, WIDTH, device))
+    if device == "cpu":
+        loaders = _loaders(sf.Recipe(), 1, device)
+        yield _case(f"ChunkLoader's overhead, {SOURCES} sources", _epoch_uncut, *loaders)

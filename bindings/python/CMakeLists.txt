@@ -5,6 +5,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/chunker.cpp
   native/crc32.cpp
   native/device_array.cpp
+  native/loader_rows.cpp
   native/module.cpp
   native/numpy_arrays.cpp
   native/operand.cpp

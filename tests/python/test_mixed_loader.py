@@ -13,7 +13,7 @@ from datasets_on_disk import random_episodes
 from reference import assert_equal
 from stepform._interop.arrays import to_numpy
 from stepform._loading import batches
-from stepform._loading.order import quotas
+from stepform._loading.order import Shuffler, quotas
 
 
 def episodes_of(lengths, width=4, seed=0, **options):
@@ -107,6 +107,23 @@ def test_without_weights_an_epoch_is_every_start_once():
         rows = rows_of(loader)
         assert len(set(rows)) == len(rows) == 64
         assert rows != sorted(rows, key=lambda row: row[0])
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 3, 128, 129, 130, 1023, 1024, 1025, 100_000])
+def test_a_shuffle_is_numpys_legacy_one(size):
+    rows = np.arange(size)
+    Shuffler(2**32 + 5)(rows, 7, 2)
+    assert_equal(rows, np.random.RandomState([1, 5, 7, 2]).permutation(size))
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 8, 9])
+def test_each_of_any_number_of_sources_is_found(count):
+    chunkers = [sf.Chunker(episodes_of((n + 1,), seed=n), 1) for n in range(count)]
+    given = list(sf.ChunkLoader(chunkers, 4))
+    rows = rows_of(given)
+    assert sorted(rows) == [(n, frame) for n in range(count) for frame in range(n + 1)]
+    expected = [chunkers[n].episodes.actions[frame] for n, frame in rows]
+    assert_equal(np.concatenate([batch["actions"][:, 0] for batch in given]), np.array(expected))
 
 
 def test_quotas_follow_the_weights_and_never_fall(random):

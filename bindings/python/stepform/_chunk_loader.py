@@ -156,19 +156,21 @@ class ChunkLoader:
 
     def _order(self) -> Rows:
         key = self._order_key
-        shuffled = Shuffler(key["seed"] if key["shuffle"] else None)
+        shuffle = Shuffler(key["seed"] if key["shuffle"] else None)
         if "sources" not in key:
-            return shuffled(self._frames, self.epoch)
+            order = self._frames.copy()
+            shuffle(order, self.epoch)
+            return order
         starts = np.split(self._frames, np.cumsum(key["sources"])[:-1])
-        return mixed_order(starts, key["weights"] or key["sources"], shuffled, self.epoch)
+        return mixed_order(starts, key["weights"] or key["sources"], shuffle, self.epoch)
 
     def _own_frames(self, start: int) -> Rows:
         order = self._order()
         rest = order[start:]
         if self.drop_last:
             rest = rest[: rest.size - rest.size % (self.batch_size * self.world_size)]
-        else:
-            rest = np.concatenate([rest, np.resize(order, -rest.size % self.world_size)])
+        elif lacking := -rest.size % self.world_size:
+            rest = np.concatenate([rest, np.resize(order[:lacking], lacking)])
         return np.ascontiguousarray(rest[self.rank :: self.world_size])
 
 

@@ -209,6 +209,14 @@ def mix_chunks(
     out: object,
 ) -> _Batch: ...
 
+_Rows: TypeAlias = NDArray[np.int64]
+
+def shuffle_rows(rows: _Rows, words: bytes, /) -> None: ...
+def take_turns(turns: _Rows, sources: Sequence[_Rows], /) -> None: ...
+def group_by_source(
+    rows: _Rows, first_rows: Sequence[int], block_rows: int, /
+) -> tuple[_Rows, _Rows, _Rows, _Rows, list[list[int]]]: ...
+
 class ReadOptions:
     def __init__(
         self,

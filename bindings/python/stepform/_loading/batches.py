@@ -91,12 +91,9 @@ class Batcher:
     def _planned(self, rows: Rows) -> Iterator[Arrays]:
         block_rows = self._per_block * self._pitch
         if self._is_mixture:
-            source = np.searchsorted(self._first_rows[1:], rows, side="right")
-            labels = {"frames": rows - self._first_rows[source], "source": source}
-            cut = self._mixed_cut(labels["frames"], source, block_rows)
+            cut, labels = self._mixed_cut(rows, block_rows)
         else:
-            labels = {"frames": rows.copy()}
-            cut = self._single_cut(rows)
+            cut, labels = self._single_cut(rows), {"frames": rows.copy()}
         if self._index is not None:
             labels["index"] = self._index[rows]
         if self._gives_tensors:
@@ -127,23 +124,18 @@ class Batcher:
 
         return cut
 
-    def _mixed_cut(self, frames: Rows, source: Rows, block_rows: int) -> Cut:
-        """Sorts each block's frames by source, and notes the row that each came from."""
-        count, blocks = len(self._chunkers), -(-frames.size // block_rows)
-        by_block = np.full((blocks, block_rows), count, np.min_scalar_type(count))
-        by_block.reshape(-1)[: source.size] = source
-        places = np.argsort(by_block, axis=1, kind="stable")
-        numbers = np.arange(blocks)[:, None]
-        grouped = self._at_home(frames[(places + numbers * block_rows).reshape(-1)[: frames.size]])
-        rows = self._at_home(places.reshape(-1))
-        tallies = np.bincount(
-            (by_block + numbers * (count + 1)).reshape(-1), minlength=blocks * (count + 1)
+    def _mixed_cut(self, rows: Rows, block_rows: int) -> tuple[Cut, Arrays]:
+        """With each row's frame and source."""
+        source, frames, grouped, places, counts = _core.group_by_source(
+            rows, self._first_rows.tolist(), block_rows
         )
-        counts = tallies.reshape(blocks, -1)[:, :count].tolist()
         natives = [chunker._native for chunker in self._chunkers]
-        return lambda first, _, out: _core.mix_chunks(
-            natives, counts[first // block_rows], grouped, rows, first, out
-        )
+        lists = self._at_home(grouped), self._at_home(places)
+
+        def cut(first: int, _: int, out: Arrays | None) -> Arrays:
+            return _core.mix_chunks(natives, counts[first // block_rows], *lists, first, out)
+
+        return cut, {"frames": frames, "source": source}
 
     def _blocks(self, cut: Cut, spans: Sequence[tuple[int, int]]) -> Iterator[Arrays]:
         if self._device == self._home:

@@ -11,6 +11,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from stepform import _core
+
 Rows: TypeAlias = NDArray[np.int64]
 
 
@@ -24,11 +26,12 @@ class Shuffler:
         # Only the legacy generator promises the same stream in every NumPy.
         self._random = np.random.RandomState(0)
 
-    def __call__(self, rows: Rows, *occasion: int) -> Rows:
-        if not self.shuffles:
-            return rows
-        self._random.seed([*self._seed, *occasion])
-        return self._random.permutation(rows)
+    def __call__(self, rows: Rows, *occasion: int) -> None:
+        """In place, as `RandomState.shuffle` would."""
+        if self.shuffles:
+            self._random.seed([*self._seed, *occasion])
+            words = self._random.get_state(legacy=False)["state"]["key"]
+            _core.shuffle_rows(rows, words.tobytes())
 
 
 def quotas(total: int, weights: Sequence[float]) -> list[int]:
@@ -41,7 +44,7 @@ def quotas(total: int, weights: Sequence[float]) -> list[int]:
 
 
 def mixed_order(
-    sources: Sequence[Rows], weights: Sequence[float], shuffled: Shuffler, epoch: int
+    sources: Sequence[Rows], weights: Sequence[float], shuffle: Shuffler, epoch: int
 ) -> Rows:
     """Each source has its quota of the epoch, and goes on from where the last epoch left it."""
     size = sum(rows.size for rows in sources)
@@ -50,17 +53,18 @@ def mixed_order(
     for number, (rows, begin, end) in enumerate(zip(sources, begins, ends, strict=True)):
         if begin < end:
             laps = range(begin // rows.size, (end - 1) // rows.size + 1)
-            whole = np.concatenate([shuffled(rows, lap, number + 1) for lap in laps])
-            drawn.append(whole[begin % rows.size :][: end - begin])
+            whole = np.tile(rows, (len(laps), 1))
+            for lap, own in zip(laps, whole, strict=True):
+                shuffle(own, lap, number + 1)
+            drawn.append(whole.reshape(-1)[begin % rows.size :][: end - begin])
 
     # The source of each row: at random, or without shuffling spread evenly.
     counts = [rows.size for rows in drawn]
-    turns = np.repeat(np.arange(len(drawn), dtype=np.min_scalar_type(len(drawn))), counts)
-    if shuffled.shuffles:
-        turns = turns[shuffled(np.arange(size), epoch, 0)]
+    turns = np.repeat(np.arange(len(drawn)), counts)
+    if shuffle.shuffles:
+        shuffle(turns, epoch, 0)
     else:
         moments = np.concatenate([(np.arange(count) + 0.5) / count for count in counts])
         turns = turns[np.argsort(moments, kind="stable")]
-    order = np.empty(size, np.int64)
-    order[np.argsort(turns, kind="stable")] = np.concatenate(drawn)
-    return order
+    _core.take_turns(turns, drawn)
+    return turns
