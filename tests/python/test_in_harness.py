@@ -13,6 +13,7 @@ from harness import WITHOUT_TORCH
 
 GPU_CHECK = Path(__file__).parents[2] / "scripts/gpu-check"
 COMMAND = WITHOUT_TORCH + "import stepform.__main__"
+NEEDS_TORCH = r"^(import |from |pytest.importorskip\(.)torch"
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def test_the_cuda_cases_pass_in_the_harness(harness):
     files = [
         path
         for path in Path(__file__).parent.glob("test_*.py")
-        if not re.search(r"^(import|from) torch", path.read_text(), re.MULTILINE)
+        if not re.search(NEEDS_TORCH, path.read_text(), re.MULTILINE)
     ]
     program = WITHOUT_TORCH + "import pytest; sys.exit(pytest.main())"
     output = harness.run(program, "-qsm", "harness", "-p", "no:cacheprovider", *files)
