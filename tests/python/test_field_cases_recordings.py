@@ -411,3 +411,16 @@ def test_links_within_the_file_are(linked, tmp_path):
 @pytest.mark.parametrize("link", ["data", "data/demo_0", "terminals"])
 def test_episodes_in_other_files_are_not_followed(hdf5, link):
     refused(hdf5({link: h5py.ExternalLink("b.h5", "/")}), r"link to 'b\.h5'")
+
+
+@held_or_streamed
+@pytest.mark.parametrize("skip_bad", [False, True])
+def test_a_nan_is_placed_by_its_episode(hdf5, store, memory, skip_bad):
+    bad = np.where(ROWS == 10, np.nan, ROWS)
+    for path, number in (
+        (hdf5({"data/demo_0/actions": bad[:2], "data/demo_7/actions": bad[2:]}), 7),
+        (store({"data/action": bad}), 1),
+    ):
+        for episodes in (None, [number]):
+            with pytest.raises(sf.DataError, match=f"row 4: element 1 is NaN, in episode {number}"):
+                sf.compute_stats(path, episodes=episodes, memory=memory, skip_bad=skip_bad)

@@ -8,7 +8,7 @@ from stepform import _core, tracing
 from stepform._reading.columns import Columns
 from stepform._reading.decode import Decoder, has_rows, is_read_by_column
 from stepform._reading.first_rows import row_shape
-from stepform._reading.numbers import Numbers
+from stepform._reading.numbers import Numbers, with_episode
 from stepform._reading.sources import File
 from stepform._specs.reading import ReadSpec
 from stepform.corpus import NEXT_EPISODE
@@ -78,7 +78,9 @@ def _examine(columns: Columns, validate: bool, is_cut: bool, file: File) -> Cont
                 continue
             if validate:
                 part = columns.renamed(part)
-                not_finite = _validate(part, columns, name, row, not_finite)
+                earlier, not_finite = not_finite, _validate(part, columns, name, row, not_finite)
+                if not_finite and not earlier and piece.has_own_numbering:
+                    not_finite = with_episode(not_finite, part, row)
                 found = [math.prod(row_shape(part, column)) for column in read]
                 if found != (widths := widths or found):
                     raise _core.DataError(f"{name}, row {row}: the rows change in width")

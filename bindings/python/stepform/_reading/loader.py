@@ -10,6 +10,7 @@ from stepform._interop import arrays, gpu_memory
 from stepform._reading.columns import Columns
 from stepform._reading.decode import Piece, is_read_by_column, selected
 from stepform._reading.doubts import Cause, Doubt
+from stepform._reading.numbers import with_episode
 from stepform._reading.sources import Stream
 from stepform.corpus import Summary
 from stepform.corpus._contract import Marker, Table
@@ -77,7 +78,8 @@ class Loader:
                     if isinstance(part, int):
                         self._reader.skip(rows)
                     else:
-                        self._append(part if rows == part.num_rows else part.slice(0, rows))
+                        part = part if rows == part.num_rows else part.slice(0, rows)
+                        self._append(part, row - rows if piece.has_own_numbering else None)
                     if self._reader.frames == frames and is_read_by_column(file):
                         self._reader.skip((file.rows or row) - row)
                         self._doubts += piece.doubts
@@ -125,10 +127,16 @@ class Loader:
         self._reader.begin_source(name, dataset, self._next_number[dataset])
         self._next_number[dataset] += 1
 
-    def _append(self, rows: Table) -> None:
+    def _append(self, rows: Table, first_row: int | None = None) -> None:
+        """With their `first_row` in the file, an error names a bad value's episode."""
         if (renamed := self._columns.renamed(rows)) is not rows:
             other = min(set(rows.schema.names).difference(renamed.schema.names))
             self._doubts.append(Doubt("stand_in", f"{self._name} has '{other}'"))
-        self._reader.append(renamed)
+        try:
+            self._reader.append(renamed)
+        except _core.DataError as error:
+            if first_row is None:
+                raise
+            raise _core.DataError(with_episode(str(error), rows, first_row)) from None
         if self._most_frames is not None and self._reader.frames > self._most_frames:
             raise OverBudgetError

@@ -1,5 +1,6 @@
 """Counts the rows of each `episode_index` in a file, a batch at a time."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 
@@ -12,6 +13,7 @@ from stepform.corpus._contract import Table
 _KEYS = ("episode_index", "frame_index")
 # The native reader takes up to 150 bytes for a row that is out of order.
 _ROWS_AT_ONCE = 1 << 19
+_BAD_VALUE = re.compile(r"', row ([0-9]+): element [^:]*$")
 
 
 class Numbers:
@@ -62,6 +64,14 @@ class Numbers:
             row = first + keys.num_rows
         _, _, offsets, numbers, _ = reader.finish()
         return zip(numbers.tolist(), (offsets[1:] - offsets[:-1]).tolist(), strict=True)
+
+
+def with_episode(message: str, rows: Table, first_row: int) -> str:
+    """The native reader counts rows through a file, but one of demos is opened by episode."""
+    found = _BAD_VALUE.search(message)
+    if found is None or "episode_index" not in rows.schema.names:
+        return message
+    return f"{message}, in episode {rows['episode_index'][int(found[1]) - first_row]}"
 
 
 def _stored_runs(keys: Table) -> list[list[int]]:
