@@ -424,3 +424,18 @@ def test_a_nan_is_placed_by_its_episode(hdf5, store, memory, skip_bad):
         for episodes in (None, [number]):
             with pytest.raises(sf.DataError, match=f"row 4: element 1 is NaN, in episode {number}"):
                 sf.compute_stats(path, episodes=episodes, memory=memory, skip_bad=skip_bad)
+
+
+@pytest.mark.parametrize("name", ["{}", "pick_cube_{}", "episode_{}_success", "take{}/data"])
+def test_files_that_count_from_one_under_another_name(tmp_path, name):
+    def write(number):
+        path = tmp_path / f"{name.format(number)}.hdf5"
+        path.parent.mkdir(exist_ok=True)
+        write_hdf5(path, {"action": [number]})
+
+    for number in (1, 2, 3):
+        write(number)
+    with pytest.warns(UserWarning, match=f"{name.format(1)}.hdf5 is episode 0 to episodes"):
+        assert sf.read_episodes(tmp_path, episodes=[1]).actions == 2
+    write(0)
+    assert sf.read_episodes(tmp_path, episodes=[1]).actions == 1

@@ -3,6 +3,7 @@
 import itertools
 import re
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 
 from stepform._reading.first_rows import FirstRows
@@ -13,15 +14,19 @@ from stepform.corpus._recordings.names import by_numbers
 _EPISODE_WORD = r"(?:episode|ep|traj|trajectory|demo)(?:_?(?:id|idx|index|num|number))?"
 _EPISODE_COLUMN = re.compile(_EPISODE_WORD, re.IGNORECASE)
 _EPISODE_IN_PATH = re.compile(rf"(?:^|.*/){_EPISODE_WORD}[_=-]?(\d+)[./]", re.IGNORECASE)
+_LAST_NUMBER = re.compile(r"([0-9]{1,18})[^0-9]*\.\w+$")
 _UNDER_OTHER_PARTITIONS = re.compile(r"(.*?)(?:/[^/=]+=[^/]*)+/episode_index=")
 
 
-def warn_of_doubts(first: FirstRows, files: Sequence[File], selects_episodes: bool) -> None:
+def warn_of_doubts(first: FirstRows, files: Sequence[File], episodes: Sequence[int] | None) -> None:
     if "episode_index" in first.available:
         return
     doubts = [_split_episode(files)]
     if not first.is_numbered:
-        doubts += [_unused_column(first), _other_place(files) if selects_episodes else None]
+        doubts += [
+            _unused_column(first),
+            None if episodes is None else _other_place(files, episodes),
+        ]
     for doubt in filter(None, doubts):
         warnings.warn(doubt, stacklevel=2)
 
@@ -37,13 +42,24 @@ def _unused_column(first: FirstRows) -> str | None:
     )
 
 
-def _other_place(files: Sequence[File]) -> str | None:
+def _numbers_in_paths(files: Sequence[File], episodes: Sequence[int]) -> list[int | None]:
+    """One that a path calls an episode's, or else its last, if that is its own and is asked for."""
+    keys = [file.unit.key for file in files]
+    last = [int(found[1]) if (found := _LAST_NUMBER.search(key)) else None for key in keys]
+    meant = {number for number, count in Counter(last).items() if count == 1}.intersection(episodes)
+    return [
+        int(found[1]) if (found := _EPISODE_IN_PATH.match(key)) else n if n in meant else None
+        for key, n in zip(keys, last, strict=True)
+    ]
+
+
+def _other_place(files: Sequence[File], episodes: Sequence[int]) -> str | None:
     """A file whose path gives it another number, or that comes before one of a lower number."""
+    numbers = _numbers_in_paths(files, episodes)
     odd = [
         place
         for place, file in enumerate(files)
-        if (found := _EPISODE_IN_PATH.match(file.unit.key))
-        and int(found[1]) != (place if file.number is None else file.number)
+        if numbers[place] not in (None, place if file.number is None else file.number)
     ]
     if not odd:
         padded = [by_numbers(file.unit.key) for file in files]

@@ -93,7 +93,7 @@ class Dataset:
             names = [file.unit.name for file in files] + [s.name for s in self.sources.streams]
             raise DataError(f"{names[0]}: " * (len(names) == 1) + "there are no frames")
         self._metadata.warn_of_disagreements(self._metadata.layout(first))
-        episode_numbers.warn_of_doubts(first, files, self.reading.episodes is not None)
+        episode_numbers.warn_of_doubts(first, files, self.reading.episodes)
         return first
 
     @property
