@@ -119,3 +119,10 @@ def test_the_real_sample(real_data, random):
         state = x[:, :1].repeat(recipe._record.widths["state"], 1) if recipe.state is None else None
         batch = recipe.chunker(sf.Episodes(x, state))(range(9))
         assert_close(batch["actions"][:, 0], forward(x, entry["action"]))
+
+
+def test_a_flat_files_mask_holds_under_any_convention(tmp_path):
+    fields = {"mean": [1, 2], "std": [1, 1], "mask": [True, False]}
+    file = write_json(tmp_path / "flat.json", fields)
+    recipe = sf.load_recipe(file, mode="mean_std", convention="lerobot")
+    assert_close(recipe.decode_actions(np.zeros((1, 2))), [[1, 0]])

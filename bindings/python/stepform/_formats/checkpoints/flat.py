@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from stepform._formats.checkpoints.contents import Checkpoint, checked_stats
-from stepform._norm_stats import is_statistic
+from stepform._norm_stats import is_statistic, own_mask
 from stepform._specs.arguments import CONVENTIONS, MODES
 from stepform._system.json_files import Json
 
@@ -17,10 +17,12 @@ def holds(top: Json) -> bool:
 
 
 def read(file: Path, top: Json) -> Checkpoint:
+    stats = checked_stats(file, "actions", top)
+    mask = own_mask(stats)
     return Checkpoint(
         file,
-        {"actions": checked_stats(file, "actions", top)},
-        said={},
+        {"actions": stats},
+        said={} if mask is None else {"mask": mask},
         usual={"state": ()},
         unsaid={"mode": ", ".join(MODES), "convention": ", ".join(CONVENTIONS)},
         role_keys={"actions": "actions"},
