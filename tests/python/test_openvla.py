@@ -126,3 +126,12 @@ def test_a_flat_files_mask_holds_under_any_convention(tmp_path):
     file = write_json(tmp_path / "flat.json", fields)
     recipe = sf.load_recipe(file, mode="mean_std", convention="lerobot")
     assert_close(recipe.decode_actions(np.zeros((1, 2))), [[1, 0]])
+
+
+def test_a_format_that_is_keyed_by_column_needs_the_data(file, data, tmp_path):
+    recipe = sf.load_recipe(file, embodiment="feeling")
+    with pytest.raises(ValueError, match=r"knows of no columns.*with_stats"):
+        recipe.save(tmp_path / "saved", "lerobot")
+    recipe.with_stats(recipe.stats, data).save(tmp_path / "saved", "lerobot")
+    y = np.full((1, 4), 0.25)
+    assert_close(sf.load_recipe(tmp_path / "saved").decode_actions(y), inverse(y, ACTION))

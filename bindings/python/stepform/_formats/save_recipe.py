@@ -106,8 +106,9 @@ def save_recipe(stats: StatsByKey, record: Record, file: Path) -> None:
         return write_recorded(file, record, stats, own_stats=source if is_apart else None)
     if not layout.actions:
         raise ValueError(
-            f"the {format} format is keyed by column, and this recipe was fitted to arrays: name "
-            "their columns with Recipe(actions=, state=) before fitting"
+            f"the {format} format is keyed by column, and this recipe knows of no columns: use the "
+            "openpi format, or give its statistics to `with_stats` with the data, or, for arrays, "
+            "name their columns with Recipe(actions=, state=) before fitting"
         )
     check_format(layout, format)
     groups = {}
