@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -114,3 +115,9 @@ def test_episodes_from_arrays():
 def test_asking_for_a_gpu_that_is_not_there():
     with pytest.raises(sf.CudaError, match="cannot use cuda:99"):
         random_episodes().to("cuda:99")
+
+
+def test_bfloat16_without_torch_says_what_to_do(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(ImportError, match="take float32"):
+        sf.Chunker(sf.Episodes(np.zeros((4, 2))), 2, dtype="bfloat16")
