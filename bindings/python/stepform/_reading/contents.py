@@ -69,7 +69,7 @@ def _examine(columns: Columns, validate: bool, is_cut: bool, file: File) -> Cont
     name, read = file.unit.name, columns.actions + columns.state
     runs, numbers = [], Numbers(name, is_cut)
     widths: list[int] = []
-    not_finite = None
+    not_finite: str | None = None
     row = record = malformed = declined = 0
     for piece in Decoder(columns, select=select).decode([file]):
         for part in piece.parts:

@@ -4,7 +4,7 @@ import itertools
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from stepform._reading.first_rows import FirstRows
 from stepform._reading.sources import File
@@ -18,7 +18,7 @@ _LAST_NUMBER = re.compile(r"([0-9]{1,18})[^0-9]*\.\w+$")
 _UNDER_OTHER_PARTITIONS = re.compile(r"(.*?)(?:/[^/=]+=[^/]*)+/episode_index=")
 
 
-def warn_of_doubts(first: FirstRows, files: Sequence[File], episodes: Sequence[int] | None) -> None:
+def warn_of_doubts(first: FirstRows, files: Sequence[File], episodes: Iterable[int] | None) -> None:
     if "episode_index" in first.available:
         return
     doubts = [_split_episode(files)]
@@ -42,7 +42,7 @@ def _unused_column(first: FirstRows) -> str | None:
     )
 
 
-def _numbers_in_paths(files: Sequence[File], episodes: Sequence[int]) -> list[int | None]:
+def _numbers_in_paths(files: Sequence[File], episodes: Iterable[int]) -> list[int | None]:
     """One that a path calls an episode's, or else its last, if that is its own and is asked for."""
     keys = [file.unit.key for file in files]
     last = [int(found[1]) if (found := _LAST_NUMBER.search(key)) else None for key in keys]
@@ -53,7 +53,7 @@ def _numbers_in_paths(files: Sequence[File], episodes: Sequence[int]) -> list[in
     ]
 
 
-def _other_place(files: Sequence[File], episodes: Sequence[int]) -> str | None:
+def _other_place(files: Sequence[File], episodes: Iterable[int]) -> str | None:
     """A file whose path gives it another number, or that comes before one of a lower number."""
     numbers = _numbers_in_paths(files, episodes)
     odd = [
