@@ -11,7 +11,7 @@ import pytest
 
 import stepform as sf
 from commands import run
-from datasets_on_disk import random_episodes, table_of, write, write_lerobot
+from datasets_on_disk import random_episodes, table_of, write, write_lerobot, write_modality
 from mixtures import assert_weighted, counted_by_step
 from reference import assert_equal
 from stepform.corpus import Summary
@@ -116,6 +116,26 @@ def test_files_by_column_weigh_the_columns_that_all_sources_have(folders, tmp_pa
     assert sf.check_stats(mixture, sf.load_recipe(tmp_path / "out")).fits
     with pytest.raises(ValueError, match=r"statistics of source 1 \(.*small\) alone"):
         sf.write_stats(mixture, folders[1], format=format)
+
+
+@pytest.mark.filterwarnings("ignore:left out column")
+@pytest.mark.parametrize("format", ["lerobot", "gr00t"])
+def test_a_file_by_column_serves_sources_with_other_names(folders, tmp_path, format):
+    write_modality(folders[0], {"arm": (0, 2), "hand": (2, 4)})
+    names = {"action": "actions", "observation.state": "state", "episode_index": "episode_index"}
+    table = table_of(SMALL).select([*names]).rename_columns([*names.values()])
+    file = write(table.append_column("effort", table["actions"]), tmp_path / "other.parquet")
+    mixture, recipe = sf.Mixture([folders[0], file], [3, 1]), sf.Recipe(edge="drop", **CHUNK)
+    sf.write_stats(mixture, tmp_path / "out", recipe, format=format)
+    recipe = pickle.loads(pickle.dumps(sf.load_recipe(tmp_path / "out")))
+    expected = recipe.chunker(SMALL)([5])
+    for own in (recipe, recipe.with_stats(recipe.stats, file)):
+        for source in (file, folders[1]) if own is recipe else (file,):
+            for key, values in own.chunker(source)([5]).items():
+                assert_equal(values, expected[key])
+    assert sf.check_stats(sf.Mixture([file, folders[0]], [1, 3]), recipe).fits
+    with pytest.raises(sf.DataError, match="no key for column 'effort'"):
+        sf.load_recipe(tmp_path / "out", state="effort").chunker(file)
 
 
 def test_joints_in_another_order_are_not_pooled_in_silence(tmp_path):

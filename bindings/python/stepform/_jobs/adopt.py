@@ -56,6 +56,7 @@ def adopt(run: Run, stats: StatsByKey) -> tuple[JobSpec, StatsByKey]:
     stats, earlier = stats.origin.matched_from or stats, stats.origin.record
     if earlier is not None:
         earlier.warn_of_other_data(layout, run.function_names, stats.origin.name)
+        layout = earlier.keyed_layout(layout)
     record = Record(
         dataclasses.replace(
             job, chunk=earlier.job.chunk if earlier else made_for(stats) or job.chunk

@@ -17,6 +17,7 @@ from stepform._running.identity import Identity
 from stepform._specs.job import JobSpec
 from stepform._specs.layout import Column, Layout
 from stepform._specs.reading import ColumnSpec
+from stepform._specs.record import MixtureRecord
 from stepform._specs.spelling import option
 from stepform._system.notes import arising_in
 from stepform.corpus import LeRobotCorpus, Summary
@@ -40,7 +41,7 @@ class Mixed:
         opened: Callable[[object, Summary, Doubts], Episodes | Dataset],
         summary: Summary,
     ) -> None:
-        self.record = mixture._record
+        self._record = mixture._record
         self.summary = summary
         self.doubts = Doubts()
         self.members: list[Member] = []
@@ -76,6 +77,11 @@ class Mixed:
     def layout(self) -> Layout:
         return next(iter(self.layouts.values()), Layout())
 
+    @property
+    def record(self) -> MixtureRecord:
+        columns = tuple(dict.fromkeys(layout.names for layout in self.layouts.values()))
+        return dataclasses.replace(self._record, columns=columns if len(columns) > 1 else ())
+
     def settled(self, settle: Callable[[Layout], JobSpec]) -> JobSpec:
         """The job that `settle` makes of every source. Columns that differ stay unnamed."""
         jobs = {}
@@ -103,10 +109,10 @@ class Mixed:
         own = [found for _, data in self._datasets() if (found := data.identity())]
         if len(own) < len(self.members):
             return None
-        numbers = [number for number, share in enumerate(self.record.shares) if share > 0]
+        numbers = [number for number, share in enumerate(self._record.shares) if share > 0]
         columns = [found.options["columns"] for found in own]
         return Identity(
-            own[0].options | {"columns": columns, "weights": self.record.shares},
+            own[0].options | {"columns": columns, "weights": self._record.shares},
             {
                 f"source {number}'s {unit}": facts
                 for number, found in zip(numbers, own, strict=True)

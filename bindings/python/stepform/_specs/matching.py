@@ -85,6 +85,8 @@ class Match:
 def match(stored: StatsByKey, layout: Layout, job: JobSpec, with_state: bool) -> Match:
     """Raises DataError, listing the keys, for a column that has no statistics of its own."""
     stored = stored.origin.matched_from or stored
+    if stored.origin.record is not None:
+        layout = stored.origin.record.keyed_layout(layout)
     roles = ROLES if with_state else ROLES[:1]
     parts = {role: list(_parts(stored, role, layout.for_model(job.chunk), job)) for role in roles}
     if stored.origin.is_gr00t and job.chunk.changes_actions:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ from stepform._specs.arguments import FORMATS, ROLES, Format, check_choice, inte
 from stepform._specs.chunk import ChunkSpec, without_unused
 from stepform._specs.job import JOB_OPTIONS, JobSpec
 from stepform._specs.layout import Column, Feature, Group, Layout
-from stepform._specs.reading import FUNCTIONS
+from stepform._specs.reading import FUNCTIONS, ColumnSpec
 from stepform._specs.spelling import option, setting
 from stepform._specs.weights import shares
 
@@ -32,6 +32,7 @@ class NewerRecordError(ValueError):
 class MixtureRecord:
     sources: tuple[str, ...]  # What they were called. Nothing is ever read by these names.
     weights: tuple[float, ...]
+    columns: tuple[ColumnSpec, ...] = ()  # Those of its sources, where they are not all the same.
 
     @property
     def shares(self) -> tuple[float, ...]:
@@ -45,11 +46,16 @@ class MixtureRecord:
         then, now = ([*filter(None, m.shares)] for m in (self, other))
         return len(then) == len(now) and all(map(math.isclose, then, now))
 
+    def to_plain(self) -> dict[str, object]:
+        columns = {"columns": [*map(vars, self.columns)]} if self.columns else {}
+        return {"sources": self.sources, "weights": self.weights, **columns}
+
     @classmethod
-    def from_plain(cls, plain: Mapping[str, Sequence[float]]) -> "MixtureRecord":
+    def from_plain(cls, plain: Mapping[str, Any]) -> "MixtureRecord":
         sources = tuple(map(str, plain["sources"]))
         shares(plain["weights"], sources)
-        return cls(sources, tuple(map(float, plain["weights"])))
+        columns = tuple(ColumnSpec(**own) for own in plain.get("columns", ()))
+        return cls(sources, tuple(map(float, plain["weights"])), columns)
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,12 @@ class Record:
     def model_layout(self) -> Layout:
         return self.layout.for_model(self.job.chunk)
 
+    def keyed_layout(self, layout: Layout) -> Layout:
+        """That which names the keys for this data. A mixture's sources all take the first's."""
+        if self.mixture and layout.names in (self.layout.names, *self.mixture.columns):
+            return self.layout
+        return layout
+
     def to_plain(self) -> dict[str, object]:
         return {
             "version": VERSION,
@@ -76,7 +88,7 @@ class Record:
             "options": without_unused(self.job.options) | self.job.chunk.to_plain(),
             "prepare": None,
             **self.functions,
-            **({"mixture": vars(self.mixture)} if self.mixture else {}),
+            **({"mixture": self.mixture.to_plain()} if self.mixture else {}),
             "widths": dict(self.widths),
             "frames": self.frames,
             "layout": dataclasses.asdict(self.layout),
