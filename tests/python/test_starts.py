@@ -1,5 +1,6 @@
 """Starts, through every job. test_statistics_paths.py has the paths through the kernels."""
 
+import functools
 import json
 import pickle
 import sys
@@ -39,6 +40,9 @@ def high(actions, state):
 
 def never(actions, state):
     return np.zeros(len(actions), bool)
+
+
+bound_low, bound_high = functools.partial(low), functools.partial(high)
 
 
 @pytest.fixture
@@ -174,6 +178,14 @@ def test_a_recipe_warns_of_another_function(data, tmp_path):
     for source, options in ((data, {}), (EPISODES, {}), (data, {"starts": high})):
         with pytest.warns(UserWarning, match="made with starts='test_starts:low', but used with"):
             recipe.chunker(source, **options)
+
+
+def test_a_partial_has_its_functions_name_on_the_command_line_too(data, tmp_path, capsys):
+    file = tmp_path / "stats.json"
+    assert run("stats", data, "--starts=test_starts:bound_low", "-o", file) == 0
+    sf.load_recipe(file).chunker(data, starts=bound_low)
+    assert run("check", data, "--recipe", file, "--starts=test_starts:bound_high") == 3
+    assert "made with --starts test_starts:low, but used with" in capsys.readouterr().err
 
 
 def test_new_statistics_from_a_recipe_warn_of_its_forgotten_functions(data, tmp_path):

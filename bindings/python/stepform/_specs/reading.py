@@ -1,5 +1,6 @@
 """What to read of a source, and how to run the work on it."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -79,7 +80,8 @@ class ReadSpec:
         return {option: _name_of(function) for option, function in self.functions.items()}
 
 
-def _name_of(function: object) -> str:
+def _name_of(function: Callable[..., object]) -> str:
+    function = inspect.unwrap(function)  # The command line's wrapper has no name for a partial.
     function = getattr(function, "func", function)
     named = function if hasattr(function, "__qualname__") else type(function)
     return f"{named.__module__}:{getattr(named, '__qualname__', '')}"
