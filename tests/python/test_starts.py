@@ -188,6 +188,18 @@ def test_a_partial_has_its_functions_name_on_the_command_line_too(data, tmp_path
     assert "made with --starts test_starts:low, but used with" in capsys.readouterr().err
 
 
+def test_a_recipe_of_joint_groups_records_the_trainers_own_functions(data, tmp_path):
+    write_modality(data, {"arm": (0, 3), "hand": (3, 4)})
+    recipe, file = sf.Recipe("action/arm", "state/arm"), tmp_path / "stats.json"
+    with pytest.warns(UserWarning, match="with prepare=.*lambda.*, but used with prepare=None"):
+        recipe.fit(data, starts=low, prepare=lambda *pair: pair).chunker(data, starts=low)
+    recipe.fit(data).save(file)
+    earlier = '"prepare": "stepform._reading.groups:Picking"'
+    assert '"prepare": null' in file.read_text()
+    file.write_text(file.read_text().replace('"prepare": null', earlier))
+    sf.load_recipe(file).chunker(data)
+
+
 def test_new_statistics_from_a_recipe_warn_of_its_forgotten_functions(data, tmp_path):
     recipe = sf.Recipe(**CHUNK).fit(data, starts=low, prepare=lambda *pair: pair)
     with pytest.warns(UserWarning, match="with prepare=.* and starts='test_starts:low', but used"):

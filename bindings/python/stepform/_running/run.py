@@ -128,7 +128,7 @@ class Run:
         each = [
             {"prepare": source._prepare_name, "starts": source._starts_name}
             if isinstance(source, Episodes)
-            else source.reading.function_names
+            else self.reading.function_names
             for source in self._each_source
         ]
         names = {option: {own.get(option) for own in each} for option in FUNCTIONS}

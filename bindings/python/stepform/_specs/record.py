@@ -17,6 +17,8 @@ from stepform._specs.weights import shares
 
 VERSION = 1
 UNKNOWN_FUNCTION = ""
+# Stored recipes of joint groups may have this as their `prepare`, with or without a trainer's own.
+_PICKING = "stepform._reading.groups:Picking"
 # Every record has these. An option that is added later has its default where a record lacks it.
 _FIRST_OPTIONS = (
     *("actions", "state", "horizon", "first_step", "hold_window", "delta", "state_index", "edge"),
@@ -106,6 +108,8 @@ class Record:
         check_choice(plain["format"], "format", FORMATS)
         plain = {"starts": None, **plain}  # It is recorded only where there is one.
         functions = {name: plain[name] for name in FUNCTIONS if plain[name] is not None}
+        if plain["prepare"] == _PICKING:
+            functions["prepare"] = UNKNOWN_FUNCTION
         for name in (*functions, "embodiment"):
             if not isinstance(plain[name], str | None):
                 raise TypeError(f"{name} must be text, not {plain[name]!r}")
