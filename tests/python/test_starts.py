@@ -180,6 +180,20 @@ def test_a_recipe_warns_of_another_function(data, tmp_path):
             recipe.chunker(source, **options)
 
 
+def test_a_recipe_warns_of_a_forgotten_mask(data, tmp_path):
+    sf.Recipe(**CHUNK).fit(MARKED).save(tmp_path)
+    recipe = sf.load_recipe(tmp_path)
+    recipe.chunker(MARKED)
+    recipe.chunker(data, starts=low)
+    with pytest.warns(UserWarning, match="made with starts='a mask', but used with starts=None"):
+        assert sf.check_stats(data, recipe).remedy.recorded_starts is None
+    with pytest.warns(UserWarning, match="made with starts=None, but used with starts='a mask'"):
+        sf.Recipe(**CHUNK).fit(data).chunker(MARKED)
+    partly = sf.Recipe(**CHUNK).fit(sf.Mixture([MARKED, data], [1, 1]))
+    for source in (MARKED, data):
+        partly.chunker(source)
+
+
 def test_a_partial_has_its_functions_name_on_the_command_line_too(data, tmp_path, capsys):
     file = tmp_path / "stats.json"
     assert run("stats", data, "--starts=test_starts:bound_low", "-o", file) == 0

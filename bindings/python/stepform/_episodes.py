@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stepform import _core
 from stepform._interop import arrays, dlpack
 from stepform._interop.arrays import Array, as_kind_of
-from stepform._specs.record import UNKNOWN_FUNCTION
+from stepform._specs.record import MASK, UNKNOWN_FUNCTION
 
 
 def as_rows(values: Array, name: str) -> Array:
@@ -110,7 +110,7 @@ class Episodes:
     @starts.setter
     def starts(self, mask: Array | None) -> None:
         self._starts = None if mask is None else as_starts(mask, self.num_frames)
-        self._starts_name = None if mask is None else UNKNOWN_FUNCTION
+        self._starts_name = None if mask is None else MASK
 
     @property
     def num_starts(self) -> int:

@@ -29,6 +29,7 @@ from stepform._specs.job import JobSpec
 from stepform._specs.matching import Match, Part, match
 from stepform._specs.model_view import USUAL_QUANTILES
 from stepform._specs.reading import FUNCTIONS
+from stepform._specs.record import MASK
 from stepform._stats_keys import StatsByKey
 
 
@@ -198,7 +199,8 @@ def _remedy(
         if record and (record.embodiment != EMBODIMENT or stats.origin.is_checkpoint)
         else None
     )
-    prepare, starts = ((record and record.functions.get(name)) or None for name in FUNCTIONS)
+    names = (record and record.functions.get(name) for name in FUNCTIONS)
+    prepare, starts = (name if name and name != MASK else None for name in names)
     origin, mixture = stats.origin, record.mixture if record else None
     return Remedy(
         origin.file, format, options, differs, prepare, starts, mixture, origin.is_checkpoint

@@ -17,6 +17,7 @@ from stepform._specs.weights import shares
 
 VERSION = 1
 UNKNOWN_FUNCTION = ""
+MASK = "a mask"  # In place of the name of `starts`. Any function may have made it.
 # Stored recipes of joint groups may have this as their `prepare`, with or without a trainer's own.
 _PICKING = "stepform._reading.groups:Picking"
 # Every record has these. An option that is added later has its default where a record lacks it.
@@ -178,6 +179,8 @@ class Record:
 
 
 def _are_other_functions(*names: str | None) -> bool:
+    if MASK in names:
+        return None in names
     # A script's module is __main__ where it runs, and has its file's name where it is imported.
     return UNKNOWN_FUNCTION not in names and len({n and n.rpartition(":")[2] for n in names}) > 1
 
