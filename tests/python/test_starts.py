@@ -278,6 +278,19 @@ def test_other_tools_files_count_starts_but_for_the_other_columns(data, format):
         assert counts == [[STARTS.sum()], [STARTS.sum()], [len(STARTS)]]
 
 
+@pytest.mark.parametrize("memory", [None, "10kB"])
+@pytest.mark.parametrize("edge", ["drop", "mask"])
+def test_lerobots_count_is_of_starts_where_no_state_counts_them(data, tmp_path, edge, memory):
+    recipe = sf.Recipe(state=[], horizon=4, first_step=-2, stride=3, edge=edge)
+    for count, function in (
+        (STARTS.sum(), {"starts": low}),
+        (len(STARTS) - 6, {"prepare": lambda actions, state: (actions[1:], state)}),
+    ):
+        file = tmp_path / f"{count}.json"
+        recipe.fit(data, memory=memory, **function).save(file, "lerobot")
+        assert json.loads(file.read_text())["action"]["count"] == [count]
+
+
 def test_the_rule_for_idle_frames(monkeypatch, random):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
     from idle_frames import moving

@@ -10,6 +10,7 @@ from stepform._jobs.advice import warn_of_full_turns, warn_of_odd_poses
 from stepform._norm_stats import NormStats
 from stepform._reading.mixture import Mixture
 from stepform._running.run import FrameOptions, Run, RunOptions
+from stepform._running.shards import Shard
 from stepform._running.statistics import exact_stats
 from stepform._specs.arguments import Booleans, ColumnNames, Edge, Format, Integers
 from stepform._specs.chunk import ChunkSpec
@@ -86,6 +87,10 @@ def widths_of(stats: dict[str, NormStats]) -> dict[str, int]:
     return {"state": 0} | {role: value.mean.size for role, value in stats.items()}
 
 
+def _num_starts(_: Shard, episodes: Episodes) -> int:
+    return episodes.num_starts
+
+
 def record_of(
     run: Run, job: JobSpec, stats: dict[str, NormStats], format: Format = "openpi"
 ) -> Record:
@@ -94,9 +99,10 @@ def record_of(
         frames = stats["state"].count[0]
     elif job.chunk.edge == "repeat" or job.chunk.steps == range(1):
         frames = stats["actions"].per_timestamp_count[0]
+    elif run.summary.frames and not run.function_names:
+        frames = run.summary.frames
     else:
-        read = 0 if run.has_starts else run.summary.frames
-        frames = read or stats["actions"].per_timestamp_count.max()
+        frames = sum(count for _, count in run.shards().map(_num_starts))
     layout = run.layout if run.layout.actions else named_layout(job, widths)
     return Record(job, layout, widths, int(frames), run.function_names, format, mixture=run.mixture)
 
