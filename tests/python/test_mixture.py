@@ -55,6 +55,18 @@ def test_the_commands_record_the_weights_and_audit_by_them(folders, tmp_path, ca
     assert "but used with no --weights" in capsys.readouterr().err
 
 
+def test_weights_stay_with_their_sources_however_a_path_ends(folders, tmp_path, capsys):
+    file, swapped = tmp_path / "norm_stats.json", [f"{folder}/" for folder in folders[::-1]]
+    assert run("stats", *folders, "--weights", "3,1", "-o", file) == 0
+    assert run("check", *swapped, "--weights", "1,3", "--recipe", file) == 0
+    assert "warning" not in capsys.readouterr().err
+    assert run("check", *swapped, "--weights", "3,1", "--recipe", file) == 3
+    said = capsys.readouterr()
+    assert "made with --weights 3,1 for" in said.err
+    with_its_own = next(line for line in said.out.splitlines() if "stepform check" in line)
+    assert run(*shlex.split(with_its_own)[1:]) == 0
+
+
 def test_a_check_weighs_the_share_outside(folders):
     stats = sf.compute_stats(LARGE, edge="mask", **CHUNK)
     report = sf.check_stats(sf.Mixture(folders, [1, 3]), stats, edge="mask", **CHUNK)

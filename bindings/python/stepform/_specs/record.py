@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -41,9 +42,14 @@ class MixtureRecord:
     def shares(self) -> tuple[float, ...]:
         return shares(self.weights, self.sources)
 
+    @property
+    def places(self) -> list[str]:
+        """The sources, alike however a shell completed their paths."""
+        return [*map(os.path.normpath, self.sources)]
+
     def weighs_as(self, other: "MixtureRecord") -> bool:
         """Sources are paired by name where that is possible, and else in their order."""
-        mine, theirs = (dict(zip(m.sources, m.shares, strict=True)) for m in (self, other))
+        mine, theirs = (dict(zip(m.places, m.shares, strict=True)) for m in (self, other))
         if mine.keys() == theirs.keys() and len(mine) == len(self.sources) == len(other.sources):
             return all(math.isclose(share, theirs[name]) for name, share in mine.items())
         then, now = ([*filter(None, m.shares)] for m in (self, other))

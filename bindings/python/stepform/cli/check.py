@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from stepform._formats import openpi
 from stepform._formats.lerobot import EPISODES_FILE, FILE
 from stepform._jobs.report import Remedy
 from stepform._specs.reading import ReadSpec
+from stepform._specs.record import MixtureRecord
 from stepform._specs.spelling import flag_words, printable
 from stepform.cli import data, options
 from stepform.corpus import Summary
@@ -58,9 +60,10 @@ def run(flags: argparse.Namespace) -> int:
     return 0 if report.fits else DOES_NOT_FIT
 
 
-def _in_order_of(recorded: Sequence[str], given: Sequence[str]) -> Sequence[str]:
+def _in_order_of(recorded: MixtureRecord, given: Sequence[str]) -> Sequence[str]:
     """The sources that the recorded weights are for. As many others may be the same ones, moved."""
-    return given if len(given) == len(recorded) and set(given) != set(recorded) else recorded
+    are_others = {*map(os.path.normpath, given)} != {*recorded.places}
+    return given if are_others and len(given) == len(recorded.sources) else recorded.sources
 
 
 def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
@@ -77,7 +80,7 @@ def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
         recorded = {"prepare": remedy.recorded_prepare, "starts": remedy.recorded_starts}
         recorded["embodiment"] = flags.embodiment
         mixture = remedy.recorded_mixture
-        sources = flags.data if mixture is None else _in_order_of(mixture.sources, flags.data)
+        sources = flags.data if mixture is None else _in_order_of(mixture, flags.data)
         weights = mixture and mixture.weights
         print(command("check", sources, recipe=file, weights=weights, **recorded))
     else:
