@@ -150,6 +150,13 @@ def test_a_file_by_column_serves_sources_with_other_names(folders, tmp_path, for
         sf.load_recipe(tmp_path / "out", state="effort").chunker(file)
 
 
+def test_joint_groups_come_from_the_first_source(folders, tmp_path):
+    write_modality(folders[0], {"arm": (0, 2), "hand": (2, 4)})
+    mixture = sf.Mixture([write(table_of(SMALL), tmp_path / "o.parquet"), folders[0]], [1, 1])
+    with pytest.raises(sf.DataError, match=r"o\.parquet has no meta/modality\.json"):
+        sf.write_stats(mixture, tmp_path / "out", sf.Recipe(**CHUNK), format="gr00t")
+
+
 def test_joints_in_another_order_are_not_pooled_in_silence(tmp_path):
     folders = [
         write_lerobot(tmp_path / names, SMALL, "v3.0", [*names], [*names])

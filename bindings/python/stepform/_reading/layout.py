@@ -44,7 +44,9 @@ def _groups_of(corpus: Corpus) -> tuple[Group, ...]:
     if not isinstance(modality, dict) or not all(
         isinstance(modality.get(part), dict) for part in ("action", "state")
     ):
-        raise _core.DataError(f"{file}: this is missing, or has no 'action' and 'state' groups")
+        raise _core.DataError(
+            f"{corpus.label} has no meta/modality.json with 'action' and 'state' groups"
+        )
     groups = []
     for role, part in zip(ROLES, ("action", "state"), strict=True):
         for name, group in modality[part].items():
