@@ -119,5 +119,12 @@ def test_asking_for_a_gpu_that_is_not_there():
 
 def test_bfloat16_without_torch_says_what_to_do(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
+    chunker = sf.Chunker(sf.Episodes(np.zeros((4, 2))), 2, dtype="bfloat16")
     with pytest.raises(ImportError, match="take float32"):
-        sf.Chunker(sf.Episodes(np.zeros((4, 2))), 2, dtype="bfloat16")
+        chunker([0])
+
+
+def test_a_loader_of_bfloat16_needs_no_torch_on_a_gpu(device):
+    chunker = sf.Chunker(sf.Episodes(np.zeros((4, 2))), 2, dtype="bfloat16")
+    (batch,) = sf.ChunkLoader(chunker, 4, device=device)
+    assert str(batch["actions"].dtype).endswith("bfloat16")

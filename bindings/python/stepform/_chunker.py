@@ -1,7 +1,6 @@
 """Chunks of actions, cut and transformed in one pass."""
 
 import functools
-import importlib.util
 import warnings
 from collections.abc import Mapping
 from typing import Generic
@@ -111,11 +110,6 @@ class Chunker:
         self._gives_tensors = arrays.is_tensor(episodes.actions) or (
             wants_torch and self._device == HOST
         )
-        if self._gives_tensors and importlib.util.find_spec("torch") is None:
-            raise ImportError(
-                "on the CPU, batches in bfloat16 are Torch's tensors, since NumPy has no such "
-                "dtype: install Torch, or take float32 and cast it in the model"
-            )
         self._native = _core.Chunker(
             episodes,
             chunk.native_window(),

@@ -104,7 +104,13 @@ def to_numpy(array: Array) -> NDArray[Any]:
 
 def as_tensor(array: Array, device: object) -> Array:
     """A tensor on `device`, whatever Torch's default device is. It may share the array's memory."""
-    import torch
+    try:
+        import torch
+    except ImportError as error:
+        raise ImportError(
+            "on the CPU, batches in bfloat16 and those of a loader with a device are Torch's "
+            f"tensors: install Torch, or take float32 with no device, which gives NumPy's ({error})"
+        ) from None
 
     if is_tensor(array):
         return array.to(device)
