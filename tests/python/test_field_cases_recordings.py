@@ -154,6 +154,8 @@ def test_terminals_that_cannot_be_trusted(hdf5, flags, message):
     ("other", "warning"),
     [
         ({"terminals": [0, 0, 1, 1, 1, 1]}, "3 of 4 episodes have one frame"),
+        ({"terminals": [0, 0, 0, 0, 1, 1]}, "1 of 2 episodes have one frame"),
+        ({"actions": np.zeros((3, 50, 7))}, r"\[3, 50, 7\].*frames of one episode"),
         ({"dones": [0, 0, 1, 0, 0, 1]}, "'dones'.*read as one episode"),
         ({"episode_index": [0, 0, 0, 1, 1, 1]}, "'episode_index'.*read as one episode"),
         ({"episode_lengths": [3, 3]}, "'episode_lengths'"),

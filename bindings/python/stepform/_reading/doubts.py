@@ -42,6 +42,8 @@ def _advice(cause: Cause) -> str:
         "episode: mark the last row of each in an array 'terminals' or 'timeouts'",
         "single_frames": "An episode ends at every row where 'terminals' or 'timeouts' is set: if "
         "they stay set after a success, keep them only on the last row of each episode",
+        "stacked_episodes": "The first axis is read as the frames of one episode: if it counts "
+        "episodes, store the rows flat, and mark the last of each in an array 'timeouts'",
     }[cause]
 
 

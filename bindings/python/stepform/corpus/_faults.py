@@ -27,6 +27,7 @@ Cause: TypeAlias = Literal[
     "other_groups",
     "other_boundaries",
     "single_frames",
+    "stacked_episodes",
 ]
 
 
