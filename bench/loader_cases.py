@@ -39,9 +39,10 @@ def _loaders(recipe: sf.Recipe, width: int, device: str) -> tuple[sf.ChunkLoader
     """Of one source, and of the same frames as several."""
     made = make_episodes()
     assert made.state is not None
+    stored = made.actions, made.state
 
     def chunkers(count: int) -> list[sf.Chunker]:
-        columns = (np.split(rows[:, :width].copy(), count) for rows in (made.actions, made.state))
+        columns = (np.split(rows[:, :width].copy(), count) for rows in stored)
         parts = [
             sf.Episodes(actions, state, np.arange(0, len(actions) + 1, EPISODE))
             for actions, state in zip(*columns, strict=True)

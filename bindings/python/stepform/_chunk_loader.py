@@ -158,7 +158,7 @@ class ChunkLoader:
         key = self._order_key
         shuffle = Shuffler(key["seed"] if key["shuffle"] else None)
         if "sources" not in key:
-            order = self._frames.copy()
+            order: Rows = self._frames.copy()
             shuffle(order, self.epoch)
             return order
         starts = np.split(self._frames, np.cumsum(key["sources"])[:-1])

@@ -133,7 +133,7 @@ class Batcher:
         lists = self._at_home(grouped), self._at_home(places)
 
         def cut(first: int, _: int, out: Arrays | None) -> Arrays:
-            return _core.mix_chunks(natives, counts[first // block_rows], *lists, first, out)
+            return dict(_core.mix_chunks(natives, counts[first // block_rows], *lists, first, out))
 
         return cut, {"frames": frames, "source": source}
 
