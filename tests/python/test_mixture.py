@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -223,6 +224,13 @@ def test_work_on_frames_says_what_to_do_instead(folders, tmp_path, capsys):
             call()
     assert run("transform", *folders, "--weights", "1,1", "-o", tmp_path / "chunks") == 1
     assert "to a folder of its own" in capsys.readouterr().err
+
+
+def test_a_stored_recipe_knows_its_sources_columns(tmp_path):
+    recipe = sf.load_recipe(Path(__file__).parents[1] / "stored/recipes-v1/mixture-by-column")
+    assert [own.actions for own in recipe._record.mixture.columns] == [("action",), ("actions",)]
+    file = write(pa.table({"actions": [[0.0], [6.0]]}), tmp_path / "a.parquet")
+    assert recipe.chunker(file)([0, 1])["actions"].ravel().tolist() == [-1, 1]
 
 
 def test_a_stored_recipe_keeps_its_weights():
