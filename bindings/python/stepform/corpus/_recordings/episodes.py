@@ -16,6 +16,7 @@ from stepform.corpus._recordings.store import GROUP, Array, Node, Refusal, Store
 NUMBER = "episode_index"
 # The layout alone says where a row belongs, so arrays of these names are not columns.
 KEYS = (NUMBER, "frame_index", "index")
+_LEAST_STACKED_STEPS = 32  # More than a robot has arms, or a hand has joints.
 
 
 def filled_folders(store: Store, layout: Layout) -> Iterator[str]:
@@ -106,7 +107,10 @@ class Extraction:
     def _arrays(self, folder: str) -> tuple[int, list[Array]]:
         """The lead's rows, and the columns."""
         lead = self._array(folder, self._lead)
-        rows = lead.shape[0]
+        rows, *row = lead.shape
+        if not self._layout.is_numbered and len(row) > 1 and row[0] >= _LEAST_STACKED_STEPS:
+            where = f"{self._name}: '{self._lead}' is {list(lead.shape)}"
+            self._doubt(self._lead, Doubt("stacked_episodes", where))
         arrays = [lead if c == self._lead else self._array(folder, c) for c in self._columns]
         for column, array in zip(self._columns, arrays, strict=True):
             if array.shape[0] != rows:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stepform._core import ACTION_COLUMNS, DataError
+from stepform._core import DataError
 from stepform.corpus._faults import Doubt
 from stepform.corpus._recordings.store import GROUP, Array, Refusal, Store, Values
 
@@ -26,7 +26,6 @@ _OTHER_NUMBERS = re.compile(
 )
 _FLAGS_AT_ONCE = 1 << 20
 _MOST_NAMED = 40
-_LEAST_STACKED_STEPS = 32  # More than a robot has arms, or a hand has joints.
 
 
 @dataclass(frozen=True)
@@ -58,11 +57,6 @@ def layout_of(store: Store, name: str) -> Layout:
         Doubt("other_boundaries", f"{name} has '{other}'")
         for other in top
         if _marks_boundaries(store, other)
-    ]
-    doubts += [
-        Doubt("stacked_episodes", f"{name}: '{column}' is {list(array.shape)}")
-        for column in ACTION_COLUMNS
-        if column in top and isinstance(array := store.node(column), Array) and _is_stack(array)
     ]
     return Layout([(0, "")], _STATES, is_numbered=False, doubts=doubts)
 
@@ -149,10 +143,6 @@ def _blocks(array: Array) -> Iterator[tuple[int, Values]]:
     step = -(-_FLAGS_AT_ONCE // array.chunk_rows) * array.chunk_rows
     for first in range(0, array.shape[0], step):
         yield first, array.read(first, min(first + step, array.shape[0])).ravel()
-
-
-def _is_stack(array: Array) -> bool:
-    return len(array.shape) > 2 and array.shape[1] >= _LEAST_STACKED_STEPS
 
 
 def _marks_boundaries(store: Store, path: str) -> bool:
