@@ -89,8 +89,12 @@ bool is_array(nb::handle object) { return PyArray_Check(object.ptr()); }
 
 Operand input(nb::handle object) {
   if (is_array(object) && is_plain(as_array(object))) return describe(nb::borrow(object));
-  return describe(take(PyArray_CheckFromAny(object.ptr(), nullptr, 0, 0,
-                                            NPY_ARRAY_ALIGNED | NPY_ARRAY_NOTSWAPPED, nullptr)));
+  // Not `PyArray_CheckFromAny`, which in NumPy 1 leaks the dtype of an array that it swaps.
+  nb::object made = take(PyArray_FROM_O(object.ptr()));
+  if (is_plain(as_array(made))) return describe(std::move(made));
+  PyArray_Descr* native = PyArray_DescrNewByteorder(PyArray_DESCR(as_array(made)), NPY_NATIVE);
+  if (native == nullptr) throw nb::python_error();
+  return describe(take(PyArray_FromArray(as_array(made), native, NPY_ARRAY_ALIGNED)));
 }
 
 Operand output(nb::handle object, const char* name) {

@@ -87,7 +87,7 @@ class _Unpickler(pickle.Unpickler):
         builders: dict[str, Callable[..., object]] = {
             "numpy.ndarray": _refuse_ndarray,
             "numpy.dtype": _DType,
-            "numpy.core.multiarray._reconstruct": self._pending,
+            "numpy.core.multiarray._reconstruct": lambda *_: _PendingArray(),
             "numpy.core.multiarray.scalar": lambda dtype, data: _array(data, dtype, (), "C")[()],
             "numpy.core.numeric._frombuffer": _array,
             "_codecs.encode": lambda text, _: str.encode(text, "latin1"),
@@ -101,12 +101,10 @@ class _Unpickler(pickle.Unpickler):
         builder = builders.get(f"{modern}.{name}")
         if builder is None:
             raise _RefusedError(f"{module}.{name}")
-        # A function of its own, since a pickle can set attributes on whatever it is given.
+        self.has_pending |= name == "_reconstruct"
+        # A function of its own, since a pickle can set attributes on whatever it is given. It must
+        # not refer to the unpickler: Python 3.10 never collects a cycle through the memo.
         return lambda *arguments: builder(*arguments)
-
-    def _pending(self, *_: object) -> _PendingArray:
-        self.has_pending = True
-        return _PendingArray()
 
 
 def _refuse_ndarray(*_: object) -> None:
