@@ -1,7 +1,7 @@
 """The Python API's calls that Torch must record, for a gradient or a graph, as custom ops."""
 
 from collections.abc import Callable
-from typing import cast
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
@@ -16,15 +16,23 @@ from stepform._specs.arguments import Booleans, Integers
 from stepform._specs.chunk import native_delta
 from stepform._specs.relative import Angle, Pose, Relative, in_order
 
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
 # Torch 2.7 can compile neither `vars` nor `dataclasses.fields`.
 _FIELDS = {"pose": tuple(Pose.__dataclass_fields__), "angle": tuple(Angle.__dataclass_fields__)}
+
+
+def _constant(function: _Function) -> _Function:
+    """Marking one imports Torch's compiler, which in 2.7 fails if the default device is "meta"."""
+    with torch.device("cpu"):
+        return cast(_Function, torch.compiler.assume_constant_result(function))
 
 
 def hold_last(x: object, window: int, dim: int) -> Tensor:
     return cast(Tensor, serving_ops().hold_last(x, window, dim))
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@_constant
 def _rotation_number(form: str) -> int:
     return _core.rotation_number(form)
 
@@ -43,7 +51,7 @@ def deliver(result: Tensor, out: SameKind | None) -> SameKind:
     return cast(SameKind, result)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@_constant
 def _table_values(
     token: str, inverse: bool, has_steps: bool, width: int, dtype: torch.dtype
 ) -> tuple[tuple[int, ...], tuple[float, ...]]:
@@ -74,7 +82,7 @@ def _table(tables: Tables, inverse: bool, x: Tensor) -> Tensor:
     return _kept(tables, key, lambda: tables.on_host(*key), x.device)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@_constant
 def _delta_columns(
     delta: Booleans | None, state_index: Integers | None, width: int, state_width: int
 ) -> list[int]:
@@ -112,7 +120,7 @@ def affine(
     return cast(Tensor, serving_ops().affine(x, table, state, indices))
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@_constant
 def _codes(
     delta: Booleans | None, state_index: Integers | None, relative: list[dict[str, object]]
 ) -> list[int]:
