@@ -88,3 +88,15 @@ def test_a_thousand_reads(tmp_path):
     sources = [table, root, file, nulls, tmp_path / "a.pkl"]
     calls = [lambda source=source: sf.read_episodes(source) for source in sources]
     assert_steady([*calls, lambda: sf.compute_stats(file, horizon=4)], 200, [table])
+
+
+def test_a_pickle_is_freed_without_the_collector(tmp_path):
+    """Python 3.10's does not see a cycle through an unpickler's memo."""
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps({"action": np.zeros((3, 2))}, protocol=4))
+    gc.collect()
+    gc.disable()
+    try:
+        sf.read_episodes(tmp_path / "a.pkl")
+        assert not [found for found in gc.get_objects() if pickle.Unpickler in type(found).__mro__]
+    finally:
+        gc.enable()
