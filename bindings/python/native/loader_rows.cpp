@@ -80,6 +80,7 @@ void take_turns(nb::handle turns_object, const std::vector<nb::handle>& source_o
   const Operand turns = output(turns_object, "turns");
   std::vector<Operand> kept;
   std::vector<ConstRows> sources;
+  sources.reserve(source_objects.size());
   for (const nb::handle source : source_objects) {
     sources.emplace_back(rows_of(kept.emplace_back(input(source, "a source"))));
   }
