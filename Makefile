@@ -111,7 +111,7 @@ test-export: build
 # The zarr library's version 2, which Python 3.10 and Diffusion Policy have, in front of version 3.
 test-zarr2: build
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/zarr2 'zarr<3'
-	PYTHONPATH=build/zarr2 $(BIN)/pytest --quiet -p no:zarr tests/python/test_*recordings.py
+	PYTHONPATH=build/zarr2 $(BIN)/pytest --quiet -p no:zarr tests/python/corpus/test_*recordings.py
 
 # With the flags of `build`, so that ccache has the objects. CUDA_ARCH= builds as users do.
 test-packages: .venv/ready

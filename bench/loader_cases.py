@@ -9,7 +9,7 @@ import torch
 
 import stepform as sf
 from statistics_cases import EPISODE, WIDTH, make_episodes
-from stepform._loading.batches import MOST_BATCHES, Batcher
+from stepform._loader.batches import MOST_BATCHES, Batcher
 from sweep import HORIZON
 from timing import Case
 

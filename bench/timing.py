@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stepform._interop.arrays import to_numpy
+from stepform._arrays.arrays import to_numpy
 
 Call = Callable[[], Any]
 

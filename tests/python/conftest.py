@@ -8,7 +8,7 @@ import stepform as sf
 from harness import Harness
 from loopback import serving
 from stepform import _core
-from stepform._interop import arrays
+from stepform._arrays import arrays
 
 # Ray reads these when it is imported. The second keeps it on loopback.
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from stepform._interop.arrays import to_numpy
+from stepform._arrays.arrays import to_numpy
+
+STORED = Path(__file__).parents[1] / "stored"
 
 
 def golden(name):

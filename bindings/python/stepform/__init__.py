@@ -1,6 +1,8 @@
 """Recorded episodes to model-ready tensors, exactly and at memory speed."""
 
 from stepform import corpus, tracing
+from stepform._arrays.convert_rotation import convert_rotation
+from stepform._arrays.gpu_memory import release_memory
 from stepform._chunk_loader import ChunkLoader
 from stepform._chunker import Batch, Chunker
 from stepform._commands import check_stats, compute_correlation, write_chunks, write_stats
@@ -12,19 +14,17 @@ from stepform._core import (
     get_num_threads,
     set_num_threads,
 )
+from stepform._dataset.mixture import Mixture
 from stepform._episodes import Episodes
 from stepform._formats.load import load_stats
 from stepform._formats.save import save_stats
 from stepform._hold_last import hold_last
-from stepform._interop.convert_rotation import convert_rotation
-from stepform._interop.gpu_memory import release_memory
 from stepform._jobs.read import read_episodes
 from stepform._jobs.records import read_records
 from stepform._jobs.report import CheckReport
 from stepform._jobs.statistics import compute_stats
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
-from stepform._reading.mixture import Mixture
 from stepform._recipe import Recipe, load_recipe
 from stepform._specs.relative import Angle, Pose
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from stepform._arrays import arrays
+from stepform._arrays.arrays import Array
 from stepform._chunker import Chunker
-from stepform._interop import arrays
-from stepform._interop.arrays import Array
-from stepform._loading import sources
-from stepform._loading.batches import Batcher
-from stepform._loading.order import Rows, Shuffler, mixed_order
+from stepform._loader import sources
+from stepform._loader.batches import Batcher
+from stepform._loader.order import Rows, Shuffler, mixed_order
 from stepform._specs.arguments import integer
 from stepform._specs.weights import Weights, shares
 

@@ -8,9 +8,9 @@ from typing import Generic
 from typing_extensions import NotRequired, TypedDict
 
 from stepform import _core
+from stepform._arrays import arrays, dlpack
+from stepform._arrays.arrays import HOST, Array, SameKind
 from stepform._episodes import Episodes
-from stepform._interop import arrays, dlpack
-from stepform._interop.arrays import HOST, Array, SameKind
 from stepform._normalizer import Normalizer
 from stepform._specs.arguments import Booleans, Integers, integer, native_dtype
 from stepform._specs.chunk import ChunkSpec

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
+from stepform._dataset.mixture import refuse_mixture
+from stepform._dataset.run import Run, RunOptions
 from stepform._formats import gr00t, load, save
 from stepform._jobs import chunk_files
 from stepform._jobs.adopt import keyed
@@ -16,9 +18,7 @@ from stepform._jobs.report import CheckReport
 from stepform._jobs.statistics import chunk_stats
 from stepform._jobs.stats_files import FileSpec, write_stats_file
 from stepform._norm_stats import NormStats
-from stepform._reading.mixture import refuse_mixture
 from stepform._recipe import Recipe
-from stepform._running.run import Run, RunOptions
 from stepform._specs.arguments import Floats, Format
 from stepform._specs.job import JOB_OPTIONS, JobSpec
 from stepform._specs.model_view import ModelView

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
-from stepform._interop import arrays, dlpack
-from stepform._interop.arrays import Array, as_kind_of
+from stepform._arrays import arrays, dlpack
+from stepform._arrays.arrays import Array, as_kind_of
 from stepform._specs.record import MASK, UNKNOWN_FUNCTION
 
 

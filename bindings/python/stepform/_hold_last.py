@@ -3,8 +3,8 @@
 from numpy import ndarray
 
 from stepform import _core
-from stepform._interop import dlpack
-from stepform._interop.arrays import SameKind, needs_dispatcher
+from stepform._arrays import dlpack
+from stepform._arrays.arrays import SameKind, needs_dispatcher
 
 
 def hold_last(
@@ -18,7 +18,7 @@ def hold_last(
         return x
     if type(x) is not ndarray:
         if needs_dispatcher(x):
-            from stepform._interop import recorded
+            from stepform._arrays import recorded
 
             return recorded.deliver(recorded.hold_last(x, window, dim), out)
         if (lent := dlpack.borrowed(x, out)) is not None:

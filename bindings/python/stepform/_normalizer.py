@@ -8,8 +8,8 @@ from numpy import ndarray
 from numpy.typing import DTypeLike, NDArray
 
 from stepform import _core
-from stepform._interop import dlpack
-from stepform._interop.arrays import (
+from stepform._arrays import dlpack
+from stepform._arrays.arrays import (
     Array,
     SameKind,
     as_kind_of,
@@ -17,7 +17,7 @@ from stepform._interop.arrays import (
     needs_dispatcher,
     widened,
 )
-from stepform._interop.tables import Tables
+from stepform._arrays.tables import Tables
 from stepform._norm_stats import NormStats, arrays_of, own_mask
 from stepform._specs.arguments import (
     CONVENTIONS,
@@ -148,7 +148,7 @@ class Normalizer:
         """Data narrower or shorter than the statistics uses their first columns and steps."""
         if type(x) is not ndarray:
             if needs_dispatcher(x):
-                from stepform._interop import recorded
+                from stepform._arrays import recorded
 
                 return recorded.deliver(recorded.affine(self._tables, False, x), out)
             if (lent := dlpack.borrowed(x, out)) is not None:
@@ -185,7 +185,7 @@ class Normalizer:
         elif out is not None and out is not y:
             y = _widened_for(y, out)
         if type(y) is not ndarray and (needs_dispatcher(y) or needs_dispatcher(state)):
-            from stepform._interop import recorded
+            from stepform._arrays import recorded
 
             if relative:
                 result = recorded.affine_relative(

@@ -10,18 +10,18 @@ import numpy as np
 from typing_extensions import Unpack
 
 from stepform import tracing
+from stepform._arrays import arrays
+from stepform._arrays.arrays import Array, SameKind
 from stepform._chunker import Chunker, pose_doubts
+from stepform._dataset.mixture import refuse_mixture
+from stepform._dataset.run import ReadOptions, Run, RunOptions
 from stepform._formats import gr00t, load, save
 from stepform._formats.save_recipe import save_recipe
-from stepform._interop import arrays
-from stepform._interop.arrays import Array, SameKind
 from stepform._jobs.adopt import adopt, by_role, keyed
 from stepform._jobs.fit import fit
 from stepform._jobs.normalizers import normalizers
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
-from stepform._reading.mixture import refuse_mixture
-from stepform._running.run import ReadOptions, Run, RunOptions
 from stepform._specs.arguments import (
     Booleans,
     ColumnNames,

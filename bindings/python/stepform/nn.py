@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from stepform import _core
-from stepform._interop.op_calls import serving_ops
-from stepform._interop.standalone.switch import is_scripting, keep_custom_ops
-from stepform._interop.torch_ops import LIBRARY
+from stepform._arrays.op_calls import serving_ops
+from stepform._arrays.standalone.switch import is_scripting, keep_custom_ops
+from stepform._arrays.torch_ops import LIBRARY
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
 from stepform._recipe import Recipe

@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Mapping
 
+from stepform._dataset.run import Run
 from stepform._jobs.normalizers import made_for, normalizers
 from stepform._jobs.statistics import named_layout
 from stepform._norm_stats import NormStats, arrays_of, of_dimensions
-from stepform._running.run import Run
 from stepform._specs.job import JobSpec
 from stepform._specs.matching import match
 from stepform._specs.record import Record

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from stepform._chunker import pose_doubts
+from stepform._dataset.run import Run
+from stepform._dataset.shards import Shard
 from stepform._episodes import Episodes
 from stepform._norm_stats import PER_TIMESTAMP, NormStats
-from stepform._running.run import Run
-from stepform._running.shards import Shard
 from stepform._specs.arguments import Floats
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.layout import Layout

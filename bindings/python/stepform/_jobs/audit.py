@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
+from stepform._arrays.arrays import HOST
+from stepform._dataset.shards import Shard, Shards
 from stepform._episodes import Episodes
-from stepform._interop.arrays import HOST
 from stepform._jobs.advice import NO_SPREAD, spread_of
 from stepform._jobs.report import DimensionReport
 from stepform._jobs.selection import Selection
 from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of
 from stepform._normalizer import Normalizer
-from stepform._running.shards import Shard, Shards
 from stepform._specs.arguments import MODES, Floats, RecipeMode
 from stepform._specs.model_view import ModelView
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from stepform._dataset.run import Run
+from stepform._dataset.statistics import exact_stats
 from stepform._formats.gr00t import EMBODIMENT
 from stepform._jobs.audit import Audit, Values
 from stepform._jobs.normalizers import warn_of_contradictions
@@ -21,8 +23,6 @@ from stepform._norm_stats import (
     quantile_of,
     steps_of,
 )
-from stepform._running.run import Run
-from stepform._running.statistics import exact_stats
 from stepform._specs.arguments import Role
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.job import JobSpec

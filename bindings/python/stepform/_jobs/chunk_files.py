@@ -12,16 +12,16 @@ from pathlib import Path
 import numpy as np
 
 from stepform import tracing
+from stepform._arrays.arrays import Array, to_numpy
 from stepform._chunker import Chunker
 from stepform._core import DataError
+from stepform._dataset.progress import progress_bar
+from stepform._dataset.run import Run
+from stepform._dataset.shards import Shard, Shards
 from stepform._episodes import Episodes
-from stepform._interop.arrays import Array, to_numpy
 from stepform._jobs.advice import warn_of_odd_poses
 from stepform._jobs.normalizers import normalizers
 from stepform._normalizer import Normalizer
-from stepform._running.progress import progress_bar
-from stepform._running.run import Run
-from stepform._running.shards import Shard, Shards
 from stepform._specs.arguments import Role
 from stepform._specs.matching import match
 from stepform._stats_keys import StatsByKey

@@ -5,13 +5,13 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
+from stepform._arrays.arrays import to_numpy
 from stepform._chunker import Chunker
+from stepform._dataset.progress import progress_bar
+from stepform._dataset.run import Run
+from stepform._dataset.shards import Shard
 from stepform._episodes import Episodes
-from stepform._interop.arrays import to_numpy
 from stepform._norm_stats import NormStats
-from stepform._running.progress import progress_bar
-from stepform._running.run import Run
-from stepform._running.shards import Shard
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.job import JobSpec
 

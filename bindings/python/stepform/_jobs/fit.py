@@ -1,11 +1,11 @@
 """A recipe's statistics."""
 
+from stepform._dataset.run import Run
+from stepform._dataset.statistics import exact_stats
 from stepform._jobs.advice import warn_of_no_spread
 from stepform._jobs.statistics import chunk_stats, record_of
 from stepform._jobs.stats_files import by_column
 from stepform._norm_stats import only_pooled
-from stepform._running.run import Run
-from stepform._running.statistics import exact_stats
 from stepform._specs.job import JobSpec
 from stepform._specs.model_view import USUAL_QUANTILES
 from stepform._specs.record import Record

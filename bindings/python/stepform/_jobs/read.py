@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from stepform import tracing
+from stepform._dataset.mixture import refuse_mixture
+from stepform._dataset.run import ReadOptions, Run
 from stepform._episodes import Episodes
-from stepform._reading.mixture import refuse_mixture
-from stepform._running.run import ReadOptions, Run
 from stepform._specs.arguments import ColumnNames
 from stepform._specs.job import JobSpec
 from stepform._specs.reading import ColumnSpec, Prepare, Starts

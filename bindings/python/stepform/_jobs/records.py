@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from stepform._core import DataError
-from stepform._reading.contents import reason
-from stepform._reading.sources import discover
-from stepform._running.runner import engine_named
+from stepform._dataset.contents import reason
+from stepform._dataset.runner import engine_named
+from stepform._dataset.sources import discover
 from stepform._specs.reading import Location
 from stepform.corpus import PickleCorpus, Summary, Unit, _remote
 from stepform.corpus._faults import is_bad_file

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stepform._arrays.arrays import to_numpy
 from stepform._episodes import Episodes
-from stepform._interop.arrays import to_numpy
 from stepform._specs.arguments import Role
 from stepform._specs.chunk import ChunkSpec
 

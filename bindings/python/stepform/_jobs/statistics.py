@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing_extensions import Unpack
 
 from stepform import tracing
+from stepform._dataset.mixture import Mixture
+from stepform._dataset.run import FrameOptions, Run, RunOptions
+from stepform._dataset.shards import Shard
+from stepform._dataset.statistics import exact_stats
 from stepform._episodes import Episodes
 from stepform._jobs.advice import warn_of_full_turns, warn_of_odd_poses
 from stepform._norm_stats import NormStats
-from stepform._reading.mixture import Mixture
-from stepform._running.run import FrameOptions, Run, RunOptions
-from stepform._running.shards import Shard
-from stepform._running.statistics import exact_stats
 from stepform._specs.arguments import Booleans, ColumnNames, Edge, Format, Integers
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.job import JobSpec

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from stepform._dataset.mixed import Mixed
+from stepform._dataset.run import Run
+from stepform._dataset.statistics import exact_stats
 from stepform._formats import gr00t, lerobot, save_recipe
 from stepform._formats.document import Document
 from stepform._jobs.advice import warn_of_no_spread
@@ -13,9 +16,6 @@ from stepform._jobs.correlation import check_cells, correlation_cholesky
 from stepform._jobs.selection import Selection
 from stepform._jobs.statistics import chunk_stats, record_of
 from stepform._norm_stats import NormStats, of_dimensions, only_pooled, padded, quantile_of
-from stepform._running.mixed import Mixed
-from stepform._running.run import Run
-from stepform._running.statistics import exact_stats
 from stepform._specs.arguments import ROLES, Format
 from stepform._specs.chunk import ChunkSpec
 from stepform._specs.group_columns import check_format

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
-from stepform._reading.mixture import Mixture
-from stepform._running.run import RunOptions
+from stepform._dataset.mixture import Mixture
+from stepform._dataset.run import RunOptions
 from stepform._specs.reading import Prepare
 from stepform.corpus import Corpus, Summary
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import stepform as sf
 from stepform import _core
-from stepform._interop import arrays
+from stepform._arrays import arrays
 from stepform._system.pyarrow_fit import pyarrow_problem
 from stepform.cli.doctor_cases import Case, cases
 

@@ -9,8 +9,8 @@ import numpy as np
 
 import stepform as sf
 from stepform import _core
-from stepform._interop import arrays
-from stepform._interop.arrays import Array
+from stepform._arrays import arrays
+from stepform._arrays.arrays import Array
 from stepform._specs.chunk import ChunkSpec
 
 _DELTA = [True] * 14

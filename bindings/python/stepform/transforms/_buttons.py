@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
+from stepform._arrays.arrays import HOST, SameKind
 from stepform._hold_last import hold_last
-from stepform._interop.arrays import HOST, SameKind
 from stepform._specs.spelling import printable
 from stepform.corpus._parquet import opened, rows_in
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy import ndarray
 
-from stepform._interop.arrays import Array, is_tensor
+from stepform._arrays.arrays import Array, is_tensor
 from stepform._norm_stats import PER_TIMESTAMP
 from stepform._normalizer import Normalizer
 from stepform._specs.arguments import small_array

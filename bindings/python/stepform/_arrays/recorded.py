@@ -1,0 +1,155 @@
+"""The Python API's calls that Torch must record, for a gradient or a graph, as custom ops."""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stepform import _core
+from stepform._arrays.arrays import Array, SameKind
+from stepform._arrays.op_calls import serving_ops
+from stepform._arrays.tables import BY_TOKEN, Tables
+from stepform._arrays.torch_ops import compute_dtype
+from stepform._specs.arguments import Booleans, Integers
+from stepform._specs.chunk import native_delta
+from stepform._specs.relative import Angle, Pose, Relative, in_order
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+# Torch 2.7 can compile neither `vars` nor `dataclasses.fields`.
+_FIELDS = {"pose": tuple(Pose.__dataclass_fields__), "angle": tuple(Angle.__dataclass_fields__)}
+
+
+def _constant(function: _Function) -> _Function:
+    """Marking one imports Torch's compiler, which in 2.7 fails if the default device is "meta"."""
+    with torch.device("cpu"):
+        return cast(_Function, torch.compiler.assume_constant_result(function))
+
+
+def hold_last(x: object, window: int, dim: int) -> Tensor:
+    return cast(Tensor, serving_ops().hold_last(x, window, dim))
+
+
+@_constant
+def _rotation_number(form: str) -> int:
+    return _core.rotation_number(form)
+
+
+def convert_rotation(x: object, source: str, target: str, degrees: bool) -> Tensor:
+    numbers = _rotation_number(source), _rotation_number(target)
+    return cast(Tensor, serving_ops().convert_rotation(x, *numbers, degrees))
+
+
+def deliver(result: Tensor, out: SameKind | None) -> SameKind:
+    """The result of an op, for a caller that may have passed `out`."""
+    if out is not None:
+        if not isinstance(out, Tensor) or (out.shape, out.dtype) != (result.shape, result.dtype):
+            raise ValueError(f"out must be a {result.dtype} tensor of shape {list(result.shape)}")
+        result = out.copy_(result)
+    return cast(SameKind, result)
+
+
+@_constant
+def _table_values(
+    token: str, inverse: bool, has_steps: bool, width: int, dtype: torch.dtype
+) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    """For torch.compile. Not a tensor, of which Torch 2.10 can take only one per function."""
+    cells = BY_TOKEN[token].on_host(inverse, has_steps, width, dtype)
+    return cells.shape, tuple(cells.ravel().tolist())
+
+
+def _kept(
+    tables: Tables, key: tuple[object, ...], make: Callable[[], object], device: torch.device
+) -> Tensor:
+    """Uploads once: a copy from pageable memory waits for the stream, and cannot be captured."""
+    tensor = cast(Tensor | None, tables.tensors.get((key, device)))
+    if tensor is None:
+        with torch.inference_mode(False):
+            tensor = torch.from_numpy(np.asarray(make())).to(device)
+        if type(tensor) is Tensor:  # Not a stand-in that belongs to one trace.
+            tables.tensors[key, device] = tensor
+    return tensor
+
+
+def _table(tables: Tables, inverse: bool, x: Tensor) -> Tensor:
+    has_steps, width, dtype = x.dim() > 1, int(x.shape[-1]), compute_dtype(x)
+    if torch.compiler.is_dynamo_compiling():
+        shape, values = _table_values(tables.token, inverse, has_steps, width, dtype)
+        return torch.tensor(values, dtype=dtype, device=x.device).view(shape)
+    key = (inverse, has_steps, width, dtype)
+    return _kept(tables, key, lambda: tables.on_host(*key), x.device)
+
+
+@_constant
+def _delta_columns(
+    delta: Booleans | None, state_index: Integers | None, width: int, state_width: int
+) -> list[int]:
+    return native_delta(delta, state_index).columns(width, state_width) or [-1] * width
+
+
+def _first_columns(x: Tensor, width: int) -> Tensor:
+    if not 1 <= width <= x.shape[-1]:
+        raise ValueError(f"width must be from 1 to the data's {x.shape[-1]}, not {width}")
+    return x[..., :width]
+
+
+def affine(
+    tables: Tables,
+    inverse: bool,
+    x: Array,
+    state: Array | None = None,
+    delta: Booleans | None = None,
+    state_index: Integers | None = None,
+    width: int | None = None,
+) -> Tensor:
+    """A Normalizer's work, through the `affine` op."""
+    if width is not None:
+        x = _first_columns(x, width)
+    table = _table(tables, inverse, x)
+    if state is None:
+        return cast(Tensor, serving_ops().affine(x, table))
+    columns = _delta_columns(delta, state_index, int(x.shape[-1]), int(state.shape[-1]))
+    if torch.compiler.is_dynamo_compiling():
+        indices = torch.tensor(columns, device=x.device)
+    else:
+        indices = _kept(tables, ("delta", *columns), lambda: columns, x.device)
+    if not isinstance(state, Tensor):
+        state = torch.as_tensor(state, device="cpu")
+    return cast(Tensor, serving_ops().affine(x, table, state, indices))
+
+
+@_constant
+def _codes(
+    delta: Booleans | None, state_index: Integers | None, relative: list[dict[str, object]]
+) -> list[int]:
+    return native_delta(delta, state_index, in_order(relative)).codes()
+
+
+def _as_constants(item: Pose | Angle) -> dict[str, object]:
+    """torch.compile takes no object as a constant, and makes symbols of numbers that change."""
+    kind = "pose" if isinstance(item, Pose) else "angle"
+    # A symbol that is made a key turns back into its number.
+    fields = {name: next(iter({getattr(item, name): None})) for name in _FIELDS[kind]}
+    return {"kind": kind, **fields}
+
+
+def affine_relative(
+    tables: Tables,
+    y: Array,
+    state: Array | None,
+    delta: Booleans | None,
+    state_index: Integers | None,
+    relative: Relative,
+    width: int | None,
+) -> Tensor:
+    """The inverse with poses or angles, through the `affine_relative` op."""
+    y = _first_columns(y, min(y.shape[-1], tables.width) if width is None else width)
+    if state is not None and not isinstance(state, Tensor):
+        state = torch.as_tensor(state, device="cpu")
+    if torch.compiler.is_dynamo_compiling():
+        codes = _codes(delta, state_index, [_as_constants(item) for item in relative])
+    else:
+        codes = native_delta(delta, state_index, relative).codes()
+    return cast(Tensor, serving_ops().affine_relative(y, _table(tables, True, y), state, codes))

@@ -1,0 +1,29 @@
+"""A normalizer's tables, for the calls that Torch records."""
+
+import itertools
+import weakref
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepform import _core
+from stepform._arrays.arrays import dtype_name
+from stepform._specs.arguments import native_dtype
+
+# torch.compile takes a string as a constant, and recompiles when it changes, but not an object.
+BY_TOKEN: "weakref.WeakValueDictionary[str, Tables]" = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+
+class Tables:
+    def __init__(self, native: _core.Normalizer) -> None:
+        self._native = native
+        self.width = native.width
+        self.tensors: dict[tuple[object, ...], object] = {}  # Those that are on their device.
+        self.token = f"normalizer {next(_numbers)}"
+        BY_TOKEN[self.token] = self
+
+    def on_host(
+        self, inverse: bool, has_steps: bool, width: int, dtype: object
+    ) -> NDArray[np.generic]:
+        return self._native.table(inverse, has_steps, width, native_dtype(dtype_name(dtype)))

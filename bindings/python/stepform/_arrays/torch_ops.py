@@ -1,0 +1,268 @@
+"""Loads `torch.ops.stepform`, and registers each op's shapes and gradient.
+
+Shapes are registered here because a C++ Meta kernel would freeze dynamic ones, and gradients
+because the stable ABI has no custom backward.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from stepform import _core
+from stepform._arrays.packed_lists import forward_to_packed
+
+_Context: TypeAlias = Any  # Autograd's, which takes whatever attributes it is given.
+_Hook: TypeAlias = Callable[..., object]
+
+LIBRARY = Path(_core.__file__).with_name("libstepform_torch.so")
+
+if tuple(int(part) for part in torch.__version__.split(".")[:2]) < (2, 7):
+    raise ImportError(
+        f"stepform's custom ops need Torch 2.7 or newer, and this is {torch.__version__}. "
+        "The rest of stepform works with it, on tensors that need no gradient."
+    )
+if not LIBRARY.exists():
+    raise ImportError("stepform was built without its custom ops (STEPFORM_TORCH=OFF)")
+torch.ops.load_library(str(LIBRARY))
+ops = torch.ops.stepform
+
+_packed_ops = ctypes.CFUNCTYPE(ctypes.c_char_p)(
+    ("stepform_packed_ops", ctypes.CDLL(str(LIBRARY)))
+)()
+if _packed_ops is None:
+    raise ImportError(f"Torch {torch.__version__} refused stepform's custom ops: stderr says why")
+_library = torch.library.Library("stepform", "FRAGMENT")
+for _name in _packed_ops.decode().split():
+    forward_to_packed(_library, _name)
+
+# The ops that take statistics, and whether each is (a range mode, an inverse).
+_FORMULAS = {
+    "normalize": (False, False),
+    "unnormalize": (False, True),
+    "normalize_quantile": (True, False),
+    "unnormalize_quantile": (True, True),
+}
+
+
+def compute_dtype(x: Tensor) -> torch.dtype:
+    return torch.float64 if x.dtype == torch.float64 else torch.float32
+
+
+def _result_dtype(x: Tensor) -> torch.dtype:
+    return x.dtype if x.is_floating_point() else torch.float32
+
+
+def _fake_hold_last(x: Tensor, window: int, dim: int = -2) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+def _fake_transformed(x: Tensor, *_: object, **__: object) -> Tensor:
+    return x.new_empty(x.shape, dtype=_result_dtype(x))
+
+
+def _added_columns(relative: list[int] | None) -> int:
+    """How many more columns the model sees than are stored. It holds for a symbolic width too."""
+    ample = 4 * _core.MAX_WIDTH
+    return ample - _core.Delta.from_codes(relative or []).stored_width(ample)
+
+
+def _fake_affine_relative(
+    x: Tensor, table: Tensor, state: Tensor | None, relative: list[int]
+) -> Tensor:
+    width = x.shape[-1] - _added_columns(relative)
+    return x.new_empty((*x.shape[:-1], width), dtype=_result_dtype(x))
+
+
+def _fake_convert_rotation(x: Tensor, source: int, target: int, degrees: bool = False) -> Tensor:
+    width = _core.rotation_width(_core.rotation_name(target))
+    return x.new_empty((*x.shape[:-1], width), dtype=_result_dtype(x))
+
+
+def _fake_table(x: Tensor, first: Tensor, second: Tensor, is_range: bool, inverse: bool) -> Tensor:
+    return x.new_empty((3, *first.shape[:-1], x.shape[-1]), dtype=compute_dtype(x))
+
+
+def _fake_gather_chunks(
+    actions: Tensor,
+    state: Tensor | None,
+    offsets: Tensor,
+    frames: Tensor,
+    horizon: int,
+    first_step: int = 0,
+    hold_window: int = 1,
+    delta_columns: Tensor | None = None,
+    action_table: Tensor | None = None,
+    state_table: Tensor | None = None,
+    pad_to: int = 0,
+    dtype: torch.dtype | None = None,
+    relative: list[int] | None = None,
+    stride: int = 1,
+) -> tuple[Tensor, Tensor, Tensor]:
+    batch = frames.shape[0]
+    dtype = dtype or _result_dtype(actions)
+    state_width = 0 if state is None else torch.sym_max(state.shape[1], pad_to)
+    width = actions.shape[1] + _added_columns(relative)
+    return (
+        actions.new_empty((batch, horizon, torch.sym_max(width, pad_to)), dtype=dtype),
+        actions.new_empty((batch, state_width), dtype=dtype),
+        actions.new_empty((batch, horizon), dtype=torch.bool),
+    )
+
+
+def _fake_gather_chunks_with_history(
+    actions: Tensor,
+    state: Tensor,
+    offsets: Tensor,
+    frames: Tensor,
+    horizon: int,
+    state_steps: list[int],
+    *options: object,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    chunks, states, is_pad = ops.gather_chunks(actions, state, offsets, frames, horizon, *options)
+    rows = (frames.shape[0], len(state_steps))
+    return chunks, states.new_empty((*rows, states.shape[1])), is_pad, is_pad.new_empty(rows)
+
+
+def _fake_chunk_stats(
+    actions: Tensor,
+    state: Tensor | None,
+    offsets: Tensor,
+    quantiles: list[float],
+    horizon: int = 1,
+    first_step: int = 0,
+    hold_window: int = 1,
+    delta_columns: Tensor | None = None,
+    edge: int = 0,
+    relative: list[int] | None = None,
+    stride: int = 1,
+    starts: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    fields, width = 4 + len(quantiles), actions.shape[1] + _added_columns(relative)
+    return (
+        actions.new_empty((fields, width), dtype=torch.float64),
+        actions.new_empty((fields, horizon, width), dtype=torch.float64),
+        actions.new_empty((horizon,), dtype=torch.int64),
+    )
+
+
+def _only_to_x(ctx: _Context, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    if any(ctx.needs_input_grad[1:]):
+        raise RuntimeError("stepform's ops have a gradient only for x: detach their other inputs")
+    return gradient, *[None] * (len(ctx.needs_input_grad) - 1)
+
+
+def _save_hold_last(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    _, ctx.window, ctx.dim = inputs
+
+
+def _hold_last_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+    steps = torch.arange(grad.shape[ctx.dim], device=grad.device)
+    wide = grad.to(torch.promote_types(grad.dtype, torch.float32))
+    summed = torch.zeros_like(wide).index_add(ctx.dim, steps - steps % max(ctx.window, 1), wide)
+    return _only_to_x(ctx, summed.to(grad.dtype))
+
+
+def _plane(table: Tensor, plane: int, like: Tensor) -> Tensor:
+    cells = table[plane, ..., : like.shape[-1]]
+    return cells if cells.dim() == 1 else cells[: like.shape[-2]]
+
+
+def _save_affine(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    x, table = inputs[:2]
+    ctx.save_for_backward(table, x if table.shape[0] == 5 else None)
+
+
+def _through_table(grad: Tensor, table: Tensor, x: Tensor | None) -> Tensor:
+    """`x` is needed if the table clamps."""
+    table = table.view(compute_dtype(grad))  # Those of affine_bits come as integers.
+    scaled = grad * _plane(table, 1, grad)
+    if x is not None and table.shape[0] == 5:
+        unclamped = ops.affine(x.detach().to(table.dtype), table[:3])
+        inside = (unclamped >= _plane(table, 3, x)) & (unclamped <= _plane(table, 4, x))
+        scaled = torch.where(inside, scaled, 0)
+    return scaled
+
+
+def _affine_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return _only_to_x(ctx, _through_table(grad, *ctx.saved_tensors).to(grad.dtype))
+
+
+def _save_affine_relative(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3])
+    ctx.relative = inputs[3]
+
+
+def _affine_relative_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, table, state = ctx.saved_tensors
+    dtype = compute_dtype(x)
+    values = ops.affine(x.to(dtype), table.view(dtype))
+    to_values = ops._relative_gradient(values, state, ctx.relative, grad.to(dtype))
+    return _only_to_x(ctx, _through_table(to_values, table, x).to(grad.dtype))
+
+
+def _save_convert_rotation(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    x, ctx.source, ctx.target, ctx.degrees = inputs
+    ctx.save_for_backward(x)
+
+
+def conversion_as_pose(source: int, target: int, degrees: bool) -> _core.Delta:
+    """A conversion is the undoing of an absolute pose, less its position."""
+    model, stored = _core.rotation_name(source), _core.rotation_name(target)
+    return _core.Delta((), (), [_core.Pose(0, stored, model, "absolute", 0, stored, degrees)])
+
+
+def _convert_rotation_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (x,) = ctx.saved_tensors
+    codes = conversion_as_pose(ctx.source, ctx.target, ctx.degrees).codes()
+    values, given = (torch.nn.functional.pad(t.to(compute_dtype(x)), (3, 0)) for t in (x, grad))
+    to_values = ops._relative_gradient(values, None, codes, given)
+    return _only_to_x(ctx, to_values[..., 3:].to(grad.dtype))
+
+
+def _no_second_backward(ctx: _Context, grad: Tensor) -> None:
+    raise RuntimeError("stepform's rotations have a first derivative, and no second")
+
+
+def _save_statistics(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[1:])
+
+
+def _statistics_backward(
+    formula: tuple[bool, bool], ctx: _Context, grad: Tensor
+) -> tuple[Tensor | None, ...]:
+    statistics = (statistic.detach() for statistic in ctx.saved_tensors)
+    table = ops._openpi_table(grad.detach(), *statistics, *formula)
+    return _only_to_x(ctx, (grad * _plane(table, 1, grad)).to(grad.dtype))
+
+
+def _no_backward(ctx: _Context, *grads: Tensor) -> None:
+    raise RuntimeError("gather_chunks and chunk_stats have no gradient: detach their inputs")
+
+
+def _register(name: str, fake: _Hook, backward: _Hook, save: _Hook | None = None) -> None:
+    torch.library.register_fake(f"stepform::{name}", fake)
+    torch.library.register_autograd(f"stepform::{name}", backward, setup_context=save)
+
+
+_register("hold_last", _fake_hold_last, _hold_last_backward, _save_hold_last)
+_register("affine", _fake_transformed, _affine_backward, _save_affine)
+_register("affine_bits", _fake_transformed, _affine_backward, _save_affine)
+_register(
+    "affine_relative", _fake_affine_relative, _affine_relative_backward, _save_affine_relative
+)
+_register(
+    "convert_rotation", _fake_convert_rotation, _convert_rotation_backward, _save_convert_rotation
+)
+_register("_relative_gradient", _fake_transformed, _no_second_backward)
+_register("gather_chunks", _fake_gather_chunks, _no_backward)
+_register("gather_chunks_with_history", _fake_gather_chunks_with_history, _no_backward)
+_register("chunk_stats", _fake_chunk_stats, _no_backward)
+for _name, _formula in _FORMULAS.items():
+    _backward = functools.partial(_statistics_backward, _formula)
+    _register(_name, _fake_transformed, _backward, _save_statistics)
+torch.library.register_fake("stepform::_openpi_table", _fake_table)

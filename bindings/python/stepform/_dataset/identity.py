@@ -1,0 +1,41 @@
+"""What decides a run's result, as a resume folder records it."""
+
+import hashlib
+import inspect
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from stepform._dataset.groups import Picking
+from stepform._dataset.sources import File
+from stepform._specs.chunk import ChunkSpec
+from stepform._specs.reading import ColumnSpec, Prepare, ReadSpec, Starts
+
+
+class Identity(NamedTuple):
+    options: dict[str, object]
+    units: dict[str, object]
+
+
+def of_statistics(chunk: ChunkSpec, quantiles: Sequence[float]) -> dict[str, object]:
+    return chunk.counted().to_plain() | {"quantiles": [float(quantile) for quantile in quantiles]}
+
+
+def of_reading(named: ColumnSpec, reading: ReadSpec) -> dict[str, object]:
+    options = {name: value for name, value in vars(reading).items() if name != "starts"}
+    return vars(named) | options | {name: _source_of(f) for name, f in reading.functions.items()}
+
+
+def of_files(files: Iterable[File]) -> dict[str, object]:
+    return {file.id: [file.unit.size, file.unit.version] for file in files}
+
+
+def _source_of(given: Prepare | Starts) -> str:
+    """Its name, and a hash of its source where there is one."""
+    if isinstance(given, Picking):
+        return f"{given.actions} {given.state} {given.then and _source_of(given.then)}"
+    function = inspect.unwrap(getattr(given, "func", given))
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    with suppress(OSError, TypeError):
+        name += " " + hashlib.sha256(inspect.getsource(function).encode()).hexdigest()[:12]
+    return str(name)

@@ -1,0 +1,215 @@
+"""Runs tasks on Ray Data."""
+
+import functools
+import logging
+import os
+import pickle
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from stepform import _core, tracing
+from stepform._arrays.arrays import HOST
+from stepform._dataset.budget import Budget
+from stepform._dataset.devices import fall_back
+from stepform._dataset.engines import Item, Result
+from stepform._dataset.ray_gpus import GpuWorkers, Row, gpu_workers
+from stepform._specs.spelling import setting
+
+_SMALL_TASKS_PER_BLOCK = 64
+_MOST_ATTEMPTS = 8
+_SHARDS_PER_WORKER = 2
+_CLUSTER_FILE = "ray_bootstrap_config.yaml"
+
+
+@contextmanager
+def _environment(settings: dict[str, str]) -> Iterator[None]:
+    previous = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name, value in previous.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def connect() -> Any:
+    """The `ray` module: connected as it was, or to RAY_ADDRESS, or to a new Ray on this machine."""
+    own_cluster = not os.environ.get("RAY_ADDRESS")
+    # Ray's name for a cluster of one machine, which listens on loopback only.
+    settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if own_cluster else {}
+    with _environment(settings | {"RAY_USAGE_STATS_ENABLED": "0"}):
+        try:
+            import ray
+            import ray.data
+        except ImportError as error:
+            raise ImportError(f"the ray engine needs the 'ray' extra: {error}") from None
+        if ray.is_initialized():
+            return ray
+        if own_cluster:
+            with _environment({"HOME": _quiet_home().name}):
+                ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
+        else:
+            ray.init(logging_level=logging.ERROR)
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    return ray
+
+
+@functools.cache
+def _quiet_home() -> tempfile.TemporaryDirectory[str]:
+    """A home with links to all that the real one has, and an empty cluster configuration.
+
+    Even with usage statistics off, Ray's head asks the cloud metadata addresses where it is
+    running, unless it finds such a configuration.
+    """
+    home = tempfile.TemporaryDirectory(prefix="stepform-ray-")
+    with suppress(OSError):  # A home may be read-only, or missing.
+        (Path.home() / ".cache").mkdir(exist_ok=True)  # So that workers' downloads stay.
+    for entry in Path.home().glob("*"):
+        if entry.name not in (_CLUSTER_FILE, ".ray"):  # It makes a token of its own in .ray.
+            Path(home.name, entry.name).symlink_to(entry)
+    Path(home.name, _CLUSTER_FILE).write_text("{}\n")
+    return home
+
+
+class _Attempts:
+    """An actor. Ray Data runs a dead worker's task again without end, and tells no task so."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._counts: Counter[tuple[str, int]] = Counter()
+
+    def may_start(self, task: str, place: int) -> bool:
+        self._counts[task, place] += 1
+        return self._counts[task, place] <= self._most
+
+
+def _run(
+    task: Callable[[Any], Any], recording: Any, attempts: Any, row: dict[str, Any]
+) -> dict[str, Any]:
+    """On a worker. An exception is sent back as a value, so that the driver raises it as it was."""
+    import ray
+    from ray import cloudpickle
+
+    outcome: tuple[Any, Exception | None]
+    with tracing.recorded(recording) as spans:
+        try:
+            task_id = ray.get_runtime_context().get_task_id()
+            # `ray.get` would lend this task's CPU out, and Ray would start another worker for it.
+            if not attempts.may_start.remote(task_id, int(row["place"])).future().result():
+                raise ChildProcessError(
+                    "every Ray worker that took one of the tasks has died: if they run out of "
+                    "memory, lower `memory`, and otherwise see their logs for a crash"
+                )
+            outcome = task(pickle.loads(row["item"])), None
+        except Exception as error:
+            outcome = None, error
+    return {"place": row["place"], "result": cloudpickle.dumps((*outcome, spans))}
+
+
+def _call(call: Callable[[Row], Row], row: Row) -> Row:
+    return call(row)
+
+
+def _run_all(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    return [task(item) for item in items]
+
+
+class RayEngine:
+    def __init__(self) -> None:
+        self._ray = connect()
+        as_actor = self._ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
+        self._attempts = as_actor(_Attempts).remote(_MOST_ATTEMPTS)
+
+    def capacity(self) -> tuple[int, int]:
+        resources = self._ray.cluster_resources()
+        return max(int(resources.get("CPU", 1)), 1), int(resources.get("GPU", 0))
+
+    def device(self, asked: object) -> int:
+        """A GPU stands for each worker's own."""
+        if asked not in ("auto", "cpu", "cuda"):
+            raise ValueError(f"on Ray the device must be auto, cpu or cuda, not {asked!r}")
+        if asked == "cuda" and (problem := self._gpu_workers.problem()):
+            raise _core.CudaError(f"cannot use cuda: {problem}")
+        return self._auto_device if asked == "auto" else 0 if asked == "cuda" else HOST
+
+    @functools.cached_property
+    def _auto_device(self) -> int:
+        if self.capacity()[1] == 0:
+            return HOST
+        problem = self._gpu_workers.problem()
+        return fall_back(f"cannot use cuda: {problem}") if problem else 0
+
+    @functools.cached_property
+    def _gpu_workers(self) -> GpuWorkers:
+        return gpu_workers(self._ray, self.capacity()[1])
+
+    def map(
+        self, task: Callable[[Item], Result], items: Sequence[Item], gpu: bool = False
+    ) -> Iterator[tuple[int, Result]]:
+        from ray import cloudpickle
+
+        if not items:
+            return
+        rows = [
+            {"place": place, "item": cloudpickle.dumps(item)} for place, item in enumerate(items)
+        ]
+        run = functools.partial(_run, task, tracing.recording(), self._attempts)
+        for row in (self._gpu_workers.map if gpu else self._map_on_cpus)(run, rows):
+            result, error, spans = pickle.loads(row["result"])
+            tracing.replay(spans)
+            if error is not None:
+                raise error
+            yield int(row["place"]), result
+
+    def _map_on_cpus(self, call: Callable[[Row], Row], rows: Sequence[Row]) -> Iterator[Row]:
+        if len(rows) == 1:  # There is nothing to schedule, and Ray Data takes a while to start.
+            task = self._ray.remote(num_cpus=1, max_retries=-1)(_call)
+            yield self._ray.get(task.remote(call, rows[0]))
+            return
+        dataset = self._ray.data.from_items(rows, override_num_blocks=len(rows))
+        dataset.context.enable_progress_bars = False
+        dataset.context.print_on_execution_start = False
+        yield from dataset.map(lambda row: call(row), num_cpus=1).iter_rows()
+
+    def map_in_order(
+        self, task: Callable[[Item], Result], items: Sequence[Item]
+    ) -> Iterator[Result]:
+        size = max(min(len(items) // (4 * self.capacity()[0]), _SMALL_TASKS_PER_BLOCK), 1)
+        blocks = [items[first : first + size] for first in range(0, len(items), size)]
+        early: dict[int, list[Result]] = {}
+        turn = 0
+        for place, results in self.map(functools.partial(_run_all, task), blocks):
+            early[place] = results
+            while turn in early:
+                yield from early.pop(turn)
+                turn += 1
+
+    def records(
+        self, read: Callable[[Sequence[Item]], Iterable[object]], items: Sequence[Item]
+    ) -> object:
+        places = self._ray.data.range(len(items), override_num_blocks=len(items))
+        return places.flat_map(lambda row: list(read([items[row["id"]]])))
+
+    def for_tasks(self, value: Item, stand_in: Callable[[], Result]) -> Item | Result:
+        return stand_in()
+
+    def check_reaches(self, what: str) -> None:
+        raise ValueError(
+            f"the ray engine reads files, and not {what}: give {setting('engine', 'local')}"
+        )
+
+    def room(self, budget: Budget, device: int) -> int:
+        return 0
+
+    def workspace(self, budget: Budget, device: int) -> int:
+        return budget.summary
+
+    def shard_frames(self, frames: int, gpu: bool) -> int:
+        return -(-frames // (_SHARDS_PER_WORKER * self.capacity()[gpu]))

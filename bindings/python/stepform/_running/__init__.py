@@ -1,1 +1,0 @@
-"""Runs work over a dataset: the memory budget, engines, resuming and progress."""

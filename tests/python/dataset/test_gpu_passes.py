@@ -1,0 +1,42 @@
+"""Which passes statistics take on a GPU, and the stored state of an engine for one."""
+
+from pathlib import Path
+
+import numpy as np
+
+import stepform as sf
+from stepform import _core
+from stepform._dataset import passes
+
+VALUES = (np.arange(600) * 7919 % 601 / 7).astype(np.float32)[:, None]
+
+
+def test_data_held_at_once_takes_one_pass(device, monkeypatch):
+    titles, progress_bar = [], passes.progress_bar
+
+    def recorded(is_shown, title, *rest):
+        titles.append(title)
+        return progress_bar(is_shown, title, *rest)
+
+    monkeypatch.setattr(passes, "progress_bar", recorded)
+    episodes = sf.Episodes(VALUES, None, [0, 300, 600])
+    stats = sf.compute_stats(episodes, device=device)["actions"]
+    assert stats.q99 == np.quantile(VALUES.astype(np.float64), 0.99)
+    assert titles == ["Pass 1"]
+
+
+def test_a_stored_engine_for_a_gpu_goes_on(device):
+    """It was saved in its second pass, after the first of two episodes."""
+    halves = [sf.Episodes(x, x / 4, [0, 300]).to(device) for x in np.split(VALUES, 2)]
+    window, delta = _core.ChunkWindow(2, 0, 1), _core.Delta([True], [])
+    options = _core.StatsOptions(window, delta, _core.Edge.repeat, [0.3], 40_000)
+    engine = _core.StatsEngine(1, 1, options, 0)
+    engine.load((Path(__file__).parents[2] / "stored/gpu-engine-v1").read_bytes())
+    unseen = halves[1:]
+    while not engine.done:
+        for episodes in unseen:
+            engine.add(episodes, lambda frames: None)
+        engine.end_pass()
+        unseen = halves
+    expected = np.quantile((VALUES - VALUES / 4).astype(np.float64), 0.3)
+    assert engine.result()["actions"]["per_timestamp_q30"][0] == expected

@@ -1,0 +1,143 @@
+import itertools
+import json
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+import stepform as sf
+from datasets_on_disk import random_episodes
+from reference import STORED, assert_equal
+from stepform._loader.batches import Batcher
+from stepform.nn import Normalize
+
+LENGTHS = (20, 1, 9, 13)
+
+
+def make_loader(batch_size=4, **options):
+    return sf.ChunkLoader(
+        sf.Chunker(random_episodes(LENGTHS), 3, delta=[True]), batch_size, **options
+    )
+
+
+def frames_of(batches):
+    return [batch["frames"].tolist() for batch in batches]
+
+
+def flat(batches):
+    return [*itertools.chain(*frames_of(batches))]
+
+
+@pytest.mark.parametrize("resident", [None, False])
+def test_an_epoch_is_every_frame_once(torch_device, resident):
+    loader = make_loader(device=torch_device, resident=resident)
+    batches = list(loader)
+    assert len(batches) == len(loader) == 11
+    assert sorted(flat(batches)) == list(range(43)) != flat(batches)
+    for batch in batches:
+        for key, expected in make_loader().chunker(batch["frames"].tolist()).items():
+            assert batch[key].device.type == torch_device
+            assert_equal(batch[key], expected)
+
+
+def test_the_order_is_fixed_by_seed_and_epoch():
+    loader = make_loader(seed=5)
+    first, second = flat(loader), flat(loader)
+    assert first == np.random.RandomState([0, 5, 0]).permutation(43).tolist() != second
+    loader.set_epoch(1)
+    next(iter(loader))
+    assert flat(loader) == second != flat(make_loader(seed=6))
+    assert flat(make_loader(shuffle=False)) == list(range(43))
+    assert isinstance(next(iter(loader))["actions"], np.ndarray)
+
+
+def test_dropping():
+    assert sorted(flat(make_loader(drop_last_frames=9))) == [*range(11), *range(30, 34)]
+    assert {len(frames) for frames in frames_of(make_loader(drop_last=True))} == {4}
+    with pytest.raises(ValueError, match="not one batch"):
+        make_loader(drop_last_frames=20)
+
+
+@pytest.mark.parametrize("world_size", [2, 3, 50])
+def test_ranks_get_equal_shares_that_cover_the_epoch(world_size):
+    loaders = [make_loader(rank=rank, world_size=world_size) for rank in range(world_size)]
+    shares = [frames_of(loader) for loader in loaders]
+    assert len({tuple(map(len, share)) for share in shares}) == 1
+    assert len(shares[0]) == len(loaders[0])
+    given = [frame for share in shares for frames in share for frame in frames]
+    assert (set(given), len(given)) == (set(range(43)), 43 + -43 % world_size)
+
+
+@pytest.mark.parametrize("taken", [0, 3, 6])
+def test_it_resumes_mid_epoch(taken):
+    options = {"rank": 1, "world_size": 2}
+    whole, stopped, resumed = (make_loader(**options) for _ in range(3))
+    for loader in (whole, stopped):
+        loader.set_epoch(7)
+    before = frames_of(itertools.islice(stopped, taken))
+    resumed.load_state_dict(json.loads(json.dumps(stopped.state_dict())))
+    resumed.set_epoch(7)
+    assert before + frames_of(resumed) == frames_of(whole)
+    assert frames_of(resumed) == frames_of(whole)
+
+
+def test_a_stored_state_resumes_on_other_ranks_and_batch_sizes():
+    state = {"version": 1, "epoch": 2, "position": 40, "frames": 43}
+    state |= {"shuffle": True, "seed": 0, "drop_last_frames": 0}
+    loader = make_loader(2)
+    loader.load_state_dict(state)
+    assert frames_of(loader) == [[39, 12], [7]]
+    with pytest.raises(ValueError, match="saved with seed=0, and now it is 1"):
+        make_loader(seed=1).load_state_dict(state)
+    with pytest.raises(ValueError, match="version 3"):
+        loader.load_state_dict(state | {"version": 3})
+
+
+def test_a_pickled_loader_of_an_earlier_release_goes_on():
+    loader = pickle.loads((STORED / "loader-v1.pkl").read_bytes())
+    assert frames_of(loader) == [[39, 12], [7]]
+
+
+def test_batches_that_were_cut_together_are_tensors_of_their_own(monkeypatch):
+    """As a GPU's are. Changing one in place must not spoil another's values or backward pass."""
+    expected = list(make_loader(5, device="cpu"))
+    monkeypatch.setattr(Batcher, "_batches_per_block", lambda *_: 4)
+    found = list(make_loader(5, device="cpu"))
+    assert len({batch["actions"].untyped_storage().data_ptr() for batch in found}) == 3
+    weight = torch.ones((), requires_grad=True)
+    loss = (found[0]["state"] * weight).sum()
+    found[1]["state"].add_(weight)
+    loss.backward()
+    del found[1], expected[1]
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def test_a_subclass_is_called_for_each_batch(torch_device):
+    class Counting(sf.Chunker):
+        def __call__(self, frames):
+            return super().__call__(frames) | {"count": len(frames)}
+
+    loader = sf.ChunkLoader(Counting(random_episodes(LENGTHS), 3), 20, device=torch_device)
+    assert [batch["count"] for batch in loader] == [20, 20, 3]
+    with pytest.raises(TypeError, match="no `__call__` of its own"):
+        sf.ChunkLoader([loader.chunker], 20)
+
+
+def train(rank, folder):
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    model = torch.nn.Sequential(Normalize({"mean": [0] * 4, "std": [2] * 4}), torch.nn.Linear(4, 1))
+    model = torch.nn.parallel.DistributedDataParallel(model)
+    batches = list(make_loader(device="cpu"))
+    for batch in batches:  # This would hang if the ranks had different numbers of batches.
+        model(batch["actions"]).sum().backward()
+    (folder / f"{rank}.json").write_text(json.dumps(frames_of(batches)))
+    torch.distributed.destroy_process_group()
+
+
+def test_two_ddp_ranks(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(train, (tmp_path,), nprocs=2)
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+    assert len(first) == len(second) == 6
+    assert set(itertools.chain(*first, *second)) == set(range(43))
