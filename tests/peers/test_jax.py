@@ -43,3 +43,18 @@ def test_a_step_sees_batches_that_are_still_queued(jax, device):
     results = [step(jax.numpy.from_dlpack(batch["actions"])) for batch in loader]
     assert results[0].devices() == {place}
     assert_equal(np.concatenate(results), 2 * chunker(np.arange(600))["actions"])
+
+
+def test_a_slow_step_reads_its_batch_after_the_loader_has_moved_on(jax, device):
+    """With Torch installed, a GPU's batches are in its memory, which it reuses."""
+    rows = np.float32(np.random.default_rng(0).integers(100, size=(4096, 4)))
+    chunker = sf.Chunker(sf.Episodes(rows), 6)
+    turns = 500 if device == "cuda" else 2
+
+    @jax.jit
+    def step(actions):
+        return jax.lax.fori_loop(0, turns, lambda _, y: jax.numpy.maximum(y - 1, actions), -actions)
+
+    loader = sf.ChunkLoader(chunker, 16, shuffle=False, device=device)
+    results = [step(jax.numpy.from_dlpack(batch["actions"])) for batch in loader]
+    assert_equal(np.concatenate(results), chunker(np.arange(4096))["actions"])

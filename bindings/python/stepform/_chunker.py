@@ -10,6 +10,7 @@ from typing_extensions import NotRequired, TypedDict
 from stepform import _core
 from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import HOST, Array, SameKind
+from stepform._arrays.shared_batches import shareable
 from stepform._episodes import Episodes
 from stepform._normalizer import Normalizer
 from stepform._specs.arguments import Booleans, Integers, integer, native_dtype
@@ -130,8 +131,10 @@ class Chunker:
         """
         batch = out is None and self._native.cut(frames, self._gives_tensors)
         batch = batch or self._native.run(self._place(frames), out)
-        if (lender := self.episodes._lender) is not None and out is None:
-            batch = {key: dlpack.returned(array, lender) for key, array in batch.items()}
+        if self._device != HOST and out is None:
+            batch = shareable(batch)
+            if (from_dlpack := self.episodes._from_dlpack) is not None:
+                batch = {key: dlpack.returned(x, from_dlpack) for key, x in batch.items()}
         return batch  # type: ignore[return-value]
 
     def check(self) -> None:

@@ -62,7 +62,7 @@ class Episodes:
     _starts_name: str | None = None
     _starts: NDArray[np.bool_] | None = None
     # For another library's GPU arrays: what makes a batch of its kind.
-    _lender: dlpack.Lender | None = None
+    _from_dlpack: dlpack.FromDlpack | None = None
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class Episodes:
     ) -> None:
         self.actions: Array = as_rows(actions, "actions")
         if isinstance(self.actions, _core.DeviceArray):
-            self._lender = dlpack.lender_of(actions)
+            self._from_dlpack = dlpack.from_dlpack_of(actions)
         self.state: Array | None = None
         frames = self.actions.shape[0]
         if state is not None:
@@ -158,7 +158,7 @@ class Episodes:
         """For a job's own use, which does not import Torch."""
         moved = copy.copy(self)
         moved.actions = arrays.to_device(self.actions, device)
-        moved._lender = self._lender if moved.actions is self.actions else None
+        moved._from_dlpack = self._from_dlpack if moved.actions is self.actions else None
         moved.state = None if self.state is None else as_kind_of(self.state, moved.actions)
         moved.offsets = as_kind_of(self._host_offsets, moved.actions)
         return moved

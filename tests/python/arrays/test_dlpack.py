@@ -95,7 +95,7 @@ def test_memory_is_shared_unless_a_copy_is_asked_for(device):
         array.__dlpack__(stream=0)
 
 
-def test_each_op_takes_and_gives_the_lenders_kind(device, stats):
+def test_each_op_takes_and_gives_the_other_librarys_kind(device, stats):
     normalizer = sf.Normalizer(stats, per_timestamp=True)
     for call in (
         normalizer.normalize,
@@ -112,7 +112,7 @@ def test_each_op_takes_and_gives_the_lenders_kind(device, stats):
     assert_equal(out, normalizer.normalize(X))
 
 
-def test_episodes_share_the_lenders_memory_and_batches_are_its_kind(device):
+def test_episodes_share_the_other_librarys_memory_and_batches_are_its_kind(device):
     rows = X.reshape(12, 4)
     actions, state = Foreign(rows), Foreign(np.float64(-rows))
     episodes = sf.Episodes(actions, state, [0, 5, 12])
@@ -165,7 +165,7 @@ def test_both_handshakes_in_the_harness(device):
         copy_on_own_stream(seen.ctypes.data, tensor_in(capsule).data)
         assert np.array_equal(seen, sf.hold_last(X, 2)) == is_ready
 
-    # The lender writes over its memory as soon as the call has given it back.
+    # The owner writes over its memory as soon as the call has given it back.
     given = Foreign(X)
     memory = address(given.memory)
     result = sf.hold_last(given, 2)

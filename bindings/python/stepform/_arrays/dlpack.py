@@ -12,13 +12,13 @@ from stepform import _core
 
 _Kind = TypeVar("_Kind")
 # A library's `from_dlpack`.
-Lender: TypeAlias = Callable[[_core.DeviceArray], object]
+FromDlpack: TypeAlias = Callable[[_core.DeviceArray], object]
 
 _CUDA = 2  # In DLPack's numbering of devices.
 _LEGACY_DEFAULT_STREAM = 1
 
 
-class _Lends(Protocol):
+class _Producer(Protocol):
     def __dlpack_device__(self) -> tuple[int, int]: ...
     def __dlpack__(self, *, stream: int) -> object: ...
 
@@ -41,35 +41,35 @@ def gpu_of(array: object) -> int | None:
     if not _is_foreign(library):
         return None
     try:
-        kind, device = cast(_Lends, array).__dlpack_device__()
+        kind, device = cast(_Producer, array).__dlpack_device__()
     except BufferError:  # It is spread over several devices.
         return None
     return device if kind == _CUDA and _can_run_on(device) else None
 
 
 def borrowed(array: object, out: object = None) -> _core.DeviceArray | None:
-    """The same memory. The lender makes stepform's stream wait until the values are there.
+    """The same memory. Its library makes stepform's stream wait until the values are there.
 
     None if `array` is not one to borrow, or if the call's `out` is on the host.
     """
     if gpu_of(array) is None or not isinstance(out, _core.DeviceArray | None):
         return None
-    return _core.borrow(cast(_Lends, array).__dlpack__(stream=_LEGACY_DEFAULT_STREAM))
+    return _core.borrow(cast(_Producer, array).__dlpack__(stream=_LEGACY_DEFAULT_STREAM))
 
 
-def lender_of(array: object) -> Lender | None:
+def from_dlpack_of(array: object) -> FromDlpack | None:
     """The array API standard lets an array name its library."""
     namespace = getattr(array, "__array_namespace__", None)
-    return None if namespace is None else cast(Lender, namespace().from_dlpack)
+    return None if namespace is None else cast(FromDlpack, namespace().from_dlpack)
 
 
-def returned(result: _Kind, lender: Lender | None) -> _Kind:
-    """As the lender's kind of array, if it has named one."""
-    if lender is None or not isinstance(result, _core.DeviceArray):
+def returned(result: _Kind, from_dlpack: FromDlpack | None) -> _Kind:
+    """As the array of the library whose `from_dlpack` is given, if one is."""
+    if from_dlpack is None or not isinstance(result, _core.DeviceArray):
         return result
-    return cast(_Kind, lender(result))
+    return cast(_Kind, from_dlpack(result))
 
 
 def like(given: _Kind, result: object, out: object = None) -> _Kind:
     """The result of a call on a borrowed array: of that one's kind, unless it is the `out`."""
-    return cast(_Kind, returned(result, lender_of(given) if out is None else None))
+    return cast(_Kind, returned(result, from_dlpack_of(given) if out is None else None))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from stepform import _core
 from stepform._arrays.arrays import HOST, Array, device_name, parse_device, torch_on_gpu
+from stepform._arrays.shared_batches import free_retired
 
 Allocate = Callable[[list[int], str, int], Array]
 
@@ -26,6 +27,7 @@ def allocator(device: int) -> Allocate | None:
 def free_memory(device: int) -> int:
     """The bytes that can be allocated, once Torch has given back the blocks that it only caches."""
     if torch := torch_on_gpu():
+        free_retired(device)
         torch.cuda.empty_cache()
     return _core.free_memory(device)
 
@@ -33,8 +35,9 @@ def free_memory(device: int) -> int:
 def release_memory(device: object = "cuda") -> None:
     """Wait for a GPU, and give back the memory that stepform keeps there for reuse.
 
-    That is the memory of dropped DeviceArrays and tables, and the statistics' scratch. Tensors are
-    Torch's: `torch.cuda.empty_cache` does the same for them.
+    That is the memory of dropped DeviceArrays, batches and tables, and the statistics' scratch.
+    That of tensors goes back to Torch, and `torch.cuda.empty_cache` then frees it.
     """
     if (index := parse_device(device)) != HOST:
+        free_retired(index)
         _core.release_memory(index)

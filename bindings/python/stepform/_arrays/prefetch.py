@@ -1,11 +1,18 @@
 """Batches for a GPU from episodes that stay on the host."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from stepform._system.ahead import map_ahead
+
+
+@functools.cache
+def _side_stream(device: str) -> torch.cuda.Stream:
+    """The stream of all uploads to a GPU. Torch reuses a block only on its first stream."""
+    return torch.cuda.Stream(device)
 
 
 def prefetched(
@@ -20,7 +27,7 @@ def prefetched(
     A span is a first row and a number of rows. Torch's pinned allocator holds each buffer back
     until the copy that reads it is done.
     """
-    side = torch.cuda.Stream(device)
+    side = _side_stream(device)
 
     def upload(span: tuple[int, int]) -> tuple[dict[str, Tensor], torch.cuda.Event]:
         first, size = span

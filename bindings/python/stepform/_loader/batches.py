@@ -15,6 +15,7 @@ import numpy as np
 from stepform import _core
 from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import HOST, Array
+from stepform._arrays.shared_batches import shareable
 from stepform._chunker import Chunker
 from stepform._loader import sources
 from stepform._loader.order import Rows
@@ -98,11 +99,11 @@ class Batcher:
             labels["index"] = self._index[rows]
         if self._gives_tensors:
             name = arrays.device_name(self._device)
-            labels = {key: arrays.as_tensor(values, name) for key, values in labels.items()}
+            labels = shareable({key: arrays.as_tensor(x, name) for key, x in labels.items()})
         label_rows = zip(*map(self._split, labels.values()), strict=True)
 
         spans = [(at, min(block_rows, rows.size - at)) for at in range(0, rows.size, block_rows)]
-        for block in self._blocks(cut, spans):
+        for block in map(shareable, self._blocks(cut, spans)):
             keys = [*block, *labels]
             for values in self._batches_of(block):
                 yield dict(zip(keys, values + next(label_rows), strict=True))
@@ -152,12 +153,12 @@ class Batcher:
         return map_ahead(upload, spans, threads=1, ahead=ahead)
 
     def _batches_of(self, block: Arrays) -> Iterator[tuple[Array, ...]]:
-        lender = self._chunkers[0].episodes._lender
+        from_dlpack = self._chunkers[0].episodes._from_dlpack
         parts = [[x] if self._per_block == 1 else self._split(x) for x in block.values()]
-        if lender is None:
+        if from_dlpack is None:
             return zip(*parts, strict=True)
         return zip(
-            *(map(dlpack.returned, xs, itertools.repeat(lender)) for xs in parts), strict=True
+            *(map(dlpack.returned, xs, itertools.repeat(from_dlpack)) for xs in parts), strict=True
         )
 
     def _split(self, array: Array) -> Sequence[Array]:
