@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 import stepform as sf
 from poses import FORMS, FRAMES, WIDTHS, assert_pose, hard_rotations, read, written
 from reference import assert_close, assert_equal
-from stepform._specs.arguments import CONVENTIONS, MODES
+from stepform._arguments import CONVENTIONS, MODES
 from stepform.nn import HoldLast, Normalize, Unnormalize
 
 NOT_FINITE = [np.nan, np.inf, -np.inf]

@@ -1,6 +1,6 @@
 """Recorded episodes to model-ready tensors, exactly and at memory speed."""
 
-from stepform import corpus, tracing
+from stepform import _migrations, corpus, tracing
 from stepform._arrays.convert_rotation import convert_rotation
 from stepform._arrays.gpu_memory import release_memory
 from stepform._chunk_loader import ChunkLoader
@@ -26,7 +26,9 @@ from stepform._jobs.statistics import compute_stats
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
 from stepform._recipe import Recipe, load_recipe
-from stepform._specs.relative import Angle, Pose
+from stepform._relative import Angle, Pose
+
+_migrations.alias_moved_modules()
 
 __all__ = [
     "Angle",

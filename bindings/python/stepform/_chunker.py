@@ -8,17 +8,16 @@ from typing import Generic
 from typing_extensions import NotRequired, TypedDict
 
 from stepform import _core
+from stepform._arguments import Booleans, Integers, integer, native_dtype
 from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import HOST, Array, SameKind
 from stepform._arrays.shared_batches import shareable
 from stepform._episodes import Episodes
 from stepform._normalizer import Normalizer
-from stepform._specs.arguments import Booleans, Integers, integer, native_dtype
-from stepform._specs.chunk import ChunkSpec
-from stepform._specs.job import spec_from
+from stepform._options import CHUNK_OPTIONS, Options
+from stepform._record import warn_of_other_options, warn_of_unknown_stride
+from stepform._relative import Relative
 from stepform._specs.pose_doubts import doubts
-from stepform._specs.record import warn_of_other_options, warn_of_unknown_stride
-from stepform._specs.relative import Relative
 
 _SAMPLED_FRAMES = 4096
 
@@ -61,7 +60,8 @@ class Chunker:
         pad_to: int | None = None,
         dtype: object = None,
     ) -> None:
-        self._prepare(episodes, spec_from(ChunkSpec, locals()), actions, state, pad_to, dtype)
+        chunk = Options.of(locals() | {"actions": None, "state": None}).chunk
+        self._prepare(episodes, chunk, actions, state, pad_to, dtype)
         if actions is not None and (made_for := actions._chunk) is not None:
             names = [name for name in self._chunk.differences(made_for) if name != "edge"]
             warn_of_other_options("the statistics", names, vars(made_for), vars(self._chunk))
@@ -74,7 +74,7 @@ class Chunker:
     def _of(
         cls,
         episodes: Episodes,
-        chunk: ChunkSpec,
+        chunk: Options,
         actions: Normalizer | None = None,
         state: Normalizer | None = None,
         pad_to: int | None = None,
@@ -88,7 +88,7 @@ class Chunker:
     def _prepare(
         self,
         episodes: Episodes,
-        chunk: ChunkSpec,
+        chunk: Options,
         actions: Normalizer | None,
         state: Normalizer | None,
         pad_to: int | None,
@@ -167,11 +167,11 @@ class Chunker:
         return pinned.to(self.episodes.device, non_blocking=True)
 
     def __reduce__(self) -> tuple[object, ...]:
-        rebuild = functools.partial(_unpickled, type(self), self._chunk.to_plain())
+        rebuild = functools.partial(_unpickled, type(self), self._chunk.to_plain(CHUNK_OPTIONS))
         return rebuild, (self.episodes, *self._model_view)
 
 
-def pose_doubts(episodes: Episodes, chunk: ChunkSpec) -> list[str]:
+def pose_doubts(episodes: Episodes, chunk: Options) -> list[str]:
     """Where a sample of the episodes contradicts the chunk's poses and angles."""
     if not chunk.relative:
         return []
@@ -192,4 +192,4 @@ def _unpickled(
     kind: type[Chunker], chunk: Mapping[str, object], episodes: Episodes, *model_view: Array
 ) -> Chunker:
     """Stored pickles name this function."""
-    return kind._of(episodes, spec_from(ChunkSpec, chunk), *model_view)
+    return kind._of(episodes, Options.of(chunk).chunk, *model_view)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
+from stepform._arguments import Floats, Format
 from stepform._dataset.mixture import refuse_mixture
 from stepform._dataset.run import Run, RunOptions
 from stepform._formats import gr00t, load, save
@@ -17,13 +18,11 @@ from stepform._jobs.correlation import check_cells, correlation_cholesky
 from stepform._jobs.report import CheckReport
 from stepform._jobs.statistics import chunk_stats
 from stepform._jobs.stats_files import FileSpec, write_stats_file
+from stepform._messages import option
 from stepform._norm_stats import NormStats
+from stepform._options import OPTION_NAMES, SCALING_OPTIONS, Options
 from stepform._recipe import Recipe
-from stepform._specs.arguments import Floats, Format
-from stepform._specs.job import JOB_OPTIONS, JobSpec
-from stepform._specs.model_view import ModelView
 from stepform._specs.reading import Location
-from stepform._specs.spelling import option
 from stepform._stats_keys import Origin, StatsByKey
 from stepform._system.atomic import check_writable
 from stepform.corpus._contract import without_secrets
@@ -55,7 +54,7 @@ def write_stats(
         save.stats_file(path, format), format, quantiles, pad_stats, correlation, embodiment
     )
     spec.check(job)
-    run = Run(source, job, options, relative_groups=format == "gr00t" and job.chunk.horizon > 1)
+    run = Run(source, job, options, relative_groups=format == "gr00t" and job.horizon > 1)
     if recorded is not None:
         recorded.warn_of_forgotten(run.function_names, run.mixture, "the recipe")
     keys = write_stats_file(run, spec)
@@ -71,7 +70,7 @@ def compute_correlation(source: object, recipe: Recipe, **options: Unpack[RunOpt
     check_cells(recipe.horizon, recipe.pad_to or 1)
     run = Run(source, recipe._job, options)
     if not run.is_prepared:
-        check_cells(recipe.horizon, run.layout.width("actions") + run.job.chunk.added_width)
+        check_cells(recipe.horizon, run.layout.width("actions") + run.job.added_width)
     factor = correlation_cholesky(run, run.job, chunk_stats(run, run.job.chunk, ())["actions"])
     run.report()
     return factor
@@ -105,18 +104,18 @@ def check_stats(
     if embodiment is not None and not isinstance(stats_or_recipe, str | os.PathLike):
         raise ValueError(f"{option('embodiment')} needs the path of a checkpoint to choose in")
     stated: dict[str, object] = {}
-    given = {name: options.pop(name) for name in JOB_OPTIONS if name in options}
+    given = {name: options.pop(name) for name in OPTION_NAMES if name in options}
     if isinstance(stats_or_recipe, Recipe):
-        stats, stated = stats_or_recipe._stats, stats_or_recipe._job.options
+        stats, stated = stats_or_recipe._stats, stats_or_recipe._job.values
     elif isinstance(stats_or_recipe, Mapping):
         stats = keyed(stats_or_recipe)
     elif stats_or_recipe is not None:
         stats = load.read_stats(stats_or_recipe, embodiment=embodiment, given=given)
     else:
         stats = _own_stats(source)
-        stated = stats.origin.record.job.options if stats.origin.record else {}
+        stated = stats.origin.record.job.values if stats.origin.record else {}
     stated = {**(stats.origin.settled or {}), **stated, **given}
-    run = Run(source, JobSpec.of(stated), options)
+    run = Run(source, Options.of(stated), options)
     report = check(run, stats, stated.keys(), tolerance, None if plot is None else Path(plot))
     run.report()
     return report
@@ -146,7 +145,9 @@ def write_chunks(
         source, "write each source's chunks to a folder of its own, with the same recipe"
     )
     job = recipe._job
-    if recipe.stats is None and (unused := job.view.differences(ModelView())):
+    if recipe.stats is None and (
+        unused := Options().taking(job, SCALING_OPTIONS).differences(Options())
+    ):
         raise ValueError(
             f"{option(unused[0])} needs {option('stats', 'statistics: fit the recipe first')}"
         )

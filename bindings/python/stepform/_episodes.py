@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stepform import _core
 from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import Array, as_kind_of
-from stepform._specs.record import MASK, UNKNOWN_FUNCTION
+from stepform._record import MASK, UNKNOWN_FUNCTION
 
 
 def as_rows(values: Array, name: str) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stepform._specs.arguments import Floats, small_array
+from stepform._arguments import Floats, small_array
 
 PER_TIMESTAMP = "per_timestamp_"
 _STATISTIC = re.compile(rf"({PER_TIMESTAMP})?(mean|std|min|max|count|q\d\d+(_\d+)?)")

@@ -8,18 +8,7 @@ from numpy import ndarray
 from numpy.typing import DTypeLike, NDArray
 
 from stepform import _core
-from stepform._arrays import dlpack
-from stepform._arrays.arrays import (
-    Array,
-    SameKind,
-    as_kind_of,
-    dtype_name,
-    needs_dispatcher,
-    widened,
-)
-from stepform._arrays.tables import Tables
-from stepform._norm_stats import NormStats, arrays_of, own_mask
-from stepform._specs.arguments import (
+from stepform._arguments import (
     CONVENTIONS,
     MODES,
     Booleans,
@@ -31,11 +20,20 @@ from stepform._specs.arguments import (
     check_choice,
     integer,
 )
-from stepform._specs.chunk import ChunkSpec, native_delta
-from stepform._specs.job import spec_from
-from stepform._specs.model_view import ModelView
-from stepform._specs.record import warn_of_other_options
-from stepform._specs.relative import Relative, in_order
+from stepform._arrays import dlpack
+from stepform._arrays.arrays import (
+    Array,
+    SameKind,
+    as_kind_of,
+    dtype_name,
+    needs_dispatcher,
+    widened,
+)
+from stepform._arrays.tables import Tables
+from stepform._norm_stats import NormStats, arrays_of, own_mask
+from stepform._options import Options, native_delta
+from stepform._record import warn_of_other_options
+from stepform._relative import Relative, in_order
 
 
 class Normalizer:
@@ -100,7 +98,7 @@ class Normalizer:
         self._tables = Tables(self._native)
 
     @classmethod
-    def _of(cls, stats: NormStats, view: ModelView, role: Role, width: int) -> "Normalizer":
+    def _of(cls, stats: NormStats, view: Options, role: Role, width: int) -> "Normalizer":
         """`view` is the role's, and `width` that of its data."""
         if (mode := view.mode) == "identity":
             return cls(NormStats(mean=np.zeros(width), std=np.ones(width)), convention="gr00t")
@@ -129,10 +127,10 @@ class Normalizer:
         return result
 
     @functools.cached_property
-    def _chunk(self) -> ChunkSpec | None:
+    def _chunk(self) -> Options | None:
         """The chunk that the statistics were made for, if that is known."""
         options = self._stats._chunk
-        return None if options is None else spec_from(ChunkSpec, options)
+        return None if options is None else Options.of(options).chunk
 
     @property
     def width(self) -> int:

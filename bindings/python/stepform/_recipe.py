@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 
@@ -10,6 +10,11 @@ import numpy as np
 from typing_extensions import Unpack
 
 from stepform import tracing
+from stepform._arguments import (
+    Format,
+    Role,
+    freeze,
+)
 from stepform._arrays import arrays
 from stepform._arrays.arrays import Array, SameKind
 from stepform._chunker import Chunker, pose_doubts
@@ -22,28 +27,15 @@ from stepform._jobs.fit import fit
 from stepform._jobs.normalizers import normalizers
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
-from stepform._specs.arguments import (
-    Booleans,
-    ColumnNames,
-    Convention,
-    Edge,
-    Format,
-    Integers,
-    RecipeMode,
-    Role,
-    freeze,
-)
-from stepform._specs.chunk import without_unused
+from stepform._options import OPTION_NAMES, OptionFields, Options
+from stepform._record import Record
 from stepform._specs.history import own_step, warn_of_likely_history
-from stepform._specs.job import JOB_OPTIONS, JobSpec
 from stepform._specs.reading import Location
-from stepform._specs.record import Record
-from stepform._specs.relative import Relative
 from stepform._stats_keys import StatsByKey
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(OptionFields):
     """How a dataset becomes a model's tensors, and a model's output becomes commands again.
 
     `actions` and `state` name the columns. The chunk is as `Chunker` cuts it, and `edge` says which
@@ -57,41 +49,17 @@ class Recipe:
     `fit` gives a recipe with `stats`. `with_stats` gives one with statistics from elsewhere.
     """
 
-    actions: ColumnNames = None
-    state: ColumnNames = None
-    horizon: int = 1
-    first_step: int = 0
     _: KW_ONLY
-    stride: int = 1
-    hold_window: int = 1
-    delta: Booleans | Sequence[str] | None = None
-    state_index: Integers | None = None
-    relative: Relative = ()
-    state_steps: Integers | None = None
-    edge: Edge = "repeat"
-    mode: RecipeMode = "mean_std"
-    convention: Convention = "openpi"
-    per_timestamp: bool = False
-    quantiles: Sequence[float] = (0.01, 0.99)
-    clip: float | None = None
-    min_spread: float | None = None
-    pad_to: int | None = None
-    state_mode: RecipeMode | None = None
-    state_quantiles: Sequence[float] | None = None
-    mask: Booleans | None = None
-    mean_std_on: Booleans | None = None
-    state_mean_std_on: Booleans | None = None
-    eps: float | None = None
     stats: Mapping[str, NormStats] | None = field(default=None, repr=False, hash=False)
 
     def __post_init__(self) -> None:
-        freeze(self, **self._job.options)
+        freeze(self, **self._job.values)
         if self.stats is not None:
             freeze(self, stats=by_role(keyed(self.stats)))
 
     @classmethod
-    def _of(cls, job: JobSpec, stats: Mapping[str, NormStats] | None) -> "Recipe":
-        return dataclasses.replace(cls(), **job.options, stats=stats)  # type: ignore[arg-type]
+    def _of(cls, job: Options, stats: Mapping[str, NormStats] | None) -> "Recipe":
+        return dataclasses.replace(cls(), **job.values, stats=stats)  # type: ignore[arg-type]
 
     def fit(self, source: object, **options: Unpack[RunOptions]) -> "Recipe":
         """A new recipe, with the exact statistics of a source or of `Episodes`.
@@ -123,7 +91,7 @@ class Recipe:
         job, record = self._serving[0], self._record
         if other := job.chunk.differences(record.job.chunk):
             raise ValueError(f"these statistics were made with another {other[0]}: fit again")
-        job = dataclasses.replace(job, columns=record.job.columns)
+        job = job.changed(**vars(record.job.columns))
         tag = (embodiment or record.embodiment or gr00t.EMBODIMENT) if format == "gr00t" else None
         record = dataclasses.replace(record, job=job, format=format, embodiment=tag)
         save_recipe(self._stats, record, save.stats_file(path, format))
@@ -140,7 +108,7 @@ class Recipe:
         stats = self._stats
         run = Run(source_or_episodes, self._job, options)
         episodes, record = run.read(), stats.origin.record
-        widths = run.job.chunk.model_widths(*episodes._widths)
+        widths = run.job.model_widths(*episodes._widths)
         if record is not None and widths != record.widths:
             raise ValueError(f"the recipe was fitted to widths {record.widths}, not to {widths}")
         layout = run.layout if run.layout.actions or record is None else record.layout
@@ -175,7 +143,7 @@ class Recipe:
         job, made = self._serving
         given: Array = y
         shape, width = np.shape(given), self._record.widths["actions"]
-        if job.view.per_timestamp and len(shape) < 2:
+        if job.per_timestamp and len(shape) < 2:
             raise ValueError(f"y must be chunks [..., steps, width], not of shape {list(shape)}")
         if not shape or shape[-1] < width:
             raise ValueError(f"y has shape {list(shape)}, but the actions have width {width}")
@@ -190,9 +158,9 @@ class Recipe:
         shapes = list(shape), list(np.shape(state))
         if (step := own_step(chunk.history, *shapes)) >= 0:
             state = (state if arrays.is_tensor(state) else arrays.to_numpy(state))[..., step, :]
-        elif not job.view.per_timestamp:
+        elif not job.per_timestamp:
             warn_of_likely_history(chunk.horizon, *shapes)
-        if job.view.per_timestamp and len(np.shape(state)) != len(shape) - 1:
+        if job.per_timestamp and len(np.shape(state)) != len(shape) - 1:
             raise ValueError(
                 f"state has shape {list(np.shape(state))}, which is not one row for each chunk of "
                 f"{list(shape)}: y must be [..., steps, width]"
@@ -207,8 +175,8 @@ class Recipe:
         )
 
     @cached_property
-    def _job(self) -> JobSpec:
-        return JobSpec.of(vars(self))
+    def _job(self) -> Options:
+        return Options.of(vars(self))
 
     @property
     def _stats(self) -> StatsByKey:
@@ -228,15 +196,15 @@ class Recipe:
         return record
 
     @cached_property
-    def _serving(self) -> tuple[JobSpec, dict[Role, Normalizer]]:
+    def _serving(self) -> tuple[Options, dict[Role, Normalizer]]:
         record = self._record
         chunk = record.layout.settle(self._job.chunk, bool(record.functions.get("prepare")))
-        job = dataclasses.replace(self._job, chunk=chunk)
+        job = self._job.with_chunk(chunk)
         if other := vars(job.columns).keys() & job.differences(record.job):
             raise ValueError(
                 f"these statistics are of other columns as the {min(other)}: fit again"
             )
-        if chunk.added_width != record.job.chunk.added_width:
+        if chunk.added_width != record.job.added_width:
             raise ValueError("these statistics are of poses in other forms: fit again")
         return normalizers(self._stats, record.layout, job, record.widths)
 
@@ -255,12 +223,12 @@ class Recipe:
             )
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _unpickled, (without_unused(self._job.options), self.stats)
+        return _unpickled, (self._job.values, self.stats)
 
 
 def _unpickled(options: Mapping[str, object], stats: Mapping[str, NormStats] | None) -> Recipe:
     """Stored pickles name this function."""
-    return Recipe._of(JobSpec.of(options), stats)
+    return Recipe._of(Options.of(options), stats)
 
 
 def load_recipe(path: Location, *, embodiment: str | None = None, **options: object) -> Recipe:
@@ -270,7 +238,7 @@ def load_recipe(path: Location, *, embodiment: str | None = None, **options: obj
     The options are a `Recipe`'s: they say what a checkpoint does not, and else change the recipe.
     Raises DataError if there is none, or if it is damaged, stale or from a newer stepform.
     """
-    if unknown := options.keys() - JOB_OPTIONS:
+    if unknown := options.keys() - OPTION_NAMES:
         raise TypeError(f"there is no option '{min(unknown)}'")
     stats = load.read_recorded(path, embodiment, options)
     assert stats.origin.record is not None

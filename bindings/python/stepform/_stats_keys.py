@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import TypeVar, overload
 
 from stepform import _core
+from stepform._arguments import Format
 from stepform._norm_stats import NormStats
-from stepform._specs.arguments import Format
-from stepform._specs.record import Record
+from stepform._record import Record
 
 # Each role, and the name that its column has in LeRobot.
 LEROBOT_NAMES = {"actions": _core.ACTION_COLUMNS[0], "state": _core.STATE_COLUMNS[0]}

@@ -6,16 +6,16 @@ import torch
 from torch import Tensor
 
 from stepform import _core
+from stepform._arguments import Booleans, Integers, Mode
 from stepform._arrays.op_calls import serving_ops
 from stepform._arrays.standalone.switch import is_scripting, keep_custom_ops
 from stepform._arrays.torch_ops import LIBRARY
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
+from stepform._options import native_delta
 from stepform._recipe import Recipe
-from stepform._specs.arguments import Booleans, Integers, Mode
-from stepform._specs.chunk import native_delta
+from stepform._relative import Relative
 from stepform._specs.history import own_step, warn_of_likely_history
-from stepform._specs.relative import Relative
 
 __all__ = [
     "DecodeActions",
@@ -240,16 +240,16 @@ class DecodeActions(torch.nn.Module):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         job, normalizers = recipe._serving
-        self.takes_state = job.chunk.needs_state
-        self.needs_steps = job.view.per_timestamp
-        self.horizon = job.chunk.horizon
-        self.state_steps = job.chunk.history
+        self.takes_state = job.needs_state
+        self.needs_steps = job.per_timestamp
+        self.horizon = job.horizon
+        self.state_steps = job.history
         self.state_width = recipe._record.widths["state"]
         self.unnormalize = Unnormalize(
             normalizers["actions"],
-            delta=job.chunk.delta_flags if self.takes_state else None,
-            state_index=job.chunk.state_index if self.takes_state else None,
-            relative=job.chunk.relative,
+            delta=job.delta_flags if self.takes_state else None,
+            state_index=job.state_index if self.takes_state else None,
+            relative=job.relative,
             width=recipe._record.widths["actions"],
         )
 

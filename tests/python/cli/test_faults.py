@@ -94,9 +94,9 @@ def test_ctrl_c_stops_a_native_call_that_would_take_many_minutes(stage):
     program = f"""
 import signal, numpy as np, stepform as sf
 signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
-from stepform._specs.chunk import ChunkSpec
+from stepform._options import Options
 episodes = sf.Episodes(*np.random.default_rng(0).random((2, 4_000_000)))
-options = ChunkSpec(2**18, delta=[True]).native_stats([0.5], 1 << 26)
+options = Options(horizon=2**18, delta=[True]).native_stats([0.5], 1 << 26)
 engine = sf._core.StatsEngine(1, 1, options, -1)
 print(flush=True)
 engine.{stage}(episodes{", int" * (stage == "add")})

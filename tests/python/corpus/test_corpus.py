@@ -95,7 +95,7 @@ def test_corpora_do_not_import_the_runner():
             for name in used
             if name.startswith("stepform.") and not name.startswith("stepform.corpus")
         }
-        assert ours <= {"stepform._core", "stepform._specs.spelling", "stepform._system.json_files"}
+        assert ours <= {"stepform._core", "stepform._messages", "stepform._system.json_files"}
 
 
 def test_the_command_line_takes_a_corpus(teleop, tmp_path, monkeypatch, capsys):

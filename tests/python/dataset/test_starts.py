@@ -19,7 +19,7 @@ from reference import assert_equal, chunks
 from stepform import _core
 from stepform._arrays.arrays import HOST
 from stepform._dataset import dataset
-from stepform._specs.chunk import ChunkSpec
+from stepform._options import Options
 
 EPISODES = random_episodes([90, 3, 140, 1, 60, 75])
 EPISODES.actions[90:93, 0] = 5  # An episode with no starts.
@@ -146,7 +146,7 @@ def test_a_stored_recipe_and_engine():
     with pytest.warns(UserWarning, match="made with starts='test_starts:low'"):
         sf.load_recipe(stored / "recipe.json").chunker(episodes)
     episodes.starts = np.arange(8) < 5
-    engine = _core.StatsEngine(1, 0, ChunkSpec(2, stride=3).native_stats([0.5], 4000), HOST)
+    engine = _core.StatsEngine(1, 0, Options(horizon=2, stride=3).native_stats([0.5], 4000), HOST)
     engine.load((stored / "engine").read_bytes())  # It has seen the episode, in its first pass.
     engine.end_pass()
     assert engine.result()["actions"]["per_timestamp_q50"].tolist() == [[2], [5]]

@@ -14,8 +14,7 @@ from mixtures import assert_weighted, hard_mixture
 from reference import assert_equal, assert_same_statistics
 from stepform import _core
 from stepform._dataset import passes
-from stepform._specs.chunk import ChunkSpec
-from stepform._specs.job import spec_from
+from stepform._options import Options
 from stepform.corpus import Corpus, Reader, Unit
 
 
@@ -124,7 +123,7 @@ def test_streamed_and_resumed_after_each_shard(tmp_path, monkeypatch, seed):
 def test_brackets_that_miss(workspace):
     for seed in range(3):
         sources, weights, options = hard_mixture(seed)
-        native = spec_from(ChunkSpec, options).native_stats(options["quantiles"], workspace)
+        native = Options.of(options).chunk.native_stats(options["quantiles"], workspace)
         for weight in weights:
             native.mix(weight, "")
         engine = _core.StatsEngine(7, 7, native, -1)

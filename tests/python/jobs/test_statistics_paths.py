@@ -10,8 +10,7 @@ from stepform import _core
 from stepform._arrays.arrays import HOST
 from stepform._dataset import passes
 from stepform._dataset.shards import slices_of
-from stepform._specs.chunk import ChunkSpec
-from stepform._specs.job import spec_from
+from stepform._options import Options
 
 
 def count_passes(spans):
@@ -95,7 +94,7 @@ def test_data_of_one_kind_streams_in_one_pass(tmp_path, spans):
 
 def from_guess(sample, episodes, options, workspace, apart):
     """The statistics and their passes. Shards that are `apart` each take a fork, as on Ray."""
-    native = spec_from(ChunkSpec, options).native_stats(options["quantiles"], workspace)
+    native = Options.of(options).chunk.native_stats(options["quantiles"], workspace)
 
     def restored(engine):
         copy = _core.StatsEngine(*episodes._widths, native, HOST)

@@ -10,7 +10,17 @@ PACKAGE = Path(__file__).parents[3] / "bindings/python/stepform"
 LAYERS = [
     ["_core", "tracing"],
     ["_system"],
-    ["_specs", "_norm_stats", "_stats_keys"],
+    [
+        "_arguments",
+        "_relative",
+        "_messages",
+        "_options",
+        "_record",
+        "_migrations",
+        "_specs",
+        "_norm_stats",
+        "_stats_keys",
+    ],
     ["_arrays"],
     ["_episodes", "_normalizer", "_chunker", "_loader", "_chunk_loader", "_hold_last"],
     ["_formats"],
@@ -62,6 +72,6 @@ def test_tracing_stands_alone():
 
 
 def test_the_root_stays_small_and_types_stay_known():
-    assert len(list(PACKAGE.glob("*.py"))) <= 14
+    assert len(list(PACKAGE.glob("*.py"))) <= 20
     lines = (line for file in FILES.values() for line in file.read_text().splitlines())
     assert sum(bool(re.search(r"\bAny\b", line)) for line in lines) <= 80

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from stepform import _core
 from stepform._arrays import dlpack
-from stepform._specs.spelling import setting
+from stepform._messages import setting
 
 Array: TypeAlias = Any
 SameKind = TypeVar("SameKind")

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from stepform import _core
+from stepform._arguments import Booleans, Integers
 from stepform._arrays.arrays import Array, SameKind
 from stepform._arrays.op_calls import serving_ops
 from stepform._arrays.tables import BY_TOKEN, Tables
 from stepform._arrays.torch_ops import compute_dtype
-from stepform._specs.arguments import Booleans, Integers
-from stepform._specs.chunk import native_delta
-from stepform._specs.relative import Angle, Pose, Relative, in_order
+from stepform._options import native_delta
+from stepform._relative import Angle, Pose, Relative, in_order
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 

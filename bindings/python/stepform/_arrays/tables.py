@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
+from stepform._arguments import native_dtype
 from stepform._arrays.arrays import dtype_name
-from stepform._specs.arguments import native_dtype
 
 # torch.compile takes a string as a constant, and recompiles when it changes, but not an object.
 BY_TOKEN: "weakref.WeakValueDictionary[str, Tables]" = weakref.WeakValueDictionary()

@@ -31,10 +31,10 @@ from stepform._dataset.spill import KEY_BYTES, Spill, repeated_rows
 from stepform._dataset.survey import EpisodeSet, Survey
 from stepform._dataset.surveyor import Surveyor, own_columns
 from stepform._episodes import Episodes
-from stepform._specs.job import JobSpec
+from stepform._messages import option, ranges
+from stepform._options import CHUNK_OPTIONS, ColumnSpec, Options
 from stepform._specs.layout import Column, Layout
-from stepform._specs.reading import ColumnSpec, ReadSpec, RunSpec
-from stepform._specs.spelling import option, ranges
+from stepform._specs.reading import ReadSpec, RunSpec
 from stepform.corpus import Summary
 
 # Decoding so few rows again takes less than a tenth of a second.
@@ -45,7 +45,7 @@ class Dataset:
     def __init__(
         self,
         sources: Sources,
-        job: JobSpec,
+        job: Options,
         reading: ReadSpec,
         engine: Engine,
         running: RunSpec,
@@ -57,9 +57,19 @@ class Dataset:
         self._metadata = Metadata(sources.corpora)
         self._picked: Layout | None = None
         if named := NamedGroups.among(job.columns, self._metadata.groups):
-            job, plain = JobSpec(named.columns, job.chunk), ReadSpec(skip_bad=reading.skip_bad)
+            job, plain = (
+                job.chunk.changed(**vars(named.columns)),
+                ReadSpec(skip_bad=reading.skip_bad),
+            )
             whole = Dataset(
-                sources, JobSpec(job.columns), plain, engine, RunSpec(), Summary(), Doubts(), False
+                sources,
+                Options.of(vars(job.columns)),
+                plain,
+                engine,
+                RunSpec(),
+                Summary(),
+                Doubts(),
+                False,
             )
             self._picked, picking = named.picked(whole.layout, reading.prepare)
             reading = dataclasses.replace(reading, prepare=picking)
@@ -132,7 +142,7 @@ class Dataset:
         if self._resume is None:
             return None
         options = self._options | {"hold_window": self._surveyor.chunk.hold_window}
-        if relative := self._surveyor.chunk.to_plain()["relative"]:
+        if relative := self._surveyor.chunk.to_plain(CHUNK_OPTIONS)["relative"]:
             options["relative"] = relative
         units = identity.of_files(self.sources.files)
         recorded = ResumeFolder.recorded_survey(Path(self._resume).expanduser(), options, units)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable
 
-from stepform._specs.spelling import option
+from stepform._messages import option
 from stepform.corpus._faults import Cause, Doubt
 from stepform.corpus._pickles import LAYOUT_ADVICE
 

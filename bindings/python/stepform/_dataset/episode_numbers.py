@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from stepform._dataset.first_rows import FirstRows
 from stepform._dataset.sources import File
-from stepform._specs.spelling import option
+from stepform._messages import option
 from stepform.corpus._recordings.names import by_numbers
 
 _EPISODE_WORD = r"(?:episode|ep|traj|trajectory|demo)(?:_?(?:id|idx|index|num|number))?"

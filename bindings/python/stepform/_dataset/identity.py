@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from stepform._dataset.groups import Picking
 from stepform._dataset.sources import File
-from stepform._specs.chunk import ChunkSpec
-from stepform._specs.reading import ColumnSpec, Prepare, ReadSpec, Starts
+from stepform._options import CHUNK_OPTIONS, ColumnSpec, Options
+from stepform._specs.reading import Prepare, ReadSpec, Starts
 
 
 class Identity(NamedTuple):
@@ -17,8 +17,10 @@ class Identity(NamedTuple):
     units: dict[str, object]
 
 
-def of_statistics(chunk: ChunkSpec, quantiles: Sequence[float]) -> dict[str, object]:
-    return chunk.counted().to_plain() | {"quantiles": [float(quantile) for quantile in quantiles]}
+def of_statistics(chunk: Options, quantiles: Sequence[float]) -> dict[str, object]:
+    return chunk.counted().to_plain(CHUNK_OPTIONS) | {
+        "quantiles": [float(quantile) for quantile in quantiles]
+    }
 
 
 def of_reading(named: ColumnSpec, reading: ReadSpec) -> dict[str, object]:

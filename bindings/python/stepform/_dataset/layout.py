@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeVar
 
 from stepform import _core
+from stepform._arguments import ROLES
 from stepform._dataset.doubts import Doubt, some_of
 from stepform._dataset.first_rows import FirstRows
-from stepform._specs.arguments import ROLES
 from stepform._specs.layout import Column, Feature, Group, Layout
 from stepform._stats_keys import LEROBOT_NAMES
 from stepform._system.json_files import Json

@@ -14,11 +14,10 @@ from stepform._dataset.identity import Identity
 from stepform._dataset.layout import Metadata
 from stepform._dataset.mixture import Mixture
 from stepform._episodes import Episodes
-from stepform._specs.job import JobSpec
+from stepform._messages import option
+from stepform._options import Options
+from stepform._record import MixtureRecord
 from stepform._specs.layout import Column, Layout
-from stepform._specs.reading import ColumnSpec
-from stepform._specs.record import MixtureRecord
-from stepform._specs.spelling import option
 from stepform._system.notes import arising_in
 from stepform.corpus import LeRobotCorpus, Summary
 
@@ -82,7 +81,7 @@ class Mixed:
         columns = tuple(dict.fromkeys(layout.names for layout in self.layouts.values()))
         return dataclasses.replace(self._record, columns=columns if len(columns) > 1 else ())
 
-    def settled(self, settle: Callable[[Layout], JobSpec]) -> JobSpec:
+    def settled(self, settle: Callable[[Layout], Options]) -> Options:
         """The job that `settle` makes of every source. Columns that differ stay unnamed."""
         jobs = {}
         for name, layout in self.layouts.items():
@@ -93,7 +92,7 @@ class Mixed:
         (first_name, first), *others = jobs.items()
         columns = dict(vars(first.columns))
         for name, job in others:
-            if job.chunk.pairs != first.chunk.pairs:
+            if job.pairs != first.chunk.pairs:
                 raise DataError(
                     f"{name}: the names in {option('delta')} are of other dimensions than in "
                     f"{first_name}, and the sources are pooled by position: reorder them with "
@@ -102,7 +101,7 @@ class Mixed:
             columns |= {
                 role: None for role, own in vars(job.columns).items() if own != columns[role]
             }
-        return dataclasses.replace(first, columns=ColumnSpec(**columns))
+        return first.changed(**columns)
 
     def identity(self) -> Identity | None:
         """None unless each source has one."""

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 
 from stepform._episodes import Episodes
-from stepform._specs.record import MixtureRecord
-from stepform._specs.spelling import printable
+from stepform._messages import printable
+from stepform._record import MixtureRecord
 from stepform._specs.weights import Weights, shares
 from stepform.corpus import Corpus
 from stepform.corpus._contract import without_secrets

@@ -17,7 +17,7 @@ from stepform._dataset.prepare import prepared
 from stepform._dataset.reading import Reading
 from stepform._dataset.survey import EpisodeSet
 from stepform._episodes import Episodes
-from stepform._specs.chunk import ChunkSpec
+from stepform._options import Options
 from stepform._specs.reading import Prepare
 
 
@@ -25,7 +25,7 @@ from stepform._specs.reading import Prepare
 class FiniteCheck:
     columns: Columns
     prepare: Prepare | None
-    chunk: ChunkSpec
+    chunk: Options
 
     def __call__(self, parts: Sequence[EpisodeSet]) -> str | None:
         """What to add to the place of a file's first NaN, if its episodes fail. Else None."""
@@ -37,7 +37,7 @@ class FiniteCheck:
                 state = None if stored.state is None else stored.state[slice(*rows)]
                 episode = Episodes(stored.actions[slice(*rows)], state, episode_index=[number])
                 # What `prepare` makes of good values is not the file's fault.
-                if self.prepare and _is_finite(episode, ChunkSpec()):
+                if self.prepare and _is_finite(episode, Options()):
                     continue
                 try:
                     episode = prepared(episode, self.prepare) if self.prepare else episode
@@ -48,7 +48,7 @@ class FiniteCheck:
         return None
 
 
-def _is_finite(episode: Episodes, chunk: ChunkSpec) -> bool:
+def _is_finite(episode: Episodes, chunk: Options) -> bool:
     read = [
         episode.actions[:: max(chunk.hold_window, 1)],
         0 if episode.state is None else episode.state,

@@ -13,7 +13,7 @@ from stepform._dataset.sample import Sample
 from stepform._dataset.shards import Shard, Shards
 from stepform._episodes import Episodes
 from stepform._norm_stats import NormStats
-from stepform._specs.chunk import ChunkSpec
+from stepform._options import Options
 from stepform._system.notes import arising_in
 
 # A shard's widths, and the packed state of an accumulator that has taken in just that shard.
@@ -24,7 +24,7 @@ _Share: TypeAlias = tuple[list[int], bytes]
 class StatsSpec:
     """What makes an accumulator. The widths are known only once `prepare` has seen an episode."""
 
-    chunk: ChunkSpec
+    chunk: Options
     quantiles: tuple[float, ...]
     workspace: int
     for_gpu: bool

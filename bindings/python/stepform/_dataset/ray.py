@@ -17,7 +17,7 @@ from stepform._dataset.budget import Budget
 from stepform._dataset.devices import fall_back
 from stepform._dataset.engines import Item, Result
 from stepform._dataset.ray_gpus import GpuWorkers, Row, gpu_workers
-from stepform._specs.spelling import setting
+from stepform._messages import setting
 
 _SMALL_TASKS_PER_BLOCK = 64
 _MOST_ATTEMPTS = 8

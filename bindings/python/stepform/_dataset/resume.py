@@ -15,8 +15,7 @@ from stepform import tracing
 from stepform._core import DataError
 from stepform._dataset.contents import Contents
 from stepform._dataset.doubts import Doubt
-from stepform._specs.chunk import ChunkSpec
-from stepform._specs.reading import ColumnSpec
+from stepform._options import CHUNK_OPTIONS, ColumnSpec, Options
 from stepform._system.atomic import staged_folder
 from stepform._system.json_files import Json, parse_json, read_json
 from stepform.corpus import Summary
@@ -50,7 +49,7 @@ class Checkpoint:
 
 
 def _delta_pairs(options: Json) -> dict[int, int]:
-    return ChunkSpec(delta=options["delta"], state_index=options["state_index"]).pairs
+    return Options(delta=options["delta"], state_index=options["state_index"]).pairs
 
 
 class ResumeFolder:
@@ -98,7 +97,7 @@ class ResumeFolder:
                 f"{self.folder}: this stepform reads only resume folders of version {VERSION}"
             )
         # An option of chunks that is not stored is at its default.
-        usual = vars(ChunkSpec()) | ChunkSpec().to_plain()
+        usual = Options().to_plain(CHUNK_OPTIONS)
         old, new = (usual | side["options"] for side in (stored, run))
         old.setdefault("columns", new["columns"])  # The first release did not record them.
         if _delta_pairs(old) == _delta_pairs(new):  # However they are spelled.

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TypedDict
 
+from stepform._arguments import spec_from
 from stepform._arrays import arrays
 from stepform._dataset.budget import Budget
 from stepform._dataset.dataset import Dataset
@@ -19,13 +20,12 @@ from stepform._dataset.runner import Runner, engine_named
 from stepform._dataset.shards import Shards
 from stepform._dataset.sources import discover
 from stepform._episodes import Episodes
+from stepform._options import ColumnSpec, Options
+from stepform._record import UNKNOWN_FUNCTION, MixtureRecord
 from stepform._specs import column_doubts
-from stepform._specs.chunk import ChunkSpec
-from stepform._specs.job import JobSpec, spec_from
 from stepform._specs.layout import Column, Layout
 from stepform._specs.reading import (
     FUNCTIONS,
-    ColumnSpec,
     EngineName,
     Location,
     Prepare,
@@ -33,7 +33,6 @@ from stepform._specs.reading import (
     RunSpec,
     Starts,
 )
-from stepform._specs.record import UNKNOWN_FUNCTION, MixtureRecord
 from stepform.corpus import Summary
 
 
@@ -73,7 +72,7 @@ class Run:
     def __init__(
         self,
         source: object,
-        job: JobSpec,
+        job: Options,
         options: Mapping[str, object],
         *,
         relative_groups: bool = False,
@@ -88,7 +87,7 @@ class Run:
         self._shards: Shards | None = None
         self._side: tuple[Column, ...] = ()
         budget = Budget.of(running.memory)
-        needs_state = bool(job.chunk.delta_names) or job.chunk.needs_state or relative_groups
+        needs_state = bool(job.delta_names) or job.needs_state or relative_groups
         # Ray starts only once there is something to read.
         engine = functools.cache(functools.partial(engine_named, running.engine))
 
@@ -161,24 +160,24 @@ class Run:
         side = {column.name: column for column in self._side}
         other = copy.copy(self)
         vars(other).pop("job", None)
-        other._job, other._shards = JobSpec(columns), None
+        other._job, other._shards = Options.of(vars(columns)), None
         other.source = self.source.of_columns([side[name] for name in columns.actions or ()])
         other.reading = dataclasses.replace(self.reading, prepare=None, starts=None)
         return other
 
     @cached_property
-    def job(self) -> JobSpec:
+    def job(self) -> Options:
         """The job, with the columns that are read, and with a flag for each delta dimension."""
 
-        def settle(layout: Layout) -> JobSpec:
+        def settle(layout: Layout) -> Options:
             names = layout.names if layout.actions else self._job.columns
-            return JobSpec(names, layout.settle(self._job.chunk, self.is_prepared), self._job.view)
+            return layout.settle(self._job, self.is_prepared).changed(**vars(names))
 
         return (
             self.source.settled(settle) if isinstance(self.source, Mixed) else settle(self.layout)
         )
 
-    def warn_of_odd_columns(self, chunk: ChunkSpec) -> None:
+    def warn_of_odd_columns(self, chunk: Options) -> None:
         if self.is_prepared:  # It may have moved the dimensions.
             return
         layouts = self.source.layouts.values() if isinstance(self.source, Mixed) else [self.layout]
@@ -201,7 +200,7 @@ class Run:
         """
         if self._shards is None or resume is not None:
             self._shards = None  # So that two readings are never in memory.
-            self._shards = self.runner.open(self.source, self._job.chunk.horizon, finite, resume)
+            self._shards = self.runner.open(self.source, self._job.horizon, finite, resume)
         return self._shards
 
     def report(self) -> None:

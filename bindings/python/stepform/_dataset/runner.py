@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from stepform._arguments import check_choice
 from stepform._arrays.arrays import HOST
 from stepform._dataset.budget import Budget
 from stepform._dataset.dataset import Dataset
@@ -17,8 +18,7 @@ from stepform._dataset.ray import RayEngine
 from stepform._dataset.resume import Plan, ResumeFolder
 from stepform._dataset.shards import Ledger, Shard, Shards, SourceShards, slices_of
 from stepform._episodes import Episodes
-from stepform._specs.arguments import check_choice
-from stepform._specs.spelling import option
+from stepform._messages import option
 from stepform._system.notes import arising_in
 
 # Checkpoints fall between shards, so a run that records them keeps its shards this short.

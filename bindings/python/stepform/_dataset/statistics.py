@@ -17,12 +17,12 @@ from stepform._dataset.sample import Sample
 from stepform._dataset.shards import Change, Shards
 from stepform._episodes import Episodes
 from stepform._norm_stats import NormStats
-from stepform._specs.chunk import ChunkSpec
+from stepform._options import Options
 
 
 def exact_stats(
     run: Run,
-    chunk: ChunkSpec,
+    chunk: Options,
     quantiles: Sequence[float],
     part: str = "",
     change: Change | None = None,
@@ -52,7 +52,7 @@ def exact_stats(
 @dataclasses.dataclass(frozen=True)
 class _Work:
     run: Run
-    chunk: ChunkSpec
+    chunk: Options
     quantiles: tuple[float, ...]
     change: Change | None
 

@@ -16,9 +16,9 @@ from stepform._dataset.not_finite import FiniteCheck
 from stepform._dataset.progress import progress_bar
 from stepform._dataset.sources import File
 from stepform._dataset.survey import Survey, assemble
-from stepform._specs.chunk import ChunkSpec
+from stepform._options import Options
+from stepform._relative import Pose
 from stepform._specs.reading import ReadSpec
-from stepform._specs.relative import Pose
 from stepform.corpus._faults import is_bad_file
 
 # The episodes of a file with NaN are looked at this many frames at a time.
@@ -29,7 +29,7 @@ _FRAMES_JUDGED_AT_ONCE = 1 << 17
 class Surveyor:
     files: Sequence[File]
     reading: ReadSpec
-    chunk: ChunkSpec
+    chunk: Options
     engine: Engine
     progress: bool
 

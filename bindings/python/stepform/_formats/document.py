@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from stepform._arguments import Format
 from stepform._core import DataError
 from stepform._norm_stats import NormStats, arrays_of, is_statistic
-from stepform._specs.arguments import Format
 from stepform._system.json_files import Json, read_json
 
 OPENPI_KEY = "norm_stats"

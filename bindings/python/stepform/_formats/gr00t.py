@@ -13,7 +13,7 @@ from pathlib import Path
 from stepform._formats.document import FINGERPRINTS_KEY, Document, fields_of
 from stepform._formats.lerobot import pooled_fields
 from stepform._norm_stats import PER_TIMESTAMP
-from stepform._specs.chunk import ChunkSpec
+from stepform._options import Options
 from stepform._specs.layout import Feature
 from stepform._specs.relative_groups import GR00T_FORMS, RelativeGroup
 from stepform._system.json_files import read_json
@@ -39,7 +39,7 @@ def column_fingerprint(name: str, feature: Feature | None) -> str | None:
     return _fingerprint({"feature": name, "dtype": feature.dtype, "shape": feature.shape})
 
 
-def group_fingerprint(group: RelativeGroup, chunk: ChunkSpec, embodiment: str) -> str:
+def group_fingerprint(group: RelativeGroup, chunk: Options, embodiment: str) -> str:
     # GR00T's deltas are from a history's last state, so these numbers fit none that ends earlier.
     history = chunk.history if chunk.history[-1:] == [0] else [0]
     return _fingerprint(

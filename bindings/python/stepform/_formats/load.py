@@ -14,9 +14,10 @@ from stepform._formats.checkpoints import safetensors_file
 from stepform._formats.checkpoints.contents import Checkpoint
 from stepform._formats.document import FINGERPRINTS_KEY, Document, stats_in
 from stepform._formats.recipe_file import RecordedRecipe, UnusableRecipeError
+from stepform._messages import option, printable
 from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of
+from stepform._options import CHUNK_OPTIONS
 from stepform._specs.reading import Location
-from stepform._specs.spelling import option, printable
 from stepform._stats_keys import Origin, StatsByKey
 from stepform._system.json_files import read_json
 
@@ -170,9 +171,9 @@ def _stats(document: Document, recipe: RecordedRecipe | None, whole: bool) -> St
         if document.is_openpi and recipe.own_stats:
             groups = StatsByKey.of(recipe.own_stats, dataclasses.replace(origin, is_gr00t=True))
             origin = dataclasses.replace(origin, matched_from=groups)
-        chunk = record.job.chunk.single_frames() if origin.is_gr00t else record.job.chunk
+        chunk = record.job.single_frames() if origin.is_gr00t else record.job.chunk
         for key in ("actions",) if document.is_openpi else (c.name for c in record.layout.actions):
-            stats.get(key, NormStats())._chunk = chunk.to_plain()
+            stats.get(key, NormStats())._chunk = chunk.to_plain(CHUNK_OPTIONS)
     return StatsByKey.of(stats, origin)
 
 

@@ -17,8 +17,8 @@ import numpy as np
 from stepform._core import DataError
 from stepform._formats.document import OPENPI_KEY, Document, fields_of, stats_in
 from stepform._norm_stats import NormStats, arrays_of
-from stepform._specs.model_view import ModelView
-from stepform._specs.record import NewerRecordError, Record
+from stepform._options import SCALING_OPTIONS
+from stepform._record import NewerRecordError, Record
 from stepform._system.json_files import Json, read_json
 
 RECIPE_KEY = "stepform_recipe"
@@ -56,7 +56,7 @@ def _digest(entries: Iterable[tuple[str, Mapping[str, Json]]]) -> str:
 
 def _seal(recipe: Mapping[str, Json], own_stats: Mapping[str, Json]) -> str:
     """Of what the statistics were made for. How a model sees them may be edited."""
-    editable = {*vars(ModelView()), "state_steps"}
+    editable = {*SCALING_OPTIONS, "state_steps", "accept"}
     made_for = {k: v for k, v in recipe["options"].items() if k not in editable}
     facts = [made_for, recipe["widths"], _digest(sorted(own_stats.items()))]
     # Whole numbers are written alike, since an editor may drop the ".0".

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from stepform._arguments import ROLES, Role
 from stepform._formats import gr00t, save
 from stepform._formats.recipe_file import with_recipe
+from stepform._messages import option, setting
 from stepform._norm_stats import (
     PER_TIMESTAMP,
     NormStats,
@@ -16,13 +18,11 @@ from stepform._norm_stats import (
     only_per_timestamp,
     only_pooled,
 )
-from stepform._specs.arguments import ROLES, Role
-from stepform._specs.chunk import ChunkSpec
+from stepform._options import Options
+from stepform._record import Record
 from stepform._specs.group_columns import check_format, is_of_groups
 from stepform._specs.matching import match
-from stepform._specs.record import Record
 from stepform._specs.relative_groups import RelativeGroup, paired_by_groups, relative_groups
-from stepform._specs.spelling import option, setting
 from stepform._stats_keys import Origin, StatsByKey
 
 
@@ -42,7 +42,7 @@ def sliced_by_column(stats: NormStats, role: Role, record: Record) -> dict[str, 
 
 
 def by_group(
-    actions: NormStats, groups: list[RelativeGroup], chunk: ChunkSpec, embodiment: str
+    actions: NormStats, groups: list[RelativeGroup], chunk: Options, embodiment: str
 ) -> dict[str, NormStats]:
     if chunk.edge != "drop":
         warnings.warn(
@@ -129,7 +129,7 @@ def save_recipe(stats: StatsByKey, record: Record, file: Path) -> None:
         vars(groups[name]).update(vars(only_per_timestamp(known[name])))
     names = [column.name for column in layout.actions + layout.state]
     for role in ROLES:  # What is not normalized needs no statistics.
-        if not record.job.view.of_role(role).modes:
+        if not record.job.track(role).modes:
             known = {column.name: NormStats() for column in layout.columns(role)} | known
     if missing := [name for name in names if name not in known]:
         raise ValueError(
@@ -154,13 +154,13 @@ def _gives_the_same(own: StatsByKey, keys: Mapping[str, NormStats], record: Reco
     stored = StatsByKey.of(keys, Origin(is_gr00t=record.format == "gr00t"))
     matched = match(stored, record.layout, record.job, record.widths["state"] > 0)
     for role in matched.parts:
-        own_view = record.job.view.of_role(role)
+        own_view = record.job.track(role)
         for name in (name for mode in own_view.modes for name in own_view.fields(mode)):
             mine, theirs = (
                 getattr(stats, PER_TIMESTAMP * (view.per_timestamp and role == "actions") + name)
                 for stats, view in (
-                    (own[role], record.job.view),
-                    (matched.stats(role), matched.job.view),
+                    (own[role], record.job),
+                    (matched.stats(role), matched.job),
                 )
             )
             if theirs is None or not np.allclose(mine, theirs, 1e-9, 1e-12):

@@ -7,9 +7,9 @@ from stepform._dataset.run import Run
 from stepform._jobs.normalizers import made_for, normalizers
 from stepform._jobs.statistics import named_layout
 from stepform._norm_stats import NormStats, arrays_of, of_dimensions
-from stepform._specs.job import JobSpec
+from stepform._options import CHUNK_OPTIONS, Options
+from stepform._record import Record
 from stepform._specs.matching import match
-from stepform._specs.record import Record
 from stepform._stats_keys import StatsByKey
 
 
@@ -34,21 +34,21 @@ def by_role(stats: StatsByKey) -> StatsByKey:
         whole = matched.stats(role)
         cut = of_dimensions(whole, range(record.widths[role]))
         roles[role] = NormStats(**vars(whole) | vars(cut))
-    roles["actions"]._chunk = record.job.chunk.to_plain()
+    roles["actions"]._chunk = record.job.chunk.to_plain(CHUNK_OPTIONS)
     by_column = origin.by_column or {record.format: dict(stats)}
     source = origin.matched_from or stats
     origin = dataclasses.replace(origin, is_by_role=True, matched_from=source, by_column=by_column)
     return StatsByKey.of(roles, origin)
 
 
-def adopt(run: Run, stats: StatsByKey) -> tuple[JobSpec, StatsByKey]:
+def adopt(run: Run, stats: StatsByKey) -> tuple[Options, StatsByKey]:
     """Gives statistics from elsewhere a record of the run's data, and the job as they settle it."""
     layout = run.layout
     if layout.actions and not run.is_prepared:
         width, state_width = layout.width("actions"), layout.width("state")
     else:
         width, state_width = run.read()._widths
-    widths = run.job.chunk.model_widths(width, state_width)
+    widths = run.job.model_widths(width, state_width)
     layout = layout if layout.actions else named_layout(run.job, widths)
     job, _ = normalizers(stats, layout, run.job, widths)
     run.warn_of_odd_columns(job.chunk)
@@ -58,9 +58,7 @@ def adopt(run: Run, stats: StatsByKey) -> tuple[JobSpec, StatsByKey]:
         earlier.warn_of_other_data(layout, run.function_names, stats.origin.name)
         layout = earlier.keyed_layout(layout)
     record = Record(
-        dataclasses.replace(
-            job, chunk=earlier.job.chunk if earlier else made_for(stats) or job.chunk
-        ),
+        job.with_chunk(earlier.job if earlier else made_for(stats) or job),
         layout,
         widths,
         earlier.frames if earlier else 0,

@@ -8,16 +8,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from stepform._arguments import Floats
 from stepform._chunker import pose_doubts
 from stepform._dataset.run import Run
 from stepform._dataset.shards import Shard
 from stepform._episodes import Episodes
+from stepform._messages import option, ranges
 from stepform._norm_stats import PER_TIMESTAMP, NormStats
-from stepform._specs.arguments import Floats
-from stepform._specs.chunk import ChunkSpec
+from stepform._options import Options
 from stepform._specs.layout import Layout
-from stepform._specs.model_view import ModelView
-from stepform._specs.spelling import option, ranges
 
 # openpi adds this to every spread, so a smaller one means nothing.
 NO_SPREAD = 1e-6
@@ -30,9 +29,9 @@ def spread_of(stats: NormStats, fields: tuple[str, str], prefix: str = "") -> Fl
     return np.asarray(second if fields[1] == "std" else second - first)
 
 
-def warn_of_no_spread(stats: Mapping[str, NormStats], whole: ModelView) -> None:
+def warn_of_no_spread(stats: Mapping[str, NormStats], whole: Options) -> None:
     for key, value in stats.items():
-        view = whole.of_role("state" if key == "state" else "actions")
+        view = whole.track("state" if key == "state" else "actions")
         is_bounded = view.convention == "openvla" and view.mode != "mean_std"
         if view.min_spread or view.clip or is_bounded or not view.modes:
             continue
@@ -66,7 +65,7 @@ def _wraps(delta: tuple[float, float], state: tuple[float, float], turn: float) 
     )
 
 
-def warn_of_full_turns(stats: Mapping[str, NormStats], chunk: ChunkSpec, layout: Layout) -> None:
+def warn_of_full_turns(stats: Mapping[str, NormStats], chunk: Options, layout: Layout) -> None:
     actions = stats["actions"]
     width = actions.mean.size - chunk.added_width
     stored = chunk.stored_dimensions(width)
@@ -88,11 +87,11 @@ def warn_of_full_turns(stats: Mapping[str, NormStats], chunk: ChunkSpec, layout:
         )
 
 
-def _doubts(chunk: ChunkSpec, _: Shard, episodes: Episodes) -> list[str]:
+def _doubts(chunk: Options, _: Shard, episodes: Episodes) -> list[str]:
     return pose_doubts(episodes, chunk)
 
 
-def warn_of_odd_poses(run: Run, chunk: ChunkSpec) -> None:
+def warn_of_odd_poses(run: Run, chunk: Options) -> None:
     """A wrong declaration shows in any shard, so only each source's first is looked at."""
     if chunk.relative:
         shards = run.shards()

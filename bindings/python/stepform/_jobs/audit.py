@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
+from stepform._arguments import MODES, Floats, RecipeMode
 from stepform._arrays.arrays import HOST
 from stepform._dataset.shards import Shard, Shards
 from stepform._episodes import Episodes
@@ -17,8 +18,7 @@ from stepform._jobs.report import DimensionReport
 from stepform._jobs.selection import Selection
 from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of
 from stepform._normalizer import Normalizer
-from stepform._specs.arguments import MODES, Floats, RecipeMode
-from stepform._specs.model_view import ModelView
+from stepform._options import Options
 
 # The share of the values that may lie outside the quantiles, beyond the share that belongs there.
 EXCESS_OUTSIDE = 0.03
@@ -72,7 +72,7 @@ class Audit:
         stored: NormStats,
         values: Values,
         names: Sequence[str],
-        view: ModelView,
+        view: Options,
         judges_all: bool,
         tolerance: float,
     ) -> None:

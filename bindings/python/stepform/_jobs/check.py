@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from stepform._arguments import Role
 from stepform._dataset.run import Run
 from stepform._dataset.statistics import exact_stats
 from stepform._formats.gr00t import EMBODIMENT
@@ -23,13 +24,10 @@ from stepform._norm_stats import (
     quantile_of,
     steps_of,
 )
-from stepform._specs.arguments import Role
-from stepform._specs.chunk import ChunkSpec
-from stepform._specs.job import JobSpec
+from stepform._options import SCALING_OPTIONS, USUAL_QUANTILES, Options
+from stepform._record import MASK
 from stepform._specs.matching import Match, Part, match
-from stepform._specs.model_view import USUAL_QUANTILES
 from stepform._specs.reading import FUNCTIONS
-from stepform._specs.record import MASK
 from stepform._stats_keys import StatsByKey
 
 
@@ -40,7 +38,7 @@ def check(
     layout, record = run.layout, stats.origin.record
     first = match(stats, layout, run.job, bool(layout.state) and not run.is_prepared)
     job = _with_defaults(first, given, stats)
-    recipe_differs = warn_of_contradictions(stats, job, vars(job.view).keys() - given)
+    recipe_differs = warn_of_contradictions(stats, job, {*SCALING_OPTIONS}.difference(given))
     if record is not None:
         recipe_differs |= record.warn_of_other_data(layout, run.function_names, stats.origin.name)
     if record is not None and not stats.origin.is_checkpoint:  # One does not say its sources.
@@ -48,21 +46,21 @@ def check(
     run.warn_of_odd_columns(job.chunk)
 
     is_of_frames = all(part.counts == "frames" for part in first.parts["actions"])
-    chunk = job.chunk.single_frames() if is_of_frames else job.chunk
-    exact = chunk_stats(run, chunk, job.view.all_quantiles)
+    chunk = job.single_frames() if is_of_frames else job.chunk
+    exact = chunk_stats(run, chunk, job.all_quantiles)
     matched = match(stats, layout, job, "state" in exact)
     known = {chunk: exact}
     audits: list[Audit] = []
     reports: dict[str, KeyReport] = {}
     for role, parts in matched.parts.items():
         names = layout.for_model(job.chunk).labels(role, exact[role].mean.size)
-        of_role, own = [], job.view.of_role(role)
+        of_role, own = [], job.track(role)
         if not own.modes:
             reports[role] = KeyReport(parts[0].key, True, own.mode, False, [], [])
             continue
         for part in _merged(parts):
             values = _values(run, role, part, job, known)
-            per_step = job.view.per_timestamp and part.counts == "chunks"
+            per_step = job.per_timestamp and part.counts == "chunks"
             view = dataclasses.replace(own.of_dimensions(values.rows[0]), per_timestamp=per_step)
             labels = [names[dimension] for dimension in values.rows[0]]
             of_role.append(
@@ -78,23 +76,23 @@ def check(
         draw(audits, plot)
     return CheckReport(
         all(report.fits for report in reports.values()),
-        job.chunk.horizon,
+        job.horizon,
         reports["actions"],
         reports.get("state"),
         _remedy(run, stats, matched, given, exact["actions"].mean.size, recipe_differs),
-        job.view.fields("quantile"),
-        job.view.of_role("state").fields("quantile"),
+        job.fields("quantile"),
+        job.track("state").fields("quantile"),
     )
 
 
-def _with_defaults(matched: Match, given: Collection[str], stats: StatsByKey) -> JobSpec:
+def _with_defaults(matched: Match, given: Collection[str], stats: StatsByKey) -> Options:
     job, record, parts = matched.job, stats.origin.record, matched.parts["actions"]
     steps = [steps_of(part.stats) for part in parts]
     defaults: dict[str, object] = {
-        "horizon": min(filter(None, steps), default=record.job.chunk.horizon if record else 1)
+        "horizon": min(filter(None, steps), default=record.job.horizon if record else 1)
     }
     if record is not None:  # Unless a check is told how a model sees the values, it judges all.
-        defaults |= vars(record.job.view) | {"state_steps": record.job.chunk.state_steps}
+        defaults |= record.job.to_plain((*SCALING_OPTIONS, "state_steps"))
     if stats.origin.is_gr00t:
         defaults |= {"edge": "drop", "per_timestamp": any(part.is_relative for part in parts)}
     return job.changed(**{name: value for name, value in defaults.items() if name not in given})
@@ -129,13 +127,13 @@ def _side_by_side(stats: Sequence[NormStats]) -> NormStats:
 
 
 def _values(
-    run: Run, role: Role, part: Part, job: JobSpec, known: dict[ChunkSpec, dict[str, NormStats]]
+    run: Run, role: Role, part: Part, job: Options, known: dict[Options, dict[str, NormStats]]
 ) -> Values:
     """`known` has the exact statistics so far, and gains any that this part needs."""
-    chunk = job.chunk if part.counts == "chunks" else job.chunk.single_frames()
+    chunk = job.chunk if part.counts == "chunks" else job.single_frames()
     if part.rows is not None and len(part.rows) > 1:
         pooled = Selection(role, part.rows, chunk)
-        exact = exact_stats(run, pooled.chunk, job.view.all_quantiles, change=pooled)["actions"]
+        exact = exact_stats(run, pooled.chunk, job.all_quantiles, change=pooled)["actions"]
         return Values(run.shards(), pooled, exact, part.rows, exact.mean.size)
     if role == "state":
         exact = next(iter(known.values()))[role]
@@ -143,7 +141,7 @@ def _values(
         exact = NormStats(**vars(exact), **steps)
     else:
         if chunk not in known:
-            known[chunk] = exact_stats(run, chunk, job.view.all_quantiles)
+            known[chunk] = exact_stats(run, chunk, job.all_quantiles)
         exact = known[chunk][role]
     width = exact.mean.size
     (row,) = part.rows or (range(width),)
@@ -177,9 +175,9 @@ def _remedy(
     format = "openpi" if stats.origin.is_checkpoint else stats.format
     if format == "lerobot" and record is None and run.layout.groups and first.count is None:
         format = "gr00t"  # Its older releases wrote no fingerprints, and none writes a count.
-    usual = JobSpec().options
-    options = {name: value for name, value in job.options.items() if value != usual[name]}
-    options["edge"] = job.chunk.edge if "edge" in given else None
+    usual = Options().values
+    options = {name: value for name, value in job.values.items() if value != usual[name]}
+    options["edge"] = job.edge if "edge" in given else None
     if options["edge"] == ("drop" if format == "gr00t" else "repeat"):
         del options["edge"]
     # Columns that were not named are the defaults, and --pad-to would pad the statistics too.
@@ -188,10 +186,10 @@ def _remedy(
     stored = (stats.origin.matched_from or stats).get("actions", first)
     if format == "openpi" and np.ndim(stored.mean) == 1 and stored.mean.size > width:
         options["pad_to"] = None if stored.mean[width:].any() else stored.mean.size
-    if record and record.job.view.pad_to and not options.get("pad_to") and not differs:
+    if record and record.job.pad_to and not options.get("pad_to") and not differs:
         options["recipe"] = stats.origin.file
     quantiles = {quantile_of(field) for field in vars(stored)} - {None}
-    if format == "openpi" and quantiles > set(job.view.quantiles) == set(USUAL_QUANTILES):
+    if format == "openpi" and quantiles > set(job.quantiles) == set(USUAL_QUANTILES):
         options["quantiles"] = sorted(quantiles)  # type: ignore[type-var]
     options["correlation"] = "action_correlation_cholesky" in vars(stored)
     options["embodiment"] = (

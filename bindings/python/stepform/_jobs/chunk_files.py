@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from stepform import tracing
+from stepform._arguments import Role
 from stepform._arrays.arrays import Array, to_numpy
 from stepform._chunker import Chunker
 from stepform._core import DataError
@@ -22,7 +23,6 @@ from stepform._episodes import Episodes
 from stepform._jobs.advice import warn_of_odd_poses
 from stepform._jobs.normalizers import normalizers
 from stepform._normalizer import Normalizer
-from stepform._specs.arguments import Role
 from stepform._specs.matching import match
 from stepform._stats_keys import StatsByKey
 from stepform._system.atomic import staged_folder
@@ -69,7 +69,7 @@ def write_chunk_files(
         raise DataError(f"no frame starts a chunk: starts is false for all {frames} frames")
     made: dict[Role, Normalizer] = {}
     if stats is not None:
-        widths = job.chunk.model_widths(extents[0].width, extents[0].state_width)
+        widths = job.model_widths(extents[0].width, extents[0].state_width)
         job, made = normalizers(stats, run.layout, job, widths)
         if stats.origin.record is not None:
             name = stats.origin.name
@@ -80,7 +80,7 @@ def write_chunk_files(
         chunk=job.chunk,
         actions=made.get("actions"),
         state=made.get("state"),
-        pad_to=job.view.pad_to,
+        pad_to=job.pad_to,
     )
     with staged_folder(folder, replaces=(*FILES, f"{START_ROWS}.npy")) as staging:
         shapes = _write_files(run, shards, extents, chunker_for, staging)

@@ -12,8 +12,7 @@ from stepform._dataset.run import Run
 from stepform._dataset.shards import Shard
 from stepform._episodes import Episodes
 from stepform._norm_stats import NormStats
-from stepform._specs.chunk import ChunkSpec
-from stepform._specs.job import JobSpec
+from stepform._options import Options
 
 MAX_CELLS = 8192
 _JITTER = 1e-6
@@ -22,7 +21,7 @@ _VALUES_PER_BATCH = 1 << 22
 
 
 def _products(
-    chunk: ChunkSpec, mean: NDArray[np.float64], _: Shard, episodes: Episodes
+    chunk: Options, mean: NDArray[np.float64], _: Shard, episodes: Episodes
 ) -> tuple[NDArray[np.float64], int]:
     """Summed over the chunks that count, and their number."""
     products, count = np.zeros((mean.size, mean.size)), 0
@@ -41,7 +40,7 @@ def _products(
     return products, count
 
 
-def _all_products(run: Run, chunk: ChunkSpec, mean: NDArray[np.float64]) -> NDArray[np.float64]:
+def _all_products(run: Run, chunk: Options, mean: NDArray[np.float64]) -> NDArray[np.float64]:
     """In a mixture, each source's mean products count by its share."""
     shards = run.shards()
     sums = np.zeros((len(shards.shares), mean.size, mean.size))
@@ -59,7 +58,7 @@ def check_cells(horizon: int, width: int) -> None:
         raise ValueError(f"a correlation may have {MAX_CELLS} cells, not {horizon} x {width}")
 
 
-def correlation_cholesky(run: Run, job: JobSpec, stats: NormStats) -> NDArray[np.float64]:
+def correlation_cholesky(run: Run, job: Options, stats: NormStats) -> NDArray[np.float64]:
     """The lower Cholesky factor of the chunks' correlation plus 1e-6 I, as a model pads them.
 
     Cells with no spread, padding among them, correlate with nothing. Under edge "mask" a padded
@@ -67,7 +66,7 @@ def correlation_cholesky(run: Run, job: JobSpec, stats: NormStats) -> NDArray[np
     definite.
     """
     chunk, mean, std = job.chunk, stats.per_timestamp_mean, stats.per_timestamp_std
-    width = max(mean.shape[1], job.view.pad_to or 0)
+    width = max(mean.shape[1], job.pad_to or 0)
     check_cells(chunk.horizon, width)
     products = _all_products(run, chunk, mean)
     varies = std >= _LEAST_STD

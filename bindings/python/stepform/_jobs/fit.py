@@ -6,9 +6,8 @@ from stepform._jobs.advice import warn_of_no_spread
 from stepform._jobs.statistics import chunk_stats, record_of
 from stepform._jobs.stats_files import by_column
 from stepform._norm_stats import only_pooled
-from stepform._specs.job import JobSpec
-from stepform._specs.model_view import USUAL_QUANTILES
-from stepform._specs.record import Record
+from stepform._options import USUAL_QUANTILES
+from stepform._record import Record
 from stepform._stats_keys import Origin, StatsByKey
 
 
@@ -18,13 +17,13 @@ def fit(run: Run, earlier: Record | None) -> StatsByKey:
     `earlier` is of the last fit, whose dataset numbered the dimensions of the deltas.
     """
     job, layout = run.job, run.layout
-    quantiles = sorted({*USUAL_QUANTILES, *job.view.all_quantiles})  # Every tool wants those.
+    quantiles = sorted({*USUAL_QUANTILES, *job.all_quantiles})  # Every tool wants those.
     run.warn_of_odd_columns(job.chunk)
-    if earlier is not None and job.chunk.pairs and not run.is_prepared:
+    if earlier is not None and job.pairs and not run.is_prepared:
         earlier.warn_of_other_order(layout, "the recipe's deltas")
     stats = chunk_stats(run, job.chunk, quantiles)
-    used = stats if job.view.per_timestamp else {k: only_pooled(v) for k, v in stats.items()}
-    warn_of_no_spread(used, job.view)
+    used = stats if job.per_timestamp else {k: only_pooled(v) for k, v in stats.items()}
+    warn_of_no_spread(used, job)
     record = record_of(run, job, stats)
 
     columns = {}
@@ -33,10 +32,8 @@ def fit(run: Run, earlier: Record | None) -> StatsByKey:
     ):
         if any(len(column.shape) > 1 for column in layout.actions + layout.state):
             columns["lerobot"] = columns["gr00t"] = by_column(run, record, stats, quantiles)
-        if layout.groups and (
-            job.chunk.changes_actions or job.chunk.horizon > 1 or job.chunk.first_step
-        ):
-            single = JobSpec(job.columns, job.chunk.single_frames())
+        if layout.groups and (job.changes_actions or job.horizon > 1 or job.first_step):
+            single = job.single_frames().changed(**vars(job.columns))
             frames = exact_stats(run, single.chunk, quantiles, "frames")
             of_frames = record_of(run, single, frames)
             columns["gr00t"] = by_column(run, of_frames, frames, quantiles, "frames")

@@ -1,62 +1,55 @@
 """The normalizers that statistics give a job, once they are known to be the job's."""
 
-import dataclasses
 import warnings
 from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from stepform._arguments import Role
+from stepform._messages import option
 from stepform._norm_stats import NormStats, arrays_of
 from stepform._normalizer import Normalizer
-from stepform._specs.arguments import Role
-from stepform._specs.chunk import ChunkSpec
-from stepform._specs.job import JobSpec, spec_from
+from stepform._options import SCALING_OPTIONS, Options
+from stepform._record import warn_of_other_options, warn_of_unknown_stride
 from stepform._specs.layout import Layout
 from stepform._specs.matching import Match, match
-from stepform._specs.record import warn_of_other_options, warn_of_unknown_stride
-from stepform._specs.spelling import option
 from stepform._stats_keys import StatsByKey
 
 
-def made_for(stats: StatsByKey) -> ChunkSpec | None:
+def made_for(stats: StatsByKey) -> Options | None:
     """The chunk that statistics without a record may remember, as those of `compute_stats` do."""
     options = stats.get("actions", NormStats())._chunk
-    return None if options is None else spec_from(ChunkSpec, options)
+    return None if options is None else Options.of(options).chunk
 
 
-def warn_of_contradictions(stats: StatsByKey, job: JobSpec, ignored: Collection[str] = ()) -> bool:
+def warn_of_contradictions(stats: StatsByKey, job: Options, ignored: Collection[str] = ()) -> bool:
     """Whether there are any. How a model sees statistics is settled only once they are saved."""
     origin = stats.origin
     if origin.record is not None:
         recorded = origin.record.job
     else:
-        recorded = dataclasses.replace(job, chunk=made_for(stats) or job.chunk)
+        recorded = job.with_chunk(made_for(stats) or job)
     if origin.file is None:
-        recorded = dataclasses.replace(recorded, view=job.view)
+        recorded = recorded.taking(job, SCALING_OPTIONS)
     names = [name for name in job.differences(recorded) if name not in ignored]
-    warn_of_other_options(origin.name, names, recorded.options, job.options)
+    warn_of_other_options(origin.name, names, recorded.values, job.values)
     return bool(names)
 
 
 def normalizers(
-    stats: StatsByKey, layout: Layout, job: JobSpec, widths: Mapping[str, int]
-) -> tuple[JobSpec, dict[Role, Normalizer]]:
+    stats: StatsByKey, layout: Layout, job: Options, widths: Mapping[str, int]
+) -> tuple[Options, dict[Role, Normalizer]]:
     """The job as the statistics settle it. `widths` are those of the model's values, by role."""
     matched = match(stats, layout, job, widths["state"] > 0)
     warn_of_contradictions(stats, matched.job, ["edge"])  # Batches do not depend on it.
     first = matched.parts["actions"][0]
     is_unknown = stats.origin.record is None and made_for(stats) is None
-    if is_unknown and matched.job.view.per_timestamp:
+    if is_unknown and matched.job.per_timestamp:
         warn_of_unknown_stride(stats.origin.name, job.chunk)
-    if (
-        job.chunk.changes_actions
-        and is_unknown
-        and first.stats._column
-        and not stats.origin.is_gr00t
-    ):
+    if job.changes_actions and is_unknown and first.stats._column and not stats.origin.is_gr00t:
         warnings.warn(
             f"{stats.origin.name}: nothing says that key '{first.key}' was made with "
-            f"{option('delta' if job.chunk.pairs else 'relative')}, and a dataset's own statistics "
+            f"{option('delta' if job.pairs else 'relative')}, and a dataset's own statistics "
             "are of absolute actions; "
             "`stepform check` tells whether they fit",
             stacklevel=2,
@@ -69,8 +62,8 @@ def normalizers(
 
 def _normalizer(name: str, matched: Match, role: Role, width: int) -> Normalizer:
     where = f"{name}: key '{', '.join(dict.fromkeys(p.key for p in matched.parts[role]))}'"
-    view, stats = matched.job.view.of_role(role), matched.stats(role)
-    steps = matched.job.chunk.horizon if role == "actions" else 1
+    view, stats = matched.job.track(role), matched.stats(role)
+    steps = matched.job.horizon if role == "actions" else 1
     try:
         normalizer = Normalizer._of(stats, view, role, width)
         normalizer.normalize(np.empty((0, max(steps, 0), width), np.float32))

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from stepform._specs.arguments import Format, RecipeMode
-from stepform._specs.record import MixtureRecord
-from stepform._specs.spelling import option, ranges
+from stepform._arguments import Format, RecipeMode
+from stepform._messages import option, ranges
+from stepform._record import MixtureRecord
 
 _MOST_PROBLEMS = 12
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stepform._arguments import Role
 from stepform._arrays.arrays import to_numpy
 from stepform._episodes import Episodes
-from stepform._specs.arguments import Role
-from stepform._specs.chunk import ChunkSpec
+from stepform._options import Options
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,13 @@ class Selection:
 
     role: Role
     rows: tuple[Sequence[int], ...] | None
-    of_chunk: ChunkSpec
+    of_chunk: Options
 
     @property
-    def chunk(self) -> ChunkSpec:
+    def chunk(self) -> Options:
         """The chunk that gives, of the selected episodes, the values that `of_chunk` gave."""
         if self.role == "state":
-            return ChunkSpec()
+            return Options()
         if self.rows is None:
             return self.of_chunk
         places = range(len(self.rows[0]) if self.of_chunk.pairs else 0)
@@ -42,7 +42,7 @@ class Selection:
         if self.rows is None:
             return Episodes(values, None, episodes.offsets, starts=starts)
         values, bounds = to_numpy(values), episodes._host_offsets
-        chunk = self.of_chunk if self.role == "actions" else ChunkSpec()
+        chunk = self.of_chunk if self.role == "actions" else Options()
         stored = chunk.stored_dimensions(values.shape[1])
         if max(map(max, self.rows)) >= len(stored):
             raise ValueError("prepare changed the width, so statistics cannot be keyed by column")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing_extensions import Unpack
 
 from stepform import tracing
+from stepform._arguments import Booleans, ColumnNames, Edge, Format, Integers
 from stepform._dataset.mixture import Mixture
 from stepform._dataset.run import FrameOptions, Run, RunOptions
 from stepform._dataset.shards import Shard
@@ -12,13 +13,11 @@ from stepform._dataset.statistics import exact_stats
 from stepform._episodes import Episodes
 from stepform._jobs.advice import warn_of_full_turns, warn_of_odd_poses
 from stepform._norm_stats import NormStats
-from stepform._specs.arguments import Booleans, ColumnNames, Edge, Format, Integers
-from stepform._specs.chunk import ChunkSpec
-from stepform._specs.job import JobSpec
+from stepform._options import CHUNK_OPTIONS, Options
+from stepform._record import Record
+from stepform._relative import Relative
 from stepform._specs.layout import Column, Layout
 from stepform._specs.reading import CHECKPOINT_SECONDS, EngineName, Location
-from stepform._specs.record import Record
-from stepform._specs.relative import Relative
 
 
 def compute_stats(
@@ -65,7 +64,7 @@ def compute_stats(
     if all(isinstance(own, Episodes) for own in each) and (actions, state) != (None, None):
         raise TypeError("actions and state can be given only with a source to read")
     with tracing.span("stepform.compute_stats", horizon=horizon, engine=engine):
-        run = Run(source_or_episodes, JobSpec.of(given), options | dict(read_options))
+        run = Run(source_or_episodes, Options.of(given), options | dict(read_options))
         run.warn_of_odd_columns(run.job.chunk)
         stats = chunk_stats(run, run.job.chunk, quantiles)
     run.report()
@@ -73,11 +72,11 @@ def compute_stats(
 
 
 def chunk_stats(
-    run: Run, chunk: ChunkSpec, quantiles: Sequence[float], part: str = ""
+    run: Run, chunk: Options, quantiles: Sequence[float], part: str = ""
 ) -> dict[str, NormStats]:
     """By role. The actions' remember their chunk, so that a Chunker can tell if it is another."""
     stats = exact_stats(run, chunk, quantiles, part)
-    stats["actions"]._chunk = chunk.counted().to_plain()
+    stats["actions"]._chunk = chunk.counted().to_plain(CHUNK_OPTIONS)
     warn_of_full_turns(stats, chunk, run.layout)
     warn_of_odd_poses(run, chunk)
     return stats
@@ -92,12 +91,12 @@ def _num_starts(_: Shard, episodes: Episodes) -> int:
 
 
 def record_of(
-    run: Run, job: JobSpec, stats: dict[str, NormStats], format: Format = "openpi"
+    run: Run, job: Options, stats: dict[str, NormStats], format: Format = "openpi"
 ) -> Record:
     widths = widths_of(stats)
     if "state" in stats:
         frames = stats["state"].count[0]
-    elif job.chunk.edge == "repeat" or job.chunk.steps == range(1):
+    elif job.edge == "repeat" or job.steps == range(1):
         frames = stats["actions"].per_timestamp_count[0]
     elif run.summary.frames and not run.function_names:
         frames = run.summary.frames
@@ -107,9 +106,9 @@ def record_of(
     return Record(job, layout, widths, int(frames), run.function_names, format, mixture=run.mixture)
 
 
-def named_layout(job: JobSpec, widths: dict[str, int]) -> Layout:
+def named_layout(job: Options, widths: dict[str, int]) -> Layout:
     """That of arrays, whose job may say which one column each of them is."""
-    widths = widths | {"actions": widths["actions"] - job.chunk.added_width}
+    widths = widths | {"actions": widths["actions"] - job.added_width}
     columns = []
     for role, names in vars(job.columns).items():
         if widths[role] and len(names or ()) != 1:

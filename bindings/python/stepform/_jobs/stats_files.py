@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from stepform._arguments import ROLES, Format
 from stepform._dataset.mixed import Mixed
 from stepform._dataset.run import Run
 from stepform._dataset.statistics import exact_stats
@@ -15,21 +16,17 @@ from stepform._jobs.advice import warn_of_no_spread
 from stepform._jobs.correlation import check_cells, correlation_cholesky
 from stepform._jobs.selection import Selection
 from stepform._jobs.statistics import chunk_stats, record_of
+from stepform._messages import option
 from stepform._norm_stats import NormStats, of_dimensions, only_pooled, padded, quantile_of
-from stepform._specs.arguments import ROLES, Format
-from stepform._specs.chunk import ChunkSpec
+from stepform._options import USUAL_QUANTILES, ColumnSpec, Options
+from stepform._record import Record
 from stepform._specs.group_columns import check_format
-from stepform._specs.job import JobSpec
 from stepform._specs.layout import Layout
-from stepform._specs.model_view import USUAL_QUANTILES, ModelView
-from stepform._specs.reading import ColumnSpec
-from stepform._specs.record import Record
 from stepform._specs.relative_groups import (
     every_relative_group,
     paired_by_groups,
     relative_groups,
 )
-from stepform._specs.spelling import option
 
 
 @dataclass(frozen=True)
@@ -43,26 +40,26 @@ class FileSpec:
     correlation: bool
     embodiment: str
 
-    def check(self, job: JobSpec) -> None:
+    def check(self, job: Options) -> None:
         """Before anything is read."""
         if self.correlation and self.format != "openpi":
             raise ValueError(f"{option('correlation')} needs the openpi format")
         if self.correlation:
-            check_cells(job.chunk.horizon, job.view.pad_to or 1)
-        if self.pad_stats and job.view.pad_to and self.format != "openpi":
+            check_cells(job.horizon, job.pad_to or 1)
+        if self.pad_stats and job.pad_to and self.format != "openpi":
             warnings.warn(
                 f"{option('pad_to', 'pad_stats')} widens the statistics past their columns, and "
                 "LeRobot and GR00T then fail, or slice them wrongly: both pad after normalizing",
                 stacklevel=1,
             )
 
-    def all_quantiles(self, view: ModelView) -> list[float]:
+    def all_quantiles(self, view: Options) -> list[float]:
         """A tool's loader needs its usual ones, and a file that two tools share keeps both's."""
         wanted = {*(self.quantiles or ())}
         if not wanted or view.mode == "quantile" or view.quantiles != USUAL_QUANTILES:
             wanted.update(view.quantiles)
-        if view.of_role("state").mode == "quantile":
-            wanted.update(view.of_role("state").quantiles)
+        if view.track("state").mode == "quantile":
+            wanted.update(view.track("state").quantiles)
         if self.format != "openpi":
             wanted.update(lerobot.QUANTILES if self.format == "lerobot" else gr00t.QUANTILES)
             entries = Document.to_update(self.file, self.format).entries.values()
@@ -83,16 +80,16 @@ def write_stats_file(run: Run, spec: FileSpec) -> list[str]:
         )
     check_format(run.layout, spec.format)
     write = {"openpi": _openpi, "lerobot": _lerobot, "gr00t": _gr00t}[spec.format]
-    return write(run, spec, spec.all_quantiles(run.job.view))
+    return write(run, spec, spec.all_quantiles(run.job))
 
 
 def _openpi(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
     job = run.job
     if spec.correlation and not run.is_prepared:
-        check_cells(job.chunk.horizon, run.layout.width("actions") + job.chunk.added_width)
+        check_cells(job.horizon, run.layout.width("actions") + job.added_width)
     run.warn_of_odd_columns(job.chunk)
     exact = chunk_stats(run, job.chunk, quantiles)
-    warn_of_no_spread(exact, job.view)
+    warn_of_no_spread(exact, job)
     stats = {role: padded(value, _padding(spec, job)) for role, value in exact.items()}
     if spec.correlation:
         factor = correlation_cholesky(run, job, exact["actions"])
@@ -103,7 +100,7 @@ def _openpi(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
 
 def _lerobot(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
     job = run.job
-    if job.view.per_timestamp:
+    if job.per_timestamp:
         raise ValueError(f"{option('per_timestamp')} needs fields that LeRobot's format lacks")
     run.warn_of_odd_columns(job.chunk)
     columns, record = _every_column(run, spec, job, job.chunk, quantiles)
@@ -114,13 +111,13 @@ def _lerobot(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
 def _gr00t(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
     """stats.json is of single absolute frames. Chunks and deltas go to relative_stats.json."""
     job, by_group = run.job, {}
-    if job.view.per_timestamp and not job.chunk.changes_actions:
+    if job.per_timestamp and not job.changes_actions:
         raise ValueError(
             f"{option('per_timestamp')} needs {option('delta')} in GR00T's format, where only "
             "relative groups have per-timestamp fields"
         )
-    if job.chunk.changes_actions or (job.chunk.horizon != 1 and run.layout.groups):
-        is_chosen = job.chunk.changes_actions
+    if job.changes_actions or (job.horizon != 1 and run.layout.groups):
+        is_chosen = job.changes_actions
         groups = (
             relative_groups(run.layout, job.chunk)
             if is_chosen
@@ -130,39 +127,39 @@ def _gr00t(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
             chunk = paired_by_groups(job.chunk, groups)
             actions = chunk_stats(run, chunk, quantiles, "relative")["actions"]
             of_groups = {f"relative {g.name}": of_dimensions(actions, g.actions) for g in groups}
-            warn_of_no_spread(of_groups, job.view)
+            warn_of_no_spread(of_groups, job)
             by_group = save_recipe.by_group(actions, groups, chunk, spec.embodiment)
         if is_chosen:
-            job = JobSpec(job.columns, chunk, dataclasses.replace(job.view, per_timestamp=True))
-    elif job.chunk.horizon != 1:
+            job = job.with_chunk(chunk).changed(per_timestamp=True)
+    elif job.horizon != 1:
         relative_groups(run.layout, job.chunk)  # It says why there are no groups.
-    columns, record = _every_column(run, spec, job, job.chunk.single_frames(), quantiles)
+    columns, record = _every_column(run, spec, job, job.single_frames(), quantiles)
     record = dataclasses.replace(record, embodiment=spec.embodiment)
     save_recipe.write_recorded(spec.file, record, columns, by_group)
     return [*columns, *by_group]
 
 
-def _padding(spec: FileSpec, job: JobSpec) -> int:
-    return (job.view.pad_to or 0) if spec.pad_stats else 0
+def _padding(spec: FileSpec, job: Options) -> int:
+    return (job.pad_to or 0) if spec.pad_stats else 0
 
 
 def _every_column(
-    run: Run, spec: FileSpec, job: JobSpec, chunk: ChunkSpec, quantiles: list[float]
+    run: Run, spec: FileSpec, job: Options, chunk: Options, quantiles: list[float]
 ) -> tuple[dict[str, NormStats], Record]:
     """`chunk` shapes the actions. Every other column counts each frame as it is."""
     exact = chunk_stats(run, chunk, quantiles)
-    warn_of_no_spread({role: only_pooled(value) for role, value in exact.items()}, job.view)
-    record = record_of(run, JobSpec(job.columns, chunk), exact, spec.format)
+    warn_of_no_spread({role: only_pooled(value) for role, value in exact.items()}, job)
+    record = record_of(run, chunk.changed(**vars(job.columns)), exact, spec.format)
     stats = by_column(run, record, exact, quantiles)
     for role in ROLES:
         if len(columns := run.layout.columns(role)) == 1 == len(columns[0].shape):
             stats[columns[0].name] = padded(stats[columns[0].name], _padding(spec, job))
     if side := run.side_columns():
         other = run.of_columns(ColumnSpec([column.name for column in side], ()))
-        exact = exact_stats(other, ChunkSpec(), quantiles, "columns")
+        exact = exact_stats(other, Options(), quantiles, "columns")
         layout = Layout(side)
         widths = {"actions": layout.width("actions"), "state": 0}
-        of_side = Record(JobSpec(), layout, widths, int(exact["actions"].count[0]))
+        of_side = Record(Options(), layout, widths, int(exact["actions"].count[0]))
         for column, value in zip(
             side, by_column(other, of_side, exact, quantiles, "side").values(), strict=True
         ):

@@ -4,16 +4,16 @@ import dataclasses
 import re
 from collections.abc import Iterator
 
-from stepform._specs.chunk import ChunkSpec
+from stepform._messages import option, setting
+from stepform._options import Options
+from stepform._relative import POSITION_WIDTH, Angle, Pose
 from stepform._specs.layout import Layout
-from stepform._specs.relative import POSITION_WIDTH, Angle, Pose
-from stepform._specs.spelling import option, setting
 
 _QUATERNION = re.compile(r"quat", re.IGNORECASE)
 _ROTATION = re.compile(r"quat|euler|rpy|orientation|(^|[_.])rot", re.IGNORECASE)
 
 
-def doubts(layout: Layout, chunk: ChunkSpec) -> Iterator[str]:
+def doubts(layout: Layout, chunk: Options) -> Iterator[str]:
     yield from _unlike_deltas(layout, chunk)
     named = {span: column.name for column, span in layout.column_spans("actions")}
     named |= {span: group.name for group, span in layout.group_spans("actions")}
@@ -28,7 +28,7 @@ def doubts(layout: Layout, chunk: ChunkSpec) -> Iterator[str]:
             yield f"{setting('relative', (item,))}: {doubt}"
 
 
-def _unlike_deltas(layout: Layout, chunk: ChunkSpec) -> Iterator[str]:
+def _unlike_deltas(layout: Layout, chunk: Options) -> Iterator[str]:
     """A delta that subtracts another joint, though the state has one of its own name."""
     pairs = chunk.pairs if chunk.state_index is None else {}
     if namesakes := {d: s for d, s in layout.namesakes().items() if pairs.get(d, s) != s}:

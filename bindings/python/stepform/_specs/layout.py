@@ -6,11 +6,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from stepform._specs.arguments import Role
-from stepform._specs.chunk import ChunkSpec
-from stepform._specs.reading import ColumnSpec
-from stepform._specs.relative import POSITION_WIDTH, Pose
-from stepform._specs.spelling import option
+from stepform._arguments import Role
+from stepform._messages import option
+from stepform._options import ColumnSpec, Options
+from stepform._relative import POSITION_WIDTH, Pose
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ class Layout:
             or ([c.name] if c.width == 1 else [f"{c.name}[{i}]" for i in range(c.width)])
         ]
 
-    def for_model(self, chunk: ChunkSpec) -> "Layout":
+    def for_model(self, chunk: Options) -> "Layout":
         """With the action columns as poses leave them: flat, and maybe of another width."""
         width = self.width("actions")
         if not chunk.relative or chunk.relative[-1]._span.stop > width:
@@ -119,14 +118,14 @@ class Layout:
             columns.append(column if taken.isdisjoint(span) else changed)
         return dataclasses.replace(self, actions=tuple(columns))
 
-    def settle(self, chunk: ChunkSpec, prepared: bool) -> ChunkSpec:
+    def settle(self, chunk: Options, prepared: bool) -> Options:
         """The chunk with its delta as flags. Refuses one that does not fit the columns."""
         chunk = self._with_flags(chunk, prepared) if chunk.delta_names else chunk
         if self.actions and not prepared:
             chunk.model_widths(self.width("actions"), self.width("state"))
         return chunk
 
-    def _with_flags(self, chunk: ChunkSpec, prepared: bool) -> ChunkSpec:
+    def _with_flags(self, chunk: Options, prepared: bool) -> Options:
         """Deltas that are given by name pair with the state by name."""
         if prepared:
             raise ValueError(

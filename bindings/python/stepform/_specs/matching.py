@@ -7,7 +7,9 @@ from typing import Literal, NoReturn
 
 import numpy as np
 
+from stepform._arguments import ROLES, Floats, Role
 from stepform._core import DataError
+from stepform._messages import option
 from stepform._norm_stats import (
     PER_TIMESTAMP,
     NormStats,
@@ -18,12 +20,10 @@ from stepform._norm_stats import (
     only_pooled,
     steps_of,
 )
-from stepform._specs.arguments import ROLES, Floats, Role
+from stepform._options import Options
 from stepform._specs.group_columns import RELATIVE_PREFIX
-from stepform._specs.job import JobSpec
 from stepform._specs.layout import Column, Layout
 from stepform._specs.relative_groups import RelativeGroup, paired_by_groups, relative_groups
-from stepform._specs.spelling import option
 from stepform._stats_keys import LEROBOT_NAMES, StatsByKey, key_for
 
 
@@ -46,7 +46,7 @@ class Part:
 class Match:
     """`job` is the one asked for, with what a GR00T folder settles: pairs, and per-step fields."""
 
-    job: JobSpec
+    job: Options
     parts: dict[Role, list[Part]]
 
     def stats(self, role: Role) -> NormStats:
@@ -68,7 +68,7 @@ class Match:
         return NormStats(**whole)
 
     def _fields(self, part: Part, steps: int) -> dict[str, Floats]:
-        fields, view = arrays_of(part.stats), self.job.view
+        fields, view = arrays_of(part.stats), self.job
         if steps and not part.is_relative:
             return {
                 PER_TIMESTAMP + name: np.broadcast_to(values, (steps, len(values)))
@@ -82,17 +82,16 @@ class Match:
         return {name: values[:steps] if steps else values for name, values in fields.items()}
 
 
-def match(stored: StatsByKey, layout: Layout, job: JobSpec, with_state: bool) -> Match:
+def match(stored: StatsByKey, layout: Layout, job: Options, with_state: bool) -> Match:
     """Raises DataError, listing the keys, for a column that has no statistics of its own."""
     stored = stored.origin.matched_from or stored
     if stored.origin.record is not None:
         layout = stored.origin.record.keyed_layout(layout)
     roles = ROLES if with_state else ROLES[:1]
     parts = {role: list(_parts(stored, role, layout.for_model(job.chunk), job)) for role in roles}
-    if stored.origin.is_gr00t and job.chunk.changes_actions:
+    if stored.origin.is_gr00t and job.changes_actions:
         groups = relative_groups(layout, job.chunk)
-        view = dataclasses.replace(job.view, per_timestamp=True)
-        job = JobSpec(job.columns, paired_by_groups(job.chunk, groups), view)
+        job = paired_by_groups(job, groups).changed(per_timestamp=True)
         parts["actions"] = _with_groups(stored, parts["actions"], groups, layout)
     for part in (part for some in parts.values() for part in some):
         if part.key in stored.origin.faults and not arrays_of(part.stats):
@@ -104,12 +103,12 @@ def _refuse(stored: StatsByKey, problem: str) -> NoReturn:
     raise DataError(f"{stored.origin.name}: {problem}; the keys are {', '.join(stored) or 'none'}")
 
 
-def _parts(stored: StatsByKey, role: Role, layout: Layout, job: JobSpec) -> Iterator[Part]:
+def _parts(stored: StatsByKey, role: Role, layout: Layout, job: Options) -> Iterator[Part]:
     keys = stored.keys()
     columns = layout.columns(role)
     names = [column.name for column in columns] or vars(job.columns)[role] or [LEROBOT_NAMES[role]]
     record = stored.origin.record
-    is_of_frames = record is not None and record.is_of_frames and not job.chunk.changes_actions
+    is_of_frames = record is not None and record.is_of_frames and not job.changes_actions
     counts: Literal["chunks", "frames"] = "frames" if is_of_frames else "chunks"
     if (own := stored.origin.role_keys.get(role)) is not None and own in keys:
         yield Part(own, dict.__getitem__(stored, own), None, counts)
@@ -120,7 +119,7 @@ def _parts(stored: StatsByKey, role: Role, layout: Layout, job: JobSpec) -> Iter
         return
     counts = "frames" if stored.origin.is_gr00t else counts
     found = [key_for(name, keys, layout.available) for name in names]
-    if None in found and not job.view.of_role(role).modes:
+    if None in found and not job.track(role).modes:
         yield Part(", ".join(names), NormStats())  # What is not normalized needs no statistics.
         return
     if None in found:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from stepform._specs.relative import POSITION_WIDTH, Angle, Pose, Relative
-from stepform._specs.spelling import ranges, setting
+from stepform._messages import ranges, setting
+from stepform._relative import POSITION_WIDTH, Angle, Pose, Relative
 
 # No recording of a rotation in radians comes near this, and most in degrees pass it.
 _MOST_RADIANS = 4 * math.pi

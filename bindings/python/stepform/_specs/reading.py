@@ -9,10 +9,8 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from stepform._specs.arguments import (
-    ColumnNames,
+from stepform._arguments import (
     check_choice,
-    column_names,
     freeze,
     integer,
     integers,
@@ -27,25 +25,6 @@ Location: TypeAlias = str | os.PathLike[str]
 ENGINE_NAMES: tuple[EngineName, ...] = get_args(EngineName)
 CHECKPOINT_SECONDS = 30.0
 FUNCTIONS = ("prepare", "starts")
-
-
-@dataclass(frozen=True)
-class ColumnSpec:
-    """None is the data's default. An empty `state` reads none."""
-
-    actions: ColumnNames = None
-    state: ColumnNames = None
-
-    def __post_init__(self) -> None:
-        freeze(self, actions=_as_text(self.actions), state=_as_text(self.state))
-
-
-def _as_text(columns: ColumnNames) -> tuple[str, ...] | None:
-    """Column names are UTF-8, which a command in an ASCII locale gets as escaped bytes."""
-    names = column_names(columns)
-    return names and tuple(
-        name.encode(errors="surrogateescape").decode(errors="backslashreplace") for name in names
-    )
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import warnings
 from dataclasses import dataclass
 
 from stepform._core import DataError
-from stepform._specs.chunk import ChunkSpec
+from stepform._messages import option, ranges, setting
+from stepform._options import Options
+from stepform._relative import Angle, Pose
 from stepform._specs.layout import Group, Layout
-from stepform._specs.relative import Angle, Pose
-from stepform._specs.spelling import option, ranges, setting
 
 # The forms in which GR00T reads an end effector's rotation, and what it calls each.
 GR00T_FORMS = {"rot6d_rows": "XYZ_ROT6D", "rotvec": "XYZ_ROTVEC"}
@@ -22,7 +22,7 @@ class RelativeGroup:
     rotation: str | None = None  # An end effector's form. A group without one is subtracted.
 
 
-def relative_groups(layout: Layout, chunk: ChunkSpec) -> list[RelativeGroup]:
+def relative_groups(layout: Layout, chunk: Options) -> list[RelativeGroup]:
     """The action groups that the chunk's delta and poses cover. They must cover whole groups."""
     chosen = chunk.pairs
     groups = [_end_effector(layout, item) for item in chunk.relative]
@@ -74,7 +74,7 @@ def every_relative_group(layout: Layout) -> list[RelativeGroup]:
     return groups
 
 
-def paired_by_groups(chunk: ChunkSpec, groups: list[RelativeGroup]) -> ChunkSpec:
+def paired_by_groups(chunk: Options, groups: list[RelativeGroup]) -> Options:
     joints = (group for group in groups if group.rotation is None)
     pairs = {d: s for g in joints for d, s in zip(g.actions, g.state, strict=True)}
     return chunk if pairs == chunk.pairs else chunk.with_pairs(pairs)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from stepform._specs.arguments import small_array
+from stepform._arguments import small_array
 
 Weights: TypeAlias = Sequence[float] | NDArray[np.floating] | NDArray[np.integer]
 

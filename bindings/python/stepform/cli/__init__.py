@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from stepform import tracing
 from stepform._core import CudaError, __version__
-from stepform._specs.spelling import as_flags
+from stepform._messages import as_flags
 from stepform.cli import check, doctor, stats, transform
 
 _BAD_INPUT = (ValueError, TypeError, LookupError, OSError, ImportError, MemoryError, CudaError)

@@ -11,9 +11,9 @@ from stepform._commands import check_stats
 from stepform._formats import openpi
 from stepform._formats.lerobot import EPISODES_FILE, FILE
 from stepform._jobs.report import Remedy
+from stepform._messages import flag_words, printable
+from stepform._record import MixtureRecord
 from stepform._specs.reading import ReadSpec
-from stepform._specs.record import MixtureRecord
-from stepform._specs.spelling import flag_words, printable
 from stepform.cli import data, options
 from stepform.corpus import Summary
 from stepform.corpus._contract import without_secrets

@@ -11,7 +11,7 @@ import stepform as sf
 from stepform import _core
 from stepform._arrays import arrays
 from stepform._arrays.arrays import Array
-from stepform._specs.chunk import ChunkSpec
+from stepform._options import Options
 
 _DELTA = [True] * 14
 # With every family of rotation, and as wide for the model as it is stored.
@@ -78,7 +78,7 @@ class _Calls:
     def strides_and_history(self, device: int) -> list[Array]:
         """In the dense kernel, the general one, and the one for poses."""
         episodes = self.episodes.to(arrays.device_name(device))
-        plain = ChunkSpec(20, -3, stride=3, state_steps=(-4, -2, 0))
+        plain = Options(horizon=20, first_step=-3, stride=3, state_steps=(-4, -2, 0))
         chunks = plain, replace(plain, hold_window=2), replace(plain, relative=_RELATIVE)
         batches = (sf.Chunker._of(episodes, chunk)(np.arange(0, 450, 29)) for chunk in chunks)
         return [part for batch in batches for part in batch.values()]
@@ -137,7 +137,7 @@ class _Calls:
         """A GPU takes shards by histograms."""
         rows = self.x.reshape(-1, 23)[:, :3]
         shard = sf.Episodes(rows, None, [0, 30, 450]).to(arrays.device_name(device))
-        options = ChunkSpec(horizon=2).native_stats((0.01, 0.99), 1 << 20)
+        options = Options(horizon=2).native_stats((0.01, 0.99), 1 << 20)
         engine = _core.StatsEngine(3, 0, options, device)
         while not engine.done:
             engine.add(shard, lambda frames: None)

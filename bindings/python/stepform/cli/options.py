@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from stepform._arguments import CONVENTIONS, EDGES, RECIPE_MODES
+from stepform._options import OPTION_NAMES
 from stepform._recipe import Recipe, load_recipe
-from stepform._specs.arguments import CONVENTIONS, EDGES, RECIPE_MODES
-from stepform._specs.job import JOB_OPTIONS
 from stepform._specs.reading import ENGINE_NAMES
 from stepform.cli import parse
 
@@ -24,13 +24,15 @@ class _Stated(argparse.Action):
     ) -> None:
         if self.dest == "relative":  # Each of --pose and --angle adds one.
             values = [*(namespace.relative or ()), values]
+        if self.dest == "accept":
+            values = [*(namespace.accept or ()), *(values or ())]
         setattr(namespace, self.dest, True if self.nargs == 0 else values)
         namespace.stated = {*getattr(namespace, "stated", ()), self.dest}
 
 
 def stated(flags: argparse.Namespace) -> dict[str, object]:
     """The recipe's options that were given."""
-    return {n: getattr(flags, n) for n in JOB_OPTIONS if n in getattr(flags, "stated", ())}
+    return {n: getattr(flags, n) for n in OPTION_NAMES if n in getattr(flags, "stated", ())}
 
 
 def recipe_of(flags: argparse.Namespace) -> Recipe:
@@ -69,6 +71,13 @@ def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = Tr
     add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     add("--engine", choices=ENGINE_NAMES, default="local", help="default: local")
     add("--memory", metavar="SIZE", help="larger data is read in shards (default: 4GiB)")
+    add(
+        "--accept",
+        action=_Stated,
+        type=parse.names,
+        metavar="CAUSE",
+        help="go on in spite of a refusal that names this cause",
+    )
     add("--quiet", action="store_true", help="show no progress")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from stepform import _core
-from stepform._specs.relative import Angle, Pose
+from stepform._relative import Angle, Pose
 
 _MOST_NUMBERS = 10_000_000
 

@@ -3,13 +3,13 @@
 import argparse
 from pathlib import Path
 
+from stepform._arguments import FORMATS
 from stepform._commands import write_stats
 from stepform._formats.gr00t import EMBODIMENT
 from stepform._formats.load import is_checkpoint
+from stepform._messages import printable
 from stepform._recipe import Recipe, load_recipe
-from stepform._specs.arguments import FORMATS
 from stepform._specs.reading import CHECKPOINT_SECONDS
-from stepform._specs.spelling import printable
 from stepform.cli import data, options
 from stepform.corpus import Summary
 

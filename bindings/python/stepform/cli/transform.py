@@ -5,9 +5,9 @@ from pathlib import Path
 
 from stepform._commands import write_chunks
 from stepform._formats.load import read_stats
+from stepform._messages import printable
+from stepform._options import Options
 from stepform._recipe import Recipe
-from stepform._specs.job import JobSpec
-from stepform._specs.spelling import printable
 from stepform.cli import data, options
 from stepform.corpus import Summary
 
@@ -25,7 +25,7 @@ def run(flags: argparse.Namespace) -> int:
         recipe = options.recipe_of(flags)
     elif flags.stats:
         stats = read_stats(flags.stats, True, flags.embodiment, options.stated(flags), to_use=True)
-        recipe = Recipe._of(JobSpec.of(stats.origin.settled or {}), stats)
+        recipe = Recipe._of(Options.of(stats.origin.settled or {}), stats)
     elif flags.embodiment:
         raise ValueError("--embodiment needs --recipe or --stats")
     elif flags.mode or flags.convention or flags.per_timestamp:

@@ -14,8 +14,8 @@ from typing import Literal
 from urllib.parse import unquote
 
 from stepform._core import DataError, lerobot_files
+from stepform._messages import printable
 from stepform._specs.reading import Location
-from stepform._specs.spelling import printable
 from stepform._system.json_files import Json, parse_json, read_within_limit
 from stepform.corpus import _finding, _remote
 from stepform.corpus._contract import Corpus, Reader, Unit, without_secrets

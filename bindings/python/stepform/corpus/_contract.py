@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from stepform._specs.spelling import printable
+from stepform._messages import printable
 from stepform._system.json_files import Json
 from stepform.corpus._faults import Doubt
 

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy import ndarray
 
+from stepform._arguments import small_array
 from stepform._arrays.arrays import Array, is_tensor
 from stepform._norm_stats import PER_TIMESTAMP
 from stepform._normalizer import Normalizer
-from stepform._specs.arguments import small_array
 from stepform._stats_keys import LEROBOT_NAMES, StatsByKey, key_for
 
 Tree: TypeAlias = Mapping[str, Any]

@@ -15,7 +15,7 @@ from stepform import _core
 from stepform._arrays.standalone.rotations import Codec, Quaternion, clamp
 from stepform._arrays.standalone.switch import wants_standalone
 from stepform._arrays.torch_ops import compute_dtype, conversion_as_pose, ops
-from stepform._specs.relative import POSITION_WIDTH
+from stepform._relative import POSITION_WIDTH
 
 _Form = TypeVar("_Form", bound=Callable[..., Tensor])
 

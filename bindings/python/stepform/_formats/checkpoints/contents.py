@@ -6,15 +6,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stepform._arguments import ROLES, Format
 from stepform._core import DataError
 from stepform._formats.document import stats_in
+from stepform._messages import option, printable
 from stepform._norm_stats import NormStats, arrays_of
-from stepform._specs.arguments import ROLES, Format
-from stepform._specs.job import JobSpec
+from stepform._options import Options
+from stepform._record import UNKNOWN_FUNCTION, Record
 from stepform._specs.layout import Layout
-from stepform._specs.reading import FUNCTIONS, ColumnSpec
-from stepform._specs.record import UNKNOWN_FUNCTION, Record
-from stepform._specs.spelling import option, printable
+from stepform._specs.reading import FUNCTIONS
 from stepform._stats_keys import Origin, StatsByKey
 from stepform._system.json_files import Json
 
@@ -46,7 +46,7 @@ class Checkpoint:
         if self.doubt and to_use and self.doubt[0] not in given:
             warnings.warn(f"{name}: {self.doubt[1]}", stacklevel=4)
         settled = {**self.usual, **given, **self.said}
-        chunk = JobSpec.of(settled).chunk
+        chunk = Options.of(settled).chunk
         lacks_state = bool(self.role_keys) and "state" not in self.role_keys
         is_sized = not (lacks_state and (chunk.delta_names or chunk.needs_state))
         if not is_sized:  # The data's state is subtracted, and is not normalized.
@@ -55,18 +55,18 @@ class Checkpoint:
             name, is_gr00t=self.format == "gr00t", settled=settled, role_keys=self.role_keys
         )
         if is_sized and not missing:
-            origin = dataclasses.replace(origin, record=self._record(JobSpec.of(settled)))
+            origin = dataclasses.replace(origin, record=self._record(Options.of(settled)))
         return StatsByKey.of(self.stats, origin)
 
-    def _record(self, job: JobSpec) -> Record:
+    def _record(self, job: Options) -> Record:
         if self.layout.actions:
             chunk = self.layout.settle(job.chunk, prepared=False)
-            job = JobSpec(self.layout.names, chunk, job.view)
+            job = job.with_chunk(chunk).changed(**vars(self.layout.names))
             widths = chunk.model_widths(*(self.layout.width(role) for role in ROLES))
         else:
             widths = {"state": 0} | {r: width_of(self.stats[k]) for r, k in self.role_keys.items()}
-            job.chunk.model_widths(widths["actions"] - job.chunk.added_width, widths["state"])
-            job = dataclasses.replace(job, columns=ColumnSpec(None, job.columns.state))
+            job.model_widths(widths["actions"] - job.added_width, widths["state"])
+            job = job.changed(actions=None)
         unknown = dict.fromkeys(FUNCTIONS, UNKNOWN_FUNCTION)
         tag = self.embodiment if self.format == "gr00t" else None
         return Record(job, self.layout, widths, 0, unknown, self.format, tag, is_of_frames=True)

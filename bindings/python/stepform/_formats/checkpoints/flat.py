@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from stepform._arguments import CONVENTIONS, MODES
 from stepform._formats.checkpoints.contents import Checkpoint, checked_stats
 from stepform._norm_stats import is_statistic, own_mask
-from stepform._specs.arguments import CONVENTIONS, MODES
 from stepform._system.json_files import Json
 
 

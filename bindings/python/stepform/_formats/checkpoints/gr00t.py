@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from stepform._arguments import MODES, ROLES, Role, spec_from
 from stepform._core import DataError
 from stepform._formats.checkpoints.contents import (
     Checkpoint,
@@ -14,15 +15,13 @@ from stepform._formats.checkpoints.contents import (
     steps_as_options,
     width_of,
 )
+from stepform._messages import setting
 from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of, steps_of
-from stepform._specs.arguments import MODES, ROLES, Role
+from stepform._options import ColumnSpec
+from stepform._relative import Pose
 from stepform._specs.group_columns import PREFIXES, RELATIVE_PREFIX, layout_of
-from stepform._specs.job import spec_from
 from stepform._specs.layout import Column, Layout
-from stepform._specs.reading import ColumnSpec
-from stepform._specs.relative import Pose
 from stepform._specs.relative_groups import GR00T_FORMS
-from stepform._specs.spelling import setting
 from stepform._system.json_files import Json, read_json
 
 FILE = "statistics.json"

@@ -19,10 +19,10 @@ from stepform._formats.checkpoints.lerobot_steps import (
     UNNORMALIZE,
     Step,
 )
+from stepform._messages import option
 from stepform._norm_stats import NormStats
+from stepform._options import Options
 from stepform._specs.layout import Column, Layout
-from stepform._specs.model_view import ModelView
-from stepform._specs.spelling import option
 from stepform._stats_keys import LEROBOT_NAMES
 from stepform._system.json_files import Json, read_json
 
@@ -31,11 +31,11 @@ FOLDER = "pretrained_model"
 _ACTION, _STATE = LEROBOT_NAMES["actions"], LEROBOT_NAMES["state"]
 _USUAL_EPS = 1e-8
 _VIEWS = {
-    "IDENTITY": ModelView("identity"),
-    "MEAN_STD": ModelView("mean_std"),
-    "MIN_MAX": ModelView("min_max"),
-    "QUANTILES": ModelView("quantile"),
-    "QUANTILE10": ModelView("quantile", quantiles=(0.1, 0.9)),
+    "IDENTITY": Options(mode="identity"),
+    "MEAN_STD": Options(mode="mean_std"),
+    "MIN_MAX": Options(mode="min_max"),
+    "QUANTILES": Options(mode="quantile"),
+    "QUANTILE10": Options(mode="quantile", quantiles=(0.1, 0.9)),
 }
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from stepform._arguments import Floats
 from stepform._core import DataError
 from stepform._norm_stats import NormStats
-from stepform._specs.arguments import Floats
 
 SUFFIX = ".safetensors"
 # Statistics take kilobytes, so anything larger is a model's weights.

@@ -1,8 +1,9 @@
 """Users' arguments, checked and copied into plain values that cannot change."""
 
+import dataclasses
 import operator
-from collections.abc import Collection, Iterable, Sequence
-from typing import Literal, TypeAlias, get_args
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,3 +90,14 @@ def native_dtype(name: str) -> _core.DType:
 def freeze(spec: object, **fields: object) -> None:
     """Sets the checked fields of a frozen dataclass, while it is being made."""
     vars(spec).update(fields)
+
+
+_Spec = TypeVar("_Spec")
+
+
+def spec_from(kind: type[_Spec], options: Mapping[str, object]) -> _Spec:
+    """The frozen value whose fields are among these options. Absent ones take their defaults."""
+    make: Any = kind
+    names = {part.name for part in dataclasses.fields(make)}
+    spec: _Spec = make(**{name: value for name, value in options.items() if name in names})
+    return spec

@@ -8,12 +8,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepform._specs.arguments import FORMATS, ROLES, Format, check_choice, integer
-from stepform._specs.chunk import ChunkSpec, without_unused
-from stepform._specs.job import JOB_OPTIONS, JobSpec
+from stepform._arguments import FORMATS, ROLES, Format, check_choice, integer
+from stepform._messages import option, setting
+from stepform._options import OPTION_NAMES, ColumnSpec, Options
 from stepform._specs.layout import Column, Feature, Group, Layout
-from stepform._specs.reading import FUNCTIONS, ColumnSpec
-from stepform._specs.spelling import option, setting
+from stepform._specs.reading import FUNCTIONS
 from stepform._specs.weights import shares
 
 VERSION = 1
@@ -69,7 +68,7 @@ class MixtureRecord:
 
 @dataclass(frozen=True)
 class Record:
-    job: JobSpec
+    job: Options
     layout: Layout
     widths: Mapping[str, int]  # The statistics', by role. The state's is 0 where there is none.
     frames: int = 0  # Those that start a chunk. 0 if that is not known.
@@ -94,7 +93,7 @@ class Record:
             "version": VERSION,
             "format": self.format,
             "embodiment": self.embodiment,
-            "options": without_unused(self.job.options) | self.job.chunk.to_plain(),
+            "options": self.job.to_plain(),
             "prepare": None,
             **self.functions,
             **({"mixture": self.mixture.to_plain()} if self.mixture else {}),
@@ -108,7 +107,7 @@ class Record:
         """Raises ValueError, TypeError or LookupError for what `to_plain` did not write."""
         if integer(plain["version"], "version") > VERSION:
             raise NewerRecordError(f"it is of version {plain['version']}")
-        if unknown := set(plain["options"]).difference(JOB_OPTIONS):
+        if unknown := set(plain["options"]).difference(OPTION_NAMES):
             raise NewerRecordError(f"it has the option '{min(unknown)}'")
         if missing := [name for name in _FIRST_OPTIONS if name not in plain["options"]]:
             raise KeyError(missing[0])
@@ -123,7 +122,7 @@ class Record:
         layout = plain["layout"]
         columns = {role: tuple(_column(**c) for c in layout[role]) for role in ROLES}
         return cls(
-            JobSpec.of(plain["options"]),
+            Options.of(plain["options"]),
             Layout(
                 columns["actions"],
                 columns["state"],
@@ -201,7 +200,7 @@ def warn_of_other_options(
         warnings.warn(f"{name}: made with {recorded}, but used with {given}", stacklevel=3)
 
 
-def warn_of_unknown_stride(name: str, chunk: ChunkSpec) -> None:
+def warn_of_unknown_stride(name: str, chunk: Options) -> None:
     """For per-timestamp statistics that do not say which chunk they were made for."""
     if chunk.stride > 1 and chunk.horizon > 1:
         warnings.warn(

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal, TypeAlias, get_args
 
 from stepform import _core
-from stepform._specs.arguments import check_choice, freeze, integer
+from stepform._arguments import check_choice, freeze, integer
 
 Frame: TypeAlias = Literal["body", "world", "mixed", "absolute"]
 FRAMES: tuple[Frame, ...] = get_args(Frame)
