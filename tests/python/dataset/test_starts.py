@@ -18,7 +18,6 @@ from mixtures import assert_weighted, hard_mixture
 from reference import assert_equal, chunks
 from stepform import _core
 from stepform._arrays.arrays import HOST
-from stepform._dataset import dataset
 from stepform._options import Options
 
 EPISODES = random_episodes([90, 3, 140, 1, 60, 75])
@@ -102,7 +101,7 @@ def test_data_with_no_starts_is_an_error(data, tmp_path, memory):
 
 
 def test_spilled(tmp_path, monkeypatch, spans):
-    monkeypatch.setattr(dataset, "_LEAST_REPEATED_ROWS", 0)
+    monkeypatch.setattr("stepform._dataset.source._LEAST_REPEATED_ROWS", 0)
     file = write(table_of(EPISODES), tmp_path / "one-row-group.parquet")
     assert_numpys(sf.compute_stats(file, starts=low, memory="10kB", **CHUNK), MARKED, **CHUNK)
     assert "stepform.spill" in [span.name for span in spans()]

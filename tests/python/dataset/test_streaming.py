@@ -17,7 +17,7 @@ import pytest
 import stepform as sf
 from reference import assert_same_statistics
 from stepform import _core
-from stepform._dataset.dataset import Dataset
+from stepform._dataset.source import Source
 from stepform.cli import main
 
 EPISODES, FRAMES = 12, 50
@@ -33,7 +33,7 @@ SMALL = OPTIONS | {"memory": "16kB"}  # Two episodes are a shard.
 
 @pytest.fixture(autouse=True)
 def scratch(monkeypatch, tmp_path_factory):
-    monkeypatch.setattr("stepform._dataset.dataset._LEAST_REPEATED_ROWS", 0)
+    monkeypatch.setattr("stepform._dataset.source._LEAST_REPEATED_ROWS", 0)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path_factory.mktemp("scratch")))
     return tempfile.tempdir
 
@@ -162,13 +162,13 @@ def test_a_failed_write_names_the_folder(tmp_path, scratch):
 
 @pytest.mark.parametrize("rows", [np.r_[ROWS[:-1], 0], ROWS[:-1]])
 def test_a_file_that_changes_after_the_survey_is_named(tmp_path, monkeypatch, rows):
-    loaders = Dataset.loaders
+    loaders = Source.loaders
 
     def late(*arguments):
         write(tmp_path, rows, drop=["frame_index"])
         return loaders(*arguments)
 
-    monkeypatch.setattr(Dataset, "loaders", late)
+    monkeypatch.setattr(Source, "loaders", late)
     with pytest.raises(sf.DataError, match=r"0\.parquet: this file changed"):
         sf.compute_stats(write(tmp_path, ROWS, drop=["frame_index"]), **SMALL)
 

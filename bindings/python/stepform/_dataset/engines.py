@@ -13,6 +13,8 @@ Result = TypeVar("Result")
 
 
 class Engine(Protocol):
+    is_local: bool  # Whether tasks run in this process.
+
     def map(
         self, task: Callable[[Item], Result], items: Sequence[Item], gpu: bool = False
     ) -> Iterator[tuple[int, Result]]:
@@ -51,6 +53,8 @@ class Engine(Protocol):
 
 
 class LocalEngine:
+    is_local = True
+
     def map(
         self, task: Callable[[Item], Result], items: Sequence[Item], gpu: bool = False
     ) -> Iterator[tuple[int, Result]]:

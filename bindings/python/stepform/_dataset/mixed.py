@@ -8,11 +8,11 @@ from functools import cached_property
 from pathlib import Path
 
 from stepform._core import DataError
-from stepform._dataset.dataset import Dataset, warn_of_left_out_column
 from stepform._dataset.doubts import Doubts
-from stepform._dataset.identity import Identity
+from stepform._dataset.identity import Identity, of_source
 from stepform._dataset.layout import Metadata
 from stepform._dataset.mixture import Mixture
+from stepform._dataset.source import Source, warn_of_left_out_column
 from stepform._episodes import Episodes
 from stepform._messages import option
 from stepform._options import Options
@@ -28,16 +28,14 @@ class Member:
 
     name: str
     share: float
-    data: Episodes | Dataset
+    data: Episodes | Source
 
 
 class Mixed:
-    needs_digests = True
-
     def __init__(
         self,
         mixture: Mixture,
-        opened: Callable[[object, Summary, Doubts], Episodes | Dataset],
+        opened: Callable[[object, Summary, Doubts], Episodes | Source],
         summary: Summary,
     ) -> None:
         self._record = mixture._record
@@ -51,8 +49,8 @@ class Mixed:
                 with arising_in(name):
                     self.members.append(Member(name, share, opened(source, Summary(), self.doubts)))
 
-    def _datasets(self) -> Iterator[tuple[str, Dataset]]:
-        return ((m.name, m.data) for m in self.members if isinstance(m.data, Dataset))
+    def _datasets(self) -> Iterator[tuple[str, Source]]:
+        return ((m.name, m.data) for m in self.members if isinstance(m.data, Source))
 
     @cached_property
     def layouts(self) -> dict[str, Layout]:
@@ -105,7 +103,7 @@ class Mixed:
 
     def identity(self) -> Identity | None:
         """None unless each source has one."""
-        own = [found for _, data in self._datasets() if (found := data.identity())]
+        own = [found for _, data in self._datasets() if (found := of_source(data))]
         if len(own) < len(self.members):
             return None
         numbers = [number for number, share in enumerate(self._record.shares) if share > 0]
@@ -149,7 +147,7 @@ class Mixed:
         return tuple(kept)
 
     def of_columns(self, columns: Sequence[Column]) -> "Mixed":
-        """As a Dataset's, with some of the `side_columns`."""
+        """As a Source's, with some of the `side_columns`."""
         other = copy.copy(self)
         other.members = [
             dataclasses.replace(member, data=data.of_columns(columns))

@@ -122,6 +122,8 @@ def _run_all(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
 
 
 class RayEngine:
+    is_local = False
+
     def __init__(self) -> None:
         self._ray = connect()
         as_actor = self._ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)

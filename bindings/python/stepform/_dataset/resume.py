@@ -13,9 +13,12 @@ from pathlib import Path
 
 from stepform import tracing
 from stepform._core import DataError
+from stepform._dataset import identity
 from stepform._dataset.contents import Contents
 from stepform._dataset.doubts import Doubt
+from stepform._dataset.source import Source
 from stepform._options import CHUNK_OPTIONS, ColumnSpec, Options
+from stepform._specs.reading import Location
 from stepform._system.atomic import staged_folder
 from stepform._system.json_files import Json, parse_json, read_json
 from stepform.corpus import Summary
@@ -214,3 +217,17 @@ class ResumeFolder:
             file.writelines([checksum, line, state])
         now = time.monotonic()
         self._due = now + (self._seconds and max(self._seconds, _WAIT_PER_COST * (now - start)))
+
+
+def recorded_survey(
+    folder: Location | None, source: Source
+) -> tuple[list[Contents], ColumnSpec | None] | None:
+    if folder is None:
+        return None
+    chunk = source.job.chunk
+    options = identity.of_reading(source.job.columns, source.reading)
+    options["hold_window"] = chunk.hold_window
+    if relative := chunk.to_plain(CHUNK_OPTIONS)["relative"]:
+        options["relative"] = relative
+    units = identity.of_files(source.sources.files)
+    return ResumeFolder.recorded_survey(Path(folder).expanduser(), options, units)

@@ -11,13 +11,13 @@ from typing import TypedDict
 from stepform._arguments import spec_from
 from stepform._arrays import arrays
 from stepform._dataset.budget import Budget
-from stepform._dataset.dataset import Dataset
 from stepform._dataset.doubts import Doubts
 from stepform._dataset.mixed import Mixed
 from stepform._dataset.mixture import Mixture
-from stepform._dataset.resume import ResumeFolder
+from stepform._dataset.resume import ResumeFolder, recorded_survey
 from stepform._dataset.runner import Runner, engine_named
 from stepform._dataset.shards import Shards
+from stepform._dataset.source import Source
 from stepform._dataset.sources import discover
 from stepform._episodes import Episodes
 from stepform._options import ColumnSpec, Options
@@ -91,17 +91,25 @@ class Run:
         # Ray starts only once there is something to read.
         engine = functools.cache(functools.partial(engine_named, running.engine))
 
-        def opened(source: object, summary: Summary, doubts: Doubts) -> Episodes | Dataset:
+        def opened(source: object, summary: Summary, doubts: Doubts) -> Episodes | Source:
             if not isinstance(source, Episodes):
                 found = discover(source)
-                return Dataset(
-                    found, job, self.reading, engine(), running, summary, doubts, needs_state
+                return Source(
+                    found,
+                    job,
+                    self.reading,
+                    engine(),
+                    summary=summary,
+                    doubts=doubts,
+                    progress=running.progress,
+                    needs_state=needs_state,
+                    recorded=functools.partial(recorded_survey, running.resume),
                 )
             if given := [name for name, value in vars(self.reading).items() if value]:
                 raise TypeError(f"{', '.join(given)} can be given only with a source to read")
             return source
 
-        self.source: Episodes | Dataset | Mixed = (
+        self.source: Episodes | Source | Mixed = (
             Mixed(source, opened, self.summary)
             if isinstance(source, Mixture)
             else opened(source, self.summary, Doubts())
@@ -113,7 +121,7 @@ class Run:
         return self.source.record if isinstance(self.source, Mixed) else None
 
     @property
-    def _each_source(self) -> list[Episodes | Dataset]:
+    def _each_source(self) -> list[Episodes | Source]:
         source = self.source
         return [member.data for member in source.members] if isinstance(source, Mixed) else [source]
 
@@ -144,7 +152,7 @@ class Run:
     @property
     def layout(self) -> Layout:
         """The columns, from the first rows. Empty for episodes in memory."""
-        if isinstance(self.source, Dataset):
+        if isinstance(self.source, Source):
             return self.source.named_layout
         return Layout() if isinstance(self.source, Episodes) else self.source.layout
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from stepform._arguments import check_choice
 from stepform._arrays.arrays import HOST
 from stepform._dataset.budget import Budget
-from stepform._dataset.dataset import Dataset
 from stepform._dataset.devices import auto_device
 from stepform._dataset.engines import Engine, LocalEngine
 from stepform._dataset.loader import OverBudgetError
@@ -17,6 +16,7 @@ from stepform._dataset.mixed import Mixed
 from stepform._dataset.ray import RayEngine
 from stepform._dataset.resume import Plan, ResumeFolder
 from stepform._dataset.shards import Ledger, Shard, Shards, SourceShards, slices_of
+from stepform._dataset.source import Source
 from stepform._episodes import Episodes
 from stepform._messages import option
 from stepform._system.notes import arising_in
@@ -42,7 +42,7 @@ class Runner:
 
     def open(
         self,
-        source: Episodes | Dataset | Mixed,
+        source: Episodes | Source | Mixed,
         horizon: int,
         finite: bool,
         resume: ResumeFolder | None,
@@ -87,15 +87,13 @@ class Runner:
                 resume.save_plan(Plan(most, survey.contents))
         else:
             most = plan.frames
-        if (longest := max(survey.frames.values())) > fitting + _SPARE_FRAMES:
+        if (longest := survey.longest) > fitting + _SPARE_FRAMES:
             warnings.warn(
                 f"an episode of {longest} frames is held whole, which takes more than "
                 f"{option('memory')} allows",
                 stacklevel=2,
             )
-        parts = list(survey.divide(survey.frames, most))
-        loaders = source.loaders(parts, finite)
-        shards = [Shard(number, part.frames, loaders[number]) for number, part in enumerate(parts)]
+        shards = [Shard(n, *part) for n, part in enumerate(source.divide(most, finite))]
         return Shards(
             shards,
             self.engine,
@@ -111,7 +109,7 @@ class Runner:
 
         def size(place: int) -> int:
             data = mixed.members[place].data
-            return sum(file.size for file in data.sources.files) if isinstance(data, Dataset) else 0
+            return sum(file.size for file in data.sources.files) if isinstance(data, Source) else 0
 
         runner, opened = self, dict[int, SourceShards]()
         for place in sorted(range(len(mixed.members)), key=size):
@@ -142,7 +140,7 @@ class Runner:
         return Shards(slices_of(episodes, most_frames), self.engine, device, episodes)
 
 
-def _frames_within(size: int, dataset: Dataset) -> int:
+def _frames_within(size: int, dataset: Source) -> int:
     """Reordering rows takes a second copy, and `prepare` a third. Keys take some 64 bytes more."""
     copies = 3 if dataset.reading.prepare else 2
     values = dataset.layout.width("actions") + dataset.layout.width("state")

@@ -8,13 +8,13 @@ from pathlib import Path
 from stepform import _core
 from stepform._arrays.arrays import HOST
 from stepform._dataset import identity
-from stepform._dataset.dataset import Dataset
 from stepform._dataset.mixed import Mixed
 from stepform._dataset.passes import Passes, StatsSpec
 from stepform._dataset.resume import Checkpoint, ResumeFolder
 from stepform._dataset.run import Run
 from stepform._dataset.sample import Sample
 from stepform._dataset.shards import Change, Shards
+from stepform._dataset.source import Source
 from stepform._episodes import Episodes
 from stepform._norm_stats import NormStats
 from stepform._options import Options
@@ -41,7 +41,15 @@ def exact_stats(
         passes.run(shards, run.running.progress, lambda: None)
         return passes.result()
     dataset = run.source
-    if isinstance(dataset, Episodes) or (known := dataset.identity()) is None:
+    if (
+        isinstance(dataset, Episodes)
+        or (
+            known := dataset.identity()
+            if isinstance(dataset, Mixed)
+            else identity.of_source(dataset)
+        )
+        is None
+    ):
         raise ValueError("only a run over files can be resumed")
     recorded = identity.of_statistics(chunk, quantiles) | known.options
     folder, seconds = Path(run.running.resume, part).expanduser(), run.running.checkpoint_seconds
@@ -74,14 +82,18 @@ class _Work:
         source = self.run.source
         if shards.device == HOST and isinstance(source, Mixed):
             passes.guess(shards, Sample.of_each(source, shards))
-        elif shards.device == HOST and isinstance(source, Dataset) and shards.streams:
+        elif shards.device == HOST and isinstance(source, Source) and shards.streams:
             passes.guess(shards, [Sample.of(source, shards)])
         return passes
 
 
-def _resumed(work: _Work, dataset: Dataset | Mixed, resume: ResumeFolder) -> Passes:
+def _resumed(work: _Work, dataset: Source | Mixed, resume: ResumeFolder) -> Passes:
     checkpoint = resume.load_checkpoint()
-    if checkpoint is not None and checkpoint.digests is None and dataset.needs_digests:
+    if (
+        checkpoint is not None
+        and checkpoint.digests is None
+        and (isinstance(dataset, Mixed) or identity.needs_digests(dataset))
+    ):
         warnings.warn(
             f"{resume.folder}: its checkpoint does not say what values it was made of, "
             "so the statistics start again",

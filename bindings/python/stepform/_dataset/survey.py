@@ -6,6 +6,7 @@ file out whole.
 
 import dataclasses
 import itertools
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,12 @@ from stepform.corpus import Summary
 EpisodeKey: TypeAlias = tuple[int, int]  # A dataset, and an episode's number in it.
 
 _Item = TypeVar("_Item")
+
+_MOST_STRETCHES = 64
+# A stretch may cost the decoding of its whole file, or of a row group of pyarrow's default size.
+_ROW_GROUP_FRAMES = 1 << 20
+# All the stretches should cost no more than this part of a pass.
+_SHARE_OF_A_PASS = 1 / 8
 
 
 class EpisodeSet(NamedTuple):
@@ -43,6 +50,33 @@ class Survey:
     def holding_files(self) -> list[File]:
         """Those with any frame that is read."""
         return [self.files[i] for i in sorted({i for held in self.holders.values() for i in held})]
+
+    @property
+    def longest(self) -> int:
+        """The frames of the longest episode."""
+        return max(self.frames.values())
+
+    def stretches(self, frames: int, worth: int) -> set[EpisodeKey]:
+        """Runs of episodes at even distances, with about `frames` frames in all.
+
+        They may cost a part of what it costs to read `worth` frames.
+        """
+        keys = sorted(self.frames)
+        ends = list(itertools.accumulate(self.frames[key] for key in keys))
+        if frames >= ends[-1]:
+            return set(keys)
+        by_file: Counter[int] = Counter()
+        for key in keys:
+            by_file[self.holders[key][0]] += self.frames[key]
+        cost = min(max(by_file.values()), _ROW_GROUP_FRAMES)
+        affordable = int(_SHARE_OF_A_PASS * worth / cost)
+        count = max(min(affordable, frames * len(keys) // ends[-1], _MOST_STRETCHES), 1)
+        chosen: set[EpisodeKey] = set()
+        for stretch in range(count):
+            begin = ends[-1] * (2 * stretch + 1) // (2 * count)
+            first = bisect_right(ends, begin)
+            chosen.update(keys[first : max(bisect_right(ends, begin + frames // count), first + 1)])
+        return chosen
 
     def divide(self, keys: Iterable[EpisodeKey], most_frames: int) -> Iterator[EpisodeSet]:
         for _, of_dataset in itertools.groupby(sorted(keys), lambda key: key[0]):

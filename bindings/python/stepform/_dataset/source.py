@@ -1,4 +1,4 @@
-"""What a run knows of its files and streams. Each thing is worked out once, when first needed."""
+"""One source of a dataset: files and streams whose frames are pooled."""
 
 import copy
 import dataclasses
@@ -9,10 +9,10 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from pathlib import Path
+from typing import TypeAlias
 
 from stepform._core import DataError
-from stepform._dataset import episode_numbers, first_rows, identity
+from stepform._dataset import episode_numbers, first_rows
 from stepform._dataset.columns import ColumnChoice, Columns
 from stepform._dataset.contents import Contents
 from stepform._dataset.decode import Piece
@@ -20,11 +20,9 @@ from stepform._dataset.doubts import Doubt, Doubts
 from stepform._dataset.engines import Engine
 from stepform._dataset.first_rows import FirstRows
 from stepform._dataset.groups import NamedGroups
-from stepform._dataset.identity import Identity
 from stepform._dataset.layout import Metadata
 from stepform._dataset.progress import progress_bar
 from stepform._dataset.reading import Loaded, Reading
-from stepform._dataset.resume import ResumeFolder
 from stepform._dataset.side_columns import SideCheck, usable
 from stepform._dataset.sources import File, Sources, check_unchanged
 from stepform._dataset.spill import KEY_BYTES, Spill, repeated_rows
@@ -32,55 +30,59 @@ from stepform._dataset.survey import EpisodeSet, Survey
 from stepform._dataset.surveyor import Surveyor, own_columns
 from stepform._episodes import Episodes
 from stepform._messages import option, ranges
-from stepform._options import CHUNK_OPTIONS, ColumnSpec, Options
+from stepform._options import ColumnSpec, Options
 from stepform._specs.layout import Column, Layout
-from stepform._specs.reading import ReadSpec, RunSpec
+from stepform._specs.reading import ReadSpec
 from stepform.corpus import Summary
 
 # Decoding so few rows again takes less than a tenth of a second.
 _LEAST_REPEATED_ROWS = 1 << 17
 
+# The files' contents as a resume folder has them, and the columns that were read then, if known.
+Recorded: TypeAlias = "Callable[[Source], tuple[list[Contents], ColumnSpec | None] | None]"
 
-class Dataset:
+
+class Source:
     def __init__(
         self,
         sources: Sources,
         job: Options,
         reading: ReadSpec,
         engine: Engine,
-        running: RunSpec,
+        *,
         summary: Summary,
         doubts: Doubts,
-        needs_state: bool,
+        progress: bool = False,
+        needs_state: bool = False,
+        like: Layout | None = None,
+        recorded: Recorded = lambda source: None,
     ) -> None:
+        """`like` is the layout to conform to. `recorded` looks up an earlier run's survey."""
+        self._like = like
         self.sources = sources
         self._metadata = Metadata(sources.corpora)
         self._picked: Layout | None = None
         if named := NamedGroups.among(job.columns, self._metadata.groups):
-            job, plain = (
-                job.chunk.changed(**vars(named.columns)),
-                ReadSpec(skip_bad=reading.skip_bad),
-            )
-            whole = Dataset(
+            job, plain = job.changed(**vars(named.columns)), ReadSpec(skip_bad=reading.skip_bad)
+            whole = Source(
                 sources,
                 Options.of(vars(job.columns)),
                 plain,
                 engine,
-                RunSpec(),
-                Summary(),
-                Doubts(),
-                False,
+                summary=Summary(),
+                doubts=Doubts(),
             )
             self._picked, picking = named.picked(whole.layout, reading.prepare)
             reading = dataclasses.replace(reading, prepare=picking)
+        self.job = job
         self.reading = reading
         self.summary = summary
         self.doubts = doubts
         self._choice = ColumnChoice(job.columns, self._metadata.groups, needs_state)
         # A stream may have the episodes that the files lack.
         of_files = dataclasses.replace(reading, episodes=None) if sources.streams else reading
-        self._surveyor = Surveyor(sources.files, of_files, job.chunk, engine, running.progress)
-        self._resume = running.resume
+        self._surveyor = Surveyor(sources.files, of_files, job.chunk, engine, progress)
+        self._recorded = recorded
         self._survey: Survey | None = None
         self._first_piece: Piece | None = None  # Decoded for its first rows, and not yet read.
         self._has_read = False
@@ -118,35 +120,9 @@ class Dataset:
         """Of the columns that the job names, which may be joint groups inside the stored ones."""
         return self._picked or self.layout
 
-    @property
-    def _options(self) -> dict[str, object]:
-        return identity.of_reading(self._choice.asked, self.reading)
-
-    def identity(self) -> Identity | None:
-        """None if there are streams, which cannot be read again."""
-        if self.sources.streams:
-            return None
-        options = self._options | {"columns": vars(self.layout.names)}
-        return Identity(options, identity.of_files(self.sources.files))
-
-    @property
-    def needs_digests(self) -> bool:
-        """Whether a checkpoint without them may be of other values, or of another order."""
-        is_numbered_by_path = "episode_index" not in self.layout.available and any(
-            file.number is not None for file in self.sources.files
-        )
-        return bool(self.reading.functions) or is_numbered_by_path
-
     def _recorded_survey(self) -> tuple[Columns | None, Survey] | None:
         """So that a run that is often killed need not check every file each time."""
-        if self._resume is None:
-            return None
-        options = self._options | {"hold_window": self._surveyor.chunk.hold_window}
-        if relative := self._surveyor.chunk.to_plain(CHUNK_OPTIONS)["relative"]:
-            options["relative"] = relative
-        units = identity.of_files(self.sources.files)
-        recorded = ResumeFolder.recorded_survey(Path(self._resume).expanduser(), options, units)
-        if recorded is None:
+        if (recorded := self._recorded(self)) is None:
             return None
         survey = self._surveyor.assembled(iter(recorded[0]))
         for columns in own_columns(survey.files, self._choice, {}):
@@ -190,11 +166,22 @@ class Dataset:
         finite = finite and prepare is None
         return Reading(files, self.columns, episodes, prepare, finite, starts=starts)
 
+    def divide(self, most_frames: int, finite: bool) -> list[tuple[int, Callable[[], Loaded]]]:
+        """Sets of whole episodes, in order: each one's frames, and what loads it."""
+        survey = self.surveyed()
+        parts = list(survey.divide(survey.frames, most_frames))
+        return list(zip((p.frames for p in parts), self.loaders(parts, finite), strict=True))
+
+    def sample(self, frames: int, worth: int) -> list[Callable[[], Loaded]]:
+        """What loads about `frames` frames, for a part of the cost of reading `worth` frames."""
+        survey = self.surveyed()
+        parts = survey.divide(survey.stretches(frames, worth), survey.summary.frames)
+        return [self.part(p.files, p.episodes, False).load for p in parts]
+
     def loaders(self, parts: Sequence[EpisodeSet], finite: bool) -> list[Callable[[], Loaded]]:
         """For each of the surveyed `parts`, what loads it."""
         # A temporary file is of use only to tasks in this process.
-        spill = self._surveyor.engine.for_tasks(self._spilled, lambda: None)
-        if spill is not None and (spilled := spill(parts, finite)):
+        if self._surveyor.engine.is_local and (spilled := self._spilled(parts, finite)):
             return [functools.partial(spilled.load, number) for number in range(len(parts))]
         return [
             dataclasses.replace(self.part(p.files, p.episodes, finite), frames=p.frames).load
@@ -278,7 +265,7 @@ class Dataset:
             warn_of_left_out_column(name, fault)
         return tuple(self._metadata.column(name, shape) for name, shape in shapes.items())
 
-    def of_columns(self, columns: Sequence[Column]) -> "Dataset":
+    def of_columns(self, columns: Sequence[Column]) -> "Source":
         """The same frames of the same files, with these as their actions, as they are stored."""
         main, other = self._first, copy.copy(self)
         names = Columns(tuple(c.name for c in columns), beside=main.columns.names)
@@ -287,6 +274,7 @@ class Dataset:
         )
         other.layout, other._picked = self._metadata.layout(other._first), None
         other._choice = ColumnChoice(ColumnSpec(names.actions, ()))
+        other.job = Options.of(vars(other._choice.asked))
         other.reading = dataclasses.replace(self.reading, prepare=None, starts=None)
         other._first_piece, other._has_read = None, True
         return other
