@@ -54,8 +54,7 @@ def test_a_button_log(tmp_path, random):
     names = ["A", "RIGHT", "LEFT", "DOWN", "UP"]
     log = write(dict(zip(names, presses.T, strict=True)), tmp_path / "log.parquet")
     out = tmp_path / "out"
-    out.mkdir()
-    (out / "state.npy").write_text("from an earlier run")
+    assert run(log, "--actions", "UP", "--state", "A", "-o", out) == 0
     (out / "notes.txt").write_text("mine")
     assert run(log, "--actions", "UP,DOWN,LEFT,RIGHT", "--hold-window", 10, "-o", out) == 0
     assert_equal(np.load(out / "actions.npy"), np.repeat(presses[::10, :0:-1], 10, axis=0)[:, None])

@@ -93,7 +93,10 @@ class ResumeFolder:
         if stored is None:
             for pattern in ("checkpoint", "plan.json", _SOURCES_PLAN.format("*") + ".json"):
                 for file in self.folder.glob(pattern):
-                    file.unlink()
+                    raise DataError(
+                        f"{file}: no run.json says that this file is stepform's, and the run would "
+                        "replace it: move it away, or resume in another folder"
+                    )
             return self._save("run", run)
         if not isinstance(stored, dict) or stored.get("version") != VERSION:
             raise DataError(

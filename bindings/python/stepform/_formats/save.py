@@ -13,7 +13,7 @@ from stepform._formats.recipe_file import SUFFIX, place_of
 from stepform._norm_stats import NormStats, steps_of
 from stepform._specs.reading import Location
 from stepform._stats_keys import LEROBOT_NAMES
-from stepform._system.atomic import check_replaceable, replace_files
+from stepform._system.atomic import check_replaceable, locked, replace_files
 from stepform._system.json_files import Json, parse_json
 
 _UPDATED = {"openpi": openpi.updated, "lerobot": lerobot.updated, "gr00t": gr00t.updated}
@@ -37,7 +37,8 @@ def save_stats(
     names = [_name(key, stats[key], format, keys or {}) for key in stats]
     if len(set(names)) < len(names):
         raise ValueError(f"two keys would be saved under one name: {', '.join(names)}")
-    write(updated(file, format, dict(zip(names, stats.values(), strict=True))))
+    with locked(file):
+        write(updated(file, format, dict(zip(names, stats.values(), strict=True))))
     for key, value in stats.items():
         stride = (getattr(value, "_chunk", None) or {}).get("stride")
         if stride and format == "openpi" and (steps_of(value) or 0) > 1:
@@ -52,7 +53,7 @@ def stats_file(path: Location, format: Format) -> Path:
     """The file that a save would write. Refuses one that is something else, or is read-only."""
     check_choice(format, "format", FORMATS)
     file = Path(path).expanduser()
-    if file.is_dir() or not (file.suffix.startswith(".json") or file.exists()):
+    if file.is_dir() or not (file.suffix.startswith(".json") or file.is_file()):
         in_meta = file if file.resolve().name == "meta" else file / "meta"
         file = file / openpi.FILE if format == "openpi" else in_meta / lerobot.FILE
     if file.name.endswith(SUFFIX):

@@ -24,6 +24,7 @@ from stepform._specs.group_columns import check_format, is_of_groups
 from stepform._specs.matching import match
 from stepform._specs.relative_groups import RelativeGroup, paired_by_groups, relative_groups
 from stepform._stats_keys import Origin, StatsByKey
+from stepform._system.atomic import locked
 
 
 def sliced_by_column(stats: NormStats, role: Role, record: Record) -> dict[str, NormStats]:
@@ -74,8 +75,9 @@ def write_recorded(
     )
     if record.format != "openpi":
         columns = _as_columns(columns, record)
-    documents = save.updated(file, record.format, {**columns, **(groups or {})})
-    save.write(with_recipe(documents, record, [*used, *(groups or ())], own_stats))
+    with locked(file):
+        documents = save.updated(file, record.format, {**columns, **(groups or {})})
+        save.write(with_recipe(documents, record, [*used, *(groups or ())], own_stats))
 
 
 def _as_columns(columns: Mapping[str, NormStats], record: Record) -> dict[str, NormStats]:

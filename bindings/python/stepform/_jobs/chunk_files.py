@@ -2,12 +2,14 @@
 
 import errno
 import functools
-import io
+import math
+import os
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -31,6 +33,42 @@ FILES = ("actions.npy", "state.npy", "actions_is_pad.npy", "state_is_pad.npy")
 # Where only some frames start a chunk: for each chunk, its frame's row among all that were read.
 START_ROWS = "start_rows"
 _VALUES_PER_BATCH = 1 << 21
+# A .npy header may be padded to any multiple of 64 bytes. NumPy's own take 128, so this length
+# tells the files that were written here from a user's, and any reader of the format takes it.
+_HEADER_BYTES = 448
+
+
+def _header(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> bytes:
+    start = np.lib.format.magic(1, 0) + (_HEADER_BYTES - 10).to_bytes(2, "little")
+    fields = f"{{'descr': '{dtype.str}', 'fortran_order': False, 'shape': {shape}, }}"
+    return (start + fields.encode()).ljust(_HEADER_BYTES - 1) + b"\n"
+
+
+def _was_written_here(file: Path) -> bool:
+    if file.is_symlink() or not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        start = stream.read(_HEADER_BYTES)
+        stream.seek(len(np.lib.format.magic(1, 0)))
+        try:
+            shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+        except (ValueError, SyntaxError, TokenError):
+            return False
+    size = _HEADER_BYTES + math.prod(shape) * dtype.itemsize
+    return start == _header(shape, dtype) and file.stat().st_size == size
+
+
+def _earlier_output(folder: Path) -> list[Path]:
+    """The chunk files in `folder`. Refuses a file of such a name that stepform did not write."""
+    files = [folder / name for name in (*FILES, f"{START_ROWS}.npy")]
+    files = [file for file in files if os.path.lexists(file)]
+    for file in files:
+        if not _was_written_here(file):
+            raise DataError(
+                f"{file}: this file is not marked as stepform's output, and writing chunks here "
+                "would replace or remove it: move it away, or write to another folder"
+            )
+    return files
 
 
 @dataclass(frozen=True)
@@ -59,6 +97,7 @@ def write_chunk_files(
     run: Run, stats: StatsByKey | None, folder: Path
 ) -> dict[str, tuple[int, ...]]:
     """Gives each file's shape."""
+    _earlier_output(folder)
     job = run.job
     if stats is not None:  # A key that is missing is found before the data is read.
         match(stats, run.layout, job, bool(run.layout.state) and not run.is_prepared)
@@ -82,7 +121,7 @@ def write_chunk_files(
         state=made.get("state"),
         pad_to=job.pad_to,
     )
-    with staged_folder(folder, replaces=(*FILES, f"{START_ROWS}.npy")) as staging:
+    with staged_folder(folder, _earlier_output) as staging:
         shapes = _write_files(run, shards, extents, chunker_for, staging)
     warn_of_odd_poses(run, job.chunk)
     return shapes
@@ -105,11 +144,8 @@ def _write_files(
         samples[START_ROWS] = one_frame.start_rows()
     for key, sample in samples.items():
         shapes[f"{key}.npy"] = (chunks, *sample.shape[1:])
-        header = io.BytesIO()
-        fields = np.lib.format.header_data_from_array_1_0(sample) | {"shape": shapes[f"{key}.npy"]}
-        np.lib.format.write_array_header_1_0(header, fields)
-        (folder / f"{key}.npy").write_bytes(header.getvalue())
-        places[key] = (header.tell(), sample.nbytes)
+        (folder / f"{key}.npy").write_bytes(_header(shapes[f"{key}.npy"], sample.dtype))
+        places[key] = (_HEADER_BYTES, sample.nbytes)
 
     needed = chunks * sum(row_bytes for _, row_bytes in places.values())
     disk = shutil.disk_usage(folder)

@@ -1,15 +1,18 @@
-"""Outputs that appear whole or not at all."""
+"""Outputs that appear whole or not at all, however many processes write them."""
 
 import errno
 import fcntl
 import os
 import shutil
+import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 _STAGING = ".stepform-{}.partial"
+_held: ContextVar[tuple[Path, ...]] = ContextVar("locked folders", default=())
 
 
 @contextmanager
@@ -26,7 +29,58 @@ def _flush(path: Path) -> None:
         os.fsync(descriptor)
 
 
-def remove_abandoned(folder: Path) -> None:
+@contextmanager
+def _naming(folder: Path) -> Iterator[None]:
+    """Makes an error about a hidden file in `folder` name the folder. Others pass as they are."""
+    try:
+        yield
+    except OSError as error:
+        is_hidden = error.filename is None or ".stepform-" in str(error.filename)
+        if error.errno is None or not is_hidden:
+            raise
+        raise OSError(error.errno, error.strerror, str(folder)) from error
+
+
+def _remove_empty(folders: Iterable[Path]) -> None:
+    for folder in sorted(folders, reverse=True):
+        with suppress(OSError):
+            folder.rmdir()
+
+
+@contextmanager
+def _locked_folder(folder: Path) -> Iterator[None]:
+    """Makes `folder` and locks it. The folders that it made go again if they stay empty.
+
+    The lock is on the folder itself, so it leaves no file behind, and it dies with the process.
+    """
+    made: set[Path] = set()
+    with ExitStack() as stack:
+        while True:  # Whoever held the lock may have removed the folder, or renamed one onto it.
+            made.update(place for place in (folder, *folder.parents) if not place.exists())
+            folder.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                descriptor = stack.enter_context(_opened(folder))
+                with suppress(OSError):  # Some file systems have no locks.
+                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+                if os.path.samestat(os.fstat(descriptor), folder.stat()):
+                    break
+            stack.close()
+        stack.callback(_remove_empty, made)
+        stack.callback(_held.reset, _held.set((*_held.get(), folder)))
+        yield
+
+
+@contextmanager
+def locked(*files: Path) -> Iterator[None]:
+    """Keeps other writers out of these files' folders, from reading a file to replacing it."""
+    folders = {place.resolve() for file in files for place in (file.parent, file.resolve().parent)}
+    with ExitStack() as stack:
+        for folder in sorted(folders.difference(_held.get())):  # One order, so none waits for ever.
+            stack.enter_context(_locked_folder(folder))
+        yield
+
+
+def _remove_abandoned(folder: Path) -> None:
     """Removes what killed runs were writing. A live run holds a lock, which dies with it."""
     for staging in folder.glob(_STAGING.format("*")):
         with suppress(OSError), _opened(staging) as descriptor:
@@ -35,57 +89,60 @@ def remove_abandoned(folder: Path) -> None:
                 shutil.rmtree(staging)
 
 
+def _nearest_folder(folder: Path) -> Path:
+    """`folder`, or else the nearest one above it that exists."""
+    nearest = next(place for place in (folder, *folder.parents) if place.exists())
+    if not nearest.is_dir():
+        raise NotADirectoryError(f"{nearest} exists, and is not a folder")
+    return nearest
+
+
 @contextmanager
-def staged_folder(folder: Path, replaces: Iterable[str] = ()) -> Iterator[Path]:
+def staged_folder(
+    folder: Path, replaced: Callable[[Path], Iterable[Path]] = lambda _: ()
+) -> Iterator[Path]:
     """Gives a hidden folder whose files move into `folder` if the block succeeds.
 
-    A new `folder` appears in one rename. In an existing one each file is replaced atomically, those
-    named in `replaces` that were not written again are removed, and the others stay.
+    A new `folder` appears in one rename. In an existing one each file is replaced atomically, and
+    the others stay. `replaced(folder)` is called under the lock, just before. It may refuse, and
+    those of its files that were not written again are removed.
     """
-    existed = folder.is_dir()
-    if not existed and folder.exists():
-        raise NotADirectoryError(f"{folder} exists, and is not a folder")
-    created = [parent for parent in folder.parents if not parent.exists()]
-    staging = (folder if existed else folder.parent) / _STAGING.format(uuid.uuid4().hex[:12])
+    home = _nearest_folder(folder)
+    staging = home / _STAGING.format(uuid.uuid4().hex[:12])
+    for place in {home, folder.parent}:
+        _remove_abandoned(place)
     try:
-        for place in (folder, folder.parent):
-            remove_abandoned(place)
-        staging.mkdir(parents=True)
-        with _opened(staging) as descriptor:
-            with suppress(OSError):  # Where there are no locks, nothing is removed either.
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield staging
-            _move_in(staging, folder, replaces, existed)
-        created = []
-    except OSError as error:
-        if error.errno is None:
-            raise
-        raise OSError(error.errno, error.strerror, str(folder)) from error
+        with _naming(folder):
+            staging.mkdir()
+            with _opened(staging) as descriptor:
+                with suppress(OSError):  # Where there are no locks, nothing is removed either.
+                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+                yield staging
+                _move_in(staging, folder, replaced)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
-        for parent in created:
-            with suppress(OSError):
-                parent.rmdir()
 
 
-def _move_in(staging: Path, folder: Path, replaces: Iterable[str], existed: bool) -> None:
+def _move_in(staging: Path, folder: Path, replaced: Callable[[Path], Iterable[Path]]) -> None:
     # In this order NAME.bak is in place before NAME is replaced.
     written = sorted((file.name for file in staging.iterdir()), reverse=True)
     for name in written:
         _flush(staging / name)
-    if existed:
-        for name in written:
-            with suppress(FileNotFoundError):
-                shutil.copymode(folder / name, staging / name)
-            (staging / name).replace(folder / name)
-        for name in set(replaces).difference(written):
-            (folder / name).unlink(missing_ok=True)
-    else:
-        staging.rename(folder)
-    _flush(folder if existed else folder.parent)  # The renames must outlast a power cut too.
+    with locked(folder / staging.name):
+        outdated = [file for file in replaced(folder) if file.name not in written]
+        if any(folder.iterdir()):
+            for name in written:
+                with suppress(FileNotFoundError):
+                    shutil.copymode(folder / name, staging / name)
+                (staging / name).replace(folder / name)
+            for file in outdated:
+                file.unlink()
+            _flush(folder)  # The renames must outlast a power cut too.
+        else:
+            _flush(staging.rename(folder.resolve()).parent)
 
 
-def replace_files(contents: dict[Path, bytes]) -> None:
+def replace_files(contents: Mapping[Path, bytes]) -> None:
     """Writes all the files before any replaces its old one. A link is written through.
 
     Of files in different folders, the last are moved in first.
@@ -107,15 +164,14 @@ def _writable_target(file: Path) -> Path:
     return target
 
 
-class _RehearsalError(Exception):
-    pass
-
-
 def check_writable(folder: Path) -> None:
     """Fails now, before hours of work, if a file cannot be put in `folder`. It changes nothing."""
-    with suppress(_RehearsalError), staged_folder(folder) as staging:
-        (staging / "trial").write_bytes(b"\n")
-        raise _RehearsalError
+    home = _nearest_folder(folder)
+    with (
+        _naming(folder),
+        tempfile.TemporaryFile(buffering=0, prefix=".stepform-", dir=home) as file,
+    ):
+        file.write(b"\n")
 
 
 def check_replaceable(file: Path) -> None:
