@@ -25,7 +25,7 @@ from stepform._recipe import Recipe
 from stepform._specs.reading import Location
 from stepform._stats_keys import Origin, StatsByKey
 from stepform._system.atomic import check_writable
-from stepform.corpus._contract import without_secrets
+from stepform._system.urls import on_disk, without_secrets
 
 
 def write_stats(
@@ -153,7 +153,7 @@ def write_chunks(
         )
     if options.get("resume") is not None:
         raise TypeError("writing chunks cannot be resumed")
-    folder = Path(folder).expanduser()
+    folder = on_disk(folder)
     check_writable(folder)
     if options.get("device", "auto") == "auto":
         options["device"] = "cpu"  # Its kernel outruns the disk: a GPU would add two transfers.

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+import traceback
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import stepform as sf
 from commands import run
 from datasets_on_disk import random_episodes, write, write_lerobot
 from reference import assert_equal
-from stepform.corpus import LeRobotCorpus
+from stepform.corpus import FileCorpus, LeRobotCorpus
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -144,3 +145,62 @@ def test_a_page_in_place_of_a_listing(server, tmp_path):
     (tmp_path / "served/robot/data/chunk-1/index.html").write_text("<p>A report.</p>")
     with pytest.warns(UserWarning, match="chunk-1 lists no files"):
         assert values(f"{server.url}/robot") == [0]
+
+
+@pytest.mark.parametrize("start", ["http://{}@", "http://me:{}@", "simplecache::http://{}:x@"])
+@pytest.mark.parametrize("path", ["robot/data/chunk-1/x.parquet", "robot"])
+@pytest.mark.usefixtures("robot")
+def test_user_information_stays_secret(server, tmp_path, spans, capsys, start, path):
+    first, second = (
+        f"{server.url}/{path}".replace("http://", start.format(token))
+        for token in ("SECRET1", "SECRET2")
+    )
+    command = ["stats", "--resume", tmp_path / "resume", "-o", tmp_path / "out"]
+    assert run(*command, first, "--actions=absent") == 1
+    assert run(*command, first) == 0
+    server.downloads.clear()
+    assert run(*command, second) == 0
+    assert server.downloads == []
+    assert run("stats", first, second, "--weights", "1,2", "-o", tmp_path / "out-mixed") == 0
+    assert values([first, second]) == values(first)
+    assert run("check", server.url, "--stats", first) == 1
+    stored = [file.read_text() for file in tmp_path.glob("[ro]*/*.json")]
+    said = [*capsys.readouterr(), *stored, *(span.to_json() for span in spans())]
+    assert "SECRET" not in "".join([*said, repr(list(FileCorpus(first).discover()))])
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "http://SECRET@",
+        "http://me:SECRET@SECRET@",
+        "http://me:SECRET/SECRET@",
+        "http://me:[SECRET]@",
+        "unknown://SECRET@",
+        "zip://a.parquet::http://SECRET@",
+        "http:/SECRET@",
+    ],
+)
+def test_no_error_quotes_user_information(server, start):
+    server.faults["a.parquet"] = [400] * 9
+    with pytest.raises(sf.DataError) as raised:
+        sf.read_episodes(f"{server.url}/a.parquet".replace("http://", start))
+    assert "SECRET" not in "".join(traceback.format_exception(raised.value))
+
+
+@pytest.mark.parametrize(
+    "url", ["abfs://box@account/a", "hf://datasets/me/robot@v2/a", "http://host:80/a@b"]
+)
+def test_an_at_sign_that_follows_no_user_is_kept(url):
+    assert LeRobotCorpus(url).id == f"lerobot:{url}"
+
+
+@pytest.mark.usefixtures("robot")
+def test_a_resume_folder_with_a_token_opens_and_loses_it(server, tmp_path):
+    url = f"{server.url}/robot".replace("://", "://SECRET@")
+    command = ["stats", url, "--resume", tmp_path / "resume", "-o", tmp_path / "out"]
+    assert run(*command) == 0
+    recorded = (file := tmp_path / "resume/run.json").read_text()
+    file.write_text(recorded.replace("://", "://SECRET@"))
+    assert run(*command) == 0
+    assert file.read_text() == recorded

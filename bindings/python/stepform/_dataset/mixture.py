@@ -7,8 +7,8 @@ from stepform._episodes import Episodes
 from stepform._messages import printable
 from stepform._record import MixtureRecord
 from stepform._specs.weights import Weights, shares
+from stepform._system.urls import without_secrets
 from stepform.corpus import Corpus
-from stepform.corpus._contract import without_secrets
 
 
 class Mixture:
@@ -54,7 +54,7 @@ def _label(source: object) -> str:
     if isinstance(source, str | os.PathLike):
         return without_secrets(printable(source))
     if isinstance(source, Corpus):
-        return getattr(source, "label", type(source).__name__)
+        return without_secrets(getattr(source, "label", type(source).__name__))
     if isinstance(source, list | tuple) and source:
         return _label(source[0]) + f" and {len(source) - 1} more" * (len(source) > 1)
     if isinstance(source, Episodes):

@@ -21,8 +21,8 @@ from stepform._options import CHUNK_OPTIONS, ColumnSpec, Options
 from stepform._specs.reading import Location
 from stepform._system.atomic import staged_folder
 from stepform._system.json_files import Json, parse_json, read_json
+from stepform._system.urls import without_secrets
 from stepform.corpus import Summary
-from stepform.corpus._contract import without_secrets
 
 VERSION = 1
 # However slow the disk, the wait between checkpoints is this many times what the last one took.
@@ -129,6 +129,8 @@ class ResumeFolder:
                 f"{self.folder}: this is not the run that it recorded: "
                 f"{'; '.join(changes[:5])}{more}. Undo that, or start again with an empty folder"
             )
+        if list(stored["units"]) != list(new):  # An earlier release kept users' tokens in them.
+            self._save("run", stored | {"units": new})
 
     @classmethod
     def recorded_survey(

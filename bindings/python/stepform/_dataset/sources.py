@@ -15,8 +15,10 @@ from stepform._core import DataError
 from stepform._dataset.doubts import Doubt, Doubts
 from stepform._dataset.mixture import Mixture
 from stepform._specs.reading import Location
+from stepform._system import urls
 from stepform._system.ahead import map_ahead
 from stepform._system.pyarrow_fit import pyarrow_problem
+from stepform._system.urls import without_secrets
 from stepform.corpus import (
     Corpus,
     FileCorpus,
@@ -30,7 +32,7 @@ from stepform.corpus import (
     _finding,
     _remote,
 )
-from stepform.corpus._contract import resume_id, without_secrets
+from stepform.corpus._contract import resume_id
 from stepform.corpus._recordings import zarr_folders
 
 if TYPE_CHECKING:
@@ -57,7 +59,7 @@ class Stamp(NamedTuple):
 
 
 def _is_zarr_folder(corpus: Corpus, unit: Unit) -> bool:
-    is_zip = _remote.suffix(unit.url or "") == ".zip"
+    is_zip = urls.suffix(unit.url or "") == ".zip"
     return isinstance(corpus.reader_for(unit), ZarrReader) and not is_zip
 
 
@@ -195,7 +197,8 @@ def _measured_units(corpus: Corpus) -> list[tuple[Unit, Stamp | None]]:
         raise ValueError(f"{type(corpus).__name__} must have an id and a label")
     units = list(corpus.discover())
     if not units:
-        raise DataError(f"{corpus.label}: found nothing to read, looking for {corpus.looked_for()}")
+        label = without_secrets(corpus.label)
+        raise DataError(f"{label}: found nothing to read, looking for {corpus.looked_for()}")
     measured = functools.partial(_measured, corpus)
     if all(unit.url is None for unit in units):
         return list(map(measured, units))

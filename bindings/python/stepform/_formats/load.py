@@ -20,6 +20,7 @@ from stepform._options import CHUNK_OPTIONS
 from stepform._specs.reading import Location
 from stepform._stats_keys import Origin, StatsByKey
 from stepform._system.json_files import read_json
+from stepform._system.urls import on_disk
 
 _FILES = (openpi.FILE, lerobot.FILE, lerobot.EPISODES_FILE, gr00t.RELATIVE_FILE)
 
@@ -31,7 +32,7 @@ def load_stats(path: Location, *, embodiment: str | None = None) -> dict[str, No
     "observation.state". GR00T's relative statistics come as per-timestamp fields. `embodiment`
     chooses among a GR00T checkpoint's embodiments, or the datasets in OpenVLA's file.
     """
-    return read_stats(path, Path(path).expanduser().is_dir(), embodiment)
+    return read_stats(path, on_disk(path).is_dir(), embodiment)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -41,7 +42,7 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def find_file(path: Location) -> Path:
-    path = Path(path).expanduser()
+    path = on_disk(path)
     if not path.is_dir():
         return checkpoints.main_file(path)
     trained = checkpoints.file_in(path)
@@ -83,7 +84,7 @@ def read_recorded(
     path: Location, embodiment: str | None, given: Mapping[str, object]
 ) -> StatsByKey:
     """The statistics that a recorded recipe uses, with its record. Raises DataError without one."""
-    path = Path(path).expanduser()
+    path = on_disk(path)
     if path.name.endswith(recipe_file.SUFFIX):
         path = path.with_name(path.name.removesuffix(recipe_file.SUFFIX) + ".json")
     files = files_in(path) if path.is_dir() else [checkpoints.main_file(path)]

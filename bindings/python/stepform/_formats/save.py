@@ -15,6 +15,7 @@ from stepform._specs.reading import Location
 from stepform._stats_keys import LEROBOT_NAMES
 from stepform._system.atomic import check_replaceable, locked, replace_files
 from stepform._system.json_files import Json, parse_json
+from stepform._system.urls import on_disk
 
 _UPDATED = {"openpi": openpi.updated, "lerobot": lerobot.updated, "gr00t": gr00t.updated}
 
@@ -52,7 +53,7 @@ def save_stats(
 def stats_file(path: Location, format: Format) -> Path:
     """The file that a save would write. Refuses one that is something else, or is read-only."""
     check_choice(format, "format", FORMATS)
-    file = Path(path).expanduser()
+    file = on_disk(path)
     if file.is_dir() or not (file.suffix.startswith(".json") or file.is_file()):
         in_meta = file if file.resolve().name == "meta" else file / "meta"
         file = file / openpi.FILE if format == "openpi" else in_meta / lerobot.FILE

@@ -6,17 +6,24 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import NoReturn
 
 from stepform import tracing
 from stepform._core import CudaError, __version__
 from stepform._messages import as_flags
+from stepform._system.urls import without_secrets
 from stepform.cli import check, doctor, stats, transform
 
 _BAD_INPUT = (ValueError, TypeError, LookupError, OSError, ImportError, MemoryError, CudaError)
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_secrets(message))
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="stepform", description="Recorded episodes to model-ready tensors.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"stepform {__version__}")
@@ -63,4 +70,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _say(text: str) -> None:
-    print(f"stepform: {text}", file=sys.stderr)
+    print(f"stepform: {without_secrets(text)}", file=sys.stderr)

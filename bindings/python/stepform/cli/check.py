@@ -14,9 +14,9 @@ from stepform._jobs.report import Remedy
 from stepform._messages import flag_words, printable
 from stepform._record import MixtureRecord
 from stepform._specs.reading import ReadSpec
+from stepform._system.urls import without_secrets
 from stepform.cli import data, options
 from stepform.corpus import Summary
-from stepform.corpus._contract import without_secrets
 
 DOES_NOT_FIT = 3
 

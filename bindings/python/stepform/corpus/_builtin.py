@@ -16,9 +16,11 @@ from urllib.parse import unquote
 from stepform._core import DataError, lerobot_files
 from stepform._messages import printable
 from stepform._specs.reading import Location
+from stepform._system import urls
 from stepform._system.json_files import Json, parse_json, read_within_limit
+from stepform._system.urls import without_secrets
 from stepform.corpus import _finding, _remote
-from stepform.corpus._contract import Corpus, Reader, Unit, without_secrets
+from stepform.corpus._contract import Corpus, Reader, Unit
 from stepform.corpus._finding import HDF5, INFO, KINDS, PARQUET, PICKLE, ZARR, Found, Kind
 from stepform.corpus._parquet import ParquetReader
 from stepform.corpus._pickles import PickleReader
@@ -50,17 +52,19 @@ class LeRobotCorpus(Corpus):
     reader = ParquetReader()
 
     def __init__(self, root: Location, *, mirror: Location | None = None) -> None:
-        self._url = str(root).rstrip("/") if _remote.is_url(root) else None
+        self._url = str(root).rstrip("/") if urls.is_url(root) else None
         folder = mirror if self._url else root
         self._folder = None if folder is None else Path(folder).expanduser().absolute()
-        self.label = without_secrets(str(root)).rstrip("/") if self._url else str(root)
+        self.label = (
+            without_secrets(str(root)).rstrip("/") if self._url else without_secrets(str(root))
+        )
         self.id = f"lerobot:{self.label if self._url else self._folder}"
         self._metadata: dict[str, Json] = {}
 
     def metadata(self, name: str) -> Json:
         if name not in self._metadata:
             if self._folder is None:
-                text = _remote.read_bytes(_remote.joined(str(self._url), f"meta/{name}"))
+                text = _remote.read_bytes(urls.joined(str(self._url), f"meta/{name}"))
             else:
                 file = self._folder / "meta" / name
                 text = read_within_limit(file) if file.exists() else None
@@ -105,11 +109,11 @@ class LeRobotCorpus(Corpus):
         for key in sorted(keys, key=lambda key: key.split("/")):
             if not is_hidden(key.rpartition("/")[2]):
                 path = None if self._folder is None else f"{self._folder}/{key}"
-                url = self._url and _remote.joined(self._url, key)
+                url = self._url and urls.joined(self._url, key)
                 yield Unit(key, f"{self.label}/{key}", path=path, url=url)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _Recording(Unit):
     kind: Kind = HDF5  # A Zarr folder's name need not say it.
     in_series: tuple[str, int] | None = None
@@ -162,7 +166,9 @@ class FileCorpus(Corpus):
     def discover(self) -> list[Unit]:
         """In the order of their paths. Recordings come last, and there 2 comes before 10."""
         found = dict.fromkeys(file for place in self._locations for file in self.files_at(place))
-        namesakes = Counter(map(without_secrets, filter(_remote.is_url, found)))
+        namesakes = Counter(
+            map(without_secrets, {urls.without_user(file) for file in found if urls.is_url(file)})
+        )
         # By key, so that naming a file twice reads it once.
         files = {_key(file, namesakes): file for file in found}
         kinds = {key: self._kind(file) for key, file in files.items()}
@@ -177,7 +183,7 @@ class FileCorpus(Corpus):
     def files_at(self, location: Location) -> list[str]:
         found = _finding.search(location)
         # At a URL, the files of a LeRobot folder are files like any others.
-        inside = [f for d in found.datasets if _remote.is_url(d) for f in _finding.files_under(d)]
+        inside = [f for d in found.datasets if urls.is_url(d) for f in _finding.files_under(d)]
         return self._readable(Found([], found.files + inside, found.is_named), location)
 
     def _readable(self, found: Found, location: Location) -> list[str]:
@@ -203,18 +209,18 @@ class FileCorpus(Corpus):
 
 
 def _key(file: str, namesakes: Counter[str]) -> str:
-    if not _remote.is_url(file):
+    if not urls.is_url(file):
         return _absolute(file)
     key = without_secrets(file)
     if namesakes[key] > 1:  # Only their queries tell these apart.
-        return f"{key}#{hashlib.sha256(file.encode()).hexdigest()[:12]}"
+        return f"{key}#{hashlib.sha256(urls.without_user(file).encode()).hexdigest()[:12]}"
     return key.rstrip("/")
 
 
 def _fields(key: str, file: str) -> tuple[str, str, None, str | None, str | None]:
     """A unit's key, name, size, path and URL."""
     name = without_secrets(file).rstrip("/")
-    return (key, name, None, None, file) if _remote.is_url(file) else (key, name, None, key, None)
+    return (key, name, None, None, file) if urls.is_url(file) else (key, name, None, key, None)
 
 
 class ParquetCorpus(FileCorpus):

@@ -3,7 +3,6 @@
 import enum
 import functools
 import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from stepform._messages import printable
 from stepform._system.json_files import Json
+from stepform._system.urls import without_secrets
 from stepform.corpus._faults import Doubt
 
 if TYPE_CHECKING:
@@ -19,16 +19,8 @@ if TYPE_CHECKING:
 
 Table: TypeAlias = "pa.Table | pa.RecordBatch"
 
-_PASSWORD = re.compile(r"(://[^/?#@:\s]*):[^/?#\s]*@")
-_QUERY = re.compile(r"(://[^?\n]*)\?\S*")
 
-
-def without_secrets(text: str) -> str:
-    """A URL, or text that quotes some, less passwords and queries, which hold signatures."""
-    return _QUERY.sub(r"\1", _PASSWORD.sub(r"\1@", text)) if "://" in text else text
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Unit:
     """One file, at a local `path` or a `url`; with both, the path stands in if it exists.
 
@@ -48,9 +40,12 @@ class Unit:
         if not isinstance(self.key, str) or not self.key:
             raise ValueError(f"a unit's key must be text that is not empty, not {self.key!r}")
         if self.path is None and self.url is None:
-            raise ValueError(f"unit '{self.key}' needs a path or a URL")
+            raise ValueError(f"unit '{without_secrets(self.key)}' needs a path or a URL")
         name = self.name or (self.path if self.url is None else self.url)
         object.__setattr__(self, "name", without_secrets(printable(name)))
+
+    def __repr__(self) -> str:
+        return f"Unit({without_secrets(self.key)!r}, {self.name!r}, size={self.size})"
 
     def _measured(self, size: int, version: str) -> "Unit":
         """As `dataclasses.replace` would give it, without checking and naming it again."""

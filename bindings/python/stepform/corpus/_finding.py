@@ -12,7 +12,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from stepform._core import DataError
 from stepform._specs.reading import Location
+from stepform._system import urls
 from stepform.corpus import _remote
 from stepform.corpus._recordings.zarr_files import is_store
 from stepform.corpus._remote import is_hidden
@@ -40,11 +42,11 @@ class Found(NamedTuple):
 
 
 def kind_of(file: str) -> Kind | None:
-    return _KIND_OF.get(_remote.suffix(file)) or (ZARR if is_folder(file) else None)
+    return _KIND_OF.get(urls.suffix(file)) or (ZARR if is_folder(file) else None)
 
 
 def is_folder(file: str) -> bool:
-    return _remote.path_of(file).endswith("/")
+    return urls.path_of(file).endswith("/")
 
 
 def by_kind(files: list[str]) -> dict[Kind | None, list[str]]:
@@ -52,20 +54,22 @@ def by_kind(files: list[str]) -> dict[Kind | None, list[str]]:
     kinds: dict[Kind | None, list[str]] = defaultdict(list)
     for file in files:
         kind = kind_of(file)
-        if kind is not ZARR or _remote.path_of(file).lower().endswith((*ZARR.value, "/")):
+        if kind is not ZARR or urls.path_of(file).lower().endswith((*ZARR.value, "/")):
             kinds[kind].append(file)
     return kinds
 
 
 def search(location: Location) -> Found:
-    if _remote.is_url(location):
+    if urls.is_url(location):
         url = str(location)
-        return _match_url(url) if "*" in _remote.path_of(url) else _walk_url(url)
+        return _match_url(url) if "*" in urls.path_of(url) else _walk_url(url)
     path = os.path.expanduser(location)  # noqa: PTH111
     if os.path.isdir(path):  # noqa: PTH112
         return _walk(Path(path))
     if glob.has_magic(path) and not os.path.lexists(path):
         return _match(path)
+    if (name := urls.without_secrets(path)) != path and not os.path.lexists(path):
+        raise DataError(f"{name}: there is no such file; give a URL as text, with its two slashes")
     return Found([], [path], True)
 
 
@@ -104,22 +108,22 @@ def _match(pattern: str) -> Found:
 
 def _walk_url(url: str) -> Found:
     """A server need not list a LeRobot folder's top, or a file's folder."""
-    if is_store(_remote.path_of(url).rstrip("/"), ()):
-        return Found([], [_remote.joined(url, "")])
-    if _remote.suffix(url) in _KIND_OF:
+    if is_store(urls.path_of(url).rstrip("/"), ()):
+        return Found([], [urls.joined(url, "")])
+    if urls.suffix(url) in _KIND_OF:
         return Found([], [url], True)
-    if _remote.read_bytes(_remote.joined(url, INFO)) is not None:
+    if _remote.read_bytes(urls.joined(url, INFO)) is not None:
         return Found([url], [])
     names = _remote.list_files(url, is_whole=is_store)
     roots = tuple(name.removesuffix(INFO) for name in names if name.endswith(f"/{INFO}"))
     return Found(
-        [_remote.joined(url, root.rstrip("/")) for root in roots],
-        [_remote.joined(url, name) for name in names if not name.startswith(roots)],
+        [urls.joined(url, root.rstrip("/")) for root in roots],
+        [urls.joined(url, name) for name in names if not name.startswith(roots)],
     )
 
 
 def files_under(url: Location) -> list[str]:
-    return [_remote.joined(str(url), name) for name in _remote.list_files(str(url))]
+    return [urls.joined(str(url), name) for name in _remote.list_files(str(url))]
 
 
 def _match_url(url: str) -> Found:

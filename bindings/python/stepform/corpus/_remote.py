@@ -6,7 +6,6 @@ import functools
 import glob
 import hashlib
 import os
-import re
 import tempfile
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -14,42 +13,29 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import urlsplit
 
 from stepform._core import DataError
-from stepform.corpus._contract import Unit, without_secrets
+from stepform._system.urls import (
+    is_chain,
+    joined,
+    path_of,
+    protocol,
+    without_secrets,
+    without_secrets_of,
+    without_user,
+)
+from stepform.corpus._contract import Unit
 from stepform.corpus._faults import FetchError
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
-_SCHEME = re.compile(r"[A-Za-z][\w+.-]*://")
 _VERSION_FIELDS = ("ETag", "etag", "sha", "oid", "blob_id", "generation", "Last-Modified", "mtime")
-
-
-def is_url(location: object) -> bool:
-    return isinstance(location, str) and "://" in location and _SCHEME.match(location) is not None
 
 
 def is_hidden(name: str) -> bool:
     """What macOS, download caches and Spark leave beside data."""
     return name.startswith((".", "_"))
-
-
-def suffix(location: str) -> str:
-    if location.endswith(".parquet") and location[-9:-8].isalnum() and "://" not in location:
-        return ".parquet"  # This is asked several times of each of many files.
-    return os.path.splitext(path_of(location))[1].lower()  # noqa: PTH122
-
-
-def path_of(location: str) -> str:
-    return urlsplit(location).path if is_url(location) else location
-
-
-def joined(folder: str, name: str) -> str:
-    """A folder's signature goes with each of its files."""
-    path, mark, query = folder.partition("?")
-    return f"{path.rstrip('/')}/{name}{mark}{query}"
 
 
 @contextmanager
@@ -61,33 +47,31 @@ def _opened(
     Those quote the whole URL, so none is kept as a cause.
     """
     name = without_secrets(url)
+    is_http = protocol(url) in ("http", "https")
     try:
         import fsspec
 
-        options = {}  # The packages of the object stores retry by themselves.
-        if urlsplit(url).scheme in ("http", "https"):
+        options: dict[str, object] = {}  # The packages of the object stores retry by themselves.
+        if is_http:
             from stepform.corpus._http import retrying_client
 
             options["get_client"] = retrying_client
-        file_system, path = fsspec.url_to_fs(url, **options)
+        yield fsspec.url_to_fs(url, **({protocol(url): options} if is_chain(url) else options))
     except ImportError as error:
         raise ImportError(
             f"{name} needs the 'remote' extra, and its protocol's package: {error}"
         ) from None
-    try:
-        yield file_system, path
     except DataError:
         raise
     except Exception as error:
         # fsspec's HTTP `info` calls every failure a missing file, with the true one as the cause.
         cause = error.__cause__ or error if isinstance(error, FileNotFoundError) else error
-        is_http = bool(options)
         if (
             isinstance(cause if is_http else error, FileNotFoundError)
             or getattr(cause, "status", 0) in absent
         ):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name) from None
-        reason = without_secrets(str(cause)) or type(cause).__name__
+        reason = without_secrets_of(url, str(cause)) or type(cause).__name__
         raise FetchError(f"{name}: cannot be fetched: {reason}") from None
 
 
@@ -120,7 +104,7 @@ def entries(folder: str, is_listed: bool = False) -> list[Entry]:
         if is_listed:
             raise FetchError(f"{without_secrets(folder)}: cannot be listed: it is gone") from None
         return []
-    if is_listed and not listing and urlsplit(folder).scheme in ("http", "https"):
+    if is_listed and not listing and protocol(folder) in ("http", "https"):
         message = "lists no files: it is empty, or the server shows a page in place of its listing"
         warnings.warn(f"{without_secrets(folder)} {message}", stacklevel=2)
     found = []
@@ -191,10 +175,10 @@ def cached(unit: Unit, fetch: Callable[[Path], None]) -> Path:
     """
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     cache = Path(os.environ.get("STEPFORM_CACHE") or Path(home, "stepform"))
-    folder = cache / _hash(f"{unit.url} {unit.size} {unit.version}")[:32]
+    folder = cache / _hash(f"{without_user(str(unit.url))} {unit.size} {unit.version}")[:32]
     try:
         with _opened(str(unit.url)) as (_, path):
-            whole = folder / _hash(path)
+            whole = folder / _hash(without_user(path))
             if not whole.exists():
                 folder.mkdir(parents=True, exist_ok=True)
                 with tempfile.TemporaryDirectory(".partial", dir=cache) as private:

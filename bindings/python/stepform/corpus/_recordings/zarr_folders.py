@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from stepform._system import urls
 from stepform._system.ahead import map_ahead
 from stepform.corpus import _remote
 from stepform.corpus._contract import Unit
@@ -58,7 +59,7 @@ class _Listing:
         self.version = str(_digest([sorted(self.metadata.items()), state]))
 
     def read(self, key: str) -> bytes | None:
-        if (text := _remote.read_bytes(_remote.joined(self._url, key))) is not None:
+        if (text := _remote.read_bytes(urls.joined(self._url, key))) is not None:
             self.metadata[key] = text
         return text
 
@@ -68,7 +69,7 @@ class _Listing:
         return self.inner[folder]
 
     def _entries(self, folder: str) -> list[_remote.Entry]:
-        held = _remote.entries(_remote.joined(self._url, folder))
+        held = _remote.entries(urls.joined(self._url, folder))
         # What a server lists must not lead a copy out of its folder.
         return [entry for entry in held if entry.name[0] != "." and "/" not in entry.name]
 
@@ -78,7 +79,7 @@ class _Listing:
             if is_folder:
                 yield from self._chunks(key)
             elif name not in METADATA_FILES:
-                yield Unit(key, size=size, url=_remote.joined(self._url, key), version=version)
+                yield Unit(key, size=size, url=urls.joined(self._url, key), version=version)
 
 
 def measured(unit: Unit) -> Unit:
