@@ -198,7 +198,7 @@ class Recipe(OptionFields):
     @cached_property
     def _serving(self) -> tuple[Options, dict[Role, Normalizer]]:
         record = self._record
-        chunk = record.layout.settle(self._job.chunk, bool(record.functions.get("prepare")))
+        chunk = record.layout.with_flags(self._job.chunk, bool(record.functions.get("prepare")))
         job = self._job.with_chunk(chunk)
         if other := vars(job.columns).keys() & job.differences(record.job):
             raise ValueError(

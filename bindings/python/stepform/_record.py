@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stepform._arguments import FORMATS, ROLES, Format, check_choice, integer
+from stepform._layout import Column, Feature, Group, Layout
 from stepform._messages import option, setting
 from stepform._options import OPTION_NAMES, ColumnSpec, Options
-from stepform._specs.layout import Column, Feature, Group, Layout
 from stepform._specs.reading import FUNCTIONS
 from stepform._specs.weights import shares
 
@@ -129,6 +129,8 @@ class Record:
                 tuple(layout["available"]),
                 tuple(Group(**group) for group in layout["groups"]),
                 layout["groups_problem"],
+                layout.get("fps"),
+                tuple(layout.get("pooled_fps", ())),
             ),
             {role: integer(plain["widths"][role], "a width") for role in ROLES},
             integer(plain["frames"], "frames"),

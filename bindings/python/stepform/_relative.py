@@ -21,6 +21,16 @@ def _column(value: object, name: str) -> int:
     return column
 
 
+class DefaultColumn(int):
+    """A `state_at` that was left out, so that a dataset's joint names may choose another."""
+
+
+def _state_column(state_at: object, at: object) -> int:
+    if state_at is None or (isinstance(state_at, DefaultColumn) and state_at == at):
+        return DefaultColumn(_column(at, "at"))
+    return _column(state_at, "state_at")
+
+
 @dataclass(frozen=True)
 class Pose:
     """Three action columns of position, from `at` on, and then a rotation in the form `rotation`.
@@ -47,7 +57,7 @@ class Pose:
             self,
             at=_column(self.at, "at"),
             to=self.rotation if self.to is None else self.to,
-            state_at=_column(self.at if self.state_at is None else self.state_at, "state_at"),
+            state_at=_state_column(self.state_at, self.at),
             state_rotation=self.rotation if self.state_rotation is None else self.state_rotation,
             degrees=bool(self.degrees),
         )
@@ -91,7 +101,7 @@ class Angle:
             self,
             at=_column(self.at, "at"),
             period=float(self.period),
-            state_at=_column(self.at if self.state_at is None else self.state_at, "state_at"),
+            state_at=_state_column(self.state_at, self.at),
         )
         if not 0 < self.period < math.inf:
             raise ValueError(f"period must be more than 0, and finite, not {self.period}")

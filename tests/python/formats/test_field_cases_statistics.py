@@ -213,17 +213,12 @@ def test_a_real_roll_that_wraps(real_data, tmp_path, capsys):
     assert all(text in warning for text in ("action.eef_rotation[0]", "--pose", "--angle"))
 
 
-def test_a_delta_that_pairs_the_wrong_joints(tmp_path, capsys):
+def test_a_delta_pairs_by_name(tmp_path, capsys):
     episodes = sf.Episodes([[1.5, 25], [3, 50]], [[1, 10, 20], [2, 20, 40]])
     data = write_lerobot(
         tmp_path / "d", episodes, names=["a", "grip"], state_names=["a", "b", "grip"]
     )
-    assert transformed(data, "--delta=0-1")[0].tolist() == [[0.5, 15]]
-    assert run("stats", data, "--delta=0-1", "-o", tmp_path) == 0
-    for warning in capsys.readouterr().err.splitlines():
-        assert "'grip' subtracts state 'b'" in warning
-        assert warning.endswith("give --state-index 0,2")
-    for flags in (["--delta=0-1", "--state-index=0,2"], ["--delta=grip,a"]):
+    for flags in (["--delta=0-1"], ["--delta=0-1", "--state-index=0,2"], ["--delta=grip,a"]):
         assert transformed(data, *flags)[0].tolist() == [[0.5, 5]]
     assert sf.compute_stats(data, delta=["grip"])["actions"].min.tolist() == [1.5, 5]
     assert sf.Recipe(delta=["a", "grip"]).fit(data).state_index == (0, 2)

@@ -15,6 +15,7 @@ LAYERS = [
         "_relative",
         "_messages",
         "_options",
+        "_layout",
         "_record",
         "_migrations",
         "_specs",

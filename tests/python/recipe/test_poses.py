@@ -225,10 +225,10 @@ def test_gr00ts_end_effector_groups(random, tmp_path, capsys, form, name):
         {"grip": (0, 1), "eef": (1, width + 1)},
     )
     arguments = ["stats", data, "--format=gr00t", "--horizon=2", "-o", data]
-    for pose, message in [("", "add state_at=1"), (",state_at=1,frame=world", "in frame body")]:
+    for pose, message in [(",state_at=0", "add state_at=1"), (",frame=world", "in frame body")]:
         assert run(*arguments, f"--pose=0:{form}{pose}") == 1
         assert message in capsys.readouterr().err
-    assert run(*arguments, f"--pose=0:{form},state_at=1") == 0
+    assert run(*arguments, f"--pose=0:{form}") == 0
     assert run("check", data) == 0
 
     saved = json.loads((data / "meta/relative_stats.json").read_text())
@@ -325,8 +325,6 @@ def test_skip_bad_leaves_out_a_file_with_such_a_rotation(random, tmp_path):
 @pytest.mark.parametrize(
     ("actions", "state", "flag", "message"),
     [
-        ("position rotation", "joints position rotation", "--pose=0:euler_xyz", "add state_at=7"),
-        ("position rotation", "rotation position", "--angle=3", "add state_at=0"),
         ("position rotation", "", "--pose=0:euler_xyz,degrees", "leave out degrees"),
         ("position rotation", "", "--angle=3,period=360", "leave out period"),
         ("position quaternion", "", "--delta=0-6", "difference of two quaternions"),

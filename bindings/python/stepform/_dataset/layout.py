@@ -10,7 +10,7 @@ from stepform import _core
 from stepform._arguments import ROLES
 from stepform._dataset.doubts import Doubt, some_of
 from stepform._dataset.first_rows import FirstRows
-from stepform._specs.layout import Column, Feature, Group, Layout
+from stepform._layout import Column, Feature, Group, Layout
 from stepform._stats_keys import LEROBOT_NAMES
 from stepform._system.json_files import Json
 from stepform.corpus import Corpus
@@ -59,7 +59,8 @@ def _groups_of(corpus: Corpus) -> tuple[Group, ...]:
                 raise _core.DataError(f"{where} cannot run from {span.start} to {span.stop}")
             column = str(group.get("original_key") or LEROBOT_NAMES[role])
             is_pose = bool(group.get("rotation_type") or _POSE_NAME.search(name))
-            groups.append(Group(role, name, column, span.start, span.stop, is_pose))
+            is_absolute = group.get("absolute") is not False
+            groups.append(Group(role, name, column, span.start, span.stop, is_pose, is_absolute))
     return tuple(groups)
 
 
@@ -102,7 +103,8 @@ class Metadata:
             tuple(self.column(name, first.shapes[name]) for name in names)
             for names in (first.columns.actions, first.columns.state)
         )
-        return Layout(actions, state, first.available, self.groups, self._problem)
+        fps = _agreed(self._said(lambda corpus: _member(corpus.metadata("info.json"), "fps")))
+        return Layout(actions, state, first.available, self.groups, self._problem, fps)
 
     def column(self, name: str, shape: tuple[int, ...]) -> Column:
         def declared(corpus: Corpus) -> Feature | None:

@@ -20,10 +20,10 @@ from stepform._dataset.shards import Shards
 from stepform._dataset.source import Source
 from stepform._dataset.sources import discover
 from stepform._episodes import Episodes
+from stepform._layout import Column, Layout
 from stepform._options import ColumnSpec, Options
 from stepform._record import UNKNOWN_FUNCTION, MixtureRecord
 from stepform._specs import column_doubts
-from stepform._specs.layout import Column, Layout
 from stepform._specs.reading import (
     FUNCTIONS,
     EngineName,
@@ -179,7 +179,7 @@ class Run:
 
         def settle(layout: Layout) -> Options:
             names = layout.names if layout.actions else self._job.columns
-            return layout.settle(self._job, self.is_prepared).changed(**vars(names))
+            return layout.paired(self._job, self.is_prepared).changed(**vars(names))
 
         return (
             self.source.settled(settle) if isinstance(self.source, Mixed) else settle(self.layout)

@@ -29,9 +29,9 @@ from stepform._dataset.spill import KEY_BYTES, Spill, repeated_rows
 from stepform._dataset.survey import EpisodeSet, Survey
 from stepform._dataset.surveyor import Surveyor, own_columns
 from stepform._episodes import Episodes
+from stepform._layout import Column, Layout
 from stepform._messages import option, ranges
 from stepform._options import ColumnSpec, Options
-from stepform._specs.layout import Column, Layout
 from stepform._specs.reading import ReadSpec
 from stepform.corpus import Summary
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from stepform._formats.document import FINGERPRINTS_KEY, Document, fields_of
 from stepform._formats.lerobot import pooled_fields
+from stepform._layout import Feature
 from stepform._norm_stats import PER_TIMESTAMP
 from stepform._options import Options
-from stepform._specs.layout import Feature
 from stepform._specs.relative_groups import GR00T_FORMS, RelativeGroup
 from stepform._system.json_files import read_json
 

@@ -13,10 +13,10 @@ from stepform._chunker import pose_doubts
 from stepform._dataset.run import Run
 from stepform._dataset.shards import Shard
 from stepform._episodes import Episodes
+from stepform._layout import Layout
 from stepform._messages import option, ranges
 from stepform._norm_stats import PER_TIMESTAMP, NormStats
 from stepform._options import Options
-from stepform._specs.layout import Layout
 
 # openpi adds this to every spread, so a smaller one means nothing.
 NO_SPREAD = 1e-6

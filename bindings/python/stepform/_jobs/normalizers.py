@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from stepform._arguments import Role
+from stepform._layout import Layout
 from stepform._messages import option
 from stepform._norm_stats import NormStats, arrays_of
 from stepform._normalizer import Normalizer
 from stepform._options import SCALING_OPTIONS, Options
 from stepform._record import warn_of_other_options, warn_of_unknown_stride
-from stepform._specs.layout import Layout
 from stepform._specs.matching import Match, match
 from stepform._stats_keys import StatsByKey
 

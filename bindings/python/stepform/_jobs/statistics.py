@@ -12,11 +12,11 @@ from stepform._dataset.shards import Shard
 from stepform._dataset.statistics import exact_stats
 from stepform._episodes import Episodes
 from stepform._jobs.advice import warn_of_full_turns, warn_of_odd_poses
+from stepform._layout import Column, Layout
 from stepform._norm_stats import NormStats
 from stepform._options import CHUNK_OPTIONS, Options
 from stepform._record import Record
 from stepform._relative import Relative
-from stepform._specs.layout import Column, Layout
 from stepform._specs.reading import CHECKPOINT_SECONDS, EngineName, Location
 
 

@@ -16,12 +16,12 @@ from stepform._jobs.advice import warn_of_no_spread
 from stepform._jobs.correlation import check_cells, correlation_cholesky
 from stepform._jobs.selection import Selection
 from stepform._jobs.statistics import chunk_stats, record_of
+from stepform._layout import Layout
 from stepform._messages import option
 from stepform._norm_stats import NormStats, of_dimensions, only_pooled, padded, quantile_of
 from stepform._options import USUAL_QUANTILES, ColumnSpec, Options
 from stepform._record import Record
 from stepform._specs.group_columns import check_format
-from stepform._specs.layout import Layout
 from stepform._specs.relative_groups import (
     every_relative_group,
     paired_by_groups,

@@ -4,10 +4,10 @@ import dataclasses
 import re
 from collections.abc import Iterator
 
+from stepform._layout import Layout
 from stepform._messages import option, setting
 from stepform._options import Options
 from stepform._relative import POSITION_WIDTH, Angle, Pose
-from stepform._specs.layout import Layout
 
 _QUATERNION = re.compile(r"quat", re.IGNORECASE)
 _ROTATION = re.compile(r"quat|euler|rpy|orientation|(^|[_.])rot", re.IGNORECASE)

@@ -6,8 +6,8 @@ A model takes some of a dataset's groups, in an order of its own. Naming them as
 from collections.abc import Mapping, Sequence
 
 from stepform._arguments import ROLES, Format, Role
+from stepform._layout import Column, Group, Layout
 from stepform._options import ColumnSpec
-from stepform._specs.layout import Column, Group, Layout
 
 PREFIXES: dict[Role, str] = {"actions": "action/", "state": "state/"}
 RELATIVE_PREFIX = "relative_action/"

@@ -9,6 +9,7 @@ import numpy as np
 
 from stepform._arguments import ROLES, Floats, Role
 from stepform._core import DataError
+from stepform._layout import Column, Layout
 from stepform._messages import option
 from stepform._norm_stats import (
     PER_TIMESTAMP,
@@ -22,7 +23,6 @@ from stepform._norm_stats import (
 )
 from stepform._options import Options
 from stepform._specs.group_columns import RELATIVE_PREFIX
-from stepform._specs.layout import Column, Layout
 from stepform._specs.relative_groups import RelativeGroup, paired_by_groups, relative_groups
 from stepform._stats_keys import LEROBOT_NAMES, StatsByKey, key_for
 

@@ -4,10 +4,10 @@ import warnings
 from dataclasses import dataclass
 
 from stepform._core import DataError
+from stepform._layout import Group, Layout
 from stepform._messages import option, ranges, setting
 from stepform._options import Options
 from stepform._relative import Angle, Pose
-from stepform._specs.layout import Group, Layout
 
 # The forms in which GR00T reads an end effector's rotation, and what it calls each.
 GR00T_FORMS = {"rot6d_rows": "XYZ_ROT6D", "rotvec": "XYZ_ROTVEC"}

@@ -9,11 +9,11 @@ from pathlib import Path
 from stepform._arguments import ROLES, Format
 from stepform._core import DataError
 from stepform._formats.document import stats_in
+from stepform._layout import Layout
 from stepform._messages import option, printable
 from stepform._norm_stats import NormStats, arrays_of
 from stepform._options import Options
 from stepform._record import UNKNOWN_FUNCTION, Record
-from stepform._specs.layout import Layout
 from stepform._specs.reading import FUNCTIONS
 from stepform._stats_keys import Origin, StatsByKey
 from stepform._system.json_files import Json
@@ -60,7 +60,7 @@ class Checkpoint:
 
     def _record(self, job: Options) -> Record:
         if self.layout.actions:
-            chunk = self.layout.settle(job.chunk, prepared=False)
+            chunk = self.layout.with_flags(job.chunk, prepared=False)
             job = job.with_chunk(chunk).changed(**vars(self.layout.names))
             widths = chunk.model_widths(*(self.layout.width(role) for role in ROLES))
         else:

@@ -15,12 +15,12 @@ from stepform._formats.checkpoints.contents import (
     steps_as_options,
     width_of,
 )
+from stepform._layout import Column, Layout
 from stepform._messages import setting
 from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of, steps_of
 from stepform._options import ColumnSpec
 from stepform._relative import Pose
 from stepform._specs.group_columns import PREFIXES, RELATIVE_PREFIX, layout_of
-from stepform._specs.layout import Column, Layout
 from stepform._specs.relative_groups import GR00T_FORMS
 from stepform._system.json_files import Json, read_json
 

@@ -19,10 +19,10 @@ from stepform._formats.checkpoints.lerobot_steps import (
     UNNORMALIZE,
     Step,
 )
+from stepform._layout import Column, Layout
 from stepform._messages import option
 from stepform._norm_stats import NormStats
 from stepform._options import Options
-from stepform._specs.layout import Column, Layout
 from stepform._stats_keys import LEROBOT_NAMES
 from stepform._system.json_files import Json, read_json
 
