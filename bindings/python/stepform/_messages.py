@@ -112,3 +112,19 @@ def refuse(cause: str, problem: str, accepted: Collection[str]) -> None:
     """Raises DataError, unless the cause is accepted. `problem` has the place and the remedy."""
     if cause not in accepted:
         raise DataError(f"{problem}. If {CAUSES[cause]}, give {setting('accept', (cause,))}")
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """`error.add_note`, which Python 3.10 lacks. There a traceback leaves the note out."""
+    vars(error).setdefault("__notes__", []).append(note)
+
+
+@contextmanager
+def arising_in(name: str) -> Iterator[None]:
+    """Has an error name this place, unless it does already, or the name is empty."""
+    try:
+        yield
+    except Exception as error:
+        if name not in str(error):
+            add_note(error, f"in {name}")
+        raise

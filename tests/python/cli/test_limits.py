@@ -76,15 +76,15 @@ def test_statistics_files(tmp_path):
     sparse(tmp_path / "large.json", (4 << 30) + 1)
     sparse(tmp_path / "large.jsonl", 1 << 40)
     (tmp_path / "lists.json").write_text("[" * 10**7)
-    (tmp_path / "deep.json").write_text('{"a": {"mean": [1], "b": ' + "[" * 99 + "]" * 99 + "}}")
+    (tmp_path / "deep.json").write_text('{"a": ' * 10**5 + "1" + "}" * 10**5)
     (tmp_path / "quotes.json").write_text('"' + '\\"' * 10**6)
     (tmp_path / "digits.json").write_text('{"a": {"mean": [' + "9" * 10**7 + "]}}")
     (tmp_path / "lists.jsonl").write_text("[" * 10**7)
     cases = {
         "large.json": "at most 4 GiB",
         "large.jsonl": "at most 4 GiB",
-        "lists.json": "nested more than 100 deep",
-        "deep.json": "nested more than 100 deep",
+        "lists.json": "nested too deeply",
+        "deep.json": "nested too deeply",
         "quotes.json": "not valid JSON",
         "digits.json": "not valid JSON",
         "lists.jsonl": "line 1",

@@ -578,13 +578,6 @@ def test_accented_names_in_an_ascii_locale(tmp_path):
     assert sf.load_stats(tmp_path / "out")["actions"].mean == 2
 
 
-def test_a_pyarrow_that_needs_numpy_2_names_the_cure(tmp_path, monkeypatch):
-    monkeypatch.setattr(np, "__version__", "1.26.4")
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(ImportError, match=r"keep NumPy 1\.26\.4, run: pip install 'pyarrow<26'"):
-        sf.read_episodes(tmp_path)
-
-
 # The same kinds, in other forms
 
 

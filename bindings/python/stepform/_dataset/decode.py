@@ -10,8 +10,8 @@ from typing import TypeGuard
 from stepform import _core, tracing
 from stepform._dataset.columns import Columns
 from stepform._dataset.sources import File
+from stepform._messages import add_note
 from stepform._system.ahead import map_ahead
-from stepform._system.notes import add_note
 from stepform.corpus import NEXT_EPISODE, Corpus, Reader, Request, Summary
 from stepform.corpus._contract import Marker, Part, Table
 from stepform.corpus._faults import Doubt

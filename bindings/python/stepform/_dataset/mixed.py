@@ -15,10 +15,9 @@ from stepform._dataset.mixture import Mixture
 from stepform._dataset.source import Source, warn_of_left_out_column
 from stepform._episodes import Episodes
 from stepform._layout import Column, Layout
-from stepform._messages import option
+from stepform._messages import arising_in, option
 from stepform._options import Options
 from stepform._record import MixtureRecord
-from stepform._system.notes import arising_in
 from stepform.corpus import LeRobotCorpus, Summary
 
 

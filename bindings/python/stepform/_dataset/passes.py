@@ -12,9 +12,9 @@ from stepform._dataset.resume import Checkpoint
 from stepform._dataset.sample import Sample
 from stepform._dataset.shards import Shard, Shards
 from stepform._episodes import Episodes
+from stepform._messages import arising_in
 from stepform._norm_stats import NormStats
 from stepform._options import Options
-from stepform._system.notes import arising_in
 
 # A shard's widths, and the packed state of an accumulator that has taken in just that shard.
 _Share: TypeAlias = tuple[list[int], bytes]

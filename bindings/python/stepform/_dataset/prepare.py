@@ -6,8 +6,8 @@ import numpy as np
 
 from stepform._arrays import arrays
 from stepform._episodes import Episodes
+from stepform._messages import add_note
 from stepform._specs.reading import Prepare
-from stepform._system.notes import add_note
 
 
 def prepared(episodes: Episodes, prepare: Prepare) -> Episodes:

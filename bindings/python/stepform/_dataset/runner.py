@@ -18,8 +18,7 @@ from stepform._dataset.resume import Plan, ResumeFolder
 from stepform._dataset.shards import Ledger, Shard, Shards, SourceShards, slices_of
 from stepform._dataset.source import Source
 from stepform._episodes import Episodes
-from stepform._messages import option
-from stepform._system.notes import arising_in
+from stepform._messages import arising_in, option
 
 # Checkpoints fall between shards, so a run that records them keeps its shards this short.
 _FRAMES_BETWEEN_CHECKPOINTS = 1 << 17

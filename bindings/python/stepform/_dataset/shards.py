@@ -18,8 +18,7 @@ from stepform._dataset.reading import Loaded
 from stepform._dataset.sources import File, check_unchanged
 from stepform._dataset.survey import batched
 from stepform._episodes import Episodes
-from stepform._messages import option
-from stepform._system.notes import arising_in
+from stepform._messages import arising_in, option
 
 Change = Callable[[Episodes], Episodes]
 

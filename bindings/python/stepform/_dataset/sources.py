@@ -17,7 +17,6 @@ from stepform._dataset.mixture import Mixture
 from stepform._specs.reading import Location
 from stepform._system import urls
 from stepform._system.ahead import map_ahead
-from stepform._system.pyarrow_fit import pyarrow_problem
 from stepform._system.urls import without_secrets
 from stepform.corpus import (
     Corpus,
@@ -157,8 +156,6 @@ def _search(location: object) -> tuple[Sequence[Location], list[str]]:
 
 def discover(source: object) -> Sources:
     """Plain files come first, then LeRobot folders by path, then corpora as they are given."""
-    if problem := pyarrow_problem():
-        raise ImportError(problem)
     is_single = isinstance(source, str | bytes | Corpus | Mapping) or _is_stream(source)
     items = list(source) if isinstance(source, Iterable) and not is_single else [source]
     if not items:

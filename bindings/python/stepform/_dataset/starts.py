@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform._episodes import Episodes, as_starts
+from stepform._messages import add_note
 from stepform._specs.reading import Starts
-from stepform._system.notes import add_note
 
 
 def find_starts(episodes: Episodes, starts: Starts) -> NDArray[np.bool_]:

@@ -9,7 +9,6 @@ import numpy as np
 import stepform as sf
 from stepform import _core
 from stepform._arrays import arrays
-from stepform._system.pyarrow_fit import pyarrow_problem
 from stepform.cli.doctor_cases import Case, cases
 
 
@@ -23,8 +22,6 @@ def run(options: argparse.Namespace) -> int:
     _show("python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
     for package in ("numpy", "pyarrow", "torch"):
         _show(package, _version(package))
-    if reading_problem := pyarrow_problem():
-        _show("reading", f"unavailable: {reading_problem}")
     ops_problem = _custom_ops_problem()
     _show("custom ops", ops_problem or "loaded")
     _show("cpu", f"{backends.cpu_isa}, {sf.get_num_threads()} threads")

@@ -4,7 +4,7 @@ import enum
 import functools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -79,6 +79,7 @@ class Request:
     required: Sequence[str] = ()
     episodes: Sequence[int] | None = None
     malformed: int = 0
+    accepted: Collection[str] = ()
     # The columns that `select` may look for beside the usual ones, the first of the actions first.
     _named: Sequence[str] = field(default=(), init=False, repr=False)
     # Whether, short of an error, it needs to be told of no others.
@@ -90,15 +91,20 @@ class Request:
     _has_own_numbering: bool = field(default=False, init=False, repr=False)
 
 
+class DefaultAction(str):
+    """The name of one of the columns that a file's layout joins as the actions."""
+
+
 class DefaultState(str):
     """The name of the column that a file's layout has for the state."""
 
 
 class Marker(enum.Enum):
     NEXT_EPISODE = enum.auto()
+    GAP = enum.auto()  # Rows were dropped here, so a chunk ends.
 
 
-NEXT_EPISODE = Marker.NEXT_EPISODE
+NEXT_EPISODE, GAP = Marker.NEXT_EPISODE, Marker.GAP
 Part: TypeAlias = "Table | int | Marker"
 
 
