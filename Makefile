@@ -176,12 +176,14 @@ gpu-traffic: .venv/ready | system-packages
 
 # All that `scripts/gpu-check --prebuilt` and `scripts/gpu-tune --prebuilt` need on an offline machine.
 BUNDLE := build/gpu-bundle
+GPU_PYTHON ?= 3.12
 BUNDLED_PROGRAMS := build/dev/bin/stepform_tests build/dev/bin/stepform_bench
 gpu-bundle: programs
 	rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)/lib
 	cp $(BUNDLED_PROGRAMS) $(BUNDLE)
 	ldd $(BUNDLED_PROGRAMS) | awk '/lib(benchmark|gtest)/ { print $$3 }' | xargs -r cp -t $(BUNDLE)/lib
-	$(BIN)/pip download --quiet --no-deps --dest $(BUNDLE) tqdm typing-extensions
+	$(BIN)/pip download --quiet --no-deps --only-binary=:all: --python-version $(GPU_PYTHON) \
+	  --dest $(BUNDLE) tqdm typing-extensions zlib-ng
 ifdef STEPFORM_TEST_DATA
 	mkdir -p $(BUNDLE)/test-data/data/lerobot $(BUNDLE)/test-data/golden
 	cp -RL --no-preserve=mode "$(STEPFORM_TEST_DATA)"/data/lerobot/g1 $(BUNDLE)/test-data/data/lerobot

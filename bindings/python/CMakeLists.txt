@@ -3,7 +3,6 @@ find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_dir}/cmake")
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/chunker.cpp
-  native/crc32.cpp
   native/device_array.cpp
   native/loader_rows.cpp
   native/module.cpp

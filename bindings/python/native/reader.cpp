@@ -5,7 +5,6 @@
 
 #include <system_error>
 
-#include "bindings/python/native/crc32.hpp"
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/pickle_limits.hpp"
@@ -88,13 +87,6 @@ void bind_reader(nb::module_& module) {
     const nb::gil_scoped_release released;
     check_pickle(
         {static_cast<const char*>(pickle.view.data), static_cast<std::size_t>(pickle.view.size())});
-  });
-  module.def("advance_crc32", [](nb::handle bytes, std::uint32_t crc) {
-    const Operand data = input(bytes, "the bytes");
-    const std::size_t taken = advance_crc32(
-        {static_cast<const std::byte*>(data.view.data), static_cast<std::size_t>(data.view.size())},
-        crc);
-    return nb::make_tuple(taken, crc);
   });
   nb::class_<EpisodeReader>(module, "EpisodeReader")
       .def(

@@ -14,7 +14,7 @@ from stepform._core import (
     get_num_threads,
     set_num_threads,
 )
-from stepform._dataset.mixture import Mixture
+from stepform._dataset import Mixture
 from stepform._episodes import Episodes
 from stepform._formats.load import load_stats
 from stepform._formats.save import save_stats

@@ -1,8 +1,11 @@
 """Users' arguments, checked and copied into plain values that cannot change."""
 
 import dataclasses
+import math
 import operator
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 import numpy as np
@@ -14,6 +17,11 @@ Booleans: TypeAlias = Sequence[bool] | NDArray[np.bool_]
 Integers: TypeAlias = Sequence[int] | NDArray[np.integer]
 ColumnNames: TypeAlias = str | Sequence[str] | None
 Floats: TypeAlias = NDArray[np.float64]
+Weights: TypeAlias = Sequence[float] | NDArray[np.floating] | NDArray[np.integer]
+Location: TypeAlias = str | os.PathLike[str]
+# The state is None where there is none, and either result may be of any kind of array.
+Prepare: TypeAlias = Callable[[NDArray[np.float32], Any], tuple[object, object]]
+Starts: TypeAlias = Callable[[NDArray[np.float32], NDArray[np.float32] | None], object]
 
 Mode: TypeAlias = Literal["mean_std", "quantile", "min_max"]
 RecipeMode: TypeAlias = Literal[Mode, "identity"]
@@ -28,6 +36,7 @@ CONVENTIONS: tuple[Convention, ...] = get_args(Convention)
 EDGES: tuple[Edge, ...] = get_args(Edge)
 FORMATS: tuple[Format, ...] = get_args(Format)
 ROLES: tuple[Role, ...] = get_args(Role)
+FUNCTIONS = ("prepare", "starts")  # The keywords that take a user's own code.
 
 
 def check_choice(value: object, name: str, choices: Collection[str]) -> None:
@@ -101,3 +110,34 @@ def spec_from(kind: type[_Spec], options: Mapping[str, object]) -> _Spec:
     names = {part.name for part in dataclasses.fields(make)}
     spec: _Spec = make(**{name: value for name, value in options.items() if name in names})
     return spec
+
+
+def _weight(value: object, name: str) -> float:
+    if not isinstance(value, Real):
+        raise TypeError(f"the weight of {name} must be a number, not {value!r}")
+    weight = float(value)
+    if not math.isfinite(weight) or weight < 0:
+        raise ValueError(f"the weight of {name} must be finite and not negative, not {value}")
+    return weight
+
+
+def shares(weights: Weights, names: Sequence[str]) -> tuple[float, ...]:
+    """The weights of the sources with these names, scaled to sum to 1."""
+    given = small_array(weights).tolist() if hasattr(weights, "shape") else weights
+    if isinstance(given, str | bytes) or not isinstance(given, Sequence):
+        raise TypeError(f"weights must be a list of numbers, one for each source, not {weights!r}")
+    if not names:
+        raise ValueError("there are no sources to weigh")
+    if len(given) != len(names):
+        raise ValueError(
+            f"each source needs one weight, but there are {len(given)} for these {len(names)}: "
+            f"{', '.join(names)}"
+        )
+    values = [_weight(value, name) for value, name in zip(given, names, strict=True)]
+    if not any(values):
+        raise ValueError(f"every weight is 0, so nothing counts of {', '.join(names)}")
+    # Scaling by a power of two is exact, and keeps the sum finite.
+    exponent = math.frexp(max(values))[1]
+    values = [math.ldexp(value, -exponent) for value in values]
+    total = math.fsum(values)
+    return tuple(value / total for value in values)

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from stepform._arguments import integer
+from stepform._arguments import Weights, integer, shares
 from stepform._arrays import arrays
 from stepform._arrays.arrays import Array
 from stepform._chunker import Chunker
 from stepform._loader import sources
 from stepform._loader.batches import Batcher
 from stepform._loader.order import Rows, Shuffler, mixed_order
-from stepform._specs.weights import Weights, shares
 
 # What fixes the order only in a state of version 2: that of a mixture, or of episodes with starts.
 _SINCE_VERSION_2 = ("sources", "weights", "starts")

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
-from stepform._arguments import Floats, Format
-from stepform._dataset.mixture import refuse_mixture
-from stepform._dataset.run import Run, RunOptions
+from stepform._arguments import Floats, Format, Location
+from stepform._dataset import Dataset, RunOptions, refuse_mixture
 from stepform._formats import gr00t, load, save
 from stepform._jobs import chunk_files
 from stepform._jobs.adopt import keyed
@@ -22,7 +21,6 @@ from stepform._messages import option
 from stepform._norm_stats import NormStats
 from stepform._options import OPTION_NAMES, SCALING_OPTIONS, Options
 from stepform._recipe import Recipe
-from stepform._specs.reading import Location
 from stepform._stats_keys import Origin, StatsByKey
 from stepform._system.atomic import check_writable
 from stepform._system.urls import on_disk, without_secrets
@@ -54,11 +52,10 @@ def write_stats(
         save.stats_file(path, format), format, quantiles, pad_stats, correlation, embodiment
     )
     spec.check(job)
-    run = Run(source, job, options, relative_groups=format == "gr00t" and job.horizon > 1)
+    dataset = Dataset(source, job, options, needs_state=format == "gr00t" and job.horizon > 1)
     if recorded is not None:
-        recorded.warn_of_forgotten(run.function_names, run.mixture, "the recipe")
-    keys = write_stats_file(run, spec)
-    run.report()
+        recorded.warn_of_forgotten(dataset.function_names, dataset.mixture, "the recipe")
+    keys = write_stats_file(dataset, spec)
     return {spec.file: keys}
 
 
@@ -68,11 +65,12 @@ def compute_correlation(source: object, recipe: Recipe, **options: Unpack[RunOpt
     It is `[H * W, H * W]`, for chunks padded to width `W`.
     """
     check_cells(recipe.horizon, recipe.pad_to or 1)
-    run = Run(source, recipe._job, options)
-    if not run.is_prepared:
-        check_cells(recipe.horizon, run.layout.width("actions") + run.job.added_width)
-    factor = correlation_cholesky(run, run.job, chunk_stats(run, run.job.chunk, ())["actions"])
-    run.report()
+    dataset = Dataset(source, recipe._job, options)
+    if not dataset.is_prepared:
+        check_cells(recipe.horizon, dataset.schema().width("actions") + dataset.options.added_width)
+    factor = correlation_cholesky(
+        dataset, dataset.options, chunk_stats(dataset, dataset.options.chunk, ())["actions"]
+    )
     return factor
 
 
@@ -115,9 +113,8 @@ def check_stats(
         stats = _own_stats(source)
         stated = stats.origin.record.job.values if stats.origin.record else {}
     stated = {**(stats.origin.settled or {}), **stated, **given}
-    run = Run(source, Options.of(stated), options)
-    report = check(run, stats, stated.keys(), tolerance, None if plot is None else Path(plot))
-    run.report()
+    dataset = Dataset(source, Options.of(stated), options)
+    report = check(dataset, stats, stated.keys(), tolerance, None if plot is None else Path(plot))
     return report
 
 
@@ -157,8 +154,7 @@ def write_chunks(
     check_writable(folder)
     if options.get("device", "auto") == "auto":
         options["device"] = "cpu"  # Its kernel outruns the disk: a GPU would add two transfers.
-    run = Run(source, job, options)
+    dataset = Dataset(source, job, options)
     stats = None if recipe.stats is None else recipe._stats
-    shapes = chunk_files.write_chunk_files(run, stats, folder)
-    run.report()
+    shapes = chunk_files.write_chunk_files(dataset, stats, folder)
     return {folder / name: shape for name, shape in shapes.items()}

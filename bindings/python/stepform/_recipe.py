@@ -12,17 +12,18 @@ from typing_extensions import Unpack
 from stepform import tracing
 from stepform._arguments import (
     Format,
+    Location,
     Role,
     freeze,
 )
 from stepform._arrays import arrays
 from stepform._arrays.arrays import Array, SameKind
 from stepform._chunker import Chunker, pose_doubts
-from stepform._dataset.mixture import refuse_mixture
-from stepform._dataset.run import ReadOptions, Run, RunOptions
+from stepform._dataset import Dataset, ReadOptions, RunOptions, refuse_mixture
 from stepform._formats import gr00t, load, save
 from stepform._formats.save_recipe import save_recipe
 from stepform._jobs.adopt import adopt, by_role, keyed
+from stepform._jobs.advice import warn_of_odd_columns
 from stepform._jobs.fit import fit
 from stepform._jobs.normalizers import normalizers
 from stepform._norm_stats import NormStats
@@ -30,7 +31,6 @@ from stepform._normalizer import Normalizer
 from stepform._options import OPTION_NAMES, OptionFields, Options
 from stepform._record import Record
 from stepform._specs.history import own_step, warn_of_likely_history
-from stepform._specs.reading import Location
 from stepform._stats_keys import StatsByKey
 
 
@@ -67,10 +67,9 @@ class Recipe(OptionFields):
         The options are those of `compute_stats` that say what is read and how the work runs.
         """
         with tracing.span("stepform.fit", horizon=self.horizon):
-            run = Run(source, self._job, options)
-            stats = fit(run, None if self.stats is None else self._stats.origin.record)
-        run.report()
-        return self._of(run.job, stats)
+            dataset = Dataset(source, self._job, options)
+            stats = fit(dataset, None if self.stats is None else self._stats.origin.record)
+        return self._of(dataset.options, stats)
 
     def with_stats(
         self, stats: Mapping[str, NormStats], source: object, **options: Unpack[ReadOptions]
@@ -79,7 +78,7 @@ class Recipe(OptionFields):
 
         Use it for a policy that is trained already. `check_stats` tells whether they fit the data.
         """
-        return self._of(*adopt(Run(source, self._job, options), keyed(stats)))
+        return self._of(*adopt(Dataset(source, self._job, options), keyed(stats)))
 
     def save(
         self, path: Location, format: Format = "openpi", *, embodiment: str | None = None
@@ -106,20 +105,19 @@ class Recipe(OptionFields):
             "batch_size, weights=mixture.weights)",
         )
         stats = self._stats
-        run = Run(source_or_episodes, self._job, options)
-        episodes, record = run.read(), stats.origin.record
-        widths = run.job.model_widths(*episodes._widths)
+        dataset = Dataset(source_or_episodes, self._job, options)
+        episodes, record = dataset.read(), stats.origin.record
+        widths = dataset.options.model_widths(*episodes._widths)
         if record is not None and widths != record.widths:
             raise ValueError(f"the recipe was fitted to widths {record.widths}, not to {widths}")
-        layout = run.layout if run.layout.actions or record is None else record.layout
-        job, made = normalizers(stats, layout, run.job, widths)
+        layout = dataset.schema() if dataset.schema().actions or record is None else record.layout
+        job, made = normalizers(stats, layout, dataset.options, widths)
         if record is not None:
-            record.warn_of_other_data(layout, run.function_names, stats.origin.name)
+            record.warn_of_other_data(layout, dataset.function_names, stats.origin.name)
         if record is None:
-            run.warn_of_odd_columns(job.chunk)
+            warn_of_odd_columns(dataset, job.chunk)
         for doubt in pose_doubts(episodes, job.chunk):
             warnings.warn(doubt, stacklevel=2)
-        run.report()
         return Chunker._of(
             episodes, job.chunk, made["actions"], made.get("state"), self.pad_to, dtype
         )

@@ -8,12 +8,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepform._arguments import FORMATS, ROLES, Format, check_choice, integer
+from stepform._arguments import FORMATS, FUNCTIONS, ROLES, Format, check_choice, integer, shares
 from stepform._layout import Column, Feature, Group, Layout
 from stepform._messages import option, setting
 from stepform._options import OPTION_NAMES, ColumnSpec, Options
-from stepform._specs.reading import FUNCTIONS
-from stepform._specs.weights import shares
 
 VERSION = 1
 UNKNOWN_FUNCTION = ""

@@ -196,7 +196,7 @@ def test_numbering_restarts(tmp_path, memory, files, restarts):
     for place, numbers in enumerate(files):
         write({"action": numbers, "episode_index": numbers}, tmp_path / f"{place}/x.parquet")
     _, found = warnings_of(sf.compute_stats, tmp_path, memory=memory)
-    assert len(found) == restarts
+    assert bool(found) == restarts
     assert all("episode 0 comes again, after " in warning for warning in found)
 
 
@@ -205,7 +205,7 @@ def test_frames_are_missing(tmp_path, memory):
     for name, episode, frames in (("a", 0, [5, 4, 1, 0]), ("b", 1, [1, 2]), ("c", 1, [7, 8])):
         table = {"action": frames, "frame_index": frames, "episode_index": [episode] * len(frames)}
         write(table, tmp_path / f"{name}.parquet")
-    _, (warning,) = warnings_of(sf.compute_stats, tmp_path, memory=memory)
+    warning = "".join(warnings_of(sf.compute_stats, tmp_path, memory=memory)[1])
     assert "a.parquet, row 1: episode 0 goes from frame 1 to frame 4" in warning
     assert "c.parquet, row 0: episode 1 goes from frame 2 to frame 7" in warning
 
@@ -217,8 +217,8 @@ def test_a_folder_lacks_frames_beside_another(tmp_path, memory):
         lerobot(
             data / folder, [{"action": [1.0, 2, 3][: 3 - (folder == "b")]}], total_frames=listed
         )
-    for _ in range(2):  # A finished folder warns as well.
-        _, (warning,) = warnings_of(sf.compute_stats, data, memory=memory, resume=tmp_path / "r")
+    for resume in (None, tmp_path / "r"):
+        _, (warning,) = warnings_of(sf.compute_stats, data, memory=memory, resume=resume)
         assert "a: meta/info.json lists 4 frames, but the files hold 3" in warning
         assert "b: meta/info.json lists 1 frames, but the files hold 2" in warning
         assert "c: meta" not in warning
@@ -378,7 +378,7 @@ def refuse(actions, state):
     ("hold_window", "prepare", "kept"),
     [(1, None, "ae"), (2, None, "ace"), (1, negate, "ae"), (2, mend, "abce"), (1, refuse, "ae")],
 )
-def test_every_command_skips_the_same_files(tmp_path, memory, hold_window, prepare, kept):
+def test_every_command_skips_the_same_files(tmp_path, caplog, memory, hold_window, prepare, kept):
     data, out = tmp_path / "data", tmp_path / "out"
     for name, actions in (("a", [1.0, 2]), ("b", [NAN, 2]), ("c", [1, NAN]), ("e", [3.0, 4])):
         write({"action": actions, "state": [0.0, 1]}, data / f"{name}.parquet")
@@ -392,9 +392,10 @@ def test_every_command_skips_the_same_files(tmp_path, memory, hold_window, prepa
     ]
     for job in jobs + [functools.partial(sf.read_episodes, data)] * (hold_window == 1):
         summary = Summary()
-        _, found = warnings_of(job, skip_bad=True, prepare=prepare, summary=summary)
+        caplog.clear()
+        job(skip_bad=True, prepare=prepare, summary=summary)
         assert [Path(name).stem for name in summary.skipped] == [n for n in "0bcd" if n not in kept]
-        assert all(any(f"left out {name}" in text for text in found) for name in summary.skipped)
+        assert all(f"left out {name}" in caplog.text for name in summary.skipped)
         assert summary.frames == 2 * len(kept)
     assert np.isfinite(np.load(out / "actions.npy")).all()
 
@@ -406,27 +407,26 @@ def test_blank_rows_are_counted_from_the_episodes_start_across_files(tmp_path):
     assert sf.compute_stats(tmp_path, hold_window=2, skip_bad=True)["actions"].count == 3
 
 
-def test_bad_files_make_room_under_max_frames(tmp_path):
+def test_bad_files_make_room_under_max_frames(tmp_path, caplog):
     for name, actions in (("a", [NAN, 1]), ("b", [NAN, 2]), ("c", [3.0, 4]), ("d", [5.0])):
         write({"action": actions}, tmp_path / f"{name}.parquet")
-    read, found = warnings_of(values, tmp_path, prepare=negate, skip_bad=True, max_frames=2)
-    assert (read, len(found)) == ([-3, -4], 2)
+    read = values(tmp_path, prepare=negate, skip_bad=True, max_frames=2)
+    assert (read, len(caplog.records)) == ([-3, -4], 2)
 
 
-def test_the_odd_file_is_skipped_even_if_it_is_the_first(tmp_path):
+def test_the_odd_file_is_skipped_even_if_it_is_the_first(tmp_path, caplog):
     write({"action": [9.0]}, tmp_path / "a.parquet")
     write({"action": [[9.0, 9]], "state": [9.0]}, tmp_path / "b.parquet")
     for name in "cd":
         write({"action": [1.0], "state": [[2.0, 2]]}, tmp_path / f"{name}.parquet")
-    read, found = warnings_of(values, tmp_path, skip_bad=True)
-    assert (read, len(found)) == ([1, 1], 2)
+    assert (values(tmp_path, skip_bad=True), len(caplog.records)) == ([1, 1], 2)
 
 
 def test_a_skipped_file_does_not_hide_an_episode_that_is_not_there(tmp_path):
     write({"action": [1.0]}, tmp_path / "a.parquet")
     (tmp_path / "b.parquet").touch()
     _, found = warnings_of(values, tmp_path, skip_bad=True, episodes=[0, 70])
-    assert "episodes 70 were not found" in found[1]
+    assert "episodes 70 were not found" in found[0]
 
 
 def test_a_fault_of_the_machine_is_no_bad_file(tmp_path):

@@ -116,13 +116,14 @@ def test_sources_of_any_kind_with_their_own_usual_columns(folders, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["lerobot", "gr00t"])
-def test_files_by_column_weigh_the_columns_that_all_sources_have(folders, tmp_path, format):
+def test_files_by_column_weigh_the_columns_that_all_sources_have(folders, tmp_path, caplog, format):
     for file in folders[0].glob("data/*/*.parquet"):
         table = pq.read_table(file)
         write(table.append_column("reward", table["index"]), file)
     mixture = sf.Mixture(folders, [1, 1])
-    with pytest.warns(UserWarning, match=r"left out column 'reward': source 1 \(.*small\) has no"):
+    with caplog.at_level("INFO", "stepform"):
         sf.write_stats(mixture, tmp_path / "out", format=format, resume=tmp_path / "resume")
+    assert f"left out column 'reward': source 1 ({folders[1]}) has no" in caplog.text
     stats = sf.load_stats(tmp_path / "out")
     assert stats["index"].mean == (199 / 2 + 20 / 2) / 2
     assert_equal(stats["action"].q99, sf.compute_stats(mixture)["actions"].q99)

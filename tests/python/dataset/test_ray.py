@@ -241,7 +241,8 @@ def test_a_usable_gpu_keeps_one_process_until_it_dies(engine_with, tmp_path):
         return os.environ["CUDA_VISIBLE_DEVICES"], os.getpid(), "torch" in sys.modules
 
     engine = engine_with("1")
-    assert engine.device("auto") == engine.device("cuda") == 0
+    assert (engine.device("auto"), bool(ray_gpus._ALIVE)) == (HOST, False)  # The CPUs are faster.
+    assert engine.device("cuda") == 0
     passes = [dict(engine.map(where, range(6), gpu=True)) for _ in range(2)]
     assert [sorted(results) for results in passes] == [list(range(6))] * 2
     ((gpu, process, has_torch),) = {*passes[0].values(), *passes[1].values()}
@@ -254,9 +255,7 @@ def test_a_usable_gpu_keeps_one_process_until_it_dies(engine_with, tmp_path):
     assert not ray_gpus._ALIVE
 
 
-def test_auto_passes_over_gpus_that_the_build_has_no_code_for(engine_with):
+def test_gpus_that_the_build_has_no_code_for_are_refused(engine_with):
     engine = engine_with()
-    with pytest.warns(UserWarning, match="there is no code; running on the CPU"):
-        assert engine.device("auto") == HOST
     with pytest.raises(sf.CudaError, match="on Ray's workers, there is no code"):
         engine.device("cuda")

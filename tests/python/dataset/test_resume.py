@@ -15,10 +15,9 @@ import pytest
 import stepform as sf
 from datasets_on_disk import random_episodes, write_lerobot
 from reference import assert_same_statistics
-from stepform._dataset import passes as _passes
-from stepform._dataset import runner as _runner
+from stepform._dataset.passes import Passes
 from stepform.cli import main
-from stepform.corpus import Corpus, Reader, Unit
+from stepform.corpus import Corpus, Reader, Summary, Unit
 
 OPTIONS = {"horizon": 4, "delta": [True, True]}
 
@@ -35,15 +34,15 @@ class StopError(Exception):
 @pytest.fixture
 def scans(monkeypatch):
     """The frames of each scan so far. Appending None makes the scan after the next two fail."""
-    frames, scan = [], _passes._scan
+    frames, scan = [], Passes.scan
 
-    def counted(engine, episodes, *rest):
+    def counted(passes, shard, episodes, advance):
         if frames[-3:-2] == [None]:
             raise StopError
         frames.append(episodes.num_frames)
-        scan(engine, episodes, *rest)
+        scan(passes, shard, episodes, advance)
 
-    monkeypatch.setattr(_passes, "_scan", counted)
+    monkeypatch.setattr(Passes, "scan", counted)
     return frames
 
 
@@ -93,7 +92,7 @@ def test_killed_at_20_seeded_moments(data, tmp_path):
 
 @pytest.mark.parametrize("memory", [None, "200kB"])
 def test_finished_shards_are_not_scanned_again(data, tmp_path, monkeypatch, scans, device, memory):
-    monkeypatch.setattr(_runner, "_FRAMES_BETWEEN_CHECKPOINTS", 1000)
+    monkeypatch.setattr("stepform._dataset.division._FRAMES_BETWEEN_CHECKPOINTS", 1000)
     options = OPTIONS | {"memory": memory, "checkpoint_seconds": 0, "device": device}
     expected = sf.compute_stats(data, resume=tmp_path / "whole", **options)
     uninterrupted, resumed = scans.copy(), []
@@ -225,14 +224,16 @@ def test_a_checkpoint_without_digests_is_not_trusted_with_a_prepare(tmp_path):
     run["options"]["prepare"] = "Scaled"
     (resume / "run.json").write_text(json.dumps(run))
     options = {"horizon": 2, "delta": [True], "prepare": Scaled(100)}
-    with pytest.warns(UserWarning, match="the statistics start again"):
-        stats = sf.compute_stats(Formula(), resume=resume, **options)
+    stats = sf.compute_stats(Formula(), resume=resume, **options)
     assert_same_statistics(stats, sf.compute_stats(Formula(), **options))
 
 
 def test_bad_files_are_not_looked_for_again(data, tmp_path, spans):
     next(data.rglob("*.parquet")).write_bytes(b"")
     for _ in range(2):
-        with pytest.warns(UserWarning, match="left out"):
-            sf.compute_stats(data, resume=tmp_path / "resume", memory="200kB", skip_bad=True)
+        summary = Summary()
+        sf.compute_stats(
+            data, resume=tmp_path / "r", memory="200kB", skip_bad=True, summary=summary
+        )
+        assert len(summary.skipped) == 1
     assert [span.name for span in spans()].count("stepform.survey") == 1

@@ -5,7 +5,6 @@ import resource
 import shutil
 import tempfile
 import warnings
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +15,6 @@ import pytest
 
 import stepform as sf
 from reference import assert_same_statistics
-from stepform import _core
 from stepform._dataset.source import Source
 from stepform.cli import main
 
@@ -178,14 +176,6 @@ def test_a_frame_that_two_batches_hold_makes_a_file_bad(tmp_path, monkeypatch):
     write(tmp_path, np.r_[ORDERS["interleaved"], 333])
     with pytest.raises(sf.DataError, match="row 600: column 'frame_index' repeats frame 33"):
         sf.compute_stats(tmp_path, skip_bad=True)
-
-
-def test_the_digest_is_that_of_zlib():
-    data = np.random.default_rng(0).integers(256, size=5000, dtype=np.uint8)
-    for first, size in [(0, 0), (1, 63), (0, 64), (3, 128), (5, 200), (7, 4993)]:
-        some = data[first : first + size]
-        taken, crc = _core.advance_crc32(some, 0xDEADBEEF)
-        assert zlib.crc32(some[taken:], crc) == zlib.crc32(some, 0xDEADBEEF)
 
 
 def test_small_files_that_are_read_together_may_differ(tmp_path):

@@ -116,11 +116,13 @@ def test_streaming_holds_a_bounded_number_of_frames(tmp_path, monkeypatch):
     episodes = random_episodes([50] * 40)
     root = write_lerobot(tmp_path, episodes)
     held = []
-    scan = _passes._scan
+    scan = _passes.Passes.scan
     monkeypatch.setattr(
-        _passes,
-        "_scan",
-        lambda e, shard, *rest: (held.append(shard.num_frames), scan(e, shard, *rest)),
+        _passes.Passes,
+        "scan",
+        lambda self, shard, own, advance: (
+            held.append(own.num_frames) or scan(self, shard, own, advance)
+        ),
     )
     options = {"horizon": 3, "episodes": range(3, 40), "prepare": lambda a, s: (-a, s)}
     streamed = sf.compute_stats(root, memory=40_000, **options)

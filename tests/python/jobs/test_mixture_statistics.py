@@ -98,14 +98,14 @@ def test_streamed_and_resumed_after_each_shard(tmp_path, monkeypatch, seed):
     held = sf.compute_stats(sf.Mixture(sources, weights), device="cpu", **options)
     run = {"memory": "150kB", "device": "cpu"}
     assert_same_statistics(sf.compute_stats(mixture, **run, **options), held)
-    scan, scanned = passes._scan, []
+    scan, scanned = passes.Passes.scan, []
 
-    def scan_once(*arguments):
+    def scan_once(*arguments, **keywords):
         if scanned:
             raise InterruptedError
-        scanned.append(scan(*arguments))
+        scanned.append(scan(*arguments, **keywords))
 
-    monkeypatch.setattr(passes, "_scan", scan_once)
+    monkeypatch.setattr(passes.Passes, "scan", scan_once)
     stats, stops = None, 0
     while stats is None:
         scanned.clear()
@@ -123,7 +123,9 @@ def test_streamed_and_resumed_after_each_shard(tmp_path, monkeypatch, seed):
 def test_brackets_that_miss(workspace):
     for seed in range(3):
         sources, weights, options = hard_mixture(seed)
-        native = Options.of(options).chunk.native_stats(options["quantiles"], workspace)
+        native = Options.of(options | {"quantiles": (0, 1)}).native_stats(
+            options["quantiles"], workspace
+        )
         for weight in weights:
             native.mix(weight, "")
         engine = _core.StatsEngine(7, 7, native, -1)

@@ -63,14 +63,14 @@ def test_streamed(tmp_path, seed):
 def test_resumed_after_each_shard(tmp_path, monkeypatch, seed):
     episodes, options, rule = sampled_job(seed) if seed == 4 else (*hard_job(seed), None)
     data = write_lerobot(tmp_path / "data", episodes, "v3.0")
-    scan, scanned = passes._scan, []
+    scan, scanned = passes.Passes.scan, []
 
-    def scan_once(*arguments):
+    def scan_once(*arguments, **keywords):
         if scanned:
             raise InterruptedError
-        scanned.append(scan(*arguments))
+        scanned.append(scan(*arguments, **keywords))
 
-    monkeypatch.setattr(passes, "_scan", scan_once)
+    monkeypatch.setattr(passes.Passes, "scan", scan_once)
     run = {"memory": "150kB", "device": "cpu", "resume": tmp_path / "r", "checkpoint_seconds": 0}
     stats, stops = None, 0
     while stats is None:
@@ -94,7 +94,9 @@ def test_data_of_one_kind_streams_in_one_pass(tmp_path, spans):
 
 def from_guess(sample, episodes, options, workspace, apart):
     """The statistics and their passes. Shards that are `apart` each take a fork, as on Ray."""
-    native = Options.of(options).chunk.native_stats(options["quantiles"], workspace)
+    native = Options.of(options | {"quantiles": (0, 1)}).native_stats(
+        options["quantiles"], workspace
+    )
 
     def restored(engine):
         copy = _core.StatsEngine(*episodes._widths, native, HOST)
@@ -105,9 +107,9 @@ def from_guess(sample, episodes, options, workspace, apart):
     engine.guess_from([(sample, episodes.num_frames)])
     while not engine.done:
         start = engine.fork()
-        for shard in slices_of(episodes, episodes.num_frames // 5):
+        for _, load in slices_of(episodes, episodes.num_frames // 5):
             worker = start.fork() if apart else engine
-            worker.add(shard.load().episodes, lambda frames: None)
+            worker.add(load().episodes, lambda frames: None)
             if apart:
                 engine.merge(restored(worker))
             engine = restored(engine)

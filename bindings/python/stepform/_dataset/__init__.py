@@ -1,1 +1,21 @@
-"""Turns sources into episodes, and runs work over them within a memory budget."""
+"""Datasets: their sources, their shards, and the work that is mapped over those."""
+
+from stepform._dataset.dataset import Dataset
+from stepform._dataset.keywords import FrameOptions, ReadOptions, RunOptions
+from stepform._dataset.mixture import Mixture, refuse_mixture
+from stepform._dataset.passes import exact_stats
+from stepform._dataset.progress import progress_bar
+from stepform._dataset.shards import Shard, Shards
+
+__all__ = [
+    "Dataset",
+    "FrameOptions",
+    "Mixture",
+    "ReadOptions",
+    "RunOptions",
+    "Shard",
+    "Shards",
+    "exact_stats",
+    "progress_bar",
+    "refuse_mixture",
+]

@@ -8,9 +8,9 @@ from stepform import _core, tracing
 from stepform._dataset.columns import Columns
 from stepform._dataset.decode import Decoder, has_rows, is_read_by_column
 from stepform._dataset.first_rows import row_shape
+from stepform._dataset.keywords import ReadSpec
 from stepform._dataset.numbers import Numbers, with_episode
 from stepform._dataset.sources import File
-from stepform._specs.reading import ReadSpec
 from stepform.corpus import NEXT_EPISODE
 from stepform.corpus._contract import Table
 from stepform.corpus._faults import is_bad_file

@@ -61,7 +61,8 @@ class Doubts:
         return [Doubt(cause, where) for cause, places in self._places.items() for where in places]
 
     def warn(self) -> None:
-        for cause, places in sorted(self._places.items()):
+        found, self._places = self._places, {}
+        for cause, places in sorted(found.items()):
             warnings.warn(f"{some_of(places)}. {_advice(cause)}", stacklevel=4)
 
 

@@ -1,15 +1,23 @@
-"""Where a run's tasks execute: in this process, or on Ray."""
+"""Where a job's tasks run: in this process, or on Ray."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from stepform import _core
-from stepform._arrays.arrays import HOST, _backends, parse_device
-from stepform._dataset.budget import Budget
+from stepform._arguments import check_choice
+from stepform._arrays import arrays
+from stepform._arrays.arrays import HOST
+from stepform._dataset.keywords import ENGINE_NAMES
+from stepform._dataset.ray import RayEngine
+from stepform._episodes import Episodes
+from stepform._messages import logger
 from stepform._system.ahead import map_ahead
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# With fewer values than this, the CPU is done about as soon as CUDA has started.
+_VALUES_WORTH_A_GPU = 1 << 31
 
 
 class Engine(Protocol):
@@ -23,33 +31,18 @@ class Engine(Protocol):
     def map_in_order(
         self, task: Callable[[Item], Result], items: Sequence[Item]
     ) -> Iterator[Result]:
-        """For many small tasks."""
+        """The results of many small tasks, in the order of the items."""
 
     def records(
         self, read: Callable[[Sequence[Item]], Iterable[object]], items: Sequence[Item]
     ) -> object:
         """All that `read` gives of the items, lazily, in the engine's own kind of collection."""
 
-    def for_tasks(self, value: Item, stand_in: Callable[[], Result]) -> Item | Result:
-        """What tasks get for a `value` that is tied to this process: itself, or its stand-in."""
-
-    def check_reaches(self, what: str) -> None:
-        """Raises ValueError unless tasks can use `what`, which is in this process's memory."""
-
-    def room(self, budget: Budget, device: int) -> int:
-        """The bytes of episodes that this process may hold for the tasks."""
-
-    def workspace(self, budget: Budget, device: int) -> int:
-        """The bytes that a task's statistics may take."""
-
     def shard_frames(self, frames: int, gpu: bool) -> int:
         """The largest shard that keeps every worker busy."""
 
-    def capacity(self) -> tuple[int, int]:
-        """The workers' CPUs and GPUs."""
-
     def device(self, asked: object) -> int:
-        """Where the tasks start out, for the `device` that the user gave."""
+        """The device for data that is read from files, given the user's `device`."""
 
 
 class LocalEngine:
@@ -72,24 +65,28 @@ class LocalEngine:
     ) -> object:
         return read(items)
 
-    def for_tasks(self, value: Item, stand_in: Callable[[], Result]) -> Item | Result:
-        return value
-
-    def check_reaches(self, what: str) -> None:
-        """Tasks run in this process."""
-
-    def room(self, budget: Budget, device: int) -> int:
-        return budget.on(device).episodes
-
-    def workspace(self, budget: Budget, device: int) -> int:
-        return budget.on(device).workspace
-
     def shard_frames(self, frames: int, gpu: bool) -> int:
         return frames
 
-    def capacity(self) -> tuple[int, int]:
-        return _core.get_num_threads(), len(_backends().cuda_devices)
-
     def device(self, asked: object) -> int:
         """With "auto" the data is read first, as only its size says whether a GPU pays."""
-        return HOST if asked == "auto" else parse_device(asked)
+        return HOST if asked == "auto" else arrays.parse_device(asked)
+
+
+def engine_named(name: str) -> Engine:
+    check_choice(name, "engine", ENGINE_NAMES)
+    return RayEngine() if name == "ray" else LocalEngine()
+
+
+def auto_device(episodes: Episodes, horizon: int) -> int:
+    """The episodes' own GPU, or for much work a GPU that this build runs on, or the CPU."""
+    device = arrays.device_of(episodes.actions)
+    values = episodes.num_frames * horizon * episodes.actions.shape[1]
+    # Not the cached answer: a forked child may have lost the GPU that its parent had.
+    if device != HOST or values < _VALUES_WORTH_A_GPU or not _core.backends().cuda_devices:
+        return device
+    try:
+        return arrays.parse_device("cuda")
+    except _core.CudaError as error:
+        logger.info("%s; running on the CPU", error)
+        return HOST

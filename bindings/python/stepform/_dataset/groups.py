@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stepform._arguments import ROLES, Role
+from stepform._arguments import ROLES, Prepare, Role
 from stepform._core import DataError
 from stepform._layout import Column, Group, Layout
 from stepform._options import ColumnSpec
 from stepform._specs.group_columns import PREFIXES, layout_of, names_groups
-from stepform._specs.reading import Prepare
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterable, Mapping
 
+from stepform._arguments import Weights, shares
 from stepform._episodes import Episodes
 from stepform._messages import printable
 from stepform._record import MixtureRecord
-from stepform._specs.weights import Weights, shares
 from stepform._system.urls import without_secrets
 from stepform.corpus import Corpus
 
@@ -40,6 +40,18 @@ class Mixture:
 
     def __repr__(self) -> str:
         return f"Mixture([{', '.join(self._record.sources)}], weights={list(self.weights)})"
+
+
+def weighted(source: object) -> list[tuple[object, str, float]]:
+    """The sources that count, with their names and shares. A single source has no name."""
+    if not isinstance(source, Mixture):
+        return [(source, "", 1.0)]
+    each = zip(source.sources, source._names, source._shares, strict=True)
+    return [(own, name, share) for own, name, share in each if share > 0]
+
+
+def mixture_record(source: object) -> MixtureRecord | None:
+    return source._record if isinstance(source, Mixture) else None
 
 
 def refuse_mixture(source: object, advice: str) -> None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stepform._arguments import Prepare
 from stepform._chunker import Chunker
 from stepform._dataset.columns import Columns
 from stepform._dataset.prepare import prepared
@@ -18,7 +19,6 @@ from stepform._dataset.reading import Reading
 from stepform._dataset.survey import EpisodeSet
 from stepform._episodes import Episodes
 from stepform._options import Options
-from stepform._specs.reading import Prepare
 
 
 @dataclass(frozen=True)

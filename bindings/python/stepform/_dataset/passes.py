@@ -1,38 +1,125 @@
-"""Takes a run's shards into exact statistics, pass by pass, here or on workers."""
+"""Exact statistics of a dataset's chunks: passes over its shards, here or on workers."""
 
+import functools
+import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeAlias
 
 from stepform import _core, tracing
 from stepform._arrays.arrays import HOST
+from stepform._core import DataError
+from stepform._dataset.budget import LEAST_WORKSPACE
+from stepform._dataset.dataset import Dataset
 from stepform._dataset.progress import progress_bar
-from stepform._dataset.resume import Checkpoint
-from stepform._dataset.sample import Sample
-from stepform._dataset.shards import Shard, Shards
+from stepform._dataset.resume import Checkpoint, ResumeFolder
+from stepform._dataset.shards import Change, Load, Shard, Shards, changed_data, joined, slices_of
 from stepform._episodes import Episodes
 from stepform._messages import arising_in
 from stepform._norm_stats import NormStats
-from stepform._options import Options
+from stepform._options import CHUNK_OPTIONS, Options
+from stepform._system.urls import on_disk
 
-# A shard's widths, and the packed state of an accumulator that has taken in just that shard.
-_Share: TypeAlias = tuple[list[int], bytes]
+_SAMPLE_FRAMES = 1 << 16
+
+# What a worker sends back: the widths, and the packed state of its accumulator.
+_Reply: TypeAlias = tuple[list[int], bytes]
+# What loads some of a source's episodes, and the frames that they stand for. 0 says all of them.
+_Sample: TypeAlias = tuple[Sequence[Load], int]
+_Advance: TypeAlias = Callable[[int], object]
+
+
+def exact_stats(
+    dataset: Dataset,
+    options: Options,
+    quantiles: Sequence[float],
+    part: str = "",
+    change: Change | None = None,
+) -> dict[str, NormStats]:
+    """The statistics of the options' chunks, by role. `change` is applied to each shard first.
+
+    A job's further statistics each name a `part`: a resume folder inside the main one.
+    """
+    for quantile in quantiles:
+        _core.quantile_field(quantile)  # Like the next line, it fails before anything is read.
+    options.native_stats()
+    weights = [(m.share, m.name) for m in dataset.members] if dataset.mixture else []
+    spec = functools.partial(_Spec, options.chunk, tuple(quantiles), weights)
+    with _resume_folder(dataset, options, quantiles, part) as folder:
+        checkpoint = folder and folder.load_checkpoint()
+        passes = checkpoint and Passes(spec(checkpoint.workspace, checkpoint.gpu), checkpoint)
+        if folder and checkpoint and passes and passes.done and folder.trusts(checkpoint):
+            vars(dataset.summary).update(vars(checkpoint.summary))
+            return passes.result()
+
+        shards = dataset.shards(folder=folder).through(change)
+        if not (folder and checkpoint and passes and folder.goes_on_from(checkpoint, shards)):
+            # A state that is sent or stored may be as large as its workspace, so that stays small.
+            is_kept = shards.is_local and not (folder and shards.streams)
+            workspace = dataset.budget.workspace(shards.device) if is_kept else LEAST_WORKSPACE
+            passes = Passes(spec(workspace, shards.device != HOST))
+            passes.guess(shards)
+        elif not checkpoint.gpu:
+            shards = shards.on_host()  # A pass that was planned for the CPU collects keys.
+
+        def save() -> None:
+            if folder is not None and (folder.is_due or passes.done):
+                folder.save_checkpoint(passes.checkpoint(), shards, dataset.summary)
+
+        while not passes.done:
+            title, frames = f"Pass {passes.number}", shards.frames
+            with (
+                tracing.span("stepform.pass", number=passes.number),
+                progress_bar(dataset.progress, title, frames, " frames") as advance,
+            ):
+                advance(sum(shards.shards[number].frames for number in passes.finished))
+                for shard, reply in shards.map(passes.task(shards, advance), {*passes.finished}):
+                    passes.take(shard, reply, advance)
+                    save()
+                passes.end()
+            if passes.done and passes.number == 2:
+                _check_repeatable(shards)
+            save()
+    return passes.result()
+
+
+def _resume_folder(
+    dataset: Dataset, options: Options, quantiles: Sequence[float], part: str
+) -> AbstractContextManager[ResumeFolder | None]:
+    if dataset.running.resume is None:
+        return nullcontext()
+    return ResumeFolder.opened(
+        on_disk(dataset.running.resume) / part,
+        dataset.members,
+        dataset.mixture,
+        options.counted().to_plain(CHUNK_OPTIONS) | {"quantiles": [*map(float, quantiles)]},
+        dataset.running.checkpoint_seconds,
+    )
+
+
+def _check_repeatable(shards: Shards) -> None:
+    """Refuses a random function after a single pass, as a second pass would."""
+    first = next((s for s in shards.shards if shards.members[s.source].streamed), None)
+    if first and shards.digests and (users_code := shards.members[first.source].users_code):
+        again = shards.digests_of([first.number])[first.number]
+        if shards.digests.get(first.number, again) != again:
+            raise changed_data(users_code, "between two passes")
 
 
 @dataclass(frozen=True)
-class StatsSpec:
+class _Spec:
     """What makes an accumulator. The widths are known only once `prepare` has seen an episode."""
 
-    chunk: Options
+    options: Options
     quantiles: tuple[float, ...]
+    weights: Sequence[tuple[float, str]]  # A mixture's shares, with the sources' names.
     workspace: int
     for_gpu: bool
-    mixture: Sequence[tuple[float, str]] = ()  # Each source's share and name.
 
     def accumulator(self, widths: Sequence[int], state: bytes | None = None) -> _core.StatsEngine:
-        options = self.chunk.native_stats(self.quantiles, self.workspace)
-        for share, name in self.mixture:
+        options = self.options.native_stats(self.quantiles, self.workspace)
+        for share, name in self.weights:
             options.mix(share, name)
         made = _core.StatsEngine(widths[0], widths[1], options, 0 if self.for_gpu else HOST)
         if state is not None:
@@ -40,8 +127,140 @@ class StatsSpec:
         return made
 
 
+class Passes:
+    """The native accumulator, and how far it is."""
+
+    def __init__(self, spec: _Spec, checkpoint: Checkpoint | None = None) -> None:
+        self._spec = spec
+        self._accumulator: _core.StatsEngine | None = None
+        self._widths: list[int] = []
+        self._takes_all_at_once = False
+        self.number = 1
+        self.finished: set[int] = set()  # The shards that this pass has taken in.
+        if checkpoint is not None:
+            self.number, self.finished = checkpoint.number, set(checkpoint.shards)
+            self._started(checkpoint.widths, checkpoint.state)
+
+    @property
+    def done(self) -> bool:
+        return self._accumulator is not None and self._accumulator.done
+
+    def guess(self, shards: Shards) -> None:
+        """Aims the first pass at the quantiles of a sample, which usually saves two passes."""
+        if shards.device != HOST:  # Over all the data at once, a GPU takes its own sample.
+            is_one = shards.is_local and len(shards.shards) == 1
+            self._takes_all_at_once = is_one and not self._spec.weights
+            return
+        with tracing.span("stepform.sample"):
+            if shards.is_local:
+                return self.guess_from(_samples(shards), shards.change)
+            task = functools.partial(_guess_on_worker, self._spec, shards.change)
+            for _, reply in shards.engine.map(task, [_samples(shards)]):
+                if reply is not None:
+                    self._started(*reply)
+
+    def guess_from(self, samples: Sequence[_Sample], change: Change | None) -> None:
+        """Makes no guess if the data is at fault: the first pass reports that in its own order."""
+        loaded = []
+        for loads, all_frames in samples:
+            try:
+                parts = [load().episodes._on(HOST) for load in loads]
+                parts = parts if change is None else [*map(change, parts)]
+            except DataError:
+                return
+            if len({tuple(p._widths) for p in parts}) > 1 or not any(p.num_frames for p in parts):
+                return
+            loaded.append((joined(parts), all_frames))
+        self._started(loaded[0][0]._widths).guess_from(loaded)
+
+    def task(self, shards: Shards, advance: _Advance) -> Callable[[Shard, Episodes], _Reply | None]:
+        """What to run on each shard of this pass."""
+        if shards.is_local:
+            return functools.partial(self.scan, advance=advance)
+        start = None if self._accumulator is None else _packed(self._accumulator.fork())
+        return functools.partial(_scan_on_worker, self._spec, start)
+
+    def scan(self, shard: Shard, episodes: Episodes, advance: _Advance) -> _Reply | None:
+        with tracing.span("stepform.scan", **tracing.describe(episodes.actions)):
+            accumulator = self._started(episodes._widths)
+            if self._takes_all_at_once:
+                accumulator.first_pass(episodes, advance)
+            else:
+                accumulator.add(episodes, advance, shard.source)
+        return None
+
+    def take(self, shard: Shard, reply: _Reply | None, advance: _Advance) -> None:
+        """Notes that a shard is finished, and merges what a worker made of it."""
+        if reply is not None:
+            with tracing.span("stepform.merge", bytes=len(reply[1])), arising_in(shard.source_name):
+                self._started(reply[0]).merge(self._spec.accumulator(*reply))
+            advance(shard.frames)
+        self.finished.add(shard.number)
+        if self._takes_all_at_once:  # That ended the pass too.
+            self.number, self.finished = self.number + 1, set()
+
+    def end(self) -> None:
+        if self._takes_all_at_once:
+            self._takes_all_at_once = False
+            return
+        with tracing.span("stepform.select"):
+            self._started(self._widths).end_pass()
+        self.number, self.finished = self.number + 1, set()
+
+    def reply(self) -> _Reply | None:
+        return None if self._accumulator is None else (self._widths, _packed(self._accumulator))
+
+    def checkpoint(self) -> Checkpoint:
+        spec, state = self._spec, _packed(self._started(self._widths))
+        return Checkpoint(
+            self.number, sorted(self.finished), self._widths, spec.workspace, spec.for_gpu, state
+        )
+
+    def result(self) -> dict[str, NormStats]:
+        by_role = self._started(self._widths).result()
+        return {role: NormStats(**fields) for role, fields in by_role.items()}
+
+    def _started(self, widths: list[int], state: bytes | None = None) -> _core.StatsEngine:
+        if self._accumulator is None:
+            self._accumulator, self._widths = self._spec.accumulator(widths, state), widths
+        return self._accumulator
+
+
+def _samples(shards: Shards) -> list[_Sample]:
+    """One for each source. A small source with a large weight gets a large share of the frames."""
+    sizes: list[list[int]] = [[] for _ in shards.members]
+    for shard in shards.shards:
+        sizes[shard.source].append(shard.frames)
+    all_frames, samples = shards.frames, list[_Sample]()
+    for member, own in zip(shards.members, sizes, strict=True):
+        if member.held is not None:
+            ((_, load),) = slices_of(member.held, member.held.num_frames)
+            samples.append(([load], 0))
+        elif member.files is not None:
+            share = max(member.share, sum(own) / all_frames)
+            most, worth = (math.ceil(share * frames) for frames in (_SAMPLE_FRAMES, all_frames))
+            samples.append((member.files.sample(min(most, worth // 4, max(own)), worth), sum(own)))
+    return samples
+
+
+def _guess_on_worker(spec: _Spec, change: Change | None, samples: list[_Sample]) -> _Reply | None:
+    passes = Passes(spec)
+    passes.guess_from(samples, change)
+    return passes.reply()
+
+
+def _scan_on_worker(
+    spec: _Spec, start: bytes | None, shard: Shard, episodes: Episodes
+) -> _Reply | None:
+    """What one shard adds to the pass that `start` begins."""
+    passes = Passes(spec)
+    passes._started(episodes._widths, start)
+    passes.scan(shard, episodes, lambda frames: None)
+    return passes.reply()
+
+
 def _packed(accumulator: _core.StatsEngine) -> bytes:
-    """Histograms are mostly zeros."""
+    """The accumulator's state, compressed: histograms are mostly zeros."""
     import pyarrow as pa
 
     state = accumulator.save()
@@ -54,151 +273,3 @@ def _unpacked(state: bytes) -> bytes:
     import pyarrow as pa
 
     return bytes(pa.decompress(state[8:], int.from_bytes(state[:8], "little"), "lz4", asbytes=True))
-
-
-def _scan(
-    accumulator: _core.StatsEngine,
-    episodes: Episodes,
-    advance: Callable[[int], object],
-    source: int,
-) -> None:
-    with tracing.span("stepform.scan", **tracing.describe(episodes.actions)):
-        accumulator.add(episodes, advance, source)
-
-
-@dataclass(frozen=True)
-class _ScanApart:
-    """On a worker: what one shard adds to the pass that `start` begins."""
-
-    spec: StatsSpec
-    start: bytes | None
-
-    def __call__(self, shard: Shard, episodes: Episodes) -> _Share | None:
-        accumulator = self.spec.accumulator(episodes._widths, self.start)
-        _scan(accumulator, episodes, lambda frames: None, shard.source)
-        return episodes._widths, _packed(accumulator)
-
-
-def _guessed(
-    spec: StatsSpec, samples: Sequence[Sample]
-) -> tuple[list[int], _core.StatsEngine] | None:
-    """An accumulator whose first pass looks where the samples' quantiles are, and its widths."""
-    loaded = []
-    for sample in samples:
-        if (episodes := sample.load()) is None or episodes.num_frames == 0:
-            return None
-        loaded.append((episodes, sample.all_frames))
-    widths = loaded[0][0]._widths
-    accumulator = spec.accumulator(widths)
-    accumulator.guess_from(loaded)
-    return widths, accumulator
-
-
-def _guess_apart(spec: StatsSpec, samples: Sequence[Sample]) -> _Share | None:
-    """On a worker."""
-    found = _guessed(spec, samples)
-    return found and (found[0], _packed(found[1]))
-
-
-class Passes:
-    def __init__(self, spec: StatsSpec, checkpoint: Checkpoint | None = None) -> None:
-        self._spec = spec
-        self._accumulator: _core.StatsEngine | None = None
-        self._widths: list[int] = []
-        self._number = 1
-        self._finished: set[int] = set()  # The shards that this pass has taken in.
-        if checkpoint is not None:
-            self._widths, self._number = checkpoint.widths, checkpoint.number
-            self._finished = set(checkpoint.shards)
-            self._accumulator = spec.accumulator(self._widths, checkpoint.state)
-
-    @property
-    def done(self) -> bool:
-        return self._accumulator is not None and self._accumulator.done
-
-    def guess(self, shards: Shards, samples: Sequence[Sample]) -> None:
-        """Before the first pass over shards that stream, or over a mixture: from each source."""
-
-        def guess_here(samples: Sequence[Sample]) -> _Share | None:
-            if found := _guessed(self._spec, samples):
-                self._widths, self._accumulator = found
-            return None
-
-        task = shards.engine.for_tasks(guess_here, lambda: partial(_guess_apart, self._spec))
-        with tracing.span("stepform.sample"):
-            for _, share in shards.engine.map(task, [samples]):
-                if share is not None:
-                    self._accumulator, self._widths = self._spec.accumulator(*share), share[0]
-
-    def run(self, shards: Shards, progress: bool, between: Callable[[], object]) -> None:
-        """`between` is called wherever a checkpoint may be taken."""
-        if self._accumulator is None and shards.whole is not None and not self._spec.for_gpu:
-            with tracing.span("stepform.sample"):
-                self._started(shards.whole._widths).guess(shards.whole)
-        is_held_at_once = shards.whole is not None and len(shards.shards) == 1
-        while not self.done:
-            with (
-                tracing.span("stepform.pass", number=self._number),
-                progress_bar(progress, f"Pass {self._number}", shards.frames, " frames") as advance,
-            ):
-                advance(sum(s.frames for s in shards.shards if s.number in self._finished))
-                if self._accumulator is None and is_held_at_once:
-                    self._first_pass_on_gpu(shards, advance)
-                else:
-                    self._one_pass(shards, advance, between)
-                    with tracing.span("stepform.select"):
-                        self._started(self._widths).end_pass()
-            self._number, self._finished = self._number + 1, set()
-            between()
-        if self._number == 2 and shards.streams and shards.ledger and shards.ledger.functions:
-            # A random function is refused whether or not the data takes a second pass.
-            for _ in shards.map(lambda shard, episodes: None, skip=range(1, len(shards.shards))):
-                pass
-
-    def checkpoint(self) -> Checkpoint:
-        spec, state = self._spec, _packed(self._started(self._widths))
-        return Checkpoint(
-            self._number, sorted(self._finished), self._widths, spec.workspace, spec.for_gpu, state
-        )
-
-    def result(self) -> dict[str, NormStats]:
-        by_role = self._started(self._widths).result()
-        return {role: NormStats(**fields) for role, fields in by_role.items()}
-
-    def _started(self, widths: list[int]) -> _core.StatsEngine:
-        if self._accumulator is None:
-            self._accumulator, self._widths = self._spec.accumulator(widths), widths
-        return self._accumulator
-
-    def _first_pass_on_gpu(self, shards: Shards, advance: Callable[[int], object]) -> None:
-        """Over the only shard. The GPU also samples and selects."""
-
-        def scan(_: Shard, episodes: Episodes) -> None:
-            with tracing.span("stepform.scan", **tracing.describe(episodes.actions)):
-                self._started(episodes._widths).first_pass(episodes, advance)
-
-        list(shards.map(scan))
-
-    def _one_pass(
-        self, shards: Shards, advance: Callable[[int], object], between: Callable[[], object]
-    ) -> None:
-        def scan_here(shard: Shard, episodes: Episodes) -> _Share | None:
-            _scan(self._started(episodes._widths), episodes, advance, shard.source)
-            return None
-
-        def scan_apart() -> Callable[[Shard, Episodes], _Share | None]:
-            start = None if self._accumulator is None else _packed(self._accumulator.fork())
-            return _ScanApart(self._spec, start)
-
-        task = shards.engine.for_tasks(scan_here, scan_apart)
-        for shard, share in shards.map(task, skip=frozenset(self._finished)):
-            if share is not None:
-                accumulator = self._started(share[0])
-                with (
-                    tracing.span("stepform.merge", bytes=len(share[1])),
-                    arising_in(shard.source_name),
-                ):
-                    accumulator.merge(self._spec.accumulator(*share))
-                advance(shard.frames)
-            self._finished.add(shard.number)
-            between()

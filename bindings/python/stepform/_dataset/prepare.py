@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 
+from stepform._arguments import Prepare
 from stepform._arrays import arrays
 from stepform._episodes import Episodes
 from stepform._messages import add_note
-from stepform._specs.reading import Prepare
 
 
 def prepared(episodes: Episodes, prepare: Prepare) -> Episodes:

@@ -9,15 +9,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from stepform import _core, tracing
 from stepform._arrays.arrays import HOST
-from stepform._dataset.budget import Budget
-from stepform._dataset.devices import fall_back
-from stepform._dataset.engines import Item, Result
 from stepform._dataset.ray_gpus import GpuWorkers, Row, gpu_workers
-from stepform._messages import setting
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _SMALL_TASKS_PER_BLOCK = 64
 _MOST_ATTEMPTS = 8
@@ -129,28 +128,24 @@ class RayEngine:
         as_actor = self._ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
         self._attempts = as_actor(_Attempts).remote(_MOST_ATTEMPTS)
 
-    def capacity(self) -> tuple[int, int]:
-        resources = self._ray.cluster_resources()
-        return max(int(resources.get("CPU", 1)), 1), int(resources.get("GPU", 0))
+    def _workers(self, gpu: bool) -> int:
+        return int(self._ray.cluster_resources().get("GPU" if gpu else "CPU", 0))
 
     def device(self, asked: object) -> int:
-        """A GPU stands for each worker's own."""
+        """A GPU stands for each worker's own.
+
+        "auto" is the CPUs. Most of a task is decoding its files, and a cluster has many CPUs to
+        decode on for each process that it has on a GPU.
+        """
         if asked not in ("auto", "cpu", "cuda"):
             raise ValueError(f"on Ray the device must be auto, cpu or cuda, not {asked!r}")
         if asked == "cuda" and (problem := self._gpu_workers.problem()):
             raise _core.CudaError(f"cannot use cuda: {problem}")
-        return self._auto_device if asked == "auto" else 0 if asked == "cuda" else HOST
-
-    @functools.cached_property
-    def _auto_device(self) -> int:
-        if self.capacity()[1] == 0:
-            return HOST
-        problem = self._gpu_workers.problem()
-        return fall_back(f"cannot use cuda: {problem}") if problem else 0
+        return 0 if asked == "cuda" else HOST
 
     @functools.cached_property
     def _gpu_workers(self) -> GpuWorkers:
-        return gpu_workers(self._ray, self.capacity()[1])
+        return gpu_workers(self._ray, self._workers(gpu=True))
 
     def map(
         self, task: Callable[[Item], Result], items: Sequence[Item], gpu: bool = False
@@ -183,7 +178,9 @@ class RayEngine:
     def map_in_order(
         self, task: Callable[[Item], Result], items: Sequence[Item]
     ) -> Iterator[Result]:
-        size = max(min(len(items) // (4 * self.capacity()[0]), _SMALL_TASKS_PER_BLOCK), 1)
+        size = max(
+            min(len(items) // (4 * max(self._workers(gpu=False), 1)), _SMALL_TASKS_PER_BLOCK), 1
+        )
         blocks = [items[first : first + size] for first in range(0, len(items), size)]
         early: dict[int, list[Result]] = {}
         turn = 0
@@ -199,19 +196,5 @@ class RayEngine:
         places = self._ray.data.range(len(items), override_num_blocks=len(items))
         return places.flat_map(lambda row: list(read([items[row["id"]]])))
 
-    def for_tasks(self, value: Item, stand_in: Callable[[], Result]) -> Item | Result:
-        return stand_in()
-
-    def check_reaches(self, what: str) -> None:
-        raise ValueError(
-            f"the ray engine reads files, and not {what}: give {setting('engine', 'local')}"
-        )
-
-    def room(self, budget: Budget, device: int) -> int:
-        return 0
-
-    def workspace(self, budget: Budget, device: int) -> int:
-        return budget.summary
-
     def shard_frames(self, frames: int, gpu: bool) -> int:
-        return -(-frames // (_SHARDS_PER_WORKER * self.capacity()[gpu]))
+        return -(-frames // (_SHARDS_PER_WORKER * max(self._workers(gpu), 1)))

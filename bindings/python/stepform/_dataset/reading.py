@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepform import tracing
+from stepform._arguments import Prepare, Starts
 from stepform._arrays.arrays import HOST
 from stepform._dataset.columns import Columns
 from stepform._dataset.decode import Decoder, Piece, is_read_by_column
@@ -16,7 +17,6 @@ from stepform._dataset.prepare import prepared
 from stepform._dataset.sources import File, Stream
 from stepform._dataset.starts import find_starts
 from stepform._episodes import Episodes
-from stepform._specs.reading import Prepare, Starts
 from stepform.corpus import Summary
 
 # Beside decoding a file of this size, a look at its footer costs nothing.

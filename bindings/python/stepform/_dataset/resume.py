@@ -2,63 +2,60 @@
 
 import dataclasses
 import fcntl
+import hashlib
+import inspect
 import json
 import shutil
 import time
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from stepform import tracing
+from zlib_ng.zlib_ng import crc32
+
+from stepform import _core, tracing
+from stepform._arguments import ROLES, Location, Prepare, Starts
 from stepform._core import DataError
-from stepform._dataset import identity
 from stepform._dataset.contents import Contents
-from stepform._dataset.doubts import Doubt
+from stepform._dataset.groups import Picking
+from stepform._dataset.shards import Member, Shards, changed_data
 from stepform._dataset.source import Source
+from stepform._messages import logger
 from stepform._options import CHUNK_OPTIONS, ColumnSpec, Options
-from stepform._specs.reading import Location
+from stepform._record import MixtureRecord
 from stepform._system.atomic import staged_folder
 from stepform._system.json_files import Json, parse_json, read_json
-from stepform._system.urls import without_secrets
+from stepform._system.urls import on_disk, without_secrets
 from stepform.corpus import Summary
 
 VERSION = 1
 # However slow the disk, the wait between checkpoints is this many times what the last one took.
 _WAIT_PER_COST = 20
-_SOURCES_PLAN = "plan-of-source-{}"
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How a run is divided into shards."""
-
-    frames: int  # The most in a shard.
-    contents: list[Contents] | None  # Of the surveyed files. None for data that fits the memory.
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """How far the statistics are."""
+
     number: int  # Of the pass.
     shards: list[int]  # Those that this pass has taken in.
     widths: list[int]
     workspace: int
     gpu: bool
     state: bytes
-    summary: Summary = field(default_factory=Summary)
-    digests: Mapping[int, int] | None = None  # By shard. The first release stored none.
-    doubts: Sequence[Doubt] = ()
-
-
-def _delta_pairs(options: Json) -> dict[int, int]:
-    return Options(delta=options["delta"], state_index=options["state_index"]).pairs
+    # `save_checkpoint` fills in the rest. Earlier releases stored only some of it.
+    summary: Summary | None = None
+    digests: Mapping[int, int] | None = None  # By shard.
+    division: int | None = None  # A checksum of the shards' sizes.
+    reading: int | None = None  # A checksum of all else that decided the shards' values.
 
 
 class ResumeFolder:
-    def __init__(self, folder: Path, seconds: float, plan: str = "plan") -> None:
+    def __init__(self, folder: Path, members: Sequence[Member], seconds: float) -> None:
         self.folder = folder
-        self._plan = plan
+        self._users_code = [*dict.fromkeys(name for m in members for name in m.users_code)]
+        self._reading = _checksum([_conditions(m.files) for m in members if m.files])
         self._seconds = seconds
         self._due = time.monotonic() + seconds
 
@@ -67,11 +64,13 @@ class ResumeFolder:
     def opened(
         cls,
         folder: Path,
-        options: Mapping[str, object],
-        units: Mapping[str, object],
+        members: Sequence[Member],
+        mixture: MixtureRecord | None,
+        statistics: Mapping[str, object],
         seconds: float,
     ) -> Iterator["ResumeFolder"]:
-        """Holds the folder, which must be new or of a run with these options and units."""
+        """Holds the folder, which must be new, or of the same `statistics` of the same sources."""
+        options, units = _identity(members, mixture)
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / "lock").open("a") as lock:
             try:
@@ -83,124 +82,112 @@ class ResumeFolder:
                 ) from None
             for leftover in folder.glob(".stepform-*.partial"):
                 shutil.rmtree(leftover)
-            resume = cls(folder, seconds)
-            resume._check({"version": VERSION, "options": options, "units": units})
+            resume = cls(folder, members, seconds)
+            resume._claim(
+                {"version": VERSION, "options": {**statistics, **options}, "units": units}
+            )
             yield resume
 
-    def _check(self, run: Json) -> None:
-        run = json.loads(json.dumps(run))
-        stored = self._load("run")
-        if stored is None:
-            for pattern in ("checkpoint", "plan.json", _SOURCES_PLAN.format("*") + ".json"):
-                for file in self.folder.glob(pattern):
-                    raise DataError(
-                        f"{file}: no run.json says that this file is stepform's, and the run would "
-                        "replace it: move it away, or resume in another folder"
-                    )
-            return self._save("run", run)
+    def _claim(self, run: Json) -> None:
+        if not (file := self.folder / "run.json").exists():
+            for pattern in ("checkpoint", "plan.json", "plan-of-source-*.json"):
+                for stale in self.folder.glob(pattern):
+                    stale.unlink()
+            return self._save(file.name, run)
+        stored = read_json(file)
         if not isinstance(stored, dict) or stored.get("version") != VERSION:
             raise DataError(
                 f"{self.folder}: this stepform reads only resume folders of version {VERSION}"
             )
-        # An option of chunks that is not stored is at its default.
-        usual = Options().to_plain(CHUNK_OPTIONS)
-        old, new = (usual | side["options"] for side in (stored, run))
-        old.setdefault("columns", new["columns"])  # The first release did not record them.
-        if _delta_pairs(old) == _delta_pairs(new):  # However they are spelled.
-            old |= {name: new[name] for name in ("delta", "state_index")}
-        changes = [
-            f"{name} was {old.get(name)!r} and is {new.get(name)!r}"
-            for name in new | old
-            if old.get(name) != new.get(name)
-        ]
-        old = {without_secrets(unit): facts for unit, facts in stored["units"].items()}
-        new = run["units"]
-        changes += [f"{unit} is gone" for unit in old if unit not in new]
-        changes += [
-            f"{unit} {'has changed' if unit in old else 'is new'}"
-            for unit in new
-            if old.get(unit) != new[unit]
-        ]
-        if not changes and list(old) != list(new):
-            changes = ["the files come in another order"]
+        try:
+            changes = _changes(stored, json.loads(json.dumps(run)))
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise DataError(f"{file}: this is damaged; delete it to start again") from None
         if changes:
             more = f"; and {len(changes) - 5} more" * (len(changes) > 5)
             raise DataError(
                 f"{self.folder}: this is not the run that it recorded: "
                 f"{'; '.join(changes[:5])}{more}. Undo that, or start again with an empty folder"
             )
-        if list(stored["units"]) != list(new):  # An earlier release kept users' tokens in them.
-            self._save("run", stored | {"units": new})
-
-    @classmethod
-    def recorded_survey(
-        cls, folder: Path, options: Mapping[str, object], units: Mapping[str, object]
-    ) -> tuple[list[Contents], ColumnSpec | None] | None:
-        """The contents and columns that any part found, given these options and units."""
-        wanted = json.loads(json.dumps({"options": options, "units": units}))
-        for part in (cls(file.parent, 0) for file in folder.glob("**/plan.json")):
-            run = part._load("run")
-            if (
-                isinstance(run, dict)
-                and run.get("version") == VERSION
-                and run["options"] | wanted["options"] == run["options"]
-                and list(run["units"].items()) == list(wanted["units"].items())
-                and (plan := part.load_plan())
-                and plan.contents
-            ):
-                columns = run["options"].get("columns")
-                return plan.contents, columns and ColumnSpec(**columns)
-        return None
-
-    def _load(self, name: str) -> Json:
-        file = self.folder / f"{name}.json"
-        return read_json(file) if file.exists() else None
+        if list(stored["units"]) != list(run["units"]):  # An earlier release kept tokens in them.
+            self._save(file.name, stored | {"units": run["units"]})
 
     def _save(self, name: str, value: object) -> None:
         with staged_folder(self.folder) as staging:
-            (staging / f"{name}.json").write_text(json.dumps(value) + "\n")
+            (staging / name).write_text(json.dumps(value) + "\n")
 
-    def of_source(self, place: int) -> "ResumeFolder":
-        """For the plan of one of a mixture's sources, each of which is divided on its own."""
-        return ResumeFolder(self.folder, self._seconds, _SOURCES_PLAN.format(place))
+    def planned_frames(self, member: Member, place: int) -> int | None:
+        """The most frames in a shard, as planned. A wrong number is found out by `goes_on_from`."""
+        frames = _read_plan(self.folder / _plan_name(member, place)).get("frames")
+        return frames if isinstance(frames, int) and frames > 0 else None
 
-    def load_plan(self) -> Plan | None:
-        if (plan := self._load(self._plan)) is None:
-            return None
-        found = plan["findings"]
-        return Plan(plan["frames"], found and [Contents(**contents) for contents in found])
-
-    def save_plan(self, plan: Plan) -> Plan:
-        found = None if plan.contents is None else list(map(vars, plan.contents))
-        self._save(self._plan, {"frames": plan.frames, "findings": found})
-        return plan
-
-    @property
-    def is_due(self) -> bool:
-        return time.monotonic() >= self._due
+    def save_plan(self, member: Member, place: int, frames: int) -> None:
+        plan: dict[str, object] = {"frames": frames, "findings": None}
+        if (files := member.streamed) is not None:
+            plan["findings"] = [*map(vars, files.surveyed().contents)]
+            plan["columns"] = vars(files.layout.names)
+            plan["checksum"] = _survey_checksum(plan, files)
+        self._save(_plan_name(member, place), plan)
 
     def load_checkpoint(self) -> Checkpoint | None:
         file = self.folder / "checkpoint"
         if not file.exists():
             return None
         checksum, _, contents = file.read_bytes().partition(b"\n")
-        if checksum != b"%08x" % zlib.crc32(contents):
+        if checksum != b"%08x" % crc32(contents):
             raise DataError(f"{file}: this is damaged; delete it to start the statistics again")
         line, _, state = contents.partition(b"\n")
         header = parse_json(line, file)
         return Checkpoint(
-            header["pass"],
-            header["shards"],
-            header["widths"],
-            header["workspace"],
-            header["gpu"],
-            state,
-            Summary(**header["summary"]),
-            dict(header["digests"]) if "digests" in header else None,
-            [Doubt(*doubt) for doubt in header.get("doubts", ())],
+            number=header["pass"],
+            shards=header["shards"],
+            widths=header["widths"],
+            workspace=header["workspace"],
+            gpu=header["gpu"],
+            state=state,
+            summary=Summary(**header["summary"]),
+            digests=dict(header["digests"]) if "digests" in header else None,
+            division=header.get("division"),
+            reading=header.get("reading"),
         )
 
-    def save_checkpoint(self, checkpoint: Checkpoint) -> None:
+    def trusts(self, checkpoint: Checkpoint) -> bool:
+        """Whether the shards must still hold the values that the checkpoint was made of.
+
+        Only what the user's code returns shows its arguments, its globals and what it calls.
+        """
+        return checkpoint.reading == self._reading and not self._users_code
+
+    def goes_on_from(self, checkpoint: Checkpoint, shards: Shards) -> bool:
+        """Whether the checkpoint is of these very shards. If so, they take on its digests."""
+        digests, numbers = checkpoint.digests, set(range(len(shards.shards)))
+        is_same = (
+            digests is not None
+            and checkpoint.division in (None, _division(shards))
+            and (numbers >= digests.keys() if checkpoint.number == 1 else numbers == {*digests})
+            and self._has_same_values(checkpoint, digests, shards)
+        )
+        if not is_same:
+            logger.info("%s: starting again, as its checkpoint may be of other shards", self.folder)
+        elif shards.digests is not None:
+            shards.digests.update(digests or {})
+        return is_same
+
+    def _has_same_values(
+        self, checkpoint: Checkpoint, digests: Mapping[int, int], shards: Shards
+    ) -> bool:
+        if self.trusts(checkpoint) or shards.digests_of(digests) == digests:
+            return True
+        if self._users_code:
+            when = f"since {self.folder} recorded it, so start again with an empty folder"
+            raise changed_data(self._users_code, when)
+        return False
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save_checkpoint(self, checkpoint: Checkpoint, shards: Shards, summary: Summary) -> None:
         start, state = time.monotonic(), checkpoint.state
         header = {
             "pass": checkpoint.number,
@@ -208,12 +195,13 @@ class ResumeFolder:
             "widths": checkpoint.widths,
             "workspace": checkpoint.workspace,
             "gpu": checkpoint.gpu,
-            "summary": dataclasses.asdict(checkpoint.summary),
-            "digests": sorted((checkpoint.digests or {}).items()),
-            "doubts": checkpoint.doubts,
+            "summary": dataclasses.asdict(summary),
+            "digests": sorted((shards.digests or {}).items()),
+            "division": _division(shards),
+            "reading": self._reading,
         }
         line = json.dumps(header).encode() + b"\n"
-        checksum = b"%08x\n" % zlib.crc32(state, zlib.crc32(line))
+        checksum = b"%08x\n" % crc32(state, crc32(line))
         with (
             tracing.span("stepform.checkpoint", bytes=len(state)),
             staged_folder(self.folder) as staging,
@@ -225,14 +213,117 @@ class ResumeFolder:
 
 
 def recorded_survey(
-    folder: Location | None, source: Source
+    folder: Location | None, member: Member, place: int, files: Source
 ) -> tuple[list[Contents], ColumnSpec | None] | None:
-    if folder is None:
+    """The files' contents and columns, if any part of the folder has a whole survey of them."""
+    if folder is None or member.is_users_corpus:
         return None
-    chunk = source.job.chunk
-    options = identity.of_reading(source.job.columns, source.reading)
-    options["hold_window"] = chunk.hold_window
-    if relative := chunk.to_plain(CHUNK_OPTIONS)["relative"]:
-        options["relative"] = relative
-    units = identity.of_files(source.sources.files)
-    return ResumeFolder.recorded_survey(Path(folder).expanduser(), options, units)
+    if files.reading.skip_bad and files.reading.prepare:  # It has a say in which files are bad.
+        return None
+    for file in on_disk(folder).glob(f"**/{_plan_name(member, place)}"):
+        plan = _read_plan(file)
+        if plan.get("checksum") == _survey_checksum(plan, files):
+            return [Contents(**found) for found in plan["findings"]], ColumnSpec(**plan["columns"])
+    return None
+
+
+def _plan_name(member: Member, place: int) -> str:
+    return f"plan-of-source-{place}.json" if member.name else "plan.json"
+
+
+def _read_plan(file: Path) -> dict[str, Json]:
+    """Empty if it is missing or damaged: a plan can be made again."""
+    with suppress(FileNotFoundError, DataError):
+        if isinstance(plan := read_json(file), dict):
+            return plan
+    return {}
+
+
+def _checksum(value: object) -> int:
+    return crc32(json.dumps(value).encode())
+
+
+def _division(shards: Shards) -> int:
+    return _checksum([(shard.source, shard.frames) for shard in shards.shards])
+
+
+def _survey_checksum(plan: Mapping[str, object], files: Source) -> int:
+    """It covers the survey, and all that decides what a survey finds."""
+    judged_by = files.job.to_plain(["hold_window", "relative", "accept"])
+    asked = _core.__version__, judged_by, _reading_options(files), _units(files)
+    return _checksum([plan.get("findings"), plan.get("columns"), asked])
+
+
+def _conditions(files: Source) -> object:
+    """What may change a source's values or refusals, though its files and options stay."""
+    described = ("info.json", "modality.json")
+    return (
+        _core.__version__,
+        files.job.accept,
+        [files.named_layout.declared_names(role) for role in ROLES],
+        [corpus.metadata(name) for corpus in files.sources.corpora for name in described],
+    )
+
+
+def _identity(
+    members: Sequence[Member], mixture: MixtureRecord | None
+) -> tuple[dict[str, object], dict[str, object]]:
+    """The options of reading, and each file's size and version by its resume id."""
+    sources = [m.files for m in members if m.files is not None and not m.files.sources.streams]
+    if len(sources) < len(members):
+        raise ValueError("only a run over files can be resumed")
+    options, columns = _reading_options(sources[0]), [vars(own.layout.names) for own in sources]
+    if mixture is None:
+        return options | {"columns": columns[0]}, _units(sources[0])
+    numbers = [number for number, share in enumerate(mixture.shares) if share > 0]
+    return options | {"columns": columns, "weights": mixture.shares}, {
+        f"source {number}'s {unit}": facts
+        for number, own in zip(numbers, sources, strict=True)
+        for unit, facts in _units(own).items()
+    }
+
+
+def _reading_options(files: Source) -> dict[str, object]:
+    reading = files.reading
+    options = {name: value for name, value in vars(reading).items() if name != "starts"}
+    functions = {name: _source_code_of(function) for name, function in reading.functions.items()}
+    return vars(files.job.columns) | options | functions
+
+
+def _units(files: Source) -> dict[str, object]:
+    return {file.id: [file.unit.size, file.unit.version] for file in files.sources.files}
+
+
+def _source_code_of(given: Prepare | Starts) -> str:
+    """A function's name, and a hash of its source code where there is one."""
+    if isinstance(given, Picking):
+        return f"{given.actions} {given.state} {given.then and _source_code_of(given.then)}"
+    function = inspect.unwrap(getattr(given, "func", given))
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    with suppress(OSError, TypeError):
+        name += " " + hashlib.sha256(inspect.getsource(function).encode()).hexdigest()[:12]
+    return str(name)
+
+
+def _changes(stored: Json, run: Json) -> list[str]:
+    """How a run differs from the stored one, in words."""
+    usual = Options().to_plain(CHUNK_OPTIONS)  # An option that is not stored is at its default.
+    old, new = (usual | side["options"] for side in (stored, run))
+    old.setdefault("columns", new["columns"])  # The first release did not record them.
+    deltas = [{name: side[name] for name in ("delta", "state_index")} for side in (old, new)]
+    if Options.of(deltas[0]).pairs == Options.of(deltas[1]).pairs:  # However they are spelled.
+        old |= deltas[1]
+    changes = [
+        f"{name} was {old.get(name)!r} and is {new.get(name)!r}"
+        for name in new | old
+        if old.get(name) != new.get(name)
+    ]
+    old = {without_secrets(unit): facts for unit, facts in stored["units"].items()}
+    new = run["units"]
+    changes += [f"{unit} is gone" for unit in old if unit not in new]
+    changes += [
+        f"{unit} {'has changed' if unit in old else 'is new'}"
+        for unit in new
+        if old.get(unit) != new[unit]
+    ]
+    return changes or ["the files come in another order"] * (list(old) != list(new))

@@ -1,138 +1,142 @@
-"""A run's episodes in shards: sets of whole episodes, each of which fits the memory."""
+"""A dataset's episodes in shards: sets of whole episodes, each of which fits the memory."""
 
 import dataclasses
 import functools
-import itertools
-import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from stepform import tracing
 from stepform._arrays.arrays import HOST, to_numpy
-from stepform._core import DataError, advance_crc32
-from stepform._dataset.doubts import Doubt, Doubts
+from stepform._core import DataError
+from stepform._dataset.doubts import Doubts
 from stepform._dataset.engines import Engine, Result
 from stepform._dataset.reading import Loaded
-from stepform._dataset.sources import File, check_unchanged
-from stepform._dataset.survey import batched
+from stepform._dataset.source import Source
+from stepform._dataset.sources import check_unchanged
 from stepform._episodes import Episodes
 from stepform._messages import arising_in, option
+from stepform.corpus import Summary
 
 Change = Callable[[Episodes], Episodes]
+Load = Callable[[], Loaded]
+
+
+@dataclass(frozen=True)
+class Member:
+    """One of a dataset's weighted sources. It has `files`, or is `held` in memory, or both."""
+
+    name: str  # Empty, unless it is one of a mixture's.
+    share: float
+    files: Source | None = None
+    held: Episodes | None = None
+    is_users_corpus: bool = False  # Then its files do not tell what it gives.
+
+    @property
+    def streamed(self) -> Source | None:
+        """Its files, if they are read anew for each pass."""
+        return self.files if self.held is None else None
+
+    @property
+    def summary(self) -> Summary:
+        if self.files is not None:
+            return self.files.summary
+        return Summary(frames=0 if self.held is None else self.held.num_frames)
+
+    @property
+    def users_code(self) -> list[str]:
+        """What messages call the user's own code that its values come through."""
+        functions = () if self.files is None else self.files.reading.functions
+        return [*map(option, functions), *["the corpus"] * self.is_users_corpus]
 
 
 @dataclass(frozen=True)
 class Shard:
-    """`load` must give the same episodes every time. `frames` counts them before `prepare`."""
-
     number: int
-    frames: int
-    load: Callable[[], Loaded]
-    source: int = 0  # Its place among a mixture's `Shards.sources`.
+    frames: int  # Of a streamed source, before `prepare`.
+    load: Load  # It must give the same episodes every time.
+    source: int = 0  # Its place among the members.
     source_name: str = ""
-
-
-@dataclass
-class Ledger:
-    """What each shard was when it was first loaded. Exact statistics need it to stay so."""
-
-    files: Sequence[File]
-    doubts: Doubts
-    functions: Sequence[str]  # The options whose code the episodes go through.
-    digests: dict[int, int] = field(default_factory=dict)
-    when: str = "between two passes"
-
-    def enter(self, shard: Shard, digest: int) -> None:
-        if self.digests.setdefault(shard.number, digest) != digest:
-            check_unchanged(self.files)  # It can name the file.
-            cause = "".join(f"{option(name)} returns other values, or " for name in self.functions)
-            raise DataError(f"the data changed {self.when}: {cause}a file was rewritten")
-
-
-@dataclass(frozen=True)
-class SourceShards:
-    """One source of a mixture."""
-
-    name: str
-    share: float
-    shards: "Shards"
 
 
 @dataclass(frozen=True)
 class Shards:
-    """In the order of their episodes. `whole` is all of them, if they are in memory."""
+    """The shards of one member after another, in the order of their episodes."""
 
     shards: list[Shard]
+    members: Sequence[Member]
     engine: Engine
     device: int  # On Ray, any GPU stands for each worker's own.
-    whole: Episodes | None = None
-    ledger: Ledger | None = None  # Unless they are read only once.
+    # Each shard's digest when it was first loaded. None if the episodes are read only once.
+    digests: dict[int, int] | None = None
     change: Change | None = None
-    streams: bool = False  # Whether they are read from surveyed files for each pass.
-    sources: Sequence[SourceShards] = ()  # If they are a mixture's.
-
-    @classmethod
-    def mixed(cls, sources: Sequence[SourceShards]) -> "Shards":
-        """One source's after another, on the device that suits the largest."""
-        each = [source.shards for source in sources]
-        numbers = itertools.count()
-        shards = [
-            Shard(next(numbers), shard.frames, shard.load, place, source.name)
-            for place, source in enumerate(sources)
-            for shard in source.shards.shards
-        ]
-        ledgers = [own.ledger for own in each if own.ledger is not None]
-        files = [file for ledger in ledgers for file in ledger.files]
-        largest = max(each, key=lambda own: own.frames)
-        return cls(
-            shards,
-            largest.engine,
-            largest.device,
-            ledger=dataclasses.replace(ledgers[0], files=files) if ledgers else None,
-            streams=any(own.streams for own in each),
-            sources=sources,
-        )
 
     @property
     def shares(self) -> list[float]:
-        """How much each source counts. Plain data is one."""
-        return [source.share for source in self.sources] or [1.0]
-
-    @property
-    def are_held(self) -> bool:
-        return self.whole is not None or (bool(self.sources) and not self.streams)
+        return [member.share for member in self.members]
 
     @property
     def frames(self) -> int:
         return sum(shard.frames for shard in self.shards)
 
+    @property
+    def is_local(self) -> bool:
+        return self.engine.is_local
+
+    @property
+    def streams(self) -> bool:
+        return any(member.streamed for member in self.members)
+
     def map(
         self, task: Callable[[Shard, Episodes], Result], skip: Collection[int] = ()
     ) -> Iterator[tuple[Shard, Result]]:
         """Runs `task` on each shard, in any order, with one in a worker's memory at a time."""
-        shards, ledger = [shard for shard in self.shards if shard.number not in skip], self.ledger
-        run = functools.partial(_run, task, self.change, self.device, ledger is not None)
-        for place, (result, digest, doubts) in self.engine.map(
-            run, shards, gpu=self.device != HOST
-        ):
-            if ledger is not None:
-                ledger.enter(shards[place], digest)
-                ledger.doubts.add(doubts)
+        shards = [shard for shard in self.shards if shard.number not in skip]
+        run = functools.partial(_run, task, self.change, self.device, self.digests is not None)
+        for place, (result, frames, digest) in self.engine.map(run, shards, self.device != HOST):
+            self._check_same(shards[place], frames, digest)
             yield shards[place], result
-        if ledger is not None and self.whole is None:
-            check_unchanged(ledger.files)
+        self._check_files()
 
-    def through(self, change: Change) -> "Shards":
+    def digests_of(self, numbers: Collection[int]) -> dict[int, int]:
+        """Loads these shards, only to tell what they hold now."""
+        fresh = dataclasses.replace(self, device=HOST, digests={}, change=None)
+        others = set(range(len(self.shards))).difference(numbers)
+        for _ in fresh.map(lambda shard, episodes: None, skip=others):
+            pass
+        return fresh.digests or {}
+
+    def through(self, change: Change | None) -> "Shards":
         """The same shards, each changed on the host as it is loaded."""
-        return dataclasses.replace(self, whole=None, change=change)
+        return dataclasses.replace(self, change=change)
+
+    def on_host(self) -> "Shards":
+        return dataclasses.replace(self, device=HOST)
 
     def anew(self) -> "Shards":
         """For work that does not build on an earlier pass, so that `prepare` may be random."""
-        return dataclasses.replace(
-            self, ledger=self.ledger and dataclasses.replace(self.ledger, digests={})
-        )
+        return dataclasses.replace(self, digests=None if self.digests is None else {})
+
+    def _check_same(self, shard: Shard, frames: int, digest: int) -> None:
+        """Exact statistics need the frames that were surveyed, and the same values in each pass."""
+        member = self.members[shard.source]
+        keeps_frames = member.streamed is not None and not member.streamed.reading.prepare
+        first = digest if self.digests is None else self.digests.setdefault(shard.number, digest)
+        if digest != first or (keeps_frames and frames != shard.frames):
+            self._check_files()  # It can name the file.
+            raise changed_data(member.users_code, "between two passes")
+
+    def _check_files(self) -> None:
+        for member in self.members:
+            if member.streamed is not None:
+                check_unchanged(member.streamed.surveyed().files)
+
+
+def changed_data(users_code: Sequence[str], when: str) -> DataError:
+    causes = "".join(f"{name} returns other values, or " for name in users_code)
+    return DataError(f"the data changed {when}: {causes}a file was rewritten")
 
 
 def _run(
@@ -141,46 +145,67 @@ def _run(
     device: int,
     digests: bool,
     shard: Shard,
-) -> tuple[Result, int, Sequence[Doubt]]:
+) -> tuple[Result, int, int]:
+    """The task's result, and the shard's frames and digest."""
     with (
         tracing.span("stepform.shard", number=shard.number, frames=shard.frames),
         arising_in(shard.source_name),
     ):
-        loaded = shard.load()
-        digest = _digest(loaded.episodes) if digests else 0
-        episodes = loaded.episodes if change is None else change(loaded.episodes._on(HOST))
-        return task(shard, episodes._on(device)), digest, loaded.doubts
+        loaded, doubts = shard.load(), Doubts()
+        doubts.add(loaded.doubts)
+        doubts.warn()
+        episodes = loaded.episodes
+        frames, digest = episodes.num_frames, _digest(episodes) if digests else 0
+        episodes = episodes if change is None else change(episodes._on(HOST))
+        return task(shard, episodes._on(device)), frames, digest
 
 
 def _digest(episodes: Episodes) -> int:
-    """A resume folder stores it."""
-    digest = zlib.crc32(np.r_[episodes._widths, episodes._host_offsets].astype(np.int64).data)
+    """The CRC-32 of the episodes. Resume folders store it."""
+    digest = crc32(np.r_[episodes._widths, episodes._host_offsets].astype(np.int64).data)
     for values in (episodes.actions, episodes.state, episodes.starts):
         if values is not None:
-            data = to_numpy(values).reshape(-1).view(np.uint8)
-            taken, digest = advance_crc32(data, digest)
-            digest = zlib.crc32(data[taken:].data, digest)
+            digest = crc32(to_numpy(values).reshape(-1).view(np.uint8).data, digest)
     return digest
 
 
-def _slice(episodes: Episodes, first: int, last: int) -> Loaded:
-    if (first, last + 1) != (0, episodes.num_episodes):
+def slices_of(episodes: Episodes, most_frames: int) -> list[tuple[int, Load]]:
+    """The frames and the load of each run of episodes. Only a single episode may be too long."""
+    slices: list[tuple[int, Load]] = []
+    bounds, first = episodes._host_offsets, 0
+    while first < episodes.num_episodes or not slices:
+        stop = int(np.searchsorted(bounds, bounds[first] + most_frames, "right")) - 1
+        stop = min(max(stop, first + 1), episodes.num_episodes)
+        frames = int(bounds[stop] - bounds[first])
+        slices.append((frames, functools.partial(_slice, episodes, first, stop)))
+        first = stop
+    return slices
+
+
+def _slice(episodes: Episodes, first: int, stop: int) -> Loaded:
+    if (first, stop) != (0, episodes.num_episodes):
         bounds = episodes._host_offsets
-        rows = slice(bounds[first], bounds[last + 1])
+        rows = slice(bounds[first], bounds[stop])
         episodes = Episodes(
             episodes.actions[rows],
             None if episodes.state is None else episodes.state[rows],
-            bounds[first : last + 2] - bounds[first],
-            episode_index=episodes.episode_index[first : last + 1],
+            bounds[first : stop + 1] - bounds[first],
+            episode_index=episodes.episode_index[first:stop],
             starts=None if episodes.starts is None else episodes.starts[rows],
         )
     return Loaded(episodes)
 
 
-def slices_of(episodes: Episodes, most_frames: int) -> list[Shard]:
-    lengths = np.diff(episodes._host_offsets).tolist()
-    batches = list(batched(enumerate(lengths), most_frames)) or [([0, -1], 0)]
-    return [
-        Shard(number, frames, functools.partial(_slice, episodes, batch[0], batch[-1]))
-        for number, (batch, frames) in enumerate(batches)
-    ]
+def joined(parts: Sequence[Episodes]) -> Episodes:
+    """Episodes of one width, end to end, on the host."""
+    if len(parts) == 1:
+        return parts[0]._on(HOST)
+    states = [to_numpy(part.state) for part in parts if part.state is not None]
+    starts = [part.starts for part in parts if part.starts is not None]
+    return Episodes(
+        np.concatenate([to_numpy(part.actions) for part in parts]),
+        np.concatenate(states) if states else None,
+        np.cumsum(np.concatenate([[0], *(np.diff(part._host_offsets) for part in parts)])),
+        episode_index=np.concatenate([part.episode_index for part in parts]),
+        starts=np.concatenate(starts) if starts else None,
+    )

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
@@ -20,6 +20,7 @@ from stepform._dataset.doubts import Doubt, Doubts
 from stepform._dataset.engines import Engine
 from stepform._dataset.first_rows import FirstRows
 from stepform._dataset.groups import NamedGroups
+from stepform._dataset.keywords import ReadSpec
 from stepform._dataset.layout import Metadata
 from stepform._dataset.progress import progress_bar
 from stepform._dataset.reading import Loaded, Reading
@@ -32,7 +33,6 @@ from stepform._episodes import Episodes
 from stepform._layout import Column, Layout
 from stepform._messages import option, ranges
 from stepform._options import ColumnSpec, Options
-from stepform._specs.reading import ReadSpec
 from stepform.corpus import Summary
 
 # Decoding so few rows again takes less than a tenth of a second.
@@ -171,6 +171,12 @@ class Source:
         survey = self.surveyed()
         parts = list(survey.divide(survey.frames, most_frames))
         return list(zip((p.frames for p in parts), self.loaders(parts, finite), strict=True))
+
+    def in_parts(self, frames: int, finite: bool) -> Iterator[Callable[[], Loaded]]:
+        """What loads each run of about so many frames, in order, straight from the files."""
+        survey = self.surveyed()
+        parts = survey.divide(survey.frames, frames)
+        return (self.part(p.files, p.episodes, finite).load for p in parts)
 
     def sample(self, frames: int, worth: int) -> list[Callable[[], Loaded]]:
         """What loads about `frames` frames, for a part of the cost of reading `worth` frames."""

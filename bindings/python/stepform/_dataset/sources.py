@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from stepform._arguments import Location
 from stepform._core import DataError
 from stepform._dataset.doubts import Doubt, Doubts
 from stepform._dataset.mixture import Mixture
-from stepform._specs.reading import Location
 from stepform._system import urls
 from stepform._system.ahead import map_ahead
 from stepform._system.urls import without_secrets

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 from numpy.typing import NDArray
 
+from stepform._arguments import Starts
 from stepform._episodes import Episodes, as_starts
 from stepform._messages import add_note
-from stepform._specs.reading import Starts
 
 
 def find_starts(episodes: Episodes, starts: Starts) -> NDArray[np.bool_]:

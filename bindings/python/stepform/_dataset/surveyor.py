@@ -12,13 +12,13 @@ from stepform._dataset import first_rows
 from stepform._dataset.columns import ColumnChoice, Columns
 from stepform._dataset.contents import Contents, examine, reason
 from stepform._dataset.engines import Engine
+from stepform._dataset.keywords import ReadSpec
 from stepform._dataset.not_finite import FiniteCheck
 from stepform._dataset.progress import progress_bar
 from stepform._dataset.sources import File
 from stepform._dataset.survey import Survey, assemble
 from stepform._options import Options
 from stepform._relative import Pose
-from stepform._specs.reading import ReadSpec
 from stepform.corpus._faults import is_bad_file
 
 # The episodes of a file with NaN are looked at this many frames at a time.

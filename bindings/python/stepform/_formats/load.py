@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from stepform._arguments import Location
 from stepform._core import DataError
 from stepform._formats import gr00t, lerobot, openpi, recipe_file
 from stepform._formats.checkpoints import find as checkpoints
@@ -17,7 +18,6 @@ from stepform._formats.recipe_file import RecordedRecipe, UnusableRecipeError
 from stepform._messages import option, printable
 from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of
 from stepform._options import CHUNK_OPTIONS
-from stepform._specs.reading import Location
 from stepform._stats_keys import Origin, StatsByKey
 from stepform._system.json_files import read_json
 from stepform._system.urls import on_disk

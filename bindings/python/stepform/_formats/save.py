@@ -6,12 +6,11 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
-from stepform._arguments import FORMATS, Format, check_choice
+from stepform._arguments import FORMATS, Format, Location, check_choice
 from stepform._formats import gr00t, lerobot, openpi
 from stepform._formats.document import Document
 from stepform._formats.recipe_file import SUFFIX, place_of
 from stepform._norm_stats import NormStats, steps_of
-from stepform._specs.reading import Location
 from stepform._stats_keys import LEROBOT_NAMES
 from stepform._system.atomic import check_replaceable, locked, replace_files
 from stepform._system.json_files import Json, parse_json

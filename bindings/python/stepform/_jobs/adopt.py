@@ -3,7 +3,8 @@
 import dataclasses
 from collections.abc import Mapping
 
-from stepform._dataset.run import Run
+from stepform._dataset import Dataset
+from stepform._jobs.advice import warn_of_odd_columns
 from stepform._jobs.normalizers import made_for, normalizers
 from stepform._jobs.statistics import named_layout
 from stepform._norm_stats import NormStats, arrays_of, of_dimensions
@@ -41,28 +42,28 @@ def by_role(stats: StatsByKey) -> StatsByKey:
     return StatsByKey.of(roles, origin)
 
 
-def adopt(run: Run, stats: StatsByKey) -> tuple[Options, StatsByKey]:
+def adopt(dataset: Dataset, stats: StatsByKey) -> tuple[Options, StatsByKey]:
     """Gives statistics from elsewhere a record of the run's data, and the job as they settle it."""
-    layout = run.layout
-    if layout.actions and not run.is_prepared:
+    layout = dataset.schema()
+    if layout.actions and not dataset.is_prepared:
         width, state_width = layout.width("actions"), layout.width("state")
     else:
-        width, state_width = run.read()._widths
-    widths = run.job.model_widths(width, state_width)
-    layout = layout if layout.actions else named_layout(run.job, widths)
-    job, _ = normalizers(stats, layout, run.job, widths)
-    run.warn_of_odd_columns(job.chunk)
+        width, state_width = dataset.read()._widths
+    widths = dataset.options.model_widths(width, state_width)
+    layout = layout if layout.actions else named_layout(dataset.options, widths)
+    job, _ = normalizers(stats, layout, dataset.options, widths)
+    warn_of_odd_columns(dataset, job.chunk)
     # What the statistics remember of how they were made stays, so that it is not forgotten.
     stats, earlier = stats.origin.matched_from or stats, stats.origin.record
     if earlier is not None:
-        earlier.warn_of_other_data(layout, run.function_names, stats.origin.name)
+        earlier.warn_of_other_data(layout, dataset.function_names, stats.origin.name)
         layout = earlier.keyed_layout(layout)
     record = Record(
         job.with_chunk(earlier.job if earlier else made_for(stats) or job),
         layout,
         widths,
         earlier.frames if earlier else 0,
-        earlier.functions if earlier else run.function_names,
+        earlier.functions if earlier else dataset.function_names,
         stats.format,
         earlier.embodiment if earlier else None,
         earlier.mixture if earlier else None,

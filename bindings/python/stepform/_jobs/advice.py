@@ -10,13 +10,13 @@ import numpy as np
 
 from stepform._arguments import Floats
 from stepform._chunker import pose_doubts
-from stepform._dataset.run import Run
-from stepform._dataset.shards import Shard
+from stepform._dataset import Dataset, Shard
 from stepform._episodes import Episodes
 from stepform._layout import Layout
 from stepform._messages import option, ranges
 from stepform._norm_stats import PER_TIMESTAMP, NormStats
 from stepform._options import Options
+from stepform._specs import column_doubts
 
 # openpi adds this to every spread, so a smaller one means nothing.
 NO_SPREAD = 1e-6
@@ -91,10 +91,10 @@ def _doubts(chunk: Options, _: Shard, episodes: Episodes) -> list[str]:
     return pose_doubts(episodes, chunk)
 
 
-def warn_of_odd_poses(run: Run, chunk: Options) -> None:
+def warn_of_odd_poses(dataset: Dataset, chunk: Options) -> None:
     """A wrong declaration shows in any shard, so only each source's first is looked at."""
     if chunk.relative:
-        shards = run.shards()
+        shards = dataset.shards()
         pairs = itertools.pairwise(shards.shards)
         others = frozenset(shard.number for last, shard in pairs if last.source == shard.source)
         for shard, doubts in shards.map(functools.partial(_doubts, chunk), skip=others):
@@ -102,3 +102,11 @@ def warn_of_odd_poses(run: Run, chunk: Options) -> None:
                 warnings.warn(
                     f"{shard.source_name}: " * bool(shard.source_name) + doubt, stacklevel=1
                 )
+
+
+def warn_of_odd_columns(dataset: Dataset, chunk: Options) -> None:
+    if dataset.is_prepared:  # It may have moved the dimensions.
+        return
+    layouts = dataset.layouts.values() or [Layout()]
+    for doubt in dict.fromkeys(d for own in layouts for d in column_doubts.doubts(own, chunk)):
+        warnings.warn(doubt, stacklevel=2)

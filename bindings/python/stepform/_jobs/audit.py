@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from stepform import _core
 from stepform._arguments import MODES, Floats, RecipeMode
-from stepform._arrays.arrays import HOST
-from stepform._dataset.shards import Shard, Shards
+from stepform._dataset import Shard, Shards
 from stepform._episodes import Episodes
 from stepform._jobs.advice import NO_SPREAD, spread_of
 from stepform._jobs.report import DimensionReport
@@ -57,7 +56,7 @@ class Values:
         bounds[:, -1, :, 0] = [[-np.inf], [np.inf]]
         count = functools.partial(_count_between, self.selection, *bounds)
         counts = np.zeros((len(self.shards.shares), len(low32) + 1, self.width))
-        for shard, found in dataclasses.replace(self.shards, device=HOST).map(count):
+        for shard, found in self.shards.on_host().map(count):
             counts[shard.source] += found.sum(axis=1)
         of_sources = counts[:, :-1, places] / counts[:, -1:, :1]
         return np.asarray(np.average(of_sources, axis=0, weights=self.shards.shares))

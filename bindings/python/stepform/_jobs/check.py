@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from stepform._arguments import Role
-from stepform._dataset.run import Run
-from stepform._dataset.statistics import exact_stats
+from stepform._arguments import FUNCTIONS, Role
+from stepform._dataset import Dataset, exact_stats
 from stepform._formats.gr00t import EMBODIMENT
+from stepform._jobs.advice import warn_of_odd_columns
 from stepform._jobs.audit import Audit, Values
 from stepform._jobs.normalizers import warn_of_contradictions
 from stepform._jobs.report import CheckReport, KeyReport, Remedy
@@ -27,27 +27,28 @@ from stepform._norm_stats import (
 from stepform._options import SCALING_OPTIONS, USUAL_QUANTILES, Options
 from stepform._record import MASK
 from stepform._specs.matching import Match, Part, match
-from stepform._specs.reading import FUNCTIONS
 from stepform._stats_keys import StatsByKey
 
 
 def check(
-    run: Run, stats: StatsByKey, given: Collection[str], tolerance: float, plot: Path | None
+    dataset: Dataset, stats: StatsByKey, given: Collection[str], tolerance: float, plot: Path | None
 ) -> CheckReport:
     """`given` names the job's options that were stated. The statistics settle some of the rest."""
-    layout, record = run.layout, stats.origin.record
-    first = match(stats, layout, run.job, bool(layout.state) and not run.is_prepared)
+    layout, record = dataset.schema(), stats.origin.record
+    first = match(stats, layout, dataset.options, bool(layout.state) and not dataset.is_prepared)
     job = _with_defaults(first, given, stats)
     recipe_differs = warn_of_contradictions(stats, job, {*SCALING_OPTIONS}.difference(given))
     if record is not None:
-        recipe_differs |= record.warn_of_other_data(layout, run.function_names, stats.origin.name)
+        recipe_differs |= record.warn_of_other_data(
+            layout, dataset.function_names, stats.origin.name
+        )
     if record is not None and not stats.origin.is_checkpoint:  # One does not say its sources.
-        recipe_differs |= record.warn_of_other_weights(run.mixture, stats.origin.name)
-    run.warn_of_odd_columns(job.chunk)
+        recipe_differs |= record.warn_of_other_weights(dataset.mixture, stats.origin.name)
+    warn_of_odd_columns(dataset, job.chunk)
 
     is_of_frames = all(part.counts == "frames" for part in first.parts["actions"])
     chunk = job.single_frames() if is_of_frames else job.chunk
-    exact = chunk_stats(run, chunk, job.all_quantiles)
+    exact = chunk_stats(dataset, chunk, job.all_quantiles)
     matched = match(stats, layout, job, "state" in exact)
     known = {chunk: exact}
     audits: list[Audit] = []
@@ -59,7 +60,7 @@ def check(
             reports[role] = KeyReport(parts[0].key, True, own.mode, False, [], [])
             continue
         for part in _merged(parts):
-            values = _values(run, role, part, job, known)
+            values = _values(dataset, role, part, job, known)
             per_step = job.per_timestamp and part.counts == "chunks"
             view = dataclasses.replace(own.of_dimensions(values.rows[0]), per_timestamp=per_step)
             labels = [names[dimension] for dimension in values.rows[0]]
@@ -79,7 +80,7 @@ def check(
         job.horizon,
         reports["actions"],
         reports.get("state"),
-        _remedy(run, stats, matched, given, exact["actions"].mean.size, recipe_differs),
+        _remedy(dataset, stats, matched, given, exact["actions"].mean.size, recipe_differs),
         job.fields("quantile"),
         job.track("state").fields("quantile"),
     )
@@ -127,28 +128,32 @@ def _side_by_side(stats: Sequence[NormStats]) -> NormStats:
 
 
 def _values(
-    run: Run, role: Role, part: Part, job: Options, known: dict[Options, dict[str, NormStats]]
+    dataset: Dataset,
+    role: Role,
+    part: Part,
+    job: Options,
+    known: dict[Options, dict[str, NormStats]],
 ) -> Values:
     """`known` has the exact statistics so far, and gains any that this part needs."""
     chunk = job.chunk if part.counts == "chunks" else job.single_frames()
     if part.rows is not None and len(part.rows) > 1:
         pooled = Selection(role, part.rows, chunk)
-        exact = exact_stats(run, pooled.chunk, job.all_quantiles, change=pooled)["actions"]
-        return Values(run.shards(), pooled, exact, part.rows, exact.mean.size)
+        exact = exact_stats(dataset, pooled.chunk, job.all_quantiles, change=pooled)["actions"]
+        return Values(dataset.shards(), pooled, exact, part.rows, exact.mean.size)
     if role == "state":
         exact = next(iter(known.values()))[role]
         steps = {PER_TIMESTAMP + f: v if f == "count" else v[None] for f, v in vars(exact).items()}
         exact = NormStats(**vars(exact), **steps)
     else:
         if chunk not in known:
-            known[chunk] = exact_stats(run, chunk, job.all_quantiles)
+            known[chunk] = exact_stats(dataset, chunk, job.all_quantiles)
         exact = known[chunk][role]
     width = exact.mean.size
     (row,) = part.rows or (range(width),)
-    if part.rows is not None and width != run.layout.for_model(job.chunk).width(role):
+    if part.rows is not None and width != dataset.schema().for_model(job.chunk).width(role):
         raise ValueError("prepare changed the width, so statistics cannot be keyed by column")
     exact = map_columns(exact, lambda values: values[..., row])
-    return Values(run.shards(), Selection(role, None, chunk), exact, (row,), width)
+    return Values(dataset.shards(), Selection(role, None, chunk), exact, (row,), width)
 
 
 def _report(audits: list[Audit], names: list[str]) -> KeyReport:
@@ -169,11 +174,16 @@ def _report(audits: list[Audit], names: list[str]) -> KeyReport:
 
 
 def _remedy(
-    run: Run, stats: StatsByKey, matched: Match, given: Collection[str], width: int, differs: bool
+    dataset: Dataset,
+    stats: StatsByKey,
+    matched: Match,
+    given: Collection[str],
+    width: int,
+    differs: bool,
 ) -> Remedy:
     job, record, first = matched.job, stats.origin.record, matched.parts["actions"][0].stats
     format = "openpi" if stats.origin.is_checkpoint else stats.format
-    if format == "lerobot" and record is None and run.layout.groups and first.count is None:
+    if format == "lerobot" and record is None and dataset.schema().groups and first.count is None:
         format = "gr00t"  # Its older releases wrote no fingerprints, and none writes a count.
     usual = Options().values
     options = {name: value for name, value in job.values.items() if value != usual[name]}

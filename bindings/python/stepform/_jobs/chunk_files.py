@@ -18,11 +18,9 @@ from stepform._arguments import Role
 from stepform._arrays.arrays import Array, to_numpy
 from stepform._chunker import Chunker
 from stepform._core import DataError
-from stepform._dataset.progress import progress_bar
-from stepform._dataset.run import Run
-from stepform._dataset.shards import Shard, Shards
+from stepform._dataset import Dataset, Shard, Shards, progress_bar
 from stepform._episodes import Episodes
-from stepform._jobs.advice import warn_of_odd_poses
+from stepform._jobs.advice import warn_of_odd_columns, warn_of_odd_poses
 from stepform._jobs.normalizers import normalizers
 from stepform._normalizer import Normalizer
 from stepform._specs.matching import match
@@ -94,26 +92,28 @@ def measure(shards: Shards, may_differ: bool) -> list[Extent]:
 
 
 def write_chunk_files(
-    run: Run, stats: StatsByKey | None, folder: Path
+    dataset: Dataset, stats: StatsByKey | None, folder: Path
 ) -> dict[str, tuple[int, ...]]:
     """Gives each file's shape."""
     _earlier_output(folder)
-    job = run.job
+    job = dataset.options
     if stats is not None:  # A key that is missing is found before the data is read.
-        match(stats, run.layout, job, bool(run.layout.state) and not run.is_prepared)
-    shards = run.shards()
-    extents = measure(shards, run.is_prepared or run.has_starts)
-    if run.has_starts and not any(extent.chunks for extent in extents):
+        match(
+            stats, dataset.schema(), job, bool(dataset.schema().state) and not dataset.is_prepared
+        )
+    shards = dataset.shards()
+    extents = measure(shards, dataset.is_prepared or dataset.has_starts)
+    if dataset.has_starts and not any(extent.chunks for extent in extents):
         frames = sum(extent.frames for extent in extents)
         raise DataError(f"no frame starts a chunk: starts is false for all {frames} frames")
     made: dict[Role, Normalizer] = {}
     if stats is not None:
         widths = job.model_widths(extents[0].width, extents[0].state_width)
-        job, made = normalizers(stats, run.layout, job, widths)
+        job, made = normalizers(stats, dataset.schema(), job, widths)
         if stats.origin.record is not None:
             name = stats.origin.name
-            stats.origin.record.warn_of_other_data(run.layout, run.function_names, name)
-    run.warn_of_odd_columns(job.chunk)
+            stats.origin.record.warn_of_other_data(dataset.schema(), dataset.function_names, name)
+    warn_of_odd_columns(dataset, job.chunk)
     chunker_for = functools.partial(
         Chunker._of,
         chunk=job.chunk,
@@ -122,13 +122,13 @@ def write_chunk_files(
         pad_to=job.pad_to,
     )
     with staged_folder(folder, _earlier_output) as staging:
-        shapes = _write_files(run, shards, extents, chunker_for, staging)
-    warn_of_odd_poses(run, job.chunk)
+        shapes = _write_files(dataset, shards, extents, chunker_for, staging)
+    warn_of_odd_poses(dataset, job.chunk)
     return shapes
 
 
 def _write_files(
-    run: Run,
+    dataset: Dataset,
     shards: Shards,
     extents: list[Extent],
     chunker_for: Callable[[Episodes], Chunker],
@@ -140,7 +140,7 @@ def _write_files(
     chunks = firsts[-1][1]
     shapes, places = {}, {}
     samples: dict[str, Array] = dict(chunker_for(one_frame)([0]))
-    if run.has_starts:
+    if dataset.has_starts:
         samples[START_ROWS] = one_frame.start_rows()
     for key, sample in samples.items():
         shapes[f"{key}.npy"] = (chunks, *sample.shape[1:])
@@ -153,8 +153,8 @@ def _write_files(
         reason = f"the chunks need {needed:,} bytes, and the disk has {disk.free:,} free"
         raise OSError(errno.ENOSPC, reason)
 
-    with progress_bar(run.running.progress, "Writing", chunks, " chunks") as advance:
-        by_batch = shards.engine.for_tasks(advance, lambda: None)
+    with progress_bar(dataset.progress, "Writing", chunks, " chunks") as advance:
+        by_batch = advance if shards.is_local else None
         task = functools.partial(
             _write,
             chunker_for,

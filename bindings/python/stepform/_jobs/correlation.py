@@ -7,9 +7,7 @@ from numpy.typing import NDArray
 
 from stepform._arrays.arrays import to_numpy
 from stepform._chunker import Chunker
-from stepform._dataset.progress import progress_bar
-from stepform._dataset.run import Run
-from stepform._dataset.shards import Shard
+from stepform._dataset import Dataset, Shard, progress_bar
 from stepform._episodes import Episodes
 from stepform._norm_stats import NormStats
 from stepform._options import Options
@@ -40,17 +38,19 @@ def _products(
     return products, count
 
 
-def _all_products(run: Run, chunk: Options, mean: NDArray[np.float64]) -> NDArray[np.float64]:
+def _all_products(
+    dataset: Dataset, chunk: Options, mean: NDArray[np.float64]
+) -> NDArray[np.float64]:
     """In a mixture, each source's mean products count by its share."""
-    shards = run.shards()
+    shards = dataset.shards()
     sums = np.zeros((len(shards.shares), mean.size, mean.size))
     counts = np.zeros(len(sums))
-    with progress_bar(run.running.progress, "Correlation", shards.frames, " frames") as advance:
+    with progress_bar(dataset.progress, "Correlation", shards.frames, " frames") as advance:
         for shard, (added, count) in shards.map(functools.partial(_products, chunk, mean)):
             sums[shard.source] += added
             counts[shard.source] += count
             advance(shard.frames)
-    return np.tensordot(shards.shares / counts, sums, 1) if shards.sources else sums[0]
+    return np.tensordot(shards.shares / counts, sums, 1) if dataset.mixture else sums[0]
 
 
 def check_cells(horizon: int, width: int) -> None:
@@ -58,7 +58,7 @@ def check_cells(horizon: int, width: int) -> None:
         raise ValueError(f"a correlation may have {MAX_CELLS} cells, not {horizon} x {width}")
 
 
-def correlation_cholesky(run: Run, job: Options, stats: NormStats) -> NDArray[np.float64]:
+def correlation_cholesky(dataset: Dataset, job: Options, stats: NormStats) -> NDArray[np.float64]:
     """The lower Cholesky factor of the chunks' correlation plus 1e-6 I, as a model pads them.
 
     Cells with no spread, padding among them, correlate with nothing. Under edge "mask" a padded
@@ -68,7 +68,7 @@ def correlation_cholesky(run: Run, job: Options, stats: NormStats) -> NDArray[np
     chunk, mean, std = job.chunk, stats.per_timestamp_mean, stats.per_timestamp_std
     width = max(mean.shape[1], job.pad_to or 0)
     check_cells(chunk.horizon, width)
-    products = _all_products(run, chunk, mean)
+    products = _all_products(dataset, chunk, mean)
     varies = std >= _LEAST_STD
     kept = np.flatnonzero(varies)
     norms = np.sqrt(products[kept, kept])

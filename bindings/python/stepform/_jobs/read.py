@@ -3,12 +3,10 @@
 from collections.abc import Iterable
 
 from stepform import tracing
-from stepform._arguments import ColumnNames
-from stepform._dataset.mixture import refuse_mixture
-from stepform._dataset.run import ReadOptions, Run
+from stepform._arguments import ColumnNames, Prepare, Starts
+from stepform._dataset import Dataset, ReadOptions, refuse_mixture
 from stepform._episodes import Episodes
 from stepform._options import Options
-from stepform._specs.reading import Prepare, Starts
 from stepform.corpus import Summary
 
 
@@ -39,9 +37,8 @@ def read_episodes(
     options = {name: v for name, v in locals().items() if name in ReadOptions.__annotations__}
     refuse_mixture(source, "read each of the mixture's sources, or pool them as a plain list")
     with tracing.span("stepform.read_episodes", device=str(device)):
-        run = Run(source, Options(actions, state), options)
-        result = run.read()
-    names = run.function_names
+        dataset = Dataset(source, Options(actions, state), options)
+        result = dataset.read()
+    names = dataset.function_names
     result._prepare_name, result._starts_name = names.get("prepare"), names.get("starts")
-    run.report()
     return result

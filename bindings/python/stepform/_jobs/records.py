@@ -5,11 +5,11 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from stepform._arguments import Location
 from stepform._core import DataError
 from stepform._dataset.contents import reason
-from stepform._dataset.runner import engine_named
+from stepform._dataset.engines import engine_named
 from stepform._dataset.sources import discover
-from stepform._specs.reading import Location
 from stepform.corpus import PickleCorpus, Summary, Unit, _remote
 from stepform.corpus._faults import is_bad_file
 from stepform.corpus._pickles import flattened, lacks

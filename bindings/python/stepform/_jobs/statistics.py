@@ -5,19 +5,16 @@ from collections.abc import Sequence
 from typing_extensions import Unpack
 
 from stepform import tracing
-from stepform._arguments import Booleans, ColumnNames, Edge, Format, Integers
-from stepform._dataset.mixture import Mixture
-from stepform._dataset.run import FrameOptions, Run, RunOptions
-from stepform._dataset.shards import Shard
-from stepform._dataset.statistics import exact_stats
+from stepform._arguments import Booleans, ColumnNames, Edge, Format, Integers, Location
+from stepform._dataset import Dataset, FrameOptions, Mixture, RunOptions, Shard, exact_stats
+from stepform._dataset.keywords import CHECKPOINT_SECONDS, EngineName
 from stepform._episodes import Episodes
-from stepform._jobs.advice import warn_of_full_turns, warn_of_odd_poses
+from stepform._jobs.advice import warn_of_full_turns, warn_of_odd_columns, warn_of_odd_poses
 from stepform._layout import Column, Layout
 from stepform._norm_stats import NormStats
 from stepform._options import CHUNK_OPTIONS, Options
 from stepform._record import Record
 from stepform._relative import Relative
-from stepform._specs.reading import CHECKPOINT_SECONDS, EngineName, Location
 
 
 def compute_stats(
@@ -64,21 +61,20 @@ def compute_stats(
     if all(isinstance(own, Episodes) for own in each) and (actions, state) != (None, None):
         raise TypeError("actions and state can be given only with a source to read")
     with tracing.span("stepform.compute_stats", horizon=horizon, engine=engine):
-        run = Run(source_or_episodes, Options.of(given), options | dict(read_options))
-        run.warn_of_odd_columns(run.job.chunk)
-        stats = chunk_stats(run, run.job.chunk, quantiles)
-    run.report()
+        dataset = Dataset(source_or_episodes, Options.of(given), options | dict(read_options))
+        warn_of_odd_columns(dataset, dataset.options.chunk)
+        stats = chunk_stats(dataset, dataset.options.chunk, quantiles)
     return stats
 
 
 def chunk_stats(
-    run: Run, chunk: Options, quantiles: Sequence[float], part: str = ""
+    dataset: Dataset, chunk: Options, quantiles: Sequence[float], part: str = ""
 ) -> dict[str, NormStats]:
     """By role. The actions' remember their chunk, so that a Chunker can tell if it is another."""
-    stats = exact_stats(run, chunk, quantiles, part)
+    stats = exact_stats(dataset, chunk, quantiles, part)
     stats["actions"]._chunk = chunk.counted().to_plain(CHUNK_OPTIONS)
-    warn_of_full_turns(stats, chunk, run.layout)
-    warn_of_odd_poses(run, chunk)
+    warn_of_full_turns(stats, chunk, dataset.schema())
+    warn_of_odd_poses(dataset, chunk)
     return stats
 
 
@@ -91,19 +87,21 @@ def _num_starts(_: Shard, episodes: Episodes) -> int:
 
 
 def record_of(
-    run: Run, job: Options, stats: dict[str, NormStats], format: Format = "openpi"
+    dataset: Dataset, job: Options, stats: dict[str, NormStats], format: Format = "openpi"
 ) -> Record:
     widths = widths_of(stats)
     if "state" in stats:
         frames = stats["state"].count[0]
     elif job.edge == "repeat" or job.steps == range(1):
         frames = stats["actions"].per_timestamp_count[0]
-    elif run.summary.frames and not run.function_names:
-        frames = run.summary.frames
+    elif dataset.summary.frames and not dataset.function_names:
+        frames = dataset.summary.frames
     else:
-        frames = sum(count for _, count in run.shards().map(_num_starts))
-    layout = run.layout if run.layout.actions else named_layout(job, widths)
-    return Record(job, layout, widths, int(frames), run.function_names, format, mixture=run.mixture)
+        frames = sum(count for _, count in dataset.shards().map(_num_starts))
+    layout = dataset.schema() if dataset.schema().actions else named_layout(job, widths)
+    return Record(
+        job, layout, widths, int(frames), dataset.function_names, format, mixture=dataset.mixture
+    )
 
 
 def named_layout(job: Options, widths: dict[str, int]) -> Layout:

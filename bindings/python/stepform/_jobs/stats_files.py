@@ -7,19 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepform._arguments import ROLES, Format
-from stepform._dataset.mixed import Mixed
-from stepform._dataset.run import Run
-from stepform._dataset.statistics import exact_stats
+from stepform._dataset import Dataset, exact_stats
 from stepform._formats import gr00t, lerobot, save_recipe
 from stepform._formats.document import Document
-from stepform._jobs.advice import warn_of_no_spread
+from stepform._jobs.advice import warn_of_no_spread, warn_of_odd_columns
 from stepform._jobs.correlation import check_cells, correlation_cholesky
 from stepform._jobs.selection import Selection
 from stepform._jobs.statistics import chunk_stats, record_of
 from stepform._layout import Layout
 from stepform._messages import option
 from stepform._norm_stats import NormStats, of_dimensions, only_pooled, padded, quantile_of
-from stepform._options import USUAL_QUANTILES, ColumnSpec, Options
+from stepform._options import USUAL_QUANTILES, Options
 from stepform._record import Record
 from stepform._specs.group_columns import check_format
 from stepform._specs.relative_groups import (
@@ -68,72 +66,71 @@ class FileSpec:
         return sorted(wanted)
 
 
-def write_stats_file(run: Run, spec: FileSpec) -> list[str]:
+def write_stats_file(dataset: Dataset, spec: FileSpec) -> list[str]:
     """Gives the keys that were written."""
-    if spec.format != "openpi" and not run.layout.actions:
+    if spec.format != "openpi" and not dataset.schema().actions:
         raise ValueError(f"the {spec.format} format is keyed by column, so it needs files to read")
-    mixed = run.source if spec.format != "openpi" else None
-    if isinstance(mixed, Mixed) and (owner := mixed.owner_of(spec.file.parent)):
+    if spec.format != "openpi" and (owner := dataset.owner_of(spec.file.parent)):
         raise ValueError(
             f"{spec.file} is for the statistics of {owner} alone, and a mixture's would replace "
             "them: write those to another folder, and copy them if that is meant"
         )
-    check_format(run.layout, spec.format)
+    check_format(dataset.schema(), spec.format)
     write = {"openpi": _openpi, "lerobot": _lerobot, "gr00t": _gr00t}[spec.format]
-    return write(run, spec, spec.all_quantiles(run.job))
+    return write(dataset, spec, spec.all_quantiles(dataset.options))
 
 
-def _openpi(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
-    job = run.job
-    if spec.correlation and not run.is_prepared:
-        check_cells(job.horizon, run.layout.width("actions") + job.added_width)
-    run.warn_of_odd_columns(job.chunk)
-    exact = chunk_stats(run, job.chunk, quantiles)
+def _openpi(dataset: Dataset, spec: FileSpec, quantiles: list[float]) -> list[str]:
+    job = dataset.options
+    if spec.correlation and not dataset.is_prepared:
+        check_cells(job.horizon, dataset.schema().width("actions") + job.added_width)
+    warn_of_odd_columns(dataset, job.chunk)
+    exact = chunk_stats(dataset, job.chunk, quantiles)
     warn_of_no_spread(exact, job)
     stats = {role: padded(value, _padding(spec, job)) for role, value in exact.items()}
     if spec.correlation:
-        factor = correlation_cholesky(run, job, exact["actions"])
+        factor = correlation_cholesky(dataset, job, exact["actions"])
         stats["actions"].action_correlation_cholesky = factor
-    save_recipe.write_recorded(spec.file, record_of(run, job, exact), stats)
+    save_recipe.write_recorded(spec.file, record_of(dataset, job, exact), stats)
     return list(stats)
 
 
-def _lerobot(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
-    job = run.job
+def _lerobot(dataset: Dataset, spec: FileSpec, quantiles: list[float]) -> list[str]:
+    job = dataset.options
     if job.per_timestamp:
         raise ValueError(f"{option('per_timestamp')} needs fields that LeRobot's format lacks")
-    run.warn_of_odd_columns(job.chunk)
-    columns, record = _every_column(run, spec, job, job.chunk, quantiles)
+    warn_of_odd_columns(dataset, job.chunk)
+    columns, record = _every_column(dataset, spec, job, job.chunk, quantiles)
     save_recipe.write_recorded(spec.file, record, columns)
     return list(columns)
 
 
-def _gr00t(run: Run, spec: FileSpec, quantiles: list[float]) -> list[str]:
+def _gr00t(dataset: Dataset, spec: FileSpec, quantiles: list[float]) -> list[str]:
     """stats.json is of single absolute frames. Chunks and deltas go to relative_stats.json."""
-    job, by_group = run.job, {}
+    job, by_group = dataset.options, {}
     if job.per_timestamp and not job.changes_actions:
         raise ValueError(
             f"{option('per_timestamp')} needs {option('delta')} in GR00T's format, where only "
             "relative groups have per-timestamp fields"
         )
-    if job.changes_actions or (job.horizon != 1 and run.layout.groups):
+    if job.changes_actions or (job.horizon != 1 and dataset.schema().groups):
         is_chosen = job.changes_actions
         groups = (
-            relative_groups(run.layout, job.chunk)
+            relative_groups(dataset.schema(), job.chunk)
             if is_chosen
-            else every_relative_group(run.layout)
+            else every_relative_group(dataset.schema())
         )
         if groups:
             chunk = paired_by_groups(job.chunk, groups)
-            actions = chunk_stats(run, chunk, quantiles, "relative")["actions"]
+            actions = chunk_stats(dataset, chunk, quantiles, "relative")["actions"]
             of_groups = {f"relative {g.name}": of_dimensions(actions, g.actions) for g in groups}
             warn_of_no_spread(of_groups, job)
             by_group = save_recipe.by_group(actions, groups, chunk, spec.embodiment)
         if is_chosen:
             job = job.with_chunk(chunk).changed(per_timestamp=True)
     elif job.horizon != 1:
-        relative_groups(run.layout, job.chunk)  # It says why there are no groups.
-    columns, record = _every_column(run, spec, job, job.single_frames(), quantiles)
+        relative_groups(dataset.schema(), job.chunk)  # It says why there are no groups.
+    columns, record = _every_column(dataset, spec, job, job.single_frames(), quantiles)
     record = dataclasses.replace(record, embodiment=spec.embodiment)
     save_recipe.write_recorded(spec.file, record, columns, by_group)
     return [*columns, *by_group]
@@ -144,18 +141,18 @@ def _padding(spec: FileSpec, job: Options) -> int:
 
 
 def _every_column(
-    run: Run, spec: FileSpec, job: Options, chunk: Options, quantiles: list[float]
+    dataset: Dataset, spec: FileSpec, job: Options, chunk: Options, quantiles: list[float]
 ) -> tuple[dict[str, NormStats], Record]:
     """`chunk` shapes the actions. Every other column counts each frame as it is."""
-    exact = chunk_stats(run, chunk, quantiles)
+    exact = chunk_stats(dataset, chunk, quantiles)
     warn_of_no_spread({role: only_pooled(value) for role, value in exact.items()}, job)
-    record = record_of(run, chunk.changed(**vars(job.columns)), exact, spec.format)
-    stats = by_column(run, record, exact, quantiles)
+    record = record_of(dataset, chunk.changed(**vars(job.columns)), exact, spec.format)
+    stats = by_column(dataset, record, exact, quantiles)
     for role in ROLES:
-        if len(columns := run.layout.columns(role)) == 1 == len(columns[0].shape):
+        if len(columns := dataset.schema().columns(role)) == 1 == len(columns[0].shape):
             stats[columns[0].name] = padded(stats[columns[0].name], _padding(spec, job))
-    if side := run.side_columns():
-        other = run.of_columns(ColumnSpec([column.name for column in side], ()))
+    if side := dataset.side_columns():
+        other = dataset.of_columns(side)
         exact = exact_stats(other, Options(), quantiles, "columns")
         layout = Layout(side)
         widths = {"actions": layout.width("actions"), "state": 0}
@@ -170,7 +167,7 @@ def _every_column(
 
 
 def by_column(
-    run: Run,
+    dataset: Dataset,
     record: Record,
     exact: dict[str, NormStats],
     quantiles: Sequence[float],
@@ -188,7 +185,7 @@ def by_column(
                 rows = tuple(span[first : first + row] for first in range(0, len(span), row))
                 pooled = Selection(role, rows, record.job.chunk)
                 folder = f"{part}-{role}-{span.start}"
-                found = exact_stats(run, pooled.chunk, quantiles, folder, pooled)
+                found = exact_stats(dataset, pooled.chunk, quantiles, folder, pooled)
                 sliced[column.name] = only_pooled(found["actions"])
             stats.setdefault(column.name, sliced[column.name])
     return stats

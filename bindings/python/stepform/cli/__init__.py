@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import logging
 import signal
 import sys
 import warnings
@@ -10,7 +11,7 @@ from typing import NoReturn
 
 from stepform import tracing
 from stepform._core import CudaError, __version__
-from stepform._messages import as_flags
+from stepform._messages import as_flags, logger
 from stepform._system.urls import without_secrets
 from stepform.cli import check, doctor, stats, transform
 
@@ -51,6 +52,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
     # Unwinding, unlike the default action, removes an output that is half written.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    handler, level = logging.StreamHandler(sys.stderr), logger.level
+    handler.setFormatter(logging.Formatter("stepform: %(message)s"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
     try:
         with warnings.catch_warnings(), as_flags(), tracing.span(f"stepform {options.command}"):
             warnings.simplefilter("default", UserWarning)
@@ -67,6 +72,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     finally:
         signal.signal(signal.SIGTERM, previous)
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def _say(text: str) -> None:

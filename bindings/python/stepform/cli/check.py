@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepform._commands import check_stats
+from stepform._dataset.keywords import ReadSpec
 from stepform._formats import openpi
 from stepform._formats.lerobot import EPISODES_FILE, FILE
 from stepform._jobs.report import Remedy
 from stepform._messages import flag_words, printable
 from stepform._record import MixtureRecord
-from stepform._specs.reading import ReadSpec
 from stepform._system.urls import without_secrets
 from stepform.cli import data, options
 from stepform.corpus import Summary

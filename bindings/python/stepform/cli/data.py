@@ -8,9 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
-from stepform._dataset.mixture import Mixture
-from stepform._dataset.run import RunOptions
-from stepform._specs.reading import Prepare
+from stepform._arguments import Prepare
+from stepform._dataset import Mixture, RunOptions
 from stepform.corpus import Corpus, Summary
 
 

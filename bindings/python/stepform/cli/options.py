@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stepform._arguments import CONVENTIONS, EDGES, RECIPE_MODES
+from stepform._dataset.keywords import ENGINE_NAMES
 from stepform._options import OPTION_NAMES
 from stepform._recipe import Recipe, load_recipe
-from stepform._specs.reading import ENGINE_NAMES
 from stepform.cli import parse
 
 

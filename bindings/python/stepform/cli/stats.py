@@ -5,11 +5,11 @@ from pathlib import Path
 
 from stepform._arguments import FORMATS
 from stepform._commands import write_stats
+from stepform._dataset.keywords import CHECKPOINT_SECONDS
 from stepform._formats.gr00t import EMBODIMENT
 from stepform._formats.load import is_checkpoint
 from stepform._messages import printable
 from stepform._recipe import Recipe, load_recipe
-from stepform._specs.reading import CHECKPOINT_SECONDS
 from stepform.cli import data, options
 from stepform.corpus import Summary
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote
 
+from stepform._arguments import Location
 from stepform._core import DataError, lerobot_files
 from stepform._messages import printable
-from stepform._specs.reading import Location
 from stepform._system import urls
 from stepform._system.json_files import Json, parse_json, read_within_limit
 from stepform._system.urls import without_secrets

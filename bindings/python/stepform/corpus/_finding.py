@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from stepform._arguments import Location
 from stepform._core import DataError
-from stepform._specs.reading import Location
 from stepform._system import urls
 from stepform.corpus import _remote
 from stepform.corpus._recordings.zarr_files import is_store

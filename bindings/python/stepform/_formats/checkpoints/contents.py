@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stepform._arguments import ROLES, Format
+from stepform._arguments import FUNCTIONS, ROLES, Format
 from stepform._core import DataError
 from stepform._formats.document import stats_in
 from stepform._layout import Layout
@@ -14,7 +14,6 @@ from stepform._messages import option, printable
 from stepform._norm_stats import NormStats, arrays_of
 from stepform._options import Options
 from stepform._record import UNKNOWN_FUNCTION, Record
-from stepform._specs.reading import FUNCTIONS
 from stepform._stats_keys import Origin, StatsByKey
 from stepform._system.json_files import Json
 

@@ -1,30 +1,54 @@
-"""What to read of a source, and how to run the work on it."""
+"""The keywords that say which frames of a source are read, and how the work on them runs."""
 
 import inspect
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, get_args
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Literal, TypeAlias, TypedDict, get_args
 
 from stepform._arguments import (
+    FUNCTIONS,
+    Location,
+    Prepare,
+    Starts,
     check_choice,
     freeze,
     integer,
     integers,
 )
+from stepform.corpus import Summary
 
-# The state is None where there is none, and either result may be of any kind of array.
-Prepare: TypeAlias = Callable[[NDArray[np.float32], Any], tuple[object, object]]
-Starts: TypeAlias = Callable[[NDArray[np.float32], NDArray[np.float32] | None], object]
 EngineName: TypeAlias = Literal["local", "ray"]
-Location: TypeAlias = str | os.PathLike[str]
 
 ENGINE_NAMES: tuple[EngineName, ...] = get_args(EngineName)
 CHECKPOINT_SECONDS = 30.0
-FUNCTIONS = ("prepare", "starts")
+
+
+class FrameOptions(TypedDict, total=False):
+    """Keywords that say which frames are read. `read_episodes` describes them."""
+
+    episodes: Iterable[int] | None
+    prepare: Prepare | None
+    starts: Starts | None
+    skip_bad: bool
+    max_frames: int | None
+    accept: str | Iterable[str] | None
+    summary: Summary | None
+
+
+class ReadOptions(FrameOptions, total=False):
+    """Keywords for reading a source into the memory of a device."""
+
+    device: object
+    progress: bool
+
+
+class RunOptions(ReadOptions, total=False):
+    """Keywords for reading a source and running a job on it. `compute_stats` describes them."""
+
+    memory: int | str | None
+    engine: EngineName
+    resume: Location | None
+    checkpoint_seconds: float
 
 
 @dataclass(frozen=True)

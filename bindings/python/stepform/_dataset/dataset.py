@@ -1,0 +1,317 @@
+"""What a job reads: a weighted list of sources."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import cast
+
+from stepform._arguments import FUNCTIONS, Prepare, Starts, spec_from
+from stepform._arrays import arrays
+from stepform._core import DataError
+from stepform._dataset.budget import Budget
+from stepform._dataset.division import Division, read_whole
+from stepform._dataset.doubts import Doubts
+from stepform._dataset.engines import Engine, engine_named
+from stepform._dataset.keywords import ReadSpec, RunOptions, RunSpec
+from stepform._dataset.layout import Metadata
+from stepform._dataset.mixture import mixture_record, weighted
+from stepform._dataset.resume import ResumeFolder, recorded_survey
+from stepform._dataset.shards import Member, Shards, joined
+from stepform._dataset.source import Source
+from stepform._dataset.sources import discover
+from stepform._episodes import Episodes
+from stepform._layout import Column, Layout
+from stepform._messages import accepted_causes, arising_in, logger, option
+from stepform._options import Options
+from stepform._record import UNKNOWN_FUNCTION, MixtureRecord
+from stepform.corpus import Corpus, FileCorpus, LeRobotCorpus, Summary
+
+
+class Dataset:
+    """The sources of a job, with their weights. Anything but a `Mixture` is one source of weight 1.
+
+    `options` say which columns are read, and `keywords` are the `RunOptions`. The joints are put in
+    the order of `like`, or else of the first source. `needs_state` reads a state though no option
+    needs one. Each thing is read once, when it is first needed.
+    """
+
+    def __init__(
+        self,
+        source: object,
+        options: Options,
+        keywords: Mapping[str, object],
+        *,
+        like: Layout | None = None,
+        needs_state: bool = False,
+    ) -> None:
+        if unknown := set(keywords).difference(RunOptions.__annotations__):
+            raise TypeError(f"there is no option '{min(unknown)}'")
+        self.reading, self.running = spec_from(ReadSpec, keywords), spec_from(RunSpec, keywords)
+        self.budget = Budget.of(self.running.memory)
+        given = cast(RunOptions, keywords)
+        self.summary = given.get("summary") or Summary()
+        if accepted := accepted_causes(given.get("accept")):
+            options = options.changed(accept=[*options.accept, *accepted])
+        self._asked = options
+        self._needs_state = needs_state or bool(options.delta_names) or options.needs_state
+        self._mixture = mixture_record(source)
+        self._division: Division | None = None
+        self._shards: Shards | None = None
+        self._logged: set[str] = set()  # The files that were left out.
+        self.members: list[Member] = []
+        for own, name, share in weighted(source):
+            with arising_in(name):
+                self.members.append(self._opened(own, Member(name, share), like))
+                if self._mixture is not None and like is None:
+                    like = self._layout_of(self.members[-1])
+
+    def _opened(self, source: object, member: Member, like: Layout | None) -> Member:
+        if isinstance(source, Episodes):
+            if given := [name for name, value in vars(self.reading).items() if value]:
+                raise TypeError(f"{', '.join(given)} can be given only with a source to read")
+            return dataclasses.replace(member, held=source)
+        found = discover(source)
+        items = source if isinstance(source, list | tuple) else [source]
+        is_users = any(isinstance(item, Corpus) for item in items) or any(
+            type(corpus) not in (LeRobotCorpus, FileCorpus) for corpus in found.corpora
+        )
+        member = dataclasses.replace(member, is_users_corpus=is_users)
+        files = Source(
+            found,
+            self._asked,
+            self.reading,
+            self._engine,
+            summary=Summary(),
+            doubts=Doubts(),
+            progress=self.progress,
+            needs_state=self._needs_state,
+            like=like,
+            recorded=functools.partial(
+                recorded_survey, self.running.resume, member, len(self.members)
+            ),
+        )
+        return dataclasses.replace(member, files=files)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        """Ray starts only once there is something to read."""
+        return engine_named(self.running.engine)
+
+    @property
+    def progress(self) -> bool:
+        return self.running.progress
+
+    @property
+    def functions(self) -> dict[str, Prepare | Starts]:
+        """The `prepare` and `starts` that were given, by option."""
+        return self.reading.functions
+
+    @property
+    def function_names(self) -> dict[str, str]:
+        """The names of the `prepare` and `starts` that the episodes go through, or went through."""
+        each = [
+            self.reading.function_names
+            if member.held is None
+            else {"prepare": member.held._prepare_name, "starts": member.held._starts_name}
+            for member in self.members
+        ]
+        names = {option: {own.get(option) for own in each} for option in FUNCTIONS}
+        return {
+            option: str(*found) if len(found) == 1 else UNKNOWN_FUNCTION
+            for option, found in names.items()
+            if found != {None}
+        }
+
+    @property
+    def is_prepared(self) -> bool:
+        return self.reading.prepare is not None
+
+    @property
+    def has_starts(self) -> bool:
+        return "starts" in self.function_names
+
+    @property
+    def mixture(self) -> MixtureRecord | None:
+        """What a recipe records of the weights. None for a single source."""
+        if self._mixture is None:
+            return None
+        columns = tuple(dict.fromkeys(layout.names for layout in self.layouts.values()))
+        return dataclasses.replace(self._mixture, columns=columns if len(columns) > 1 else ())
+
+    def schema(self) -> Layout:
+        """The columns and their dimensions, as the first source has them. Empty for arrays."""
+        return next(iter(self.layouts.values()), Layout())
+
+    @cached_property
+    def layouts(self) -> dict[str, Layout]:
+        """The layout of each source that has one, by the source's name."""
+        layouts, widths = {}, {}
+        for member in self.members:
+            with arising_in(member.name):
+                if (layout := self._layout_of(member)) is not None:
+                    layouts[member.name] = layout
+            if member.held is not None:
+                widths[member.name] = member.held._widths
+            elif layout is not None and not self.is_prepared:  # Else the first pass tells.
+                widths[member.name] = [layout.width("actions"), layout.width("state")]
+        _check_widths(widths)
+        if len(layouts) > 1:
+            corpora = [c for m in self.members if m.files for c in m.files.sources.corpora[:1]]
+            Metadata(corpora).warn_of_disagreements(next(iter(layouts.values())))
+        return layouts
+
+    def _layout_of(self, member: Member) -> Layout | None:
+        return None if member.files is None else member.files.named_layout
+
+    @cached_property
+    def options(self) -> Options:
+        """The options with the columns that are read, and with a flag for each delta dimension.
+
+        Columns that the sources call by different names stay unnamed.
+        """
+        each = {}
+        for name, layout in (self.layouts or {"": Layout()}).items():
+            with arising_in(name):
+                columns = layout.names if layout.actions else self._asked.columns
+                each[name] = layout.paired(self._asked, self.is_prepared).changed(**vars(columns))
+        (first_name, first), *others = each.items()
+        for name, own in others:
+            if own.pairs != first.pairs:
+                raise DataError(
+                    f"{name}: the names in {option('delta')} are of other dimensions than in "
+                    f"{first_name}: give the dimensions by number, or each source its own recipe"
+                )
+            differing = [r for r, names in vars(own.columns).items() if names != vars(first)[r]]
+            first = first.changed(**dict.fromkeys(differing))
+        return first
+
+    def read(self, finite: bool = False) -> Episodes:
+        """All the episodes of the first source, on the job's device, whatever the budget.
+
+        With `finite`, NaN and infinity are refused as they are read.
+        """
+        device, member = self.running.device, (self._division or self).members[0]
+        if member.held is not None:
+            return member.held if device == "auto" else member.held.to(device)
+        assert member.files is not None
+        place = arrays.HOST if device == "auto" else arrays.parse_device(device)
+        arrays.prefer_tensors(place)
+        episodes = read_whole(member.files, place, finite)
+        self._count()
+        return episodes
+
+    def shards(self, budget: Budget | None = None, folder: ResumeFolder | None = None) -> Shards:
+        """The episodes in shards that fit the budget, by default that of `memory`.
+
+        A resume `folder` keeps a division of its own. Without one, the last division serves again.
+        """
+        division = self._divided(budget or self.budget)
+        if self._shards is None or folder is not None:
+            self._shards = None  # So that two temporary files are never on the disk.
+            self._shards = division.shards(folder)
+        return self._shards
+
+    def _divided(self, budget: Budget) -> Division:
+        if self._division is None or self._division.budget != budget:
+            self._division = self._shards = None  # So that two readings are never in memory.
+            self.schema()  # It refuses sources that do not go together.
+            self._division = Division(self.members, self._asked, self.running, self._engine, budget)
+            self._count()
+        return self._division
+
+    def first_episodes(self, frames: int) -> list[Episodes]:
+        """For each source, its first whole episodes, with at least so many frames if it has them.
+
+        A source that is held in memory is given whole.
+        """
+        found = []
+        for member in self._divided(self.budget).members:
+            if member.held is not None:
+                found.append(member.held)
+                continue
+            assert member.files is not None
+            with arising_in(member.name):
+                parts = []
+                for load in member.files.in_parts(frames, self._asked.reads_every_row):
+                    parts.append(load().episodes)
+                    if sum(part.num_frames for part in parts) >= frames:
+                        break
+                found.append(joined(parts))
+        return found
+
+    def _count(self) -> None:
+        """Adds up what the sources have read, in the summary."""
+        each = [member.summary for member in self.members]
+        for name in vars(self.summary).keys() - {"skipped"}:
+            setattr(self.summary, name, sum(getattr(own, name) for own in each))
+        self.summary.skipped = {name: why for own in each for name, why in own.skipped.items()}
+        for name, reason in self.summary.skipped.items():
+            if name not in self._logged:
+                self._logged.add(name)
+                logger.warning("left out %s", reason)
+        for member in self.members:
+            if member.files:
+                member.files.doubts.warn()
+
+    def side_columns(self) -> tuple[Column, ...]:
+        """The other numeric columns that can be summarized: those that all sources have alike."""
+        found: dict[str, dict[str, Column]] = {}
+        for member in self.members:
+            with arising_in(member.name):
+                columns = () if member.files is None else member.files.side_columns()
+            found[member.name] = {column.name: column for column in columns}
+        kept = []
+        for key in dict.fromkeys(key for own in found.values() for key in own):
+            column = next(own[key] for own in found.values() if key in own)
+            unlike = [
+                n for n, own in found.items() if key not in own or own[key].shape != column.shape
+            ]
+            if unlike:
+                said = "left out column '%s': %s has no such column of shape %s"
+                logger.info(said, key, unlike[0], list(column.shape))
+            else:
+                kept.append(column)
+        return tuple(kept)
+
+    def of_columns(self, columns: Sequence[Column]) -> "Dataset":
+        """The same frames, with some of the `side_columns` as their actions, as they are stored."""
+        self._division = self._shards = None  # So that the two are not in memory together.
+        other = copy.copy(self)
+        for name in ("layouts", "options"):
+            vars(other).pop(name, None)
+        other._asked = Options([c.name for c in columns], (), accept=self._asked.accept)
+        other.reading = dataclasses.replace(self.reading, prepare=None, starts=None)
+        other.members = [
+            dataclasses.replace(member, files=member.files and member.files.of_columns(columns))
+            for member in self.members
+        ]
+        return other
+
+    def owner_of(self, folder: Path) -> str | None:
+        """The name of the mixture's source that has this as its own meta folder, if any."""
+        for member in self.members if self._mixture else ():
+            for corpus in member.files.sources.corpora if member.files else ():
+                root = corpus._folder if isinstance(corpus, LeRobotCorpus) else None
+                if root is not None and (root / "meta").resolve() == folder.resolve():
+                    return member.name
+        return None
+
+
+def _check_widths(widths: dict[str, list[int]]) -> None:
+    def describe(name: str) -> str:
+        actions, state = widths[name]
+        return f"actions of width {actions} and " + (
+            f"a state of width {state}" if state else "no state"
+        )
+
+    first = next(iter(widths), "")
+    for name in widths:
+        if widths[name] != widths[first]:
+            raise DataError(
+                f"{name} has {describe(name)}, but {first} has {describe(first)}. A mixture pools "
+                f"its sources dimension by dimension: make them agree with {option('prepare')}, "
+                f"{option('actions')} or {option('state')}, or give each its own statistics"
+            )
