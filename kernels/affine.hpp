@@ -17,10 +17,11 @@ struct FlatAffineArgs {
   int64_t size;
   int64_t period;
   Table table;
+  bool decodes = false;  ///< `x` is a model's output.
 };
 
-/// The state that `affine` adds, if `relative` reads any.
-struct AddedState {
+/// The state that plain deltas are relative to, if `relative` reads any.
+struct DeltaState {
   Relative relative;
   const void* data = nullptr;
   DType dtype = DType::kFloat32;
@@ -28,16 +29,18 @@ struct AddedState {
   int64_t column_stride = 0;
   bool per_row = false;  ///< One state for each row of `x`, not for each chunk.
 
-  /// What `Relative::inverse` takes.
-  template <class T>
+  /// What `Relative::forward` takes, or with `kDecodes` its inverse.
+  template <class T, bool kDecodes>
   STEPFORM_SHARED T base(int64_t row, int64_t chunk, int64_t dimension) const {
-    return relative.source(dimension).inverse_base<T>([&](int64_t column) {
+    const auto state_at = [&](int64_t column) {
       return load_as<T>(data, dtype, rows.offset(per_row ? row : chunk) + column * column_stride);
-    });
+    };
+    const Relative::Source source = relative.source(dimension);
+    return kDecodes ? source.inverse_base<T>(state_at) : source.base<T>(state_at);
   }
 };
 
-/// Every other case: any dtype and strides, a table wider than the data, or a state to add.
+/// Every other case: any dtype and strides, a table wider than the data, a state, or padding.
 struct StridedAffineArgs {
   const void* x;
   void* y;
@@ -47,8 +50,10 @@ struct StridedAffineArgs {
   int64_t column_stride;
   int64_t steps;
   int64_t width;
+  int64_t y_width;  ///< Columns past `width` are zero.
   Table table;
-  AddedState state;
+  DeltaState state;
+  bool decodes;
 };
 
 namespace cpu {

@@ -1,6 +1,6 @@
 #pragma once
 
-// `affine` for rows that have poses or angles: the table, and then the inverse of their step.
+// `affine` for rows that have poses or angles: their step and then the table, or the inverse.
 
 #include "kernels/cell.hpp"
 #include "kernels/layout.hpp"
@@ -10,7 +10,7 @@
 
 namespace stepform::kernels {
 
-/// The model's rows, and the state that each is relative to. Where a matrix's rows start is up to
+/// The given rows, and the state that each is relative to. Where a matrix's rows start is up to
 /// the layout beside it.
 struct RelativeRows {
   Parts parts;
@@ -29,6 +29,34 @@ struct RelativeRows {
     return pose.reads_state() ? read_pose<T>(pose.state, state, state_offset(row))
                               : DecodedPose<T>{};
   }
+
+  /// The step for one row, whose values are `from`: to the model's, or with `kDecodes` back.
+  template <bool kDecodes, class T>
+  STEPFORM_SHARED void transform_row(int64_t row, const T* from, T* to) const {
+#pragma unroll 1
+    for (const Part& part : parts) {
+      const Placement& in = kDecodes ? part.model : part.stored;
+      const Placement& out = kDecodes ? part.stored : part.model;
+      if (part.is_pose()) {
+        const DecodedPose<T> own =
+            PoseValues<T>::read(in, [from](int column) { return from[column]; }).decoded(in.form);
+        const DecodedPose<T> other = base<T>(part, row);
+        const DecodedPose<T> pose = kDecodes ? absolute_pose(part.frame, own, other)
+                                             : relative_pose(part.frame, own, other);
+        PoseValues<T>::of(out.form, pose).write(out, [to](int column, T value) {
+          to[column] = value;
+        });
+        continue;
+      }
+      T other = kDecodes ? -T{0} : T{0};
+      if (part.reads_state()) {
+        other = load_as<T>(state.data, state.dtype,
+                           state_offset(row) + state.offset(0, part.state.column));
+      }
+      to[out.column] = kDecodes ? Relative::inverse(from[in.column], other)
+                                : part.forward(from[in.column], other);
+    }
+  }
 };
 
 struct AffinePartsArgs {
@@ -37,6 +65,8 @@ struct AffinePartsArgs {
   Table table;
   void* y;
   DType y_dtype;
+  int64_t y_width;  ///< Columns past the model's are zero.
+  bool decodes;
 };
 
 /// The gradient to the model's values, which the table has been applied to. All but the state is

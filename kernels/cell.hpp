@@ -9,6 +9,14 @@ namespace stepform::kernels {
 inline constexpr int kPlainPlanes = 3;
 inline constexpr int kClampedPlanes = 5;
 
+/// `x`, down to the sign of a zero, or NaN for an infinity. A model's output goes through this
+/// before its cell, whose bounds would turn an infinity into the largest command.
+template <class T>
+STEPFORM_SHARED T finite_or_nan(const T& x) {
+  using std::fma;
+  return fma(x, T{}, x);
+}
+
 /// One (step, dimension) of a table, or with a vector as `T` several.
 template <class T>
 struct Cell {

@@ -56,7 +56,7 @@ STEPFORM_SHARED Cell<double> range_cell(const MakeTableArgs& args, double low, d
   }
   if (args.convention == Convention::kGr00t) {
     // Clamping the result to the range is clamping the input to [-1, 1]. Where the range is a
-    // point the bounds alone decide, and a scale of 0 would turn an infinity into NaN.
+    // point the bounds alone decide.
     if (args.inverse) {
       return {-1, range == 0 ? 1 : range / 2, low, lesser(low, high), greater(low, high)};
     }
@@ -90,6 +90,8 @@ STEPFORM_SHARED Cell<double> formula_cell(const MakeTableArgs& args, int64_t ste
 /// Rounds a cell to `T`, and moves the rounding error of its centre into its offset.
 template <class T>
 STEPFORM_SHARED void store_cell(const MakeTableArgs& args, int64_t index, Cell<double> cell) {
+  // A spread so small that `T` cannot hold its reciprocal counts as none.
+  if (!args.inverse && std::isinf(static_cast<T>(cell.scale))) cell = constant(0);
   const auto centre = static_cast<T>(cell.centre);
   if (centre != cell.centre && std::isfinite(centre)) {
     cell.offset = std::fma(centre - cell.centre, cell.scale, cell.offset);

@@ -12,6 +12,7 @@ add_executable(stepform_tests
   cpp/arithmetic_test.cpp
   cpp/backend.cpp
   cpp/convert_rotation_test.cpp
+  cpp/encode_test.cpp
   cpp/fuzz_test.cpp
   cpp/gather_chunks_test.cpp
   cpp/hold_last_test.cpp

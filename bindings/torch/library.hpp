@@ -17,10 +17,10 @@ class Library {
   /// One kernel serves the CPU and CUDA, and picks the back end from its tensors.
   ///
   /// Before 2.10, Torch cannot hand a list to a kernel. There the kernel of an op that takes one is
-  /// registered as `_packed_NAME`, and packed_lists.py passes it each list in a tensor.
+  /// registered as `_packed_NAME`, and torch_ops.py passes it each list in a tensor.
   void define(const std::string& schema, BoxedKernel kernel);
 
-  /// The names of the ops that wait for packed_lists.py, with spaces between.
+  /// The names of the ops that wait for torch_ops.py, with spaces between.
   const std::string& packed() const { return packed_; }
 
  private:

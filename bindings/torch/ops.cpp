@@ -47,7 +47,7 @@ Tensor hold_last_op(const Tensor& x, std::int64_t window, std::int64_t dim) {
 /// With `kBits`, the table is int32 or int64 that holds the bits of float32 or float64.
 template <bool kBits>
 Tensor affine_op(const Tensor& x, const Tensor& table, const OptionalTensor& state,
-                 const OptionalTensor& delta_columns) {
+                 const OptionalTensor& delta_columns, bool inverse) {
   if (state.has_value() != delta_columns.has_value()) {
     throw ArgumentError("state and delta_columns must be given together");
   }
@@ -66,21 +66,48 @@ Tensor affine_op(const Tensor& x, const Tensor& table, const OptionalTensor& sta
     const Tensor columns = dense_indices(*delta_columns, "delta_columns");
     affine(input, cells, {view_of(*state, "state"), view_of(columns, "delta_columns")},
            view_of(y, "out"), context_of(x));
+  } else if (inverse) {
+    decode_rows(input, {cells}, view_of(y, "out"), context_of(x));
   } else {
     affine(input, cells, view_of(y, "out"), context_of(x));
   }
   return y;
 }
 
-/// The table is floats or their bits.
+/// A table of floats, or of their bits.
+View cells_of(const Tensor& dense_table) {
+  View cells = view_of(dense_table, "table");
+  if (cells.dtype == DType::kInt32) cells.dtype = DType::kFloat32;
+  if (cells.dtype == DType::kInt64) cells.dtype = DType::kFloat64;
+  return cells;
+}
+
+Tensor encode_rows_op(const Tensor& x, const Tensor& table, const OptionalTensor& state,
+                      OptionalTensor delta_columns, std::int64_t pad_to,
+                      const std::optional<Codes>& relative) {
+  const View input = view_of(x, "x");
+  if (input.rank() == 0) throw ArgumentError("x must be [..., steps, width] or [width]");
+  if (pad_to > kMaxWidth) throw ArgumentError("pad_to may be at most " + std::to_string(kMaxWidth));
+  const Tensor dense_table = dense(table);
+  if (delta_columns) delta_columns = dense_indices(*delta_columns, "delta_columns");
+  const Context context = context_of(x);
+  Dims shape = input.shape;
+  const DeltaPlan* plan = relative ? &plan_of(*relative, shape[-1], state, context) : nullptr;
+  shape[-1] = std::max(plan == nullptr ? shape[-1] : plan->model_width(), pad_to);
+  Tensor y = empty_on(x, result_dtype(input.dtype), shape);
+  encode_rows(input,
+              {cells_of(dense_table), 0, optional_view(state, "state"),
+               optional_view(delta_columns, "delta_columns"), plan},
+              view_of(y, "out"), context);
+  return y;
+}
+
 Tensor affine_relative_op(const Tensor& x, const Tensor& table, const OptionalTensor& state,
                           const Codes& relative) {
   const View input = view_of(x, "x");
   if (input.rank() == 0) throw ArgumentError("x must be [..., steps, width] or [width]");
   const Tensor dense_table = dense(table);
-  View cells = view_of(dense_table, "table");
-  if (cells.dtype == DType::kInt32) cells.dtype = DType::kFloat32;
-  if (cells.dtype == DType::kInt64) cells.dtype = DType::kFloat64;
+  const View cells = cells_of(dense_table);
   const Context context = context_of(x);
   Dims shape = input.shape;
   shape[-1] = stored_width(from_codes(relative), shape[-1]);
@@ -135,7 +162,8 @@ Tensor openpi_table_op(const Tensor& x, const Tensor& first, const Tensor& secon
 
 template <bool kIsRange, bool kInverse>
 Tensor statistics_op(const Tensor& x, const Tensor& first, const Tensor& second) {
-  return affine_op<false>(x, openpi_table_op(x, first, second, kIsRange, kInverse), {}, {});
+  return affine_op<false>(x, openpi_table_op(x, first, second, kIsRange, kInverse), {}, {},
+                          kInverse);
 }
 
 /// The actions, the state, which is `[B, 0]` if there is none, and the padding flags of each.
@@ -270,11 +298,12 @@ void define_ops(Library& library) {
   library.define("unnormalize_quantile(Tensor x, Tensor q01, Tensor q99) -> Tensor",
                  boxed<statistics_op<true, true>>);
   library.define(
-      "affine(Tensor x, Tensor table, Tensor? state=None, Tensor? delta_columns=None) -> Tensor",
+      "affine(Tensor x, Tensor table, Tensor? state=None, Tensor? delta_columns=None, bool "
+      "inverse=False) -> Tensor",
       boxed<affine_op<false>>);
   library.define(
-      "affine_bits(Tensor x, Tensor table, Tensor? state=None, Tensor? delta_columns=None) -> "
-      "Tensor",
+      "affine_bits(Tensor x, Tensor table, Tensor? state=None, Tensor? delta_columns=None, bool "
+      "inverse=False) -> Tensor",
       boxed<affine_op<true>>);
   library.define(
       "gather_chunks(Tensor actions, Tensor? state, Tensor offsets, Tensor frames, int horizon, "
@@ -296,6 +325,10 @@ void define_ops(Library& library) {
       boxed<chunk_stats_op>);
   library.define("affine_relative(Tensor x, Tensor table, Tensor? state, int[] relative) -> Tensor",
                  boxed<affine_relative_op>);
+  library.define(
+      "encode_rows(Tensor x, Tensor table, Tensor? state=None, Tensor? delta_columns=None, int "
+      "pad_to=0, int[]? relative=None) -> Tensor",
+      boxed<encode_rows_op>);
   library.define("convert_rotation(Tensor x, int source, int target, bool degrees=False) -> Tensor",
                  boxed<convert_rotation_op>);
   library.define(

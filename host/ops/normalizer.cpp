@@ -113,33 +113,103 @@ Array spliced(const Array& table, const Array& other, const Takes& takes) {
                                                : spliced_as<float>(table, other, takes);
 }
 
-/// `y`, cut to the width of `x` if that is less.
-ConstView first_columns(ConstView y, const View& x) {
-  if (y.rank() > 0 && x.rank() > 0) y.shape[-1] = std::min(y.shape[-1], x.shape[-1]);
-  return y;
+/// Makes each cell of a column that has a value give what it gives that value.
+template <class T>
+void fix_columns(const Array& table, const std::vector<std::optional<double>>& values) {
+  const std::int64_t width = table.shape()[-1];
+  const std::int64_t cells = table.view().size() / table.shape()[0];
+  const kernels::Table flat{table.data<T>(), cells, 0, table.shape()[0] == kernels::kClampedPlanes};
+  for (std::int64_t cell = 0; cell < cells; ++cell) {
+    if (cell % width >= std::ssize(values)) continue;
+    const std::optional<double>& value = values[cell % width];
+    if (!value) continue;
+    T* centre = table.data<T>() + cell;
+    centre[2 * cells] = flat.apply(static_cast<T>(*value), 0, cell);
+    centre[0] = centre[cells] = 0;
+  }
 }
 
-const View& table_for(const Normalizer& normalizer, Direction direction, const ConstView& input,
-                      const Context& context) {
-  if (input.rank() == 0) fail("the data must be [..., steps, width] or [width], not a scalar");
-  const DType dtype = compute_dtype(input.dtype, input.dtype);
-  return normalizer.table(direction, input.rank() > 1, input.shape[-1], dtype, context).view();
+void check_has_axis(const ConstView& data) {
+  if (data.rank() == 0) fail("the data must be [..., steps, width] or [width], not a scalar");
 }
 
-}  // namespace
+void check_same_steps(const ConstView& y, const View& x) {
+  if (y.rank() > 1 && x.rank() > 1 && y.shape[-2] != x.shape[-2]) {
+    fail("out must have the steps of the data, whose shape is ", y.shape, ", but has shape ",
+         x.shape);
+  }
+}
 
-struct Normalizer::Shared {
+/// The table for `width` columns of rows like those of `data`.
+const View& table_for(const Normalizer& normalizer, Direction direction, const ConstView& data,
+                      std::int64_t width, const Context& context) {
+  const DType dtype = compute_dtype(data.dtype, data.dtype);
+  return normalizer.table(direction, data.rank() > 1, width, dtype, context).view();
+}
+
+bool are_equal(const Delta& a, const Delta& b) {
+  const auto of_pose = [](const Pose& p) {
+    return std::tie(p.at, p.rotation, p.to, p.frame, p.state_at, p.state_rotation, p.degrees);
+  };
+  const auto of_angle = [](const Angle& angle) {
+    return std::tie(angle.at, angle.period, angle.state_at);
+  };
+  return a.dimensions == b.dimensions && a.state_index == b.state_index &&
+         std::ranges::equal(a.poses, b.poses, {}, of_pose, of_pose) &&
+         std::ranges::equal(a.angles, b.angles, {}, of_angle, of_angle);
+}
+
+/// The stored width, the state's, and the device.
+using RowKind = std::tuple<std::int64_t, std::int64_t, Device>;
+
+/// What a `PreparedDelta` is kept under. It is looked up by a `View`, which copies nothing.
+struct DeltaKey {
+  struct View {
+    const Delta& delta;
+    RowKind rows;
+  };
+
+  explicit DeltaKey(const View& view) : delta(view.delta), rows(view.rows) {}
+  bool operator==(const View& view) const {
+    return rows == view.rows && are_equal(delta, view.delta);
+  }
+
+  Delta delta;
+  RowKind rows;
+};
+
+/// A delta as the kernels take it: a plan, plain columns, or nothing.
+struct PreparedDelta {
+  std::int64_t model_width;
+  std::optional<DeltaPlan> plan;
+  std::optional<Array> columns;
+
+  PreparedDelta(const Delta& delta, std::int64_t width, std::int64_t state_width,
+                const Context& context)
+      : model_width(width) {
+    if (!delta.is_plain()) {
+      model_width = plan.emplace(delta, width, state_width, context).model_width();
+    } else if (const auto own = delta_columns(delta, width, state_width); !own.empty()) {
+      columns = copy_to({own.data(), {width}}, context.device, context.stream);
+    }
+  }
+
+  RowTransform transform(const View& table, std::int64_t step,
+                         const std::optional<ConstView>& state) const {
+    return {table, step, state, columns ? std::optional<ConstView>(columns->view()) : std::nullopt,
+            plan ? &*plan : nullptr};
+  }
+};
+
+/// All that decides a normalizer's tables.
+struct Definition {
   Formula formula;
   FieldNames names;
   std::optional<Fields> pooled;
   std::optional<Fields> per_timestamp;
   std::optional<Array> mask;
   std::vector<std::pair<std::vector<bool>, Normalizer>> exceptions;
-  host::Prepared<std::tuple<Direction, bool, std::int64_t, DType, Device>> tables;
-  host::Prepared<std::tuple<std::vector<std::int64_t>, Device>> delta_columns;
-  host::Prepared<std::tuple<std::vector<std::int64_t>, std::int64_t, std::int64_t, Device>,
-                 DeltaPlan>
-      plans;
+  std::vector<std::optional<double>> constants;
 
   const Dims& shape() const { return (per_timestamp ? per_timestamp : pooled)->pair.first.shape(); }
 
@@ -172,19 +242,26 @@ struct Normalizer::Shared {
           spliced(table, exception.second.table(direction, has_steps, width, dtype),
                   [&](auto, auto column) { return column < std::ssize(flags) && flags[column]; });
     }
+    if (direction == Direction::kNormalize) {
+      (dtype == DType::kFloat64 ? fix_columns<double> : fix_columns<float>)(table, constants);
+    }
     return table;
   }
+};
 
-  void undo_plan(const Normalizer& normalizer, ConstView y, const std::optional<ConstView>& state,
-                 const Delta& delta, const View& x, const Context& context) {
-    if (y.rank() == 0 || x.rank() == 0)
-      fail("the data must be [..., steps, width] or [width], not a scalar");
+}  // namespace
+
+struct Normalizer::Shared : Definition {
+  host::Prepared<std::tuple<Direction, bool, std::int64_t, DType, Device>> tables;
+  host::Prepared<DeltaKey, PreparedDelta> deltas;
+
+  const PreparedDelta& prepared(const Delta& delta, const ConstView& stored,
+                                const std::optional<ConstView>& state, const Context& context) {
+    check_has_axis(stored);
+    const std::int64_t width = stored.shape[-1];
     const std::int64_t state_width = state && state->rank() > 0 ? state->shape[-1] : 0;
-    const DeltaPlan& plan =
-        plans.get({to_codes(delta), x.shape[-1], state_width, context.device},
-                  [&] { return DeltaPlan(delta, x.shape[-1], state_width, context); });
-    y.shape[-1] = std::min(y.shape[-1], plan.model_width());
-    affine(y, table_for(normalizer, Direction::kUnnormalize, y, context), plan, state, x, context);
+    return deltas.get(DeltaKey::View{delta, {width, state_width, context.device}},
+                      [&] { return PreparedDelta(delta, width, state_width, context); });
   }
 };
 
@@ -218,16 +295,35 @@ Normalizer Normalizer::except_on(const std::vector<bool>& flags, const Normalize
   if (std::ssize(flags) > width()) {
     fail("there are ", flags.size(), " flags, but the statistics have width ", width());
   }
+  Normalizer result = unprepared();
+  Shared& shared = *result.shared_;
+  if (!other.has_pooled_fields()) shared.pooled.reset();
+  shared.exceptions.emplace_back(flags, other);
+  for (std::size_t d = 0; d < std::min(flags.size(), shared.constants.size()); ++d) {
+    if (flags[d]) shared.constants[d].reset();
+  }
+  return result;
+}
+
+Normalizer Normalizer::with_constants(const std::vector<std::optional<double>>& values) const {
+  if (std::ssize(values) > width()) {
+    fail("there are ", values.size(), " constants, but the statistics have width ", width());
+  }
+  Normalizer result = unprepared();
+  auto& constants = result.shared_->constants;
+  constants.resize(width());
+  for (std::size_t d = 0; d < values.size(); ++d) {
+    const std::optional<double>& value = values[d];
+    if (value && !std::isfinite(*value)) fail("the constant of dimension ", d, " is ", *value);
+    if (!constants[d]) constants[d] = value;
+  }
+  return result;
+}
+
+Normalizer Normalizer::unprepared() const {
   Normalizer result = *this;
   result.shared_ = std::make_shared<Shared>();
-  Shared& shared = *result.shared_;
-  shared.formula = own.formula;
-  shared.names = own.names;
-  if (other.has_pooled_fields()) shared.pooled = own.pooled;
-  shared.per_timestamp = own.per_timestamp;
-  shared.mask = own.mask;
-  shared.exceptions = own.exceptions;
-  shared.exceptions.emplace_back(flags, other);
+  static_cast<Definition&>(*result.shared_) = static_cast<const Definition&>(*shared_);
   return result;
 }
 
@@ -246,31 +342,45 @@ const Array& Normalizer::table(Direction direction, bool has_steps, std::int64_t
 }
 
 void Normalizer::normalize(const ConstView& x, const View& y, const Context& context) const {
-  affine(x, table_for(*this, Direction::kNormalize, x, context), y, context);
+  check_has_axis(x);
+  affine(x, table_for(*this, Direction::kNormalize, x, x.shape[-1], context), y, context);
 }
 
 void Normalizer::unnormalize(const ConstView& y, const View& x, const Context& context) const {
-  const ConstView input = first_columns(y, x);
-  affine(input, table_for(*this, Direction::kUnnormalize, input, context), x, context);
+  unnormalize(y, Delta{}, x, context);
 }
 
 void Normalizer::unnormalize(const ConstView& y, const ConstView& state, const Delta& delta,
                              const View& x, const Context& context) const {
-  if (!delta.is_plain()) return shared_->undo_plan(*this, y, state, delta, x, context);
-  const ConstView input = first_columns(y, x);
-  const View& cells = table_for(*this, Direction::kUnnormalize, input, context);
-  const std::vector<std::int64_t> columns =
-      delta_columns(delta, input.shape[-1], state.rank() == 0 ? 0 : state.shape[-1]);
-  if (columns.empty()) return affine(input, cells, x, context);
-  const Array& prepared = shared_->delta_columns.get({columns, context.device}, [&] {
-    return copy_to({columns.data(), {std::ssize(columns)}}, context.device, context.stream);
-  });
-  affine(input, cells, {state, prepared.view()}, x, context);
+  check_same_steps(y, x);
+  decode(y, state, delta, x, 0, context);
 }
 
 void Normalizer::unnormalize(const ConstView& y, const Delta& delta, const View& x,
                              const Context& context) const {
-  shared_->undo_plan(*this, y, std::nullopt, delta, x, context);
+  check_same_steps(y, x);
+  decode(y, std::nullopt, delta, x, 0, context);
+}
+
+void Normalizer::encode(const ConstView& chunks, const std::optional<ConstView>& state,
+                        const Delta& delta, const View& y, std::int64_t step,
+                        const Context& context) const {
+  const PreparedDelta& prepared = shared_->prepared(delta, chunks, state, context);
+  const View& cells =
+      table_for(*this, Direction::kNormalize, chunks, prepared.model_width, context);
+  encode_rows(chunks, prepared.transform(cells, step, state), y, context);
+}
+
+void Normalizer::decode(const ConstView& y, const std::optional<ConstView>& state,
+                        const Delta& delta, const View& chunks, std::int64_t step,
+                        const Context& context) const {
+  check_has_axis(y);
+  const PreparedDelta& prepared = shared_->prepared(delta, chunks, state, context);
+  ConstView used = y;
+  used.shape[-1] = std::min(y.shape[-1], prepared.model_width);
+  if (y.rank() > 1 && chunks.rank() > 1) used.shape[-2] = std::min(y.shape[-2], chunks.shape[-2]);
+  const View& cells = table_for(*this, Direction::kUnnormalize, used, used.shape[-1], context);
+  decode_rows(used, prepared.transform(cells, step, state), chunks, context);
 }
 
 }  // namespace stepform

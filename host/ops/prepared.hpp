@@ -21,12 +21,14 @@ class Prepared {
     for (Entry* entry = newest_; entry != nullptr;) delete std::exchange(entry, entry->older);
   }
 
-  template <class Make>
-  const Value& get(const Key& key, const Make& make) {
+  /// `key` may be anything that compares with a `Key` and converts to one, so a hit need not
+  /// allocate.
+  template <class Make, class Like = Key>
+  const Value& get(const Like& key, const Make& make) {
     for (const Entry* entry = newest_; entry != nullptr; entry = entry->older) {
       if (entry->key == key) return entry->value;
     }
-    auto* entry = new Entry{key, make(), newest_};
+    auto* entry = new Entry{Key(key), make(), newest_};
     while (!newest_.compare_exchange_weak(entry->older, entry)) {
     }
     return entry->value;

@@ -33,6 +33,25 @@ STEPFORM_API void affine(const ConstView& x, const ConstView& table, const Delta
                          const std::optional<ConstView>& state, const View& y,
                          const Context& context = {});
 
+/// What lies between rows as they are stored and as a model sees them.
+struct RowTransform {
+  ConstView table;                           ///< As `affine` takes it, for the call's direction.
+  std::int64_t step = 0;                     ///< The table's step for a chunk's first row.
+  std::optional<ConstView> state{};          ///< As in `AddState`.
+  std::optional<ConstView> delta_columns{};  ///< As in `AddState`.
+  const DeltaPlan* plan = nullptr;           ///< In place of `delta_columns`, for poses and angles.
+};
+
+/// Makes stored rows `x` relative, applies the table, and fills the rest of `y`'s width with zeros:
+/// the bits that `gather_chunks` gives. `y` is dense, of `result_dtype(x.dtype)`.
+STEPFORM_API void encode_rows(const ConstView& x, const RowTransform& transform, const View& y,
+                              const Context& context = {});
+
+/// The inverse, from the model's rows without their padding. Infinity in `y` gives NaN, so no bound
+/// turns it into a command. The forms of `affine` that take a state or a plan are this too.
+STEPFORM_API void decode_rows(const ConstView& y, const RowTransform& transform, const View& x,
+                              const Context& context = {});
+
 /// Takes a gradient back through the undoing of a plan: from `to_y` to `to_values`, where `values`
 /// is what the table made of `x`. Those three are dense, and all float32 or all float64.
 STEPFORM_API void plan_gradient(const ConstView& values, const DeltaPlan& plan,

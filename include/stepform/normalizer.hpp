@@ -30,8 +30,9 @@ struct NormalizerOptions {
 
 /// Statistics and options, applied through `affine`. Safe to share between threads.
 ///
-/// The first call for a width, dtype and device prepares a table, which allocates and waits for its
-/// upload. Later calls are one launch, and can be captured in a CUDA graph.
+/// The first call for a width, dtype, delta and device prepares a table, which allocates and waits
+/// for its upload. Later calls are one launch, and can be captured in a CUDA graph. On the host
+/// they allocate nothing for one chunk.
 class STEPFORM_API Normalizer {
  public:
   /// Throws if a field that the options need is missing, misshapen or not finite.
@@ -40,6 +41,10 @@ class STEPFORM_API Normalizer {
   /// A normalizer that is `other` on the dimensions that `flags` has true, and this one elsewhere.
   /// The two must have statistics of one shape.
   Normalizer except_on(const std::vector<bool>& flags, const Normalizer& other) const;
+
+  /// A normalizer under which anything, on a dimension that has a value, normalizes to what that
+  /// value does. The inverse stays as it is.
+  Normalizer with_constants(const std::vector<std::optional<double>>& values) const;
 
   /// The dimensions that the statistics have.
   std::int64_t width() const;
@@ -50,6 +55,7 @@ class STEPFORM_API Normalizer {
   void normalize(const ConstView& x, const View& y, const Context& context = {}) const;
 
   /// The inverse. An `x` narrower than `y` takes its first columns, which cuts a model's padding.
+  /// Infinity in `y` gives NaN.
   void unnormalize(const ConstView& y, const View& x, const Context& context = {}) const;
 
   /// The inverse, which also adds `state` (`[..., S]`) back on the delta dimensions, and undoes
@@ -62,6 +68,15 @@ class STEPFORM_API Normalizer {
   void unnormalize(const ConstView& y, const Delta& delta, const View& x,
                    const Context& context = {}) const;
 
+  /// Stored `chunks` as a `Chunker` gives them: relative to `state`, normalized, and padded with
+  /// zeros to the width of `y`. Their first row is step `step` of per-timestamp statistics.
+  void encode(const ConstView& chunks, const std::optional<ConstView>& state, const Delta& delta,
+              const View& y, std::int64_t step = 0, const Context& context = {}) const;
+
+  /// The inverse. Columns and steps of `y` that `chunks` has no room for are a model's padding.
+  void decode(const ConstView& y, const std::optional<ConstView>& state, const Delta& delta,
+              const View& chunks, std::int64_t step = 0, const Context& context = {}) const;
+
   /// The table for data of `width` columns, which is per-timestamp if the options ask for that and
   /// the data has steps. It lives as long as this normalizer or a copy of it.
   const Array& table(Direction direction, bool has_steps, std::int64_t width, DType dtype,
@@ -69,6 +84,9 @@ class STEPFORM_API Normalizer {
 
  private:
   struct Shared;
+  /// A copy that has prepared nothing, and so may be changed.
+  Normalizer unprepared() const;
+
   std::shared_ptr<Shared> shared_;
 };
 

@@ -30,16 +30,21 @@ constexpr int64_t kStreamedGap = 768;
 constexpr int64_t kCachedGap = 128;
 
 template <class T, bool kClamp>
-void apply_periods(const T* x, T* y, Table table, int64_t period, int64_t begin, int64_t end) {
+void apply_periods(const T* x, T* y, Table table, int64_t period, bool decodes, int64_t begin,
+                   int64_t end) {
   using Compute = ComputeType<T>;
   for (int64_t first = begin % period; begin < end; first = 0) {
     const int64_t count = std::min(period - first, end - begin);
     const auto* cells = static_cast<const Compute*>(table.data) + first;
+    with_flag(decodes, [=](auto checks) {
 #pragma GCC ivdep
-    for (int64_t i = 0; i < count; ++i) {
-      const auto cell = load_cell<kClamp>(cells + i, table.plane_size);
-      y[begin + i] = convert<T>(cell.template apply<kClamp>(convert<Compute>(x[begin + i])));
-    }
+      for (int64_t i = 0; i < count; ++i) {
+        const auto cell = load_cell<kClamp>(cells + i, table.plane_size);
+        const auto value = convert<Compute>(x[begin + i]);
+        y[begin + i] =
+            convert<T>(cell.template apply<kClamp>(checks ? finite_or_nan(value) : value));
+      }
+    });
     begin += count;
   }
 }
@@ -69,8 +74,8 @@ class BlockRun {
  public:
   static constexpr int64_t kSize = Simd::kBytes / sizeof(T);
 
-  BlockRun(const T* x, T* y, Table table, int64_t period)
-      : x_(x), y_(y), table_(table), period_(period) {
+  BlockRun(const T* x, T* y, Table table, int64_t period, bool decodes)
+      : x_(x), y_(y), table_(table), period_(period), decodes_(decodes) {
     for (int plane = 0; plane < kPlanes; ++plane) {
       const float* first = static_cast<const float*>(table.data) + plane * table.plane_size;
       std::memcpy(&seam_[2 * kSize * plane], first + period - kSize, kSize * sizeof(float));
@@ -83,7 +88,7 @@ class BlockRun {
     int64_t at = begin;
     if (kStream || (end - begin) * int64_t{sizeof(T)} >= kLeastFoldedBytes) {
       at = std::min(end, begin + bytes_to_cache_line(y_ + begin) / int64_t{sizeof(T)});
-      apply_periods<T, kClamp>(x_, y_, table_, period_, begin, at);
+      apply_periods<T, kClamp>(x_, y_, table_, period_, decodes_, begin, at);
       // Lines that are near in their pages contend for cache sets, and their streamed stores hold
       // up each other's loads: that is up to twelve times as slow. How near is too near depends on
       // the processor, so streamed lines are as far apart as can be, while there is room for that.
@@ -98,7 +103,8 @@ class BlockRun {
     }
     const int64_t rest = (end - at) / kSize * kSize;
     apply_lines<1>(at, rest);
-    if (at + rest < end) apply_periods<T, kClamp>(x_, y_, table_, period_, at + rest, end);
+    if (at + rest < end)
+      apply_periods<T, kClamp>(x_, y_, table_, period_, decodes_, at + rest, end);
     if constexpr (kStream) Simd::finish_streams();
   }
 
@@ -121,6 +127,11 @@ class BlockRun {
 
   template <int kCount>
   STEPFORM_VECTOR_CODE void apply_lines(int64_t at, int64_t line) const {
+    decodes_ ? apply_lines_as<kCount, true>(at, line) : apply_lines_as<kCount, false>(at, line);
+  }
+
+  template <int kCount, bool kDecodes>
+  STEPFORM_VECTOR_CODE void apply_lines_as(int64_t at, int64_t line) const {
     const auto* cells = static_cast<const float*>(table_.data);
     const int64_t plane_size = table_.plane_size;
     const T* x = x_ + at;
@@ -130,13 +141,13 @@ class BlockRun {
       const int64_t count = std::min(period_ - cell, last - x) / kSize * kSize;
 #pragma GCC unroll 2
       for (int64_t i = 0; i < count; i += kSize) {
-        apply_column<kCount>(x + i, y + i, line, cells + cell + i, plane_size);
+        apply_column<kCount, kDecodes>(x + i, y + i, line, cells + cell + i, plane_size);
       }
       x += count;
       y += count;
       cell += count - period_;
       if (cell < 0 && x < last) {
-        apply_column<kCount>(x, y, line, &seam_[kSize + cell], 2 * kSize);
+        apply_column<kCount, kDecodes>(x, y, line, &seam_[kSize + cell], 2 * kSize);
         x += kSize;
         y += kSize;
         cell += kSize;
@@ -144,7 +155,7 @@ class BlockRun {
     }
   }
 
-  template <int kCount>
+  template <int kCount, bool kDecodes>
   STEPFORM_VECTOR_CODE static void apply_column(const T* x, T* y, int64_t line, const float* cells,
                                                 int64_t plane_size) {
     constexpr int kParts = kSize / Simd::kLanes;
@@ -159,6 +170,7 @@ class BlockRun {
       if constexpr (kStream) prefetch_line(x + i * line, kPrefetchedBytes);
       blocks[i] = Block::of(Simd::Ints::load(x + i * line));
       for (int part = 0; part < kParts; ++part) {
+        if constexpr (kDecodes) blocks[i].parts[part] = finite_or_nan(blocks[i].parts[part]);
         blocks[i].parts[part] =
             load_cell<kClamp>(planes[part], 1).template apply<kClamp>(blocks[i].parts[part]);
       }
@@ -173,6 +185,7 @@ class BlockRun {
   T* y_;
   Table table_;
   int64_t period_;
+  bool decodes_;
   /// For the block that straddles two periods: each plane's last cells, followed by its first.
   std::array<float, 2 * kSize * kPlanes> seam_;
 };
@@ -217,16 +230,16 @@ STEPFORM_VECTOR_CODE void apply_flat(const FlatAffineArgs& args, int64_t begin, 
   if constexpr (std::is_same_v<Compute, float> && !std::is_void_v<Simd>) {
     if (suits_blocks<Simd, T>(table, period)) {
       const bool streams = x != y && args.size * size_of(args.dtype) >= kStreamedBytes;
-      return streams
-                 ? BlockRun<Simd, T, kClamp, true>(x, y, table, period).run(begin, end, args.period)
-                 : BlockRun<Simd, T, kClamp, false>(x, y, table, period)
-                       .run(begin, end, args.period);
+      return streams ? BlockRun<Simd, T, kClamp, true>(x, y, table, period, args.decodes)
+                           .run(begin, end, args.period)
+                     : BlockRun<Simd, T, kClamp, false>(x, y, table, period, args.decodes)
+                           .run(begin, end, args.period);
     }
   }
-  apply_periods<T, kClamp>(x, y, table, period, begin, end);
+  apply_periods<T, kClamp>(x, y, table, period, args.decodes, begin, end);
 }
 
-template <class T>
+template <class T, bool kDecodes>
 void apply_rows(const StridedAffineArgs& args, int64_t begin, int64_t end) {
   using Compute = ComputeType<T>;
   std::array<Compute, kRunLength> values;
@@ -235,25 +248,38 @@ void apply_rows(const StridedAffineArgs& args, int64_t begin, int64_t end) {
   int64_t chunk = begin / args.steps;
   int64_t step = begin % args.steps;
   for (int64_t row = begin; row < end; ++row) {
+    T* const y_row = static_cast<T*>(args.y) + row * args.y_width;
     for (int64_t first = 0; first < args.width; first += kRunLength) {
       const int64_t count = std::min(kRunLength, args.width - first);
       load_run(args.x, args.x_dtype, args.rows.offset(row) + first * args.column_stride,
                args.column_stride, count, values.data());
-      const auto value_at = [&](int64_t i) { return values[i]; };
+      const auto value_at = [&](int64_t i) {
+        return kDecodes ? finite_or_nan(values[i]) : values[i];
+      };
       const int64_t cell = step * args.table.step_stride + first;
-      T* y = static_cast<T*>(args.y) + row * args.width + first;
+      T* y = y_row + first;
       if (!args.state.relative.reads_state()) {
         apply_run(args.table, cell, count, value_at, y);
         continue;
       }
-      std::array<Compute, kRunLength> results;
-      apply_run(args.table, cell, count, value_at, results.data());
       if (!state_lasts || step == 0 || row == begin) {
         for (int64_t i = 0; i < count; ++i) {
-          bases[i] = args.state.base<Compute>(row, chunk, first + i);
+          bases[i] = args.state.base<Compute, kDecodes>(row, chunk, first + i);
         }
       }
-      cover(count, [&](int64_t i) { y[i] = convert<T>(Relative::inverse(results[i], bases[i])); });
+      if constexpr (kDecodes) {
+        std::array<Compute, kRunLength> results;
+        apply_run(args.table, cell, count, value_at, results.data());
+        cover(count,
+              [&](int64_t i) { y[i] = convert<T>(Relative::inverse(results[i], bases[i])); });
+      } else {
+        apply_run(
+            args.table, cell, count,
+            [&](int64_t i) { return Relative::forward(values[i], bases[i]); }, y);
+      }
+    }
+    if constexpr (!kDecodes) {
+      cover(args.y_width - args.width, [&](int64_t i) { y_row[args.width + i] = T{}; });
     }
     if (++step == args.steps) {
       step = 0;
@@ -280,10 +306,12 @@ void affine(const FlatAffineArgs& args, const Context& context) {
 }
 
 void affine(const StridedAffineArgs& args, const Context& context) {
-  const int64_t bytes = args.rows.size() * args.width * size_of(args.y_dtype);
+  const int64_t bytes = args.rows.size() * args.y_width * size_of(args.y_dtype);
   with_floating_type(args.y_dtype, [&]<class T>(T) {
     runtime::parallel_ranges(args.rows.size(), bytes, context, [&](int64_t begin, int64_t end) {
-      vectorized([&] { apply_rows<T>(args, begin, end); });
+      with_flag(args.decodes, [&]<bool kDecodes>(std::bool_constant<kDecodes>) {
+        vectorized([&] { apply_rows<T, kDecodes>(args, begin, end); });
+      });
     });
   });
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -83,7 +84,8 @@ template <class T>
 void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
   const int64_t horizon = args.rows.horizon;
   const int64_t width = args.out_action_width;
-  PartTile<T> tile(args.parts, PartTile<T>::Direction::kToModel);
+  const auto memory = std::make_unique_for_overwrite<T[]>(PartTile<T>::size_for(args.parts));
+  PartTile<T> tile(args.parts, PartTile<T>::Direction::kToModel, memory.get());
   std::array<int64_t, kTileRows> offsets;
   // Lanes are stored a fixed distance apart, so chunks that go to given rows are staged first.
   const int64_t chunk_bytes = horizon * width * size_of(args.out_dtype);

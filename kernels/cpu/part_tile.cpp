@@ -4,15 +4,25 @@
 #include "kernels/cpu/part_tile.hpp"
 
 namespace stepform::kernels::cpu {
+namespace {
+
+int64_t tile_width(const Parts& parts) {
+  return ceil_div<int64_t>(greater(parts.stored_width, parts.model_width), kLanes) * kLanes;
+}
+
+}  // namespace
 
 template <class T>
-PartTile<T>::PartTile(const Parts& parts, Direction direction)
+int64_t PartTile<T>::size_for(const Parts& parts) {
+  return (2 * tile_width(parts) + parts.slots() + kMostRead) * kTileStride + kCacheLine;
+}
+
+template <class T>
+PartTile<T>::PartTile(const Parts& parts, Direction direction, T* memory)
     : parts_(parts), direction_(direction) {
-  const int64_t width =
-      ceil_div<int64_t>(greater(parts.stored_width, parts.model_width), kLanes) * kLanes;
-  memory_.resize((2 * width + parts.slots() + kMostRead) * kTileStride + kCacheLine);
-  const int64_t skipped = bytes_to_cache_line(memory_.data()) / int64_t{sizeof(T)};
-  in_ = {memory_.data() + skipped, kTileStride};
+  const int64_t width = tile_width(parts);
+  std::fill_n(memory, size_for(parts), T{0});
+  in_ = {memory + bytes_to_cache_line(memory) / int64_t{sizeof(T)}, kTileStride};
   out_ = in_.from(width);
   bases_ = out_.from(width);
   scratch_ = bases_.from(parts.slots());

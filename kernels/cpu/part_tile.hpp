@@ -1,7 +1,6 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "kernels/cpu/part_columns.hpp"
 
@@ -13,7 +12,10 @@ class PartTile {
  public:
   enum class Direction : uint8_t { kToModel, kToStored };
 
-  PartTile(const Parts& parts, Direction direction);
+  /// The elements of `memory` that a tile takes.
+  static int64_t size_for(const Parts& parts);
+
+  PartTile(const Parts& parts, Direction direction, T* memory);
 
   /// Takes the state of each row, from the elements `offsets`. If there are only `kLanes`, every
   /// vector of rows has those, and each rotation is decoded once for all of them.
@@ -34,7 +36,6 @@ class PartTile {
   Parts parts_;
   Direction direction_;
   int64_t rows_ = 0;
-  std::vector<T> memory_;
   Columns<T> in_;
   Columns<T> out_;
   Columns<T> bases_;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -66,7 +67,8 @@ class BlockSampler {
     const int64_t places = std::min(kBlock, parts.model_width - first);
     values_.resize(kBlock * stride_);
     bases_.resize(values_.size());
-    PartTile<float> tile(parts, PartTile<float>::Direction::kToModel);
+    const auto memory = std::make_unique_for_overwrite<float[]>(PartTile<float>::size_for(parts));
+    PartTile<float> tile(parts, PartTile<float>::Direction::kToModel, memory.get());
     std::array<int64_t, kTileRows> offsets;
     const auto offsets_in = [&](const Matrix& matrix, std::span<const int64_t> rows) {
       const int64_t count = std::min(kTileRows, std::ssize(rows));

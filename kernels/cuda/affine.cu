@@ -58,10 +58,15 @@ __global__ void __launch_bounds__(kAffineThreads)
   T* y = static_cast<T*>(args.y);
   const int64_t thread = block_in_grid() * kAffineThreads + thread_in_block();
 
+  const auto apply = [&](const Cell<Compute>& cell, T given) {
+    const auto value = convert<Compute>(given);
+    return convert<T>(cell.template apply<kClamp>(args.decodes ? finite_or_nan(value) : value));
+  };
+
   const int64_t edge = thread < folding.head ? thread : thread + folding.packs * kSize;
   if (edge < args.size) {
     const auto cell = args.table.cell<Compute, kClamp>(folding.period.divide(edge).remainder);
-    y[edge] = convert<T>(cell.template apply<kClamp>(convert<Compute>(x[edge])));
+    y[edge] = apply(cell, x[edge]);
   }
 
   const auto [band, column] = folding.line.divide(thread);
@@ -91,27 +96,29 @@ __global__ void __launch_bounds__(kAffineThreads)
       if (at + line * stride >= end) break;
 #pragma unroll
       for (int i = 0; i < kSize; ++i) {
-        T& value = packs[line].values[i];
-        value = convert<T>(cells[i].template apply<kClamp>(convert<Compute>(value)));
+        packs[line].values[i] = apply(cells[i], packs[line].values[i]);
       }
       store_pack(y + at + line * stride, packs[line]);
     }
   }
 }
 
-template <class T>
+template <bool kDecodes, class T>
 __global__ void __launch_bounds__(kTileThreads, 4)  // Left to itself, ptxas spills on sm_80.
     affine_strided_kernel(const __grid_constant__ StridedAffineArgs args,
                           const Divider<int64_t> width, const Divider<int64_t> steps) {
   const int64_t first = block_in_grid() * kTileSize;
-  const int64_t count = lesser<int64_t>(kTileSize, args.rows.size() * args.width - first);
+  const int64_t count = lesser<int64_t>(kTileSize, args.rows.size() * args.y_width - first);
   write_tile(static_cast<T*>(args.y) + first, static_cast<int>(count), [&](int i) {
     const auto [row, column] = width.divide(first + i);
+    if (!kDecodes && column >= args.width) return T{};
     const auto [chunk, step] = steps.divide(row);
     const auto value = load_as<ComputeType<T>>(args.x, args.x_dtype,
                                                args.rows.offset(row) + column * args.column_stride);
-    const auto base = args.state.base<ComputeType<T>>(row, chunk, column);
-    return convert<T>(Relative::inverse(args.table.apply(value, step, column), base));
+    const auto base = args.state.base<ComputeType<T>, kDecodes>(row, chunk, column);
+    return convert<T>(
+        kDecodes ? Relative::inverse(args.table.apply(finite_or_nan(value), step, column), base)
+                 : args.table.apply(Relative::forward(value, base), step, column));
   });
 }
 
@@ -138,9 +145,10 @@ void affine(const FlatAffineArgs& args, const Context& context) {
 
 void affine(const StridedAffineArgs& args, const Context& context) {
   with_floating_type(args.y_dtype, [&](auto type) {
-    launch(affine_strided_kernel<decltype(type)>,
-           ceil_div<int64_t>(args.rows.size() * args.width, kTileSize), kTileThreads, context, args,
-           Divider<int64_t>(args.width), Divider<int64_t>(args.steps));
+    using T = decltype(type);
+    launch(args.decodes ? affine_strided_kernel<true, T> : affine_strided_kernel<false, T>,
+           ceil_div<int64_t>(args.rows.size() * args.y_width, kTileSize), kTileThreads, context,
+           args, Divider<int64_t>(args.y_width), Divider<int64_t>(args.steps));
   });
 }
 

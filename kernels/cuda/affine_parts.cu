@@ -4,56 +4,72 @@
 namespace stepform::kernels::cuda {
 namespace {
 
+/// Writes the model's staged rows through the table, with their padding.
 template <class T>
-__device__ __forceinline__ void restore_row(const RelativeRows& in, int64_t row, const T* model,
-                                            T* stored) {
+__device__ __forceinline__ void store_encoded(const AffinePartsArgs& args, const T* staged,
+                                              const Divider<int>& width, int64_t first, int rows) {
+  const int model_width = args.in.parts.model_width;
+  with_output<T>(args.y, args.y_dtype, [&](auto* all) {
+    auto* out = all + first * width.divisor();
 #pragma unroll 1
-  for (const Part& part : in.parts) {
-    if (part.is_pose()) {
-      const auto values =
-          PoseValues<T>::read(part.model, [model](int column) { return model[column]; });
-      const DecodedPose<T> pose =
-          absolute_pose(part.frame, values.decoded(part.model.form), in.base<T>(part, row));
-      PoseValues<T>::of(part.stored.form, pose).write(part.stored, [stored](int column, T value) {
-        stored[column] = value;
-      });
-      continue;
+    for (int i = thread_in_block(); i < rows * width.divisor(); i += kPartsThreads) {
+      const auto place = width.divide(i);
+      T value = 0;
+      if (place.remainder < model_width) {
+        value =
+            args.table.apply(staged[place.quotient * pitch_of(model_width) + place.remainder],
+                             args.steps.divide(first + place.quotient).remainder, place.remainder);
+      }
+      out[i] = convert<std::remove_pointer_t<decltype(all)>>(value);
     }
-    T base = -T{0};
-    if (part.reads_state()) {
-      base = load_as<T>(in.state.data, in.state.dtype,
-                        in.state_offset(row) + in.state.offset(0, part.state.column));
-    }
-    stored[part.stored.column] = Relative::inverse(model[part.model.column], base);
-  }
+  });
 }
 
 /// A block reads all its rows before it writes any, so the output may be the input.
-template <class T>
+template <class T, bool kDecodes>
 __global__ void __launch_bounds__(kPartsThreads, 2)
     affine_parts_kernel(const __grid_constant__ AffinePartsArgs args, const int block_rows,
-                        const Divider<int> model_width, const Divider<int> stored_width) {
+                        const Divider<int> x_width, const Divider<int> y_width) {
   const RelativeRows& in = args.in;
-  const int model_pitch = pitch_of(in.parts.model_width);
-  T* model = reinterpret_cast<T*>(dynamic_shared_memory());
-  T* stored = model + block_rows * model_pitch;
+  const int from_pitch = pitch_of(x_width.divisor());
+  const int to_pitch = pitch_of(kDecodes ? in.parts.stored_width : in.parts.model_width);
+  T* from = reinterpret_cast<T*>(dynamic_shared_memory());
+  T* to = from + block_rows * from_pitch;
   const int64_t first = block_in_grid() * block_rows;
   const auto rows = static_cast<int>(lesser<int64_t>(block_rows, in.rows.size() - first));
 #pragma unroll 1
-  for (int i = thread_in_block(); i < rows * in.parts.model_width; i += kPartsThreads) {
-    const auto [row, column] = model_width.divide(i);
-    const T value = load_as<T>(in.x.data, in.x.dtype,
-                               in.rows.offset(first + row) + column * in.x.column_stride);
-    model[row * model_pitch + column] =
-        args.table.apply(value, args.steps.divide(first + row).remainder, column);
+  for (int i = thread_in_block(); i < rows * x_width.divisor(); i += kPartsThreads) {
+    const auto [row, column] = x_width.divide(i);
+    T value = load_as<T>(in.x.data, in.x.dtype,
+                         in.rows.offset(first + row) + column * in.x.column_stride);
+    if constexpr (kDecodes) {
+      value =
+          args.table.apply(finite_or_nan(value), args.steps.divide(first + row).remainder, column);
+    }
+    from[row * from_pitch + column] = value;
   }
   __syncthreads();
   if (const int row = thread_in_block(); row < rows) {
-    restore_row(in, first + row, model + row * model_pitch,
-                stored + row * pitch_of(in.parts.stored_width));
+    in.transform_row<kDecodes>(first + row, from + row * from_pitch, to + row * to_pitch);
   }
   __syncthreads();
-  store_rows(stored, stored_width, first, rows, args.y, args.y_dtype);
+  if constexpr (kDecodes) {
+    store_rows(to, y_width, first, rows, args.y, args.y_dtype);
+  } else {
+    store_encoded(args, to, y_width, first, rows);
+  }
+}
+
+template <class T>
+void launch_parts(const AffinePartsArgs& args, const Context& context) {
+  const Parts& parts = args.in.parts;
+  const int row_bytes =
+      (pitch_of(parts.model_width) + pitch_of(parts.stored_width)) * int{sizeof(T)};
+  const int rows = clamp(kPartsSharedBytes / row_bytes, 1, +kPartsThreads);
+  launch(args.decodes ? affine_parts_kernel<T, true> : affine_parts_kernel<T, false>,
+         ceil_div<int64_t>(args.in.rows.size(), rows), {kPartsThreads, rows * row_bytes}, context,
+         args, rows, Divider<int>(static_cast<int>(args.in.x.width)),
+         Divider<int>(static_cast<int>(args.y_width)));
 }
 
 template <class T>
@@ -66,14 +82,7 @@ __global__ void __launch_bounds__(kPartsThreads, 1)
 }  // namespace
 
 void affine(const AffinePartsArgs& args, const Context& context) {
-  const Parts& parts = args.in.parts;
-  const bool is_double = args.y_dtype == DType::kFloat64;
-  const int row_bytes =
-      (pitch_of(parts.model_width) + pitch_of(parts.stored_width)) * (is_double ? 8 : 4);
-  const int rows = clamp(kPartsSharedBytes / row_bytes, 1, +kPartsThreads);
-  launch(is_double ? affine_parts_kernel<double> : affine_parts_kernel<float>,
-         ceil_div<int64_t>(args.in.rows.size(), rows), {kPartsThreads, rows * row_bytes}, context,
-         args, rows, Divider<int>(parts.model_width), Divider<int>(parts.stored_width));
+  (args.y_dtype == DType::kFloat64 ? launch_parts<double> : launch_parts<float>)(args, context);
 }
 
 void parts_gradient(const PartsGradientArgs& args, const Context& context) {

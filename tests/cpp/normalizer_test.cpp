@@ -149,6 +149,34 @@ TEST_P(Normalize, TakesSomeDimensionsFromAnother) {
   EXPECT_EQ(result(y), (Values{4, 1, -5, -0.5}));
 }
 
+TEST_P(Normalize, ASpreadTooSmallToDivideByCountsAsNone) {
+  const NormStats stats{{"mean", host_array({1e-40}, {1})},
+                        {"std", host_array({8e-41}, {1})},
+                        {"min", host_array({0}, {1})},
+                        {"max", host_array({2e-40}, {1})}};
+  for (const auto& [mode, convention] :
+       {std::pair{Mode::kMeanStd, Convention::kGr00t}, {Mode::kMinMax, Convention::kLerobot}}) {
+    const View y = output(DType::kFloat32, {3, 1});
+    Normalizer(stats, {.mode = mode, .convention = convention})
+        .normalize(input({0, 1e-40, 2e-40}, DType::kFloat32, {3, 1}), y, context);
+    EXPECT_EQ(result(y), Values(3));
+  }
+}
+
+TEST_P(Normalize, GivesAConstantDimensionItsOwnValueWhateverIsMeasured) {
+  const Normalizer plain({{"min", host_array({0.5, 0}, {2})}, {"max", host_array({0.5, 4}, {2})}},
+                         {.mode = Mode::kMinMax, .convention = Convention::kLerobot});
+  const Normalizer fixed = plain.with_constants({0.5});
+  const View x = input({0.5, 1, 0.51, 3}, DType::kFloat32, {2, 2});
+  const View y = output(DType::kFloat32, {2, 2});
+  fixed.normalize(x, y, context);
+  EXPECT_EQ(result(y), (Values{-1, -0.5, -1, 0.5}));
+  plain.unnormalize(x, y, context);
+  const Values inverse = result(y);
+  fixed.unnormalize(x, y, context);
+  EXPECT_EQ(result(y), inverse);
+}
+
 TEST(Normalizer, NamesWhatIsWrongWithTheStatistics) {
   const Array pair = host_array({0, 1}, {2});
   EXPECT_ERROR(ArgumentError, "no std; they have mean", Normalizer({{"mean", pair}}));

@@ -72,6 +72,26 @@ nb::object unnormalize(const Normalizer& normalizer, nb::handle y_object, nb::ha
   return std::move(x.object);
 }
 
+/// Calls `Normalizer::encode` or `decode`, with a new output whose rows have `width` columns.
+template <auto kMethod>
+nb::object code_rows(const Normalizer& normalizer, nb::handle rows_object, nb::handle state_object,
+                     const Delta& delta, std::int64_t width, std::int64_t step,
+                     std::optional<std::int64_t> most_steps) {
+  const Operand rows = input(rows_object, "the data");
+  ConstView used = rows.view;
+  if (most_steps && used.rank() > 1) used.shape[-2] = std::min(used.shape[-2], *most_steps);
+  const auto state =
+      state_object.is_none() ? std::nullopt : std::optional(input(state_object, "state"));
+  const auto state_view = state ? std::optional<ConstView>(state->view) : std::nullopt;
+  Dims shape = used.shape;
+  if (shape.rank() > 0) shape[-1] = width;
+  Operand out = empty_like(rows, result_dtype(rows.view.dtype), shape);
+  const Context context = context_of(rows);
+  run_released(out,
+               [&] { (normalizer.*kMethod)(used, state_view, delta, out.view, step, context); });
+  return std::move(out.object);
+}
+
 void create_normalizer(Normalizer* self, const nb::dict& fields, Mode mode, bool per_timestamp,
                        Convention convention, std::array<double, 2> quantiles,
                        std::optional<double> clip, std::optional<std::vector<bool>> mask,
@@ -109,6 +129,10 @@ void bind_ops(nb::module_& module) {
       .def("normalize", &normalize, "x"_a.none(), "out"_a.none())
       .def("unnormalize", &unnormalize, "y"_a.none(), "out"_a.none(), "state"_a.none(),
            "delta"_a.none(), "width"_a.none())
+      .def("encode", &code_rows<&Normalizer::encode>, "x"_a, "state"_a.none(), "delta"_a, "width"_a,
+           "step"_a, "most_steps"_a.none())
+      .def("decode", &code_rows<&Normalizer::decode>, "y"_a, "state"_a.none(), "delta"_a, "width"_a,
+           "step"_a, "most_steps"_a.none())
       .def("table", [](const Normalizer& normalizer, bool inverse, bool has_steps,
                        std::int64_t width, DType dtype) {
         const Direction direction = inverse ? Direction::kUnnormalize : Direction::kNormalize;

@@ -1,7 +1,9 @@
 // The kernels' plan of a row, and their limits, for the plain Torch form that is exported.
 
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <tuple>
 #include <vector>
 
 #include "bindings/python/native/module.hpp"
@@ -35,6 +37,12 @@ std::vector<int> places_of(const Form& form) {
   std::vector<int> places(form.width);
   for (int value = 0; value < form.width; ++value) places[value] = form.place(value);
   return places;
+}
+
+/// An angle's period, and the least and the greatest difference.
+std::tuple<double, double, double> period_of(const Part& angle, bool is_float64) {
+  return {angle.period64.size.high, is_float64 ? angle.period64.least : angle.period32.least,
+          is_float64 ? angle.period64.most : angle.period32.most};
 }
 
 std::vector<Part> plan_parts(const Delta& delta, std::int64_t width, std::int64_t state_width) {
@@ -81,6 +89,8 @@ void bind_plan(nb::module_& module) {
       .def_ro("form", &Placement::form);
   nb::class_<Part>(module, "Part")
       .def_prop_ro("is_pose", &Part::is_pose)
+      .def_prop_ro("is_angle", [](const Part& part) { return part.kind == Part::Kind::kAngle; })
+      .def("period", &period_of)
       .def_prop_ro("reads_state", &Part::reads_state)
       .def_ro("frame", &Part::frame)
       .def_ro("stored", &Part::stored)

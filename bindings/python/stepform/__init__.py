@@ -1,7 +1,7 @@
 """Recorded episodes to model-ready tensors, exactly and at memory speed."""
 
 from stepform import _migrations, corpus, tracing
-from stepform._arrays.convert_rotation import convert_rotation
+from stepform._arrays.functions import convert_rotation, hold_last
 from stepform._arrays.gpu_memory import release_memory
 from stepform._chunk_loader import ChunkLoader
 from stepform._chunker import Batch, Chunker
@@ -18,7 +18,6 @@ from stepform._dataset import Mixture
 from stepform._episodes import Episodes
 from stepform._formats.load import load_stats
 from stepform._formats.save import save_stats
-from stepform._hold_last import hold_last
 from stepform._jobs.read import read_episodes
 from stepform._jobs.records import read_records
 from stepform._jobs.report import CheckReport

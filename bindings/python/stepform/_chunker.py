@@ -11,7 +11,7 @@ from stepform import _core
 from stepform._arguments import Booleans, Integers, integer, native_dtype
 from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import HOST, Array, SameKind
-from stepform._arrays.shared_batches import shareable
+from stepform._arrays.gpu_memory import shareable
 from stepform._episodes import Episodes
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNK_OPTIONS, Options

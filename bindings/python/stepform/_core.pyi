@@ -142,11 +142,13 @@ class Placement:
 
 class Part:
     is_pose: bool
+    is_angle: bool
     reads_state: bool
     frame: PoseFrame
     stored: Placement
     model: Placement
     state: Placement
+    def period(self, is_float64: bool, /) -> tuple[float, float, float]: ...
 
 def plan_parts(delta: Delta, width: int, state_width: int, /) -> list[Part]: ...
 
@@ -165,6 +167,12 @@ class Normalizer:
         min_spread: float | None,
         eps: float | None,
     ) -> None: ...
+    def encode(
+        self, x: _Array, state: object, delta: Delta, width: int, step: int, most_steps: int | None
+    ) -> _Array: ...
+    def decode(
+        self, y: _Array, state: object, delta: Delta, width: int, step: int, most_steps: int | None
+    ) -> _Array: ...
     def except_on(self, flags: Sequence[bool], other: Normalizer) -> Normalizer: ...
     def normalize(self, x: _Array, out: _Array | None) -> _Array: ...
     def unnormalize(

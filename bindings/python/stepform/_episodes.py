@@ -55,8 +55,10 @@ class Episodes:
     episode. `index` is the dataset's own number for each frame, by default its row, and
     `episode_index` its number for each episode, by default its place. `starts` is bool `[frames]`:
     the frames that begin a chunk, by default all. The others still appear inside chunks.
+    Where datasets are pooled, `dataset_index` says which one each episode is from.
     """
 
+    dataset_index: NDArray[np.int64] | None = None
     # The functions that `read_episodes` called, by name, or None. For arrays they are not known.
     _prepare_name: str | None = UNKNOWN_FUNCTION
     _starts_name: str | None = None
@@ -73,6 +75,7 @@ class Episodes:
         index: Array | None = None,
         episode_index: Array | None = None,
         starts: Array | None = None,
+        dataset_index: Array | None = None,
     ) -> None:
         self.actions: Array = as_rows(actions, "actions")
         if isinstance(self.actions, _core.DeviceArray):
@@ -99,6 +102,8 @@ class Episodes:
             if episode_index is None
             else _numbers(episode_index, "episode_index", bounds.size - 1)
         )
+        if dataset_index is not None:
+            self.dataset_index = _numbers(dataset_index, "dataset_index", bounds.size - 1)
         if starts is not None:
             self.starts = starts
 

@@ -95,7 +95,9 @@ class Normalizer:
             min_spread,
             eps,
         )
-        self._tables = Tables(self._native)
+        self._tables = Tables(
+            self._native, repr(self).removeprefix("Normalizer(").removesuffix(")")
+        )
 
     @classmethod
     def _of(cls, stats: NormStats, view: Options, role: Role, width: int) -> "Normalizer":
@@ -123,7 +125,7 @@ class Normalizer:
         result = object.__new__(type(self))
         vars(result).update(vars(self), _made_of=(self, chosen, other))
         result._native = self._native.except_on(chosen, other._native)
-        result._tables = Tables(result._native)
+        result._tables = Tables(result._native, repr(result))
         return result
 
     @functools.cached_property
@@ -148,7 +150,7 @@ class Normalizer:
             if needs_dispatcher(x):
                 from stepform._arrays import recorded
 
-                return recorded.deliver(recorded.affine(self._tables, False, x), out)
+                return recorded.deliver(recorded.normalize(self._tables, x), out)
             if (lent := dlpack.borrowed(x, out)) is not None:
                 return dlpack.like(x, self._native.normalize(lent, out), out)
         return self._native.normalize(x, out)
@@ -185,12 +187,9 @@ class Normalizer:
         if type(y) is not ndarray and (needs_dispatcher(y) or needs_dispatcher(state)):
             from stepform._arrays import recorded
 
-            if relative:
-                result = recorded.affine_relative(
-                    self._tables, y, state, delta, state_index, relative, width
-                )
-            else:
-                result = recorded.affine(self._tables, True, y, state, delta, state_index, width)
+            result = recorded.unnormalize(
+                self._tables, y, state, delta, state_index, relative, width
+            )
             return recorded.deliver(result, out)
         if relative and self._chunk is not None and self._chunk.relative != in_order(relative):
             given = {"relative": in_order(relative)}

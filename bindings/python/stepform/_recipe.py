@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 
-import numpy as np
 from typing_extensions import Unpack
 
 from stepform import tracing
@@ -16,8 +15,8 @@ from stepform._arguments import (
     Role,
     freeze,
 )
-from stepform._arrays import arrays
 from stepform._arrays.arrays import Array, SameKind
+from stepform._arrays.tracks import Track
 from stepform._chunker import Chunker, pose_doubts
 from stepform._dataset import Dataset, ReadOptions, RunOptions, refuse_mixture
 from stepform._formats import gr00t, load, save
@@ -30,7 +29,6 @@ from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
 from stepform._options import OPTION_NAMES, OptionFields, Options
 from stepform._record import Record
-from stepform._specs.history import own_step, warn_of_likely_history
 from stepform._stats_keys import StatsByKey
 
 
@@ -127,50 +125,26 @@ class Recipe(OptionFields):
 
         Each row is encoded alone, so this also takes a history `[..., K, S]`.
         """
-        normalizer = self._state_normalizer
-        self._check_state(state)
-        return arrays.zero_padded(normalizer.normalize(state), self.pad_to or 0)
+        return self._track("state").encode(state)
 
-    def decode_actions(self, y: SameKind, state: Array | None = None) -> SameKind:
+    def encode_actions(
+        self, chunks: SameKind, state: Array | None = None, step: int = 0
+    ) -> SameKind:
+        """Stored chunks `[..., steps, width]` as a Chunker gives them: a model's targets.
+
+        `state` and `step` are as in `decode_actions`, of which this is the inverse.
+        """
+        return self._track("actions").encode(chunks, state, step)
+
+    def decode_actions(self, y: SameKind, state: Array | None = None, step: int = 0) -> SameKind:
         """The robot's commands for a model's chunks `[..., steps, width]`, with the padding cut.
 
         `state` `[..., S]` is the robot's own, not encoded, and is needed by relative actions. With
         `state_steps` it may be the history `[..., K, S]`, whose state at offset 0 is used. The
-        commands are float32, whatever precision the model has, or float64 for float64.
+        commands are float32, whatever precision the model has, or float64 for float64. The first
+        row of `y` is step `step` of the chunk, and rows past the horizon are cut.
         """
-        job, made = self._serving
-        given: Array = y
-        shape, width = np.shape(given), self._record.widths["actions"]
-        if job.per_timestamp and len(shape) < 2:
-            raise ValueError(f"y must be chunks [..., steps, width], not of shape {list(shape)}")
-        if not shape or shape[-1] < width:
-            raise ValueError(f"y has shape {list(shape)}, but the actions have width {width}")
-        is_double = arrays.dtype_name(getattr(y, "dtype", "float64")) == "float64"
-        y = arrays.widened(y, "float64" if is_double else "float32")
-        chunk = job.chunk
-        if not chunk.needs_state:
-            return made["actions"].unnormalize(y, relative=chunk.relative, width=width)
-        if state is None:
-            raise ValueError("this recipe's actions are relative to the state: give the robot's")
-        self._check_state(state)
-        shapes = list(shape), list(np.shape(state))
-        if (step := own_step(chunk.history, *shapes)) >= 0:
-            state = (state if arrays.is_tensor(state) else arrays.to_numpy(state))[..., step, :]
-        elif not job.per_timestamp:
-            warn_of_likely_history(chunk.horizon, *shapes)
-        if job.per_timestamp and len(np.shape(state)) != len(shape) - 1:
-            raise ValueError(
-                f"state has shape {list(np.shape(state))}, which is not one row for each chunk of "
-                f"{list(shape)}: y must be [..., steps, width]"
-            )
-        return made["actions"].unnormalize(
-            y,
-            state=arrays.as_kind_of(state, y),
-            delta=chunk.delta_flags,
-            state_index=chunk.state_index,
-            relative=chunk.relative,
-            width=width,
-        )
+        return self._track("actions").decode(y, state, step)
 
     @cached_property
     def _job(self) -> Options:
@@ -206,19 +180,17 @@ class Recipe(OptionFields):
             raise ValueError("these statistics are of poses in other forms: fit again")
         return normalizers(self._stats, record.layout, job, record.widths)
 
-    @property
-    def _state_normalizer(self) -> Normalizer:
-        if "state" not in self._serving[1]:
-            raise ValueError("this recipe has no state")
-        return self._serving[1]["state"]
+    @cached_property
+    def _tracks(self) -> dict[Role, Track]:
+        job, made = self._serving
+        return {
+            role: Track(own._native, job, role, self._record.widths) for role, own in made.items()
+        }
 
-    def _check_state(self, state: Array) -> None:
-        shape, width = np.shape(state), self._record.widths["state"]
-        if shape[-1:] != (width,):
-            raise ValueError(
-                f"state has shape {list(shape)}, but the robot's state has width {width}: give it "
-                "as it is recorded, not encoded or padded"
-            )
+    def _track(self, role: Role) -> Track:
+        if role not in self._tracks:
+            raise ValueError("this recipe has no state")
+        return self._tracks[role]
 
     def __reduce__(self) -> tuple[object, ...]:
         return _unpickled, (self._job.values, self.stats)

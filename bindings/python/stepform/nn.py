@@ -1,24 +1,29 @@
-"""Torch modules that script, export and compile. Importing this registers `torch.ops.stepform`."""
+"""Torch modules that script, export and compile. Importing this registers `torch.ops.stepform`.
+
+A `step` is None by default, and not 0, which the legacy ONNX exporter would make an input.
+"""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from stepform import _core
+from stepform import _core, _migrations
 from stepform._arguments import Booleans, Integers, Mode
-from stepform._arrays.op_calls import serving_ops
-from stepform._arrays.standalone.switch import is_scripting, keep_custom_ops
-from stepform._arrays.torch_ops import LIBRARY
+from stepform._arrays.exporting import is_scripting, keep_custom_ops
+from stepform._arrays.tables import Tables
+from stepform._arrays.torch_ops import LIBRARY, serving_ops
+from stepform._arrays.tracks import present_step, steps_left
+from stepform._core import DataError
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
 from stepform._options import native_delta
 from stepform._recipe import Recipe
 from stepform._relative import Relative
-from stepform._specs.history import own_step, warn_of_likely_history
 
 __all__ = [
     "DecodeActions",
+    "EncodeActions",
     "EncodeState",
     "HoldLast",
     "Normalize",
@@ -74,27 +79,36 @@ class _Tables(torch.nn.Module):
 
     def __init__(self, stats: object, inverse: bool, options: dict[str, Any]) -> None:
         super().__init__()
-        if not isinstance(stats, Normalizer):
+        if not isinstance(stats, Normalizer | Tables):
             stats = Normalizer(stats, **options)
         elif options != {"mode": "mean_std"}:
             raise TypeError("a Normalizer brings its own options")
-        self.description = repr(stats).removeprefix("Normalizer(").removesuffix(")")
-        width = stats.width
+        made = stats if isinstance(stats, Tables) else stats._tables
+        self.description = made.description
+        width = made.width
         for bits in (32, 64):
-            steps = stats.table(width + inverse, inverse=inverse, dtype=f"float{bits}")
-            pooled = steps
-            if steps.ndim == 3 and stats.has_pooled_fields:
-                pooled = stats.table(width, inverse=inverse, has_steps=False, dtype=f"float{bits}")
+            steps = pooled = made.on_host(inverse, True, width + inverse, f"float{bits}")
+            if steps.ndim == 3 and made.native.has_pooled_fields:
+                pooled = made.on_host(inverse, False, width, f"float{bits}")
             tables = {"steps": steps[..., :width], "pooled": pooled[..., :width]}
             if inverse:
                 tables["padding"] = steps.reshape(len(steps), -1)[:, -1]
             for name, table in tables.items():
                 self.register_buffer(f"{name}{bits}", torch.tensor(table.copy().view(f"int{bits}")))
 
-    def table_for(self, x: Tensor) -> Tensor:
+    def table_for(self, x: Tensor, step: int | None = None) -> Tensor:
         if x.dtype == torch.float64:
-            return self.steps64 if x.dim() > 1 else self.pooled64
-        return self.steps32 if x.dim() > 1 else self.pooled32
+            table = self.steps64 if x.dim() > 1 else self.pooled64
+        else:
+            table = self.steps32 if x.dim() > 1 else self.pooled32
+        return table[:, step:] if step is not None and table.dim() == 3 else table
+
+    def _hold_step(self, columns: list[int], codes: list[int]) -> None:
+        """Keeps the relative step: plain deltas' columns, or the codes of poses and angles."""
+        self.relative = codes
+        self.register_buffer("delta_columns", torch.tensor(columns, dtype=torch.int64))
+        if codes:  # A graph takes them as constants, so a checkpoint's can only be compared.
+            self.register_buffer("relative_codes", torch.tensor(codes, dtype=torch.int64))
 
     def extra_repr(self) -> str:
         return self.description
@@ -129,7 +143,7 @@ class Normalize(_Tables):
         if is_scripting():
             y: Tensor = torch.ops.stepform.affine_bits(x, self.table_for(x))
         else:
-            y = serving_ops().affine_bits(x, self.table_for(x))
+            y = serving_ops().affine_bits(x, self.table_for(x), None, None, False)
         return y
 
 
@@ -138,7 +152,7 @@ class Unnormalize(_Tables):
 
     `width` keeps only that many columns. With `delta`, `forward` also takes the state, not
     normalized, and adds it back on those dimensions. `relative` undoes poses and angles too, as in
-    `Normalizer.unnormalize`.
+    `Normalizer.unnormalize`. The first row of `y` is step `step` of per-timestamp statistics.
     """
 
     padding32: Tensor
@@ -164,20 +178,19 @@ class Unnormalize(_Tables):
         native = native_delta(delta, state_index, relative)
         stored_width = native.stored_width(width or self.steps32.shape[-1])
         native.model_width(stored_width, _core.MAX_WIDTH)  # It refuses columns that overlap.
-        self.relative = native.codes() if relative else []
         columns = [] if relative else native.columns(stored_width, _core.MAX_WIDTH)
+        self._hold_step(columns, native.codes() if relative else [])
         self.takes_state = delta is not None
         self.last_delta = max((d for d, column in enumerate(columns) if column >= 0), default=-1)
-        self.register_buffer("delta_columns", torch.tensor(columns, dtype=torch.int64))
-        if relative:  # A graph takes them as constants, so a checkpoint's can only be compared.
-            self.register_buffer("relative_codes", torch.tensor(self.relative, dtype=torch.int64))
+        if relative:
             self.description += f", relative={list(relative)}"
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        # Earlier pickles have none.
-        super().__setstate__({"relative": [], **state})  # type: ignore[no-untyped-call]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_migrations.unnormalize_module(state))  # type: ignore[no-untyped-call]
 
-    def forward(self, y: Tensor, state: Tensor | None = None) -> Tensor:
+    def forward(self, y: Tensor, state: Tensor | None = None, step: int | None = None) -> Tensor:
+        if step is not None and step < 0:
+            raise ValueError(f"step must be at least 0, not {step}")
         has_parts = len(self.relative) > 0
         if not has_parts and self.takes_state != (state is not None):
             raise ValueError("Unnormalize takes a state if, and only if, it was given delta")
@@ -189,7 +202,7 @@ class Unnormalize(_Tables):
         if width <= self.last_delta:
             raise ValueError("the data is narrower than its delta dimensions")
 
-        table = self.table_for(y)
+        table = self.table_for(y, step)
         if width > table.size(-1):
             cell = self.padding64 if y.dtype == torch.float64 else self.padding32
             extra = width - table.size(-1)
@@ -210,20 +223,37 @@ class Unnormalize(_Tables):
             if columns.size(0) < width:
                 columns = torch.cat([columns, columns.new_full([width - columns.size(0)], -1)])
         if is_scripting():
-            x: Tensor = torch.ops.stepform.affine_bits(y, table, state, columns)
+            x: Tensor = torch.ops.stepform.affine_bits(y, table, state, columns, True)
         else:
-            x = serving_ops().affine_bits(y, table, state, columns)
+            x = serving_ops().affine_bits(y, table, state, columns, True)
         return x
 
 
+def _within_horizon(x: Tensor, horizon: int, step: int | None, per_timestamp: bool) -> Tensor:
+    steps = steps_left(horizon, 0 if step is None else step, per_timestamp, list(x.shape))
+    return x[..., :steps, :] if x.dim() > 1 else x
+
+
+def _present_state(
+    state: Tensor | None, width: int, state_steps: list[int], chunks: Tensor
+) -> Tensor:
+    if state is None:
+        raise ValueError("this recipe's actions are relative to the state: give the robot's")
+    if state.size(-1) != width:
+        raise ValueError("the state must be the robot's own, not encoded or padded")
+    place = present_step(state_steps, list(chunks.shape), list(state.shape))
+    return state if place < 0 else state.select(-2, place)
+
+
 class EncodeState(torch.nn.Module):
-    """`Recipe.encode_state`."""
+    """`Recipe.encode_state` as a module."""
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        self.normalize = Normalize(recipe._state_normalizer)
-        self.width = recipe._record.widths["state"]
-        self.padding = max((recipe.pad_to or 0) - self.width, 0)
+        track = recipe._track("state")
+        self.normalize = Normalize(track.tables)
+        self.width = track.width
+        self.padding = track.padded_width - track.width
 
     def forward(self, state: Tensor) -> Tensor:
         if state.size(-1) != self.width:
@@ -232,51 +262,80 @@ class EncodeState(torch.nn.Module):
         return torch.nn.functional.pad(encoded, [0, self.padding]) if self.padding > 0 else encoded
 
 
+class EncodeActions(_Tables):
+    """`Recipe.encode_actions` as a module."""
+
+    delta_columns: Tensor
+    relative: list[int]
+    state_steps: list[int]
+
+    def __init__(self, recipe: Recipe) -> None:
+        track = recipe._track("actions")
+        super().__init__(track.tables, False, {"mode": "mean_std"})
+        self._hold_step(track.columns, track.codes)
+        self.takes_state = track.needs_state
+        self.needs_steps = track.per_timestamp
+        self.horizon = track.chunk.horizon
+        self.state_steps = track.chunk.history
+        self.state_width = track.state_width
+        self.width = track.stored_width
+        self.pad_to = track.padded_width
+
+    def forward(
+        self, chunks: Tensor, state: Tensor | None = None, step: int | None = None
+    ) -> Tensor:
+        if chunks.size(-1) != self.width:
+            raise ValueError("the chunks must be as they are recorded, not encoded or padded")
+        base: Tensor | None = None
+        columns: Tensor | None = None
+        codes: list[int] | None = None
+        if self.takes_state:
+            base = _present_state(state, self.state_width, self.state_steps, chunks)
+        if len(self.relative) > 0:
+            codes = self.relative
+        elif self.takes_state:
+            columns = self.delta_columns
+        x = _within_horizon(chunks, self.horizon, step, self.needs_steps)
+        table = self.table_for(x, step)
+        if is_scripting():
+            y: Tensor = torch.ops.stepform.encode_rows(x, table, base, columns, self.pad_to, codes)
+        else:
+            y = serving_ops().encode_rows(x, table, base, columns, self.pad_to, codes)
+        return y
+
+
 class DecodeActions(torch.nn.Module):
-    """`Recipe.decode_actions`."""
+    """`Recipe.decode_actions` as a module. NaN or infinity in `y` gives NaN."""
 
     state_steps: list[int]
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        job, normalizers = recipe._serving
-        self.takes_state = job.needs_state
-        self.needs_steps = job.per_timestamp
-        self.horizon = job.horizon
-        self.state_steps = job.history
-        self.state_width = recipe._record.widths["state"]
+        track = recipe._track("actions")
+        self.takes_state = track.needs_state
+        self.needs_steps = track.per_timestamp
+        self.horizon = track.chunk.horizon
+        self.state_steps = track.chunk.history
+        self.state_width = track.state_width
         self.unnormalize = Unnormalize(
-            normalizers["actions"],
-            delta=job.delta_flags if self.takes_state else None,
-            state_index=job.state_index if self.takes_state else None,
-            relative=job.relative,
-            width=recipe._record.widths["actions"],
+            track.tables,
+            delta=track.chunk.delta_flags if self.takes_state else None,
+            state_index=track.chunk.state_index if self.takes_state else None,
+            relative=track.chunk.relative,
+            width=track.width,
         )
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        earlier = {"horizon": 1, "state_steps": []}  # What earlier pickles lack.
-        super().__setstate__(earlier | state)  # type: ignore[no-untyped-call]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_migrations.decode_module(state))  # type: ignore[no-untyped-call]
 
-    def forward(self, y: Tensor, state: Tensor | None = None) -> Tensor:
-        if self.needs_steps and y.dim() < 2:
-            raise ValueError("y must be chunks [..., steps, width]")
-        if y.dtype != torch.float64:
-            y = y.float()
-        added: Tensor | None = None
+    def forward(self, y: Tensor, state: Tensor | None = None, step: int | None = None) -> Tensor:
+        if not y.is_floating_point():
+            raise DataError("y must hold a model's floating-point output, not integers")
+        base: Tensor | None = None
         if self.takes_state:
-            if state is None:
-                raise ValueError(
-                    "this recipe's actions are relative to the state: give the robot's"
-                )
-            if state.size(-1) != self.state_width:
-                raise ValueError("the state must be the robot's own, not encoded or padded")
-            step = own_step(self.state_steps, list(y.shape), list(state.shape))
-            if step >= 0:
-                state = state.select(-2, step)
-            elif not (is_scripting() or torch.compiler.is_compiling() or self.needs_steps):
-                warn_of_likely_history(self.horizon, list(y.shape), list(state.shape))
-            if self.needs_steps and state.dim() != y.dim() - 1:
-                raise ValueError("the state must have one row for each chunk of y")
-            added = state
-        commands: Tensor = self.unnormalize(y, added)
+            base = _present_state(state, self.state_width, self.state_steps, y)
+        y = _within_horizon(y, self.horizon, step, self.needs_steps)
+        commands: Tensor = self.unnormalize(
+            y if y.dtype == torch.float64 else y.float(), base, step
+        )
         return commands

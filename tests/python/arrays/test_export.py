@@ -8,7 +8,7 @@ import stepform as sf
 from export_cases import Poses, Tables, round_the_forms
 from poses import EULERS, FORMS, FRAMES, hard_rotations, read, written
 from reference import assert_equal
-from stepform._arrays.standalone.switch import wants_standalone
+from stepform._arrays.exporting import wants_standalone
 from stepform.nn import HoldLast, Normalize, Unnormalize, keep_custom_ops
 
 pytestmark = pytest.mark.filterwarnings("ignore:Gimbal lock")

@@ -135,7 +135,7 @@ def test_a_history_as_long_as_the_horizon_is_not_a_state_for_each_step(recipe, f
     history = torch.randn(5, 3, 4)
     commands = form(served, torch.randn(2, 3, 4), tmp_path)(history)
     assert torch.equal(commands, recipe.decode_actions(recipe.encode_state(history), history[:, 1]))
-    with pytest.warns(UserWarning, match="If it is a history"):
+    with pytest.raises(sf.DataError, match="give one state"):
         ServedFromHistory(recipe)(history)
 
 
@@ -145,7 +145,7 @@ def test_a_recipes_modules_refuse_what_it_refuses(recipe):
         (lambda: encode(torch.zeros(3)), "the width that the robot's has"),
         (lambda: decode(torch.zeros(3, 6)), "relative to the state"),
         (lambda: decode(torch.zeros(3, 6), torch.zeros(6)), "not encoded or padded"),
-        (lambda: decode(torch.zeros(3, 6), torch.zeros(3, 4)), "one row for each chunk"),
+        (lambda: decode(torch.zeros(3, 6), torch.zeros(3, 4)), "give one state"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

@@ -23,7 +23,7 @@ LAYERS = [
         "_stats_keys",
     ],
     ["_arrays"],
-    ["_episodes", "_normalizer", "_chunker", "_loader", "_chunk_loader", "_hold_last"],
+    ["_episodes", "_normalizer", "_chunker", "_loader", "_chunk_loader"],
     ["_formats"],
     ["corpus"],
     ["_dataset"],

@@ -24,10 +24,10 @@ def test_formulas(put, random, convention, mode):
     assert_close(normalizer.unnormalize(put(y)), by_convention(np.float64(y), *formula, True), A)
 
 
-def test_gr00t_clamps_infinities_but_not_padding():
-    y = np.array([[np.inf] * 4 + [7], [-np.inf] * 4 + [-7]])
+def test_gr00t_clamps_outputs_but_not_infinities_or_padding():
+    y = np.array([[9] * 4 + [7], [-9] * 4 + [-7], [np.inf, -np.inf] * 2 + [0]])
     x = sf.Normalizer(STATS, "min_max", convention="gr00t").unnormalize(y)
-    assert_equal(x, [[*STATS.max, 7], [*STATS.min, -7]])
+    assert_equal(x, [[*STATS.max, 7], [*STATS.min, -7], [np.nan] * 4 + [0]])
 
 
 def test_clip_is_forward_only_keeps_nan_and_spares_masked_dimensions(put):

@@ -106,8 +106,7 @@ def test_an_unknown_option_is_named(data):
         ((6, 8), (3,), "has width 4"),
         ((6, 3), (4,), "the actions have width 4"),
         ((8,), (4,), "must be chunks"),
-        ((5, 8), (5, 4), "not one row for each chunk"),
-        ((7, 8), (4,), "7 steps"),
+        ((5, 8), (5, 4), "give one state"),
     ],
 )
 def test_serving_refuses_what_would_give_wrong_commands(recipe, y, state, message):

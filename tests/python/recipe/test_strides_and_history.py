@@ -158,9 +158,9 @@ def test_a_recipe_serves_from_a_history(episodes, data, tmp_path, per_timestamp,
 def test_a_history_that_the_recipe_does_not_know_is_not_taken_in_silence(episodes):
     recipe = sf.Recipe(**CHUNK).fit(episodes)
     y, history = np.zeros((53, 3, 4), np.float32), reference.history(episodes, HISTORY)[0]
-    with pytest.warns(UserWarning, match="If it is a history"):
+    with pytest.raises(sf.DataError, match="give one state"):
         recipe.decode_actions(y, history)
-    with pytest.raises(ValueError, match="not one row for each chunk"):
+    with pytest.raises(sf.DataError, match="give one state"):
         dataclasses.replace(recipe, per_timestamp=True).decode_actions(y, history)
 
 

@@ -167,24 +167,6 @@ def widened(array: SameKind, dtype: object) -> SameKind:
     return cast(SameKind, _without_torch(to_numpy(given).astype(name), device_of(given)))
 
 
-def zero_padded(array: SameKind, width: int) -> SameKind:
-    """With zeros after its last axis, up to `width`."""
-    given: Array = array
-    extra = width - given.shape[-1]
-    if extra <= 0:
-        return array
-    if is_tensor(given):
-        return cast(SameKind, sys.modules["torch"].nn.functional.pad(given, (0, extra)))
-    if dlpack.gpu_of(given) is not None:
-        library = given.__array_namespace__()
-        zeros = library.zeros((*given.shape[:-1], extra), dtype=given.dtype, device=given.device)
-        return cast(SameKind, library.concat([given, zeros], axis=-1))
-    rows = to_numpy(given)
-    wide = np.zeros((*rows.shape[:-1], width), rows.dtype)
-    wide[..., :-extra] = rows
-    return cast(SameKind, _without_torch(wide, device_of(given)))
-
-
 def host_integers(values: Array, name: str) -> NDArray[np.int64]:
     """A one-dimensional int64 array on the host, from integers of any kind."""
     array = to_numpy(values)

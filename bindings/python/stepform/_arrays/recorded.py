@@ -10,9 +10,9 @@ from torch import Tensor
 from stepform import _core
 from stepform._arguments import Booleans, Integers
 from stepform._arrays.arrays import Array, SameKind
-from stepform._arrays.op_calls import serving_ops
+from stepform._arrays.exporting import compute_dtype
 from stepform._arrays.tables import BY_TOKEN, Tables
-from stepform._arrays.torch_ops import compute_dtype
+from stepform._arrays.torch_ops import serving_ops
 from stepform._options import native_delta
 from stepform._relative import Angle, Pose, Relative, in_order
 
@@ -73,13 +73,63 @@ def _kept(
     return tensor
 
 
-def _table(tables: Tables, inverse: bool, x: Tensor) -> Tensor:
-    has_steps, width, dtype = x.dim() > 1, int(x.shape[-1]), compute_dtype(x)
+def _table(tables: Tables, inverse: bool, x: Tensor, width: int, step: int) -> Tensor:
+    """For `width` columns of rows like those of `x`, which start at `step`."""
+    key = (inverse, x.dim() > 1, width, compute_dtype(x))
     if torch.compiler.is_dynamo_compiling():
-        shape, values = _table_values(tables.token, inverse, has_steps, width, dtype)
-        return torch.tensor(values, dtype=dtype, device=x.device).view(shape)
-    key = (inverse, has_steps, width, dtype)
-    return _kept(tables, key, lambda: tables.on_host(*key), x.device)
+        shape, values = _table_values(tables.token, *key)
+        table = torch.tensor(values, dtype=key[-1], device=x.device).view(shape)
+    else:
+        table = _kept(tables, key, lambda: tables.on_host(*key), x.device)
+    return table[:, step:] if table.dim() == 3 and step > 0 else table
+
+
+def _indices(tables: Tables, columns: list[int], device: torch.device) -> Tensor | None:
+    if not columns:
+        return None
+    if torch.compiler.is_dynamo_compiling():
+        return torch.tensor(columns, device=device)
+    return _kept(tables, ("delta", *columns), lambda: columns, device)
+
+
+def encode_rows(
+    tables: Tables,
+    x: Tensor,
+    state: Tensor | None,
+    columns: list[int],
+    codes: list[int],
+    width: int,
+    step: int,
+    pad_to: int,
+) -> Tensor:
+    """The relative step is plain deltas' `columns`, or a plan's `codes`. `width` is the model's."""
+    table, indices = _table(tables, False, x, width, step), _indices(tables, columns, x.device)
+    if codes or columns or pad_to > width:
+        return cast(
+            Tensor, serving_ops().encode_rows(x, table, state, indices, pad_to, codes or None)
+        )
+    return cast(Tensor, serving_ops().affine(x, table, None, None, False))
+
+
+def decode_rows(
+    tables: Tables,
+    y: Tensor,
+    state: Tensor | None,
+    columns: list[int],
+    codes: list[int],
+    width: int,
+    step: int,
+) -> Tensor:
+    """The inverse, of the first `width` columns."""
+    if not 1 <= width <= y.shape[-1]:
+        raise ValueError(f"width must be from 1 to the data's {y.shape[-1]}, not {width}")
+    y = y[..., :width] if width < y.shape[-1] else y
+    table = _table(tables, True, y, width, step)
+    if codes:
+        return cast(Tensor, serving_ops().affine_relative(y, table, state, codes))
+    return cast(
+        Tensor, serving_ops().affine(y, table, state, _indices(tables, columns, y.device), True)
+    )
 
 
 @_constant
@@ -87,37 +137,6 @@ def _delta_columns(
     delta: Booleans | None, state_index: Integers | None, width: int, state_width: int
 ) -> list[int]:
     return native_delta(delta, state_index).columns(width, state_width) or [-1] * width
-
-
-def _first_columns(x: Tensor, width: int) -> Tensor:
-    if not 1 <= width <= x.shape[-1]:
-        raise ValueError(f"width must be from 1 to the data's {x.shape[-1]}, not {width}")
-    return x[..., :width]
-
-
-def affine(
-    tables: Tables,
-    inverse: bool,
-    x: Array,
-    state: Array | None = None,
-    delta: Booleans | None = None,
-    state_index: Integers | None = None,
-    width: int | None = None,
-) -> Tensor:
-    """A Normalizer's work, through the `affine` op."""
-    if width is not None:
-        x = _first_columns(x, width)
-    table = _table(tables, inverse, x)
-    if state is None:
-        return cast(Tensor, serving_ops().affine(x, table))
-    columns = _delta_columns(delta, state_index, int(x.shape[-1]), int(state.shape[-1]))
-    if torch.compiler.is_dynamo_compiling():
-        indices = torch.tensor(columns, device=x.device)
-    else:
-        indices = _kept(tables, ("delta", *columns), lambda: columns, x.device)
-    if not isinstance(state, Tensor):
-        state = torch.as_tensor(state, device="cpu")
-    return cast(Tensor, serving_ops().affine(x, table, state, indices))
 
 
 @_constant
@@ -135,7 +154,11 @@ def _as_constants(item: Pose | Angle) -> dict[str, object]:
     return {"kind": kind, **fields}
 
 
-def affine_relative(
+def normalize(tables: Tables, x: Array) -> Tensor:
+    return encode_rows(tables, x, None, [], [], int(x.shape[-1]), 0, 0)
+
+
+def unnormalize(
     tables: Tables,
     y: Array,
     state: Array | None,
@@ -144,12 +167,16 @@ def affine_relative(
     relative: Relative,
     width: int | None,
 ) -> Tensor:
-    """The inverse with poses or angles, through the `affine_relative` op."""
-    y = _first_columns(y, min(y.shape[-1], tables.width) if width is None else width)
     if state is not None and not isinstance(state, Tensor):
         state = torch.as_tensor(state, device="cpu")
-    if torch.compiler.is_dynamo_compiling():
+    if width is None:
+        width = min(int(y.shape[-1]), tables.width) if relative else int(y.shape[-1])
+    columns: list[int] = []
+    codes: list[int] = []
+    if relative and torch.compiler.is_dynamo_compiling():
         codes = _codes(delta, state_index, [_as_constants(item) for item in relative])
-    else:
+    elif relative:
         codes = native_delta(delta, state_index, relative).codes()
-    return cast(Tensor, serving_ops().affine_relative(y, _table(tables, True, y), state, codes))
+    elif state is not None:
+        columns = _delta_columns(delta, state_index, width, int(state.shape[-1]))
+    return decode_rows(tables, y, state, columns, codes, width, 0)

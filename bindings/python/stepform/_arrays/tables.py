@@ -1,4 +1,4 @@
-"""A normalizer's tables, for the calls that Torch records."""
+"""A native normalizer's tables, for the modules and the calls that Torch records."""
 
 import itertools
 import weakref
@@ -16,8 +16,9 @@ _numbers = itertools.count()
 
 
 class Tables:
-    def __init__(self, native: _core.Normalizer) -> None:
-        self._native = native
+    def __init__(self, native: _core.Normalizer, description: str) -> None:
+        self.native = native
+        self.description = description
         self.width = native.width
         self.tensors: dict[tuple[object, ...], object] = {}  # Those that are on their device.
         self.token = f"normalizer {next(_numbers)}"
@@ -26,4 +27,4 @@ class Tables:
     def on_host(
         self, inverse: bool, has_steps: bool, width: int, dtype: object
     ) -> NDArray[np.generic]:
-        return self._native.table(inverse, has_steps, width, native_dtype(dtype_name(dtype)))
+        return self.native.table(inverse, has_steps, width, native_dtype(dtype_name(dtype)))

@@ -8,18 +8,53 @@ import ctypes
 import functools
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from stepform import _core
-from stepform._arrays.packed_lists import forward_to_packed
+from stepform._arrays.exporting import compute_dtype, conversion_as_pose, may_be_exporting
 
 _Context: TypeAlias = Any  # Autograd's, which takes whatever attributes it is given.
 _Hook: TypeAlias = Callable[..., object]
 
 LIBRARY = Path(_core.__file__).with_name("libstepform_torch.so")
+_PACKED_DTYPES = {"List[int]": torch.int64, "List[float]": torch.float64}
+
+
+def _forward_to_packed(library: torch.library.Library, name: str) -> None:
+    """Lets an op take lists on Torch 2.7 to 2.9, whose stable ABI cannot pass one.
+
+    There its kernel is registered as `_packed_NAME`, which takes each list in a tensor. The op
+    keeps its schema, so graphs and saved modules are the same on every Torch.
+    """
+    schema = getattr(torch.ops.stepform, name).default._schema
+    arguments = schema.arguments
+    defaults = [argument.default_value for argument in arguments]
+    dtypes: dict[int, torch.dtype] = {}
+    parameters = []
+    for place, argument in enumerate(arguments):
+        kind, mark = argument.type, ""
+        if isinstance(kind, torch.OptionalType):
+            kind, mark = kind.getElementType(), "?"
+        if str(kind) in _PACKED_DTYPES:
+            dtypes[place] = _PACKED_DTYPES[str(kind)]
+        parameters.append(f"{'Tensor' if place in dtypes else kind}{mark} {argument.name}")
+    results = ", ".join(["Tensor"] * len(schema.returns))
+    library.define(f"_packed_{name}({', '.join(parameters)}) -> ({results})")
+    packed = getattr(torch.ops.stepform, f"_packed_{name}").default
+
+    def kernel(*given: object) -> object:
+        values = [*given, *defaults[len(given) :]]  # Torch leaves out the last, if they are these.
+        for place, dtype in dtypes.items():
+            if values[place] is not None:
+                values[place] = torch.tensor(values[place], dtype=dtype, device="cpu")
+        return packed(*values)
+
+    library.impl(name, kernel, "CompositeExplicitAutograd")
+
 
 if tuple(int(part) for part in torch.__version__.split(".")[:2]) < (2, 7):
     raise ImportError(
@@ -38,7 +73,19 @@ if _packed_ops is None:
     raise ImportError(f"Torch {torch.__version__} refused stepform's custom ops: stderr says why")
 _library = torch.library.Library("stepform", "FRAGMENT")
 for _name in _packed_ops.decode().split():
-    forward_to_packed(_library, _name)
+    _forward_to_packed(_library, _name)
+
+# The overloads themselves, so that no call has to look for its own.
+_custom = ModuleType("stepform_ops")
+for _name in (
+    "hold_last",
+    "affine",
+    "affine_bits",
+    "affine_relative",
+    "encode_rows",
+    "convert_rotation",
+):
+    setattr(_custom, _name, getattr(ops, _name).default)
 
 # The ops that take statistics, and whether each is (a range mode, an inverse).
 _FORMULAS = {
@@ -49,8 +96,13 @@ _FORMULAS = {
 }
 
 
-def compute_dtype(x: Tensor) -> torch.dtype:
-    return torch.float64 if x.dtype == torch.float64 else torch.float32
+def serving_ops() -> ModuleType:
+    """The custom ops, or for an exporter their standalone form. TorchScript cannot call this."""
+    if may_be_exporting():
+        from stepform._arrays import standalone  # It imports Dynamo, slowly.
+
+        return standalone
+    return _custom
 
 
 def _result_dtype(x: Tensor) -> torch.dtype:
@@ -75,6 +127,18 @@ def _fake_affine_relative(
     x: Tensor, table: Tensor, state: Tensor | None, relative: list[int]
 ) -> Tensor:
     width = x.shape[-1] - _added_columns(relative)
+    return x.new_empty((*x.shape[:-1], width), dtype=_result_dtype(x))
+
+
+def _fake_encode_rows(
+    x: Tensor,
+    table: Tensor,
+    state: Tensor | None = None,
+    delta_columns: Tensor | None = None,
+    pad_to: int = 0,
+    relative: list[int] | None = None,
+) -> Tensor:
+    width = torch.sym_max(x.shape[-1] + _added_columns(relative), pad_to)
     return x.new_empty((*x.shape[:-1], width), dtype=_result_dtype(x))
 
 
@@ -205,15 +269,24 @@ def _affine_relative_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | Non
     return _only_to_x(ctx, _through_table(to_values, table, x).to(grad.dtype))
 
 
+def _save_encode_rows(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:4])
+    ctx.options = inputs[4:]
+
+
+def _encode_rows_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+    """Targets seldom need a gradient, so it has no kernel, and comes from the standalone form."""
+    from stepform._arrays.standalone import encoded_rows
+
+    x, *rest = ctx.saved_tensors
+    rest = [None if tensor is None else tensor.detach() for tensor in rest]
+    pull_back = torch.func.vjp(lambda rows: encoded_rows(rows, *rest, *ctx.options), x)[1]
+    return _only_to_x(ctx, pull_back(grad)[0])
+
+
 def _save_convert_rotation(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
     x, ctx.source, ctx.target, ctx.degrees = inputs
     ctx.save_for_backward(x)
-
-
-def conversion_as_pose(source: int, target: int, degrees: bool) -> _core.Delta:
-    """A conversion is the undoing of an absolute pose, less its position."""
-    model, stored = _core.rotation_name(source), _core.rotation_name(target)
-    return _core.Delta((), (), [_core.Pose(0, stored, model, "absolute", 0, stored, degrees)])
 
 
 def _convert_rotation_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -258,6 +331,7 @@ _register(
 _register(
     "convert_rotation", _fake_convert_rotation, _convert_rotation_backward, _save_convert_rotation
 )
+_register("encode_rows", _fake_encode_rows, _encode_rows_backward, _save_encode_rows)
 _register("_relative_gradient", _fake_transformed, _no_second_backward)
 _register("gather_chunks", _fake_gather_chunks, _no_backward)
 _register("gather_chunks_with_history", _fake_gather_chunks_with_history, _no_backward)

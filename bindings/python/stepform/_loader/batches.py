@@ -15,7 +15,7 @@ import numpy as np
 from stepform import _core
 from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import HOST, Array
-from stepform._arrays.shared_batches import shareable
+from stepform._arrays.gpu_memory import shareable
 from stepform._chunker import Chunker
 from stepform._loader import sources
 from stepform._loader.order import Rows

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stepform import _core
 from stepform._arrays.arrays import HOST, SameKind
-from stepform._hold_last import hold_last
+from stepform._arrays.functions import hold_last
 from stepform._messages import printable
 from stepform.corpus._parquet import opened, rows_in
 

@@ -29,6 +29,9 @@ class Quaternion(NamedTuple):
         v = other.v * self.w + self.v * other.w + cross(self.v, other.v)
         return Quaternion(v, self.w * other.w - _dot(self.v, other.v))
 
+    def inverse(self) -> "Quaternion":
+        return Quaternion(-self.v, self.w)
+
     def rotate(self, p: Tensor) -> Tensor:
         return cross(self.v, p * self.w + cross(self.v, p)) * 2 + p
 
@@ -37,13 +40,13 @@ def clamp(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     return torch.where(x < lower, lower, torch.where(x > upper, upper, x))
 
 
-def _exact(number: float, like: Tensor) -> Tensor:
+def exact(number: float, like: Tensor) -> Tensor:
     """The ONNX exporter rounds a Python number to float32, and Torch 2.7 cannot save a NaN one."""
     return torch.tensor(number, dtype=torch.float64, device=like.device)
 
 
 def _nan_unless(is_readable: Tensor, x: Tensor) -> Tensor:
-    return torch.where(is_readable, x, _exact(math.nan, x))
+    return torch.where(is_readable, x, exact(math.nan, x))
 
 
 def _joined(*columns: Tensor) -> Tensor:
@@ -81,12 +84,12 @@ def _unit(x: Tensor) -> Tensor:
 
 
 def _sine_cosine(angle: Tensor) -> tuple[Tensor, Tensor]:
-    return angle.sin(), (angle + _exact(math.pi / 2, angle)).sin()
+    return angle.sin(), (angle + exact(math.pi / 2, angle)).sin()
 
 
 def _angle_of(y: Tensor, x: Tensor) -> Tensor:
     """`atan2(y, x)`. The guess is within 0.08, and each round cubes its error."""
-    angle = (1 - x / (x.abs() + y.abs())).detach() * _exact(math.pi / 2, x)
+    angle = (1 - x / (x.abs() + y.abs())).detach() * exact(math.pi / 2, x)
     angle = torch.where(y < 0, -angle, angle)
     for _ in range(3):
         sine, cosine = _sine_cosine(angle)
@@ -94,7 +97,7 @@ def _angle_of(y: Tensor, x: Tensor) -> Tensor:
     return angle
 
 
-class Codec:
+class FormCodec:
     """Reads and writes a form, with the limits that the kernels have for data of `dtype`."""
 
     def __init__(self, form: Form, dtype: torch.dtype) -> None:
@@ -117,13 +120,13 @@ class Codec:
         return _placed(self._encode(q), self.form.places)
 
     def _of_half(self, angle: Tensor) -> tuple[Tensor, Tensor]:
-        sine, cosine = _sine_cosine(angle * _exact(self._radians / 2, angle))
+        sine, cosine = _sine_cosine(angle * exact(self._radians / 2, angle))
         return sine, _nan_unless(angle.abs() <= self._limits.largest_angle, cosine)
 
     def _written(self, angle: Tensor, half_turns: float) -> Tensor:
         """In the form's unit, and so far inside its range that rounding leaves it there."""
-        most = _exact(self._limits.half_turn * half_turns, angle)
-        angle = angle / _exact(self._radians, angle)
+        most = exact(self._limits.half_turn * half_turns, angle)
+        angle = angle / exact(self._radians, angle)
         return angle + (clamp(angle, -most, most) - angle).detach()
 
     def _from_quaternion(self, values: Tensor) -> Quaternion:

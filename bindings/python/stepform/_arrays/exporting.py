@@ -1,10 +1,12 @@
-"""Whether a call is being exported, and so must not leave a custom op in the graph."""
+"""What the custom ops share with their standalone form, and which of the two a call gets."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
 import torch
+
+from stepform import _core
 
 # Torch is retiring TorchScript, and these may go with it.
 is_scripting: Callable[[], bool] = getattr(torch.jit, "is_scripting", lambda: False)
@@ -34,3 +36,13 @@ def may_be_exporting() -> bool:
 def wants_standalone() -> bool:
     """For calls that Dynamo does not look into."""
     return may_be_exporting() and not _keeps_custom_ops.get()
+
+
+def compute_dtype(x: torch.Tensor) -> torch.dtype:
+    return torch.float64 if x.dtype == torch.float64 else torch.float32
+
+
+def conversion_as_pose(source: int, target: int, degrees: bool) -> _core.Delta:
+    """The pose that converts a rotation: an absolute one, undone, less its position."""
+    model, stored = _core.rotation_name(source), _core.rotation_name(target)
+    return _core.Delta((), (), [_core.Pose(0, stored, model, "absolute", 0, stored, degrees)])

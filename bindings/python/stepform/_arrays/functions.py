@@ -1,10 +1,29 @@
-"""Rotations, from one form to another."""
+"""The ops that need no statistics, on arrays of any kind."""
 
 from numpy import ndarray
 
 from stepform import _core
 from stepform._arrays import dlpack
 from stepform._arrays.arrays import SameKind, needs_dispatcher
+
+
+def hold_last(
+    x: SameKind, window: int = 10, *, dim: int = -2, out: SameKind | None = None
+) -> SameKind:
+    """Repeat each block's first row: `y[t] = x[t - t % window]` along `dim`.
+
+    The dtype is kept. With a window of 1 or less the result is `x` itself, or `out` filled with it.
+    """
+    if window <= 1 and (out is None or out is x):
+        return x
+    if type(x) is not ndarray:
+        if needs_dispatcher(x):
+            from stepform._arrays import recorded
+
+            return recorded.deliver(recorded.hold_last(x, window, dim), out)
+        if (lent := dlpack.borrowed(x, out)) is not None:
+            return dlpack.like(x, _core.hold_last(lent, window, dim, out), out)
+    return _core.hold_last(x, window, dim, out)
 
 
 def convert_rotation(x: SameKind, source: str, target: str, *, degrees: bool = False) -> SameKind:

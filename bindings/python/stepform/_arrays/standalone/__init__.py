@@ -1,1 +1,0 @@
-"""The serving ops in Torch's own operators, which exporters record in place of the custom ones."""

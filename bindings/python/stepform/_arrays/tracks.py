@@ -1,0 +1,139 @@
+"""A recipe's actions and state, for arrays that its Codec does not take: tensors and a GPU's.
+
+TorchScript compiles `steps_left` and `present_step`, so they take only numbers and lists of them.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from stepform import _core
+from stepform._arguments import Role
+from stepform._arrays import arrays, dlpack
+from stepform._arrays.arrays import Array, SameKind
+from stepform._arrays.tables import Tables
+from stepform._core import DataError
+from stepform._options import Options
+
+
+def steps_left(horizon: int, step: int, per_timestamp: bool, shape: list[int]) -> int:
+    """How many rows of a chunk that starts at `step` are real. The rest are a model's padding."""
+    if step < 0 or step >= horizon:
+        raise ValueError(f"step must be from 0 to {horizon - 1}, not {step}")
+    if per_timestamp and len(shape) < 2:
+        raise ValueError(f"the actions must be chunks [..., steps, width], not of shape {shape}")
+    return horizon - step
+
+
+def present_step(state_steps: list[int], shape: list[int], state_shape: list[int]) -> int:
+    """Where the present state lies in a history `[..., K, S]`, or -1 for one state `[..., S]`.
+
+    Only the number of axes tells them apart: `K` may happen to equal the horizon.
+    """
+    if len(state_shape) == max(len(shape) - 1, 1):
+        return -1
+    length = len(state_steps)
+    if length == 0 or len(state_shape) != len(shape) or state_shape[-2] != length:
+        history = f" or a history [{length}, S]" if length > 0 else ""
+        raise DataError(
+            f"state has shape {state_shape}, but the chunks have shape {shape}: for each chunk "
+            f"[steps, width], give one state [S]{history}"
+        )
+    if 0 not in state_steps:
+        raise ValueError(
+            "the actions are relative to the present state, which state_steps leaves out: give "
+            "that one state for each chunk, in place of the history"
+        )
+    return state_steps.index(0)
+
+
+class Track:
+    """One role of a recipe, in both directions. `widths` are the model's, by role, unpadded.
+
+    It takes the shapes that the Codec takes, and gives its bits. It looks at no value, so it never
+    waits for a GPU: where the Codec would refuse a model's output, the result is NaN.
+    """
+
+    def __init__(
+        self, normalizer: _core.Normalizer, options: Options, role: Role, widths: Mapping[str, int]
+    ) -> None:
+        own = options.track(role)
+        self.role = role
+        self.tables = Tables(normalizer, f"mode={own.mode!r}, convention={own.convention!r}")
+        self.chunk = options.chunk if role == "actions" else Options()
+        self.per_timestamp = own.per_timestamp
+        self.needs_state = self.chunk.needs_state
+        self._delta = self.chunk.native_delta()
+        self.width, self.state_width = widths[role], widths["state"]
+        self.stored_width = self._delta.stored_width(self.width)
+        self.padded_width = max(self.width, own.pad_to or 0)
+        # The relative step as the custom ops take it: a plan's codes, or plain deltas' columns.
+        has_plan = bool(self.chunk.relative)
+        self.codes = self._delta.codes() if has_plan else []
+        self.columns = [] if has_plan else self._delta.columns(self.width, self.state_width)
+
+    def encode(self, x: SameKind, state: Array | None = None, step: int = 0) -> SameKind:
+        """From stored rows to the model's."""
+        if _shape(x)[-1:] != [self.stored_width]:
+            raise _other_width(self.role, x, self.stored_width)
+        return self._run(False, x, state, step)
+
+    def decode(self, y: SameKind, state: Array | None = None, step: int = 0) -> SameKind:
+        """The inverse. Commands are float32, whatever precision the model has, or float64."""
+        if (_shape(y) or [0])[-1] < self.width:
+            raise ValueError(
+                f"y has shape {_shape(y)}, but the {self.role} have width {self.width}"
+            )
+        dtype = arrays.dtype_name(getattr(y, "dtype", "float64"))
+        if "float" not in dtype:
+            raise DataError(f"y must hold a model's floating-point output, not {dtype}")
+        if self.role == "actions" and dtype != "float64":
+            y = arrays.widened(y, "float32")
+        return self._run(True, y, state, step)
+
+    def _run(self, decodes: bool, x: SameKind, state: Array | None, step: int) -> SameKind:
+        steps = None
+        if self.role == "actions":
+            steps = steps_left(self.chunk.horizon, step, self.per_timestamp, _shape(x))
+        state = self._present(state, _shape(x)) if self.needs_state else None
+        if arrays.needs_dispatcher(x) or (arrays.is_tensor(x) and arrays.needs_dispatcher(state)):
+            from stepform._arrays import recorded
+
+            rows: Array = x
+            rows = rows if steps is None or rows.dim() < 2 else rows[..., :steps, :]
+            state = None if state is None else arrays.as_tensor(state, rows.device)
+            arguments = self.tables, rows, state, self.columns, self.codes, self.width, step
+            if decodes:
+                return recorded.deliver(recorded.decode_rows(*arguments), None)
+            return recorded.deliver(recorded.encode_rows(*arguments, self.padded_width), None)
+
+        borrowed = dlpack.borrowed(x)
+        rows = x if borrowed is None else borrowed
+        state = None if state is None else arrays.as_kind_of(state, rows)
+        native = self.tables.native
+        run, width = (
+            (native.decode, self.stored_width) if decodes else (native.encode, self.padded_width)
+        )
+        result: SameKind = run(rows, state, self._delta, width, step, steps)
+        return result if borrowed is None else dlpack.like(x, result)
+
+    def _present(self, state: Array | None, shape: list[int]) -> Array:
+        if state is None:
+            raise ValueError("this recipe's actions are relative to the state: give the robot's")
+        if _shape(state)[-1:] != [self.state_width]:
+            raise _other_width("state", state, self.state_width)
+        if (place := present_step(self.chunk.history, shape, _shape(state))) < 0:
+            return state
+        return (state if arrays.is_tensor(state) else arrays.to_numpy(state))[..., place, :]
+
+
+def _shape(array: Array) -> list[int]:
+    return list(array.shape if hasattr(array, "shape") else np.shape(array))
+
+
+def _other_width(role: Role, array: Array, width: int) -> ValueError:
+    given, own = ("state has",) * 2 if role == "state" else ("the chunks have", "actions have")
+    return ValueError(
+        f"{given} shape {_shape(array)}, but the robot's {own} width {width}: give what is "
+        "recorded, not encoded or padded"
+    )
