@@ -28,6 +28,10 @@ constexpr double kSigmasFromPart = 5.5;
 constexpr double kSlack = 3;
 /// The steps that are sampled of a dimension whose steps share their values.
 constexpr int64_t kProbedSteps = 5;
+/// Each source of a mixture reserves room for what its own sample may have missed, so that sample
+/// must not shrink as sources are added.
+constexpr int64_t kSampleOfASource = 2048;
+constexpr int64_t kMostSampled = int64_t{1} << 18;
 
 /// A sample of m costs m per cell, and leaves frames / sqrt(m) keys to collect, the more the nearer
 /// the quantiles are to the median. This balances the two.
@@ -318,8 +322,11 @@ std::vector<Brackets> guess_brackets(std::span<const GuessSource> sources,
     probed[i] = (groups.horizon - 1) * i / (kProbedSteps - 1);
 
   // A part tells less than its frames would if they were spread, and its brackets narrow anyway.
-  const int64_t size = std::min<int64_t>(sample_size(guess.frames(), quantiles),
-                                         guess.is_from_part() ? 16384 : INT64_MAX);
+  int64_t size = sample_size(guess.frames(), quantiles);
+  if (guess.is_from_part()) {
+    const int64_t by_sources = std::min(kSampleOfASource * (std::ssize(sources) - 1), kMostSampled);
+    size = std::max(std::min<int64_t>(size, 16384), by_sources);
+  }
   sample(size, 1, [&](int64_t group) {
     return group < groups.cells() &&
            (!is_shared(group) || std::ranges::binary_search(probed, group / groups.width));
@@ -327,7 +334,7 @@ std::vector<Brackets> guess_brackets(std::span<const GuessSource> sources,
   // A pooled group has as many keys as all its cells, and so is worth a larger sample.
   if (groups.horizon > 1) {
     const auto times = static_cast<int64_t>(std::sqrt(groups.horizon));
-    sample(std::min<int64_t>(size * times, 65536), groups.horizon,
+    sample(std::clamp<int64_t>(65536, size, size * times), groups.horizon,
            [&](int64_t group) { return group >= groups.cells() && !is_shared(group); });
   }
   for (std::size_t source = 0; source < sources.size(); ++source) {

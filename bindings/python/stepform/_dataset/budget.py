@@ -12,6 +12,8 @@ from stepform._arrays.gpu_memory import free_memory
 DEFAULT_MEMORY = 4 << 30
 # This comes out of the allowance beyond the budget, which also covers the interpreter and pyarrow.
 LEAST_WORKSPACE = 64 << 20
+# Each source of a mixture reserves room of its own, of which it seldom touches much.
+_WORKSPACE_OF_A_SOURCE = 2 << 20
 # What reading keeps on the host for each frame beside its values, at most: the keys that order it.
 _KEY_BYTES = 64
 
@@ -42,8 +44,9 @@ class Budget:
             return self  # The GPU's free memory has shrunk by them.
         return dataclasses.replace(self, total=max(self.total - episodes * 4 // 3, 1))
 
-    def workspace(self, device: int) -> int:
-        return max(min(self.total, self._on(device)) // 4, LEAST_WORKSPACE)
+    def workspace(self, device: int, sources: int) -> int:
+        least = min(LEAST_WORKSPACE + (sources - 1) * _WORKSPACE_OF_A_SOURCE, 4 * LEAST_WORKSPACE)
+        return max(min(self.total, self._on(device)) // 4, least)
 
     def episodes(self, device: int) -> int:
         return self._on(device) * 3 // 4

@@ -22,6 +22,9 @@ from stepform._options import CHUNK_OPTIONS, Options
 from stepform._system.urls import on_disk
 
 _SAMPLE_FRAMES = 1 << 16
+# A source reserves room for what its sample may have missed, so many sources take a larger sample.
+_FRAMES_OF_A_SOURCE = 1 << 11
+_FRAMES_OF_ALL_SOURCES = 1 << 18
 
 # What a worker sends back: the widths, and the packed state of its accumulator.
 _Reply: TypeAlias = tuple[list[int], bytes]
@@ -55,9 +58,9 @@ def exact_stats(
 
         shards = dataset.shards(folder=folder).through(change)
         if not (folder and checkpoint and passes and folder.goes_on_from(checkpoint, shards)):
-            # A state that is sent or stored may be as large as its workspace, so that stays small.
-            is_kept = shards.is_local and not (folder and shards.streams)
-            workspace = dataset.budget.workspace(shards.device) if is_kept else LEAST_WORKSPACE
+            workspace = LEAST_WORKSPACE  # A state that is sent or stored may be that large.
+            if shards.is_local and not (folder and shards.streams):
+                workspace = dataset.budget.workspace(shards.device, len(shards.members))
             passes = Passes(spec(workspace, shards.device != HOST))
             passes.guess(shards)
         elif not checkpoint.gpu:
@@ -239,6 +242,7 @@ def _samples(shards: Shards) -> list[_Sample]:
         elif member.files is not None:
             share = max(member.share, sum(own) / all_frames)
             most, worth = (math.ceil(share * frames) for frames in (_SAMPLE_FRAMES, all_frames))
+            most = max(most, min(_FRAMES_OF_A_SOURCE, _FRAMES_OF_ALL_SOURCES // len(sizes)))
             samples.append((member.files.sample(min(most, worth // 4, max(own)), worth), sum(own)))
     return samples
 
