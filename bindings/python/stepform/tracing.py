@@ -7,10 +7,10 @@ and bytes, and never values.
 import contextvars
 import functools
 import inspect
+import logging
 import os
 import time
 import traceback
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -26,25 +26,23 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 _NOTHING = nullcontext()
 _tracer: Any = None
 _with_attributes = True
-_has_warned = False
 
 
 def enable(*, attributes: bool = True, tracer_provider: "TracerProvider | None" = None) -> None:
     """Send spans to `tracer_provider`, by default the global one."""
-    global _tracer, _with_attributes, _has_warned
+    global _tracer, _with_attributes
     try:
         from opentelemetry import trace
     except ImportError:
-        if not _has_warned:
-            warnings.warn(
-                "tracing stays off: it needs the 'tracing' extra, opentelemetry-api", stacklevel=2
-            )
-        _has_warned = True
+        _say_it_is_missing()
         return
-    _tracer, _with_attributes = (
-        trace.get_tracer("stepform", tracer_provider=tracer_provider),
-        attributes,
-    )
+    _tracer = trace.get_tracer("stepform", tracer_provider=tracer_provider)
+    _with_attributes = attributes
+
+
+@functools.cache
+def _say_it_is_missing() -> None:
+    logging.getLogger("stepform").warning("tracing stays off: it needs the 'tracing' extra")
 
 
 def disable() -> None:

@@ -16,6 +16,7 @@ def map_ahead(
     """Results in order, from within the caller's span. It holds only `ahead` of them at a time."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="stepform")
     pending: deque[Future[_Result]] = deque()
+    is_abandoned = False
     try:
         for item in items:
             pending.append(pool.submit(contextvars.copy_context().run, function, item))
@@ -23,5 +24,9 @@ def map_ahead(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    except GeneratorExit:
+        # This may be a finalizer, where Python would drop a Ctrl-C that came during the wait.
+        is_abandoned = True
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=not is_abandoned, cancel_futures=True)

@@ -12,6 +12,7 @@ from typing import NoReturn
 from stepform import tracing
 from stepform._core import CudaError, __version__
 from stepform._messages import as_flags, logger
+from stepform._system.signals import unwinding_on_signals
 from stepform._system.urls import without_secrets
 from stepform.cli import check, doctor, stats, transform
 
@@ -50,14 +51,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not be in the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     options = build_parser().parse_args(arguments)
-    # Unwinding, unlike the default action, removes an output that is half written.
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     handler, level = logging.StreamHandler(sys.stderr), logger.level
     handler.setFormatter(logging.Formatter("stepform: %(message)s"))
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        with warnings.catch_warnings(), as_flags(), tracing.span(f"stepform {options.command}"):
+        with (
+            unwinding_on_signals(),
+            warnings.catch_warnings(),
+            as_flags(),
+            tracing.span(f"stepform {options.command}"),
+        ):
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             return int(options.run(options))
@@ -71,7 +75,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _say("interrupted")
         return 128 + signal.SIGINT
     finally:
-        signal.signal(signal.SIGTERM, previous)
         logger.removeHandler(handler)
         logger.setLevel(level)
 
