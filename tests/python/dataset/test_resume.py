@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 import stepform as sf
-from datasets_on_disk import random_episodes, write_lerobot
+from datasets_on_disk import random_episodes, table_of, write, write_lerobot
 from reference import assert_same_statistics
 from stepform._dataset.passes import Passes
 from stepform.cli import main
@@ -25,6 +25,13 @@ OPTIONS = {"horizon": 4, "delta": [True, True]}
 @pytest.fixture
 def data(tmp_path):
     return write_lerobot(tmp_path / "data", random_episodes([400, 3, 250, 500, 90, 300] * 3))
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    """With 200 kB it has four shards."""
+    file = tmp_path_factory.mktemp("small") / "all.parquet"
+    return write(table_of(random_episodes([500] * 8)), file)
 
 
 class StopError(Exception):
@@ -169,10 +176,11 @@ class Formula(Corpus, Reader):
         return [Unit(f"{n}", f"{n}", path=os.devnull, version="1") for n in range(4)]
 
 
-def test_a_stored_folder_of_version_1_resumes(tmp_path, scans):
+def test_a_stored_folder_without_digests_starts_again(tmp_path, scans):
+    """Nothing tells which values its checkpoint is of."""
     resume = stored("resume-v1", tmp_path)
     stats = sf.compute_stats(Formula(), horizon=2, delta=[True], resume=resume)
-    assert scans[:2] == [300, 300]  # It was stopped halfway through its first pass.
+    assert scans == [300] * 4
     assert_same_statistics(stats, sf.compute_stats(Formula(), horizon=2, delta=[True]))
 
 
@@ -218,16 +226,6 @@ def test_a_stored_folder_with_digests_resumes_only_for_the_same_values(tmp_path,
     assert in_parts % 4 == 2  # It was stopped after two of its four shards.
 
 
-def test_a_checkpoint_without_digests_is_not_trusted_with_a_prepare(tmp_path):
-    resume = stored("resume-v1", tmp_path)
-    run = json.loads((resume / "run.json").read_text())
-    run["options"]["prepare"] = "Scaled"
-    (resume / "run.json").write_text(json.dumps(run))
-    options = {"horizon": 2, "delta": [True], "prepare": Scaled(100)}
-    stats = sf.compute_stats(Formula(), resume=resume, **options)
-    assert_same_statistics(stats, sf.compute_stats(Formula(), **options))
-
-
 def test_bad_files_are_not_looked_for_again(data, tmp_path, spans):
     next(data.rglob("*.parquet")).write_bytes(b"")
     for _ in range(2):
@@ -237,3 +235,77 @@ def test_bad_files_are_not_looked_for_again(data, tmp_path, spans):
         )
         assert len(summary.skipped) == 1
     assert [span.name for span in spans()].count("stepform.survey") == 1
+
+
+def stop_after_two_shards(source, scans, **options):
+    scans[:] = [None]
+    with pytest.raises(StopError):
+        sf.compute_stats(source, **options)
+    scans.clear()
+
+
+def with_fewer_rows(plan):
+    plan["findings"][-1]["runs"][-1][-1] -= 100
+    return json.dumps(plan)
+
+
+@pytest.mark.parametrize("memory", ["200kB", "300kB", None])
+@pytest.mark.parametrize(
+    "damaged",
+    [
+        lambda plan: None,
+        lambda plan: json.dumps(plan)[:-9],
+        lambda plan: "[]",
+        lambda plan: json.dumps(plan | {"frames": 700}),
+        lambda plan: json.dumps(plan | {"frames": -1, "findings": None}),
+        lambda plan: json.dumps(plan | {"findings": plan["findings"][:-1]}),
+        with_fewer_rows,
+    ],
+)
+def test_a_plan_that_is_damaged_or_deleted_changes_no_result(
+    small, tmp_path, scans, damaged, memory
+):
+    options = OPTIONS | {"resume": tmp_path, "checkpoint_seconds": 0}
+    stop_after_two_shards(small, scans, memory="200kB", **options)
+    plan = tmp_path / "plan.json"
+    text = damaged(json.loads(plan.read_text()))
+    plan.unlink() if text is None else plan.write_text(text)
+    stats = sf.compute_stats(small, memory=memory, **options)
+    assert_same_statistics(stats, sf.compute_stats(small, **OPTIONS))
+
+
+def test_a_plan_that_is_made_again_keeps_the_finished_shards(small, tmp_path, scans):
+    options = OPTIONS | {"resume": tmp_path, "checkpoint_seconds": 0, "memory": "200kB"}
+    stop_after_two_shards(small, scans, **options)
+    (tmp_path / "plan.json").unlink()
+    sf.compute_stats(small, **options)
+    assert scans == [1000, 1000]
+
+
+class Adapted(Formula):
+    def __init__(self, factor=1, rows=300):
+        self.factor, self.rows = factor, rows
+
+    def adapt(self, rows, unit):
+        return pa.table({"action": rows["action"].to_numpy()[: self.rows] * self.factor})
+
+
+@pytest.mark.parametrize("is_finished", [False, True])
+def test_a_changed_adapter_is_noticed(tmp_path, scans, is_finished):
+    options = {"memory": "30kB", "resume": tmp_path, "checkpoint_seconds": 0}
+    stop_after_two_shards(Adapted(rows=200), scans, **options)
+    if is_finished:
+        sf.compute_stats(Adapted(rows=200), **options)
+    with pytest.raises(sf.DataError, match="the corpus returns other values"):
+        sf.compute_stats(Adapted(factor=2, rows=200), **options)
+    assert_same_statistics(sf.compute_stats(Adapted(), **options), sf.compute_stats(Adapted()))
+
+
+def test_a_shard_must_have_the_frames_that_were_surveyed():
+    class Shrinking(Adapted):
+        def adapt(self, rows, unit):
+            self.rows -= 1
+            return super().adapt(rows, unit)
+
+    with pytest.raises(sf.DataError, match="the data changed between two passes: the corpus"):
+        sf.compute_stats(Shrinking(), memory="30kB")
