@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from stepform import _core
 from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import Array, as_kind_of
+from stepform._layout import Layout
 from stepform._record import MASK, UNKNOWN_FUNCTION
 
 
@@ -63,6 +64,7 @@ class Episodes:
     _prepare_name: str | None = UNKNOWN_FUNCTION
     _starts_name: str | None = None
     _starts: NDArray[np.bool_] | None = None
+    _layout: Layout | None = None  # Of the columns that `read_episodes` read, before `prepare`.
     # For another library's GPU arrays: what makes a batch of its kind.
     _from_dlpack: dlpack.FromDlpack | None = None
 

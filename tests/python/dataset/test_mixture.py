@@ -152,26 +152,12 @@ def test_a_file_by_column_serves_sources_with_other_names(folders, tmp_path, for
         sf.load_recipe(tmp_path / "out", state="effort").chunker(file)
 
 
-def test_joint_groups_come_from_the_first_source(folders, tmp_path):
+def test_joint_groups_come_from_the_first_source_that_has_them(folders, tmp_path):
     write_modality(folders[0], {"arm": (0, 2), "hand": (2, 4)})
     mixture = sf.Mixture([write(table_of(SMALL), tmp_path / "o.parquet"), folders[0]], [1, 1])
-    with pytest.raises(sf.DataError, match=r"o\.parquet has no meta/modality\.json"):
-        sf.write_stats(mixture, tmp_path / "out", sf.Recipe(**CHUNK), format="gr00t")
-
-
-def test_joints_in_another_order_are_not_pooled_in_silence(tmp_path):
-    folders = [
-        write_lerobot(tmp_path / names, SMALL, "v3.0", [*names], [*names])
-        for names in ("abcd", "bacd")
-    ]
-    mixture = sf.Mixture(folders, [1, 1])
-    with pytest.warns(UserWarning, match="other names or another order"):
-        assert sf.Recipe(delta=["c"]).fit(mixture).delta == (False, False, True)
-    with (
-        pytest.warns(UserWarning, match="order"),
-        pytest.raises(sf.DataError, match=r"bacd\): the names in delta"),
-    ):
-        sf.Recipe(delta=["a"]).fit(mixture)
+    sf.write_stats(mixture, tmp_path / "out", sf.Recipe(edge="drop", **CHUNK), format="gr00t")
+    expected = sf.compute_stats(mixture, edge="drop", **CHUNK)["actions"].per_timestamp_max
+    assert_equal(sf.load_stats(tmp_path / "out")["arm"].per_timestamp_max, expected[:, :2])
 
 
 @pytest.mark.parametrize(

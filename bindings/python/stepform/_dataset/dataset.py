@@ -8,15 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import cast
 
-from stepform._arguments import FUNCTIONS, Prepare, Starts, spec_from
+from stepform._arguments import FUNCTIONS, ROLES, Prepare, Starts, spec_from
 from stepform._arrays import arrays
-from stepform._core import DataError
 from stepform._dataset.budget import Budget
 from stepform._dataset.division import Division, read_whole
 from stepform._dataset.doubts import Doubts
 from stepform._dataset.engines import Engine, engine_named
+from stepform._dataset.joints import check_widths, conformed_episodes, merged, was_prepared
 from stepform._dataset.keywords import ReadSpec, RunOptions, RunSpec
-from stepform._dataset.layout import Metadata
 from stepform._dataset.mixture import mixture_record, weighted
 from stepform._dataset.resume import ResumeFolder, recorded_survey
 from stepform._dataset.shards import Member, Shards, joined
@@ -24,7 +23,7 @@ from stepform._dataset.source import Source
 from stepform._dataset.sources import discover
 from stepform._episodes import Episodes
 from stepform._layout import Column, Layout
-from stepform._messages import accepted_causes, arising_in, logger, option
+from stepform._messages import accepted_causes, arising_in, logger
 from stepform._options import Options
 from stepform._record import UNKNOWN_FUNCTION, MixtureRecord
 from stepform.corpus import Corpus, FileCorpus, LeRobotCorpus, Summary
@@ -62,17 +61,22 @@ class Dataset:
         self._shards: Shards | None = None
         self._logged: set[str] = set()  # The files that were left out.
         self.members: list[Member] = []
+        like_name = "the recipe" if like is not None else "the mixture"
         for own, name, share in weighted(source):
             with arising_in(name):
-                self.members.append(self._opened(own, Member(name, share), like))
-                if self._mixture is not None and like is None:
-                    like = self._layout_of(self.members[-1])
+                self.members.append(self._opened(own, Member(name, share), like, like_name))
+                if self._mixture is not None and (layout := self.members[-1].layout):
+                    like = layout if like is None else merged(like, layout)
 
-    def _opened(self, source: object, member: Member, like: Layout | None) -> Member:
+    def _opened(
+        self, source: object, member: Member, like: Layout | None, like_name: str
+    ) -> Member:
         if isinstance(source, Episodes):
             if given := [name for name, value in vars(self.reading).items() if value]:
                 raise TypeError(f"{', '.join(given)} can be given only with a source to read")
-            return dataclasses.replace(member, held=source)
+            name = member.name or "the Episodes object"
+            held = conformed_episodes(source, like, self._asked, name, like_name)
+            return dataclasses.replace(member, held=held)
         found = discover(source)
         items = source if isinstance(source, list | tuple) else [source]
         is_users = any(isinstance(item, Corpus) for item in items) or any(
@@ -127,7 +131,14 @@ class Dataset:
 
     @property
     def is_prepared(self) -> bool:
-        return self.reading.prepare is not None
+        """Whether `prepare` lies between the `schema` and the episodes."""
+        return self.reading.prepare is not None or any(
+            member.held and member.layout and was_prepared(member.held) for member in self.members
+        )
+
+    @property
+    def has_files(self) -> bool:
+        return any(member.files for member in self.members)
 
     @property
     def has_starts(self) -> bool:
@@ -142,8 +153,15 @@ class Dataset:
         return dataclasses.replace(self._mixture, columns=columns if len(columns) > 1 else ())
 
     def schema(self) -> Layout:
-        """The columns and their dimensions, as the first source has them. Empty for arrays."""
-        return next(iter(self.layouts.values()), Layout())
+        """The first source's columns, with the joint names and rates that any source declares.
+
+        It is empty for episodes that were given as arrays.
+        """
+        return self._schema
+
+    @cached_property
+    def _schema(self) -> Layout:
+        return functools.reduce(merged, self.layouts.values()) if self.layouts else Layout()
 
     @cached_property
     def layouts(self) -> dict[str, Layout]:
@@ -151,20 +169,14 @@ class Dataset:
         layouts, widths = {}, {}
         for member in self.members:
             with arising_in(member.name):
-                if (layout := self._layout_of(member)) is not None:
+                if (layout := member.layout) is not None:
                     layouts[member.name] = layout
             if member.held is not None:
                 widths[member.name] = member.held._widths
-            elif layout is not None and not self.is_prepared:  # Else the first pass tells.
+            elif layout is not None and not self.reading.prepare:  # Else the first pass tells.
                 widths[member.name] = [layout.width("actions"), layout.width("state")]
-        _check_widths(widths)
-        if len(layouts) > 1:
-            corpora = [c for m in self.members if m.files for c in m.files.sources.corpora[:1]]
-            Metadata(corpora).warn_of_disagreements(next(iter(layouts.values())))
+        check_widths(widths)
         return layouts
-
-    def _layout_of(self, member: Member) -> Layout | None:
-        return None if member.files is None else member.files.named_layout
 
     @cached_property
     def options(self) -> Options:
@@ -172,21 +184,11 @@ class Dataset:
 
         Columns that the sources call by different names stay unnamed.
         """
-        each = {}
-        for name, layout in (self.layouts or {"": Layout()}).items():
-            with arising_in(name):
-                columns = layout.names if layout.actions else self._asked.columns
-                each[name] = layout.paired(self._asked, self.is_prepared).changed(**vars(columns))
-        (first_name, first), *others = each.items()
-        for name, own in others:
-            if own.pairs != first.pairs:
-                raise DataError(
-                    f"{name}: the names in {option('delta')} are of other dimensions than in "
-                    f"{first_name}: give the dimensions by number, or each source its own recipe"
-                )
-            differing = [r for r, names in vars(own.columns).items() if names != vars(first)[r]]
-            first = first.changed(**dict.fromkeys(differing))
-        return first
+        columns = {}
+        for role in ROLES if self.layouts else ():
+            first, *others = {getattr(layout.names, role) for layout in self.layouts.values()}
+            columns[role] = None if others else first
+        return self.schema().paired(self._asked, self.is_prepared).changed(**columns)
 
     def read(self, finite: bool = False) -> Episodes:
         """All the episodes of the first source, on the job's device, whatever the budget.
@@ -200,6 +202,7 @@ class Dataset:
         place = arrays.HOST if device == "auto" else arrays.parse_device(device)
         arrays.prefer_tensors(place)
         episodes = read_whole(member.files, place, finite)
+        episodes._layout = self.schema()
         self._count()
         return episodes
 
@@ -280,7 +283,7 @@ class Dataset:
         """The same frames, with some of the `side_columns` as their actions, as they are stored."""
         self._division = self._shards = None  # So that the two are not in memory together.
         other = copy.copy(self)
-        for name in ("layouts", "options"):
+        for name in ("layouts", "_schema", "options"):
             vars(other).pop(name, None)
         other._asked = Options([c.name for c in columns], (), accept=self._asked.accept)
         other.reading = dataclasses.replace(self.reading, prepare=None, starts=None)
@@ -298,20 +301,3 @@ class Dataset:
                 if root is not None and (root / "meta").resolve() == folder.resolve():
                     return member.name
         return None
-
-
-def _check_widths(widths: dict[str, list[int]]) -> None:
-    def describe(name: str) -> str:
-        actions, state = widths[name]
-        return f"actions of width {actions} and " + (
-            f"a state of width {state}" if state else "no state"
-        )
-
-    first = next(iter(widths), "")
-    for name in widths:
-        if widths[name] != widths[first]:
-            raise DataError(
-                f"{name} has {describe(name)}, but {first} has {describe(first)}. A mixture pools "
-                f"its sources dimension by dimension: make them agree with {option('prepare')}, "
-                f"{option('actions')} or {option('state')}, or give each its own statistics"
-            )

@@ -17,6 +17,7 @@ from stepform._dataset.reading import Loaded
 from stepform._dataset.source import Source
 from stepform._dataset.sources import check_unchanged
 from stepform._episodes import Episodes
+from stepform._layout import Layout
 from stepform._messages import arising_in, option
 from stepform.corpus import Summary
 
@@ -38,6 +39,12 @@ class Member:
     def streamed(self) -> Source | None:
         """Its files, if they are read anew for each pass."""
         return self.files if self.held is None else None
+
+    @property
+    def layout(self) -> Layout | None:
+        if self.files is not None:
+            return self.files.named_layout
+        return None if self.held is None else self.held._layout
 
     @property
     def summary(self) -> Summary:

@@ -68,7 +68,7 @@ class FileSpec:
 
 def write_stats_file(dataset: Dataset, spec: FileSpec) -> list[str]:
     """Gives the keys that were written."""
-    if spec.format != "openpi" and not dataset.schema().actions:
+    if spec.format != "openpi" and not dataset.has_files:
         raise ValueError(f"the {spec.format} format is keyed by column, so it needs files to read")
     if spec.format != "openpi" and (owner := dataset.owner_of(spec.file.parent)):
         raise ValueError(
