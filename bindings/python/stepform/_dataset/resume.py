@@ -91,8 +91,11 @@ class ResumeFolder:
     def _claim(self, run: Json) -> None:
         if not (file := self.folder / "run.json").exists():
             for pattern in ("checkpoint", "plan.json", "plan-of-source-*.json"):
-                for stale in self.folder.glob(pattern):
-                    stale.unlink()
+                for other in self.folder.glob(pattern):
+                    raise DataError(
+                        f"{other}: no run.json says that this file is stepform's, and the run "
+                        "would replace it: move it away, or resume in another folder"
+                    )
             return self._save(file.name, run)
         stored = read_json(file)
         if not isinstance(stored, dict) or stored.get("version") != VERSION:
@@ -102,7 +105,7 @@ class ResumeFolder:
         try:
             changes = _changes(stored, json.loads(json.dumps(run)))
         except (LookupError, TypeError, ValueError, AttributeError):
-            raise DataError(f"{file}: this is damaged; delete it to start again") from None
+            raise DataError(f"{file}: this is damaged; start again with an empty folder") from None
         if changes:
             more = f"; and {len(changes) - 5} more" * (len(changes) > 5)
             raise DataError(
