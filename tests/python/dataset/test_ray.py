@@ -18,7 +18,7 @@ from hard_columns import assert_numpys, sampled_job
 from mixtures import hard_mixture
 from reference import assert_same_statistics
 from stepform._arrays.arrays import HOST
-from stepform._dataset import ray_gpus
+from stepform._dataset import ray as on_ray
 from stepform._dataset.ray import RayEngine
 from stepform.cli import main
 from stepform.corpus import Summary
@@ -223,11 +223,11 @@ def engine_with(gpu_node, monkeypatch):
     """Makes an engine on two pretend GPUs, of which the build runs on those given."""
 
     def make(*usable):
-        class Worker(ray_gpus._Worker):
+        class Worker(on_ray._GpuWorker):
             def problem(self):
                 return "" if os.environ["CUDA_VISIBLE_DEVICES"] in usable else "there is no code"
 
-        monkeypatch.setattr(ray_gpus, "_Worker", Worker)
+        monkeypatch.setattr(on_ray, "_GpuWorker", Worker)
         return RayEngine()
 
     return make
@@ -241,7 +241,7 @@ def test_a_usable_gpu_keeps_one_process_until_it_dies(engine_with, tmp_path):
         return os.environ["CUDA_VISIBLE_DEVICES"], os.getpid(), "torch" in sys.modules
 
     engine = engine_with("1")
-    assert (engine.device("auto"), bool(ray_gpus._ALIVE)) == (HOST, False)  # The CPUs are faster.
+    assert (engine.device("auto"), bool(on_ray._ALIVE)) == (HOST, False)  # The CPUs are faster.
     assert engine.device("cuda") == 0
     passes = [dict(engine.map(where, range(6), gpu=True)) for _ in range(2)]
     assert [sorted(results) for results in passes] == [list(range(6))] * 2
@@ -252,7 +252,7 @@ def test_a_usable_gpu_keeps_one_process_until_it_dies(engine_with, tmp_path):
     assert dict(other.map(where, [0], gpu=True))[0][1] == process
     assert dict(other.map(where, ["fatal"], gpu=True))[0][1] != process
     del engine, other
-    assert not ray_gpus._ALIVE
+    assert not on_ray._ALIVE
 
 
 def test_gpus_that_the_build_has_no_code_for_are_refused(engine_with):
