@@ -3,7 +3,6 @@
 from stepform import _migrations, corpus, tracing
 from stepform._arrays.functions import convert_rotation, hold_last
 from stepform._arrays.gpu_memory import release_memory
-from stepform._chunk_loader import ChunkLoader
 from stepform._chunker import Batch, Chunker
 from stepform._commands import check_stats, compute_correlation, write_chunks, write_stats
 from stepform._core import (
@@ -22,6 +21,7 @@ from stepform._jobs.read import read_episodes
 from stepform._jobs.records import read_records
 from stepform._jobs.report import CheckReport
 from stepform._jobs.statistics import compute_stats
+from stepform._loader import ChunkLoader
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
 from stepform._recipe import Recipe, load_recipe

@@ -23,7 +23,7 @@ _SAMPLED_FRAMES = 4096
 
 
 class Batch(TypedDict, Generic[SameKind]):
-    """What a Chunker gives, as NumPy arrays or as tensors. A ChunkLoader adds the last three."""
+    """What a Chunker gives, as NumPy arrays or as tensors. A ChunkLoader adds the last four."""
 
     actions: SameKind
     state: NotRequired[SameKind]
@@ -32,6 +32,7 @@ class Batch(TypedDict, Generic[SameKind]):
     frames: NotRequired[SameKind]
     index: NotRequired[SameKind]
     source: NotRequired[SameKind]
+    dataset: NotRequired[SameKind]
 
 
 class Chunker:

@@ -195,14 +195,6 @@ class Episodes:
         rows = np.argsort(index, kind="stable")
         return index[rows], rows
 
-    @cached_property
-    def _repeats_index(self) -> bool:
-        """It does where datasets are pooled, since each numbers its own frames."""
-        index = self._index
-        if index is None or (index[1:] > index[:-1]).all():
-            return False
-        return np.unique(index).size < index.size
-
     def __repr__(self) -> str:
         state = None if self.state is None else list(self.state.shape)
         starts = "" if self.starts is None else f"{self.num_starts} starts, "

@@ -1,6 +1,7 @@
 import itertools
 import json
 import pickle
+import types
 
 import numpy as np
 import pytest
@@ -92,6 +93,69 @@ def test_a_stored_state_resumes_on_other_ranks_and_batch_sizes():
         make_loader(seed=1).load_state_dict(state)
     with pytest.raises(ValueError, match="version 3"):
         loader.load_state_dict(state | {"version": 3})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"position": -5}, {"position": 44}, {"position": 1.5}, {"epoch": -1}, {"epoch": None}],
+)
+def test_a_damaged_state_is_refused_by_its_key(change):
+    loader = make_loader()
+    with pytest.raises(sf.DataError, match=f"'{min(change)}'"):
+        loader.load_state_dict(loader.state_dict() | change)
+
+
+def test_a_state_with_a_key_missing_is_refused():
+    state = make_loader().state_dict()
+    assert state["version"] == 2
+    for key in state:
+        with pytest.raises(sf.DataError, match=f"has no '{key}'"):
+            make_loader().load_state_dict({name: state[name] for name in state if name != key})
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_an_epoch_ends_with_its_last_batch(drop_last):
+    whole, counted, resumed = (make_loader(drop_last=drop_last) for _ in range(3))
+    for epoch in range(1, 3):
+        assert flat(itertools.islice(counted, len(counted))) == flat(whole)
+        assert counted.epoch == epoch
+    resumed.load_state_dict(counted.state_dict())
+    assert flat(resumed) == flat(whole)
+
+
+def test_ranks_are_read_when_iteration_starts(monkeypatch):
+    loader = make_loader()
+    for name, value in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
+        monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
+    expected = frames_of(make_loader(rank=1, world_size=2))
+    spawned = pickle.loads(pickle.dumps(loader))
+    assert (len(loader), frames_of(loader)) == (6, expected)
+
+    monkeypatch.undo()
+    assert spawned.world_size == 1
+    worker = types.SimpleNamespace(id=1, num_workers=2)
+    monkeypatch.setattr(torch.utils.data, "get_worker_info", lambda: worker)
+    assert frames_of(itertools.islice(spawned, 1)) == expected[1:2]
+    spawned.load_state_dict(spawned.state_dict())
+    assert frames_of(spawned) == expected[3::2]
+
+
+class Batches(torch.utils.data.IterableDataset):
+    def __init__(self):
+        self.loader = make_loader()
+
+    def __iter__(self):
+        return iter(self.loader)
+
+
+@pytest.mark.filterwarnings(
+    "ignore:This DataLoader will create", "ignore:.*fork:DeprecationWarning"
+)
+def test_the_workers_of_a_dataloader_share_each_epoch():
+    options = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "fork"}
+    workers, alone = torch.utils.data.DataLoader(Batches(), None, **options), make_loader()
+    for _ in range(2):
+        assert frames_of(workers) == frames_of(alone)
 
 
 def test_a_pickled_loader_of_an_earlier_release_goes_on():

@@ -169,7 +169,7 @@ def test_a_state_is_refused_by_a_loader_that_would_differ():
     def with_starts(mask):
         return sf.ChunkLoader(sf.Chunker(episodes_of((4,), starts=np.array(mask) > 0), 2), 2)
 
-    assert with_starts([1, 1, 1, 1]).state_dict()["version"] == 1
+    assert with_starts([1, 1, 1, 1]).state_dict()["version"] == 2
     with pytest.raises(ValueError, match="saved with starts="):
         with_starts([1, 1, 0, 0]).load_state_dict(with_starts([0, 0, 1, 1]).state_dict())
 
@@ -192,16 +192,27 @@ def test_there_is_no_index_where_it_would_be_wrong():
     chunkers = robots()
     assert "index" not in next(iter(sf.ChunkLoader(chunkers[1:], 4)))
     chunkers[1].episodes._index_is_lost = True
-    with pytest.warns(UserWarning, match="no 'index', since the frames of source 1"):
-        assert "index" not in next(iter(sf.ChunkLoader(chunkers, 4)))
+    assert "index" not in next(iter(sf.ChunkLoader(chunkers, 4)))
 
 
-def test_an_index_that_repeats_within_a_source_is_doubted():
-    falling = sf.Chunker(episodes_of((2, 2), index=[2, 3, 0, 1]), 2)
-    pooled = sf.Chunker(episodes_of((2, 2), index=[0, 1, 0, 1]), 2)
-    with pytest.warns(UserWarning, match="which frame of source 1 a row is") as caught:
-        assert "index" in next(iter(sf.ChunkLoader([falling, pooled], 4)))
-    assert len(caught) == 1
+def test_the_rows_of_pooled_datasets_are_told_apart():
+    pooled = sf.Chunker(episodes_of((2, 1), index=[0, 1, 0], dataset_index=[0, 1]), 2)
+    (batch,) = sf.ChunkLoader(pooled, 4, shuffle=False)
+    assert (batch["source"].tolist(), batch["index"].tolist()) == ([0, 0, 1], [0, 1, 0])
+    (batch,) = sf.ChunkLoader([sf.Chunker(episodes_of((1,)), 2), pooled], 4)
+    labels = zip(*(batch[key].tolist() for key in ("source", "dataset", "index")), strict=True)
+    assert sorted(labels) == [(0, 0, 0), (1, 0, 0), (1, 0, 1), (1, 1, 0)]
+
+
+@pytest.mark.parametrize(("count", "world_size"), [(2, 2), (2, 4), (3, 3), (4, 2), (8, 8)])
+def test_without_shuffling_each_rank_sees_each_source(count, world_size):
+    chunkers = [sf.Chunker(episodes_of((120,)), 2)] * count
+    options = {"shuffle": False, "world_size": world_size}
+    shares = [rows_of(sf.ChunkLoader(chunkers, 7, rank=r, **options)) for r in range(world_size)]
+    assert len({tuple(row) for share in shares for row in share}) == 120 * count
+    for share in shares:
+        seen = np.bincount([source for source, _ in share], minlength=count)
+        assert np.abs(seen - 120 / world_size).max() <= 3
 
 
 @pytest.mark.parametrize("option", [{"seed": None}, {"batch_size": 4.0}, {"drop_last_frames": 0.5}])

@@ -23,7 +23,12 @@ LAYERS = [
         "_stats_keys",
     ],
     ["_arrays"],
-    ["_episodes", "_normalizer", "_chunker", "_loader", "_chunk_loader"],
+    [
+        "_episodes",
+        "_normalizer",
+        "_chunker",
+        "_loader",
+    ],
     ["_formats"],
     ["corpus"],
     ["_dataset"],

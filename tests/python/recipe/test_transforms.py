@@ -64,6 +64,9 @@ def test_missing_keys(stats):
     ):
         with pytest.raises(ValueError, match="the data has no 'actions'"):
             transform(data)
+    with pytest.raises(sf.DataError, match="statistics have 'action', and the data has 'state'"):
+        Normalize({"action": stats})(data)
+    assert Normalize({})(data) == data  # As openpi makes it, where it skips statistics.
     assert Normalize(None)(data) is UnnormalizeWithPerTimestamp(None, True, True)(data) is data
 
 
@@ -78,7 +81,7 @@ def test_missing_fields(stats):
     pooled = sf.NormStats(mean=stats.mean, std=stats.std)
     with pytest.raises(ValueError, match="'state' need q01 and q99"):
         Unnormalize({"state": pooled}, use_quantiles=True)
-    with pytest.warns(UserWarning, match="no key has per-timestamp fields"):
+    with pytest.raises(sf.DataError, match="no key of the statistics has per-timestamp fields"):
         NormalizeWithPerTimestamp({"state": pooled}, use_per_timestamp=True)
     x = np.ones((6, 4))
     transform = NormalizeWithPerTimestamp(

@@ -1,1 +1,266 @@
-"""The two halves of a ChunkLoader: which frames an epoch has, and cutting them into batches."""
+"""Training batches, straight from one Chunker or several."""
+
+import contextlib
+import copy
+import sys
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from stepform import _migrations
+from stepform._arguments import Weights, integer, shares
+from stepform._arrays import arrays
+from stepform._arrays.arrays import Array
+from stepform._chunker import Chunker
+from stepform._core import DataError
+from stepform._loader import sources
+from stepform._loader.batches import Batcher
+from stepform._loader.order import Rows, Shuffler, mixed_order, share_of_rank
+
+STATE_VERSION = 2
+# A state has these only for a mixture, and for episodes with starts.
+_OPTIONAL_KEYS = ("sources", "weights", "starts")
+
+
+def _process_group() -> tuple[int, int] | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not distributed.is_available() or not distributed.is_initialized():
+        return None
+    return distributed.get_rank(), distributed.get_world_size()
+
+
+def _worker() -> tuple[int, int] | None:
+    """Which worker of a Torch DataLoader this process is, and how many there are."""
+    data = sys.modules.get("torch.utils.data")
+    info = None if data is None else data.get_worker_info()
+    return None if info is None else (info.id, info.num_workers)
+
+
+class ChunkLoader:
+    """Yields a Chunker's batches, each with its "frames" and "index", an epoch per iteration.
+
+    Given several chunkers, it draws each row from one of them, by their `weights` or else by their
+    sizes, and a batch's "source" says which. An epoch has as many rows as they all have starts.
+
+    The order depends only on `seed` and the epoch. Ranks, by default those of torch.distributed,
+    take its frames in turn, and all get equally many batches: the first frames are repeated to even
+    them out, or with `drop_last` only full batches are kept. A DataLoader's workers share their
+    rank's batches. `drop_last_frames` leaves out the end of each episode.
+
+    With a `device` the batches are tensors on it. Episodes move to a GPU if they fit in half its
+    free memory, or as `resident` says; otherwise `prefetch` batches are cut ahead, in pinned
+    memory.
+    """
+
+    def __init__(
+        self,
+        chunker: Chunker | Sequence[Chunker],
+        batch_size: int,
+        *,
+        weights: Weights | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+        drop_last_frames: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        device: object = None,
+        resident: bool | None = None,
+        prefetch: int = 2,
+    ) -> None:
+        self._given_ranks = _checked_ranks(rank, world_size)
+        self._parent_ranks = (0, 1)  # Those of the process that pickled it.
+        for name, value, least in (
+            ("batch_size", batch_size, 1),
+            ("prefetch", prefetch, 1),
+            ("seed", seed, 0),
+            ("drop_last_frames", drop_last_frames, 0),
+        ):
+            if integer(value, name) < least:
+                raise ValueError(f"{name} must be at least {least}, not {value}")
+        self.batch_size = batch_size
+        self.drop_last = drop_last
+        self._prefetch = prefetch
+        self._device = None if device is None else arrays.parse_device(device)
+        chunkers = _listed(chunker, weights)
+        starts = [sources.start_rows(each, drop_last_frames) for each in chunkers]
+        first_rows = sources.first_rows(chunkers)
+        self._frames = np.concatenate([a + b for a, b in zip(starts, first_rows, strict=True)])
+        self._check_size()
+        # What decides the order, so that a state is not loaded into a loader that would differ.
+        self._order_key: dict[str, Any] = {}
+        if not isinstance(chunker, Chunker):
+            sizes = [rows.size for rows in starts]
+            self._order_key = {"sources": sizes, "weights": _shares(weights, sizes)}
+        self._order_key |= {
+            "frames": int(self._frames.size),
+            "shuffle": bool(shuffle),
+            "seed": int(seed),
+            "drop_last_frames": int(drop_last_frames),
+        }
+        if any(each.episodes.num_starts < each.episodes.num_frames for each in chunkers):
+            self._order_key["starts"] = f"{zlib.crc32(self._frames.astype('<i8').data):08x}"
+
+        chunkers = sources.placed(chunkers, self._device, resident)
+        self.chunker = chunkers[0] if isinstance(chunker, Chunker) else chunkers
+        self.epoch = 0
+        self._position = 0  # Frames of the epoch's order that all the ranks have been given.
+        self._resumes = False
+        self._just_ended = False  # The last batch of the epoch before is in the caller's hands.
+
+    @property
+    def rank(self) -> int:
+        return self._ranks()[0]
+
+    @property
+    def world_size(self) -> int:
+        return self._ranks()[1]
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch, on each rank."""
+        step = self.batch_size * self.world_size
+        return self._frames.size // step if self.drop_last else -(-self._frames.size // step)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next iteration's epoch. A position that was loaded for that epoch is kept."""
+        if integer(epoch, "epoch") < 0:
+            raise ValueError(f"epoch must be at least 0, not {epoch}")
+        if self._resumes and self._just_ended and epoch == self.epoch - 1:
+            self.epoch, self._position, self._just_ended = epoch, self._frames.size, False
+        elif epoch != self.epoch:
+            self.epoch, self._position, self._resumes, self._just_ended = epoch, 0, False, False
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain numbers, the same on every rank, that say which batch comes next."""
+        return {
+            "version": STATE_VERSION,
+            "epoch": self.epoch,
+            "position": self._position,
+            **({"just_ended": True} if self._just_ended else {}),
+            **copy.deepcopy(self._order_key),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration go on from there. The batch size and the ranks may differ."""
+        if not isinstance(state, Mapping):
+            raise TypeError(f"state must be what state_dict gave, not {type(state).__name__}")
+        state = _migrations.loader_state(state)
+        if (version := _count(state, "version")) != STATE_VERSION:
+            raise DataError(f"this stepform cannot read a loader state of version {version}")
+        for name in (*self._order_key, *_OPTIONAL_KEYS):
+            saved = state.get(name) if name in _OPTIONAL_KEYS else _entry(state, name)
+            if not np.array_equal(np.asarray(saved), np.asarray(now := self._order_key.get(name))):
+                raise DataError(f"the state was saved with {name}={saved}, and now it is {now}")
+        epoch, position = _count(state, "epoch"), _count(state, "position", self._frames.size)
+        self.epoch, self._position, self._resumes = epoch, position, True
+        self._just_ended = bool(state.get("just_ended"))
+
+    def __iter__(self) -> Iterator[dict[str, Array]]:
+        self._check_size()
+        start = self._position = self._position if self._resumes else 0
+        self._resumes = self._just_ended = False
+        rank, world_size = self._ranks()
+        worker, workers = _worker() or (0, 1)
+        rows = self._rows_of_rank(start, rank, world_size)
+        if workers > 1:  # A DataLoader asks its workers in turn, so the batches keep their order.
+            rows = rows[np.arange(rows.size) // self.batch_size % workers == worker]
+
+        one = self.chunker
+        chunkers = [one] if isinstance(one, Chunker) else one
+        batches = Batcher(chunkers, chunkers is one, self.batch_size, self._device, self._prefetch)
+        count, step = -(-rows.size // self.batch_size), self.batch_size * world_size * workers
+        if count == 0:
+            self.epoch, self._position = self.epoch + 1, 0
+        for number, batch in enumerate(batches(rows), start=1):
+            if number < count:
+                self._position = start + number * step
+            else:  # Now, since a caller who counts the batches never asks for another.
+                self.epoch, self._position, self._just_ended = self.epoch + 1, 0, True
+            yield batch
+        self._just_ended = False
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_parent_ranks": self._ranks()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_migrations.loader_attributes(state))
+
+    def _ranks(self) -> tuple[int, int]:
+        """A worker that was spawned has no process group, and takes its parent's place in one."""
+        alone = self._parent_ranks if _worker() else (0, 1)
+        return self._given_ranks or _process_group() or alone
+
+    def _check_size(self) -> None:
+        if len(self) == 0:
+            raise ValueError(f"{self._frames.size} frames are left to load, which is not one batch")
+
+    def _order(self) -> Rows:
+        key = self._order_key
+        shuffle = Shuffler(key["seed"] if key["shuffle"] else None)
+        if "sources" not in key:
+            order: Rows = self._frames.copy()
+            shuffle(order, self.epoch)
+            return order
+        starts = np.split(self._frames, np.cumsum(key["sources"])[:-1])
+        return mixed_order(starts, key["weights"] or key["sources"], shuffle, self.epoch)
+
+    def _rows_of_rank(self, start: int, rank: int, world_size: int) -> Rows:
+        order = self._order()
+        rest = order[start:]
+        if self.drop_last:
+            rest = rest[: rest.size - rest.size % (self.batch_size * world_size)]
+        elif lacking := -rest.size % world_size:
+            rest = np.concatenate([rest, np.resize(order[:lacking], lacking)])
+        if self._order_key["shuffle"] or "sources" not in self._order_key:
+            return np.ascontiguousarray(rest[rank::world_size])
+        return share_of_rank(rest, start // world_size, rank, world_size)
+
+
+def _checked_ranks(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+    if rank is None and world_size is None:
+        return None
+    if rank is None or world_size is None:
+        raise ValueError("rank and world_size must be given together")
+    if not 0 <= integer(rank, "rank") < integer(world_size, "world_size"):
+        raise ValueError(f"rank {rank} is not in a world of size {world_size}")
+    return int(rank), int(world_size)
+
+
+def _entry(state: Mapping[str, object], name: str) -> object:
+    if name not in state:
+        raise DataError(f"the loader's state has no '{name}': give all that state_dict gave")
+    return state[name]
+
+
+def _count(state: Mapping[str, object], name: str, most: int = 2**32 - 1) -> int:
+    value = _entry(state, name)
+    with contextlib.suppress(TypeError, ValueError):
+        if 0 <= (count := integer(value, name)) <= most:
+            return count
+    raise DataError(f"the loader's state has '{name}' {value!r}, which is not from 0 to {most}")
+
+
+def _listed(chunker: Chunker | Sequence[Chunker], weights: Weights | None) -> list[Chunker]:
+    if isinstance(chunker, Chunker):
+        if weights is not None:
+            raise ValueError("weights are for a list of chunkers, and there is only one")
+        return [chunker]
+    if not isinstance(chunker, list | tuple):
+        raise TypeError(f"give a Chunker or a list of them, not {type(chunker).__name__}")
+    if not chunker:
+        raise ValueError("the list of chunkers is empty")
+    sources.check_alike(chunker)
+    return list(chunker)
+
+
+def _shares(weights: Weights | None, sizes: Sequence[int]) -> list[float] | None:
+    if weights is None:
+        return None
+    names = [sources.source_name(number) for number in range(len(sizes))]
+    scaled = list(shares(weights, names))
+    for name, share, size in zip(names, scaled, sizes, strict=True):
+        if share > 0 and size == 0:
+            raise ValueError(f"{name} has a weight, but no frame that starts a chunk")
+    return scaled

@@ -5,10 +5,11 @@ split. Every block is new memory, so a batch that the caller keeps is never writ
 host a block is one batch, which the caller then finds in the cache.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from stepform._chunker import Chunker
 from stepform._loader import sources
 from stepform._loader.order import Rows
 from stepform._system.ahead import map_ahead
+
+if TYPE_CHECKING:
+    import torch
 
 BLOCK_BYTES = 64 << 20
 MOST_BATCHES = 64  # In a block.
@@ -47,7 +51,7 @@ class Batcher:
     ) -> None:
         self._chunkers, self._is_mixture, self._batch_size = chunkers, is_mixture, batch_size
         self._first_rows = sources.first_rows(chunkers)
-        self._index = sources.joined_index(chunkers)
+        self._labels = sources.row_labels(chunkers, is_mixture)
         self._shapes = sources.row_shapes(chunkers[0])
         self._home = chunkers[0]._device
         self._device = self._home if device is None else device
@@ -95,8 +99,7 @@ class Batcher:
             cut, labels = self._mixed_cut(rows, block_rows)
         else:
             cut, labels = self._single_cut(rows), {"frames": rows.copy()}
-        if self._index is not None:
-            labels["index"] = self._index[rows]
+        labels |= {key: values[rows] for key, values in self._labels.items()}
         if self._gives_tensors:
             name = arrays.device_name(self._device)
             labels = shareable({key: arrays.as_tensor(x, name) for key, x in labels.items()})
@@ -143,8 +146,6 @@ class Batcher:
             return (cut(first, size, None) for first, size in spans)
         ahead = -(-self._prefetch // self._per_block)
         if self._gives_tensors:
-            from stepform._arrays.prefetch import prefetched
-
             return prefetched(cut, spans, self._shapes, arrays.device_name(self._device), ahead)
 
         def upload(span: tuple[int, int]) -> Arrays:
@@ -173,3 +174,48 @@ class Batcher:
 
 def _rows(array: Array, first: int, stop: int) -> Array:
     return array._rows(first, stop) if isinstance(array, _core.DeviceArray) else array[first:stop]
+
+
+@functools.cache
+def _side_stream(device: str) -> "torch.cuda.Stream":
+    """The stream of all uploads to a GPU. Torch reuses a block only on its first stream."""
+    import torch
+
+    return torch.cuda.Stream(device)
+
+
+def prefetched(
+    cut: Cut,
+    spans: Iterable[tuple[int, int]],
+    row_shapes: Mapping[str, tuple[Sequence[int], str]],
+    device: str,
+    depth: int,
+) -> Iterator[Arrays]:
+    """A thread cuts `depth` spans ahead into pinned memory, and uploads them on a side stream.
+
+    A span is a first row and a number of rows. Torch's pinned allocator holds each buffer back
+    until the copy that reads it is done.
+    """
+    import torch
+
+    side = _side_stream(device)
+
+    def upload(span: tuple[int, int]) -> tuple[Arrays, torch.cuda.Event]:
+        first, size = span
+        with torch.cuda.device(device), torch.cuda.stream(side):
+            pinned = {
+                key: torch.empty(
+                    (size, *shape), dtype=getattr(torch, dtype), device="cpu", pin_memory=True
+                )
+                for key, (shape, dtype) in row_shapes.items()
+            }
+            pinned = cut(first, size, pinned)
+            block = {key: value.to(device, non_blocking=True) for key, value in pinned.items()}
+            return block, side.record_event()
+
+    for block, uploaded in map_ahead(upload, spans, threads=1, ahead=depth):
+        consumer = torch.cuda.current_stream(device)
+        consumer.wait_event(uploaded)
+        for tensor in block.values():
+            tensor.record_stream(consumer)  # Or the side stream could reuse it while it is read.
+        yield block

@@ -68,3 +68,15 @@ def mixed_order(
         turns = turns[np.argsort(moments, kind="stable")]
     _core.take_turns(turns, drawn)
     return turns
+
+
+def share_of_rank(rows: Rows, first_round: int, rank: int, world_size: int) -> Rows:
+    """One row of each round of `world_size`, for an order in which sources take turns.
+
+    With a fixed seat, a rank could meet one source every time. So the seats turn by the golden
+    ratio from round to round, which falls in step with no pattern.
+    """
+    rounds = np.arange(rows.size // world_size)
+    turns = (first_round + rounds) * 0x9E3779B9 % 2**32 * world_size >> 32
+    share: Rows = rows[rounds * world_size + (rank + turns) % world_size]
+    return share

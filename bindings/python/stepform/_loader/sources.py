@@ -1,6 +1,5 @@
 """A loader's chunkers: whether they can share a batch, where they live, and which frames start."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ from stepform._arrays.arrays import HOST
 from stepform._arrays.gpu_memory import free_memory
 from stepform._chunker import Chunker
 from stepform._loader.order import Rows
+from stepform._messages import logger
 
 
 def source_name(number: int) -> str:
@@ -79,25 +79,20 @@ def start_rows(chunker: Chunker, drop_last_frames: int) -> Rows:
     return np.flatnonzero((left > drop_last_frames) & (True if starts is None else starts))
 
 
-def joined_index(chunkers: Sequence[Chunker]) -> Rows | None:
-    """Each row's `index`, if a source has one. The others' is then their row, as by default."""
+def row_labels(chunkers: Sequence[Chunker], is_mixture: bool) -> dict[str, Rows]:
+    """What finds each frame in the user's data: its index, and its dataset among those pooled."""
     parts = [chunker.episodes for chunker in chunkers]
-    if all(part._index is None or part._index_is_lost for part in parts):
-        return None
+    labels = {}
     if lost := [number for number, part in enumerate(parts) if part._index_is_lost]:
-        warnings.warn(
-            f"the batches have no 'index', since the frames of {source_name(lost[0])} cannot be "
-            "found by one: `positions` on its episodes says why",
-            stacklevel=2,
-        )
-        return None
-    for number, part in enumerate(parts):
-        if part._repeats_index:
-            warnings.warn(
-                f"'index' does not say which frame of {source_name(number)} a row is, since its "
-                "values repeat there: if that source pools several datasets, give the loader a "
-                "chunker for each, and join by 'source' and 'index'",
-                stacklevel=2,
-            )
-    indices = [np.arange(p.num_frames) if p._index is None else p._index for p in parts]
-    return indices[0] if len(indices) == 1 else np.concatenate(indices)
+        logger.info("the batches have no 'index', since %s has lost its own", source_name(lost[0]))
+    elif any(part._index is not None for part in parts):
+        labels["index"] = [np.arange(p.num_frames) if p._index is None else p._index for p in parts]
+    if any(part.dataset_index is not None for part in parts):
+        # In a mixture, "source" is the chunker.
+        labels["dataset" if is_mixture else "source"] = [
+            np.repeat(p.dataset_index, np.diff(p._host_offsets))
+            if p.dataset_index is not None
+            else np.zeros(p.num_frames, np.int64)
+            for p in parts
+        ]
+    return {key: own[0] if len(own) == 1 else np.concatenate(own) for key, own in labels.items()}

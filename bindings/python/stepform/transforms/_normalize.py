@@ -2,8 +2,7 @@
 
 import functools
 import math
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -12,6 +11,7 @@ from numpy import ndarray
 
 from stepform._arguments import small_array
 from stepform._arrays.arrays import Array, is_tensor
+from stepform._core import DataError
 from stepform._norm_stats import PER_TIMESTAMP
 from stepform._normalizer import Normalizer
 from stepform._stats_keys import LEROBOT_NAMES, StatsByKey, key_for
@@ -27,6 +27,10 @@ def _leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, object]]:
             yield from _leaves(value, f"{prefix}{key}/")
         else:
             yield f"{prefix}{key}", value
+
+
+def _listed(keys: Iterable[object]) -> str:
+    return ", ".join(map(repr, keys)) or "no keys"
 
 
 def _refused(problem: str, _: Array) -> Array:
@@ -94,6 +98,11 @@ class _TreeNormalizer:
     def apply(self, data: Tree) -> dict[str, object]:
         seen: set[str] = set()
         result = self._walk(data, "", seen)
+        if self._calls and not seen and not self._strict:
+            raise DataError(
+                f"nothing would be normalized: the statistics have {_listed(self._calls)}, and the "
+                f"data has {_listed(data)}: load the file that was made for this data"
+            )
         if self._strict and len(seen) < len(self._calls):
             missing = next(key for key in self._calls if key not in seen)
             raise ValueError(f"the data has no '{missing}', which the statistics have")
@@ -138,11 +147,11 @@ class _Transform:
         if self.norm_stats is None:
             return
         tree = _TreeNormalizer(self.norm_stats, self.use_quantiles, per_timestamp, inverse, strict)
-        if per_timestamp and not tree.has_per_timestamp:
-            warnings.warn(
-                "use_per_timestamp is set, but no key has per-timestamp fields, so the pooled ones "
-                "are used; openpi's checkpoints drop those fields, so load stepform's own file",
-                stacklevel=4,
+        if per_timestamp and self.norm_stats and not tree.has_per_timestamp:
+            raise DataError(
+                "use_per_timestamp is set, but no key of the statistics has per-timestamp fields. "
+                "openpi's checkpoints drop those: load the file that stepform wrote, or leave the "
+                "option out"
             )
         object.__setattr__(self, "_tree", tree)
 
@@ -154,7 +163,7 @@ class _Transform:
 class Normalize(_Transform):
     """Normalizes each leaf whose "/"-joined path is a key of `norm_stats`, into a new dict.
 
-    With `strict`, a key that the data lacks is a ValueError.
+    Data with none of the keys is refused, and with `strict` data that lacks any.
     """
 
     norm_stats: Tree | None
