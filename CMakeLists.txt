@@ -5,7 +5,8 @@ list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 
 set(STEPFORM_CUDA AUTO CACHE STRING "ON, OFF, AUTO (with nvcc present), or HARNESS (tests only)")
 set(STEPFORM_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
-option(STEPFORM_IO "Build stepform::io, which needs Arrow's Parquet and nlohmann-json" OFF)
+option(STEPFORM_JSON "Build stepform::json, which needs nlohmann-json" OFF)
+option(STEPFORM_IO "Build that and stepform::io, which needs Arrow's Parquet" OFF)
 option(STEPFORM_PYTHON "Build the Python module" OFF)
 option(STEPFORM_TORCH "Build the LibTorch custom ops" OFF)
 option(STEPFORM_TESTS "Build the GoogleTest programs" OFF)
@@ -44,6 +45,13 @@ add_library(stepform SHARED
   host/reader/select_columns.cpp
   host/reader/spill.cpp
   host/reader/uploader.cpp
+  host/recipe/causes.cpp
+  host/recipe/checksum.cpp
+  host/recipe/codec.cpp
+  host/recipe/option_table.cpp
+  host/recipe/options.cpp
+  host/recipe/recipe.cpp
+  host/recipe/value.cpp
   host/stats/brackets.cpp
   host/stats/count_between.cpp
   host/stats/engine.cpp
@@ -125,7 +133,7 @@ if(STEPFORM_ARROW_INCLUDE_DIR)
   target_include_directories(stepform SYSTEM PRIVATE "${STEPFORM_ARROW_INCLUDE_DIR}")
 endif()
 
-if(STEPFORM_IO)
+if(STEPFORM_JSON OR STEPFORM_IO)
   add_subdirectory(host/io)
 endif()
 if(STEPFORM_PYTHON)

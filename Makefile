@@ -11,6 +11,9 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 # uv installs no bytecode. If none may be kept either, each process that a test starts compiles Torch.
 unexport PYTHONDONTWRITEBYTECODE
+# Ninja cannot share the jobs of a Make before 4.4, and complains if it is told of them.
+ALONE := env -u MAKEFLAGS
+CMAKE := $(ALONE) $(BIN)/cmake
 
 CXX_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp' '*.cu' '*.cuh' '*.h'))
 SANITIZERS_asan := address,undefined
@@ -20,22 +23,29 @@ SANITIZERS_tsan := thread
 .PHONY: harness-asan harness-tsan test-lerobot test-packages lint format bench gpu-traffic gpu-bundle clean
 .PHONY: test-export test-zarr2 test-large test-platforms fuzz fuzzers
 
-.venv/ready: requirements-dev.txt
-	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
-	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements-dev.txt
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv
+
+# What building and the demo need, and then what the tests and linters do.
+.venv/buildable: requirements-build.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r $<
+	touch $@
+
+.venv/ready: requirements-dev.txt .venv/buildable
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r $<
 	touch $@
 
 # The package, editable, for one CUDA architecture and with warnings as errors.
-build: .venv/ready
+build: .venv/buildable
 	@test $(PROGRAMS) = OFF || scripts/system-packages
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-build-isolation --editable . \
+	$(ALONE) $(BIN)/uv pip install --quiet --python $(BIN)/python --no-build-isolation --editable . \
 	  --reinstall-package stepform -Cbuild-dir=build/dev \
 	  -Ccmake.define.CMAKE_CUDA_ARCHITECTURES=$(CUDA_ARCH) -Ccmake.define.STEPFORM_STRICT=ON \
 	  -Ccmake.define.STEPFORM_TESTS=$(PROGRAMS) -Ccmake.define.STEPFORM_BENCHMARKS=$(PROGRAMS)
 
 # The same, with the GoogleTest and Google Benchmark programs, in build/dev/bin.
 programs: PROGRAMS := ON
-programs: build
+programs: .venv/ready build
 
 system-packages:
 	@scripts/system-packages
@@ -60,41 +70,39 @@ test: system-packages .venv/ready
 
 test-native: programs
 	build/dev/bin/stepform_tests --gtest_brief=1
-	$(BIN)/cmake --build build/dev --target stepform_small_gpus -- --quiet
+	$(CMAKE) --build build/dev --target stepform_small_gpus -- --quiet
 	$(BIN)/python scripts/check-sass build/dev/bin/libstepform.so $$(find build/dev -name libstepform_small_gpus.a)
 
 # The CUDA sources in the CPU harness, and the CPU kernels, under sanitizers.
 build/asan/build.ninja build/tsan/build.ninja: build/%/build.ninja: .venv/ready | system-packages
-	$(BIN)/cmake -S . -B build/$* -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Sanitize \
+	$(CMAKE) -S . -B build/$* -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Sanitize \
 	  -DCMAKE_CXX_FLAGS_SANITIZE='-O1 -g1' -DPython_EXECUTABLE=$(BIN)/python -DSTEPFORM_TESTS=ON \
 	  -DSTEPFORM_CUDA=HARNESS -DSTEPFORM_SANITIZE=$(SANITIZERS_$*)
 
 harness-asan harness-tsan: harness-%: build/%/build.ninja
-	$(BIN)/cmake --build build/$* --parallel $$(nproc) -- --quiet
+	$(CMAKE) --build build/$* --parallel $$(nproc) -- --quiet
 
 test-asan test-tsan: test-%: harness-%
 	build/$*/bin/stepform_tests --gtest_brief=1
 
-# Arrow comes from conda-forge if there is a micromamba, and else must be on the system.
-build/arrow:
-	if command -v micromamba >/dev/null; then \
-	  micromamba create --quiet --yes --prefix $(CURDIR)/$@ -c conda-forge libparquet nlohmann_json; \
-	else mkdir -p $@; fi
-
-# The C++ library with no CUDA, Torch or Python, installed, and the examples built against that.
+# The C++ library with no CUDA or Torch, installed, and the examples built against that. Arrow is
+# the system's, or else pyarrow's.
 # It is not optimized, which would take four times as long: `build` does that to the same kernels.
-cpp-examples: .venv/ready build/arrow
-	$(BIN)/cmake -S . -B build/cpp -G Ninja --log-level=WARNING -DSTEPFORM_CUDA=OFF -DSTEPFORM_IO=ON \
-	  -DSTEPFORM_STRICT=ON -DSTEPFORM_FUZZERS=ON -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON \
-	  -DCMAKE_BUILD_TYPE=Plain -DCMAKE_PREFIX_PATH=$(CURDIR)/build/arrow
-	$(BIN)/cmake --build build/cpp --parallel $$(nproc) -- --quiet
-	$(BIN)/cmake --install build/cpp --prefix build/installed >/dev/null
-	$(BIN)/cmake -S examples/cpp -B build/examples -G Ninja --log-level=WARNING \
+cpp-examples: .venv/ready | system-packages
+	$(CMAKE) -S . -B build/cpp -G Ninja --log-level=WARNING -DSTEPFORM_CUDA=OFF -DSTEPFORM_IO=ON \
+	  -DSTEPFORM_STRICT=ON -DSTEPFORM_FUZZERS=ON -DPython_EXECUTABLE=$(BIN)/python \
+	  -DCMAKE_BUILD_TYPE=Plain
+	$(CMAKE) --build build/cpp --parallel $$(nproc) -- --quiet
+	$(CMAKE) --install build/cpp --prefix build/installed >/dev/null
+	$(CMAKE) -S examples/cpp -B build/examples -G Ninja --log-level=WARNING \
 	  -DCMAKE_PREFIX_PATH=$(CURDIR)/build/installed -DTORCH_ROOT=$$(echo $(CURDIR)/.venv/lib/*/site-packages/torch)
-	$(BIN)/cmake --build build/examples --parallel $$(nproc) -- --quiet
+	$(CMAKE) --build build/examples --parallel $$(nproc) -- --quiet
+	$(CMAKE) -S tests/robot -B build/robot -G Ninja --log-level=WARNING \
+	  -DCMAKE_PREFIX_PATH=$(CURDIR)/build/installed
+	$(CMAKE) --build build/robot -- --quiet
 
 test-python: $(BUILDS)
-	$(BIN)/pytest --quiet
+	$(ALONE) $(BIN)/pytest --quiet
 	$(BIN)/pytest --quiet tests/peers/test_jax.py
 
 # Against LeRobot itself, which is large and pins its own Torch. It needs Python 3.12.
@@ -105,11 +113,11 @@ test-lerobot: .venv/ready
 	build/lerobot/bin/pytest --quiet tests/peers/test_lerobot*.py
 
 # Every exporter, AOTInductor included, on hard inputs. The files run where stepform cannot load.
-test-export: build
+test-export: .venv/ready build
 	$(BIN)/pytest --quiet tests/peers/test_exporters.py
 
 # The zarr library's version 2, which Python 3.10 and Diffusion Policy have, in front of version 3.
-test-zarr2: build
+test-zarr2: .venv/ready build
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target build/zarr2 'zarr<3'
 	PYTHONPATH=build/zarr2 $(BIN)/pytest --quiet -p no:zarr tests/python/corpus/test_*recordings.py
 
@@ -124,9 +132,9 @@ test-platforms: .venv/ready
 LARGE := --gtest_also_run_disabled_tests --gtest_filter
 test-large: programs
 	build/dev/bin/stepform_tests $(LARGE)='Large.*-*baseline'
-	$(BIN)/cmake -S . -B build/large -G Ninja --log-level=WARNING -DPython_EXECUTABLE=$(BIN)/python \
+	$(CMAKE) -S . -B build/large -G Ninja --log-level=WARNING -DPython_EXECUTABLE=$(BIN)/python \
 	  -DSTEPFORM_TESTS=ON -DSTEPFORM_CUDA=HARNESS
-	$(BIN)/cmake --build build/large -- --quiet
+	$(CMAKE) --build build/large -- --quiet
 	HARNESS_SAMPLES_GRIDS=1 build/large/bin/stepform_tests $(LARGE)='Large.*/cuda'
 
 # libFuzzer, with ASan and UBSan. It needs Clang 16 or later, with its runtime.
@@ -135,18 +143,18 @@ FUZZ_OPTIONS = -max_total_time=$(FUZZ_SECONDS) -timeout=20 -max_len=1024 -verbos
   -print_final_stats=1 -artifact_prefix=build/fuzz/$@- build/fuzz/$@ tests/fuzz/seeds
 fuzz: $(FUZZERS:%=fuzz-%) fuzz-python
 
-fuzzers: .venv/ready build/arrow
-	$(BIN)/cmake -S . -B build/fuzz -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=$(FUZZ_CXX) \
+fuzzers: .venv/ready | system-packages
+	$(CMAKE) -S . -B build/fuzz -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=$(FUZZ_CXX) \
 	  -DCMAKE_BUILD_TYPE=Fuzz -DCMAKE_CXX_FLAGS_FUZZ='-O1 -g1 -Wno-pass-failed -fsanitize=fuzzer-no-link' \
 	  -DSTEPFORM_SANITIZE=address,undefined -DSTEPFORM_FUZZERS=ON -DSTEPFORM_CUDA=OFF \
-	  -DCMAKE_PREFIX_PATH=$(CURDIR)/build/arrow
-	$(BIN)/cmake --build build/fuzz --target $(FUZZERS:%=fuzz_%) -- --quiet
+	  -DPython_EXECUTABLE=$(BIN)/python
+	$(CMAKE) --build build/fuzz --target $(FUZZERS:%=fuzz_%) -- --quiet
 
 $(FUZZERS:%=fuzz-%): fuzz-%: fuzzers
 	mkdir -p build/fuzz/$@
 	build/fuzz/bin/fuzz_$* $(FUZZ_OPTIONS)
 
-fuzz-python: build
+fuzz-python: .venv/ready build
 	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris
 	mkdir -p build/fuzz/$@
 	$(BIN)/python tests/fuzz/load_stats.py $(FUZZ_OPTIONS)
@@ -156,7 +164,7 @@ lint: programs cpp-examples build/asan/build.ninja
 	$(BIN)/ruff format --check --quiet
 	$(BIN)/ruff check --quiet
 	$(BIN)/mypy
-	@$(BIN)/python scripts/tidy build/dev build/asan build/examples build/cpp -- $(CXX_FILES)
+	@$(BIN)/python scripts/tidy build/dev build/asan build/examples build/robot build/cpp -- $(CXX_FILES)
 
 format: .venv/ready
 	@$(BIN)/clang-format -i $(CXX_FILES)
@@ -168,10 +176,10 @@ bench: programs
 
 # The bytes that the CUDA kernels move, counted in the harness.
 gpu-traffic: .venv/ready | system-packages
-	$(BIN)/cmake -S . -B build/traffic -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Traffic \
+	$(CMAKE) -S . -B build/traffic -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Traffic \
 	  -DCMAKE_CXX_FLAGS_TRAFFIC='-O1 -fsanitize=kernel-address' -DPython_EXECUTABLE=$(BIN)/python \
 	  -DSTEPFORM_TESTS=ON -DSTEPFORM_CUDA=HARNESS
-	$(BIN)/cmake --build build/traffic --parallel $$(nproc) --target stepform_traffic -- --quiet
+	$(CMAKE) --build build/traffic --parallel $$(nproc) --target stepform_traffic -- --quiet
 	build/traffic/bin/stepform_traffic $(TRAFFIC_FRAMES)
 
 # All that `scripts/gpu-check --prebuilt` and `scripts/gpu-tune --prebuilt` need on an offline machine.

@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 set(targets stepform)
-foreach(component io torch)
+foreach(component json io torch)
   if(TARGET stepform_${component})
     list(APPEND targets stepform_${component})
   endif()

@@ -11,6 +11,7 @@ add_executable(stepform_tests
   cpp/affine_test.cpp
   cpp/arithmetic_test.cpp
   cpp/backend.cpp
+  cpp/codec_test.cpp
   cpp/convert_rotation_test.cpp
   cpp/encode_test.cpp
   cpp/fuzz_test.cpp

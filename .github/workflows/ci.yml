@@ -17,7 +17,6 @@ jobs:
       - run: apt-get update && apt-get install -y bzip2 git make python3-dev python3-venv
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - uses: mamba-org/setup-micromamba@v2
       - run: bash .ci/run
 
   wheels:

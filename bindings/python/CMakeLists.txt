@@ -12,9 +12,11 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/pickle_limits.cpp
   native/plan.cpp
   native/reader.cpp
+  native/recipe.cpp
   native/relative.cpp
   native/stats.cpp
-  native/torch_tensors.cpp)
+  native/torch_tensors.cpp
+  native/values.cpp)
 target_compile_definitions(_core PRIVATE STEPFORM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE stepform stepform_internal Python::NumPy)
 stepform_precompile(_core <nanobind/nanobind.h>)

@@ -2,13 +2,13 @@ cmake_minimum_required(VERSION 3.25)
 project(stepform_examples LANGUAGES CXX)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-find_package(stepform REQUIRED COMPONENTS io)
+find_package(stepform REQUIRED COMPONENTS json io)
 
 add_executable(unnormalize unnormalize.cpp)
-target_link_libraries(unnormalize PRIVATE stepform::io)
+target_link_libraries(unnormalize PRIVATE stepform::json)
 
-add_executable(decode_pose decode_pose.cpp)
-target_link_libraries(decode_pose PRIVATE stepform::io)
+add_executable(serve_recipe serve_recipe.cpp)
+target_link_libraries(serve_recipe PRIVATE stepform::json)
 
 add_executable(dataset_stats dataset_stats.cpp)
 target_link_libraries(dataset_stats PRIVATE stepform::io)

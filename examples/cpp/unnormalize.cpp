@@ -3,7 +3,7 @@
 
 #include <cstdio>
 #include <exception>
-#include <stepform/io.hpp>
+#include <stepform/json.hpp>
 #include <stepform/stepform.hpp>
 #include <vector>
 

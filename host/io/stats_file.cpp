@@ -4,7 +4,7 @@
 
 #include "host/io/json_file.hpp"
 #include "host/message.hpp"
-#include "stepform/io.hpp"
+#include "stepform/json.hpp"
 
 namespace stepform::io {
 namespace {

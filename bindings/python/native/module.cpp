@@ -57,6 +57,7 @@ NB_MODULE(_core, module) {
   python::bind_relative(module);
   python::bind_plan(module);
   python::bind_ops(module);
+  python::bind_recipe(module);
   python::bind_reader(module);
   python::bind_chunker(module);
   python::bind_loader_rows(module);

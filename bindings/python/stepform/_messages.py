@@ -7,27 +7,14 @@ import shlex
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
+from stepform import _core
 from stepform._core import DataError
 from stepform._relative import Angle, Pose
 
 logger = logging.getLogger("stepform")
 
 # What a user can accept, and what they then vouch for.
-CAUSES = {
-    "prepare": "the robot's program applies `prepare` to the state, and undoes it on the commands",
-    "other_reading": "`prepare`, `starts` or the weights differ on purpose from those of the fit",
-    "unknown_statistics": "statistics that do not say how they were made are of this chunk",
-    "large_state": "the model can take a state that encodes beyond 1,000",
-    "delta": "each delta is taken against the right state column, and is no delta already",
-    "rotation": "angles and poses are as they are declared",
-    "held_rows": "the actions between held rows are dropped on purpose",
-    "precision": "float32 is precise enough for these values",
-    "other_joints": "joints of other names are the same joints, in the same order",
-    "other_fps": "steps of data at different rates may be pooled",
-    "episodes": "the episodes begin and end where stepform reads them to",
-    "incomplete": "the data is meant to lack the files, rows or chunks that are missing",
-    "trainer_file": "the trainer may use a file that is not of its whole dataset's absolute values",
-}
+CAUSES = _core.causes()
 
 _as_flags = contextvars.ContextVar("as_flags", default=False)
 
@@ -102,10 +89,9 @@ def printable(path: object) -> str:
 
 
 def accepted_causes(accept: str | Iterable[str] | None) -> tuple[str, ...]:
-    causes = sorted({accept} if isinstance(accept, str) else {*(accept or ())})
-    if unknown := [cause for cause in causes if cause not in CAUSES]:
-        raise ValueError(f"accept takes some of {', '.join(CAUSES)}, and not {unknown[0]!r}")
-    return tuple(causes)
+    """Checked, and in order."""
+    causes: tuple[str, ...] = _core.Options({"accept": accept}).values()["accept"]
+    return causes
 
 
 def refuse(cause: str, problem: str, accepted: Collection[str]) -> None:

@@ -1,16 +1,12 @@
-"""A recipe's options, as one frozen value."""
+"""A recipe's options, as one frozen value. host/recipe has their table, checks and comparison."""
 
 import dataclasses
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 
 from stepform import _core
 from stepform._arguments import (
-    CONVENTIONS,
-    EDGES,
-    RECIPE_MODES,
     Booleans,
     ColumnNames,
     Convention,
@@ -19,43 +15,20 @@ from stepform._arguments import (
     RecipeMode,
     Role,
     booleans,
-    check_choice,
     column_names,
     freeze,
-    integer,
     integers,
     spec_from,
 )
-from stepform._messages import accepted_causes, option
+from stepform._messages import option
 from stepform._relative import Angle, Pose, Relative, in_order, to_plain
 
 USUAL_QUANTILES = (0.01, 0.99)
-FLAG_OPTIONS = ("mask", "mean_std_on", "state_mean_std_on")
-CHUNK_OPTIONS = (
-    "horizon",
-    "first_step",
-    "hold_window",
-    "delta",
-    "state_index",
-    "edge",
-    "relative",
-    "stride",
-    "state_steps",
-)
+OPTION_TABLE = _core.option_table()
+OPTION_NAMES = tuple(row.name for row in OPTION_TABLE)
+CHUNK_OPTIONS = tuple(row.name for row in OPTION_TABLE if row.group == "chunk")
 # Those that say how a model sees the values. Statistics do not depend on them.
-SCALING_OPTIONS = (
-    "mode",
-    "convention",
-    "per_timestamp",
-    "quantiles",
-    "clip",
-    "min_spread",
-    "pad_to",
-    "state_mode",
-    "state_quantiles",
-    *FLAG_OPTIONS,
-    "eps",
-)
+SCALING_OPTIONS = tuple(row.name for row in OPTION_TABLE if row.group == "scaling")
 
 
 def native_delta(
@@ -68,28 +41,6 @@ def native_delta(
         [item._native() for item in items if isinstance(item, Pose)],
         [item._native() for item in items if isinstance(item, Angle)],
     )
-
-
-def _flags_or_names(delta: object) -> tuple[bool, ...] | tuple[str, ...]:
-    names = (delta,) if isinstance(delta, str) else delta
-    if isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names):
-        return tuple(names)
-    return booleans(delta, "delta")
-
-
-def _state_steps(given: object) -> tuple[int, ...]:
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        raise TypeError(f"state_steps must be offsets, such as (-2, -1, 0), not {given!r}")
-    if steps := integers(given, "state_steps"):
-        return steps
-    raise ValueError("state_steps must not be empty: None gives the frame's own state")
-
-
-def _pair(quantiles: Sequence[float], name: str) -> tuple[float, ...]:
-    pair = tuple(map(float, quantiles))
-    if len(pair) != 2 or not 0 <= pair[0] < pair[1] <= 1:
-        raise ValueError(f"{name} must be a low and a high one, not {pair!r}")
-    return pair
 
 
 def _chosen(flags: Booleans | None) -> set[int] | None:
@@ -152,54 +103,16 @@ class Options(OptionFields):
     """Checked options. `delta` may hold names until a layout has turned them into flags."""
 
     def __post_init__(self) -> None:
-        check_choice(self.edge, "edge", EDGES)
-        index = self.state_index
-        freeze(
-            self,
-            horizon=integer(self.horizon, "horizon"),
-            first_step=integer(self.first_step, "first_step"),
-            hold_window=integer(self.hold_window, "hold_window"),
-            delta=None if self.delta is None else _flags_or_names(self.delta),
-            state_index=None if index is None else integers(index, "state_index"),
-            relative=in_order(self.relative),
-            stride=integer(self.stride, "stride"),
-            state_steps=None if self.state_steps is None else _state_steps(self.state_steps),
-        )
-        self.native_window().check()
-        if self.relative and not self.delta_names:  # Refuses columns that are in two of them.
-            least = max(len(self.delta_flags), *(item._span.stop for item in self.relative))
-            self.native_delta().model_width(least, _core.MAX_WIDTH)
-        freeze(
-            self, **vars(ColumnSpec(self.actions, self.state)), accept=accepted_causes(self.accept)
-        )
-        check_choice(self.mode, "mode", RECIPE_MODES)
-        if self.state_mode is not None:
-            check_choice(self.state_mode, "state_mode", RECIPE_MODES)
-        if self.state_quantiles is not None:
-            freeze(self, state_quantiles=_pair(self.state_quantiles, "state_quantiles"))
-        given = {name: vars(self)[name] for name in FLAG_OPTIONS if vars(self)[name] is not None}
-        freeze(self, **{name: booleans(flags, name) for name, flags in given.items()})
-        check_choice(self.convention, "convention", CONVENTIONS)
-        freeze(
-            self,
-            per_timestamp=bool(self.per_timestamp),
-            quantiles=_pair(self.quantiles, "quantiles"),
-            eps=None if self.eps is None else float(self.eps),
-            clip=None if self.clip is None else float(self.clip),
-            min_spread=None if self.min_spread is None else float(self.min_spread),
-            pad_to=None if self.pad_to is None else integer(self.pad_to, "pad_to"),
-        )
-        # Checked here, so that a recipe is refused before its statistics take hours.
-        if self.eps is not None and not 0 < self.eps < math.inf:
-            raise ValueError(f"eps must be positive and finite, not {self.eps}")
-        if self.eps is not None and self.convention == "gr00t":
-            raise ValueError("convention gr00t has no eps")
-        if self.clip is not None and not self.clip > 0:
-            raise ValueError(f"clip must be more than 0, not {self.clip}")
-        if self.min_spread is not None and not self.min_spread >= 0:
-            raise ValueError(f"min_spread must be 0 or more, not {self.min_spread}")
-        if self.pad_to is not None and not 1 <= self.pad_to <= _core.MAX_WIDTH:
-            raise ValueError(f"pad_to must be from 1 to {_core.MAX_WIDTH}, not {self.pad_to}")
+        freeze(self, **vars(self.columns), relative=in_order(self.relative))
+        freeze(self, **self.native.values() | {"relative": self.relative})
+
+    @cached_property
+    def native(self) -> _core.Options:
+        """It checks them."""
+        return _core.Options(self.to_plain())
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Options.of, (self.values,)
 
     @classmethod
     def of(cls, values: Mapping[str, object]) -> "Options":
@@ -319,19 +232,7 @@ class Options(OptionFields):
 
     def track(self, role: Role) -> "Options":
         """With the role's own mode and flags under the plain names."""
-        plain = dataclasses.replace(
-            self, state_mode=None, state_quantiles=None, state_mean_std_on=None
-        )
-        if role == "actions":
-            return plain
-        return dataclasses.replace(
-            plain,
-            mode=self.state_mode or self.mode,
-            quantiles=self.state_quantiles or self.quantiles,
-            per_timestamp=False,
-            mask=None,
-            mean_std_on=self.state_mean_std_on,
-        )
+        return self.of(self.native.track(role))
 
     def of_dimensions(self, dimensions: Sequence[int]) -> "Options":
         """Of one role, with a flag for each of these dimensions, in their order."""
@@ -359,27 +260,7 @@ class Options(OptionFields):
 
     def differences(self, made_for: "Options") -> list[str]:
         """The options in which this contradicts those that statistics were made with."""
-        differs = {name: value != vars(made_for)[name] for name, value in self.values.items()}
-        for name in ("actions", "state"):
-            differs[name] &= None not in (vars(self)[name], vars(made_for)[name])
-        differs["accept"] = False
-        pairs, their_pairs = self.pairs, made_for.pairs
-        differs["horizon"] = self.horizon > made_for.horizon  # A shorter one uses the first steps.
-        differs["hold_window"] = max(self.hold_window, 1) != max(made_for.hold_window, 1)
-        differs["stride"] &= self.horizon > 1  # The first step is the same at any stride.
-        differs["state_steps"] = False
-        differs["delta"] = pairs.keys() != their_pairs.keys()
-        differs["state_index"] = any(
-            their_pairs.get(d, column) != column for d, column in pairs.items()
-        )
-        differs["quantiles"] &= self.mode == "quantile"
-        for name in FLAG_OPTIONS:
-            differs[name] = _chosen(vars(self)[name]) != _chosen(vars(made_for)[name])
-        mine, theirs = self.track("state"), made_for.track("state")
-        differs["state_mode"] &= mine.mode != theirs.mode
-        differs["state_quantiles"] &= mine.mode == "quantile" and mine.quantiles != theirs.quantiles
-        differs["pad_to"] &= None not in (self.pad_to, made_for.pad_to)
-        return [name for name, is_other in differs.items() if is_other]
+        return self.native.differences(made_for.native)
 
     def native_window(self) -> _core.ChunkWindow:
         return _core.ChunkWindow(
@@ -399,6 +280,3 @@ class Options(OptionFields):
             [float(quantile) for quantile in quantiles],
             workspace,
         )
-
-
-OPTION_NAMES = tuple(part.name for part in dataclasses.fields(Options))

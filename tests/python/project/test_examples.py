@@ -140,13 +140,14 @@ def test_cpp_unnormalize(run_cpp, sample, tmp_path):
         assert message in run_cpp("unnormalize", file).stderr
 
 
-def test_cpp_decode_pose(run_cpp, sample, tmp_path):
+def test_cpp_serve_recipe(run_cpp, sample, tmp_path):
     relative = [sf.Pose(0, "euler_xyz", to="rot6d_rows")]
     recipe = sf.Recipe(horizon=5, relative=relative, per_timestamp=True).fit(sample)
     recipe.save(tmp_path)
     state = np.float32([0.4, 0, 0.3, 3.1, 0, 0.5, 1])
-    expected = recipe.decode_actions(np.zeros((5, 32), np.float32), state)
-    assert_equal(np.float32(run_cpp("decode_pose", tmp_path).stdout.split()), expected.ravel())
+    commands = recipe.decode_actions(np.zeros((5, 10), np.float32), state)
+    printed = run_cpp("serve_recipe", tmp_path, *map(str, state)).stdout
+    assert_equal(np.float32(printed.split()), np.append(recipe.encode_state(state), commands))
 
 
 def test_cpp_dataset_stats(run_cpp, sample, tmp_path):

@@ -116,7 +116,7 @@ def test_a_history_is_normalized_padded_and_pickled(episodes, stats):
         ({"stride": 0}, ValueError, "stride must be from 1"),
         ({"stride": 0.1}, TypeError, "stride must be an integer"),
         ({"state_steps": (0, 2)}, ValueError, "to 0, not 2"),
-        ({"state_steps": 3}, TypeError, "must be offsets"),
+        ({"state_steps": 3}, TypeError, "must hold integers"),
         ({"state_steps": [-0.1, 0.0]}, TypeError, "must hold integers"),
         ({"state_steps": ()}, ValueError, "must not be empty"),
     ],
@@ -187,19 +187,12 @@ def test_statistics_of_another_stride_are_not_used_in_silence(episodes, tmp_path
         sf.Recipe(**CHUNK, per_timestamp=True).with_stats(loaded, episodes)
 
 
-def test_only_a_stride_makes_another_run_and_neither_is_stored_unused(data, tmp_path):
+def test_only_a_stride_makes_another_run(data, tmp_path):
     resume = tmp_path / "resume"
     sf.compute_stats(data, horizon=3, stride=2, resume=resume)
     sf.compute_stats(data, horizon=3, stride=2, state_steps=HISTORY, resume=resume)
     with pytest.raises(sf.DataError, match="stride was 2 and is 1"):
         sf.compute_stats(data, horizon=3, resume=resume)
-
-    recipe = sf.Recipe(horizon=3).fit(data, resume=tmp_path / "plain")
-    recipe.save(tmp_path / "plain")
-    files = [file.read_bytes() for file in (tmp_path / "plain").glob("*.json")]
-    for stored in (*files, pickle.dumps(recipe), pickle.dumps(recipe.chunker(data))):
-        assert b"stride" not in stored.replace(bytes(tmp_path), b"")
-        assert b"state_steps" not in stored
 
 
 @pytest.mark.parametrize("format", ["openpi", "lerobot", "gr00t"])

@@ -1,13 +1,14 @@
 """The flags that the commands share, and the recipe and the keywords that they make."""
 
 import argparse
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from stepform._arguments import CONVENTIONS, EDGES, RECIPE_MODES
 from stepform._dataset.keywords import ENGINE_NAMES
-from stepform._options import OPTION_NAMES
+from stepform._options import OPTION_NAMES, OPTION_TABLE
 from stepform._recipe import Recipe, load_recipe
 from stepform.cli import parse
 
@@ -71,13 +72,6 @@ def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = Tr
     add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     add("--engine", choices=ENGINE_NAMES, default="local", help="default: local")
     add("--memory", metavar="SIZE", help="larger data is read in shards (default: 4GiB)")
-    add(
-        "--accept",
-        action=_Stated,
-        type=parse.names,
-        metavar="CAUSE",
-        help="go on in spite of a refusal that names this cause",
-    )
     add("--quiet", action="store_true", help="show no progress")
 
 
@@ -95,94 +89,43 @@ def add_stats_arguments(parser: argparse.ArgumentParser, stats: str) -> None:
     )
 
 
+# How a flag takes each kind of option.
+_KINDS: dict[str, dict[str, Any]] = {
+    "names": {"type": parse.names, "metavar": "COLUMNS"},
+    "integer": {"type": parse.integer, "metavar": "N"},
+    "number": {"type": float, "metavar": "X"},
+    "dimensions": {"type": parse.dimensions, "metavar": "0-5,7-12"},
+    "flags": {"type": parse.chosen, "metavar": "0-5"},
+    "columns": {"type": parse.numbers, "metavar": "0,2,4"},
+    "offsets": {"type": parse.offsets, "metavar": "-4,-2,0"},
+    "quantiles": {"type": parse.quantiles, "metavar": "Q,Q"},
+    "causes": {"type": parse.names, "metavar": "CAUSE"},
+    "switch": {"nargs": 0},
+}
+
+
 def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
-    """`helps` replaces the help of the options that it names."""
-    group = parser.add_argument_group("the recipe")
+    """A flag for each of a recipe's options. `helps` replaces the help of those that it names."""
+    add = functools.partial(parser.add_argument_group("the recipe").add_argument, action=_Stated)
     # Before Python 3.14, argparse takes "-4,-2,0" for a flag, since it is not one number.
     parser._negative_number_matcher = re.compile(r"-\.?\d")
-
-    def add(flag: str, text: str, **settings: object) -> None:
-        text = helps.get(flag.removeprefix("--").replace("-", "_"), text)
-        group.add_argument(flag, action=_Stated, help=text, **settings)  # type: ignore[arg-type]
-
-    add("--actions", "default: action or actions", type=parse.names, metavar="COLUMNS")
-    add(
-        "--state",
-        "default: observation.state or state, if there is one; '' reads none",
-        type=parse.names,
-        metavar="COLUMNS",
-    )
-    add("--horizon", "steps per chunk (default: 1)", type=parse.integer, default=1, metavar="H")
-    add("--first-step", "0, or negative to look back", type=parse.integer, default=0, metavar="N")
-    add(
-        "--stride",
-        "frames from step to step (default: 1)",
-        type=parse.integer,
-        default=1,
-        metavar="N",
-    )
-    add(
-        "--state-steps",
-        "the state's history, as offsets of 0 or less (default, or '': the frame's own state)",
-        type=parse.offsets,
-        metavar="-4,-2,0",
-    )
-    add("--hold-window", "hold every Nth action", type=parse.integer, default=1, metavar="N")
-    add(
-        "--delta",
-        "dimensions that subtract the state, by number or by name",
-        type=parse.dimensions,
-        metavar="0-5,7-12",
-    )
-    add(
-        "--state-index",
-        "state column of each action dimension",
-        type=parse.numbers,
-        metavar="0,2,4",
-    )
+    for row in OPTION_TABLE:
+        if row.kind != "relative":
+            text = helps.get(row.name, f"{row.meaning} Default: {row.usual}.".replace("`", ""))
+            settings = {"choices": row.choices} if row.choices else _KINDS[row.kind]
+            add("--" + row.name.replace("_", "-"), help=text, **settings)
     add(
         "--pose",
-        "a position and a rotation that are relative to the state's, such as "
-        "0:euler_xyz,to=rot6d_rows,frame=world,degrees; give it once for each",
+        help="A position and a rotation that are relative to the state's, such as "
+        "0:euler_xyz,to=rot6d_rows,frame=world,degrees. Give it once for each.",
         type=parse.pose,
         dest="relative",
         metavar="COLUMN:FORM",
     )
     add(
         "--angle",
-        "a dimension that subtracts the state and wraps, such as 5,period=360; once for each",
+        help="A dimension that subtracts the state and wraps, such as 5,period=360. Once for each.",
         type=parse.angle,
         dest="relative",
         metavar="COLUMN",
     )
-    add(
-        "--edge",
-        "what counts where a chunk runs past its episode (default: repeat; gr00t: drop)",
-        choices=EDGES,
-    )
-    add("--mode", "how values are normalized (default: mean_std)", choices=RECIPE_MODES)
-    add("--convention", "whose formula does it (default: openpi)", choices=CONVENTIONS)
-    add(
-        "--per-timestamp",
-        "give each step of the actions its own statistics",
-        nargs=0,
-        default=False,
-    )
-    add(
-        "--quantiles",
-        "the range of mode quantile (default: 0.01,0.99)",
-        type=parse.quantiles,
-        metavar="Q,Q",
-    )
-    add("--state-mode", "the state's own mode (default: --mode)", choices=RECIPE_MODES)
-    add("--state-quantiles", "the state's own range", type=parse.quantiles, metavar="Q,Q")
-    for flag, text in (
-        ("--mask", "the action dimensions that are normalized (default: all)"),
-        ("--mean-std-on", "action dimensions that take mode mean_std, whatever the rest do"),
-        ("--state-mean-std-on", "the same for the state, where --clip does not bound them"),
-    ):
-        add(flag, text, type=parse.chosen, metavar="0-5")
-    add("--eps", "in place of what the convention adds to a spread", type=float, metavar="E")
-    add("--clip", "bound normalized values to -C to C", type=float, metavar="C")
-    add("--min-spread", "a cell with less spread normalizes to 0", type=float, metavar="S")
-    add("--pad-to", "widen actions and state with zeros", type=parse.integer, metavar="W")

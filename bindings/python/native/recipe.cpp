@@ -1,0 +1,114 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/python/native/module.hpp"
+#include "bindings/python/native/operand.hpp"
+#include "bindings/python/native/values.hpp"
+#include "stepform/codec.hpp"
+#include "stepform/error.hpp"
+
+namespace stepform::python {
+namespace {
+
+using namespace nb::literals;
+
+Role role_named(std::string_view name) { return name == "state" ? Role::kState : Role::kActions; }
+
+/// The options under which the actions would be as this role is.
+nb::object track_values(const RecipeOptions& options, std::string_view role) {
+  RecipeOptions alike = options;
+  alike.actions = options.track(role_named(role));
+  alike.actions.columns = options.actions.columns;
+  alike.state = {options.state.columns};
+  return to_python(alike.to_value(), true);
+}
+
+template <Direction kDirection>
+nb::object run_on_state(const Codec& codec, nb::handle given) {
+  constexpr bool kEncodes = kDirection == Direction::kNormalize;
+  const Operand x = input(given, kEncodes ? "state" : "y");
+  Operand y = empty_like(x, result_dtype(x.view.dtype),
+                         kEncodes ? codec.encoded_shape(Role::kState, x.view.shape)
+                                  : codec.decoded_shape(Role::kState, x.view.shape));
+  run_released(y, [&] {
+    kEncodes ? codec.encode_state(x.view, y.view) : codec.decode_state(x.view, y.view);
+  });
+  return std::move(y.object);
+}
+
+template <Direction kDirection>
+nb::object run_on_actions(const Codec& codec, nb::handle given, nb::handle state_object,
+                          std::int64_t step) {
+  constexpr bool kEncodes = kDirection == Direction::kNormalize;
+  const Operand x = input(given, kEncodes ? "chunks" : "y");
+  Operand y = empty_like(x, result_dtype(x.view.dtype),
+                         kEncodes ? codec.encoded_shape(Role::kActions, x.view.shape, step)
+                                  : codec.decoded_shape(Role::kActions, x.view.shape, step));
+  const auto run = [&](const auto&... state) {
+    run_released(y, [&] {
+      kEncodes ? codec.encode_actions(x.view, state..., y.view, step)
+               : codec.decode_actions(x.view, state..., y.view, step);
+    });
+  };
+  state_object.is_none() || !codec.needs_state() ? run() : run(input(state_object, "state").view);
+  return std::move(y.object);
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<OptionInfo>(module, "OptionInfo")
+      .def_ro("name", &OptionInfo::name)
+      .def_ro("group", &OptionInfo::group)
+      .def_ro("kind", &OptionInfo::kind)
+      .def_ro("usual", &OptionInfo::usual)
+      .def_ro("meaning", &OptionInfo::meaning)
+      .def_ro("choices", &OptionInfo::choices);
+  module.def("option_table", &option_table);
+  module.def("causes", [] {
+    nb::dict claims;
+    for (const Cause& cause : causes()) claims[cause.name] = cause.claim;
+    return claims;
+  });
+  nb::class_<RecipeOptions>(module, "Options")
+      .def("__init__",
+           [](RecipeOptions* self, const nb::dict& values) {
+             new (self) RecipeOptions(RecipeOptions::from_value(to_value(values)));
+           })
+      .def("values", [](const RecipeOptions& self) { return to_python(self.to_value(), true); })
+      .def("track", &track_values)
+      .def("differences", &RecipeOptions::differences)
+      .def("normalizer", [](const RecipeOptions& self, std::string_view role,
+                            const nb::dict& fields, std::int64_t width, bool holds_constants) {
+        return self.normalizer(role_named(role), to_norm_stats(fields), width, holds_constants);
+      });
+}
+
+}  // namespace
+
+void bind_recipe(nb::module_& module) {
+  bind_options(module);
+  module.def("is_statistic", &is_statistic);
+  module.def("statistics_checksum",
+             [](nb::handle entries) { return statistics_checksum(to_value(entries)); });
+  module.def("fit_checksum", [](nb::handle recipe) { return fit_checksum(to_value(recipe)); });
+  module.attr("RECIPE_VERSION") = Recipe::kVersion;
+  nb::class_<Recipe>(module, "Recipe")
+      .def("__init__",
+           [](Recipe* self, const nb::dict& fields) {
+             new (self) Recipe(Recipe::from_value(to_value(fields)));
+           })
+      .def("fields", [](const Recipe& self) { return to_python(self.to_value(), false); })
+      .def("normalizer", [](const Recipe& self, std::string_view role) {
+        return self.normalizer(role_named(role));
+      });
+  nb::class_<Codec>(module, "Codec")
+      .def(nb::init<Recipe>())
+      .def("encode_state", &run_on_state<Direction::kNormalize>, "state"_a.none())
+      .def("decode_state", &run_on_state<Direction::kUnnormalize>, "y"_a.none())
+      .def("encode_actions", &run_on_actions<Direction::kNormalize>, "chunks"_a.none(),
+           "state"_a.none(), "step"_a)
+      .def("decode_actions", &run_on_actions<Direction::kUnnormalize>, "y"_a.none(),
+           "state"_a.none(), "step"_a);
+}
+
+}  // namespace stepform::python

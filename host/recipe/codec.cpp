@@ -1,0 +1,274 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "host/message.hpp"
+#include "kernels/matrix.hpp"
+#include "stepform/codec.hpp"
+
+namespace stepform {
+namespace {
+
+using host::fail;
+
+constexpr double kAnyFinite = std::numeric_limits<double>::max();
+
+Recipe servable(Recipe recipe) {
+  if (!recipe.options.delta_names.empty()) fail("delta has names, and no dataset has placed them");
+  recipe.options.check();
+  if (recipe.prepare_changes_values) {
+    refuse("prepare",
+           "this recipe was fitted to values that `prepare` had changed, so it would encode the "
+           "state and decode commands in those units, and not in the robot's",
+           recipe.options.accept);
+  }
+  return recipe;
+}
+
+bool reads_state(const Delta& delta) {
+  const auto is_relative = [](const Pose& pose) { return pose.frame != PoseFrame::kAbsolute; };
+  return std::ranges::count(delta.dimensions, true) > 0 || !delta.angles.empty() ||
+         std::ranges::any_of(delta.poses, is_relative);
+}
+
+/// With an axis of one element before its last.
+template <class AnyView>
+void add_step_axis(AnyView& view) {
+  view.shape = {1, view.shape[0]};
+  view.strides = {view.shape[1] * view.strides[0], view.strides[0]};
+}
+
+/// The element at `index` of the axis before the last.
+ConstView select_step(const ConstView& view, std::int64_t index) {
+  ConstView row = view;
+  row.data = static_cast<const char*>(view.data) + index * view.strides[-2] * size_of(view.dtype);
+  row.shape = Dims(view.shape.begin(), view.shape.end() - 1);
+  row.strides = Dims(view.strides.begin(), view.strides.end() - 1);
+  row.shape[-1] = view.shape[-1];
+  row.strides[-1] = view.strides[-1];
+  return row;
+}
+
+template <class T>
+bool all_within(const T* values, std::int64_t count, double largest) {
+  const auto bound = static_cast<T>(std::min<double>(largest, std::numeric_limits<T>::max()));
+  int outside = 0;
+#pragma omp simd reduction(| : outside)
+  for (std::int64_t i = 0; i < count; ++i) outside |= !(std::fabs(values[i]) <= bound);
+  return outside == 0;
+}
+
+/// The place and the value of the first element of a dense view that is NaN or beyond `largest`.
+std::optional<std::pair<Dims, double>> first_beyond(const ConstView& view, double largest) {
+  const std::int64_t size = view.size();
+  if (view.dtype == DType::kFloat32
+          ? all_within(static_cast<const float*>(view.data), size, largest)
+          : view.dtype == DType::kFloat64 &&
+                all_within(static_cast<const double*>(view.data), size, largest)) {
+    return std::nullopt;
+  }
+  const kernels::Matrix row{view.data, view.dtype, size, size};
+  for (std::int64_t i = 0; i < size; ++i) {
+    const auto value = row.at<double>(0, i);
+    if (std::fabs(value) <= largest) continue;
+    Dims place = view.shape;
+    for (int axis = 0; axis < view.rank(); ++axis) {
+      place[axis] = i / dense_strides(view.shape)[axis] % view.shape[axis];
+    }
+    return std::pair{place, value};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Codec::Codec(Recipe recipe, const Context& context)
+    : recipe_(servable(std::move(recipe))),
+      context_(context),
+      needs_state_(reads_state(recipe_.options.delta)),
+      actions_(prepare(Role::kActions)) {
+  if (recipe_.state.width > 0) state_ = prepare(Role::kState);
+}
+
+Codec::Track Codec::prepare(Role role) const {
+  const RecipeOptions& options = recipe_.options;
+  const TrackOptions own = options.track(role);
+  const std::int64_t width = recipe_.fitted(role).width;
+  const bool is_bounded = role == Role::kState && own.mode != Scaling::kIdentity &&
+                          std::ranges::count(options.accept, "large_state") == 0;
+  const Delta delta = role == Role::kActions ? options.delta : Delta{};
+  Track track{recipe_.normalizer(role),
+              delta,
+              stepform::stored_width(delta, width),
+              width,
+              std::max(width, own.pad_to.value_or(0)),
+              is_bounded ? kLargestState : kAnyFinite};
+  model_width(delta, track.stored_width, recipe_.state.width);
+
+  // Calls on no chunks make every table, and check the statistics against the horizon.
+  const std::int64_t steps = role == Role::kActions ? options.window.horizon : 1;
+  for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+    const auto none = [&](const Dims& shape) {
+      return View(nullptr, dtype, shape, context_.device);
+    };
+    std::optional<ConstView> state;
+    if (reads_state(delta)) state = none({0, recipe_.state.width});
+    const View stored = none({0, steps, track.stored_width});
+    const View encoded = none({0, steps, track.padded_width});
+    track.normalizer.encode(stored, state, delta, encoded, 0, context_);
+    track.normalizer.decode(encoded, state, delta, stored, 0, context_);
+  }
+  return track;
+}
+
+const Codec::Track& Codec::track(Role role) const {
+  if (role == Role::kActions) return actions_;
+  if (!state_) fail("this recipe has no state");
+  return *state_;
+}
+
+std::int64_t Codec::stored_width(Role role) const {
+  return role == Role::kActions ? actions_.stored_width : recipe_.state.width;
+}
+
+Dims Codec::without_padded_steps(Role role, Dims shape, std::int64_t step) const {
+  if (role == Role::kState) return shape;
+  const std::int64_t horizon = recipe_.options.window.horizon;
+  if (step < 0 || step >= horizon) fail("step must be from 0 to ", horizon - 1, ", not ", step);
+  if (shape.rank() > 1) {
+    shape[-2] = std::min(shape[-2], horizon - step);
+  } else if (recipe_.options.actions.per_timestamp) {
+    fail("the actions must be chunks [..., steps, width], not of shape ", shape);
+  }
+  return shape;
+}
+
+Dims Codec::encoded_shape(Role role, const Dims& stored, std::int64_t step) const {
+  const Track& own = track(role);
+  if (stored.rank() == 0 || stored[-1] != own.stored_width) {
+    fail(role == Role::kState ? "state has" : "the chunks have", " shape ", stored,
+         ", but the robot's ", role == Role::kState ? "state has" : "actions have", " width ",
+         own.stored_width, ": give what is recorded, not encoded or padded");
+  }
+  Dims shape = without_padded_steps(role, stored, step);
+  shape[-1] = own.padded_width;
+  return shape;
+}
+
+Dims Codec::decoded_shape(Role role, const Dims& y, std::int64_t step) const {
+  const Track& own = track(role);
+  if (y.rank() == 0 || y[-1] < own.model_width) {
+    fail("y has shape ", y, ", but the ", role == Role::kState ? "state has" : "actions have",
+         " width ", own.model_width);
+  }
+  Dims shape = without_padded_steps(role, y, step);
+  shape[-1] = own.stored_width;
+  return shape;
+}
+
+/// Only the number of axes tells a history from one state: its length may equal the horizon.
+std::optional<ConstView> Codec::present_state(const ConstView* state, const Dims& chunks) const {
+  if (!needs_state_) return std::nullopt;
+  if (state == nullptr) fail("this recipe's actions are relative to the state: give the robot's");
+  encoded_shape(Role::kState, state->shape);
+  if (state->rank() == std::max(chunks.rank() - 1, 1)) return *state;
+
+  const std::vector<std::int64_t>& history = recipe_.options.window.state_steps;
+  if (history.empty() || state->rank() != chunks.rank() || state->rank() < 2 ||
+      state->shape[-2] != std::ssize(history)) {
+    fail<DataError>(
+        "state has shape ", state->shape, ", but the chunks have shape ", chunks,
+        ": for each chunk [steps, width], give one state [S]",
+        history.empty() ? "" : host::message(" or a history [", history.size(), ", S]"));
+  }
+  const auto present = std::ranges::find(history, 0);
+  if (present == history.end()) {
+    fail(
+        "the actions are relative to the present state, which state_steps leaves out: give that "
+        "one state for each chunk, in place of the history");
+  }
+  return select_step(*state, present - history.begin());
+}
+
+void Codec::run(Role role, Direction direction, ConstView input, const ConstView* state, View out,
+                std::int64_t step, void* stream) const {
+  const Track& own = track(role);
+  const bool encodes = direction == Direction::kNormalize;
+  const bool gives_commands = !encodes && role == Role::kActions;
+  if (!encodes && !is_floating(input.dtype)) {
+    fail<DataError>("y must hold a model's floating-point output, not ", input.dtype);
+  }
+  if (gives_commands && input.dtype < DType::kFloat32) {
+    fail<DTypeError>("commands in ", input.dtype, " would be rounded: convert y to float32");
+  }
+  const Dims shape =
+      encodes ? encoded_shape(role, input.shape, step) : decoded_shape(role, input.shape, step);
+  if (out.shape != shape) fail("out must have shape ", shape, ", not ", out.shape);
+  const auto present = role == Role::kActions ? present_state(state, input.shape) : std::nullopt;
+
+  View rows = out;
+  if (input.rank() == 1) {
+    add_step_axis(input);
+    add_step_axis(rows);
+  }
+  input.shape[-2] = rows.shape[-2];
+  const bool is_one_chunk = rows.size() <= rows.shape[-2] * rows.shape[-1];
+  const Context context{context_.device, stream, is_one_chunk ? 1 : context_.threads};
+  if (encodes) {
+    own.normalizer.encode(input, present, own.delta, rows, step, context);
+  } else {
+    own.normalizer.decode(input, present, own.delta, rows, step, context);
+  }
+
+  if (context_.device.is_cuda()) return;
+  const auto found = first_beyond(out, encodes ? own.largest : kAnyFinite);
+  if (!found) return;
+  const auto& [place, value] = *found;
+  if (std::isfinite(value)) {
+    const std::vector<std::string>& names = recipe_.state.names;
+    refuse("large_state",
+           host::message("state", place,
+                         place[-1] < std::ssize(names) ? " (" + names[place[-1]] + ")" : "",
+                         " encodes to ", value,
+                         ", far outside what the model was trained on: "
+                         "check its units, or set clip or min_spread"),
+           {});
+  }
+  fail<DataError>(gives_commands ? "command" : "result", place, " is ", value, ": ",
+                  !encodes               ? "the model's output"
+                  : role == Role::kState ? "the state"
+                                         : "the chunk",
+                  present ? " or the state" : "", " holds NaN or infinity",
+                  own.delta.poses.empty() ? "" : ", or a rotation that cannot be read");
+}
+
+void Codec::encode_state(const ConstView& state, const View& out, void* stream) const {
+  run(Role::kState, Direction::kNormalize, state, nullptr, out, 0, stream);
+}
+
+void Codec::decode_state(const ConstView& y, const View& out, void* stream) const {
+  run(Role::kState, Direction::kUnnormalize, y, nullptr, out, 0, stream);
+}
+
+void Codec::encode_actions(const ConstView& chunks, const ConstView& state, const View& out,
+                           std::int64_t step, void* stream) const {
+  run(Role::kActions, Direction::kNormalize, chunks, &state, out, step, stream);
+}
+
+void Codec::decode_actions(const ConstView& y, const ConstView& state, const View& out,
+                           std::int64_t step, void* stream) const {
+  run(Role::kActions, Direction::kUnnormalize, y, &state, out, step, stream);
+}
+
+void Codec::encode_actions(const ConstView& chunks, const View& out, std::int64_t step,
+                           void* stream) const {
+  run(Role::kActions, Direction::kNormalize, chunks, nullptr, out, step, stream);
+}
+
+void Codec::decode_actions(const ConstView& y, const View& out, std::int64_t step,
+                           void* stream) const {
+  run(Role::kActions, Direction::kUnnormalize, y, nullptr, out, step, stream);
+}
+
+}  // namespace stepform

@@ -1,0 +1,230 @@
+// The one table of a recipe's options. Keywords, flags, the file's fields and the manual follow it.
+
+#include <algorithm>
+#include <cmath>
+
+#include "host/recipe/fields.hpp"
+#include "stepform/recipe.hpp"
+
+namespace stepform {
+namespace {
+
+using host::read;
+using host::read_field;
+using host::write;
+
+// Options that are not one field each, or whose empty list is written as a null.
+template <class Options>
+struct DeltaDimensions {
+  Options& options;
+};
+template <class Options>
+struct PosesAndAngles {
+  Options& options;
+};
+template <class List>
+struct OrNone {
+  List& list;
+};
+
+/// Calls `row(info, field)` for each option. A `state_` twin is the same row on the other track.
+template <class Options, class Row>
+void for_each_option(Options& o, const Row& row) {
+  row({"actions", "columns", "names", "`action` or `actions`",
+       "The column of the actions, or several to lay side by side."},
+      o.actions.columns);
+  row({"state", "columns", "names", "`observation.state` or `state`",
+       "The same for the state. An empty list reads none."},
+      o.state.columns);
+
+  row({"horizon", "chunk", "integer", "1", "The steps in a chunk."}, o.window.horizon);
+  row({"first_step", "chunk", "integer", "0",
+       "Where the chunk starts, counted from its frame: 0, or negative to look back."},
+      o.window.first_step);
+  row({"stride", "chunk", "integer", "1", "The frames from one step to the next."},
+      o.window.stride);
+  row({"hold_window", "chunk", "integer", "1",
+       "Hold every Nth action for N frames, as game logs need."},
+      o.window.hold_window);
+  row({"delta", "chunk", "dimensions", "none",
+       "The dimensions that subtract the state, by place or by name."},
+      DeltaDimensions<Options>{o});
+  row({"state_index", "chunk", "columns", "that of its name, else its own",
+       "For each action dimension, the state column that it subtracts."},
+      OrNone<std::remove_reference_t<decltype((o.delta.state_index))>>{o.delta.state_index});
+  row({"relative", "chunk", "relative", "none",
+       "Poses and angles, which a subtraction gets wrong."},
+      PosesAndAngles<Options>{o});
+  row({"state_steps", "chunk", "offsets", "none", "A history of states, as offsets of 0 or less."},
+      OrNone<std::remove_reference_t<decltype((o.window.state_steps))>>{o.window.state_steps});
+  row({"edge", "chunk", "choice", "`repeat`",
+       "What the statistics count where a chunk runs past its episode: every step (`repeat`), none "
+       "of that chunk (`drop`), or the steps inside (`mask`)."},
+      o.edge);
+
+  row({"mode", "scaling", "choice", "`mean_std`",
+       "Scale by the mean and std, or map a range to -1 and 1: that of two quantiles (`quantile`), "
+       "or the whole (`min_max`). `identity` leaves values as they are."},
+      o.actions.mode);
+  row({"convention", "scaling", "choice", "`openpi`",
+       "Whose formula to use. They differ in their epsilons and bounds."},
+      o.convention);
+  row({"per_timestamp", "scaling", "switch", "off",
+       "Give each step of the actions its own statistics."},
+      o.actions.per_timestamp);
+  row({"quantiles", "scaling", "quantiles", "0.01, 0.99", "The range of mode `quantile`."},
+      o.actions.quantiles);
+  row({"clip", "scaling", "number", "none", "Bound normalized values to this magnitude."},
+      o.actions.clip);
+  row({"min_spread", "scaling", "number", "none",
+       "A dimension or step that varies less than this normalizes to 0."},
+      o.actions.min_spread);
+  row({"pad_to", "scaling", "integer", "none",
+       "Widen the actions and the state with zeros, after normalizing."},
+      o.actions.pad_to);
+  row({"state_mode", "scaling", "choice", "the actions'", "The state's own mode."}, o.state.mode);
+  row({"state_quantiles", "scaling", "quantiles", "the actions'", "The state's own range."},
+      o.state.quantiles);
+  row({"mask", "scaling", "flags", "all",
+       "The action dimensions that are normalized. The others pass unchanged."},
+      o.actions.mask);
+  row({"mean_std_on", "scaling", "flags", "none",
+       "Action dimensions that take `mean_std`, whatever the mode is."},
+      o.actions.mean_std_on);
+  row({"state_mean_std_on", "scaling", "flags", "none",
+       "The same for the state, where `clip` does not bound them."},
+      o.state.mean_std_on);
+  row({"eps", "scaling", "number", "the convention's",
+       "What is added to a spread before dividing by it."},
+      o.eps);
+
+  row({"accept", "accept", "causes", "none", "Causes of refusal to overrule."}, o.accept);
+}
+
+template <class List>
+void read(const Value& value, std::string_view name, OrNone<List> field) {
+  read(value, name, field.list);
+}
+
+template <class List>
+Value write(OrNone<List> field) {
+  return host::write_unless_empty(field.list);
+}
+
+void read(const Value& value, std::string_view name, DeltaDimensions<RecipeOptions> field) {
+  const auto* list = value.as<Value::List>();
+  const Value& first = list == nullptr || list->empty() ? value : list->front();
+  if (first.as<std::string>() != nullptr) return read(value, name, field.options.delta_names);
+  read(value, name, field.options.delta.dimensions);
+}
+
+Value write(DeltaDimensions<const RecipeOptions> field) {
+  const RecipeOptions& options = field.options;
+  return options.delta_names.empty() ? host::write_unless_empty(options.delta.dimensions)
+                                     : write(options.delta_names);
+}
+
+void read(const Value& value, std::string_view name, PosesAndAngles<RecipeOptions> field) {
+  if (value.is_null()) return;
+  const auto* items = value.as<Value::List>();
+  if (items == nullptr) host::wrong_type(name, "hold poses and angles", value);
+  for (const Value& item : *items) {
+    std::string kind;
+    read(item.at("kind"), "kind", kind);
+    if (kind == "pose") {
+      Pose& pose = field.options.delta.poses.emplace_back();
+      read(item.at("at"), "at", pose.at);
+      read(item.at("rotation"), "rotation", pose.rotation);
+      read_field(item, "to", pose.to);
+      read_field(item, "frame", pose.frame);
+      read_field(item, "state_at", pose.state_at);
+      read_field(item, "state_rotation", pose.state_rotation);
+      read_field(item, "degrees", pose.degrees);
+    } else if (kind == "angle") {
+      Angle& angle = field.options.delta.angles.emplace_back();
+      read(item.at("at"), "at", angle.at);
+      read_field(item, "period", angle.period);
+      read_field(item, "state_at", angle.state_at);
+    } else {
+      host::wrong_type(name, "hold poses and angles", item.at("kind"));
+    }
+  }
+}
+
+/// By column, and with every default written out.
+Value write(PosesAndAngles<const RecipeOptions> field) {
+  Value::List items;
+  for (const Pose& pose : field.options.delta.poses) {
+    items.push_back({Value::Fields{
+        {"kind", {std::string("pose")}},
+        {"at", {pose.at}},
+        {"rotation", write(pose.rotation)},
+        {"to", write(pose.to.value_or(pose.rotation))},
+        {"frame", write(pose.frame)},
+        {"state_at", {pose.state_at.value_or(pose.at)}},
+        {"state_rotation", write(pose.state_rotation.value_or(pose.rotation))},
+        {"degrees", {pose.degrees}},
+    }});
+  }
+  for (const Angle& angle : field.options.delta.angles) {
+    items.push_back({Value::Fields{
+        {"kind", {std::string("angle")}},
+        {"at", {angle.at}},
+        {"period", {angle.period}},
+        {"state_at", {angle.state_at.value_or(angle.at)}},
+    }});
+  }
+  std::ranges::sort(items, {}, [](const Value& item) { return *item.at("at").as<std::int64_t>(); });
+  return {std::move(items)};
+}
+
+template <class T>
+std::vector<std::string> choices_of(const T& field) {
+  if constexpr (host::Choice<T>) {
+    const auto names = host::names_of(field);
+    return {names.begin(), names.end()};
+  } else if constexpr (requires { field.has_value(); }) {
+    return choices_of(typename T::value_type{});
+  } else {
+    return {};
+  }
+}
+
+}  // namespace
+
+std::vector<OptionInfo> option_table() {
+  std::vector<OptionInfo> table;
+  const RecipeOptions usual;
+  for_each_option(usual, [&](OptionInfo info, const auto& field) {
+    info.choices = choices_of(field);
+    table.push_back(std::move(info));
+  });
+  return table;
+}
+
+RecipeOptions RecipeOptions::from_value(const Value& value) {
+  if (value.as<Value::Fields>() == nullptr) host::wrong_type("options", "have names", value);
+  RecipeOptions options;
+  for_each_option(options, [&](const OptionInfo& info, auto&& field) {
+    if (const Value* given = value.find(info.name)) read(*given, info.name, field);
+  });
+  const Value* history = value.find("state_steps");
+  if (history != nullptr && !history->is_null() && options.window.state_steps.empty()) {
+    host::fail("state_steps must not be empty: None gives the frame's own state");
+  }
+  if (options.actions.clip == HUGE_VAL) options.actions.clip.reset();  // JSON has no infinity.
+  std::ranges::sort(options.accept);
+  options.accept.erase(std::ranges::unique(options.accept).begin(), options.accept.end());
+  options.check();
+  return options;
+}
+
+Value RecipeOptions::to_value() const {
+  Value::Fields fields;
+  for_each_option(*this, [&](const OptionInfo& info, const auto& field) {
+    fields.emplace_back(info.name, write(field));
+  });
+  return {std::move(fields)};
+}
+
+}  // namespace stepform

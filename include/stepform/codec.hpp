@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "stepform/context.hpp"
+#include "stepform/export.hpp"
+#include "stepform/normalizer.hpp"
+#include "stepform/recipe.hpp"
+#include "stepform/view.hpp"
+
+namespace stepform {
+
+/// A recipe made ready for one device. Safe to share between threads.
+///
+/// On float32 or float64, a call is one kernel, and on one chunk it allocates nothing, takes no
+/// lock and starts no thread. Inputs have any strides and leading axes. Each `out` is dense, has
+/// the input's floating dtype, and has the shape that `encoded_shape` or `decoded_shape` gives.
+///
+/// On the host, a call whose result is not finite throws `DataError`, and `out` must not be used. A
+/// GPU is never waited for, so there such a result is NaN. `stream` is a `cudaStream_t`.
+class STEPFORM_API Codec {
+ public:
+  /// No held-out state of the real datasets that were tried encodes beyond 53.
+  static constexpr double kLargestState = 1000;
+
+  /// Throws `DataError` for a recipe whose `prepare` changed values, unless it accepts that.
+  explicit Codec(Recipe recipe, const Context& context = {});
+
+  const Recipe& recipe() const { return recipe_; }
+  /// The dimensions of a role as the robot has them, or 0 for a state that there is not.
+  std::int64_t stored_width(Role role) const;
+  /// Whether the actions are relative to the state.
+  bool needs_state() const { return needs_state_; }
+
+  /// The shape of a result, from that of the input. Both throw if the input does not fit. Steps
+  /// past the horizon, and columns past the recipe's, are a model's padding, and are cut.
+  Dims encoded_shape(Role role, const Dims& stored, std::int64_t step = 0) const;
+  Dims decoded_shape(Role role, const Dims& y, std::int64_t step = 0) const;
+
+  /// A robot's state `[..., S]` as the model saw states in training. Each row is encoded alone. On
+  /// the host, one that encodes beyond `kLargestState` is refused, unless the recipe accepts that.
+  void encode_state(const ConstView& state, const View& out, void* stream = nullptr) const;
+  void decode_state(const ConstView& y, const View& out, void* stream = nullptr) const;
+
+  /// Chunks `[..., steps, width]` as they are stored, to what a `Chunker` gives. Their first row is
+  /// step `step`. `state` is the robot's own: one `[..., S]` for each chunk, or with `state_steps`
+  /// its history `[..., K, S]`.
+  void encode_actions(const ConstView& chunks, const ConstView& state, const View& out,
+                      std::int64_t step = 0, void* stream = nullptr) const;
+  /// A model's chunks to commands. `y` is float32 or float64, since half precision rounds commands.
+  void decode_actions(const ConstView& y, const ConstView& state, const View& out,
+                      std::int64_t step = 0, void* stream = nullptr) const;
+
+  /// The same, for actions that are not relative to the state.
+  void encode_actions(const ConstView& chunks, const View& out, std::int64_t step = 0,
+                      void* stream = nullptr) const;
+  void decode_actions(const ConstView& y, const View& out, std::int64_t step = 0,
+                      void* stream = nullptr) const;
+
+ private:
+  struct Track {
+    Normalizer normalizer;
+    Delta delta;
+    std::int64_t stored_width;
+    std::int64_t model_width;
+    std::int64_t padded_width;
+    double largest;  ///< Of an encoded value.
+  };
+
+  Track prepare(Role role) const;
+  const Track& track(Role role) const;
+  Dims without_padded_steps(Role role, Dims shape, std::int64_t step) const;
+  std::optional<ConstView> present_state(const ConstView* state, const Dims& chunks) const;
+  void run(Role role, Direction direction, ConstView input, const ConstView* state, View out,
+           std::int64_t step, void* stream) const;
+
+  Recipe recipe_;
+  Context context_;
+  bool needs_state_;
+  Track actions_;
+  std::optional<Track> state_;
+};
+
+}  // namespace stepform
