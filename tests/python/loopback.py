@@ -17,9 +17,14 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
         elif (fault := faults.pop()) != "reset":
             self.send_error(fault)
 
+    def send_header(self, keyword, value):
+        if keyword not in self.server.untold:
+            super().send_header(keyword, value)
+
     def copyfile(self, source, output):
         contents = source.read()
-        if self.path.endswith(self.server.cut or "\0"):
+        if self.path.endswith(self.server.cut or "\0") and self.server.cuts_left:
+            self.server.cuts_left -= 1
             contents = contents[: len(contents) // 2]
         if not self.path.endswith(("/", ".json")):
             self.server.downloads.append(self.path)
@@ -37,6 +42,8 @@ def serving(folder):
         server.signature = ""  # The query that every GET must have.
         server.faults = {}  # By a path's ending: the next GETs' statuses, or "reset" to hang up.
         server.cut = None  # The ending of the paths whose files break off halfway.
+        server.cuts_left = 99
+        server.untold = ()  # The headers that are left out.
         server.downloads = []  # The paths that were sent, less listings and JSON.
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server

@@ -1,6 +1,7 @@
 """Past each limit comes a clear refusal, in a process with little memory and time."""
 
 import json
+import os
 import pickle
 import resource
 import subprocess
@@ -36,7 +37,7 @@ def assert_refused(cases, folder):
         input="\n".join(cases),
         text=True,
         cwd=folder,
-        env={"OMP_NUM_THREADS": "1"},
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
         preexec_fn=cap,
     )
     for (call, message), line in zip(cases.items(), printed.splitlines(), strict=True):
@@ -145,3 +146,45 @@ def test_a_long_pickle_that_shares_its_parts_loads(protocol, tmp_path):
         pickle.dumps([frame | {"t": t} for t in range(3000)], protocol)
     )
     assert sf.read_episodes(tmp_path / "a.pkl").actions.shape == (3000, 3)
+
+
+def test_small_files_that_declare_much(tmp_path):
+    import pyarrow as pa
+
+    import recordings_on_disk as disk
+    from datasets_on_disk import write
+
+    for name in ("action", "terminals", "dones", "unused"):
+        with disk.h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            file.create_dataset(name, (10**12,), "f4", chunks=(1024,))
+            if name != "action":
+                file["action"] = np.ones(6)
+    for name, ends, array in (
+        ("rows", 10**12, "data/action"),
+        ("ends", 6, "meta/episode_ends"),
+        ("unused", 6, "data/other"),
+        ("end", 10**10, None),
+    ):
+        contents = {"data/action": np.ones(6), "data/other": [1], "meta/episode_ends": [ends]}
+        store = disk.write_zarr(tmp_path / f"{name}.zarr", contents)
+        if array:
+            disk.edit_metadata(store / array / ".zarray", shape=[10**12])
+    row = pa.ListArray.from_arrays([0, 10**5], np.zeros(10**5, np.float32))
+    write({"action": row}, tmp_path / "wide.parquet")
+    cases = {
+        "action.h5": "'action' declares 1,000,000,000,000 rows",
+        "terminals.h5": "'terminals' declares",
+        "dones.h5": "accepted",
+        "unused.h5": "accepted",
+        "rows.zarr": "'data/action' declares",
+        "ends.zarr": "'meta/episode_ends' declares",
+        "unused.zarr": "accepted",
+        "end.zarr": "has 6 rows, but 'meta/episode_ends' ends at 10000000000",
+        "wide.parquet": "has 100,000 values in 1 row(s), and a row may have at most 65536",
+    }
+    calls = (
+        "sf.compute_stats('{}', memory=500, accept=['incomplete'])",
+        "sf.compute_stats('{}', max_frames=3)",
+        "sf.write_stats('{0}', '{0}.out', format='lerobot')",
+    )
+    assert_refused({c.format(file): text for file, text in cases.items() for c in calls}, tmp_path)

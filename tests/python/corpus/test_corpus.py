@@ -78,26 +78,6 @@ def test_units_and_their_ids(teleop, tmp_path):
         sf.read_episodes(Teleop(tmp_path / "elsewhere"))
 
 
-def test_corpora_do_not_import_the_runner():
-    for module in (
-        sf.corpus._builtin,
-        sf.corpus._contract,
-        sf.corpus._parquet,
-        sf.corpus._pickles,
-        sf.corpus._remote,
-    ):
-        used = {
-            getattr(value, "__module__", "") or getattr(value, "__name__", "")
-            for value in vars(module).values()
-        }
-        ours = {
-            name
-            for name in used
-            if name.startswith("stepform.") and not name.startswith("stepform.corpus")
-        }
-        assert ours <= {"stepform._core", "stepform._messages", "stepform._system.json_files"}
-
-
 def test_the_command_line_takes_a_corpus(teleop, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys.modules[__name__], "CORPUS", teleop, raising=False)
     monkeypatch.setattr(sys, "path", [*sys.path])

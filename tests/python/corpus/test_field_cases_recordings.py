@@ -1,4 +1,4 @@
-"""HDF5 and Zarr as people really save them. Any warning that is not expected fails."""
+"""HDF5 and Zarr as people really save them."""
 
 import fcntl
 import os
@@ -20,7 +20,7 @@ from recordings_on_disk import (
     zarr,
     zipped,
 )
-from reference import assert_equal
+from reference import assert_equal, assert_same_statistics
 
 numcodecs = pytest.importorskip("numcodecs")
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -122,8 +122,7 @@ def test_other_columns_are_summarized_if_they_have_a_row_for_each_frame(hdf5, tm
 def test_a_state_with_one_more_row(hdf5, tmp_path, memory):
     demo = {"actions": ROWS[:5], "obs": ROWS}
     path = hdf5({f"data/demo_{n}/{name}": value for name, value in demo.items() for n in (0, 1)})
-    with pytest.warns(UserWarning, match="'data/demo_0/obs' has 6 rows.*after the last action"):
-        stats = sf.compute_stats(path, state="obs", memory=memory)["state"]
+    stats = sf.compute_stats(path, state="obs", memory=memory)["state"]
     assert_equal(stats.max, ROWS[4])
     refused(path, "'data/demo_0/actions' has 5 rows, and .* has 6", actions="obs", state="actions")
 
@@ -151,19 +150,24 @@ def test_terminals_that_cannot_be_trusted(hdf5, flags, message):
 
 
 @pytest.mark.parametrize(
-    ("other", "warning"),
+    ("other", "offsets"),
     [
-        ({"terminals": [0, 0, 1, 1, 1, 1]}, "3 of 4 episodes have one frame"),
-        ({"terminals": [0, 0, 0, 0, 1, 1]}, "1 of 2 episodes have one frame"),
-        ({"actions": np.zeros((3, 50, 7))}, r"\[3, 50, 7\].*frames of one episode"),
-        ({"dones": [0, 0, 1, 0, 0, 1]}, "'dones'.*read as one episode"),
-        ({"episode_index": [0, 0, 0, 1, 1, 1]}, "'episode_index'.*read as one episode"),
-        ({"episode_lengths": [3, 3]}, "'episode_lengths'"),
+        ({"terminals": [0, 1, 1, 0, 1, 1], "timeouts": [0, 0, 1, 0, 0, 1]}, [0, 3, 6]),
+        ({"terminals": [1, 1, 0, 0, 0, 0], "timeouts": [0, 0, 1, 0, 0, 0]}, [0, 3, 6]),
+        ({"terminals": [0, 0, 1, 1, 1, 1]}, [0, 6]),
+        ({"dones": [0, 1, 1, 0, 0, 1]}, [0, 3, 6]),
+        ({"episode_index": [4, 4, 7, 7, 7, 7]}, [0, 2, 6]),
+        ({"traj_id": [0, 0, 0, 0, 1, 1]}, [0, 4, 6]),
     ],
+    ids=str,
 )
-def test_boundaries_that_are_probably_not_meant(hdf5, other, warning):
-    with pytest.warns(UserWarning, match=warning):
-        sf.read_episodes(hdf5({"actions": ROWS} | other))
+def test_flags_and_numbers_divide_flat_arrays(hdf5, other, offsets):
+    found = sf.read_episodes(path := hdf5({"actions": ROWS} | other))
+    assert_equal(found.offsets, offsets)
+    last = sf.read_episodes(path, episodes=found.episode_index[-1:])
+    assert_equal(last.actions, ROWS[offsets[-2] :])
+    streamed = sf.compute_stats(path, horizon=3, memory=2000)
+    assert_same_statistics(streamed, sf.compute_stats(found, horizon=3))
 
 
 def test_one_episode_may_say_that_it_is_done(hdf5):
@@ -185,13 +189,6 @@ def test_one_episode_may_say_that_it_is_done(hdf5):
 )
 def test_episode_ends_that_cannot_be_right(store, ends, message):
     refused(store({"meta/episode_ends": ends}), message)
-
-
-@held_or_streamed
-def test_episode_ends_that_stop_short(store, memory):
-    with pytest.warns(UserWarning, match="has 6 rows, but .* ends at 5.*left out"):
-        stats = sf.compute_stats(store({"meta/episode_ends": [2, 5]}), memory=memory)
-    assert_equal(stats["actions"].max, ROWS[4])
 
 
 def test_empty_episodes_keep_their_numbers(hdf5, store):
@@ -221,11 +218,6 @@ def test_demos_that_do_not_agree(hdf5, other, message):
     refused(hdf5({"data/demo_0/actions": ROWS} | other), message)
 
 
-def test_a_group_that_is_not_a_demo(hdf5):
-    with pytest.warns(UserWarning, match="'data/demo_0_flipped'. Only groups that are called"):
-        sf.read_episodes(hdf5({"data/demo_0/actions": ROWS, "data/demo_0_flipped/actions": ROWS}))
-
-
 def test_an_unknown_layout_lists_what_is_there(hdf5, store):
     path = hdf5({"traj_0/actions": ROWS, "traj_0/obs": ROWS, "traj_0/loop": h5py.SoftLink("/")})
     refused(path, r"layout is unknown.*it holds traj_0/actions \[6, 2\], traj_0/obs")
@@ -236,21 +228,12 @@ def test_an_unknown_layout_lists_what_is_there(hdf5, store):
 # Files that are not whole
 
 
-def test_an_array_that_was_never_filled(tmp_path):
-    for chunks in (None, (2, 2)):
-        with h5py.File(tmp_path / "a.h5", "w") as file:
-            array = file.create_dataset("action", (6, 2), "f4", chunks=chunks)
-            array[: 2 if chunks else 0] = 1
-        with pytest.warns(UserWarning, match="parts of 'action' were never stored"):
-            sf.read_episodes(tmp_path)
-
-
-@held_or_streamed
-def test_a_chunk_that_is_missing(store, memory):
-    path = store({})
-    (path / "data/action/1.0").unlink()
-    with pytest.warns(UserWarning, match="parts of 'data/action' were never stored"):
-        sf.compute_stats(path, memory=memory)
+def test_format_3_leaves_out_chunks_of_fill_values(store):
+    path = store({"data/state": ROWS}, version=3)
+    (path / "data/action/c/1/0").unlink()
+    assert_equal(sf.read_episodes(path).actions[4:], np.zeros((2, 2)))
+    (path / "data/state/c/1/0").unlink()
+    refused(path, "were never stored")
 
 
 @pytest.mark.parametrize("codec", ["blosc", "zstd", "gzip", "lz4", None])
@@ -264,9 +247,10 @@ def test_a_chunk_that_is_cut(store, random, codec, left):
     refused(path, "'data/action' cannot be decoded")
 
 
-def test_a_copy_without_hidden_files(store):
-    path = store({"data/state": ROWS})
-    (path / "data/state/.zarray").unlink()
+@pytest.mark.parametrize(("version", "metadata"), [(2, ".zarray"), (3, "zarr.json")])
+def test_an_array_with_no_metadata(store, version, metadata):
+    path = store({"data/state": ROWS}, version=version)
+    (path / "data/state" / metadata).unlink()
     refused(path, "'data/state' has no .zarray")
 
 

@@ -110,7 +110,7 @@ def test_scalar_columns_per_episode(tmp_path):
         ),
         ([{"action": [1]}, {"other": 1}], "'action', row 1: a value is missing"),
         ([{"action": [1]}, 7], "record 1: this is a int"),
-        ({"action": np.ones((3, 2)), "state": np.ones((4, 2))}, "the columns differ in length"),
+        ({"action": np.ones((3, 2)), "state": np.ones((5, 2))}, "the columns differ in length"),
         ("text", "this holds a str"),
     ],
 )
@@ -155,3 +155,9 @@ def test_real_pickles(real_data):
         sf.DataError, match="no column 'action' or 'actions'; the columns are full_image"
     ):
         sf.read_episodes(folder / "sample_libero_spatial_observation.pkl")
+
+
+@pytest.mark.parametrize("row", [(), (2,)])
+def test_the_state_after_the_last_action_is_left_out(tmp_path, row):
+    records = [{"action": np.ones((n, *row)), "state": np.arange(n + 1)} for n in (3, 2)]
+    assert_equal(sf.read_episodes(dump(tmp_path / "a.pkl", records)).state[:, 0], [0, 1, 2, 0, 1])

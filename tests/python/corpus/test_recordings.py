@@ -1,6 +1,7 @@
-"""HDF5 and Zarr are corpora like any other. Any warning that is not expected fails."""
+"""HDF5 and Zarr are corpora like any other."""
 
 import os
+import pickle
 import shutil
 import sys
 import tracemalloc
@@ -150,18 +151,34 @@ def test_patterns(tmp_path):
         sf.read_episodes(tmp_path / "*.h5")
 
 
-def test_a_folder_gives_one_kind_and_says_so(tmp_path):
-    def frames(passed_over):
-        with pytest.warns(UserWarning, match=f"also holds {passed_over}"):
-            return sf.read_episodes(tmp_path).num_frames
+@pytest.mark.parametrize("writer", [write_robomimic, write_d4rl, write_replay_buffer])
+def test_the_same_episodes_in_two_files_are_refused(tmp_path, writer):
+    first = writer(tmp_path / "demo", EPISODES)
+    (tmp_path / f"latest{first.suffix}").symlink_to(first)
+    writer(tmp_path / "other", random_episodes([5, 2], seed=9))
+    assert sf.read_episodes(tmp_path, state=[]).num_episodes == 14
+    some = sf.Episodes(np.float64(EPISODES.actions[:7]), -EPISODES.state[:7], [0, 5, 7])
+    second = writer(tmp_path / "low_dim", some)
+    for source in (tmp_path, tmp_path / f"*/*{first.suffix}"):
+        with pytest.raises(sf.DataError, match=r"low_dim.* hold the same episodes.*name the files"):
+            sf.read_episodes(source, state=[])
+    assert sf.read_episodes([first, second], state=[]).num_episodes == 14
+
+
+def test_a_folder_of_several_kinds_of_recording_is_refused(tmp_path):
+    def refused(kinds):
+        with pytest.raises(sf.DataError, match=f"holds {kinds}.*name the files"):
+            sf.read_episodes(tmp_path, skip_bad=True)
 
     zipped(write_replay_buffer(tmp_path, random_episodes([2])))
     write_replay_buffer(tmp_path, random_episodes([2]))
-    assert frames(r"Zarr, such as .*buffer\.zarr\.zip") == 2
+    (tmp_path / "dataset_stats.pkl").write_bytes(pickle.dumps({"action_mean": np.ones(3)}))
+    assert sf.read_episodes(tmp_path).num_frames == 2
     write_d4rl(tmp_path, random_episodes([3]))
-    assert frames("Zarr") == 3
+    refused(r"HDF5 \(.*flat\.hdf5\) and Zarr")
+    (tmp_path / "take.pkl").write_bytes(pickle.dumps({"action": np.ones((3, 2))}))
     write_lerobot(tmp_path / "converted", random_episodes([4]))
-    assert frames("(HDF5|Zarr)") == 4
+    refused("pickle .* and HDF5 .* and Zarr .* and LeRobot")
     assert sf.read_episodes(Hdf5Corpus(tmp_path)).num_frames == 3
     assert sf.read_episodes(ZarrCorpus(tmp_path / "*.zip")).num_frames == 2
 
@@ -171,6 +188,22 @@ def test_a_file_of_another_name(tmp_path):
     with pytest.raises(sf.DataError, match=r"it is an HDF5 file.*Hdf5Corpus"):
         sf.read_episodes(path)
     assert sf.read_episodes(Hdf5Corpus(path)).actions == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "cause"),
+    [
+        ("a.npz", b"PK\x03\x04", "this kind of file is not read, as it is a zip"),
+        ("a.csv", b"action\n1\n", "this kind of file is not read: convert it"),
+        ("a.bin", pickle.dumps([]), "it is a pickle; call it"),
+        ("a.parquet", b"<!DOCTYPE html>", "cannot be read as Parquet: it is an HTML"),
+        ("a.h5", b"PAR1", "it is a Parquet file"),
+    ],
+)
+def test_a_file_of_another_kind_gets_its_true_cause(tmp_path, name, start, cause):
+    (tmp_path / name).write_bytes(start + bytes(20))
+    with pytest.raises(sf.DataError, match=f"{name}: {cause}"):
+        sf.read_episodes(tmp_path / name)
 
 
 def test_a_corpus_of_ones_own(tmp_path):
@@ -214,7 +247,7 @@ def test_a_chunk_changes_between_passes(tmp_path):
 
 
 def test_a_large_flat_file_streams_in_blocks(tmp_path, random, monkeypatch):
-    monkeypatch.setattr("stepform.corpus._recordings.hdf5._File.block_bytes", 1 << 18)
+    monkeypatch.setattr("stepform.corpus._hdf5_store._File.block_bytes", 1 << 18)
     rows = 200_000
     actions, state = random.standard_normal((2, rows, 8))
     with h5py.File(tmp_path / "flat.h5", "w") as file:

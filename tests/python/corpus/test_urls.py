@@ -1,18 +1,21 @@
-"""Sources on an HTTP server, which may fail. Any warning that is not expected fails."""
+"""Sources on an HTTP server, which may fail."""
 
+import json
+import os
 import pickle
 import subprocess
 import sys
 import traceback
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import stepform as sf
 from commands import run
 from datasets_on_disk import random_episodes, write, write_lerobot
 from reference import assert_equal
-from stepform.corpus import FileCorpus, LeRobotCorpus
+from stepform.corpus import Corpus, FileCorpus, LeRobotCorpus, Reader, Unit
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -140,11 +143,84 @@ def test_a_server_that_forbids_absent_files(server, source):
     assert values(f"{server.url}/{source}") == [0, 1]
 
 
+@pytest.mark.parametrize("page", ["<p>A report.</p>", '<html><a href="plot.png">A plot</a></html>'])
 @pytest.mark.usefixtures("robot")
-def test_a_page_in_place_of_a_listing(server, tmp_path):
-    (tmp_path / "served/robot/data/chunk-1/index.html").write_text("<p>A report.</p>")
-    with pytest.warns(UserWarning, match="chunk-1 lists no files"):
-        assert values(f"{server.url}/robot") == [0]
+def test_a_page_in_place_of_a_listing_is_refused(server, tmp_path, page):
+    (tmp_path / "served/robot/data/chunk-1/index.html").write_text(page)
+    for source in ("robot", "robot/data", "robot/data/chunk-1"):
+        with pytest.raises(sf.DataError, match=r"chunk-1: .*hidden: name the files"):
+            sf.read_episodes(f"{server.url}/{source}", skip_bad=True)
+    assert values([f"{server.url}/robot/data/chunk-{n}/x.parquet" for n in (0, 1)]) == [0, 1]
+
+
+def test_empty_folders_and_stored_listings_are_no_fault(server, tmp_path):
+    for name in ("a b/x 1", "a b/x 2"):
+        write({"action": [1.0]}, tmp_path / f"served/{name}.parquet")
+    (tmp_path / "served/empty").mkdir()
+    links = ("?C=N;O=D", "../", "/a%20b/x%201.parquet", "./x%202.parquet", "x%202.parquet")
+    page = "<title>Index of /a b</title>" + "".join(f'<a href="{link}">.</a>' for link in links)
+    (tmp_path / "served/a b/index.html").write_text(page)
+    assert values(server.url) == values(f"{server.url}/a b") == [1, 1]
+
+
+@pytest.mark.parametrize("untold", [(), ("Content-Length",), ("Content-Length", "Last-Modified")])
+@pytest.mark.parametrize("ending", ["chunk-1/x.parquet", "data/", "info.json"])
+@pytest.mark.usefixtures("robot")
+def test_what_is_cut_short_is_retried_and_never_kept(server, ending, untold):
+    server.cut, server.untold = ending, untold
+    with pytest.raises(sf.DataError, match=f"{ending}: cannot be fetched"):
+        sf.read_episodes(f"{server.url}/robot", skip_bad=True)
+    server.cuts_left = 2
+    assert values(f"{server.url}/robot", skip_bad=True) == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["a.pkl", "a.hdf5", "a.zarr.zip", "a.zarr"])
+def test_every_container_knows_when_it_is_cut_short(server, tmp_path, name):
+    import recordings_on_disk as disk
+
+    (served := tmp_path / "served").mkdir()
+    contents = {"data/action": np.arange(4.0), "meta/episode_ends": [4]}
+    (served / "a.pkl").write_bytes(pickle.dumps({"action": np.arange(4.0)}))
+    disk.write_hdf5(served / "a.hdf5", contents)
+    disk.zipped(disk.write_zarr(served / "a.zarr", contents))
+    disk.write_zarr(served / "a.zarr", contents)
+    server.cut, server.cuts_left = "action/0" if name == "a.zarr" else name, 2
+    server.cuts_left -= name == "a.zarr"  # A chunk is whole once two downloads are alike.
+    server.untold = ["Content-Length"]
+    assert values(f"{server.url}/{name}", skip_bad=True) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("size", [None, 6])
+def test_a_corpus_of_ones_own_at_a_url(server, tmp_path, size):
+    class Logs(Corpus, Reader):
+        id = label = "logs"
+        reader = property(lambda self: self)
+
+        def discover(self):
+            return [Unit("a", url=f"{server.url}/a.json", size=size)]
+
+        def read(self, path, request):
+            return [pa.table({"action": json.loads(path.read_text())})]
+
+    (tmp_path / "served").mkdir()
+    for numbers in ([1, 2], [3, 4]):
+        (tmp_path / "served/a.json").write_text(json.dumps(numbers))
+        os.utime(tmp_path / "served/a.json", tuple(numbers))
+        assert values(Logs()) == numbers
+
+
+def test_a_file_with_no_version_is_never_stale(server, tmp_path):
+    server.untold = ["Last-Modified"]
+    url, resume = f"{server.url}/a.parquet", tmp_path / "resume"
+    write({"action": [1.0, 2]}, tmp_path / "served/a.parquet")
+    for _ in range(2):
+        server.downloads.clear()
+        assert sf.compute_stats(url, resume=resume, memory=300)["actions"].mean == 1.5
+        assert server.downloads == ["/a.parquet"]
+    write({"action": [3.0, 4]}, tmp_path / "served/a.parquet")
+    assert values(url) == [3, 4]
+    with pytest.raises(sf.DataError, match="has changed"):
+        sf.compute_stats(url, resume=resume, memory=300)
 
 
 @pytest.mark.parametrize("start", ["http://{}@", "http://me:{}@", "simplecache::http://{}:x@"])

@@ -140,8 +140,8 @@ def test_partitioned_tables_keep_their_own_numbering(tmp_path):
 def test_the_episodes_number_is_in_a_files_name(tmp_path):
     for number in (2, 10):
         write({"action": [float(number)]}, tmp_path / f"data/episode_{number}.parquet")
-    with pytest.warns(UserWarning, match=r"episode_10\.parquet is episode 0 to episodes"):
-        assert values(tmp_path, episodes=[0]) == [10]
+    with pytest.warns(UserWarning, match=r"episode_2\.parquet is episode 0 to episodes"):
+        assert values(tmp_path, episodes=[0]) == [2]
     lerobot(tmp_path, [], data_path="data/episode_{episode_index:d}.parquet")
     assert values(tmp_path, episodes=[2]) == [2]
 
@@ -273,20 +273,6 @@ def test_a_pickle_of_either_layout_is_refused(tmp_path, shapes):
         sf.read_episodes(path)
     read = sf.read_episodes(PickleCorpus(path, layout="episodes"))
     assert read.actions.shape == (2 * shapes["action"], 1)
-
-
-@pytest.mark.parametrize(("shape", "read_as"), [(50, "a frame"), ((1, 7), "an episode")])
-def test_a_pickle_of_an_unlikely_layout_warns(tmp_path, shape, read_as):
-    for name in "ab":
-        dump(tmp_path / f"{name}.pkl", [{"action": np.ones(shape)}] * 3)
-    _, (warning,) = warnings_of(sf.read_episodes, tmp_path)
-    assert warning.count(f"was read as {read_as}") == 2
-
-
-def test_a_pickle_with_one_more_state_than_actions_warns(tmp_path):
-    records = [{"action": np.ones(500), "state": np.ones((501, 4))}] * 2
-    with pytest.warns(UserWarning, match="was read as a frame.*layout="):
-        sf.read_episodes(dump(tmp_path / "a.pkl", records))
 
 
 def test_a_pickles_keys_settle_its_layout(tmp_path):
@@ -581,17 +567,6 @@ def test_accented_names_in_an_ascii_locale(tmp_path):
 # The same kinds, in other forms
 
 
-@pytest.mark.parametrize(
-    "path", ["episode_{}/a", "ep{}", "{}", "episode_id={}/a", "run/take{}-left"]
-)
-def test_any_number_in_a_path_that_episodes_would_miss(tmp_path, path):
-    for number in range(12):
-        write({"action": [number]}, tmp_path / f"{path.format(number)}.parquet")
-    assert len(values(tmp_path)) == 12
-    with pytest.warns(UserWarning, match="count from 0 in path order"):
-        values(tmp_path, episodes=[2])
-
-
 def test_a_partition_above_the_episodes_may_split_them(tmp_path):
     table = pa.table(
         {"action": np.arange(4.0), "episode_index": [0, 0, 1, 1], "phase": list("abab")}
@@ -599,20 +574,6 @@ def test_a_partition_above_the_episodes_may_split_them(tmp_path):
     pq.write_to_dataset(table, tmp_path, partition_cols=["phase", "episode_index"])
     with pytest.warns(UserWarning, match="are read as two episodes, though both are numbered 0"):
         values(tmp_path)
-
-
-def test_a_lone_dict_may_be_one_frame(tmp_path):
-    file = dump(tmp_path / "a.pkl", {"action": np.arange(7.0), "state": np.arange(7.0)})
-    with pytest.warns(UserWarning, match="was read as an episode"):
-        assert sf.read_episodes(file).actions.shape == (7, 1)
-    for layout, shape in (("frames", (1, 7)), ("episodes", (7, 1))):
-        assert sf.read_episodes(PickleCorpus(file, layout=layout)).actions.shape == shape
-
-
-def test_many_episodes_with_one_more_state_warn(tmp_path):
-    file = dump(tmp_path / "a.pkl", [{"actions": np.arange(30), "state": np.ones((31, 1))}] * 40)
-    with pytest.warns(UserWarning, match="was read as a frame"):
-        sf.read_episodes(file)
 
 
 @held_or_streamed

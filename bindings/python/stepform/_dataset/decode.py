@@ -147,6 +147,7 @@ class Decoder:
         request._is_settled &= by_column
         if has_adapter(corpus):
             request._named, request._beside = tuple(corpus.columns or ()), ()
+            request._is_adapted = True
         with tracing.span("stepform.decode", unit=file.id, bytes=piece.size):
             if piece.read is None:
                 path = file.local_path()

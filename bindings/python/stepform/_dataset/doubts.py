@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from stepform._messages import option
 from stepform.corpus._faults import Cause, Doubt
-from stepform.corpus._pickles import LAYOUT_ADVICE
 
 __all__ = ["Cause", "Doubt", "Doubts", "some_of"]
 
@@ -22,7 +21,6 @@ def _advice(cause: Cause) -> str:
         "add a frame_index if they are one",
         "wrapped_episode": "An episode_index of 2^63 or more is counted as that number less 2^64, "
         f"in the order of episodes and in {option('episodes')}",
-        "pickle_layout": f"A dict may be a frame or an episode: {LAYOUT_ADVICE}",
         "stand_in": "That column is pooled with the one that has the other usual name in the first "
         f"file: if they differ, name one for all files with {option('actions')} and "
         f"{option('state')}",
@@ -32,18 +30,6 @@ def _advice(cause: Cause) -> str:
         "count once; to read part of a dataset on purpose, "
         f"name its episodes with {option('episodes')}",
         "hard_link": "They are one file, which is read once: to count it twice, copy it",
-        "one_more_row": "The last row is taken for the one after the last action, and is left out",
-        "holes": "They are read as the array's fill value. Unless that is what they held, the "
-        "recording or its copy is incomplete",
-        "unclaimed_rows": "The rows after that are in no episode, and are left out. An episode's "
-        "end should be one more than its last row",
-        "other_groups": "Only groups that are called demo_N are episodes: rename it if it is one",
-        "other_boundaries": "That array seems to tell episodes apart, but the file is read as one "
-        "episode: mark the last row of each in an array 'terminals' or 'timeouts'",
-        "single_frames": "An episode ends at every row where 'terminals' or 'timeouts' is set: if "
-        "they stay set after a success, keep them only on the last row of each episode",
-        "stacked_episodes": "The first axis is read as the frames of one episode: if it counts "
-        "episodes, store the rows flat, and mark the last of each in an array 'timeouts'",
     }[cause]
 
 

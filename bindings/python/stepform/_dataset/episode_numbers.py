@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from stepform._dataset.first_rows import FirstRows
 from stepform._dataset.sources import File
 from stepform._messages import option
-from stepform.corpus._recordings.names import by_numbers
+from stepform.corpus._finding import by_numbers
 
 _EPISODE_WORD = r"(?:episode|ep|traj|trajectory|demo)(?:_?(?:id|idx|index|num|number))?"
 _EPISODE_COLUMN = re.compile(_EPISODE_WORD, re.IGNORECASE)

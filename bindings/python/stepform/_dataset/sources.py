@@ -1,65 +1,24 @@
 """Turns a `source` argument into corpora, and those into the files to read."""
 
 import dataclasses
-import functools
 import itertools
 import os
-import stat
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from stepform._arguments import Location
 from stepform._core import DataError
 from stepform._dataset.doubts import Doubt, Doubts
 from stepform._dataset.mixture import Mixture
-from stepform._system import urls
-from stepform._system.ahead import map_ahead
-from stepform._system.urls import without_secrets
-from stepform.corpus import (
-    Corpus,
-    FileCorpus,
-    Hdf5Corpus,
-    LeRobotCorpus,
-    ParquetCorpus,
-    PickleCorpus,
-    Unit,
-    ZarrCorpus,
-    ZarrReader,
-    _finding,
-    _remote,
-)
+from stepform.corpus import Corpus, LeRobotCorpus, Unit
+from stepform.corpus._builtin import corpora_at, is_built_in
 from stepform.corpus._contract import resume_id
-from stepform.corpus._recordings import zarr_folders
+from stepform.corpus._units import Stamp, local_path, measured_units
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-# These read a file in one way only. Two corpora of a user's own may each take their part of it.
-_BUILT_IN = (LeRobotCorpus, FileCorpus, ParquetCorpus, PickleCorpus, Hdf5Corpus, ZarrCorpus)
-
-
-class Stamp(NamedTuple):
-    """A local file: which one it is, by whatever path, and the state that it was in."""
-
-    device: int
-    inode: int
-    size: int
-    modified: int
-
-    @classmethod
-    def of(cls, corpus: Corpus, unit: Unit) -> "Stamp":
-        status = os.stat(path := unit.path or "")  # noqa: PTH116
-        if stat.S_ISDIR(status.st_mode) and _is_zarr_folder(corpus, unit):
-            return cls(status.st_dev, status.st_ino, *zarr_folders.size_and_version(Path(path)))
-        return cls(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
-
-
-def _is_zarr_folder(corpus: Corpus, unit: Unit) -> bool:
-    is_zip = urls.suffix(unit.url or "") == ".zip"
-    return isinstance(corpus.reader_for(unit), ZarrReader) and not is_zip
 
 
 @dataclass(frozen=True)
@@ -76,9 +35,7 @@ class File:
 
     def local_path(self) -> Path:
         """Where to read it, after downloading it if need be."""
-        if self.unit.url is not None and _is_zarr_folder(self.corpus, self.unit):
-            return zarr_folders.local_path(self.unit)
-        return _remote.local_path(self.unit)
+        return local_path(self.corpus, self.unit)
 
     def placed(self, has_own_numbering: bool) -> "File":
         """In the dataset that it has turned out to belong to."""
@@ -133,8 +90,7 @@ def _is_stream(source: object) -> bool:
     return hasattr(source, "__arrow_c_stream__")
 
 
-def _search(location: object) -> tuple[Sequence[Location], list[str]]:
-    """The LeRobot folders and the plain files at a path or URL."""
+def _as_location(location: object) -> str | os.PathLike[str]:
     if isinstance(location, Mapping):
         raise TypeError(
             "a dict is not a source: give its arrays to stepform.Episodes(actions, state), "
@@ -146,12 +102,7 @@ def _search(location: object) -> tuple[Sequence[Location], list[str]]:
         raise TypeError(
             f"a source must be a path, a corpus or an Arrow stream, not {type(location).__name__}"
         )
-    search, found = FileCorpus(location), _finding.search(location)
-    files = search._readable(found, location)
-    if not files and not found.datasets:
-        name = without_secrets(str(location))
-        raise DataError(f"{name}: found nothing to read, looking for {search.looked_for()}")
-    return found.datasets, files
+    return location
 
 
 def discover(source: object) -> Sources:
@@ -160,21 +111,18 @@ def discover(source: object) -> Sources:
     items = list(source) if isinstance(source, Iterable) and not is_single else [source]
     if not items:
         raise ValueError("source is empty")
-    plain: list[str] = []
-    roots: dict[str, Corpus] = {}
-    for item in items:
-        if not isinstance(item, Corpus) and not _is_stream(item):
-            folders, found = _search(item)
-            roots |= {corpus.id: corpus for corpus in map(LeRobotCorpus, folders)}
-            plain += found
-
-    corpora: dict[int, Corpus] = {0: FileCorpus(plain)} if plain else {}
+    plain, folders = corpora_at(
+        _as_location(item)
+        for item in items
+        if not isinstance(item, Corpus) and not _is_stream(item)
+    )
+    corpora: dict[int, Corpus] = {0: plain} if plain else {}
     given = [item for item in items if isinstance(item, Corpus)]
-    corpora |= enumerate([*(roots[key] for key in sorted(roots)), *given], start=1)
+    corpora |= enumerate([*folders, *given], start=1)
     datasets = {(0, ""): 0}
     files = []
     for place, corpus in corpora.items():
-        for unit, stamp in _measured_units(corpus):
+        for unit, stamp in measured_units(corpus):
             part, number = corpus._episode_in_path(unit) or ("", None)
             dataset = datasets.setdefault((place, part), len(datasets))
             own = None
@@ -188,38 +136,6 @@ def discover(source: object) -> Sources:
     return Sources(_each_once(files), streams)
 
 
-def _measured_units(corpus: Corpus) -> list[tuple[Unit, Stamp | None]]:
-    """With their sizes, so that a progress bar's total is known before anything is read."""
-    if not getattr(corpus, "id", "") or not getattr(corpus, "label", ""):
-        raise ValueError(f"{type(corpus).__name__} must have an id and a label")
-    units = list(corpus.discover())
-    if not units:
-        label = without_secrets(corpus.label)
-        raise DataError(f"{label}: found nothing to read, looking for {corpus.looked_for()}")
-    measured = functools.partial(_measured, corpus)
-    if all(unit.url is None for unit in units):
-        return list(map(measured, units))
-    return list(map_ahead(measured, units, threads=16, ahead=64))
-
-
-def _measured(corpus: Corpus, unit: Unit) -> tuple[Unit, Stamp | None]:
-    if unit.path is None or not _remote.is_on_disk(unit):
-        unit = (zarr_folders if _is_zarr_folder(corpus, unit) else _remote).measured(unit)
-        if (path := str(unit.url).removeprefix("file://")).startswith("/"):
-            unit = dataclasses.replace(unit, path=path)
-            return unit, Stamp.of(corpus, unit)
-        return unit, None
-    try:
-        stamp = Stamp.of(corpus, unit)
-    except OSError:
-        if not Path(unit.path).is_symlink():
-            raise
-        return unit, None  # A link to nothing is a bad file, as reading it will tell.
-    version = unit.version or str(stamp.modified)
-    # A corpus that gives versions says itself when a file has changed.
-    return unit._measured(stamp.size, version), None if unit.version else stamp
-
-
 def _each_once(files: list[File]) -> list[File]:
     """Of the paths to one file: a LeRobot folder's, else one through no link, else the first."""
 
@@ -230,7 +146,7 @@ def _each_once(files: list[File]) -> list[File]:
     paths: dict[object, list[int]] = defaultdict(list)
     for place, file in enumerate(files):
         # Some file systems give every file the inode 0.
-        is_known = file.stamp and file.stamp.inode and type(file.corpus) in _BUILT_IN
+        is_known = file.stamp and file.stamp.inode and is_built_in(file.corpus)
         paths[file.stamp if is_known else file.id].append(place)
     chosen, doubts = [], Doubts()
     for places in paths.values():

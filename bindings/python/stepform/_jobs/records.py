@@ -1,7 +1,6 @@
 """Pickled records, as they are."""
 
 import functools
-import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,14 +9,14 @@ from stepform._core import DataError
 from stepform._dataset.contents import reason
 from stepform._dataset.engines import engine_named
 from stepform._dataset.sources import discover
-from stepform.corpus import PickleCorpus, Summary, Unit, _remote
+from stepform._messages import logger
+from stepform.corpus import PickleCorpus, Summary, Unit
 from stepform.corpus._faults import is_bad_file
 from stepform.corpus._pickles import flattened, lacks
+from stepform.corpus._units import local_path
 from stepform.corpus._unpickle import load_plain
 
 Record = dict[Any, Any]
-
-logger = logging.getLogger("stepform")
 
 
 class Records:
@@ -42,7 +41,7 @@ class Records:
         self, unit: Unit, required: Sequence[str], keep: Callable[[Record], object] | None
     ) -> Iterator[Record]:
         try:
-            records = load_plain(_remote.local_path(unit), unit.name)
+            records = load_plain(local_path(PickleCorpus([]), unit), unit.name)
             if not isinstance(records, list) or not all(isinstance(r, dict) for r in records):
                 raise DataError(f"{unit.name}: this is not a list of dicts")
         except (DataError, OSError) as error:

@@ -12,9 +12,10 @@ from stepform.corpus._builtin import (
     ZarrCorpus,
 )
 from stepform.corpus._contract import NEXT_EPISODE, Corpus, Reader, Request, Summary, Unit
+from stepform.corpus._hdf5 import Hdf5Reader
 from stepform.corpus._parquet import ParquetReader
 from stepform.corpus._pickles import PickleReader
-from stepform.corpus._recordings.readers import Hdf5Reader, ZarrReader
+from stepform.corpus._zarr import ZarrReader
 
 __all__ = [
     "NEXT_EPISODE",

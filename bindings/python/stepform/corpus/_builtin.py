@@ -4,9 +4,8 @@ import glob
 import hashlib
 import os
 import re
-import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,17 +19,19 @@ from stepform._system import urls
 from stepform._system.json_files import Json, parse_json, read_within_limit
 from stepform._system.urls import without_secrets
 from stepform.corpus import _finding, _remote
+from stepform.corpus._container import Container
 from stepform.corpus._contract import Corpus, Reader, Unit
-from stepform.corpus._finding import HDF5, INFO, KINDS, PARQUET, PICKLE, ZARR, Found, Kind
-from stepform.corpus._parquet import ParquetReader
-from stepform.corpus._pickles import PickleReader
-from stepform.corpus._recordings.names import by_numbers, numbers_in
-from stepform.corpus._recordings.readers import Hdf5Reader, ZarrReader
+from stepform.corpus._finding import CONTAINERS, INFO, Found, by_numbers, numbers_in
+from stepform.corpus._hdf5 import HDF5
+from stepform.corpus._parquet import PARQUET, ParquetReader
+from stepform.corpus._pickles import PICKLE, PickleReader
 from stepform.corpus._remote import is_hidden
+from stepform.corpus._zarr import ZARR
 
+# The table's folder, any other partitions, and the episode's.
 _PARTITION = re.compile(r"(.*/)episode_index=(-?\d+)(?:\.0)?/")
+_PLAIN = (PARQUET, PICKLE)
 _PLACEHOLDER = re.compile(r"(\{[^}]*\})")
-_RECORDINGS = (HDF5, ZARR)
 
 
 def _absolute(path: str) -> str:
@@ -103,7 +104,7 @@ class LeRobotCorpus(Corpus):
 
     def discover(self) -> Iterator[Unit]:
         if self._folder is None:
-            keys = _remote.list_files(str(self._url), self._pattern().removeprefix("./").split("/"))
+            keys = _remote.matching(str(self._url), self._pattern().removeprefix("./").split("/"))
         else:
             keys = glob.glob(self._pattern(), root_dir=self._folder)  # noqa: PTH207
         for key in sorted(keys, key=lambda key: key.split("/")):
@@ -114,20 +115,20 @@ class LeRobotCorpus(Corpus):
 
 
 @dataclass(frozen=True, repr=False)
-class _Recording(Unit):
-    kind: Kind = HDF5  # A Zarr folder's name need not say it.
+class _File(Unit):
+    container: str = ""  # A folder's name need not say it.
     in_series: tuple[str, int] | None = None
 
 
 class FileCorpus(Corpus):
     """Parquet, pickle, HDF5 and Zarr files, and folders and patterns of them, local or at URLs.
 
-    A folder gives the first of those kinds that it has. `layout` is the PickleReader's.
+    A folder must hold data of just one of those kinds. `layout` is the PickleReader's.
     """
 
     id = "files"
-    reader: Reader = ParquetReader()
-    _kinds: tuple[Kind, ...] = KINDS
+    reader: Reader = PARQUET.reader
+    _containers: Sequence[Container] = CONTAINERS
 
     def __init__(
         self,
@@ -136,76 +137,53 @@ class FileCorpus(Corpus):
         layout: Literal["frames", "episodes"] | None = None,
     ) -> None:
         self._locations = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-        self._readers = {PICKLE: PickleReader(layout), HDF5: Hdf5Reader(), ZARR: ZarrReader()}
+        self._readers: dict[str, Reader] = {c.name: c.reader for c in CONTAINERS}
+        self._readers |= {PARQUET.name: self.reader, PICKLE.name: PickleReader(layout)}
         names = [without_secrets(str(location)) for location in self._locations[:3]]
         self.label = ", ".join(names) + ", ..." * (len(self._locations) > 3)
 
     def looked_for(self) -> str:
-        suffixes = (f"*{suffix}" for kind in self._kinds for suffix in kind.value)
+        suffixes = (f"*{suffix}" for container in self._containers for suffix in container.suffixes)
         return f"{', '.join(suffixes)} or {INFO}"
 
     def reader_for(self, unit: Unit) -> Reader:
-        kind = unit.kind if isinstance(unit, _Recording) else self._kind(unit.key)
-        return self.reader if kind is PARQUET else self._readers[kind]
+        if isinstance(unit, _File):
+            return self._readers[unit.container]
+        return self._readers[self._read_as(_finding.container_of(unit.key)).name]
 
-    def _kind(self, file: str) -> Kind:
+    def _read_as(self, container: Container | None) -> Container:
         """A file that was named is of the corpus's first kind, unless its suffix says another."""
-        kind = _finding.kind_of(file)
-        is_read = kind in self._kinds or (kind is PICKLE and PARQUET in self._kinds)
-        return kind if kind is not None and is_read else self._kinds[0]
+        is_read = container in self._containers or (
+            container is PICKLE and PARQUET in self._containers
+        )
+        return container if container is not None and is_read else self._containers[0]
 
     def _episode_in_path(self, unit: Unit) -> tuple[str, int] | None:
         """A table that was partitioned by `episode_index` no longer has that column."""
-        if isinstance(unit, _Recording):
-            return unit.in_series
         found = _PARTITION.match(unquote(unit.key)) if "episode_index" in unit.key else None
-        if found is None or self._kind(unit.key) is not PARQUET or abs(int(found[2])) >= 2**63:
-            return None
-        return found[1], int(found[2])
+        if found and isinstance(self.reader_for(unit), ParquetReader):
+            return (found[1], int(found[2])) if abs(int(found[2])) < 2**63 else None
+        is_recording = getattr(self.reader_for(unit), "_may_number_apart", False)
+        return unit.in_series if isinstance(unit, _File) and is_recording else None
 
     def discover(self) -> list[Unit]:
-        """In the order of their paths. Recordings come last, and there 2 comes before 10."""
-        found = dict.fromkeys(file for place in self._locations for file in self.files_at(place))
+        """In the order of their paths, where 2 comes before 10. Tables and pickles come first."""
+        found = {f: c for place in self._locations for f, c in self._files_at(place).items()}
         namesakes = Counter(
-            map(without_secrets, {urls.without_user(file) for file in found if urls.is_url(file)})
+            map(without_secrets, set(map(urls.without_user, filter(urls.is_url, found))))
         )
         # By key, so that naming a file twice reads it once.
-        files = {_key(file, namesakes): file for file in found}
-        kinds = {key: self._kind(file) for key, file in files.items()}
-        plain = [key for key in files if kinds[key] not in _RECORDINGS]
-        units = [Unit(*_fields(k, files[k])) for k in sorted(plain, key=lambda k: k.split("/"))]
-        recordings = sorted(sorted(files.keys() - plain), key=by_numbers)
-        return units + [
-            _Recording(*_fields(key, files[key]), kind=kinds[key], in_series=number)
-            for key, number in zip(recordings, numbers_in(recordings), strict=True)
-        ]
+        files = {_key(file, namesakes): (file, self._read_as(c)) for file, c in found.items()}
+        keys = sorted(sorted(files), key=lambda k: (files[k][1] not in _PLAIN, by_numbers(k)))
+        return [_unit(k, *files[k], n) for k, n in zip(keys, numbers_in(keys), strict=True)]
 
-    def files_at(self, location: Location) -> list[str]:
+    def _files_at(self, location: Location) -> dict[str, Container | None]:
         found = _finding.search(location)
-        # At a URL, the files of a LeRobot folder are files like any others.
-        inside = [f for d in found.datasets if urls.is_url(d) for f in _finding.files_under(d)]
-        return self._readable(Found([], found.files + inside, found.is_named), location)
-
-    def _readable(self, found: Found, location: Location) -> list[str]:
-        """Those of a folder's files that this corpus reads. The rest are often copies of them."""
-        if found.is_named:
-            return found.files
-        # Pickles that lie beside LeRobot folders are not data.
-        kinds = [k for k in self._kinds if k is PARQUET] if found.datasets else self._kinds
-        held = _finding.by_kind(found.files)
-        files = next(filter(None, (held[kind] for kind in kinds)), [])
-        if files is held[ZARR]:
-            unzipped = {without_secrets(file).rstrip("/") + ".zip" for file in files}
-            files = [file for file in files if without_secrets(file) not in unzipped]
-        for kind in (kind for kind in _RECORDINGS if kind in self._kinds):
-            if others := set(held[kind]).difference(files):
-                warnings.warn(
-                    f"{without_secrets(str(location))} also holds {kind.name}, such as "
-                    f"{without_secrets(min(others))}, which is not read, since it may be the same "
-                    f"data: to read it, name it, or give a pattern such as **/*{kind.value[0]}",
-                    stacklevel=2,
-                )
-        return files
+        if not found.is_named:
+            # At a URL, the files of a LeRobot folder are files like any others.
+            inside = [_finding.walk_url(str(d)) for d in found.datasets if urls.is_url(d)]
+            found = Found.joining([found, *inside])
+        return _finding.data_files(found, self._containers, location)
 
 
 def _key(file: str, namesakes: Counter[str]) -> str:
@@ -217,33 +195,53 @@ def _key(file: str, namesakes: Counter[str]) -> str:
     return key.rstrip("/")
 
 
-def _fields(key: str, file: str) -> tuple[str, str, None, str | None, str | None]:
-    """A unit's key, name, size, path and URL."""
+def _unit(key: str, file: str, container: Container, in_series: tuple[str, int] | None) -> Unit:
+    path, url = (None, file) if urls.is_url(file) else (key, None)
     name = without_secrets(file).rstrip("/")
-    return (key, name, None, None, file) if urls.is_url(file) else (key, name, None, key, None)
+    return _File(key, name, path=path, url=url, container=container.name, in_series=in_series)
 
 
 class ParquetCorpus(FileCorpus):
-    _kinds = (PARQUET,)
+    """Parquet files alone. A file that is named may have any suffix."""
+
+    _containers = (PARQUET,)
 
 
 class PickleCorpus(FileCorpus):
-    reader = PickleReader()
-    _kinds = (PICKLE,)
+    """Pickles alone. A file that is named may have any suffix."""
+
+    reader, _containers = PICKLE.reader, (PICKLE,)
 
 
-class _RecordingCorpus(FileCorpus):
-    """A recording's contents say what its layout is."""
+class Hdf5Corpus(FileCorpus):
+    """HDF5 files alone. A file that is named may have any suffix."""
 
-    def __init__(self, paths: Location | Iterable[Location]) -> None:
-        super().__init__(paths)
-
-
-class Hdf5Corpus(_RecordingCorpus):
-    reader = Hdf5Reader()
-    _kinds = (HDF5,)
+    reader, _containers = HDF5.reader, (HDF5,)
 
 
-class ZarrCorpus(_RecordingCorpus):
-    reader = ZarrReader()
-    _kinds = (ZARR,)
+class ZarrCorpus(FileCorpus):
+    """Zarr stores alone. A folder or a zip that is named may have any suffix."""
+
+    reader, _containers = ZARR.reader, (ZARR,)
+
+
+def corpora_at(locations: Iterable[Location]) -> tuple[FileCorpus | None, list[LeRobotCorpus]]:
+    """The plain files at some paths, patterns and URLs, and the LeRobot folders by path."""
+    files: list[str] = []
+    datasets: dict[str, LeRobotCorpus] = {}
+    for location in locations:
+        found = _finding.search(location)
+        own = _finding.data_files(found, CONTAINERS, location)
+        if not own and not found.datasets:
+            empty = FileCorpus(location)
+            raise DataError(
+                f"{empty.label}: found nothing to read, looking for {empty.looked_for()}"
+            )
+        files += own
+        datasets |= {corpus.id: corpus for corpus in map(LeRobotCorpus, found.datasets)}
+    return FileCorpus(files) if files else None, [datasets[key] for key in sorted(datasets)]
+
+
+def is_built_in(corpus: Corpus) -> bool:
+    """Those read a file in one way. Two corpora of a user's own may each take their part of it."""
+    return type(corpus).__module__ == __name__

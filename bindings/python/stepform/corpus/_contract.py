@@ -71,7 +71,7 @@ class Request:
 
     `select` takes a unit's column names and gives those to read, or raises if one is missing. A
     reader that drops a record for lack of a `required` field counts it in `malformed`. `episodes`
-    is a hint.
+    is a hint. `accepted` has the causes of refusals that the user has accepted.
     """
 
     name: str
@@ -86,9 +86,19 @@ class Request:
     _is_settled: bool = field(default=False, init=False, repr=False)
     # If only other columns are wanted: the actions and the state, which say what a frame is.
     _beside: Sequence[str] = field(default=(), init=False, repr=False)
+    # Whether the columns go to an adapter, and so may be wider than actions.
+    _is_adapted: bool = field(default=False, init=False, repr=False)
     # The reader's answers. It may add to the doubts until its last part.
     _doubts: list[Doubt] = field(default_factory=list, init=False, repr=False)
     _has_own_numbering: bool = field(default=False, init=False, repr=False)
+
+
+def is_optional(column: str, request: Request) -> bool:
+    """Whether a selected column may be left out if it has no number for each row.
+
+    Such a column, as `timestamp` or `done`, only helps to tell where episodes begin and end.
+    """
+    return column == "index" and column not in request._named
 
 
 class DefaultAction(str):
@@ -140,11 +150,8 @@ class Reader(ABC):
     def _read_together(
         self, paths: Sequence[str], requests: Sequence[Request]
     ) -> Iterator[Iterable[Part]]:
-        """What `read` gives of each of some files that it `_reads_together`.
-
-        It may stop early, or raise anything: `read` then does the rest, and words the error.
-        """
-        return iter(())
+        """What `read` gives, or raises, for each of some files that it `_reads_together`."""
+        return map(self.read, map(Path, paths), requests)
 
     def _known_rows(self, path: Path, name: str) -> int:
         """The unit's rows, if that takes no reading of them, and else 0."""

@@ -9,25 +9,35 @@ from stepform._core import DataError
 
 # None is a reader's own complaint, such as pyarrow's or gzip's.
 _OF_THE_FILE = (None, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.EACCES)
+# What a file is, by how it starts.
+_SIGNATURES = {
+    b"PAR1": "Parquet",
+    b"\x89HDF": "HDF5",
+    **{b"\x80%c" % protocol: "a pickle" for protocol in range(2, 6)},
+    b"PK\x03\x04": "a zip, as an .npz or a Torch file is",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x1f\x8b": "compressed with gzip",
+    b"ARROW1": "an Arrow IPC file",
+    b"<": "an HTML or XML page",
+    b"{": "JSON",
+}
+_REMEDIES = {
+    "Parquet": "a Parquet file; call it *.parquet, or give it to stepform.corpus.ParquetCorpus",
+    "HDF5": "an HDF5 file; call it *.hdf5, or give it to stepform.corpus.Hdf5Corpus",
+    "a pickle": "a pickle; call it *.pkl, or give it to stepform.corpus.PickleCorpus",
+}
 _LFS_POINTER = b"version https://git-lfs"
-_HDF5_SIGNATURE = b"\x89HDF"
+
+RETRY_SECONDS = (0.2, 1.0, 4.0)  # Before each further try of a request.
 
 Cause: TypeAlias = Literal[
     "missing_frames",
     "restarted_numbering",
     "wrapped_episode",
-    "pickle_layout",
     "frame_count",
     "stand_in",
     "absent_episodes",
     "hard_link",
-    "one_more_row",
-    "holes",
-    "unclaimed_rows",
-    "other_groups",
-    "other_boundaries",
-    "single_frames",
-    "stacked_episodes",
 ]
 
 
@@ -49,9 +59,21 @@ def is_bad_file(error: BaseException) -> bool:
 
 
 def unreadable(path: Path, name: str, kind: str, reason: object) -> DataError:
+    """The error for a file that a reader failed on, with the true cause if its start shows it."""
+    start = b""
     with suppress(OSError), path.open("rb") as file:
-        if (start := file.read(len(_LFS_POINTER))) == _LFS_POINTER:
-            reason = "it is a Git LFS pointer; fetch the data with `git lfs pull`"
-        elif start.startswith(_HDF5_SIGNATURE) and kind != "HDF5":
-            reason = "it is an HDF5 file; call it *.hdf5, or give it to stepform.corpus.Hdf5Corpus"
+        start = file.read(len(_LFS_POINTER))
+    found = next((found for begins, found in _SIGNATURES.items() if start.startswith(begins)), None)
+    if start == _LFS_POINTER:
+        reason = "it is a Git LFS pointer; fetch the data with `git lfs pull`"
+    elif found in _REMEDIES and found != kind:
+        return DataError(f"{name}: it is {_REMEDIES[found]}")
+    # A file that was named is tried as Parquet if its suffix says nothing.
+    elif start and kind == "Parquet" != found and not name.lower().endswith(".parquet"):
+        return DataError(
+            f"{name}: this kind of file is not read{f', as it is {found}' if found else ''}: "
+            "convert it to Parquet, a pickle, HDF5 or Zarr, or write a corpus for it"
+        )
+    elif found not in (None, kind) and kind != "Zarr":
+        reason = f"it is {found}"
     return DataError(f"{name}: cannot be read as {kind}: {reason}")

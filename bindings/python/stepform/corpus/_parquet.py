@@ -3,6 +3,7 @@
 import bisect
 import functools
 import io
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,12 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from stepform import _core
+from stepform.corpus._container import Container, until_failure
 from stepform.corpus._contract import Part, Reader, Request, RowGroup
 from stepform.corpus._faults import is_bad_file, unreadable
 from stepform.corpus._structs import column_names, numeric_columns, with_fields
 
 if TYPE_CHECKING:
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
 _ROWS_PER_PIECE = 1 << 15
@@ -32,15 +33,23 @@ def opened(
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    with _naming(path, name), pa.OSFile(os.fsencode(path)) as handle:
+        yield pq.ParquetFile(handle, metadata=metadata, buffer_size=buffer_size, **_OPTIONS)
+
+
+@contextmanager
+def _naming(path: str | Path, name: str) -> Iterator[None]:
+    """Has pyarrow's errors name the file."""
+    import pyarrow as pa
+
     try:
-        with pa.OSFile(os.fsencode(path)) as handle:
-            yield pq.ParquetFile(handle, metadata=metadata, buffer_size=buffer_size, **_OPTIONS)
+        yield
     except (MemoryError, FileNotFoundError):
         raise
     except (pa.ArrowException, OSError) as error:
         if isinstance(error, OSError) and not is_bad_file(error):
             raise OSError(error.errno, error.strerror, name) from None
-        raise unreadable(path, name, "Parquet", error) from None
+        raise unreadable(Path(path), name, "Parquet", error) from None
 
 
 def rows_in(metadata: "pq.FileMetaData", groups: range | None = None) -> int:
@@ -72,14 +81,34 @@ def _may_hold(row_group: "pq.RowGroupMetaData", episodes: Sequence[int] | None) 
 class _Selection(NamedTuple):
     columns: list[str]
     has_fields: bool  # Whether any has to be lifted out of a struct.
+    lists: list[int]  # The places, among the stored columns, of those that hold lists.
 
     @classmethod
-    def of(cls, schema: "pa.Schema", request: Request) -> "_Selection":
+    def of(cls, parquet: "pq.ParquetFile", request: Request) -> "_Selection":
+        schema = parquet.schema_arrow
         columns = request.select(column_names(schema))
         fields = [name for name in columns if not schema.get_all_field_indices(name)]
         # The field of a struct that is read whole stays in it.
         inside = [name for name in fields if any(name.startswith(f"{c}.") for c in columns)]
-        return cls([name for name in columns if name not in inside], len(fields) > len(inside))
+        prefixes = () if request._is_adapted else tuple(f"{name}." for name in columns)
+        stored = map(parquet.schema.column, range(parquet.metadata.num_columns))
+        lists = [
+            place
+            for place, leaf in enumerate(stored)
+            if leaf.max_repetition_level and f"{leaf.path}.".startswith(prefixes)
+        ]
+        return cls([c for c in columns if c not in inside], len(fields) > len(inside), lists)
+
+    def check_widths(self, footer: "pq.FileMetaData", groups: range, name: str) -> None:
+        """A few stored bytes can decode to gigabytes, so the footer's counts come first."""
+        for group in map(footer.row_group, groups):
+            for chunk in map(group.column, self.lists):
+                if chunk.num_values > _core.MAX_WIDTH * group.num_rows:
+                    column = chunk.path_in_schema.partition(".list.")[0]
+                    raise _core.DataError(
+                        f"{name}: column '{column}' has {chunk.num_values:,} values in "
+                        f"{group.num_rows:,} row(s), and a row may have at most {_core.MAX_WIDTH}"
+                    )
 
     def lifted(self, parts: Iterable[Part]) -> Iterable[Part]:
         if not self.has_fields:
@@ -101,25 +130,23 @@ class ParquetReader(Reader):
     def _read_together(
         self, paths: Sequence[str], requests: Sequence[Request]
     ) -> Iterator[Iterable[Part]]:
-        """Each step is done for all the files in turn, so that its code stays in the cache."""
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        request = requests[0]
-        buffers = [pa.BufferReader(_contents(path)) for path in paths]
-        files = [pq.ParquetFile(buffer, **_OPTIONS) for buffer in buffers]
+        buffers = until_failure(lambda path: pa.BufferReader(_contents(path)), paths)
+        files = until_failure(functools.partial(pq.ParquetFile, **_OPTIONS), buffers)
         footers = [file.metadata for file in files]
-        selections: list[_Selection] = []
         stored = None
-        for file, footer in zip(files, footers, strict=True):
-            if not 0 < rows_in(footer) <= _ROWS_PER_PIECE:
-                break
-            if stored is None or not footer.schema.equals(stored):
-                stored, selection = footer.schema, _Selection.of(file.schema_arrow, request)
-            selections.append(selection)
-        for file, footer, selection in zip(files, footers, selections, strict=False):
-            groups = range(footer.num_row_groups)
-            yield selection.lifted(_read_whole(file, groups, selection.columns, request.episodes))
+        for path, request, file, footer in itertools.zip_longest(paths, requests, files, footers):
+            if file is None or not 0 < rows_in(footer) <= _ROWS_PER_PIECE:
+                yield self.read(Path(path), request)
+                continue
+            with _naming(path, request.name):
+                if stored is None or not footer.schema.equals(stored):
+                    stored, selection = footer.schema, _Selection.of(file, request)
+                selection.check_widths(footer, groups := range(footer.num_row_groups), request.name)
+                parts = _read_whole(file, groups, selection.columns, request.episodes)
+            yield selection.lifted(parts)
 
     def count_rows(self, path: Path, name: str) -> int:
         with opened(path, name) as parquet:
@@ -152,6 +179,18 @@ class ParquetReader(Reader):
         return pieces or super().split(path, name)
 
 
+class _Parquet(Container):
+    name, suffixes = "Parquet", (".parquet",)
+    reader: ParquetReader = ParquetReader()
+
+    def check_whole(self, path: Path) -> None:
+        """The footer comes last."""
+        self.reader.count_rows(path, self.name)
+
+
+PARQUET = _Parquet()
+
+
 def _read_groups(
     path: Path, metadata: "pq.FileMetaData | None", groups: range | None, request: Request
 ) -> Iterable[Part]:
@@ -160,7 +199,8 @@ def _read_groups(
         groups = groups or range(metadata.num_row_groups)
         if (rows := rows_in(metadata, groups)) == 0:
             return []
-        selection = _Selection.of(parquet.schema_arrow, request)
+        selection = _Selection.of(parquet, request)
+        selection.check_widths(metadata, groups, request.name)
         parts: Iterable[Part]
         if rows > 2 * _ROWS_PER_PIECE:
             parts = _stream(path, metadata, groups, selection.columns, request)

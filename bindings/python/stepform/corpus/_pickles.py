@@ -1,6 +1,8 @@
 """Pickled records as Arrow tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+import pickletools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
@@ -9,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform._core import ACTION_COLUMNS, DataError
-from stepform.corpus._contract import NEXT_EPISODE, Part, Reader, Request, Table
-from stepform.corpus._faults import Doubt
+from stepform._messages import refuse
+from stepform.corpus._container import Container
+from stepform.corpus._contract import NEXT_EPISODE, Part, Reader, Request, Table, is_optional
 from stepform.corpus._unpickle import load_plain
 
 if TYPE_CHECKING:
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
 Record = dict[str, object]
 _Key = TypeVar("_Key")
 
-LAYOUT_ADVICE = 'say which with stepform.corpus.PickleCorpus(paths, layout="frames" or "episodes")'
+_LAYOUT_ADVICE = 'say which with stepform.corpus.PickleCorpus(paths, layout="frames" or "episodes")'
 _KEYS = ("episode_index", "frame_index", "index")
 _MOST_DEPTH = 8
 _MOST_LIKELY_WIDTH = 128  # A humanoid with both hands has fewer joints.
@@ -44,8 +47,8 @@ def lacks(record: Record, required: Sequence[str]) -> bool:
 class PickleReader(Reader):
     """Reads a list of per-frame dicts, a list of per-episode dicts, or one dict of arrays.
 
-    Whether the dicts in a list are frames or episodes is inferred from their shapes, with a warning
-    or an error where those leave it open. `layout` says so outright.
+    Whether the dicts in a list are frames or episodes is inferred from their shapes. Where those
+    leave it open, the file is refused. `layout` says so outright.
     """
 
     def __init__(self, layout: Literal["frames", "episodes"] | None = None) -> None:
@@ -74,19 +77,15 @@ class PickleReader(Reader):
             return []
 
         columns = request.select(list(dict.fromkeys(key for r in records.values() for key in r)))
-        main = [c for c in columns if not request._beside or c in (*request._beside, *_KEYS)]
+        deciding = (*request._beside, *_KEYS) if request._beside else columns
+        main = [c for c in columns if c in deciding and (c in _KEYS or not is_optional(c, request))]
         if (
             self._is_episode(records[0], main, request)
             if isinstance(contents, dict)
             else self._are_episodes(list(records.values()), main, request)
         ):
-            return list(_episodes(records, columns, request.name))
-        arrays = {}
-        for column in columns:
-            with _unless_unused(column):
-                values = [record.get(column) for record in records.values()]
-                arrays[column] = _as_array(values, f"{request.name}: column '{column}'")
-        return [_table(arrays)]
+            return list(_episodes(records, columns, request))
+        return list(_frames(records, columns, request))
 
     def _numeric_columns(self, path: Path, name: str) -> list[str] | None:
         """Each is judged by the first value that it has."""
@@ -107,51 +106,92 @@ class PickleReader(Reader):
         if not is_open or any(_shape(record.get(key)) for key in _KEYS):
             return True
         if self.layout is None and len(shapes) > 1 and shape[0] <= _MOST_LIKELY_WIDTH:
-            _doubt(request, f"its dict, of columns {list(shape)}, was read as an episode")
+            _refuse(request, f"its dict, of columns {list(shape)},", "an episode")
         return self.layout != "frames"
 
     def _are_episodes(self, records: list[Record], columns: list[str], request: Request) -> bool:
         values = [name for name in columns if name not in _KEYS]
         if self.layout is not None or not values:
             return self.layout == "episodes"
-        action = next((name for name in ACTION_COLUMNS if name in values), values[0])
+        action = _lead(values, request)
         first = {name: _shape(value) for name, value in records[0].items()}
         shape = first.get(action, ())
+        subject = f"each dict, with '{action}' {list(shape)},"
         if not shape or first.get("frame_index") == ():
             return False
         if len(shape) > 1:
             if len(records) > 1 and all(_shape(r.get(action))[:1] == (1,) for r in records):
-                _doubt(request, f"each dict, with '{action}' {list(shape)}, was read as an episode")
+                _refuse(request, subject, "an episode")
             return True
-        as_frames = f"each dict, with '{action}' {list(shape)}, was read as a frame"
+        if len({_shape(record.get(action)) for record in records}) > 1:
+            if len(values) > 1 or any(first.get(key) == shape for key in _KEYS):
+                return all(_has_a_row_each(record, action, values) for record in records)
+            return False
         if any(first.get(name, ())[:1] != shape for name in values):
-            # Recorders often keep the state after the last action too.
             longer = [s for name in values if (s := first.get(name, ()))[:1] == (shape[0] + 1,)]
             is_long = shape[0] > min(len(records), _MOST_LIKELY_WIDTH)
             if any(is_long or len(other) > 1 for other in longer):
-                _doubt(request, as_frames)
+                _refuse(request, subject, "a frame")
             return False
         if shape != (1,) and any(first.get(key) == shape for key in _KEYS):
             return True
-        if len({_shape(record.get(action)) for record in records}) > 1:
-            return len(values) > 1 and all(
-                len({_shape(record.get(name))[:1] for name in values}) == 1 for record in records
-            )
 
         # Each column that is read could as well be a frame's values as an episode's frames.
         has_rows = [name for name, other in first.items() if other[:1] == shape and len(other) > 1]
         if shape[0] > _MOST_LIKELY_WIDTH or (shape != (1,) and set(has_rows) & set(values)):
-            raise DataError(
-                f"{request.name}: each dict, with '{action}' {list(shape)}, could be a frame or an "
-                f"episode: {LAYOUT_ADVICE}"
-            )
-        if shape[0] > len(records) or (has_rows and shape[0] > _MOST_CHANNELS):
-            _doubt(request, as_frames)
+            raise DataError(_either(request, subject))
+        is_unlikely = shape[0] > len(records) or (has_rows and shape[0] > _MOST_CHANNELS)
+        if is_unlikely and not _share_an_episode(records):
+            _refuse(request, subject, "a frame")
         return False
 
 
-def _doubt(request: Request, how: str) -> None:
-    request._doubts.append(Doubt("pickle_layout", f"{request.name}: {how}"))
+class _Pickle(Container):
+    name, suffixes, reader = "pickle", (".pkl", ".pickle", ".p"), PickleReader()
+
+    def check_whole(self, path: Path) -> None:
+        """It ends with the opcode STOP. Listing the opcodes runs none of them."""
+        with path.open("rb") as file:
+            for _ in pickletools.genops(file):
+                pass
+
+    def holds_frames(self, local_path: Callable[[], Path]) -> bool:
+        """Settings and statistics are pickled too."""
+        path = local_path()
+        with suppress(DataError, OSError):
+            contents = load_plain(path, str(path))
+            if isinstance(contents, dict):
+                return any(_shape(contents.get(column)) for column in ACTION_COLUMNS)
+            return isinstance(contents, list | tuple) and dict in map(type, contents)
+        return False
+
+
+PICKLE = _Pickle()
+
+
+def _lead(columns: Sequence[str], request: Request) -> str:
+    """The first of the actions, whose rows are an episode's frames."""
+    return next(c for c in (*request._named[:1], *ACTION_COLUMNS, *columns) if c in columns)
+
+
+def _has_a_row_each(record: Record, action: str, columns: Sequence[str]) -> bool:
+    """Whether the columns are as long as the action, or also have the state after the last one."""
+    frames, *lengths = (sum(_shape(record.get(name))[:1]) for name in (action, *columns))
+    return all(length - frames in (0, 1) for length in lengths)
+
+
+def _share_an_episode(records: Sequence[Record]) -> bool:
+    numbers = [record.get("episode_index") for record in records[:2]]
+    are_numbers = len(numbers) == 2 and all(isinstance(n, int | np.integer) for n in numbers)
+    return are_numbers and numbers[0] == numbers[1]
+
+
+def _either(request: Request, subject: str) -> str:
+    return f"{request.name}: {subject} could be a frame or an episode: {_LAYOUT_ADVICE}"
+
+
+def _refuse(request: Request, subject: str, guess: str) -> None:
+    refuse("episodes", f"{_either(request, subject)}. It would be {guess}", request.accepted)
 
 
 def _holds_numbers(value: object) -> bool:
@@ -163,9 +203,8 @@ def _holds_numbers(value: object) -> bool:
     return isinstance(value, int | float)
 
 
-def _unless_unused(column: str) -> AbstractContextManager[None]:
-    """No chunk depends on `index`, so it never stops a reading."""
-    return suppress(DataError) if column == "index" else nullcontext()
+def _unless_optional(column: str, request: Request) -> AbstractContextManager[None]:
+    return suppress(DataError) if is_optional(column, request) else nullcontext()
 
 
 def _shape(value: object) -> tuple[int, ...]:
@@ -179,27 +218,45 @@ def _shape(value: object) -> tuple[int, ...]:
     )
 
 
-def _episodes(records: dict[int, Record], columns: list[str], name: str) -> Iterator[Part]:
+def _frames(records: dict[int, Record], columns: list[str], request: Request) -> Iterator[Part]:
+    """Where records between them were dropped, the frames have a gap."""
+    arrays = {}
+    for column in columns:
+        with _unless_optional(column, request):
+            values = [record.get(column) for record in records.values()]
+            arrays[column] = _as_array(values, f"{request.name}: column '{column}'")
+    table = _table(arrays)
+    gaps = np.flatnonzero(np.diff(list(records)) > 1) + 1
+    for first, stop in itertools.pairwise([0, *gaps.tolist(), len(records)]):
+        yield table[first:stop]
+
+
+def _episodes(records: dict[int, Record], columns: list[str], request: Request) -> Iterator[Part]:
     for place, (number, record) in enumerate(records.items()):
-        arrays = {}
+        where, arrays = f"{request.name}, record {number}", {}
         for column in columns:
-            where = f"{name}, record {number}: column '{column}'"
-            with _unless_unused(column):
+            with _unless_optional(column, request):
                 if record.get(column) is None:
-                    raise DataError(f"{where} is missing")
-                arrays[column] = _as_array(record[column], where)
+                    raise DataError(f"{where}: column '{column}' is missing")
+                arrays[column] = _as_array(record[column], f"{where}: column '{column}'")
         lengths = {column: len(array) for column, array in arrays.items() if array.ndim > 0}
-        if "index" in lengths and len(set(lengths.values())) > 1:
-            del lengths["index"], arrays["index"]
-        if len(set(lengths.values())) > 1:
+        needed = [column for column in lengths if not is_optional(column, request)]
+        frames = lengths[_lead(needed, request)] if needed else 1
+        odd = {column for column, length in lengths.items() if length - frames not in (0, 1)}
+        if odd.intersection(needed):
             raise DataError(
-                f"{name}, record {number}: the columns differ in length: {lengths}"
-                + f"; if a dict is not an episode, {LAYOUT_ADVICE}" * (len(records) > 1)
+                f"{where}: the columns differ in length: { {c: lengths[c] for c in needed} }"
+                + f"; if a dict is not an episode, {_LAYOUT_ADVICE}" * (len(records) > 1)
             )
-        frames = max(lengths.values(), default=1)
         if place > 0:
             yield NEXT_EPISODE
-        yield _table({c: np.repeat(a, frames) if a.ndim == 0 else a for c, a in arrays.items()})
+        yield _table(
+            {
+                c: a[:frames] if a.ndim else a.repeat(frames)
+                for c, a in arrays.items()
+                if c not in odd
+            }
+        )
 
 
 def _as_array(values: object, where: str) -> NDArray[np.generic]:

@@ -12,7 +12,7 @@ import numpy as np
 from h5py import h5d, h5f, h5g, h5i, h5l, h5o, h5p, h5s, h5t, h5z
 
 from stepform._core import DataError
-from stepform.corpus._recordings.store import GROUP, Array, Node, Refusal, Store, Values, refusal_of
+from stepform.corpus._store import GROUP, Array, Node, Refusal, Store, Values, refusal_of
 
 _MOST_SOFT_LINKS = 16  # HDF5's own limit.
 _USUAL_TYPES = ((h5t.IEEE_F32LE, np.dtype("<f4")), (h5t.IEEE_F64LE, np.dtype("<f8")))
@@ -32,7 +32,7 @@ def opened(path: Path, name: str) -> Iterator[Store]:
         # Some file systems have no locks, and this process may have the file open without one.
         file = _open(path, locks=False)
     try:
-        yield _File(file, name)
+        yield _File(file, path, name)
     except BaseException:
         # A traceback keeps the arrays, which would keep the file locked against whoever mends it.
         for inside in h5f.get_obj_ids(file, h5f.OBJ_LOCAL | h5f.OBJ_GROUP | h5f.OBJ_DATASET):
@@ -60,9 +60,9 @@ class _File(Store):
 
     block_bytes = 1 << 21
 
-    def __init__(self, file: h5f.FileID, name: str) -> None:
+    def __init__(self, file: h5f.FileID, path: Path, name: str) -> None:
         self._root, self._links = file, file.links
-        self._name = name
+        self.path, self.name = path, name
         self._listed: dict[bytes, dict[bytes, int]] = {}  # The kinds of some groups' links.
         self._groups: dict[bytes, bytes] = {b"": b""}  # Their paths through hard links alone.
 
@@ -81,7 +81,7 @@ class _File(Store):
         if creation.get_external_count():
             other = _text(creation.get_external(0)[0])
             return Refusal(f"is stored in another file, '{other}', and {_NOT_FOLLOWED}")
-        dataset = _Dataset(found, creation, layout, f"{self._name}: '{path}'")
+        dataset = _Dataset(found, creation, layout, f"{self.name}: '{path}'")
         return refusal_of(dataset.shape, dataset.dtype) or dataset
 
     def children(self, folder: str) -> list[str]:

@@ -1,12 +1,13 @@
-"""A Zarr store, through the zarr library, in its version 2 or 3.
+"""Zarr stores, in folders and zips, through the zarr library, in its version 2 or 3.
 
 The metadata is judged here first. The library is given one array at a time, and only one of plain
 numbers, so it never meets an image's codec or a pickle.
 """
 
 import math
+import re
 import zipfile
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Collection, Iterator, MutableMapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -16,9 +17,12 @@ import numpy as np
 from stepform._core import DataError, get_num_threads
 from stepform._system.ahead import map_ahead
 from stepform._system.json_files import Json, parse_json
-from stepform.corpus._recordings.store import GROUP, Array, Node, Refusal, Store, Values, refusal_of
-from stepform.corpus._recordings.zarr_files import METADATA_FILES, Files, Folder, Zip
+from stepform.corpus._container import Files, Folder
+from stepform.corpus._recordings import Layout, RecordingReader, Recordings, replay_buffer
+from stepform.corpus._store import GROUP, Array, Node, Refusal, Store, Values, refusal_of
 
+# In the order in which the zarr library looks for them.
+_METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 # They turn bytes into numbers and do nothing else. Others, such as `pickle`, may run code.
 _PLAIN_CODECS = frozenset(
     {"blosc", "bz2", "gzip", "lz4", "lzma", "pcodec", "zfpy", "zlib", "zstd"}
@@ -36,19 +40,83 @@ def _threads() -> int:
     return min(get_num_threads(), _MOST_THREADS)
 
 
-@contextmanager
-def opened(path: Path, name: str) -> Iterator[Store]:
-    if path.is_dir():
-        yield Tree(Folder(path), name)
-    else:
-        with zipfile.ZipFile(path) as archive:
-            yield Tree(Zip(archive), name)
+class ZarrReader(RecordingReader):
+    """Reads the replay buffer of Diffusion Policy and UMI, in a folder or a zip, through zarr.
+
+    Each store has a numbering of its own.
+    """
+
+    _kind, _library = "Zarr", "zarr"
+
+    @contextmanager
+    def _store(self, path: Path, name: str) -> Iterator[Store]:
+        if path.is_dir():
+            yield _Tree(Folder(path), path, name)
+        else:
+            with zipfile.ZipFile(path) as archive:
+                yield _Tree(_Zip(archive), path, name)
+
+    def _layout(self, store: Store, accepted: Collection[str]) -> Layout:
+        return replay_buffer(store, accepted)
 
 
-class Tree(Store):
-    def __init__(self, files: Files, name: str) -> None:
+class _Zarr(Recordings):
+    metadata_files = _METADATA_FILES
+
+    def parts(self, files: Files, name: str) -> list[str]:
+        """The arrays that can be columns. Images, in their many files, are never listed."""
+        leaves = _Tree(files, Path(), name).leaves("")
+        return [path for path, node in leaves if isinstance(node, Array)]
+
+
+ZARR = _Zarr(ZarrReader(), (".zarr", ".zarr.zip"))
+
+
+class _Zip:
+    """The store may lie in a folder of the archive. Of two files of one name, the later counts."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self._folders: dict[str, set[str]] = {"": set()}
+        names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+        for folder in {name[: name.rfind("/") + 1] for name in names}:
+            self._folders.setdefault(folder, set())
+            while folder:
+                folder, _, name = folder[:-1].rpartition("/")
+                folder += "/" * bool(folder)
+                self._folders.setdefault(folder, set()).add(name)
+        roots = list(self._stores(set(names), ""))
+        if len(roots) != 1:
+            found = sorted(roots) or names
+            raise ValueError(
+                f"it holds {'several stores' if roots else 'no store, but'}: "
+                + (", ".join(found[:10]) or "nothing")
+                + ", ..." * (len(found) > 10)
+            )
+        self._root = roots[0]
+
+    def _stores(self, names: set[str], folder: str) -> Iterator[str]:
+        if ZARR.is_unit(folder.rstrip("/"), (n for n in _METADATA_FILES if folder + n in names)):
+            yield folder
+        else:
+            for inner in self._folders[folder]:
+                yield from self._stores(names, f"{folder}{inner}/")
+
+    def read(self, key: str) -> bytes | None:
+        try:
+            entry = self._archive.getinfo(self._root + key)
+        except KeyError:
+            return None
+        return self._archive.read(entry)
+
+    def folders(self, folder: str) -> list[str]:
+        return list(self._folders.get(self._root + folder, ()))
+
+
+class _Tree(Store):
+    def __init__(self, files: Files, path: Path, name: str) -> None:
         self.block_bytes = _BYTES_PER_THREAD * _threads()
-        self._files, self._name = files, name
+        self.files, self.path, self.name = files, path, name
 
     def node(self, path: str) -> Node:
         *above, name = path.strip("/").split("/")
@@ -56,29 +124,32 @@ class Tree(Store):
         if ".." in above or name not in self.children(folder):
             return None
         path = folder + name
-        for file in METADATA_FILES:
-            if (text := self._files.read(f"{path}/{file}")) is not None:
+        for file in _METADATA_FILES:
+            if (text := self.files.read(f"{path}/{file}")) is not None:
                 try:
                     fields = parse_json(text, file)
                     if file == ".zgroup" or fields.get("node_type") == "group":
                         return GROUP
-                    array = ZarrArray(self._files, self._name, path, file, text, fields)
+                    array = _Array(self, path, file, text, fields)
                 except (ValueError, LookupError, TypeError, AttributeError) as error:
                     return Refusal(f"has a damaged {file}: {error!r}")
                 return array.refusal() or array
-        if above and all(map(str.isdigit, self.children(f"{path}/"))):
+        # Chunks lie in an array's own folder, in numbered ones, or in format 3 under "c".
+        if above and all(n.isdigit() or n == "c" for n in self.children(f"{path}/")):
             return Refusal("has no .zarray or zarr.json: were hidden files left out of a copy?")
         return GROUP
 
     def children(self, folder: str) -> list[str]:
-        return [name for name in self._files.folders(folder) if not name.startswith(".")]
+        return [name for name in self.files.folders(folder) if not name.startswith(".")]
+
+    @cached_property
+    def columns(self) -> "list[_Array]":
+        return [node for _, node in self.leaves("data/") if isinstance(node, _Array)]
 
 
-class ZarrArray(Array):
-    def __init__(
-        self, files: Files, name: str, path: str, file: str, text: bytes, fields: Json
-    ) -> None:
-        self.path, self._name = path, name
+class _Array(Array):
+    def __init__(self, tree: _Tree, path: str, file: str, text: bytes, fields: Json) -> None:
+        self._tree, self.path, self._name = tree, path, tree.name
         self._format = 2 if file == ".zarray" else 3
         if self._format == 2:
             dtype, chunks = fields["dtype"], fields["chunks"]
@@ -99,7 +170,7 @@ class ZarrArray(Array):
             and (fields["order"], chunks[1:]) == ("C", fields["shape"][1:])
             and not fields.get("filters")
         )
-        self._chunks = _Chunks(files, path, file, text, self._codecs[-1:] == ["blosc"])
+        self._chunks = _Chunks(tree.files, path, file, text, self._codecs[-1:] == ["blosc"])
 
     def refusal(self) -> Refusal | None:
         odd = [
@@ -137,11 +208,19 @@ class ZarrArray(Array):
         settings = self._fields.get("compressor")
         return numcodecs.get_codec(settings).decode if settings else bytes
 
+    def _key(self, number: int) -> str:
+        """Of the first chunk among those that hold the same rows."""
+        places = [str(number), *"0" * len(self.shape[1:])]
+        if self._format == 2:
+            return str(self._fields.get("dimension_separator") or ".").join(places)
+        encoding = self._fields["chunk_key_encoding"]
+        places, separator = (places, ".") if encoding["name"] == "v2" else (["c", *places], "/")
+        return str((encoding.get("configuration") or {}).get("separator", separator)).join(places)
+
     def _chunk(self, number: int) -> Values:
         """Of whole rows, which is the compressor's output as it stands."""
         shape = (self.chunk_rows, *self.shape[1:])
-        separator = self._fields.get("dimension_separator") or "."
-        contents = self._chunks.contents(separator.join([str(number), *"0" * len(shape[1:])]))
+        contents = self._chunks.contents(self._key(number))
         if contents is None:  # The library knows what the fill value means.
             return self._rows(slice(number * self.chunk_rows, (number + 1) * self.chunk_rows))
         return np.frombuffer(self._decompress(contents), self.dtype).reshape(shape)
@@ -171,7 +250,16 @@ class ZarrArray(Array):
             raise DataError(f"{self._name}: '{self.path}' cannot be decoded: {error}") from None
 
     def has_holes(self) -> bool:
-        return self._chunks.any_is_absent
+        """Format 3 leaves out chunks of fill values, so there only rows that all arrays lack."""
+        absent, self._chunks.absent = self._chunks.absent, []
+        if self._format == 2 or not absent:
+            return bool(absent)
+        rows = {int(re.findall("[0-9]+", key)[0]) * self.chunk_rows for key in absent}
+        alike = [array for array in self._tree.columns if array.shape[0] == self.shape[0]]
+        return len(alike) > 1 and any(all(array.lacks(row) for array in alike) for row in rows)
+
+    def lacks(self, row: int) -> bool:
+        return self._tree.files.read(f"{self.path}/{self._key(row // self.chunk_rows)}") is None
 
 
 def _codec_names(codecs: Json, key: str) -> Iterator[str]:
@@ -192,7 +280,7 @@ class _Chunks(MutableMapping[str, object]):
         self._metadata = {file: text}
         self._asked: tuple[str, bytes | None] = ("", None)  # Zarr 2 asks before it takes.
         self.as_buffer: Callable[[bytes], object] = bytes
-        self.any_is_absent = False
+        self.absent: list[str] = []  # The keys of the chunks that were asked for in vain.
 
     def __contains__(self, key: object) -> bool:
         self._asked = str(key), (contents := self.contents(str(key)))
@@ -206,11 +294,11 @@ class _Chunks(MutableMapping[str, object]):
         return self.as_buffer(contents)
 
     def contents(self, key: str) -> bytes | None:
-        if key in METADATA_FILES or key == ".zattrs":
+        if key in _METADATA_FILES or key == ".zattrs":
             return self._metadata.get(key)
         contents = self._files.read(f"{self._path}/{key}")
         if contents is None:
-            self.any_is_absent = True
+            self.absent.append(key)
         # Blosc trusts its header, and would make up the end of a chunk that was cut.
         elif not contents or (
             self._is_blosc and int.from_bytes(contents[_BLOSC_SIZE], "little") > len(contents)

@@ -1,0 +1,149 @@
+"""HDF5 files: where the episodes lie in each tool's layout."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepform import _core
+from stepform._core import DataError
+from stepform._messages import refuse
+from stepform.corpus._recordings import ENDS, Layout, RecordingReader, Recordings, replay_buffer
+from stepform.corpus._store import GROUP, Array, Refusal, Store, Values
+
+_DEMO = re.compile(r"demo_([0-9]{1,18})")
+_STATES = ("observations/qpos", "observations")
+_MOBILE_ALOHA_ACTIONS = ("action", "base_action")
+_D4RL_FLAGS = ("terminals", "timeouts")
+_DONE = re.compile(r"(next\.)?dones?")
+_EPISODE_NUMBERS = re.compile(r"(episode|ep|traj|trajectory|demo)s?(_?(ids?|idx|index))?")
+# Other names of arrays that may tell episodes apart.
+_OTHER_FLAGS = re.compile(
+    r"terminal|timeout|(termina|trunca)t(ed|ions?)|is_(first|last|terminal)|episode_starts?"
+)
+_OTHER_BOUNDS = re.compile(r"(episode|ep|traj|trajectory|demo)s?_?(ends|lens?|lengths?|offsets?)")
+_MARKER = re.compile(
+    "|".join(names.pattern for names in (_DONE, _EPISODE_NUMBERS, _OTHER_FLAGS, _OTHER_BOUNDS))
+)
+
+
+class Hdf5Reader(RecordingReader):
+    """Reads the layouts of ALOHA, of robomimic, LIBERO and Isaac Lab, and of D4RL, through h5py.
+
+    A file of several episodes has a numbering of its own.
+    """
+
+    _kind, _library = "HDF5", "h5py"
+
+    def _store(self, path: Path, name: str) -> AbstractContextManager[Store]:
+        from stepform.corpus import _hdf5_store
+
+        return _hdf5_store.opened(path, name)
+
+    def _layout(self, store: Store, accepted: Collection[str]) -> Layout:
+        top = store.children("")
+        if "meta" in top and store.node(ENDS) is not None:
+            return replay_buffer(store, accepted)
+        if flags := [flag for flag in _D4RL_FLAGS if flag in top]:
+            return _d4rl(store, flags)
+        data = store.node("data") if "data" in top else None
+        if isinstance(data, Refusal) and data.may_hold_numbers:
+            raise DataError(f"{store.name}: 'data' {data.reason}")
+        if data is GROUP:
+            inner = store.children("data/")
+            if any(map(_DEMO.fullmatch, inner)) or (not inner and set(top) <= {"data", "mask"}):
+                return _demos(store, inner, accepted)
+        return _flat(store, top, accepted)
+
+    def _reads_together(self, size: int, is_one_episode: bool) -> bool:
+        """However large it is with its images."""
+        return is_one_episode and type(self).read is Hdf5Reader.read
+
+
+HDF5 = Recordings(Hdf5Reader(), (".hdf5", ".h5", ".hdf"))
+
+
+def _demos(store: Store, names: list[str], accepted: Collection[str]) -> Layout:
+    """robomimic's, which LIBERO and Isaac Lab share."""
+    numbered = sorted((int(found[1]), f"data/{n}/") for n in names if (found := _DEMO.fullmatch(n)))
+    for number, count in Counter(number for number, _ in numbered).most_common(1):
+        if count > 1:
+            raise DataError(f"{store.name}: {count} groups in 'data' have the number {number}")
+    for other in names:
+        if not _DEMO.fullmatch(other) and _may_be_demo(store, f"data/{other}", numbered[-1][1]):
+            problem = (
+                f"{store.name}: 'data/{other}' would be left out, since only groups that are "
+                "called demo_N are episodes: rename it, or move it out and name the files to read"
+            )
+            refuse("episodes", problem, accepted)
+    return Layout(numbered)
+
+
+def _may_be_demo(store: Store, path: str, demo: str) -> bool:
+    if (node := store.node(path)) is not GROUP:
+        return isinstance(node, Refusal) and node.may_hold_numbers
+    usual = {*store.children(demo), *_core.ACTION_COLUMNS}
+    return any(n in usual or _DEMO.fullmatch(n) for n in store.children(f"{path}/"))
+
+
+def _d4rl(store: Store, flags: list[str]) -> Layout:
+    arrays = {flag: store.vector(flag) for flag in flags}
+    rows = {flag: array.shape[0] for flag, array in arrays.items()}
+    if len(set(rows.values())) > 1:
+        raise DataError(f"{store.name}: the arrays differ in length: {rows}")
+    ends = _ends(store, {flag: array.whole() for flag, array in arrays.items()})
+    return Layout([(0, "")], _STATES, ends=ends, ends_in=flags[0], is_numbered=len(ends) > 1)
+
+
+def _ends(store: Store, flags: dict[str, Values]) -> NDArray[np.int64]:
+    """A run of flags ends one episode, and the last episode ends with the arrays."""
+    for flag, values in flags.items():
+        for row in np.flatnonzero((values != 0) & (values != 1))[:1]:
+            problem = f"'{flag}' must be 0 or 1, but row {row} is {values[row]}"
+            raise DataError(f"{store.name}: {problem}")
+    is_set = np.logical_or.reduce([values != 0 for values in flags.values()])
+    return np.append(np.flatnonzero(is_set[:-1] & ~is_set[1:]) + 1, len(is_set))
+
+
+def _flat(store: Store, top: list[str], accepted: Collection[str]) -> Layout:
+    """ALOHA's, of one episode, unless an array beside the actions divides them as in a table."""
+    is_mobile = set(_MOBILE_ALOHA_ACTIONS) <= set(top)
+    layout = Layout([(0, "")], _STATES, _MOBILE_ALOHA_ACTIONS * is_mobile, is_numbered=False)
+    markers = {
+        path: array.whole()
+        for path in filter(_MARKER.fullmatch, top)
+        if isinstance(array := store.node(path), Array)
+        and array.is_vector
+        and store.could_hold(array)
+    }
+    if not markers:
+        return layout
+    actions = (store.node(column) for column in _core.ACTION_COLUMNS)
+    frames = next((array.shape[0] for array in actions if isinstance(array, Array)), None)
+    per_frame = {path: v for path, v in markers.items() if frames in (None, len(v)) and len(v)}
+    for path in filter(_EPISODE_NUMBERS.fullmatch, per_frame):
+        if np.any(per_frame[path] != per_frame[path][0]):
+            return layout._replace(numbers_in=path, is_numbered=True)
+    for path in filter(_DONE.fullmatch, per_frame):
+        if len(ends := _ends(store, {path: per_frame[path]})) > 1:
+            return layout._replace(ends=ends, ends_in=path, is_numbered=True)
+    for path, values in markers.items():
+        if _seems_to_divide(path, values):
+            problem = (
+                f"{store.name}: '{path}' seems to tell episodes apart, but the file would be read "
+                "as one: mark the last row of each in an array 'terminals' or 'timeouts'"
+            )
+            refuse("episodes", problem, accepted)
+    return layout
+
+
+def _seems_to_divide(path: str, values: Values) -> bool:
+    """A flag may change once within an episode, and a number may not."""
+    if _OTHER_BOUNDS.fullmatch(path) and "len" in path:
+        return len(values) > 1
+    is_flag = bool(_DONE.fullmatch(path) or _OTHER_FLAGS.fullmatch(path))
+    return bool(np.count_nonzero(values[1:] != values[:-1]) > is_flag)

@@ -1,0 +1,462 @@
+"""Episodes in a tree of arrays, as HDF5 and Zarr hold them: what their readers share."""
+
+import bisect
+import errno
+import hashlib
+import importlib
+import itertools
+import os
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepform._core import ACTION_COLUMNS, STATE_COLUMNS, DataError
+from stepform._messages import CAUSES, refuse
+from stepform.corpus._container import Container, until_failure
+from stepform.corpus._contract import (
+    DefaultAction,
+    DefaultState,
+    Part,
+    Reader,
+    Request,
+    RowGroup,
+    is_optional,
+)
+from stepform.corpus._faults import unreadable
+from stepform.corpus._store import GROUP, Array, Blocks, Node, Refusal, Store, Values, batch_of
+
+ENDS = "meta/episode_ends"
+_NUMBER = "episode_index"
+# The layout alone says where a row belongs, so arrays of these names are not columns.
+_KEYS = (_NUMBER, "frame_index", "index")
+_LEAST_STACKED_STEPS = 32  # More than a robot has arms, or a hand has joints.
+_MOST_ARMS = 4
+_ROWS_PER_GROUP = 1 << 15  # Reading fewer rows than this by themselves saves little.
+_MOST_GROUPS = 1 << 16
+_MOST_NAMED = 40
+# How much of a file's actions its fingerprints cover.
+_FINGERPRINTED_EPISODES, _FINGERPRINTED_ROWS = 4, 1024
+
+
+class Layout(NamedTuple):
+    """Each folder's arrays are one episode, unless an array divides those of the only folder."""
+
+    folders: Sequence[tuple[int, str]]  # With their episodes' numbers, in order.
+    states: Sequence[str] = ()  # The default is the first that is there.
+    actions: Sequence[str] = ()  # Those that are joined by default, if not just the usual one.
+    ends: NDArray[np.int64] | None = None
+    ends_in: str = ""  # The array that told them.
+    numbers_in: str = ""  # An array with each row's episode.
+    is_numbered: bool = True  # If not, the file is one episode, which its path numbers.
+
+
+def replay_buffer(store: Store, accepted: Collection[str]) -> Layout:
+    """Diffusion Policy's layout, in either container."""
+    if store.node(ENDS) is None:
+        raise _unknown_layout(store, f"'{ENDS}' beside the arrays in 'data'")
+    values = (array := store.vector(ENDS)).whole()
+    if len(values):
+        _refuse_holes(store, ENDS, array, accepted)
+    with np.errstate(invalid="ignore"):
+        ends = values.astype(np.int64)
+    if len(odd := np.flatnonzero((ends != values) | (np.diff(ends, prepend=0) < 0))):
+        raise DataError(
+            f"{store.name}: '{ENDS}' must be whole numbers that never fall, and not the episodes' "
+            f"lengths, but entry {odd[0]} is {values[odd[0]]}"
+        )
+    if not ends.any() and _has_frames(store):
+        problem = f"{store.name}: '{ENDS}' has no episode, so every row would be left out: mend it"
+        refuse("episodes", problem, accepted)
+    return Layout([(0, "data/")] if ends.any() else [], ends=ends, ends_in=ENDS)
+
+
+def _has_frames(store: Store) -> bool:
+    return any(isinstance(node, Array) and node.shape[0] for _, node in store.leaves("data/"))
+
+
+def _unknown_layout(store: Store, expected: str) -> DataError:
+    leaves = list(itertools.islice(store.leaves(""), _MOST_NAMED + 1))
+    held = [
+        f"{path} {list(node.shape)}" if isinstance(node, Array) else path for path, node in leaves
+    ]
+    held = held or store.children("")
+    return DataError(
+        f"{store.name}: the layout is unknown, as there is no {expected}; it holds "
+        + (", ".join(held[:_MOST_NAMED]) or "nothing")
+        + ", ..." * (len(held) > _MOST_NAMED)
+    )
+
+
+def _refuse_holes(store: Store, path: str, array: Array, accepted: Collection[str]) -> None:
+    if "incomplete" not in accepted and array.has_holes():
+        problem = (
+            f"{store.name}: parts of '{path}' were never stored, and would be read as its fill "
+            "value: copy or record it again"
+        )
+        refuse("incomplete", problem, accepted)
+
+
+class RecordingReader(Reader):
+    """A reader of a tree of arrays. A container says how to open one, and what its layout is."""
+
+    _reads_by_column = _may_number_apart = True
+    _kind: str
+    _library: str
+
+    @abstractmethod
+    def _store(self, path: Path, name: str) -> AbstractContextManager[Store]: ...
+
+    @abstractmethod
+    def _layout(self, store: Store, accepted: Collection[str]) -> Layout: ...
+
+    @contextmanager
+    def _opened(self, path: Path, name: str) -> Iterator[Store]:
+        try:
+            importlib.import_module(self._library)
+        except ImportError as error:
+            extra = self._kind.lower()
+            raise ImportError(
+                f"{name}: {self._kind} needs the '{extra}' extra: "
+                f"pip install 'stepform[{extra}]' ({error})"
+            ) from None
+        try:
+            with self._store(path, name) as store:
+                yield store
+        except (DataError, ImportError, MemoryError):
+            raise
+        except Exception as error:  # The libraries have many kinds, for a damaged file.
+            code = error.errno if isinstance(error, OSError) else None
+            if code not in (None, errno.EINVAL):  # A seek to a damaged address gives that.
+                raise OSError(code, os.strerror(code), name) from None
+            raise unreadable(path, name, self._kind, error) from None
+
+    def read(self, path: Path, request: Request) -> Iterable[Part]:
+        """A small file is read and closed at once. A large one stays open while it streams."""
+        parts = self._parts(path, request)
+        return itertools.chain(list(itertools.islice(parts, 2)), parts)
+
+    def _parts(self, path: Path, request: Request) -> Iterator[Part]:
+        with self._opened(path, request.name) as store:
+            yield from _Extraction(store, self._layout(store, request.accepted), request).parts()
+
+    def _read_together(
+        self, paths: Sequence[str], requests: Sequence[Request]
+    ) -> Iterator[Iterable[Part]]:
+        with ExitStack() as stack:
+            opened = until_failure(self._store, map(Path, paths), paths)
+            stores = until_failure(stack.enter_context, opened)
+            layouts = until_failure(self._layout, stores, (r.accepted for r in requests))
+            readings = until_failure(_Extraction.parts, map(_Extraction, stores, layouts, requests))
+            done = until_failure(_only_part, readings)
+        yield from done
+        yield from super()._read_together(paths[len(done) :], requests[len(done) :])
+
+    def _row_groups(self, path: Path, name: str) -> Sequence[RowGroup]:
+        with self._opened(path, name) as store:
+            ends = self._layout(store, CAUSES).ends
+        if ends is None or not ends.any():
+            return ()
+        step = max(_ROWS_PER_GROUP, ends[-1] // _MOST_GROUPS)
+        cuts = np.append(np.arange(0, ends[-1], step), ends[-1])
+        least, greatest = (ends.searchsorted(rows, "right") for rows in (cuts[:-1], cuts[1:] - 1))
+        return list(map(RowGroup, np.diff(cuts).tolist(), zip(least, greatest, strict=True)))
+
+    def _numeric_columns(self, path: Path, name: str) -> list[str] | None:
+        """Less the arrays that plainly have no row for each frame."""
+        with self._opened(path, name) as store:
+            for folder in _filled_folders(store, self._layout(store, CAUSES)):
+                leaves = store.leaves(folder)
+                rows = {c: n.shape[0] for c, n in leaves if isinstance(n, Array) and c not in _KEYS}
+                frames = next((rows[column] for column in ACTION_COLUMNS if column in rows), None)
+                if frames != 0:
+                    return [c for c in rows if frames is None or rows[c] - frames in (0, 1)]
+        return None
+
+
+def _only_part(parts: Iterator[Part]) -> list[Part]:
+    """Raises ValueError for a file that is large enough to stream."""
+    (only,) = itertools.islice(parts, 2)
+    return [only]
+
+
+class Recordings(Container):
+    reader: RecordingReader
+
+    def __init__(self, reader: RecordingReader, suffixes: tuple[str, ...]) -> None:
+        self.name, self.reader, self.suffixes = reader._kind, reader, suffixes
+
+    def check_whole(self, path: Path) -> None:
+        """HDF5 stores its own length, and a zip ends with its directory."""
+        with self.reader._opened(path, self.name):
+            pass
+
+    def fingerprints(self, path: Path) -> set[bytes]:
+        """Of the first episodes' actions: of all of them, and of each that is not constant."""
+        with suppress(DataError, OSError), self.reader._opened(path, str(path)) as store:
+            layout = self.reader._layout(store, CAUSES)
+            episodes = itertools.islice(_first_actions(store, layout), _FINGERPRINTED_EPISODES)
+            first = [np.ascontiguousarray(actions, np.float32) for actions in episodes]
+            digests = [hashlib.sha256(actions.tobytes()).digest() for actions in first]
+            moving = {d for d, a in zip(digests, first, strict=True) if np.any(a != a[0])}
+            return moving | {b"".join(digests)} if digests else set()
+        return set()  # Reading it will tell what is wrong.
+
+
+def _first_actions(store: Store, layout: Layout) -> Iterator[Values]:
+    """The first rows of each episode's usual actions, in a file that has its own numbering."""
+    for _, folder in layout.folders if layout.is_numbered else ():
+        nodes = (store.node(folder + column) for column in ACTION_COLUMNS)
+        array = next((n for n in nodes if isinstance(n, Array) and store.could_hold(n)), None)
+        if array is not None:
+            ends = [array.shape[0]] if layout.ends is None else layout.ends
+            blocks = Blocks([array], 1 << 16)
+            for begin, end in itertools.pairwise(itertools.chain([0], map(int, ends))):
+                stop = min(end, begin + _FINGERPRINTED_ROWS, array.shape[0])
+                if some := [values for _, _, (values,) in blocks.of(begin, stop)]:
+                    yield np.concatenate(some)
+
+
+def _filled_folders(store: Store, layout: Layout) -> Iterator[str]:
+    return (folder for _, folder in layout.folders if not _is_empty(store, folder))
+
+
+def _is_empty(store: Store, folder: str) -> bool:
+    """Isaac Lab stores an episode that it reset and never stepped."""
+    return (
+        folder.count("/") > 1
+        and store.node(folder) is GROUP
+        and set(store.children(folder)) <= {"initial_state"}
+    )
+
+
+def _may_hold_numbers(node: Node) -> bool:
+    return node.may_hold_numbers if isinstance(node, Refusal) else isinstance(node, Array)
+
+
+class _Extraction:
+    """One reading of a store. An episode is as long as its first action column, the lead."""
+
+    def __init__(self, store: Store, layout: Layout, request: Request) -> None:
+        self._store, self._layout, self._request = store, layout, request
+        self._name = request.name
+        self._first = ""  # The folder whose arrays settle the columns.
+        self._found: dict[str, Array | Refusal] = {}  # What it holds.
+
+    def parts(self) -> Iterator[Part]:
+        layout, request = self._layout, self._request
+        request._has_own_numbering = layout.is_numbered
+        if (first := next(_filled_folders(self._store, layout), None)) is None:
+            return iter(())
+        self._first = first
+        selected = self._select()
+        columns = [column for column in dict.fromkeys(selected) if column != _NUMBER]
+        leads = (*(request._named or columns)[:1], *ACTION_COLUMNS, *columns)
+        self._lead = next((lead for lead in leads if lead in self._found), leads[0])
+        self._columns = [c for c in columns if not is_optional(c, request) or self._fits(c)]
+        self._with_numbers = _NUMBER in selected and not layout.numbers_in
+        if _NUMBER in selected and layout.numbers_in:
+            self._columns.append(_NUMBER)
+        return self._of_folders() if layout.ends is None else self._between(layout.ends)
+
+    def _select(self) -> list[str]:
+        """Listing a file takes longer than reading a short episode, so it is seldom done."""
+        request = self._request
+        usual = (*ACTION_COLUMNS, *self._layout.actions, *STATE_COLUMNS, "timestamp")
+        for column in dict.fromkeys((*request._named, *usual)):
+            self._find(column)
+        states = self._layout.states
+        self._state = next((s for s in states if _may_hold_numbers(self._find(s))), None)
+        if request._is_settled:
+            try:
+                return request.select(self._available())
+            except DataError:
+                pass  # It is raised again, with all the columns.
+        self._found = dict(self._store.leaves(self._first)) | self._found
+        try:
+            return request.select(self._available())
+        except DataError:
+            is_marked = self._layout.is_numbered or self._layout.ends is not None
+            if is_marked or any(c in self._found for c in (*request._named, *ACTION_COLUMNS)):
+                raise
+            wanted = " or ".join(f"'{c}'" for c in request._named[:1] or ACTION_COLUMNS)
+            expected = f"{wanted} at its top, and no group 'data/demo_N'"
+            raise _unknown_layout(self._store, expected) from None
+
+    def _find(self, column: str) -> Node:
+        node = self._found.get(column) or self._store.node(self._first + column)
+        if isinstance(node, Array | Refusal):
+            self._found[column] = node
+        return node
+
+    def _available(self) -> list[str]:
+        defaults: dict[str, str] = {name: DefaultAction(name) for name in self._layout.actions}
+        defaults |= {self._state: DefaultState(self._state)} if self._state else {}
+        others = [name for name in self._found if name not in defaults and name not in _KEYS]
+        return [*defaults.values(), *others] + [_NUMBER] * self._layout.is_numbered
+
+    def _fits(self, column: str) -> bool:
+        """Whether it has one value for each frame of the first episode."""
+        lead, node = self._find(self._lead), self._find(column)
+        if not isinstance(node, Array) or not isinstance(lead, Array):
+            return False
+        return node.is_vector and node.shape[0] - lead.shape[0] in (0, 1)
+
+    def _array(self, folder: str, column: str) -> Array:
+        column = self._layout.numbers_in if column == _NUMBER else column
+        node = self._find(column) if folder == self._first else self._store.node(folder + column)
+        if isinstance(node, Array):
+            return node
+        if isinstance(node, Refusal):
+            raise DataError(f"{self._name}: '{folder}{column}' {node.reason}")
+        held = ", ".join(path for path, _ in self._store.leaves(folder)) or "no arrays"
+        raise DataError(
+            f"{self._name}: '{folder.rstrip('/')}' has no column '{column}', but {held}"
+        )
+
+    def _arrays(self, folder: str) -> tuple[int, list[Array]]:
+        """The lead's rows, and the columns. One may also have the row after the last action."""
+        lead = self._array(folder, self._lead)
+        self._store.check_size(folder + self._lead, lead)
+        self._refuse_stacked(folder, lead)
+        rows = lead.shape[0]
+        arrays = [lead if c == self._lead else self._array(folder, c) for c in self._columns]
+        for column, array in zip(self._columns, arrays, strict=True):
+            if array.shape[0] - rows not in (0, 1):
+                raise DataError(
+                    f"{self._name}: '{folder}{column}' has {array.shape[0]} rows, "
+                    f"and '{folder}{self._lead}' has {rows}"
+                )
+            self._store.check_size(folder + column, array)
+        return rows, arrays
+
+    def _refuse_stacked(self, folder: str, lead: Array) -> None:
+        """Actions of [episodes, steps, width] look like one episode of matrices."""
+        if len(lead.shape) < 3 or lead.shape[1] <= _MOST_ARMS:
+            return
+        rows, steps = lead.shape[:2]
+        is_long = steps >= _LEAST_STACKED_STEPS or steps > rows
+        if rows == 1 if self._layout.is_numbered else is_long:
+            problem = (
+                f"{self._name}: '{folder}{self._lead}' is {list(lead.shape)}, and its first axis "
+                "would be read as the frames: if it counts episodes, change the layout to flat "
+                "rows, and mark the last of each in an array 'timeouts'"
+            )
+            refuse("episodes", problem, self._request.accepted)
+
+    def _refuse_holes(self, folder: str, arrays: Sequence[Array]) -> None:
+        for column, array in zip(self._columns, arrays, strict=True):
+            if not is_optional(column, self._request):
+                _refuse_holes(self._store, folder + column, array, self._request.accepted)
+
+    def _batch(
+        self,
+        values: Sequence[Values],
+        numbers: Sequence[int] | NDArray[np.int64],
+        counts: Sequence[int] | NDArray[np.int64],
+        rows: int,
+    ) -> Part:
+        columns = dict(zip(self._columns, values, strict=True))
+        if self._with_numbers:
+            columns[_NUMBER] = np.repeat(np.asarray(numbers, np.int64), counts)
+        return batch_of(columns, rows)
+
+    def _between(self, ends: NDArray[np.int64]) -> Iterator[Part]:
+        """Episodes that follow one another in the same arrays."""
+        rows, arrays = self._arrays(self._first)
+        self._check_ends(ends, rows)
+        wanted = np.ones(len(ends), np.bool_)
+        if self._request.episodes is not None and self._layout.is_numbered:
+            wanted = np.isin(np.arange(len(ends)), self._request.episodes)
+        bounds = np.concatenate([[0], ends])
+        runs = bounds[np.flatnonzero(np.diff(wanted, prepend=False, append=False))].reshape(-1, 2)
+        blocks, done = Blocks(arrays, self._store.block_bytes), 0
+        for begin, end in runs.tolist():
+            if begin > done:
+                yield begin - done
+            for first, count, values in blocks.of(begin, end):
+                low, high = ends.searchsorted([first, first + count - 1], "right")
+                counts = np.diff(bounds[low : high + 2].clip(first, first + count))
+                self._refuse_holes(self._first, arrays)  # Zarr's are found as they are read.
+                yield self._batch(values, np.arange(low, high + 1), counts, count)
+            done = end
+
+    def _check_ends(self, ends: NDArray[np.int64], rows: int) -> None:
+        lead = f"'{self._first}{self._lead}' has {rows} rows"
+        if rows == ends[-1]:
+            return
+        if self._layout.ends_in != ENDS:
+            raise DataError(f"{self._name}: {lead}, and '{self._layout.ends_in}' has {ends[-1]}")
+        where = f"{self._name}: {lead}, but '{ENDS}' ends at {ends[-1]}"
+        if rows < ends[-1]:
+            raise DataError(where)
+        if rows == ends.sum():
+            raise DataError(f"{where}: it holds the episodes' lengths, and not their running sum")
+        problem = (
+            f"{where}, so the rest would be left out: an end is one past an episode's last row"
+        )
+        refuse("episodes", problem, self._request.accepted)
+
+    def _of_folders(self) -> Iterator[Part]:
+        """Episodes with arrays of their own. Short ones share a batch, which has a fixed cost."""
+        held: list[list[Values]] = []
+        numbers: list[int] = []
+        counts: list[int] = []
+        size = 0
+
+        def taken() -> Iterator[Part]:
+            nonlocal size
+            if held:
+                values = (
+                    held[0]
+                    if len(held) == 1
+                    else list(map(np.concatenate, zip(*held, strict=True)))
+                )
+                yield self._batch(values, numbers, counts, sum(counts))
+                for some in (held, numbers, counts):
+                    some.clear()
+                size = 0
+
+        is_by_folder = self._layout.is_numbered and not self._layout.numbers_in
+        wanted = self._request.episodes if is_by_folder else None
+        shapes: dict[str, tuple[int, ...]] = {}
+        for number, folder in self._layout.folders:
+            if wanted is not None and (place := bisect.bisect_left(wanted, number)) == len(wanted):
+                break
+            if wanted is not None and wanted[place] != number:
+                yield from taken()
+                lead = self._store.node(folder + self._lead)
+                yield lead.shape[0] if isinstance(lead, Array) else 0
+                continue
+            try:
+                rows, arrays = self._arrays(folder)
+            except DataError:
+                if _is_empty(self._store, folder):
+                    continue
+                raise
+            if rows == 0:
+                continue
+            self._check_shapes(folder, arrays, shapes)
+            self._refuse_holes(folder, arrays)
+            for _, count, values in Blocks(arrays, self._store.block_bytes).of(0, rows):
+                held.append(values)
+                numbers.append(number)
+                counts.append(count)
+                size += 8 * count + sum(some.nbytes for some in values)
+                if size >= self._store.block_bytes:
+                    yield from taken()
+        yield from taken()
+
+    def _check_shapes(
+        self, folder: str, arrays: Sequence[Array], shapes: dict[str, tuple[int, ...]]
+    ) -> None:
+        for column, array in zip(self._columns, arrays, strict=True):
+            if (usual := shapes.setdefault(column, array.shape[1:])) != array.shape[1:]:
+                raise DataError(
+                    f"{self._name}: '{folder}{column}' has rows of {list(array.shape[1:])}, "
+                    f"and earlier episodes have {list(usual)}"
+                )
