@@ -52,6 +52,8 @@ add_library(stepform SHARED
   host/recipe/options.cpp
   host/recipe/recipe.cpp
   host/recipe/value.cpp
+  host/rules/misfits.cpp
+  host/rules/scans.cpp
   host/stats/brackets.cpp
   host/stats/count_between.cpp
   host/stats/engine.cpp

@@ -14,6 +14,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/reader.cpp
   native/recipe.cpp
   native/relative.cpp
+  native/rules.cpp
   native/stats.cpp
   native/torch_tensors.cpp
   native/values.cpp)

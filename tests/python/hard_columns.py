@@ -37,6 +37,7 @@ def hard_job(seed, delta=None):
         "hold_window": int(random.choice([1, 1, 3])),
         "delta": (random.random(7) < 0.5).tolist() if delta is None else [delta] * 7,
         "quantiles": tuple(QUANTILES.values()),
+        "accept": ["held_rows"],
     }
 
 

@@ -58,8 +58,10 @@ def by_convention(x, a, b, convention, ranged, inverse):
     return x * spread + a if inverse else (x - a) / spread
 
 
-def chunks(episodes, horizon, first_step=0, delta=(), state_index=None, hold_window=1, stride=1):
-    """The float32 chunk at every frame, and its padding flags."""
+def chunks(
+    episodes, horizon, first_step=0, delta=(), state_index=None, hold_window=1, stride=1, accept=()
+):
+    """The float32 chunk at every frame, and its padding flags. It refuses nothing anyway."""
     actions, flags = [], []
     for begin, end in itertools.pairwise(episodes.offsets):
         length = end - begin

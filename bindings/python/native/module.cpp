@@ -62,4 +62,5 @@ NB_MODULE(_core, module) {
   python::bind_chunker(module);
   python::bind_loader_rows(module);
   python::bind_stats(module);
+  python::bind_rules(module);
 }

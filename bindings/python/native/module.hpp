@@ -14,5 +14,6 @@ void bind_reader(nanobind::module_& module);
 void bind_chunker(nanobind::module_& module);
 void bind_loader_rows(nanobind::module_& module);
 void bind_stats(nanobind::module_& module);
+void bind_rules(nanobind::module_& module);
 
 }  // namespace stepform::python

@@ -1,8 +1,7 @@
 """Chunks of actions, cut and transformed in one pass."""
 
 import functools
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Generic
 
 from typing_extensions import NotRequired, TypedDict
@@ -17,9 +16,7 @@ from stepform._normalizer import Normalizer
 from stepform._options import CHUNK_OPTIONS, Options
 from stepform._record import warn_of_other_options, warn_of_unknown_stride
 from stepform._relative import Relative
-from stepform._specs.pose_doubts import doubts
-
-_SAMPLED_FRAMES = 4096
+from stepform._rules.values import check_episodes
 
 
 class Batch(TypedDict, Generic[SameKind]):
@@ -60,6 +57,7 @@ class Chunker:
         state: Normalizer | None = None,
         pad_to: int | None = None,
         dtype: object = None,
+        accept: Sequence[str] = (),
     ) -> None:
         chunk = Options.of(locals() | {"actions": None, "state": None}).chunk
         self._prepare(episodes, chunk, actions, state, pad_to, dtype)
@@ -68,8 +66,7 @@ class Chunker:
             warn_of_other_options("the statistics", names, vars(made_for), vars(self._chunk))
         elif actions is not None and actions._options["per_timestamp"]:
             warn_of_unknown_stride("the statistics", self._chunk)
-        for doubt in pose_doubts(episodes, self._chunk):
-            warnings.warn(doubt, stacklevel=2)
+        check_episodes(episodes, self._chunk)
 
     @classmethod
     def _of(
@@ -170,23 +167,6 @@ class Chunker:
     def __reduce__(self) -> tuple[object, ...]:
         rebuild = functools.partial(_unpickled, type(self), self._chunk.to_plain(CHUNK_OPTIONS))
         return rebuild, (self.episodes, *self._model_view)
-
-
-def pose_doubts(episodes: Episodes, chunk: Options) -> list[str]:
-    """Where a sample of the episodes contradicts the chunk's poses and angles."""
-    if not chunk.relative:
-        return []
-    every = max(episodes.num_frames // _SAMPLED_FRAMES, 1)
-
-    def sample(rows: Array) -> Array:
-        return (
-            arrays.to_numpy(rows[::every])
-            if arrays.is_tensor(rows)
-            else arrays.to_numpy(rows)[::every]
-        )
-
-    state = None if episodes.state is None else sample(episodes.state)
-    return list(doubts(chunk.relative, sample(episodes.actions), state))
 
 
 def _unpickled(

@@ -15,6 +15,7 @@ from stepform._jobs.adopt import keyed
 from stepform._jobs.check import check
 from stepform._jobs.correlation import check_cells, correlation_cholesky
 from stepform._jobs.report import CheckReport
+from stepform._jobs.rules import check_nothing_forgotten
 from stepform._jobs.statistics import chunk_stats
 from stepform._jobs.stats_files import FileSpec, write_stats_file
 from stepform._messages import option
@@ -54,7 +55,7 @@ def write_stats(
     spec.check(job)
     dataset = Dataset(source, job, options, needs_state=format == "gr00t" and job.horizon > 1)
     if recorded is not None:
-        recorded.warn_of_forgotten(dataset.function_names, dataset.mixture, "the recipe")
+        check_nothing_forgotten(dataset, recorded, "the recipe")
     keys = write_stats_file(dataset, spec)
     return {spec.file: keys}
 
@@ -113,7 +114,8 @@ def check_stats(
         stats = _own_stats(source)
         stated = stats.origin.record.job.values if stats.origin.record else {}
     stated = {**(stats.origin.settled or {}), **stated, **given}
-    dataset = Dataset(source, Options.of(stated), options)
+    record = stats.origin.record
+    dataset = Dataset(source, Options.of(stated), options, like=record.layout if record else None)
     report = check(dataset, stats, stated.keys(), tolerance, None if plot is None else Path(plot))
     return report
 
@@ -154,7 +156,8 @@ def write_chunks(
     check_writable(folder)
     if options.get("device", "auto") == "auto":
         options["device"] = "cpu"  # Its kernel outruns the disk: a GPU would add two transfers.
-    dataset = Dataset(source, job, options)
     stats = None if recipe.stats is None else recipe._stats
+    record = None if stats is None else stats.origin.record
+    dataset = Dataset(source, job, options, like=record.layout if record else None)
     shapes = chunk_files.write_chunk_files(dataset, stats, folder)
     return {folder / name: shape for name, shape in shapes.items()}

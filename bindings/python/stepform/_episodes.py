@@ -1,7 +1,9 @@
 """Episodes in memory."""
 
 import copy
+from collections.abc import Mapping
 from functools import cached_property
+from types import MappingProxyType
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,7 @@ from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import Array, as_kind_of
 from stepform._layout import Layout
 from stepform._record import MASK, UNKNOWN_FUNCTION
+from stepform._rules.functions import Probe
 
 
 def as_rows(values: Array, name: str) -> Array:
@@ -63,6 +66,7 @@ class Episodes:
     # The functions that `read_episodes` called, by name, or None. For arrays they are not known.
     _prepare_name: str | None = UNKNOWN_FUNCTION
     _starts_name: str | None = None
+    _probes: Mapping[str, Probe] = MappingProxyType({})  # What those functions give, by option.
     _starts: NDArray[np.bool_] | None = None
     _layout: Layout | None = None  # Of the columns that `read_episodes` read, before `prepare`.
     # For another library's GPU arrays: what makes a batch of its kind.
@@ -118,6 +122,7 @@ class Episodes:
     def starts(self, mask: Array | None) -> None:
         self._starts = None if mask is None else as_starts(mask, self.num_frames)
         self._starts_name = None if mask is None else MASK
+        self._probes = {name: probe for name, probe in self._probes.items() if name != "starts"}
 
     @property
     def num_starts(self) -> int:

@@ -1,7 +1,6 @@
 """A job and its statistics together, as users hold them."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -17,14 +16,15 @@ from stepform._arguments import (
 )
 from stepform._arrays.arrays import Array, SameKind
 from stepform._arrays.tracks import Track
-from stepform._chunker import Chunker, pose_doubts
+from stepform._chunker import Chunker
 from stepform._dataset import Dataset, ReadOptions, RunOptions, refuse_mixture
 from stepform._formats import gr00t, load, save
 from stepform._formats.save_recipe import save_recipe
 from stepform._jobs.adopt import adopt, by_role, keyed
-from stepform._jobs.advice import warn_of_odd_columns
 from stepform._jobs.fit import fit
 from stepform._jobs.normalizers import normalizers
+from stepform._jobs.read import read_checked
+from stepform._jobs.rules import check_reading, check_values
 from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
 from stepform._options import OPTION_NAMES, OptionFields, Options
@@ -65,8 +65,10 @@ class Recipe(OptionFields):
         The options are those of `compute_stats` that say what is read and how the work runs.
         """
         with tracing.span("stepform.fit", horizon=self.horizon):
-            dataset = Dataset(source, self._job, options)
-            stats = fit(dataset, None if self.stats is None else self._stats.origin.record)
+            earlier = None if self.stats is None else self._stats.origin.record
+            like = earlier.layout if earlier and (self.delta or self.relative) else None
+            dataset = Dataset(source, self._job, options, like=like)
+            stats = fit(dataset)
         return self._of(dataset.options, stats)
 
     def with_stats(
@@ -103,19 +105,19 @@ class Recipe(OptionFields):
             "batch_size, weights=mixture.weights)",
         )
         stats = self._stats
-        dataset = Dataset(source_or_episodes, self._job, options)
-        episodes, record = dataset.read(), stats.origin.record
+        record = stats.origin.record
+        dataset = Dataset(
+            source_or_episodes, self._job, options, like=record.layout if record else None
+        )
+        if record is not None:
+            check_reading(dataset, record, stats.origin.name)
+        episodes = read_checked(dataset)
         widths = dataset.options.model_widths(*episodes._widths)
         if record is not None and widths != record.widths:
             raise ValueError(f"the recipe was fitted to widths {record.widths}, not to {widths}")
         layout = dataset.schema() if dataset.schema().actions or record is None else record.layout
         job, made = normalizers(stats, layout, dataset.options, widths)
-        if record is not None:
-            record.warn_of_other_data(layout, dataset.function_names, stats.origin.name)
-        if record is None:
-            warn_of_odd_columns(dataset, job.chunk)
-        for doubt in pose_doubts(episodes, job.chunk):
-            warnings.warn(doubt, stacklevel=2)
+        check_values(dataset, job, held=episodes)
         return Chunker._of(
             episodes, job.chunk, made["actions"], made.get("state"), self.pad_to, dtype
         )

@@ -10,7 +10,7 @@ from typing import Any
 
 from stepform._arguments import FORMATS, FUNCTIONS, ROLES, Format, check_choice, integer, shares
 from stepform._layout import Column, Feature, Group, Layout
-from stepform._messages import option, setting
+from stepform._messages import setting
 from stepform._options import OPTION_NAMES, ColumnSpec, Options
 
 VERSION = 1
@@ -75,6 +75,9 @@ class Record:
     embodiment: str | None = None  # The tag in GR00T's fingerprints.
     mixture: MixtureRecord | None = None
     is_of_frames: bool = False  # Whether absolute actions were counted singly, whatever the chunk.
+    # What `prepare` and `starts` give on made-up episodes, where that is known.
+    function_outputs: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    prepare_changes_values: bool = False  # Not if it only drops frames, or if that is not known.
 
     @property
     def model_layout(self) -> Layout:
@@ -94,6 +97,8 @@ class Record:
             "options": self.job.to_plain(),
             "prepare": None,
             **self.functions,
+            **({"function_outputs": dict(self.function_outputs)} if self.function_outputs else {}),
+            **({"prepare_changes_values": True} if self.prepare_changes_values else {}),
             **({"mixture": self.mixture.to_plain()} if self.mixture else {}),
             "widths": dict(self.widths),
             "frames": self.frames,
@@ -137,57 +142,9 @@ class Record:
             plain["embodiment"],
             MixtureRecord.from_plain(plain["mixture"]) if "mixture" in plain else None,
             bool(plain.get("is_of_frames")),
+            {f: tuple(map(float, v)) for f, v in dict(plain.get("function_outputs", {})).items()},
+            bool(plain.get("prepare_changes_values")),
         )
-
-    def warn_of_other_data(self, layout: Layout, functions: Mapping[str, str], name: str) -> bool:
-        """Gives whether `prepare` or `starts` is another."""
-        self.warn_of_other_order(layout, name)
-        then, now = ({f: side.get(f) for f in FUNCTIONS} for side in (self.functions, functions))
-        others = [f for f in FUNCTIONS if _are_other_functions(then[f], now[f])]
-        warn_of_other_options(name, others, then, now)
-        return bool(others)
-
-    def warn_of_forgotten(
-        self, functions: Mapping[str, str], mixture: MixtureRecord | None, name: str
-    ) -> None:
-        """For new statistics from this record, which supplies no functions and no weights."""
-        absent = [f for f in FUNCTIONS if self.functions.get(f) and f not in functions]
-        warn_of_other_options(name, absent, self.functions, dict.fromkeys(absent))
-        if mixture is None:
-            self.warn_of_other_weights(None, name)
-
-    def warn_of_other_weights(self, mixture: MixtureRecord | None, name: str) -> bool:
-        """Gives whether they are others."""
-        if self.mixture == mixture or (
-            self.mixture and mixture and self.mixture.weighs_as(mixture)
-        ):
-            return False
-        recorded, given = (
-            setting("weights", m.weights) + f" for {', '.join(m.sources)}"
-            if m
-            else f"no {option('weights')}"
-            for m in (self.mixture, mixture)
-        )
-        warnings.warn(f"{name}: made with {recorded}, but used with {given}", stacklevel=2)
-        return True
-
-    def warn_of_other_order(self, layout: Layout, name: str) -> None:
-        for role in ROLES:
-            then, now = self.layout.declared_names(role), layout.declared_names(role)
-            if then != now and None not in then and sorted(map(str, then)) == sorted(map(str, now)):
-                warnings.warn(
-                    f"{name}: made for {role} in the order {', '.join(map(str, then))}, but this "
-                    f"dataset's order is {', '.join(map(str, now))}; reorder them with "
-                    f"{option('prepare')}, or make a new recipe",
-                    stacklevel=2,
-                )
-
-
-def _are_other_functions(*names: str | None) -> bool:
-    if MASK in names:
-        return None in names
-    # A script's module is __main__ where it runs, and has its file's name where it is imported.
-    return UNKNOWN_FUNCTION not in names and len({n and n.rpartition(":")[2] for n in names}) > 1
 
 
 def warn_of_other_options(

@@ -45,14 +45,14 @@ def test_the_commands_record_the_weights_and_audit_by_them(folders, tmp_path, ca
     for data in (folders[::-1], folders[:1]):
         assert run("check", *data, "--recipe", file) == 3
         said = capsys.readouterr()
-        assert "made with --weights 3,1 for" in said.err
+        assert "made with --weights 3,1 for" in said.out
         with_its_own = next(line for line in said.out.splitlines() if "stepform check" in line)
         assert run(*shlex.split(with_its_own)[1:]) == 0
     assert run("check", *folders, "--weights", "1,1", "--recipe", file) == 3
     anew = capsys.readouterr().out.splitlines()[-1]
     assert run(*shlex.split(anew)[1:]) == 0
     assert_weighted(sf.load_stats(file), [LARGE, SMALL], [1, 1], **CHUNK)
-    assert run("stats", *folders, "--recipe", file, "-o", file) == 0
+    assert run("stats", *folders, "--recipe", file, "-o", file) == 1
     assert "but used with no --weights" in capsys.readouterr().err
 
 
@@ -63,7 +63,7 @@ def test_weights_stay_with_their_sources_however_a_path_ends(folders, tmp_path, 
     assert "warning" not in capsys.readouterr().err
     assert run("check", *swapped, "--weights", "3,1", "--recipe", file) == 3
     said = capsys.readouterr()
-    assert "made with --weights 3,1 for" in said.err
+    assert "made with --weights 3,1 for" in said.out
     with_its_own = next(line for line in said.out.splitlines() if "stepform check" in line)
     assert run(*shlex.split(with_its_own)[1:]) == 0
 
@@ -224,6 +224,7 @@ def test_a_stored_recipe_keeps_its_weights():
     recipe = sf.load_recipe(Path(__file__).parents[2] / "stored/recipes-v1/mixture.json")
     sources = [sf.Episodes([0, 1, 2, 3]), sf.Episodes([8])]
     assert recipe.stats["actions"].mean == 3.125
-    with pytest.warns(UserWarning, match=r"made with weights=\[3.0, 1.0\]"):
-        assert not sf.check_stats(sf.Mixture(sources, [1, 3]), recipe).fits
+    report = sf.check_stats(sf.Mixture(sources, [1, 3]), recipe)
+    assert not report.fits
+    assert "made with weights=[3.0, 1.0]" in report.actions.problems[0]
     assert sf.check_stats(sf.Mixture(sources, [3, 1]), recipe).fits

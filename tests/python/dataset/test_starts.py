@@ -142,7 +142,7 @@ def test_a_stored_recipe_and_engine():
     """Of the actions 0 to 7, of which five start a chunk of two steps at a stride of 3."""
     stored = Path(__file__).parents[2] / "stored/starts-v1"
     episodes = sf.Episodes(np.arange(8))
-    with pytest.warns(UserWarning, match="made with starts='test_starts:low'"):
+    with pytest.raises(sf.DataError, match="made with starts='test_starts:low'"):
         sf.load_recipe(stored / "recipe.json").chunker(episodes)
     episodes.starts = np.arange(8) < 5
     engine = _core.StatsEngine(1, 0, Options(horizon=2, stride=3).native_stats([0.5], 4000), HOST)
@@ -167,7 +167,7 @@ def test_a_resume_folder_knows_the_function(data, tmp_path):
         sf.compute_stats(data, starts=below, **options)
 
 
-def test_a_recipe_warns_of_another_function(data, tmp_path):
+def test_a_recipe_refuses_another_function(data, tmp_path):
     sf.Recipe(**CHUNK).fit(data, starts=low).save(tmp_path / "stats.json")
     recipe = sf.load_recipe(tmp_path / "stats.json")
     assert_numpys(recipe.stats, MARKED, **CHUNK)
@@ -175,18 +175,18 @@ def test_a_recipe_warns_of_another_function(data, tmp_path):
     recipe.chunker(sf.read_episodes(data, starts=low))
     recipe.chunker(MARKED)  # Nothing is known of where a mask came from.
     for source, options in ((data, {}), (EPISODES, {}), (data, {"starts": high})):
-        with pytest.warns(UserWarning, match="made with starts='test_starts:low', but used with"):
+        with pytest.raises(sf.DataError, match="made with starts='test_starts:low', but used with"):
             recipe.chunker(source, **options)
 
 
-def test_a_recipe_warns_of_a_forgotten_mask(data, tmp_path):
+def test_a_recipe_refuses_a_forgotten_mask(data, tmp_path):
     sf.Recipe(**CHUNK).fit(MARKED).save(tmp_path)
     recipe = sf.load_recipe(tmp_path)
     recipe.chunker(MARKED)
     recipe.chunker(data, starts=low)
-    with pytest.warns(UserWarning, match="made with starts='a mask', but used with starts=None"):
-        assert sf.check_stats(data, recipe).remedy.recorded_starts is None
-    with pytest.warns(UserWarning, match="made with starts=None, but used with starts='a mask'"):
+    with pytest.raises(sf.DataError, match="made with starts='a mask', but used with starts=None"):
+        recipe.chunker(data)
+    with pytest.raises(sf.DataError, match="made with starts=None, but used with starts='a mask'"):
         sf.Recipe(**CHUNK).fit(data).chunker(MARKED)
     partly = sf.Recipe(**CHUNK).fit(sf.Mixture([MARKED, data], [1, 1]))
     for source in (MARKED, data):
@@ -198,13 +198,13 @@ def test_a_partial_has_its_functions_name_on_the_command_line_too(data, tmp_path
     assert run("stats", data, "--starts=test_starts:bound_low", "-o", file) == 0
     sf.load_recipe(file).chunker(data, starts=bound_low)
     assert run("check", data, "--recipe", file, "--starts=test_starts:bound_high") == 3
-    assert "made with --starts test_starts:low, but used with" in capsys.readouterr().err
+    assert "made with --starts test_starts:low, but used with" in capsys.readouterr().out
 
 
 def test_a_recipe_of_joint_groups_records_the_trainers_own_functions(data, tmp_path):
     write_modality(data, {"arm": (0, 3), "hand": (3, 4)})
     recipe, file = sf.Recipe("action/arm", "state/arm"), tmp_path / "stats.json"
-    with pytest.warns(UserWarning, match="with prepare=.*lambda.*, but used with prepare=None"):
+    with pytest.raises(sf.DataError, match=r"with prepare=.*lambda.*, but used with prepare=None"):
         recipe.fit(data, starts=low, prepare=lambda *pair: pair).chunker(data, starts=low)
     recipe.fit(data).save(file)
     earlier = '"prepare": "stepform._reading.groups:Picking"'
@@ -213,9 +213,9 @@ def test_a_recipe_of_joint_groups_records_the_trainers_own_functions(data, tmp_p
     sf.load_recipe(file).chunker(data)
 
 
-def test_new_statistics_from_a_recipe_warn_of_its_forgotten_functions(data, tmp_path):
+def test_new_statistics_from_a_recipe_refuse_its_forgotten_functions(data, tmp_path):
     recipe = sf.Recipe(**CHUNK).fit(data, starts=low, prepare=lambda *pair: pair)
-    with pytest.warns(UserWarning, match="with prepare=.* and starts='test_starts:low', but used"):
+    with pytest.raises(sf.DataError, match=r"with prepare=.*; made with starts='test_starts:low'"):
         sf.write_stats(data, tmp_path / "stats.json", recipe)
 
 
@@ -233,7 +233,7 @@ def test_the_commands(data, tmp_path, capsys, memory):
     assert run("check", data, "--recipe", file, LOW, within) == 0
     assert run("check", data, "--recipe", file, within) == 3
     printed = capsys.readouterr()
-    assert "made with --starts test_starts:low, but used with no --starts" in printed.err
+    assert "made with --starts test_starts:low, but used with no --starts" in printed.out
     assert "--starts test_starts:low" in printed.out
 
     assert run("transform", data, *FLAGS, LOW, within, "-o", out) == 0

@@ -194,25 +194,6 @@ def test_a_matrix_column(tmp_path, random, format):
 # What the data says of itself.
 
 
-@pytest.mark.parametrize("turn", [2 * np.pi, 360])
-def test_angles_that_wrap(tmp_path, turn):
-    angle = np.linspace(0.4, 0.6, 101) * turn
-    wrapped = np.stack([angle, (angle + turn / 2) % turn - turn / 2], axis=1)
-    with pytest.warns(UserWarning, match="dimensions 1 jump by a full turn.*Pose.*Angle"):
-        sf.compute_stats(sf.Episodes(wrapped[1:], wrapped[:-1]), horizon=3, delta=[True, True])
-
-
-def test_a_real_roll_that_wraps(real_data, tmp_path, capsys):
-    flags = [
-        f"--{r}={p}.eef_position,{p}.eef_rotation"
-        for r, p in [("actions", "action"), ("state", "state")]
-    ]
-    franka = real_data / "data/lerobot/franka"
-    assert run("stats", franka, *flags, "--horizon=16", "--delta=0-5", "-o", tmp_path) == 0
-    (warning,) = capsys.readouterr().err.splitlines()
-    assert all(text in warning for text in ("action.eef_rotation[0]", "--pose", "--angle"))
-
-
 def test_a_delta_pairs_by_name(tmp_path, capsys):
     episodes = sf.Episodes([[1.5, 25], [3, 50]], [[1, 10, 20], [2, 20, 40]])
     data = write_lerobot(

@@ -77,6 +77,7 @@ def test_the_same_bits_as_numpy_however_the_work_is_divided(tmp_path, device, th
             quantiles=[*QUANTILES.values()],
             device=device,
             memory=memory,
+            accept=["held_rows"],
             **options,
         )
         assert_exact(stats["state"], "", ..., episodes.state)

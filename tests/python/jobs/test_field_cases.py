@@ -48,14 +48,14 @@ def test_a_joint_that_never_moves(convention, mode):
     assert_close(normalizer.unnormalize(y), np.array([5.0]))
 
 
-def test_no_spread_at_step_0_is_announced(tmp_path, capsys, random):
+def test_no_spread_at_step_0_is_counted(tmp_path, capsys, random):
     moves = random.normal(size=(60, 1))
     data, file = write_lerobot(tmp_path, sf.Episodes(moves, moves)), tmp_path / "norm_stats.json"
     options = [str(data), "--horizon=2", "--delta=0", "--quiet"]
     assert main(["stats", *options, f"--output={file}"]) == 0
-    assert "no spread in 1 cell(s) in steps 0 of dimensions 0" in capsys.readouterr().err
-    assert main(["check", *options, f"--stats={file}"]) == 0
-    assert "warning: dimensions 0 have cells with no spread" in capsys.readouterr().out
+    assert capsys.readouterr().err == ""
+    report = sf.check_stats(data, file, horizon=2, delta=[True])
+    assert (report.fits, report.actions.dimensions[0].no_spread_cells) == (True, 1)
 
     stats, x = sf.load_stats(file)["actions"], np.array([[0.02]])
     assert_close(

@@ -25,6 +25,7 @@ LAYERS = [
     ["_arrays"],
     [
         "_episodes",
+        "_rules",
         "_normalizer",
         "_chunker",
         "_loader",

@@ -280,29 +280,6 @@ def test_bad_flags(capsys, flag):
     assert f"'{flag.partition('=')[2]}': " in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("item", "scale", "message"),
-    [
-        (sf.Pose(0, "euler_xyz"), 180 / np.pi, "columns 3-5 of the actions reach 1.*add degrees"),
-        (sf.Pose(6, "quat_wxyz"), 1, "columns 9-12 of the actions have lengths from"),
-        (sf.Pose(0, "rot6d_rows"), 1, "where rot6d_rows has 1"),
-        (sf.Angle(15), 180 / np.pi, "add period=360"),
-    ],
-)
-def test_data_that_contradicts_its_declaration(random, tmp_path, item, scale, message):
-    episodes = poses.two_arms(random)
-    episodes = sf.Episodes(episodes.actions * scale, episodes.state * scale)
-    data = write_lerobot(tmp_path, episodes)
-    for use in (
-        lambda: sf.Chunker(episodes, 2, relative=[item]),
-        lambda: sf.compute_stats(data, relative=[item]),
-        lambda: sf.write_chunks(data, tmp_path / "out", sf.Recipe(relative=[item])),
-    ):
-        with pytest.warns(UserWarning, match=message) as caught:
-            use()
-        assert len(caught) == 1
-
-
 def test_a_rotation_that_cannot_be_read(random):
     episodes = poses.two_arms(random)
     episodes.actions[72, 10:14] = 0
@@ -329,7 +306,7 @@ def test_skip_bad_leaves_out_a_file_with_such_a_rotation(random, tmp_path, caplo
         ("position rotation", "", "--angle=3,period=360", "leave out period"),
         ("position quaternion", "", "--delta=0-6", "difference of two quaternions"),
         ("position quaternion", "", "--pose=0:euler_xyz", "'eef_quaternion' has 4"),
-        ("rotation position", "", "--pose=0:euler_xyz", "has its position first"),
+        ("rotation position", "", "--pose=0:euler_xyz", "position's column first"),
     ],
 )
 def test_a_real_robot_declared_wrongly(real_data, tmp_path, capsys, actions, state, flag, message):
@@ -341,7 +318,7 @@ def test_a_real_robot_declared_wrongly(real_data, tmp_path, capsys, actions, sta
             ("state", "state", state or actions),
         )
     ]
-    assert run("stats", real_data / "data/lerobot/franka", *flags, flag, "-o", tmp_path) == 0
+    assert run("stats", real_data / "data/lerobot/franka", *flags, flag, "-o", tmp_path) == 1
     assert message in capsys.readouterr().err
 
 

@@ -303,22 +303,25 @@ def test_prepare_is_recorded_by_name_and_never_run(data, tmp_path):
     sf.Recipe().fit(data, prepare=flip).save(tmp_path)
     recipe = sf.load_recipe(tmp_path)
     assert sf.check_stats(data, recipe, prepare=flip).fits
-    with pytest.warns(UserWarning, match="prepare='test_recipe:flip', but used with prepare=None"):
-        assert_equal(recipe.chunker(data).episodes.actions, sf.read_episodes(data).actions)
+    with pytest.raises(
+        sf.DataError, match="prepare='test_recipe:flip', but used with prepare=None"
+    ):
+        recipe.chunker(data)
 
 
 def test_episodes_remember_their_prepare(data, episodes):
     prepared = sf.read_episodes(data, prepare=flip)
     for fitted_to, used in ((prepared, data), (data, prepared)):
-        with pytest.warns(UserWarning, match="prepare='test_recipe:flip'"):
+        with pytest.raises(sf.DataError, match="prepare='test_recipe:flip'"):
             sf.Recipe().fit(fitted_to).chunker(used)
     sf.Recipe().fit(prepared).chunker(episodes)  # Nothing is known of arrays.
 
 
-def test_another_order_of_joints_is_noticed(recipe, episodes, tmp_path):
-    other = write_lerobot(tmp_path / "other", episodes, names=NAMES[::-1], state_names=NAMES)
-    with pytest.warns(UserWarning, match="made for actions in the order pan, lift, elbow, grip"):
-        recipe.chunker(other)
+def test_another_order_of_joints_is_put_right(recipe, data, episodes, tmp_path):
+    turned = sf.Episodes(episodes.actions[:, ::-1], episodes.state, episodes.offsets)
+    other = write_lerobot(tmp_path / "other", turned, names=NAMES[::-1], state_names=NAMES)
+    chunker = recipe.chunker(sf.read_episodes(other))
+    assert_equal(chunker([5])["actions"], recipe.chunker(data)([5])["actions"])
 
 
 def test_statistics_from_elsewhere(data, episodes, stats, random, tmp_path):
@@ -411,11 +414,9 @@ def test_deltas_that_are_added_by_name_pair_by_name(episodes, tmp_path):
         assert dataclasses.replace(recipe, delta=delta).fit(data).stats == (
             sf.Recipe(delta=[True, True], state_index=[3, 2]).fit(data).stats
         )
-    other = write_lerobot(tmp_path / "b", episodes, names=NAMES, state_names=NAMES)
-    with pytest.warns(UserWarning, match="the recipe's deltas: made for state in the order grip"):
-        recipe.fit(other)
-    with pytest.raises(ValueError, match="state_index has column 3 for 'pan'"):
-        dataclasses.replace(recipe, delta=["pan"]).fit(other)
+    turned = sf.Episodes(episodes.actions, episodes.state[:, ::-1], episodes.offsets)
+    other = write_lerobot(tmp_path / "b", turned, names=NAMES, state_names=NAMES)
+    assert recipe.fit(sf.read_episodes(other)).stats == recipe.stats
 
 
 def test_a_linked_file_keeps_its_recipe(data, tmp_path):

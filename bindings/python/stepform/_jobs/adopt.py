@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 
 from stepform._dataset import Dataset
-from stepform._jobs.advice import warn_of_odd_columns
 from stepform._jobs.normalizers import made_for, normalizers
-from stepform._jobs.statistics import named_layout
+from stepform._jobs.rules import check_metadata, check_reading
+from stepform._jobs.statistics import named_layout, with_functions
 from stepform._norm_stats import NormStats, arrays_of, of_dimensions
 from stepform._options import CHUNK_OPTIONS, Options
 from stepform._record import Record
@@ -52,11 +52,11 @@ def adopt(dataset: Dataset, stats: StatsByKey) -> tuple[Options, StatsByKey]:
     widths = dataset.options.model_widths(width, state_width)
     layout = layout if layout.actions else named_layout(dataset.options, widths)
     job, _ = normalizers(stats, layout, dataset.options, widths)
-    warn_of_odd_columns(dataset, job.chunk)
+    check_metadata(dataset, job)
     # What the statistics remember of how they were made stays, so that it is not forgotten.
     stats, earlier = stats.origin.matched_from or stats, stats.origin.record
     if earlier is not None:
-        earlier.warn_of_other_data(layout, dataset.function_names, stats.origin.name)
+        check_reading(dataset, earlier, stats.origin.name)
         layout = earlier.keyed_layout(layout)
     record = Record(
         job.with_chunk(earlier.job if earlier else made_for(stats) or job),
@@ -68,6 +68,9 @@ def adopt(dataset: Dataset, stats: StatsByKey) -> tuple[Options, StatsByKey]:
         earlier.embodiment if earlier else None,
         earlier.mixture if earlier else None,
         earlier is not None and earlier.is_of_frames,
+        earlier.function_outputs if earlier else {},
+        earlier is not None and earlier.prepare_changes_values,
     )
+    record = record if earlier else with_functions(record, dataset)
     origin = dataclasses.replace(stats.origin, record=record, is_by_role=False)
     return job, StatsByKey.of(stats, origin)

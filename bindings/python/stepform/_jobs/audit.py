@@ -12,15 +12,20 @@ from stepform import _core
 from stepform._arguments import MODES, Floats, RecipeMode
 from stepform._dataset import Shard, Shards
 from stepform._episodes import Episodes
-from stepform._jobs.advice import NO_SPREAD, spread_of
 from stepform._jobs.report import DimensionReport
 from stepform._jobs.selection import Selection
 from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of
 from stepform._normalizer import Normalizer
 from stepform._options import Options
+from stepform._rules.ranges import NO_SPREAD, widened
 
 # The share of the values that may lie outside the quantiles, beyond the share that belongs there.
 EXCESS_OUTSIDE = 0.03
+
+
+def spread_of(stats: NormStats, fields: tuple[str, str], prefix: str = "") -> Floats:
+    first, second = (getattr(stats, prefix + name) for name in fields)
+    return np.asarray(second if fields[1] == "std" else second - first)
 
 
 def _count_between(
@@ -162,6 +167,8 @@ class Audit:
     def _compare(self, fields: tuple[str, str], prefix: str, tolerance: float) -> None:
         """A field may be off by `tolerance` of the exact spread, and by float32's rounding."""
         exact = self.values.exact
+        if fields == self.view.fields("quantile"):
+            exact = self._with_rare_ranges(exact, fields, prefix)
         low, high = (np.atleast_2d(getattr(exact, prefix + name)) for name in ("min", "max"))
         # Other tools take quantiles from a histogram of the range, whose bins are finer than this.
         slack = 1e-3 * (high - low) + 1e-6 * np.maximum(-low, high) + NO_SPREAD
@@ -176,11 +183,26 @@ class Audit:
                     f"{name} is {theirs[step, d]:.6g}{where}, and the data's is {ours[step, d]:.6g}"
                 )
 
+    def _with_rare_ranges(
+        self, exact: NormStats, fields: tuple[str, str], prefix: str
+    ) -> NormStats:
+        """A rarely used cell must have its min and max if quantiles scale it, and else may."""
+        result = widened(exact, fields)
+        spreads = (spread_of(some, fields, prefix) for some in (self.stored, result))
+        is_exact = 2 * next(spreads) < next(spreads)
+        if self.view.mode == "quantile" and self.view.convention != "openvla":  # That one clamps.
+            unscaled = np.logical_not(self.view.mask or True) | np.bool_(self.view.mean_std_on or 0)
+            is_exact &= unscaled
+        for name in (prefix + name for name in fields):
+            setattr(result, name, np.where(is_exact, getattr(exact, name), getattr(result, name)))
+        return result
+
     def _count_outside(self, judge: bool) -> None:
         exact = self.values.exact
         low, high = pair = self.view.fields("quantile")
         prefixes = self._prefixes(pair)
         slack = 1e-3 * (exact.max - exact.min) + 1e-6 * np.maximum(-exact.min, exact.max)
+        slack += NO_SPREAD  # A histogram gives a constant 0 the quantiles 4e-16 and 4e-14.
         bounds = [
             [
                 np.broadcast_to(

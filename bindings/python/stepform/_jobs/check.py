@@ -10,7 +10,7 @@ import numpy as np
 from stepform._arguments import FUNCTIONS, Role
 from stepform._dataset import Dataset, exact_stats
 from stepform._formats.gr00t import EMBODIMENT
-from stepform._jobs.advice import warn_of_odd_columns
+from stepform._jobs import rules
 from stepform._jobs.audit import Audit, Values
 from stepform._jobs.normalizers import warn_of_contradictions
 from stepform._jobs.report import CheckReport, KeyReport, Remedy
@@ -38,13 +38,12 @@ def check(
     first = match(stats, layout, dataset.options, bool(layout.state) and not dataset.is_prepared)
     job = _with_defaults(first, given, stats)
     recipe_differs = warn_of_contradictions(stats, job, {*SCALING_OPTIONS}.difference(given))
-    if record is not None:
-        recipe_differs |= record.warn_of_other_data(
-            layout, dataset.function_names, stats.origin.name
-        )
-    if record is not None and not stats.origin.is_checkpoint:  # One does not say its sources.
-        recipe_differs |= record.warn_of_other_weights(dataset.mixture, stats.origin.name)
-    warn_of_odd_columns(dataset, job.chunk)
+    differences = []
+    if record is not None and "other_reading" not in job.accept:
+        differences = rules.other_functions(dataset, record)
+        if not stats.origin.is_checkpoint:  # One does not say its sources.
+            differences += rules.other_weights(dataset, record)
+    recipe_differs |= bool(differences)
 
     is_of_frames = all(part.counts == "frames" for part in first.parts["actions"])
     chunk = job.single_frames() if is_of_frames else job.chunk
@@ -69,6 +68,8 @@ def check(
             )
         reports[role] = _report(of_role, names)
         audits += of_role
+    reports["actions"].problems += differences
+    reports["actions"].fits &= not differences
     if plot is not None:
         if not audits:
             raise ValueError("nothing is normalized in mode identity, so there is nothing to plot")

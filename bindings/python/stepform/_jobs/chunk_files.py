@@ -20,9 +20,10 @@ from stepform._chunker import Chunker
 from stepform._core import DataError
 from stepform._dataset import Dataset, Shard, Shards, progress_bar
 from stepform._episodes import Episodes
-from stepform._jobs.advice import warn_of_odd_columns, warn_of_odd_poses
+from stepform._jobs import rules
 from stepform._jobs.normalizers import normalizers
 from stepform._normalizer import Normalizer
+from stepform._options import Options
 from stepform._specs.matching import match
 from stepform._stats_keys import StatsByKey
 from stepform._system.atomic import staged_folder
@@ -97,6 +98,9 @@ def write_chunk_files(
     """Gives each file's shape."""
     _earlier_output(folder)
     job = dataset.options
+    rules.check_metadata(dataset, job)
+    if stats is not None and stats.origin.record is not None:
+        rules.check_reading(dataset, stats.origin.record, stats.origin.name)
     if stats is not None:  # A key that is missing is found before the data is read.
         match(
             stats, dataset.schema(), job, bool(dataset.schema().state) and not dataset.is_prepared
@@ -110,10 +114,7 @@ def write_chunk_files(
     if stats is not None:
         widths = job.model_widths(extents[0].width, extents[0].state_width)
         job, made = normalizers(stats, dataset.schema(), job, widths)
-        if stats.origin.record is not None:
-            name = stats.origin.name
-            stats.origin.record.warn_of_other_data(dataset.schema(), dataset.function_names, name)
-    warn_of_odd_columns(dataset, job.chunk)
+    rules.check_values(dataset, job)
     chunker_for = functools.partial(
         Chunker._of,
         chunk=job.chunk,
@@ -123,7 +124,6 @@ def write_chunk_files(
     )
     with staged_folder(folder, _earlier_output) as staging:
         shapes = _write_files(dataset, shards, extents, chunker_for, staging)
-    warn_of_odd_poses(dataset, job.chunk)
     return shapes
 
 
@@ -157,6 +157,7 @@ def _write_files(
         by_batch = advance if shards.is_local else None
         task = functools.partial(
             _write,
+            None if rules.is_finite_as_read(dataset, dataset.options) else dataset.options,
             chunker_for,
             folder.absolute(),
             places,
@@ -170,6 +171,7 @@ def _write_files(
 
 
 def _write(
+    unchecked: Options | None,
     chunker_for: Callable[[Episodes], Chunker],
     folder: Path,
     places: dict[str, tuple[int, int]],
@@ -191,6 +193,8 @@ def _write(
         raise DataError(
             f"a worker cannot see {folder.parent}: write to storage that all the nodes share"
         )
+    if unchecked is not None:
+        rules.check_finite(episodes, unchecked)
     chunker = chunker_for(episodes)
     step = max(1, 4 * _VALUES_PER_BATCH // max(row_bytes for _, row_bytes in places.values()))
     with tracing.span("stepform.write", **tracing.describe(episodes.actions)), ExitStack() as stack:

@@ -6,6 +6,7 @@ from stepform import tracing
 from stepform._arguments import ColumnNames, Prepare, Starts
 from stepform._dataset import Dataset, ReadOptions, refuse_mixture
 from stepform._episodes import Episodes
+from stepform._jobs import rules
 from stepform._options import Options
 from stepform.corpus import Summary
 
@@ -20,6 +21,7 @@ def read_episodes(
     starts: Starts | None = None,
     skip_bad: bool = False,
     max_frames: int | None = None,
+    accept: str | Iterable[str] | None = None,
     summary: Summary | None = None,
     device: object = "cpu",
     progress: bool = False,
@@ -41,4 +43,17 @@ def read_episodes(
         result = dataset.read()
     names = dataset.function_names
     result._prepare_name, result._starts_name = names.get("prepare"), names.get("starts")
+    widths = [result.actions.shape[1], result.state_width]
+    result._probes = {name: own for name, (own,) in rules.probes_of(dataset, widths).items()}
     return result
+
+
+def read_checked(dataset: Dataset) -> Episodes:
+    """The episodes to train on, which must be finite and fit the dataset's options."""
+    options = dataset.options
+    rules.check_metadata(dataset, options)
+    episodes = dataset.read(finite=options.reads_every_row)
+    options.model_widths(episodes.actions.shape[1], episodes.state_width)
+    if not rules.is_finite_as_read(dataset, options):
+        rules.check_finite(episodes, options)
+    return episodes

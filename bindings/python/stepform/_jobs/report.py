@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from stepform._arguments import Format, RecipeMode
-from stepform._messages import option, ranges
+from stepform._messages import option
 from stepform._record import MixtureRecord
 
 _MOST_PROBLEMS = 12
@@ -101,8 +101,6 @@ class CheckReport:
         if len(problems) > _MOST_PROBLEMS:
             more = len(problems) - _MOST_PROBLEMS
             yield f"  and {more} more; {option('json', 'to_dict()')} lists them all"
-        if flat := [d.dimension for d in key.dimensions if d.no_spread_cells]:
-            yield f"  warning: dimensions {ranges(flat)} have cells with no spread"
         yield ""
 
 

@@ -1,5 +1,6 @@
 """Exact statistics of a source's chunks, with a record of how they were made."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from typing_extensions import Unpack
@@ -9,12 +10,13 @@ from stepform._arguments import Booleans, ColumnNames, Edge, Format, Integers, L
 from stepform._dataset import Dataset, FrameOptions, Mixture, RunOptions, Shard, exact_stats
 from stepform._dataset.keywords import CHECKPOINT_SECONDS, EngineName
 from stepform._episodes import Episodes
-from stepform._jobs.advice import warn_of_full_turns, warn_of_odd_columns, warn_of_odd_poses
+from stepform._jobs import rules
 from stepform._layout import Column, Layout
 from stepform._norm_stats import NormStats
 from stepform._options import CHUNK_OPTIONS, Options
 from stepform._record import Record
 from stepform._relative import Relative
+from stepform._rules.ranges import with_rare_ranges
 
 
 def compute_stats(
@@ -62,7 +64,6 @@ def compute_stats(
         raise TypeError("actions and state can be given only with a source to read")
     with tracing.span("stepform.compute_stats", horizon=horizon, engine=engine):
         dataset = Dataset(source_or_episodes, Options.of(given), options | dict(read_options))
-        warn_of_odd_columns(dataset, dataset.options.chunk)
         stats = chunk_stats(dataset, dataset.options.chunk, quantiles)
     return stats
 
@@ -71,11 +72,19 @@ def chunk_stats(
     dataset: Dataset, chunk: Options, quantiles: Sequence[float], part: str = ""
 ) -> dict[str, NormStats]:
     """By role. The actions' remember their chunk, so that a Chunker can tell if it is another."""
+    rules.check_metadata(dataset, chunk)
     stats = exact_stats(dataset, chunk, quantiles, part)
     stats["actions"]._chunk = chunk.counted().to_plain(CHUNK_OPTIONS)
-    warn_of_full_turns(stats, chunk, dataset.schema())
-    warn_of_odd_poses(dataset, chunk)
+    rules.check_values(dataset, chunk, stats)
     return stats
+
+
+def fitted_stats(
+    dataset: Dataset, options: Options, quantiles: Sequence[float], part: str = ""
+) -> dict[str, NormStats]:
+    """The statistics to train with: exact, but for the range of a cell that is rarely used."""
+    rules.check_chunk_size(options)
+    return with_rare_ranges(chunk_stats(dataset, options.chunk, quantiles, part), options)
 
 
 def widths_of(stats: dict[str, NormStats]) -> dict[str, int]:
@@ -99,8 +108,18 @@ def record_of(
     else:
         frames = sum(count for _, count in dataset.shards().map(_num_starts))
     layout = dataset.schema() if dataset.schema().actions else named_layout(job, widths)
-    return Record(
-        job, layout, widths, int(frames), dataset.function_names, format, mixture=dataset.mixture
+    record = Record(job, layout, widths, int(frames), format=format, mixture=dataset.mixture)
+    return with_functions(record, dataset)
+
+
+def with_functions(record: Record, dataset: Dataset) -> Record:
+    """The record, with the dataset's `prepare` and `starts`: their names, and what they give."""
+    probes = rules.probes_of(dataset, rules.stored_widths(record))
+    return dataclasses.replace(
+        record,
+        functions=dataset.function_names,
+        function_outputs=rules.function_outputs(probes),
+        prepare_changes_values=any(probe.changes_values for probe in probes.get("prepare", ())),
     )
 
 

@@ -10,13 +10,13 @@ from stepform._arguments import ROLES, Format
 from stepform._dataset import Dataset, exact_stats
 from stepform._formats import gr00t, lerobot, save_recipe
 from stepform._formats.document import Document
-from stepform._jobs.advice import warn_of_no_spread, warn_of_odd_columns
 from stepform._jobs.correlation import check_cells, correlation_cholesky
+from stepform._jobs.rules import misfit_deltas
 from stepform._jobs.selection import Selection
-from stepform._jobs.statistics import chunk_stats, record_of
+from stepform._jobs.statistics import fitted_stats, record_of
 from stepform._layout import Layout
 from stepform._messages import option
-from stepform._norm_stats import NormStats, of_dimensions, only_pooled, padded, quantile_of
+from stepform._norm_stats import NormStats, only_pooled, padded, quantile_of
 from stepform._options import USUAL_QUANTILES, Options
 from stepform._record import Record
 from stepform._specs.group_columns import check_format
@@ -84,9 +84,7 @@ def _openpi(dataset: Dataset, spec: FileSpec, quantiles: list[float]) -> list[st
     job = dataset.options
     if spec.correlation and not dataset.is_prepared:
         check_cells(job.horizon, dataset.schema().width("actions") + job.added_width)
-    warn_of_odd_columns(dataset, job.chunk)
-    exact = chunk_stats(dataset, job.chunk, quantiles)
-    warn_of_no_spread(exact, job)
+    exact = fitted_stats(dataset, job, quantiles)
     stats = {role: padded(value, _padding(spec, job)) for role, value in exact.items()}
     if spec.correlation:
         factor = correlation_cholesky(dataset, job, exact["actions"])
@@ -99,7 +97,6 @@ def _lerobot(dataset: Dataset, spec: FileSpec, quantiles: list[float]) -> list[s
     job = dataset.options
     if job.per_timestamp:
         raise ValueError(f"{option('per_timestamp')} needs fields that LeRobot's format lacks")
-    warn_of_odd_columns(dataset, job.chunk)
     columns, record = _every_column(dataset, spec, job, job.chunk, quantiles)
     save_recipe.write_recorded(spec.file, record, columns)
     return list(columns)
@@ -120,11 +117,12 @@ def _gr00t(dataset: Dataset, spec: FileSpec, quantiles: list[float]) -> list[str
             if is_chosen
             else every_relative_group(dataset.schema())
         )
+        if groups and not is_chosen:
+            misfits = misfit_deltas(dataset, paired_by_groups(job.chunk, groups))
+            groups = [group for group in groups if misfits.isdisjoint(group.actions)]
         if groups:
             chunk = paired_by_groups(job.chunk, groups)
-            actions = chunk_stats(dataset, chunk, quantiles, "relative")["actions"]
-            of_groups = {f"relative {g.name}": of_dimensions(actions, g.actions) for g in groups}
-            warn_of_no_spread(of_groups, job)
+            actions = fitted_stats(dataset, job.with_chunk(chunk), quantiles, "relative")["actions"]
             by_group = save_recipe.by_group(actions, groups, chunk, spec.embodiment)
         if is_chosen:
             job = job.with_chunk(chunk).changed(per_timestamp=True)
@@ -144,8 +142,7 @@ def _every_column(
     dataset: Dataset, spec: FileSpec, job: Options, chunk: Options, quantiles: list[float]
 ) -> tuple[dict[str, NormStats], Record]:
     """`chunk` shapes the actions. Every other column counts each frame as it is."""
-    exact = chunk_stats(dataset, chunk, quantiles)
-    warn_of_no_spread({role: only_pooled(value) for role, value in exact.items()}, job)
+    exact = fitted_stats(dataset, job.with_chunk(chunk), quantiles)
     record = record_of(dataset, chunk.changed(**vars(job.columns)), exact, spec.format)
     stats = by_column(dataset, record, exact, quantiles)
     for role in ROLES:

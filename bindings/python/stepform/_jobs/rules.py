@@ -1,0 +1,162 @@
+"""Applies the rules about data to each source of a dataset."""
+
+from collections.abc import Mapping
+
+from stepform import _core
+from stepform._arguments import FUNCTIONS
+from stepform._arrays.arrays import device_of
+from stepform._dataset import Dataset
+from stepform._episodes import Episodes
+from stepform._messages import option, refuse, setting
+from stepform._norm_stats import NormStats
+from stepform._options import Options
+from stepform._record import MASK, UNKNOWN_FUNCTION, Record
+from stepform._rules.columns import check_columns
+from stepform._rules.functions import Probe, give_the_same
+from stepform._rules.values import check_episodes, find_misfits, has_rules, judged_frames
+
+# 64 MB in float32. A batch of larger chunks fits no GPU, so it is a slip of the keyboard.
+MAX_CHUNK_VALUES = 1 << 24
+
+
+def check_chunk_size(options: Options) -> None:
+    if options.horizon * (options.pad_to or 1) > MAX_CHUNK_VALUES:
+        raise ValueError(
+            f"{setting('horizon', options.horizon)} and {setting('pad_to', options.pad_to)} pass "
+            f"the limit of {MAX_CHUNK_VALUES:,} values in a padded chunk"
+        )
+
+
+def check_metadata(dataset: Dataset, options: Options) -> None:
+    """The rules that need no values, so that they come before the work."""
+    check_chunk_size(options)
+    if not dataset.is_prepared:  # It may have moved the dimensions.
+        for name, layout in dataset.layouts.items():
+            check_columns(layout, options, name)
+
+
+def check_values(
+    dataset: Dataset,
+    options: Options,
+    stats: Mapping[str, NormStats] | None = None,
+    held: Episodes | None = None,
+) -> None:
+    """`stats` are the exact ones of this chunk, and `held` the episodes if they have been read."""
+    if not has_rules(options):
+        return
+    layout = None if dataset.is_prepared else dataset.schema()
+    firsts = _first_episodes(dataset) if held is None else [held]
+    for member, episodes in zip(dataset.members, firsts, strict=True):
+        check_episodes(episodes, options, stats, layout, member.name)
+
+
+def misfit_deltas(dataset: Dataset, options: Options) -> set[int]:
+    """The dimensions whose deltas would be refused, for a caller that chooses them itself."""
+    found = (find_misfits(episodes, options) for episodes in _first_episodes(dataset))
+    is_held = _core.MisfitKind.lost_press
+    return {misfit.dimension for some in found for misfit in some if misfit.kind is not is_held}
+
+
+def _first_episodes(dataset: Dataset) -> list[Episodes]:
+    layout = dataset.schema()
+    return dataset.first_episodes(judged_frames(layout.width("actions") + layout.width("state")))
+
+
+def is_finite_as_read(dataset: Dataset, options: Options) -> bool:
+    """Whether the reader has seen every value that reaches a chunk, and refused NaN by its file."""
+    is_read = all(member.files is not None for member in dataset.members)
+    return is_read and options.reads_every_row and not (dataset.is_prepared or options.relative)
+
+
+def check_finite(episodes: Episodes, options: Options) -> None:
+    """Refuses NaN and infinity as statistics do, by counting single frames."""
+    frames = options.single_frames().changed(relative=options.relative).native_stats()
+    width, device = episodes.actions.shape[1], device_of(episodes.actions)
+    try:
+        _core.StatsEngine(width, episodes.state_width, frames, device).add(episodes, lambda _: None)
+    except _core.DataError as error:
+        remedy = f"leave its file out with {option('skip_bad')}, or mend it in {option('prepare')}"
+        raise _core.DataError(f"{error}: {remedy}") from None
+
+
+def probes_of(dataset: Dataset, widths: list[int]) -> dict[str, list[Probe]]:
+    """By option, for each source that has one. `widths` are those of the episodes, as prepared."""
+    layout = dataset.schema()
+    takes = {"prepare": [layout.width("actions"), layout.width("state")], "starts": widths}
+    probes = {name: [Probe(function, takes[name])] for name, function in dataset.functions.items()}
+    for member in dataset.members:
+        for name, probe in (member.held._probes if member.held else {}).items():
+            probes.setdefault(name, []).append(probe)
+    return probes
+
+
+def function_outputs(probes: Mapping[str, list[Probe]]) -> dict[str, tuple[float, ...]]:
+    """By option, where they are known and the same for all sources."""
+    found = {name: {probe.outputs for probe in some} for name, some in probes.items()}
+    return {name: own.pop() for name, own in found.items() if len(own) == 1 and all(own)}
+
+
+def check_reading(dataset: Dataset, record: Record, name: str) -> None:
+    """Refuses another `prepare` or `starts` than those that statistics were made with."""
+    _refuse_reading(dataset, name, other_functions(dataset, record))
+
+
+def check_nothing_forgotten(dataset: Dataset, record: Record, name: str) -> None:
+    """For new statistics from an earlier recipe, which brings no functions and no weights."""
+    forgotten = [f for f, then in record.functions.items() if then]
+    forgotten = [f for f in forgotten if f not in dataset.function_names]
+    differences = [_difference(f, record.functions[f], None) for f in forgotten]
+    weights = other_weights(dataset, record) if dataset.mixture is None else []
+    _refuse_reading(dataset, name, differences + weights)
+
+
+def _refuse_reading(dataset: Dataset, name: str, differences: list[str]) -> None:
+    if differences:
+        problem = f"{name}: {'; '.join(differences)}: give the same, or fit again"
+        refuse("other_reading", problem, dataset.options.accept)
+
+
+def other_functions(dataset: Dataset, record: Record) -> list[str]:
+    """How `prepare` and `starts` differ from the record's: by what they give, or else by name."""
+    if not record.frames and not record.functions:  # Another tool made them, and does not say.
+        return []
+    probes, names = probes_of(dataset, stored_widths(record)), dataset.function_names
+    outputs = function_outputs({f: probes[f] for f in probes if f in record.function_outputs})
+    differences = []
+    for function in FUNCTIONS:
+        then, now = record.functions.get(function), names.get(function)
+        same = give_the_same(record.function_outputs.get(function, ()), outputs.get(function, ()))
+        if not (_are_named_alike(then, now) if same is None else same):
+            differences.append(_difference(function, then, now))
+    return differences
+
+
+def other_weights(dataset: Dataset, record: Record) -> list[str]:
+    then, now = record.mixture, dataset.mixture
+    if then == now or (then and now and then.weighs_as(now)):
+        return []
+    made, used = (
+        f"{setting('weights', m.weights)} for {', '.join(m.sources)}"
+        if m
+        else f"no {option('weights')}"
+        for m in (then, now)
+    )
+    return [f"made with {made}, but used with {used}"]
+
+
+def stored_widths(record: Record) -> list[int]:
+    """Of the episodes' actions and state, before poses change their form."""
+    return [record.widths["actions"] - record.job.added_width, record.widths["state"]]
+
+
+def _are_named_alike(*names: str | None) -> bool:
+    if MASK in names:
+        return None not in names
+    # A script's module is __main__ where it runs, and has its file's name where it is imported.
+    return UNKNOWN_FUNCTION in names or len({n and n.rpartition(":")[2] for n in names}) == 1
+
+
+def _difference(function: str, then: str | None, now: str | None) -> str:
+    is_namesake = then and now and _are_named_alike(then, now)
+    used = "one of that name that gives other values" if is_namesake else setting(function, now)
+    return f"made with {setting(function, then)}, but used with {used}"

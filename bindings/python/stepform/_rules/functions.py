@@ -1,0 +1,108 @@
+"""What a trainer's `prepare` or `starts` does, as a few numbers that a recipe can record.
+
+A name says little: two lambdas share one, and a function may be renamed. So the function is run on
+made-up episodes. What it gives there is the same for any dataset, and holds no user's data.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepform._arrays.arrays import to_numpy
+
+_FRAMES = 1024
+_MOST_VALUES = 1 << 18
+# Sums of rounding errors reach 1e-5, and an offset of 0.001 in one column gives 0.01.
+_TOLERANCE = 1e-3
+
+_Rows = NDArray[np.float32]
+
+
+def _noise(shape: tuple[int, ...], seed: int) -> NDArray[np.float64]:
+    """From -1 to 1. Recipes store sums of it, and only NumPy's legacy generator never changes."""
+    return np.random.RandomState(seed).uniform(-1, 1, shape)
+
+
+def _made_up(width: int, state_width: int) -> list[tuple[_Rows, _Rows | None]]:
+    """Episodes that rest, creep and leap, in several units, and one of buttons."""
+    columns = max(width, state_width)
+    frames = min(_FRAMES, _MOST_VALUES // columns)
+    speed = 10 ** (2.5 * _noise((frames, 1), 0) - 2) * (_noise((frames, 1), 1) > -0.8)
+    walk = np.cumsum(speed * _noise((frames, columns), 2), axis=0)
+    values = np.sin(3 * _noise((columns,), 3) + walk)
+    episodes = np.stack([*(values * scale for scale in (0.05, 1, 4, 30, 400)), np.round(values)])
+    return [
+        (
+            rows[:, :width].astype(np.float32),
+            np.roll(rows[:, :state_width], 1, axis=0).astype(np.float32) if state_width else None,
+        )
+        for rows in episodes
+    ]
+
+
+def _summary(values: NDArray[np.float64]) -> float:
+    """A sum in which every value counts, whatever its size and its place."""
+    flat = np.arcsinh(np.nan_to_num(values.reshape(-1), nan=0.5, posinf=1e30, neginf=-1e30))
+    return round(float((flat * _noise(flat.shape, 4)).sum()) + flat.size, 5)
+
+
+def _rows_of(values: NDArray[np.generic]) -> set[bytes]:
+    return {row.tobytes() for row in values.astype(np.float32) + 0}
+
+
+class Probe:
+    """A function of `(actions, state)` of these widths. It is run only once someone asks."""
+
+    def __init__(self, function: Callable[..., object], widths: Sequence[int]) -> None:
+        self._function, self._widths = function, widths
+
+    @cached_property
+    def outputs(self) -> tuple[float, ...]:
+        """The widths, and a sum for each array that it gives. Empty if it is random, or fails."""
+        first, second = ([_summary(a) for given in run for a in given] for run in self._runs)
+        return (*self._widths, *first) if first and first == second else ()
+
+    @cached_property
+    def changes_values(self) -> bool:
+        """False only if it is seen to keep some rows, and to make no new ones."""
+        kept = False
+        for before, after in zip(_made_up(*self._widths), self._runs[0], strict=True):
+            for old, new in zip(before, after, strict=False):
+                if new.size and (old is None or not _rows_of(new) <= _rows_of(old)):
+                    return True
+                kept |= new.size > 0
+        return not kept
+
+    @cached_property
+    def _runs(self) -> list[list[list[NDArray[np.float64]]]]:
+        return [[self._given(*episode) for episode in _made_up(*self._widths)] for _ in range(2)]
+
+    def _given(self, actions: _Rows, state: _Rows | None) -> list[NDArray[np.float64]]:
+        """Nothing where it fails, as a function may that checks its input."""
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            try:
+                given = self._function(actions, state)
+                is_pair = isinstance(given, tuple | list) and len(given) == 2
+                parts = given if is_pair and isinstance(given, Sequence) else [given]
+                return [np.array(to_numpy(p), np.float64, ndmin=1) for p in parts if p is not None]
+            except Exception:
+                return []
+
+    def __getstate__(self) -> dict[str, object]:
+        """A lambda cannot be pickled, and its episodes must be."""
+        return {"outputs": self.outputs, "changes_values": self.changes_values}
+
+
+def give_the_same(first: Sequence[float], second: Sequence[float]) -> bool | None:
+    """None if the outputs do not tell: one has none, or they are of episodes of other widths."""
+    if not first or not second or first[:2] != second[:2]:
+        return None
+    return len(first) == len(second) and all(
+        math.isclose(a, b, rel_tol=0, abs_tol=_TOLERANCE)
+        for a, b in zip(first, second, strict=True)
+    )

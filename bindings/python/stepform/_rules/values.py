@@ -1,0 +1,185 @@
+"""Refuses data whose values contradict a chunk's deltas, poses, angles or hold-last.
+
+The rules themselves are in host/rules. This module takes their sample, and words what they find.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepform import _core
+from stepform._arrays import arrays
+from stepform._arrays.arrays import Array
+from stepform._core import Misfit, MisfitKind
+from stepform._episodes import Episodes
+from stepform._layout import Layout
+from stepform._messages import option, refuse, setting
+from stepform._norm_stats import NormStats
+from stepform._options import Options
+from stepform._relative import Angle
+
+_JUDGED_FRAMES = 1 << 16
+_JUDGED_VALUES = 1 << 23
+_SAMPLED_FRAMES = 256
+_CAUSES = {
+    MisfitKind.delta_already: "delta",
+    MisfitKind.wrong_column: "delta",
+    MisfitKind.lost_press: "held_rows",
+}
+
+
+def judged_frames(values_per_frame: int) -> int:
+    """The rules look at so many of a source's first frames, which no sharding changes."""
+    return min(_JUDGED_FRAMES, _JUDGED_VALUES // max(values_per_frame, 1))
+
+
+def has_rules(options: Options) -> bool:
+    return options.changes_actions or options.hold_window > 1
+
+
+def check_episodes(
+    episodes: Episodes,
+    options: Options,
+    stats: Mapping[str, NormStats] | None = None,
+    layout: Layout | None = None,
+    place: str = "",
+) -> None:
+    """Raises DataError for the first misfit that is not accepted. `layout` names the columns."""
+    found = find_misfits(episodes, options, stats)
+    for misfit in found:
+        problem = _describe(misfit, found, episodes, options, layout or Layout())
+        cause = _CAUSES.get(misfit.kind, "rotation")
+        refuse(cause, f"{place}: {problem}" if place else problem, options.accept)
+
+
+def find_misfits(
+    episodes: Episodes, options: Options, stats: Mapping[str, NormStats] | None = None
+) -> list[Misfit]:
+    """The exact `stats` of this chunk, where there are any, show extremes in all of the data."""
+    if not has_rules(options) or episodes.num_frames == 0:
+        return []
+    found, window = [], max(options.hold_window, 1)
+    if options.changes_actions:
+        delta = options.native_delta()
+        if stats is None:
+            extremes = _core.find_extremes(_head(episodes), delta, window, any(options.steps))
+        else:
+            extremes = _extremes_in(stats, options, episodes.actions.shape[1])
+        found = _core.find_misfits(*_sample(episodes, window), extremes, delta)
+    press = _core.find_lost_press(_head(episodes), window) if window > 1 else None
+    return [*found, press] if press else found
+
+
+def _judged(episodes: Episodes) -> int:
+    return min(episodes.num_frames, judged_frames(episodes.actions.shape[1] + episodes.state_width))
+
+
+def _on_host(values: Array, frames: int, rows: NDArray[np.int64] | slice) -> NDArray[np.float32]:
+    """Some of the first `frames` rows. No more than those leave a GPU."""
+    if isinstance(values, _core.DeviceArray):
+        values = values._rows(0, frames).numpy()
+    return arrays.to_numpy(values[:frames][rows])
+
+
+def _head(episodes: Episodes) -> Episodes:
+    frames, offsets = _judged(episodes), episodes._host_offsets
+    return Episodes(
+        _on_host(episodes.actions, frames, slice(None)),
+        None if episodes.state is None else _on_host(episodes.state, frames, slice(None)),
+        np.append(offsets[: np.searchsorted(offsets, frames)], frames),
+    )
+
+
+def _sample(
+    episodes: Episodes, hold_window: int
+) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32], NDArray[np.float32]]:
+    """The actions of evenly spread held rows, their states, and the states before and after."""
+    frames, offsets = _judged(episodes), episodes._host_offsets
+    count = min(frames, _SAMPLED_FRAMES)
+    rows = np.arange(count) * frames // count
+    after = np.searchsorted(offsets, rows, side="right")
+    first, last = offsets[after - 1], np.minimum(offsets[after], frames) - 1
+    rows -= (rows - first) % hold_window
+    neighbours = np.stack([rows, np.maximum(rows - 1, first), np.minimum(rows + 1, last)])
+    if episodes.state is None:
+        state = np.empty((3, count, 0), np.float32)
+    else:
+        state = _on_host(episodes.state, frames, neighbours)
+    return _on_host(episodes.actions, frames, rows), state[0], state[1], state[2]
+
+
+def _extremes_in(stats: Mapping[str, NormStats], options: Options, width: int) -> _core.Extremes:
+    """A wrap shows at once, at the two steps nearest the frame. Later steps also hold motion."""
+    actions, state = stats["actions"], stats.get("state", NormStats(min=[], max=[]))
+    nearest = np.argsort(np.abs(options.steps))[:2]
+    largest = np.maximum(-actions.per_timestamp_min[nearest], actions.per_timestamp_max[nearest])
+    jump = np.zeros(width)
+    jump[options.stored_dimensions(width)] = largest.max(axis=0)
+    return _core.Extremes(jump.tolist(), state.min.tolist(), state.max.tolist())
+
+
+def _describe(
+    misfit: Misfit, found: Sequence[Misfit], episodes: Episodes, options: Options, layout: Layout
+) -> str:
+    dimension, kind, value = misfit.dimension, misfit.kind, misfit.value
+    name = _label(layout.labels("actions", episodes.actions.shape[1]), dimension)
+    item = next((item for item in options.relative if dimension in item._span), None)
+    declared = "" if item is None else setting("relative", (item,))
+    pose, angle = option("pose", "relative=[Pose(...)]"), option("angle", "relative=[Angle(...)]")
+    where = f"{declared}: in the {'state' if misfit.is_in_state else 'actions'}"
+    degrees = "period=360" if isinstance(item, Angle) else "degrees"
+    match kind:
+        case MisfitKind.delta_already:
+            return (
+                f"action {name} is a delta or a velocity already, or has other units than the "
+                f"state, so it cannot subtract the state: leave it out of "
+                f"{declared or option('delta')}"
+            )
+        case MisfitKind.wrong_column:
+            state = _label(layout.labels("state", episodes.state_width), misfit.other)
+            if item is None:
+                rivals = {m.dimension: m.other for m in found if m.kind is kind}
+                pairs = {d: rivals.get(d, column) for d, column in options.pairs.items()}
+                index = tuple(pairs.get(d, d) for d in range(max(pairs) + 1))
+                remedy = f"give {setting('state_index', index)}"
+            else:
+                remedy = f"give {declared} state_at={misfit.other - dimension + item.at}"
+            return (
+                f"action {name} follows state {state}, but it subtracts another column, which is "
+                f"{value:.3g} away on average: {remedy}"
+            )
+        case MisfitKind.wraps:
+            return (
+                f"the delta of action {name} jumps by a full turn of {value:.4g}, so it is an "
+                f"angle that wraps: use {pose} for an end effector, or {angle} for a joint"
+            )
+        case MisfitKind.quaternion_delta:
+            return (
+                f"the four deltas from action {name} on are of a quaternion, and the difference "
+                f"of two quaternions is no rotation: use {pose}"
+            )
+        case MisfitKind.degrees:
+            return f"{where}, angles reach {value:.4g}, as degrees do: add {degrees}"
+        case MisfitKind.radians:
+            return f"{where}, angles wrap at 2π, as radians do: leave out {degrees}"
+        case MisfitKind.not_unit:
+            return (
+                f"{where}, the rotation has a vector of length {value:.3g}, where that form has "
+                "1: give the pose's right first column and form"
+            )
+        case MisfitKind.quaternion:
+            return f"{where}, the rotation is a quaternion: declare it as quat_xyzw or quat_wxyz"
+        case MisfitKind.lost_press:
+            place = np.searchsorted(episodes._host_offsets, misfit.other, side="right") - 1
+            return (
+                f"episode {episodes.episode_index[place]}, frame "
+                f"{misfit.other - episodes._host_offsets[place]}: action {name} is pressed and "
+                f"released between two rows that {setting('hold_window', options.hold_window)} "
+                "keeps, so the press would vanish: give the window that the log was written with"
+            )
+
+
+def _label(labels: Sequence[str], dimension: int) -> str:
+    label = labels[dimension]
+    return label if label == str(dimension) else f"{dimension} ({label!r})"

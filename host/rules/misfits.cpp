@@ -1,0 +1,372 @@
+// The margins beside the thresholds are those of four real robots' recordings whose actions are
+// positions, and of three whose actions are motions.
+
+#include <numbers>
+#include <span>
+
+#include "host/checks.hpp"
+#include "host/message.hpp"
+#include "host/rules/misfits.hpp"
+#include "host/rules/series.hpp"
+
+namespace stepform::host {
+namespace {
+
+using std::int64_t;
+using Kind = Misfit::Kind;
+using Found = std::optional<Misfit>;
+using Columns = std::span<const Series>;
+
+constexpr int64_t kPositionWidth = 3;
+constexpr double kRadianTurn = 2 * std::numbers::pi;
+constexpr double kDegreeTurn = 360;
+
+// Fewer frames say nothing of a distance, and it takes many to rule out a chance correlation.
+constexpr int64_t kLeastFrames = 8;
+constexpr int64_t kManyFrames = 24;
+// How many times nearer another state column must be. Right pairs reach 1.0, even in a single
+// episode, and joints that are shifted by one or swapped between arms start at 4.9.
+constexpr double kNearer = 4;
+// So that the search stays linear in the width.
+constexpr int64_t kFarthestRival = 128;
+// An action's correlation with the state's motion. Positions that do not follow the state reach
+// 0.67 in a single episode, and motions start at 0.85.
+constexpr double kFollowsMotion = 0.75;
+// The state's spread over the action's size. Positions reach 7, and 16 in a single episode of a
+// wobbling wrist. Motions in the state's units start at 33.
+constexpr double kSmaller = 20;
+// The share of a turn within which a value is at its end. A real roll comes within 0.002.
+constexpr double kNearEnd = 0.03;
+// A joint in radians may turn a few times either way. Real ones reach 3.2, and degrees start at 16.
+constexpr double kMostRotationRadians = 2 * kRadianTurn;
+constexpr double kMostJointRadians = 5 * kRadianTurn;
+// Real quaternions are within 1e-6 of length 1. This allows for float16 and for three decimals.
+constexpr double kExactlyUnit = 2e-3;
+constexpr double kRoughlyUnit = 0.1;
+constexpr double kMostOddShare = 0.01;
+
+struct Range {
+  double low;
+  double high;
+
+  bool lies_in(double start, double turn) const {
+    return low >= start - 1e-3 * turn && high <= start + 1.001 * turn;
+  }
+  /// How many ends it comes near, of a turn that holds it and starts at 0 or half a turn before.
+  int ends_reached(double turn) const {
+    int most = 0;
+    for (const double start : {-turn / 2, 0.0}) {
+      const int ends = static_cast<int>(low < start + kNearEnd * turn) +
+                       static_cast<int>(high > start + (1 - kNearEnd) * turn);
+      if (lies_in(start, turn)) most = std::max(most, ends);
+    }
+    return most;
+  }
+};
+
+/// An action that the chunk subtracts a state column from: a delta, an angle, or a pose's position.
+struct Pair {
+  int64_t dimension;
+  int64_t column;
+  double period = 0;
+};
+
+/// The length of a vector in each row. `places` are its columns.
+Series lengths(Columns columns, std::initializer_list<int> places) {
+  Series result(columns.front().size());
+  for (std::size_t row = 0; row < result.size(); ++row) {
+    for (const int place : places) result[row] += columns[place][row] * columns[place][row];
+    result[row] = std::sqrt(result[row]);
+  }
+  return result;
+}
+
+/// Of the first four columns. A gripper at 1 beside three small joints is not: its 1 is constant.
+bool is_quaternion(Columns columns) {
+  if (columns.size() < 4) return false;
+  columns = columns.first(4);
+  double first_row = 0;
+  for (const Series& column : columns) first_row += column[0] * column[0];
+  const auto is_unit = [](double length) { return std::abs(length - 1) < kExactlyUnit; };
+  return is_unit(std::sqrt(first_row)) &&
+         std::ranges::all_of(lengths(columns, {0, 1, 2, 3}), is_unit) &&
+         varies(*std::ranges::max_element(columns, {}, largest));
+}
+
+/// The vectors of length 1 in a form of rotation.
+std::vector<Series> unit_lengths(Columns columns, Rotation form) {
+  if (rotation_width(form) == 4) return {lengths(columns, {0, 1, 2, 3})};
+  if (form == Rotation::kRot6dInterleaved)
+    return {lengths(columns, {0, 2, 4}), lengths(columns, {1, 3, 5})};
+  return {lengths(columns, {0, 1, 2}), lengths(columns, {3, 4, 5})};
+}
+
+class Judge {
+ public:
+  Judge(const FrameSample& sample, const Extremes& extremes, const Delta& delta)
+      : extremes_(extremes), delta_(delta) {
+    const std::vector<int64_t> rows = usable_rows(sample);
+    frames_ = std::ssize(rows);
+    actions_ = columns_of(sample.actions, rows);
+    state_ = columns_of(sample.state, rows);
+    previous_ = columns_of(sample.previous, rows);
+    following_ = columns_of(sample.following, rows);
+    plain_ = delta_columns(delta, std::ssize(actions_), std::ssize(state_));
+    for (int64_t d = 0; d < std::ssize(plain_); ++d) {
+      if (plain_[d] >= 0) pairs_.push_back({d, plain_[d]});
+    }
+    for (const Angle& angle : delta.angles)
+      pairs_.push_back({angle.at, angle.state_at.value_or(angle.at), angle.period});
+    for (const Pose& pose : delta.poses) {
+      for (int64_t i = 0; i < kPositionWidth && pose.frame != PoseFrame::kAbsolute; ++i)
+        pairs_.push_back({pose.at + i, pose.state_at.value_or(pose.at) + i});
+    }
+  }
+
+  std::vector<Misfit> misfits() const {
+    std::vector<Misfit> found;
+    const auto add = [&](const Found& misfit) {
+      if (misfit) found.push_back(*misfit);
+      return misfit.has_value();
+    };
+    if (frames_ == 0) return found;
+    for (const Pose& pose : delta_.poses) {
+      if (!add(of_rotation(pose, false)) && pose.frame != PoseFrame::kAbsolute)
+        add(of_rotation(pose, true));
+    }
+    double most_motion = 0;
+    for (const Pair& pair : pairs_)
+      most_motion = std::max(most_motion, spread(state_[pair.column]));
+    for (const Pair& pair : pairs_) {
+      if (add(pair.period > 0 ? of_angle(pair) : of_plain_delta(pair))) continue;
+      if (frames_ >= kLeastFrames && !add(of_motion(pair, most_motion))) add(of_rivals(pair));
+    }
+    return found;
+  }
+
+ private:
+  static const float* row_of(const ConstView& rows, int64_t row) {
+    return static_cast<const float*>(rows.data) + row * rows.shape[1];
+  }
+
+  /// A recorder leaves a row of actions blank until its first command.
+  static std::vector<int64_t> usable_rows(const FrameSample& sample) {
+    std::vector<int64_t> rows;
+    for (int64_t row = 0; row < sample.actions.shape[0]; ++row) {
+      const auto values = [row](const ConstView& of) {
+        return std::span(row_of(of, row), static_cast<std::size_t>(of.shape[1]));
+      };
+      const auto is_finite = [&](const ConstView& of) {
+        return std::ranges::all_of(values(of), [](float value) { return std::isfinite(value); });
+      };
+      if (is_finite(sample.actions) && is_finite(sample.state) && is_finite(sample.previous) &&
+          is_finite(sample.following) &&
+          std::ranges::any_of(values(sample.actions), [](float value) { return value != 0; })) {
+        rows.push_back(row);
+      }
+    }
+    return rows;
+  }
+
+  static std::vector<Series> columns_of(const ConstView& view, const std::vector<int64_t>& rows) {
+    std::vector<Series> columns(view.shape[1], Series(rows.size()));
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const float* const row = row_of(view, rows[i]);
+      for (std::size_t column = 0; column < columns.size(); ++column)
+        columns[column][i] = row[column];
+    }
+    return columns;
+  }
+
+  Range range_of(int64_t column) const {
+    return {extremes_.state_low[column], extremes_.state_high[column]};
+  }
+
+  double gap(const Pair& pair) const {
+    const Series& action = actions_[pair.dimension];
+    const Series& state = state_[pair.column];
+    if (pair.period > 0) return distance(wrapped(difference(action, state), pair.period), 0);
+    return mean_over(action, [&](std::size_t row) { return std::abs(action[row] - state[row]); });
+  }
+
+  /// Whether the pair stays together on a circle, and is a whole turn apart somewhere. Noise of
+  /// std 1 is 0.18 of a turn apart on average, and a real roll 0.005.
+  bool wraps(const Pair& pair, double jump, double turn) const {
+    Series apart = difference(actions_[pair.dimension], state_[pair.column]);
+    if (range_of(pair.column).ends_reached(turn) > 0 && jump > turn / 2) {
+      // A jump falls short of a turn by the motion of its step.
+      const double motion = distance(wrapped(apart, turn), 0);
+      if (motion < turn / 10 && std::abs(jump - turn) < std::max(kNearEnd * turn, 2 * motion))
+        return true;
+    }
+    // One of them may wind up, or have its turn begin elsewhere. Then many rows are turns apart.
+    const auto together = std::erase_if(apart, [&](double x) { return std::abs(x) < turn / 2; });
+    return together > 0 && std::ssize(apart) >= kManyFrames &&
+           distance(wrapped(apart, turn), 0) < kNearEnd * turn;
+  }
+
+  /// In the sample, for a pair whose plain deltas have not been counted.
+  double jump_of(const Pair& pair) const {
+    const Series& state = state_[pair.column];
+    return std::max(largest(difference(actions_[pair.dimension], state)),
+                    largest(difference(following_[pair.column], state)));
+  }
+
+  Found of_plain_delta(const Pair& pair) const {
+    const int64_t d = pair.dimension;
+    if (d >= std::ssize(plain_) || plain_[d] < 0) return {};
+    const auto four = std::span(plain_).subspan(d).first(std::min<int64_t>(4, plain_.size() - d));
+    if (std::ranges::count_if(four, [](int64_t column) { return column >= 0; }) == 4 &&
+        is_quaternion(Columns(actions_).subspan(d)) &&
+        is_quaternion(Columns(state_).subspan(std::ranges::min(four)))) {
+      return Misfit{Kind::kQuaternionDelta, d};
+    }
+    for (const double turn : {kRadianTurn, kDegreeTurn}) {
+      if (wraps(pair, extremes_.jump[d], turn)) return Misfit{Kind::kWraps, d, false, -1, turn};
+    }
+    return {};
+  }
+
+  /// A wheel's radians grow without end, so size alone does not show degrees. Nor does a small size
+  /// show radians.
+  Found of_angle(const Pair& pair) const {
+    if (pair.period == kDegreeTurn && wraps(pair, jump_of(pair), kRadianTurn))
+      return Misfit{Kind::kRadians, pair.dimension};
+    const Range range = range_of(pair.column);
+    const double most = std::max(-range.low, range.high);
+    if (std::abs(pair.period - kRadianTurn) > 1e-3 || most <= kMostJointRadians) return {};
+    const Series motion = difference(following_[pair.column], state_[pair.column]);
+    const bool swings = std::abs(mean(motion)) <= distance(motion, 0) / 2;
+    const Series apart = difference(actions_[pair.dimension], state_[pair.column]);
+    const bool is_far = distance(apart, 0) > kRadianTurn / 2 && gap(pair) > kRadianTurn / 8;
+    const bool is_signed = range.lies_in(-kDegreeTurn / 2, kDegreeTurn);
+    if (range.ends_reached(kDegreeTurn) == 2 || (is_signed && swings) ||
+        (is_far && (is_signed || range.lies_in(0, kDegreeTurn)))) {
+      return Misfit{Kind::kDegrees, pair.dimension, true, -1, most};
+    }
+    return {};
+  }
+
+  Found of_rotation(const Pose& pose, bool of_state) const {
+    const int64_t action_first = pose.at + kPositionWidth;
+    const int64_t state_first = pose.state_at.value_or(pose.at) + kPositionWidth;
+    const Rotation state_form = pose.state_rotation.value_or(pose.rotation);
+    const Rotation form = of_state ? state_form : pose.rotation;
+    const Columns columns =
+        of_state ? Columns(state_).subspan(state_first) : Columns(actions_).subspan(action_first);
+    const auto misfit = [&](Kind kind, double value) {
+      return Misfit{kind, pose.at, of_state, -1, value};
+    };
+    if (rotation_width(form) > 3) {
+      for (const Series& vector : unit_lengths(columns, form)) {
+        // A blank rotation is left to the rule on NaN, which names its episode.
+        const auto is_odd = [](double x) { return x != 0 && std::abs(x - 1) > kRoughlyUnit; };
+        const double share =
+            mean_over(vector, [&](std::size_t row) { return is_odd(vector[row]); });
+        if (share > kMostOddShare)
+          return misfit(Kind::kNotUnit, *std::ranges::find_if(vector, is_odd));
+      }
+      return {};
+    }
+    if (is_quaternion(columns)) return misfit(Kind::kQuaternion, 0);
+    for (int64_t i = 0; i < 3; ++i) {
+      const Range range = of_state ? range_of(state_first + i) : Range{0, largest(columns[i])};
+      const double most = std::max(-range.low, range.high);
+      if (!pose.degrees && most > kMostRotationRadians) return misfit(Kind::kDegrees, most);
+      const Pair pair{state_form == pose.rotation ? action_first + i : -1, state_first + i};
+      if (pose.degrees && of_state && pair.dimension >= 0 &&
+          wraps(pair, jump_of(pair), kRadianTurn))
+        return misfit(Kind::kRadians, most);
+    }
+    return {};
+  }
+
+  /// A state that barely moves beside the others only wobbles, round an action that holds it.
+  Found of_motion(const Pair& pair, double most_motion) const {
+    const Series& action = actions_[pair.dimension];
+    const Series& state = state_[pair.column];
+    if (!varies(action) || gap(pair) <= spread(action) / 2) return {};
+    const Misfit misfit{Kind::kDeltaAlready, pair.dimension};
+    const Series& previous = previous_[pair.column];
+    const Series& following = following_[pair.column];
+    const double reach = spread(state);
+    const bool is_path = distance(difference(following, state), 0) < reach / 2;
+    if (is_path && reach > std::max(kSmaller * distance(action, 0), most_motion / 10))
+      return misfit;
+    if (frames_ < kManyFrames) return {};
+    const double motion = std::max(correlation(action, difference(following, state)),
+                                   correlation(action, difference(state, previous)));
+    if (motion <= kFollowsMotion) return {};
+    const double place = std::max({correlation(action, previous), correlation(action, state),
+                                   correlation(action, following)});
+    return motion > 2 * place ? Found(misfit) : Found();
+  }
+
+  /// Coupled fingers get one command, so a column that suits its own action as well is no rival.
+  bool is_taken(int64_t column, double rival_gap) const {
+    const auto owns = [&](const Pair& pair) {
+      return pair.column == column && gap(pair) <= 2 * rival_gap;
+    };
+    const bool has_absolute_action =
+        column < std::ssize(actions_) &&
+        std::ranges::find(pairs_, column, &Pair::dimension) == pairs_.end();
+    return std::ranges::any_of(pairs_, owns) || (has_absolute_action && owns({column, column}));
+  }
+
+  /// A rival must follow the action's motion, or share its level, where its own column does not.
+  Found of_rivals(const Pair& pair) const {
+    const Series& action = actions_[pair.dimension];
+    const double own = gap(pair);
+    const double motion = spread(action);
+    const double level = distance(action, 0);
+    const double near =
+        std::max(own > motion / 2 ? motion / 2 : 0, own > level / 2 ? level / 20 : 0);
+    double least = std::min(near, own / kNearer);
+    Found found;
+    const int64_t end = std::min(pair.column + kFarthestRival + 1, std::ssize(state_));
+    for (int64_t column = std::max<int64_t>(pair.column - kFarthestRival, 0); column < end;
+         ++column) {
+      // Most columns are ruled out by their first rows.
+      const double most = least * static_cast<double>(frames_);
+      double sum = 0;
+      for (int64_t row = 0; row < frames_ && sum < most; ++row)
+        sum += std::abs(action[row] - state_[column][row]);
+      const double rival = sum / static_cast<double>(frames_);
+      if (sum < most && !is_taken(column, rival)) {
+        least = rival;
+        found = Misfit{Kind::kWrongColumn, pair.dimension, false, column, own};
+      }
+    }
+    return found;
+  }
+
+  const Extremes& extremes_;
+  const Delta& delta_;
+  int64_t frames_ = 0;
+  std::vector<Series> actions_;
+  std::vector<Series> state_;
+  std::vector<Series> previous_;
+  std::vector<Series> following_;
+  std::vector<int64_t> plain_;  ///< As `delta_columns` gives them.
+  std::vector<Pair> pairs_;
+};
+
+}  // namespace
+
+std::vector<Misfit> find_misfits(const FrameSample& sample, const Extremes& extremes,
+                                 const Delta& delta) {
+  if (sample.actions.rank() != 2 || sample.state.rank() != 2) fail("a sample must be rows");
+  const int64_t width = sample.actions.shape[1];
+  const Dims state_shape{sample.actions.shape[0], sample.state.shape[1]};
+  check_dense("actions", sample.actions, DType::kFloat32, sample.actions.shape, {});
+  for (const ConstView* state : {&sample.state, &sample.previous, &sample.following})
+    check_dense("state", *state, DType::kFloat32, state_shape, {});
+  if (std::ssize(extremes.jump) != width || std::ssize(extremes.state_low) != state_shape[1] ||
+      std::ssize(extremes.state_high) != state_shape[1]) {
+    fail("the extremes are of other widths than the sample");
+  }
+  model_width(delta, width, state_shape[1]);  // It refuses columns that are not there.
+  return Judge(sample, extremes, delta).misfits();
+}
+
+}  // namespace stepform::host

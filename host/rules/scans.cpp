@@ -1,0 +1,100 @@
+// The rules that need every row, since what they look for may be in one.
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <span>
+
+#include "host/checks.hpp"
+#include "host/message.hpp"
+#include "host/rules/misfits.hpp"
+
+namespace stepform::host {
+namespace {
+
+using std::int64_t;
+
+struct Rows {
+  const float* values = nullptr;
+  int64_t width = 0;
+
+  Rows() = default;
+  Rows(const char* name, const ConstView& view)
+      : values(static_cast<const float*>(view.data)), width(view.shape[1]) {
+    check_dense(name, view, DType::kFloat32, view.shape, {});
+  }
+  const float* operator[](int64_t row) const { return values + row * width; }
+};
+
+std::span<const int64_t> checked_offsets(const EpisodesView& episodes) {
+  check_episodes(episodes, {});
+  const std::span offsets(static_cast<const int64_t*>(episodes.offsets.data),
+                          static_cast<std::size_t>(episodes.offsets.size()));
+  if (offsets.front() != 0 || offsets.back() != episodes.actions.shape[0] ||
+      !std::ranges::is_sorted(offsets)) {
+    fail("offsets must rise from 0 to the number of frames");
+  }
+  return offsets;
+}
+
+/// NaN changes nothing.
+void raise_to(double& most, double value) { most = value > most ? value : most; }
+
+}  // namespace
+
+Extremes find_extremes(const EpisodesView& episodes, const Delta& delta, int64_t hold_window,
+                       bool has_other_steps) {
+  const std::span offsets = checked_offsets(episodes);
+  const Rows actions("actions", episodes.actions);
+  const Rows state = episodes.state ? Rows("state", *episodes.state) : Rows();
+  const std::vector<int64_t> columns = delta_columns(delta, actions.width, state.width);
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  Extremes found{std::vector(actions.width, 0.0), std::vector(state.width, kInfinity),
+                 std::vector(state.width, -kInfinity)};
+  for (std::size_t episode = 0; episode + 1 < offsets.size(); ++episode) {
+    for (int64_t row = offsets[episode]; row < offsets[episode + 1]; ++row) {
+      const float* const now = state[row];
+      for (int64_t column = 0; column < state.width; ++column) {
+        found.state_low[column] = std::min<double>(found.state_low[column], now[column]);
+        raise_to(found.state_high[column], now[column]);
+      }
+      const float* const held =
+          actions[row - (row - offsets[episode]) % std::max<int64_t>(hold_window, 1)];
+      const float* const next =
+          has_other_steps && row + 1 < offsets[episode + 1] ? state[row + 1] : now;
+      for (int64_t d = 0; d < std::ssize(columns); ++d) {
+        if (columns[d] < 0) continue;
+        raise_to(found.jump[d], std::abs(held[d] - now[columns[d]]));
+        raise_to(found.jump[d], std::abs(next[columns[d]] - now[columns[d]]));
+      }
+    }
+  }
+  return found;
+}
+
+std::optional<Misfit> find_lost_press(const EpisodesView& episodes, int64_t hold_window) {
+  const std::span offsets = checked_offsets(episodes);
+  const Rows actions("actions", episodes.actions);
+  if (hold_window <= 1) return {};
+  const auto is_pressed = [](float value) { return std::abs(value) > 0; };
+  // For each column, where its press began, as long as no held row has been part of it.
+  std::vector<int64_t> began(actions.width);
+  for (std::size_t episode = 0; episode + 1 < offsets.size(); ++episode) {
+    std::ranges::fill(began, -1);
+    for (int64_t row = offsets[episode] + 1; row < offsets[episode + 1]; ++row) {
+      const bool is_held = (row - offsets[episode]) % hold_window == 0;
+      for (int64_t d = 0; d < actions.width; ++d) {
+        if (!is_pressed(actions[row][d])) {
+          if (began[d] >= 0) return Misfit{Misfit::Kind::kLostPress, d, false, began[d]};
+        } else if (is_held) {
+          began[d] = -1;
+        } else if (!is_pressed(actions[row - 1][d])) {
+          began[d] = row;
+        }
+      }
+    }
+  }
+  return {};
+}
+
+}  // namespace stepform::host

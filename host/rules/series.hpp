@@ -1,0 +1,68 @@
+#pragma once
+
+// A column of a small sample, and the measures of it that the rules use.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <vector>
+
+namespace stepform::host {
+
+using Series = std::vector<double>;
+
+template <class Term>
+double mean_over(const Series& x, const Term& term) {
+  double sum = 0;
+  for (std::size_t row = 0; row < x.size(); ++row) sum += term(row);
+  return sum / static_cast<double>(x.size());
+}
+
+inline double mean(const Series& x) {
+  return mean_over(x, [&](std::size_t row) { return x[row]; });
+}
+
+/// The mean distance from `centre`. A few stray rows move it less than they would a std.
+inline double distance(const Series& x, double centre) {
+  return mean_over(x, [&](std::size_t row) { return std::abs(x[row] - centre); });
+}
+
+inline double spread(const Series& x) { return distance(x, mean(x)); }
+
+inline double largest(const Series& x) {
+  double most = 0;
+  for (const double value : x) most = std::max(most, std::abs(value));
+  return most;
+}
+
+inline bool varies(const Series& x) {
+  return std::ranges::any_of(x, [&](double value) { return value != x.front(); });
+}
+
+inline Series difference(Series x, const Series& y) {
+  for (std::size_t row = 0; row < x.size(); ++row) x[row] -= y[row];
+  return x;
+}
+
+/// Into half a period on either side of 0.
+inline Series wrapped(Series x, double period) {
+  for (double& value : x) value -= period * std::nearbyint(value / period);
+  return x;
+}
+
+/// 0 if either is constant.
+inline double correlation(const Series& x, const Series& y) {
+  const double x_mean = mean(x);
+  const double y_mean = mean(y);
+  double xx = 0;
+  double xy = 0;
+  double yy = 0;
+  for (std::size_t row = 0; row < x.size(); ++row) {
+    xx += (x[row] - x_mean) * (x[row] - x_mean);
+    xy += (x[row] - x_mean) * (y[row] - y_mean);
+    yy += (y[row] - y_mean) * (y[row] - y_mean);
+  }
+  return xx > 0 && yy > 0 ? xy / std::sqrt(xx * yy) : 0;
+}
+
+}  // namespace stepform::host

@@ -1,0 +1,289 @@
+"""Data that contradicts its options is refused by every entry point, and good data is not."""
+
+import functools
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+import stepform as sf
+from commands import run
+from datasets_on_disk import write_lerobot
+from reference import assert_close, assert_equal
+
+TIME = np.linspace(0, 20, 400)[:, None]
+JOINTS = np.sin(TIME * [1, 1.3, 1.7] + [0, 1, 2]) + np.array([0, 2, -1])
+TURN = 2 * np.pi
+
+
+def following(actions):
+    """Episodes whose state is the action before."""
+    return sf.Episodes(actions[1:], actions[:-1])
+
+
+def wrap(angle, turn=TURN):
+    return (angle + turn / 2) % turn - turn / 2
+
+
+def pose(rotation):
+    return following(np.hstack([JOINTS, rotation]))
+
+
+EULER = np.hstack([wrap(TIME), JOINTS[:, :1], JOINTS[:, :1] / 2])
+QUATERNION = sf.convert_rotation(EULER, "euler_xyz", "quat_wxyz")
+MOTION = np.diff(JOINTS, axis=0)
+PRESSES = (np.arange(100) % 10 == 3)[:, None] * [0.0, 1]
+ALL = {"delta": [True] * 3}
+RADIANS, DEGREES = ({"relative": [sf.Pose(0, "euler_xyz", degrees=d)]} for d in (False, True))
+ANGLE = {"relative": [sf.Angle(0)]}
+
+MISFITS = {
+    "swapped": (sf.Episodes(JOINTS, JOINTS[:, ::-1]), ALL, "delta", r"state_index=\[2, 1, 0\]"),
+    "shifted": (sf.Episodes(JOINTS, np.hstack([TIME, JOINTS])), ALL, "delta", r"\[1, 2, 3\]"),
+    "pose elsewhere": (
+        sf.Episodes(np.hstack([JOINTS, EULER / 9]), np.hstack([TIME / 9, JOINTS, EULER / 9])),
+        RADIANS,
+        "delta",
+        "state_at=1",
+    ),
+    "deltas": (sf.Episodes(MOTION, JOINTS[:-1]), ALL, "delta", "a delta or a velocity already"),
+    "scaled deltas": (sf.Episodes(20 * MOTION, JOINTS[:-1]), ALL, "delta", "already"),
+    "two frames": (sf.Episodes([3.1, -3.1], [3, 3.1]), {"delta": [True]}, "rotation", "full turn"),
+    "degrees wrap": (following(30 * TIME % 360), {"delta": [True]}, "rotation", "turn of 360"),
+    "state winds": (sf.Episodes(wrap(TIME), TIME), {"delta": [True]}, "rotation", "full turn"),
+    "quaternion": (pose(QUATERNION), {"delta": [True] * 7}, "rotation", "two quaternions"),
+    "degrees": (pose(np.degrees(EULER)), RADIANS, "rotation", "add degrees"),
+    "radians": (pose(EULER), DEGREES, "rotation", "leave out degrees"),
+    "swinging degrees": (following(70 * JOINTS[:, :1]), ANGLE, "rotation", "add period=360"),
+    "turning degrees": (following(30 * TIME % 360), ANGLE, "rotation", "add period=360"),
+    "other form": (pose(QUATERNION), RADIANS, "rotation", "is a quaternion"),
+    "no quaternion": (
+        pose(np.hstack([EULER, TIME + 1])),
+        {"relative": [sf.Pose(0, "quat_xyzw")]},
+        "rotation",
+        "has a vector of length",
+    ),
+    "presses": (sf.Episodes(PRESSES, PRESSES), {"hold_window": 10}, "held_rows", "0, frame 3"),
+}
+
+
+@pytest.mark.parametrize("name", MISFITS)
+def test_every_entry_point_refuses_a_misfit_until_it_is_accepted(name, tmp_path):
+    episodes, options, cause, message = MISFITS[name]
+    data, out = write_lerobot(tmp_path / "data", episodes), tmp_path / "out"
+    stats = sf.compute_stats(episodes, horizon=2, accept=[cause], **options)
+    recipe = sf.Recipe(horizon=2, **options)
+    for use in (
+        functools.partial(sf.Chunker, episodes, 2, **options),
+        functools.partial(sf.compute_stats, data, horizon=2, memory="1kB", **options),
+        functools.partial(recipe.fit, episodes),
+        functools.partial(sf.write_chunks, data, out, recipe),
+    ):
+        with pytest.raises(sf.DataError, match=f"{message}.*accept=.'{cause}'"):
+            use()
+        assert not out.exists()
+        use(accept=[cause])
+    fitted = recipe.fit(data, accept=[cause])
+    assert (fitted.accept, fitted.stats["actions"]) == ((cause,), stats["actions"])
+    assert fitted.chunker(data).episodes.num_frames == episodes.num_frames
+    assert sf.check_stats(data, fitted).fits
+
+
+def test_a_recipe_refuses_other_data_that_misfits(device):
+    recipe = sf.Recipe(**ALL).fit(following(JOINTS))
+    swapped = MISFITS["swapped"][0].to(device)
+    for use in (recipe.chunker, lambda episodes: sf.check_stats(episodes, recipe)):
+        with pytest.raises(sf.DataError, match="action 0 follows state 2"):
+            use(swapped)
+    with pytest.raises(sf.DataError, match=r"^source 1.*follows state 2"):
+        recipe.fit(sf.Mixture([following(JOINTS), MISFITS["swapped"][0]], [1, 1]))
+
+
+def test_statistics_find_one_wrap_past_the_sampled_frames():
+    angle = wrap(np.linspace(0, 3.2, 70_000))
+    with pytest.raises(sf.DataError, match="full turn"):
+        sf.compute_stats(sf.Episodes(angle, angle), horizon=2, delta=[True])
+
+
+@pytest.mark.parametrize(
+    ("episodes", "options"),
+    [
+        (following(9.9 * TIME), ANGLE),
+        (following(2 * np.arange(100.0)), ANGLE),
+        (sf.Episodes(wrap(9.9 * TIME), 9.9 * TIME), ANGLE),
+        (following(5 * JOINTS[:, :1]), {"relative": [sf.Angle(0, period=360)]}),
+        (pose(5 * np.sin(TIME * [1, 2, 3])), DEGREES),
+        (following(3.1 * JOINTS[:, :1]), {"delta": [True]}),
+        (following(np.hstack([TIME**0, JOINTS / 99])), {"delta": [True] * 4}),
+        (sf.Episodes(JOINTS[:, [0, 0]], JOINTS[:, [0, 0]] * [1, 0.3]), {"delta": [True] * 2}),
+        (sf.Episodes(np.roll(PRESSES, -3, axis=0)), {"hold_window": 10}),
+        (sf.Episodes(np.hstack([JOINTS, TIME > 9])), {"hold_window": 10}),
+    ],
+    ids=["wheel", "fast", "wound", "tilt", "tilts", "sweep", "grip", "blocked", "log", "dense"],
+)
+def test_good_data_is_not_refused(episodes, options):
+    batch = sf.Recipe(horizon=70, **options).fit(episodes).chunker(episodes)([0])
+    assert np.isfinite(batch["actions"]).all()
+
+
+def test_noise_is_never_a_misfit(random):
+    for frames in (8, 30, 100, 500) * 25:
+        episodes = sf.Episodes(*random.normal(size=(2, frames, 8)))
+        assert sf.compute_stats(episodes, horizon=5, delta=[True] * 8)["state"].count == frames
+
+
+def test_what_the_metadata_says(tmp_path):
+    data = write_lerobot(tmp_path, pose(EULER / 9))
+    groups = {"eef_rotation": {"start": 0, "end": 3}, "arm": {"start": 3, "end": 6}}
+    action = groups | {"arm": groups["arm"] | {"absolute": False}}
+    (data / "meta/modality.json").write_text(json.dumps({"action": action, "state": groups}))
+    with pytest.raises(sf.DataError, match="\"absolute\": false for group 'arm'"):
+        sf.compute_stats(data, delta=["arm"])
+    with pytest.raises(sf.DataError, match="position lies in 'eef_rotation'"):
+        sf.compute_stats(data, accept=["delta"], **RADIANS)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-5])
+@pytest.mark.parametrize("per_timestamp", [False, True])
+def test_a_rarely_used_gripper_takes_its_min_and_max(tmp_path, random, noise, per_timestamp):
+    grip = (np.arange(400) % 200 == 77) + noise * random.normal(size=400)
+    values = np.column_stack([JOINTS[:, 0], grip])
+    data = write_lerobot(tmp_path, sf.Episodes(values, values))
+    options = {"horizon": 2, "mode": "quantile", "per_timestamp": per_timestamp}
+    recipe, exact = sf.Recipe(**options).fit(data), sf.compute_stats(data, horizon=2)
+    batch = recipe.chunker(data)([77])
+    assert_close(
+        np.float32([batch["actions"][0, 0, 1], batch["state"][0, 1]]), np.full(2, 1 - 2e-6)
+    )
+    assert recipe.stats["actions"].q99[0] == exact["actions"].q99[0]
+    assert exact["actions"].q99[1] < 1e-4
+    assert sf.check_stats(data, recipe).fits
+    assert sf.check_stats(data, exact).fits
+    assert not sf.check_stats(data, exact, **options).fits
+    assert run("stats", data, "--mode=quantile", "--format=lerobot", "-o", tmp_path / "out") == 0
+    saved = json.loads((tmp_path / "out/meta/stats.json").read_text())["action"]
+    assert (saved["q01"][1], saved["q99"][1]) == (saved["min"][1], saved["max"][1])
+
+
+def test_a_glitch_does_not_widen_a_joint_that_moves(random):
+    values = random.normal(size=10_000)
+    values[5] = 1e6
+    assert sf.Recipe(mode="quantile").fit(sf.Episodes(values)).stats["actions"].q99 < 3
+
+
+def test_check_passes_a_histograms_quantiles_of_a_constant():
+    episodes = sf.Episodes(JOINTS * [1, 1, 0])
+    stats = sf.compute_stats(episodes)
+    stats["actions"].q01[2], stats["actions"].q99[2] = 4e-16, 4e-14
+    assert sf.check_stats(episodes, stats).fits
+
+
+@pytest.mark.parametrize("options", [{}, {"hold_window": 2}, {"prepare": lambda *pair: pair}])
+def test_nan_is_neither_written_nor_trained_on(tmp_path, options):
+    reading = {name: value for name, value in options.items() if name == "prepare"}
+    episodes = sf.Episodes(JOINTS.copy(), JOINTS, [0, 100, 400])
+    recipe = sf.Recipe(hold_window=options.get("hold_window", 1))
+    recipe = recipe.fit(write_lerobot(tmp_path / "good", episodes), **reading)
+    episodes.actions[102, 1] = np.nan
+    data, out = write_lerobot(tmp_path / "bad", episodes), tmp_path / "out"
+    for use in (
+        lambda: recipe.chunker(data, **reading),
+        lambda: recipe.chunker(episodes),
+        lambda: sf.write_chunks(data, out, recipe, **reading),
+    ):
+        with pytest.raises(sf.DataError, match=r"(?=.*episode.0*1)(?=.*NaN)"):
+            use()
+    assert not out.exists()
+
+
+def test_a_padded_chunk_has_a_limit(tmp_path, capsys):
+    data = write_lerobot(tmp_path / "data", following(JOINTS))
+    assert run("stats", data, "--horizon=1000", "--pad-to=60000", "-o", tmp_path / "out") == 1
+    assert "--horizon 1000 and --pad-to 60000 pass the limit" in capsys.readouterr().err
+
+
+def scaled(actions, state, by):
+    return actions * by, state
+
+
+def millimetres(actions, state):
+    return 1000 * actions, state
+
+
+def moving(actions, state, least=1e-3):
+    return np.abs(actions - state).max(axis=1) > least
+
+
+def test_functions_are_compared_by_what_they_give(tmp_path):
+    data = write_lerobot(tmp_path / "data", following(JOINTS))
+    other = write_lerobot(tmp_path / "other", following(JOINTS[::-1]))
+    reading = {"prepare": functools.partial(scaled, by=1000), "starts": moving}
+    sf.Recipe().fit(data, **reading).save(tmp_path)
+    recipe = sf.load_recipe(tmp_path)
+    renamed = {"prepare": millimetres, "starts": lambda *pair: moving(*pair)}
+    assert_equal(
+        recipe.chunker(other, **renamed).episodes.actions, 1000 * np.float32(JOINTS[-2::-1])
+    )
+    recipe.chunker(pickle.loads(pickle.dumps(sf.read_episodes(other, **renamed))))
+    for change in (
+        {"prepare": None},
+        {"prepare": functools.partial(scaled, by=1001)},
+        {"starts": None},
+        {"starts": functools.partial(moving, least=1.1e-3)},
+    ):
+        given = reading | change
+        for use in (
+            functools.partial(recipe.chunker, other, **given),
+            functools.partial(recipe.chunker, sf.read_episodes(data, **given)),
+            functools.partial(sf.write_chunks, data, tmp_path / "out", recipe, **given),
+        ):
+            with pytest.raises(sf.DataError, match=f"made with {min(change)}=.*other_reading"):
+                use()
+        assert (
+            f"made with {min(change)}=" in sf.check_stats(data, recipe, **given).actions.problems[0]
+        )
+        recipe.chunker(data, accept=["other_reading"], **given)
+
+
+def test_what_is_recorded_of_a_function_is_not_of_the_data(tmp_path):
+    found = []
+    for name, values in (("a", JOINTS), ("b", 7 * JOINTS[:50])):
+        data = write_lerobot(tmp_path / name, following(values))
+        found.append(sf.Recipe().fit(data, prepare=millimetres).stats.origin.record)
+    assert found[0].function_outputs == found[1].function_outputs != {}
+
+
+def strict(actions, state):
+    assert len(actions) == 399
+    return actions, state
+
+
+def test_a_function_that_gives_nothing_to_compare_goes_by_its_name(tmp_path, random):
+    data = write_lerobot(tmp_path, following(JOINTS))
+    for prepare in (strict, lambda actions, state: (actions + random.normal(), state)):
+        recipe = sf.Recipe().fit(data, prepare=prepare)
+        recipe.chunker(data, prepare=prepare)
+        with pytest.raises(sf.DataError, match=r"but used with prepare=.*millimetres"):
+            recipe.chunker(data, prepare=millimetres)
+
+
+@pytest.mark.parametrize(
+    ("prepare", "changes"),
+    [
+        (millimetres, True),
+        (lambda actions, state: (actions[:, :2], state), True),
+        (lambda actions, state: (actions, state[:, ::-1]), True),
+        (strict, True),
+        (lambda actions, state: (actions[5:], state[5:]), False),
+        (lambda *pair: [rows[moving(*pair)] for rows in pair], False),
+    ],
+)
+def test_a_recipe_records_whether_prepare_changes_values(tmp_path, prepare, changes):
+    data = write_lerobot(tmp_path, following(JOINTS))
+    for source, reading in (
+        (data, {"prepare": prepare}),
+        (sf.read_episodes(data, prepare=prepare), {}),
+    ):
+        recipe = pickle.loads(pickle.dumps(sf.Recipe().fit(source, **reading)))
+        assert recipe.stats.origin.record.prepare_changes_values == changes
