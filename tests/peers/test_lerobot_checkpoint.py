@@ -20,7 +20,7 @@ from lerobot.processor import (
 )
 
 import stepform as sf
-from stepform._formats.checkpoints import lerobot_policy, lerobot_steps
+from stepform._formats import lerobot_checkpoint
 
 STATE = "observation.state"
 MODES = [mode.value for mode in NormalizationMode]
@@ -113,14 +113,14 @@ def test_half_precision_statistics(tmp_path):
 
 
 # The configs of the other three need packages that this environment lacks.
-POLICIES = lerobot_policy._HORIZONS.keys() - {"cosmos3_edge", "cosmos3_nano", "eo1"}
+POLICIES = lerobot_checkpoint._HORIZONS.keys() - {"cosmos3_edge", "cosmos3_nano", "eo1"}
 
 
 @pytest.mark.parametrize("kind", [*sorted(POLICIES), "diffusion", "multi_task_dit", "vqbet"])
 def test_the_frames_of_each_policy(tmp_path, kind):
     config = make_policy_config(kind, device="cpu")
     config.save_pretrained(tmp_path)
-    frames = lerobot_policy.frames_of(tmp_path)
+    frames = lerobot_checkpoint.frames_of(tmp_path)
     first = frames.get("first_step", 0)
     assert [*range(first, first + frames["horizon"])] == config.action_delta_indices
     if frames.get("state_steps"):
@@ -131,6 +131,6 @@ def test_the_harmless_steps_are_lerobots():
     """From its source, since many policies need packages of their own to be imported."""
     files = Path(lerobot.__file__).parent.rglob("*processor*.py")
     names = {name for file in files for name in re.findall(r'"(\w+)"', file.read_text())}
-    (by_class,) = lerobot_steps.HARMLESS - names - set(ProcessorStepRegistry.list())
+    (by_class,) = lerobot_checkpoint.HARMLESS - names - set(ProcessorStepRegistry.list())
     module, _, name = by_class.rpartition(".")
     assert hasattr(importlib.import_module(module), name)

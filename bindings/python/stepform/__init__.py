@@ -22,10 +22,10 @@ from stepform._jobs.records import read_records
 from stepform._jobs.report import CheckReport
 from stepform._jobs.statistics import compute_stats
 from stepform._loader import ChunkLoader
-from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
 from stepform._recipe import Recipe, load_recipe
 from stepform._relative import Angle, Pose
+from stepform._stats import NormStats
 
 _migrations.alias_moved_modules()
 

@@ -9,9 +9,8 @@ from typing_extensions import Unpack
 
 from stepform._arguments import Floats, Format, Location
 from stepform._dataset import Dataset, RunOptions, refuse_mixture
-from stepform._formats import gr00t, load, save
+from stepform._formats import load, save
 from stepform._jobs import chunk_files
-from stepform._jobs.adopt import keyed
 from stepform._jobs.check import check
 from stepform._jobs.correlation import check_cells, correlation_cholesky
 from stepform._jobs.report import CheckReport
@@ -19,12 +18,14 @@ from stepform._jobs.rules import check_nothing_forgotten
 from stepform._jobs.statistics import chunk_stats
 from stepform._jobs.stats_files import FileSpec, write_stats_file
 from stepform._messages import option
-from stepform._norm_stats import NormStats
 from stepform._options import OPTION_NAMES, SCALING_OPTIONS, Options
 from stepform._recipe import Recipe
-from stepform._stats_keys import Origin, StatsByKey
+from stepform._stats import NormStats, StatsByKey, keyed
 from stepform._system.atomic import check_writable
 from stepform._system.urls import on_disk, without_secrets
+
+# An audit is how a user learns whether statistics with a stale recipe still fit.
+_AUDITED: dict[str, object] = {"accept": ["unknown_statistics"]}
 
 
 def write_stats(
@@ -46,18 +47,14 @@ def write_stats(
     `compute_correlation` gives. `embodiment` is the tag that GR00T trains the data under. The
     result maps the file to the keys that were written.
     """
-    job = (recipe or Recipe())._job
-    recorded = getattr(recipe and recipe.stats, "origin", Origin()).record
-    embodiment = embodiment or (recorded and recorded.embodiment) or gr00t.EMBODIMENT
-    spec = FileSpec(
-        save.stats_file(path, format), format, quantiles, pad_stats, correlation, embodiment
-    )
-    spec.check(job)
-    dataset = Dataset(source, job, options, needs_state=format == "gr00t" and job.horizon > 1)
-    if recorded is not None:
-        check_nothing_forgotten(dataset, recorded, "the recipe")
-    keys = write_stats_file(dataset, spec)
-    return {spec.file: keys}
+    earlier = recipe._stats if recipe and recipe.stats is not None else None
+    file = save.stats_file(path, format)
+    spec = FileSpec(file, format, quantiles, pad_stats, correlation, embodiment)
+    job = spec.checked((recipe or Recipe())._job)
+    dataset = Dataset(source, job, options, needs_state=spec.needs_state(job))
+    if earlier is not None and earlier.origin.record is not None:
+        check_nothing_forgotten(dataset, earlier.origin.record, "the recipe")
+    return {file: write_stats_file(dataset, spec, earlier)}
 
 
 def compute_correlation(source: object, recipe: Recipe, **options: Unpack[RunOptions]) -> Floats:
@@ -109,11 +106,10 @@ def check_stats(
     elif isinstance(stats_or_recipe, Mapping):
         stats = keyed(stats_or_recipe)
     elif stats_or_recipe is not None:
-        stats = load.read_stats(stats_or_recipe, embodiment=embodiment, given=given)
+        stats = load.read_stats(stats_or_recipe, embodiment, given | _AUDITED)
     else:
         stats = _own_stats(source)
-        stated = stats.origin.record.job.values if stats.origin.record else {}
-    stated = {**(stats.origin.settled or {}), **stated, **given}
+    stated = {**(stated or stats.origin.options), **given}
     record = stats.origin.record
     dataset = Dataset(source, Options.of(stated), options, like=record.layout if record else None)
     report = check(dataset, stats, stated.keys(), tolerance, None if plot is None else Path(plot))
@@ -129,7 +125,7 @@ def _own_stats(source: object) -> StatsByKey:
             f"{name} has no statistics file of its own here: name one with "
             f"{option('stats', 'stats_or_recipe')}, or make one with `stepform stats`"
         )
-    return load.read_stats(str(folder))
+    return load.read_stats(str(folder), given=_AUDITED)
 
 
 def write_chunks(

@@ -30,10 +30,10 @@ from stepform._arrays.arrays import (
     widened,
 )
 from stepform._arrays.tables import Tables
-from stepform._norm_stats import NormStats, arrays_of, own_mask
 from stepform._options import Options, native_delta
 from stepform._record import warn_of_other_options
 from stepform._relative import Relative, in_order
+from stepform._stats import NormStats, arrays_of, own_mask
 
 
 class Normalizer:

@@ -1,7 +1,7 @@
 """A job and its statistics together, as users hold them."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 
@@ -18,18 +18,18 @@ from stepform._arrays.arrays import Array, SameKind
 from stepform._arrays.tracks import Track
 from stepform._chunker import Chunker
 from stepform._dataset import Dataset, ReadOptions, RunOptions, refuse_mixture
-from stepform._formats import gr00t, load, save
-from stepform._formats.save_recipe import save_recipe
-from stepform._jobs.adopt import adopt, by_role, keyed
-from stepform._jobs.fit import fit
-from stepform._jobs.normalizers import normalizers
+from stepform._formats.load import read_recipe
+from stepform._formats.matching import as_recorded, held
+from stepform._formats.save import save_recipe
+from stepform._jobs.adopt import adopt, normalizers
 from stepform._jobs.read import read_checked
-from stepform._jobs.rules import check_reading, check_values
-from stepform._norm_stats import NormStats
+from stepform._jobs.rules import check_values
+from stepform._jobs.stats_files import recipe_stats
+from stepform._messages import accepted_causes
 from stepform._normalizer import Normalizer
 from stepform._options import OPTION_NAMES, OptionFields, Options
 from stepform._record import Record
-from stepform._stats_keys import StatsByKey
+from stepform._stats import NormStats, RoleStats, StatsByKey, keyed
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Recipe(OptionFields):
     def __post_init__(self) -> None:
         freeze(self, **self._job.values)
         if self.stats is not None:
-            freeze(self, stats=by_role(keyed(self.stats)))
+            freeze(self, stats=held(self.stats, self._job))
 
     @classmethod
     def _of(cls, job: Options, stats: Mapping[str, NormStats] | None) -> "Recipe":
@@ -68,7 +68,7 @@ class Recipe(OptionFields):
             earlier = None if self.stats is None else self._stats.origin.record
             like = earlier.layout if earlier and (self.delta or self.relative) else None
             dataset = Dataset(source, self._job, options, like=like)
-            stats = fit(dataset)
+            stats = recipe_stats(dataset, None if self.stats is None else self._stats)
         return self._of(dataset.options, stats)
 
     def with_stats(
@@ -78,22 +78,25 @@ class Recipe(OptionFields):
 
         Use it for a policy that is trained already. `check_stats` tells whether they fit the data.
         """
-        return self._of(*adopt(Dataset(source, self._job, options), keyed(stats)))
+        dataset = Dataset(source, self._job, options, like=keyed(stats).origin.layout)
+        return self._of(*adopt(dataset, stats))
 
     def save(
-        self, path: Location, format: Format = "openpi", *, embodiment: str | None = None
+        self,
+        path: Location,
+        format: Format = "openpi",
+        *,
+        embodiment: str | None = None,
+        accept: Sequence[str] = (),
     ) -> None:
         """Write the statistics as `save_stats` does, and the recipe with them.
 
-        `embodiment` is the tag that GR00T trains the data under, by default "new_embodiment".
+        `embodiment` is the tag that GR00T trains the data under, by default "new_embodiment". A
+        format whose trainer would normalize otherwise than the recipe is refused.
         """
-        job, record = self._serving[0], self._record
-        if other := job.chunk.differences(record.job.chunk):
-            raise ValueError(f"these statistics were made with another {other[0]}: fit again")
-        job = job.changed(**vars(record.job.columns))
-        tag = (embodiment or record.embodiment or gr00t.EMBODIMENT) if format == "gr00t" else None
-        record = dataclasses.replace(record, job=job, format=format, embodiment=tag)
-        save_recipe(self._stats, record, save.stats_file(path, format))
+        job = self._serving[0]
+        job = job.changed(accept=(*job.accept, *accepted_causes(accept)))
+        save_recipe(self._role_stats, job, path, format, embodiment)
 
     def chunker(
         self, source_or_episodes: object, *, dtype: object = None, **options: Unpack[ReadOptions]
@@ -105,18 +108,10 @@ class Recipe(OptionFields):
             "batch_size, weights=mixture.weights)",
         )
         stats = self._stats
-        record = stats.origin.record
-        dataset = Dataset(
-            source_or_episodes, self._job, options, like=record.layout if record else None
-        )
-        if record is not None:
-            check_reading(dataset, record, stats.origin.name)
+        dataset = Dataset(source_or_episodes, self._job, options, like=stats.origin.layout)
         episodes = read_checked(dataset)
-        widths = dataset.options.model_widths(*episodes._widths)
-        if record is not None and widths != record.widths:
-            raise ValueError(f"the recipe was fitted to widths {record.widths}, not to {widths}")
-        layout = dataset.schema() if dataset.schema().actions or record is None else record.layout
-        job, made = normalizers(stats, layout, dataset.options, widths)
+        job, own = adopt(dataset, stats, dataset.options.model_widths(*episodes._widths))
+        made = normalizers(own, job)
         check_values(dataset, job, held=episodes)
         return Chunker._of(
             episodes, job.chunk, made["actions"], made.get("state"), self.pad_to, dtype
@@ -159,28 +154,23 @@ class Recipe(OptionFields):
         return self.stats
 
     @property
-    def _record(self) -> Record:
-        """With no data at hand, this says what the data was."""
-        record = self._stats.origin.record
-        if record is None:
+    def _role_stats(self) -> RoleStats:
+        if not isinstance(stats := self._stats, RoleStats):
             raise ValueError(
                 "these statistics do not say which columns and widths they are for: give them to "
                 "`with_stats`, with the data"
             )
-        return record
+        return stats
+
+    @property
+    def _record(self) -> Record:
+        """With no data at hand, this says what the data was."""
+        return self._role_stats.record
 
     @cached_property
     def _serving(self) -> tuple[Options, dict[Role, Normalizer]]:
-        record = self._record
-        chunk = record.layout.with_flags(self._job.chunk, bool(record.functions.get("prepare")))
-        job = self._job.with_chunk(chunk)
-        if other := vars(job.columns).keys() & job.differences(record.job):
-            raise ValueError(
-                f"these statistics are of other columns as the {min(other)}: fit again"
-            )
-        if chunk.added_width != record.job.added_width:
-            raise ValueError("these statistics are of poses in other forms: fit again")
-        return normalizers(self._stats, record.layout, job, record.widths)
+        job = as_recorded(self._role_stats, self._job)[0]
+        return job, normalizers(self._role_stats, job)
 
     @cached_property
     def _tracks(self) -> dict[Role, Track]:
@@ -212,6 +202,4 @@ def load_recipe(path: Location, *, embodiment: str | None = None, **options: obj
     """
     if unknown := options.keys() - OPTION_NAMES:
         raise TypeError(f"there is no option '{min(unknown)}'")
-    stats = load.read_recorded(path, embodiment, options)
-    assert stats.origin.record is not None
-    return Recipe._of(stats.origin.record.job.changed(**options), stats)
+    return Recipe._of(*read_recipe(path, embodiment, options))

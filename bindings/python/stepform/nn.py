@@ -15,11 +15,11 @@ from stepform._arrays.tables import Tables
 from stepform._arrays.torch_ops import LIBRARY, serving_ops
 from stepform._arrays.tracks import present_step, steps_left
 from stepform._core import DataError
-from stepform._norm_stats import NormStats
 from stepform._normalizer import Normalizer
 from stepform._options import native_delta
 from stepform._recipe import Recipe
 from stepform._relative import Relative
+from stepform._stats import NormStats
 
 __all__ = [
     "DecodeActions",

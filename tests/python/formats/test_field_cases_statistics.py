@@ -129,19 +129,6 @@ def test_a_gr00t_folder_never_gives_deltas_absolute_statistics(data, capsys):
     assert "--delta makes group 'arm' relative, but no relative_stats" in capsys.readouterr().err
 
 
-def test_a_datasets_own_statistics_are_doubted_for_deltas(data, capsys):
-    stats = sf.compute_stats(data)
-    sf.save_stats(stats, data, format="lerobot", keys={"actions": "action", "state": "state"})
-    transformed(data, "--stats", data, "--delta=0")
-    assert "nothing says that key 'action' was made with --delta" in capsys.readouterr().err
-
-
-def test_a_forgotten_delta(data, tmp_path, capsys):
-    assert run("stats", data, "--delta=0-2", "-o", tmp_path) == 0
-    assert_equal(transformed(data, "--stats", tmp_path).shape, [192, 1, 4])
-    assert "made with --delta 0-2, but used with no --delta" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize("format", ["openpi", "lerobot", "gr00t"])
 def test_the_commands_agree_on_separate_columns(copy_of, tmp_path, format):
     franka, out = copy_of("franka"), tmp_path / "out"
@@ -174,8 +161,13 @@ def test_a_matrix_column(tmp_path, random, format):
     assert format == "gr00t" or read(file)["action"]["count"] == read(file)["tactile"]["count"] == [
         300
     ]
-    with pytest.warns(UserWarning, match="cannot say all"):  # A fitted recipe pools no rows.
+    with pytest.raises(sf.DataError, match="cannot say all"):  # A fitted recipe pools no rows.
         sf.Recipe().fit(data).save(tmp_path / "fitted.json", format)
+    sf.Recipe().fit(data).save(tmp_path / "fitted.json", format, accept=["trainer_file"])
+    assert (
+        sf.load_recipe(file).fit(data).stats["actions"].q99.tolist()
+        == 2 * read(file)["action"]["q99"]
+    )
     assert read(tmp_path / "fitted.json")["action"]["q99"] == read(file)["action"]["q99"]
 
     shaped = {
@@ -258,8 +250,7 @@ def test_relative_fingerprints_follow_the_numbers(data):
         len({first, fingerprint("--horizon=3"), fingerprint("--horizon=2", "--embodiment=gr1")})
         == 3
     )
-    with pytest.warns(UserWarning, match="GR00T will compute it again|are kept in|drops"):
-        sf.save_stats({"single_arm": sf.NormStats(per_timestamp_mean=[[1]])}, data, format="gr00t")
+    sf.save_stats({"single_arm": sf.NormStats(per_timestamp_mean=[[1]])}, data, format="gr00t")
     assert read(data / "meta/relative_stats.json")["__fingerprints__"] == {}
     assert run("stats", data, "--format=lerobot", "-o", data) == 0
     assert "__fingerprints__" not in read(data / "meta/stats.json")
@@ -299,12 +290,6 @@ def test_gr00ts_format_keeps_what_lerobot_needs(data):
     after = read(data / "meta/stats.json")
     del after["__fingerprints__"]
     assert after == before
-
-
-@pytest.mark.parametrize("format", ["openpi", "lerobot", "gr00t"])
-def test_padded_statistics_are_warned_of(data, capsys, format):
-    assert run("stats", data, f"--format={format}", "--pad-to=32", "-o", data) == 0
-    assert ("--pad-to widens the statistics" in capsys.readouterr().err) == (format != "openpi")
 
 
 def test_the_only_copy_is_never_lost(data, capsys):
@@ -418,7 +403,19 @@ def test_a_live_runs_hidden_folder_stays(data, tmp_path):
 def test_a_misfit_ends_with_the_command_that_mends_it(data, capsys, format):
     data = data.rename(data.with_name("my data; $HOME"))
     flags = ["--horizon=3", "--delta=0-2", "--mode=quantile", "--episodes=0,2-3"]
-    assert run("stats", data, *flags, f"--format={format}", "--embodiment=gr1", "-o", data) == 0
+    assert (
+        run(
+            "stats",
+            data,
+            *flags,
+            "--accept=trainer_file",
+            f"--format={format}",
+            "--embodiment=gr1",
+            "-o",
+            data,
+        )
+        == 0
+    )
     episodes = random_episodes([60, 2, 90, 40], seed=1)
     write_lerobot(data, sf.Episodes(3 * episodes.actions, episodes.state, episodes.offsets), "v3.0")
     recipe = sf.load_recipe(data)

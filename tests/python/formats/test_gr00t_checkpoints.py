@@ -95,7 +95,15 @@ def test_it_serves_trains_and_is_saved_whole(tmp_path, data, stats):
     assert run("check", data, "--stats", tmp_path) == 0
     assert run("transform", data, "--recipe", tmp_path, "-o", tmp_path / "out") == 0
     assert_close(np.load(tmp_path / "out/actions.npy")[STARTS], y)
-    assert_close(recipe.fit(data).stats["state"].mean, STATE.mean(0))
+    assert_close(recipe.fit(data).decode_actions(y, state), commands)
+
+
+@pytest.mark.usefixtures("stats")
+def test_an_unknown_representation_is_refused(tmp_path):
+    file = configure(tmp_path)
+    file.write_text(file.read_text().replace("ABSOLUTE", "VELOCITY"))
+    with pytest.raises(sf.DataError, match="group 'hand' has rep VELOCITY"):
+        sf.load_recipe(tmp_path)
 
 
 @pytest.mark.usefixtures("stats")

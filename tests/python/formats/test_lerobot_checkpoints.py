@@ -1,5 +1,6 @@
 """On files that the tests write. tests/peers has the same against LeRobot itself."""
 
+import json
 import pickle
 import sys
 
@@ -8,7 +9,14 @@ import pytest
 import torch
 
 import stepform as sf
-from checkpoints_on_disk import STATE, edit_json, step, summary, write_lerobot_checkpoint
+from checkpoints_on_disk import (
+    STATE,
+    edit_json,
+    step,
+    summary,
+    write_json,
+    write_lerobot_checkpoint,
+)
 from commands import run
 from datasets_on_disk import random_episodes, write_lerobot
 from stepform import nn
@@ -119,8 +127,8 @@ def test_the_policy_says_its_frames(tmp_path):
     recipe = sf.load_recipe(write_lerobot_checkpoint(tmp_path, STATS, policy=policy))
     assert (recipe.horizon, recipe.first_step, recipe.state_steps) == (16, -1, (-1, 0))
     write_lerobot_checkpoint(tmp_path, STATS, policy={"type": "mine", "chunk_size": 9})
-    with pytest.warns(UserWarning, match="says the horizon"):
-        assert sf.load_recipe(tmp_path).horizon == 1
+    with pytest.raises(sf.DataError, match="give horizon"):
+        sf.load_recipe(tmp_path)
     assert sf.load_recipe(tmp_path, horizon=9).chunker(EPISODES).horizon == 9
 
 
@@ -131,11 +139,44 @@ def test_a_renamed_state_is_read_from_its_own_column(tmp_path):
     assert_close(recipe.stats["state"].mean, STATS[STATE]["mean"])
 
 
-def test_what_has_no_statistics_passes_unchanged(tmp_path, data):
-    folder = write_lerobot_checkpoint(tmp_path, {"so100.buffer.action": STATS["action"]})
-    with pytest.warns(UserWarning, match="has mode MEAN_STD but no statistics"):
-        recipe = sf.load_recipe(folder)
-    assert_close(recipe.decode_actions(EPISODES.actions), EPISODES.actions)
+def test_a_base_model_needs_a_choice_of_dataset(tmp_path):
+    keys = {f"so100.buffer.{key}": fields for key, fields in STATS.items()}
+    folder = write_lerobot_checkpoint(tmp_path, keys | {"koch.buffer.action": STATS[STATE]})
+    with pytest.raises(sf.DataError, match=r"give embodiment .*koch, so100"):
+        sf.load_recipe(folder)
+    y = normalized(EPISODES.actions[:3], STATS["action"], "MEAN_STD")
+    assert_close(sf.load_recipe(folder, embodiment="so100").decode_actions(y), EPISODES.actions[:3])
+    with pytest.raises(sf.DataError, match=r"give state_mode .*no statistics"):
+        sf.load_recipe(folder, embodiment="koch")
+    recipe = sf.load_recipe(folder, embodiment="koch", state_mode="identity")
+    assert_close(recipe.encode_state(EPISODES.state[0]), EPISODES.state[0])
+
+
+def test_a_missing_key_is_refused_or_does_not_matter(tmp_path):
+    def without_each_key(value):
+        for key, inner in enumerate(value) if isinstance(value, list) else dict(value).items():
+            if isinstance(value, dict):
+                del value[key]
+                yield key
+                value[key] = inner
+            if isinstance(inner, dict | list):
+                yield from without_each_key(inner)
+
+    folder = write_lerobot_checkpoint(tmp_path, STATS)
+    expected, refused = sf.load_recipe(folder).decode_actions(np.ones((3, 4))), set()
+    for file in folder.glob("*.json"):
+        top = json.loads(file.read_text())
+        for key in without_each_key(top):
+            write_json(file, top)
+            try:
+                assert_close(sf.load_recipe(folder).decode_actions(np.ones((3, 4))), expected)
+            except sf.DataError:
+                refused.add(key)
+        write_json(file, top)
+    assert refused >= {"norm_map", "ACTION", "features", "state_file", "chunk_size", "steps"}
+
+
+def test_what_is_not_normalized_needs_no_statistics(tmp_path, data):
     recipe = sf.load_recipe(write_lerobot_checkpoint(tmp_path, {}, "IDENTITY", "IDENTITY"))
     recipe.save(tmp_path / "saved.json")
     assert_close(
@@ -175,6 +216,8 @@ def test_damage_is_named(tmp_path, monkeypatch):
     refused("mode MEAN_STD in one and MIN_MAX in the other")
     tensors.write_bytes(tensors.read_bytes()[:-9])
     refused("not a whole safetensors file")
+    tensors.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 640\n")
+    refused("Git LFS pointer")
     edit_json(post, lambda top: top["steps"][1].update(state_file="../x.safetensors"))
     refused("not a file beside this one")
     edit_json(post, lambda top: top.pop("steps"))

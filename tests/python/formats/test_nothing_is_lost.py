@@ -62,7 +62,6 @@ def test_a_resume_folder_keeps_a_users_file(data, tmp_path, name):
     assert (tmp_path / name).read_text() == "mine"
 
 
-@pytest.mark.filterwarnings("ignore:this replaced")
 @pytest.mark.parametrize("format", ["openpi", "lerobot"])
 def test_every_recipe_that_is_saved_at_once_is_kept(data, tmp_path, format):
     recipes = [sf.Recipe(first_step=-step).fit(data) for step in range(4)]

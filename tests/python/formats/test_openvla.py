@@ -18,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 EPISODES = random_episodes((80, 70, 60))
 EPISODES.actions[:, 1] = 0.5  # A constant, and one whose quantiles alone are equal.
 EPISODES.actions[1:, 2] = 0
+OUTPUTS = EPISODES.state[:, None]
 ACTION = summary(EPISODES.actions) | {"mask": [True, True, True, False]}
 
 
@@ -69,7 +70,7 @@ def test_its_recipe(tmp_path, file, data, name):
         batch = each.chunker(data)([0])
         assert ("state" in batch) == (name == "feeling")
         assert_close(batch["actions"][0], forward(EPISODES.actions[:8], ACTION))
-        assert_close(each.decode_actions(EPISODES.state), inverse(EPISODES.state, ACTION))
+        assert_close(each.decode_actions(OUTPUTS), inverse(OUTPUTS, ACTION))
         assert sf.check_stats(data, each).fits
     assert run("check", data, "--stats", tmp_path, "--embodiment", name) == 0
 
@@ -93,7 +94,7 @@ def test_a_flat_file_is_of_the_actions(tmp_path, data):
     with pytest.raises(sf.DataError, match=r"give mode .*; convention"):
         sf.load_recipe(file)
     recipe = sf.load_recipe(file, mode="quantile", convention="openvla")
-    assert_close(recipe.decode_actions(EPISODES.state), inverse(EPISODES.state, ACTION))
+    assert_close(recipe.decode_actions(OUTPUTS), inverse(OUTPUTS, ACTION))
     with pytest.raises(sf.DataError, match="nothing for embodiment to choose"):
         sf.load_stats(file, embodiment="arm")
 
@@ -101,8 +102,9 @@ def test_a_flat_file_is_of_the_actions(tmp_path, data):
 def test_a_flat_file_of_deltas_leaves_the_state_as_it_is(tmp_path, data):
     moves = EPISODES.actions - EPISODES.state
     file = write_json(tmp_path / "flat.json", summary(moves))
-    assert run("check", data, "--stats", file, "--delta=0-3") == 0
-    flags = ["--delta=0-3", "--mode=quantile", "--convention=openvla", "-o", tmp_path / "out"]
+    delta = ["--delta=0-3", "--accept=delta"]
+    assert run("check", data, "--stats", file, *delta) == 0
+    flags = [*delta, "--mode=quantile", "--convention=openvla", "-o", tmp_path / "out"]
     assert run("transform", data, "--stats", file, *flags) == 0
     assert_close(np.load(tmp_path / "out/actions.npy")[:, 0], forward(moves, summary(moves)))
     assert_close(np.load(tmp_path / "out/state.npy"), EPISODES.state)
@@ -115,7 +117,7 @@ def test_the_real_sample(real_data, random):
     for name, entry in json.loads((folder / "dataset_statistics.json").read_text()).items():
         recipe = sf.load_recipe(folder, embodiment=name)
         x = random.normal(0, 0.1, (9, len(entry["action"]["mean"]))).astype("f4")
-        assert_close(recipe.decode_actions(x), inverse(x, entry["action"]))
+        assert_close(recipe.decode_actions(x[:, None])[:, 0], inverse(x, entry["action"]))
         state = x[:, :1].repeat(recipe._record.widths["state"], 1) if recipe.state is None else None
         batch = recipe.chunker(sf.Episodes(x, state))(range(9))
         assert_close(batch["actions"][:, 0], forward(x, entry["action"]))

@@ -86,8 +86,9 @@ def test_statistics_per_episode_are_pooled_by_count(tmp_path):
     loaded = sf.load_stats(tmp_path)
     assert list(loaded) == ["action"]
     assert loaded["actions"].std == pytest.approx(np.concatenate(episodes).std())
-    with pytest.warns(UserWarning, match="v2.1 reads episodes_stats.jsonl and ignores this file"):
-        sf.save_stats(loaded, tmp_path / "stats.json", format="lerobot")
+    before = (tmp_path / "episodes_stats.jsonl").read_text()
+    sf.save_stats(loaded, tmp_path / "stats.json", format="lerobot")
+    assert (tmp_path / "episodes_stats.jsonl").read_text() == before
 
 
 def test_column_names_are_never_guessed(tmp_path, stats):
@@ -104,11 +105,11 @@ def test_writing_over_a_file_replaces_only_the_keys_given(tmp_path, stats):
     old = {"actions": {"mean": [9], "q01": None, "cholesky": [[1]]}, "other": {"mean": [True]}}
     file.write_text(json.dumps({"norm_stats": old, "note": "mine"}))
     file.chmod(0o640)
-    with pytest.warns(UserWarning, match="replacing 'actions' drops cholesky$"):
-        sf.save_stats({"actions": stats}, file)
+    sf.save_stats({"actions": stats}, file)
     saved = json.loads(file.read_text())
     assert (saved["note"], saved["norm_stats"]["other"]) == ("mine", old["other"])
     assert sf.load_stats(file)["actions"] == stats
+    assert json.loads(file.with_suffix(".json.bak").read_text())["norm_stats"] == old
     assert file.stat().st_mode & 0o777 == 0o640
 
 

@@ -2,7 +2,6 @@ import dataclasses
 import json
 import pickle
 import shlex
-import warnings
 from contextlib import nullcontext
 
 import numpy as np
@@ -144,9 +143,10 @@ def test_every_format_gives_the_recipe_back(data, episodes, format):
     write_modality(data, action={"arm": (0, 3), "grip": (3, 4)})
     options = {"horizon": 6, "delta": DELTA, "edge": "drop", "per_timestamp": format != "lerobot"}
     recipe = sf.Recipe(**options, min_spread=1e-4).fit(data)
-    # GR00T pools the gripper's steps.
-    with pytest.warns(UserWarning, match="cannot say") if format == "gr00t" else nullcontext():
+    accept = ["trainer_file"] * (format != "openpi")  # GR00T pools the gripper's steps.
+    with pytest.raises(sf.DataError, match="trainer_file") if accept else nullcontext():
         recipe.save(data, format)
+    recipe.save(data, format, accept=accept)
     assert sf.load_recipe(data) == recipe
     assert sf.check_stats(data).fits
     assert sf.check_stats(data, sf.load_stats(data), **options).fits
@@ -154,18 +154,15 @@ def test_every_format_gives_the_recipe_back(data, episodes, format):
         saved = json.loads((data / "meta/stats.json").read_text())
         assert saved.keys() - {"__fingerprints__"} == {"action", "observation.state"}
         assert sf.load_recipe(data / "meta/stats.recipe.json") == recipe
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            sf.load_recipe(data).save(data.parent / "copy", format)
+        sf.load_recipe(data).save(data.parent / "copy", format)
         assert sf.load_stats(data.parent / "copy") == sf.load_stats(data)
     if format == "gr00t":
         assert saved["action"]["max"] == episodes.actions.max(axis=0).tolist()
 
 
-def test_a_format_that_cannot_say_all_of_it_is_warned_of(recipe, tmp_path):
-    with pytest.warns(UserWarning, match="cannot say all that the recipe does"):
+def test_a_format_that_cannot_say_all_of_it_is_refused(recipe, tmp_path):
+    with pytest.raises(sf.DataError, match="would pool the steps: use the openpi format"):
         recipe.save(tmp_path, "lerobot")
-    assert sf.load_recipe(tmp_path) == recipe
     with pytest.raises(sf.DataError, match=r"modality\.json"):
         recipe.save(tmp_path / "other", "gr00t")
 
@@ -197,8 +194,10 @@ def test_a_recipe_that_cannot_be_trusted_is_refused(data, tmp_path, format, edit
     change(max(tmp_path.glob("x.*json")), lambda document: edit(document["stepform_recipe"]))
     with pytest.raises(sf.DataError, match=message):
         sf.load_recipe(tmp_path / "x.json")
-    with pytest.warns(UserWarning, match="used without it"):
-        assert sf.load_stats(tmp_path / "x.json")["actions"].mean.shape == (4,)
+    with pytest.raises(sf.DataError, match=message):
+        sf.load_stats(tmp_path / "x.json")
+    stats = sf.load_stats(tmp_path / "x.json", accept=["unknown_statistics"])
+    assert stats["actions"].mean.shape == (4,)
 
 
 def test_a_recipe_goes_stale_with_its_own_numbers_only(data):
@@ -221,19 +220,19 @@ def test_a_recipes_own_statistics_are_sealed_and_its_view_is_not(data):
 
 
 def test_no_recipe_and_two_recipes(data):
-    sf.save_stats(sf.compute_stats(data), data)
+    sf.save_stats({"actions": sf.NormStats(mean=[0], std=[1])}, data)
     with pytest.raises(sf.DataError, match="there is no recipe here"):
         sf.load_recipe(data)
     for format in ("openpi", "lerobot"):
         assert run("stats", data, f"--format={format}", "-o", data) == 0
     with pytest.raises(sf.DataError, match="each have a recipe"):
         sf.load_recipe(data)
-    with pytest.warns(UserWarning, match=r"norm_stats\.json is read, and not .*meta/stats\.json"):
+    with pytest.raises(sf.DataError, match=r"norm_stats\.json and .*meta/stats\.json each"):
         sf.load_stats(data)
 
 
 def test_the_commands_take_the_recipe_in_place_of_flags(recipe, data, tmp_path, capsys):
-    assert run("stats", data, *FLAGS, "--pad-to=8", "-o", tmp_path) == 0
+    assert run("stats", data, *FLAGS, "--pad-to=8", "--pad-stats", "-o", tmp_path) == 0
     assert sf.load_stats(tmp_path)["actions"].mean.shape == (8,)
     assert sf.load_recipe(tmp_path) == recipe
     assert run("check", data, "--recipe", tmp_path) == 0
@@ -257,8 +256,8 @@ def test_the_commands_take_the_recipe_in_place_of_flags(recipe, data, tmp_path, 
         ("--state-index=1,0,2", "made with no --state-index, but used with --state-index 1,0,2"),
         ("--first-step=-1", "made with --first-step 0, but used with --first-step -1"),
         ("--hold-window=2", "made with --hold-window 1, but used with --hold-window 2"),
-        ("--mode=min_max", "made with --mode quantile, but used with --mode min_max"),
-        ("--clip=2", "made with no --clip, but used with --clip 2.0"),
+        ("--mode=min_max", None),
+        ("--clip=2", None),
         ("--state=action", "made with --state observation.state, but used with --state action"),
         ("--horizon=4", None),
     ],
@@ -267,9 +266,9 @@ def test_flags_that_contradict_the_recipe(data, tmp_path, capsys, command, flag,
     assert run("stats", data, *FLAGS, "-o", tmp_path) == 0
     output = ["-o", tmp_path / "out"] * (command == "transform")
     for given in (["--stats", tmp_path, *FLAGS], ["--recipe", tmp_path]):
-        assert run(command, data, *given, flag, *output) in (0, 3)
-        expected = f"stepform: warning: {tmp_path}/norm_stats.json: {message}\n" * bool(message)
-        assert capsys.readouterr().err == expected
+        status = run(command, data, *given, flag, *output, "--accept=delta,held_rows")
+        assert status == (0 if not message else 1 if output else 3)
+        assert not message or f"norm_stats.json: {message}" in "".join(capsys.readouterr())
 
 
 def test_a_chunker_knows_statistics_of_another_chunk(episodes, recipe, tmp_path):
@@ -289,10 +288,11 @@ def test_a_changed_recipe_keeps_its_statistics_honest(recipe, data, tmp_path):
     dataclasses.replace(recipe, mode="mean_std", horizon=3).save(tmp_path)
     assert (sf.load_recipe(tmp_path).mode, sf.load_recipe(tmp_path).horizon) == ("mean_std", 3)
     absolute = dataclasses.replace(recipe, delta=None)
-    with pytest.warns(UserWarning, match="but used with delta=None"):
-        absolute.chunker(data)
-    with pytest.warns(UserWarning, match="delta"), pytest.raises(ValueError, match="fit again"):
-        absolute.save(tmp_path)
+    for use in (lambda: absolute.chunker(data), lambda: absolute.save(tmp_path)):
+        with pytest.raises(sf.DataError, match=r"but used with delta=None.*fit again"):
+            use()
+    clipped = dataclasses.replace(sf.load_recipe(tmp_path), clip=0.5)
+    assert abs(clipped.chunker(data)(range(200))["actions"]).max() == 0.5
 
 
 def flip(actions, state):
@@ -385,8 +385,7 @@ def test_a_matrix_column_serves_from_lerobots_file(tmp_path, random):
 
 def test_another_column_of_a_recorded_file(data):
     assert run("stats", data, "--format=lerobot", "-o", data) == 0
-    with pytest.warns(UserWarning, match="but used with state=.'index'."):
-        recipe = sf.Recipe(state="index", mode="mean_std").with_stats(sf.load_stats(data), data)
+    recipe = sf.Recipe(state="index", mode="mean_std").with_stats(sf.load_stats(data), data)
     assert (
         recipe.encode_state(np.float32([100.5]))
         == recipe.chunker(data)([0, 201])["state"].sum()
@@ -399,12 +398,12 @@ def test_computed_statistics_remember_their_delta(data, tmp_path):
     for use in (
         lambda: sf.Recipe(horizon=4).with_stats(stats, data).decode_actions(np.zeros((4, 4))),
         lambda: sf.Recipe(horizon=4, stats=stats).chunker(data),
-        lambda: sf.check_stats(data, stats),
     ):
-        with pytest.warns(
-            UserWarning, match="with delta on dimensions 0-2, but used with delta=None"
+        with pytest.raises(
+            sf.DataError, match="with delta on dimensions 0-2, but used with delta=None"
         ):
             use()
+    assert not sf.check_stats(data, stats, delta=None).fits
 
 
 def test_deltas_that_are_added_by_name_pair_by_name(episodes, tmp_path):

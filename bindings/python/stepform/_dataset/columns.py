@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from stepform import _core
 from stepform._arguments import Role
 from stepform._arrays.arrays import HOST
+from stepform._formats.gr00t import names_groups
 from stepform._layout import Group
 from stepform._messages import option
 from stepform._options import ColumnSpec
-from stepform._specs.group_columns import names_groups
 from stepform.corpus._contract import DefaultState, Table
 from stepform.corpus._structs import FieldName
 

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from stepform._arguments import ROLES, Prepare, Role
 from stepform._core import DataError
+from stepform._formats.gr00t import PREFIXES, layout_of, names_groups
 from stepform._layout import Column, Group, Layout
 from stepform._options import ColumnSpec
-from stepform._specs.group_columns import PREFIXES, layout_of, names_groups
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from stepform._arguments import ROLES
 from stepform._dataset.doubts import Doubt, some_of
 from stepform._dataset.first_rows import FirstRows
 from stepform._layout import Column, Feature, Group, Layout
-from stepform._stats_keys import LEROBOT_NAMES
+from stepform._stats import LEROBOT_NAMES
 from stepform._system.json_files import Json
 from stepform.corpus import Corpus
 from stepform.corpus._faults import is_bad_file

@@ -17,8 +17,8 @@ from stepform._dataset.resume import Checkpoint, ResumeFolder
 from stepform._dataset.shards import Change, Load, Shard, Shards, changed_data, joined, slices_of
 from stepform._episodes import Episodes
 from stepform._messages import arising_in
-from stepform._norm_stats import NormStats
 from stepform._options import CHUNK_OPTIONS, Options
+from stepform._stats import NormStats
 from stepform._system.urls import on_disk
 
 _SAMPLE_FRAMES = 1 << 16

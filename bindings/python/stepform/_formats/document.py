@@ -1,6 +1,6 @@
 """What the tools' statistics files share: a JSON object of keys, each with its fields."""
 
-import warnings
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 
 from stepform._arguments import Format
 from stepform._core import DataError
-from stepform._norm_stats import NormStats, arrays_of, is_statistic
+from stepform._stats import NormStats, arrays_of, is_statistic
 from stepform._system.json_files import Json, read_json
 
 OPENPI_KEY = "norm_stats"
@@ -71,12 +71,11 @@ class Document:
         found = self.top.get(FINGERPRINTS_KEY)
         return found if isinstance(found, dict) else {}
 
-    def replace(self, key: str, fields: Fields) -> None:
-        old = self.entries.get(key, {})
-        if dropped := [f for f in old if old[f] is not None and fields.get(f) is None]:
-            message = f"{self.file}: replacing '{key}' drops {', '.join(dropped)}"
-            warnings.warn(message, stacklevel=4)
-        self.keys[key] = fields
+    def text(self) -> bytes:
+        try:
+            return (json.dumps(self.top, indent=2) + "\n").encode()
+        except RecursionError:
+            raise DataError(f"{self.file}: this is nested too deeply to be written") from None
 
 
 def fields_of(stats: object) -> Fields:
@@ -97,6 +96,6 @@ def stats_in(fields: Mapping[str, Json], prefix: str = "") -> tuple[NormStats, s
         except ValueError as error:
             fault = fault or str(error)
             cells = np.array(value, object)
-            if all(isinstance(cell, int | float | None) for cell in cells.flat):
+            if cells.ndim <= 3 and all(isinstance(c, int | float | None) for c in cells.flat):
                 vars(stats)[prefix + name] = cells.astype(np.float64)
     return stats, fault

@@ -1,21 +1,25 @@
 """LeRobot's meta/stats.json, and v2.1's episodes_stats.jsonl: pooled fields by column."""
 
 import json
-import warnings
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from stepform._core import DataError
 from stepform._formats.document import FINGERPRINTS_KEY, Document, Fields, fields_of
-from stepform._norm_stats import PER_TIMESTAMP
-from stepform._system.json_files import Json, read_within_limit
+from stepform._messages import logger
+from stepform._stats import PER_TIMESTAMP
+from stepform._system.json_files import Json, read_json, read_within_limit
 
 FILE = "stats.json"
 EPISODES_FILE = "episodes_stats.jsonl"
 QUANTILES = (0.01, 0.1, 0.5, 0.9, 0.99)
+MOMENTS = ("min", "max", "mean", "std")
+
+ByEpisode: TypeAlias = Mapping[str, Mapping[int, Fields]]  # By column, and then by episode.
 
 
 def pooled_fields(stats: object) -> Fields:
@@ -33,27 +37,92 @@ def updated(file: Path, stats: Mapping[str, object]) -> list[Document]:
         fields = pooled_fields(value)
         if not fields and fields_of(value):
             raise ValueError(f"'{key}' has only per-timestamp fields, which LeRobot's format lacks")
-        document.replace(key, fields)
-    if file.with_name(EPISODES_FILE).exists():
-        warnings.warn(
-            f"{file}: LeRobot v2.1 reads {EPISODES_FILE} and ignores this file; "
-            "GR00T and stepform read it",
-            stacklevel=3,
-        )
+        document.keys[key] = fields
     return [document]
 
 
-def read_episodes_file(file: Path) -> Document:
-    """Moments pool exactly, and quantiles not at all."""
-    episodes: dict[str, list[list[Json]]] = defaultdict(list)
-    for number, line in enumerate(read_within_limit(file).splitlines(), start=1):
+def dataset_info(file: Path) -> Json:
+    """The info.json beside a statistics file, which makes that a dataset's own. Empty if none."""
+    info = file.with_name("info.json")
+    return read_json(info) if info.is_file() else {}
+
+
+def has_episodes_file(file: Path) -> bool:
+    """Whether LeRobot reads episodes_stats.jsonl in place of this file, as v2.1 does."""
+    return file.name == FILE and file.with_name(EPISODES_FILE).is_file()
+
+
+def first_episode(file: Path) -> dict[str, Fields]:
+    """The keys of the first episode in the episodes' file."""
+    lines = _episode_lines(file.with_name(EPISODES_FILE))
+    return dict(lines[0]["stats"]) if lines else {}
+
+
+def updated_episodes(
+    file: Path, keys: Mapping[str, Fields | None], by_episode: ByEpisode
+) -> dict[Path, bytes]:
+    """The episodes' file, such that it pools to these keys. None removes a key.
+
+    Each episode gets its own numbers, if `by_episode` or the file has some that pool to the key's.
+    Else, as for statistics of chunks, every episode gets those of the whole.
+    """
+    if not has_episodes_file(file):
+        return {}
+    file = file.with_name(EPISODES_FILE)
+    lines = _episode_lines(file)
+    for key, whole in keys.items():
+        old = [line["stats"].pop(key, None) for line in lines]
+        if whole is None or any(whole.get(name) is None for name in MOMENTS):
+            continue
+        own = [by_episode.get(key, {}).get(line.get("episode_index")) for line in lines]
+        rows = next((rows for rows in (own, old) if _pools_to(rows, whole)), None)
+        for place, line in enumerate(lines):
+            others = [fields["count"] for fields in line["stats"].values()]
+            count = old[place]["count"] if old[place] else max(others, default=[1])
+            shared = {name: whole[name] for name in MOMENTS} | {"count": count}
+            line["stats"][key] = rows[place] if rows else shared
+    if lines == _episode_lines(file):
+        return {}
+    return {file: "".join(json.dumps(line) + "\n" for line in lines).encode()}
+
+
+def _pools_to(rows: Sequence[Json], whole: Fields) -> bool:
+    if not rows or None in rows:
+        return False
+    try:
+        pooled = _pooled(rows)
+    except (ValueError, TypeError, ArithmeticError):
+        return False
+    return all(
+        np.shape(pooled[name]) == np.shape(whole[name])
+        and np.allclose(pooled[name], whole[name], 1e-9, 1e-12)
+        for name in MOMENTS
+    )
+
+
+def _episode_lines(file: Path) -> list[Json]:
+    lines = []
+    for number, text in enumerate(read_within_limit(file).splitlines(), start=1):
+        if not text.strip():
+            continue
         try:
-            for key, fields in json.loads(line)["stats"].items() if line.strip() else ():
-                episodes[key].append([fields[f] for f in ("count", "mean", "std", "min", "max")])
+            lines.append(json.loads(text))
+            for fields in lines[-1]["stats"].values():
+                if missing := {*MOMENTS, "count"}.difference(fields):
+                    raise KeyError(min(missing))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise DataError(
                 f"{file}, line {number}: this is no episode's statistics: {error!r}"
             ) from None
+    return lines
+
+
+def read_episodes_file(file: Path) -> Document:
+    """Moments pool exactly, and quantiles not at all."""
+    episodes: dict[str, list[Json]] = defaultdict(list)
+    for line in _episode_lines(file):
+        for key, fields in line["stats"].items():
+            episodes[key].append(fields)
     if not episodes:
         raise DataError(f"{file}: there are no episodes' statistics in this file")
     keys: dict[str, Json] = {}
@@ -66,12 +135,14 @@ def read_episodes_file(file: Path) -> Document:
     if not keys:
         raise DataError(faults[0])
     for fault in faults:
-        warnings.warn(f"{fault}; it is left out", stacklevel=3)
+        logger.info("%s; it is left out", fault)
     return Document(file, keys, keys)
 
 
-def _pooled(rows: list[list[Json]]) -> Fields:
-    count, mean, std, low, high = (np.array(f, np.float64) for f in zip(*rows, strict=True))
+def _pooled(rows: Sequence[Json]) -> Fields:
+    low, high, mean, std, count = (
+        np.array([row[name] for row in rows], np.float64) for name in (*MOMENTS, "count")
+    )
     weights = count.reshape(len(rows))
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError("a count is missing, negative or not finite")

@@ -1,38 +1,154 @@
-"""Finds and reads statistics files, and the recipes recorded with them."""
+"""Finds and reads statistics files, checkpoints, and the recipes recorded with them."""
 
-import dataclasses
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from stepform._arguments import Location
+from stepform._arguments import ROLES, Format, Location
 from stepform._core import DataError
-from stepform._formats import gr00t, lerobot, openpi, recipe_file
-from stepform._formats.checkpoints import find as checkpoints
-from stepform._formats.checkpoints import safetensors_file
-from stepform._formats.checkpoints.contents import Checkpoint
+from stepform._formats import (
+    gr00t,
+    gr00t_checkpoint,
+    lerobot,
+    lerobot_checkpoint,
+    openpi,
+    openvla,
+    recipe_file,
+)
+from stepform._formats.checkpoint import Checkpoint
 from stepform._formats.document import FINGERPRINTS_KEY, Document, stats_in
+from stepform._formats.lerobot_checkpoint import POST_FILE, PRE_FILE
+from stepform._formats.matching import as_recorded, recorded
 from stepform._formats.recipe_file import RecordedRecipe, UnusableRecipeError
-from stepform._messages import option, printable
-from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of
-from stepform._options import CHUNK_OPTIONS
-from stepform._stats_keys import Origin, StatsByKey
-from stepform._system.json_files import read_json
+from stepform._messages import accepted_causes, option, printable, refuse
+from stepform._options import Options
+from stepform._stats import (
+    PER_TIMESTAMP,
+    NormStats,
+    Origin,
+    RoleStats,
+    StatsByKey,
+    arrays_of,
+)
+from stepform._system.json_files import Json, read_json
 from stepform._system.urls import on_disk
 
 _FILES = (openpi.FILE, lerobot.FILE, lerobot.EPISODES_FILE, gr00t.RELATIVE_FILE)
+_CHECKPOINT_FILES = (
+    *(Path(folder, f) for folder in ("", lerobot_checkpoint.FOLDER) for f in (PRE_FILE, POST_FILE)),
+    *(Path(folder, gr00t_checkpoint.FILE) for folder in ("", "processor")),
+    Path(openvla.FILE),
+)
 
 
-def load_stats(path: Location, *, embodiment: str | None = None) -> dict[str, NormStats]:
+def load_stats(
+    path: Location, *, embodiment: str | None = None, accept: Sequence[str] = ()
+) -> dict[str, NormStats]:
     """Read a statistics file or a checkpoint's statistics, given the file or its folder.
 
-    Keys are as the file has them, and looking up "actions" also finds "action", and "state"
+    Keys are as the file has them, and "actions" also names "action", and "state"
     "observation.state". GR00T's relative statistics come as per-timestamp fields. `embodiment`
-    chooses among a GR00T checkpoint's embodiments, or the datasets in OpenVLA's file.
+    chooses among a checkpoint's embodiments or datasets. A file whose recorded recipe is stale or
+    damaged is refused, unless `accept` has "unknown_statistics".
     """
-    return read_stats(path, on_disk(path).is_dir(), embodiment)
+    return read_stats(path, embodiment, {"accept": accept}, whole=on_disk(path).is_dir())
+
+
+def read_stats(
+    path: Location,
+    embodiment: str | None = None,
+    given: Mapping[str, object] | None = None,
+    to_use: bool = False,
+    *,
+    whole: bool = True,
+) -> StatsByKey:
+    """The statistics under a file's own keys, with all that the file says of them.
+
+    `given` has the user's options. A checkpoint that is `to_use` needs any that it lacks. With
+    `whole`, GR00T's two files are read together, whichever way they are named.
+    """
+    path, given = on_disk(path), given or {}
+    files = _files_at(path)
+    if not files:
+        raise DataError(
+            f"{path}: there is no {', '.join(_FILES)} here or in meta/, and no checkpoint"
+        )
+    # The other two files belong with a stats.json.
+    if rivals := [f for f in files[1:] if f.name not in _FILES[2:]]:
+        raise DataError(
+            f"{files[0]} and {rivals[0]} each have statistics: name the file that you mean"
+        )
+    found = _read(files[0], embodiment, given, to_use)
+    if isinstance(found, StatsByKey):
+        return found
+    try:
+        recipe = recipe_file.recorded_with(found)
+    except UnusableRecipeError as error:
+        accept: Json = given.get("accept")
+        refuse("unknown_statistics", str(error), accepted_causes(accept))
+        recipe = None
+    return _stats(found, recipe, whole)
+
+
+def read_recipe(
+    path: Location, embodiment: str | None, given: Mapping[str, object]
+) -> tuple[Options, RoleStats]:
+    """The recorded recipe, or a checkpoint's, with the given options in place of its own."""
+    path = on_disk(path)
+    if path.name.endswith(recipe_file.SUFFIX):
+        path = path.with_name(path.name.removesuffix(recipe_file.SUFFIX) + ".json")
+    files = _files_at(path)
+    recipes: dict[Path, StatsByKey] = {}
+    for file in files:
+        found = _read(file, embodiment if file == files[-1] else None, given, to_use=True)
+        if isinstance(found, StatsByKey):
+            recipes[file] = found
+        elif (recipe := recipe_file.recorded_with(found)) is not None:
+            recipes[file] = _recipe_stats(found, recipe, given)
+    if not recipes:
+        raise DataError(
+            f"{path}: there is no recipe here; stepform records one with the statistics that it "
+            "makes, and other tools do not, except in a checkpoint"
+        )
+    if len(recipes) > 1:
+        first, second, *_ = recipes
+        raise DataError(f"{first} and {second} each have a recipe: name the file that you mean")
+    ((file, stats),) = recipes.items()
+    if (record := stats.origin.record) is None:
+        raise DataError(
+            f"{file}: relative actions need a state, and this does not say how wide it is: "
+            f"give it as {option('stats', 'statistics to with_stats')}, with the data"
+        )
+    accept: Json = given.get("accept")
+    accepted = {"accept": (*record.job.accept, *accepted_causes(accept))}
+    options = record.job.changed(**{**given, **accepted})
+    if isinstance(stats, RoleStats):
+        return options, stats
+    settled, own = as_recorded(stats, options.taking(record.job, ROLES))
+    return settled.taking(options, ROLES), own
+
+
+def _recipe_stats(
+    document: Document, recipe: RecordedRecipe, given: Mapping[str, object]
+) -> StatsByKey:
+    """A recipe's own statistics. GR00T's files also serve other relative groups than its own."""
+    stats, job = _stats(document, recipe, whole=True), recipe.record.job
+    chunk = {name: given[name] for name in ("delta", "relative") if name in given}
+    if recipe.groups:
+        return _of_groups(recipe, stats.origin)
+    if recipe.own is None or (stats.origin.format == "gr00t" and job.changed(**chunk) != job):
+        return stats
+    for_files = {} if document.is_openpi else {stats.origin.format: dict(stats)}
+    return recipe.own.changed(
+        file=stats.origin.file, options=stats.origin.options, for_files=for_files
+    )
+
+
+def _of_groups(recipe: RecordedRecipe, origin: Origin) -> RoleStats:
+    keys = recorded(recipe.groups, replace(origin, format="gr00t", role_keys={}, parts={}))
+    return as_recorded(keys, recipe.record.job)[1].changed(format="openpi")
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -41,144 +157,103 @@ def files_in(folder: Path) -> list[Path]:
     return [place for place in places if place.is_file()]
 
 
-def find_file(path: Location) -> Path:
-    path = on_disk(path)
+def _checkpoint_in(folder: Path) -> list[Path]:
+    return [folder / name for name in _CHECKPOINT_FILES if (folder / name).is_file()][:1]
+
+
+def _files_at(path: Path) -> list[Path]:
+    """The files that a path may mean, with a checkpoint's last."""
     if not path.is_dir():
-        return checkpoints.main_file(path)
-    trained = checkpoints.file_in(path)
-    files = files_in(path) + ([trained] if trained else [])
-    if not files:
-        checkpoints.refuse_near_misses(path)
-        raise DataError(
-            f"{path}: there is no {', '.join(_FILES)} here or in meta/, and no checkpoint"
-        )
-    if rivals := [f for f in files[1:] if f.name in (openpi.FILE, lerobot.FILE) or f == trained]:
-        message = f"{files[0]} is read, and not {rivals[0]}: name the file that you mean"
-        warnings.warn(message, stacklevel=4)
-    return files[0]
-
-
-def read_stats(
-    path: Location,
-    whole: bool = True,
-    embodiment: str | None = None,
-    given: Mapping[str, object] | None = None,
-    to_use: bool = False,
-) -> StatsByKey:
-    """With `whole`, GR00T's two files are read together, whichever way they are named.
-
-    `given` has the user's options. A checkpoint that is `to_use` needs any that it lacks.
-    """
-    document = _read(find_file(path), embodiment, given or {})
-    if isinstance(document, Checkpoint):
-        return document.as_stats(given or {}, to_use=to_use)
-    try:
-        recipe = recipe_file.recorded_with(document)
-    except UnusableRecipeError as error:
-        warnings.warn(f"{error}. The statistics are used without it", stacklevel=3)
-        recipe = None
-    return _stats(document, recipe, whole)
-
-
-def read_recorded(
-    path: Location, embodiment: str | None, given: Mapping[str, object]
-) -> StatsByKey:
-    """The statistics that a recorded recipe uses, with its record. Raises DataError without one."""
-    path = on_disk(path)
-    if path.name.endswith(recipe_file.SUFFIX):
-        path = path.with_name(path.name.removesuffix(recipe_file.SUFFIX) + ".json")
-    files = files_in(path) if path.is_dir() else [checkpoints.main_file(path)]
-    trained = checkpoints.file_in(path)
-    recipes: list[tuple[Document, RecordedRecipe]] = []
-    for file in files + ([trained] if trained else []):
-        if recipes and file == trained:
-            message = f"{recipes[0][0].file} is read, and not {file}: name the file that you mean"
-            warnings.warn(message, stacklevel=3)
-            break
-        document = _read(
-            file, embodiment if file in (trained, path) or not trained else None, given
-        )
-        if isinstance(document, Checkpoint):
-            stats = document.as_stats(given, to_use=True)
-            if stats.origin.record is None:
-                raise DataError(
-                    f"{file}: relative actions need a state, and this does not say how wide it is: "
-                    f"give it as {option('stats', 'statistics to with_stats')}, with the data"
-                )
-            return stats
-        if (recipe := recipe_file.recorded_with(document)) is not None:
-            recipes.append((document, recipe))
-    if not recipes:
-        if path.is_dir():
-            checkpoints.refuse_near_misses(path)
-        raise DataError(
-            f"{path}: there is no recipe here; `stepform stats` and Recipe.save record one with "
-            "their statistics, and other tools do not, except in a checkpoint"
-        )
-    if len(recipes) > 1:
-        first, second = (document.file for document, _ in recipes[:2])
-        raise DataError(f"{first} and {second} each have a recipe: name the file that you mean")
-    ((document, recipe),) = recipes
-    stats = _stats(document, recipe, whole=True)
-    if recipe.own_stats is None or document.is_openpi:
-        return stats
-    origin = Origin(
-        stats.origin.file,
-        recipe.record,
-        is_by_role=True,
-        by_column={recipe.record.format: dict(stats)},
-    )
-    return StatsByKey.of(recipe.own_stats, origin)
+        is_config = path.name == gr00t_checkpoint.CONFIG_FILE
+        return [path.with_name(gr00t_checkpoint.FILE) if is_config else path]
+    if files := files_in(path) + _checkpoint_in(path):
+        return files
+    for inner in (path, path / lerobot_checkpoint.FOLDER):
+        lerobot_checkpoint.refuse_older(inner)
+    inside = [*path.glob("*/"), *path.glob("checkpoints/*/")]
+    if found := sorted(str(inner.relative_to(path)) for inner in inside if _checkpoint_in(inner)):
+        raise DataError(f"{path}: name one of the checkpoints in it: {', '.join(found)}")
+    return []
 
 
 def is_checkpoint(path: Path) -> bool:
-    file = checkpoints.main_file(checkpoints.file_in(path) or path)
-    return file.is_file() and file.suffix == ".json" and checkpoints.holds(file, read_json(file))
+    files = _checkpoint_in(path) if path.is_dir() else _files_at(path)
+    return any(f.is_file() and f.suffix == ".json" and _is_trained(f, read_json(f)) for f in files)
 
 
-def _read(file: Path, embodiment: str | None, given: Mapping[str, object]) -> Document | Checkpoint:
+def _is_trained(file: Path, top: Json) -> bool:
+    tests = (openvla.is_flat, openvla.holds, gr00t_checkpoint.holds)
+    return file.name in (PRE_FILE, POST_FILE) or any(holds(top) for holds in tests)
+
+
+def _read(
+    file: Path, embodiment: str | None, given: Mapping[str, object], to_use: bool
+) -> Document | StatsByKey:
+    """A statistics file, or a checkpoint's statistics."""
     found: Document | Checkpoint
     if file.suffix.lower() == ".jsonl":
         found = lerobot.read_episodes_file(file)
-    elif file.suffix == safetensors_file.SUFFIX:
-        found = Document.of(file, {k: vars(v) for k, v in safetensors_file.read(file).items()})
-    elif checkpoints.holds(file, top := read_json(file)):
-        found = checkpoints.read(file, top, embodiment, given)
+    elif file.suffix == lerobot_checkpoint.TENSORS_SUFFIX:
+        tensors = lerobot_checkpoint.read_tensors(file)
+        found = Document.of(file, {key: vars(value) for key, value in tensors.items()})
+    elif _is_trained(file, top := read_json(file)):
+        found = _read_checkpoint(file, top, embodiment, given)
     else:
         found = Document.of(file, top)
     if embodiment is not None and (isinstance(found, Document) or found.embodiment is None):
         raise DataError(f"{file} has nothing for {option('embodiment')} to choose among")
-    return found
+    return found if isinstance(found, Document) else found.as_stats(given, to_use=to_use)
+
+
+def _read_checkpoint(
+    file: Path, top: Json, embodiment: str | None, given: Mapping[str, object]
+) -> Checkpoint:
+    try:
+        if file.name in (PRE_FILE, POST_FILE):
+            found = lerobot_checkpoint.read(file.parent, embodiment)
+        elif openvla.is_flat(top):
+            found = openvla.read_flat(file, top)
+        elif openvla.holds(top):
+            found = openvla.read(file, top, embodiment)
+        else:
+            found = gr00t_checkpoint.read(file, top, embodiment, given)
+        Options.of({**found.usual, **found.said})  # A bad value here is the file's, not the user's.
+        return found
+    except DataError:
+        raise
+    except KeyError as error:
+        problem = f"it lacks {error}"
+    except (ValueError, TypeError, AttributeError, IndexError) as error:
+        problem = str(error)
+    raise DataError(f"{file}: this checkpoint cannot be read: {problem}")
 
 
 def _stats(document: Document, recipe: RecordedRecipe | None, whole: bool) -> StatsByKey:
-    file = document.file
+    file, name = document.file, printable(document.file)
     stats, faults = _keys(document)
-    relative = file.with_name(gr00t.RELATIVE_FILE)
-    is_pair = (file.name == lerobot.FILE and relative.is_file() and not document.is_openpi) or (
-        recipe is not None and len(recipe.files) > 1
-    )
-    if is_pair and whole:
-        relative = recipe.files[1] if recipe and len(recipe.files) > 1 else relative
-        groups, more_faults = _keys(Document.read(relative))
+    relative = recipe.files[1:] if recipe else []
+    if not relative and file.name == lerobot.FILE and not document.is_openpi:
+        relative = [*filter(Path.is_file, [file.with_name(gr00t.RELATIVE_FILE)])]
+    if relative and whole:
+        groups, more_faults = _keys(Document.read(relative[0]))
         faults |= more_faults
         for key, fields in groups.items():
             vars(stats.setdefault(key, fields)).update(vars(fields))
-    is_gr00t = is_pair or (FINGERPRINTS_KEY in document.top and not gr00t.is_relative_file(file))
-    origin = Origin(printable(file), None, is_gr00t, faults)
-    if recipe is not None:
-        record = recipe.record
-        origin = dataclasses.replace(origin, record=record, is_gr00t=record.format == "gr00t")
-        if document.is_openpi and recipe.own_stats:
-            groups = StatsByKey.of(recipe.own_stats, dataclasses.replace(origin, is_gr00t=True))
-            origin = dataclasses.replace(origin, matched_from=groups)
-        chunk = record.job.single_frames() if origin.is_gr00t else record.job.chunk
-        for key in ("actions",) if document.is_openpi else (c.name for c in record.layout.actions):
-            stats.get(key, NormStats())._chunk = chunk.to_plain(CHUNK_OPTIONS)
-    return StatsByKey.of(stats, origin)
+    format: Format = "openpi" if document.is_openpi else "lerobot"
+    if relative or (FINGERPRINTS_KEY in document.top and not gr00t.is_relative_file(file)):
+        format = "gr00t"
+    roles: dict[str, str] = {role: role for role in ROLES if document.is_openpi and role in stats}
+    if recipe is None:
+        return StatsByKey.of(stats, Origin(name, format, faults=faults, role_keys=roles))
+    record = recipe.record
+    origin = Origin(name, record.format, record, record.job.values, faults=faults, role_keys=roles)
+    if document.is_openpi:
+        origin = replace(origin, parts=(recipe.own or _of_groups(recipe, origin)).origin.parts)
+    return recorded(stats, origin)
 
 
 def _keys(document: Document) -> tuple[dict[str, NormStats], dict[str, str]]:
+    """Each key's statistics, and what was wrong with any."""
     by_column = not document.is_openpi
     prefix = PER_TIMESTAMP if by_column and gr00t.is_relative_file(document.file) else ""
     stats, faults = {}, {}

@@ -10,6 +10,5 @@ FILE = "norm_stats.json"
 
 def updated(file: Path, stats: Mapping[str, object]) -> list[Document]:
     document = Document.to_update(file, "openpi")
-    for key, value in stats.items():
-        document.replace(key, fields_of(value))
+    document.keys.update({key: fields_of(value) for key, value in stats.items()})
     return [document]

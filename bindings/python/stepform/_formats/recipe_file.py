@@ -16,13 +16,14 @@ import numpy as np
 
 from stepform._core import DataError
 from stepform._formats.document import OPENPI_KEY, Document, fields_of, stats_in
-from stepform._norm_stats import NormStats, arrays_of
 from stepform._options import SCALING_OPTIONS
 from stepform._record import NewerRecordError, Record
+from stepform._stats import NormStats, RoleStats, arrays_of
 from stepform._system.json_files import Json, read_json
 
 RECIPE_KEY = "stepform_recipe"
 GROUPS_KEY = "groups"
+PARTS_KEY = "parts"
 SUFFIX = ".recipe.json"
 
 
@@ -34,9 +35,9 @@ class UnusableRecipeError(DataError):
 class RecordedRecipe:
     record: Record
     files: list[Path]
-    # Statistics by role, where the tool's own format cannot hold all that the recipe uses.
-    # openpi's is by role itself, so there they are GR00T's, as it keys them.
-    own_stats: dict[str, NormStats] | None
+    keys: list[str]  # Those that it goes stale with.
+    own: RoleStats | None  # An earlier release may have left them to be matched from the keys,
+    groups: dict[str, NormStats]  # or, in openpi's file, from these keys of GR00T's.
 
 
 def place_of(file: Path) -> Path:
@@ -64,30 +65,27 @@ def _seal(recipe: Mapping[str, Json], own_stats: Mapping[str, Json]) -> str:
     return "sha256:" + hashlib.sha256(text.encode()).hexdigest()
 
 
-def with_recipe(
-    documents: list[Document],
-    record: Record,
-    keys: Iterable[str],
-    own_stats: Mapping[str, NormStats] | None,
-) -> list[Document]:
+def with_recipe(documents: list[Document], keys: Iterable[str], stats: RoleStats) -> list[Document]:
     """The documents with the recipe recorded. It goes stale when one of `keys` changes."""
     keys = list(keys)
     covered = [
         (document, [key for key in keys if key in document.entries]) for document in documents
     ]
-    recipe = record.to_plain() | {
+    recipe = stats.record.to_plain() | {
         "covers": [
             {"keys": names, "digest": _digest((key, document.entries[key]) for key in names)}
             | ({} if document is documents[0] else {"file": document.file.name})
             for document, names in covered
         ]
     }
-    own: dict[str, Json] = {role: fields_of(stats) for role, stats in (own_stats or {}).items()}
-    recipe["seal"] = _seal(recipe, own)
+    if parts := stats.plain_parts():
+        recipe[PARTS_KEY] = parts
+    own: dict[str, Json] = {role: fields_of(value) for role, value in stats.items()}
+    recipe["seal"] = _seal(recipe, {} if documents[0].is_openpi else own)
     if documents[0].is_openpi:
-        documents[0].top[RECIPE_KEY] = recipe | ({GROUPS_KEY: own} if own else {})
+        documents[0].top[RECIPE_KEY] = recipe
         return documents
-    top: dict[str, Json] = {RECIPE_KEY: recipe} | ({OPENPI_KEY: own} if own else {})
+    top: dict[str, Json] = {RECIPE_KEY: recipe, OPENPI_KEY: own}
     return [*documents, Document(place_of(documents[0].file), top, own)]
 
 
@@ -107,8 +105,14 @@ def recorded_with(document: Document) -> RecordedRecipe | None:
         own = top[RECIPE_KEY].get(GROUPS_KEY) if document.is_openpi else top.get(OPENPI_KEY)
         if top[RECIPE_KEY]["seal"] != _seal(top[RECIPE_KEY], own or {}):
             raise ValueError("its columns, its chunk or its own statistics have been edited")
-        stats = own and {role: NormStats(**fields) for role, fields in own.items()}
-        return RecordedRecipe(record, files, stats or None)
+        keys = [key for cover in top[RECIPE_KEY]["covers"] for key in cover["keys"]]
+        stats = {key: NormStats(**fields) for key, fields in (own or {}).items()}
+        if document.is_openpi and stats:
+            return RecordedRecipe(record, files, keys, None, stats)
+        if document.is_openpi:
+            stats = {key: stats_in(fields)[0] for key, fields in document.entries.items()}
+        by_role = RoleStats.fitted(stats, record, top[RECIPE_KEY].get(PARTS_KEY)) if stats else None
+        return RecordedRecipe(record, files, keys, by_role, {})
     except UnusableRecipeError:
         raise
     except NewerRecordError as error:

@@ -1,17 +1,47 @@
-"""Writes statistics files, and keeps a copy of what they replace."""
+"""Writes statistics files with their recipes, and keeps a copy of what they replace."""
 
 import itertools
 import json
-import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from stepform._arguments import FORMATS, Format, Location, check_choice
-from stepform._formats import gr00t, lerobot, openpi
+import numpy as np
+
+from stepform._arguments import FORMATS, FUNCTIONS, ROLES, Format, Location, Role, check_choice
+from stepform._core import DataError
+from stepform._formats import gr00t, lerobot, load, openpi
 from stepform._formats.document import Document
-from stepform._formats.recipe_file import SUFFIX, place_of
-from stepform._norm_stats import NormStats, steps_of
-from stepform._stats_keys import LEROBOT_NAMES
+from stepform._formats.matching import as_recorded, recorded
+from stepform._formats.recipe_file import (
+    RECIPE_KEY,
+    SUFFIX,
+    UnusableRecipeError,
+    place_of,
+    recorded_with,
+    with_recipe,
+)
+from stepform._layout import Column, Layout
+from stepform._messages import accepted_causes, logger, option, refuse, setting
+from stepform._options import Options
+from stepform._record import UNKNOWN_FUNCTION, Record
+from stepform._stats import (
+    LEROBOT_NAMES,
+    PER_TIMESTAMP,
+    NormStats,
+    Origin,
+    RoleStats,
+    StatsByKey,
+    keyed,
+    made_for,
+    misuses,
+    of_dimensions,
+    only_per_timestamp,
+    only_pooled,
+    refuse_misuse,
+    width_of,
+)
 from stepform._system.atomic import check_replaceable, locked, replace_files
 from stepform._system.json_files import Json, parse_json
 from stepform._system.urls import on_disk
@@ -25,6 +55,7 @@ def save_stats(
     *,
     format: Format = "openpi",
     keys: Mapping[str, str] | None = None,
+    accept: Sequence[str] = (),
 ) -> None:
     """Write statistics, atomically, to a .json file or to the usual file in a folder.
 
@@ -32,21 +63,60 @@ def save_stats(
     "state": "observation.state"}`. Those formats hold pooled fields; GR00T's relative_stats.json
     takes the keys that have only per-timestamp ones. In an existing file each key given is replaced
     whole, and the others stay. A file that loses anything is first copied to NAME.bak.
+
+    The options that stepform computed the statistics with are recorded beside them.
     """
-    file = stats_file(path, format)
-    names = [_name(key, stats[key], format, keys or {}) for key in stats]
-    if len(set(names)) < len(names):
-        raise ValueError(f"two keys would be saved under one name: {', '.join(names)}")
-    with locked(file):
-        write(updated(file, format, dict(zip(names, stats.values(), strict=True))))
-    for key, value in stats.items():
-        stride = (getattr(value, "_chunk", None) or {}).get("stride")
-        if stride and format == "openpi" and (steps_of(value) or 0) > 1:
-            warnings.warn(
-                f"{file}: '{key}' was made with stride={stride}, which save_stats does not record, "
-                "so nothing can warn if it is used with another: use Recipe.save or write_stats",
-                stacklevel=2,
-            )
+    file, given = stats_file(path, format), keyed(stats)
+    names = {key: _name(key, given[key], format, keys or {}) for key in given}
+    if len({*names.values()}) < len(names):
+        raise ValueError(f"two keys would be saved under one name: {', '.join(names.values())}")
+    own = None if gr00t.is_relative_file(file) else _recipe_of(given, names, format)
+    if own is not None and format != "openpi":
+        job = own.record.job
+        if format == "gr00t" and any(part.is_relative for part in own.origin.parts["actions"]):
+            job = job.with_chunk(job.single_frames())  # Those of its columns are absolute.
+        job = job.changed(accept=(*job.accept, *accepted_causes(accept)))
+        _refuse_relative_values(file, job, _ran(own.record))
+    write(file, format, {names[key]: value for key, value in stats.items()}, own)
+
+
+def _name(key: str, stats: NormStats, format: Format, keys: Mapping[str, str]) -> str:
+    if key in keys:
+        return keys[key]
+    if format != "openpi" and key in ROLES and stats._column != key:
+        raise ValueError(
+            f"the {format} format is keyed by column, and its loader skips a key that it does not "
+            f"find: say which column '{key}' is, as in keys={{'{key}': '{LEROBOT_NAMES[key]}'}}"
+        )
+    return key
+
+
+def _recipe_of(stats: StatsByKey, names: Mapping[str, str], format: Format) -> RoleStats | None:
+    """The recipe that statistics remember, as it applies once their keys have these names."""
+    named = StatsByKey.of({names[key]: value for key, value in stats.items()}, Origin())
+    roles: dict[str, str] = {r: r for r in ROLES if format == "openpi" and r in named.keys()}  # noqa: SIM118
+    actions = next((key for key, value in stats.items() if value._chunk), None)
+    if actions is None or (format == "openpi" and names[actions] != "actions"):
+        return None
+    chunk, record = made_for(stats[actions]), stats.origin.record
+    assert chunk is not None
+    if record is not None:
+        record = replace(record, format=format)
+        named.origin = replace(stats.origin, format=format, record=record, role_keys=roles)
+        with suppress(DataError):  # The record's columns are not all here under their names.
+            own = as_recorded(named, record.job)[1]
+            if not misuses(own.record.job, record.job):
+                return own
+    by_role = {"actions": actions} | {key: key for key in ("state",) if key in names}
+    widths = {"state": 0} | {role: width_of(stats[key]) for role, key in by_role.items()}
+    layout = Layout()
+    if format != "openpi":
+        stored = widths | {"actions": widths["actions"] - chunk.added_width}
+        columns = {role: (Column(names[key], (stored[role],)),) for role, key in by_role.items()}
+        layout = Layout(columns["actions"], columns.get("state", ()))
+    unknown = dict.fromkeys(FUNCTIONS, UNKNOWN_FUNCTION)
+    record = Record(chunk, layout, widths, 0, unknown, format)
+    return RoleStats.fitted({role: stats[key] for role, key in by_role.items()}, record)
 
 
 def stats_file(path: Location, format: Format) -> Path:
@@ -58,46 +128,255 @@ def stats_file(path: Location, format: Format) -> Path:
         file = file / openpi.FILE if format == "openpi" else in_meta / lerobot.FILE
     if file.name.endswith(SUFFIX):
         raise ValueError(f"{file}: names that end in {SUFFIX} are kept for recipes; choose another")
-    beside = {"openpi": [], "lerobot": [place_of(file)]}.get(
-        format, [place_of(file), file.with_name(gr00t.RELATIVE_FILE)]
-    )
+    other = file.with_name(gr00t.RELATIVE_FILE if format == "gr00t" else lerobot.EPISODES_FILE)
+    beside = [] if format == "openpi" else [place_of(file), other]
     for target in (file, *filter(Path.exists, beside)):
         check_replaceable(target)
     Document.to_update(file, format)
     return file
 
 
-def updated(file: Path, format: Format, stats: Mapping[str, object]) -> list[Document]:
-    """The files as they will be, with `file` first."""
-    return _UPDATED[format](file, stats)
+def _ran(record: Record) -> list[str]:
+    """Those of `prepare` and `starts` that are known to have run."""
+    return [name for name in FUNCTIONS if record.functions.get(name)]
 
 
-def write(documents: list[Document]) -> None:
-    contents = {d.file: (json.dumps(d.top, indent=2) + "\n").encode() for d in documents}
-    old = {file: file.read_bytes() for file in contents if file.exists()}
-    loses = not all(_keeps(text, contents[file]) for file, text in old.items())
-    copies = _backups({file: text for file, text in old.items() if text}) if loses else {}
-    replace_files(contents | copies)
-    if kept := [str(copy) for copy in copies]:
-        message = f"this replaced other statistics, which are kept in {' and '.join(kept)}"
-        warnings.warn(message, stacklevel=3)
+def check_for_trainer(
+    file: Path, format: Format, options: Options, layout: Layout, reading: Collection[str]
+) -> None:
+    """Refuses statistics that a format cannot hold, or that its trainer would misapply.
 
-
-def _name(key: str, stats: object, format: Format, keys: Mapping[str, str]) -> str:
-    if key in keys:
-        return keys[key]
-    if format != "openpi" and key in LEROBOT_NAMES and getattr(stats, "_column", None) != key:
+    `reading` names the options, such as "prepare" and "episodes", that the data was read with.
+    """
+    if format == "openpi":
+        return
+    if not layout.actions:
         raise ValueError(
-            f"the {format} format is keyed by column, and its loader skips a key that it does not "
-            f"find: say which column '{key}' is, as in keys={{'{key}': '{LEROBOT_NAMES[key]}'}}"
+            f"the {format} format is keyed by column, and this recipe knows of no columns: use the "
+            "openpi format, or give its statistics to `with_stats` with the data, or, for arrays, "
+            "name their columns with Recipe(actions=, state=) before fitting"
         )
-    return key
+    if gr00t.is_of_groups(layout):
+        raise ValueError(
+            f"the {format} format is keyed by column, and this recipe reads joint groups: use the "
+            "openpi format"
+        )
+    if format == "lerobot" and options.per_timestamp:
+        raise DataError(
+            f"{file}: {option('per_timestamp')} needs fields that LeRobot's format lacks, so "
+            "LeRobot would pool the steps: use the openpi format"
+        )
+    both = {c.name for c in layout.actions} & {c.name for c in layout.state}
+    if both and ("prepare" in reading or (format == "lerobot" and options.changes_actions)):
+        raise DataError(
+            f"{file}: column '{min(both)}' gives the actions and the state different values, and "
+            f"the {format} format has one key for it: use the openpi format"
+        )
+    if format == "lerobot":
+        _refuse_relative_values(file, options, reading)
+    else:
+        causes = [*map(option, reading), *[option("hold_window")] * (options.hold_window > 1)]
+        gr00t.refuse_other_values(file, causes, options.accept)
+
+
+def _refuse_relative_values(file: Path, options: Options, reading: Collection[str]) -> None:
+    """Every policy that trains on a dataset takes its own file, and most take absolute actions."""
+    changes = {
+        "delta": options.pairs,
+        "relative": options.relative,
+        "prepare": "prepare" in reading,
+    }
+    if lerobot.dataset_info(file) and (name := next(filter(changes.get, changes), None)):
+        problem = (
+            f"{file} is the dataset's own file, which policies such as ACT apply to the actions as "
+            f"they are stored, but these statistics are made with {option(name)}: write them to "
+            "another folder"
+        )
+        refuse("trainer_file", problem, options.accept)
+
+
+def sliced_by_column(stats: NormStats, role: Role, record: Record) -> dict[str, NormStats]:
+    """The pooled fields of each column that is a scalar or a vector."""
+    layout = record.model_layout
+    spans = list(layout.column_spans(role))
+    if len(spans) == 1 and len(spans[0][0].shape) == 1:
+        return {spans[0][0].name: only_pooled(stats)}  # Whatever width `prepare` gave it.
+    if spans and record.widths[role] != layout.width(role):
+        raise ValueError(
+            f"{option('prepare')} changed the width, so the statistics cannot be keyed by column"
+        )
+    if empty := [column.name for column, span in spans if not span]:
+        raise ValueError(f"a pose leaves column '{empty[0]}' no dimension: use the openpi format")
+    return {c.name: of_dimensions(only_pooled(stats), s) for c, s in spans if len(c.shape) == 1}
+
+
+def file_keys(
+    record: Record, columns: Mapping[str, NormStats], groups: Mapping[str, NormStats]
+) -> StatsByKey:
+    """The keys of a file by column, with the count of frames and the columns' fingerprints."""
+    if both := columns.keys() & groups.keys():
+        raise ValueError(f"'{min(both)}' names both a column and a joint group")
+    features = {c.name: c.feature for c in record.layout.actions + record.layout.state}
+    copies = {}
+    for name, stats in columns.items():
+        count = {"count": [record.frames]} if name in features and record.frames else {}
+        copies[name] = NormStats(**vars(stats) | count)
+        fingerprint = gr00t.column_fingerprint(name, features.get(name))
+        copies[name]._fingerprint = fingerprint or stats._fingerprint
+    return recorded({**copies, **groups}, Origin(format=record.format, record=record))
+
+
+def save_recipe(
+    stats: RoleStats, options: Options, path: Location, format: Format, embodiment: str | None
+) -> None:
+    """Writes a recipe's statistics as a tool reads them. `options` have their deltas as flags."""
+    refuse_misuse(stats.origin.name, stats.record.job, options)
+    file, record = stats_file(path, format), stats.record
+    tag = (embodiment or record.embodiment or gr00t.EMBODIMENT) if format == "gr00t" else None
+    job = options.taking(record.job, ROLES)
+    record = replace(record, job=job, format=format, embodiment=tag)
+    stats = stats.changed(record=record)
+    if format == "openpi":
+        return write(file, format, stats, stats)
+    reading = _ran(record)
+    if record.frames not in (0, lerobot.dataset_info(file).get("total_frames", record.frames)):
+        reading.append("episodes")
+    check_for_trainer(file, format, job, record.layout, reading)
+    keys = _keys_of_recipe(stats, file)
+    if not _gives_the_same(stats, *as_recorded(keys, job)):
+        problem = (
+            f"{file}: the {format} format cannot say all that the recipe does, so its trainer "
+            "would normalize otherwise: use the openpi format, or make the file with `write_stats`"
+        )
+        refuse("trainer_file", problem, job.accept)
+    return write(file, format, keys, stats)
+
+
+def _keys_of_recipe(stats: RoleStats, file: Path) -> StatsByKey:
+    record, job, layout = stats.record, stats.record.job, stats.record.layout
+    groups = {}
+    if record.format == "gr00t" and job.changes_actions:
+        relative = gr00t.relative_groups(layout, job)
+        if (paired := gr00t.paired_by_groups(job, relative)) != job:
+            raise ValueError(
+                "GR00T subtracts from each group the state group of its name, and this recipe does "
+                f"not: fit it with {setting('state_index', paired.state_index)}"
+            )
+        causes = [f"{setting('edge', job.edge)} for drop"] * (
+            job.edge != "drop" and job.horizon > 1
+        )
+        gr00t.refuse_other_values(file, causes, job.accept)
+        groups = gr00t.by_group(stats["actions"], relative, job, str(record.embodiment))
+        for part in stats.origin.parts["actions"]:  # Its own fields, not those that a model gets.
+            if part.is_relative and width_of(groups.get(part.key, NormStats())) == width_of(
+                part.stats
+            ):
+                vars(groups[part.key]).update(vars(only_per_timestamp(part.stats)))
+    known = sliced_by_column(stats["state"], "state", record) if layout.state else {}
+    if not groups:
+        known = sliced_by_column(stats["actions"], "actions", record) | known
+    known = {name: value for name, value in known.items() if vars(value)}
+    known |= stats.origin.for_files.get(record.format, {})
+    for role in ROLES:  # What is not normalized needs no statistics.
+        if not job.track(role).modes:
+            known = {column.name: NormStats() for column in layout.columns(role)} | known
+    names = [column.name for column in layout.actions + layout.state]
+    if missing := [name for name in names if name not in known]:
+        raise ValueError(
+            f"the {record.format} format needs statistics of '{missing[0]}' that this recipe does "
+            "not hold: fit it to the data again, or use write_stats"
+        )
+    return file_keys(record, {name: only_pooled(known[name]) for name in names}, groups)
+
+
+def _gives_the_same(own: RoleStats, other_options: Options, other: RoleStats) -> bool:
+    """Whether a tool's keys normalize as the recipe's own statistics do."""
+    for role in own.origin.parts:
+        mine, theirs = own.record.job.track(role), other_options.track(role)
+        for name in (name for mode in mine.modes for name in mine.fields(mode)):
+            first = getattr(own[role], PER_TIMESTAMP * mine.per_timestamp + name)
+            second = getattr(other[role], PER_TIMESTAMP * theirs.per_timestamp + name)
+            if second is None or not np.allclose(first, second, 1e-9, 1e-12):
+                return False
+    return True
+
+
+def write(
+    file: Path,
+    format: Format,
+    keys: Mapping[str, object],
+    recipe: RoleStats | None,
+    *,
+    outdated: Collection[str] = (),
+    by_episode: lerobot.ByEpisode | None = None,
+) -> None:
+    """Replaces these keys, removes the `outdated` ones, and records the recipe that uses them."""
+    with locked(file):
+        documents = _UPDATED[format](file, keys)
+        if not documents:
+            return
+        main = documents[0]
+        for key in outdated:
+            main.keys.pop(key, None)
+            main.fingerprints.pop(key, None)
+        contents: dict[Path, bytes | None] = {}
+        if format == "lerobot":
+            changed = {key: main.entries.get(key) for key in (*keys, *outdated)}
+            contents |= lerobot.updated_episodes(file, changed, by_episode or {})
+        if recipe is None and not gr00t.is_relative_file(file) and not _stays(file, format, keys):
+            recipe = _recipe_after(file, format, keys)
+            if recipe is None and main.is_openpi:
+                main.top.pop(RECIPE_KEY, None)
+            elif recipe is None and place_of(file).exists():
+                contents[place_of(file)] = None
+        if recipe is not None:
+            if not any(document.file == file for document in documents):
+                documents.append(Document.to_update(file, format))
+            documents.sort(key=lambda document: document.file != file)
+            documents = with_recipe(documents, _used_keys(recipe, documents), recipe)
+        _replace({document.file: document.text() for document in documents} | contents)
+
+
+def _used_keys(recipe: RoleStats, documents: Sequence[Document]) -> list[str]:
+    layout = recipe.record.layout
+    if documents[0].is_openpi:
+        return list(recipe)
+    groups = (key for document in documents[1:] for key in document.entries)
+    return [*(column.name for column in layout.actions + layout.state), *groups]
+
+
+def _stays(file: Path, format: Format, keys: Collection[str]) -> bool:
+    """Whether replacing these keys leaves the file's recipe as it is, or the file has none."""
+    with suppress(UnusableRecipeError):
+        old = recorded_with(Document.to_update(file, format))
+        return old is None or {*old.keys}.isdisjoint(keys)
+    return False
+
+
+def _recipe_after(file: Path, format: Format, keys: Mapping[str, Json]) -> RoleStats | None:
+    """The file's recipe, if it still holds once these keys are replaced, as with a new state's."""
+    with suppress(DataError, FileNotFoundError):
+        stats = load.read_stats(file) | keyed(keys)
+        return _recipe_of(stats, {key: key for key in stats}, format)
+    return None
+
+
+def _replace(contents: Mapping[Path, bytes | None]) -> None:
+    """None removes a file. What would be lost is copied first: a trained policy may need it."""
+    old = {file: text for file in contents if file.exists() and (text := file.read_bytes())}
+    loses = not all(_keeps(text, contents[file] or b"{}") for file, text in old.items())
+    copies = _backups(old) if loses else {}
+    replace_files({file: text for file, text in contents.items() if text is not None} | copies)
+    for file in (file for file, text in contents.items() if text is None):
+        file.unlink()
+    if copies:
+        kept = " and ".join(map(str, copies))
+        logger.info("this replaced other statistics, which are kept in %s", kept)
 
 
 def _keeps(old: bytes, new: bytes) -> bool:
-    """Whether nothing is lost. A trained policy needs the statistics that it was trained with."""
     try:
-        return not old or _is_within(parse_json(old, "the old file"), json.loads(new))
+        return _is_within(parse_json(old, "the old file"), json.loads(new))
     except ValueError:
         return False
 

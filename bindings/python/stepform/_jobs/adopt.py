@@ -1,76 +1,92 @@
-"""Statistics as a recipe holds them: by role, with a record of the data that they are for."""
+"""Gives a dataset statistics from anywhere, once they are known to suit it."""
 
-import dataclasses
 from collections.abc import Mapping
+from dataclasses import replace
 
+import numpy as np
+
+from stepform._arguments import ROLES, Role
+from stepform._core import DataError
 from stepform._dataset import Dataset
-from stepform._jobs.normalizers import made_for, normalizers
+from stepform._formats.matching import joined, match
 from stepform._jobs.rules import check_metadata, check_reading
 from stepform._jobs.statistics import named_layout, with_functions
-from stepform._norm_stats import NormStats, arrays_of, of_dimensions
-from stepform._options import CHUNK_OPTIONS, Options
+from stepform._layout import Layout
+from stepform._messages import refuse
+from stepform._normalizer import Normalizer
+from stepform._options import Options
 from stepform._record import Record
-from stepform._specs.matching import match
-from stepform._stats_keys import StatsByKey
+from stepform._stats import NormStats, RoleStats, arrays_of, keyed, refuse_misuse
 
 
-def keyed(stats: Mapping[str, NormStats]) -> StatsByKey:
-    """From a mapping of any objects that have the fields."""
-    if not isinstance(stats, Mapping):
-        raise TypeError(f"stats must be as load_stats gives them, not {type(stats).__name__}")
-    values = {
-        k: v if isinstance(v, NormStats) else NormStats(**arrays_of(v)) for k, v in stats.items()
-    }
-    return StatsByKey.of(values, getattr(stats, "origin", None))
+def adopt(
+    dataset: Dataset, given: Mapping[str, NormStats], widths: Mapping[str, int] | None = None
+) -> tuple[Options, RoleStats]:
+    """The statistics by role, with a record of this data, and the options as they decide them.
+
+    `widths` are those of the model's values, if the caller knows them already.
+    """
+    stats, layout, options = keyed(given), dataset.schema(), dataset.options
+    name, earlier = stats.origin.name, stats.origin.record
+    if widths is None:
+        is_plain = layout.actions and not dataset.is_prepared
+        stored = [*map(layout.width, ROLES)] if is_plain else dataset.read()._widths
+        widths = options.model_widths(*stored)
+    if not layout.actions:
+        layout = earlier.layout if earlier else named_layout(options, dict(widths))
+    if isinstance(stats, RoleStats):
+        _check_widths(stats, layout, widths, options)
+    matched = match(stats, layout, options, widths["state"] > 0)
+    matched.refuse_misuse()
+    for role, parts in matched.parts.items():
+        fields = arrays_of(joined(parts, matched.job)).items()
+        wider = (v[..., widths[role] :] for f, v in fields if v.ndim and not f.endswith("count"))
+        if matched.job.track(role).modes and any(values.any() for values in wider):
+            problem = (
+                f"{name}: key '{parts[0].key}' is wider than the data's {widths[role]} columns, "
+                "and not by padding, so it is of other data: fit again"
+            )
+            refuse("unknown_statistics", problem, options.accept)
+    check_metadata(dataset, matched.job)
+    if earlier is None:
+        record = with_functions(
+            Record(options, layout, widths, format=stats.origin.format), dataset
+        )
+    else:  # What they remember of how they were made stays.
+        check_reading(dataset, earlier, name)
+        record = replace(earlier, job=options, layout=earlier.keyed_layout(layout), widths=widths)
+    own = matched.by_role(record, stats)
+    normalizers(own, matched.job)
+    return matched.job, own
 
 
-def by_role(stats: StatsByKey) -> StatsByKey:
-    """Where a record says what the data was, "actions" and "state" of exactly its widths."""
-    origin, record = stats.origin, stats.origin.record
-    if record is None or origin.is_by_role:
-        return stats
-    matched = match(stats, record.layout, record.job, record.widths["state"] > 0)
-    roles: dict[str, NormStats] = {}
-    for role in matched.parts:
-        whole = matched.stats(role)
-        cut = of_dimensions(whole, range(record.widths[role]))
-        roles[role] = NormStats(**vars(whole) | vars(cut))
-    roles["actions"]._chunk = record.job.chunk.to_plain(CHUNK_OPTIONS)
-    by_column = origin.by_column or {record.format: dict(stats)}
-    source = origin.matched_from or stats
-    origin = dataclasses.replace(origin, is_by_role=True, matched_from=source, by_column=by_column)
-    return StatsByKey.of(roles, origin)
+def _check_widths(
+    stats: RoleStats, layout: Layout, widths: Mapping[str, int], options: Options
+) -> None:
+    name, record = stats.origin.name, stats.record
+    if widths != {**record.widths, **({"state": 0} if options.state == () else {})}:
+        raise DataError(
+            f"{name}: the recipe was fitted to widths {record.widths}, not to {widths}: fit again"
+        )
+    then = {column.name: column.width for column in record.layout.actions + record.layout.state}
+    for column in layout.actions + layout.state:
+        if then.get(column.name, column.width) != column.width:
+            raise DataError(
+                f"{name}: column '{column.name}' had width {then[column.name]}, but the data has "
+                f"width {column.width} there: fit again"
+            )
 
 
-def adopt(dataset: Dataset, stats: StatsByKey) -> tuple[Options, StatsByKey]:
-    """Gives statistics from elsewhere a record of the run's data, and the job as they settle it."""
-    layout = dataset.schema()
-    if layout.actions and not dataset.is_prepared:
-        width, state_width = layout.width("actions"), layout.width("state")
-    else:
-        width, state_width = dataset.read()._widths
-    widths = dataset.options.model_widths(width, state_width)
-    layout = layout if layout.actions else named_layout(dataset.options, widths)
-    job, _ = normalizers(stats, layout, dataset.options, widths)
-    check_metadata(dataset, job)
-    # What the statistics remember of how they were made stays, so that it is not forgotten.
-    stats, earlier = stats.origin.matched_from or stats, stats.origin.record
-    if earlier is not None:
-        check_reading(dataset, earlier, stats.origin.name)
-        layout = earlier.keyed_layout(layout)
-    record = Record(
-        job.with_chunk(earlier.job if earlier else made_for(stats) or job),
-        layout,
-        widths,
-        earlier.frames if earlier else 0,
-        earlier.functions if earlier else dataset.function_names,
-        stats.format,
-        earlier.embodiment if earlier else None,
-        earlier.mixture if earlier else None,
-        earlier is not None and earlier.is_of_frames,
-        earlier.function_outputs if earlier else {},
-        earlier is not None and earlier.prepare_changes_values,
-    )
-    record = record if earlier else with_functions(record, dataset)
-    origin = dataclasses.replace(stats.origin, record=record, is_by_role=False)
-    return job, StatsByKey.of(stats, origin)
+def normalizers(stats: RoleStats, options: Options) -> dict[Role, Normalizer]:
+    """Each role's normalizer. Refuses options that the statistics were not made for."""
+    refuse_misuse(stats.origin.name, stats.record.job, options)
+    made = {}
+    for role, parts in stats.origin.parts.items():
+        width, steps = stats.record.widths[role], options.horizon if role == "actions" else 1
+        try:
+            made[role] = Normalizer._of(stats[role], options.track(role), role, width)
+            made[role].normalize(np.empty((0, steps, width), np.float32))
+        except ValueError as error:
+            keys = ", ".join(dict.fromkeys(part.key for part in parts))
+            raise DataError(f"{stats.origin.name}: key '{keys}': {error}") from None
+    return made

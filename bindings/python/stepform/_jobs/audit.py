@@ -14,10 +14,10 @@ from stepform._dataset import Shard, Shards
 from stepform._episodes import Episodes
 from stepform._jobs.report import DimensionReport
 from stepform._jobs.selection import Selection
-from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of
 from stepform._normalizer import Normalizer
 from stepform._options import Options
 from stepform._rules.ranges import NO_SPREAD, widened
+from stepform._stats import PER_TIMESTAMP, NormStats, arrays_of
 
 # The share of the values that may lie outside the quantiles, beyond the share that belongs there.
 EXCESS_OUTSIDE = 0.03

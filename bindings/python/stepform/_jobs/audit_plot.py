@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from stepform._jobs.audit import Audit, spread_of
-from stepform._norm_stats import PER_TIMESTAMP
 from stepform._rules.ranges import NO_SPREAD
+from stepform._stats import PER_TIMESTAMP
 from stepform._system.atomic import staged_folder
 
 _BINS = 33  # Odd, so that 0 is the middle of one.

@@ -10,24 +10,24 @@ import numpy as np
 from stepform._arguments import FUNCTIONS, Role
 from stepform._dataset import Dataset, exact_stats
 from stepform._formats.gr00t import EMBODIMENT
+from stepform._formats.matching import Match, match
 from stepform._jobs import rules
 from stepform._jobs.audit import Audit, Values
-from stepform._jobs.normalizers import warn_of_contradictions
 from stepform._jobs.report import CheckReport, KeyReport, Remedy
 from stepform._jobs.selection import Selection
 from stepform._jobs.statistics import chunk_stats
-from stepform._norm_stats import (
+from stepform._options import USUAL_QUANTILES, Options
+from stepform._record import MASK
+from stepform._stats import (
     PER_TIMESTAMP,
     NormStats,
+    Part,
+    StatsByKey,
     arrays_of,
     map_columns,
     quantile_of,
     steps_of,
 )
-from stepform._options import SCALING_OPTIONS, USUAL_QUANTILES, Options
-from stepform._record import MASK
-from stepform._specs.matching import Match, Part, match
-from stepform._stats_keys import StatsByKey
 
 
 def check(
@@ -36,14 +36,13 @@ def check(
     """`given` names the job's options that were stated. The statistics settle some of the rest."""
     layout, record = dataset.schema(), stats.origin.record
     first = match(stats, layout, dataset.options, bool(layout.state) and not dataset.is_prepared)
-    job = _with_defaults(first, given, stats)
-    recipe_differs = warn_of_contradictions(stats, job, {*SCALING_OPTIONS}.difference(given))
-    differences = []
+    job = first.job.changed(**{n: v for n, v in first.defaults.items() if n not in given})
+    differences = match(stats, layout, job, with_state=False).contradictions
     if record is not None and "other_reading" not in job.accept:
-        differences = rules.other_functions(dataset, record)
+        differences += rules.other_functions(dataset, record)
         if not stats.origin.is_checkpoint:  # One does not say its sources.
             differences += rules.other_weights(dataset, record)
-    recipe_differs |= bool(differences)
+    recipe_differs = bool(differences)
 
     is_of_frames = all(part.counts == "frames" for part in first.parts["actions"])
     chunk = job.single_frames() if is_of_frames else job.chunk
@@ -85,19 +84,6 @@ def check(
         job.fields("quantile"),
         job.track("state").fields("quantile"),
     )
-
-
-def _with_defaults(matched: Match, given: Collection[str], stats: StatsByKey) -> Options:
-    job, record, parts = matched.job, stats.origin.record, matched.parts["actions"]
-    steps = [steps_of(part.stats) for part in parts]
-    defaults: dict[str, object] = {
-        "horizon": min(filter(None, steps), default=record.job.horizon if record else 1)
-    }
-    if record is not None:  # Unless a check is told how a model sees the values, it judges all.
-        defaults |= record.job.to_plain((*SCALING_OPTIONS, "state_steps"))
-    if stats.origin.is_gr00t:
-        defaults |= {"edge": "drop", "per_timestamp": any(part.is_relative for part in parts)}
-    return job.changed(**{name: value for name, value in defaults.items() if name not in given})
 
 
 def _merged(parts: list[Part]) -> Iterator[Part]:
@@ -182,23 +168,17 @@ def _remedy(
     width: int,
     differs: bool,
 ) -> Remedy:
-    job, record, first = matched.job, stats.origin.record, matched.parts["actions"][0].stats
-    format = "openpi" if stats.origin.is_checkpoint else stats.format
-    if format == "lerobot" and record is None and dataset.schema().groups and first.count is None:
-        format = "gr00t"  # Its older releases wrote no fingerprints, and none writes a count.
+    job, record, stored = matched.job, stats.origin.record, matched.parts["actions"][0].stats
+    format = matched.format
     usual = Options().values
     options = {name: value for name, value in job.values.items() if value != usual[name]}
     options["edge"] = job.edge if "edge" in given else None
     if options["edge"] == ("drop" if format == "gr00t" else "repeat"):
         del options["edge"]
-    # Columns that were not named are the defaults, and --pad-to would pad the statistics too.
-    for name in (vars(job.columns).keys() - given) | {"pad_to"}:
+    for name in vars(job.columns).keys() - given:  # Those are the defaults.
         options.pop(name, None)
-    stored = (stats.origin.matched_from or stats).get("actions", first)
-    if format == "openpi" and np.ndim(stored.mean) == 1 and stored.mean.size > width:
-        options["pad_to"] = None if stored.mean[width:].any() else stored.mean.size
-    if record and record.job.pad_to and not options.get("pad_to") and not differs:
-        options["recipe"] = stats.origin.file
+    if np.ndim(stored.mean) == 1 and stored.mean.size > width and not stored.mean[width:].any():
+        options |= {"pad_to": stored.mean.size, "pad_stats": True}
     quantiles = {quantile_of(field) for field in vars(stored)} - {None}
     if format == "openpi" and quantiles > set(job.quantiles) == set(USUAL_QUANTILES):
         options["quantiles"] = sorted(quantiles)  # type: ignore[type-var]

@@ -20,12 +20,12 @@ from stepform._chunker import Chunker
 from stepform._core import DataError
 from stepform._dataset import Dataset, Shard, Shards, progress_bar
 from stepform._episodes import Episodes
+from stepform._formats.matching import match
 from stepform._jobs import rules
-from stepform._jobs.normalizers import normalizers
+from stepform._jobs.adopt import adopt, normalizers
 from stepform._normalizer import Normalizer
 from stepform._options import Options
-from stepform._specs.matching import match
-from stepform._stats_keys import StatsByKey
+from stepform._stats import StatsByKey
 from stepform._system.atomic import staged_folder
 
 FILES = ("actions.npy", "state.npy", "actions_is_pad.npy", "state_is_pad.npy")
@@ -99,12 +99,9 @@ def write_chunk_files(
     _earlier_output(folder)
     job = dataset.options
     rules.check_metadata(dataset, job)
-    if stats is not None and stats.origin.record is not None:
-        rules.check_reading(dataset, stats.origin.record, stats.origin.name)
     if stats is not None:  # A key that is missing is found before the data is read.
-        match(
-            stats, dataset.schema(), job, bool(dataset.schema().state) and not dataset.is_prepared
-        )
+        has_state = bool(dataset.schema().state) and not dataset.is_prepared
+        match(stats, dataset.schema(), job, has_state).refuse_misuse()
     shards = dataset.shards()
     extents = measure(shards, dataset.is_prepared or dataset.has_starts)
     if dataset.has_starts and not any(extent.chunks for extent in extents):
@@ -113,7 +110,8 @@ def write_chunk_files(
     made: dict[Role, Normalizer] = {}
     if stats is not None:
         widths = job.model_widths(extents[0].width, extents[0].state_width)
-        job, made = normalizers(stats, dataset.schema(), job, widths)
+        job, own = adopt(dataset, stats, widths)
+        made = normalizers(own, job)
     rules.check_values(dataset, job)
     chunker_for = functools.partial(
         Chunker._of,

@@ -9,8 +9,8 @@ from stepform._arrays.arrays import to_numpy
 from stepform._chunker import Chunker
 from stepform._dataset import Dataset, Shard, progress_bar
 from stepform._episodes import Episodes
-from stepform._norm_stats import NormStats
 from stepform._options import Options
+from stepform._stats import NormStats
 
 MAX_CELLS = 8192
 _JITTER = 1e-6

@@ -12,11 +12,11 @@ from stepform._dataset.keywords import CHECKPOINT_SECONDS, EngineName
 from stepform._episodes import Episodes
 from stepform._jobs import rules
 from stepform._layout import Column, Layout
-from stepform._norm_stats import NormStats
 from stepform._options import CHUNK_OPTIONS, Options
 from stepform._record import Record
 from stepform._relative import Relative
 from stepform._rules.ranges import with_rare_ranges
+from stepform._stats import NormStats
 
 
 def compute_stats(

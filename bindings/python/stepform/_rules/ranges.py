@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from stepform._arguments import ROLES
-from stepform._norm_stats import PER_TIMESTAMP, NormStats
 from stepform._options import Options
+from stepform._stats import PER_TIMESTAMP, NormStats
 
 # openpi adds this to every spread, so a smaller one means nothing.
 NO_SPREAD = 1e-6

@@ -15,9 +15,9 @@ from stepform._core import Misfit, MisfitKind
 from stepform._episodes import Episodes
 from stepform._layout import Layout
 from stepform._messages import option, refuse, setting
-from stepform._norm_stats import NormStats
 from stepform._options import Options
 from stepform._relative import Angle
+from stepform._stats import NormStats
 
 _JUDGED_FRAMES = 1 << 16
 _JUDGED_VALUES = 1 << 23

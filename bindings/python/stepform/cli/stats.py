@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "to take from a checkpoint given as --recipe",
     )
     add("--correlation", action="store_true", help="add the actions' action_correlation_cholesky")
+    add("--pad-stats", action="store_true", help="widen the file's statistics to --pad-to too")
     add("--resume", type=Path, metavar="DIR", help="record finished work here, and go on from it")
     add(
         "--checkpoint-seconds",
@@ -44,19 +45,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_recipe_arguments(
         parser,
         quantiles="those to compute; two are the range of mode quantile (default: the format's)",
-        pad_to="widen the batches, and the statistics in the file, with zeros",
     )
     options.add_data_arguments(parser)
 
 
 def run(flags: argparse.Namespace) -> int:
-    usual = Recipe(edge="drop" if flags.format == "gr00t" else "repeat")
-    earlier, stated = usual, options.stated(flags)
+    earlier, stated = Recipe(), options.stated(flags)
+    if flags.format == "gr00t" and stated.get("edge", "drop") != "drop":
+        raise ValueError("GR00T counts only whole chunks, so --edge must be drop")
     if len(pair := sorted(set(stated.pop("quantiles", ())))) == 2:  # type: ignore[call-overload]
         stated["quantiles"] = pair
-    if flags.recipe:
-        chosen = flags.embodiment if is_checkpoint(flags.recipe) else None
-        earlier = load_recipe(flags.recipe, embodiment=chosen, **stated)
+    if flags.recipe and is_checkpoint(flags.recipe):
+        earlier = load_recipe(flags.recipe, embodiment=flags.embodiment, **stated)
+    elif flags.recipe:
+        earlier = load_recipe(flags.recipe)
     summary = Summary()
     running = data.run_options(flags, summary)
     running["resume"], running["checkpoint_seconds"] = flags.resume, flags.checkpoint_seconds
@@ -66,7 +68,8 @@ def run(flags: argparse.Namespace) -> int:
         Recipe._of(earlier._job.changed(**stated), earlier.stats),
         format=flags.format,
         quantiles=flags.quantiles,
-        pad_stats="pad_to" in stated,
+        # The one trainer that takes a correlation pads first.
+        pad_stats=flags.pad_stats or (flags.correlation and "pad_to" in stated),
         correlation=flags.correlation,
         embodiment=flags.embodiment,
         **running,

@@ -15,7 +15,9 @@ from stepform.corpus import Summary
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", required=True, type=Path, metavar="DIR", help="the folder to write")
-    options.add_stats_arguments(parser, "normalize with these statistics, as the flags say")
+    options.add_stats_arguments(
+        parser, "normalize with these statistics; flags add to what their file records"
+    )
     options.add_recipe_arguments(parser, edge=argparse.SUPPRESS)
     options.add_data_arguments(parser, shows_weights=False)  # They get advice on what to do.
 
@@ -24,8 +26,8 @@ def run(flags: argparse.Namespace) -> int:
     if flags.recipe:
         recipe = options.recipe_of(flags)
     elif flags.stats:
-        stats = read_stats(flags.stats, True, flags.embodiment, options.stated(flags), to_use=True)
-        recipe = Recipe._of(Options.of(stats.origin.settled or {}), stats)
+        stats = read_stats(flags.stats, flags.embodiment, options.stated(flags), to_use=True)
+        recipe = Recipe._of(Options.of({**stats.origin.options, **options.stated(flags)}), stats)
     elif flags.embodiment:
         raise ValueError("--embodiment needs --recipe or --stats")
     elif flags.mode or flags.convention or flags.per_timestamp:

@@ -12,9 +12,8 @@ from numpy import ndarray
 from stepform._arguments import small_array
 from stepform._arrays.arrays import Array, is_tensor
 from stepform._core import DataError
-from stepform._norm_stats import PER_TIMESTAMP
 from stepform._normalizer import Normalizer
-from stepform._stats_keys import LEROBOT_NAMES, StatsByKey, key_for
+from stepform._stats import LEROBOT_NAMES, PER_TIMESTAMP, StatsByKey, key_for
 
 Tree: TypeAlias = Mapping[str, Any]
 _Call: TypeAlias = Callable[[Array], Array]

@@ -1,7 +1,5 @@
 """What a trained policy's files say, whichever tool wrote them."""
 
-import dataclasses
-import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,12 +7,12 @@ from pathlib import Path
 from stepform._arguments import FUNCTIONS, ROLES, Format
 from stepform._core import DataError
 from stepform._formats.document import stats_in
+from stepform._formats.matching import recorded
 from stepform._layout import Layout
 from stepform._messages import option, printable
-from stepform._norm_stats import NormStats, arrays_of
 from stepform._options import Options
 from stepform._record import UNKNOWN_FUNCTION, Record
-from stepform._stats_keys import Origin, StatsByKey
+from stepform._stats import NormStats, Origin, StatsByKey, arrays_of, width_of
 from stepform._system.json_files import Json
 
 
@@ -31,7 +29,6 @@ class Checkpoint:
     role_keys: Mapping[str, str] = field(default_factory=dict)  # Where there is no layout.
     format: Format = "openpi"
     embodiment: str | None = None
-    doubt: tuple[str, str] | None = None  # An option that is not known, and the warning.
 
     def as_stats(self, given: Mapping[str, object], *, to_use: bool) -> StatsByKey:
         """With a record, if all is known. `to_use` refuses those of which something is unsaid."""
@@ -42,20 +39,15 @@ class Checkpoint:
                 f"{name}: nothing here says how the policy used these statistics: give "
                 + "; ".join(missing)
             )
-        if self.doubt and to_use and self.doubt[0] not in given:
-            warnings.warn(f"{name}: {self.doubt[1]}", stacklevel=4)
         settled = {**self.usual, **given, **self.said}
         chunk = Options.of(settled).chunk
         lacks_state = bool(self.role_keys) and "state" not in self.role_keys
         is_sized = not (lacks_state and (chunk.delta_names or chunk.needs_state))
         if not is_sized:  # The data's state is subtracted, and is not normalized.
             settled |= {"state": given.get("state"), "state_mode": "identity"}
-        origin = Origin(
-            name, is_gr00t=self.format == "gr00t", settled=settled, role_keys=self.role_keys
-        )
-        if is_sized and not missing:
-            origin = dataclasses.replace(origin, record=self._record(Options.of(settled)))
-        return StatsByKey.of(self.stats, origin)
+        record = self._record(Options.of(settled)) if is_sized and not missing else None
+        origin = Origin(name, self.format, record, settled, True, role_keys=self.role_keys)
+        return recorded(self.stats, origin)
 
     def _record(self, job: Options) -> Record:
         if self.layout.actions:
@@ -69,11 +61,6 @@ class Checkpoint:
         unknown = dict.fromkeys(FUNCTIONS, UNKNOWN_FUNCTION)
         tag = self.embodiment if self.format == "gr00t" else None
         return Record(job, self.layout, widths, 0, unknown, self.format, tag, is_of_frames=True)
-
-
-def width_of(stats: NormStats) -> int:
-    fields = (values for name, values in arrays_of(stats).items() if not name.endswith("count"))
-    return max((values.shape[-1] if values.ndim else 1 for values in fields), default=0)
 
 
 def checked_stats(file: Path, key: str, fields: Mapping[str, Json], prefix: str = "") -> NormStats:

@@ -1,32 +1,30 @@
 """A GR00T checkpoint: statistics.json, by embodiment and joint group, and processor_config.json."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from stepform._arguments import MODES, ROLES, Role, spec_from
 from stepform._core import DataError
-from stepform._formats.checkpoints.contents import (
+from stepform._formats.checkpoint import (
     Checkpoint,
     checked_stats,
     chosen,
     steps_as_options,
-    width_of,
 )
+from stepform._formats.gr00t import FORMS, PREFIXES, RELATIVE_PREFIX, layout_of
 from stepform._layout import Column, Layout
-from stepform._messages import setting
-from stepform._norm_stats import PER_TIMESTAMP, NormStats, arrays_of, steps_of
+from stepform._messages import logger, setting
 from stepform._options import ColumnSpec
 from stepform._relative import Pose
-from stepform._specs.group_columns import PREFIXES, RELATIVE_PREFIX, layout_of
-from stepform._specs.relative_groups import GR00T_FORMS
+from stepform._stats import PER_TIMESTAMP, NormStats, arrays_of, steps_of, width_of
 from stepform._system.json_files import Json, read_json
 
 FILE = "statistics.json"
 CONFIG_FILE = "processor_config.json"
-_ROTATIONS = {name: form for form, name in GR00T_FORMS.items()}
+_ROTATIONS = {name: form for form, name in FORMS.items()}
 
 
 def holds(top: Json) -> bool:
@@ -123,7 +121,7 @@ def _configured(bare: Checkpoint, settings: Json, modalities: Json) -> Checkpoin
     }
     if settings.get("use_relative_action"):
         said |= _relative(config, layout, parts["actions"].get("action_configs") or (), history)
-    unsaid, usual, doubt = {}, dict(bare.usual), None
+    unsaid, usual = {}, dict(bare.usual)
     if settings.get("use_mean_std"):
         usual["mode"] = said.pop("mode")
         unsaid["mode"] = "use_mean_std is set, which not every release of GR00T heeds"
@@ -131,14 +129,17 @@ def _configured(bare: Checkpoint, settings: Json, modalities: Json) -> Checkpoin
     if widths[0] == widths[1]:
         usual["pad_to"] = widths[0]
     else:
-        pads = f"GR00T pads the actions to {widths[0]} and the state to {widths[1]}"
-        doubt = ("pad_to", f"{pads}; a recipe has one width for both, so this one pads neither")
+        logger.info(
+            "%s: GR00T pads the actions to %s and the state to %s; this recipe pads neither",
+            config,
+            *widths,
+        )
     stats = {
         key: _at_each_step(value, len(steps)) if key.startswith(RELATIVE_PREFIX) else value
         for key, value in bare.stats.items()
     }
     return dataclasses.replace(
-        bare, stats=stats, said=said, usual=usual, unsaid=unsaid, layout=layout, doubt=doubt
+        bare, stats=stats, said=said, usual=usual, unsaid=unsaid, layout=layout
     )
 
 
@@ -158,28 +159,29 @@ def _flags(layout: Layout, role: Role, part: Json) -> list[bool] | None:
 def _relative(
     config: Path, layout: Layout, configs: Sequence[Json], history: Sequence[int]
 ) -> dict[str, object]:
-    def word(entry: Json, name: str) -> str:
+    def word(entry: Json, name: str, known: Collection[str]) -> str:
         """An enumeration is saved by its name, and people write its value."""
-        return str(entry[name]).upper().replace("+", "_")
+        if (value := str(entry[name]).upper().replace("+", "_")) not in known:
+            raise DataError(f"{where} has {name} {entry[name]}, not {' or '.join(known)}")
+        return value
 
     states = {group.name: span for group, span in layout.group_spans("state")}
     pairs: dict[int, int] = {}
     poses = []
     for (group, span), entry in zip(layout.group_spans("actions"), configs, strict=False):
-        if word(entry, "rep") != "RELATIVE":
-            continue
         where = f"{config}: group '{group.name}'"
+        if word(entry, "rep", ("RELATIVE", "ABSOLUTE", "DELTA")) != "RELATIVE":
+            continue
         state = states.get(entry.get("state_key") or group.name)
         if state is None or len(state) != len(span):
             raise DataError(f"{where} is relative, but the state has no such group of its width")
         if history[-1] != 0:
             raise DataError(f"{where} is relative to the state at {history[-1]}, and not at 0")
-        if word(entry, "type") == "NON_EEF":
+        if word(entry, "type", ("NON_EEF", "EEF")) == "NON_EEF":
             pairs |= zip(span, state, strict=True)
-        elif rotation := _ROTATIONS.get(word(entry, "format")):
-            poses.append(Pose(span.start, rotation, state_at=state.start))
         else:
-            raise DataError(f"{where} has format {entry['format']}, not {' or '.join(_ROTATIONS)}")
+            rotation = _ROTATIONS[word(entry, "format", _ROTATIONS)]
+            poses.append(Pose(span.start, rotation, state_at=state.start))
     dimensions = range(layout.width("actions"))
     return {
         "delta": [d in pairs for d in dimensions] if pairs else None,

@@ -1,9 +1,13 @@
-"""OpenVLA's dataset_statistics.json: for each dataset, its "action" and its "proprio"."""
+"""OpenVLA's dataset_statistics.json, with each dataset's "action" and "proprio", and flat files.
+
+A flat file is like one "action": its fields lie at the top, under no key.
+"""
 
 from pathlib import Path
 
-from stepform._formats.checkpoints.contents import Checkpoint, checked_stats, chosen
-from stepform._norm_stats import arrays_of, is_statistic, own_mask
+from stepform._arguments import CONVENTIONS, MODES
+from stepform._formats.checkpoint import Checkpoint, checked_stats, chosen
+from stepform._stats import arrays_of, is_statistic, own_mask
 from stepform._system.json_files import Json
 
 FILE = "dataset_statistics.json"
@@ -35,4 +39,25 @@ def read(file: Path, top: Json, embodiment: str | None) -> Checkpoint:
         usual={"mode": "quantile", "state": None if has_state else ()},
         role_keys={"actions": "action"} | ({"state": "proprio"} if has_state else {}),
         embodiment=name,
+    )
+
+
+def is_flat(top: Json) -> bool:
+    return (
+        isinstance(top, dict)
+        and any(is_statistic(name) and isinstance(value, list) for name, value in top.items())
+        and not any(isinstance(v, dict) and any(map(is_statistic, v)) for v in top.values())
+    )
+
+
+def read_flat(file: Path, top: Json) -> Checkpoint:
+    stats = checked_stats(file, "actions", top)
+    mask = own_mask(stats)
+    return Checkpoint(
+        file,
+        {"actions": stats},
+        said={} if mask is None else {"mask": mask},
+        usual={"state": ()},
+        unsaid={"mode": ", ".join(MODES), "convention": ", ".join(CONVENTIONS)},
+        role_keys={"actions": "actions"},
     )

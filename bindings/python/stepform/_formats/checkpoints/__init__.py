@@ -1,1 +1,0 @@
-"""Trained policies: one module for each tool, which says what its files hold."""

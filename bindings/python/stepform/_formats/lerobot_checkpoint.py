@@ -1,0 +1,363 @@
+"""A LeRobot checkpoint: its two processors, and the statistics that they hold."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from stepform._arguments import ROLES, Floats
+from stepform._core import DataError
+from stepform._formats.checkpoint import Checkpoint, chosen
+from stepform._layout import Column, Layout
+from stepform._options import Options
+from stepform._stats import LEROBOT_NAMES, NormStats, width_of
+from stepform._system.json_files import Json, read_json
+
+PRE_FILE, POST_FILE = "policy_preprocessor.json", "policy_postprocessor.json"
+FOLDER = "pretrained_model"
+TENSORS_SUFFIX = ".safetensors"
+_CONFIG_FILE = "config.json"
+# Statistics take kilobytes, so anything larger is a model's weights.
+_MAX_BYTES = 64 << 20
+_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4"}
+_OF_DATASET = ".buffer."  # A base model has keys such as "so100.buffer.action".
+_ACTION, _STATE = LEROBOT_NAMES["actions"], LEROBOT_NAMES["state"]
+_USUAL_EPS = 1e-8
+_VIEWS = {
+    "IDENTITY": Options(mode="identity"),
+    "MEAN_STD": Options(mode="mean_std"),
+    "MIN_MAX": Options(mode="min_max"),
+    "QUANTILES": Options(mode="quantile"),
+    "QUANTILE10": Options(mode="quantile", quantiles=(0.1, 0.9)),
+}
+
+
+RENAME = "rename_observations_processor"
+RELATIVE, ABSOLUTE = "relative_actions_processor", "absolute_actions_processor"
+NORMALIZE, UNNORMALIZE = "normalizer_processor", "unnormalizer_processor"
+
+# As of LeRobot 0.7.1. Some read the state or the actions, to make tokens, but none changes them.
+HARMLESS = frozenset(
+    """
+    lerobot.processor.pipeline.IdentityProcessorStep device_processor to_batch_processor
+    to_batch_processor_action to_batch_processor_complementary_data to_batch_processor_observation
+    numpy2torch_action_processor torch2numpy_action_processor
+    action_tokenizer_processor tokenizer_processor
+    render_runtime_messages_processor render_training_messages_processor
+    image_augmentation_processor image_crop_resize_processor
+    add_teleop_action_as_complementary_data add_teleop_action_as_info gripper_penalty_processor
+    reward_classifier_processor time_limit_processor robometer_encoder topreward_encoder
+    cosmos3_idle_frame_processor cosmos3_prompt_processor cosmos3_tokenizer_processor
+    cosmos3_video_canvas_processor
+    dm05_state_bins_processor dm05_task_processor dm05_tokenizer_processor
+    eo1_conversation_template_processor eo1_qwen_processor fineart_vla_text_tokenizer
+    flux3_camera_resize g05_action_operation_mask g05_image_transform g05_tokenizer
+    groot_n1_7_vlm_encode_v1 lawam_qwen_inputs lawam_resize_images
+    lingbot_vla_v2_chat_template lingbot_vla_v2_image longwam_prompt
+    multi_task_dit_task_tokenizer nat_vla_tokenizer_processor
+    pi0_new_line_processor pi05_prepare_state_tokenizer_processor_step
+    pi0_fast_prepare_state_tokenizer_processor_step smolvla_new_line_processor
+    praxis_tile_views_processor praxis_tokenizer_processor vla_jepa_image_prep
+    wall_oss_05_task_passthrough wall_oss_05_tokenizer
+    wall_x_prompt wall_x_task_processor wall_x_tokenizer
+    xvla_add_domain_id xvla_image_scale xvla_image_to_float xvla_imagenet_normalize
+    """.split()  # noqa: SIM905
+)
+
+# By type of policy, the setting that counts its steps, where they start at the frame.
+_HORIZONS = {
+    **dict.fromkeys(
+        """
+        act cosmos3_edge cosmos3_nano dm05 eo1 evo1 fineart_vla molmoact2 nat_vla pi0 pi05
+        pi0_fast smolvla vla_jepa wall_oss_05 wall_x xvla
+        """.split(),  # noqa: SIM905
+        "chunk_size",
+    ),
+    "fastwam": "action_horizon",
+    "tdmpc": "horizon",
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    config: Json
+    state_file: str | None
+
+
+def _read_steps(file: Path, order: tuple[str, ...]) -> dict[str, Step]:
+    """The steps that do something, which must be among `order`, in it, and there at most once.
+
+    A step is known by its name alone. Nothing that the file names is imported.
+    """
+    found: list[tuple[str, Step]] = []
+    for entry in read_json(file)["steps"]:
+        name, config = entry.get("registry_name") or entry["class"], entry.get("config") or {}
+        is_off = name in (RELATIVE, ABSOLUTE) and not config.get("enabled")
+        if not (name in HARMLESS or is_off or (name == RENAME and not config.get("rename_map"))):
+            found.append((name, Step(config, entry.get("state_file"))))
+    names = [name for name, _ in found]
+    if unknown := [f"'{name}'" for name in names if name not in order]:
+        raise DataError(
+            f"{file}: stepform does not implement {', '.join(unknown)}, which may change the "
+            "state or the actions. For the statistics alone, name the normalizer's .safetensors"
+        )
+    if names != [name for name in order if name in names]:
+        raise DataError(
+            f"{file}: the steps are {', '.join(names)}, and stepform takes each at most once, in "
+            f"the order {', '.join(order)}"
+        )
+    return dict(found)
+
+
+def frames_of(folder: Path) -> dict[str, object]:
+    """As a recipe's options. There are none where the config does not say."""
+    config = read_json(folder / _CONFIG_FILE) if (folder / _CONFIG_FILE).is_file() else {}
+    kind = config.get("type", "")
+    try:
+        if kind in ("diffusion", "multi_task_dit", "vqbet"):
+            first = 1 - config["n_obs_steps"]
+            if kind == "vqbet":
+                horizon = config["n_action_pred_token"] + config["action_chunk_size"] - 1 - first
+            else:
+                horizon = config["horizon"]
+            history = range(first, 1) if first else None
+            return {"horizon": horizon, "first_step": first, "state_steps": history}
+        frames = {"horizon": config[_HORIZONS[kind]]}
+        if config.get("use_proprioceptive_memory"):
+            stride = config["memory_stride"]
+            frames["state_steps"] = range((1 - config["memory_frames"]) * stride, 1, stride)
+    except KeyError:
+        return {}
+    return frames
+
+
+def read_tensors(file: Path) -> dict[str, NormStats]:
+    """The statistics of a normalizer: tensors named FEATURE.STAT."""
+    try:
+        import safetensors
+    except ImportError:
+        raise ImportError(
+            f"{file}: a LeRobot checkpoint needs the 'safetensors' extra, which has safetensors"
+        ) from None
+    if file.stat().st_size > _MAX_BYTES:
+        raise DataError(f"{file}: this is over {_MAX_BYTES >> 20} MiB, so it is not a normalizer's")
+    if (contents := file.read_bytes()).startswith(b"version https://git-lfs"):
+        raise DataError(f"{file}: this is a Git LFS pointer, not the file: run `git lfs pull`")
+    try:
+        tensors = safetensors.deserialize(contents)  # type: ignore[no-untyped-call]
+    except safetensors.SafetensorError as error:
+        raise DataError(f"{file}: this is not a whole safetensors file: {error}") from None
+    fields: dict[str, dict[str, Floats]] = {}
+    for name, tensor in sorted(tensors):
+        key, _, field = name.rpartition(".")
+        if tensor["dtype"] == "BF16":  # NumPy lacks it. It is the upper half of a float32.
+            values = (np.frombuffer(tensor["data"], "<u2").astype("<u4") << 16).view("<f4")
+        elif tensor["dtype"] in _DTYPES:
+            values = np.frombuffer(tensor["data"], _DTYPES[tensor["dtype"]])
+        else:
+            raise DataError(f"{file}: tensor '{name}' has dtype {tensor['dtype']}")
+        fields.setdefault(key, {})[field] = values.astype(np.float64).reshape(tensor["shape"])
+    stats = {key: NormStats(**some) for key, some in fields.items()}
+    for key, value in stats.items():
+        value._column = key
+    return stats
+
+
+@dataclass(frozen=True)
+class _Scaling:
+    """A processor's normalizer or unnormalizer. One that has none leaves everything as it is."""
+
+    file: Path
+    config: Json
+    stats: dict[str, NormStats]
+
+    @classmethod
+    def of(cls, file: Path, step: Step | None) -> "_Scaling":
+        if step is None:
+            return cls(file, {"features": {}, "norm_map": {}}, {})
+        if step.state_file is None:
+            return cls(file, step.config, {})
+        if Path(step.state_file).name != step.state_file:
+            raise DataError(f"{file}: state_file '{step.state_file}' is not a file beside this one")
+        return cls(file, step.config, read_tensors(file.with_name(step.state_file)))
+
+    @property
+    def features(self) -> dict[str, Json]:
+        return dict(self.config["features"])
+
+    @property
+    def eps(self) -> float:
+        return float(self.config.get("eps", _USUAL_EPS))
+
+    @property
+    def datasets(self) -> list[str]:
+        """Those that have statistics of their own here."""
+        return sorted({key.partition(_OF_DATASET)[0] for key in self.stats if _OF_DATASET in key})
+
+    def of_dataset(self, name: str) -> "_Scaling":
+        prefix = name + _OF_DATASET
+        own = {k.removeprefix(prefix): v for k, v in self.stats.items() if k.startswith(prefix)}
+        return dataclasses.replace(self, stats=self.stats | own)
+
+    def mode(self, key: str) -> str:
+        """The mode in LeRobot's words. It leaves a key that has no statistics as it is."""
+        return self.declared_mode(key) if key in self.stats else "IDENTITY"
+
+    def declared_mode(self, key: str) -> str:
+        only = self.config.get("normalize_observation_keys")
+        if key != _ACTION and (key not in self.features or not (only is None or key in only)):
+            return "IDENTITY"
+        kind = "ACTION" if key == _ACTION else self.features[key]["type"]
+        mode = str(self.config["norm_map"].get(kind, "IDENTITY"))
+        if mode not in _VIEWS:
+            raise DataError(f"{self.file}: mode {mode} is none of {', '.join(_VIEWS)}")
+        return mode
+
+    def shape(self, key: str) -> tuple[int, ...] | None:
+        """A base model's config may declare its padded width, so statistics know better."""
+        declared = tuple(self.features[key]["shape"]) if key in self.features else None
+        width = width_of(self.stats.get(key, NormStats()))
+        return (width,) if width and len(declared or ()) < 2 else declared
+
+
+def refuse_older(folder: Path) -> None:
+    config = folder / _CONFIG_FILE
+    if config.is_file() and "normalization_mapping" in read_json(config):
+        raise DataError(
+            f"{folder}: this LeRobot checkpoint has no {PRE_FILE}. Older ones keep their "
+            "statistics among the weights: convert it with "
+            "`python -m lerobot.processor.migrate_policy_normalization`"
+        )
+
+
+def read(folder: Path, embodiment: str | None) -> Checkpoint:
+    pre_file, post_file = folder / PRE_FILE, folder / POST_FILE
+    if missing := [file for file in (pre_file, post_file) if not file.is_file()]:
+        raise DataError(f"{folder}: there is no {missing[0].name}; a policy needs both processors")
+    pre = _read_steps(pre_file, (RENAME, RELATIVE, NORMALIZE))
+    post = _read_steps(post_file, (UNNORMALIZE, ABSOLUTE))
+    forward = _Scaling.of(pre_file, pre.get(NORMALIZE))
+    back = _Scaling.of(post_file, post.get(UNNORMALIZE))
+    if forward.datasets and embodiment is not None:
+        dataset = chosen(pre_file, forward.datasets, "dataset", embodiment)
+        forward, back = forward.of_dataset(dataset), back.of_dataset(dataset)
+    mode = forward.mode(_ACTION)
+    if problem := _disagreement(mode, forward, back, RELATIVE in pre, ABSOLUTE in post):
+        raise DataError(f"{folder}: its postprocessor does not undo its preprocessor: {problem}")
+
+    renames = pre[RENAME].config["rename_map"] if RENAME in pre else {}
+    joints = pre[RELATIVE].config.get("action_names") if RELATIVE in pre else None
+    layout = _layout(forward, back, renames, tuple(map(str, joints or ())))
+    view, state_view = _VIEWS[mode], _VIEWS[forward.mode(_STATE) if layout.state else mode]
+    frames = frames_of(folder)
+    said = {
+        **vars(layout.names),
+        **frames,
+        "convention": "lerobot",
+        "mode": view.mode,
+        "quantiles": view.quantiles,
+        "state_mode": None if state_view.mode == view.mode else state_view.mode,
+        "state_quantiles": None if state_view.quantiles == view.quantiles else state_view.quantiles,
+        "eps": None if forward.eps == _USUAL_EPS else forward.eps,
+        "delta": _delta(pre[RELATIVE].config, layout.width("actions")) if RELATIVE in pre else None,
+    }
+    if RELATIVE in pre and frames.get("state_steps"):
+        raise DataError(
+            f"{pre_file}: with a history of states, '{RELATIVE}' subtracts the oldest, and "
+            "stepform the newest"
+        )
+    unsaid = _unsaid(forward, layout, embodiment)
+    if not frames:
+        unsaid["horizon"] = (
+            f"the steps of a chunk, which {_CONFIG_FILE} does not say for this policy"
+        )
+    return Checkpoint(
+        pre_file,
+        _by_column(forward.stats, renames),
+        said,
+        usual={"edge": "drop"} if RELATIVE in pre else {},  # As LeRobot counts relative chunks.
+        layout=layout,
+        format="lerobot",
+        unsaid=unsaid,
+        embodiment=embodiment if forward.datasets else None,
+    )
+
+
+def _unsaid(forward: _Scaling, layout: Layout, embodiment: str | None) -> dict[str, str]:
+    """What to ask for where a key has a mode but no statistics, as in a base model."""
+    unsaid = {}
+    for role, name in zip(ROLES, ("mode", "state_mode"), strict=True):
+        key = LEROBOT_NAMES[role]
+        if not layout.columns(role) or forward.declared_mode(key) == forward.mode(key):
+            continue
+        if forward.datasets and embodiment is None:
+            return {
+                "embodiment": f"the dataset whose statistics to use: {', '.join(forward.datasets)}"
+            }
+        unsaid[name] = (
+            f"'{key}' has mode {forward.declared_mode(key)} but no statistics; identity leaves it "
+            "unchanged, as LeRobot does"
+        )
+    return unsaid
+
+
+def _disagreement(
+    mode: str, forward: _Scaling, back: _Scaling, subtracts: bool, adds: bool
+) -> str | None:
+    if subtracts != adds:
+        return f"only '{RELATIVE if subtracts else ABSOLUTE}' is enabled"
+    if (other := back.mode(_ACTION)) != mode:
+        return f"the actions have mode {mode} in one and {other} in the other"
+    if mode == "IDENTITY":
+        return None
+    fields = _VIEWS[mode].fields()
+    if missing := [name for name in fields if getattr(forward.stats[_ACTION], name) is None]:
+        raise KeyError(f"{_ACTION}.{missing[0]}")
+    first, second = ([getattr(s.stats[_ACTION], f) for f in fields] for s in (forward, back))
+    for name, mine, theirs in zip(fields, first, second, strict=True):
+        if not np.array_equal(mine, theirs):
+            return f"the actions' {name} is {mine} in one and {theirs} in the other"
+    # Going back, eps is only the width of a range that has none.
+    if mode != "MEAN_STD" and forward.eps != back.eps and np.equal(*first).any():
+        return f"eps is {forward.eps} in one and {back.eps} in the other"
+    return None
+
+
+def _column_of(key: str, renames: Mapping[str, str]) -> str | None:
+    """What the data calls a key of the policy's."""
+    sources = [source for source, target in renames.items() if target == key]
+    if len(sources) > 1:
+        raise ValueError(f"rename_map gives the name '{key}' to {' and '.join(sources)}")
+    return sources[0] if sources else None if key in renames else key
+
+
+def _by_column(stats: Mapping[str, NormStats], renames: Mapping[str, str]) -> dict[str, NormStats]:
+    columns = {target: source for source, target in renames.items()}
+    found = {key: v for key, v in stats.items() if key not in columns and key not in renames}
+    found |= {columns[key]: value for key, value in stats.items() if key in columns}
+    for column, value in found.items():
+        value._column = column
+    return found
+
+
+def _layout(
+    forward: _Scaling, back: _Scaling, renames: Mapping[str, str], joints: tuple[str, ...]
+) -> Layout:
+    shape = forward.shape(_ACTION) or back.shape(_ACTION)
+    if shape is None:
+        raise DataError(f"{forward.file}: no normalizer here says how wide the actions are")
+    names = joints if (len(joints),) == shape else ()
+    layout = Layout((Column(_column_of(_ACTION, renames) or _ACTION, shape, names),))
+    state = _column_of(_STATE, renames)
+    if state is None or _STATE not in forward.features:
+        return layout
+    return dataclasses.replace(layout, state=(Column(state, forward.shape(_STATE) or ()),))
+
+
+def _delta(config: Json, width: int) -> list[bool]:
+    """A joint stays absolute if its name contains one of `exclude_joints`, in any case."""
+    words = [str(word).lower() for word in config.get("exclude_joints") or () if word]
+    names = [str(name).lower() for name in config.get("action_names") or ()]
+    return [d >= len(names) or not any(word in names[d] for word in words) for d in range(width)]

@@ -1,0 +1,382 @@
+"""Statistics: of one key, of a whole file, and of a recipe."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NoReturn
+
+import numpy as np
+from typing_extensions import Self
+
+from stepform import _core
+from stepform._arguments import ROLES, Floats, Format, Role, integers, small_array
+from stepform._core import DataError
+from stepform._layout import Layout
+from stepform._messages import refuse, setting
+from stepform._options import CHUNK_OPTIONS, SCALING_OPTIONS, Options
+from stepform._record import Record
+from stepform._system.json_files import Json
+
+# Each role, and the name that its column has in LeRobot.
+LEROBOT_NAMES = {"actions": _core.ACTION_COLUMNS[0], "state": _core.STATE_COLUMNS[0]}
+_OTHER_NAME = LEROBOT_NAMES | {column: role for role, column in LEROBOT_NAMES.items()}
+PER_TIMESTAMP = "per_timestamp_"
+
+
+def is_statistic(field: str) -> bool:
+    return field.isascii() and _core.is_statistic(field)  # A file's names may be any text.
+
+
+def quantile_of(field: str) -> float | None:
+    """0.01 for "q01", and None for a field that is no quantile."""
+    is_quantile = field.startswith("q") and is_statistic(field)
+    return float(field[1:].replace("_", ".") + "e-2") if is_quantile else None
+
+
+def _as_array(field: str, value: object) -> Floats:
+    try:
+        array = small_array(value)
+    except ValueError:
+        raise ValueError(f"{field} has rows of different lengths") from None
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise ValueError(f"{field} must hold only numbers")
+    numbers = array.astype(np.float64)
+    is_count = field.endswith("count") and (abs(numbers) < 2**63).all() and not (numbers % 1).any()
+    return array.astype(np.int64) if is_count else numbers
+
+
+def _held(field: str, value: object) -> object:
+    return _as_array(field, value) if value is not None and is_statistic(field) else value
+
+
+class NormStats:
+    """Statistics as attributes: `mean`, `std`, `min`, `max`, `count`, quantiles such as `q01`, and
+    `per_timestamp_mean` and so on.
+
+    They are held as float64 arrays, and one that is absent reads as None. Fields with any other
+    name are kept as they are given. `vars(stats)` lists all that are there.
+    """
+
+    __slots__ = ("__dict__", "_chunk", "_column", "_fingerprint")
+    _chunk: dict[str, object] | None  # The options of the chunk that they were made for, if known.
+    _column: str | None  # Their key in a file that is keyed by column, if they come from one.
+    _fingerprint: str | None  # And that key's fingerprint there.
+
+    def __init__(self, /, **fields: object) -> None:
+        # Not through setattr: a file's fields may have any name, "__class__" too.
+        vars(self).update({field: _held(field, value) for field, value in fields.items()})
+
+    def __setattr__(self, field: str, value: object) -> None:
+        super().__setattr__(field, _held(field, value))
+
+    def __getattr__(self, field: str) -> Any:
+        if is_statistic(field) or field in self.__slots__:
+            return None
+        raise AttributeError(f"NormStats has no field {field!r}")
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, NormStats):
+            return NotImplemented
+        mine, theirs = vars(self), vars(other)
+        return all(np.array_equal(mine.get(f, ()), theirs.get(f, ())) for f in _given(mine, theirs))
+
+    def __repr__(self) -> str:
+        shapes = (f"{field}={list(value.shape)}" for field, value in arrays_of(self).items())
+        return f"NormStats({', '.join(shapes)})"
+
+
+def _given(*fields: Mapping[str, object]) -> set[str]:
+    return {name for some in fields for name, value in some.items() if value is not None}
+
+
+def arrays_of(stats: object) -> dict[str, Floats]:
+    """The statistics in a NormStats, a mapping, or any object that has them as attributes."""
+    if isinstance(stats, Mapping):
+        values = {field: value for field, value in stats.items() if is_statistic(str(field))}
+    else:
+        values = {field: getattr(stats, field) for field in dir(stats) if is_statistic(field)}
+    return {
+        field: _as_array(field, value)
+        for field, value in values.items()
+        if value is not None and not callable(value)
+    }
+
+
+def own_mask(stats: object) -> list[bool] | None:
+    """The dimensions that are normalized, where the statistics say so, as OpenVLA's do."""
+    mask = stats.get("mask") if isinstance(stats, Mapping) else getattr(stats, "mask", None)
+    return None if mask is None else [bool(flag) for flag in _as_array("mask", mask).flat]
+
+
+def map_columns(stats: NormStats, change: Callable[[Floats], Floats]) -> NormStats:
+    """Apply `change` to each field that has the dimensions as its last axis."""
+    fields = arrays_of(stats).items()
+    return NormStats(**{f: v if f.endswith("count") else change(v) for f, v in fields})
+
+
+def of_dimensions(stats: NormStats, span: range) -> NormStats:
+    return map_columns(stats, lambda values: values[..., span.start : span.stop])
+
+
+def padded(stats: NormStats, width: int) -> NormStats:
+    """Widened with zeros, std too, as openpi's own files are."""
+
+    def pad(values: Floats) -> Floats:
+        return np.pad(
+            values, [(0, 0)] * (values.ndim - 1) + [(0, max(width - values.shape[-1], 0))]
+        )
+
+    return map_columns(stats, pad)
+
+
+def only_pooled(stats: NormStats) -> NormStats:
+    return NormStats(**{f: v for f, v in vars(stats).items() if not f.startswith(PER_TIMESTAMP)})
+
+
+def only_per_timestamp(stats: NormStats) -> NormStats:
+    return NormStats(**{f: v for f, v in vars(stats).items() if f.startswith(PER_TIMESTAMP)})
+
+
+def steps_of(stats: NormStats) -> int | None:
+    """The horizon of the per-timestamp fields."""
+    fields = arrays_of(only_per_timestamp(stats)).values()
+    return max((len(values) for values in fields if values.ndim == 2), default=None)
+
+
+def width_of(stats: NormStats) -> int:
+    fields = (values for name, values in arrays_of(stats).items() if not name.endswith("count"))
+    return max((values.shape[-1] if values.ndim else 1 for values in fields), default=0)
+
+
+def made_for(stats: NormStats) -> Options | None:
+    """The chunk that the statistics were taken over, if they remember it."""
+    return None if stats._chunk is None else Options.of(stats._chunk).chunk
+
+
+def remember(stats: NormStats, options: Options) -> None:
+    """Makes the statistics remember that they were taken over this chunk."""
+    stats._chunk = options.counted().to_plain(CHUNK_OPTIONS)
+
+
+def misuses(made_with: Options, options: Options) -> list[str]:
+    """The options under which a model would get other values than the statistics were taken of."""
+    harmless = {*SCALING_OPTIONS, "edge"}
+    if not (options.changes_actions or options.per_timestamp):
+        harmless |= {"horizon", "first_step", "stride"}  # Every step holds some frame's action.
+    if options.state == ():
+        harmless.add("state")
+    if "other_joints" in options.accept:
+        harmless |= {*ROLES}
+    return [name for name in options.differences(made_with) if name not in harmless]
+
+
+def contradictions(name: str, made_with: Options, options: Options) -> list[str]:
+    """The `misuses`, in words."""
+    return [
+        f"{name}: made with {setting(o, getattr(made_with, o))}, but used with "
+        + setting(o, getattr(options, o))
+        for o in misuses(made_with, options)
+    ]
+
+
+def refuse_misuse(name: str, made_with: Options | None, options: Options) -> None:
+    """Raises DataError unless statistics suit the options. None says that their own are unknown."""
+    if made_with is not None and (problems := contradictions(name, made_with, options)):
+        problem = f"{problems[0]}: use the same options, or fit again"
+        if misuses(made_with, options)[-1] in ROLES:
+            refuse("other_joints", problem, ())
+        raise DataError(problem)
+    if made_with is None and options.per_timestamp and options.stride > 1 and options.horizon > 1:
+        problem = (
+            f"{name}: nothing says that these per-timestamp fields were made with "
+            f"{setting('stride', options.stride)}, and those of another stride belong to other "
+            "steps: fit again, or see whether they fit with `stepform check`"
+        )
+        refuse("unknown_statistics", problem, options.accept)
+
+
+def key_for(column: str, keys: Collection[str], available: Collection[str]) -> str | None:
+    """A column's own key. Its other name stands in only if the data has no column of that name."""
+    if column in keys:
+        return column
+    other = _OTHER_NAME.get(column)
+    return other if other in keys and other not in available else None
+
+
+@dataclass(frozen=True)
+class Part:
+    """The statistics of some of a role's dimensions, and the values that they were taken over.
+
+    Most parts have one row of dimensions. One that pools the rows of a matrix column has several.
+    `rows` is None for a part that is for all the dimensions, however many.
+    """
+
+    key: str
+    stats: NormStats
+    rows: tuple[Sequence[int], ...] | None = None
+    counts: Literal["chunks", "frames"] = "chunks"
+    is_relative: bool = False  # It has each step's own fields, beside parts that may be pooled.
+
+    def to_plain(self) -> dict[str, object]:
+        rows = self.rows and [list(row) for row in self.rows]
+        stats = {name: values.tolist() for name, values in arrays_of(self.stats).items()}
+        return vars(self) | {"stats": stats, "rows": rows}
+
+    @classmethod
+    def from_plain(cls, plain: Json) -> "Part":
+        rows = tuple(integers(row, "a row") for row in plain["rows"])
+        stats = NormStats(**plain["stats"])
+        return cls(plain["key"], stats, rows, plain["counts"], plain["is_relative"])
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What is known of where statistics came from."""
+
+    file: str | None = None
+    format: Format = "openpi"
+    record: Record | None = None
+    options: Mapping[str, object] = dataclasses.field(
+        default_factory=dict
+    )  # Those that the file states.
+    is_checkpoint: bool = False
+    faults: Mapping[str, str] = dataclasses.field(
+        default_factory=dict
+    )  # Why a key could not be read whole.
+    role_keys: Mapping[str, str] = dataclasses.field(
+        default_factory=dict
+    )  # Where the keys are not columns.
+    parts: Mapping[Role, Sequence[Part]] = dataclasses.field(
+        default_factory=dict
+    )  # Of a role's own key.
+    # For each format, the keys of its file that do not follow from a recipe's own statistics.
+    for_files: Mapping[str, Mapping[str, NormStats]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.file or "the statistics"
+
+    @property
+    def layout(self) -> Layout | None:
+        """That of the data which they were made from, if it is known."""
+        return self.record.layout if self.record else None
+
+
+class StatsByKey(dict[str, NormStats]):
+    """Statistics under a file's keys. "actions" and "state" also name the usual columns."""
+
+    origin = Origin()
+
+    @classmethod
+    def of(cls, stats: Mapping[str, NormStats], origin: Origin) -> Self:
+        keyed = cls(stats)
+        keyed.origin = origin
+        return keyed
+
+    def _actual(self, key: str) -> str:
+        if self.origin.role_keys.get(key) in self.keys():
+            return self.origin.role_keys[key]
+        return (key in ROLES and key_for(key, self.keys(), ())) or key
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and super().__contains__(self._actual(key))
+
+    def __getitem__(self, key: str) -> NormStats:
+        return super().__getitem__(self._actual(key))
+
+    def __setitem__(self, key: str, value: NormStats) -> None:
+        super().__setitem__(self._actual(key), value)
+
+    def __delitem__(self, key: str) -> None:
+        super().__delitem__(self._actual(key))
+
+    # dict's own versions of these would pass the methods above by.
+    get = Mapping.get  # type: ignore[assignment]
+    update = MutableMapping.update
+    setdefault = MutableMapping.setdefault
+
+    def pop(self, key: str, /, *default: object) -> Any:
+        return super().pop(self._actual(key), *default)
+
+    def copy(self) -> "StatsByKey":
+        return StatsByKey.of(self, self.origin)
+
+    def __ior__(self, other: Mapping[str, NormStats]) -> Self:  # type: ignore[override]
+        self.update(other)
+        return self
+
+    def __or__(self, other: Mapping[str, NormStats]) -> "StatsByKey":  # type: ignore[override]
+        return self.copy().__ior__(other)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        record = self.origin.record
+        origin = vars(self.origin) | {"record": record and record.to_plain()}
+        return _unpickled, (type(self), dict(self), origin)
+
+
+def _unpickled(kind: type[StatsByKey], stats: Mapping[str, NormStats], origin: Json) -> StatsByKey:
+    """Stored pickles name this function."""
+    record = origin["record"] and Record.from_plain(origin["record"])
+    return kind.of(stats, Origin(**origin | {"record": record}))
+
+
+class RoleStats(StatsByKey):
+    """A recipe's own statistics: "actions" and any "state", of just the widths in its record."""
+
+    @classmethod
+    def fitted(
+        cls, stats: Mapping[str, NormStats], record: Record, plain_parts: Json = None
+    ) -> "RoleStats":
+        """From statistics by role, which may be padded, and what `plain_parts` gave for them."""
+        counts: Literal["chunks", "frames"] = "chunks"
+        if record.is_of_frames and not record.job.changes_actions:
+            counts = "frames"
+        roles = [role for role in ROLES if record.widths[role]]
+        parts = {role: [Part(role, stats[role], None, counts)] for role in roles}
+        parts |= {role: [*map(Part.from_plain, some)] for role, some in (plain_parts or {}).items()}
+        return cls.cut(stats, Origin(format=record.format, record=record, parts=parts))
+
+    @classmethod
+    def cut(cls, stats: Mapping[str, NormStats], origin: Origin) -> "RoleStats":
+        """`origin` has the record, and the parts of each role."""
+        assert origin.record is not None
+        roles: dict[str, NormStats] = {}
+        for role in origin.parts:
+            narrow = of_dimensions(stats[role], range(origin.record.widths[role]))
+            roles[role] = NormStats(**vars(stats[role]) | vars(narrow))
+        remember(roles["actions"], origin.record.job)
+        return cls.of(roles, replace(origin, role_keys={role: role for role in roles}))
+
+    @property
+    def record(self) -> Record:
+        assert self.origin.record is not None
+        return self.origin.record
+
+    def changed(self, **origin: Any) -> "RoleStats":
+        """The same numbers, with other fields in their origin."""
+        return self.cut(self, replace(self.origin, **origin))
+
+    def plain_parts(self) -> dict[str, Json]:
+        """As JSON can hold them, of the roles that are not one part."""
+        roles = self.origin.parts.items()
+        return {role: [p.to_plain() for p in some] for role, some in roles if some[0].rows}
+
+    def _refuse_change(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a recipe's statistics cannot be changed: give others to `with_stats`")
+
+    __setitem__ = __delitem__ = pop = popitem = clear = _refuse_change
+
+
+def keyed(stats: Mapping[str, NormStats]) -> StatsByKey:
+    """From a mapping of any objects that have the fields."""
+    if isinstance(stats, RoleStats):
+        return stats
+    if not isinstance(stats, Mapping):
+        raise TypeError(f"stats must be as load_stats gives them, not {type(stats).__name__}")
+    values = {
+        k: v if isinstance(v, NormStats) else NormStats(**arrays_of(v)) for k, v in stats.items()
+    }
+    if isinstance(stats, StatsByKey):
+        return StatsByKey.of(values, stats.origin)
+    is_by_column = any(value._column for value in values.values())
+    return StatsByKey.of(values, Origin(format="lerobot" if is_by_column else "openpi"))
