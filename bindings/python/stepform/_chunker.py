@@ -14,9 +14,9 @@ from stepform._arrays.gpu_memory import shareable
 from stepform._episodes import Episodes
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNK_OPTIONS, Options
-from stepform._record import warn_of_other_options, warn_of_unknown_stride
 from stepform._relative import Relative
 from stepform._rules.values import check_episodes
+from stepform._stats import refuse_misuse
 
 
 class Batch(TypedDict, Generic[SameKind]):
@@ -61,11 +61,9 @@ class Chunker:
     ) -> None:
         chunk = Options.of(locals() | {"actions": None, "state": None}).chunk
         self._prepare(episodes, chunk, actions, state, pad_to, dtype)
-        if actions is not None and (made_for := actions._chunk) is not None:
-            names = [name for name in self._chunk.differences(made_for) if name != "edge"]
-            warn_of_other_options("the statistics", names, vars(made_for), vars(self._chunk))
-        elif actions is not None and actions._options["per_timestamp"]:
-            warn_of_unknown_stride("the statistics", self._chunk)
+        if actions is not None:
+            used = self._chunk.changed(per_timestamp=actions._options["per_timestamp"])
+            refuse_misuse("the statistics", actions._chunk, used)
         check_episodes(episodes, self._chunk)
 
     @classmethod

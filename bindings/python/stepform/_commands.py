@@ -7,7 +7,7 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
-from stepform._arguments import Floats, Format, Location
+from stepform._arguments import Edge, Floats, Format, Location
 from stepform._dataset import Dataset, RunOptions, refuse_mixture
 from stepform._formats import load, save
 from stepform._jobs import chunk_files
@@ -38,18 +38,20 @@ def write_stats(
     pad_stats: bool = False,
     correlation: bool = False,
     embodiment: str | None = None,
+    edge: Edge | None = None,
     **options: Unpack[RunOptions],
 ) -> dict[Path, list[str]]:
     """Compute a tool's whole statistics file, and record the recipe with it: `stepform stats`.
 
     LeRobot's and GR00T's formats cover every numeric column. `quantiles` adds fields. `pad_stats`
     widens the statistics to the recipe's `pad_to`, and `correlation` adds what
-    `compute_correlation` gives. `embodiment` is the tag that GR00T trains the data under. The
+    `compute_correlation` gives. `embodiment` is the tag that GR00T trains the data under. Its format
+    counts whole chunks in place of a recipe's "repeat", unless `edge` is given here. The
     result maps the file to the keys that were written.
     """
     earlier = recipe._stats if recipe and recipe.stats is not None else None
     file = save.stats_file(path, format)
-    spec = FileSpec(file, format, quantiles, pad_stats, correlation, embodiment)
+    spec = FileSpec(file, format, quantiles, pad_stats, correlation, embodiment, edge)
     job = spec.checked((recipe or Recipe())._job)
     dataset = Dataset(source, job, options, needs_state=spec.needs_state(job))
     if earlier is not None and earlier.origin.record is not None:

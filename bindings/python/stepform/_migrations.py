@@ -27,7 +27,7 @@ class StatsByKey(_stats.StatsByKey):
 
     def __setstate__(self, state: Json) -> None:
         record = state["record"] and Record.from_plain(state["record"])
-        if (source := state["matched_from"]) is not None:
+        if state["is_by_role"] and (source := state["matched_from"]) is not None:
             stats = source
         else:
             format = record.format if record else _stats.keyed(dict(self)).origin.format

@@ -31,9 +31,8 @@ from stepform._arrays.arrays import (
 )
 from stepform._arrays.tables import Tables
 from stepform._options import Options, native_delta
-from stepform._record import warn_of_other_options
 from stepform._relative import Relative, in_order
-from stepform._stats import NormStats, arrays_of, own_mask
+from stepform._stats import NormStats, arrays_of, own_mask, refuse_misuse
 
 
 class Normalizer:
@@ -192,8 +191,7 @@ class Normalizer:
             )
             return recorded.deliver(result, out)
         if relative and self._chunk is not None and self._chunk.relative != in_order(relative):
-            given = {"relative": in_order(relative)}
-            warn_of_other_options("the statistics", given, vars(self._chunk), given)
+            refuse_misuse("the statistics", self._chunk, self._chunk.changed(relative=relative))
         width = None if width is None else integer(width, "width")
         added = (
             native_delta(delta, state_index, relative) if relative or delta is not None else None

@@ -3,14 +3,12 @@
 import dataclasses
 import math
 import os
-import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from stepform._arguments import FORMATS, FUNCTIONS, ROLES, Format, check_choice, integer, shares
 from stepform._layout import Column, Feature, Group, Layout
-from stepform._messages import setting
 from stepform._options import OPTION_NAMES, ColumnSpec, Options
 
 VERSION = 1
@@ -144,27 +142,6 @@ class Record:
             bool(plain.get("is_of_frames")),
             {f: tuple(map(float, v)) for f, v in dict(plain.get("function_outputs", {})).items()},
             bool(plain.get("prepare_changes_values")),
-        )
-
-
-def warn_of_other_options(
-    name: str, options: Collection[str], then: Mapping[str, object], now: Mapping[str, object]
-) -> None:
-    if options:
-        recorded, given = (
-            " and ".join(setting(o, side[o]) for o in options) for side in (then, now)
-        )
-        warnings.warn(f"{name}: made with {recorded}, but used with {given}", stacklevel=3)
-
-
-def warn_of_unknown_stride(name: str, chunk: Options) -> None:
-    """For per-timestamp statistics that do not say which chunk they were made for."""
-    if chunk.stride > 1 and chunk.horizon > 1:
-        warnings.warn(
-            f"{name}: nothing says that these per-timestamp fields were made with "
-            f"{setting('stride', chunk.stride)}, and those of another stride belong to other "
-            "steps; `stepform check` tells whether they fit",
-            stacklevel=3,
         )
 
 

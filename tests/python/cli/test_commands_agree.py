@@ -86,7 +86,7 @@ def test_stats_check_and_transform_agree(tmp_path, capsys, seed):
     flags += [f"--delta={','.join(relative)}"] * bool(relative)
 
     out = tmp_path / "out"
-    assert run("stats", data, *flags, f"--format={format}", "-o", out) == 0
+    assert run("stats", data, *flags, "--accept=trainer_file", f"--format={format}", "-o", out) == 0
     capsys.readouterr()
     written = []
     for given in (["--stats", out, *flags], ["--recipe", out]):

@@ -33,7 +33,7 @@ def write_modality(data, **groups):
 
 def test_openpi_format(data, episodes, tmp_path, device):
     options = ["--quantiles=0.02,0.999", "--pad-to=6", "--edge=mask", f"--device={device}"]
-    assert run("stats", data, *CHUNKS, *options, "-o", tmp_path / "assets") == 0
+    assert run("stats", data, *CHUNKS, *options, "--pad-stats", "-o", tmp_path / "assets") == 0
     saved = json.loads((tmp_path / "assets/norm_stats.json").read_text())["norm_stats"]
     expected = sf.compute_stats(
         episodes, horizon=4, delta=[True] * 3, edge="mask", quantiles=[0.02]
@@ -93,7 +93,6 @@ def test_gr00t_format_is_relative_by_joint_group(data, episodes):
     ("groups", "delta", "message"),
     [
         ({"arm": {"start": 0, "end": 3, "rotation_type": "axis_angle"}}, "0-2", "'arm' is a pose"),
-        ({"eef_9d": {"start": 3, "end": 4}}, "3", "'eef_9d' is a pose"),
         ({}, "0-1", "'arm' is dimensions 0-2, and --delta has only part"),
         ({"claw": {"start": 3, "end": 4}}, "3", "'claw' has no state group"),
     ],

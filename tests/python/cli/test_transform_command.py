@@ -107,12 +107,11 @@ def test_bad_input_gives_one_message_and_no_output(
     assert {path.name for path in tmp_path.iterdir()} == {"data", "stats.json"}
 
 
-def test_only_statistics_that_are_wider_than_the_data_are_warned_of(tmp_path, capsys):
+def test_statistics_of_wider_data_are_refused(tmp_path, capsys):
     data = write_lerobot(tmp_path / "data", random_episodes())
-    for width, warned in ((4, False), (5, True)):
-        sf.save_stats(sf.compute_stats(random_episodes(width=width), horizon=9), tmp_path)
-        assert run(data, "--horizon=9", "--stats", tmp_path, "-o", tmp_path / "out") == 0
-        assert ("is wider than the data's" in capsys.readouterr().err) == warned
+    sf.save_stats(sf.compute_stats(random_episodes(width=5), horizon=9), tmp_path)
+    assert run(data, "--stats", tmp_path, "-o", tmp_path / "out") == 1
+    assert "was fitted to widths {'actions': 5" in capsys.readouterr().err
 
 
 def test_a_failed_write_keeps_the_earlier_output(tmp_path):

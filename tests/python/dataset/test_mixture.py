@@ -148,7 +148,7 @@ def test_a_file_by_column_serves_sources_with_other_names(folders, tmp_path, for
             for key, values in own.chunker(source)([5]).items():
                 assert_equal(values, expected[key])
     assert sf.check_stats(sf.Mixture([file, folders[0]], [1, 3]), recipe).fits
-    with pytest.raises(sf.DataError, match="no key for column 'effort'"):
+    with pytest.raises(sf.DataError, match="but used with"):
         sf.load_recipe(tmp_path / "out", state="effort").chunker(file)
 
 

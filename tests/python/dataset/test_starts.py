@@ -265,7 +265,7 @@ def test_the_correlation(data):
 @pytest.mark.parametrize("format", ["lerobot", "gr00t"])
 def test_other_tools_files_count_starts_but_for_the_other_columns(data, format):
     write_modality(data, {"arm": (0, 4)})
-    sf.write_stats(data, data, format=format, starts=low)
+    sf.write_stats(data, data, format=format, starts=low, accept=["trainer_file"])
     stats = sf.load_stats(data)
     assert_equal(stats["action"].max, EPISODES.actions[STARTS].max(axis=0))
     assert_equal(stats["observation.state"].min, EPISODES.state[STARTS].min(axis=0))

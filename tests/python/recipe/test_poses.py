@@ -171,11 +171,11 @@ def test_from_the_command_line_to_the_robot(random, tmp_path, capsys, format):
         assert_pose(commands[:, at : span.stop], form, False, *recorded)
     assert_close(commands[:, [6, 14]], np.float64(rows[:, [6, 14]]), magnitude=5)
 
-    assert run(
-        "check", data, "--stats", out, *ARM_FLAGS[:-1], "--pose=0:euler_XYZ,to=rot6d_rows"
-    ) in (0, 3)
     assert (
-        "made with --pose 0:euler_xyz,to=rot6d_rows --pose 7:quat_wxyz" in capsys.readouterr().err
+        run("check", data, "--stats", out, *ARM_FLAGS[:-1], "--pose=0:euler_XYZ,to=rot6d_rows") == 3
+    )
+    assert (
+        "made with --pose 0:euler_xyz,to=rot6d_rows --pose 7:quat_wxyz" in capsys.readouterr().out
     )
 
 
@@ -326,7 +326,7 @@ def test_serving_with_another_pose(random):
     episodes, plain = poses.two_arms(random), [sf.Pose(0, "euler_xyz")]
     recipe = sf.Recipe(relative=[sf.Pose(0, "euler_xyz", to="rot6d_rows")]).fit(episodes)
     y, state = np.zeros((1, 19)), episodes.state[0]
-    with pytest.warns(UserWarning, match="made with relative=.*to='rot6d_rows'"):
+    with pytest.raises(sf.DataError, match=r"made with relative=.*to='rot6d_rows'"):
         sf.Normalizer(recipe.stats["actions"]).unnormalize(y, state=state, relative=plain)
-    with pytest.raises(ValueError, match="poses in other forms"):
+    with pytest.raises(sf.DataError, match="made with relative="):
         dataclasses.replace(recipe, relative=plain).decode_actions(y, state)

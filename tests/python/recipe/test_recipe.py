@@ -276,11 +276,11 @@ def test_a_chunker_knows_statistics_of_another_chunk(episodes, recipe, tmp_path)
     for stats in (sf.compute_stats(episodes, horizon=6, delta=DELTA), sf.load_stats(tmp_path)):
         normalizer = pickle.loads(pickle.dumps(sf.Normalizer(stats["actions"])))
         sf.Chunker(episodes, 4, delta=[*DELTA, False], state_index=range(4), actions=normalizer)
-        with pytest.warns(
-            UserWarning, match="with delta on dimensions 0-2, but used with delta=None"
+        with pytest.raises(
+            sf.DataError, match="with delta on dimensions 0-2, but used with delta=None"
         ):
             sf.Chunker(episodes, 6, actions=normalizer)
-        with pytest.warns(UserWarning, match="with horizon=6, but used with horizon=7"):
+        with pytest.raises(sf.DataError, match="with horizon=6, but used with horizon=7"):
             sf.Chunker(episodes, 7, delta=DELTA, actions=normalizer)
 
 

@@ -169,21 +169,21 @@ def test_statistics_of_another_stride_are_not_used_in_silence(episodes, tmp_path
     normalizer = sf.Normalizer(stats["actions"], per_timestamp=True)
     sf.Chunker(episodes, **CHUNK, actions=normalizer, state_steps=(-1, 0))
     sf.Chunker(episodes, 1, delta=DELTA, actions=normalizer)
-    with pytest.warns(UserWarning, match="made with stride=2, but used with stride=1"):
+    with pytest.raises(sf.DataError, match="made with stride=2, but used with stride=1"):
         sf.Chunker(episodes, 3, delta=DELTA, actions=normalizer)
 
     recipe = dataclasses.replace(sf.Recipe(**CHUNK).fit(episodes), stride=3)
-    with pytest.warns(UserWarning, match="made with stride=2, but used with stride=3"):
+    with pytest.raises(sf.DataError, match="made with stride=2, but used with stride=3"):
         recipe.decode_actions(np.zeros((3, 4)), np.zeros(4))
-    with pytest.raises(ValueError, match="made with another stride"):
+    with pytest.raises(sf.DataError, match="made with stride=2"):
         recipe.save(tmp_path / "assets")
 
-    with pytest.warns(UserWarning, match="stride=2, which save_stats does not record"):
-        sf.save_stats(stats, tmp_path)
-    loaded = sf.load_stats(tmp_path)
-    with pytest.warns(UserWarning, match="nothing says .* stride=2"):
+    sf.save_stats(stats, tmp_path)
+    assert sf.load_recipe(tmp_path).stride == 2
+    loaded = {key: sf.NormStats(**vars(value)) for key, value in stats.items()}
+    with pytest.raises(sf.DataError, match=r"nothing says .* stride=2"):
         sf.Chunker(episodes, **CHUNK, actions=sf.Normalizer(loaded["actions"], per_timestamp=True))
-    with pytest.warns(UserWarning, match="nothing says .* stride=2"):
+    with pytest.raises(sf.DataError, match=r"nothing says .* stride=2"):
         sf.Recipe(**CHUNK, per_timestamp=True).with_stats(loaded, episodes)
 
 
@@ -216,7 +216,7 @@ def test_the_commands_record_and_use_both(episodes, data, tmp_path, capsys, form
     assert "warning" not in capsys.readouterr().err
     assert np.load(chunks / "state.npy").shape == (53, 4)
     assert not (chunks / "state_is_pad.npy").exists()
-    assert run("transform", data, "--recipe", out, "--stride=1", "-o", chunks) == 0
+    assert run("transform", data, "--recipe", out, "--stride=1", "-o", chunks) == 1
     assert "made with --stride 2, but used with --stride 1" in capsys.readouterr().err
 
 

@@ -186,7 +186,9 @@ def match(stored: StatsByKey, layout: Layout, options: Options, with_state: bool
     if record and not options.modes:
         made_with = made_with or options.chunk
     if record and made_with and (own_key or made_with.changes_actions):
-        made_with = made_with.taking(record.job if layout is asked else options, ROLES)
+        # A mixture's sources may each have other names, and any of those will do.
+        columns = record.layout.names if record.mixture else record.job.columns
+        made_with = made_with.changed(**vars(columns if layout is asked else options.columns))
 
     is_apart = origin.format == "gr00t" and not own_key
     is_single = made_with and made_with.steps == range(1) and not made_with.changes_actions

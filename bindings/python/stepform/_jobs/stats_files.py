@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stepform._arguments import ROLES, Format, Role
+from stepform._arguments import ROLES, Edge, Format, Role
 from stepform._arrays.arrays import to_numpy
 from stepform._dataset import Dataset, Shard, exact_stats
 from stepform._episodes import Episodes
@@ -35,6 +35,9 @@ from stepform._stats import (
     padded,
     quantile_of,
 )
+
+# Beyond this a file would be tens of megabytes of zeros.
+_MAX_PADDED_CELLS = 1 << 18
 
 
 def recipe_stats(dataset: Dataset, earlier: StatsByKey | None) -> RoleStats:
@@ -119,6 +122,7 @@ class FileSpec:
     pad_stats: bool
     correlation: bool
     embodiment: str | None
+    edge: Edge | None
 
     def checked(self, job: Options) -> Options:
         """The options to count with. What cannot be written is refused before any reading."""
@@ -128,11 +132,14 @@ class FileSpec:
             check_cells(job.horizon, job.pad_to or 1)
         if self.pad_stats and not job.pad_to:
             raise ValueError(f"{option('pad_stats')} needs {option('pad_to')}")
-        if self.format != "gr00t":
-            return job
-        if job.edge == "mask":
-            raise ValueError(f"GR00T counts only whole chunks, so {option('edge')} must be drop")
-        return job.changed(edge="drop")
+        if self.pad_stats and job.horizon * (job.pad_to or 0) > _MAX_PADDED_CELLS:
+            raise ValueError(
+                f"padded statistics may have {_MAX_PADDED_CELLS:,} cells, which is "
+                f"{option('horizon')} times {option('pad_to')}"
+            )
+        # GR00T counts only whole chunks, and "repeat" is what a recipe has unasked.
+        usual = "drop" if self.format == "gr00t" and job.edge == "repeat" else job.edge
+        return job.changed(edge=self.edge or usual)
 
     def needs_state(self, job: Options) -> bool:
         """Whether joint groups will be made relative."""
@@ -295,7 +302,8 @@ def _of_pooled_rows(
 ) -> NormStats:
     assert selection.rows is not None
     folder = f"{part}-{selection.role}-{selection.rows[0][0]}"
-    return exact_stats(dataset, selection.chunk, quantiles, folder, selection)["actions"]
+    exact = exact_stats(dataset, selection.chunk, quantiles, folder, selection)["actions"]
+    return with_rare_ranges({selection.role: exact}, dataset.options)[selection.role]
 
 
 def _by_episode(dataset: Dataset, layout: Layout) -> dict[str, dict[int, Fields]]:

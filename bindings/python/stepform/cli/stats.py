@@ -51,8 +51,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace) -> int:
     earlier, stated = Recipe(), options.stated(flags)
-    if flags.format == "gr00t" and stated.get("edge", "drop") != "drop":
-        raise ValueError("GR00T counts only whole chunks, so --edge must be drop")
     if len(pair := sorted(set(stated.pop("quantiles", ())))) == 2:  # type: ignore[call-overload]
         stated["quantiles"] = pair
     if flags.recipe and is_checkpoint(flags.recipe):
@@ -72,6 +70,7 @@ def run(flags: argparse.Namespace) -> int:
         pad_stats=flags.pad_stats or (flags.correlation and "pad_to" in stated),
         correlation=flags.correlation,
         embodiment=flags.embodiment,
+        edge=flags.edge,
         **running,
     )
     for file, keys in written.items():
