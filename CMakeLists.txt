@@ -40,7 +40,9 @@ add_library(stepform SHARED
   host/ops/rotation.cpp
   host/ops/table.cpp
   host/reader/episode_order.cpp
+  host/reader/gaps.cpp
   host/reader/lerobot_files.cpp
+  host/reader/precision.cpp
   host/reader/row_store.cpp
   host/reader/select_columns.cpp
   host/reader/spill.cpp
@@ -129,8 +131,12 @@ if(STEPFORM_ARROW_INCLUDE_DIR)
   target_sources(stepform PRIVATE
     host/reader/arrow/column.cpp
     host/reader/arrow/column_group.cpp
+    host/reader/arrow/counter.cpp
+    host/reader/arrow/episode_numbers.cpp
     host/reader/arrow/reader.cpp
     host/reader/arrow/tensor_order.cpp
+    host/reader/arrow/text_column.cpp
+    host/reader/arrow/track_reader.cpp
     host/reader/arrow/value_type.cpp)
   target_include_directories(stepform SYSTEM PRIVATE "${STEPFORM_ARROW_INCLUDE_DIR}")
 endif()

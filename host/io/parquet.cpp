@@ -5,14 +5,20 @@
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
 #include <parquet/exception.h>
+#include <sys/stat.h>
 
 #include <algorithm>
+#include <map>
 #include <numeric>
+#include <regex>
+#include <set>
 #include <vector>
 
 #include "host/io/json_file.hpp"
 #include "host/message.hpp"
+#include "stepform/gather_chunks.hpp"
 #include "stepform/io.hpp"
+#include "stepform/recipe.hpp"
 
 namespace stepform::io {
 namespace {
@@ -24,14 +30,46 @@ bool is_lerobot(const fs::path& folder) { return fs::exists(folder / "meta" / "i
 
 bool is_hidden(const std::string& name) { return name.starts_with('.') || name.starts_with('_'); }
 
+constexpr const char* kOnlyPython = ", which only the Python package reads";
+
+/// A file to read, and where it belongs.
+struct File {
+  fs::path path;
+  SourceOptions source{};
+};
+
+/// The parts of a name such as `ep_2.parquet`: before its number, the number, and after it.
+std::optional<std::array<std::string, 3>> episode_in_name(const fs::path& file) {
+  static const std::regex kName(
+      R"(((?:.*[^a-z])?(?:episode|ep|demo|traj|trajectory)[_-]?)([0-9]{1,18})(\.\w+))",
+      std::regex::icase);
+  const std::string name = file.filename().string();
+  std::smatch found;
+  if (!std::regex_match(name, found, kName)) return std::nullopt;
+  return std::array{found.str(1), found.str(2), found.str(3)};
+}
+
+/// A key that sorts paths with 2 before 10.
+fs::path by_numbers(const fs::path& path) {
+  constexpr std::size_t kDigits = 20;
+  const std::string text = path.string();
+  std::string padded;
+  for (std::size_t at = 0; at < text.size();) {
+    const std::size_t end = std::min(text.find_first_not_of("0123456789", at), text.size());
+    if (end > at) padded.append(kDigits - std::min(kDigits, end - at), '0');
+    padded.append(text, at, end + 1 - at);
+    at = end + 1;
+  }
+  return padded;
+}
+
 /// The files that the `data_path` of a LeRobot folder names.
-std::vector<fs::path> dataset_files(const fs::path& folder) {
+std::vector<File> dataset_files(const fs::path& folder, const nlohmann::json& info) {
   const std::string name = (folder / "meta" / "info.json").string();
-  const nlohmann::json info = read_json(name);
   if (!info.is_object()) fail<DataError>(name, ": this is not a JSON object");
   const bool is_given = info.contains("data_path") && info["data_path"].is_string();
-  const fs::path pattern =
-      lerobot_files(is_given ? info["data_path"].get<std::string>() : "", name);
+  const std::string data_path = is_given ? info["data_path"].get<std::string>() : "";
+  const fs::path pattern = lerobot_files(data_path, name);
 
   std::vector<fs::path> found{folder};
   for (const fs::path& part : pattern.lexically_normal()) {
@@ -49,27 +87,75 @@ std::vector<fs::path> dataset_files(const fs::path& folder) {
   std::erase_if(found, [](const fs::path& file) { return is_hidden(file.filename()); });
   if (found.empty()) fail<DataError>(name, ": no file matches its data_path, ", pattern.string());
   std::ranges::sort(found);
-  return found;
+  std::vector<File> files;
+  for (const fs::path& path : found) {
+    SourceOptions& source = files.emplace_back(File{path}).source;
+    source.is_one_episode = data_path.find("{episode_index") != std::string::npos;
+    const auto parts = source.is_one_episode ? episode_in_name(path) : std::nullopt;
+    if (parts) source.number = std::stoll((*parts)[1]);
+  }
+  return files;
 }
 
-std::vector<fs::path> parquet_files(const fs::path& path) {
-  if (!fs::is_directory(path)) return {path};
-  if (is_lerobot(path)) return dataset_files(path);
-  std::vector<fs::path> files;
-  for (auto entry = fs::recursive_directory_iterator(path); entry != end(entry); ++entry) {
-    const std::string name = entry->path().filename().string();
+std::vector<fs::path> files_under(const fs::path& folder) {
+  std::map<std::pair<fs::path, fs::path>, fs::path> by_order;
+  std::set<std::pair<dev_t, ino_t>> seen;
+  for (auto entry = fs::recursive_directory_iterator(folder); entry != end(entry); ++entry) {
+    const fs::path& path = entry->path();
+    const std::string name = path.filename().string();
     if (is_hidden(name)) {
       entry.disable_recursion_pending();
-    } else if (is_lerobot(entry->path())) {
-      fail<DataError>(path.string(), ": this holds the LeRobot dataset ", name,
+    } else if (is_lerobot(path)) {
+      fail<DataError>(folder.string(), ": this holds the LeRobot dataset ", name,
                       "; name one at a time");
+    } else if (entry->is_symlink() && entry->is_directory()) {
+      fail<DataError>(path.string(), ": this is a link to a folder", kOnlyPython);
     } else if (name.ends_with(".parquet") && !entry->is_directory()) {
-      files.push_back(entry->path());
+      struct stat status{};
+      if (stat(path.c_str(), &status) == 0 && status.st_ino != 0 &&
+          !seen.emplace(status.st_dev, status.st_ino).second) {
+        fail<DataError>(path.string(), ": this is one of several links to a file", kOnlyPython);
+      }
+      by_order.emplace(std::pair(by_numbers(path), path), path);
     }
   }
-  if (files.empty()) fail<DataError>(path.string(), ": there is no *.parquet file in this folder");
-  std::ranges::sort(files);
+  if (by_order.empty()) {
+    fail<DataError>(folder.string(), ": there is no *.parquet file in this folder");
+  }
+  std::vector<fs::path> paths;
+  paths.reserve(by_order.size());
+  for (const auto& [order, path] : by_order) paths.push_back(path);
+  return paths;
+}
+
+/// Files such as `ep_2.parquet` are a series, with a numbering of its own in which none repeats.
+std::vector<File> plain_files(const fs::path& place) {
+  std::map<std::pair<fs::path, std::int64_t>, int> taken;
+  std::map<std::pair<fs::path, int>, std::int64_t> datasets;
+  std::vector<File> files;
+  for (const fs::path& path : fs::is_directory(place) ? files_under(place) : std::vector{place}) {
+    SourceOptions& source = files.emplace_back(File{path}).source;
+    if (fs::absolute(path).string().find("/episode_index=") != std::string::npos) {
+      fail<DataError>(path.string(), ": this is in a partitioned table", kOnlyPython);
+    }
+    if (const auto parts = episode_in_name(path)) {
+      const fs::path series = path.parent_path() / ((*parts)[0] + "*" + (*parts)[2]);
+      const std::int64_t number = std::stoll((*parts)[1]);
+      const auto known =
+          datasets.emplace(std::pair(series, taken[{series, number}]++), datasets.size() + 1);
+      source = {.dataset = known.first->second, .number = number, .is_one_episode = true};
+    }
+  }
   return files;
+}
+
+/// Adds the names of a struct's fields, joined with dots.
+void add_field_names(const arrow::Field& field, std::vector<std::string>& names) {
+  if (field.type()->id() != arrow::Type::STRUCT) return;
+  for (const auto& inner : field.Flatten()) {
+    if (std::ranges::count(names, inner->name()) == 0) names.push_back(inner->name());
+    add_field_names(*inner, names);
+  }
 }
 
 void add_leaves(const parquet::arrow::SchemaField& field, std::vector<int>& leaves) {
@@ -77,12 +163,22 @@ void add_leaves(const parquet::arrow::SchemaField& field, std::vector<int>& leav
   for (const parquet::arrow::SchemaField& child : field.children) add_leaves(child, leaves);
 }
 
-/// Parquet's own numbers for the leaf columns that the reader needs.
-std::vector<int> wanted_leaves(const parquet::arrow::FileReader& file, const ReadOptions& options,
-                               const std::string& name) {
+/// Refuses a file of which Python would also read a field of a struct.
+Columns wanted_columns(const parquet::arrow::FileReader& file, const ReadOptions& options,
+                       const std::string& name) {
   std::vector<std::string> names;
   for (const auto& field : file.manifest().schema_fields) names.push_back(field.field->name());
-  const Columns columns = select_columns(names, options, name);
+  Columns columns = select_columns(names, options, name);
+  for (const auto& field : file.manifest().schema_fields) add_field_names(*field.field, names);
+  const Columns with_fields = select_columns(names, options, name);
+  if (with_fields.keys != columns.keys || with_fields.state.empty() != columns.state.empty()) {
+    fail<DataError>(name, ": its state or its episodes' ends lie in a struct", kOnlyPython);
+  }
+  return columns;
+}
+
+/// Parquet's own numbers for the leaf columns that the reader needs.
+std::vector<int> wanted_leaves(const parquet::arrow::FileReader& file, const Columns& columns) {
   std::vector<int> leaves;
   for (const auto& field : file.manifest().schema_fields) {
     const auto has_it = [&](const std::vector<std::string>& wanted) {
@@ -95,8 +191,24 @@ std::vector<int> wanted_leaves(const parquet::arrow::FileReader& file, const Rea
   return leaves;
 }
 
-void read_file(const std::string& name, const ReadOptions& options, EpisodeReader& reader) try {
-  reader.begin_source(name);
+/// Refuses rows that are too wide from the footer, before they take any memory.
+void check_widths(const parquet::FileMetaData& footer, const std::vector<int>& leaves,
+                  const std::string& name) {
+  for (int group = 0; group < footer.num_row_groups(); ++group) {
+    const auto rows = footer.RowGroup(group);
+    for (const int leaf : leaves) {
+      const auto column = rows->ColumnChunk(leaf);
+      if ((column->num_values() - 1) / kMaxWidth < std::max<std::int64_t>(rows->num_rows(), 1))
+        continue;
+      fail<DataError>(name, ": column '", column->path_in_schema()->ToDotString(),
+                      "': a row has more than ", kMaxWidth, " values");
+    }
+  }
+}
+
+void read_file(const File& stored, const ReadOptions& options, EpisodeReader& reader) try {
+  const std::string name = stored.path.string();
+  reader.begin_source(name, stored.source);
   PARQUET_ASSIGN_OR_THROW(const auto input, arrow::io::ReadableFile::Open(name));
   PARQUET_ASSIGN_OR_THROW(const auto file,
                           parquet::arrow::OpenFile(input, arrow::default_memory_pool()));
@@ -106,20 +218,39 @@ void read_file(const std::string& name, const ReadOptions& options, EpisodeReade
   const auto metadata = file->parquet_reader()->metadata();
   const auto is_empty = [&](int group) { return metadata->RowGroup(group)->num_rows() == 0; };
   if (std::ranges::all_of(row_groups, is_empty)) return;
-  PARQUET_ASSIGN_OR_THROW(
-      auto batches, file->GetRecordBatchReader(row_groups, wanted_leaves(*file, options, name)));
+  const Columns columns = wanted_columns(*file, options, name);
+  if (stored.source.is_one_episode && !stored.source.number &&
+      std::ranges::count(columns.episodes, "episode_index") == 0) {
+    fail<DataError>(name, ": its episode's number is in its path", kOnlyPython);
+  }
+  const std::vector<int> leaves = wanted_leaves(*file, columns);
+  check_widths(*metadata, leaves, name);
+  PARQUET_ASSIGN_OR_THROW(auto batches, file->GetRecordBatchReader(row_groups, leaves));
   ArrowArrayStream stream{};
   PARQUET_THROW_NOT_OK(arrow::ExportRecordBatchReader(std::move(batches), &stream));
   reader.append(&stream);
 } catch (const parquet::ParquetException& error) {
-  fail<DataError>(name, ": cannot be read as Parquet: ", error.what());
+  fail<DataError>(stored.path.string(), ": cannot be read as Parquet: ", error.what());
 }
 
 }  // namespace
 
 Episodes read_episodes(const fs::path& path, const ReadOptions& options) try {
   EpisodeReader reader(options);
-  for (const fs::path& file : parquet_files(path)) read_file(file.string(), options, reader);
+  const bool is_dataset = is_lerobot(path);
+  const nlohmann::json info =
+      is_dataset ? read_json(path / "meta" / "info.json") : nlohmann::json();
+  for (const File& file : is_dataset ? dataset_files(path, info) : plain_files(path)) {
+    read_file(file, options, reader);
+  }
+  const nlohmann::json listed = is_dataset ? info.value("total_frames", nlohmann::json()) : info;
+  if (listed.is_number() && listed != 0 && listed != reader.frames() && !options.episodes) {
+    refuse("incomplete",
+           host::message(path.string(), ": meta/info.json lists ", listed,
+                         " frames, but the files hold ", reader.frames(),
+                         ": fetch the files that are missing, or name the episodes to read"),
+           options.accept);
+  }
   return reader.finish();
 } catch (const fs::filesystem_error& error) {
   fail<DataError>(error.path1().empty() ? path.string() : error.path1().string(), ": ",

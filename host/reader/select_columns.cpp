@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <cctype>
 #include <span>
+#include <string_view>
 
 #include "host/message.hpp"
+#include "host/reader/select_columns.hpp"
 #include "stepform/reader.hpp"
 
 namespace stepform {
@@ -9,7 +12,21 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-constexpr std::array kKeyColumns{"episode_index", "frame_index", "index"};
+constexpr std::array kFrameColumns{"frame_index", "index", "timestamp"};
+
+/// Such as `episode_id`, `traj_idx` or `demo`.
+bool names_an_episode(std::string name) {
+  if (name.size() > sizeof("trajectory_number")) return false;
+  std::erase(name, '_');
+  for (char& letter : name) letter = static_cast<char>(std::tolower(std::uint8_t(letter)));
+  for (const std::string_view word : {"episode", "ep", "trajectory", "traj", "demo"}) {
+    if (!name.starts_with(word)) continue;
+    for (const std::string_view end : {"", "id", "ids", "idx", "index", "num", "number"}) {
+      if (std::string_view(name).substr(word.size()) == end) return true;
+    }
+  }
+  return false;
+}
 
 [[noreturn]] void fail_missing(const std::string& wanted, const Names& available,
                                const std::string& source) {
@@ -38,13 +55,26 @@ Names first_present(std::span<const char* const> names, const Names& available) 
 
 }  // namespace
 
+Names host::episode_columns(const Names& available) {
+  if (std::ranges::count(available, "episode_index") > 0) return {"episode_index"};
+  const auto named = std::ranges::find_if(available, names_an_episode);
+  return named != available.end() ? Names{*named} : those_present(kEndColumns, available);
+}
+
 Columns select_columns(const Names& available, const ReadOptions& options,
                        const std::string& source) {
   if (options.actions && options.actions->empty()) host::fail("actions must name a column");
   Columns columns{options.actions ? *options.actions : first_present(kActionColumns, available),
                   options.state ? *options.state : first_present(kStateColumns, available),
-                  those_present(kKeyColumns, available)};
-  if (std::ranges::count(available, "index") > 1) std::erase(columns.keys, "index");
+                  host::episode_columns(available),
+                  {}};
+  columns.keys = columns.episodes;
+  for (const std::string& name : those_present(kFrameColumns, available)) {
+    // Only a `frame_index` can stop a reading.
+    if (name == "frame_index" || std::ranges::count(available, name) == 1) {
+      columns.keys.push_back(name);
+    }
+  }
   if (columns.actions.empty()) {
     fail_missing(host::message("'", kActionColumns[0], "' or '", kActionColumns[1], "'"), available,
                  source);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <limits>
 #include <span>
 #include <system_error>
 #include <utility>
@@ -20,11 +21,13 @@ constexpr const char* kChanged = "the data changed after it was surveyed: episod
 /// All that ordering a row needs, and all that a message about it names.
 struct Key {
   int64_t episode;
-  int64_t frame_index;
+  int64_t frame_index;  // Without one, its run's `dropped`.
   int64_t index;
+  double timestamp;
   int64_t source_row;
   std::int32_t source;
-  std::int32_t has_frame_index;
+  std::int16_t has_frame_index;
+  std::int16_t follows_end;
 };
 static_assert(sizeof(Key) == Spill::kKeyBytes);
 
@@ -38,6 +41,26 @@ void transfer(const Call& call, int descriptor, std::span<Byte> bytes, int64_t p
     bytes = bytes.subspan(done);
     place += done;
   }
+}
+
+Key key_of(const RowKeys& keys, const Run& run, int64_t place) {
+  const int64_t row = run.first + place;
+  return {run.episode,
+          run.has_frame_index ? keys.frame_index[row] : run.dropped,
+          keys.index.empty() ? 0 : keys.index[row],
+          keys.timestamp.empty() ? std::numeric_limits<double>::quiet_NaN() : keys.timestamp[row],
+          run.source_row + place,
+          run.source,
+          static_cast<std::int16_t>(run.has_frame_index),
+          static_cast<std::int16_t>(run.follows_end && place == 0)};
+}
+
+/// Whether two rows are of one run.
+bool follows(const Key& before, const Key& key) {
+  return key.episode == before.episode && key.source == before.source &&
+         key.source_row == before.source_row + 1 && key.follows_end == 0 &&
+         key.has_frame_index == before.has_frame_index &&
+         (key.has_frame_index != 0 || key.frame_index == before.frame_index);
 }
 
 void append_values(const Array& values, const Run& run, std::vector<float>& out) {
@@ -82,9 +105,9 @@ Spill::Places Spill::places(const Shard& shard, int64_t row) const {
 void Spill::write(const StoredRows& rows) {
   action_width_ = rows.actions.shape()[1];
   state_width_ = rows.state ? rows.state->shape()[1] : 0;
-  has_index_ = has_index_ && !rows.index.empty();
+  has_index_ = has_index_ && !rows.keys.index.empty();
   std::vector<std::vector<const Run*>> by_shard(shards_.size());
-  for (const Run& run : rows.runs) by_shard[shard_of(run)].push_back(&run);
+  for (const Run& run : rows.keys.runs) by_shard[shard_of(run)].push_back(&run);
 
   std::vector<Key> keys;
   std::vector<float> actions;
@@ -94,11 +117,7 @@ void Spill::write(const StoredRows& rows) {
     actions.clear();
     state.clear();
     for (const Run* run : by_shard[number]) {
-      for (int64_t i = 0, row = run->first; i < run->count; ++i, ++row) {
-        keys.push_back({run->episode, run->has_frame_index ? rows.frame_index[row] : 0,
-                        has_index_ ? rows.index[row] : 0, run->source_row + i,
-                        static_cast<std::int32_t>(run->source), run->has_frame_index ? 1 : 0});
-      }
+      for (int64_t i = 0; i < run->count; ++i) keys.push_back(key_of(rows.keys, *run, i));
       append_values(rows.actions, *run, actions);
       if (rows.state) append_values(*rows.state, *run, state);
     }
@@ -128,24 +147,23 @@ StoredRows Spill::read(int64_t number) const {
     return array;
   };
   const Places at = places(shard, 0);
-  StoredRows rows{values(action_width_, at.actions), {}, {}, {}, {}};
+  StoredRows rows{values(action_width_, at.actions), {}, {}};
   if (state_width_ > 0) rows.state = values(state_width_, at.state);
 
   std::vector<Key> keys(frames);
   transfer(pread, descriptor_, std::as_writable_bytes(std::span(keys)), at.key);
   for (int64_t row = 0; row < frames; ++row) {
     const Key& key = keys[row];
-    const bool goes_on = row > 0 && key.episode == keys[row - 1].episode &&
-                         key.source == keys[row - 1].source &&
-                         key.source_row == keys[row - 1].source_row + 1 &&
-                         key.has_frame_index == keys[row - 1].has_frame_index;
-    if (!goes_on) {
-      rows.runs.push_back({shard.plan.dataset, key.episode, row, 0, key.source, key.source_row,
-                           key.has_frame_index != 0});
+    if (row == 0 || !follows(keys[row - 1], key)) {
+      const bool has_frames = key.has_frame_index != 0;
+      rows.keys.runs.push_back({shard.plan.dataset, key.episode, row, 0, key.source_row,
+                                has_frames ? 0 : key.frame_index, key.source, has_frames,
+                                key.follows_end != 0});
     }
-    ++rows.runs.back().count;
-    rows.frame_index.push_back(key.frame_index);
-    if (has_index_) rows.index.push_back(key.index);
+    ++rows.keys.runs.back().count;
+    rows.keys.frame_index.push_back(key.frame_index);
+    rows.keys.timestamp.push_back(key.timestamp);
+    if (has_index_) rows.keys.index.push_back(key.index);
   }
   return rows;
 }

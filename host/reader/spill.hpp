@@ -14,7 +14,7 @@ namespace stepform::host {
 class Spill {
  public:
   /// The bytes that a row takes in the file, beside its values.
-  static constexpr std::int64_t kKeyBytes = 40;
+  static constexpr std::int64_t kKeyBytes = 48;
 
   Spill(int descriptor, const std::vector<ShardPlan>& shards);
 

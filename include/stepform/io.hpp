@@ -12,7 +12,9 @@
 namespace stepform::io {
 
 /// Reads a LeRobot folder, a Parquet file or a folder of them, decoding only the wanted columns.
-/// A LeRobot folder's files are those that its `data_path` names. Throws `DataError`.
+/// A LeRobot folder's files are those that its `data_path` names. The episodes are those that
+/// Python gives. Throws `DataError`, also for what only Python reads: tables that are partitioned
+/// by `episode_index`, fields of structs, and links to folders or to files that are read anyway.
 STEPFORM_API Episodes read_episodes(const std::filesystem::path& path,
                                     const ReadOptions& options = {});
 

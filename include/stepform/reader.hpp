@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,14 @@ namespace stepform {
 /// The columns that are read when none is named: the first that a source has. LeRobot's come first.
 inline constexpr std::array kActionColumns{"action", "actions"};
 inline constexpr std::array kStateColumns{"observation.state", "state"};
+/// Without an `episode_index`, a column such as `episode_id` takes its place, or else these flags
+/// end episodes, as `episode_ends` has it.
+inline constexpr std::array kEndColumns{"done",           "next.done",  "dones",
+                                        "terminals",      "timeouts",   "is_last",
+                                        "next.truncated", "terminated", "truncated"};
+
+/// float32 has steps of 0.002 or more from here on. Smaller values are never refused as too coarse.
+inline constexpr double kLargeValue = 16384;
 
 struct ReadOptions {
   /// Columns, scalar or vector, laid side by side. Unset means one of `kActionColumns`.
@@ -29,13 +38,18 @@ struct ReadOptions {
   Device device{};
   bool require_finite = false;  ///< Refuses values that are NaN or infinite as float32.
   Allocator allocator{};  ///< Makes the actions and the state on a GPU. Unset means `Array` does.
+  /// Causes of refusal to overrule: "episodes", "incomplete" and "precision".
+  std::vector<std::string> accept{};
+  /// Doubles each row's width: after its values comes what float32 rounded off each of them.
+  bool keep_rounding = false;
 };
 
 /// The columns that a source is read through.
 struct Columns {
   std::vector<std::string> actions;
   std::vector<std::string> state;
-  std::vector<std::string> keys;  ///< Those of `episode_index`, `frame_index`, `index` it has.
+  std::vector<std::string> episodes;  ///< Those that tell episodes apart.
+  std::vector<std::string> keys;      ///< Those, and any of `frame_index`, `index` and `timestamp`.
 };
 
 /// Picks among a source's columns, so that the caller can decode only those.
@@ -47,16 +61,29 @@ STEPFORM_API Columns select_columns(const std::vector<std::string>& available,
 /// which may be empty. Throws `DataError`, naming `source`, if that leads out of the folder.
 STEPFORM_API std::string lerobot_files(const std::string& data_path, const std::string& source);
 
-/// Something in the data that can be read, but is probably not as it was meant.
-struct Doubt {
-  enum class Cause : std::uint8_t {
-    kMissingFrames,       ///< An episode's `frame_index` skips a number.
-    kRestartedNumbering,  ///< An episode has no `frame_index`, and seems to be two recordings.
-    kWrappedEpisode,      ///< An unsigned `episode_index` of 2^63 or more is given as negative.
-    kUnusableIndex,       ///< `index` holds numbers, but not one whole number for every row.
-  };
-  Cause cause;
-  std::string where;
+/// One past the last row of each episode. A run of flags ends one episode, at its last row, and the
+/// last row ends one whatever its flag.
+STEPFORM_API std::vector<std::int64_t> episode_ends(std::span<const std::uint8_t> flags);
+
+/// Throws `DataError`, naming `place`, if float32 loses a quarter of the movement of a dimension of
+/// one episode's `values` `[frames, width]`, unless "precision" is accepted.
+STEPFORM_API void check_precision(std::span<const double> values, std::int64_t width,
+                                  const std::string& place, const std::vector<std::string>& accept);
+
+/// Where a file or stream belongs.
+struct SourceOptions {
+  /// Sources of one dataset share their numbering of episodes. Datasets come in ascending order.
+  std::int64_t dataset = 0;
+  /// Its first episode, if no column numbers them. Unset means its dataset's next number.
+  std::optional<std::int64_t> number{};
+  /// Whether `number` is that of all its rows, as in `ep_2.parquet`. Flags then end only chunks.
+  bool is_one_episode = false;
+  /// One number in two partitions is one episode only if its `frame_index` goes on.
+  std::string partition{};
+  std::vector<std::int64_t> left_out{};  ///< Episodes to pass over.
+  /// The stored dimension that belongs in each place. Empty keeps them all, in their order.
+  std::vector<std::int64_t> action_order{};
+  std::vector<std::int64_t> state_order{};
 };
 
 /// A shard: the episodes of `dataset` from number `episode` up to the next shard's.
@@ -68,8 +95,10 @@ struct ShardPlan {
 
 /// Turns Arrow record batches into episodes.
 ///
-/// The first source with rows settles the default columns, which every other one must then have.
-/// Only if neither has both usual names may one stand in for the other.
+/// The first source with rows decides the default columns, which every other one must then have.
+///
+/// Chunks must not cross a gap in `frame_index` or `timestamp`, so an episode with gaps comes as
+/// several, which have the same `episode_index`.
 ///
 /// For a GPU, values are converted straight into pinned buffers, which upload on a stream of their
 /// own while the caller decodes the next batch. After an exception the reader cannot be used.
@@ -83,17 +112,23 @@ class STEPFORM_API EpisodeReader {
   /// The number of frames to expect, which saves growing a GPU allocation. Optional.
   void reserve(std::int64_t frames);
 
-  /// Starts a file or stream; errors call it `name`. Sources of one `dataset` share their
-  /// numbering of episodes, and datasets follow each other in ascending order. A source with no
-  /// `episode_index` is episode `number`: by default, one more than its dataset's last source.
+  /// Starts a file or stream. Errors call it `name`.
+  void begin_source(std::string name, SourceOptions source);
   void begin_source(std::string name, std::int64_t dataset = 0,
                     std::optional<std::int64_t> number = {});
+
+  /// Starts the next episode of the current source. Errors call it `name`, and count rows anew.
+  void begin_record(std::string name);
 
   /// Drains and releases `stream`, as the next rows of the current source.
   void append(ArrowArrayStream* stream);
 
   /// Passes over `rows` rows of the current source, so that errors still name the right row.
   void skip(std::int64_t rows);
+
+  /// Says that `counts[i]` rows of the current source are missing before the `i`th of its next
+  /// rows. They are a gap, unless a `frame_index` says otherwise.
+  void drop(std::span<const std::int64_t> counts);
 
   /// The frames kept so far, and the values in each, actions and state together.
   std::int64_t frames() const;
@@ -104,15 +139,57 @@ class STEPFORM_API EpisodeReader {
 
   /// For more rows than fit the memory, in any order. Call it before `append`, on the CPU. The rows
   /// are then sorted into `shards`, which ascend, in the open file `descriptor`. That stays the
-  /// caller's, and takes 40 bytes a row beside the values. Its faults are `std::system_error`s.
+  /// caller's, and takes 48 bytes a row beside the values. Its faults are `std::system_error`s.
   void spill(int descriptor, const std::vector<ShardPlan>& shards);
 
   /// In place of `finish`, after `spill`: one shard's episodes, as often as they are wanted.
   Episodes finish_shard(std::int64_t shard);
 
-  /// Complete once `finish` has returned. Of the doubts about episodes, `finish_shard` leaves those
-  /// of its own shard.
-  const std::vector<Doubt>& doubts() const;
+  /// The dataset of each episode that was last finished.
+  const std::vector<std::int64_t>& datasets() const;
+
+  /// Whether an `index` column holds numbers, but not one whole number for every row.
+  bool has_broken_index() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+/// What one file holds. Unless a column numbers its episodes, they count from 0.
+struct FileContents {
+  struct Fault {
+    std::int64_t episode;
+    std::string problem;
+    bool is_not_finite;  ///< Whether it can be read, and only has NaN or infinity.
+  };
+
+  std::vector<std::array<std::int64_t, 2>> runs;  ///< An episode's number, and its rows.
+  bool is_numbered = false;
+  std::int64_t numbers = 1;          ///< How many it takes up, if it is not numbered.
+  std::vector<std::int64_t> widths;  ///< Of each column that was checked.
+  std::vector<Fault> faults;         ///< At most one for each episode.
+};
+
+/// Counts the rows of each episode of one file, as an `EpisodeReader` would tell them apart.
+class STEPFORM_API EpisodeCounter {
+ public:
+  struct Options {
+    /// The columns whose values are checked. With any, a frame that comes twice is refused too.
+    std::vector<std::string> actions{};
+    std::vector<std::string> state{};
+    bool is_one_episode = false;
+    bool keeps_order = false;  ///< Whether runs stay as they are stored, and are not added up.
+  };
+
+  EpisodeCounter(std::string name, Options options);
+  ~EpisodeCounter();
+
+  /// As an `EpisodeReader`'s.
+  void begin_record(std::string name);
+  void append(ArrowArrayStream* stream);
+
+  FileContents finish();
 
  private:
   class Impl;

@@ -67,22 +67,53 @@ TEST_P(Reader, GroupsAndOrdersRows) {
   EXPECT_ERROR(DataError, "episode 4", read(table, context, {.episodes = {{3, 4}}}));
 }
 
-TEST_P(Reader, DoubtsGapsAndNumbersThatComeAgain) {
-  const std::vector<int64_t> episode{0, 0, 1, 0};
-  const std::vector<int64_t> frame{0, 1, 0, 4};
-  for (const bool has_frames : {true, false}) {
-    ArrowTable table(4, 3);
-    table.scalars("episode_index", "l", episode.data()).scalars("action", "l", frame.data());
-    if (has_frames) table.scalars("frame_index", "l", frame.data());
-    EpisodeReader reader({.device = context.device});
-    reader.begin_source("log");
-    reader.append(table.stream());
-    reader.finish();
-    ASSERT_EQ(reader.doubts().size(), 1U);
-    EXPECT_EQ(reader.doubts()[0].where,
-              has_frames ? "log, row 3: episode 0 goes from frame 1 to frame 4"
-                         : "log, row 3: episode 0 comes again, after log, row 1");
+TEST_P(Reader, CutsAnEpisodeAtItsGaps) {
+  const std::vector<int64_t> frame{50, 0, 1, 51, 52, 53};
+  const std::vector<double> time{5, 0, 0.1, 5.1, 9, 9.1};
+  ArrowTable table(6, 4);
+  table.scalars("action", "l", frame.data()).scalars("frame_index", "l", frame.data());
+  EXPECT_EQ(values_of(read(table, context).offsets.view()), (Values{0, 2, 6}));
+  const Episodes paused = read(table.scalars("timestamp", "g", time.data()), context);
+  EXPECT_EQ(values_of(paused.offsets.view()), (Values{0, 2, 4, 6}));
+  EXPECT_EQ(values_of(paused.episode_index.view()), (Values{0, 0, 0}));
+}
+
+TEST_P(Reader, EndsAnEpisodeAtTheLastRowOfARunOfFlags) {
+  const std::vector<std::uint8_t> done{0, 1, 1, 0, 1, 0};
+  EXPECT_EQ(episode_ends(done), (std::vector<int64_t>{3, 5, 6}));
+  for (const int64_t rows_per_batch : {1, 2, 3, 6}) {
+    ArrowTable table(6, rows_per_batch);
+    table.scalars("action", "C", done.data()).scalars("done", "C", done.data());
+    EXPECT_EQ(values_of(read(table, context).offsets.view()), (Values{0, 3, 5, 6}));
+    EpisodeCounter counter("log", {});
+    counter.append(table.stream());
+    EXPECT_EQ(counter.finish().runs, (std::vector<std::array<int64_t, 2>>{{0, 3}, {1, 2}, {2, 1}}));
   }
+}
+
+TEST_P(Reader, RefusesANumberThatComesAgainAndValuesThatFloat32CannotHold) {
+  const std::vector<int64_t> episode{0, 0, 1, 0};
+  const std::vector<double> action{5e6, 5e6 + 0.1, 5e6 + 0.2, 5e6 + 0.3};
+  ArrowTable table(4, 3);
+  table.scalars("episode_index", "l", episode.data()).scalars("action", "g", action.data());
+  EXPECT_ERROR(DataError, "lies near 5e+06", read(table, context));
+  EXPECT_ERROR(DataError, "row 3: episode 0 comes again, after log.parquet, row 1",
+               read(table, context, {.accept = {"precision"}}));
+  const Episodes joined = read(table, context, {.accept = {"episodes", "precision"}});
+  EXPECT_EQ(values_of(joined.offsets.view()), (Values{0, 3, 4}));
+}
+
+TEST_P(Reader, PutsEachSourceInItsOwnOrder) {
+  const std::vector<float> values{1, 2, 3};
+  const std::vector<std::int32_t> offsets{0, 3};
+  ArrowTable table(1);
+  table.lists("action", offsets, values);
+  EpisodeReader reader({.device = context.device});
+  for (const auto& order : {std::vector<int64_t>{2, 0}, std::vector<int64_t>{0, 1}}) {
+    reader.begin_source("log", {.action_order = order});
+    reader.append(table.stream());
+  }
+  EXPECT_EQ(values_of(reader.finish().actions.view()), (Values{3, 1, 1, 2}));
 }
 
 TEST_P(Reader, ReadsTheSameDefaultColumnOfEverySource) {
@@ -100,7 +131,7 @@ TEST_P(Reader, ReadsTheSameDefaultColumnOfEverySource) {
     return values_of(reader.finish().actions.view());
   };
   EXPECT_EQ(read_two(plural, both), (Values{2, 2}));
-  EXPECT_EQ(read_two(plural, singular), (Values{2, 1}));
+  EXPECT_ERROR(DataError, "no column 'actions'", read_two(plural, singular));
   EXPECT_ERROR(DataError, "no column 'action'", read_two(both, plural));
 }
 

@@ -16,7 +16,8 @@ class Producer {
   explicit Producer(Choices& choose) : choose_(choose) {
     const int64_t rows = choose.below(12);
     root_ = &node("+s", rows, 1);
-    for (const char* name : {"action", "state", "episode_index", "frame_index", "index"}) {
+    for (const char* name :
+         {"action", "state", "episode_index", "frame_index", "index", "timestamp", "done"}) {
       if (name[0] != 'a' && choose.flag()) continue;
       const bool is_key = name[0] != 'a' && name[0] != 's';
       Node& child =

@@ -3,11 +3,13 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <span>
 #include <system_error>
 
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/pickle_limits.hpp"
+#include "host/message.hpp"
 #include "stepform/reader.hpp"
 
 namespace stepform::python {
@@ -15,8 +17,27 @@ namespace {
 
 using namespace nb::literals;
 using Names = std::vector<std::string>;
+using Integers = std::vector<std::int64_t>;
 
-void append(EpisodeReader& reader, nb::handle source) {
+nb::object to_numpy(const std::int64_t* values, const Dims& shape) {
+  return to_python(copy_to({values, shape}, Device::cpu()));
+}
+
+nb::object to_numpy(const Integers& values) {
+  return to_numpy(values.data(), {std::ssize(values)});
+}
+
+/// The elements of a dense NumPy array.
+template <class T>
+std::span<const T> elements(const Operand& array, DType dtype) {
+  if (array.kind != Kind::kNumpy || array.view.dtype != dtype || !array.view.is_dense()) {
+    host::fail<DTypeError>("expected a dense NumPy array of ", dtype);
+  }
+  return {static_cast<const T*>(array.view.data), static_cast<std::size_t>(array.view.size())};
+}
+
+template <class Reader>
+void append(Reader& reader, nb::handle source) {
   const nb::object capsule = source.attr("__arrow_c_stream__")();
   void* stream = PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream");
   if (stream == nullptr) throw nb::python_error();
@@ -35,7 +56,22 @@ nb::tuple finish(EpisodeReader& reader, std::optional<std::int64_t> shard) {
   };
   return nb::make_tuple(to_python(episodes.actions), or_none(episodes.state),
                         to_python(episodes.offsets), to_python(episodes.episode_index),
-                        or_none(episodes.index));
+                        or_none(episodes.index), to_numpy(reader.datasets()));
+}
+
+nb::tuple finish_counting(EpisodeCounter& counter) {
+  FileContents contents;
+  {
+    const nb::gil_scoped_release released;
+    contents = counter.finish();
+  }
+  nb::list faults;
+  for (const auto& [episode, problem, is_not_finite] : contents.faults) {
+    faults.append(nb::make_tuple(episode, problem, is_not_finite));
+  }
+  const auto* runs = reinterpret_cast<const std::int64_t*>(contents.runs.data());
+  return nb::make_tuple(to_numpy(runs, {std::ssize(contents.runs), 2}), contents.is_numbered,
+                        contents.numbers, contents.widths, faults);
 }
 
 void spill(EpisodeReader& reader, int descriptor,
@@ -58,51 +94,83 @@ void raise_as_os_error(const std::exception_ptr& thrown, void* /*payload*/) {
 
 void bind_reader(nb::module_& module) {
   nb::register_exception_translator(raise_as_os_error);
-  nb::class_<ReadOptions>(module, "ReadOptions")
-      .def(
-          "__init__",
-          [](ReadOptions* self, std::optional<Names> actions, std::optional<Names> state,
-             std::optional<std::vector<std::int64_t>> episodes, int device, bool require_finite) {
-            new (self) ReadOptions{std::move(actions), std::move(state), std::move(episodes),
-                                   Device{device}, require_finite};
-          },
-          "actions"_a.none(), "state"_a.none(), "episodes"_a.none(), "device"_a,
-          "require_finite"_a);
   nb::class_<Columns>(module, "Columns")
       .def_ro("actions", &Columns::actions)
       .def_ro("state", &Columns::state)
+      .def_ro("episodes", &Columns::episodes)
       .def_ro("keys", &Columns::keys);
-  module.def("select_columns", &select_columns);
+  module.def(
+      "select_columns",
+      [](const Names& available, std::optional<Names> actions, const Names& state,
+         const std::string& source) {
+        return select_columns(available, {.actions = std::move(actions), .state = state}, source);
+      },
+      "available"_a, "actions"_a.none(), "state"_a, "source"_a);
   module.def("lerobot_files", &lerobot_files);
   module.attr("ACTION_COLUMNS") = Names(kActionColumns.begin(), kActionColumns.end());
   module.attr("STATE_COLUMNS") = Names(kStateColumns.begin(), kStateColumns.end());
-  nb::enum_<Doubt::Cause>(module, "DoubtCause")
-      .value("missing_frames", Doubt::Cause::kMissingFrames)
-      .value("restarted_numbering", Doubt::Cause::kRestartedNumbering)
-      .value("wrapped_episode", Doubt::Cause::kWrappedEpisode)
-      .value("unusable_index", Doubt::Cause::kUnusableIndex);
-  nb::class_<Doubt>(module, "Doubt").def_ro("cause", &Doubt::cause).def_ro("where", &Doubt::where);
+  module.attr("END_COLUMNS") = Names(kEndColumns.begin(), kEndColumns.end());
+  module.attr("LARGE_VALUE") = kLargeValue;
+  module.def("is_key_column", [](const std::string& name) {
+    return !select_columns({name}, {.actions = Names{name}}, name).keys.empty();
+  });
+  module.def("episode_ends", [](nb::handle flags) {
+    return to_numpy(episode_ends(elements<std::uint8_t>(input(flags, "flags"), DType::kBool)));
+  });
+  module.def("check_precision", [](nb::handle rows, std::int64_t width, const std::string& place,
+                                   const Names& accept) {
+    check_precision(elements<double>(input(rows, "rows"), DType::kFloat64), width, place, accept);
+  });
   module.def("check_pickle", [](nb::handle bytes) {
     const Operand pickle = input(bytes, "the pickle");
     const nb::gil_scoped_release released;
     check_pickle(
         {static_cast<const char*>(pickle.view.data), static_cast<std::size_t>(pickle.view.size())});
   });
+  nb::class_<EpisodeCounter>(module, "EpisodeCounter")
+      .def("__init__",
+           [](EpisodeCounter* self, std::string name, Names actions, Names state,
+              bool is_one_episode, bool keeps_order) {
+             new (self) EpisodeCounter(std::move(name), {std::move(actions), std::move(state),
+                                                         is_one_episode, keeps_order});
+           })
+      .def("begin_record", &EpisodeCounter::begin_record)
+      .def("append", &append<EpisodeCounter>)
+      .def("finish", &finish_counting);
   nb::class_<EpisodeReader>(module, "EpisodeReader")
       .def(
           "__init__",
-          [](EpisodeReader* self, ReadOptions options, nb::handle allocate) {
-            options.allocator = allocator_of(allocate);
-            new (self) EpisodeReader(std::move(options));
+          [](EpisodeReader* self, const Names& actions, const Names& state,
+             std::optional<Integers> episodes, int device, bool require_finite, nb::handle allocate,
+             Names accept, bool keep_rounding) {
+            new (self)
+                EpisodeReader({actions, state, std::move(episodes), Device{device}, require_finite,
+                               allocator_of(allocate), std::move(accept), keep_rounding});
           },
-          "options"_a, "allocate"_a.none() = nb::none())
+          "actions"_a, "state"_a, "episodes"_a.none(), "device"_a, "require_finite"_a,
+          "allocate"_a.none(), "accept"_a, "keep_rounding"_a)
       .def("reserve", &EpisodeReader::reserve)
-      .def("begin_source", &EpisodeReader::begin_source)
+      .def(
+          "begin_source",
+          [](EpisodeReader& self, std::string name, std::int64_t dataset,
+             std::optional<std::int64_t> number, bool is_one_episode, std::string partition,
+             Integers left_out, Integers action_order, Integers state_order) {
+            self.begin_source(std::move(name), {dataset, number, is_one_episode,
+                                                std::move(partition), std::move(left_out),
+                                                std::move(action_order), std::move(state_order)});
+          },
+          "name"_a, "dataset"_a = 0, "number"_a.none() = nb::none(), "is_one_episode"_a = false,
+          "partition"_a = "", "left_out"_a = Integers{}, "action_order"_a = Integers{},
+          "state_order"_a = Integers{})
+      .def("begin_record", &EpisodeReader::begin_record)
       .def_prop_ro("frames", &EpisodeReader::frames)
-      .def_prop_ro("values_per_frame", &EpisodeReader::values_per_frame)
-      .def("doubts", &EpisodeReader::doubts, nb::rv_policy::copy)
+      .def_prop_ro("has_broken_index", &EpisodeReader::has_broken_index)
       .def("skip", &EpisodeReader::skip)
-      .def("append", &append)
+      .def("drop",
+           [](EpisodeReader& self, nb::handle counts) {
+             self.drop(elements<std::int64_t>(input(counts, "counts"), DType::kInt64));
+           })
+      .def("append", &append<EpisodeReader>)
       .def("spill", &spill)
       .def("finish", &finish, "shard"_a.none() = nb::none());
 }

@@ -265,53 +265,78 @@ def group_by_source(
     rows: _Rows, first_rows: Sequence[int], block_rows: int, /
 ) -> tuple[_Rows, _Rows, _Rows, _Rows, list[list[int]]]: ...
 
-class ReadOptions:
-    def __init__(
-        self,
-        actions: Sequence[str] | None,
-        state: Sequence[str] | None,
-        episodes: Sequence[int] | None,
-        device: int,
-        require_finite: bool,
-    ) -> None: ...
-
 class Columns:
     actions: list[str]
     state: list[str]
+    episodes: list[str]
     keys: list[str]
-
-class DoubtCause(enum.Enum):
-    missing_frames = ...
-    restarted_numbering = ...
-    wrapped_episode = ...
-    unusable_index = ...
-
-class Doubt:
-    cause: DoubtCause
-    where: str
 
 ACTION_COLUMNS: list[str]
 STATE_COLUMNS: list[str]
+END_COLUMNS: list[str]
+LARGE_VALUE: float
 
 def lerobot_files(data_path: str, source: str, /) -> str: ...
 def check_pickle(pickle: NDArray[np.generic], /) -> None: ...
-def select_columns(available: Sequence[str], options: ReadOptions, source: str, /) -> Columns: ...
+def select_columns(
+    available: Sequence[str], actions: Sequence[str] | None, state: Sequence[str], source: str
+) -> Columns: ...
+def is_key_column(name: str, /) -> bool: ...
+def episode_ends(flags: NDArray[np.bool_], /) -> NDArray[np.int64]: ...
+def check_precision(
+    rows: NDArray[np.float64], width: int, place: str, accept: Sequence[str], /
+) -> None: ...
+
+class EpisodeCounter:
+    def __init__(
+        self,
+        name: str,
+        actions: Sequence[str],
+        state: Sequence[str],
+        is_one_episode: bool,
+        keeps_order: bool,
+        /,
+    ) -> None: ...
+    def begin_record(self, name: str, /) -> None: ...
+    def append(self, stream: object, /) -> None: ...
+    def finish(
+        self,
+    ) -> tuple[NDArray[np.int64], bool, int, list[int], list[tuple[int, str, bool]]]: ...
 
 class EpisodeReader:
     frames: int
-    values_per_frame: int
+    has_broken_index: bool
     def __init__(
-        self, options: ReadOptions, allocate: Callable[[list[int], str, int], object] | None = None
+        self,
+        actions: Sequence[str],
+        state: Sequence[str],
+        episodes: Sequence[int] | None,
+        device: int,
+        require_finite: bool,
+        allocate: Callable[[list[int], str, int], object] | None,
+        accept: Sequence[str],
+        keep_rounding: bool,
     ) -> None: ...
     def reserve(self, frames: int, /) -> None: ...
-    def begin_source(self, name: str, dataset: int, number: int, /) -> None: ...
-    def doubts(self) -> list[Doubt]: ...
+    def begin_source(
+        self,
+        name: str,
+        dataset: int = 0,
+        number: int | None = None,
+        is_one_episode: bool = False,
+        partition: str = "",
+        left_out: Sequence[int] = (),
+        action_order: Sequence[int] = (),
+        state_order: Sequence[int] = (),
+    ) -> None: ...
+    def begin_record(self, name: str, /) -> None: ...
     def skip(self, rows: int, /) -> None: ...
+    def drop(self, counts: NDArray[np.int64], /) -> None: ...
     def append(self, stream: object, /) -> None: ...
     def spill(self, descriptor: int, shards: Sequence[tuple[int, int, int]], /) -> None: ...
     def finish(
         self, shard: int | None = None
-    ) -> tuple[Any, Any, Any, NDArray[np.int64], NDArray[np.int64] | None]: ...
+    ) -> tuple[Any, Any, Any, NDArray[np.int64], NDArray[np.int64] | None, NDArray[np.int64]]: ...
 
 class Edge(enum.Enum):
     repeat = ...

@@ -308,16 +308,17 @@ class _Joints:
         return pairs
 
     def contradicts(self, other: "_Joints") -> bool:
-        if all(self.names) and all(other.names):
-            own, theirs = (Counter(map(_joint, map(str, side.names))) for side in (self, other))
-            only_count = len({name.rstrip("0123456789") for name in own}) == 1
-            if own != theirs or not only_count:
-                return own != theirs
+        own, theirs = ([_joint(name) for name in side.names if name] for side in (self, other))
+        stems = {re.sub(r"\d+$", "#", name) for name in own + theirs}
+        only_count = len(stems) == 1 and min(stems).endswith("#") and self.groups and other.groups
+        if len(own) == len(theirs) == len(self.names) and not only_count:
+            return sorted(own) != sorted(theirs)
         mine, others = ({(_joint(n), len(s)) for n, s in j.groups.items()} for j in (self, other))
         return not (mine <= others or others <= mine)
 
     def __str__(self) -> str:
-        return ", ".join(map(str, self.names) if all(self.names) else self.groups or self.columns)
+        spans = (f"{n}[{s.start}:{s.stop}]" for n, s in (self.groups or self.columns).items())
+        return ", ".join(map(str, self.names) if all(self.names) else spans)
 
 
 def conformed(
@@ -329,7 +330,7 @@ def conformed(
     another width is left as it is: `prepare` may mend that, and else the width is refused.
     """
     rates = sorted({*layout.rates, *like.rates})
-    if layout.rates and max(options.horizon, len(options.history)) > 1 and not is_one_rate(rates):
+    if layout.rates and max(options.horizon, len(options.history)) > 1 and not _is_one_rate(rates):
         own, other = (" and ".join(f"{r:g}" for r in side.rates) for side in (layout, like))
         found = f"{name} has {own} fps" + f", and {like_name} has {other}" * bool(other)
         advice = "so their steps span other times: fit a recipe for each rate"
@@ -349,5 +350,32 @@ def conformed(
     return layout, orders
 
 
-def is_one_rate(rates: Sequence[float]) -> bool:
+def merged(first: Layout, other: Layout) -> Layout:
+    """The first layout, with the joint names, groups and rates that only the other declares."""
+    columns: dict[str, str] = {}  # The first's name for each of the other's columns.
+    for role in ROLES:
+        own, theirs = first.columns(role), other.columns(role)
+        if [column.width for column in own] == [column.width for column in theirs]:
+            columns |= {their.name: column.name for column, their in zip(own, theirs, strict=True)}
+        names = [*filter(None, other.declared_names(role))]
+        if len(names) == first.width(role) and not any(first.declared_names(role)):
+            named = [
+                dataclasses.replace(column, dimension_names=tuple(names[span.start : span.stop]))
+                for column, span in first.column_spans(role)
+            ]
+            first = first.with_columns(role, named)
+    groups = [
+        dataclasses.replace(group, column=columns[group.column])
+        for group in other.groups
+        if group.column in columns
+    ]
+    if groups and not first.groups:
+        first = dataclasses.replace(first, groups=tuple(groups), groups_problem="")
+    rates = sorted({*first.rates, *other.rates})
+    if _is_one_rate(rates):
+        return dataclasses.replace(first, fps=first.fps or other.fps)
+    return dataclasses.replace(first, fps=None, pooled_fps=tuple(rates))
+
+
+def _is_one_rate(rates: Sequence[float]) -> bool:
     return not rates or math.isclose(min(rates), max(rates), rel_tol=_SAME_FPS)

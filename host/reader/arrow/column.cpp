@@ -21,6 +21,11 @@ bool may_have_nulls(const ArrowArray& array) {
   return array.null_count != 0 && array.n_buffers > 0 && array.buffers[0] != nullptr;
 }
 
+/// The formats of time that are 64-bit integers.
+bool is_time(std::string_view format) {
+  return format.starts_with("ts") || format.starts_with("tD") || format == "ttu" || format == "ttn";
+}
+
 template <class T, class ValueAt>
 void scatter(int64_t rows, int64_t width, int64_t stride, T* out, const ValueAt& value_at) {
   if (stride == width) {
@@ -41,7 +46,7 @@ void scatter(int64_t rows, int64_t width, int64_t stride, T* out, const ValueAt&
 }  // namespace
 
 Column::Column(const ArrowSchema& schema, int64_t position, const std::string& name,
-               const std::string& source)
+               const std::string& source, bool may_be_time)
     : position_(position), label_(message(source, ": column '", name, "'")) {
   const ArrowSchema* type = schema.children[position];
   order_ = tensor_order(*type, label_);
@@ -65,12 +70,22 @@ Column::Column(const ArrowSchema& schema, int64_t position, const std::string& n
     type = type->dictionary;
   }
   all_null_ = std::string_view(type->format) == "n";
-  const std::optional<ValueType> values = ValueType::of(type->format);
+  const std::optional<ValueType> values =
+      ValueType::of(may_be_time && is_time(type->format) ? "l" : type->format);
   if (!values && !all_null_) {
     fail<DataError>(label_, " holds ", ValueType::describe(type->format),
                     ", not numbers or booleans");
   }
   type_ = values.value_or(ValueType{});
+}
+
+std::optional<Column> Column::if_usable(const BatchStream& stream, const std::string& name,
+                                        const std::string& source, bool may_be_time) try {
+  if (std::ranges::count(stream.names(), name) != 1) return std::nullopt;
+  Column column(stream.schema(), stream.position(name), name, source, may_be_time);
+  return column.all_null_ ? std::nullopt : std::optional(std::move(column));
+} catch (const DataError&) {
+  return std::nullopt;
 }
 
 /// The interface gives no buffer's size, so this is all that can be checked of an array.
@@ -153,9 +168,7 @@ Column::Values Column::locate(const BatchRows& rows) {
   return values;
 }
 
-int64_t Column::width(const BatchRows& rows) {
-  return locate({rows.batch, rows.first, 1, rows.source_row}).count;
-}
+int64_t Column::width(const BatchRows& rows) { return locate(rows.part(0, 1)).count; }
 
 template <class T>
 void Column::convert(const Values& values, const BatchRows& rows, T* out, int64_t stride) const {
@@ -188,18 +201,22 @@ void Column::convert(const Values& values, const BatchRows& rows, T* out, int64_
   });
 }
 
-void Column::read(const BatchRows& rows, float* out, int64_t stride) {
+template <class T>
+void Column::read(const BatchRows& rows, T* out, int64_t stride) {
   const Values values = locate(rows);
   convert(values, rows, out, stride);
   if (order_.empty()) return;
   if (values.count != rows.count * std::ssize(order_))
     fail_at(values, 0, rows, "the tensor is not of its type's shape");
-  std::vector<float> stored(order_.size());
+  std::vector<T> stored(order_.size());
   for (int64_t row = 0; row < rows.count; ++row, out += stride) {
     std::copy_n(out, stored.size(), stored.begin());
     std::ranges::transform(order_, out, [&](int64_t place) { return stored[place]; });
   }
 }
+
+template void Column::read(const BatchRows&, float*, int64_t);
+template void Column::read(const BatchRows&, double*, int64_t);
 
 void Column::read_integers(const BatchRows& rows, int64_t* out) {
   expect_width(1);

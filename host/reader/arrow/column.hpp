@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "host/reader/arrow/stream.hpp"
 #include "host/reader/arrow/value_type.hpp"
 
 namespace stepform::host {
@@ -17,20 +18,33 @@ struct BatchRows {
   std::int64_t first;
   std::int64_t count;
   std::int64_t source_row;  ///< The number of the first one in its source, for errors.
+
+  /// `rows` of them, after the first `skipped`.
+  BatchRows part(std::int64_t skipped, std::int64_t rows) const {
+    return {batch, first + skipped, rows, source_row + skipped};
+  }
 };
 
 /// Reads one column of a stream's batches: numbers or booleans, plain or dictionary-encoded, alone
 /// or in lists. Nested lists are flattened. Nulls and ragged rows throw `DataError`.
 class Column {
  public:
-  /// `schema` is the stream's, and `position` the column's place in it.
+  /// `schema` is the stream's, and `position` the column's place in it. With `may_be_time`, times
+  /// and durations are numbers, in their own unit.
   Column(const ArrowSchema& schema, std::int64_t position, const std::string& name,
-         const std::string& source);
+         const std::string& source, bool may_be_time = false);
+
+  /// The column `name`, if the stream has just one, and that holds numbers.
+  static std::optional<Column> if_usable(const BatchStream& stream, const std::string& name,
+                                         const std::string& source, bool may_be_time = false);
 
   /// The source and the column, as errors name them.
   const std::string& label() const { return label_; }
 
-  bool is_uint64() const { return type_.dtype == DType::kUInt64; }
+  /// Whether its type has values that float32 must round.
+  bool is_finer_than_float() const {
+    return type_.dtype != DType::kFloat32 && size_of(type_.dtype) >= 4;
+  }
 
   /// Values per row. For lists of no fixed size, the first row that is read decides.
   std::int64_t width(const BatchRows& rows);
@@ -38,8 +52,10 @@ class Column {
   /// Refuses rows of any other width from now on.
   void expect_width(std::int64_t width) { expected_width_ = width; }
 
-  /// Writes each row's values `stride` elements after those of the row before.
-  void read(const BatchRows& rows, float* out, std::int64_t stride);
+  /// Writes each row's values `stride` elements after those of the row before, as `float` or
+  /// as `double`.
+  template <class T>
+  void read(const BatchRows& rows, T* out, std::int64_t stride);
 
   /// Reads a column of one whole number per row.
   void read_integers(const BatchRows& rows, std::int64_t* out);

@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <functional>
+#include <limits>
 #include <map>
 #include <utility>
 
-#include "host/reader/arrow/column_group.hpp"
+#include "host/reader/arrow/episode_numbers.hpp"
+#include "host/reader/arrow/track_reader.hpp"
 #include "host/reader/episode_order.hpp"
 #include "host/reader/spill.hpp"
 #include "runtime/range.hpp"
@@ -12,32 +15,27 @@ namespace stepform {
 namespace {
 
 using host::BatchRows;
+using host::Column;
 using host::fail;
 using std::int64_t;
-using Names = std::vector<std::string>;
 
 /// Rows are spilled once they take this much memory, with their keys and runs.
 constexpr int64_t kUnspilledBytes = int64_t{32} << 20;
-constexpr int64_t kBytesBesideValues = 2 * sizeof(int64_t) + sizeof(host::Run);
+constexpr int64_t kBytesBesideValues = 3 * sizeof(int64_t) + sizeof(host::Run);
+constexpr double kNoTime = std::numeric_limits<double>::quiet_NaN();
 
-/// The columns that say where a row belongs. Any may be absent.
-struct KeyColumns {
-  std::optional<host::Column> episode_index;
-  std::optional<host::Column> frame_index;
-  std::optional<host::Column> index;
+/// The columns that say where a row belongs in its episode. Any may be absent.
+struct FrameColumns {
+  std::optional<Column> frame_index;
+  std::optional<Column> index;  // Data frames store times and labels under this name too.
+  std::optional<Column> timestamp;
 
-  KeyColumns(const host::BatchStream& stream, const std::string& source) {
-    const std::vector<std::string> names = stream.column_names();
-    for (int64_t i = 0; i < std::ssize(names); ++i) {
-      if (names[i] == "episode_index") episode_index.emplace(stream.schema(), i, names[i], source);
-      if (names[i] == "frame_index") frame_index.emplace(stream.schema(), i, names[i], source);
-    }
-    if (std::ranges::count(names, "index") != 1) return;
-    try {
-      index.emplace(stream.schema(), std::ranges::find(names, "index") - names.begin(), "index",
-                    source);
-    } catch (const DataError&) {
-      index.reset();  // Data frames store times and labels under this name too.
+  FrameColumns(const host::BatchStream& stream, const std::string& source)
+      : index(Column::if_usable(stream, "index", source)),
+        timestamp(Column::if_usable(stream, "timestamp", source, /*may_be_time=*/true)) {
+    if (timestamp) timestamp->expect_width(1);
+    if (std::ranges::count(stream.names(), "frame_index") > 0) {
+      frame_index.emplace(stream.schema(), stream.position("frame_index"), "frame_index", source);
     }
   }
 };
@@ -56,37 +54,49 @@ class EpisodeReader::Impl {
 
   void reserve(int64_t frames) { expected_frames_ = frames; }
 
-  void begin_source(std::string name, int64_t dataset, std::optional<int64_t> number) {
-    dataset_ = dataset;
-    datasets_[dataset].number = number.value_or(datasets_[dataset].number + 1);
-    sources_.push_back({std::move(name), datasets_[dataset].number});
+  void begin_source(std::string name, SourceOptions source) {
+    if (!sources_.empty()) datasets_[source_.dataset].last = numbers_.last();
+    source_ = std::move(source);
+    std::ranges::sort(source_.left_out);
+    dropped_.clear();
+    const int64_t last = datasets_[source_.dataset].last;
+    const int64_t next = last == std::numeric_limits<int64_t>::max() ? last : last + 1;
+    numbers_ = {source_.number.value_or(next), source_.is_one_episode};
+    sources_.push_back({std::move(name), numbers_.last(), source_.partition});
+  }
+
+  void begin_record(std::string name) {
+    current();
+    numbers_.begin_record();
+    sources_.push_back({std::move(name), numbers_.last(), source_.partition});
   }
 
   int64_t frames() const { return taken_frames_ + held_frames_; }
   int64_t values_per_frame() const { return actions_.width() + state_.width(); }
-
-  const std::vector<Doubt>& doubts() const { return doubts_; }
+  const std::vector<int64_t>& datasets() const { return finished_datasets_; }
+  bool has_broken_index() const { return has_broken_index_; }
 
   void skip(int64_t rows) { current().rows += rows; }
 
+  void drop(std::span<const int64_t> counts) {
+    dropped_.resize(std::max(dropped_.size(), counts.size()));
+    std::ranges::transform(counts, dropped_, dropped_.begin(), std::plus());
+    count_dropped(0);
+  }
+
   void append(ArrowArrayStream* raw_stream) {
     const runtime::Range range("stepform read");
-    const std::string& source = current().name;
-    host::BatchStream stream(raw_stream, source);
-    std::optional<KeyColumns> keys;
+    host::BatchStream stream(raw_stream, current().name);
+    std::optional<FrameColumns> columns;
     while (const ArrowArray* batch = stream.next()) {
       if (batch->length == 0) continue;  // Writers give an empty table any schema, or none.
-      if (!keys) {
-        const Columns columns = choose_columns(stream.column_names(), source);
-        keys.emplace(stream, source);
-        agree(has_state_, !columns.state.empty(), "a state column");
-        agree(datasets_[dataset_].numbered, keys->episode_index.has_value(), "'episode_index'");
-        has_index_ = has_index_ && keys->index;
-        actions_.bind(stream, columns.actions, source);
-        state_.bind(stream, columns.state, source);
-      }
-      append_batch({*batch, 0, batch->length, current().rows}, *keys);
+      if (!columns) columns = bind(stream);
+      const BatchRows rows{*batch, 0, batch->length, current().rows};
+      for (const host::EpisodeRows& some : numbers_.split(rows)) append_runs(rows, some, *columns);
       current().rows += batch->length;
+      dropped_.erase(dropped_.begin(),
+                     dropped_.begin() + std::min(rows.count, std::ssize(dropped_)));
+      count_dropped(0);
       spill_if_full();
     }
   }
@@ -109,10 +119,6 @@ class EpisodeReader::Impl {
   Episodes finish_shard(int64_t shard) {
     if (!spill_) fail("only a reader that spills has shards");
     if (const auto rows = take_rows()) spill_->write(*rows);
-    std::erase_if(doubts_, [](const Doubt& doubt) {
-      return doubt.cause == Doubt::Cause::kMissingFrames ||
-             doubt.cause == Doubt::Cause::kRestartedNumbering;
-    });
     return ordered(spill_->read(shard));
   }
 
@@ -121,69 +127,29 @@ class EpisodeReader::Impl {
   using Agreed = std::optional<std::pair<bool, std::string>>;
 
   struct Dataset {
-    int64_t number = -1;  // Of its current source.
+    int64_t last = -1;  // The last number that its earlier sources counted.
     Agreed numbered;
   };
 
   host::Source& current() {
-    if (sources_.empty()) begin_source("the Arrow stream", 0, {});
+    if (sources_.empty()) begin_source("the Arrow stream", {});
     return sources_.back();
   }
 
-  /// Those that are in memory, if any are.
-  std::optional<host::StoredRows> take_rows() {
-    std::optional<Array> actions = actions_.finish();
-    if (!actions) return std::nullopt;
-    if (!has_index_) index_.clear();
-    taken_frames_ += std::exchange(held_frames_, 0);
-    return host::StoredRows{*std::move(actions), state_.finish(), std::exchange(runs_, {}),
-                            std::exchange(frame_index_, {}), std::exchange(index_, {})};
-  }
-
-  Episodes ordered(host::StoredRows rows) {
-    const host::EpisodeOrder order =
-        host::order_episodes(std::move(rows.runs), rows.frame_index, rows.index, sources_);
-    doubts_.insert(doubts_.end(), order.doubts.begin(), order.doubts.end());
-    if (!spill_) check_all_found(order.episode_index);
-    Episodes episodes{std::move(rows.actions), std::move(rows.state),
-                      to_array(order.offsets, options_.device), to_array(order.episode_index),
-                      std::nullopt};
-    if (!order.rows.empty()) {
-      episodes.actions = host::permute_rows(episodes.actions, order.rows, options_.allocator);
-      if (episodes.state) {
-        episodes.state = host::permute_rows(*episodes.state, order.rows, options_.allocator);
-      }
-    }
-    if (!rows.index.empty()) {
-      episodes.index = to_array(rows.index);
-      std::ranges::transform(order.rows, episodes.index->data<int64_t>(),
-                             [&](int64_t row) { return rows.index[row]; });
-    }
-    return episodes;
-  }
-
-  void spill_if_full() {
-    const int64_t row_bytes = values_per_frame() * int64_t{sizeof(float)} + kBytesBesideValues;
-    if (!spill_ || held_frames_ * row_bytes < kUnspilledBytes) return;
-    if (const auto rows = take_rows()) spill_->write(*rows);
-  }
-
-  Columns choose_columns(const Names& available, const std::string& source) {
-    if (first_available_.empty()) first_available_ = available;
-    const auto settled = [&](const std::optional<Names>& asked, const auto& usual) {
-      const auto count_in = [&](const Names& names) {
-        return std::ranges::count_if(
-            usual, [&](auto name) { return std::ranges::count(names, name) > 0; });
-      };
-      const auto first = std::ranges::find_first_of(usual, first_available_);
-      // Where each source has just one of the usual names, one stands in for the other.
-      const bool is_open = count_in(first_available_) == 1 && count_in(available) == 1;
-      return asked || is_open || first == usual.end() ? asked : Names{*first};
-    };
-    return select_columns(available,
-                          {.actions = settled(options_.actions, kActionColumns),
-                           .state = settled(options_.state, kStateColumns)},
-                          source);
+  FrameColumns bind(const host::BatchStream& stream) {
+    const std::string& source = current().name;
+    const Columns columns = select_columns(stream.names(), options_, source);
+    options_.actions = columns.actions;
+    if (!columns.state.empty()) options_.state = columns.state;
+    numbers_.bind(stream, source);
+    current().is_one_episode = numbers_.is_one_episode();
+    agree(has_state_, !columns.state.empty(), "a state column");
+    agree(datasets_[source_.dataset].numbered, numbers_.is_numbered(), "'episode_index'");
+    actions_.columns().bind(stream, columns.actions, source, source_.action_order);
+    state_.columns().bind(stream, columns.state, source, source_.state_order);
+    FrameColumns frames(stream, source);
+    has_index_ = has_index_ && frames.index;
+    return frames;
   }
 
   void agree(Agreed& agreed, bool present, const char* what) const {
@@ -194,50 +160,110 @@ class EpisodeReader::Impl {
                     " has it");
   }
 
-  void append_batch(const BatchRows& batch, KeyColumns& keys) {
-    std::vector<int64_t> episodes(batch.count, datasets_[dataset_].number);
-    if (keys.episode_index) keys.episode_index->read_integers(batch, episodes.data());
-    for (int64_t first = 0, last = 0; first < batch.count; first = last) {
-      const int64_t episode = episodes[first];
-      while (last < batch.count && episodes[last] == episode) ++last;
-      if (options_.episodes && !std::ranges::binary_search(*options_.episodes, episode)) continue;
+  bool is_wanted(int64_t episode) const {
+    return (!options_.episodes || std::ranges::binary_search(*options_.episodes, episode)) &&
+           !std::ranges::binary_search(source_.left_out, episode);
+  }
 
-      const BatchRows rows{batch.batch, first, last - first, batch.source_row + first};
-      runs_.push_back({dataset_, episode, held_frames_, rows.count, std::ssize(sources_) - 1,
-                       rows.source_row, keys.frame_index.has_value()});
-      actions_.append(rows, expected_frames_, options_);
-      state_.append(rows, expected_frames_, options_);
-      if (keys.frame_index) append_keys(*keys.frame_index, rows, frame_index_);
-      if (has_index_ && keys.index) append_index(*keys.index, rows);
-      held_frames_ += rows.count;
-      if (episode < 0 && keys.episode_index && keys.episode_index->is_uint64()) {
-        add_doubt(Doubt::Cause::kWrappedEpisode);
-      }
+  void count_dropped(int64_t row) {
+    if (row < std::ssize(dropped_)) current().dropped += std::exchange(dropped_[row], 0);
+  }
+
+  /// A run ends where rows were dropped.
+  void append_runs(const BatchRows& batch, host::EpisodeRows run, FrameColumns& columns) {
+    for (const int64_t end = run.first + run.count; run.first < end; run.first += run.count) {
+      count_dropped(run.first);
+      const int64_t known = std::min(end, std::ssize(dropped_));
+      int64_t next = run.first + 1;
+      while (next < known && dropped_[next] == 0) ++next;
+      run.count = (next < known ? next : end) - run.first;
+      if (is_wanted(run.episode)) append_run(batch.part(run.first, run.count), run, columns);
+      run.follows_end = false;
     }
   }
 
+  void append_run(const BatchRows& rows, const host::EpisodeRows& of, FrameColumns& columns) {
+    const host::Run run{source_.dataset,
+                        of.episode,
+                        held_frames_,
+                        rows.count,
+                        rows.source_row,
+                        current().dropped,
+                        static_cast<std::int32_t>(sources_.size() - 1),
+                        columns.frame_index.has_value(),
+                        of.follows_end};
+    keys_.runs.push_back(run);
+    try {
+      actions_.append(rows, run, expected_frames_);
+      state_.append(rows, run, expected_frames_);
+    } catch (const DataError& error) {
+      fail<DataError>(error.what(), numbers_.naming(of.episode));
+    }
+    if (columns.frame_index) append_keys(*columns.frame_index, rows, keys_.frame_index);
+    if (columns.index && has_index_) append_index(*columns.index, rows);
+    if (columns.timestamp) append_times(*columns.timestamp, rows);
+    held_frames_ += rows.count;
+  }
+
   /// Earlier rows that had no such column get zeros.
-  void append_keys(host::Column& column, const BatchRows& rows, std::vector<int64_t>& keys) const {
+  void append_keys(Column& column, const BatchRows& rows, std::vector<int64_t>& keys) const {
     keys.resize(held_frames_ + rows.count);
     column.read_integers(rows, keys.data() + held_frames_);
   }
 
   /// No chunk depends on `index`, so it never stops a reading.
-  void append_index(host::Column& column, const BatchRows& rows) {
-    try {
-      append_keys(column, rows, index_);
-    } catch (const DataError&) {
-      has_index_ = false;
-      add_doubt(Doubt::Cause::kUnusableIndex);
-    }
+  void append_index(Column& column, const BatchRows& rows) try {
+    append_keys(column, rows, keys_.index);
+  } catch (const DataError&) {
+    has_index_ = false;
+    has_broken_index_ = true;
   }
 
-  /// Once for a source.
-  void add_doubt(Doubt::Cause cause) {
-    if (doubts_.empty() || doubts_.back().cause != cause ||
-        doubts_.back().where != sources_.back().name) {
-      doubts_.push_back({cause, sources_.back().name});
+  /// Nor does `timestamp`: an episode with a null there has no times.
+  void append_times(Column& column, const BatchRows& rows) try {
+    keys_.timestamp.resize(held_frames_ + rows.count, kNoTime);
+    column.read(rows, keys_.timestamp.data() + held_frames_, 1);
+  } catch (const DataError&) {
+    keys_.timestamp.back() = kNoTime;
+  }
+
+  /// Those that are in memory, if any are.
+  std::optional<host::StoredRows> take_rows() {
+    std::optional<Array> actions = actions_.take();
+    if (!actions) return std::nullopt;
+    if (!has_index_) keys_.index.clear();
+    if (!keys_.timestamp.empty()) keys_.timestamp.resize(held_frames_, kNoTime);
+    taken_frames_ += std::exchange(held_frames_, 0);
+    return host::StoredRows{*std::move(actions), state_.take(), std::exchange(keys_, {})};
+  }
+
+  void spill_if_full() {
+    const int64_t row_bytes = values_per_frame() * int64_t{sizeof(float)} + kBytesBesideValues;
+    if (!spill_ || held_frames_ * row_bytes < kUnspilledBytes) return;
+    if (const auto rows = take_rows()) spill_->write(*rows);
+  }
+
+  Episodes ordered(host::StoredRows rows) {
+    actions_.check_precision(sources_);
+    state_.check_precision(sources_);
+    host::EpisodeOrder order = host::order_episodes(rows.keys, sources_, options_.accept);
+    if (!spill_) check_all_found(order.episode_index);
+    finished_datasets_ = std::move(order.datasets);
+    Episodes episodes{std::move(rows.actions), std::move(rows.state),
+                      to_array(order.offsets, options_.device), to_array(order.episode_index),
+                      std::nullopt};
+    if (!order.rows.empty()) {
+      episodes.actions = host::permute_rows(episodes.actions, order.rows, options_.allocator);
+      if (episodes.state) {
+        episodes.state = host::permute_rows(*episodes.state, order.rows, options_.allocator);
+      }
     }
+    if (const std::vector<int64_t>& index = rows.keys.index; !index.empty()) {
+      episodes.index = to_array(index);
+      std::ranges::transform(order.rows, episodes.index->data<int64_t>(),
+                             [&](int64_t row) { return index[row]; });
+    }
+    return episodes;
   }
 
   void check_all_found(std::vector<int64_t> found) const {
@@ -250,25 +276,25 @@ class EpisodeReader::Impl {
     }
   }
 
-  ReadOptions options_;
+  ReadOptions options_;  // With the default columns, once a source has decided them.
   int64_t expected_frames_ = 0;
 
   std::vector<host::Source> sources_;
+  SourceOptions source_;
+  host::EpisodeNumbers numbers_;
+  std::vector<int64_t> dropped_;  // Before each of its next rows, and not yet counted.
   std::map<int64_t, Dataset> datasets_;
-  int64_t dataset_ = 0;
-  Names first_available_;  // The columns of the first source with rows.
   Agreed has_state_;
   bool has_index_ = true;
+  bool has_broken_index_ = false;
 
-  host::ColumnGroup actions_;
-  host::ColumnGroup state_;
-  std::vector<host::Run> runs_;
-  std::vector<int64_t> frame_index_;
-  std::vector<int64_t> index_;
-  std::vector<Doubt> doubts_;
+  host::TrackReader actions_{"actions", options_};
+  host::TrackReader state_{"state", options_};
+  host::RowKeys keys_;
   int64_t held_frames_ = 0;
   int64_t taken_frames_ = 0;
   std::optional<host::Spill> spill_;
+  std::vector<int64_t> finished_datasets_;
 };
 
 EpisodeReader::EpisodeReader(ReadOptions options)
@@ -278,18 +304,24 @@ EpisodeReader& EpisodeReader::operator=(EpisodeReader&&) noexcept = default;
 EpisodeReader::~EpisodeReader() = default;
 
 void EpisodeReader::reserve(int64_t frames) { impl_->reserve(frames); }
-void EpisodeReader::begin_source(std::string name, int64_t dataset, std::optional<int64_t> number) {
-  impl_->begin_source(std::move(name), dataset, number);
+void EpisodeReader::begin_source(std::string name, SourceOptions source) {
+  impl_->begin_source(std::move(name), std::move(source));
 }
+void EpisodeReader::begin_source(std::string name, int64_t dataset, std::optional<int64_t> number) {
+  impl_->begin_source(std::move(name), {.dataset = dataset, .number = number});
+}
+void EpisodeReader::begin_record(std::string name) { impl_->begin_record(std::move(name)); }
 int64_t EpisodeReader::frames() const { return impl_->frames(); }
 int64_t EpisodeReader::values_per_frame() const { return impl_->values_per_frame(); }
 void EpisodeReader::append(ArrowArrayStream* stream) { impl_->append(stream); }
 void EpisodeReader::skip(int64_t rows) { impl_->skip(rows); }
+void EpisodeReader::drop(std::span<const int64_t> counts) { impl_->drop(counts); }
 Episodes EpisodeReader::finish() { return impl_->finish(); }
 void EpisodeReader::spill(int descriptor, const std::vector<ShardPlan>& shards) {
   impl_->spill(descriptor, shards);
 }
 Episodes EpisodeReader::finish_shard(int64_t shard) { return impl_->finish_shard(shard); }
-const std::vector<Doubt>& EpisodeReader::doubts() const { return impl_->doubts(); }
+const std::vector<int64_t>& EpisodeReader::datasets() const { return impl_->datasets(); }
+bool EpisodeReader::has_broken_index() const { return impl_->has_broken_index(); }
 
 }  // namespace stepform

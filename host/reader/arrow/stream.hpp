@@ -2,6 +2,7 @@
 
 #include <arrow/c/abi.h>
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -47,17 +48,20 @@ class BatchStream {
     if (std::string_view(schema_.value.format) != "+s") {
       fail<DataError>(source_, ": the Arrow stream is of one array, not of a table's batches");
     }
+    for (std::int64_t i = 0; i < schema().n_children; ++i) {
+      const char* name = schema().children[i]->name;
+      names_.emplace_back(name == nullptr ? "" : name);
+    }
   }
 
   const ArrowSchema& schema() const { return schema_.value; }
+  const std::vector<std::string>& names() const { return names_; }
 
-  std::vector<std::string> column_names() const {
-    std::vector<std::string> names;
-    for (std::int64_t i = 0; i < schema().n_children; ++i) {
-      const char* name = schema().children[i]->name;
-      names.emplace_back(name == nullptr ? "" : name);
-    }
-    return names;
+  /// The place of a column that it has.
+  std::int64_t position(const std::string& name) const {
+    const auto found = std::ranges::find(names_, name);
+    if (found == names_.end()) fail<DataError>(source_, ": there is no column '", name, "'");
+    return found - names_.begin();
   }
 
   /// The next batch, valid until the next call, or null at the end.
@@ -80,6 +84,7 @@ class BatchStream {
   }
 
   std::string source_;
+  std::vector<std::string> names_;
   Owned<ArrowArrayStream> stream_;
   Owned<ArrowSchema> schema_;
   Owned<ArrowArray> batch_;

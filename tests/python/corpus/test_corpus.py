@@ -59,7 +59,7 @@ def test_a_run_spans_corpora_and_counts_what_it_leaves_out(teleop, tmp_path, mem
     sources, summary = [teleop, Lines(tmp_path / "more.txt")], Summary()
     episodes = sf.read_episodes(sources)
     assert_equal(episodes.actions[:, 0], [10, 30, 50, 7, 8])
-    assert_equal(episodes.offsets, [0, 2, 3, 5])
+    assert_equal(episodes.offsets, [0, 1, 2, 3, 5])  # Rows were dropped between the first two.
     assert sf.compute_stats(sources, memory=memory, summary=summary)["actions"].mean == 21
     assert summary == Summary(units=3, frames=5, malformed=1, declined=2)
 

@@ -407,7 +407,7 @@ def test_a_nan_is_placed_by_its_episode(hdf5, store, memory, skip_bad):
         (hdf5({"data/demo_0/actions": bad[:2], "data/demo_7/actions": bad[2:]}), 7),
         (store({"data/action": bad}), 1),
     ):
-        for episodes in (None, [number]):
+        for episodes in [[number]] if skip_bad else [None, [number]]:
             with pytest.raises(sf.DataError, match=f"row 4: element 1 is NaN, in episode {number}"):
                 sf.compute_stats(path, episodes=episodes, memory=memory, skip_bad=skip_bad)
 
@@ -421,7 +421,7 @@ def test_files_that_count_from_one_under_another_name(tmp_path, name):
 
     for number in (1, 2, 3):
         write(number)
-    with pytest.warns(UserWarning, match=f"{name.format(1)}.hdf5 is episode 0 to episodes"):
-        assert sf.read_episodes(tmp_path, episodes=[1]).actions == 2
+    with pytest.raises(sf.DataError, match=f"{name.format(1)}.hdf5 is episode 0 to episodes"):
+        sf.read_episodes(tmp_path, episodes=[1])
     write(0)
     assert sf.read_episodes(tmp_path, episodes=[1]).actions == 1

@@ -43,7 +43,8 @@ def test_every_column_of_parquets_own_test_files(real_data):
                     sf.read_episodes(path, actions=name, state=[])
                 refused += 1
             else:
-                assert_equal(sf.read_episodes(path, actions=name, state=[]).actions, expected)
+                episodes = sf.read_episodes(path, actions=name, state=[], accept="precision")
+                assert_equal(episodes.actions, expected)
                 read += 1
     assert read > 100
     assert refused > 10

@@ -273,7 +273,7 @@ def test_large_chunks_are_decoded_side_by_side(tmp_path, random, threads):
 
 
 @held_or_streamed
-def test_bad_files_are_left_out_whole(tmp_path, memory):
+def test_bad_files_and_episodes_are_left_out(tmp_path, memory):
     good = [write_robomimic(tmp_path / "a", EPISODES), write_replay_buffer(tmp_path, EPISODES)]
     spoiled = sf.Episodes(EPISODES.actions.copy(), EPISODES.state, EPISODES.offsets)
     spoiled.actions[-1] = np.nan
@@ -285,9 +285,12 @@ def test_bad_files_are_left_out_whole(tmp_path, memory):
         with pytest.raises(sf.DataError, match=path.name):
             sf.compute_stats([good[0], path], state=[], memory=memory)
     summary = Summary()
-    with pytest.warns(UserWarning, match="left out|actions"):
-        sf.compute_stats(good + bad, state=[], memory=memory, skip_bad=True, summary=summary)
-    assert (set(summary.skipped), summary.frames) == (set(map(str, bad)), 2 * EPISODES.num_frames)
+    sf.compute_stats(good + bad, state=[], memory=memory, skip_bad=True, summary=summary)
+    assert set(summary.skipped) == {
+        *map(str, cut),
+        f"{bad[-1]}, episode {spoiled.num_episodes - 1}",
+    }
+    assert summary.frames == 2 * EPISODES.num_frames + EPISODES.offsets[-2]
 
 
 @pytest.mark.parametrize(

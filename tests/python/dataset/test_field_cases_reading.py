@@ -1,4 +1,4 @@
-"""Ordinary data that was once read wrongly, or refused. Any warning that is not expected fails."""
+"""Ordinary data that was once read wrongly, or refused."""
 
 import functools
 import json
@@ -7,7 +7,6 @@ import pickle
 import shutil
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +23,6 @@ from stepform.corpus import Corpus, LeRobotCorpus, PickleCorpus, Reader, Summary
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 held_or_streamed = pytest.mark.parametrize("memory", [None, 300], ids=["held", "streamed"])
 NAN = float("nan")
-
-
-def warnings_of(call, *arguments, **options):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        result = call(*arguments, **options)
-    return result, [str(warning.message) for warning in caught if warning.category is UserWarning]
 
 
 def run(*arguments):
@@ -55,31 +47,15 @@ def dump(path, contents):
 
 
 @pytest.mark.parametrize("name", ["g1", "gr1", "franka"])
-def test_clean_data_gives_no_warning(real_data, name):
+def test_real_datasets_have_no_gaps_and_no_bad_episodes(real_data, name):
     root = real_data / "data/lerobot" / name
     frames = json.loads((root / "meta/info.json").read_text())["total_frames"]
-    assert sf.read_episodes(root, skip_bad=True).num_frames == frames
+    episodes = sf.read_episodes(root, skip_bad=True)
+    assert (episodes.num_frames, episodes.num_episodes) == (frames, len({*episodes.episode_index}))
     assert sf.compute_stats(root, memory="1MB")["actions"].count == frames
 
 
 # What the data says of itself
-
-
-@pytest.mark.parametrize("column", ["action", "observation.state"])
-def test_joints_in_another_order(tmp_path, column):
-    for folder, names in (("a", ["arm", "grip"]), ("b", {"motors": ["grip", "arm"]})):
-        table = {"action": [[1.0, 2]], "observation.state": [[1.0, 2]]}
-        lerobot(tmp_path / folder, [table], features={column: {"names": names}})
-    for read in (sf.read_episodes, sf.compute_stats):
-        _, (warning,) = warnings_of(read, tmp_path)
-        assert f"'{column}': {tmp_path}/a has arm, grip; {tmp_path}/b has grip, arm" in warning
-
-
-def test_another_fps(tmp_path):
-    for folder, fps in (("a", 30), ("b", 30.0), ("c", 50)):
-        lerobot(tmp_path / folder, [{"action": [1.0]}], fps=fps)
-    _, (warning,) = warnings_of(sf.compute_stats, tmp_path)
-    assert f"{tmp_path}/a has 30 fps; {tmp_path}/c has 50 fps" in warning
 
 
 def test_several_folders_have_the_names_that_they_agree_on(tmp_path):
@@ -109,13 +85,12 @@ def test_default_columns_are_the_same_for_every_file(tmp_path, memory):
     with pytest.raises(sf.DataError, match=r"c\.parquet.*'observation.state', which .*b\.parquet"):
         sf.compute_stats([both, last], memory=memory)
     assert sf.compute_stats([both, last], memory=memory, skip_bad=True)["state"].mean == 15
-    other = write({"actions": [1.0], "state": [1.0]}, tmp_path / "d.parquet")
+    other = write({"action": [1.0], "observation.state": [1.0]}, tmp_path / "d.parquet")
+    with pytest.raises(sf.DataError, match=r"d\.parquet.*'state', which .*c\.parquet.* with state"):
+        sf.compute_stats([last, other], memory=memory)
+    write({"actions": [1.0], "state": [1.0]}, other)
     for skip_bad in (False, True):
-        with pytest.warns(UserWarning, match=r"d\.parquet has 'actions'.*with actions and state"):
-            assert (
-                sf.compute_stats([last, other], memory=memory, skip_bad=skip_bad)["actions"].max
-                == 1
-            )
+        assert sf.compute_stats([last, other], memory=memory, skip_bad=skip_bad)["actions"].max == 1
 
 
 @held_or_streamed
@@ -140,8 +115,7 @@ def test_partitioned_tables_keep_their_own_numbering(tmp_path):
 def test_the_episodes_number_is_in_a_files_name(tmp_path):
     for number in (2, 10):
         write({"action": [float(number)]}, tmp_path / f"data/episode_{number}.parquet")
-    with pytest.warns(UserWarning, match=r"episode_2\.parquet is episode 0 to episodes"):
-        assert values(tmp_path, episodes=[0]) == [2]
+    assert values(tmp_path, episodes=[10]) == [10]
     lerobot(tmp_path, [], data_path="data/episode_{episode_index:d}.parquet")
     assert values(tmp_path, episodes=[2]) == [2]
 
@@ -153,8 +127,7 @@ def test_one_dataset_by_two_paths(tmp_path, monkeypatch):
     Path("runs/0-latest").symlink_to("b")
     assert values("runs") == [1, 2]
     shutil.copytree(b, "runs/linked", copy_function=os.link)
-    with pytest.warns(UserWarning, match=r"linked/data/.* is a hard link to runs/b/data/.*once"):
-        assert values("runs") == [1, 2]
+    assert values("runs") == [1, 2]
     file = next(b.rglob("*.parquet"))
     for other in (file, b / "data", "runs/a/../b", tmp_path / b, LeRobotCorpus("runs/0-latest")):
         assert values([b, other]) == [2]
@@ -164,8 +137,7 @@ def test_one_dataset_by_two_paths(tmp_path, monkeypatch):
     Path("plain/soft.parquet").symlink_to("x.parquet")
     assert values(["plain", "./plain/x.parquet"]) == [3]
     os.link("plain/x.parquet", "plain/z.parquet")
-    with pytest.warns(UserWarning, match=r"^plain/z\.parquet is a hard link to plain/x\.parquet\."):
-        assert values("plain") == [3]
+    assert values("plain") == [3, 3]
 
 
 def test_two_dots_after_a_link_lead_where_the_system_takes_them(tmp_path):
@@ -195,19 +167,11 @@ def test_two_dots_after_a_link_lead_where_the_system_takes_them(tmp_path):
 def test_numbering_restarts(tmp_path, memory, files, restarts):
     for place, numbers in enumerate(files):
         write({"action": numbers, "episode_index": numbers}, tmp_path / f"{place}/x.parquet")
-    _, found = warnings_of(sf.compute_stats, tmp_path, memory=memory)
-    assert bool(found) == restarts
-    assert all("episode 0 comes again, after " in warning for warning in found)
-
-
-@held_or_streamed
-def test_frames_are_missing(tmp_path, memory):
-    for name, episode, frames in (("a", 0, [5, 4, 1, 0]), ("b", 1, [1, 2]), ("c", 1, [7, 8])):
-        table = {"action": frames, "frame_index": frames, "episode_index": [episode] * len(frames)}
-        write(table, tmp_path / f"{name}.parquet")
-    warning = "".join(warnings_of(sf.compute_stats, tmp_path, memory=memory)[1])
-    assert "a.parquet, row 1: episode 0 goes from frame 1 to frame 4" in warning
-    assert "c.parquet, row 0: episode 1 goes from frame 2 to frame 7" in warning
+    if restarts:
+        with pytest.raises(sf.DataError, match=r"episode 0 comes again, after .*accept"):
+            sf.compute_stats(tmp_path, memory=memory)
+    stats = sf.compute_stats(tmp_path, memory=memory, accept=["episodes"] * restarts)
+    assert stats["actions"].count == sum(map(len, files))
 
 
 @held_or_streamed
@@ -218,10 +182,10 @@ def test_a_folder_lacks_frames_beside_another(tmp_path, memory):
             data / folder, [{"action": [1.0, 2, 3][: 3 - (folder == "b")]}], total_frames=listed
         )
     for resume in (None, tmp_path / "r"):
-        _, (warning,) = warnings_of(sf.compute_stats, data, memory=memory, resume=resume)
-        assert "a: meta/info.json lists 4 frames, but the files hold 3" in warning
-        assert "b: meta/info.json lists 1 frames, but the files hold 2" in warning
-        assert "c: meta" not in warning
+        with pytest.raises(sf.DataError, match=r"a: .* 4 frames, but the files hold 3.* episodes"):
+            sf.compute_stats(data, memory=memory, resume=resume)
+    for way_out in ({"episodes": [0]}, {"accept": "incomplete"}):
+        assert sf.compute_stats(data, memory=memory, **way_out)["actions"].count == 8
 
 
 def test_groups_name_the_default_columns(tmp_path):
@@ -408,11 +372,11 @@ def test_the_odd_file_is_skipped_even_if_it_is_the_first(tmp_path, caplog):
     assert (values(tmp_path, skip_bad=True), len(caplog.records)) == ([1, 1], 2)
 
 
-def test_a_skipped_file_does_not_hide_an_episode_that_is_not_there(tmp_path):
+def test_a_skipped_file_does_not_hide_an_episode_that_is_not_there(tmp_path, caplog):
     write({"action": [1.0]}, tmp_path / "a.parquet")
     (tmp_path / "b.parquet").touch()
-    _, found = warnings_of(values, tmp_path, skip_bad=True, episodes=[0, 70])
-    assert "episodes 70 were not found" in found[0]
+    assert values(tmp_path, skip_bad=True, episodes=[0, 70]) == [1]
+    assert "episodes 70 are absent" in caplog.text
 
 
 def test_a_fault_of_the_machine_is_no_bad_file(tmp_path):
@@ -442,13 +406,14 @@ def test_a_fault_of_the_machine_is_no_bad_file(tmp_path):
     [[1, NAN], [1.0, None], [None, None], [[], []], ["a", "b"], [[1.0, 2]] * 2, None],
     ids=str,
 )
-def test_a_faulty_side_column_is_left_out(tmp_path, faulty, reward):
+def test_a_faulty_side_column_is_left_out(tmp_path, caplog, faulty, reward):
+    caplog.set_level("INFO", "stepform")
     tables = [{"action": [n, 9.0], "next.reward": [0.0, 1], "time": [0.0, 4]} for n in range(3)]
     tables[faulty] = {k: v for k, v in (tables[faulty] | {"next.reward": reward}).items() if v}
     data = lerobot(tmp_path, tables)
     for skip_bad in (False, True):
-        _, found = warnings_of(sf.write_stats, data, data, format="lerobot", skip_bad=skip_bad)
-        assert ["left out column 'next.reward'" in text for text in found].count(True) == 1
+        sf.write_stats(data, data, format="lerobot", skip_bad=skip_bad)
+        assert caplog.text.count("left out column 'next.reward'") == 1 + skip_bad
         stats = sf.load_stats(data)
         assert set(stats) == {"action", "time"}
         assert (stats["action"].count, stats["time"].count, stats["time"].mean) == (6, 6, 2)
@@ -457,7 +422,7 @@ def test_a_faulty_side_column_is_left_out(tmp_path, faulty, reward):
 def test_side_columns_are_of_the_frames_that_are_read(tmp_path):
     rows = [([1.0, 2], [2.0, 4]), ([NAN, 2], [NAN, 9]), ([1.0, 2], [NAN, 9])]
     data = lerobot(tmp_path, [{"action": action, "reward": reward} for action, reward in rows])
-    warnings_of(sf.write_stats, data, data, format="gr00t", skip_bad=True, episodes=[0])
+    sf.write_stats(data, data, format="gr00t", skip_bad=True, episodes=[0])
     assert sf.load_stats(data)["reward"].mean == 3
 
 
@@ -471,8 +436,7 @@ def test_a_pickle_has_side_columns(tmp_path, form):
         columns |= {"action": reward, "state": reward}
     records = [{name: rows[part] for name, rows in columns.items()} | {"won": 1} for part in parts]
     file = dump(tmp_path / "a.pkl", columns | {"won": 1} if form == "one dict" else records)
-    _, found = warnings_of(sf.write_stats, file, tmp_path / "out", format="lerobot")
-    assert [text.partition(":")[0] for text in found] == ["left out column 'odd'"]
+    sf.write_stats(file, tmp_path / "out", format="lerobot")
     stats = sf.load_stats(tmp_path / "out")
     assert set(stats) - {"state"} == {"action", "reward", "won"}
     assert (stats["reward"].mean, stats["reward"].count, stats["won"].count) == (2.5, 6, 6)
@@ -528,16 +492,6 @@ def test_a_git_lfs_pointer(tmp_path, name):
         sf.read_episodes(tmp_path)
 
 
-@pytest.mark.parametrize("column", ["episode_id", "episode", "traj_idx"])
-def test_episodes_under_another_name(tmp_path, column):
-    table = pa.table({"action": [1.0, 2], column: [0, 1]})
-    for source in (table, write(table, tmp_path / "a.parquet")):
-        with pytest.warns(UserWarning, match=f"if column '{column}' tells episodes apart"):
-            sf.read_episodes(source)
-    records = [{"action": np.ones((2, 1)), column: n} for n in range(2)]
-    assert sf.read_episodes(dump(tmp_path / "a.pkl", records)).num_episodes == 2
-
-
 def test_a_dict_as_the_source():
     for source in ({"action": [1.0]}, [{"action": [1.0]}]):
         with pytest.raises(TypeError, match=r"a dict is not a source.*Episodes"):
@@ -548,8 +502,7 @@ def test_a_dict_as_the_source():
 def test_ids_above_2_63(tmp_path, memory):
     ids = np.uint64([7, 7, 2**63 + 5, 2**63 + 5, 2**64 - 1])
     write({"action": range(5), "episode_index": ids}, tmp_path / "a.parquet", row_group_size=2)
-    stats, (warning,) = warnings_of(sf.compute_stats, tmp_path, memory=memory)
-    assert (stats["actions"].mean, "2^63" in warning) == (2, True)
+    assert sf.compute_stats(tmp_path, memory=memory)["actions"].mean == 2
     with pytest.raises(sf.DataError, match=r"above 2\^53"):
         sf.compute_stats(pa.table({"action": range(5), "episode_index": np.float64(ids)}))
 
@@ -565,15 +518,6 @@ def test_accented_names_in_an_ascii_locale(tmp_path):
 
 
 # The same kinds, in other forms
-
-
-def test_a_partition_above_the_episodes_may_split_them(tmp_path):
-    table = pa.table(
-        {"action": np.arange(4.0), "episode_index": [0, 0, 1, 1], "phase": list("abab")}
-    )
-    pq.write_to_dataset(table, tmp_path, partition_cols=["phase", "episode_index"])
-    with pytest.warns(UserWarning, match="are read as two episodes, though both are numbered 0"):
-        values(tmp_path)
 
 
 @held_or_streamed
@@ -604,5 +548,5 @@ def test_a_nan_that_is_not_read_makes_no_file_bad(tmp_path, options, kept):
 def test_missing_frames_are_noticed_under_a_limit_that_is_not_reached(tmp_path):
     lerobot(tmp_path, [{"action": [1.0, 2]}], total_frames=4)
     assert values(tmp_path, max_frames=1) == [1]
-    with pytest.warns(UserWarning, match="lists 4 frames, but the files hold 2"):
+    with pytest.raises(sf.DataError, match="lists 4 frames, but the files hold 2"):
         values(tmp_path, max_frames=100)

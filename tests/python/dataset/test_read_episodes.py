@@ -174,7 +174,7 @@ def test_missing_data(tmp_path):
         sf.read_episodes(tmp_path)
     root = write_lerobot(tmp_path, random_episodes())
     (root / "data/chunk-000/episode_000001.parquet").unlink()
-    with pytest.warns(UserWarning, match="lists 19 frames, but the files hold 18"):
+    with pytest.raises(sf.DataError, match="lists 19 frames, but the files hold 18"):
         sf.read_episodes(root)
     (root / "meta/info.json").write_text(json.dumps({"data_path": "other/{n}.parquet"}))
     with pytest.raises(sf.DataError, match=r"looking for other/\*\.parquet"):

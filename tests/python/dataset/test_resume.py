@@ -245,7 +245,7 @@ def stop_after_two_shards(source, scans, **options):
 
 
 def with_fewer_rows(plan):
-    plan["findings"][-1]["runs"][-1][-1] -= 100
+    plan["findings"]["files"][-1]["runs"][-1] -= 100
     return json.dumps(plan)
 
 
@@ -258,7 +258,7 @@ def with_fewer_rows(plan):
         lambda plan: "[]",
         lambda plan: json.dumps(plan | {"frames": 700}),
         lambda plan: json.dumps(plan | {"frames": -1, "findings": None}),
-        lambda plan: json.dumps(plan | {"findings": plan["findings"][:-1]}),
+        lambda plan: json.dumps(plan | {"findings": plan["findings"] | {"files": []}}),
         with_fewer_rows,
     ],
 )

@@ -4,7 +4,6 @@ import gc
 import resource
 import shutil
 import tempfile
-import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -71,7 +70,6 @@ def open_files(folder):
         {"prepare": lambda actions, state: (actions[::-1], state)},
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*Frames are missing")
 def test_spilled_shards_give_the_statistics_of_held_data(tmp_path, spans, order, reading):
     data = write(tmp_path, ORDERS[order], files=2)
     streamed = sf.compute_stats(data, **SMALL, **reading)
@@ -104,20 +102,17 @@ def test_row_groups_that_few_shards_share_are_not_spilled(tmp_path, spans):
 @pytest.mark.parametrize(
     ("rows", "options"),
     [
-        (ORDERS["shuffled"][:-1], {}),
         (np.r_[ROWS, ROWS[300:350]], {"drop": ["frame_index", "index"]}),
         (np.r_[ORDERS["shuffled"], 333], {}),
         (ORDERS["shuffled"], {"nan_at": 590}),
     ],
 )
-def test_doubts_and_errors_name_the_same_rows(tmp_path, spans, scratch, rows, options):
+def test_errors_name_the_same_rows(tmp_path, spans, scratch, rows, options):
     data = write(tmp_path, rows, files=2, **options)
     said = []
     for keywords in (OPTIONS, SMALL):
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            with pytest.raises((UserWarning, sf.DataError), match=r"parquet.*, row \d+") as caught:
-                sf.compute_stats(data, **keywords)
+        with pytest.raises(sf.DataError, match=r"parquet.*, row \d+") as caught:
+            sf.compute_stats(data, **keywords)
         said.append(str(caught.value))
     assert said[0] == said[1]
     assert count(spans, "spill") == 1
@@ -139,11 +134,12 @@ def test_the_file_is_closed_with_the_run(tmp_path, scratch):
         gc.enable()
 
 
-def test_without_room_on_disk_the_files_are_read_again(tmp_path, monkeypatch):
+def test_without_room_on_disk_the_files_are_read_again(tmp_path, monkeypatch, caplog):
     data, usage = write(tmp_path, ORDERS["shuffled"]), shutil.disk_usage(tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
-    with pytest.warns(UserWarning, match="has no room .* set TMPDIR"):
-        streamed = sf.compute_stats(data, **SMALL)
+    caplog.set_level("INFO", "stepform")
+    streamed = sf.compute_stats(data, **SMALL)
+    assert "set TMPDIR" in caplog.text
     assert_same_statistics(streamed, sf.compute_stats(data, **OPTIONS))
 
 
@@ -160,20 +156,19 @@ def test_a_failed_write_names_the_folder(tmp_path, scratch):
 
 @pytest.mark.parametrize("rows", [np.r_[ROWS[:-1], 0], ROWS[:-1]])
 def test_a_file_that_changes_after_the_survey_is_named(tmp_path, monkeypatch, rows):
-    loaders = Source.loaders
+    spilled = Source._spilled
 
     def late(*arguments):
         write(tmp_path, rows, drop=["frame_index"])
-        return loaders(*arguments)
+        return spilled(*arguments)
 
-    monkeypatch.setattr(Source, "loaders", late)
+    monkeypatch.setattr(Source, "_spilled", late)
     with pytest.raises(sf.DataError, match=r"0\.parquet: this file changed"):
         sf.compute_stats(write(tmp_path, ROWS, drop=["frame_index"]), **SMALL)
 
 
-def test_a_frame_that_two_batches_hold_makes_a_file_bad(tmp_path, monkeypatch):
-    monkeypatch.setattr("stepform._dataset.numbers._ROWS_AT_ONCE", 64)
-    write(tmp_path, np.r_[ORDERS["interleaved"], 333])
+def test_a_frame_that_two_batches_hold_makes_a_file_bad(tmp_path):
+    write(tmp_path, np.r_[ORDERS["interleaved"], 333], row_group_size=64)
     with pytest.raises(sf.DataError, match="row 600: column 'frame_index' repeats frame 33"):
         sf.compute_stats(tmp_path, skip_bad=True)
 

@@ -118,7 +118,7 @@ def test_groups_need_the_datasets_own(tmp_path, data):
     with pytest.raises(sf.DataError, match="no group 'action/hand'; it has action/arm"):
         recipe.chunker(other)
     write_modality(other, {"arm": (0, 3), "hand": (3, 4)})
-    with pytest.raises(sf.DataError, match="but the data has width 3"):
+    with pytest.raises(sf.DataError, match=r"has the actions .*arm\[\d:\d\].*, and the recipe has"):
         recipe.chunker(other)
 
 

@@ -12,9 +12,8 @@ from stepform._arguments import FUNCTIONS, ROLES, Prepare, Starts, spec_from
 from stepform._arrays import arrays
 from stepform._dataset.budget import Budget
 from stepform._dataset.division import Division, read_whole
-from stepform._dataset.doubts import Doubts
 from stepform._dataset.engines import Engine, engine_named
-from stepform._dataset.joints import check_widths, conformed_episodes, merged, was_prepared
+from stepform._dataset.joints import check_widths, conformed_episodes, was_prepared
 from stepform._dataset.keywords import ReadSpec, RunOptions, RunSpec
 from stepform._dataset.mixture import mixture_record, weighted
 from stepform._dataset.resume import ResumeFolder, recorded_survey
@@ -22,7 +21,7 @@ from stepform._dataset.shards import Member, Shards, joined
 from stepform._dataset.source import Source
 from stepform._dataset.sources import discover
 from stepform._episodes import Episodes
-from stepform._layout import Column, Layout
+from stepform._layout import Column, Layout, merged
 from stepform._messages import accepted_causes, arising_in, logger
 from stepform._options import Options
 from stepform._record import UNKNOWN_FUNCTION, MixtureRecord
@@ -88,11 +87,10 @@ class Dataset:
             self._asked,
             self.reading,
             self._engine,
-            summary=Summary(),
-            doubts=Doubts(),
             progress=self.progress,
             needs_state=self._needs_state,
             like=like,
+            like_name=like_name,
             recorded=functools.partial(
                 recorded_survey, self.running.resume, member, len(self.members)
             ),
@@ -238,8 +236,8 @@ class Dataset:
             assert member.files is not None
             with arising_in(member.name):
                 parts = []
-                for load in member.files.in_parts(frames, self._asked.reads_every_row):
-                    parts.append(load().episodes)
+                for load in member.files.in_parts(frames):
+                    parts.append(load())
                     if sum(part.num_frames for part in parts) >= frames:
                         break
                 found.append(joined(parts))
@@ -255,9 +253,6 @@ class Dataset:
             if name not in self._logged:
                 self._logged.add(name)
                 logger.warning("left out %s", reason)
-        for member in self.members:
-            if member.files:
-                member.files.doubts.warn()
 
     def side_columns(self) -> tuple[Column, ...]:
         """The other numeric columns that can be summarized: those that all sources have alike."""

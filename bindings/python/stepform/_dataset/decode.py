@@ -1,4 +1,4 @@
-"""Files as tables of frames: read, validated and adapted, on threads, ahead of their consumer."""
+"""Files as tables of frames: read and adapted, on threads, ahead of their consumer."""
 
 import functools
 import itertools
@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from typing import TypeGuard
 
 from stepform import _core, tracing
-from stepform._dataset.columns import Columns
-from stepform._dataset.sources import File
-from stepform._messages import add_note
+from stepform._dataset.adapt import Dropped, adapted, has_adapter
+from stepform._dataset.columns import ColumnChoice, Columns
+from stepform._dataset.sources import File, Stream
 from stepform._system.ahead import map_ahead
 from stepform.corpus import NEXT_EPISODE, Corpus, Reader, Request, Summary
 from stepform.corpus._contract import Marker, Part, Table
-from stepform.corpus._faults import Doubt
 from stepform.corpus._structs import column_names, with_fields
 
 # A larger file is split, so that threads share it and memory stays bounded.
@@ -30,28 +29,19 @@ Select = Callable[[list[str], str], list[str]]
 
 @dataclass
 class Piece:
-    """Consecutive rows of a file. `counts` and `doubts` are complete once `parts` is exhausted."""
+    """Consecutive rows of a file. `counts` is complete once `parts` is exhausted."""
 
     file: File
     size: int
     is_first: bool
     read: Callable[[Request], Iterable[Part]] | None = None
-    parts: Iterable[Part] = ()
+    parts: "Iterable[Part | Dropped]" = ()
     counts: Summary = field(default_factory=Summary)
-    doubts: Sequence[Doubt] = ()
     has_own_numbering: bool = False
 
-    def note(self, request: Request) -> None:
-        """Takes the reader's answers."""
-        self.doubts, self.has_own_numbering = request._doubts, request._has_own_numbering
 
-
-def has_rows(part: Part) -> TypeGuard[Table]:
-    return not isinstance(part, int | Marker) and part.num_rows > 0
-
-
-def has_adapter(corpus: Corpus) -> bool:
-    return type(corpus).adapt is not Corpus.adapt
+def has_rows(part: "Part | Dropped") -> TypeGuard[Table]:
+    return not isinstance(part, int | Marker | Dropped) and part.num_rows > 0
 
 
 def is_read_by_column(file: File) -> bool:
@@ -62,14 +52,14 @@ def is_read_by_column(file: File) -> bool:
 
 
 def selected(rows: Table, select: Select, name: str) -> Table:
-    """For rows that come with columns of their own choosing: checks them, and lifts out fields."""
+    """Rows that came with columns of their own choosing, checked and with fields lifted out."""
     return with_fields(rows, select(column_names(rows.schema), name))
 
 
 class Decoder:
     """Decodes the `columns`, or what `select` takes in their place.
 
-    Unless they are `settled`, they are only names to look for, and `select` is told of all others.
+    Unless they are `final`, they are only names to look for, and `select` is told of all others.
     """
 
     def __init__(
@@ -77,95 +67,89 @@ class Decoder:
         columns: Columns,
         episodes: Sequence[int] | None = None,
         select: Select | None = None,
-        settled: bool = True,
+        final: bool = True,
     ) -> None:
+        self._columns = columns
         self._select = select or columns.select
         self._episodes = None if episodes is None else sorted(episodes)
-        self._beside = columns.beside
-        self._named = (*columns.beside, *columns.names)
-        self._settled = settled
+        self._final = final
 
     def decode(self, files: Sequence[File], first: Piece | None = None) -> Iterator[Piece]:
         """`first` is the first piece of one of the files, if that is decoded already."""
 
-        def decoded(piece: Piece) -> Piece:
-            if first is None or not piece.is_first or piece.file.unit is not first.file.unit:
-                return self._decode(piece)
-            first.file = piece.file
-            return first
-
-        def decoded_together(pieces: list[Piece]) -> Iterator[Piece]:
-            if len(pieces) == 1:
-                return iter([decoded(pieces[0])])
-            done = self._decode_together(pieces)
-            # The rest wait for their turn, so that errors come in the order of the files.
-            return itertools.chain(pieces[:done], map(decoded, pieces[done:]))
+        def decoded(pieces: list[Piece]) -> list[Piece]:
+            if len(pieces) > 1:
+                return self._decode_together(pieces)
+            if (
+                first is None
+                or not pieces[0].is_first
+                or pieces[0].file.unit is not first.file.unit
+            ):
+                return [self._decode(pieces[0])]
+            first.file = pieces[0].file
+            return [first]
 
         batches = _batches(files, None if first is None else first.file)
         threads = min(_core.get_num_threads(), _MOST_THREADS)
         if threads == 1 or (len(files) == 1 and files[0].size <= _WHOLE_FILE_BYTES):
-            return itertools.chain.from_iterable(map(decoded_together, batches))
-        ahead = map_ahead(decoded_together, batches, threads, ahead=threads + 1)
-        return itertools.chain.from_iterable(ahead)
+            return itertools.chain.from_iterable(map(decoded, batches))
+        return itertools.chain.from_iterable(map_ahead(decoded, batches, threads, threads + 1))
 
     def in_turn(self, file: File) -> Iterator[Piece]:
         """Decodes nothing ahead, for a caller who may stop early."""
         return map(self._decode, _split(file))
 
-    def _request(self, piece: Piece, select: Select, episodes: Sequence[int] | None) -> Request:
-        name = piece.file.unit.name
-        required = piece.file.corpus.required
-        request = Request(name, lambda names: select(names, name), required, episodes)
-        request._named, request._beside = self._named, self._beside
-        request._is_settled = self._settled
+    def _request(self, file: File, select: Select, episodes: Sequence[int] | None) -> Request:
+        name, columns = file.unit.name, self._columns
+        request = Request(name, lambda names: select(names, name), file.corpus.required, episodes)
+        request.accepted, request._is_settled = columns.accept, self._final
+        request._named = (*columns.beside, *columns.all_names)
+        request._beside = columns.beside
         return request
 
-    def _decode_together(self, pieces: Sequence[Piece]) -> int:
-        """Decodes the first of these small files, as far as they are ordinary. Gives how many."""
-        file, done = pieces[0].file, 0
-        requests = [self._request(piece, self._select, self._episodes) for piece in pieces]
+    def _decode_together(self, pieces: list[Piece]) -> list[Piece]:
+        file = pieces[0].file
+        requests = [self._request(piece.file, self._select, self._episodes) for piece in pieces]
         paths = [os.fspath(piece.file.unit.path or "") for piece in pieces]
         found = file.corpus.reader_for(file.unit)._read_together(paths, requests)
         for piece, request in zip(pieces, requests, strict=True):
             with tracing.span("stepform.decode", unit=piece.file.id, bytes=piece.size):
-                try:
-                    piece.parts = next(found)
-                except Exception:  # `_decode` meets it again, and names the file.
-                    break
-            piece.note(request)
-            done += 1
-        return done
+                piece.parts = map(self._renamed, next(found))
+            piece.has_own_numbering = request._has_own_numbering
+        return pieces
 
     def _decode(self, piece: Piece) -> Piece:
         file, corpus, name = piece.file, piece.file.corpus, piece.file.unit.name
         reshapes = bool(corpus.required) or has_adapter(corpus)
         by_column = is_read_by_column(file)
-        columns = self._select if by_column else functools.partial(self._stored_columns, corpus)
+        select = self._select if by_column else functools.partial(self._stored_columns, corpus)
         # Rows that a reader passes over would be missing from an adapter's count of them.
-        episodes = None if reshapes else self._episodes
-        request = self._request(piece, columns, episodes)
+        request = self._request(file, select, None if reshapes else self._episodes)
         request._is_settled &= by_column
         if has_adapter(corpus):
             request._named, request._beside = tuple(corpus.columns or ()), ()
             request._is_adapted = True
         with tracing.span("stepform.decode", unit=file.id, bytes=piece.size):
             if piece.read is None:
-                path = file.local_path()
-                piece.parts = corpus.reader_for(file.unit).read(path, request)
+                parts = corpus.reader_for(file.unit).read(file.local_path(), request)
             else:
-                piece.parts = piece.read(request)
-        piece.note(request)
-        if reshapes:
-            piece.parts = _reshaped(piece.parts, file, request, piece.counts)
+                parts = piece.read(request)
+        piece.has_own_numbering = request._has_own_numbering
+        piece.parts = adapted(parts, file, request, piece.counts) if reshapes else parts
         if not by_column:
             piece.parts = (
                 selected(p, self._select, name) if has_rows(p) else p for p in piece.parts
             )
+        piece.parts = map(self._renamed, piece.parts)
         return piece
+
+    def _renamed(self, part: "Part | Dropped") -> "Part | Dropped":
+        return self._columns.renamed(part) if has_rows(part) else part
 
     def _stored_columns(self, corpus: Corpus, available: list[str], name: str) -> list[str]:
         if not has_adapter(corpus):
-            columns = [*(c for c in self._beside if c in available), *self._select(available, name)]
+            beside = (column for column in self._columns.beside if column in available)
+            columns = [*beside, *self._select(available, name)]
         elif corpus.columns is None:
             columns = available
         else:
@@ -197,40 +181,62 @@ def _split(file: File) -> Iterator[Piece]:
         return
     reads = file.corpus.reader_for(file.unit).split(file.local_path(), file.unit.name)
     for i, read in enumerate(reads):
-        yield Piece(
-            file, file.size * (i + 1) // len(reads) - file.size * i // len(reads), i == 0, read
-        )
+        size = file.size * (i + 1) // len(reads) - file.size * i // len(reads)
+        yield Piece(file, size, i == 0, read)
 
 
-def _reshaped(
-    parts: Iterable[Part], file: File, request: Request, counts: Summary
-) -> Iterator[Part]:
+@dataclass
+class FirstRows:
+    """What the first rows of some data show: the columns to read, and their shapes."""
+
+    columns: Columns
+    available: tuple[str, ...] = ()
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # A scalar's is (1,).
+    is_finer_than_float32: bool = False
+    is_numbered: bool = False  # Whether anything but the ends of files tells episodes apart.
+    piece: Piece | None = None  # The one that was decoded for them, which can still be read whole.
+
+
+def first_rows(data: File | Stream, choice: ColumnChoice | Columns) -> FirstRows | None:
+    """None if there are no rows."""
+    first = FirstRows(choice.sought if isinstance(choice, ColumnChoice) else choice)
+
+    def select(available: list[str], name: str) -> list[str]:
+        if not first.available:
+            first.available = tuple(map(str, available))
+            if isinstance(choice, ColumnChoice):
+                first.columns = choice.among(available, name)
+            first.is_numbered = bool(first.columns.select_episodes(available, name))
+        return first.columns.select(available, name)
+
+    if isinstance(data, Stream):
+        batch = data.peek()
+        return None if batch is None else _measured(first, selected(batch, select, data.name))
+    for piece in Decoder(first.columns, select=select, final=False).in_turn(data):
+        parts, seen = iter(piece.parts), []
+        for part in parts:
+            seen.append(part)
+            if has_rows(part):
+                seen += itertools.islice(parts, 1)
+                first.piece, piece.parts = piece, itertools.chain(seen, parts)
+                first.is_numbered |= any(other is NEXT_EPISODE for other in seen)
+                return _measured(first, part)
+    return None
+
+
+def _measured(first: FirstRows, rows: Table) -> FirstRows:
     import pyarrow as pa
 
-    for part in parts:
-        if part is NEXT_EPISODE:
-            yield part
-            continue
-        rows = pa.table(part)
-        valid = _valid(rows, file.corpus.required)
-        counts.malformed += len(rows) - len(valid)
-        if len(valid) == 0:
-            continue
-        try:
-            frames = file.corpus.adapt(valid, file.unit)
-        except Exception as error:
-            add_note(error, f"while adapting {file.unit.name}")
-            raise
-        frames = valid[:0] if frames is None else pa.table(frames)
-        counts.declined += max(len(valid) - len(frames), 0)
-        yield frames
-    counts.malformed += request.malformed
-
-
-def _valid(rows: Table, required: Sequence[str]) -> Table:
-    for name in required:
-        if name not in rows.column_names:
-            return rows[:0]
-        if rows[name].null_count:
-            rows = rows.filter(rows[name].is_valid())
-    return rows
+    rows = first.columns.renamed(rows)
+    for name in first.columns.names:
+        kind, shape = rows[name].type, []
+        value = next((row for row in rows[name] if row.is_valid), None)
+        value = value.value if isinstance(value, pa.ExtensionScalar) else value
+        while isinstance(value, pa.ListScalar) and value.is_valid:
+            shape.append(len(value))
+            value = value[0] if len(value) else None
+        first.shapes[name] = tuple(shape) or (1,)
+        while hasattr(kind, "storage_type") or hasattr(kind, "value_type"):
+            kind = kind.storage_type if hasattr(kind, "storage_type") else kind.value_type
+        first.is_finer_than_float32 |= kind not in (pa.float32(), pa.float16(), pa.bool_())
+    return first

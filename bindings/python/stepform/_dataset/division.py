@@ -10,10 +10,10 @@ from stepform._dataset import resume
 from stepform._dataset.budget import Budget, available_memory
 from stepform._dataset.engines import Engine, auto_device
 from stepform._dataset.keywords import RunSpec
-from stepform._dataset.loader import OverBudgetError
+from stepform._dataset.reading import OverBudgetError
 from stepform._dataset.resume import ResumeFolder
-from stepform._dataset.shards import Load, Member, Shard, Shards, slices_of
-from stepform._dataset.source import Source
+from stepform._dataset.shards import Member, Shard, Shards, slices_of
+from stepform._dataset.source import Load, Source
 from stepform._episodes import Episodes
 from stepform._messages import arising_in, logger, option, setting
 from stepform._options import Options
@@ -45,7 +45,6 @@ class Division:
         self.members = list(members)
         self._running, self._engine = running, engine
         self._device = engine.device(running.device)
-        self._finite = options.reads_every_row  # Refused here, a NaN's file can still be named.
         may_hold = engine.is_local
         for place in sorted(range(len(members)), key=lambda place: _stored_size(members[place])):
             with arising_in(members[place].name):
@@ -69,10 +68,10 @@ class Division:
         recorded = resume.recorded_survey(self._running.resume, member, place, files)
         held = None
         if files.sources.streams:  # They cannot be read twice, so they have to fit.
-            held = read_whole(files, device, self._finite)
+            held = read_whole(files, device, finite=True)
         elif may_hold and recorded is None and (room := self._frames_within(files, device)):
             with suppress(OverBudgetError):
-                held = files.read(device, self._finite, room)
+                held = files.read(device, finite=True, most_frames=room)
         if held is None:
             files.surveyed(recorded and recorded[0])
         else:
@@ -83,7 +82,7 @@ class Division:
         """Reordering rows takes a second copy, and `prepare` a third."""
         copies = 3 if files.reading.prepare else 2
         lands_on_host = streams or bool(files.reading.functions)
-        return self._left.frames(_values(files), copies, device, lands_on_host)
+        return self._left.frames(files.frame_values, copies, device, lands_on_host)
 
     def shards(self, folder: ResumeFolder | None) -> Shards:
         """A resumed run keeps the size of its shards, whatever the memory and workers are now."""
@@ -123,7 +122,7 @@ class Division:
     def _divided(self, place: int, most_frames: int) -> list[tuple[int, Load]]:
         member = self.members[place]
         if member.streamed is not None:
-            return member.streamed.divide(most_frames, self._finite)
+            return member.streamed.divide(most_frames)
         assert member.held is not None
         if (held := member.held).num_frames <= most_frames:  # It is uploaded once, for all passes.
             held = held._on(self._device)
@@ -135,7 +134,7 @@ def read_whole(files: Source, device: int, finite: bool) -> Episodes:
     """All of a source. One that the host's memory cannot hold is refused, with what it needs."""
     if device != HOST and not files.reading.functions:
         return files.read(device, finite)
-    frame_bytes = 4 * _values(files) * (2 if files.reading.prepare else 1) + _INDEX_BYTES
+    frame_bytes = 4 * files.frame_values * (2 if files.reading.prepare else 1) + _INDEX_BYTES
     available, streams = available_memory(), files.sources.streams
     most = available // frame_bytes
     limit = f"{_size(available)} is free"
@@ -163,10 +162,6 @@ def read_whole(files: Source, device: int, finite: bool) -> Episodes:
 
 def _size(count: int) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 10**9 else f"{count / 1e6:,.1f} MB"
-
-
-def _values(files: Source) -> int:
-    return files.layout.width("actions") + files.layout.width("state")
 
 
 def _stored_size(member: Member) -> int:

@@ -1,7 +1,6 @@
 """Makes the sources of a dataset agree on their joints."""
 
 import copy
-import dataclasses
 
 import numpy as np
 
@@ -9,36 +8,9 @@ from stepform._arguments import ROLES
 from stepform._arrays.arrays import as_kind_of, to_numpy
 from stepform._core import DataError
 from stepform._episodes import Episodes
-from stepform._layout import Layout, conformed, is_one_rate
+from stepform._layout import Layout, conformed
 from stepform._messages import option, refuse
 from stepform._options import Options
-
-
-def merged(first: Layout, other: Layout) -> Layout:
-    """The first layout, with the joint names, groups and rates that only the other declares."""
-    columns: dict[str, str] = {}  # The first's name for each of the other's columns.
-    for role in ROLES:
-        own, theirs = first.columns(role), other.columns(role)
-        if [column.width for column in own] == [column.width for column in theirs]:
-            columns |= {their.name: column.name for column, their in zip(own, theirs, strict=True)}
-        names = [*filter(None, other.declared_names(role))]
-        if len(names) == first.width(role) and not any(first.declared_names(role)):
-            named = [
-                dataclasses.replace(column, dimension_names=tuple(names[span.start : span.stop]))
-                for column, span in first.column_spans(role)
-            ]
-            first = first.with_columns(role, named)
-    groups = [
-        dataclasses.replace(group, column=columns[group.column])
-        for group in other.groups
-        if group.column in columns
-    ]
-    if groups and not first.groups:
-        first = dataclasses.replace(first, groups=tuple(groups), groups_problem="")
-    rates = sorted({*first.rates, *other.rates})
-    if is_one_rate(rates):
-        return dataclasses.replace(first, fps=first.fps or other.fps)
-    return dataclasses.replace(first, fps=None, pooled_fps=tuple(rates))
 
 
 def was_prepared(episodes: Episodes) -> bool:

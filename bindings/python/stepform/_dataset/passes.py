@@ -14,7 +14,8 @@ from stepform._dataset.budget import LEAST_WORKSPACE
 from stepform._dataset.dataset import Dataset
 from stepform._dataset.progress import progress_bar
 from stepform._dataset.resume import Checkpoint, ResumeFolder
-from stepform._dataset.shards import Change, Load, Shard, Shards, changed_data, joined, slices_of
+from stepform._dataset.shards import Change, Shard, Shards, changed_data, joined, slices_of
+from stepform._dataset.source import Load
 from stepform._episodes import Episodes
 from stepform._messages import arising_in
 from stepform._options import CHUNK_OPTIONS, Options
@@ -167,7 +168,7 @@ class Passes:
         loaded = []
         for loads, all_frames in samples:
             try:
-                parts = [load().episodes._on(HOST) for load in loads]
+                parts = [load()._on(HOST) for load in loads]
                 parts = parts if change is None else [*map(change, parts)]
             except DataError:
                 return

@@ -1,92 +1,227 @@
-"""Some columns of some episodes of some files, as a value that any worker can load."""
+"""Hands decoded tables to the native reader, which makes episodes of them."""
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stepform import tracing
+import numpy as np
+
+from stepform import _core, tracing
 from stepform._arguments import Prepare, Starts
+from stepform._arrays import arrays, gpu_memory
 from stepform._arrays.arrays import HOST
+from stepform._dataset.adapt import Dropped
 from stepform._dataset.columns import Columns
-from stepform._dataset.decode import Decoder, Piece, is_read_by_column
-from stepform._dataset.doubts import Doubt
-from stepform._dataset.loader import Loader, OverBudgetError
-from stepform._dataset.prepare import prepared
+from stepform._dataset.decode import Decoder, Piece, is_read_by_column, selected
+from stepform._dataset.prepare import find_starts, prepared
 from stepform._dataset.sources import File, Stream
-from stepform._dataset.starts import find_starts
 from stepform._episodes import Episodes
-from stepform.corpus import Summary
+from stepform._layout import Orders
+from stepform._messages import option
+from stepform.corpus import NEXT_EPISODE, Summary
+from stepform.corpus._contract import Marker, Table
 
 # Beside decoding a file of this size, a look at its footer costs nothing.
 _WORTH_ASKING_BYTES = 8 << 20
+# Ctrl-C is noticed between native calls, so a stream's batch is taken this many rows at a time.
+_STREAM_ROWS = 1 << 20
 
 
-@dataclass(frozen=True)
-class Loaded:
-    episodes: Episodes
-    doubts: Sequence[Doubt] = ()
-    summary: Summary = field(default_factory=Summary)  # Of the frames before `prepare`.
-    records: Counter[str] = field(default_factory=Counter)  # By corpus id.
+class OverBudgetError(Exception):
+    """More frames have been read than fit."""
 
 
 @dataclass(frozen=True)
 class Reading:
-    files: Sequence[File]
+    """Some columns of some episodes of some files, as a value that any worker can load."""
+
     columns: Columns
-    episodes: Sequence[int] | None = None
+    orders: Mapping[str, Orders] = field(default_factory=dict)  # By corpus id, and "" for streams.
     prepare: Prepare | None = None
-    finite: bool = False  # Whether to refuse NaN and infinity here, where their file is known.
+    starts: Starts | None = None
+    keeps_rounding: bool = False  # Whether `prepare` may get values that float32 cannot hold.
+    hold_window: int = 1
+    finite: bool = True  # Whether a NaN or an infinity that would reach a chunk is refused.
+    files: Sequence[File] = ()
+    episodes: Iterable[int] | None = None
+    frames: int | None = None  # Of those episodes, if a survey has counted them.
     streams: Sequence[Stream] = ()
     max_frames: int | None = None  # Where the streams are cut. A survey has cut the files.
-    frames: int | None = None  # Of the episodes, if a survey has counted them.
-    starts: Starts | None = None
 
-    def load(
-        self,
-        device: int = HOST,
-        advance: Callable[[int], object] = lambda _: None,
-        most_frames: int | None = None,
-        first: Piece | None = None,
-    ) -> Loaded:
-        """Raises OverBudgetError past `most_frames`. `first` is a piece that is decoded already."""
-        landing = HOST if self.prepare or self.starts else device
-        loader = Loader(self.columns, self.episodes, landing, self.finite, most_frames)
-        if landing != HOST and most_frames is None and self.episodes is None:
-            # A GPU's memory cannot grow in place, so the footers are asked first.
-            loader.reserve(sum(map(_known_rows, self.files)))
-        if most_frames is not None and self.episodes is None:
-            large = (file for file in self.files if file.size > _WORTH_ASKING_BYTES)
-            if any(rows > most_frames for rows in itertools.accumulate(map(_known_rows, large))):
-                raise OverBudgetError
-        self.feed(loader, advance, first)
-        return self.finished(loader, device)
+    def load(self) -> Episodes:
+        return Loader(self).fill().finish()
 
-    def feed(
-        self, loader: Loader, advance: Callable[[int], object], first: Piece | None = None
+    @property
+    def chunks_get_every_value(self) -> bool:
+        """If not, a NaN may be one that `prepare` removes, or that hold-last skips."""
+        return self.prepare is None and self.hold_window <= 1
+
+
+class Loader:
+    """Does a reading, for a device. It raises OverBudgetError past `most_frames`."""
+
+    def __init__(
+        self, reading: Reading, device: int = HOST, most_frames: int | None = None
     ) -> None:
-        decoder = Decoder(self.columns, self.episodes)
-        loader.add_files(decoder.decode(self.files, first), advance, self.frames)
-        for stream in self.streams:
-            loader.add_stream(stream, self.max_frames)
+        self.summary = Summary()  # Of the frames before `prepare`.
+        self.records: Counter[str] = Counter()  # By corpus id: those it has, kept or not.
+        self._reading, self._device, self._most_frames = reading, device, most_frames
+        self._episodes = None if reading.episodes is None else [*map(int, reading.episodes)]
+        self._checks_later = reading.finite and not reading.chunks_get_every_value
+        self._landing = HOST if reading.prepare or reading.starts or self._checks_later else device
+        self._origins: dict[int, int | None] = {}  # By dataset.
+        self.reader = _core.EpisodeReader(
+            reading.columns.actions,
+            reading.columns.state,
+            self._episodes,
+            self._landing,
+            reading.finite and not self._checks_later,
+            gpu_memory.allocator(self._landing),
+            reading.columns.accept,
+            reading.keeps_rounding,
+        )
 
-    def finished(self, loader: Loader, device: int, shard: int | None = None) -> Loaded:
-        episodes, doubts = loader.finish(shard)
-        episodes._index_is_lost |= episodes._index is None and self.episodes is not None
-        if self.prepare:
+    def fill(
+        self, advance: Callable[[int], object] = lambda _: None, first: Piece | None = None
+    ) -> "Loader":
+        """Takes in all the rows. `first` is a piece that is decoded already."""
+        files, most = self._reading.files, self._most_frames
+        if self._episodes is None and most is not None:
+            large = (file for file in files if file.size > _WORTH_ASKING_BYTES)
+            if any(rows > most for rows in itertools.accumulate(map(_least_rows, large))):
+                raise OverBudgetError
+        elif self._episodes is None and self._landing != HOST:
+            # A GPU's memory cannot grow in place.
+            self.reader.reserve(sum(map(_least_rows, files)))
+        decoder = Decoder(self._reading.columns, self._episodes)
+        self._add_files(decoder.decode(files, first), advance)
+        for stream in self._reading.streams:
+            self._add_stream(stream)
+        self.summary.frames = self.reader.frames
+        return self
+
+    def _add_files(self, pieces: Iterable[Piece], advance: Callable[[int], object]) -> None:
+        """If the frames that are wanted are known, a row group is decoded only to the last."""
+        row = record = 0
+        for piece in pieces:
+            file = piece.file.placed(piece.has_own_numbering)
+            if piece.is_first:
+                row = record = 0
+                self._begin(file)
+            first_row = row
+            with tracing.span("stepform.read", unit=file.id, bytes=piece.size):
+                for part in piece.parts if row != file.rows else ():
+                    if part is NEXT_EPISODE:
+                        record += 1
+                        self.reader.begin_record(f"{file.unit.name}, record {record}")
+                    elif isinstance(part, Marker):
+                        self.reader.drop(np.ones(1, np.int64))
+                    elif isinstance(part, Dropped):
+                        self.reader.drop(part.counts)
+                    else:
+                        row += self._take(part, None if file.rows is None else file.rows - row)
+                    if self.reader.frames == self._reading.frames and is_read_by_column(file):
+                        self.reader.skip((file.rows or row) - row)
+                        return
+            counts = piece.counts
+            self.summary.malformed += counts.malformed
+            self.summary.declined += counts.declined
+            self.records[file.corpus.id] += row - first_row + counts.malformed + counts.declined
+            advance(piece.size)
+
+    def _begin(self, file: File) -> None:
+        orders = self._reading.orders.get(file.corpus.id, {})
+        self.summary.units += 1
+        self._origins[file.dataset] = file.origin
+        self.reader.begin_source(
+            file.unit.name,
+            file.dataset,
+            file.first_episode if file.number is None else file.number,
+            file.number is not None,
+            file.partition,
+            file.left_out,
+            orders.get("actions", ()),
+            orders.get("state", ()),
+        )
+
+    def _add_stream(self, stream: Stream) -> None:
+        orders, most = self._reading.orders.get("", {}), self._reading.max_frames
+        columns = self._reading.columns
+        self._origins.setdefault(0, stream.origin)
+        self.reader.begin_source(
+            stream.name, action_order=orders.get("actions", ()), state_order=orders.get("state", ())
+        )
+        for batch in stream:
+            batch = columns.renamed(selected(batch, columns.select, stream.name))
+            while batch.num_rows > 0 and self.reader.frames != most:
+                wanted = _STREAM_ROWS if most is None else most - self.reader.frames
+                batch = batch.slice(self._take(batch, min(wanted, _STREAM_ROWS)))
+            if self.reader.frames == most:
+                break
+
+    def _take(self, part: "Table | int", most: int | None) -> int:
+        """Appends a table, or passes over a number of rows. Gives how many, at most `most`."""
+        rows = part if isinstance(part, int) else part.num_rows
+        taken = rows if most is None else min(rows, most)
+        if isinstance(part, int):
+            self.reader.skip(taken)
+        else:
+            self.reader.append(part if taken == rows else part.slice(0, taken))
+        if self._most_frames is not None and self.reader.frames > self._most_frames:
+            raise OverBudgetError
+        return taken
+
+    def finish(self, shard: int | None = None) -> Episodes:
+        """All the episodes, or those of a shard that was spilled."""
+        reading, place = self._reading, arrays.device_name(self._landing)
+        with tracing.span(
+            "stepform.order", frames=self.reader.frames, dtype="float32", device=place
+        ):
+            actions, state, offsets, numbers, index, datasets = self.reader.finish(shard)
+        episodes = Episodes(actions, state, offsets, index=index, episode_index=numbers)
+        if None not in self._origins.values():
+            origins = [self._origins.get(d, 0) for d in range(max(self._origins) + 1)]
+            episodes.dataset_index = np.array(origins, np.int64)[datasets]
+        is_selection = index is None and reading.episodes is not None
+        episodes._index_is_lost = is_selection or self.reader.has_broken_index
+        if reading.prepare:
             with tracing.span("stepform.prepare", episodes=episodes.num_episodes):
-                episodes = prepared(episodes, self.prepare)
-        if self.starts:
+                accept = reading.columns.accept
+                episodes = prepared(episodes, reading.prepare, accept, reading.keeps_rounding)
+        if self._checks_later:
+            check_finite(episodes, reading.hold_window, is_prepared=reading.prepare is not None)
+        if reading.starts:
             with tracing.span("stepform.starts", episodes=episodes.num_episodes):
-                episodes.starts = find_starts(episodes, self.starts)
-        if self.prepare or self.starts:
-            episodes = episodes._on(device)
-        return Loaded(episodes, doubts, loader.summary, loader.records)
+                episodes.starts = find_starts(episodes, reading.starts)
+        return episodes if self._landing == self._device else episodes._on(self._device)
 
 
-def _known_rows(file: File) -> int:
-    """Too few is safe."""
+def _least_rows(file: File) -> int:
+    """A lower bound on the rows that are read of a file, which takes no reading of them."""
+    if file.left_out:
+        return 0
     if file.rows is not None or file.stamp is None or not is_read_by_column(file):
         return file.rows or 0
     return file.corpus.reader_for(file.unit)._known_rows(Path(file.unit.path or ""), file.unit.name)
+
+
+def check_finite(episodes: Episodes, hold_window: int, is_prepared: bool = False) -> None:
+    """Refuses a NaN or an infinity that would reach a chunk, in episodes on the host."""
+    bounds = episodes._host_offsets
+    for role, values in (("actions", episodes.actions), ("state", episodes.state)):
+        if values is None or (is_finite := np.isfinite(values)).all():
+            continue
+        rows = np.flatnonzero(~is_finite.all(axis=1))
+        places = np.searchsorted(bounds, rows, "right") - 1
+        frames = rows - bounds[places]
+        step = max(hold_window, 1) if role == "actions" else 1
+        for i in np.flatnonzero(frames % step == 0)[:1]:
+            dimension = is_finite[rows[i]].argmin()
+            kind = "NaN" if np.isnan(values[rows[i], dimension]) else "infinite"
+            raise _core.DataError(
+                f"episode {episodes.episode_index[places[i]]}, frame {frames[i]}: dimension "
+                f"{dimension} of the {role} is {kind}{' after prepare' * is_prepared}: leave such "
+                f"episodes out with {option('skip_bad')}, or mend them in {option('prepare')}"
+            )

@@ -17,8 +17,6 @@ from zlib_ng.zlib_ng import crc32
 from stepform import _core, tracing
 from stepform._arguments import ROLES, Location, Prepare, Starts
 from stepform._core import DataError
-from stepform._dataset.contents import Contents
-from stepform._dataset.groups import Picking
 from stepform._dataset.shards import Member, Shards, changed_data
 from stepform._dataset.source import Source
 from stepform._messages import logger
@@ -127,7 +125,7 @@ class ResumeFolder:
     def save_plan(self, member: Member, place: int, frames: int) -> None:
         plan: dict[str, object] = {"frames": frames, "findings": None}
         if (files := member.streamed) is not None:
-            plan["findings"] = [*map(vars, files.surveyed().contents)]
+            plan["findings"] = files.surveyed().to_plain()
             plan["columns"] = vars(files.layout.names)
             plan["checksum"] = _survey_checksum(plan, files)
         self._save(_plan_name(member, place), plan)
@@ -217,7 +215,7 @@ class ResumeFolder:
 
 def recorded_survey(
     folder: Location | None, member: Member, place: int, files: Source
-) -> tuple[list[Contents], ColumnSpec | None] | None:
+) -> tuple[Json, ColumnSpec] | None:
     """The files' contents and columns, if any part of the folder has a whole survey of them."""
     if folder is None or member.is_users_corpus:
         return None
@@ -226,7 +224,7 @@ def recorded_survey(
     for file in on_disk(folder).glob(f"**/{_plan_name(member, place)}"):
         plan = _read_plan(file)
         if plan.get("checksum") == _survey_checksum(plan, files):
-            return [Contents(**found) for found in plan["findings"]], ColumnSpec(**plan["columns"])
+            return plan["findings"], ColumnSpec(**plan["columns"])
     return None
 
 
@@ -263,7 +261,7 @@ def _conditions(files: Source) -> object:
     return (
         _core.__version__,
         files.job.accept,
-        [files.named_layout.declared_names(role) for role in ROLES],
+        [files.layout.declared_names(role) for role in ROLES],
         [corpus.metadata(name) for corpus in files.sources.corpora for name in described],
     )
 
@@ -299,8 +297,6 @@ def _units(files: Source) -> dict[str, object]:
 
 def _source_code_of(given: Prepare | Starts) -> str:
     """A function's name, and a hash of its source code where there is one."""
-    if isinstance(given, Picking):
-        return f"{given.actions} {given.state} {given.then and _source_code_of(given.then)}"
     function = inspect.unwrap(getattr(given, "func", given))
     name = getattr(function, "__qualname__", type(function).__qualname__)
     with suppress(OSError, TypeError):

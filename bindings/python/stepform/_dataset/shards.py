@@ -11,10 +11,8 @@ from zlib_ng.zlib_ng import crc32
 from stepform import tracing
 from stepform._arrays.arrays import HOST, to_numpy
 from stepform._core import DataError
-from stepform._dataset.doubts import Doubts
 from stepform._dataset.engines import Engine, Result
-from stepform._dataset.reading import Loaded
-from stepform._dataset.source import Source
+from stepform._dataset.source import Load, Source
 from stepform._dataset.sources import check_unchanged
 from stepform._episodes import Episodes
 from stepform._layout import Layout
@@ -22,7 +20,6 @@ from stepform._messages import arising_in, option
 from stepform.corpus import Summary
 
 Change = Callable[[Episodes], Episodes]
-Load = Callable[[], Loaded]
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ class Member:
     @property
     def layout(self) -> Layout | None:
         if self.files is not None:
-            return self.files.named_layout
+            return self.files.layout
         return None if self.held is None else self.held._layout
 
     @property
@@ -158,10 +155,7 @@ def _run(
         tracing.span("stepform.shard", number=shard.number, frames=shard.frames),
         arising_in(shard.source_name),
     ):
-        loaded, doubts = shard.load(), Doubts()
-        doubts.add(loaded.doubts)
-        doubts.warn()
-        episodes = loaded.episodes
+        episodes = shard.load()
         frames, digest = episodes.num_frames, _digest(episodes) if digests else 0
         episodes = episodes if change is None else change(episodes._on(HOST))
         return task(shard, episodes._on(device)), frames, digest
@@ -189,7 +183,7 @@ def slices_of(episodes: Episodes, most_frames: int) -> list[tuple[int, Load]]:
     return slices
 
 
-def _slice(episodes: Episodes, first: int, stop: int) -> Loaded:
+def _slice(episodes: Episodes, first: int, stop: int) -> Episodes:
     if (first, stop) != (0, episodes.num_episodes):
         bounds = episodes._host_offsets
         rows = slice(bounds[first], bounds[stop])
@@ -200,7 +194,7 @@ def _slice(episodes: Episodes, first: int, stop: int) -> Loaded:
             episode_index=episodes.episode_index[first:stop],
             starts=None if episodes.starts is None else episodes.starts[rows],
         )
-    return Loaded(episodes)
+    return episodes
 
 
 def joined(parts: Sequence[Episodes]) -> Episodes:

@@ -1,17 +1,17 @@
-"""The columns that nobody asked for, which LeRobot's and GR00T's statistics cover if they can."""
+"""The numeric columns beside the actions and the state, which some statistics files cover."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from stepform import _core
+from stepform._dataset.adapt import has_adapter
 from stepform._dataset.columns import Columns
-from stepform._dataset.contents import check_rows
-from stepform._dataset.decode import Decoder, has_adapter, has_rows, is_read_by_column
-from stepform._dataset.first_rows import row_shape
+from stepform._dataset.decode import Decoder, first_rows, has_rows, is_read_by_column
 from stepform._dataset.sources import File
-from stepform.corpus import NEXT_EPISODE, Reader
+from stepform._dataset.survey import Contents
+from stepform.corpus import Reader
 from stepform.corpus._faults import is_bad_file
 from stepform.corpus._structs import numeric_columns
 
@@ -27,7 +27,7 @@ class SideCheck:
     """Reads a file's numeric columns, other than the `excluded`, as their statistics would."""
 
     main: Columns
-    episodes: Sequence[int] | None
+    episodes: Collection[int] | None
     excluded: Collection[str]
 
     def __call__(self, file: File) -> Verdicts | None:
@@ -60,26 +60,22 @@ class SideCheck:
         return self._verdicts(file, names[:half]) | self._verdicts(file, names[half:])
 
     def _shapes(self, file: File, names: list[str]) -> Verdicts:
-        columns, name = Columns(tuple(names), beside=self.main.names), file.unit.name
-        options = columns.native(self.episodes, finite=True)
-        shapes: Verdicts = dict.fromkeys(names)
-        row, episode = 0, file.number or 0
-        decoder = Decoder(columns)
-        for part in (part for piece in decoder.in_turn(file) for part in piece.parts):
-            episode += part is NEXT_EPISODE
-            if not has_rows(part) or row == file.rows:
-                continue
-            rows = part if file.rows is None else part.slice(0, file.rows - row)
-            found = {column: row_shape(rows, column) for column in names}
-            for column, shape in found.items():
-                if math.prod(shape) > _MOST_WIDTH:
-                    raise _core.DataError(f"its shape, {shape}, is too wide to summarize")
-                if shapes[column] not in (None, shape):
-                    raise _core.DataError(f"{name}, row {row}: the rows change in width")
-            if check_rows(rows, options, name, row, episode):
-                shapes |= found
-            row += rows.num_rows
-        return shapes
+        columns = Columns(tuple(names), accept=self.main.accept, beside=self.main.all_names)
+        if (first := first_rows(file, columns)) is None:
+            return dict.fromkeys(names)
+        for shape in first.shapes.values():
+            if math.prod(shape) > _MOST_WIDTH:
+                raise _core.DataError(f"its shape, {shape}, is too wide to summarize")
+        contents = Contents.of(file, Decoder(columns).decode([file], first.piece), columns)
+        start = 0 if contents.is_numbered else file.first_episode or 0
+
+        def is_read(episode: int) -> bool:
+            is_wanted = self.episodes is None or start + episode in self.episodes
+            return is_wanted and start + episode not in file.left_out
+
+        for episode in filter(is_read, contents.faults):
+            raise _core.DataError(contents.faults[episode].problem)
+        return {**first.shapes} if any(map(is_read, contents.runs[:, 0])) else dict.fromkeys(names)
 
 
 def usable(files: Iterable[tuple[str, Verdicts]]) -> tuple[dict[str, Shape], dict[str, str]]:

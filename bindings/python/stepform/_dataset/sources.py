@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stepform._core import DataError
-from stepform._dataset.doubts import Doubt, Doubts
 from stepform._dataset.mixture import Mixture
+from stepform._messages import option, printable, refuse
 from stepform.corpus import Corpus, LeRobotCorpus, Unit
 from stepform.corpus._builtin import corpora_at, is_built_in
 from stepform.corpus._contract import resume_id
@@ -20,6 +21,8 @@ from stepform.corpus._units import Stamp, local_path, measured_units
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_LAST_NUMBER = re.compile(r"([0-9]{1,18})[^0-9]*\.\w+$")
+
 
 @dataclass(frozen=True)
 class File:
@@ -27,11 +30,14 @@ class File:
     unit: Unit
     dataset: int  # Files of one dataset share their episode numbers. Plain ones and streams are 0.
     stamp: Stamp | None = None
-    # Its first episode, if it has no episode_index: from its path, or else from a survey.
-    number: int | None = None
-    rows: int | None = None  # Those to read, once a survey has told.
+    number: int | None = None  # Of its episode, if its path tells.
     # Its dataset instead, if its reader finds that it has a numbering of its own.
     own_dataset: int | None = None
+    origin: int | None = None  # Its corpus's place among those that are pooled, if several are.
+    # What a survey has found: its first number, the rows to read, and its bad episodes.
+    first_episode: int | None = None
+    rows: int | None = None
+    left_out: tuple[int, ...] = ()
 
     def local_path(self) -> Path:
         """Where to read it, after downloading it if need be."""
@@ -48,6 +54,11 @@ class File:
         return resume_id(self.corpus, self.unit)
 
     @property
+    def partition(self) -> str:
+        """Its path above a folder such as `episode_index=2`."""
+        return printable(self.unit.key.rpartition("episode_index=")[0])
+
+    @property
     def size(self) -> int:
         return self.unit.size or 0
 
@@ -55,8 +66,8 @@ class File:
 class Stream:
     """An Arrow stream, which can be read only once. Its first rows can be looked at before that."""
 
-    def __init__(self, source: object, number: int) -> None:
-        self.name = f"Arrow stream {number}"
+    def __init__(self, source: object, number: int, origin: int | None) -> None:
+        self.name, self.origin = f"Arrow stream {number}", origin
         self._batches = _batches(source)
 
     def peek(self) -> "pa.RecordBatch | None":
@@ -80,10 +91,7 @@ def _batches(source: object) -> "Iterator[pa.RecordBatch]":
 class Sources:
     files: Sequence[File]
     streams: Sequence[Stream]
-
-    @property
-    def corpora(self) -> list[Corpus]:
-        return list({id(file.corpus): file.corpus for file in self.files}.values())
+    corpora: Sequence[Corpus]  # Those that have files, in the order in which they were given.
 
 
 def _is_stream(source: object) -> bool:
@@ -116,9 +124,13 @@ def discover(source: object) -> Sources:
         for item in items
         if not isinstance(item, Corpus) and not _is_stream(item)
     )
-    corpora: dict[int, Corpus] = {0: plain} if plain else {}
     given = [item for item in items if isinstance(item, Corpus)]
-    corpora |= enumerate([*folders, *given], start=1)
+    corpora: dict[int, Corpus] = {0: plain} if plain else {}
+    pooled = [*corpora.values(), *folders, *given]
+    corpora |= enumerate([*sorted(folders, key=lambda corpus: corpus.id), *given], start=1)
+    streams = list(filter(_is_stream, items))
+    is_pooled = len(pooled) + bool(streams and not plain) > 1
+    origins = {id(corpus): place for place, corpus in enumerate(pooled) if is_pooled}
     datasets = {(0, ""): 0}
     files = []
     for place, corpus in corpora.items():
@@ -128,39 +140,67 @@ def discover(source: object) -> Sources:
             own = None
             if getattr(corpus.reader_for(unit), "_may_number_apart", False):
                 own = datasets.setdefault((place, f"only {unit.key}"), len(datasets))
-            files.append(File(corpus, unit, dataset, stamp, number, own_dataset=own))
+            files.append(File(corpus, unit, dataset, stamp, number, own, origins.get(id(corpus))))
     for repeated, count in Counter(file.id for file in files).most_common(1):
         if count > 1:
             raise ValueError(f"two units have the id {repeated}")
-    streams = [Stream(item, number) for number, item in enumerate(filter(_is_stream, items))]
-    return Sources(_each_once(files), streams)
+    files = _each_once(files)
+    with_files = {id(file.corpus) for file in files}
+    return Sources(
+        files,
+        [Stream(item, n, len(pooled) if is_pooled else None) for n, item in enumerate(streams)],
+        [corpus for corpus in pooled if id(corpus) in with_files],
+    )
 
 
 def _each_once(files: list[File]) -> list[File]:
-    """Of the paths to one file: a LeRobot folder's, else one through no link, else the first."""
+    """Without second paths to a file. Two names in one folder are two files, whatever they hold."""
+    paths: dict[object, list[File]] = defaultdict(list)
+    for file in files:
+        # Some file systems give every file the inode 0.
+        is_known = file.stamp and file.stamp.inode and is_built_in(file.corpus)
+        paths[file.stamp if is_known else file.id].append(file)
+    kept = {
+        id(file) for same in paths.values() for file in (_own_names(same) if same[1:] else same)
+    }
+    return [file for file in files if id(file) in kept]
+
+
+def _own_names(files: list[File]) -> list[File]:
+    """Of paths to the same bytes, one for each name in one folder: a LeRobot folder's if any."""
 
     def rank(file: File) -> tuple[bool, bool]:
         path = Path(file.unit.path or "")
         return not isinstance(file.corpus, LeRobotCorpus), path.resolve() != path
 
-    paths: dict[object, list[int]] = defaultdict(list)
-    for place, file in enumerate(files):
-        # Some file systems give every file the inode 0.
-        is_known = file.stamp and file.stamp.inode and is_built_in(file.corpus)
-        paths[file.stamp if is_known else file.id].append(place)
-    chosen, doubts = [], Doubts()
-    for places in paths.values():
-        chosen.append(min(places, key=lambda p: rank(files[p])) if places[1:] else places[0])
-        doubts.add(_hard_links(files[chosen[-1]], [files[p] for p in places if p != chosen[-1]]))
-    doubts.warn()
-    return [files[place] for place in sorted(chosen)]
+    def entry(path: Path) -> Path:
+        return path.parent.resolve() / path.name
+
+    entries: dict[Path, File] = {}
+    for file in sorted(files, key=rank):
+        entries.setdefault(entry(Path(file.unit.path or "")), file)
+    folder = next(iter(entries)).parent
+    beside = {path: file for path, file in entries.items() if path.parent == folder}
+    # A link to one of them, such as `latest.parquet`, is a second path to that name.
+    return [
+        file
+        for path, file in beside.items()
+        if not path.is_symlink() or entry(folder / path.readlink()) not in beside
+    ]
 
 
-def _hard_links(kept: File, others: list[File]) -> Iterator[Doubt]:
-    """Unlike a soft link, one looks like a file of its own, and may be meant as one."""
-    for other in others:
-        if Path(other.unit.path or "").resolve() != Path(kept.unit.path or "").resolve():
-            yield Doubt("hard_link", f"{other.unit.name} is a hard link to {kept.unit.name}")
+def check_numbers(files: Sequence[File], episodes: Iterable[int], accept: Sequence[str]) -> None:
+    """Refuses to select, among files that count from 0, by a number that another one's path has."""
+    counted = [file for file in files if file.number is None and file.dataset == 0]
+    numbers = [int(found[1]) if (found := _LAST_NUMBER.search(f.unit.key)) else -1 for f in counted]
+    meant = {number for number, count in Counter(numbers).items() if count == 1} & {*episodes}
+    for place, (file, number) in enumerate(zip(counted, numbers, strict=True)):
+        if number in meant and number != place:
+            problem = (
+                f"{file.unit.name} is episode {place} to {option('episodes')}, since files with no "
+                "'episode_index' count from 0 in the order of their paths: name the files instead"
+            )
+            refuse("episodes", problem, accept)
 
 
 def check_unchanged(files: Iterable[File]) -> None:

@@ -9,15 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from stepform import tracing
-from stepform._arrays.arrays import HOST
 from stepform._core import DataError
 from stepform._dataset.decode import is_read_by_column
-from stepform._dataset.loader import Loader
-from stepform._dataset.reading import Loaded, Reading
+from stepform._dataset.reading import Loader, Reading
 from stepform._dataset.sources import File, check_unchanged
 from stepform._dataset.survey import EpisodeSet
+from stepform._episodes import Episodes
 
-KEY_BYTES = 40  # What the file takes for a frame, beside its values.
+KEY_BYTES = 48  # What the file takes for a frame, beside its values.
 # Passing over a row group takes about as long as decoding this many rows.
 _ROWS_PER_FOOTER = 50
 
@@ -54,25 +53,24 @@ class Spill:
         self, whole: Reading, parts: Sequence[EpisodeSet], advance: Callable[[int], object]
     ) -> None:
         """`whole` reads the episodes of all the `parts`."""
-        self._whole = whole
-        self._loader = Loader(whole.columns, whole.episodes, HOST, whole.finite, None)
+        self._files, self._loader = whole.files, Loader(whole)
         file = tempfile.TemporaryFile(prefix="stepform-")  # noqa: SIM115
         weakref.finalize(self, file.close)
-        plans = [(part.files[0].dataset, part.episodes[0], part.frames) for part in parts]
-        self._loader.spill(file.fileno(), plans)
+        plans = [(part.files[0].dataset, int(part.episodes[0]), part.frames) for part in parts]
+        self._loader.reader.spill(file.fileno(), plans)
         with self._faults(), tracing.span("stepform.spill", frames=sum(p.frames for p in parts)):
-            whole.feed(self._loader, advance)
+            self._loader.fill(advance)
 
-    def load(self, number: int) -> Loaded:
+    def load(self, number: int) -> Episodes:
         with self._faults():
-            return self._whole.finished(self._loader, HOST, number)
+            return self._loader.finish(number)
 
     @contextmanager
     def _faults(self) -> Iterator[None]:
         try:
             yield
         except DataError:
-            check_unchanged(self._whole.files)  # It can name the file.
+            check_unchanged(self._files)  # It can name the file.
             raise
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:

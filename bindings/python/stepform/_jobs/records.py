@@ -6,9 +6,9 @@ from typing import Any
 
 from stepform._arguments import Location
 from stepform._core import DataError
-from stepform._dataset.contents import reason
 from stepform._dataset.engines import engine_named
 from stepform._dataset.sources import discover
+from stepform._dataset.surveyor import reason
 from stepform._messages import logger
 from stepform.corpus import PickleCorpus, Summary, Unit
 from stepform.corpus._faults import is_bad_file

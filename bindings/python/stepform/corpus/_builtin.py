@@ -29,7 +29,7 @@ from stepform.corpus._remote import is_hidden
 from stepform.corpus._zarr import ZARR
 
 # The table's folder, any other partitions, and the episode's.
-_PARTITION = re.compile(r"(.*/)episode_index=(-?\d+)(?:\.0)?/")
+_PARTITION = re.compile(r"(.*?/)(?:[^/=]+=[^/]*/)*episode_index=(-?\d+)(?:\.0)?/")
 _PLAIN = (PARQUET, PICKLE)
 _PLACEHOLDER = re.compile(r"(\{[^}]*\})")
 
@@ -163,8 +163,7 @@ class FileCorpus(Corpus):
         found = _PARTITION.match(unquote(unit.key)) if "episode_index" in unit.key else None
         if found and isinstance(self.reader_for(unit), ParquetReader):
             return (found[1], int(found[2])) if abs(int(found[2])) < 2**63 else None
-        is_recording = getattr(self.reader_for(unit), "_may_number_apart", False)
-        return unit.in_series if isinstance(unit, _File) and is_recording else None
+        return unit.in_series if isinstance(unit, _File) else None
 
     def discover(self) -> list[Unit]:
         """In the order of their paths, where 2 comes before 10. Tables and pickles come first."""
@@ -226,7 +225,7 @@ class ZarrCorpus(FileCorpus):
 
 
 def corpora_at(locations: Iterable[Location]) -> tuple[FileCorpus | None, list[LeRobotCorpus]]:
-    """The plain files at some paths, patterns and URLs, and the LeRobot folders by path."""
+    """The plain files at some paths, patterns and URLs, and the LeRobot folders."""
     files: list[str] = []
     datasets: dict[str, LeRobotCorpus] = {}
     for location in locations:
@@ -238,8 +237,10 @@ def corpora_at(locations: Iterable[Location]) -> tuple[FileCorpus | None, list[L
                 f"{empty.label}: found nothing to read, looking for {empty.looked_for()}"
             )
         files += own
-        datasets |= {corpus.id: corpus for corpus in map(LeRobotCorpus, found.datasets)}
-    return FileCorpus(files) if files else None, [datasets[key] for key in sorted(datasets)]
+        datasets |= {
+            corpus.id: corpus for corpus in map(LeRobotCorpus, sorted(found.datasets, key=str))
+        }
+    return FileCorpus(files) if files else None, list(datasets.values())
 
 
 def is_built_in(corpus: Corpus) -> bool:

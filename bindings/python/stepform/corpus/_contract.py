@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from stepform._core import is_key_column
 from stepform._messages import printable
 from stepform._system.json_files import Json
 from stepform._system.urls import without_secrets
-from stepform.corpus._faults import Doubt
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -88,8 +88,7 @@ class Request:
     _beside: Sequence[str] = field(default=(), init=False, repr=False)
     # Whether the columns go to an adapter, and so may be wider than actions.
     _is_adapted: bool = field(default=False, init=False, repr=False)
-    # The reader's answers. It may add to the doubts until its last part.
-    _doubts: list[Doubt] = field(default_factory=list, init=False, repr=False)
+    # The reader's answer.
     _has_own_numbering: bool = field(default=False, init=False, repr=False)
 
 
@@ -98,7 +97,7 @@ def is_optional(column: str, request: Request) -> bool:
 
     Such a column, as `timestamp` or `done`, only helps to tell where episodes begin and end.
     """
-    return column == "index" and column not in request._named
+    return is_key_column(column) and column not in ("episode_index", "frame_index", *request._named)
 
 
 class DefaultAction(str):

@@ -1,9 +1,8 @@
-"""What is doubted of a file, and which errors are its own fault, so that it may be left out."""
+"""Which errors are a file's own fault, so that it may be left out."""
 
 import errno
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
 
 from stepform._core import DataError
 
@@ -29,21 +28,6 @@ _REMEDIES = {
 _LFS_POINTER = b"version https://git-lfs"
 
 RETRY_SECONDS = (0.2, 1.0, 4.0)  # Before each further try of a request.
-
-Cause: TypeAlias = Literal[
-    "missing_frames",
-    "restarted_numbering",
-    "wrapped_episode",
-    "frame_count",
-    "stand_in",
-    "absent_episodes",
-    "hard_link",
-]
-
-
-class Doubt(NamedTuple):
-    cause: Cause
-    where: str
 
 
 class FetchError(DataError):

@@ -106,7 +106,7 @@ def _ends(store: Store, flags: dict[str, Values]) -> NDArray[np.int64]:
             problem = f"'{flag}' must be 0 or 1, but row {row} is {values[row]}"
             raise DataError(f"{store.name}: {problem}")
     is_set = np.logical_or.reduce([values != 0 for values in flags.values()])
-    return np.append(np.flatnonzero(is_set[:-1] & ~is_set[1:]) + 1, len(is_set))
+    return _core.episode_ends(is_set) if len(is_set) else np.zeros(1, np.int64)
 
 
 def _flat(store: Store, top: list[str], accepted: Collection[str]) -> Layout:

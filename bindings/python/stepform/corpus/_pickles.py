@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from stepform._core import ACTION_COLUMNS, DataError
 from stepform._messages import refuse
 from stepform.corpus._container import Container
-from stepform.corpus._contract import NEXT_EPISODE, Part, Reader, Request, Table, is_optional
+from stepform.corpus._contract import GAP, NEXT_EPISODE, Part, Reader, Request, Table, is_optional
 from stepform.corpus._unpickle import load_plain
 
 if TYPE_CHECKING:
@@ -228,6 +228,8 @@ def _frames(records: dict[int, Record], columns: list[str], request: Request) ->
     table = _table(arrays)
     gaps = np.flatnonzero(np.diff(list(records)) > 1) + 1
     for first, stop in itertools.pairwise([0, *gaps.tolist(), len(records)]):
+        if first > 0:
+            yield GAP
         yield table[first:stop]
 
 

@@ -77,12 +77,13 @@ class _ActionOp:
 
     def _read(self, path: Path) -> NDArray[np.float32]:
         distinct = list(dict.fromkeys(self.columns))
-        options = _core.ReadOptions(self.columns, [], None, HOST, False)
-        reader = _core.EpisodeReader(options)
+        reader = _core.EpisodeReader(
+            self.columns, [], None, HOST, False, None, ["precision"], False
+        )
         name = printable(path)
-        reader.begin_source(name, 0, 0)
+        reader.begin_source(name)
         with opened(path, name) as parquet:
-            _core.select_columns(parquet.schema_arrow.names, options, name)
+            _core.select_columns(parquet.schema_arrow.names, self.columns, [], name)
             wanted = min(self.num_frames, rows_in(parquet.metadata))
             if wanted == 0:
                 return np.empty((0, len(self.columns)), np.float32)

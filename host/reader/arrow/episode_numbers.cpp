@@ -1,0 +1,99 @@
+#include <algorithm>
+
+#include "host/reader/arrow/episode_numbers.hpp"
+#include "host/reader/arrow/text_column.hpp"
+#include "host/reader/select_columns.hpp"
+#include "stepform/reader.hpp"
+
+namespace stepform::host {
+
+using std::int64_t;
+
+void EpisodeNumbers::bind(const BatchStream& stream, const std::string& source) {
+  numbers_.reset();
+  names_ = nullptr;
+  flags_.clear();
+  for (const std::string& name : episode_columns(stream.names())) {
+    const int64_t position = stream.position(name);
+    const ArrowSchema* type = stream.schema().children[position];
+    if (name == "episode_index") {
+      numbers_.emplace(stream.schema(), position, name, source);
+      is_one_episode_ = false;
+    } else if (std::ranges::count(kEndColumns, name) > 0) {
+      if (auto flags = Column::if_usable(stream, name, source)) flags_.push_back(*std::move(flags));
+    } else if (holds_text(*type)) {
+      names_ = type;
+      names_position_ = position;
+      names_label_ = message(source, ": column '", name, "'");
+    } else {
+      numbers_ = Column::if_usable(stream, name, source);
+    }
+  }
+}
+
+void EpisodeNumbers::begin_record() {
+  ++count_;
+  counts_by_name_.clear();
+  was_flagged_ = false;
+}
+
+int64_t EpisodeNumbers::shifted(int64_t count) const {
+  // Unsigned, so that no number overflows.
+  return static_cast<int64_t>(static_cast<std::uint64_t>(first_) + (is_one_episode_ ? 0 : count));
+}
+
+std::string EpisodeNumbers::naming(int64_t episode) const {
+  const bool has_several = numbers_ || names_ != nullptr || !flags_.empty();
+  return has_several ? message(", in episode ", episode) : "";
+}
+
+const std::vector<EpisodeRows>& EpisodeNumbers::split(const BatchRows& rows) {
+  values_.assign(rows.count, count_);
+  if (numbers_) numbers_->read_integers(rows, values_.data());
+  if (names_ != nullptr) count_by_name(rows);
+  if (!flags_.empty()) count_by_flags(rows);
+
+  split_.clear();
+  for (int64_t first = 0, end = 0; first < rows.count; first = end) {
+    const int64_t value = values_[first];
+    while (end < rows.count && values_[end] == value) ++end;
+    split_.push_back({is_numbered() ? value : shifted(value), first, end - first,
+                      is_one_episode_ && previous_.value_or(value) != value});
+    previous_ = value;
+  }
+  return split_;
+}
+
+void EpisodeNumbers::count_by_name(const BatchRows& rows) {
+  for (int64_t i = 0; i < rows.count; ++i) {
+    const std::string_view name = text_at(*names_, rows.batch.children[names_position_],
+                                          rows.batch.offset + rows.first + i, names_label_);
+    auto known = counts_by_name_.find(name);
+    if (known == counts_by_name_.end()) {
+      count_ += counts_by_name_.empty() ? 0 : 1;
+      known = counts_by_name_.emplace(name, count_).first;
+    }
+    values_[i] = known->second;
+  }
+}
+
+void EpisodeNumbers::count_by_flags(const BatchRows& rows) {
+  // The last row of the batch before comes first, since a run of flags may end there.
+  std::vector<std::uint8_t> is_flagged(1 + rows.count);
+  is_flagged[0] = was_flagged_ ? 1 : 0;
+  for (Column& column : flags_) {
+    const int64_t width = column.width(rows);
+    std::vector<float> flags(rows.count * width);
+    column.read(rows, flags.data(), width);
+    for (int64_t i = 0; i < std::ssize(flags); ++i)
+      is_flagged[1 + i / width] |= flags[i] > 0 ? 1 : 0;
+  }
+  was_flagged_ = is_flagged.back() != 0;
+  int64_t row = 0;
+  for (const int64_t end : episode_ends(is_flagged)) {
+    for (; row < end - 1; ++row) values_[row] = count_;
+    count_ += row < rows.count ? 1 : 0;
+  }
+}
+
+}  // namespace stepform::host

@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "host/reader/gaps.hpp"
+#include "stepform/reader.hpp"
+
+namespace stepform {
+namespace host {
+namespace {
+
+using std::int64_t;
+
+/// The longest step of g1, gr1 and franka is 1.00005 usual ones.
+constexpr double kLongestStep = 5;
+
+/// The lower median.
+double usual(std::vector<double> steps) {
+  const auto middle = steps.begin() + (std::ssize(steps) - 1) / 2;
+  std::ranges::nth_element(steps, middle);
+  return *middle;
+}
+
+/// Unsigned, so that no difference overflows.
+double distance(int64_t from, int64_t to) {
+  return static_cast<double>(static_cast<std::uint64_t>(to) - static_cast<std::uint64_t>(from));
+}
+
+/// Whether several frames are missing at even distances, as when 30 fps are thinned to 20.
+bool is_thinned(std::span<const int64_t> frames) {
+  constexpr double kLeastMissing = 3;
+  const double whole = distance(frames.front(), frames.back());
+  const auto steps = static_cast<double>(frames.size() - 1);
+  for (std::size_t i = 0; i < frames.size(); ++i) {
+    const double even = whole * static_cast<double>(i) / steps;
+    if (std::abs(distance(frames.front(), frames[i]) - even) >= 1) return false;
+  }
+  return whole - steps >= kLeastMissing;
+}
+
+}  // namespace
+
+void find_missing_frames(std::span<const int64_t> frames, std::vector<int64_t>& gaps) {
+  const bool has_all =
+      distance(frames.front(), frames.back()) == static_cast<double>(frames.size() - 1);
+  if (has_all || is_thinned(frames)) return;
+  std::vector<double> steps(frames.size() - 1);
+  std::ranges::transform(frames, frames.subspan(1), steps.begin(), distance);
+  const double longest = 1.5 * usual(steps);  // A longer one is nearer to two steps than to one.
+  for (int64_t i = 0; i < std::ssize(steps); ++i) {
+    if (steps[i] > longest) gaps.push_back(i + 1);
+  }
+}
+
+void find_pauses(std::span<const double> times, std::vector<int64_t>& gaps) {
+  double least = std::numeric_limits<double>::infinity();
+  double most = 0;
+  for (std::size_t i = 1; i < times.size(); ++i) {
+    const double step = times[i] - times[i - 1];
+    if (std::isnan(step)) return;
+    least = std::min(least, step);
+    most = std::max(most, step);
+  }
+  if (most <= kLongestStep * least) return;
+
+  std::vector<double> steps;  // A coarse clock stands still between its ticks.
+  for (std::size_t i = 1; i < times.size(); ++i) {
+    if (times[i] > times[i - 1]) steps.push_back(times[i] - times[i - 1]);
+  }
+  if (steps.empty()) return;
+  const double longest = kLongestStep * usual(std::move(steps));
+  for (int64_t i = 1; i < std::ssize(times); ++i) {
+    const double step = times[i] - times[i - 1];
+    if (std::abs(step) > longest || (step < 0 && times[i] == times[0])) gaps.push_back(i);
+  }
+}
+
+}  // namespace host
+
+std::vector<std::int64_t> episode_ends(std::span<const std::uint8_t> flags) {
+  std::vector<std::int64_t> ends;
+  for (std::int64_t row = 1; row < std::ssize(flags); ++row) {
+    if (flags[row - 1] != 0 && flags[row] == 0) ends.push_back(row);
+  }
+  if (!flags.empty()) ends.push_back(std::ssize(flags));
+  return ends;
+}
+
+}  // namespace stepform

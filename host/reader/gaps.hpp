@@ -1,0 +1,20 @@
+#pragma once
+
+// Where an episode breaks off and goes on later. Each rule looks at one episode alone, so that
+// shards agree with the whole.
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace stepform::host {
+
+/// Adds to `gaps` each place among the rising `frames` that follows a missing frame. Frames that
+/// are thinned evenly have none.
+void find_missing_frames(std::span<const std::int64_t> frames, std::vector<std::int64_t>& gaps);
+
+/// Adds each place that follows a pause of over five usual steps, or where the clock starts again.
+/// Times with a NaN among them tell nothing.
+void find_pauses(std::span<const double> times, std::vector<std::int64_t>& gaps);
+
+}  // namespace stepform::host

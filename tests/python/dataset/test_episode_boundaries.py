@@ -1,0 +1,300 @@
+"""Where episodes and chunks end. Each case is the same in memory, streamed, spilled and resumed."""
+
+import os
+import pickle
+import tempfile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import stepform as sf
+from datasets_on_disk import write
+from reference import assert_equal, assert_same_statistics
+from stepform.corpus import Corpus, ParquetReader, PickleCorpus, Unit
+
+NAN = float("nan")
+
+
+@pytest.fixture
+def episodes_of(monkeypatch, tmp_path_factory):
+    """The actions of each episode, once every way of running has agreed on their chunks."""
+
+    def read(source, **options):
+        episodes = sf.read_episodes(source, **options)
+        expected = sf.compute_stats(episodes, horizon=2)
+        for least_repeated in (1 << 30, -1):
+            monkeypatch.setattr("stepform._dataset.source._LEAST_REPEATED_ROWS", least_repeated)
+            resume = tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp())
+            for _ in range(2):
+                found = sf.compute_stats(source, horizon=2, memory=200, resume=resume, **options)
+                assert_same_statistics(found, expected)
+        return [
+            part.ravel().tolist() for part in np.split(episodes.actions, episodes.offsets[1:-1])
+        ]
+
+    return read
+
+
+def logged(folder, **columns):
+    rows = len(next(iter(columns.values())))
+    return write({"action": np.arange(rows, dtype=np.float32)} | columns, folder / "log.parquet")
+
+
+@pytest.mark.parametrize(
+    ("frames", "lengths"),
+    [
+        ([0, 1, 50, 51], [2, 2]),
+        ([51, 0, 50, 1], [2, 2]),
+        ([0, 1, 2, 4, 5], [3, 2]),
+        ([0, 1, 50], [2, 1]),
+        ([0, 3, 6, 9], [4]),
+        ([0, 3, 6, 12, 15], [3, 2]),
+        ([0, 5, 10, 15, 17], [5]),
+        ([0, 1, 3, 4, 6, 7, 9, 10], [8]),  # 30 fps thinned to 20.
+        ([0, 2, 5, 7, 10], [5]),
+        ([-(2**63), 1 - 2**63, 2**63 - 2, 2**63 - 1], [2, 2]),
+    ],
+    ids=str,
+)
+def test_missing_frames_end_chunks(tmp_path, episodes_of, frames, lengths):
+    assert [*map(len, episodes_of(logged(tmp_path, frame_index=frames)))] == lengths
+
+
+@pytest.mark.parametrize(
+    ("times", "lengths"),
+    [
+        ([0, 0.1, 0.7, 0.8], [2, 2]),
+        ([0, 0.1, 0.5, 0.6], [4]),
+        ([0, 0.1, 0, 0.1], [2, 2]),
+        ([7, 7, 7, 8, 8, 8, 9], [7]),  # A clock of whole seconds.
+        (np.array([0, 10, 500, 510], "datetime64[ms]"), [2, 2]),
+        ([0, 0.1, None, 9], [4]),
+        (["a", "b"], [2]),
+        ([[0, 1], [2, 3]], [2]),
+    ],
+    ids=str,
+)
+def test_a_pause_ends_chunks(tmp_path, episodes_of, times, lengths):
+    file = logged(tmp_path, timestamp=times, frame_index=range(len(times)))
+    assert [*map(len, episodes_of(file))] == lengths
+
+
+def test_the_pieces_of_an_episode_keep_its_number(tmp_path):
+    file = logged(tmp_path, frame_index=[0, 1, 50, 51, 0], episode_index=[7, 7, 7, 7, 8])
+    episodes = sf.read_episodes(file, episodes=[7])
+    assert_equal(episodes.episode_index, [7, 7])
+    assert_equal(sf.Chunker(episodes, 2)([1])["actions"], [[[1], [1]]])
+
+
+class Log(Corpus):
+    id = label = "log"
+    reader, required = ParquetReader(), ["action"]
+
+    def __init__(self, file):
+        self.file = file
+
+    def discover(self):
+        return [Unit("log", path=self.file)]
+
+
+class Filtered(Log):
+    def adapt(self, rows, unit):
+        return rows.filter(rows["enabled"])
+
+
+class Rebuilt(Log):
+    def adapt(self, rows, unit):
+        return pa.table({"action": rows.filter(rows["enabled"])["action"]})
+
+
+@pytest.mark.parametrize("corpus", [Log, Filtered, Rebuilt, "pickle"])
+@pytest.mark.parametrize(
+    ("kept", "expected"),
+    [
+        ("-xx---xx-", [[1, 2], [6, 7]]),
+        ("x-x", [[0], [2]]),
+        ("x-x-x-x", [[0, 2, 4, 6]]),
+        ("--xxx-", [[2, 3, 4]]),
+    ],
+)
+def test_dropped_rows_end_chunks(tmp_path, episodes_of, corpus, kept, expected):
+    enabled = [mark == "x" for mark in kept]
+    actions = [float(row) if keep else None for row, keep in enumerate(enabled)]
+    if corpus == "pickle":
+        (tmp_path / "a.pkl").write_bytes(pickle.dumps([{"action": a} for a in actions]))
+        source = PickleCorpus(tmp_path)
+        source.required = ["action"]
+    else:
+        source = corpus(
+            logged(tmp_path, **({"action": actions} if corpus is Log else {"enabled": enabled}))
+        )
+    assert episodes_of(source) == expected
+
+
+@pytest.mark.parametrize("row_group_size", [1, 9])
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"episode_id": [4, 4, 4, 9, 9]},
+        {"traj_idx": [0.0, 0, 0, 1, 1]},
+        {"episode": ["z", "z", "z", "a", "a"]},
+        {"episode_id": pa.array(["z", "z", "z", "a", "a"]).dictionary_encode()},
+        {"done": [False, False, True, False, False], "frame_index": [0, 1, 2, 0, 1]},
+        {"next.done": [0, 1, 1, 0, 1]},
+        {"next": [{"done": flag} for flag in (False, False, True, False, True)]},
+        {"dones": [[0.0], [0], [1], [0], [0]]},
+        {"terminals": [0, 1, 0, 0, 0], "timeouts": [0, 0, 1, 0, 1]},
+        {"episode_index": [0, 0, 0, 1, 1], "done": [1, 0, 0, 0, 0]},
+    ],
+    ids=lambda columns: " ".join(columns),
+)
+def test_episodes_that_other_columns_mark(tmp_path, episodes_of, columns, row_group_size):
+    table = pa.table({"action": np.arange(5.0)} | columns)
+    file = write(table, tmp_path / "log.parquet", row_group_size=row_group_size)
+    assert episodes_of(file) == [[0, 1, 2], [3, 4]]
+    assert_equal(sf.read_episodes(table.to_reader(row_group_size)).offsets, [0, 3, 5])
+
+
+@pytest.mark.parametrize("kind", [pa.large_string(), pa.string_view(), pa.binary()], ids=str)
+def test_interleaved_episodes_that_text_names(kind):
+    names = pa.array(["a name that is not short", "b"] * 2 + ["c"], kind)
+    episodes = sf.read_episodes(pa.table({"action": np.arange(5.0), "episode_id": names})[1:])
+    assert (episodes.actions.ravel().tolist(), [*episodes.offsets]) == ([1, 3, 2, 4], [0, 2, 3, 4])
+
+
+def test_flagged_episodes_count_on_through_the_files(tmp_path, episodes_of):
+    for name, first in (("a", 0), ("b", 10)):
+        write(
+            {"action": first + np.arange(4.0), "done": [0, 1, 0, 1]}, tmp_path / f"{name}.parquet"
+        )
+    assert episodes_of(tmp_path, episodes=[1, 2]) == [[2, 3], [10, 11]]
+    assert episodes_of(tmp_path, max_frames=5) == [[0, 1], [2, 3], [10]]
+
+
+@pytest.mark.parametrize("as_frames", [False, True])
+def test_a_pickles_terminals(tmp_path, episodes_of, as_frames):
+    columns = {"actions": np.arange(5.0)[:, None], "terminals": np.array([0, 1, 1, 0, 1], bool)}
+    frames = [{name: rows[i] for name, rows in columns.items()} for i in range(5)]
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps(frames if as_frames else columns))
+    assert episodes_of(tmp_path) == [[0, 1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("path", ["ep_{}", "episode_{}/a", "{}", "run/take{}-left"])
+def test_a_number_in_a_path_is_the_episodes(tmp_path, episodes_of, path):
+    for number in range(12):
+        write({"action": [number]}, tmp_path / f"{path.format(number)}.parquet")
+    assert episodes_of(tmp_path, episodes=[2, 10]) == [[2], [10]]
+
+
+def test_numbered_files_that_do_not_start_at_0(tmp_path, episodes_of):
+    for number in (1, 2, 5):
+        write({"action": [number, 0, 9], "done": [0, 1, 0]}, tmp_path / f"a/ep_{number}.parquet")
+        write({"action": [number]}, tmp_path / f"b/take{number}.parquet")
+    assert episodes_of(tmp_path / "a", episodes=[2]) == [[2, 0], [9]]
+    with pytest.raises(sf.DataError, match=r"take2\.parquet is episode 1 .* name the files"):
+        sf.read_episodes(tmp_path / "b", episodes=[2])
+
+
+def test_one_episode_under_two_partitions(tmp_path, episodes_of):
+    def partitioned(name, **columns):
+        table = {"action": np.arange(4.0), "episode_index": [3] * 4, "phase": list("bbaa")}
+        pq.write_to_dataset(pa.table(table | columns), tmp_path / name, ["phase", "episode_index"])
+        return tmp_path / name
+
+    assert episodes_of(partitioned("goes on", frame_index=[0, 1, 2, 3])) == [[0, 1, 2, 3]]
+    assert episodes_of(partitioned("restarts", frame_index=[0, 1, 0, 1])) == [[2, 3], [0, 1]]
+    with pytest.raises(sf.DataError, match=r"are both episode 3.*add a frame_index"):
+        sf.read_episodes(partitioned("open"))
+    assert episodes_of(tmp_path / "open", accept="episodes") == [[2, 3], [0, 1]]
+
+
+def test_a_partition_of_several_files_is_one_episode(tmp_path, episodes_of):
+    for part in range(2):
+        write({"action": [part, part]}, tmp_path / f"episode_index=0/part-{part}.parquet")
+    assert episodes_of(tmp_path) == [[0, 0, 1, 1]]
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_equal_episodes_that_are_linked_to_one_blob(tmp_path, episodes_of, link):
+    blob = write({"action": [1.0]}, tmp_path / "blobs/0af3")
+    for snapshot in ("a", "b"):
+        (tmp_path / snapshot).mkdir()
+        for name in ("first", "second"):
+            link(blob, tmp_path / snapshot / f"{name}.parquet")
+    (tmp_path / "a/latest.parquet").symlink_to("second.parquet")
+    assert episodes_of([tmp_path, tmp_path / "a/first.parquet"]) == [[1], [1]]
+
+
+@pytest.mark.parametrize("bad", [NAN, np.inf, None], ids=str)
+@pytest.mark.parametrize("prepare", [None, lambda actions, state: (actions, state)])
+def test_a_bad_value_drops_only_its_episode(tmp_path, episodes_of, bad, prepare):
+    write({"action": [0, 1, 2, bad, 4], "episode_index": [0, 0, 1, 1, 2]}, tmp_path / "a/0.parquet")
+    write({"action": [5.0], "episode_index": [1]}, tmp_path / "b/0.parquet")
+    sources = [tmp_path / "a", Log(tmp_path / "b/0.parquet")]
+    assert episodes_of(sources, skip_bad=True, prepare=prepare) == [[0, 1], [4], [5]]
+    summary = sf.corpus.Summary()
+    sf.compute_stats(sources, skip_bad=True, prepare=prepare, summary=summary)
+    assert [*summary.skipped] == [f"{tmp_path}/a/0.parquet, episode 1"]
+    with pytest.raises(sf.DataError, match="episode 1"):
+        sf.compute_stats(sources, prepare=prepare)
+
+
+def test_a_bad_episode_is_left_out_of_every_file_that_holds_it(tmp_path, episodes_of):
+    write({"action": [0.0, 1], "episode_index": [0, 1]}, tmp_path / "a.parquet")
+    write({"action": [NAN, 3, 4], "episode_index": [1, 2, 3]}, tmp_path / "b.parquet")
+    assert episodes_of(tmp_path, skip_bad=True) == [[0], [3], [4]]
+    assert episodes_of(tmp_path, skip_bad=True, max_frames=3) == [[0], [3], [4]]
+
+
+@pytest.mark.parametrize("hold_window", [1, 2])
+def test_a_nan_is_refused_before_it_is_written_or_trained_on(tmp_path, hold_window):
+    good = write({"action": [0.0, 1, 2, 3]}, tmp_path / "good.parquet")
+    bad = write({"action": [0.0, 1, NAN, 3]}, tmp_path / "bad.parquet")
+    with pytest.raises(sf.DataError, match=r"(row|frame) 2: .* NaN"):
+        sf.write_chunks(bad, tmp_path / "out", sf.Recipe(hold_window=hold_window))
+    assert not (tmp_path / "out/actions.npy").exists()
+    with pytest.raises(sf.DataError, match="is NaN after prepare"):
+        sf.write_chunks(good, tmp_path / "out", sf.Recipe(), prepare=lambda a, s: (a * NAN, s))
+
+
+@pytest.mark.parametrize("memory", [None, 200])
+def test_values_that_float32_cannot_hold(tmp_path, memory):
+    position = 5e6 + 0.1 * np.arange(5)
+    file = write({"action": position[1:], "state": position[:-1]}, tmp_path / "a.parquet")
+    options = {"delta": [True], "memory": memory}
+    for prepare in (None, lambda actions, state: (actions, state)):
+        with pytest.raises(sf.DataError, match=r"near 5e\+06 .* about 0\.1.*prepare.*precision"):
+            sf.compute_stats(file, prepare=prepare, **options)
+    stats = sf.compute_stats(file, prepare=lambda a, s: (a - 5e6, s - 5e6), **options)["actions"]
+    np.testing.assert_allclose([stats.min, stats.max], 0.1, rtol=1e-6)
+    assert sf.compute_stats(file, accept="precision", **options)["actions"].max == 0.5
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        5e6 + 20.1 * np.arange(9),
+        [5e6 + 0.1] * 9,
+        5e6 + 1e-9 * np.arange(9),
+        0.5 + 1e-9 * np.arange(9),
+    ],
+)
+def test_large_or_still_values_that_float32_holds_well_enough(values):
+    table = pa.table({"action": values})
+    assert_equal(sf.read_episodes(table).actions.ravel(), np.float32(values))
+
+
+def test_prepare_gets_float32_where_that_is_exact_enough():
+    seen = []
+    table = pa.table({"action": [0.1, 0.2]})
+    sf.read_episodes(table, prepare=lambda a, s: (seen.append(a), (a, s))[1])
+    assert (seen[0].dtype, seen[0].tolist()) == (np.float32, np.float32([[0.1], [0.2]]).tolist())
+
+
+def test_a_row_of_millions_of_values_is_refused_by_the_limit(tmp_path):
+    row = pa.LargeListArray.from_arrays([0, 2_000_000], np.zeros(2_000_000, np.int8))
+    for source in (pa.table({"action": row}), write({"action": row}, tmp_path / "a.parquet")):
+        with pytest.raises(sf.DataError, match=r"65,?536"):
+            sf.read_episodes(source)
