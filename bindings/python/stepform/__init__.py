@@ -4,7 +4,6 @@ from stepform import _migrations, corpus, tracing
 from stepform._arrays.functions import convert_rotation, hold_last
 from stepform._arrays.gpu_memory import release_memory
 from stepform._chunker import Batch, Chunker
-from stepform._commands import check_stats, compute_correlation, write_chunks, write_stats
 from stepform._core import (
     CudaError,
     DataError,
@@ -17,10 +16,13 @@ from stepform._dataset import Mixture
 from stepform._episodes import Episodes
 from stepform._formats.load import load_stats
 from stepform._formats.save import save_stats
+from stepform._jobs.check import check_stats
+from stepform._jobs.chunk_files import write_chunks
 from stepform._jobs.read import read_episodes
 from stepform._jobs.records import read_records
 from stepform._jobs.report import CheckReport
 from stepform._jobs.statistics import compute_stats
+from stepform._jobs.write_stats import compute_correlation, write_stats
 from stepform._loader import ChunkLoader
 from stepform._normalizer import Normalizer
 from stepform._recipe import Recipe, load_recipe

@@ -88,6 +88,11 @@ def printable(path: object) -> str:
     return str(path).encode(errors="backslashreplace").decode()
 
 
+def escaped(text: object) -> str:
+    """Text for a terminal: one line, with escape codes and bytes that are not text spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
 def accepted_causes(accept: str | Iterable[str] | None) -> tuple[str, ...]:
     """Checked, and in order."""
     causes: tuple[str, ...] = _core.Options({"accept": accept}).values()["accept"]
@@ -97,7 +102,9 @@ def accepted_causes(accept: str | Iterable[str] | None) -> tuple[str, ...]:
 def refuse(cause: str, problem: str, accepted: Collection[str]) -> None:
     """Raises DataError, unless the cause is accepted. `problem` has the place and the remedy."""
     if cause not in accepted:
-        raise DataError(f"{problem}. If {CAUSES[cause]}, give {setting('accept', (cause,))}")
+        raise DataError(
+            f"{escaped(problem)}. If {CAUSES[cause]}, give {setting('accept', (cause,))}"
+        )
 
 
 def add_note(error: BaseException, note: str) -> None:

@@ -17,13 +17,12 @@ from stepform._arguments import (
 from stepform._arrays.arrays import Array, SameKind
 from stepform._arrays.tracks import Track
 from stepform._chunker import Chunker
-from stepform._dataset import Dataset, ReadOptions, RunOptions, refuse_mixture
+from stepform._dataset import Dataset, ReadOptions, RunOptions
 from stepform._formats.load import read_recipe
 from stepform._formats.matching import as_recorded, held
 from stepform._formats.save import save_recipe
 from stepform._jobs.adopt import adopt, normalizers
-from stepform._jobs.read import read_checked
-from stepform._jobs.rules import check_values
+from stepform._jobs.read import read_chunker
 from stepform._jobs.stats_files import recipe_stats
 from stepform._messages import accepted_causes
 from stepform._normalizer import Normalizer
@@ -102,20 +101,7 @@ class Recipe(OptionFields):
         self, source_or_episodes: object, *, dtype: object = None, **options: Unpack[ReadOptions]
     ) -> Chunker:
         """Cuts training batches. The options are those of `read_episodes`."""
-        refuse_mixture(
-            source_or_episodes,
-            "train on a mixture with ChunkLoader([recipe.chunker(s) for s in mixture.sources], "
-            "batch_size, weights=mixture.weights)",
-        )
-        stats = self._stats
-        dataset = Dataset(source_or_episodes, self._job, options, like=stats.origin.layout)
-        episodes = read_checked(dataset)
-        job, own = adopt(dataset, stats, dataset.options.model_widths(*episodes._widths))
-        made = normalizers(own, job)
-        check_values(dataset, job, held=episodes)
-        return Chunker._of(
-            episodes, job.chunk, made["actions"], made.get("state"), self.pad_to, dtype
-        )
+        return read_chunker(source_or_episodes, self._job, self._stats, dtype, options)
 
     def encode_state(self, state: SameKind) -> SameKind:
         """A robot's state `[..., S]` as the model saw states in training: normalized and padded.

@@ -12,7 +12,7 @@ from stepform import _core
 from stepform._arguments import ROLES, Floats, Format, Role, integers, small_array
 from stepform._core import DataError
 from stepform._layout import Layout
-from stepform._messages import refuse, setting
+from stepform._messages import printable, refuse, setting
 from stepform._options import CHUNK_OPTIONS, SCALING_OPTIONS, Options
 from stepform._record import Record
 from stepform._system.json_files import Json
@@ -254,7 +254,7 @@ class Origin:
 
     @property
     def name(self) -> str:
-        return self.file or "the statistics"
+        return printable(self.file or "the statistics")
 
     @property
     def layout(self) -> Layout | None:

@@ -94,7 +94,6 @@ def test_gr00t_format_is_relative_by_joint_group(data, episodes):
     [
         ({"arm": {"start": 0, "end": 3, "rotation_type": "axis_angle"}}, "0-2", "'arm' is a pose"),
         ({}, "0-1", "'arm' is dimensions 0-2, and --delta has only part"),
-        ({"claw": {"start": 3, "end": 4}}, "3", "'claw' has no state group"),
     ],
 )
 def test_gr00t_groups_that_are_refused(data, capsys, groups, delta, message):

@@ -20,6 +20,7 @@ from datasets_on_disk import random_episodes, write, write_lerobot, write_modali
 from reference import assert_close, assert_equal
 from stepform import transforms
 from stepform._system.atomic import staged_folder
+from stepform.cli import main
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -296,7 +297,7 @@ def test_the_only_copy_is_never_lost(data, capsys):
     file, arguments = data / "meta/stats.json", ["stats", data, "--format=lerobot", "-o", data]
     versions = []
     for flags in ([], [], ["--max-frames=100"], ["--max-frames=50"], ["--max-frames=50"]):
-        assert run(*arguments, *flags) == 0
+        assert main([*map(str, arguments), *flags]) == 0
         versions.append(file.read_bytes())
     assert sorted(path.name for path in file.parent.glob("stats.json.*")) == [
         "stats.json.bak",

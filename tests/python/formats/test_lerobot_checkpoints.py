@@ -119,7 +119,7 @@ def test_the_commands_take_it(tmp_path, data, capsys):
     assert run("check", other, "--recipe", folder) == 3
     remedy = capsys.readouterr().out.splitlines()[-1]
     assert "--state-mode mean_std" in remedy
-    assert remedy.endswith("--output norm_stats.json")
+    assert remedy.endswith("--format lerobot --output stats.json")
 
 
 def test_the_policy_says_its_frames(tmp_path):

@@ -287,3 +287,10 @@ def test_a_recipe_records_whether_prepare_changes_values(tmp_path, prepare, chan
     ):
         recipe = pickle.loads(pickle.dumps(sf.Recipe().fit(source, **reading)))
         assert recipe.stats.origin.record.prepare_changes_values == changes
+
+
+def test_saved_statistics_remember_their_prepare(tmp_path):
+    data = write_lerobot(tmp_path / "data", following(JOINTS))
+    sf.save_stats(sf.compute_stats(data, prepare=millimetres), tmp_path)
+    with pytest.raises(sf.DataError, match=r"made with prepare=.*millimetres"):
+        sf.load_recipe(tmp_path).chunker(data)

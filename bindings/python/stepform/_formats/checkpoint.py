@@ -46,7 +46,9 @@ class Checkpoint:
         if not is_sized:  # The data's state is subtracted, and is not normalized.
             settled |= {"state": given.get("state"), "state_mode": "identity"}
         record = self._record(Options.of(settled)) if is_sized and not missing else None
-        origin = Origin(name, self.format, record, settled, True, role_keys=self.role_keys)
+        origin = Origin(
+            str(self.file), self.format, record, settled, True, role_keys=self.role_keys
+        )
         return recorded(self.stats, origin)
 
     def _record(self, job: Options) -> Record:

@@ -22,7 +22,7 @@ from stepform._formats.document import FINGERPRINTS_KEY, Document, stats_in
 from stepform._formats.lerobot_checkpoint import POST_FILE, PRE_FILE
 from stepform._formats.matching import as_recorded, recorded
 from stepform._formats.recipe_file import RecordedRecipe, UnusableRecipeError
-from stepform._messages import accepted_causes, option, printable, refuse
+from stepform._messages import accepted_causes, option, refuse
 from stepform._options import Options
 from stepform._stats import (
     PER_TIMESTAMP,
@@ -229,7 +229,7 @@ def _read_checkpoint(
 
 
 def _stats(document: Document, recipe: RecordedRecipe | None, whole: bool) -> StatsByKey:
-    file, name = document.file, printable(document.file)
+    file = document.file
     stats, faults = _keys(document)
     relative = recipe.files[1:] if recipe else []
     if not relative and file.name == lerobot.FILE and not document.is_openpi:
@@ -244,9 +244,11 @@ def _stats(document: Document, recipe: RecordedRecipe | None, whole: bool) -> St
         format = "gr00t"
     roles: dict[str, str] = {role: role for role in ROLES if document.is_openpi and role in stats}
     if recipe is None:
-        return StatsByKey.of(stats, Origin(name, format, faults=faults, role_keys=roles))
+        return StatsByKey.of(stats, Origin(str(file), format, faults=faults, role_keys=roles))
     record = recipe.record
-    origin = Origin(name, record.format, record, record.job.values, faults=faults, role_keys=roles)
+    origin = Origin(
+        str(file), record.format, record, record.job.values, faults=faults, role_keys=roles
+    )
     if document.is_openpi:
         origin = replace(origin, parts=(recipe.own or _of_groups(recipe, origin)).origin.parts)
     return recorded(stats, origin)

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from stepform._jobs.audit import Audit, spread_of
+from stepform._messages import escaped
 from stepform._rules.ranges import NO_SPREAD
 from stepform._stats import PER_TIMESTAMP
 from stepform._system.atomic import staged_folder
@@ -26,7 +27,9 @@ def draw(audits: list[Audit], path: Path) -> None:
         _draw_spread(audit, left)
         _draw_distribution(audit, right)
         shown = audit.dimensions[:_MOST_ROWS]
-        left.set_yticks(range(len(shown)), [d.name for d in shown], fontsize=8, parse_math=False)
+        left.set_yticks(
+            range(len(shown)), [escaped(d.name) for d in shown], fontsize=8, parse_math=False
+        )
         left.set_ylim(len(shown) - 0.5, -0.5)
         for label, dimension in zip(left.get_yticklabels(), shown, strict=True):
             label.set_color("firebrick" if dimension.problems else "black")
@@ -92,4 +95,4 @@ def _draw_distribution(audit: Audit, axes: Axes) -> None:
 
 
 def _title(audit: Audit) -> str:
-    return audit.key if len(audit.key) <= 24 else audit.values.selection.role
+    return escaped(audit.key) if len(audit.key) <= 24 else audit.values.selection.role

@@ -1,14 +1,17 @@
-"""Audits statistics against a run's data, each part against the values that it should be of."""
+"""Audits statistics against a dataset, each part against the values that it should be of."""
 
 import dataclasses
+import importlib.util
+import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from stepform._arguments import FUNCTIONS, Role
+from stepform._arguments import FUNCTIONS, Location, Role
 from stepform._dataset import Dataset, exact_stats
+from stepform._formats import load
 from stepform._formats.gr00t import EMBODIMENT
 from stepform._formats.matching import Match, match
 from stepform._jobs import rules
@@ -16,7 +19,9 @@ from stepform._jobs.audit import Audit, Values
 from stepform._jobs.report import CheckReport, KeyReport, Remedy
 from stepform._jobs.selection import Selection
 from stepform._jobs.statistics import chunk_stats
-from stepform._options import USUAL_QUANTILES, Options
+from stepform._messages import option
+from stepform._options import OPTION_NAMES, USUAL_QUANTILES, Options
+from stepform._recipe import Recipe
 from stepform._record import MASK
 from stepform._stats import (
     PER_TIMESTAMP,
@@ -24,16 +29,83 @@ from stepform._stats import (
     Part,
     StatsByKey,
     arrays_of,
+    keyed,
     map_columns,
     quantile_of,
     steps_of,
 )
+from stepform._system.atomic import check_writable
+from stepform._system.urls import on_disk, without_secrets
+
+# An audit is how a user learns whether statistics with a stale recipe still fit.
+_AUDITED: dict[str, object] = {"accept": ["unknown_statistics"]}
+
+
+def check_stats(
+    source: object,
+    stats_or_recipe: Recipe | Mapping[str, NormStats] | Location | None = None,
+    *,
+    tolerance: float = 0.1,
+    plot: Location | None = None,
+    embodiment: str | None = None,
+    **options: object,
+) -> CheckReport:
+    """Audit statistics against the exact ones of a source: `stepform check`.
+
+    They are a recipe's, or as `load_stats` gives or finds them, by default the dataset's own file
+    with the recipe that it may have. The options are a `Recipe`'s, which say how the statistics are
+    used, and those of `Recipe.fit`. A field may be off by `tolerance` of the data's spread. `plot`
+    names a picture to draw. A checkpoint brings its own options, and `embodiment` is as
+    `load_stats` takes it.
+    """
+    if not tolerance >= 0:
+        raise ValueError(f"{option('tolerance')} must be 0 or more, not {tolerance}")
+    if options.get("resume") is not None:
+        raise TypeError("a check cannot be resumed")
+    if plot is not None:
+        if importlib.util.find_spec("matplotlib") is None:
+            raise ImportError(f"{option('plot')} needs the 'plot' extra, which has matplotlib")
+        plot = on_disk(plot)
+        check_writable(plot.parent)
+    if embodiment is not None and not isinstance(stats_or_recipe, str | os.PathLike):
+        raise ValueError(f"{option('embodiment')} needs the path of a checkpoint to choose in")
+    given = {name: options.pop(name) for name in OPTION_NAMES if name in options}
+    if isinstance(stats_or_recipe, Recipe):
+        if stats_or_recipe.stats is None:
+            raise ValueError("this recipe has no statistics: use the one that `fit` returns")
+        stats, given = (
+            keyed(stats_or_recipe.stats),
+            Options.of(vars(stats_or_recipe)).values | given,
+        )
+    elif isinstance(stats_or_recipe, Mapping):
+        stats = keyed(stats_or_recipe)
+    else:
+        path = _own_folder(source) if stats_or_recipe is None else stats_or_recipe
+        stats = load.read_stats(path, embodiment, given | _AUDITED)
+    stated = {**stats.origin.options, **given}
+    dataset = Dataset(source, Options.of(stated), options, like=stats.origin.layout)
+    # A file that is named by itself may go to any trainer, so every mode's fields must fit.
+    is_for_any = stats_or_recipe is not None and not stats.origin.is_checkpoint
+    known = stated.keys() - ({"mode"} - given.keys() if is_for_any else set())
+    return check(dataset, stats, known, tolerance, plot)
+
+
+def _own_folder(source: object) -> str:
+    folder = source[0] if isinstance(source, list | tuple) and len(source) == 1 else source
+    is_path = isinstance(folder, str | os.PathLike)
+    if not is_path or not load.files_in(Path(str(folder)).expanduser()):
+        name = without_secrets(str(folder)) if is_path else "the source"
+        raise ValueError(
+            f"{name} has no statistics file of its own here: name one with "
+            f"{option('stats', 'stats_or_recipe')}, or make one with `stepform stats`"
+        )
+    return str(folder)
 
 
 def check(
     dataset: Dataset, stats: StatsByKey, given: Collection[str], tolerance: float, plot: Path | None
 ) -> CheckReport:
-    """`given` names the job's options that were stated. The statistics settle some of the rest."""
+    """`given` names the options that were stated. The statistics imply some of the rest."""
     layout, record = dataset.schema(), stats.origin.record
     first = match(stats, layout, dataset.options, bool(layout.state) and not dataset.is_prepared)
     job = first.job.changed(**{n: v for n, v in first.defaults.items() if n not in given})
@@ -42,7 +114,6 @@ def check(
         differences += rules.other_functions(dataset, record)
         if not stats.origin.is_checkpoint:  # One does not say its sources.
             differences += rules.other_weights(dataset, record)
-    recipe_differs = bool(differences)
 
     is_of_frames = all(part.counts == "frames" for part in first.parts["actions"])
     chunk = job.single_frames() if is_of_frames else job.chunk
@@ -67,7 +138,7 @@ def check(
             )
         reports[role] = _report(of_role, names)
         audits += of_role
-    reports["actions"].problems += differences
+    reports["actions"].problems[:0] = differences
     reports["actions"].fits &= not differences
     if plot is not None:
         if not audits:
@@ -80,7 +151,7 @@ def check(
         job.horizon,
         reports["actions"],
         reports.get("state"),
-        _remedy(dataset, stats, matched, given, exact["actions"].mean.size, recipe_differs),
+        _remedy(dataset, stats, matched, given, exact["actions"].mean.size, bool(differences)),
         job.fields("quantile"),
         job.track("state").fields("quantile"),
     )

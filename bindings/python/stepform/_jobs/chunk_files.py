@@ -1,7 +1,6 @@
 """Writes the chunks to .npy files, each shard at its own place in them."""
 
 import errno
-import functools
 import math
 import os
 import shutil
@@ -12,21 +11,24 @@ from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
+from typing_extensions import Unpack
 
 from stepform import tracing
-from stepform._arguments import Role
+from stepform._arguments import Location
 from stepform._arrays.arrays import Array, to_numpy
 from stepform._chunker import Chunker
 from stepform._core import DataError
-from stepform._dataset import Dataset, Shard, Shards, progress_bar
+from stepform._dataset import Dataset, RunOptions, Shard, progress_bar, refuse_mixture
 from stepform._episodes import Episodes
 from stepform._formats.matching import match
 from stepform._jobs import rules
-from stepform._jobs.adopt import adopt, normalizers
-from stepform._normalizer import Normalizer
-from stepform._options import Options
-from stepform._stats import StatsByKey
-from stepform._system.atomic import staged_folder
+from stepform._jobs.read import chunker_maker
+from stepform._messages import option
+from stepform._options import SCALING_OPTIONS, Options
+from stepform._recipe import Recipe
+from stepform._stats import keyed
+from stepform._system.atomic import check_writable, staged_folder
+from stepform._system.urls import on_disk
 
 FILES = ("actions.npy", "state.npy", "actions_is_pad.npy", "state_is_pad.npy")
 # Where only some frames start a chunk: for each chunk, its frame's row among all that were read.
@@ -71,140 +73,162 @@ def _earlier_output(folder: Path) -> list[Path]:
 
 
 @dataclass(frozen=True)
-class Extent:
+class _Extent:
+    """The size of a shard, as `prepare` and `starts` leave it."""
+
     frames: int
     chunks: int
     width: int
     state_width: int
 
+    def __str__(self) -> str:
+        widths = f"widths {self.width} and {self.state_width}"
+        return f"{self.frames} frames of {widths}, with {self.chunks} chunks"
 
-def _extent(_: Shard, episodes: Episodes) -> Extent:
-    return Extent(episodes.num_frames, episodes.num_starts, *episodes._widths)
+
+def _extent(_: Shard, episodes: Episodes) -> _Extent:
+    width = episodes.actions.shape[1]
+    return _Extent(episodes.num_frames, episodes.num_starts, width, episodes.state_width)
 
 
-def measure(shards: Shards, may_differ: bool) -> list[Extent]:
-    """Each shard's size. Where it `may_differ` from the files', every shard is read for it."""
-    others = [] if may_differ else [shard.number for shard in shards.shards[1:]]
-    found = {shard.number: extent for shard, extent in shards.map(_extent, skip=frozenset(others))}
+def _measure(dataset: Dataset) -> list[_Extent]:
+    """Each shard's size. Only where the user's functions may change it is every shard read."""
+    shards, may_differ = dataset.shards(), dataset.is_prepared or dataset.has_starts
+    others = () if may_differ else range(1, len(shards.shards))
+    found = {shard.number: extent for shard, extent in shards.map(_extent, skip=others)}
+    if dataset.has_starts and not any(extent.chunks for extent in found.values()):
+        frames = sum(extent.frames for extent in found.values())
+        raise DataError(f"no frame starts a chunk: starts is false for all {frames} frames")
     return [
-        found.get(s.number) or Extent(s.frames, s.frames, found[0].width, found[0].state_width)
-        for s in shards.shards
+        replace(found[0], frames=own.frames, chunks=own.chunks)
+        if (own := found.get(shard.number))
+        else replace(found[0], frames=shard.frames, chunks=shard.frames)
+        for shard in shards.shards
     ]
 
 
-def write_chunk_files(
-    dataset: Dataset, stats: StatsByKey | None, folder: Path
-) -> dict[str, tuple[int, ...]]:
-    """Gives each file's shape."""
+def write_chunks(
+    source: object, folder: Location, recipe: Recipe, **options: Unpack[RunOptions]
+) -> dict[Path, tuple[int, ...]]:
+    """Write every frame's chunk to .npy files, and give each one's shape: `stepform transform`.
+
+    A recipe without statistics writes the chunks as they are cut, not normalized. With `starts`,
+    only those frames have a chunk, and start_rows.npy says which they are.
+    """
+    refuse_mixture(
+        source, "write each source's chunks to a folder of its own, with the same recipe"
+    )
+    asked = Options.of(vars(recipe))
+    stats = None if recipe.stats is None else keyed(recipe.stats)
+    unused = Options().taking(asked, SCALING_OPTIONS).differences(Options())
+    if stats is None and unused:
+        raise ValueError(
+            f"{option(unused[0])} needs {option('stats', 'statistics: fit the recipe first')}"
+        )
+    if options.get("resume") is not None:
+        raise TypeError("writing chunks cannot be resumed")
+    rules.check_chunk_size(asked)
+    folder = on_disk(folder)
+    check_writable(folder)
     _earlier_output(folder)
-    job = dataset.options
-    rules.check_metadata(dataset, job)
+    if options.get("device", "auto") == "auto":
+        options["device"] = "cpu"  # Its kernel outruns the disk: a GPU would add two transfers.
+    dataset = Dataset(source, asked, options, like=None if stats is None else stats.origin.layout)
+    rules.check_metadata(dataset, dataset.options)
     if stats is not None:  # A key that is missing is found before the data is read.
         has_state = bool(dataset.schema().state) and not dataset.is_prepared
-        match(stats, dataset.schema(), job, has_state).refuse_misuse()
-    shards = dataset.shards()
-    extents = measure(shards, dataset.is_prepared or dataset.has_starts)
-    if dataset.has_starts and not any(extent.chunks for extent in extents):
-        frames = sum(extent.frames for extent in extents)
-        raise DataError(f"no frame starts a chunk: starts is false for all {frames} frames")
-    made: dict[Role, Normalizer] = {}
-    if stats is not None:
-        widths = job.model_widths(extents[0].width, extents[0].state_width)
-        job, own = adopt(dataset, stats, widths)
-        made = normalizers(own, job)
-    rules.check_values(dataset, job)
-    chunker_for = functools.partial(
-        Chunker._of,
-        chunk=job.chunk,
-        actions=made.get("actions"),
-        state=made.get("state"),
-        pad_to=job.pad_to,
-    )
+        match(stats, dataset.schema(), dataset.options, has_state).refuse_misuse()
+    extents = _measure(dataset)
+    chunker_for = chunker_maker(dataset, stats, [extents[0].width, extents[0].state_width])
     with staged_folder(folder, _earlier_output) as staging:
-        shapes = _write_files(dataset, shards, extents, chunker_for, staging)
-    return shapes
+        shapes = _write_files(dataset, extents, chunker_for, staging.absolute())
+    return {folder / name: shape for name, shape in shapes.items()}
 
 
 def _write_files(
     dataset: Dataset,
-    shards: Shards,
-    extents: list[Extent],
+    extents: list[_Extent],
     chunker_for: Callable[[Episodes], Chunker],
     folder: Path,
 ) -> dict[str, tuple[int, ...]]:
+    """Gives each file's shape."""
     width, state_width = extents[0].width, extents[0].state_width
     one_frame = Episodes(np.zeros((1, width)), np.zeros((1, state_width)) if state_width else None)
-    firsts = np.cumsum([(0, 0), *((e.frames, e.chunks) for e in extents)], axis=0).tolist()
-    chunks = firsts[-1][1]
-    shapes, places = {}, {}
     samples: dict[str, Array] = dict(chunker_for(one_frame)([0]))
     if dataset.has_starts:
         samples[START_ROWS] = one_frame.start_rows()
+    firsts = np.cumsum([(0, 0), *((e.frames, e.chunks) for e in extents)], axis=0).tolist()
+    chunks, shapes = firsts[-1][1], {}
     for key, sample in samples.items():
         shapes[f"{key}.npy"] = (chunks, *sample.shape[1:])
         (folder / f"{key}.npy").write_bytes(_header(shapes[f"{key}.npy"], sample.dtype))
-        places[key] = (_HEADER_BYTES, sample.nbytes)
 
-    needed = chunks * sum(row_bytes for _, row_bytes in places.values())
-    disk = shutil.disk_usage(folder)
+    row_bytes = {key: sample.nbytes for key, sample in samples.items()}
+    needed, disk = chunks * sum(row_bytes.values()), shutil.disk_usage(folder)
     if disk.total and needed > disk.total - disk.used:  # Some network file systems give no size.
         reason = f"the chunks need {needed:,} bytes, and the disk has {disk.free:,} free"
         raise OSError(errno.ENOSPC, reason)
 
+    shards = dataset.shards().anew()
+    unchecked = None if rules.is_finite_as_read(dataset, dataset.options) else dataset.options
     with progress_bar(dataset.progress, "Writing", chunks, " chunks") as advance:
         by_batch = advance if shards.is_local else None
-        task = functools.partial(
-            _write,
-            None if rules.is_finite_as_read(dataset, dataset.options) else dataset.options,
-            chunker_for,
-            folder.absolute(),
-            places,
-            firsts,
-            extents,
-            by_batch,
-        )
-        for shard, _ in shards.anew().map(task):
-            advance(extents[shard.number].chunks if by_batch is None else 0)
+        writer = _Writer(chunker_for, unchecked, folder, row_bytes, extents, firsts, by_batch)
+        try:
+            for shard, _ in shards.map(writer):
+                advance(0 if by_batch else extents[shard.number].chunks)
+        except OSError as error:
+            # The writer names its own errors. One with no name would be taken for the output's.
+            if error.filename is None and error.errno is not None:
+                error.filename = "reading the data"
+            raise
     return shapes
 
 
-def _write(
-    unchecked: Options | None,
-    chunker_for: Callable[[Episodes], Chunker],
-    folder: Path,
-    places: dict[str, tuple[int, int]],
-    firsts: list[list[int]],  # Each shard's first frame and first chunk.
-    extents: list[Extent],
-    advance: Callable[[int], object] | None,
-    shard: Shard,
-    episodes: Episodes,
-) -> None:
-    """It writes, and does not map, the files: a full disk is then an error and not a crash."""
-    own, (first_frame, first_chunk) = extents[shard.number], firsts[shard.number]
-    expected = replace(extents[0], frames=own.frames, chunks=own.chunks)
-    if _extent(shard, episodes) != expected:
-        raise DataError(
-            f"the episodes from {episodes.episode_index[0]} on have "
-            f"{_extent(shard, episodes)}, not {expected}"
-        )
-    if not folder.is_dir():
-        raise DataError(
-            f"a worker cannot see {folder.parent}: write to storage that all the nodes share"
-        )
-    if unchecked is not None:
-        rules.check_finite(episodes, unchecked)
-    chunker = chunker_for(episodes)
-    step = max(1, 4 * _VALUES_PER_BATCH // max(row_bytes for _, row_bytes in places.values()))
-    with tracing.span("stepform.write", **tracing.describe(episodes.actions)), ExitStack() as stack:
-        files = {key: stack.enter_context((folder / f"{key}.npy").open("r+b")) for key in places}
-        for key, (header, row_bytes) in places.items():
-            files[key].seek(header + first_chunk * row_bytes)
-        batch: Array = None
-        start_rows = episodes.start_rows()
-        for first in range(0, start_rows.size, step):
-            rows = start_rows[first : first + step]
-            batch = chunker(rows, out=batch if rows.size == step else None)
-            for key, file in files.items():
-                file.write(to_numpy(first_frame + rows if key == START_ROWS else batch[key]).data)
-            if advance is not None:
-                advance(rows.size)
+@dataclass(frozen=True)
+class _Writer:
+    """Writes one shard's chunks. It does not map the files, so a full disk is no crash."""
+
+    chunker_for: Callable[[Episodes], Chunker]
+    unchecked: Options | None  # The chunk's options, if NaN has yet to be refused.
+    folder: Path
+    row_bytes: dict[str, int]
+    extents: list[_Extent]
+    firsts: list[list[int]]  # Each shard's first frame and first chunk.
+    advance: Callable[[int], object] | None
+
+    def __call__(self, shard: Shard, episodes: Episodes) -> None:
+        if (found := _extent(shard, episodes)) != self.extents[shard.number]:
+            raise DataError(
+                f"the episodes from {episodes.episode_index[0]} on have {found}, not "
+                f"{self.extents[shard.number]}"
+            )
+        if not self.folder.is_dir():
+            raise DataError(
+                f"a worker cannot see {self.folder.parent}: write to storage that all nodes share"
+            )
+        if self.unchecked is not None:
+            rules.check_finite(episodes, self.unchecked)
+        try:
+            with tracing.span("stepform.write", **tracing.describe(episodes.actions)):
+                self._write(episodes, *self.firsts[shard.number])
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.folder)) from error
+
+    def _write(self, episodes: Episodes, first_frame: int, first_chunk: int) -> None:
+        chunker, start_rows = self.chunker_for(episodes), episodes.start_rows()
+        step = max(1, 4 * _VALUES_PER_BATCH // max(self.row_bytes.values()))
+        with ExitStack() as stack:
+            files = {}
+            for key, size in self.row_bytes.items():
+                files[key] = stack.enter_context((self.folder / f"{key}.npy").open("r+b"))
+                files[key].seek(_HEADER_BYTES + first_chunk * size)
+            batch: Array = None
+            for first in range(0, start_rows.size, step):
+                rows = start_rows[first : first + step]
+                batch = chunker(rows, out=batch if rows.size == step else None)
+                for key, file in files.items():
+                    values = first_frame + rows if key == START_ROWS else batch[key]
+                    file.write(to_numpy(values).data)
+                if self.advance is not None:
+                    self.advance(rows.size)

@@ -1,13 +1,18 @@
-"""Episodes from a source, all in memory."""
+"""Reads a source into memory: as episodes, or as a recipe's chunker."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 
 from stepform import tracing
-from stepform._arguments import ColumnNames, Prepare, Starts
+from stepform._arguments import ColumnNames, Prepare, Role, Starts
+from stepform._chunker import Chunker
 from stepform._dataset import Dataset, ReadOptions, refuse_mixture
 from stepform._episodes import Episodes
 from stepform._jobs import rules
+from stepform._jobs.adopt import adopt, normalizers
+from stepform._normalizer import Normalizer
 from stepform._options import Options
+from stepform._stats import StatsByKey
 from stepform.corpus import Summary
 
 
@@ -48,12 +53,44 @@ def read_episodes(
     return result
 
 
-def read_checked(dataset: Dataset) -> Episodes:
-    """The episodes to train on, which must be finite and fit the dataset's options."""
-    options = dataset.options
-    rules.check_metadata(dataset, options)
+def read_chunker(
+    source: object, options: Options, stats: StatsByKey, dtype: object, keywords: ReadOptions
+) -> Chunker:
+    """A chunker of a source's episodes, which must be finite and suit the statistics."""
+    refuse_mixture(
+        source,
+        "train on a mixture with ChunkLoader([recipe.chunker(s) for s in mixture.sources], "
+        "batch_size, weights=mixture.weights)",
+    )
+    dataset = Dataset(source, options, keywords, like=stats.origin.layout)
+    rules.check_metadata(dataset, dataset.options)
     episodes = dataset.read(finite=options.reads_every_row)
-    options.model_widths(episodes.actions.shape[1], episodes.state_width)
-    if not rules.is_finite_as_read(dataset, options):
-        rules.check_finite(episodes, options)
-    return episodes
+    widths = [episodes.actions.shape[1], episodes.state_width]
+    chunker_for = chunker_maker(dataset, stats, widths, episodes, dtype)
+    if not rules.is_finite_as_read(dataset, dataset.options):
+        rules.check_finite(episodes, dataset.options)
+    return chunker_for(episodes)
+
+
+def chunker_maker(
+    dataset: Dataset,
+    stats: StatsByKey | None,
+    widths: list[int],
+    held: Episodes | None = None,
+    dtype: object = None,
+) -> Callable[[Episodes], Chunker]:
+    """What makes a chunker of the dataset's episodes, of these widths, once all rules are met."""
+    options, model_widths = dataset.options, dataset.options.model_widths(*widths)
+    made: dict[Role, Normalizer] = {}
+    if stats is not None:
+        options, by_role = adopt(dataset, stats, model_widths)
+        made = normalizers(by_role, options)
+    rules.check_values(dataset, options, held=held)
+    return functools.partial(
+        Chunker._of,
+        chunk=options.chunk,
+        actions=made.get("actions"),
+        state=made.get("state"),
+        pad_to=options.pad_to,
+        dtype=dtype,
+    )

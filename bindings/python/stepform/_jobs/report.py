@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from stepform._arguments import Format, RecipeMode
-from stepform._messages import option
+from stepform._messages import escaped, option
 from stepform._record import MixtureRecord
 
 _MOST_PROBLEMS = 12
@@ -13,6 +13,8 @@ _MOST_PROBLEMS = 12
 
 @dataclass
 class DimensionReport:
+    """One dimension's stored fields, beside the data's exact ones."""
+
     dimension: int
     name: str
     stored: dict[str, float]
@@ -25,7 +27,7 @@ class DimensionReport:
 
 @dataclass
 class KeyReport:
-    """Of the actions or the state. `key` lists the keys whose statistics they were given."""
+    """The findings on the actions or on the state. `key` lists the keys of their statistics."""
 
     key: str
     fits: bool
@@ -51,7 +53,7 @@ class Remedy:
 
 @dataclass
 class CheckReport:
-    """`str()` gives the tables that `stepform check` prints, and `to_dict()` its JSON."""
+    """What a check found. `str()` gives the tables of `stepform check`, `to_dict()` its JSON."""
 
     fits: bool
     horizon: int
@@ -77,7 +79,7 @@ class CheckReport:
             "",
             f"{self.remedy.file or 'It'} {'fits' if self.fits else 'does not fit'} the data.",
         ]
-        return "\n".join(lines)
+        return "\n".join(map(escaped, lines))
 
     def _table(self, key: KeyReport) -> Iterator[str]:
         if key.mode == "identity":
@@ -110,7 +112,7 @@ def _row(dimension: DimensionReport, fields: tuple[str, ...]) -> list[str]:
 
     sides = (dimension.stored, dimension.exact)
     return [
-        dimension.name,
+        escaped(dimension.name),
         *(text(side.get(name), ".4g") for name in fields for side in sides),
         text(dimension.outside, ".1%"),
         text(dimension.no_spread_cells, "d"),

@@ -10,9 +10,14 @@ from stepform._episodes import Episodes
 from stepform._messages import option, refuse, setting
 from stepform._options import Options
 from stepform._record import MASK, UNKNOWN_FUNCTION, Record
-from stepform._rules.columns import check_columns
 from stepform._rules.functions import Probe, give_the_same
-from stepform._rules.values import check_episodes, find_misfits, has_rules, judged_frames
+from stepform._rules.values import (
+    check_columns,
+    check_episodes,
+    find_misfits,
+    has_rules,
+    judged_frames,
+)
 from stepform._stats import NormStats
 
 # 64 MB in float32. A batch of larger chunks fits no GPU, so it is a slip of the keyboard.

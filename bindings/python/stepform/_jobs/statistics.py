@@ -16,7 +16,7 @@ from stepform._options import CHUNK_OPTIONS, Options
 from stepform._record import Record
 from stepform._relative import Relative
 from stepform._rules.ranges import with_rare_ranges
-from stepform._stats import NormStats
+from stepform._stats import NormStats, Origin, StatsByKey
 
 
 def compute_stats(
@@ -65,13 +65,13 @@ def compute_stats(
     with tracing.span("stepform.compute_stats", horizon=horizon, engine=engine):
         dataset = Dataset(source_or_episodes, Options.of(given), options | dict(read_options))
         stats = chunk_stats(dataset, dataset.options.chunk, quantiles)
-    return stats
+        return StatsByKey.of(stats, Origin(record=record_of(dataset, dataset.options, stats)))
 
 
 def chunk_stats(
     dataset: Dataset, chunk: Options, quantiles: Sequence[float], part: str = ""
 ) -> dict[str, NormStats]:
-    """By role. The actions' remember their chunk, so that a Chunker can tell if it is another."""
+    """Exact statistics by role, of data that meets the rules. The actions' remember their chunk."""
     rules.check_metadata(dataset, chunk)
     stats = exact_stats(dataset, chunk, quantiles, part)
     stats["actions"]._chunk = chunk.counted().to_plain(CHUNK_OPTIONS)
@@ -87,10 +87,6 @@ def fitted_stats(
     return with_rare_ranges(chunk_stats(dataset, options.chunk, quantiles, part), options)
 
 
-def widths_of(stats: dict[str, NormStats]) -> dict[str, int]:
-    return {"state": 0} | {role: value.mean.size for role, value in stats.items()}
-
-
 def _num_starts(_: Shard, episodes: Episodes) -> int:
     return episodes.num_starts
 
@@ -98,7 +94,8 @@ def _num_starts(_: Shard, episodes: Episodes) -> int:
 def record_of(
     dataset: Dataset, job: Options, stats: dict[str, NormStats], format: Format = "openpi"
 ) -> Record:
-    widths = widths_of(stats)
+    """What a recipe records of the data that these statistics were counted over."""
+    widths = {"state": 0} | {role: value.mean.size for role, value in stats.items()}
     if "state" in stats:
         frames = stats["state"].count[0]
     elif job.edge == "repeat" or job.steps == range(1):
@@ -124,7 +121,7 @@ def with_functions(record: Record, dataset: Dataset) -> Record:
 
 
 def named_layout(job: Options, widths: dict[str, int]) -> Layout:
-    """That of arrays, whose job may say which one column each of them is."""
+    """The layout of arrays, if the options name one column for each of them. Else it is empty."""
     widths = widths | {"actions": widths["actions"] - job.added_width}
     columns = []
     for role, names in vars(job.columns).items():

@@ -1,8 +1,9 @@
-"""Refuses data whose values contradict a chunk's deltas, poses, angles or hold-last.
+"""Refuses data that contradicts a chunk's deltas, poses, angles or hold-last.
 
-The rules themselves are in host/rules. This module takes their sample, and words what they find.
+The rules on values are in host/rules. This module takes their sample, and words their findings.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -16,12 +17,13 @@ from stepform._episodes import Episodes
 from stepform._layout import Layout
 from stepform._messages import option, refuse, setting
 from stepform._options import Options
-from stepform._relative import Angle
+from stepform._relative import POSITION_WIDTH, Angle, Pose
 from stepform._stats import NormStats
 
 _JUDGED_FRAMES = 1 << 16
 _JUDGED_VALUES = 1 << 23
 _SAMPLED_FRAMES = 256
+_ROTATION = re.compile(r"quat|euler|rpy|orientation|(^|[_.])rot(ation|vec|$|[_.])", re.IGNORECASE)
 _CAUSES = {
     MisfitKind.delta_already: "delta",
     MisfitKind.wrong_column: "delta",
@@ -36,6 +38,36 @@ def judged_frames(values_per_frame: int) -> int:
 
 def has_rules(options: Options) -> bool:
     return options.changes_actions or options.hold_window > 1
+
+
+def check_columns(layout: Layout, options: Options, place: str = "") -> None:
+    """Refuses options that contradict what the dataset's metadata says of its columns."""
+    prefix = f"{place}: " if place else ""
+    relative = {d for item in options.relative if item._state_span for d in item._span}
+    relative.update(options.pairs)
+    for group, span in layout.group_spans("actions"):
+        if not group.is_absolute and relative.intersection(span):
+            problem = (
+                f'{prefix}meta/modality.json has "absolute": false for group {group.name!r}, so it '
+                f"is a delta already: leave it out of {option('delta')} and {option('relative')}"
+            )
+            refuse("delta", problem, options.accept)
+    named = {span: column.name for column, span in layout.column_spans("actions")}
+    named |= {span: group.name for group, span in layout.group_spans("actions")}
+    rotations = {
+        s: name for s, name in named.items() if len(s) in (3, 4) and _ROTATION.search(name)
+    }
+    for pose in (item for item in options.relative if isinstance(item, Pose)):
+        own = pose._span[POSITION_WIDTH:]
+        for span, name in rotations.items():
+            if span.start == pose.at:
+                fault = f"its position lies in {name!r}: name the position's column first"
+            elif span.start == own.start and span != own:
+                fault = f"its form has {len(own)} values, and {name!r} has {len(span)}: give that"
+                fault += " column's form"
+            else:
+                continue
+            refuse("rotation", f"{prefix}{setting('relative', (pose,))}: {fault}", options.accept)
 
 
 def check_episodes(

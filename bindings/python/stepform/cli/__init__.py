@@ -11,17 +11,26 @@ from typing import NoReturn
 
 from stepform import tracing
 from stepform._core import CudaError, __version__
-from stepform._messages import as_flags, logger
+from stepform._messages import as_flags, escaped, logger
 from stepform._system.signals import unwinding_on_signals
 from stepform._system.urls import without_secrets
-from stepform.cli import check, doctor, stats, transform
+from stepform.cli import commands, doctor
 
 _BAD_INPUT = (ValueError, TypeError, LookupError, OSError, ImportError, MemoryError, CudaError)
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(without_secrets(message))
+        super().error(_shown(message))
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"stepform: {_shown(record.getMessage())}"
+
+
+def _shown(text: str) -> str:
+    return escaped(without_secrets(text))
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -29,13 +38,17 @@ def build_parser() -> argparse.ArgumentParser:
         prog="stepform", description="Recorded episodes to model-ready tensors.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"stepform {__version__}")
-    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (transform, stats, check, doctor):
-        name = command.__name__.rpartition(".")[2]
-        summary = command.__doc__
-        subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        command.add_arguments(subparser)
-        subparser.set_defaults(run=command.run, command=name)
+    parsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for name, summary, add_arguments, run in (
+        ("transform", None, commands.add_transform_arguments, commands.transform),
+        ("stats", None, commands.add_stats_arguments, commands.stats),
+        ("check", None, commands.add_check_arguments, commands.check),
+        ("doctor", doctor.__doc__, doctor.add_arguments, doctor.run),
+    ):
+        text = summary or run.__doc__
+        subparser = parsers.add_parser(name, help=text, description=text, allow_abbrev=False)
+        add_arguments(subparser)
+        subparser.set_defaults(run=run, command=name)
     return parser
 
 
@@ -52,9 +65,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     options = build_parser().parse_args(arguments)
     handler, level = logging.StreamHandler(sys.stderr), logger.level
-    handler.setFormatter(logging.Formatter("stepform: %(message)s"))
+    handler.setFormatter(_Formatter())
     logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.WARNING if vars(options).get("quiet") else logging.INFO)
     try:
         with (
             unwinding_on_signals(),
@@ -80,4 +93,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _say(text: str) -> None:
-    print(f"stepform: {without_secrets(text)}", file=sys.stderr)
+    print(f"stepform: {_shown(text)}", file=sys.stderr)

@@ -1,16 +1,23 @@
-"""The flags that the commands share, and the recipe and the keywords that they make."""
+"""The flags that the commands share, and the options, source and keywords that they give."""
 
 import argparse
 import functools
+import importlib
+import logging
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from stepform._arguments import Prepare
+from stepform._dataset import Mixture, RunOptions
 from stepform._dataset.keywords import ENGINE_NAMES
+from stepform._messages import logger
 from stepform._options import OPTION_NAMES, OPTION_TABLE
-from stepform._recipe import Recipe, load_recipe
 from stepform.cli import parse
+from stepform.corpus import Corpus, Summary
 
 
 class _Stated(argparse.Action):
@@ -31,13 +38,9 @@ class _Stated(argparse.Action):
         namespace.stated = {*getattr(namespace, "stated", ()), self.dest}
 
 
-def stated(flags: argparse.Namespace) -> dict[str, object]:
+def stated(flags: argparse.Namespace) -> dict[str, Any]:
     """The recipe's options that were given."""
     return {n: getattr(flags, n) for n in OPTION_NAMES if n in getattr(flags, "stated", ())}
-
-
-def recipe_of(flags: argparse.Namespace) -> Recipe:
-    return load_recipe(flags.recipe, embodiment=flags.embodiment, **stated(flags))
 
 
 def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = True) -> None:
@@ -72,10 +75,10 @@ def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = Tr
     add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     add("--engine", choices=ENGINE_NAMES, default="local", help="default: local")
     add("--memory", metavar="SIZE", help="larger data is read in shards (default: 4GiB)")
-    add("--quiet", action="store_true", help="show no progress")
+    add("--quiet", action="store_true", help="print only results and problems")
 
 
-def add_stats_arguments(parser: argparse.ArgumentParser, stats: str) -> None:
+def add_file_arguments(parser: argparse.ArgumentParser, stats: str) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add(
         "--recipe",
@@ -129,3 +132,64 @@ def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
         dest="relative",
         metavar="COLUMN",
     )
+
+
+@contextmanager
+def reading(flags: argparse.Namespace) -> Iterator[tuple[object, RunOptions]]:
+    """The source that the flags name, and the keywords to read it with. Then says what was read."""
+    sources = [_load_corpus(data) if data.startswith("corpus:") else data for data in flags.data]
+    counts = Summary()
+    keywords = RunOptions(
+        episodes=flags.episodes,
+        prepare=flags.prepare and cast(Prepare, _load_function("--prepare", flags.prepare)),
+        starts=flags.starts and _load_function("--starts", flags.starts),
+        skip_bad=flags.skip_bad,
+        max_frames=flags.max_frames,
+        summary=counts,
+        device=flags.device,
+        engine=flags.engine,
+        memory=flags.memory,
+        progress=not flags.quiet,
+    )
+    yield (sources if flags.weights is None else Mixture(sources, flags.weights)), keywords
+    logger.log(
+        logging.WARNING if counts.malformed or counts.declined or counts.skipped else logging.INFO,
+        "read %d frames from %d file(s); "
+        "%d malformed record(s), %d declined, %d bad file(s) left out",
+        *(counts.frames, counts.units, counts.malformed, counts.declined, len(counts.skipped)),
+    )
+
+
+def _load(what: str, name: str) -> object:
+    module, _, attribute = name.partition(":")
+    if not module or not attribute:
+        raise ValueError(f"{what} must be MODULE:NAME, not '{name}'")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except Exception as error:
+        raise ValueError(f"{what} {name}: {error}") from error
+
+
+def _load_corpus(data: str) -> Corpus:
+    """A corpus, or something that makes one."""
+    corpus = _load("a corpus", data.removeprefix("corpus:"))
+    corpus = corpus() if callable(corpus) else corpus
+    if not isinstance(corpus, Corpus):
+        raise TypeError(f"{data} is a {type(corpus).__name__}, not a stepform.corpus.Corpus")
+    return corpus
+
+
+def _load_function(flag: str, name: str) -> Callable[[object, object], object]:
+    function = _load(flag, name)
+    if not callable(function):
+        raise TypeError(f"{flag} {name} is a {type(function).__name__}, not a function")
+
+    @functools.wraps(function)
+    def reported(actions: object, state: object) -> object:
+        try:
+            return function(actions, state)
+        except Exception as error:
+            raise ValueError(f"{flag} {name} raised {error!r}") from error
+
+    return reported

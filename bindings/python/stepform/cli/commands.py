@@ -1,0 +1,212 @@
+"""The commands that read data. Each takes its flags, makes one public call, and prints."""
+
+import argparse
+import dataclasses
+import json
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import stepform as sf
+from stepform._arguments import FORMATS
+from stepform._dataset.keywords import CHECKPOINT_SECONDS, ReadSpec
+from stepform._formats import lerobot, openpi
+from stepform._formats.gr00t import EMBODIMENT
+from stepform._formats.load import is_checkpoint, read_stats
+from stepform._jobs.report import Remedy
+from stepform._messages import escaped, flag_words
+from stepform._record import MixtureRecord
+from stepform._system.urls import without_secrets
+from stepform.cli import options
+
+DOES_NOT_FIT = 3
+
+
+def add_stats_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "-o",
+        "--output",
+        required=True,
+        type=Path,
+        metavar="FILE",
+        help="a .json file, or its folder",
+    )
+    add("--recipe", type=Path, metavar="FILE", help="take the options from this earlier file")
+    add("--format", choices=FORMATS, default="openpi", help="default: openpi")
+    add(
+        "--embodiment",
+        metavar="TAG",
+        help=f"the tag that GR00T trains this data under (default: {EMBODIMENT}), and the one "
+        "to take from a checkpoint given as --recipe",
+    )
+    add("--correlation", action="store_true", help="add the actions' action_correlation_cholesky")
+    add("--pad-stats", action="store_true", help="widen the file's statistics to --pad-to too")
+    add("--resume", type=Path, metavar="DIR", help="record finished work here, and go on from it")
+    add(
+        "--checkpoint-seconds",
+        type=float,
+        default=CHECKPOINT_SECONDS,
+        metavar="S",
+        help="the time between checkpoints (default: 30)",
+    )
+    options.add_recipe_arguments(
+        parser,
+        quantiles="those to compute; two are the range of mode quantile (default: the format's)",
+    )
+    options.add_data_arguments(parser)
+
+
+def stats(flags: argparse.Namespace) -> int:
+    """Compute exact statistics in a trainer's format, and record the recipe with them."""
+    earlier, stated = sf.Recipe(), options.stated(flags)
+    if len(pair := sorted(set(stated.pop("quantiles", ())))) == 2:
+        stated["quantiles"] = pair
+    if flags.recipe and is_checkpoint(flags.recipe):
+        earlier = sf.load_recipe(flags.recipe, embodiment=flags.embodiment, **stated)
+    elif flags.recipe:
+        earlier = sf.load_recipe(flags.recipe)
+    recipe = dataclasses.replace(earlier, **stated)
+    with options.reading(flags) as (source, running):
+        running["resume"], running["checkpoint_seconds"] = flags.resume, flags.checkpoint_seconds
+        written = sf.write_stats(
+            source,
+            flags.output,
+            recipe,
+            format=flags.format,
+            quantiles=flags.quantiles,
+            # The one trainer that takes a correlation pads first.
+            pad_stats=flags.pad_stats or (flags.correlation and "pad_to" in stated),
+            correlation=flags.correlation,
+            embodiment=flags.embodiment,
+            edge=flags.edge,
+            **running,
+        )
+    for file, keys in written.items():
+        print(escaped(f"{file}: {', '.join(keys)}"))
+    if flags.format == "lerobot":
+        print(
+            "Run this again after LeRobot's tools delete, split or merge episodes: they rebuild "
+            "the file from each episode's older statistics."
+        )
+    return 0
+
+
+def add_transform_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", required=True, type=Path, metavar="DIR", help="the folder to write")
+    options.add_file_arguments(
+        parser, "normalize with these statistics; flags add to what their file records"
+    )
+    options.add_recipe_arguments(parser, edge=argparse.SUPPRESS)
+    options.add_data_arguments(parser, shows_weights=False)  # They get advice on what to do.
+
+
+def transform(flags: argparse.Namespace) -> int:
+    """Write one transformed chunk per frame, as .npy files."""
+    stated = options.stated(flags)
+    if flags.recipe:
+        recipe = sf.load_recipe(flags.recipe, embodiment=flags.embodiment, **stated)
+    elif flags.stats:
+        found = read_stats(flags.stats, flags.embodiment, stated, to_use=True)
+        stated = {**found.origin.options, **stated}
+        recipe = sf.Recipe(**stated, stats=found)
+    elif flags.embodiment:
+        raise ValueError("--embodiment needs --recipe or --stats")
+    elif flags.mode or flags.convention or flags.per_timestamp:
+        raise ValueError("--mode, --convention and --per-timestamp need --stats")
+    else:
+        recipe = sf.Recipe(**stated)
+    with options.reading(flags) as (source, running):
+        shapes = sf.write_chunks(source, flags.output, recipe, **running)
+    for file, shape in shapes.items():
+        print(escaped(f"{file}: {list(shape)}"))
+    return 0
+
+
+def add_check_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_file_arguments(parser, "the statistics to audit (default: the dataset's own)")
+    add = parser.add_argument
+    add("--json", action="store_true", help="print JSON in place of tables")
+    add("--plot", type=Path, metavar="FILE.png", help="draw the spread and the distributions")
+    add(
+        "--tolerance",
+        type=float,
+        default=0.1,
+        metavar="SHARE",
+        help="how far a field may be off, as a share of the data's spread (default: 0.1)",
+    )
+    options.add_recipe_arguments(
+        parser,
+        horizon="steps per chunk (default: as many as the statistics were made for)",
+        mode="judge only this mode's fields (default: all of them)",
+    )
+    options.add_data_arguments(parser)
+
+
+def check(flags: argparse.Namespace) -> int:
+    """Audit a statistics file against its dataset. The exit status is 3 if it does not fit."""
+    stated, audited, embodiment = options.stated(flags), flags.stats, flags.embodiment
+    if flags.recipe:
+        audited, embodiment = sf.load_recipe(flags.recipe, embodiment=embodiment, **stated), None
+    with options.reading(flags) as (source, running):
+        report = sf.check_stats(
+            source,
+            audited,
+            embodiment=embodiment,
+            tolerance=flags.tolerance,
+            plot=flags.plot,
+            **stated,
+            **running,
+        )
+    print(json.dumps(report.to_dict(), indent=2) if flags.json else report)
+    if not report.fits and not flags.json:
+        _print_remedy(report.remedy, flags)
+    return 0 if report.fits else DOES_NOT_FIT
+
+
+def _in_order_of(recorded: MixtureRecord, given: Sequence[str]) -> Sequence[str]:
+    """The sources that the recorded weights are for. As many others may be the same ones, moved."""
+    are_others = {*map(os.path.normpath, given)} != {*recorded.places}
+    return given if are_others and len(given) == len(recorded.sources) else recorded.sources
+
+
+def _shell_word(word: str) -> str:
+    """Quoted for any POSIX shell. printf spells the bytes that a terminal would not show."""
+    if word.isprintable():
+        return shlex.quote(word)
+    plain = b"/._=,"
+    spelled = (
+        chr(b) if b in plain or bytes([b]).isalnum() else f"\\{b:03o}" for b in os.fsencode(word)
+    )
+    return f"\"$(printf '{''.join(spelled)}')\""
+
+
+def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
+    def command(name: str, sources: Sequence[str], **settings: object) -> str:
+        reading = {name: getattr(flags, name) for name in ("weights", *vars(ReadSpec()))}
+        words = [w for item in (reading | settings).items() for w in flag_words(*item)]
+        words = ["stepform", name, *map(without_secrets, sources), *words]
+        return "  " + " ".join(map(_shell_word, words))
+
+    file = Path(remedy.file or ".")
+    if remedy.recipe_differs:
+        print("\nIt was made with other options than these. To check it with its own:")
+        recorded = {"prepare": remedy.recorded_prepare, "starts": remedy.recorded_starts}
+        recorded["embodiment"] = flags.embodiment
+        mixture = remedy.recorded_mixture
+        sources = flags.data if mixture is None else _in_order_of(mixture, flags.data)
+        weights = mixture and mixture.weights
+        print(command("check", sources, recipe=file, weights=weights, **recorded))
+    else:
+        print(
+            "\nIf the trainer's chunks differ, give its --horizon, --stride, --delta, --pose and "
+            "--prepare."
+        )
+    print("A policy that is trained already needs the old statistics. For new training, run:")
+    output = file.with_name(lerobot.FILE) if file.name == lerobot.EPISODES_FILE else file
+    if remedy.is_checkpoint:
+        output = Path(openpi.FILE if remedy.format == "openpi" else lerobot.FILE)
+    format = None if remedy.format == "openpi" else remedy.format
+    print(command("stats", flags.data, **remedy.options, format=format, output=output))
