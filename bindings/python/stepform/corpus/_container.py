@@ -48,6 +48,7 @@ class Container(ABC):
     name: str
     suffixes: tuple[str, ...]
     reader: Reader
+    has_fingerprints = False
     # If a unit may be a folder: the files that mark one, and describe its parts.
     metadata_files: tuple[str, ...] = ()
 
@@ -61,7 +62,7 @@ class Container(ABC):
 
     def fingerprints(self, path: Path) -> Collection[bytes]:
         """Of a file that holds a whole dataset. Two files that share one hold the same episodes."""
-        return ()
+        raise NotImplementedError
 
     def is_unit(self, folder: str, names: Iterable[str]) -> bool:
         """Whether a folder is one unit, by its own name and the names in it."""

@@ -31,7 +31,7 @@ INFO = "meta/info.json"
 
 _BY_SUFFIX = {suffix[suffix.rindex(".") :]: c for c in CONTAINERS for suffix in c.suffixes}
 _MOST_OPENED = 16  # Of a folder's files of one kind, to tell whether that kind is data.
-_DIGITS = re.compile(r"[0-9]+")
+_DIGITS = re.compile(r"([0-9]+)")
 _EPISODE_FILE = re.compile(
     r"((?:.*[^a-z])?(?:episode|ep|demo|traj|trajectory)[_-]?)([0-9]{1,18})(\.\w+)", re.IGNORECASE
 )
@@ -54,7 +54,9 @@ def container_of(file: str) -> Container | None:
 
 def by_numbers(path: str) -> list[str]:
     """A key that sorts paths with 2 before 10."""
-    return _DIGITS.sub(lambda digits: digits[0].zfill(20), path).split("/")
+    parts = _DIGITS.split(path)
+    parts[1::2] = [digits.zfill(20) for digits in parts[1::2]]
+    return "".join(parts).split("/")
 
 
 def numbers_in(paths: Iterable[str]) -> Iterator[tuple[str, int] | None]:
@@ -221,8 +223,9 @@ def _refuse_copies(files: dict[str, Container | None], place: str) -> None:
     first_with: dict[bytes, str] = {}
     single_episodes = set()  # The series of files that turned out to hold one episode each.
     for file, container in files.items():
-        series = _EPISODE_FILE.sub(r"\1*\3", file)
-        if container is None or series in single_episodes or urls.is_url(file):
+        if container is None or not container.has_fingerprints or urls.is_url(file):
+            continue
+        if (series := _EPISODE_FILE.sub(r"\1*\3", file)) in single_episodes:
             continue
         if not (fingerprints := container.fingerprints(Path(file))):
             single_episodes.add(series)

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from stepform import _core
 from stepform._core import DataError
 from stepform._messages import refuse
-from stepform.corpus._recordings import ENDS, Layout, RecordingReader, Recordings, replay_buffer
-from stepform.corpus._store import GROUP, Array, Refusal, Store, Values
+from stepform.corpus._recordings import RecordingReader, Recordings
+from stepform.corpus._store import ENDS, GROUP, Array, Layout, Refusal, Store, Values, replay_buffer
 
 _DEMO = re.compile(r"demo_([0-9]{1,18})")
 _STATES = ("observations/qpos", "observations")

@@ -10,7 +10,6 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,9 +27,21 @@ from stepform.corpus._contract import (
     is_optional,
 )
 from stepform.corpus._faults import unreadable
-from stepform.corpus._store import GROUP, Array, Blocks, Node, Refusal, Store, Values, batch_of
+from stepform.corpus._store import (
+    ENDS,
+    GROUP,
+    Array,
+    Blocks,
+    Layout,
+    Node,
+    Refusal,
+    Store,
+    Values,
+    batch_of,
+    refuse_holes,
+    unknown_layout,
+)
 
-ENDS = "meta/episode_ends"
 _NUMBER = "episode_index"
 # The layout alone says where a row belongs, so arrays of these names are not columns.
 _KEYS = (_NUMBER, "frame_index", "index")
@@ -38,67 +49,8 @@ _LEAST_STACKED_STEPS = 32  # More than a robot has arms, or a hand has joints.
 _MOST_ARMS = 4
 _ROWS_PER_GROUP = 1 << 15  # Reading fewer rows than this by themselves saves little.
 _MOST_GROUPS = 1 << 16
-_MOST_NAMED = 40
 # How much of a file's actions its fingerprints cover.
 _FINGERPRINTED_EPISODES, _FINGERPRINTED_ROWS = 4, 1024
-
-
-class Layout(NamedTuple):
-    """Each folder's arrays are one episode, unless an array divides those of the only folder."""
-
-    folders: Sequence[tuple[int, str]]  # With their episodes' numbers, in order.
-    states: Sequence[str] = ()  # The default is the first that is there.
-    actions: Sequence[str] = ()  # Those that are joined by default, if not just the usual one.
-    ends: NDArray[np.int64] | None = None
-    ends_in: str = ""  # The array that told them.
-    numbers_in: str = ""  # An array with each row's episode.
-    is_numbered: bool = True  # If not, the file is one episode, which its path numbers.
-
-
-def replay_buffer(store: Store, accepted: Collection[str]) -> Layout:
-    """Diffusion Policy's layout, in either container."""
-    if store.node(ENDS) is None:
-        raise _unknown_layout(store, f"'{ENDS}' beside the arrays in 'data'")
-    values = (array := store.vector(ENDS)).whole()
-    if len(values):
-        _refuse_holes(store, ENDS, array, accepted)
-    with np.errstate(invalid="ignore"):
-        ends = values.astype(np.int64)
-    if len(odd := np.flatnonzero((ends != values) | (np.diff(ends, prepend=0) < 0))):
-        raise DataError(
-            f"{store.name}: '{ENDS}' must be whole numbers that never fall, and not the episodes' "
-            f"lengths, but entry {odd[0]} is {values[odd[0]]}"
-        )
-    if not ends.any() and _has_frames(store):
-        problem = f"{store.name}: '{ENDS}' has no episode, so every row would be left out: mend it"
-        refuse("episodes", problem, accepted)
-    return Layout([(0, "data/")] if ends.any() else [], ends=ends, ends_in=ENDS)
-
-
-def _has_frames(store: Store) -> bool:
-    return any(isinstance(node, Array) and node.shape[0] for _, node in store.leaves("data/"))
-
-
-def _unknown_layout(store: Store, expected: str) -> DataError:
-    leaves = list(itertools.islice(store.leaves(""), _MOST_NAMED + 1))
-    held = [
-        f"{path} {list(node.shape)}" if isinstance(node, Array) else path for path, node in leaves
-    ]
-    held = held or store.children("")
-    return DataError(
-        f"{store.name}: the layout is unknown, as there is no {expected}; it holds "
-        + (", ".join(held[:_MOST_NAMED]) or "nothing")
-        + ", ..." * (len(held) > _MOST_NAMED)
-    )
-
-
-def _refuse_holes(store: Store, path: str, array: Array, accepted: Collection[str]) -> None:
-    if "incomplete" not in accepted and array.has_holes():
-        problem = (
-            f"{store.name}: parts of '{path}' were never stored, and would be read as its fill "
-            "value: copy or record it again"
-        )
-        refuse("incomplete", problem, accepted)
 
 
 class RecordingReader(Reader):
@@ -186,6 +138,7 @@ def _only_part(parts: Iterator[Part]) -> list[Part]:
 
 class Recordings(Container):
     reader: RecordingReader
+    has_fingerprints = True
 
     def __init__(self, reader: RecordingReader, suffixes: tuple[str, ...]) -> None:
         self.name, self.reader, self.suffixes = reader._kind, reader, suffixes
@@ -285,7 +238,7 @@ class _Extraction:
                 raise
             wanted = " or ".join(f"'{c}'" for c in request._named[:1] or ACTION_COLUMNS)
             expected = f"{wanted} at its top, and no group 'data/demo_N'"
-            raise _unknown_layout(self._store, expected) from None
+            raise unknown_layout(self._store, expected) from None
 
     def _find(self, column: str) -> Node:
         node = self._found.get(column) or self._store.node(self._first + column)
@@ -331,7 +284,8 @@ class _Extraction:
                     f"{self._name}: '{folder}{column}' has {array.shape[0]} rows, "
                     f"and '{folder}{self._lead}' has {rows}"
                 )
-            self._store.check_size(folder + column, array)
+            if array.shape != lead.shape:
+                self._store.check_size(folder + column, array)
         return rows, arrays
 
     def _refuse_stacked(self, folder: str, lead: Array) -> None:
@@ -350,8 +304,8 @@ class _Extraction:
 
     def _refuse_holes(self, folder: str, arrays: Sequence[Array]) -> None:
         for column, array in zip(self._columns, arrays, strict=True):
-            if not is_optional(column, self._request):
-                _refuse_holes(self._store, folder + column, array, self._request.accepted)
+            if array.has_holes() and not is_optional(column, self._request):
+                refuse_holes(self._store, folder + column, self._request.accepted)
 
     def _batch(
         self,

@@ -1,4 +1,4 @@
-"""A tree of arrays, whichever library opens it, and its rows as Arrow batches."""
+"""A tree of arrays, whichever library opens it: where its episodes lie, and its rows as batches."""
 
 import enum
 import functools
@@ -7,7 +7,7 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -15,11 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform._core import MAX_WIDTH, DataError
+from stepform._messages import refuse
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 Values: TypeAlias = NDArray[np.generic]
+
+ENDS = "meta/episode_ends"
 
 # Some recorders store each picture as an array of its own, and a group may hold itself.
 _MOST_LISTED = 2000
@@ -27,6 +30,7 @@ _MOST_DEPTH = 12
 _LEAST_IMAGE_SIDE = 32
 _LEAST_ENCODED_IMAGE_BYTES = 512
 _MOST_ROWS = 1 << 16
+_MOST_NAMED = 40
 # An array above this size must have a byte on disk for so many of its own. In real recordings, the
 # array that compresses best is 217 times its stored size, and none is larger than its whole file.
 _ALWAYS_READ_BYTES = 64 << 20
@@ -136,6 +140,63 @@ class Store(ABC):
                     yield below + name, node
                 elif node is GROUP and below.count("/") < _MOST_DEPTH:
                     inner.append(f"{below}{name}/")
+
+
+class Layout(NamedTuple):
+    """Each folder's arrays are one episode, unless an array divides those of the only folder."""
+
+    folders: Sequence[tuple[int, str]]  # With their episodes' numbers, in order.
+    states: Sequence[str] = ()  # The default is the first that is there.
+    actions: Sequence[str] = ()  # Those that are joined by default, if not just the usual one.
+    ends: NDArray[np.int64] | None = None
+    ends_in: str = ""  # The array that told them.
+    numbers_in: str = ""  # An array with each row's episode.
+    is_numbered: bool = True  # If not, the file is one episode, which its path numbers.
+
+
+def replay_buffer(store: Store, accepted: Collection[str]) -> Layout:
+    """Diffusion Policy's layout, in either container."""
+    if store.node(ENDS) is None:
+        raise unknown_layout(store, f"'{ENDS}' beside the arrays in 'data'")
+    values = (array := store.vector(ENDS)).whole()
+    if len(values) and array.has_holes():
+        refuse_holes(store, ENDS, accepted)
+    with np.errstate(invalid="ignore"):
+        ends = values.astype(np.int64)
+    if len(odd := np.flatnonzero((ends != values) | (np.diff(ends, prepend=0) < 0))):
+        raise DataError(
+            f"{store.name}: '{ENDS}' must be whole numbers that never fall, and not the episodes' "
+            f"lengths, but entry {odd[0]} is {values[odd[0]]}"
+        )
+    if not ends.any() and _has_frames(store):
+        problem = f"{store.name}: '{ENDS}' has no episode, so every row would be left out: mend it"
+        refuse("episodes", problem, accepted)
+    return Layout([(0, "data/")] if ends.any() else [], ends=ends, ends_in=ENDS)
+
+
+def _has_frames(store: Store) -> bool:
+    return any(isinstance(node, Array) and node.shape[0] for _, node in store.leaves("data/"))
+
+
+def unknown_layout(store: Store, expected: str) -> DataError:
+    leaves = list(itertools.islice(store.leaves(""), _MOST_NAMED + 1))
+    held = [
+        f"{path} {list(node.shape)}" if isinstance(node, Array) else path for path, node in leaves
+    ]
+    held = held or store.children("")
+    return DataError(
+        f"{store.name}: the layout is unknown, as there is no {expected}; it holds "
+        + (", ".join(held[:_MOST_NAMED]) or "nothing")
+        + ", ..." * (len(held) > _MOST_NAMED)
+    )
+
+
+def refuse_holes(store: Store, path: str, accepted: Collection[str]) -> None:
+    problem = (
+        f"{store.name}: parts of '{path}' were never stored, and would be read as its fill value: "
+        "copy or record it again"
+    )
+    refuse("incomplete", problem, accepted)
 
 
 class _Cursor:

@@ -5,9 +5,9 @@ import functools
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from stepform._core import DataError
 from stepform._system import urls
@@ -18,7 +18,7 @@ from stepform.corpus._contract import Corpus, Unit
 from stepform.corpus._faults import FetchError
 from stepform.corpus._finding import CONTAINERS
 
-_REQUESTS_AT_ONCE = 16
+_Result = TypeVar("_Result")
 
 
 class Stamp(NamedTuple):
@@ -48,7 +48,7 @@ def measured_units(corpus: Corpus) -> list[tuple[Unit, Stamp | None]]:
     measured = functools.partial(_measured, corpus)
     if all(unit.url is None for unit in units):
         return list(map(measured, units))
-    return list(map_ahead(measured, units, _REQUESTS_AT_ONCE, 4 * _REQUESTS_AT_ONCE))
+    return _side_by_side(measured, units)
 
 
 def local_path(corpus: Corpus, unit: Unit) -> Path:
@@ -58,6 +58,10 @@ def local_path(corpus: Corpus, unit: Unit) -> Path:
     if container := _of_folder(corpus, unit):
         return _remote.cached(unit, lambda copy: _Listing(unit, container).copy_to(copy))
     return _remote.local_path(unit, _check_of(corpus, unit))
+
+
+def _side_by_side(request: Callable[[Unit], _Result], units: list[Unit]) -> list[_Result]:
+    return list(map_ahead(request, units, threads=16, ahead=64))
 
 
 def _is_on_disk(unit: Unit) -> bool:
@@ -136,13 +140,7 @@ class _Listing:
         self._metadata: dict[str, bytes] = {}
         self._inner: dict[str, list[str]] = {}
         files = [file for part in container.parts(self, unit.name) for file in self._under(part)]
-        measured = map_ahead(
-            lambda file: file if file.version else _remote.measured(file),
-            files,
-            _REQUESTS_AT_ONCE,
-            4 * _REQUESTS_AT_ONCE,
-        )
-        self._files = list(measured)
+        self._files = _side_by_side(lambda f: f if f.version else _remote.measured(f), files)
         self.size = sum(file.size or 0 for file in self._files)
         state = sorted((file.key, file.size or 0, file.version) for file in self._files)
         self.version = str(_digest([sorted(self._metadata.items()), state]))
@@ -180,10 +178,4 @@ class _Listing:
                 (copy / folder / name).mkdir(parents=True, exist_ok=True)
         for key, text in self._metadata.items():
             (copy / key).write_bytes(text)
-        downloads = map_ahead(
-            lambda file: _remote.download(file, copy / file.key),
-            self._files,
-            _REQUESTS_AT_ONCE,
-            4 * _REQUESTS_AT_ONCE,
-        )
-        list(downloads)
+        _side_by_side(lambda file: _remote.download(file, copy / file.key), self._files)

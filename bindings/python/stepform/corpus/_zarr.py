@@ -18,8 +18,18 @@ from stepform._core import DataError, get_num_threads
 from stepform._system.ahead import map_ahead
 from stepform._system.json_files import Json, parse_json
 from stepform.corpus._container import Files, Folder
-from stepform.corpus._recordings import Layout, RecordingReader, Recordings, replay_buffer
-from stepform.corpus._store import GROUP, Array, Node, Refusal, Store, Values, refusal_of
+from stepform.corpus._recordings import RecordingReader, Recordings
+from stepform.corpus._store import (
+    GROUP,
+    Array,
+    Layout,
+    Node,
+    Refusal,
+    Store,
+    Values,
+    refusal_of,
+    replay_buffer,
+)
 
 # In the order in which the zarr library looks for them.
 _METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
