@@ -56,7 +56,7 @@ class Hdf5Reader(RecordingReader):
         if data is GROUP:
             inner = store.children("data/")
             if any(map(_DEMO.fullmatch, inner)) or (not inner and set(top) <= {"data", "mask"}):
-                return _demos(store, inner, accepted)
+                return _demos(store, top, inner, accepted)
         return _flat(store, top, accepted)
 
     def _reads_together(self, size: int, is_one_episode: bool) -> bool:
@@ -67,26 +67,28 @@ class Hdf5Reader(RecordingReader):
 HDF5 = Recordings(Hdf5Reader(), (".hdf5", ".h5", ".hdf"))
 
 
-def _demos(store: Store, names: list[str], accepted: Collection[str]) -> Layout:
+def _demos(store: Store, top: list[str], names: list[str], accepted: Collection[str]) -> Layout:
     """robomimic's, which LIBERO and Isaac Lab share."""
     numbered = sorted((int(found[1]), f"data/{n}/") for n in names if (found := _DEMO.fullmatch(n)))
     for number, count in Counter(number for number, _ in numbered).most_common(1):
         if count > 1:
             raise DataError(f"{store.name}: {count} groups in 'data' have the number {number}")
-    for other in names:
-        if not _DEMO.fullmatch(other) and _may_be_demo(store, f"data/{other}", numbered[-1][1]):
+    others = [f"data/{name}" for name in names if not _DEMO.fullmatch(name)]
+    for other in others + [name for name in top if name not in ("data", "mask")]:
+        if _may_hold_demos(store, other, numbered[-1][1]):
             problem = (
-                f"{store.name}: 'data/{other}' would be left out, since only groups that are "
-                "called demo_N are episodes: rename it, or move it out and name the files to read"
+                f"{store.name}: '{other}' would be left out, since only groups that are called "
+                "data/demo_N are episodes: rename it, or move it out and name the files to read"
             )
             refuse("episodes", problem, accepted)
     return Layout(numbered)
 
 
-def _may_be_demo(store: Store, path: str, demo: str) -> bool:
+def _may_hold_demos(store: Store, path: str, demo: str) -> bool:
+    """A link or a group like a `demo` does, in 'data'. Outside it, that takes actions or demos."""
     if (node := store.node(path)) is not GROUP:
-        return isinstance(node, Refusal) and node.may_hold_numbers
-    usual = {*store.children(demo), *_core.ACTION_COLUMNS}
+        return "/" in path and isinstance(node, Refusal) and node.may_hold_numbers
+    usual = {*_core.ACTION_COLUMNS, *(store.children(demo) if "/" in path else ())}
     return any(n in usual or _DEMO.fullmatch(n) for n in store.children(f"{path}/"))
 
 
