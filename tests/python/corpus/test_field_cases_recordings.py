@@ -170,6 +170,31 @@ def test_flags_and_numbers_divide_flat_arrays(hdf5, other, offsets):
     assert_same_statistics(streamed, sf.compute_stats(found, horizon=3))
 
 
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"actions": np.zeros((2, 40, 1))}, r"\[2, 40, 1\].*layout"),
+        ({"actions": np.zeros((3, 10, 7))}, r"\[3, 10, 7\].*layout"),
+        ({"is_first": [1, 0, 0, 1, 0, 0]}, "'is_first' seems to tell episodes apart"),
+        ({"episode_lengths": [3, 3]}, "'episode_lengths'"),
+    ],
+)
+def test_boundaries_that_are_unclear_are_refused(hdf5, other, message):
+    refused(path := hdf5({"actions": ROWS} | other), message)
+    assert sf.read_episodes(path, accept=["episodes"]).num_episodes == 1
+
+
+def test_mobile_alohas_base_is_joined_to_its_arms(hdf5, tmp_path):
+    path = hdf5({"action": ROWS, "base_action": -ROWS, "observations/qpos": ROWS})
+    assert_equal(sf.read_episodes(path).actions, np.hstack([ROWS, -ROWS]))
+    assert_equal(sf.read_episodes(path, actions="action").actions, ROWS)
+    assert sf.Recipe().fit(path).actions == ("action", "base_action")
+    for name in ("0.hdf5", "b.hdf5"):
+        fixed = write_hdf5(tmp_path / name, {"action": ROWS, "observations/qpos": ROWS})
+        with pytest.raises(sf.DataError, match="no column 'base_action'"):
+            sf.read_episodes([path, fixed])
+
+
 def test_one_episode_may_say_that_it_is_done(hdf5):
     path = hdf5({"action": ROWS, "done": [0, 0, 0, 0, 1, 1], "episode_index": [4] * 6})
     assert sf.read_episodes(path).num_episodes == 1
@@ -189,6 +214,14 @@ def test_one_episode_may_say_that_it_is_done(hdf5):
 )
 def test_episode_ends_that_cannot_be_right(store, ends, message):
     refused(store({"meta/episode_ends": ends}), message)
+
+
+@held_or_streamed
+def test_episode_ends_that_stop_short(store, memory):
+    refused(store({"meta/episode_ends": [0]}), "every row would be left out")
+    refused(path := store({"meta/episode_ends": [2, 5]}), "has 6 rows, but .* ends at 5.*left out")
+    stats = sf.compute_stats(path, memory=memory, accept=["episodes"])
+    assert_equal(stats["actions"].max, ROWS[4])
 
 
 def test_empty_episodes_keep_their_numbers(hdf5, store):
@@ -218,6 +251,15 @@ def test_demos_that_do_not_agree(hdf5, other, message):
     refused(hdf5({"data/demo_0/actions": ROWS} | other), message)
 
 
+def test_a_group_that_is_not_a_demo(hdf5):
+    demos = {"data/demo_0/actions": ROWS, "data/env/gravity": [9.8]}
+    assert sf.read_episodes(hdf5(demos)).num_episodes == 1
+    refused(hdf5(demos | {"held_out/demo_1/actions": ROWS}), "'held_out' would be left out")
+    path = hdf5(demos | {"data/demo_1_retry/actions": ROWS})
+    refused(path, "'data/demo_1_retry' would be left out")
+    assert sf.read_episodes(path, accept=["episodes"]).num_episodes == 1
+
+
 def test_an_unknown_layout_lists_what_is_there(hdf5, store):
     path = hdf5({"traj_0/actions": ROWS, "traj_0/obs": ROWS, "traj_0/loop": h5py.SoftLink("/")})
     refused(path, r"layout is unknown.*it holds traj_0/actions \[6, 2\], traj_0/obs")
@@ -226,6 +268,24 @@ def test_an_unknown_layout_lists_what_is_there(hdf5, store):
 
 
 # Files that are not whole
+
+
+def test_an_array_that_was_never_filled(tmp_path):
+    for chunks in (None, (2, 2)):
+        with h5py.File(tmp_path / "a.h5", "w") as file:
+            array = file.create_dataset("action", (6, 2), "f4", chunks=chunks)
+            array[: 2 if chunks else 0] = 1
+        refused(tmp_path, "parts of 'action' were never stored")
+        assert sf.read_episodes(tmp_path, accept=["incomplete"]).num_frames == 6
+
+
+@held_or_streamed
+def test_a_chunk_that_is_missing(store, memory):
+    path = store({})
+    (path / "data/action/1.0").unlink()
+    with pytest.raises(sf.DataError, match="parts of 'data/action' were never stored"):
+        sf.compute_stats(path, memory=memory)
+    assert sf.compute_stats(path, memory=memory, accept=["incomplete"])["actions"].min[0] == 0
 
 
 def test_format_3_leaves_out_chunks_of_fill_values(store):

@@ -161,3 +161,36 @@ def test_real_pickles(real_data):
 def test_the_state_after_the_last_action_is_left_out(tmp_path, row):
     records = [{"action": np.ones((n, *row)), "state": np.arange(n + 1)} for n in (3, 2)]
     assert_equal(sf.read_episodes(dump(tmp_path / "a.pkl", records)).state[:, 0], [0, 1, 2, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("record", "count", "frames"),
+    [
+        ({"action": np.ones(50)}, 3, 3),
+        ({"action": np.ones((1, 7))}, 3, 3),
+        ({"action": np.ones(30), "state": np.ones((31, 1))}, 40, 40),
+        ({"action": np.ones(7), "state": np.ones(7)}, None, 7),
+    ],
+)
+def test_an_ambiguous_pickle_is_refused(tmp_path, record, count, frames):
+    path = dump(tmp_path / "a.pkl", [record] * count if count else record)
+    with pytest.raises(sf.DataError, match=r"a\.pkl: .*a frame or an episode.*layout="):
+        sf.read_episodes(path)
+    assert sf.read_episodes(path, accept=["episodes"]).num_frames == frames
+    assert sf.read_episodes(PickleCorpus(path, layout="frames")).num_frames == (count or 1)
+    assert sf.read_episodes(PickleCorpus(path, layout="episodes")).num_episodes == (count or 1)
+
+
+def test_a_chunk_ends_where_a_record_is_dropped(tmp_path):
+    class Complete(PickleCorpus):
+        required = ("action",)
+
+    path = dump(tmp_path / "a.pkl", [{"action": a} for a in (0, 1, None, 50, 51)])
+    assert_equal(sf.read_episodes(Complete(path)).offsets, [0, 2, 4])
+
+
+def test_files_go_in_the_order_of_their_numbers(tmp_path):
+    for number in (1, 2, 10):
+        dump(tmp_path / f"ep_{number}.pkl", {"action": np.full((1, 1), number)})
+    assert_equal(sf.read_episodes(tmp_path).actions[:, 0], [1, 2, 10])
+    assert sf.read_episodes(tmp_path, episodes=[2]).actions == 2

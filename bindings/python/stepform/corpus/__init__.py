@@ -11,13 +11,14 @@ from stepform.corpus._builtin import (
     PickleCorpus,
     ZarrCorpus,
 )
-from stepform.corpus._contract import NEXT_EPISODE, Corpus, Reader, Request, Summary, Unit
+from stepform.corpus._contract import GAP, NEXT_EPISODE, Corpus, Reader, Request, Summary, Unit
 from stepform.corpus._hdf5 import Hdf5Reader
 from stepform.corpus._parquet import ParquetReader
 from stepform.corpus._pickles import PickleReader
 from stepform.corpus._zarr import ZarrReader
 
 __all__ = [
+    "GAP",
     "NEXT_EPISODE",
     "Corpus",
     "FileCorpus",

@@ -135,7 +135,8 @@ class Reader(ABC):
         """The unit's rows, as pyarrow tables.
 
         Between them may stand `NEXT_EPISODE`, in a unit of several episodes that has no
-        `episode_index`, or the number of rows passed over as having none of the `episodes`.
+        `episode_index`; `GAP`, where rows were dropped, so that no chunk runs across; or the number
+        of rows passed over as having none of the `episodes`.
         """
 
     def split(self, path: Path, name: str) -> Sequence[Callable[[Request], Iterable[Part]]]:
