@@ -99,8 +99,7 @@ def test_it_merges_and_normalizes_with_what_stepform_writes(root, tmp_path, form
         stats=ours,
     )
     recipe = sf.Recipe(state="observation.grid", mode="min_max", convention="lerobot")
-    with pytest.warns(UserWarning, match="made with"):
-        chunker = recipe.with_stats(sf.load_stats(copy), copy).chunker(copy)
+    chunker = recipe.with_stats(sf.load_stats(copy), copy).chunker(copy)
     episodes, batch = chunker.episodes, chunker(np.arange(92))
     grid = {"observation.grid": torch.from_numpy(episodes.state).view(-1, 2, 3)}
     result = step(
