@@ -27,6 +27,17 @@ def edit_json(path, change):
     write_json(path, value)
 
 
+def without_each_key(value):
+    """Takes each key out of some JSON in turn, and yields it."""
+    for key, inner in enumerate(value) if isinstance(value, list) else dict(value).items():
+        if isinstance(value, dict):
+            del value[key]
+            yield key
+            value[key] = inner
+        if isinstance(inner, dict | list):
+            yield from without_each_key(inner)
+
+
 def step(name, **config):
     return {"registry_name": name, "config": config}
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import stepform as sf
-from checkpoints_on_disk import edit_json, summary, write_gr00t_config, write_json
+from checkpoints_on_disk import edit_json, summary, without_each_key, write_gr00t_config, write_json
 from commands import run
 from datasets_on_disk import random_episodes, write_lerobot, write_modality
 from stepform import nn
@@ -96,6 +96,21 @@ def test_it_serves_trains_and_is_saved_whole(tmp_path, data, stats):
     assert run("transform", data, "--recipe", tmp_path, "-o", tmp_path / "out") == 0
     assert_close(np.load(tmp_path / "out/actions.npy")[STARTS], y)
     assert_close(recipe.fit(data).decode_actions(y, state), commands)
+
+
+@pytest.mark.usefixtures("stats")
+def test_a_missing_key_is_refused_unless_gr00t_has_a_default(tmp_path):
+    refused = set()
+    for file in (configure(tmp_path), tmp_path / "statistics.json"):
+        top = json.loads(file.read_text())
+        for key in without_each_key(top):
+            write_json(file, top)
+            try:
+                sf.load_recipe(tmp_path).decode_actions(np.zeros((3, 4)), np.zeros(4))
+            except sf.DataError:
+                refused.add(key)
+        write_json(file, top)
+    assert refused >= {"rep", "delta_indices", "modality_keys", "relative_action", "arm", "std"}
 
 
 @pytest.mark.usefixtures("stats")

@@ -14,6 +14,7 @@ from checkpoints_on_disk import (
     edit_json,
     step,
     summary,
+    without_each_key,
     write_json,
     write_lerobot_checkpoint,
 )
@@ -153,15 +154,6 @@ def test_a_base_model_needs_a_choice_of_dataset(tmp_path):
 
 
 def test_a_missing_key_is_refused_or_does_not_matter(tmp_path):
-    def without_each_key(value):
-        for key, inner in enumerate(value) if isinstance(value, list) else dict(value).items():
-            if isinstance(value, dict):
-                del value[key]
-                yield key
-                value[key] = inner
-            if isinstance(inner, dict | list):
-                yield from without_each_key(inner)
-
     folder = write_lerobot_checkpoint(tmp_path, STATS)
     expected, refused = sf.load_recipe(folder).decode_actions(np.ones((3, 4))), set()
     for file in folder.glob("*.json"):

@@ -197,6 +197,12 @@ def test_a_trainers_file_has_the_range_of_a_rarely_used_gripper(tmp_path, format
     sf.write_stats(data, tmp_path / "s.json", sf.Recipe(mode="quantile"), format=format)
     stats = sf.load_stats(tmp_path / "s.json")["actions"]
     assert (stats.q01, stats.q99) == (0, 1)
+    sf.write_stats(data, tmp_path / "s.json", format=format)
+    for recipe in (sf.load_recipe(tmp_path / "s.json"), sf.Recipe().fit(data)):
+        with pytest.raises(sf.DataError, match="dimension 0 of the actions moves so rarely"):
+            dataclasses.replace(recipe, mode="quantile").chunker(data)
+    flags = ["--stats", tmp_path / "s.json", "--mode=quantile", "-o", tmp_path / "out"]
+    assert (run("transform", data, *flags), run("transform", data, *flags, "--clip=1")) == (1, 0)
 
 
 @pytest.mark.parametrize("horizon", [1, 16])

@@ -165,6 +165,8 @@ def _relative(
             raise DataError(f"{where} has {name} {entry[name]}, not {' or '.join(known)}")
         return value
 
+    if 0 < len(configs) < len(layout.actions):
+        raise KeyError(f"action_configs of {layout.actions[len(configs)].name}")
     states = {group.name: span for group, span in layout.group_spans("state")}
     pairs: dict[int, int] = {}
     poses = []

@@ -12,6 +12,7 @@ from stepform._jobs import rules
 from stepform._jobs.adopt import adopt, normalizers
 from stepform._normalizer import Normalizer
 from stepform._options import Options
+from stepform._rules.ranges import check_ranges
 from stepform._stats import StatsByKey
 from stepform.corpus import Summary
 
@@ -85,6 +86,8 @@ def chunker_maker(
     if stats is not None:
         options, by_role = adopt(dataset, stats, model_widths)
         made = normalizers(by_role, options)
+        if (record := stats.origin.record) is not None and record.frames:  # stepform made them.
+            check_ranges(by_role, record.job.changed(**stats.origin.options), options)
     rules.check_values(dataset, options, held=held)
     return functools.partial(
         Chunker._of,

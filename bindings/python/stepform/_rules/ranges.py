@@ -6,8 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from stepform._arguments import ROLES
+from stepform._core import DataError
+from stepform._messages import option, setting
 from stepform._options import Options
-from stepform._stats import PER_TIMESTAMP, NormStats
+from stepform._stats import PER_TIMESTAMP, NormStats, RoleStats
 
 # openpi adds this to every spread, so a smaller one means nothing.
 NO_SPREAD = 1e-6
@@ -25,6 +27,29 @@ def with_rare_ranges(stats: Mapping[str, NormStats], options: Options) -> dict[s
         if (track := options.track(role)).mode == "quantile":
             result[role] = widened(stats[role], track.fields("quantile"))
     return result
+
+
+def check_ranges(stats: RoleStats, made_with: Options, options: Options) -> None:
+    """Refuses to train in mode "quantile" on such a cell's exact quantiles, made for another mode.
+
+    They cannot be widened here, since a policy may have been trained on them already.
+    """
+    for role in stats.origin.parts:
+        track, own = options.track(role), stats[role]
+        is_bounded = track.clip or track.min_spread or track.convention == "openvla"
+        if track.mode != "quantile" or made_with.track(role).mode == "quantile" or is_bounded:
+            continue
+        wide, fields = widened(own, track.fields()), track.fields()
+        names = [PER_TIMESTAMP * track.per_timestamp + name for name in fields]
+        moved = np.any([np.atleast_2d(getattr(wide, n) != getattr(own, n)) for n in names], (0, 1))
+        flags = track.of_dimensions(range(moved.size))
+        moved &= np.bool_(flags.mask or True) & ~np.bool_(flags.mean_std_on or False)
+        if moved.any():
+            raise DataError(
+                f"{stats.origin.name}: dimension {moved.argmax()} of the {role} moves so rarely "
+                "that its quantiles miss it, and these statistics were made for another mode: fit "
+                f"again with {setting('mode', 'quantile')}, or give {option('clip')}"
+            )
 
 
 def widened(stats: NormStats, fields: tuple[str, str]) -> NormStats:
