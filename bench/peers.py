@@ -24,6 +24,7 @@ import mixture_cases
 import pose_cases
 import reading_cases
 import recording_cases
+import serving_cases
 import statistics_cases
 import stepform as sf
 import stride_cases
@@ -45,6 +46,7 @@ GROUPS = {
     "recordings": recording_cases.cases,
     "command": command_cases.cases,
     "trainer": trainer_cases.cases,
+    "serving": serving_cases.cases,
     "loader": loader_cases.cases,
 }
 KERNELS = ["affine", "hold_last", "gather_chunks"]

@@ -153,6 +153,7 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
             "Zarr, a zip",
         )
     },
+    "`decode_actions`, one NumPy chunk": (Target("decode_actions, one chunk", {}, 2), None),
     "`stepform stats`, the whole process": (Target("stepform stats", {}, 10), None),
 }
 # Each row of `scaling.py --streaming`: its title, the most that its figure should be, and its unit.
@@ -299,8 +300,8 @@ def filled(page: str) -> str:
 
 
 def main() -> None:
-    page = ROOT / "docs" / "performance.md"
-    page.write_text(filled(page.read_text()))
+    for page in (ROOT / "docs" / "performance.md", RESULTS / "cases.md"):
+        page.write_text(filled(page.read_text()))
     draw_chart()
 
 

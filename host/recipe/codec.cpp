@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "host/message.hpp"
+#include "kernels/layout.hpp"
 #include "kernels/matrix.hpp"
 #include "stepform/codec.hpp"
 
@@ -59,18 +60,20 @@ bool all_within(const T* values, std::int64_t count, double largest) {
   return outside == 0;
 }
 
-/// The place and the value of the first element of a dense view that is NaN or beyond `largest`.
+/// The place and the value of the first element that is NaN or beyond `largest`.
 std::optional<std::pair<Dims, double>> first_beyond(const ConstView& view, double largest) {
   const std::int64_t size = view.size();
-  if (view.dtype == DType::kFloat32
-          ? all_within(static_cast<const float*>(view.data), size, largest)
-          : view.dtype == DType::kFloat64 &&
-                all_within(static_cast<const double*>(view.data), size, largest)) {
+  if (view.dtype >= DType::kFloat32 && view.is_dense() &&
+      (view.dtype == DType::kFloat32
+           ? all_within(static_cast<const float*>(view.data), size, largest)
+           : all_within(static_cast<const double*>(view.data), size, largest))) {
     return std::nullopt;
   }
-  const kernels::Matrix row{view.data, view.dtype, size, size};
+  const kernels::Matrix values = kernels::Matrix::of(view);
+  const kernels::Layout rows(view, 0, view.rank() - 1);
   for (std::int64_t i = 0; i < size; ++i) {
-    const auto value = row.at<double>(0, i);
+    const std::int64_t offset = rows.offset(i / values.width) + values.offset(0, i % values.width);
+    const auto value = kernels::load_as<double>(view.data, view.dtype, offset);
     if (std::fabs(value) <= largest) continue;
     Dims place = view.shape;
     for (int axis = 0; axis < view.rank(); ++axis) {
@@ -103,7 +106,8 @@ Codec::Track Codec::prepare(Role role) const {
               stepform::stored_width(delta, width),
               width,
               std::max(width, own.pad_to.value_or(0)),
-              is_bounded ? kLargestState : kAnyFinite};
+              is_bounded ? kLargestState : kAnyFinite,
+              own.clip || options.convention == Convention::kOpenvla};
   model_width(delta, track.stored_width, recipe_.state.width);
 
   // Calls on no chunks make every table, and check the statistics against the horizon.
@@ -222,7 +226,8 @@ void Codec::run(Role role, Direction direction, ConstView input, const ConstView
   }
 
   if (context_.device.is_cuda()) return;
-  const auto found = first_beyond(out, encodes ? own.largest : kAnyFinite);
+  auto found = first_beyond(out, encodes ? own.largest : kAnyFinite);
+  if (!found && encodes && own.clamps) found = first_beyond(input, kAnyFinite);
   if (!found) return;
   const auto& [place, value] = *found;
   if (std::isfinite(value)) {
@@ -235,7 +240,7 @@ void Codec::run(Role role, Direction direction, ConstView input, const ConstView
                          "check its units, or set clip or min_spread"),
            {});
   }
-  fail<DataError>(gives_commands ? "command" : "result", place, " is ", value, ": ",
+  fail<DataError>(gives_commands ? "command" : "value", place, " is ", value, ": ",
                   !encodes               ? "the model's output"
                   : role == Role::kState ? "the state"
                                          : "the chunk",

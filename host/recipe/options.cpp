@@ -185,7 +185,7 @@ std::vector<std::string> RecipeOptions::differences(const RecipeOptions& made_wi
 }
 
 Normalizer RecipeOptions::normalizer(Role role, const NormStats& stats, std::int64_t width,
-                                     bool holds_constants) const {
+                                     bool own_fit) const {
   const TrackOptions own = track(role);
   if (own.mode == Scaling::kIdentity) return identity(width);
   NormalizerOptions options{.mode = static_cast<Mode>(own.mode.value_or(Scaling::kMeanStd)),
@@ -203,6 +203,7 @@ Normalizer RecipeOptions::normalizer(Role role, const NormStats& stats, std::int
     if (role == Role::kState) options.clip.reset();  // GR00T bounds these only in the actions.
     normalizer = normalizer.except_on(*apart, Normalizer(stats, options));
   }
+  const bool holds_constants = own_fit && role == Role::kState;
   return holds_constants ? normalizer.with_constants(constants_in(stats, width)) : normalizer;
 }
 

@@ -143,10 +143,7 @@ Value Recipe::to_value() const {
 
 Normalizer Recipe::normalizer(Role role) const {
   if (fitted(role).width == 0) fail("this recipe has no ", role == Role::kState ? "state" : "data");
-  // A model has seen only one value of a constant state. Another tool's statistics keep that tool's
-  // formula, since the model may have seen more.
-  return options.normalizer(role, fitted(role).stats, fitted(role).width,
-                            role == Role::kState && frames > 0);
+  return options.normalizer(role, fitted(role).stats, fitted(role).width, frames > 0);
 }
 
 }  // namespace stepform

@@ -66,6 +66,7 @@ class STEPFORM_API Codec {
     std::int64_t model_width;
     std::int64_t padded_width;
     double largest;  ///< Of an encoded value.
+    bool clamps;     ///< Whether encoding would make a bound of infinity.
   };
 
   Track prepare(Role role) const;

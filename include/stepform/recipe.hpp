@@ -64,10 +64,11 @@ struct STEPFORM_API RecipeOptions {
   /// The options in which these contradict those that statistics were made with.
   std::vector<std::string> differences(const RecipeOptions& made_with) const;
 
-  /// What scales a role's `width` dimensions. With `holds_constants`, a dimension whose min is its
-  /// max normalizes as that constant does, whatever its value.
+  /// What scales a role's `width` dimensions. If the statistics are stepform's `own_fit`, a
+  /// dimension of the state whose min is its max normalizes as that constant does, whatever its
+  /// value: the model has seen no other. Another tool's statistics keep that tool's formula.
   Normalizer normalizer(Role role, const NormStats& stats, std::int64_t width,
-                        bool holds_constants = false) const;
+                        bool own_fit = false) const;
 };
 
 /// A row of the one table of options, from which flags and the manual are made.

@@ -41,7 +41,12 @@ template <Direction kDirection>
 nb::object run_on_actions(const Codec& codec, nb::handle given, nb::handle state_object,
                           std::int64_t step) {
   constexpr bool kEncodes = kDirection == Direction::kNormalize;
-  const Operand x = input(given, kEncodes ? "chunks" : "y");
+  Operand x = input(given, kEncodes ? "chunks" : "y");
+  if (!kEncodes && is_floating(x.view.dtype) && x.view.dtype < DType::kFloat32) {
+    // Half precision would round the commands.
+    x = input(x.kind == Kind::kTorch ? x.object.attr("float")() : x.object.attr("astype")("f4"),
+              "y");
+  }
   Operand y = empty_like(x, result_dtype(x.view.dtype),
                          kEncodes ? codec.encoded_shape(Role::kActions, x.view.shape, step)
                                   : codec.decoded_shape(Role::kActions, x.view.shape, step));
@@ -78,8 +83,8 @@ void bind_options(nb::module_& module) {
       .def("track", &track_values)
       .def("differences", &RecipeOptions::differences)
       .def("normalizer", [](const RecipeOptions& self, std::string_view role,
-                            const nb::dict& fields, std::int64_t width, bool holds_constants) {
-        return self.normalizer(role_named(role), to_norm_stats(fields), width, holds_constants);
+                            const nb::dict& fields, std::int64_t width, bool own_fit) {
+        return self.normalizer(role_named(role), to_norm_stats(fields), width, own_fit);
       });
 }
 

@@ -32,7 +32,9 @@ from stepform._arrays.arrays import (
 from stepform._arrays.tables import Tables
 from stepform._options import Options, native_delta
 from stepform._relative import Relative, in_order
-from stepform._stats import NormStats, arrays_of, own_mask, refuse_misuse
+from stepform._stats import NormStats, arrays_of, native_fields, own_mask, refuse_misuse
+
+_OPTIONS = ("mode", "per_timestamp", "convention", "quantiles", "clip", "mask", "min_spread", "eps")
 
 
 class Normalizer:
@@ -48,6 +50,7 @@ class Normalizer:
     """
 
     _made_of: "tuple[Normalizer, tuple[bool, ...], Normalizer] | None" = None  # By `except_on`.
+    _of_recipe: tuple[Options, Role, int, bool] | None = None
 
     def __init__(
         self,
@@ -84,7 +87,7 @@ class Normalizer:
             "min_spread": min_spread,
         } | ({} if eps is None else {"eps": eps})
         self._native = _core.Normalizer(
-            {field: np.asarray(value, np.float64, order="C") for field, value in fields.items()},
+            native_fields(self._stats),
             _core.Mode[mode],
             bool(per_timestamp),
             _core.Convention[convention],
@@ -99,22 +102,17 @@ class Normalizer:
         )
 
     @classmethod
-    def _of(cls, stats: NormStats, view: Options, role: Role, width: int) -> "Normalizer":
-        """`view` is the role's, and `width` that of its data."""
-        if (mode := view.mode) == "identity":
-            return cls(NormStats(mean=np.zeros(width), std=np.ones(width)), convention="gr00t")
-        for name in ("mask", "mean_std_on"):
-            if any((vars(view)[name] or ())[width:]):
-                raise ValueError(f"{name} has a dimension past the data's {width}")
-        view = view.of_dimensions(range(width))
-        shared = ("per_timestamp", "convention", "quantiles", "clip", "mask", "min_spread", "eps")
-        options = {name: vars(view)[name] for name in shared}
-        normalizer = cls(stats, mode, **options)
-        if view.mean_std_on is None or len(view.modes) == 1:
-            return normalizer
-        if role == "state":  # GR00T leaves these unbounded in the state, and not in the actions.
-            options["clip"] = None
-        return normalizer.except_on(view.mean_std_on, cls(stats, "mean_std", **options))
+    def _of(
+        cls, stats: NormStats, options: Options, role: Role, width: int, own_fit: bool = False
+    ) -> "Normalizer":
+        """What a recipe with these options scales a role's `width` dimensions with."""
+        made, track = object.__new__(cls), options.track(role)
+        made._stats = stats
+        made._options = {name: vars(track)[name] for name in _OPTIONS}
+        made._native = options.native.normalizer(role, native_fields(stats), width, own_fit)
+        made._tables = Tables(made._native, repr(made).removeprefix("Normalizer(")[:-1])
+        made._of_recipe = (options, role, width, own_fit)
+        return made
 
     def except_on(self, flags: Booleans, other: "Normalizer") -> "Normalizer":
         """A normalizer that is `other` where `flags` has true, and this one on the rest."""
@@ -215,6 +213,8 @@ class Normalizer:
     def __reduce__(self) -> tuple[object, ...]:
         if self._made_of is not None:
             return Normalizer.except_on, self._made_of
+        if self._of_recipe is not None:
+            return Normalizer._of, (self._stats, *self._of_recipe)
         return functools.partial(type(self), **self._options), (self._stats,)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:

@@ -1,23 +1,27 @@
-"""A job and its statistics together, as users hold them."""
+"""A recipe, as users hold it. host/recipe checks it and serves it."""
 
 import dataclasses
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
+from typing import Any
 
 from typing_extensions import Unpack
 
-from stepform import tracing
+from stepform import _core, tracing
 from stepform._arguments import (
+    ROLES,
     Format,
     Location,
     Role,
     freeze,
 )
-from stepform._arrays.arrays import Array, SameKind
+from stepform._arrays.arrays import Array, SameKind, is_plain_host
 from stepform._arrays.tracks import Track
 from stepform._chunker import Chunker
 from stepform._dataset import Dataset, ReadOptions, RunOptions
+from stepform._formats.document import fields_of
 from stepform._formats.load import read_recipe
 from stepform._formats.matching import as_recorded, held
 from stepform._formats.save import save_recipe
@@ -25,23 +29,17 @@ from stepform._jobs.adopt import adopt, normalizers
 from stepform._jobs.read import read_chunker
 from stepform._jobs.stats_files import recipe_stats
 from stepform._messages import accepted_causes
-from stepform._normalizer import Normalizer
 from stepform._options import OPTION_NAMES, OptionFields, Options
-from stepform._record import Record
-from stepform._stats import NormStats, RoleStats, StatsByKey, keyed
+from stepform._record import Record, reading_recipe
+from stepform._stats import NormStats, RoleStats, StatsByKey, keyed, native_fields
 
 
 @dataclass(frozen=True)
 class Recipe(OptionFields):
     """How a dataset becomes a model's tensors, and a model's output becomes commands again.
 
-    `actions` and `state` name the columns. The chunk is as `Chunker` cuts it, and `edge` says which
-    of its steps the statistics count. The rest is what the model sees, as `Normalizer` has it, then
-    widened with zeros to `pad_to`. `delta` may also name dimensions, joint groups or columns.
-
-    Mode "identity" leaves values as they are. The state takes `mode` and `quantiles`, unless it has
-    a `state_mode` or `state_quantiles`. `mask` flags the action dimensions that are normalized, and
-    `mean_std_on` and `state_mean_std_on` those that take mode "mean_std" whatever the rest do.
+    `actions` and `state` name the columns. The chunk is as `Chunker` cuts it, and the scaling as
+    `Normalizer` has it, with zeros up to `pad_to`. The manual's page on recipes has every option.
 
     `fit` gives a recipe with `stats`. `with_stats` gives one with statistics from elsewhere.
     """
@@ -50,9 +48,9 @@ class Recipe(OptionFields):
     stats: Mapping[str, NormStats] | None = field(default=None, repr=False, hash=False)
 
     def __post_init__(self) -> None:
-        freeze(self, **self._job.values)
+        freeze(self, **self._options.values)
         if self.stats is not None:
-            freeze(self, stats=held(self.stats, self._job))
+            freeze(self, stats=held(self.stats, self._options))
 
     @classmethod
     def _of(cls, job: Options, stats: Mapping[str, NormStats] | None) -> "Recipe":
@@ -66,7 +64,7 @@ class Recipe(OptionFields):
         with tracing.span("stepform.fit", horizon=self.horizon):
             earlier = None if self.stats is None else self._stats.origin.record
             like = earlier.layout if earlier and (self.delta or self.relative) else None
-            dataset = Dataset(source, self._job, options, like=like)
+            dataset = Dataset(source, self._options, options, like=like)
             stats = recipe_stats(dataset, None if self.stats is None else self._stats)
         return self._of(dataset.options, stats)
 
@@ -77,7 +75,7 @@ class Recipe(OptionFields):
 
         Use it for a policy that is trained already. `check_stats` tells whether they fit the data.
         """
-        dataset = Dataset(source, self._job, options, like=keyed(stats).origin.layout)
+        dataset = Dataset(source, self._options, options, like=keyed(stats).origin.layout)
         return self._of(*adopt(dataset, stats))
 
     def save(
@@ -93,7 +91,7 @@ class Recipe(OptionFields):
         `embodiment` is the tag that GR00T trains the data under, by default "new_embodiment". A
         format whose trainer would normalize otherwise than the recipe is refused.
         """
-        job = self._serving[0]
+        job = self._serving
         job = job.changed(accept=(*job.accept, *accepted_causes(accept)))
         save_recipe(self._role_stats, job, path, format, embodiment)
 
@@ -101,14 +99,22 @@ class Recipe(OptionFields):
         self, source_or_episodes: object, *, dtype: object = None, **options: Unpack[ReadOptions]
     ) -> Chunker:
         """Cuts training batches. The options are those of `read_episodes`."""
-        return read_chunker(source_or_episodes, self._job, self._stats, dtype, options)
+        return read_chunker(source_or_episodes, self._options, self._stats, dtype, options)
 
     def encode_state(self, state: SameKind) -> SameKind:
         """A robot's state `[..., S]` as the model saw states in training: normalized and padded.
 
         Each row is encoded alone, so this also takes a history `[..., K, S]`.
         """
+        if is_plain_host(state):
+            return self._codec.encode_state(state)
         return self._track("state").encode(state)
+
+    def decode_state(self, y: SameKind) -> SameKind:
+        """The inverse of `encode_state`. A value that `clip` bounded comes back as that bound."""
+        if is_plain_host(y):
+            return self._codec.decode_state(y)
+        return self._track("state").decode(y)
 
     def encode_actions(
         self, chunks: SameKind, state: Array | None = None, step: int = 0
@@ -117,6 +123,8 @@ class Recipe(OptionFields):
 
         `state` and `step` are as in `decode_actions`, of which this is the inverse.
         """
+        if is_plain_host(chunks) and is_plain_host(state):
+            return self._codec.encode_actions(chunks, state, step)
         return self._track("actions").encode(chunks, state, step)
 
     def decode_actions(self, y: SameKind, state: Array | None = None, step: int = 0) -> SameKind:
@@ -127,10 +135,52 @@ class Recipe(OptionFields):
         commands are float32, whatever precision the model has, or float64 for float64. The first
         row of `y` is step `step` of the chunk, and rows past the horizon are cut.
         """
+        if is_plain_host(y) and is_plain_host(state):
+            return self._codec.decode_actions(y, state, step)
         return self._track("actions").decode(y, state, step)
 
+    @property
+    def fps(self) -> float | None:
+        """The frame rate of the data that it was fitted to, if that is known."""
+        return self.stats.record.layout.fps if isinstance(self.stats, RoleStats) else None
+
+    @property
+    def action_names(self) -> tuple[str, ...] | None:
+        """The names of the commands' dimensions, in order, if the data had them."""
+        return self.stats.record.names("actions") if isinstance(self.stats, RoleStats) else None
+
+    @property
+    def state_names(self) -> tuple[str, ...] | None:
+        """The same for the state."""
+        return self.stats.record.names("state") if isinstance(self.stats, RoleStats) else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The whole recipe, with its statistics, as values that JSON can hold."""
+        if self.stats is None:
+            options = json.loads(json.dumps(self._options.to_plain()))  # Tuples become lists.
+            return {"version": _core.RECIPE_VERSION, "options": options}
+        stats = self._role_stats
+        for_files = stats.origin.for_files.items()
+        return self._fields | {
+            "stats": {role: fields_of(own) for role, own in stats.items()},
+            "parts": stats.plain_parts(),
+            "for_files": {f: {k: fields_of(v) for k, v in keys.items()} for f, keys in for_files},
+        }
+
+    @classmethod
+    def from_dict(cls, plain: Mapping[str, Any]) -> "Recipe":
+        """The recipe that `to_dict` gave these values for. Raises DataError for any others."""
+        with reading_recipe("the dict"):
+            if plain.keys() == {"version", "options"} and plain["version"] == _core.RECIPE_VERSION:
+                return cls(**plain["options"])
+            record = Record.from_plain(plain)
+            by_role, for_files = _norm_stats(plain["stats"]), plain["for_files"].items()
+            stats = RoleStats.fitted(by_role, record, plain["parts"])
+            stats = stats.changed(for_files={f: _norm_stats(keys) for f, keys in for_files})
+            return cls._of(record.job, stats)
+
     @cached_property
-    def _job(self) -> Options:
+    def _options(self) -> Options:
         return Options.of(vars(self))
 
     @property
@@ -154,16 +204,31 @@ class Recipe(OptionFields):
         return self._role_stats.record
 
     @cached_property
-    def _serving(self) -> tuple[Options, dict[Role, Normalizer]]:
-        job = as_recorded(self._role_stats, self._job)[0]
-        return job, normalizers(self._role_stats, job)
+    def _serving(self) -> Options:
+        """The options with their deltas as flags. Refuses those that the statistics do not suit."""
+        options = as_recorded(self._role_stats, self._options)[0]
+        normalizers(self._role_stats, options)
+        return options
+
+    @property
+    def _fields(self) -> dict[str, Any]:
+        return dataclasses.replace(self._record, job=self._serving).to_plain()
 
     @cached_property
-    def _tracks(self) -> dict[Role, Track]:
-        job, made = self._serving
-        return {
-            role: Track(own._native, job, role, self._record.widths) for role, own in made.items()
-        }
+    def _native(self) -> _core.Recipe:
+        stats = {role: native_fields(own) for role, own in self._role_stats.items()}
+        return _core.Recipe(self._fields | {"stats": stats})
+
+    @cached_property
+    def _codec(self) -> _core.Codec:
+        return _core.Codec(self._native)
+
+    @cached_property
+    def _tracks(self) -> dict[str, Track]:
+        _ = self._codec  # It refuses a recipe that cannot be served.
+        widths = self._record.widths
+        roles = (role for role in ROLES if widths[role])
+        return {r: Track(self._native.normalizer(r), self._serving, r, widths) for r in roles}
 
     def _track(self, role: Role) -> Track:
         if role not in self._tracks:
@@ -171,7 +236,13 @@ class Recipe(OptionFields):
         return self._tracks[role]
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _unpickled, (self._job.values, self.stats)
+        if isinstance(self.stats, RoleStats):
+            return Recipe.from_dict, (self.to_dict(),)
+        return _unpickled, (self._options.values, self.stats)  # Only data can match any of these.
+
+
+def _norm_stats(keys: Mapping[str, Mapping[str, object]]) -> dict[str, NormStats]:
+    return {key: NormStats(**fields) for key, fields in keys.items()}
 
 
 def _unpickled(options: Mapping[str, object], stats: Mapping[str, NormStats] | None) -> Recipe:

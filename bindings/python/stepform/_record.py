@@ -3,28 +3,28 @@
 import dataclasses
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepform._arguments import FORMATS, FUNCTIONS, ROLES, Format, check_choice, integer, shares
+from stepform import _core
+from stepform._arguments import (
+    FORMATS,
+    FUNCTIONS,
+    ROLES,
+    Format,
+    Role,
+    check_choice,
+    shares,
+)
+from stepform._core import DataError
 from stepform._layout import Column, Feature, Group, Layout
-from stepform._options import OPTION_NAMES, ColumnSpec, Options
+from stepform._options import ColumnSpec, Options
+from stepform._system.urls import without_secrets
 
-VERSION = 1
 UNKNOWN_FUNCTION = ""
 MASK = "a mask"  # In place of the name of `starts`. Any function may have made it.
-# Stored recipes of joint groups may have this as their `prepare`, with or without a trainer's own.
-_PICKING = "stepform._reading.groups:Picking"
-# Every record has these. An option that is added later has its default where a record lacks it.
-_FIRST_OPTIONS = (
-    *("actions", "state", "horizon", "first_step", "hold_window", "delta", "state_index", "edge"),
-    *("mode", "convention", "per_timestamp", "quantiles", "clip", "min_spread", "pad_to"),
-)
-
-
-class NewerRecordError(ValueError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class MixtureRecord:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "MixtureRecord":
-        sources = tuple(map(str, plain["sources"]))
+        sources = tuple(without_secrets(str(source)) for source in plain["sources"])
         shares(plain["weights"], sources)
         columns = tuple(ColumnSpec(**own) for own in plain.get("columns", ()))
         return cls(sources, tuple(map(float, plain["weights"])), columns)
@@ -87,36 +87,40 @@ class Record:
             return self.layout
         return layout
 
+    def names(self, role: Role) -> tuple[str, ...] | None:
+        """Of the role's stored dimensions, if each has one. A scalar's is its column's."""
+        columns = self.layout.columns(role)
+        names = [n for c in columns for n in c.dimension_names or [c.name] * (c.width == 1)]
+        return tuple(names) if 0 < len(names) == self.layout.width(role) else None
+
     def to_plain(self) -> dict[str, object]:
-        return {
-            "version": VERSION,
-            "format": self.format,
-            "embodiment": self.embodiment,
+        """The fields of a recipe's file."""
+        fields = {
+            "version": _core.RECIPE_VERSION,
             "options": self.job.to_plain(),
-            "prepare": None,
-            **self.functions,
-            **({"function_outputs": dict(self.function_outputs)} if self.function_outputs else {}),
-            **({"prepare_changes_values": True} if self.prepare_changes_values else {}),
-            **({"mixture": self.mixture.to_plain()} if self.mixture else {}),
             "widths": dict(self.widths),
             "frames": self.frames,
+            "fps": self.layout.fps,
+            "action_names": self.names("actions"),
+            "state_names": self.names("state"),
+            "prepare_changes_values": self.prepare_changes_values,
+            "format": self.format,
+            "embodiment": self.embodiment,
+            **dict.fromkeys(FUNCTIONS),
+            **self.functions,
+            "function_outputs": dict(self.function_outputs),
+            "mixture": self.mixture and self.mixture.to_plain(),
+            "is_of_frames": self.is_of_frames,
             "layout": dataclasses.asdict(self.layout),
-        } | ({"is_of_frames": True} if self.is_of_frames else {})
+        }
+        return _core.Recipe(fields).fields()
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Record":
-        """Raises ValueError, TypeError or LookupError for what `to_plain` did not write."""
-        if integer(plain["version"], "version") > VERSION:
-            raise NewerRecordError(f"it is of version {plain['version']}")
-        if unknown := set(plain["options"]).difference(OPTION_NAMES):
-            raise NewerRecordError(f"it has the option '{min(unknown)}'")
-        if missing := [name for name in _FIRST_OPTIONS if name not in plain["options"]]:
-            raise KeyError(missing[0])
+        """Use it inside `reading_recipe`, which words what it raises."""
+        _core.Recipe(dict(plain))  # It checks the version and the fields that serving needs.
         check_choice(plain["format"], "format", FORMATS)
-        plain = {"starts": None, **plain}  # It is recorded only where there is one.
         functions = {name: plain[name] for name in FUNCTIONS if plain[name] is not None}
-        if plain["prepare"] == _PICKING:
-            functions["prepare"] = UNKNOWN_FUNCTION
         for name in (*functions, "embodiment"):
             if not isinstance(plain[name], str | None):
                 raise TypeError(f"{name} must be text, not {plain[name]!r}")
@@ -133,16 +137,29 @@ class Record:
                 layout.get("fps"),
                 tuple(layout.get("pooled_fps", ())),
             ),
-            {role: integer(plain["widths"][role], "a width") for role in ROLES},
-            integer(plain["frames"], "frames"),
+            {role: plain["widths"][role] for role in ROLES},
+            plain["frames"],
             functions,
             plain["format"],
             plain["embodiment"],
-            MixtureRecord.from_plain(plain["mixture"]) if "mixture" in plain else None,
-            bool(plain.get("is_of_frames")),
-            {f: tuple(map(float, v)) for f, v in dict(plain.get("function_outputs", {})).items()},
-            bool(plain.get("prepare_changes_values")),
+            plain["mixture"] and MixtureRecord.from_plain(plain["mixture"]),
+            bool(plain["is_of_frames"]),
+            {f: tuple(map(float, v)) for f, v in dict(plain["function_outputs"]).items()},
+            bool(plain["prepare_changes_values"]),
         )
+
+
+@contextmanager
+def reading_recipe(name: object, kind: type[DataError] = DataError) -> Iterator[None]:
+    """Turns whatever plain values raise, as they are read, into a refusal that names the recipe."""
+    try:
+        yield
+    except DataError as error:
+        raise kind(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None
+    except LookupError as error:
+        raise kind(f"{name}: this recipe is damaged: it lacks {error}") from None
+    except (ValueError, TypeError, AttributeError) as error:
+        raise kind(f"{name}: this recipe is damaged: {error}") from None
 
 
 def _column(

@@ -108,6 +108,13 @@ def own_mask(stats: object) -> list[bool] | None:
     return None if mask is None else [bool(flag) for flag in _as_array("mask", mask).flat]
 
 
+def native_fields(stats: NormStats) -> dict[str, Floats]:
+    """As the native module takes them, with their own mask."""
+    mask = own_mask(stats)
+    fields = {**arrays_of(stats), **({} if mask is None else {"mask": mask})}
+    return {name: np.asarray(values, np.float64, order="C") for name, values in fields.items()}
+
+
 def map_columns(stats: NormStats, change: Callable[[Floats], Floats]) -> NormStats:
     """Apply `change` to each field that has the dimensions as its last axis."""
     fields = arrays_of(stats).items()

@@ -71,7 +71,7 @@ def test_it_serves_trains_and_is_saved_whole(tmp_path, data, action, state):
     y = normalized(EPISODES.actions[:3], STATS["action"], action)
     seen = normalized(EPISODES.state[0], STATS[STATE], state)
     for each in recipes:
-        assert each._job == recipe._job
+        assert each._options == recipe._options
         batch = each.chunker(data)([0])
         assert_close(batch["actions"][0], y)
         assert_close(batch["state"][0], seen)

@@ -177,7 +177,7 @@ def change(file, edit):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda r: r.update(version=2), "newer stepform, since it is of version 2"),
+        (lambda r: r.update(version=3), "newer stepform, since it is of version 3"),
         (lambda r: r["options"].update(warp=3), "newer stepform, since it has the option 'warp'"),
         (lambda r: r["options"].update(mode="os:system"), "damaged: mode must be one of"),
         (lambda r: r["options"].update(horizon="6"), "damaged: horizon must be an integer"),
@@ -186,7 +186,7 @@ def change(file, edit):
         (lambda r: r.update(prepare=3), "damaged: prepare must be text"),
         (lambda r: r.pop("layout"), "damaged: it lacks 'layout'"),
         (lambda r: r.update(covers=[]), "damaged"),
-        (lambda r: r["covers"][0].update(digest="0"), "stale"),
+        (lambda r: r["covers"][0].update(checksum="0"), "stale"),
     ],
 )
 def test_a_recipe_that_cannot_be_trusted_is_refused(data, tmp_path, format, edit, message):
@@ -209,7 +209,7 @@ def test_a_recipe_goes_stale_with_its_own_numbers_only(data):
         sf.load_recipe(data)
 
 
-def test_a_recipes_own_statistics_are_sealed_and_its_view_is_not(data):
+def test_a_recipes_own_statistics_cannot_be_edited_and_its_scaling_can(data):
     sf.Recipe().fit(data).save(data, "lerobot")
     file = data / "meta/stats.recipe.json"
     change(file, lambda document: document["stepform_recipe"]["options"].update(clip=3))

@@ -42,6 +42,15 @@ def needs_dispatcher(x: object) -> bool:
     return _core.is_recorded(x)
 
 
+def is_plain_host(x: object) -> bool:
+    """Whether its values can be looked at now: it is on no GPU, and Torch is recording nothing."""
+    if type(x) is np.ndarray or x is None:
+        return True
+    if is_tensor(x):
+        return not needs_dispatcher(x) and bool(cast(Array, x).is_cpu)
+    return not isinstance(x, _core.DeviceArray) and dlpack.gpu_of(x) is None
+
+
 def parse_device(device: object) -> int:
     """Turn "cpu", "cuda", "cuda:N" or a torch.device into HOST or the index of a usable GPU."""
     name = re.fullmatch(r"cpu(?::0)?|(cuda)(?::(\d+))?", str(device))

@@ -5,24 +5,18 @@ them, so there it is a file beside theirs.
 """
 
 import dataclasses
-import hashlib
-import json
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
+from stepform import _core, _migrations
 from stepform._core import DataError
 from stepform._formats.document import OPENPI_KEY, Document, fields_of, stats_in
-from stepform._options import SCALING_OPTIONS
-from stepform._record import NewerRecordError, Record
+from stepform._record import Record, reading_recipe
 from stepform._stats import NormStats, RoleStats, arrays_of
 from stepform._system.json_files import Json, read_json
 
 RECIPE_KEY = "stepform_recipe"
-GROUPS_KEY = "groups"
 PARTS_KEY = "parts"
 SUFFIX = ".recipe.json"
 
@@ -45,24 +39,12 @@ def place_of(file: Path) -> Path:
     return file.with_name(file.stem + SUFFIX)
 
 
-def _digest(entries: Iterable[tuple[str, Mapping[str, Json]]]) -> str:
-    """Of the numbers and not of the text, which an editor or another tool may lay out anew."""
-    digest = hashlib.sha256()
-    for key, fields in entries:
-        for name, values in sorted(arrays_of(stats_in(fields)[0]).items()):
-            digest.update(json.dumps([key, name, values.shape]).encode())
-            digest.update((values.astype("<f8") + np.float64(0)).tobytes())
-    return "sha256:" + digest.hexdigest()
+def _numbers(entries: Mapping[str, Mapping[str, Json]]) -> dict[str, object]:
+    return {key: arrays_of(stats_in(fields)[0]) for key, fields in entries.items()}
 
 
-def _seal(recipe: Mapping[str, Json], own_stats: Mapping[str, Json]) -> str:
-    """Of what the statistics were made for. How a model sees them may be edited."""
-    editable = {*SCALING_OPTIONS, "state_steps", "accept"}
-    made_for = {k: v for k, v in recipe["options"].items() if k not in editable}
-    facts = [made_for, recipe["widths"], _digest(sorted(own_stats.items()))]
-    # Whole numbers are written alike, since an editor may drop the ".0".
-    text = re.sub(r"(\d)\.0\b", r"\1", json.dumps(facts, sort_keys=True))
-    return "sha256:" + hashlib.sha256(text.encode()).hexdigest()
+def _checksum(entries: Mapping[str, Mapping[str, Json]], keys: Iterable[str]) -> str:
+    return _core.statistics_checksum(_numbers({key: entries.get(key, {}) for key in keys}))
 
 
 def with_recipe(documents: list[Document], keys: Iterable[str], stats: RoleStats) -> list[Document]:
@@ -73,7 +55,7 @@ def with_recipe(documents: list[Document], keys: Iterable[str], stats: RoleStats
     ]
     recipe = stats.record.to_plain() | {
         "covers": [
-            {"keys": names, "digest": _digest((key, document.entries[key]) for key in names)}
+            {"keys": names, "checksum": _checksum(document.entries, names)}
             | ({} if document is documents[0] else {"file": document.file.name})
             for document, names in covered
         ]
@@ -81,7 +63,9 @@ def with_recipe(documents: list[Document], keys: Iterable[str], stats: RoleStats
     if parts := stats.plain_parts():
         recipe[PARTS_KEY] = parts
     own: dict[str, Json] = {role: fields_of(value) for role, value in stats.items()}
-    recipe["seal"] = _seal(recipe, {} if documents[0].is_openpi else own)
+    recipe["checksum"] = _core.fit_checksum(
+        recipe | {"stats": None if documents[0].is_openpi else _numbers(own)}
+    )
     if documents[0].is_openpi:
         documents[0].top[RECIPE_KEY] = recipe
         return documents
@@ -96,42 +80,46 @@ def recorded_with(document: Document) -> RecordedRecipe | None:
     file = document.file if document.is_openpi else place_of(document.file)
     if not (RECIPE_KEY in document.top if document.is_openpi else file.exists()):
         return None
-    try:
+    with reading_recipe(file, UnusableRecipeError):
         top = document.top if document.is_openpi else read_json(file)
-        record = Record.from_plain(top[RECIPE_KEY])
-        files = [_check_fresh(document, cover, file) for cover in top[RECIPE_KEY]["covers"]]
+        recipe, own = top[RECIPE_KEY], None if document.is_openpi else top.get(OPENPI_KEY)
+        groups: dict[str, Json] = {}
+        if recipe["version"] == 1:
+            groups = recipe.get("groups") or {} if document.is_openpi else {}
+            record = Record.from_plain(_migrations.recipe_fields(recipe))
+            checksum, field = _migrations.statistics_digest, "digest"
+            is_intact = _migrations.is_recipe_intact(recipe, groups or own or {})
+        else:
+            record = Record.from_plain(recipe)
+            checksum, field = _checksum, "checksum"
+            is_intact = recipe[field] == _core.fit_checksum(
+                recipe | {"stats": own and _numbers(own)}
+            )
+
+        files, keys = [], []
+        for cover in recipe["covers"]:
+            files.append(document.file.with_name(cover.get("file", document.file.name)))
+            keys += cover["keys"]
+            if checksum(_entries(files[-1], document), cover["keys"]) != cover[field]:
+                raise DataError(
+                    f"this recipe is stale: the statistics of {', '.join(cover['keys'])} in "
+                    f"{files[-1].name} have changed since it was recorded; make both again"
+                )
         if not files:
-            raise ValueError("it has no digest")
-        own = top[RECIPE_KEY].get(GROUPS_KEY) if document.is_openpi else top.get(OPENPI_KEY)
-        if top[RECIPE_KEY]["seal"] != _seal(top[RECIPE_KEY], own or {}):
+            raise ValueError("it has no checksum of its statistics")
+        if not is_intact:
             raise ValueError("its columns, its chunk or its own statistics have been edited")
-        keys = [key for cover in top[RECIPE_KEY]["covers"] for key in cover["keys"]]
-        stats = {key: NormStats(**fields) for key, fields in (own or {}).items()}
-        if document.is_openpi and stats:
-            return RecordedRecipe(record, files, keys, None, stats)
-        if document.is_openpi:
-            stats = {key: stats_in(fields)[0] for key, fields in document.entries.items()}
-        by_role = RoleStats.fitted(stats, record, top[RECIPE_KEY].get(PARTS_KEY)) if stats else None
+
+        if groups:
+            by_group = {key: NormStats(**fields) for key, fields in groups.items()}
+            return RecordedRecipe(record, files, keys, None, by_group)
+        entries = document.entries if document.is_openpi else own or {}
+        stats = {key: stats_in(fields)[0] for key, fields in entries.items()}
+        by_role = RoleStats.fitted(stats, record, recipe.get(PARTS_KEY)) if stats else None
         return RecordedRecipe(record, files, keys, by_role, {})
-    except UnusableRecipeError:
-        raise
-    except NewerRecordError as error:
-        problem = f"this recipe is from a newer stepform, since {error}: upgrade stepform"
-    except LookupError as error:
-        problem = f"this recipe is damaged: it lacks {error}"
-    except (ValueError, TypeError, AttributeError) as error:
-        problem = f"this recipe is damaged: {str(error).removeprefix(f'{file}: ')}"
-    raise UnusableRecipeError(f"{file}: {problem}")
 
 
-def _check_fresh(document: Document, cover: Mapping[str, Json], recipe_file: Path) -> Path:
-    file = document.file.with_name(cover["file"]) if "file" in cover else document.file
-    entries = {}
-    if file.exists():
-        entries = (document if file == document.file else Document.read(file)).entries
-    if _digest((key, entries.get(key, {})) for key in cover["keys"]) != cover["digest"]:
-        raise UnusableRecipeError(
-            f"{recipe_file}: this recipe is stale: the statistics of {', '.join(cover['keys'])} in "
-            f"{file.name} have changed since it was recorded; make both again"
-        )
-    return file
+def _entries(file: Path, document: Document) -> Mapping[str, Mapping[str, Json]]:
+    if file == document.file:
+        return document.entries
+    return Document.read(file).entries if file.exists() else {}

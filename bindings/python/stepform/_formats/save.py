@@ -393,6 +393,8 @@ def _is_within(old: Json, new: Json) -> bool:
         return all(
             value is None or _is_within(value, new.get(key))
             for key, value in old.items()
-            if not (key in ("covers", "seal") and "options" in old)  # They follow from the rest.
+            if not (
+                key in ("covers", "checksum") and "options" in old
+            )  # They follow from the rest.
         )
     return bool(old == new or json.dumps(old) == json.dumps(new))  # The second allows for NaN.

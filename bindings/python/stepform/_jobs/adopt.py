@@ -84,7 +84,7 @@ def normalizers(stats: RoleStats, options: Options) -> dict[Role, Normalizer]:
     for role, parts in stats.origin.parts.items():
         width, steps = stats.record.widths[role], options.horizon if role == "actions" else 1
         try:
-            made[role] = Normalizer._of(stats[role], options.track(role), role, width)
+            made[role] = Normalizer._of(stats[role], options, role, width, stats.record.frames > 0)
             made[role].normalize(np.empty((0, steps, width), np.float32))
         except ValueError as error:
             keys = ", ".join(dict.fromkeys(part.key for part in parts))

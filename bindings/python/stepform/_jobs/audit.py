@@ -119,7 +119,12 @@ class Audit:
         self.normalizer = None
         if prefixes:
             used = dataclasses.replace(view, mode=self.mode, per_timestamp=self.per_timestamp)
-            self.normalizer = Normalizer._of(self.stored, used, values.selection.role, len(names))
+            self.normalizer = Normalizer._of(
+                self.stored,
+                used.changed(state_mean_std_on=used.mean_std_on),
+                values.selection.role,
+                len(names),
+            )
             ends = np.stack([exact.per_timestamp_min, exact.per_timestamp_max])
             largest = np.abs(self.normalizer.normalize(ends)).max(axis=(0, 1))
             spread = spread_of(self.stored, self.fields, PER_TIMESTAMP * self.per_timestamp)

@@ -5,7 +5,6 @@ import io
 import logging
 import signal
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -71,12 +70,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with (
             unwinding_on_signals(),
-            warnings.catch_warnings(),
             as_flags(),
             tracing.span(f"stepform {options.command}"),
         ):
-            warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             return int(options.run(options))
     except Exception as error:
         # Torch's, when a GPU is full. It is named here so that Torch need not be imported.
