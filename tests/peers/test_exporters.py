@@ -14,7 +14,7 @@ import stepform as sf
 from export_cases import Poses, Tables, round_the_forms
 from poses import assert_pose, read, two_arms
 from reference import assert_close, assert_equal
-from stepform.nn import DecodeActions, EncodeState
+from stepform.nn import DecodeActions, EncodeActions, EncodeState
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.filterwarnings("ignore:Gimbal lock", "ignore::torch.jit.TracerWarning")
@@ -117,18 +117,20 @@ class Policy(torch.nn.Module):
         self.recipe = sf.Recipe(relative=relative, delta=delta, state_steps=(-1, 0), **options)
         self.recipe = self.recipe.fit(episodes)
         self.encode, self.decode = EncodeState(self.recipe), DecodeActions(self.recipe)
+        self.targets = EncodeActions(self.recipe)
         y = torch.tensor(random.normal(size=(30, 4, 24)), dtype=torch.float16)
         self.inputs = y, torch.tensor(episodes.state[:60]).view(30, 2, -1)
 
     def forward(self, y, state):
         commands = self.decode(y, state)
         quaternions = sf.convert_rotation(commands[..., 3:6], "euler_xyz", "quat_xyzw")
-        return self.encode(state), commands, quaternions
+        return self.encode(state), commands, quaternions, self.targets(commands, state)
 
     def check(self, outputs):
-        encoded, commands, quaternions = outputs
+        encoded, commands, quaternions, targets = outputs
         y, state = (x.numpy() for x in self.inputs)
         assert_equal(encoded, self.recipe.encode_state(state))
+        np.testing.assert_allclose(targets, self.recipe.encode_actions(commands, state), atol=1e-5)
         expected = self.recipe.decode_actions(np.float64(y), state).reshape(-1, 16)
         commands = commands.reshape(-1, 16)
         assert commands.dtype == np.float32
@@ -146,7 +148,8 @@ def test_a_policy(export, random, tmp_path):
 @pytest.mark.parametrize("export", [exported, legacy_onnx])
 def test_a_recipes_own_calls(export, random, tmp_path):
     policy = Policy(random)
-    del policy.encode, policy.decode
+    del policy.encode, policy.decode, policy.targets
+    policy.targets = policy.recipe.encode_actions
     policy.encode, policy.decode = policy.recipe.encode_state, policy.recipe.decode_actions
     check(export, policy, tmp_path)
 

@@ -12,7 +12,7 @@ from stepform import _core, _migrations
 from stepform._arguments import Booleans, Integers, Mode
 from stepform._arrays.exporting import is_scripting, keep_custom_ops
 from stepform._arrays.tables import Tables
-from stepform._arrays.torch_ops import LIBRARY, serving_ops
+from stepform._arrays.torch_ops import LIBRARY, first_steps, serving_ops
 from stepform._arrays.tracks import present_step, steps_left
 from stepform._core import DataError
 from stepform._normalizer import Normalizer
@@ -231,7 +231,9 @@ class Unnormalize(_Tables):
 
 def _within_horizon(x: Tensor, horizon: int, step: int | None, per_timestamp: bool) -> Tensor:
     steps = steps_left(horizon, 0 if step is None else step, per_timestamp, list(x.shape))
-    return x[..., :steps, :] if x.dim() > 1 else x
+    if x.dim() < 2:
+        return x
+    return x[..., :steps, :] if is_scripting() else first_steps(x, steps)
 
 
 def _present_state(

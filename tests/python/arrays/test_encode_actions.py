@@ -11,7 +11,7 @@ import stepform as sf
 from poses import two_arms
 from reference import assert_close, assert_equal
 from stepform.nn import DecodeActions, EncodeActions
-from torch_forms import KERNEL_FORMS, exported
+from torch_forms import KERNEL_FORMS
 
 FRAMES = [0, 3, 70, 72]
 POSES = [sf.Pose(0, "euler_xyz", to="rot6d_rows"), sf.Pose(7, "quat_wxyz", frame="world")]
@@ -87,12 +87,12 @@ def test_every_form_gives_the_same_bits(form, tmp_path):
     assert_equal(found, module(case.chunks))
 
 
-def test_an_export_is_within_the_bound(tmp_path):
+def test_an_export_takes_any_number_of_steps():
     case = case_of("delta")
-    module = RoundTrip(case.recipe)
-    assert_close(
-        exported(module, case.chunks[:2], tmp_path)(case.chunks), module(case.chunks).numpy()
-    )
+    module, sizes = RoundTrip(case.recipe), [{1: torch.export.Dim("steps")}]
+    program = torch.export.export(module, (case.chunks[:, :2].clone(),), dynamic_shapes=sizes)
+    for chunks in (case.chunks[:, :2], case.chunks.repeat(1, 2, 1)):
+        assert_close(program.module()(chunks), module(chunks).numpy())
 
 
 @pytest.mark.parametrize("frame", ["body", "world", "mixed", "absolute"])

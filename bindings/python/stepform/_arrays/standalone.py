@@ -200,6 +200,15 @@ def encoded_rows(
     return torch.nn.functional.pad(y, (0, padding)) if padding > 0 else y
 
 
+@torch.compiler.allow_in_graph
+def first_steps(x: Tensor, most: int) -> Tensor:
+    """A slice would fix on which side of `most` a dynamic number of steps lies."""
+    if not isinstance(steps := x.shape[-2], torch.SymInt):
+        return x[..., :most, :]
+    kept = x.new_ones(torch.sym_min(steps, most), dtype=torch.int64)
+    return x.index_select(-2, kept.cumsum(0) - 1)
+
+
 @_stands_for_the_op
 def hold_last(x: Tensor, window: int, dim: int) -> Tensor:
     steps = _steps(x, dim)

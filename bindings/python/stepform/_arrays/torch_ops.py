@@ -105,6 +105,11 @@ def serving_ops() -> ModuleType:
     return _custom
 
 
+def first_steps(x: Tensor, most: int) -> Tensor:
+    """Chunks, cut to `most` steps. TorchScript cannot call this either."""
+    return serving_ops().first_steps(x, most) if may_be_exporting() else x[..., :most, :]
+
+
 def _result_dtype(x: Tensor) -> torch.dtype:
     return x.dtype if x.is_floating_point() else torch.float32
 

@@ -98,9 +98,10 @@ class Track:
         state = self._present(state, _shape(x)) if self.needs_state else None
         if arrays.needs_dispatcher(x) or (arrays.is_tensor(x) and arrays.needs_dispatcher(state)):
             from stepform._arrays import recorded
+            from stepform._arrays.torch_ops import first_steps
 
             rows: Array = x
-            rows = rows if steps is None or rows.dim() < 2 else rows[..., :steps, :]
+            rows = rows if steps is None or rows.dim() < 2 else first_steps(rows, steps)
             state = None if state is None else arrays.as_tensor(state, rows.device)
             arguments = self.tables, rows, state, self.columns, self.codes, self.width, step
             if decodes:
