@@ -1,5 +1,8 @@
 """How much memory a job takes, and what it says of data that does not fit."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -74,3 +77,18 @@ def test_a_hundred_streamed_sources_take_one_pass(tmp_path, spans):
     mixture = sf.Mixture(sorted(tmp_path.iterdir()), [1, 2] * 50)
     sf.compute_stats(mixture, horizon=100, delta=[True, True], memory="510kB", device="cpu")
     assert [span.name for span in spans()].count("stepform.pass") == 1
+
+
+def test_two_million_episodes_stay_within_the_memory(tmp_path):
+    rows = np.arange(4_000_000)
+    file = write(
+        {"action": np.float32(rows % 7), "episode_index": rows // 2}, tmp_path / "a.parquet"
+    )
+    program = """
+import sys, stepform as sf
+print(sf.compute_stats(sys.argv[1], horizon=2, edge="drop", memory="20MB")["actions"].count[0])
+print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+"""
+    count, peak = subprocess.check_output([sys.executable, "-c", program, file]).split()
+    assert float(count) == 4_000_000
+    assert int(peak) * 1024 < 520e6

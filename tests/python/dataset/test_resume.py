@@ -192,6 +192,12 @@ def test_a_stored_folder_with_a_guess_resumes(tmp_path, scans):
     assert_same_statistics(stats, sf.compute_stats(Formula(), horizon=3, first_step=-1))
 
 
+def test_a_stored_folder_with_a_checksum_of_its_division_resumes(tmp_path, scans):
+    stats = sf.compute_stats(Formula(), horizon=2, resume=stored("resume-v1-division", tmp_path))
+    assert scans == [300, 300]
+    assert_same_statistics(stats, sf.compute_stats(Formula(), horizon=2))
+
+
 def test_the_same_deltas_in_another_spelling_resume(data, tmp_path, scans):
     expected = sf.compute_stats(
         data, resume=tmp_path / "r", delta=[True, False], state_index=[0, 1]

@@ -10,10 +10,11 @@ from typing import cast
 
 from stepform._arguments import FUNCTIONS, ROLES, Prepare, Starts, spec_from
 from stepform._arrays import arrays
+from stepform._core import DataError
 from stepform._dataset.budget import Budget
 from stepform._dataset.division import Division, read_whole
 from stepform._dataset.engines import Engine, engine_named
-from stepform._dataset.joints import check_widths, conformed_episodes, was_prepared
+from stepform._dataset.joints import check_widths, common_column, conformed_episodes, was_prepared
 from stepform._dataset.keywords import ReadSpec, RunOptions, RunSpec
 from stepform._dataset.mixture import mixture_record, weighted
 from stepform._dataset.resume import ResumeFolder, recorded_survey
@@ -263,15 +264,10 @@ class Dataset:
             found[member.name] = {column.name: column for column in columns}
         kept = []
         for key in dict.fromkeys(key for own in found.values() for key in own):
-            column = next(own[key] for own in found.values() if key in own)
-            unlike = [
-                n for n, own in found.items() if key not in own or own[key].shape != column.shape
-            ]
-            if unlike:
-                said = "left out column '%s': %s has no such column of shape %s"
-                logger.info(said, key, unlike[0], list(column.shape))
-            else:
-                kept.append(column)
+            try:
+                kept.append(common_column(key, found, self._asked))
+            except DataError as error:
+                logger.info("left out column '%s': %s", key, error)
         return tuple(kept)
 
     def of_columns(self, columns: Sequence[Column]) -> "Dataset":

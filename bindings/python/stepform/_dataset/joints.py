@@ -8,7 +8,7 @@ from stepform._arguments import ROLES
 from stepform._arrays.arrays import as_kind_of, to_numpy
 from stepform._core import DataError
 from stepform._episodes import Episodes
-from stepform._layout import Layout, conformed
+from stepform._layout import Column, Layout, conformed, merged
 from stepform._messages import option, refuse
 from stepform._options import Options
 
@@ -42,6 +42,17 @@ def conformed_episodes(
     is_as_named = all(getattr(options, r) in (None, getattr(layout.names, r)) for r in ROLES)
     episodes._layout = layout if is_as_named else None
     return episodes
+
+
+def common_column(key: str, sources: dict[str, dict[str, Column]], options: Options) -> Column:
+    """The column of this name, which every source must have with the same shape and joints."""
+    like = Layout((next(own[key] for own in sources.values() if key in own),))
+    for name, own in sources.items():
+        if key not in own or own[key].shape != like.actions[0].shape:
+            raise DataError(f"{name} has no such column of shape {list(like.actions[0].shape)}")
+        layout, _ = conformed(Layout((own[key],)), like, options, name, "the mixture")
+        like = merged(like, layout)
+    return like.actions[0]
 
 
 def check_widths(widths: dict[str, list[int]]) -> None:
