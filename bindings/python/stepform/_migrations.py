@@ -99,11 +99,22 @@ class StatsByKey(_stats.StatsByKey):
             stats = recorded(self, origin)
         if state["is_by_role"]:
             stats = recorded(stats, replace(stats.origin, record=record))
+            vars(self)["matched_from"] = stats
             stats = as_recorded(stats, record.job)[1]
         self.clear()
         dict.update(self, stats)
         self.origin = stats.origin
         self.__class__ = type(stats)
+
+
+def pickled_recipe(options: Options, stats: Any) -> tuple[Options, Any]:
+    """A recipe of version 1 matched its keys at each use, under whatever options it had by then."""
+    if (keys := getattr(stats, "matched_from", None)) is None:
+        return options, stats
+    record = stats.record
+    job = options.with_chunk(record.layout.with_flags(options.chunk, prepared=False))
+    origin = replace(keys.origin, record=replace(record, job=job.taking(record.job, ROLES)))
+    return as_recorded(recorded(keys, origin), job)
 
 
 def alias_moved_modules() -> None:

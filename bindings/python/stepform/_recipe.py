@@ -9,7 +9,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from stepform import _core, tracing
+from stepform import _core, _migrations, tracing
 from stepform._arguments import (
     ROLES,
     Format,
@@ -247,7 +247,7 @@ def _norm_stats(keys: Mapping[str, Mapping[str, object]]) -> dict[str, NormStats
 
 def _unpickled(options: Mapping[str, object], stats: Mapping[str, NormStats] | None) -> Recipe:
     """Stored pickles name this function."""
-    return Recipe._of(Options.of(options), stats)
+    return Recipe._of(*_migrations.pickled_recipe(Options.of(options), stats))
 
 
 def load_recipe(path: Location, *, embodiment: str | None = None, **options: object) -> Recipe:

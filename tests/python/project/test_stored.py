@@ -130,3 +130,15 @@ def test_a_stored_recipe_with_a_pose():
     # Its one action, which every output decodes to, is a move by 1 and a quarter turn about z.
     commands = recipe.decode_actions(np.zeros((1, 8), "f4"), np.zeros(7, "f4"))
     assert_close(commands, np.array([[1, 0, 0, 0, 0, np.pi / 2, 0]]))
+
+
+def test_a_pickled_recipe_whose_options_were_changed():
+    """The GR00T recipe above with no delta, which then takes its column's statistics."""
+    recipe = pickle.loads((STORED / "recipes-v1/changed.pkl").read_bytes())
+    assert_close(recipe.decode_actions(np.ones((2, 3), "f4")), np.array([[8, 60], [8, 60]]) + 1e-6)
+
+
+def test_pickled_statistics_of_a_file():
+    stats = pickle.loads((STORED / "recipes-v2/statistics.pkl").read_bytes())
+    assert stats == sf.load_stats(STORED / "recipes-v2/openpi")
+    assert sf.Recipe(horizon=2, delta=[True], stats=stats).stats.keys() == {"actions", "state"}

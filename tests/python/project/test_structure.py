@@ -17,7 +17,6 @@ LAYERS = [
         "_options",
         "_layout",
         "_record",
-        "_specs",
         "_stats",
     ],
     ["_formats", "_migrations"],

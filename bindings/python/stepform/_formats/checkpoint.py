@@ -39,15 +39,15 @@ class Checkpoint:
                 f"{name}: nothing here says how the policy used these statistics: give "
                 + "; ".join(missing)
             )
-        settled = {**self.usual, **given, **self.said}
-        chunk = Options.of(settled).chunk
+        decided = {**self.usual, **given, **self.said}
+        chunk = Options.of(decided).chunk
         lacks_state = bool(self.role_keys) and "state" not in self.role_keys
         is_sized = not (lacks_state and (chunk.delta_names or chunk.needs_state))
         if not is_sized:  # The data's state is subtracted, and is not normalized.
-            settled |= {"state": given.get("state"), "state_mode": "identity"}
-        record = self._record(Options.of(settled)) if is_sized and not missing else None
+            decided |= {"state": given.get("state"), "state_mode": "identity"}
+        record = self._record(Options.of(decided)) if is_sized and not missing else None
         origin = Origin(
-            str(self.file), self.format, record, settled, True, role_keys=self.role_keys
+            str(self.file), self.format, record, decided, True, role_keys=self.role_keys
         )
         return recorded(self.stats, origin)
 

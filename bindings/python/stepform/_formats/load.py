@@ -126,8 +126,8 @@ def read_recipe(
     options = record.job.changed(**{**given, **accepted})
     if isinstance(stats, RoleStats):
         return options, stats
-    settled, own = as_recorded(stats, options.taking(record.job, ROLES))
-    return settled.taking(options, ROLES), own
+    decided, own = as_recorded(stats, options.taking(record.job, ROLES))
+    return decided.taking(options, ROLES), own
 
 
 def _recipe_stats(

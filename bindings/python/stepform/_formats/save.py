@@ -393,8 +393,7 @@ def _is_within(old: Json, new: Json) -> bool:
         return all(
             value is None or _is_within(value, new.get(key))
             for key, value in old.items()
-            if not (
-                key in ("covers", "checksum") and "options" in old
-            )  # They follow from the rest.
+            # A recipe's checksums follow from the rest.
+            if not (key in ("covers", "checksum") and "options" in old)
         )
     return bool(old == new or json.dumps(old) == json.dumps(new))  # The second allows for NaN.
