@@ -36,9 +36,6 @@ from stepform._stats import (
     quantile_of,
 )
 
-# Beyond this a file would be tens of megabytes of zeros.
-_MAX_PADDED_CELLS = 1 << 18
-
 
 def recipe_stats(dataset: Dataset, earlier: StatsByKey | None) -> RoleStats:
     """The statistics that `fit` gives, with what it takes to save them in any format that suits."""
@@ -132,11 +129,6 @@ class FileSpec:
             check_cells(job.horizon, job.pad_to or 1)
         if self.pad_stats and not job.pad_to:
             raise ValueError(f"{option('pad_stats')} needs {option('pad_to')}")
-        if self.pad_stats and job.horizon * (job.pad_to or 0) > _MAX_PADDED_CELLS:
-            raise ValueError(
-                f"padded statistics may have {_MAX_PADDED_CELLS:,} cells, which is "
-                f"{option('horizon')} times {option('pad_to')}"
-            )
         # GR00T counts only whole chunks, and "repeat" is what a recipe has unasked.
         usual = "drop" if self.format == "gr00t" and job.edge == "repeat" else job.edge
         return job.changed(edge=self.edge or usual)
