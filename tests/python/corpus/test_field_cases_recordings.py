@@ -251,6 +251,14 @@ def test_demos_that_do_not_agree(hdf5, other, message):
     refused(hdf5({"data/demo_0/actions": ROWS} | other), message)
 
 
+def test_a_pause_in_the_timestamps_ends_a_chunk(hdf5, store):
+    times = [0, 1, 2, 50, 51, 52]
+    buffer = store({"data/timestamp": times, "meta/episode_ends": [6]})
+    assert_equal(sf.read_episodes(buffer).offsets, [0, 3, 6])
+    demos = {f"data/demo_{n}/actions": ROWS for n in (0, 1)} | {"data/demo_0/timestamp": times}
+    assert_equal(sf.read_episodes(hdf5(demos)).offsets, [0, 3, 6, 12])
+
+
 def test_a_group_that_is_not_a_demo(hdf5):
     demos = {"data/demo_0/actions": ROWS, "data/env/gravity": [9.8]}
     assert sf.read_episodes(hdf5(demos)).num_episodes == 1

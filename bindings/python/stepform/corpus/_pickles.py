@@ -130,7 +130,9 @@ class PickleReader(Reader):
         if any(first.get(name, ())[:1] != shape for name in values):
             longer = [s for name in values if (s := first.get(name, ()))[:1] == (shape[0] + 1,)]
             is_long = shape[0] > min(len(records), _MOST_LIKELY_WIDTH)
-            if any(is_long or len(other) > 1 for other in longer):
+            if any(is_long or len(other) > 1 for other in longer) and not _share_an_episode(
+                records
+            ):
                 _refuse(request, subject, "a frame")
             return False
         if shape != (1,) and any(first.get(key) == shape for key in _KEYS):

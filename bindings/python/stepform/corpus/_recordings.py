@@ -391,7 +391,10 @@ class _Extraction:
             except DataError:
                 if _is_empty(self._store, folder):
                     continue
-                raise
+                # A column such as `timestamp` may be in just the first episodes.
+                yield from taken()
+                self._columns = [c for c in self._columns if not is_optional(c, self._request)]
+                rows, arrays = self._arrays(folder)
             if rows == 0:
                 continue
             self._check_shapes(folder, arrays, shapes)
