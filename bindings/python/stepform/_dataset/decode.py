@@ -102,7 +102,7 @@ class Decoder:
     def _request(self, file: File, select: Select, episodes: Sequence[int] | None) -> Request:
         name, columns = file.unit.name, self._columns
         request = Request(name, lambda names: select(names, name), file.corpus.required, episodes)
-        request.accepted, request._is_settled = columns.accept, self._final
+        request.accepted, request._is_final = columns.accept, self._final
         request._named = (*columns.beside, *columns.all_names)
         request._beside = columns.beside
         return request
@@ -125,7 +125,7 @@ class Decoder:
         select = self._select if by_column else functools.partial(self._stored_columns, corpus)
         # Rows that a reader passes over would be missing from an adapter's count of them.
         request = self._request(file, select, None if reshapes else self._episodes)
-        request._is_settled &= by_column
+        request._is_final &= by_column
         if has_adapter(corpus):
             request._named, request._beside = tuple(corpus.columns or ()), ()
             request._is_adapted = True

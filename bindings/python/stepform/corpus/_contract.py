@@ -83,7 +83,7 @@ class Request:
     # The columns that `select` may look for beside the usual ones, the first of the actions first.
     _named: Sequence[str] = field(default=(), init=False, repr=False)
     # Whether, short of an error, it needs to be told of no others.
-    _is_settled: bool = field(default=False, init=False, repr=False)
+    _is_final: bool = field(default=False, init=False, repr=False)
     # If only other columns are wanted: the actions and the state, which say what a frame is.
     _beside: Sequence[str] = field(default=(), init=False, repr=False)
     # Whether the columns go to an adapter, and so may be wider than actions.

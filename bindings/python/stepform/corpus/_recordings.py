@@ -197,7 +197,7 @@ class _Extraction:
     def __init__(self, store: Store, layout: Layout, request: Request) -> None:
         self._store, self._layout, self._request = store, layout, request
         self._name = request.name
-        self._first = ""  # The folder whose arrays settle the columns.
+        self._first = ""  # The folder whose arrays decide the columns.
         self._found: dict[str, Array | Refusal] = {}  # What it holds.
 
     def parts(self) -> Iterator[Part]:
@@ -224,7 +224,7 @@ class _Extraction:
             self._find(column)
         states = self._layout.states
         self._state = next((s for s in states if _may_hold_numbers(self._find(s))), None)
-        if request._is_settled:
+        if request._is_final:
             try:
                 return request.select(self._available())
             except DataError:
