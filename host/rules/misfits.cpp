@@ -35,9 +35,9 @@ constexpr double kFollowsMotion = 0.75;
 // The state's spread over the action's size. Positions reach 7, and 16 in a single episode of a
 // wobbling wrist. Motions in the state's units start at 33.
 constexpr double kSmaller = 20;
-// The share of a turn within which a value is at its end. A real roll comes within 0.002.
+// The share of a turn within which a value is at its end. Real rolls come within 1e-4.
 constexpr double kNearEnd = 0.03;
-// A joint in radians may turn a few times either way. Real ones reach 3.2, and degrees start at 16.
+// A joint in radians may turn a few times either way. Real ones stay within half a turn.
 constexpr double kMostRotationRadians = 2 * kRadianTurn;
 constexpr double kMostJointRadians = 5 * kRadianTurn;
 // Real quaternions are within 1e-6 of length 1. This allows for float16 and for three decimals.
@@ -111,6 +111,7 @@ class Judge {
     state_ = columns_of(sample.state, rows);
     previous_ = columns_of(sample.previous, rows);
     following_ = columns_of(sample.following, rows);
+    for (const Series& column : state_) state_means_.push_back(mean(column));
     plain_ = delta_columns(delta, std::ssize(actions_), std::ssize(state_));
     for (int64_t d = 0; d < std::ssize(plain_); ++d) {
       if (plain_[d] >= 0) pairs_.push_back({d, plain_[d]});
@@ -190,7 +191,7 @@ class Judge {
   }
 
   /// Whether the pair stays together on a circle, and is a whole turn apart somewhere. Noise of
-  /// std 1 is 0.18 of a turn apart on average, and a real roll 0.005.
+  /// std 1 is 0.18 of a turn apart on average, and real rolls under 0.004.
   bool wraps(const Pair& pair, double jump, double turn) const {
     Series apart = difference(actions_[pair.dimension], state_[pair.column]);
     if (range_of(pair.column).ends_reached(turn) > 0 && jump > turn / 2) {
@@ -317,7 +318,8 @@ class Judge {
   Found of_rivals(const Pair& pair) const {
     const Series& action = actions_[pair.dimension];
     const double own = gap(pair);
-    const double motion = spread(action);
+    const double centre = mean(action);
+    const double motion = distance(action, centre);
     const double level = distance(action, 0);
     const double near =
         std::max(own > motion / 2 ? motion / 2 : 0, own > level / 2 ? level / 20 : 0);
@@ -326,13 +328,10 @@ class Judge {
     const int64_t end = std::min(pair.column + kFarthestRival + 1, std::ssize(state_));
     for (int64_t column = std::max<int64_t>(pair.column - kFarthestRival, 0); column < end;
          ++column) {
-      // Most columns are ruled out by their first rows.
-      const double most = least * static_cast<double>(frames_);
-      double sum = 0;
-      for (int64_t row = 0; row < frames_ && sum < most; ++row)
-        sum += std::abs(action[row] - state_[column][row]);
-      const double rival = sum / static_cast<double>(frames_);
-      if (sum < most && !is_taken(column, rival)) {
+      // The means are no farther apart than the rows, and cost nothing.
+      if (std::abs(centre - state_means_[column]) >= least) continue;
+      const double rival = distance_below(action, state_[column], least);
+      if (rival < least && !is_taken(column, rival)) {
         least = rival;
         found = Misfit{Kind::kWrongColumn, pair.dimension, false, column, own};
       }
@@ -347,6 +346,7 @@ class Judge {
   std::vector<Series> state_;
   std::vector<Series> previous_;
   std::vector<Series> following_;
+  std::vector<double> state_means_;
   std::vector<int64_t> plain_;  ///< As `delta_columns` gives them.
   std::vector<Pair> pairs_;
 };

@@ -14,6 +14,7 @@ using Series = std::vector<double>;
 template <class Term>
 double mean_over(const Series& x, const Term& term) {
   double sum = 0;
+#pragma omp simd reduction(+ : sum)
   for (std::size_t row = 0; row < x.size(); ++row) sum += term(row);
   return sum / static_cast<double>(x.size());
 }
@@ -27,11 +28,25 @@ inline double distance(const Series& x, double centre) {
   return mean_over(x, [&](std::size_t row) { return std::abs(x[row] - centre); });
 }
 
+/// The mean distance between two series, or else some number of at least `most`, which is quicker.
+inline double distance_below(const Series& x, const Series& y, double most) {
+  constexpr std::size_t kBlock = 32;
+  const auto rows = static_cast<double>(x.size());
+  double sum = 0;
+  for (std::size_t first = 0; first < x.size() && sum / rows < most; first += kBlock) {
+    const std::size_t end = std::min(first + kBlock, x.size());
+#pragma omp simd reduction(+ : sum)
+    for (std::size_t row = first; row < end; ++row) sum += std::abs(x[row] - y[row]);
+  }
+  return sum / rows;
+}
+
 inline double spread(const Series& x) { return distance(x, mean(x)); }
 
 inline double largest(const Series& x) {
   double most = 0;
-  for (const double value : x) most = std::max(most, std::abs(value));
+#pragma omp simd reduction(max : most)
+  for (std::size_t row = 0; row < x.size(); ++row) most = std::max(most, std::abs(x[row]));
   return most;
 }
 
@@ -57,6 +72,7 @@ inline double correlation(const Series& x, const Series& y) {
   double xx = 0;
   double xy = 0;
   double yy = 0;
+#pragma omp simd reduction(+ : xx, xy, yy)
   for (std::size_t row = 0; row < x.size(); ++row) {
     xx += (x[row] - x_mean) * (x[row] - x_mean);
     xy += (x[row] - x_mean) * (y[row] - y_mean);

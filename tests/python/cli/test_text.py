@@ -73,9 +73,3 @@ def test_quiet_hides_information_and_never_a_refusal(tmp_path, capsys):
     assert not (tmp_path / "out").exists()
     accept = capsys.readouterr().err.rpartition("give ")[2]
     assert run(*words, *shlex.split(accept), "-o", tmp_path / "out") == 0
-
-
-def test_padded_statistics_have_a_limit(tmp_path, capsys):
-    flags = ["--horizon=100", "--pad-to=60000", "--pad-stats", "-o", tmp_path / "out"]
-    assert run("stats", tmp_path / "not read", *flags) == 1
-    assert "limit of 262,144 cells" in capsys.readouterr().err

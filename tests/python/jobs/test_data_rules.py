@@ -100,6 +100,14 @@ def test_a_recipe_refuses_other_data_that_misfits(device):
         recipe.fit(sf.Mixture([following(JOINTS), MISFITS["swapped"][0]], [1, 1]))
 
 
+@pytest.mark.parametrize("memory", [None, "20kB"])
+def test_each_pooled_dataset_is_judged_alone(tmp_path, memory):
+    good = write_lerobot(tmp_path / "good", following(JOINTS))
+    swapped = write_lerobot(tmp_path / "swapped", MISFITS["swapped"][0])
+    with pytest.raises(sf.DataError, match=r"^dataset 1: action 0 follows state 2"):
+        sf.compute_stats([good, swapped], memory=memory, **ALL)
+
+
 def test_statistics_find_one_wrap_past_the_sampled_frames():
     angle = wrap(np.linspace(0, 3.2, 70_000))
     with pytest.raises(sf.DataError, match="full turn"):
@@ -192,7 +200,7 @@ def test_nan_is_neither_written_nor_trained_on(tmp_path, options):
         lambda: recipe.chunker(episodes),
         lambda: sf.write_chunks(data, out, recipe, **reading),
     ):
-        with pytest.raises(sf.DataError, match=r"(?=.*episode.0*1)(?=.*NaN)"):
+        with pytest.raises(sf.DataError, match=r"(?=.*episode.0*1)(?=.*NaN)(?=.*skip_bad)"):
             use()
     assert not out.exists()
 

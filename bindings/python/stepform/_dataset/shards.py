@@ -203,10 +203,12 @@ def joined(parts: Sequence[Episodes]) -> Episodes:
         return parts[0]._on(HOST)
     states = [to_numpy(part.state) for part in parts if part.state is not None]
     starts = [part.starts for part in parts if part.starts is not None]
+    datasets = [part.dataset_index for part in parts if part.dataset_index is not None]
     return Episodes(
         np.concatenate([to_numpy(part.actions) for part in parts]),
         np.concatenate(states) if states else None,
         np.cumsum(np.concatenate([[0], *(np.diff(part._host_offsets) for part in parts)])),
         episode_index=np.concatenate([part.episode_index for part in parts]),
         starts=np.concatenate(starts) if starts else None,
+        dataset_index=np.concatenate(datasets) if len(datasets) == len(parts) else None,
     )

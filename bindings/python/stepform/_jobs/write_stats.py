@@ -12,12 +12,9 @@ from stepform._jobs.correlation import check_cells, correlation_cholesky
 from stepform._jobs.rules import check_nothing_forgotten
 from stepform._jobs.statistics import chunk_stats
 from stepform._jobs.stats_files import FileSpec, write_stats_file
-from stepform._messages import option, setting
 from stepform._options import Options
 from stepform._recipe import Recipe
 from stepform._stats import keyed
-
-_MOST_PADDED_CELLS = 1 << 18  # As many as statistics may have before they are padded.
 
 
 def write_stats(
@@ -46,11 +43,6 @@ def write_stats(
     file = stats_file(path, format)
     spec = FileSpec(file, format, quantiles, pad_stats, correlation, embodiment, edge)
     asked = spec.checked(Options.of(vars(recipe)))
-    if pad_stats and asked.horizon * (asked.pad_to or 1) > _MOST_PADDED_CELLS:
-        raise ValueError(
-            f"{setting('horizon', asked.horizon)} and {setting('pad_to', asked.pad_to)} pass the "
-            f"limit of {_MOST_PADDED_CELLS:,} cells in statistics: leave out {option('pad_stats')}"
-        )
     dataset = Dataset(source, asked, options, needs_state=spec.needs_state(asked))
     if earlier is not None and earlier.origin.record is not None:
         check_nothing_forgotten(dataset, earlier.origin.record, "the recipe")

@@ -16,7 +16,7 @@ from stepform._arrays.arrays import to_numpy
 
 _FRAMES = 1024
 _MOST_VALUES = 1 << 18
-# Sums of rounding errors reach 1e-5, and an offset of 0.001 in one column gives 0.01.
+# Another machine's rounding moves a sum by far less, and an offset of 0.001 in a column by more.
 _TOLERANCE = 1e-3
 
 _Rows = NDArray[np.float32]

@@ -13,8 +13,8 @@ from stepform._stats import PER_TIMESTAMP, NormStats, RoleStats
 
 # openpi adds this to every spread, so a smaller one means nothing.
 NO_SPREAD = 1e-6
-# Beyond this many of the quantiles' ranges, a value would normalize to over 1,000. The cells of
-# real recordings that move reach 124.
+# Beyond this many of the quantiles' ranges, a value would normalize to over 1,000. The dimensions
+# of real recordings reach 124.
 _MOST_RANGES = 500
 # Far values that are rarer than this are a sensor's glitches, which quantiles are meant to ignore.
 _LEAST_SHARE = 1e-3

@@ -78,67 +78,80 @@ def check_episodes(
     place: str = "",
 ) -> None:
     """Raises DataError for the first misfit that is not accepted. `layout` names the columns."""
-    found = find_misfits(episodes, options, stats)
-    for misfit in found:
-        problem = _describe(misfit, found, episodes, options, layout or Layout())
-        cause = _CAUSES.get(misfit.kind, "rotation")
-        refuse(cause, f"{place}: {problem}" if place else problem, options.accept)
+    if not has_rules(options):
+        return
+    for name, rows in _pooled_datasets(episodes).items():
+        found = find_misfits(episodes, options, stats, rows)
+        for misfit in found:
+            problem = _describe(misfit, found, episodes, options, layout or Layout(), rows.start)
+            cause = _CAUSES.get(misfit.kind, "rotation")
+            refuse(cause, ": ".join(filter(None, (place, name, problem))), options.accept)
+
+
+def _pooled_datasets(episodes: Episodes) -> dict[str, range]:
+    """The rows of each. Judged together, a dataset that fits would hide one that does not."""
+    numbers = episodes.dataset_index
+    if numbers is None or not numbers.size:
+        return {"": range(episodes.num_frames)}
+    firsts = np.flatnonzero(np.diff(numbers, prepend=-1))
+    ends = episodes._host_offsets[[*firsts, numbers.size]]
+    return {f"dataset {numbers[e]}": range(*ends[n : n + 2]) for n, e in enumerate(firsts)}
 
 
 def find_misfits(
-    episodes: Episodes, options: Options, stats: Mapping[str, NormStats] | None = None
+    episodes: Episodes,
+    options: Options,
+    stats: Mapping[str, NormStats] | None = None,
+    rows: range | None = None,
 ) -> list[Misfit]:
-    """The exact `stats` of this chunk, where there are any, show extremes in all of the data."""
-    if not has_rules(options) or episodes.num_frames == 0:
-        return []
-    found, window = [], max(options.hold_window, 1)
-    if options.changes_actions:
+    """In the first of some `rows`. The chunk's exact `stats` show the extremes of all the data."""
+    width, window = episodes.actions.shape[1], max(options.hold_window, 1)
+    rows = range(episodes.num_frames) if rows is None else rows
+    rows = rows[: judged_frames(width + episodes.state_width)]
+    found = []
+    if rows and options.changes_actions:
         delta = options.native_delta()
         if stats is None:
-            extremes = _core.find_extremes(_head(episodes), delta, window, any(options.steps))
+            extremes = _core.find_extremes(_part(episodes, rows), delta, window, any(options.steps))
         else:
-            extremes = _extremes_in(stats, options, episodes.actions.shape[1])
-        found = _core.find_misfits(*_sample(episodes, window), extremes, delta)
-    press = _core.find_lost_press(_head(episodes), window) if window > 1 else None
+            extremes = _extremes_in(stats, options, width)
+        found = _core.find_misfits(*_sample(episodes, rows, window), extremes, delta)
+    press = _core.find_lost_press(_part(episodes, rows), window) if rows and window > 1 else None
     return [*found, press] if press else found
 
 
-def _judged(episodes: Episodes) -> int:
-    return min(episodes.num_frames, judged_frames(episodes.actions.shape[1] + episodes.state_width))
-
-
-def _on_host(values: Array, frames: int, rows: NDArray[np.int64] | slice) -> NDArray[np.float32]:
-    """Some of the first `frames` rows. No more than those leave a GPU."""
+def _on_host(values: Array, rows: range, places: NDArray[np.int64] | slice) -> NDArray[np.float32]:
+    """Those at some `places` among the `rows`. No more than the `rows` leave a GPU."""
     if isinstance(values, _core.DeviceArray):
-        values = values._rows(0, frames).numpy()
-    return arrays.to_numpy(values[:frames][rows])
+        return arrays.to_numpy(values._rows(rows.start, rows.stop))[places]
+    return arrays.to_numpy(values[rows.start : rows.stop][places])
 
 
-def _head(episodes: Episodes) -> Episodes:
-    frames, offsets = _judged(episodes), episodes._host_offsets
-    return Episodes(
-        _on_host(episodes.actions, frames, slice(None)),
-        None if episodes.state is None else _on_host(episodes.state, frames, slice(None)),
-        np.append(offsets[: np.searchsorted(offsets, frames)], frames),
-    )
+def _offsets(episodes: Episodes, rows: range) -> NDArray[np.int64]:
+    first, end = np.searchsorted(episodes._host_offsets, [rows.start, rows.stop])
+    return np.append(episodes._host_offsets[first:end] - rows.start, len(rows))
+
+
+def _part(episodes: Episodes, rows: range) -> Episodes:
+    state = None if episodes.state is None else _on_host(episodes.state, rows, slice(None))
+    return Episodes(_on_host(episodes.actions, rows, slice(None)), state, _offsets(episodes, rows))
 
 
 def _sample(
-    episodes: Episodes, hold_window: int
+    episodes: Episodes, rows: range, hold_window: int
 ) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32], NDArray[np.float32]]:
     """The actions of evenly spread held rows, their states, and the states before and after."""
-    frames, offsets = _judged(episodes), episodes._host_offsets
-    count = min(frames, _SAMPLED_FRAMES)
-    rows = np.arange(count) * frames // count
-    after = np.searchsorted(offsets, rows, side="right")
-    first, last = offsets[after - 1], np.minimum(offsets[after], frames) - 1
-    rows -= (rows - first) % hold_window
-    neighbours = np.stack([rows, np.maximum(rows - 1, first), np.minimum(rows + 1, last)])
+    count, offsets = min(len(rows), _SAMPLED_FRAMES), _offsets(episodes, rows)
+    places = np.arange(count) * len(rows) // count
+    after = np.searchsorted(offsets, places, side="right")
+    first, last = offsets[after - 1], offsets[after] - 1
+    places -= (places - first) % hold_window
+    neighbours = np.stack([places, np.maximum(places - 1, first), np.minimum(places + 1, last)])
     if episodes.state is None:
         state = np.empty((3, count, 0), np.float32)
     else:
-        state = _on_host(episodes.state, frames, neighbours)
-    return _on_host(episodes.actions, frames, rows), state[0], state[1], state[2]
+        state = _on_host(episodes.state, rows, neighbours)
+    return _on_host(episodes.actions, rows, places), state[0], state[1], state[2]
 
 
 def _extremes_in(stats: Mapping[str, NormStats], options: Options, width: int) -> _core.Extremes:
@@ -152,7 +165,12 @@ def _extremes_in(stats: Mapping[str, NormStats], options: Options, width: int) -
 
 
 def _describe(
-    misfit: Misfit, found: Sequence[Misfit], episodes: Episodes, options: Options, layout: Layout
+    misfit: Misfit,
+    found: Sequence[Misfit],
+    episodes: Episodes,
+    options: Options,
+    layout: Layout,
+    first_row: int,
 ) -> str:
     dimension, kind, value = misfit.dimension, misfit.kind, misfit.value
     name = _label(layout.labels("actions", episodes.actions.shape[1]), dimension)
@@ -203,10 +221,11 @@ def _describe(
         case MisfitKind.quaternion:
             return f"{where}, the rotation is a quaternion: declare it as quat_xyzw or quat_wxyz"
         case MisfitKind.lost_press:
-            place = np.searchsorted(episodes._host_offsets, misfit.other, side="right") - 1
+            row, offsets = first_row + misfit.other, episodes._host_offsets
+            place = np.searchsorted(offsets, row, side="right") - 1
             return (
                 f"episode {episodes.episode_index[place]}, frame "
-                f"{misfit.other - episodes._host_offsets[place]}: action {name} is pressed and "
+                f"{row - offsets[place]}: action {name} is pressed and "
                 f"released between two rows that {setting('hold_window', options.hold_window)} "
                 "keeps, so the press would vanish: give the window that the log was written with"
             )
