@@ -197,7 +197,9 @@ class EpisodeReader::Impl {
       actions_.append(rows, run, expected_frames_);
       state_.append(rows, run, expected_frames_);
     } catch (const DataError& error) {
-      fail<DataError>(error.what(), numbers_.naming(of.episode));
+      const char* const remedy = ": leave the episode out, as skip_bad does, or mend its values";
+      fail<DataError>(error.what(), numbers_.naming(of.episode),
+                      options_.require_finite ? remedy : "");
     }
     if (columns.frame_index) append_keys(*columns.frame_index, rows, keys_.frame_index);
     if (columns.index && has_index_) append_index(*columns.index, rows);

@@ -65,7 +65,7 @@ def read_chunker(
     )
     dataset = Dataset(source, options, keywords, like=stats.origin.layout)
     rules.check_metadata(dataset, dataset.options)
-    episodes = dataset.read(finite=options.reads_every_row)
+    episodes = dataset.read(finite=True)
     widths = [episodes.actions.shape[1], episodes.state_width]
     chunker_for = chunker_maker(dataset, stats, widths, episodes, dtype)
     if not rules.is_finite_as_read(dataset, dataset.options):

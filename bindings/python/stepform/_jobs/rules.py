@@ -68,9 +68,8 @@ def _first_episodes(dataset: Dataset) -> list[Episodes]:
 
 
 def is_finite_as_read(dataset: Dataset, options: Options) -> bool:
-    """Whether the reader has seen every value that reaches a chunk, and refused NaN by its file."""
-    is_read = all(member.files is not None for member in dataset.members)
-    return is_read and options.reads_every_row and not (dataset.is_prepared or options.relative)
+    """Whether the reader has refused all NaN. It sees no arrays, and decodes no rotations."""
+    return not options.relative and all(member.files is not None for member in dataset.members)
 
 
 def check_finite(episodes: Episodes, options: Options) -> None:
@@ -80,7 +79,7 @@ def check_finite(episodes: Episodes, options: Options) -> None:
     try:
         _core.StatsEngine(width, episodes.state_width, frames, device).add(episodes, lambda _: None)
     except _core.DataError as error:
-        remedy = f"leave its file out with {option('skip_bad')}, or mend it in {option('prepare')}"
+        remedy = f"leave the episode out with {option('skip_bad')}, or use {option('prepare')}"
         raise _core.DataError(f"{error}: {remedy}") from None
 
 
