@@ -216,7 +216,8 @@ class Judge {
   Found of_plain_delta(const Pair& pair) const {
     const int64_t d = pair.dimension;
     if (d >= std::ssize(plain_) || plain_[d] < 0) return {};
-    const auto four = std::span(plain_).subspan(d).first(std::min<int64_t>(4, plain_.size() - d));
+    const auto four =
+        std::span(plain_).subspan(d).first(std::min<int64_t>(4, std::ssize(plain_) - d));
     if (std::ranges::count_if(four, [](int64_t column) { return column >= 0; }) == 4 &&
         is_quaternion(Columns(actions_).subspan(d)) &&
         is_quaternion(Columns(state_).subspan(std::ranges::min(four)))) {

@@ -16,8 +16,8 @@ from stepform._options import Options
 class Selection:
     """Turns `rows` of a role's dimensions into actions. None is all of them, as one row.
 
-    Each row gives a copy of every episode, so the statistics pool the rows, as LeRobot and GR00T do
-    for a matrix column. No pose or angle may lie in them.
+    Each row gives a copy of every episode, so the statistics pool the rows, as trainers do for a
+    matrix column. No pose or angle may lie in them.
     """
 
     role: Role

@@ -32,9 +32,9 @@ def write_stats(
 ) -> dict[Path, list[str]]:
     """Compute a tool's whole statistics file, and record the recipe with it: `stepform stats`.
 
-    LeRobot's and GR00T's formats cover every numeric column. `quantiles` adds fields. `pad_stats`
+    Formats keyed by column cover every numeric column. `quantiles` adds fields. `pad_stats`
     widens the statistics to the recipe's `pad_to`, and `correlation` adds what
-    `compute_correlation` gives. `embodiment` is the tag that GR00T trains the data under. That
+    `compute_correlation` gives. `embodiment` is the tag that "gr00t" is written for. That
     format counts whole chunks in place of a recipe's "repeat", unless `edge` is given here. The
     result maps the file to the keys that were written.
     """
