@@ -30,31 +30,31 @@ struct RelativeRows {
                               : DecodedPose<T>{};
   }
 
-  /// The step for one row, whose values are `from`: to the model's, or with `kDecodes` back.
-  template <bool kDecodes, class T>
-  STEPFORM_SHARED void transform_row(int64_t row, const T* from, T* to) const {
+  /// The step for one row, whose values are `from`: to the model's, or with `decodes` back.
+  template <class T>
+  STEPFORM_SHARED void transform_row(bool decodes, int64_t row, const T* from, T* to) const {
 #pragma unroll 1
     for (const Part& part : parts) {
-      const Placement& in = kDecodes ? part.model : part.stored;
-      const Placement& out = kDecodes ? part.stored : part.model;
+      const Placement& in = decodes ? part.model : part.stored;
+      const Placement& out = decodes ? part.stored : part.model;
       if (part.is_pose()) {
         const DecodedPose<T> own =
             PoseValues<T>::read(in, [from](int column) { return from[column]; }).decoded(in.form);
         const DecodedPose<T> other = base<T>(part, row);
-        const DecodedPose<T> pose = kDecodes ? absolute_pose(part.frame, own, other)
-                                             : relative_pose(part.frame, own, other);
+        const DecodedPose<T> pose =
+            decodes ? absolute_pose(part.frame, own, other) : relative_pose(part.frame, own, other);
         PoseValues<T>::of(out.form, pose).write(out, [to](int column, T value) {
           to[column] = value;
         });
         continue;
       }
-      T other = kDecodes ? -T{0} : T{0};
+      T other = decodes ? -T{0} : T{0};
       if (part.reads_state()) {
         other = load_as<T>(state.data, state.dtype,
                            state_offset(row) + state.offset(0, part.state.column));
       }
-      to[out.column] = kDecodes ? Relative::inverse(from[in.column], other)
-                                : part.forward(from[in.column], other);
+      to[out.column] = decodes ? Relative::inverse(from[in.column], other)
+                               : part.forward(from[in.column], other);
     }
   }
 };

@@ -36,15 +36,13 @@ void apply_periods(const T* x, T* y, Table table, int64_t period, bool decodes, 
   for (int64_t first = begin % period; begin < end; first = 0) {
     const int64_t count = std::min(period - first, end - begin);
     const auto* cells = static_cast<const Compute*>(table.data) + first;
-    with_flag(decodes, [=](auto checks) {
 #pragma GCC ivdep
-      for (int64_t i = 0; i < count; ++i) {
-        const auto cell = load_cell<kClamp>(cells + i, table.plane_size);
-        const auto value = convert<Compute>(x[begin + i]);
-        y[begin + i] =
-            convert<T>(cell.template apply<kClamp>(checks ? finite_or_nan(value) : value));
-      }
-    });
+    for (int64_t i = 0; i < count; ++i) {
+      const auto cell = load_cell<kClamp>(cells + i, table.plane_size);
+      const auto value = convert<Compute>(x[begin + i]);
+      y[begin + i] =
+          convert<T>(cell.template apply<kClamp>(decodes ? finite_or_nan(value) : value));
+    }
     begin += count;
   }
 }
@@ -127,11 +125,7 @@ class BlockRun {
 
   template <int kCount>
   STEPFORM_VECTOR_CODE void apply_lines(int64_t at, int64_t line) const {
-    decodes_ ? apply_lines_as<kCount, true>(at, line) : apply_lines_as<kCount, false>(at, line);
-  }
-
-  template <int kCount, bool kDecodes>
-  STEPFORM_VECTOR_CODE void apply_lines_as(int64_t at, int64_t line) const {
+    const bool decodes = decodes_;
     const auto* cells = static_cast<const float*>(table_.data);
     const int64_t plane_size = table_.plane_size;
     const T* x = x_ + at;
@@ -141,13 +135,13 @@ class BlockRun {
       const int64_t count = std::min(period_ - cell, last - x) / kSize * kSize;
 #pragma GCC unroll 2
       for (int64_t i = 0; i < count; i += kSize) {
-        apply_column<kCount, kDecodes>(x + i, y + i, line, cells + cell + i, plane_size);
+        apply_column<kCount>(x + i, y + i, line, cells + cell + i, plane_size, decodes);
       }
       x += count;
       y += count;
       cell += count - period_;
       if (cell < 0 && x < last) {
-        apply_column<kCount, kDecodes>(x, y, line, &seam_[kSize + cell], 2 * kSize);
+        apply_column<kCount>(x, y, line, &seam_[kSize + cell], 2 * kSize, decodes);
         x += kSize;
         y += kSize;
         cell += kSize;
@@ -155,9 +149,9 @@ class BlockRun {
     }
   }
 
-  template <int kCount, bool kDecodes>
+  template <int kCount>
   STEPFORM_VECTOR_CODE static void apply_column(const T* x, T* y, int64_t line, const float* cells,
-                                                int64_t plane_size) {
+                                                int64_t plane_size, bool decodes) {
     constexpr int kParts = kSize / Simd::kLanes;
     Floats planes[kParts][kPlanes];
     for (int plane = 0; plane < kPlanes; ++plane) {
@@ -169,8 +163,17 @@ class BlockRun {
     for (int i = 0; i < kCount; ++i) {
       if constexpr (kStream) prefetch_line(x + i * line, kPrefetchedBytes);
       blocks[i] = Block::of(Simd::Ints::load(x + i * line));
+    }
+    if (decodes) {  // One branch for the column costs less than compiling every loop twice.
+#pragma GCC unroll 6
+      for (int i = 0; i < kCount; ++i) {
+        for (int part = 0; part < kParts; ++part)
+          blocks[i].parts[part] = finite_or_nan(blocks[i].parts[part]);
+      }
+    }
+#pragma GCC unroll 6
+    for (int i = 0; i < kCount; ++i) {
       for (int part = 0; part < kParts; ++part) {
-        if constexpr (kDecodes) blocks[i].parts[part] = finite_or_nan(blocks[i].parts[part]);
         blocks[i].parts[part] =
             load_cell<kClamp>(planes[part], 1).template apply<kClamp>(blocks[i].parts[part]);
       }

@@ -119,15 +119,12 @@ template <class T>
   std::array<T, kMaxRelativeWidth> to;
   for (int64_t row = begin; row < end; ++row) {
     if (args.decodes) {
-      vectorized([&] {
-        load_decoded(args, row, 1, to.data(), from.data());
-        in.transform_row<true>(row, from.data(), to.data());
-      });
+      load_decoded(args, row, 1, to.data(), from.data());
     } else {
       convert_run(in.x.data, in.x.dtype, in.rows.offset(row), in.x.column_stride, in.x.width,
                   from.data());
-      vectorized([&] { in.transform_row<false>(row, from.data(), to.data()); });
     }
+    in.transform_row(args.decodes, row, from.data(), to.data());
     store_results(args, row, 1, to.data());
   }
 }

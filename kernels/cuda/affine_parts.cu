@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kPartsThreads, 2)
   }
   __syncthreads();
   if (const int row = thread_in_block(); row < rows) {
-    in.transform_row<kDecodes>(first + row, from + row * from_pitch, to + row * to_pitch);
+    in.transform_row(kDecodes, first + row, from + row * from_pitch, to + row * to_pitch);
   }
   __syncthreads();
   if constexpr (kDecodes) {
