@@ -39,6 +39,9 @@ class Chunker:
     normalizer, zero padding to `pad_to` and a cast to `dtype`, in that order and in one kernel. The
     frame's state goes through the `state` normalizer, the padding and the cast. With `state_steps`,
     offsets of 0 or less, so does the state at each of those. Deltas stay relative to the frame's.
+
+    On episodes that were read with joint names, an action is relative to the state's joint of the
+    same name. Statistics of another chunk are refused; `accept` is as a Recipe's.
     """
 
     def __init__(
@@ -60,6 +63,8 @@ class Chunker:
         accept: Sequence[str] = (),
     ) -> None:
         chunk = Options.of(locals() | {"actions": None, "state": None}).chunk
+        if isinstance(episodes, Episodes):
+            chunk = episodes._paired(chunk)
         self._prepare(episodes, chunk, actions, state, pad_to, dtype)
         if actions is not None:
             used = self._chunk.changed(per_timestamp=actions._options["per_timestamp"])

@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
+from stepform._arguments import ROLES
 from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import Array, as_kind_of
 from stepform._layout import Layout
+from stepform._options import Options
 from stepform._record import MASK, UNKNOWN_FUNCTION
 from stepform._rules.functions import Probe
 
@@ -152,6 +154,14 @@ class Episodes:
     @property
     def _widths(self) -> list[int]:
         return [int(self.actions.shape[1]), self.state_width]
+
+    def _paired(self, options: Options) -> Options:
+        """With each relative action against its namesake, if the arrays are still the files'."""
+        layout = self._layout
+        if layout is None or self._prepare_name is not None:
+            return options
+        is_as_read = self._widths == [*map(layout.width, ROLES)]
+        return layout.paired(options, prepared=False) if is_as_read else options
 
     @property
     def device(self) -> str:

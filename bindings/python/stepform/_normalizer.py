@@ -26,13 +26,14 @@ from stepform._arrays.arrays import (
     SameKind,
     as_kind_of,
     dtype_name,
+    is_compiling,
     needs_dispatcher,
     widened,
 )
 from stepform._arrays.tables import Tables
 from stepform._options import Options, native_delta
 from stepform._relative import Relative, in_order
-from stepform._stats import NormStats, arrays_of, native_fields, own_mask, refuse_misuse
+from stepform._stats import NormStats, arrays_of, made_for, native_fields, own_mask, refuse_misuse
 
 _OPTIONS = ("mode", "per_timestamp", "convention", "quantiles", "clip", "mask", "min_spread", "eps")
 
@@ -128,8 +129,22 @@ class Normalizer:
     @functools.cached_property
     def _chunk(self) -> Options | None:
         """The chunk that the statistics were made for, if that is known."""
-        options = self._stats._chunk
-        return None if options is None else Options.of(options).chunk
+        return made_for(self._stats)
+
+    @functools.cached_property
+    def _is_paired_in_place(self) -> bool:
+        return self._chunk is None or all(d == column for d, column in self._chunk.pairs.items())
+
+    def _check_step(
+        self, delta: Booleans | None, state_index: Integers | None, relative: Relative
+    ) -> None:
+        """Refuses to undo other poses than the statistics have, or to drop their `state_index`."""
+        if (made_with := self._chunk) is None:
+            return
+        if relative and made_with.relative != in_order(relative):
+            refuse_misuse("the statistics", made_with, made_with.changed(relative=relative))
+        if delta is not None and state_index is None and not self._is_paired_in_place:
+            refuse_misuse("the statistics", made_with, made_with.changed(state_index=None))
 
     @property
     def width(self) -> int:
@@ -181,6 +196,8 @@ class Normalizer:
             y = widened(y, dtype)
         elif out is not None and out is not y:
             y = _widened_for(y, out)
+        if (relative or delta is not None) and not is_compiling():
+            self._check_step(delta, state_index, relative)
         if type(y) is not ndarray and (needs_dispatcher(y) or needs_dispatcher(state)):
             from stepform._arrays import recorded
 
@@ -188,8 +205,6 @@ class Normalizer:
                 self._tables, y, state, delta, state_index, relative, width
             )
             return recorded.deliver(result, out)
-        if relative and self._chunk is not None and self._chunk.relative != in_order(relative):
-            refuse_misuse("the statistics", self._chunk, self._chunk.changed(relative=relative))
         width = None if width is None else integer(width, "width")
         added = (
             native_delta(delta, state_index, relative) if relative or delta is not None else None

@@ -65,6 +65,14 @@ class HoldLast(torch.nn.Module):
         return f"window={self.window}, dim={self.dim}"
 
 
+def _prepared(stats: object, mode: Mode, options: dict[str, Any]) -> Normalizer | Tables:
+    if not isinstance(stats, Normalizer | Tables):
+        return Normalizer(stats, mode, **options)
+    if options or mode != "mean_std":
+        raise TypeError("a Normalizer brings its own options")
+    return stats
+
+
 class _Tables(torch.nn.Module):
     """A normalizer's tables, as buffers that hold the bits of floats in integers.
 
@@ -77,12 +85,8 @@ class _Tables(torch.nn.Module):
     steps32: Tensor
     steps64: Tensor
 
-    def __init__(self, stats: object, inverse: bool, options: dict[str, Any]) -> None:
+    def __init__(self, stats: Normalizer | Tables, inverse: bool) -> None:
         super().__init__()
-        if not isinstance(stats, Normalizer | Tables):
-            stats = Normalizer(stats, **options)
-        elif options != {"mode": "mean_std"}:
-            raise TypeError("a Normalizer brings its own options")
         made = stats if isinstance(stats, Tables) else stats._tables
         self.description = made.description
         width = made.width
@@ -137,7 +141,7 @@ class Normalize(_Tables):
     def __init__(
         self, stats: NormStats | Normalizer | object, mode: Mode = "mean_std", **options: object
     ) -> None:
-        super().__init__(stats, False, {"mode": mode, **options})
+        super().__init__(_prepared(stats, mode, options), False)
 
     def forward(self, x: Tensor) -> Tensor:
         if is_scripting():
@@ -171,7 +175,10 @@ class Unnormalize(_Tables):
         relative: Relative = (),
         **options: object,
     ) -> None:
-        super().__init__(stats, True, {"mode": mode, **options})
+        made = _prepared(stats, mode, options)
+        if isinstance(made, Normalizer):
+            made._check_step(delta, state_index, relative)
+        super().__init__(made, True)
         if width is not None and width < 1:
             raise ValueError(f"width must be at least 1, not {width}")
         self.width = width or 0
@@ -273,7 +280,7 @@ class EncodeActions(_Tables):
 
     def __init__(self, recipe: Recipe) -> None:
         track = recipe._track("actions")
-        super().__init__(track.tables, False, {"mode": "mean_std"})
+        super().__init__(track.tables, False)
         self._hold_step(track.columns, track.codes)
         self.takes_state = track.needs_state
         self.needs_steps = track.per_timestamp

@@ -91,6 +91,18 @@ def test_an_action_is_relative_to_its_namesake(tmp_path, options, expected):
     assert_equal(recipe.decode_actions(np.float32([expected]), np.float32([101, 1])), [[1, 101]])
 
 
+def test_a_chunker_pairs_by_name_and_a_normalizer_does_not_forget_it(tmp_path):
+    episodes = sf.read_episodes(dataset(tmp_path, [2, 103], ["a", "b"], [101, 1], ["b", "a"]))
+    options = {"delta": [True, True], "accept": ["delta"]}
+    assert_equal(sf.Chunker(episodes, 1, **options)([0])["actions"], [[[1, 2]]])
+    normalizer = sf.Normalizer(sf.compute_stats(episodes, **options)["actions"])
+    sf.Chunker(episodes, 1, actions=normalizer, **options)
+    undo = {"state": episodes.state[0], "delta": [True, True]}
+    with pytest.raises(sf.DataError, match=r"made with state_index=\[1, 0\]"):
+        normalizer.unnormalize(np.zeros(2), **undo)
+    assert_equal(normalizer.unnormalize(np.zeros(2), **undo, state_index=[1, 0]), [2, 103])
+
+
 def test_a_pose_whose_state_is_in_another_order_is_refused(tmp_path):
     names = ["x", "y", "z", "qw", "qx", "qy", "qz"]
     row = [0, 0, 0, 1, 0, 0, 0]

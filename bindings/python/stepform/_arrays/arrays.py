@@ -32,6 +32,11 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_compiling() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.compiler.is_dynamo_compiling())
+
+
 def needs_dispatcher(x: object) -> bool:
     """Whether Torch must see the call, to record a gradient or a graph."""
     torch = sys.modules.get("torch")
