@@ -180,6 +180,26 @@ def test_cpp_reads_the_files_that_data_path_names(run_cpp, tmp_path):
     assert_equal(sf.read_episodes(tmp_path).actions, [[1], [1]])
 
 
+@pytest.mark.parametrize(
+    "marks",
+    [{"frame_index": [0, 1, 50, 51]}, {"timestamp": [0, 1, 50, 51]}, {"done": [0, 1, 0, 1]}],
+)
+def test_cpp_ends_chunks_where_python_does(run_cpp, tmp_path, marks):
+    write({"action": [0.0, 1, 2, 3]} | marks, tmp_path / "a.parquet")
+    stats = sf.compute_stats(tmp_path, horizon=50)["actions"]
+    assert_equal(
+        np.float64(run_cpp("dataset_stats", tmp_path).stdout.split()), [*stats.q01, *stats.q99]
+    )
+
+
+def test_cpp_refuses_what_only_python_reads(run_cpp, tmp_path):
+    write({"action": [1.0]}, tmp_path / "partitioned/episode_index=1/a.parquet")
+    write({"action": [1.0], "observation": [{"state": 1.0}]}, tmp_path / "struct/a.parquet")
+    for folder in tmp_path.iterdir():
+        result = run_cpp("dataset_stats", folder)
+        assert (result.returncode, folder.name in result.stderr.rpartition(":")[2]) == (1, True)
+
+
 def test_cpp_reads_a_real_dataset(run_cpp, real_data):
     root = real_data / "data/lerobot/gr1"
     printed = np.float64(run_cpp("dataset_stats", root).stdout.split())
