@@ -67,6 +67,7 @@ class Orderer {
       rows_.resize(rows_.size() + run.count);
       std::iota(rows_.end() - run.count, rows_.end(), run.first);
     }
+    lie_together_ = rows_.back() - rows_.front() + 1 == std::ssize(rows_);
   }
 
   /// Returns the place of a frame that appears twice.
@@ -74,6 +75,7 @@ class Orderer {
     const auto frame_of = [&](int64_t row) { return keys_.frame_index[row]; };
     if (std::ranges::adjacent_find(rows_, std::greater_equal(), frame_of) == rows_.end()) return {};
     std::ranges::stable_sort(rows_, {}, frame_of);
+    lie_together_ = false;
     const auto twice = std::ranges::adjacent_find(rows_, {}, frame_of);
     return twice == rows_.end() ? std::nullopt : std::optional(twice - rows_.begin());
   }
@@ -144,10 +146,7 @@ class Orderer {
 
   void place_rows() {
     const int64_t begin = order_.offsets.back();
-    const bool is_in_place = rows_.front() == begin &&
-                             rows_.back() == begin + std::ssize(rows_) - 1 &&
-                             std::ranges::is_sorted(rows_);
-    if (is_in_place) return;
+    if (lie_together_ && rows_.front() == begin) return;
     if (order_.rows.empty()) {
       order_.rows.resize(std::transform_reduce(keys_.runs.begin(), keys_.runs.end(), int64_t{0},
                                                std::plus(), std::mem_fn(&Run::count)));
@@ -172,7 +171,7 @@ class Orderer {
   /// A key of each of the ordered rows. It is copied to `scratch` unless they lie together.
   template <class T>
   std::span<const T> in_order(const std::vector<T>& key, std::vector<T>& scratch) const {
-    if (rows_.back() - rows_.front() + 1 == std::ssize(rows_) && std::ranges::is_sorted(rows_)) {
+    if (lie_together_) {
       return std::span(key).subspan(rows_.front(), rows_.size());
     }
     scratch.resize(rows_.size());
@@ -199,6 +198,7 @@ class Orderer {
   std::span<const Source> sources_;
   const std::vector<std::string>& accept_;
   EpisodeOrder order_;
+  bool lie_together_ = false;  // Whether the current episode's rows are stored as one, in order.
   // Of the current episode. They are kept only for their memory.
   std::vector<int64_t> rows_;
   std::vector<int64_t> frames_;

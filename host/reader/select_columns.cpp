@@ -57,8 +57,10 @@ Names first_present(std::span<const char* const> names, const Names& available) 
 
 Names host::episode_columns(const Names& available) {
   if (std::ranges::count(available, "episode_index") > 0) return {"episode_index"};
+  Names columns = those_present(kEndColumns, available);
   const auto named = std::ranges::find_if(available, names_an_episode);
-  return named != available.end() ? Names{*named} : those_present(kEndColumns, available);
+  if (named != available.end()) columns.insert(columns.begin(), *named);
+  return columns;
 }
 
 Columns select_columns(const Names& available, const ReadOptions& options,

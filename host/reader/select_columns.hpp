@@ -5,7 +5,8 @@
 
 namespace stepform::host {
 
-/// The one column that numbers or names the episodes, or else the flags that end them.
+/// `episode_index`, or else a column that may number or name the episodes, and then the flags that
+/// end them.
 std::vector<std::string> episode_columns(const std::vector<std::string>& available);
 
 }  // namespace stepform::host

@@ -1,6 +1,7 @@
 """A dataset's columns, joint names, groups and rate, and the rule that matches joints by name."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import re
@@ -47,7 +48,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Group:
-    """One of GR00T's joint groups, from meta/modality.json: values `start` to `end` of a column."""
+    """A group of joints, from meta/modality.json: values `start` to `end` of a column."""
 
     role: Role
     name: str
@@ -256,6 +257,7 @@ class Layout:
         return spans[0]
 
 
+@functools.lru_cache(maxsize=1024)
 def _joint(name: str) -> str:
     return _AROUND_A_JOINT.sub("", re.sub(r"[\W_]+", "_", name.casefold()))
 

@@ -25,9 +25,10 @@ void EpisodeNumbers::bind(const BatchStream& stream, const std::string& source) 
       names_ = type;
       names_position_ = position;
       names_label_ = message(source, ": column '", name, "'");
-    } else {
+    } else if (std::string_view(type->format) != "b") {
       numbers_ = Column::if_usable(stream, name, source);
     }
+    if (numbers_ || names_ != nullptr) return;
   }
 }
 

@@ -142,6 +142,7 @@ def test_dropped_rows_end_chunks(tmp_path, episodes_of, corpus, kept, expected):
         {"episode": ["z", "z", "z", "a", "a"]},
         {"episode_id": pa.array(["z", "z", "z", "a", "a"]).dictionary_encode()},
         {"done": [False, False, True, False, False], "frame_index": [0, 1, 2, 0, 1]},
+        {"demo": [True, False, True, False, True], "done": [0, 0, 1, 0, 0]},
         {"next.done": [0, 1, 1, 0, 1]},
         {"next": [{"done": flag} for flag in (False, False, True, False, True)]},
         {"dones": [[0.0], [0], [1], [0], [0]]},

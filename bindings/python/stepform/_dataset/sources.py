@@ -28,6 +28,7 @@ _LAST_NUMBER = re.compile(r"([0-9]{1,18})[^0-9]*\.\w+$")
 class File:
     corpus: Corpus
     unit: Unit
+    id: str  # As a resume folder knows it.
     dataset: int  # Files of one dataset share their episode numbers. Plain ones and streams are 0.
     stamp: Stamp | None = None
     number: int | None = None  # Of its episode, if its path tells.
@@ -50,13 +51,10 @@ class File:
         return dataclasses.replace(self, dataset=self.own_dataset, number=None, own_dataset=None)
 
     @property
-    def id(self) -> str:
-        return resume_id(self.corpus, self.unit)
-
-    @property
     def partition(self) -> str:
         """Its path above a folder such as `episode_index=2`."""
-        return printable(self.unit.key.rpartition("episode_index=")[0])
+        above = self.unit.key.rpartition("episode_index=")[0]
+        return above and printable(above)
 
     @property
     def size(self) -> int:
@@ -140,7 +138,18 @@ def discover(source: object) -> Sources:
             own = None
             if getattr(corpus.reader_for(unit), "_may_number_apart", False):
                 own = datasets.setdefault((place, f"only {unit.key}"), len(datasets))
-            files.append(File(corpus, unit, dataset, stamp, number, own, origins.get(id(corpus))))
+            files.append(
+                File(
+                    corpus,
+                    unit,
+                    resume_id(corpus, unit),
+                    dataset,
+                    stamp,
+                    number,
+                    own,
+                    origins.get(id(corpus)),
+                )
+            )
     for repeated, count in Counter(file.id for file in files).most_common(1):
         if count > 1:
             raise ValueError(f"two units have the id {repeated}")
