@@ -88,6 +88,16 @@ def test_the_pieces_of_an_episode_keep_its_number(tmp_path):
     assert_equal(sf.Chunker(episodes, 2)([1])["actions"], [[[1], [1]]])
 
 
+def test_a_late_gap_does_not_shift_the_held_rows_unnoticed(tmp_path):
+    rows = np.arange(70_000)
+    presses = {"action": rows % 10 == 0}
+    aligned = write(presses | {"timestamp": rows + 99 * (rows >= 69_000)}, tmp_path / "a.parquet")
+    assert sf.compute_stats(aligned, hold_window=10)["actions"].mean == 1
+    shifted = write(presses | {"timestamp": rows + 99 * (rows >= 69_003)}, tmp_path / "b.parquet")
+    with pytest.raises(sf.DataError, match=r"after a gap.*held_rows"):
+        sf.compute_stats(shifted, hold_window=10)
+
+
 class Log(Corpus):
     id = label = "log"
     reader, required = ParquetReader(), ["action"]
@@ -109,7 +119,12 @@ class Rebuilt(Log):
         return pa.table({"action": rows.filter(rows["enabled"])["action"]})
 
 
-@pytest.mark.parametrize("corpus", [Log, Filtered, Rebuilt, "pickle"])
+class Renamed(Log):
+    def adapt(self, rows, unit):
+        return rows.filter(rows["enabled"]).rename_columns(["action", "on"])
+
+
+@pytest.mark.parametrize("corpus", [Log, Filtered, Rebuilt, Renamed, "pickle"])
 @pytest.mark.parametrize(
     ("kept", "expected"),
     [

@@ -1,6 +1,7 @@
 """Applies a corpus's `required` and `adapt` to its rows, and tells where rows were dropped."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,11 +66,13 @@ def _kept_rows(
     """Marks the `count` rows that `adapt` keeps. None if it does not judge each row by itself."""
     kept = np.zeros(len(rows), np.bool_)
     if 0 < count < len(rows):
-        marked = adapt(rows.append_column(_ROW, [np.arange(len(rows))]))
+        marked = rows
+        with suppress(ValueError):  # An adapter that counts its columns cannot take one more.
+            marked = adapt(rows.append_column(_ROW, [np.arange(len(rows))]))
         if _ROW in marked.column_names:
             kept[np.asarray(marked[_ROW])] = True
             return kept if kept.sum() == count else None
-    # It builds a table of its own, so it is asked about ever smaller parts of the rows.
+    # It does not pass the rows' numbers on, so it is asked about ever smaller parts of the rows.
     spans = [(0, len(rows), count)]
     while spans:
         first, end, count = spans.pop()

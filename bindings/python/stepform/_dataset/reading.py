@@ -19,7 +19,7 @@ from stepform._dataset.prepare import find_starts, prepared
 from stepform._dataset.sources import File, Stream
 from stepform._episodes import Episodes
 from stepform._layout import Orders
-from stepform._messages import option
+from stepform._messages import option, refuse
 from stepform.corpus import NEXT_EPISODE, Summary
 from stepform.corpus._contract import Marker, Table
 
@@ -192,6 +192,7 @@ class Loader:
                 episodes = prepared(episodes, reading.prepare, accept, reading.keeps_rounding)
         if self._checks_later:
             check_finite(episodes, reading.hold_window, is_prepared=reading.prepare is not None)
+            _check_held_after_gaps(episodes, reading.hold_window, reading.columns.accept)
         if reading.starts:
             with tracing.span("stepform.starts", episodes=episodes.num_episodes):
                 episodes.starts = find_starts(episodes, reading.starts)
@@ -205,6 +206,20 @@ def _least_rows(file: File) -> int:
     if file.rows is not None or file.stamp is None or not is_read_by_column(file):
         return file.rows or 0
     return file.corpus.reader_for(file.unit)._known_rows(Path(file.unit.path or ""), file.unit.name)
+
+
+def _check_held_after_gaps(episodes: Episodes, hold_window: int, accept: Sequence[str]) -> None:
+    """Hold-last counts rows anew after a gap, and may then miss the presses, however late it is."""
+    numbers, bounds = episodes.episode_index, episodes._host_offsets
+    for place in np.flatnonzero(numbers[1:] == numbers[:-1]) + 1 if hold_window > 1 else ():
+        piece = Episodes(episodes.actions[bounds[place] : bounds[place + 1]])
+        if _core.find_lost_press(piece, hold_window):
+            problem = (
+                f"episode {numbers[place]}: after a gap, its presses lie between the rows that "
+                f"{option('hold_window')} keeps: cut the rows before the next held one in "
+                f"{option('prepare')}"
+            )
+            refuse("held_rows", problem, accept)
 
 
 def check_finite(episodes: Episodes, hold_window: int, is_prepared: bool = False) -> None:
