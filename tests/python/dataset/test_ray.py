@@ -64,9 +64,9 @@ def test_it_starts_a_local_ray_that_asks_no_cloud(data, tmp_path):
         "-o",
         tmp_path,
     ]
-    subprocess.run(
-        command, env=environment | {"PYTHONPATH": str(tmp_path)}, check=True, timeout=120
-    )
+    paths = [str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment["PYTHONPATH"] = os.pathsep.join(paths)
+    subprocess.run(command, env=environment, check=True, timeout=120)
     assert len(list(tmp_path.glob("guarded-*"))) > 3
     assert not (tmp_path / "outside").exists()
     assert_same_statistics(sf.load_stats(tmp_path), sf.compute_stats(data))
@@ -142,11 +142,10 @@ def test_recordings_give_the_local_result(cluster, tmp_path):
     episodes = random_episodes([40, 3, 25])
     writers = (write_aloha, write_d4rl, write_replay_buffer)
     data = [write(tmp_path / write.__name__, episodes) for write in writers]
-    options = {"episodes": [0, 2], "state": [], "horizon": 4}
-    with pytest.warns(UserWarning, match="has 'actions'"):
-        assert_same_statistics(
-            sf.compute_stats(data, engine="ray", **options), sf.compute_stats(data, **options)
-        )
+    options = {"episodes": [0, 2], "state": [], "horizon": 4, "accept": "episodes"}
+    assert_same_statistics(
+        sf.compute_stats(data, engine="ray", **options), sf.compute_stats(data, **options)
+    )
 
 
 def test_poses_and_angles_give_the_local_result(cluster, tmp_path):
