@@ -15,7 +15,7 @@ from stepform._episodes import Episodes
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNK_OPTIONS, Options
 from stepform._relative import Relative
-from stepform._rules.values import check_episodes
+from stepform._rules.values import check_columns, check_episodes
 from stepform._stats import refuse_misuse
 
 
@@ -63,13 +63,15 @@ class Chunker:
         accept: Sequence[str] = (),
     ) -> None:
         chunk = Options.of(locals() | {"actions": None, "state": None}).chunk
-        if isinstance(episodes, Episodes):
-            chunk = episodes._paired(chunk)
+        layout = episodes._present_layout if isinstance(episodes, Episodes) else None
+        if layout is not None:
+            chunk = layout.paired(chunk, prepared=False)
+            check_columns(layout, chunk)
         self._prepare(episodes, chunk, actions, state, pad_to, dtype)
         if actions is not None:
             used = self._chunk.changed(per_timestamp=actions._options["per_timestamp"])
             refuse_misuse("the statistics", actions._chunk, used)
-        check_episodes(episodes, self._chunk)
+        check_episodes(episodes, self._chunk, layout=layout)
 
     @classmethod
     def _of(

@@ -13,7 +13,6 @@ from stepform._arguments import ROLES
 from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import Array, as_kind_of
 from stepform._layout import Layout
-from stepform._options import Options
 from stepform._record import MASK, UNKNOWN_FUNCTION
 from stepform._rules.functions import Probe
 
@@ -21,10 +20,10 @@ from stepform._rules.functions import Probe
 def as_rows(values: Array, name: str) -> Array:
     """Dense float32 `[frames, width]`, of the same kind. An array that is so already is shared."""
     is_tensor = arrays.is_tensor(values)
-    if (lent := dlpack.borrowed(values)) is not None:
-        if lent.dtype == "float32" and lent.ndim == 2:
-            return as_rows(lent, name)
-        return arrays.as_kind_of(as_rows(np.asarray(values), name), lent)
+    if (borrowed := dlpack.borrowed(values)) is not None:
+        if borrowed.dtype == "float32" and borrowed.ndim == 2:
+            return as_rows(borrowed, name)
+        return arrays.as_kind_of(as_rows(np.asarray(values), name), borrowed)
     if not is_tensor and not isinstance(values, _core.DeviceArray):
         values = np.asarray(values)
     if values.is_complex() if is_tensor else not np.can_cast(values.dtype, np.float32, "same_kind"):
@@ -155,13 +154,13 @@ class Episodes:
     def _widths(self) -> list[int]:
         return [int(self.actions.shape[1]), self.state_width]
 
-    def _paired(self, options: Options) -> Options:
-        """With each relative action against its namesake, if the arrays are still the files'."""
+    @property
+    def _present_layout(self) -> Layout | None:
+        """That of the files, if the arrays are still as they were read."""
         layout = self._layout
         if layout is None or self._prepare_name is not None:
-            return options
-        is_as_read = self._widths == [*map(layout.width, ROLES)]
-        return layout.paired(options, prepared=False) if is_as_read else options
+            return None
+        return layout if self._widths == [*map(layout.width, ROLES)] else None
 
     @property
     def device(self) -> str:

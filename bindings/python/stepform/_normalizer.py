@@ -163,8 +163,8 @@ class Normalizer:
                 from stepform._arrays import recorded
 
                 return recorded.deliver(recorded.normalize(self._tables, x), out)
-            if (lent := dlpack.borrowed(x, out)) is not None:
-                return dlpack.like(x, self._native.normalize(lent, out), out)
+            if (borrowed := dlpack.borrowed(x, out)) is not None:
+                return dlpack.like(x, self._native.normalize(borrowed, out), out)
         return self._native.normalize(x, out)
 
     def unnormalize(
@@ -209,9 +209,9 @@ class Normalizer:
         added = (
             native_delta(delta, state_index, relative) if relative or delta is not None else None
         )
-        if type(y) is not ndarray and (lent := dlpack.borrowed(y, out)) is not None:
-            state = None if state is None else as_kind_of(state, lent)
-            return dlpack.like(y, self._native.unnormalize(lent, out, state, added, width), out)
+        if type(y) is not ndarray and (borrowed := dlpack.borrowed(y, out)) is not None:
+            state = None if state is None else as_kind_of(state, borrowed)
+            return dlpack.like(y, self._native.unnormalize(borrowed, out, state, added, width), out)
         return self._native.unnormalize(y, out, state, added, width)
 
     def table(

@@ -162,8 +162,8 @@ def as_kind_of(array: Array, like: Array) -> Array:
     """`array` as the same kind of array as `like`, on its device."""
     if is_tensor(like):
         return as_tensor(array, like.device)
-    lent_on = dlpack.gpu_of(like)
-    return _without_torch(array, device_of(like) if lent_on is None else lent_on)
+    foreign_gpu = dlpack.gpu_of(like)
+    return _without_torch(array, device_of(like) if foreign_gpu is None else foreign_gpu)
 
 
 def widened(array: SameKind, dtype: object) -> SameKind:

@@ -21,8 +21,8 @@ def hold_last(
             from stepform._arrays import recorded
 
             return recorded.deliver(recorded.hold_last(x, window, dim), out)
-        if (lent := dlpack.borrowed(x, out)) is not None:
-            return dlpack.like(x, _core.hold_last(lent, window, dim, out), out)
+        if (borrowed := dlpack.borrowed(x, out)) is not None:
+            return dlpack.like(x, _core.hold_last(borrowed, window, dim, out), out)
     return _core.hold_last(x, window, dim, out)
 
 
@@ -38,6 +38,6 @@ def convert_rotation(x: SameKind, source: str, target: str, *, degrees: bool = F
         from stepform._arrays import recorded
 
         return recorded.deliver(recorded.convert_rotation(x, source, target, bool(degrees)), None)
-    if (lent := dlpack.borrowed(x)) is not None:
-        return dlpack.like(x, _core.convert_rotation(lent, source, target, bool(degrees)))
+    if (borrowed := dlpack.borrowed(x)) is not None:
+        return dlpack.like(x, _core.convert_rotation(borrowed, source, target, bool(degrees)))
     return _core.convert_rotation(x, source, target, bool(degrees))

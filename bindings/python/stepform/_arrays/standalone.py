@@ -19,15 +19,20 @@ from stepform._relative import POSITION_WIDTH
 _Form = TypeVar("_Form", bound=Callable[..., Tensor])
 
 
+def _kept_whole(form: _Form) -> _Form:
+    """Dynamo does not look into it, so it runs when the graph is traced again."""
+    return cast(_Form, torch.compiler.allow_in_graph(form))
+
+
 def _stands_for_the_op(form: _Form) -> _Form:
-    """Dynamo leaves the call whole, so the choice is made when the graph is traced again."""
+    """A call of the form for an exporter that wants it, and else of the op of its name."""
     op = getattr(torch.ops.stepform, form.__name__)
 
     @functools.wraps(form)
     def call(*arguments: object) -> Tensor:
         return cast(Tensor, (form if wants_standalone() else op)(*arguments))
 
-    return cast(_Form, torch.compiler.allow_in_graph(call))
+    return _kept_whole(cast(_Form, call))
 
 
 def _cast(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -200,7 +205,7 @@ def encoded_rows(
     return torch.nn.functional.pad(y, (0, padding)) if padding > 0 else y
 
 
-@torch.compiler.allow_in_graph
+@_kept_whole
 def first_steps(x: Tensor, most: int) -> Tensor:
     """A slice would fix on which side of `most` a dynamic number of steps lies."""
     if not isinstance(steps := x.shape[-2], torch.SymInt):
