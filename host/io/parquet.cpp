@@ -40,12 +40,12 @@ struct File {
 
 /// The parts of a name such as `ep_2.parquet`: before its number, the number, and after it.
 std::optional<std::array<std::string, 3>> episode_in_name(const fs::path& file) {
-  static const std::regex kName(
+  static const std::regex pattern(
       R"(((?:.*[^a-z])?(?:episode|ep|demo|traj|trajectory)[_-]?)([0-9]{1,18})(\.\w+))",
       std::regex::icase);
   const std::string name = file.filename().string();
   std::smatch found;
-  if (!std::regex_match(name, found, kName)) return std::nullopt;
+  if (!std::regex_match(name, found, pattern)) return std::nullopt;
   return std::array{found.str(1), found.str(2), found.str(3)};
 }
 
