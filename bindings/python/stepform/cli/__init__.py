@@ -5,13 +5,13 @@ import io
 import logging
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 from stepform import tracing
 from stepform._core import CudaError, __version__
 from stepform._messages import as_flags, escaped, logger
-from stepform._system.signals import unwinding_on_signals
 from stepform._system.urls import without_secrets
 from stepform.cli import commands, doctor
 
@@ -59,6 +59,40 @@ def _describe(error: BaseException) -> str:
     return ", ".join([str(error), *getattr(error, "__notes__", [])])
 
 
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """Makes Ctrl-C and SIGTERM raise an exception, so that half-written output is removed.
+
+    Python drops an exception that arises in a finalizer, such as the one that closes a large
+    temporary file. That one is raised again a moment later.
+    """
+    dropped: list[BaseException] = []
+
+    def raise_dropped(*_: object) -> None:
+        if dropped:
+            raise dropped.pop()
+
+    def keep(unraisable: "sys.UnraisableHookArgs") -> None:
+        if isinstance(unraisable.exc_value, KeyboardInterrupt | SystemExit):
+            dropped.append(unraisable.exc_value)
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+        else:
+            hook(unraisable)
+
+    on_term = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    on_alarm = signal.signal(signal.SIGALRM, raise_dropped)
+    hook, sys.unraisablehook = sys.unraisablehook, keep
+    try:
+        yield
+    finally:
+        sys.unraisablehook = hook
+        if dropped:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, on_alarm)
+        signal.signal(signal.SIGTERM, on_term)
+        raise_dropped()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not be in the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -68,11 +102,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.WARNING if vars(options).get("quiet") else logging.INFO)
     try:
-        with (
-            unwinding_on_signals(),
-            as_flags(),
-            tracing.span(f"stepform {options.command}"),
-        ):
+        with unwinding_on_signals(), as_flags(), tracing.span(f"stepform {options.command}"):
             return int(options.run(options))
     except Exception as error:
         # Torch's, when a GPU is full. It is named here so that Torch need not be imported.

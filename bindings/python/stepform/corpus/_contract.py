@@ -5,9 +5,10 @@ import functools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 from stepform._core import is_key_column
 from stepform._messages import printable
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Table: TypeAlias = "pa.Table | pa.RecordBatch"
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, repr=False)
@@ -164,6 +166,30 @@ class Reader(ABC):
     def _numeric_columns(self, path: Path, name: str) -> list[str] | None:
         """Those of the unit's columns that hold numbers. None if it has no rows, or cannot tell."""
         return None
+
+
+class FileReader(Reader):
+    """The reader of a kind of file that paths are searched for, as `_builtin.READERS` lists."""
+
+    file_kind: str
+    suffixes: tuple[str, ...]
+
+    @abstractmethod
+    def check_whole(self, path: Path) -> None:
+        """Raises an error of any type if the file was cut short."""
+
+
+def until_failure(step: Callable[..., _Result], *arguments: Iterable[object]) -> list[_Result]:
+    """`map`, as far as the first call that fails.
+
+    Readers take several small files through each step in turn, so that its code stays in the
+    processor's cache. The files from a failure on are left to `read`, which words the error.
+    """
+    results = []
+    with suppress(Exception):
+        for each in zip(*arguments, strict=False):
+            results.append(step(*each))
+    return results
 
 
 class Corpus(ABC):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from stepform import _core
 from stepform._core import DataError
 from stepform._messages import refuse
-from stepform.corpus._recordings import RecordingReader, Recordings
+from stepform.corpus._recordings import RecordingReader
 from stepform.corpus._store import ENDS, GROUP, Array, Layout, Refusal, Store, Values, replay_buffer
 
 _DEMO = re.compile(r"demo_([0-9]{1,18})")
@@ -37,9 +37,9 @@ class Hdf5Reader(RecordingReader):
     A file of several episodes has a numbering of its own.
     """
 
-    _kind, _library = "HDF5", "h5py"
+    file_kind, suffixes, _library = "HDF5", (".hdf5", ".h5", ".hdf"), "h5py"
 
-    def _store(self, path: Path, name: str) -> AbstractContextManager[Store]:
+    def _open(self, path: Path, name: str) -> AbstractContextManager[Store]:
         from stepform.corpus import _hdf5_store
 
         return _hdf5_store.opened(path, name)
@@ -62,9 +62,6 @@ class Hdf5Reader(RecordingReader):
     def _reads_together(self, size: int, is_one_episode: bool) -> bool:
         """However large it is with its images."""
         return is_one_episode and type(self).read is Hdf5Reader.read
-
-
-HDF5 = Recordings(Hdf5Reader(), (".hdf5", ".h5", ".hdf"))
 
 
 def _demos(store: Store, top: list[str], names: list[str], accepted: Collection[str]) -> Layout:
@@ -113,8 +110,8 @@ def _ends(store: Store, flags: dict[str, Values]) -> NDArray[np.int64]:
 
 def _flat(store: Store, top: list[str], accepted: Collection[str]) -> Layout:
     """ALOHA's, of one episode, unless an array beside the actions divides them as in a table."""
-    is_mobile = set(_MOBILE_ALOHA_ACTIONS) <= set(top)
-    layout = Layout([(0, "")], _STATES, _MOBILE_ALOHA_ACTIONS * is_mobile, is_numbered=False)
+    joined = _MOBILE_ALOHA_ACTIONS if set(_MOBILE_ALOHA_ACTIONS) <= set(top) else ()
+    layout = Layout([(0, "")], _STATES, joined, is_numbered=False)
     markers = {
         path: array.whole()
         for path in filter(_MARKER.fullmatch, top)

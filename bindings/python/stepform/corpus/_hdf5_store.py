@@ -22,7 +22,7 @@ _NOT_FOLLOWED = "links to other files are not followed"
 @contextmanager
 def opened(path: Path, name: str) -> Iterator[Store]:
     try:
-        file = _open(path, locks=True)
+        file = h5f.open(os.fsencode(path), h5f.ACC_RDONLY)
     except OSError as error:
         if error.errno == errno.EAGAIN:
             raise DataError(
@@ -30,7 +30,9 @@ def opened(path: Path, name: str) -> Iterator[Store]:
                 "wait until that has closed it"
             ) from None
         # Some file systems have no locks, and this process may have the file open without one.
-        file = _open(path, locks=False)
+        access = h5p.create(h5p.FILE_ACCESS)
+        access.set_file_locking(False, False)
+        file = h5f.open(os.fsencode(path), h5f.ACC_RDONLY, access)
     try:
         yield _File(file, path, name)
     except BaseException:
@@ -41,14 +43,6 @@ def opened(path: Path, name: str) -> Iterator[Store]:
         raise
     finally:
         file.close()
-
-
-def _open(path: Path, locks: bool) -> h5f.FileID:
-    access = None
-    if not locks:
-        access = h5p.create(h5p.FILE_ACCESS)
-        access.set_file_locking(False, False)
-    return h5f.open(os.fsencode(path), h5f.ACC_RDONLY, access)
 
 
 def _text(name: bytes) -> str:

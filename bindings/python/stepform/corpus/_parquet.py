@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from stepform import _core
-from stepform.corpus._container import Container, until_failure
-from stepform.corpus._contract import Part, Reader, Request, RowGroup
+from stepform.corpus._contract import FileReader, Part, Request, RowGroup, until_failure
 from stepform.corpus._faults import is_bad_file, unreadable
 from stepform.corpus._structs import column_names, numeric_columns, with_fields
 
@@ -50,6 +49,11 @@ def _naming(path: str | Path, name: str) -> Iterator[None]:
         if isinstance(error, OSError) and not is_bad_file(error):
             raise OSError(error.errno, error.strerror, name) from None
         raise unreadable(Path(path), name, "Parquet", error) from None
+
+
+def _footer(path: Path, name: str) -> "pq.FileMetaData":
+    with opened(path, name) as parquet:
+        return parquet.metadata
 
 
 def rows_in(metadata: "pq.FileMetaData", groups: range | None = None) -> int:
@@ -116,9 +120,10 @@ class _Selection(NamedTuple):
         return (p if isinstance(p, int) else with_fields(p, self.columns) for p in parts)
 
 
-class ParquetReader(Reader):
+class ParquetReader(FileReader):
     """Decodes only the wanted columns, of the row groups that may hold the wanted episodes."""
 
+    file_kind, suffixes = "Parquet", (".parquet",)
     _reads_by_column = True
 
     def read(self, path: Path, request: Request) -> Iterable[Part]:
@@ -148,25 +153,24 @@ class ParquetReader(Reader):
                 parts = _read_whole(file, groups, selection.columns, request.episodes)
             yield selection.lifted(parts)
 
-    def count_rows(self, path: Path, name: str) -> int:
-        with opened(path, name) as parquet:
-            return rows_in(parquet.metadata)
+    def check_whole(self, path: Path) -> None:
+        """The footer comes last."""
+        _footer(path, self.file_kind)
 
     def _known_rows(self, path: Path, name: str) -> int:
-        return self.count_rows(path, name)
+        return rows_in(_footer(path, name))
 
     def _row_groups(self, path: Path, name: str) -> Sequence[RowGroup]:
-        with opened(path, name) as parquet:
-            groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-            return [RowGroup(group.num_rows, _episodes_in(group)) for group in groups]
+        footer = _footer(path, name)
+        groups = map(footer.row_group, range(footer.num_row_groups))
+        return [RowGroup(group.num_rows, _episodes_in(group)) for group in groups]
 
     def _numeric_columns(self, path: Path, name: str) -> list[str] | None:
         with opened(path, name) as parquet:
             return numeric_columns(parquet.schema_arrow) if rows_in(parquet.metadata) else None
 
     def split(self, path: Path, name: str) -> Sequence[Callable[[Request], Iterable[Part]]]:
-        with opened(path, name) as parquet:
-            metadata = parquet.metadata
+        metadata = _footer(path, name)
         pieces = []
         first = rows = 0
         for group in range(metadata.num_row_groups):
@@ -177,18 +181,6 @@ class ParquetReader(Reader):
                 )
                 first, rows = group + 1, 0
         return pieces or super().split(path, name)
-
-
-class _Parquet(Container):
-    name, suffixes = "Parquet", (".parquet",)
-    reader: ParquetReader = ParquetReader()
-
-    def check_whole(self, path: Path) -> None:
-        """The footer comes last."""
-        self.reader.count_rows(path, self.name)
-
-
-PARQUET = _Parquet()
 
 
 def _read_groups(

@@ -2,7 +2,7 @@
 
 import itertools
 import pickletools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from stepform._core import ACTION_COLUMNS, DataError
 from stepform._messages import refuse
-from stepform.corpus._container import Container
-from stepform.corpus._contract import GAP, NEXT_EPISODE, Part, Reader, Request, Table, is_optional
+from stepform.corpus._contract import GAP, NEXT_EPISODE, FileReader, Part, Request, is_optional
 from stepform.corpus._unpickle import load_plain
 
 if TYPE_CHECKING:
@@ -44,12 +43,14 @@ def lacks(record: Record, required: Sequence[str]) -> bool:
     return any(record.get(name) is None for name in required)
 
 
-class PickleReader(Reader):
+class PickleReader(FileReader):
     """Reads a list of per-frame dicts, a list of per-episode dicts, or one dict of arrays.
 
     Whether the dicts in a list are frames or episodes is inferred from their shapes. Where those
     leave it open, the file is refused. `layout` says so outright.
     """
+
+    file_kind, suffixes = "pickle", (".pkl", ".pickle", ".p")
 
     def __init__(self, layout: Literal["frames", "episodes"] | None = None) -> None:
         if layout not in (None, "frames", "episodes"):
@@ -79,13 +80,17 @@ class PickleReader(Reader):
         columns = request.select(list(dict.fromkeys(key for r in records.values() for key in r)))
         deciding = (*request._beside, *_KEYS) if request._beside else columns
         main = [c for c in columns if c in deciding and (c in _KEYS or not is_optional(c, request))]
-        if (
-            self._is_episode(records[0], main, request)
-            if isinstance(contents, dict)
-            else self._are_episodes(list(records.values()), main, request)
-        ):
-            return list(_episodes(records, columns, request))
-        return list(_frames(records, columns, request))
+        if isinstance(contents, dict):
+            are_episodes = self._is_episode(records[0], main, request)
+        else:
+            are_episodes = self._are_episodes(list(records.values()), main, request)
+        return list((_episodes if are_episodes else _frames)(records, columns, request))
+
+    def check_whole(self, path: Path) -> None:
+        """It ends with the opcode STOP. Listing the opcodes runs none of them."""
+        with path.open("rb") as file:
+            for _ in pickletools.genops(file):
+                pass
 
     def _numeric_columns(self, path: Path, name: str) -> list[str] | None:
         """Each is judged by the first value that it has."""
@@ -130,9 +135,8 @@ class PickleReader(Reader):
         if any(first.get(name, ())[:1] != shape for name in values):
             longer = [s for name in values if (s := first.get(name, ()))[:1] == (shape[0] + 1,)]
             is_long = shape[0] > min(len(records), _MOST_LIKELY_WIDTH)
-            if any(is_long or len(other) > 1 for other in longer) and not _share_an_episode(
-                records
-            ):
+            has_last_state = any(is_long or len(other) > 1 for other in longer)
+            if has_last_state and not _share_an_episode(records):
                 _refuse(request, subject, "a frame")
             return False
         if shape != (1,) and any(first.get(key) == shape for key in _KEYS):
@@ -148,27 +152,14 @@ class PickleReader(Reader):
         return False
 
 
-class _Pickle(Container):
-    name, suffixes, reader = "pickle", (".pkl", ".pickle", ".p"), PickleReader()
-
-    def check_whole(self, path: Path) -> None:
-        """It ends with the opcode STOP. Listing the opcodes runs none of them."""
-        with path.open("rb") as file:
-            for _ in pickletools.genops(file):
-                pass
-
-    def holds_frames(self, local_path: Callable[[], Path]) -> bool:
-        """Settings and statistics are pickled too."""
-        path = local_path()
-        with suppress(DataError, OSError):
-            contents = load_plain(path, str(path))
-            if isinstance(contents, dict):
-                return any(_shape(contents.get(column)) for column in ACTION_COLUMNS)
-            return isinstance(contents, list | tuple) and dict in map(type, contents)
-        return False
-
-
-PICKLE = _Pickle()
+def holds_frames(path: Path) -> bool:
+    """Whether a pickle is a recording, since settings and statistics are pickled too."""
+    with suppress(DataError, OSError):
+        contents = load_plain(path, str(path))
+        if isinstance(contents, dict):
+            return any(_shape(contents.get(column)) for column in ACTION_COLUMNS)
+        return isinstance(contents, list | tuple) and dict in map(type, contents)
+    return False
 
 
 def _lead(columns: Sequence[str], request: Request) -> str:
@@ -213,11 +204,9 @@ def _shape(value: object) -> tuple[int, ...]:
     """Of lists, by their first items."""
     if isinstance(value, np.ndarray):
         return tuple(value.shape)
-    return (
-        (len(value), *_shape(value[0] if value else None))
-        if isinstance(value, list | tuple)
-        else ()
-    )
+    if isinstance(value, list | tuple):
+        return (len(value), *_shape(value[0] if value else None))
+    return ()
 
 
 def _frames(records: dict[int, Record], columns: list[str], request: Request) -> Iterator[Part]:
@@ -254,13 +243,8 @@ def _episodes(records: dict[int, Record], columns: list[str], request: Request) 
             )
         if place > 0:
             yield NEXT_EPISODE
-        yield _table(
-            {
-                c: a[:frames] if a.ndim else a.repeat(frames)
-                for c, a in arrays.items()
-                if c not in odd
-            }
-        )
+        kept = {column: array for column, array in arrays.items() if column not in odd}
+        yield _table({c: a[:frames] if a.ndim else a.repeat(frames) for c, a in kept.items()})
 
 
 def _as_array(values: object, where: str) -> NDArray[np.generic]:
@@ -282,15 +266,12 @@ def _as_array(values: object, where: str) -> NDArray[np.generic]:
     raise DataError(f"{where} does not hold rows of numbers that fit in 64 bits")
 
 
-def _table(arrays: dict[str, NDArray[np.generic]]) -> Table:
+def _table(arrays: dict[str, NDArray[np.generic]]) -> "pa.Table":
     import pyarrow as pa
 
     def column(array: NDArray[np.generic]) -> "pa.Array":
-        native = (
-            np.float64
-            if array.itemsize > 8 and array.dtype.kind == "f"
-            else array.dtype.newbyteorder("=")
-        )
+        is_long_double = array.dtype.kind == "f" and array.itemsize > 8
+        native = np.float64 if is_long_double else array.dtype.newbyteorder("=")
         values = pa.array(np.ravel(array.astype(native, copy=False)))
         if array.ndim == 1:
             return values

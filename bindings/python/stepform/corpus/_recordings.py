@@ -10,37 +10,19 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stepform._core import ACTION_COLUMNS, STATE_COLUMNS, DataError
 from stepform._messages import CAUSES, refuse
-from stepform.corpus._container import Container, until_failure
-from stepform.corpus._contract import (
-    DefaultAction,
-    DefaultState,
-    Part,
-    Reader,
-    Request,
-    RowGroup,
-    is_optional,
-)
+from stepform.corpus import _contract, _store
+from stepform.corpus._contract import Part, Request, RowGroup, is_optional, until_failure
 from stepform.corpus._faults import unreadable
-from stepform.corpus._store import (
-    ENDS,
-    GROUP,
-    Array,
-    Blocks,
-    Layout,
-    Node,
-    Refusal,
-    Store,
-    Values,
-    batch_of,
-    refuse_holes,
-    unknown_layout,
-)
+from stepform.corpus._store import ENDS, GROUP, Array, Blocks, Layout, Node, Refusal, Store, Values
+
+_Ints = Sequence[int] | NDArray[np.int64]
 
 _NUMBER = "episode_index"
 # The layout alone says where a row belongs, so arrays of these names are not columns.
@@ -53,15 +35,14 @@ _MOST_GROUPS = 1 << 16
 _FINGERPRINTED_EPISODES, _FINGERPRINTED_ROWS = 4, 1024
 
 
-class RecordingReader(Reader):
-    """A reader of a tree of arrays. A container says how to open one, and what its layout is."""
+class RecordingReader(_contract.FileReader):
+    """A reader of a tree of arrays. A subclass says how to open one, and what its layout is."""
 
     _reads_by_column = _may_number_apart = True
-    _kind: str
     _library: str
 
     @abstractmethod
-    def _store(self, path: Path, name: str) -> AbstractContextManager[Store]: ...
+    def _open(self, path: Path, name: str) -> AbstractContextManager[Store]: ...
 
     @abstractmethod
     def _layout(self, store: Store, accepted: Collection[str]) -> Layout: ...
@@ -71,13 +52,13 @@ class RecordingReader(Reader):
         try:
             importlib.import_module(self._library)
         except ImportError as error:
-            extra = self._kind.lower()
+            extra = self.file_kind.lower()
             raise ImportError(
-                f"{name}: {self._kind} needs the '{extra}' extra: "
+                f"{name}: {self.file_kind} needs the '{extra}' extra: "
                 f"pip install 'stepform[{extra}]' ({error})"
             ) from None
         try:
-            with self._store(path, name) as store:
+            with self._open(path, name) as store:
                 yield store
         except (DataError, ImportError, MemoryError):
             raise
@@ -85,7 +66,7 @@ class RecordingReader(Reader):
             code = error.errno if isinstance(error, OSError) else None
             if code not in (None, errno.EINVAL):  # A seek to a damaged address gives that.
                 raise OSError(code, os.strerror(code), name) from None
-            raise unreadable(path, name, self._kind, error) from None
+            raise unreadable(path, name, self.file_kind, error) from None
 
     def read(self, path: Path, request: Request) -> Iterable[Part]:
         """A small file is read and closed at once. A large one stays open while it streams."""
@@ -100,13 +81,32 @@ class RecordingReader(Reader):
         self, paths: Sequence[str], requests: Sequence[Request]
     ) -> Iterator[Iterable[Part]]:
         with ExitStack() as stack:
-            opened = until_failure(self._store, map(Path, paths), paths)
+            opened = until_failure(self._open, map(Path, paths), paths)
             stores = until_failure(stack.enter_context, opened)
             layouts = until_failure(self._layout, stores, (r.accepted for r in requests))
             readings = until_failure(_Extraction.parts, map(_Extraction, stores, layouts, requests))
             done = until_failure(_only_part, readings)
         yield from done
         yield from super()._read_together(paths[len(done) :], requests[len(done) :])
+
+    def check_whole(self, path: Path) -> None:
+        """HDF5 stores its own length, and a zip ends with its directory."""
+        with self._opened(path, self.file_kind):
+            pass
+
+    def fingerprints(self, path: Path) -> set[bytes]:
+        """Hashes of the first episodes' actions: of all of them, and of each that is not constant.
+
+        Two files that share one hold the same episodes. A file of one episode has none.
+        """
+        with suppress(DataError, OSError), self._opened(path, str(path)) as store:
+            layout = self._layout(store, CAUSES)
+            episodes = itertools.islice(_first_actions(store, layout), _FINGERPRINTED_EPISODES)
+            first = [np.ascontiguousarray(actions, np.float32) for actions in episodes]
+            digests = [hashlib.sha256(actions.tobytes()).digest() for actions in first]
+            moving = {d for d, a in zip(digests, first, strict=True) if np.any(a != a[0])}
+            return moving | {b"".join(digests)} if digests else set()
+        return set()  # Reading it will tell what is wrong.
 
     def _row_groups(self, path: Path, name: str) -> Sequence[RowGroup]:
         with self._opened(path, name) as store:
@@ -134,30 +134,6 @@ def _only_part(parts: Iterator[Part]) -> list[Part]:
     """Raises ValueError for a file that is large enough to stream."""
     (only,) = itertools.islice(parts, 2)
     return [only]
-
-
-class Recordings(Container):
-    reader: RecordingReader
-    has_fingerprints = True
-
-    def __init__(self, reader: RecordingReader, suffixes: tuple[str, ...]) -> None:
-        self.name, self.reader, self.suffixes = reader._kind, reader, suffixes
-
-    def check_whole(self, path: Path) -> None:
-        """HDF5 stores its own length, and a zip ends with its directory."""
-        with self.reader._opened(path, self.name):
-            pass
-
-    def fingerprints(self, path: Path) -> set[bytes]:
-        """Of the first episodes' actions: of all of them, and of each that is not constant."""
-        with suppress(DataError, OSError), self.reader._opened(path, str(path)) as store:
-            layout = self.reader._layout(store, CAUSES)
-            episodes = itertools.islice(_first_actions(store, layout), _FINGERPRINTED_EPISODES)
-            first = [np.ascontiguousarray(actions, np.float32) for actions in episodes]
-            digests = [hashlib.sha256(actions.tobytes()).digest() for actions in first]
-            moving = {d for d, a in zip(digests, first, strict=True) if np.any(a != a[0])}
-            return moving | {b"".join(digests)} if digests else set()
-        return set()  # Reading it will tell what is wrong.
 
 
 def _first_actions(store: Store, layout: Layout) -> Iterator[Values]:
@@ -189,6 +165,12 @@ def _is_empty(store: Store, folder: str) -> bool:
 
 def _may_hold_numbers(node: Node) -> bool:
     return node.may_hold_numbers if isinstance(node, Refusal) else isinstance(node, Array)
+
+
+class _Block(NamedTuple):
+    episode: int
+    rows: int
+    values: list[Values]
 
 
 class _Extraction:
@@ -238,7 +220,7 @@ class _Extraction:
                 raise
             wanted = " or ".join(f"'{c}'" for c in request._named[:1] or ACTION_COLUMNS)
             expected = f"{wanted} at its top, and no group 'data/demo_N'"
-            raise unknown_layout(self._store, expected) from None
+            raise _store.unknown_layout(self._store, expected) from None
 
     def _find(self, column: str) -> Node:
         node = self._found.get(column) or self._store.node(self._first + column)
@@ -247,10 +229,11 @@ class _Extraction:
         return node
 
     def _available(self) -> list[str]:
-        defaults: dict[str, str] = {name: DefaultAction(name) for name in self._layout.actions}
-        defaults |= {self._state: DefaultState(self._state)} if self._state else {}
+        defaults: list[str] = list(map(_contract.DefaultAction, self._layout.actions))
+        if self._state:
+            defaults.append(_contract.DefaultState(self._state))
         others = [name for name in self._found if name not in defaults and name not in _KEYS]
-        return [*defaults.values(), *others] + [_NUMBER] * self._layout.is_numbered
+        return [*defaults, *others, _NUMBER] if self._layout.is_numbered else [*defaults, *others]
 
     def _fits(self, column: str) -> bool:
         """Whether it has one value for each frame of the first episode."""
@@ -305,19 +288,13 @@ class _Extraction:
     def _refuse_holes(self, folder: str, arrays: Sequence[Array]) -> None:
         for column, array in zip(self._columns, arrays, strict=True):
             if array.has_holes() and not is_optional(column, self._request):
-                refuse_holes(self._store, folder + column, self._request.accepted)
+                _store.refuse_holes(self._store, folder + column, self._request.accepted)
 
-    def _batch(
-        self,
-        values: Sequence[Values],
-        numbers: Sequence[int] | NDArray[np.int64],
-        counts: Sequence[int] | NDArray[np.int64],
-        rows: int,
-    ) -> Part:
+    def _batch(self, values: Iterable[Values], numbers: _Ints, counts: _Ints, rows: int) -> Part:
         columns = dict(zip(self._columns, values, strict=True))
         if self._with_numbers:
             columns[_NUMBER] = np.repeat(np.asarray(numbers, np.int64), counts)
-        return batch_of(columns, rows)
+        return _store.batch_of(columns, rows)
 
     def _between(self, ends: NDArray[np.int64]) -> Iterator[Part]:
         """Episodes that follow one another in the same arrays."""
@@ -357,24 +334,29 @@ class _Extraction:
 
     def _of_folders(self) -> Iterator[Part]:
         """Episodes with arrays of their own. Short ones share a batch, which has a fixed cost."""
-        held: list[list[Values]] = []
-        numbers: list[int] = []
-        counts: list[int] = []
+        held: list[_Block] = []
         size = 0
-
-        def taken() -> Iterator[Part]:
-            nonlocal size
+        for block in self._blocks():
+            if isinstance(block, _Block):
+                held.append(block)
+                size += 8 * block.rows + sum(some.nbytes for some in block.values)
+                if size < self._store.block_bytes:
+                    continue
             if held:
-                values = (
-                    held[0]
-                    if len(held) == 1
-                    else list(map(np.concatenate, zip(*held, strict=True)))
-                )
-                yield self._batch(values, numbers, counts, sum(counts))
-                for some in (held, numbers, counts):
-                    some.clear()
-                size = 0
+                yield self._joined(held)
+                held, size = [], 0
+            if isinstance(block, int):
+                yield block
+        if held:
+            yield self._joined(held)
 
+    def _joined(self, blocks: list[_Block]) -> Part:
+        numbers, counts, values = zip(*blocks, strict=True)
+        joined = map(np.concatenate, zip(*values, strict=True)) if values[1:] else values[0]
+        return self._batch(joined, numbers, counts, sum(counts))
+
+    def _blocks(self) -> Iterator[_Block | int | None]:
+        """With the rows of each episode that is passed over, and None before the columns change."""
         is_by_folder = self._layout.is_numbered and not self._layout.numbers_in
         wanted = self._request.episodes if is_by_folder else None
         shapes: dict[str, tuple[int, ...]] = {}
@@ -382,7 +364,6 @@ class _Extraction:
             if wanted is not None and (place := bisect.bisect_left(wanted, number)) == len(wanted):
                 break
             if wanted is not None and wanted[place] != number:
-                yield from taken()
                 lead = self._store.node(folder + self._lead)
                 yield lead.shape[0] if isinstance(lead, Array) else 0
                 continue
@@ -391,29 +372,17 @@ class _Extraction:
             except DataError:
                 if _is_empty(self._store, folder):
                     continue
-                # A column such as `timestamp` may be in just the first episodes.
-                yield from taken()
+                yield None  # A column such as `timestamp` may be in just the first episodes.
                 self._columns = [c for c in self._columns if not is_optional(c, self._request)]
                 rows, arrays = self._arrays(folder)
             if rows == 0:
                 continue
-            self._check_shapes(folder, arrays, shapes)
+            for column, array in zip(self._columns, arrays, strict=True):
+                if (usual := shapes.setdefault(column, array.shape[1:])) != array.shape[1:]:
+                    raise DataError(
+                        f"{self._name}: '{folder}{column}' has rows of {list(array.shape[1:])}, "
+                        f"and earlier episodes have {list(usual)}"
+                    )
             self._refuse_holes(folder, arrays)
             for _, count, values in Blocks(arrays, self._store.block_bytes).of(0, rows):
-                held.append(values)
-                numbers.append(number)
-                counts.append(count)
-                size += 8 * count + sum(some.nbytes for some in values)
-                if size >= self._store.block_bytes:
-                    yield from taken()
-        yield from taken()
-
-    def _check_shapes(
-        self, folder: str, arrays: Sequence[Array], shapes: dict[str, tuple[int, ...]]
-    ) -> None:
-        for column, array in zip(self._columns, arrays, strict=True):
-            if (usual := shapes.setdefault(column, array.shape[1:])) != array.shape[1:]:
-                raise DataError(
-                    f"{self._name}: '{folder}{column}' has rows of {list(array.shape[1:])}, "
-                    f"and earlier episodes have {list(usual)}"
-                )
+                yield _Block(number, count, values)

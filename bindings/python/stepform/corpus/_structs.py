@@ -1,6 +1,6 @@
 """The fields of struct columns, as columns of their own, named with dots."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from stepform.corpus._contract import Table
@@ -24,12 +24,6 @@ def is_numeric(kind: "pa.DataType") -> bool:
     return any(test(kind) for test in tests)
 
 
-def _field_name(name: str, kind: "pa.DataType") -> FieldName:
-    field = FieldName(name)
-    field.holds_numbers = is_numeric(kind)
-    return field
-
-
 def column_names(schema: "pa.Schema") -> list[str]:
     """A column comes before a field of its name."""
     import pyarrow as pa
@@ -37,9 +31,11 @@ def column_names(schema: "pa.Schema") -> list[str]:
     names: list[str] = schema.names
     if pa.StructType not in map(type, schema.types):
         return names
-    return names + [
-        _field_name(*field) for field in column_types(schema).items() if field[0] not in names
-    ]
+    for name, kind in column_types(schema).items():
+        if name not in names:
+            names.append(field := FieldName(name))
+            field.holds_numbers = is_numeric(kind)
+    return names
 
 
 def column_types(schema: "pa.Schema") -> "dict[str, pa.DataType]":
@@ -64,16 +60,13 @@ def with_fields(rows: Table, names: Iterable[str]) -> Table:
     """The rows, with a column for each of `names` that is a field of one of their structs."""
     import pyarrow as pa
 
-    if missing := set(names).difference(rows.column_names):
-        rows = pa.table(rows)
-        for name, values in _fields(rows):
+    if not (missing := set(names).difference(rows.column_names)):
+        return rows
+    rows = level = pa.table(rows)
+    while (flat := level.flatten()).schema != level.schema:
+        level = flat
+        for name, values in zip(level.column_names, level.columns, strict=True):
             if name in missing:
                 missing.remove(name)
                 rows = rows.append_column(name, values)
     return rows
-
-
-def _fields(rows: "pa.Table") -> "Iterator[tuple[str, pa.ChunkedArray]]":
-    while (flat := rows.flatten()).schema != rows.schema:
-        rows = flat
-        yield from zip(rows.column_names, rows.columns, strict=True)

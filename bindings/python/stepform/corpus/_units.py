@@ -12,11 +12,10 @@ from typing import NamedTuple, TypeVar
 from stepform._core import DataError
 from stepform._system import urls
 from stepform._system.ahead import map_ahead
-from stepform.corpus import _remote
-from stepform.corpus._container import Container, Folder
+from stepform.corpus import _remote, _zarr
+from stepform.corpus._builtin import READERS
 from stepform.corpus._contract import Corpus, Unit
 from stepform.corpus._faults import FetchError
-from stepform.corpus._finding import CONTAINERS
 
 _Result = TypeVar("_Result")
 
@@ -32,8 +31,8 @@ class Stamp(NamedTuple):
     @classmethod
     def of(cls, corpus: Corpus, unit: Unit) -> "Stamp":
         status = os.stat(path := unit.path or "")  # noqa: PTH116
-        if stat.S_ISDIR(status.st_mode) and (container := _of_folder(corpus, unit)):
-            return cls(status.st_dev, status.st_ino, *_folders_state(Path(path), container))
+        if stat.S_ISDIR(status.st_mode) and _is_folder(corpus, unit):
+            return cls(status.st_dev, status.st_ino, *_folders_state(Path(path)))
         return cls(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
 
 
@@ -55,8 +54,8 @@ def local_path(corpus: Corpus, unit: Unit) -> Path:
     """Where to read the unit, after downloading it if need be."""
     if _is_on_disk(unit):
         return Path(unit.path or "")
-    if container := _of_folder(corpus, unit):
-        return _remote.cached(unit, lambda copy: _Listing(unit, container).copy_to(copy))
+    if _is_folder(corpus, unit):
+        return _remote.cached(unit, lambda copy: _Listing(unit).copy_to(copy))
     return _remote.local_path(unit, _check_of(corpus, unit))
 
 
@@ -68,28 +67,22 @@ def _is_on_disk(unit: Unit) -> bool:
     return unit.url is None or (unit.path is not None and Path(unit.path).exists())
 
 
-def _container(corpus: Corpus, unit: Unit) -> Container | None:
-    reader = corpus.reader_for(unit)
-    return next((c for c in CONTAINERS if isinstance(reader, type(c.reader))), None)
-
-
 def _check_of(corpus: Corpus, unit: Unit) -> _remote.Check:
     """A reader that a user has derived from a built-in one may read another kind of file."""
-    container, read = _container(corpus, unit), type(corpus.reader_for(unit)).read
-    return container.check_whole if container and type(container.reader).read is read else None
+    own = corpus.reader_for(unit)
+    alike = (r for r in READERS if isinstance(own, type(r)) and type(own).read is type(r).read)
+    return next((reader.check_whole for reader in alike), None)
 
 
-def _of_folder(corpus: Corpus, unit: Unit) -> Container | None:
-    """The unit's container, if the unit is a folder."""
-    container = _container(corpus, unit)
-    is_archive = urls.suffix(unit.url or "") == ".zip"
-    return container if container and container.metadata_files and not is_archive else None
+def _is_folder(corpus: Corpus, unit: Unit) -> bool:
+    is_zarr = isinstance(corpus.reader_for(unit), _zarr.ZarrReader)
+    return is_zarr and urls.suffix(unit.url or "") != ".zip"
 
 
 def _measured(corpus: Corpus, unit: Unit) -> tuple[Unit, Stamp | None]:
     if not _is_on_disk(unit):
-        if container := _of_folder(corpus, unit):
-            listing = _Listing(unit, container)
+        if _is_folder(corpus, unit):
+            listing = _Listing(unit)
             unit = dataclasses.replace(unit, size=listing.size, version=listing.version)
         elif unit.size is None:
             unit = _remote.measured(unit, _check_of(corpus, unit))
@@ -112,12 +105,12 @@ def _digest(description: object) -> int:
     return int.from_bytes(hashlib.sha256(ascii(description).encode()).digest()[:12], "big")
 
 
-def _folders_state(folder: Path, container: Container) -> tuple[int, int]:
+def _folders_state(folder: Path) -> tuple[int, int]:
     """Its size, and a version that changes with the name, size or time of any file that counts."""
 
     def statuses(below: str) -> Iterator[tuple[str, int, int]]:
         for entry in os.scandir(f"{folder}/{below}"):
-            is_shown = entry.name in container.metadata_files or entry.name[0] != "."
+            is_shown = entry.name in _zarr.METADATA_FILES or entry.name[0] != "."
             if entry.is_dir(follow_symlinks=False):
                 yield from statuses(f"{below}/{entry.name}")
             elif entry.is_file() and is_shown:
@@ -125,7 +118,7 @@ def _folders_state(folder: Path, container: Container) -> tuple[int, int]:
                 yield f"{below}/{entry.name}", status.st_size, status.st_mtime_ns
 
     try:
-        parts = container.parts(Folder(folder), str(folder))
+        parts = _zarr.numeric_arrays(_zarr.Folder(folder), str(folder))
         files = sorted(file for part in parts for file in statuses(part))
     except PermissionError:
         return 0, 0  # It is a bad file, as reading it will tell.
@@ -133,13 +126,14 @@ def _folders_state(folder: Path, container: Container) -> tuple[int, int]:
 
 
 class _Listing:
-    """A folder at a URL. Metadata is asked for by name, since servers hide names with a dot."""
+    """A Zarr folder at a URL. Metadata is asked for by name, as servers hide names with a dot."""
 
-    def __init__(self, unit: Unit, container: Container) -> None:
-        self._unit, self._url, self._container = unit, str(unit.url), container
+    def __init__(self, unit: Unit) -> None:
+        self._unit, self._url = unit, str(unit.url)
         self._metadata: dict[str, bytes] = {}
         self._inner: dict[str, list[str]] = {}
-        files = [file for part in container.parts(self, unit.name) for file in self._under(part)]
+        arrays = _zarr.numeric_arrays(self, unit.name)
+        files = [file for array in arrays for file in self._under(array)]
         self._files = _side_by_side(lambda f: f if f.version else _remote.measured(f), files)
         self.size = sum(file.size or 0 for file in self._files)
         state = sorted((file.key, file.size or 0, file.version) for file in self._files)
@@ -165,7 +159,7 @@ class _Listing:
             key = f"{folder}/{name}"
             if is_folder:
                 yield from self._under(key)
-            elif name not in self._container.metadata_files:
+            elif name not in _zarr.METADATA_FILES:
                 yield Unit(key, size=size, url=urls.joined(self._url, key), version=version)
 
     def copy_to(self, copy: Path) -> None:

@@ -5,34 +5,27 @@ numbers, so it never meets an image's codec or a pickle.
 """
 
 import math
+import os
 import re
 import zipfile
-from collections.abc import Callable, Collection, Iterator, MutableMapping
+from collections.abc import Callable, Collection, Iterable, Iterator, MutableMapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
 from stepform._core import DataError, get_num_threads
 from stepform._system.ahead import map_ahead
 from stepform._system.json_files import Json, parse_json
-from stepform.corpus._container import Files, Folder
-from stepform.corpus._recordings import RecordingReader, Recordings
-from stepform.corpus._store import (
-    GROUP,
-    Array,
-    Layout,
-    Node,
-    Refusal,
-    Store,
-    Values,
-    refusal_of,
-    replay_buffer,
-)
+from stepform.corpus import _store
+from stepform.corpus._recordings import RecordingReader
+from stepform.corpus._store import GROUP, Array, Layout, Node, Refusal, Store, Values
 
 # In the order in which the zarr library looks for them.
-_METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
+METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 # They turn bytes into numbers and do nothing else. Others, such as `pickle`, may run code.
 _PLAIN_CODECS = frozenset(
     {"blosc", "bz2", "gzip", "lz4", "lzma", "pcodec", "zfpy", "zlib", "zstd"}
@@ -56,10 +49,10 @@ class ZarrReader(RecordingReader):
     Each store has a numbering of its own.
     """
 
-    _kind, _library = "Zarr", "zarr"
+    file_kind, suffixes, _library = "Zarr", (".zarr", ".zarr.zip"), "zarr"
 
     @contextmanager
-    def _store(self, path: Path, name: str) -> Iterator[Store]:
+    def _open(self, path: Path, name: str) -> Iterator[Store]:
         if path.is_dir():
             yield _Tree(Folder(path), path, name)
         else:
@@ -67,19 +60,43 @@ class ZarrReader(RecordingReader):
                 yield _Tree(_Zip(archive), path, name)
 
     def _layout(self, store: Store, accepted: Collection[str]) -> Layout:
-        return replay_buffer(store, accepted)
+        return _store.replay_buffer(store, accepted)
 
 
-class _Zarr(Recordings):
-    metadata_files = _METADATA_FILES
+class Files(Protocol):
+    """The inside of a store, wherever it lies. A folder is "", or ends with "/"."""
 
-    def parts(self, files: Files, name: str) -> list[str]:
-        """The arrays that can be columns. Images, in their many files, are never listed."""
-        leaves = _Tree(files, Path(), name).leaves("")
-        return [path for path, node in leaves if isinstance(node, Array)]
+    def read(self, key: str) -> bytes | None: ...
+
+    def folders(self, folder: str) -> list[str]: ...
 
 
-ZARR = _Zarr(ZarrReader(), (".zarr", ".zarr.zip"))
+@dataclass(frozen=True)
+class Folder:
+    root: Path
+
+    def read(self, key: str) -> bytes | None:
+        try:
+            with open(f"{self.root}/{key}", "rb", buffering=0) as file:  # noqa: PTH123
+                return file.read()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def folders(self, folder: str) -> list[str]:
+        try:
+            return [entry.name for entry in os.scandir(self.root / folder) if entry.is_dir()]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+
+def is_store(folder: str, names: Iterable[str] = ()) -> bool:
+    """Whether a folder is a Zarr store, by its own name and the names in it."""
+    return folder.lower().rstrip("/").endswith(".zarr") or not set(METADATA_FILES).isdisjoint(names)
+
+
+def numeric_arrays(files: Files, name: str) -> list[str]:
+    """The paths of the arrays that can be columns. Only they are watched and fetched."""
+    return [path for path, node in _Tree(files, Path(), name).leaves("") if isinstance(node, Array)]
 
 
 class _Zip:
@@ -106,7 +123,7 @@ class _Zip:
         self._root = roots[0]
 
     def _stores(self, names: set[str], folder: str) -> Iterator[str]:
-        if ZARR.is_unit(folder.rstrip("/"), (n for n in _METADATA_FILES if folder + n in names)):
+        if is_store(folder, (n for n in METADATA_FILES if folder + n in names)):
             yield folder
         else:
             for inner in self._folders[folder]:
@@ -134,7 +151,7 @@ class _Tree(Store):
         if ".." in above or name not in self.children(folder):
             return None
         path = folder + name
-        for file in _METADATA_FILES:
+        for file in METADATA_FILES:
             if (text := self.files.read(f"{path}/{file}")) is not None:
                 try:
                     fields = parse_json(text, file)
@@ -183,12 +200,9 @@ class _Array(Array):
         self._chunks = _Chunks(tree.files, path, file, text, self._codecs[-1:] == ["blosc"])
 
     def refusal(self) -> Refusal | None:
-        odd = [
-            f"has the codec '{c}', which is never run"
-            for c in self._codecs
-            if c not in _PLAIN_CODECS
-        ]
-        return refusal_of(self.shape, self.dtype) or next(map(Refusal, odd), None)
+        odd = (codec for codec in self._codecs if codec not in _PLAIN_CODECS)
+        refusals = (Refusal(f"has the codec '{codec}', which is never run") for codec in odd)
+        return _store.refusal_of(self.shape, self.dtype) or next(refusals, None)
 
     @cached_property
     def _rows(self) -> Callable[[slice], Values]:
@@ -241,12 +255,9 @@ class _Array(Array):
         if len(numbers) == 1:
             return self._chunk(numbers[0])[: stop - first]
         size = self.chunk_rows * math.prod(self.shape[1:]) * self.dtype.itemsize
-        threads = _threads() if size >= _LEAST_BYTES_FOR_A_THREAD else 1
-        chunks = (
-            map_ahead(self._chunk, numbers, threads, threads)
-            if threads > 1
-            else map(self._chunk, numbers)
-        )
+        chunks: Iterator[Values] = map(self._chunk, numbers)
+        if size >= _LEAST_BYTES_FOR_A_THREAD and (threads := _threads()) > 1:
+            chunks = map_ahead(self._chunk, numbers, threads, threads)
         return np.concatenate(list(chunks))[: stop - first]
 
     def read(self, first: int, stop: int) -> Values:
@@ -304,7 +315,7 @@ class _Chunks(MutableMapping[str, object]):
         return self.as_buffer(contents)
 
     def contents(self, key: str) -> bytes | None:
-        if key in _METADATA_FILES or key == ".zattrs":
+        if key in METADATA_FILES or key == ".zattrs":
             return self._metadata.get(key)
         contents = self._files.read(f"{self._path}/{key}")
         if contents is None:
