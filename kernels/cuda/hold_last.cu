@@ -13,8 +13,8 @@ struct Grid {
   Divider<Index> steps;
   Divider<Index> hold_window;
 
-  explicit Grid(const HoldLastArgs& args)
-      : size(static_cast<Index>(args.sequences.size() * args.steps * args.row.size())),
+  Grid(const HoldLastArgs& args, int64_t sequences)
+      : size(static_cast<Index>(sequences * args.steps * args.row.size())),
         row(static_cast<Index>(args.row.size())),
         steps(static_cast<Index>(args.steps)),
         hold_window(static_cast<Index>(args.hold_window)) {}
@@ -26,15 +26,14 @@ struct Grid {
 };
 
 /// The pack of `y` that starts at unit `first`. Rows are `kWide` if a pack lies in at most two.
-template <bool kWide, class Unit, class Index>
-__device__ __forceinline__ Pack<Unit> held_pack(const Unit* x, const Grid<Index>& grid,
-                                                Index first) {
+template <bool kWide, class Unit>
+__device__ __forceinline__ Pack<Unit> held_pack(const Unit* x, const Grid<int>& grid, int first) {
   Pack<Unit> pack;
   if constexpr (kWide) {
     const auto [row, column] = grid.row.divide(first);
     const Unit* own = x + (first - grid.lag(row));
     const Unit* next = x + (first - grid.lag(row + 1));
-    const Index left = grid.row.divisor() - column;
+    const int left = grid.row.divisor() - column;
 #pragma unroll
     for (int i = 0; i < Pack<Unit>::kSize; ++i)
       pack.values[i] = (i == 0 || i < left ? own : next)[i];
@@ -49,27 +48,26 @@ __device__ __forceinline__ Pack<Unit> held_pack(const Unit* x, const Grid<Index>
 
 /// Dense `x` and aligned `y`. Stores are 16 bytes; loads are one unit, and all but the first of a
 /// block's rows come from the cache.
-template <class Unit, class Index, bool kWide>
+template <class Unit, bool kWide>
 __global__ void __launch_bounds__(kHoldThreads)
-    hold_last_dense_kernel(const Unit* __restrict__ x, Unit* __restrict__ y,
-                           const Grid<Index> grid) {
+    hold_last_dense_kernel(const Unit* __restrict__ x, Unit* __restrict__ y, const Grid<int> grid) {
   constexpr int kSize = Pack<Unit>::kSize;
-  constexpr Index kStride = Index{kHoldThreads} * kSize;
-  const Index first =
-      (static_cast<Index>(block_in_grid()) * kHoldPacks * kHoldThreads + thread_in_block()) * kSize;
+  constexpr int kStride = kHoldThreads * kSize;
+  const int first =
+      (static_cast<int>(block_in_grid()) * kHoldPacks * kHoldThreads + thread_in_block()) * kSize;
   Pack<Unit> packs[kHoldPacks];
 #pragma unroll
   for (int i = 0; i < kHoldPacks; ++i) {
-    const Index at = first + i * kStride;
+    const int at = first + i * kStride;
     if (at + kSize <= grid.size) packs[i] = held_pack<kWide>(x, grid, at);
   }
 #pragma unroll
   for (int i = 0; i < kHoldPacks; ++i) {
-    const Index at = first + i * kStride;
+    const int at = first + i * kStride;
     if (at + kSize <= grid.size) store_pack(y + at, packs[i]);
   }
 
-  const Index tail = grid.size - grid.size % kSize + thread_in_block();
+  const int tail = grid.size - grid.size % kSize + thread_in_block();
   if (block_in_grid() == 0 && tail < grid.size) {
     y[tail] = x[tail - grid.lag(grid.row.divide(tail).quotient)];
   }
@@ -89,32 +87,35 @@ __global__ void __launch_bounds__(kTileThreads)
   });
 }
 
-template <class Unit, class Index>
-void launch_dense(const HoldLastArgs& args, const Context& context) {
-  constexpr int64_t kPerBlock = int64_t{kHoldThreads} * kHoldPacks * Pack<Unit>::kSize;
-  const Grid<Index> grid(args);
+/// Takes `sequences` at a time, which must keep `y` aligned, and the indices within 32 bits.
+template <class Unit>
+void launch_dense(const HoldLastArgs& args, int64_t sequences, const Context& context) {
+  constexpr int kPerBlock = kHoldThreads * kHoldPacks * Pack<Unit>::kSize;
   // One short of a pack is wide enough, since a pack has at least one unit in its first row.
   const bool wide = args.row.size() >= Pack<Unit>::kSize - 1;
-  launch(wide ? hold_last_dense_kernel<Unit, Index, true>
-              : hold_last_dense_kernel<Unit, Index, (Pack<Unit>::kSize <= 2)>,
-         ceil_div<int64_t>(grid.size, kPerBlock), kHoldThreads, context,
-         reinterpret_cast<const Unit*>(args.x), reinterpret_cast<Unit*>(args.y), grid);
+  const auto kernel = wide ? hold_last_dense_kernel<Unit, true>
+                           : hold_last_dense_kernel<Unit, (Pack<Unit>::kSize <= 2)>;
+  for (int64_t first = 0; first < args.sequences.size(); first += sequences) {
+    const Grid<int> grid(args, lesser(sequences, args.sequences.size() - first));
+    const int64_t offset = first * args.steps * args.row.size();
+    launch(kernel, ceil_div(grid.size, kPerBlock), kHoldThreads, context,
+           reinterpret_cast<const Unit*>(args.x) + offset, reinterpret_cast<Unit*>(args.y) + offset,
+           grid);
+  }
 }
 
 template <class Unit>
 void launch_hold_last(const HoldLastArgs& args, const Context& context) {
-  const Grid<int64_t> grid(args);
   const bool dense = args.row.has_stride(args.unit) &&
                      (args.steps == 1 || args.step_stride == args.row_bytes()) &&
                      args.sequences.has_stride(args.steps * args.row_bytes());
-  if (!dense || misalignment(args.y) != 0) {
-    launch(hold_last_strided_kernel<Unit>, ceil_div<int64_t>(grid.size, kTileSize), kTileThreads,
-           context, args, grid);
-  } else if (grid.size <= 1 << 30) {  // 32-bit indices halve the instructions.
-    launch_dense<Unit, int>(args, context);
-  } else {
-    launch_dense<Unit, int64_t>(args, context);
-  }
+  int64_t at_once = kMostHoldUnits / (args.steps * args.row.size());
+  if (at_once < args.sequences.size()) at_once -= at_once % Pack<Unit>::kSize;
+  if (dense && misalignment(args.y) == 0 && at_once > 0)
+    return launch_dense<Unit>(args, at_once, context);
+  const Grid<int64_t> grid(args, args.sequences.size());
+  launch(hold_last_strided_kernel<Unit>, ceil_div<int64_t>(grid.size, kTileSize), kTileThreads,
+         context, args, grid);
 }
 
 }  // namespace

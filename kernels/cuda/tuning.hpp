@@ -25,6 +25,12 @@ inline constexpr int64_t kThreadsToFill = int64_t{1} << 17;
 inline constexpr int kHoldThreads = 256;
 /// Packs that each of them writes. Tries 2 4 8 in hold_last.
 inline constexpr int kHoldPacks = 4;
+/// The most units of one launch. Its indices then fit 32 bits, which halves its instructions.
+#ifdef STEPFORM_HARNESS_SIZES  // So that the CPU harness can afford to pass it.
+inline constexpr int64_t kMostHoldUnits = int64_t{1} << 16;
+#else
+inline constexpr int64_t kMostHoldUnits = int64_t{1} << 30;
+#endif
 
 /// Threads per block in the general kernels, which build a tile in shared memory.
 inline constexpr int kTileThreads = 128;
@@ -60,6 +66,8 @@ inline constexpr int64_t kDenseBlocks = 1024;
 inline constexpr int kPartsThreads = 256;
 /// The most rows of such a block in `gather_chunks`, over which it spreads finding its chunks.
 inline constexpr int kPartsRows = 512;
+/// Chunks whose values a thread there requests before it uses any, and which share its cell.
+inline constexpr int kPartsChunks = 8;
 /// The most shared memory for those rows, unless a single one needs more: up to 35 KiB.
 inline constexpr int kPartsSharedBytes = 24576;
 

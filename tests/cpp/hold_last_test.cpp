@@ -64,12 +64,30 @@ TEST_P(HoldLast, TakesAnyAxisAndStrides) {
 }
 
 TEST_P(HoldLast, SplitsALargeInput) {
-  const Dims shape{7, 1003, 23};
-  const Values x = random_values(count_of(shape), DType::kFloat64);
-  const View y = output(DType::kFloat64, shape);
-  context.threads = 3;
-  hold_last(input(x, DType::kFloat64, shape), 10, 1, y, context);
-  EXPECT_EQ(result(y), reference(x, shape, 1, 10));
+  // In the harness the first takes several launches, and the second is too long for the dense
+  // kernel.
+  for (const Dims& shape : {Dims{7, 1003, 23}, Dims{1, 3003, 23}}) {
+    const Values x = random_values(count_of(shape), DType::kFloat64);
+    const View y = output(DType::kFloat64, shape);
+    context.threads = 3;
+    hold_last(input(x, DType::kFloat64, shape), 10, 1, y, context);
+    EXPECT_EQ(result(y), reference(x, shape, 1, 10));
+  }
+}
+
+TEST_P(HoldLast, TakesManyAxesThatDoNotFold) {
+  // Those before the time axis and those after it, for units of each size.
+  for (const int64_t bytes : {1, 2, 4, 8, 16}) {
+    const Dims shape{2, 2, 2, 2, 2, 3, 2, 2, 2, 2, 2, bytes};
+    Dims strides = shape;
+    for (int axis = 0; axis < shape.rank(); ++axis) strides[axis] = bytes * (2 + axis);
+    strides[-1] = 1;
+    const Values base = random_values(100 * bytes, DType::kUInt8, 0, 200);
+    const View y = output(DType::kUInt8, shape);
+    hold_last(strided_view(input(base, DType::kUInt8, {100 * bytes}), 0, shape, strides), 2, 5, y,
+              context);
+    EXPECT_EQ(result(y), reference(strided_values(base, 0, shape, strides), shape, 5, 2)) << bytes;
+  }
 }
 
 TEST(HoldLastOnTheCpu, StreamsAnOutputThatOutgrowsTheCache) {

@@ -204,6 +204,17 @@ TEST_P(Poses, TheTableThePaddingAndTheCastFollow) {
   }
 }
 
+TEST_P(Poses, ABlockOfAGpuTakesSeveralGroupsOfShortChunks) {
+  const Recording data;
+  // The harness needs few chunks to fill its GPU. The last group is not full.
+  std::vector<int64_t> frames(backends().cuda_architectures == "harness" ? 91 : 4203);
+  for (int64_t i = 0; i < std::ssize(frames); ++i) frames[i] = i * 7 % 75;
+  const ChunkerOptions options{.window = {2}, .delta = two_arms(4)};
+  const Values found = chunks(data, frames, options);
+  const Values last = chunks(data, {frames.back()}, options);
+  EXPECT_TRUE(std::equal(last.rbegin(), last.rend(), found.rbegin()));
+}
+
 TEST_P(Poses, AStrideAndAHistoryPickRowsAndChangeNone) {
   const Recording data;
   const ChunkWindow window{35, -4, 1, 2, {-6, -1}};
