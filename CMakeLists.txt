@@ -27,6 +27,7 @@ add_library(stepform SHARED
   host/array.cpp
   host/checks.cpp
   host/context.cpp
+  host/ops/add_products.cpp
   host/ops/affine.cpp
   host/ops/chunker.cpp
   host/ops/delta.cpp
@@ -71,6 +72,7 @@ add_library(stepform SHARED
   host/stats/tally.cpp
   host/stats/transfer.cpp
   host/view.cpp
+  kernels/cpu/add_products.cpp
   kernels/cpu/affine.cpp
   kernels/cpu/affine_parts.cpp
   kernels/cpu/columns.cpp
@@ -108,6 +110,7 @@ else()
 endif()
 
 stepform_add_cuda(stepform
+  kernels/cuda/add_products.cu
   kernels/cuda/affine.cu
   kernels/cuda/affine_parts.cu
   kernels/cuda/convert_rotation.cu

@@ -8,11 +8,13 @@ add_custom_command(OUTPUT "${golden_header}"
 
 add_executable(stepform_tests
   "${golden_header}"
+  cpp/add_products_test.cpp
   cpp/affine_test.cpp
   cpp/arithmetic_test.cpp
   cpp/backend.cpp
   cpp/codec_test.cpp
   cpp/convert_rotation_test.cpp
+  cpp/dtypes_test.cpp
   cpp/encode_test.cpp
   cpp/fuzz_test.cpp
   cpp/gather_chunks_test.cpp

@@ -1,6 +1,7 @@
 #pragma once
 
 // The whole C++ API.
+#include "stepform/add_products.hpp"
 #include "stepform/affine.hpp"
 #include "stepform/array.hpp"
 #include "stepform/chunker.hpp"

@@ -1,5 +1,6 @@
 // Stands in for every CUDA kernel in a build without nvcc.
 
+#include "kernels/add_products.hpp"
 #include "kernels/affine.hpp"
 #include "kernels/affine_parts.hpp"
 #include "kernels/convert_rotation.hpp"
@@ -15,6 +16,7 @@ namespace stepform::kernels::cuda {
 
 using runtime::refuse;
 
+void add_products(const AddProductsArgs&, const Context&) { refuse(); }
 void affine(const FlatAffineArgs&, const Context&) { refuse(); }
 void affine(const StridedAffineArgs&, const Context&) { refuse(); }
 void affine(const AffinePartsArgs&, const Context&) { refuse(); }

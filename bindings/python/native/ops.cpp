@@ -9,6 +9,7 @@
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/torch_tensors.hpp"
+#include "stepform/add_products.hpp"
 #include "stepform/normalizer.hpp"
 
 namespace stepform::python {
@@ -30,6 +31,17 @@ nb::object hold_last_op(nb::handle x_object, std::int64_t window, std::int64_t d
     bindings::hold_last_opaque(x.view, x.opaque_size, window, dim, y.view, context);
   });
   return std::move(y.object);
+}
+
+void add_products_op(nb::handle chunks_object, nb::handle mean_object, nb::handle left_out_object,
+                     nb::handle products_object) {
+  const Operand chunks = input(chunks_object, "chunks");
+  const Operand mean = input(mean_object, "mean");
+  const Operand left_out = input(left_out_object, "left_out");
+  const Operand products = output(products_object, "products");
+  const Context context = context_of(chunks);
+  run_released(
+      chunks, [&] { add_products(chunks.view, mean.view, left_out.view, products.view, context); });
 }
 
 nb::object normalize(const Normalizer& normalizer, nb::handle x_object, nb::handle out) {
@@ -119,6 +131,7 @@ void bind_ops(nb::module_& module) {
 
   module.def("is_recorded", &torch::is_recorded);
   module.def("quantile_field", &quantile_field);
+  module.def("add_products", &add_products_op);
   module.def("hold_last", &hold_last_op, "x"_a.none(), "window"_a, "dim"_a, "out"_a.none());
   nb::class_<Normalizer>(module, "Normalizer")
       .def("__init__", &create_normalizer, "fields"_a, "mode"_a, "per_timestamp"_a, "convention"_a,

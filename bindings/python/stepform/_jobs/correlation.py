@@ -5,7 +5,8 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from stepform._arrays.arrays import to_numpy
+from stepform import _core
+from stepform._arrays.arrays import HOST, Array, as_kind_of, device_of, to_numpy
 from stepform._chunker import Chunker
 from stepform._dataset import Dataset, Shard, progress_bar
 from stepform._episodes import Episodes
@@ -18,24 +19,37 @@ _LEAST_STD = 1e-6
 _VALUES_PER_BATCH = 1 << 22
 
 
+def _add_products(chunks: Array, mean: Array, left_out: NDArray[np.bool_], products: Array) -> None:
+    """`_core.add_products`, which on the CPU is NumPy's BLAS. It may write over `chunks`."""
+    if device_of(chunks) != HOST:
+        _core.add_products(chunks, mean, as_kind_of(left_out, chunks), products)
+        return
+    centred, sums = to_numpy(chunks), to_numpy(products)
+    centred -= to_numpy(mean)
+    centred[left_out] = 0
+    rows = centred.reshape(len(centred), -1)
+    sums += rows.T @ rows
+
+
 def _products(
     chunk: Options, mean: NDArray[np.float64], _: Shard, episodes: Episodes
 ) -> tuple[NDArray[np.float64], int]:
-    """Summed over the chunks that count, and their number."""
-    products, count = np.zeros((mean.size, mean.size)), 0
+    """Summed over the chunks that count, on the episodes' device, and their number."""
     chunker = Chunker._of(episodes, chunk.counted(), dtype="float64")
+    own_mean = as_kind_of(mean, episodes.actions)
+    products = as_kind_of(np.zeros((mean.size, mean.size)), episodes.actions)
     step = max(_VALUES_PER_BATCH // mean.size, 1)
     starts = episodes.start_rows()
+    count = starts.size
     for first in range(0, starts.size, step):
-        batch = chunker(starts[first : first + step])
-        centred, is_pad = to_numpy(batch["actions"]), to_numpy(batch["actions_is_pad"])
-        centred -= mean
-        if chunk.edge != "repeat":
-            centred[is_pad if chunk.edge == "mask" else is_pad.any(axis=1)] = 0
-        rows = centred.reshape(-1, mean.size)
-        count += len(rows) - (int(is_pad.any(axis=1).sum()) if chunk.edge == "drop" else 0)
-        products += rows.T @ rows
-    return products, count
+        # Not as another library's arrays: JAX would round them to float32.
+        batch = chunker._native.run(chunker._place(starts[first : first + step]), None)
+        is_pad = to_numpy(batch["actions_is_pad"])
+        is_dropped = is_pad.any(axis=1, keepdims=True) & (chunk.edge == "drop")
+        left_out = is_dropped | (is_pad & (chunk.edge == "mask"))
+        count -= int(is_dropped.sum())
+        _add_products(batch["actions"], own_mean, left_out, products)
+    return to_numpy(products), count
 
 
 def _all_products(

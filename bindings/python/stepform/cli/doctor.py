@@ -55,8 +55,9 @@ def _examine(device: int, with_ops: bool) -> bool:
         return False
     arrays.prefer_tensors(device)
     with_torch = arrays.torch_on_gpu() is not None
-    healthy = True
-    for case in cases(with_torch):
+    healthy, every_case = True, list(cases(with_torch))
+    width = max(len(case.name) for case in every_case)
+    for case in every_case:
         if case.needs_torch and not with_torch:
             outcome = "not run: it needs a Torch with CUDA"
         elif case.needs_ops and not with_ops:
@@ -65,7 +66,7 @@ def _examine(device: int, with_ops: bool) -> bool:
             problem = _difference(case, device)
             outcome = problem or "matches the CPU"
             healthy &= not problem
-        _show(f"  {case.name}", outcome)
+        _show(f"  {case.name:<{width}}", outcome)
     return healthy
 
 
@@ -80,7 +81,7 @@ def _difference(case: Case, device: int) -> str:
 
 
 def _show(label: str, text: str) -> None:
-    print(f"{label:<28}{text}", flush=True)
+    print(f"{label:<14}  {text}", flush=True)
 
 
 def _version(package: str) -> str:

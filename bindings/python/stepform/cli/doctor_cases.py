@@ -145,6 +145,13 @@ class _Calls:
         found = engine.result()["actions"]
         return [found["q01"], found["max"], found["per_timestamp_q99"]]
 
+    def products(self, device: int) -> list[Array]:
+        chunks = self.x[:, :3].astype(np.float64)
+        given = chunks, self.mean[:3], self.x[:, :3, 0] > 1, np.zeros((69, 69))
+        placed = [arrays.to_device(np.ascontiguousarray(x), device) for x in given]
+        _core.add_products(*placed)
+        return placed[-1:]
+
     def custom_op(self, device: int) -> list[Array]:
         import torch
 
@@ -178,4 +185,5 @@ def cases(with_torch: bool) -> Iterator[Case]:
     yield Case("pose statistics", calls.pose_statistics)
     yield Case("pose gradient", calls.pose_gradient, needs_torch=True, needs_ops=True)
     yield Case("statistics in shards", calls.statistics_in_shards)
+    yield Case("correlation", calls.products)
     yield Case("tables, as a custom op", calls.custom_op, needs_torch=True, needs_ops=True)
