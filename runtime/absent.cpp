@@ -4,8 +4,13 @@
 #include "runtime/gpu.hpp"
 #include "runtime/gpu_memory.hpp"
 #include "runtime/range.hpp"
+#include "stepform/error.hpp"
 
 namespace stepform::runtime {
+
+constexpr const char* kBuiltWithoutCuda = "stepform was built without CUDA; " STEPFORM_WITHOUT_CUDA;
+
+void refuse() { throw CudaError(kBuiltWithoutCuda); }
 
 void describe(Backends& backends) { backends.cuda_problem = kBuiltWithoutCuda; }
 

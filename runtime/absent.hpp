@@ -1,12 +1,8 @@
 #pragma once
 
-#include "stepform/error.hpp"
-
 namespace stepform::runtime {
 
-inline constexpr const char* kBuiltWithoutCuda =
-    "stepform was built without CUDA; reinstall it with nvcc on PATH";
-
-[[noreturn]] inline void refuse() { throw CudaError(kBuiltWithoutCuda); }
+/// Throws a `CudaError` that says why this build has no CUDA.
+[[noreturn]] void refuse();
 
 }  // namespace stepform::runtime
