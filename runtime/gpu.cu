@@ -5,6 +5,7 @@
 
 #include "runtime/device_guard.cuh"
 #include "runtime/gpu.hpp"
+#include "runtime/out_of_memory.hpp"
 #include "runtime/range.hpp"
 
 namespace stepform::runtime {
@@ -60,6 +61,8 @@ void forget(cudaError_t status) {
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
   forget(status);
+  if (status == cudaErrorMemoryAllocation)
+    throw OutOfMemory(kOutOfMemory + std::string("It ran out while ") + doing);
   throw CudaError(std::string("CUDA failed while ") + doing + ": " + explain(status));
 }
 

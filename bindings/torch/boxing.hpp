@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "bindings/torch/tensors.hpp"
+#include "runtime/out_of_memory.hpp"
 #include "stepform/error.hpp"
 
 namespace stepform::libtorch {
@@ -85,7 +86,11 @@ void call_on_stack(Result (*op)(Parameters...), Slot* stack, std::uint64_t argum
 
 template <auto kOp>
 void boxed(Slot* stack, std::uint64_t arguments, std::uint64_t /*results*/) {
-  call_on_stack(kOp, stack, arguments);
+  try {
+    call_on_stack(kOp, stack, arguments);
+  } catch (const runtime::OutOfMemory& error) {
+    shim().throw_out_of_memory(error.what());
+  }
 }
 
 }  // namespace stepform::libtorch

@@ -35,9 +35,13 @@ Library::Library() {
   kernels_.reset(handle);
 }
 
-void Library::define(const std::string& schema, BoxedKernel kernel) {
+void Library::define(const std::string& schema, BoxedKernel kernel, Capture capture) {
   const Shim& torch = shim();
-  torch.add_schema(schemas_.get(), schema.c_str());
+  if (capture == Capture::kSafe) {
+    torch.add_schema(schemas_.get(), schema.c_str());
+  } else {
+    torch.add_uncapturable_schema(schemas_.get(), schema.c_str());
+  }
   std::string name = schema.substr(0, schema.find('('));
   if (!torch.get_list_size && schema.find("[]") != std::string::npos) {
     packed_ += name + " ";

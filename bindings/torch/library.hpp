@@ -9,6 +9,9 @@
 
 namespace stepform::libtorch {
 
+/// Whether a CUDA graph can hold an op. It cannot hold one that waits for the GPU.
+enum class Capture : bool { kUnsafe, kSafe };
+
 /// `torch.ops.stepform`, for as long as this lives.
 class Library {
  public:
@@ -18,7 +21,7 @@ class Library {
   ///
   /// Before 2.10, Torch cannot hand a list to a kernel. There the kernel of an op that takes one is
   /// registered as `_packed_NAME`, and torch_ops.py passes it each list in a tensor.
-  void define(const std::string& schema, BoxedKernel kernel);
+  void define(const std::string& schema, BoxedKernel kernel, Capture capture = Capture::kSafe);
 
   /// The names of the ops that wait for torch_ops.py, with spaces between.
   const std::string& packed() const { return packed_; }

@@ -322,7 +322,7 @@ void define_ops(Library& library) {
       "chunk_stats(Tensor actions, Tensor? state, Tensor offsets, float[] quantiles, int "
       "horizon=1, int first_step=0, int hold_window=1, Tensor? delta_columns=None, int edge=0, "
       "int[]? relative=None, int stride=1, Tensor? starts=None) -> (Tensor, Tensor, Tensor)",
-      boxed<chunk_stats_op>);
+      boxed<chunk_stats_op>, Capture::kUnsafe);
   library.define("affine_relative(Tensor x, Tensor table, Tensor? state, int[] relative) -> Tensor",
                  boxed<affine_relative_op>);
   library.define(

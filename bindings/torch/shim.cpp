@@ -1,7 +1,9 @@
+#include <cxxabi.h>
 #include <dlfcn.h>
 
 #include <stdexcept>
 #include <string>
+#include <typeinfo>
 
 #include "bindings/torch/shim.hpp"
 #include "stepform/error.hpp"
@@ -69,6 +71,41 @@ void* Shim::current_cuda_stream(std::int32_t device) const {
     return Function<std::int32_t, void**>(address, name);
   }();
   return ask(get, device);
+}
+
+// The stable ABI turns every exception into a status, and has no way to throw one. So this makes a
+// `c10::Error`, and throws it as `c10::OutOfMemoryError`, which adds only its name. The symbols
+// spell the types out, so a Torch in which they differ has none, and gets a plain error.
+void Shim::throw_out_of_memory(const std::string& message) const {
+  struct SourceLocation {
+    const char* function;
+    const char* file;
+    std::uint32_t line;
+  };
+  constexpr std::size_t kAmpleBytes = 4096;  // A `c10::Error` takes under 200.
+  constexpr const char* kType = "_ZTIN3c1016OutOfMemoryErrorE";
+  void* type = optional(kType).address;
+  if (type == nullptr) type = dlsym(scope_of("libtorch_cuda.so", RTLD_NOLOAD), kType);
+  void* construct = optional(
+                        "_ZN3c105ErrorC1ENS_14SourceLocationENSt7__cxx1112basic_stringIcSt11char_"
+                        "traitsIcESaIcEEE")
+                        .address;
+  const bool has_that_string = std::string(typeid(std::string).name()).starts_with("NSt7__cxx11");
+  if (type == nullptr || construct == nullptr || !has_that_string)
+    throw std::runtime_error(message);
+
+  void* error = abi::__cxa_allocate_exception(kAmpleBytes);
+  reinterpret_cast<void (*)(void*, SourceLocation, std::string)>(construct)(
+      error, {"throw_out_of_memory", __FILE__, __LINE__}, message);
+  abi::__cxa_throw(error, static_cast<std::type_info*>(type),
+                   [](void* thrown) { static_cast<std::exception*>(thrown)->~exception(); });
+}
+
+void Shim::add_uncapturable_schema(LibraryHandle library, const char* schema) const {
+  if (!add_tagged_schema_) return add_schema(library, schema);
+  const std::int32_t tag =
+      reinterpret_cast<std::int32_t (*)()>(required("torch_tag_cudagraph_unsafe").address)();
+  add_tagged_schema_(library, schema, &tag, 1);
 }
 
 const Shim& shim() {

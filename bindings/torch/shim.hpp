@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 namespace stepform::libtorch {
 
@@ -64,6 +65,10 @@ class Shim {
   /// Torch's words for this thread's last failure, or null before 2.13.
   const char* last_failure() const;
   void* current_cuda_stream(std::int32_t device) const;
+  /// Throws what Python sees as `torch.OutOfMemoryError`.
+  [[noreturn]] void throw_out_of_memory(const std::string& message) const;
+  /// Tagged, from Torch 2.12, so that `torch.compile` keeps the op out of its CUDA graphs.
+  void add_uncapturable_schema(LibraryHandle library, const char* schema) const;
 
   Function<TensorHandle> delete_tensor = required("aoti_torch_delete_tensor_object");
   Function<TensorHandle, TensorHandle*> share_tensor = required("aoti_torch_new_tensor_handle");
@@ -104,6 +109,8 @@ class Shim {
 
  private:
   Function<std::uint32_t*> get_num_threads_ = optional("torch_get_num_threads");
+  Function<LibraryHandle, const char*, const std::int32_t*, std::int32_t> add_tagged_schema_ =
+      optional("torch_library_def_with_tags");
 };
 
 const Shim& shim();

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <stdexcept>
 #include <string>
 
 #include "bindings/torch/tensors.hpp"
+#include "runtime/out_of_memory.hpp"
 #include "stepform/error.hpp"
 
 namespace stepform::libtorch {
@@ -66,6 +68,20 @@ View describe(const Tensor& tensor, DType dtype) {
   return view;
 }
 
+/// After Torch has failed to make a tensor, throws `OutOfMemory` if that is why. Before 2.13 Torch
+/// does not say, and on a GPU it is the one cause that a program can recover from.
+void check_memory(Device device, const Dims& shape) {
+  if (const char* failure = shim().last_failure()) {
+    const std::string reason = failure;
+    for (const char* words : {"out of memory", "can't allocate memory"}) {
+      if (reason.find(words) != std::string::npos) throw runtime::OutOfMemory(reason);
+    }
+  } else if (device.is_cuda()) {
+    throw runtime::OutOfMemory(runtime::kOutOfMemory +
+                               ("Torch has logged why it made no tensor " + to_string(shape)));
+  }
+}
+
 Tensor empty(Device device, ScalarType type, const Dims& shape) {
   Dims strides = shape;
   std::uint64_t stride = 1;  // It may wrap, for a shape that Torch will refuse.
@@ -74,9 +90,14 @@ Tensor empty(Device device, ScalarType type, const Dims& shape) {
     stride *= static_cast<std::uint64_t>(std::max<std::int64_t>(shape[axis], 1));
   }
   TensorHandle handle = nullptr;
-  shim().empty(shape.rank(), shape.begin(), strides.begin(), static_cast<std::int32_t>(type),
-               device.is_cuda() ? numbers().cuda : numbers().cpu,
-               device.is_cuda() ? device.cuda_index : -1, &handle);
+  try {
+    shim().empty(shape.rank(), shape.begin(), strides.begin(), static_cast<std::int32_t>(type),
+                 device.is_cuda() ? numbers().cuda : numbers().cpu,
+                 device.is_cuda() ? device.cuda_index : -1, &handle);
+  } catch (const std::runtime_error&) {
+    check_memory(device, shape);
+    throw;
+  }
   return Tensor(handle);
 }
 

@@ -8,8 +8,10 @@
 //   HARNESS_DRIVER=12040      the driver supports only CUDA 12.4; with 0 there is none
 //   HARNESS_NO_CODE_FOR=01    the build has no code for these GPUs
 //   HARNESS_NO_POOLS_ON=01    these GPUs have no stream-ordered memory
+//   HARNESS_NEEDS_GIL=1       queued work needs Python's GIL, as JAX's callbacks do
 
 #include <cuda_runtime.h>
+#include <dlfcn.h>
 #include <sanitizer/asan_interface.h>
 
 #include <algorithm>
@@ -160,7 +162,14 @@ void with_access(int device, const Work& work) {
   }
 }
 
+void refuse_to_deadlock() {
+  if (std::getenv("HARNESS_NEEDS_GIL") == nullptr) return;
+  const auto holds_gil = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "PyGILState_Check"));
+  if (holds_gil != nullptr && holds_gil() != 0) harness::die("waiting for the GPU with the GIL");
+}
+
 void run_until(cudaStream_t stream, std::uint64_t count) {
+  refuse_to_deadlock();
   for (; stream->done < count && !stream->queue.empty(); ++stream->done) {
     stream->queue.front()();
     stream->queue.pop_front();

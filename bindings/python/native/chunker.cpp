@@ -22,13 +22,21 @@ struct Batch {
   Chunks views;
 };
 
+/// Other threads run meanwhile on a GPU, where uploading the tables waits.
+Chunker make_chunker(const BoundEpisodes& episodes, const ChunkerOptions& options) {
+  const Context context = episodes.context();
+  std::optional<nb::gil_scoped_release> released;
+  if (context.device.is_cuda()) released.emplace();
+  return {episodes.view(), options, context};
+}
+
 /// A chunker, with the arrays that it reads.
 struct Cutter {
   BoundEpisodes episodes;
   Chunker chunker;
 
   Cutter(BoundEpisodes bound, const ChunkerOptions& options)
-      : episodes(std::move(bound)), chunker(episodes.view(), options, episodes.context()) {}
+      : episodes(std::move(bound)), chunker(make_chunker(episodes, options)) {}
 
   /// A batch is of the episodes' kind, and for NumPy episodes of the frames'.
   bool follows_frames() const { return episodes.actions().kind == Kind::kNumpy; }
@@ -106,8 +114,8 @@ class BoundChunker {
   /// A tensor's memory moves when it is shared, as sending it to a DataLoader's worker does.
   std::shared_ptr<const Cutter> current() {
     if (cutter_->episodes.has_moved()) {
-      cutter_ =
-          std::make_shared<const Cutter>(cutter_->episodes.anew(), cutter_->chunker.options());
+      const auto old = cutter_;  // Another thread may replace it meanwhile.
+      cutter_ = std::make_shared<const Cutter>(old->episodes.anew(), old->chunker.options());
     }
     return cutter_;
   }

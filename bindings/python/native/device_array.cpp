@@ -34,7 +34,10 @@ nb::tuple shape_of(const Array& array) {
 }
 
 nb::dict cuda_array_interface(const Array& array) {
-  synchronize({array.view().device});  // Version 2 of the protocol has no way to name a stream.
+  {
+    const nb::gil_scoped_release released;
+    synchronize({array.view().device});  // Version 2 of the protocol has no way to name a stream.
+  }
   const auto address = reinterpret_cast<std::uintptr_t>(array.view().data);
   nb::dict interface;
   interface["version"] = 2;
@@ -77,6 +80,25 @@ DlDevice dlpack_device(const Array& array) {
   return {nb::device::cuda::value, array.view().device.cuda_index};
 }
 
+/// The deleter of another library's memory. That library may reuse it at once, on a stream of its
+/// own, and DLPack cannot tell it to wait. So stepform waits for its kernels first, and for the
+/// whole GPU if it has passed the memory on to a library whose streams it does not know.
+struct GiveBack {
+  Loan loan;
+  bool was_passed_on = false;
+
+  void operator()(void* /*memory*/) const {
+    const nb::gil_scoped_acquire held;
+    const nb::gil_scoped_release released;  // The owner's queued work may need the GIL.
+    const Device device = Device::cuda(loan.device_id());
+    try {
+      was_passed_on ? release_memory(device) : synchronize({device});
+    } catch (const CudaError&) {  // NOLINT(bugprone-empty-catch)
+      // A failed GPU runs nothing more, and the next call reports it.
+    }
+  }
+};
+
 /// A capsule of the kind without a version, which every consumer must take.
 nb::object lend(nb::object owner, std::optional<std::intptr_t> stream, nb::handle /*max_version*/,
                 std::optional<DlDevice> device, std::optional<bool> copy) {
@@ -93,6 +115,8 @@ nb::object lend(nb::object owner, std::optional<std::intptr_t> stream, nb::handl
                         std::to_string(*stream));
   }
   if (copy == true) owner = copy_released(view, view.device);
+  if (auto* borrowed = std::get_deleter<GiveBack>(nb::cast<const Array&>(owner).memory()))
+    borrowed->was_passed_on = true;
   // Both default streams wait for the legacy one by themselves.
   if (stream && *stream > kPerThreadStream) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
@@ -103,22 +127,6 @@ nb::object lend(nb::object owner, std::optional<std::intptr_t> stream, nb::handl
                                 shape.data(), owner, view.strides.begin(), dlpack_dtype(view.dtype),
                                 own.first, own.second));
 }
-
-/// The lender may reuse its memory as soon as it has it back, on a stream of its own, and DLPack
-/// cannot tell it to wait. So stepform waits for its kernels first.
-struct GiveBack {
-  Loan loan;
-
-  void operator()(void* /*memory*/) const {
-    const nb::gil_scoped_acquire held;
-    const nb::gil_scoped_release released;  // The lender's own queued work may need the GIL.
-    try {
-      synchronize({Device::cuda(loan.device_id())});
-    } catch (const CudaError&) {  // NOLINT(bugprone-empty-catch)
-      // A failed GPU runs nothing more, and the next call reports it.
-    }
-  }
-};
 
 /// None for an array that the kernels cannot take as it is.
 std::optional<Array> borrow(const Loan& loan) {
@@ -145,8 +153,8 @@ void bind_device_array(nb::module_& module) {
   nb::class_<Array>(module, "DeviceArray", "GPU memory, for programs that have no Torch.")
       .def("__init__",
            [](Array* self, const std::vector<std::int64_t>& shape, DType dtype, int device) {
-             new (self) Array(dtype, Dims(shape.data(), shape.data() + shape.size()),
-                              Device::cuda(device));
+             new (self) Array(new_device_array(
+                 dtype, Dims(shape.data(), shape.data() + shape.size()), Device::cuda(device)));
            })
       .def_prop_ro("shape", &shape_of)
       .def_prop_ro("ndim", [](const Array& array) { return array.shape().rank(); })

@@ -4,6 +4,7 @@
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/numpy_arrays.hpp"
 #include "bindings/python/native/operand.hpp"
+#include "runtime/out_of_memory.hpp"
 #include "stepform/error.hpp"
 
 namespace stepform::python {
@@ -17,6 +18,11 @@ void bind_errors(nb::module_& module) {
       std::rethrow_exception(thrown);
     } catch (const DTypeError& error) {
       PyErr_SetString(PyExc_TypeError, error.what());
+    } catch (const runtime::OutOfMemory& error) {
+      if (nb::module_::import_("sys").attr("modules").attr("get")("torch").is_none()) throw;
+      const nb::object kind =
+          nb::module_::import_("stepform._arrays.out_of_memory").attr("OutOfMemoryError");
+      PyErr_SetString(kind.ptr(), error.what());
     }
   });
 }

@@ -54,10 +54,15 @@ Operand output(nb::handle object, const char* name) {
                    nb::inst_name(object).c_str());
 }
 
+Array new_device_array(DType dtype, const Dims& shape, Device device) {
+  const nb::gil_scoped_release released;
+  return {dtype, shape, device};
+}
+
 Operand empty_like(const Operand& like, DType dtype, const Dims& shape) {
   if (like.kind == Kind::kNumpy) return numpy::empty_like(like, dtype, shape);
   if (like.kind == Kind::kTorch) return torch::empty_like(like, dtype, shape);
-  return from_device_array(nb::cast(Array(dtype, shape, like.view.device)));
+  return from_device_array(nb::cast(new_device_array(dtype, shape, like.view.device)));
 }
 
 Context context_of(const Operand& operand) {

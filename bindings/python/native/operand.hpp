@@ -40,6 +40,10 @@ Operand input(nb::handle object, const char* name);
 /// An array that can be written in place.
 Operand output(nb::handle object, const char* name);
 
+/// A new array on a GPU. Other threads run meanwhile, since allocating may wait for the whole GPU,
+/// whose queued work may need the GIL.
+Array new_device_array(DType dtype, const Dims& shape, Device device);
+
 /// A new dense array of the kind, and on the device, of `like`. An opaque one keeps its type.
 Operand empty_like(const Operand& like, DType dtype, const Dims& shape);
 

@@ -184,3 +184,16 @@ def test_errors_name_the_cause(stats):
     ]:
         with pytest.raises((ValueError, IndexError, RuntimeError), match=text):
             call()
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_an_op_runs_out_of_memory_as_torchs_own_do(torch_device, mode):
+    endless = torch.ones(1, 1, device=torch_device).expand(1 << 28, 1 << 28)
+    words = "CUDA out of memory. " if torch_device == "cuda" else "can't allocate memory"
+    with mode(), pytest.raises(torch.OutOfMemoryError, match=words):
+        ops.hold_last(endless, 2)
+
+
+def test_only_the_op_that_waits_is_kept_out_of_cuda_graphs():
+    assert torch.Tag.cudagraph_unsafe in ops.chunk_stats.default.tags
+    assert torch.Tag.cudagraph_unsafe not in ops.gather_chunks.default.tags

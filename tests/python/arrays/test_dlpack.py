@@ -1,15 +1,13 @@
-"""Other libraries' GPU arrays. A stand-in lends DeviceArrays, since the harness cannot run JAX."""
+"""Other libraries' GPU arrays."""
 
-import ctypes
 import gc
-import os
-import types
 import weakref
 
 import numpy as np
 import pytest
 
 import stepform as sf
+from foreign_arrays import Foreign, address, tensor_in
 from reference import assert_equal
 from stepform import _core
 
@@ -17,54 +15,6 @@ pytestmark = pytest.mark.parametrize(
     "device", [pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.harness])], indirect=True
 )
 X = np.arange(48, dtype=np.float32).reshape(2, 6, 4)
-
-
-class Foreign:
-    """Like a JAX array on a GPU. Whatever reads it through NumPy is counted."""
-
-    def __init__(self, values):
-        is_host = isinstance(values, np.ndarray)
-        self.memory = _core.upload(values, 0) if is_host else _core.borrow(values.__dlpack__())
-        self.shape, self.dtype = self.memory.shape, np.dtype(self.memory.dtype)
-        self.streams, self.copies = [], 0
-
-    def __dlpack_device__(self):
-        return self.memory.__dlpack_device__()
-
-    def __dlpack__(self, *, stream=None):
-        self.streams.append(stream)
-        return self.memory.__dlpack__(stream=stream)
-
-    def __array_namespace__(self):
-        return types.SimpleNamespace(from_dlpack=Foreign)
-
-    def __array__(self, dtype=None, copy=None):
-        self.copies += 1
-        return self.memory.numpy()
-
-
-class DLTensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("device", ctypes.c_int32 * 2),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
-def tensor_in(capsule):
-    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    address = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-    return DLTensor.from_address(address)
-
-
-def address(array):
-    return array.__cuda_array_interface__["data"][0]
 
 
 @pytest.mark.parametrize(
@@ -144,30 +94,4 @@ def test_a_loan_ends_with_the_call(device):
     gc.collect()
     sf.release_memory()
     assert gone() is None
-    assert_equal(np.asarray(result), sf.hold_last(X, 2))
-
-
-def test_both_handshakes_in_the_harness(device):
-    """There, work runs only when something waits for it, so a missing wait gives a wrong result."""
-    if "libstepform" not in os.environ.get("LD_PRELOAD", ""):
-        pytest.skip("needs the harness's streams")
-    cuda, stream, size = ctypes.CDLL(None), ctypes.c_void_p(), ctypes.c_size_t(X.nbytes)
-    assert cuda._Z25cudaStreamCreateWithFlagsPP11CUstream_stj(ctypes.byref(stream), 1) == 0
-
-    def copy_on_own_stream(to, source):
-        copy = cuda._Z15cudaMemcpyAsyncPvPKvm14cudaMemcpyKindP11CUstream_st
-        assert copy(ctypes.c_void_p(to), ctypes.c_void_p(source), size, 4, stream) == 0
-        assert cuda._Z21cudaStreamSynchronizeP11CUstream_st(stream) == 0
-
-    for handle, is_ready in ((stream.value, True), (-1, False)):
-        seen = np.zeros_like(X)
-        capsule = sf.hold_last(_core.upload(X, 0), 2).__dlpack__(stream=handle)
-        copy_on_own_stream(seen.ctypes.data, tensor_in(capsule).data)
-        assert np.array_equal(seen, sf.hold_last(X, 2)) == is_ready
-
-    # The owner writes over its memory as soon as the call has given it back.
-    given = Foreign(X)
-    memory = address(given.memory)
-    result = sf.hold_last(given, 2)
-    copy_on_own_stream(memory, seen.ctypes.data)
     assert_equal(np.asarray(result), sf.hold_last(X, 2))

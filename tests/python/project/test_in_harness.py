@@ -60,6 +60,8 @@ def test_doctor_goes_on_past_a_gpu_with_no_code(harness):
     ):
         assert re.search(rf"{name} +matches the CPU", second)
     assert re.search(r"affine, bfloat16 +not run", second)
+    labels = re.findall(r"^(  .*  )(?:matches|not run)", second, re.MULTILINE)
+    assert (len(labels), len(set(map(len, labels)))) == (second.count("\n  "), 1)
 
 
 def test_auto_passes_over_a_gpu_with_no_code(harness, data, tmp_path):
@@ -82,11 +84,11 @@ def test_a_job_on_a_gpu_does_not_import_torch(harness, data):
     harness.run(program, data)
 
 
-def test_episodes_are_read_straight_into_torchs_memory(harness, data):
+def test_episodes_are_in_torchs_memory_and_a_full_gpu_is_its_error(harness, data):
     """Tensors on the CPU stand in: the harness's GPUs can reach them."""
     pytest.importorskip("torch")
     program = """
-        import sys, types, weakref, torch, stepform as sf
+        import pickle, sys, types, weakref, pytest, torch, stepform as sf
         from stepform._arrays import gpu_memory
 
         given, waits = [], []
@@ -108,5 +110,10 @@ def test_episodes_are_read_straight_into_torchs_memory(harness, data):
         assert waits == list(range(1, len(given) + 1))
         del found
         assert len(given) > 2 and all(tensor() is None for tensor, _ in given)
+
+        # Here, since importing Torch under the sanitizers is slow.
+        with pytest.raises(torch.OutOfMemoryError) as full:
+            sf.DeviceArray([1 << 40], sf._core.DType.uint8, 0)
+        assert isinstance(pickle.loads(pickle.dumps(full.value)), sf.CudaError)
     """
     harness.run(program, data)

@@ -87,6 +87,11 @@ for _name in (
 ):
     setattr(_custom, _name, getattr(ops, _name).default)
 
+# Torch 2.8 to 2.11 have the tag, which the library cannot give through their stable ABI.
+_unsafe = getattr(torch.Tag, "cudagraph_unsafe", None)
+if _unsafe is not None and _unsafe not in ops.chunk_stats.default.tags:
+    ops.chunk_stats.default.tags.append(_unsafe)
+
 # The ops that take statistics, and whether each is (a range mode, an inverse).
 _FORMULAS = {
     "normalize": (False, False),
