@@ -31,9 +31,7 @@ Format: TypeAlias = Literal["openpi", "lerobot", "gr00t"]
 Role: TypeAlias = Literal["actions", "state"]
 
 MODES: tuple[Mode, ...] = get_args(Mode)
-RECIPE_MODES: tuple[RecipeMode, ...] = get_args(RecipeMode)
 CONVENTIONS: tuple[Convention, ...] = get_args(Convention)
-EDGES: tuple[Edge, ...] = get_args(Edge)
 FORMATS: tuple[Format, ...] = get_args(Format)
 ROLES: tuple[Role, ...] = get_args(Role)
 FUNCTIONS = ("prepare", "starts")  # The keywords that take a user's own code.

@@ -40,16 +40,14 @@ def recipe_fields(old: Json) -> dict[str, Any]:
     """A recipe's fields of version 1, as version 2. It is served whatever its `prepare` did."""
     first = {name: old["options"][name] for name in _FIRST_OPTIONS}
     usual: Json = {"starts": None, "mixture": None, "is_of_frames": False, "function_outputs": {}}
-    return (
-        dict(usual)
-        | dict(old)
-        | {
-            "version": 2,
-            "options": Options().to_plain() | first | old["options"],
-            "prepare": UNKNOWN_FUNCTION if old["prepare"] == _PICKING else old["prepare"],
-            "prepare_changes_values": False,
-        }
-    )
+    return {
+        **usual,
+        **old,
+        "version": 2,
+        "options": Options().to_plain() | first | old["options"],
+        "prepare": UNKNOWN_FUNCTION if old["prepare"] == _PICKING else old["prepare"],
+        "prepare_changes_values": False,
+    }
 
 
 def statistics_digest(entries: Mapping[str, Mapping[str, Json]], keys: Iterable[str]) -> str:
@@ -72,6 +70,13 @@ def is_recipe_intact(old: Json, own_stats: Mapping[str, Json]) -> bool:
     return bool(old["seal"] == "sha256:" + hashlib.sha256(text.encode()).hexdigest())
 
 
+def stats_of_groups(groups: Mapping[str, Json], record: Record, file: str) -> _stats.RoleStats:
+    """In openpi's file, a recipe of version 1 could keep its statistics under GR00T's keys."""
+    keys = {key: _stats.NormStats(**fields) for key, fields in groups.items()}
+    origin = _stats.Origin(file, "gr00t", record, record.options.values)
+    return as_recorded(recorded(keys, origin), record.options)[1].changed(format="openpi")
+
+
 class StatsByKey(_stats.StatsByKey):
     """What pickles of version 1 name. It becomes today's class as its state is set."""
 
@@ -90,7 +95,7 @@ class StatsByKey(_stats.StatsByKey):
                 state["file"],
                 "gr00t" if state["is_gr00t"] else format,
                 record,
-                state.get("settled") or (record.job.values if record else {}),
+                state.get("settled") or (record.options.values if record else {}),
                 "settled" in state,
                 state["faults"],
                 roles or state.get("role_keys", {}),
@@ -100,7 +105,7 @@ class StatsByKey(_stats.StatsByKey):
         if state["is_by_role"]:
             stats = recorded(stats, replace(stats.origin, record=record))
             vars(self)["matched_from"] = stats
-            stats = as_recorded(stats, record.job)[1]
+            stats = as_recorded(stats, record.options)[1]
         self.clear()
         dict.update(self, stats)
         self.origin = stats.origin
@@ -112,9 +117,9 @@ def pickled_recipe(options: Options, stats: Any) -> tuple[Options, Any]:
     if (keys := getattr(stats, "matched_from", None)) is None:
         return options, stats
     record = stats.record
-    job = options.with_chunk(record.layout.with_flags(options.chunk, prepared=False))
-    origin = replace(keys.origin, record=replace(record, job=job.taking(record.job, ROLES)))
-    return as_recorded(recorded(keys, origin), job)
+    options = options.with_chunk(record.layout.with_flags(options.chunk, prepared=False))
+    record = replace(record, options=options.taking(record.options, ROLES))
+    return as_recorded(recorded(keys, replace(keys.origin, record=record)), options)
 
 
 def alias_moved_modules() -> None:

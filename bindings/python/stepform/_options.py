@@ -5,22 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 
-from stepform import _core
-from stepform._arguments import (
-    Booleans,
-    ColumnNames,
-    Convention,
-    Edge,
-    Integers,
-    RecipeMode,
-    Role,
-    booleans,
-    column_names,
-    freeze,
-    integers,
-    spec_from,
-)
-from stepform._messages import option
+from stepform import _arguments, _core
+from stepform._arguments import Booleans, ColumnNames, Convention, Edge, Integers, RecipeMode, Role
+from stepform._messages import accepted_causes, option
 from stepform._relative import Angle, Pose, Relative, in_order, to_plain
 
 USUAL_QUANTILES = (0.01, 0.99)
@@ -36,8 +23,8 @@ def native_delta(
 ) -> _core.Delta:
     items = in_order(relative) if relative else ()
     return _core.Delta(
-        () if delta is None else booleans(delta, "delta"),
-        () if state_index is None else integers(state_index, "state_index"),
+        () if delta is None else _arguments.booleans(delta, "delta"),
+        () if state_index is None else _arguments.integers(state_index, "state_index"),
         [item._native() for item in items if isinstance(item, Pose)],
         [item._native() for item in items if isinstance(item, Angle)],
     )
@@ -55,12 +42,12 @@ class ColumnSpec:
     state: ColumnNames = None
 
     def __post_init__(self) -> None:
-        freeze(self, actions=_as_text(self.actions), state=_as_text(self.state))
+        _arguments.freeze(self, actions=_as_text(self.actions), state=_as_text(self.state))
 
 
 def _as_text(columns: ColumnNames) -> tuple[str, ...] | None:
     """Column names are UTF-8, which a command in an ASCII locale gets as escaped bytes."""
-    names = column_names(columns)
+    names = _arguments.column_names(columns)
     return names and tuple(
         name.encode(errors="surrogateescape").decode(errors="backslashreplace") for name in names
     )
@@ -103,8 +90,8 @@ class Options(OptionFields):
     """Checked options. `delta` may hold names until a layout has turned them into flags."""
 
     def __post_init__(self) -> None:
-        freeze(self, **vars(self.columns), relative=in_order(self.relative))
-        freeze(self, **self.native.values() | {"relative": self.relative})
+        _arguments.freeze(self, **vars(self.columns), relative=in_order(self.relative))
+        _arguments.freeze(self, **self.native.values() | {"relative": self.relative})
 
     @cached_property
     def native(self) -> _core.Options:
@@ -117,7 +104,7 @@ class Options(OptionFields):
     @classmethod
     def of(cls, values: Mapping[str, object]) -> "Options":
         """From the options among keywords, flags or a file's fields."""
-        return spec_from(cls, values)
+        return _arguments.spec_from(cls, values)
 
     @property
     def values(self) -> dict[str, object]:
@@ -129,6 +116,10 @@ class Options(OptionFields):
     def taking(self, other: "Options", names: Iterable[str]) -> "Options":
         """These options, with the other's in place of the named ones."""
         return self.changed(**{name: getattr(other, name) for name in names})
+
+    def accepting(self, causes: str | Iterable[str] | None) -> "Options":
+        """With these causes accepted too."""
+        return self.changed(accept=(*self.accept, *accepted_causes(causes)))
 
     def with_chunk(self, chunk: "Options") -> "Options":
         return self.taking(chunk, CHUNK_OPTIONS)
@@ -225,10 +216,9 @@ class Options(OptionFields):
         """Each frame's own action, as it is once hold-last has filled the rows between."""
         return Options(hold_window=self.hold_window, accept=self.accept)
 
-    @property
-    def reads_every_row(self) -> bool:
-        """Rows that hold-last skips may be blank."""
-        return self.hold_window <= 1
+    def unchunked(self) -> "Options":
+        """These options, with `single_frames` as their chunk."""
+        return self.with_chunk(self.single_frames())
 
     def track(self, role: Role) -> "Options":
         """With the role's own mode and flags under the plain names."""

@@ -10,13 +10,7 @@ from typing import Any
 from typing_extensions import Unpack
 
 from stepform import _core, _migrations, tracing
-from stepform._arguments import (
-    ROLES,
-    Format,
-    Location,
-    Role,
-    freeze,
-)
+from stepform._arguments import ROLES, Format, Location, Role, freeze
 from stepform._arrays.arrays import Array, SameKind, is_plain_host
 from stepform._arrays.tracks import Track
 from stepform._chunker import Chunker
@@ -25,10 +19,8 @@ from stepform._formats.document import fields_of
 from stepform._formats.load import read_recipe
 from stepform._formats.matching import as_recorded, held
 from stepform._formats.save import save_recipe
-from stepform._jobs.adopt import adopt, normalizers
-from stepform._jobs.read import read_chunker
-from stepform._jobs.stats_files import recipe_stats
-from stepform._messages import accepted_causes
+from stepform._jobs.adopt import adopt, normalizers, read_chunker
+from stepform._jobs.statistics import recipe_stats
 from stepform._options import OPTION_NAMES, OptionFields, Options
 from stepform._record import Record, reading_recipe
 from stepform._stats import NormStats, RoleStats, StatsByKey, keyed, native_fields
@@ -53,8 +45,8 @@ class Recipe(OptionFields):
             freeze(self, stats=held(self.stats, self._options))
 
     @classmethod
-    def _of(cls, job: Options, stats: Mapping[str, NormStats] | None) -> "Recipe":
-        return dataclasses.replace(cls(), **job.values, stats=stats)  # type: ignore[arg-type]
+    def _of(cls, options: Options, stats: Mapping[str, NormStats] | None) -> "Recipe":
+        return cls(**options.values, stats=stats)  # type: ignore[arg-type]
 
     def fit(self, source: object, **options: Unpack[RunOptions]) -> "Recipe":
         """A new recipe, with the exact statistics of a source or of `Episodes`.
@@ -62,10 +54,10 @@ class Recipe(OptionFields):
         The options are those of `compute_stats` that say what is read and how the work runs.
         """
         with tracing.span("stepform.fit", horizon=self.horizon):
-            earlier = None if self.stats is None else self._stats.origin.record
-            like = earlier.layout if earlier and (self.delta or self.relative) else None
+            earlier = self.stats if isinstance(self.stats, StatsByKey) else StatsByKey()
+            like = earlier.origin.layout if self.delta or self.relative else None
             dataset = Dataset(source, self._options, options, like=like)
-            stats = recipe_stats(dataset, None if self.stats is None else self._stats)
+            stats = recipe_stats(dataset, earlier)
         return self._of(dataset.options, stats)
 
     def with_stats(
@@ -88,12 +80,10 @@ class Recipe(OptionFields):
     ) -> None:
         """Write the statistics as `save_stats` does, and the recipe with them.
 
-        `embodiment` is the tag that GR00T trains the data under, by default "new_embodiment". A
-        format whose trainer would normalize otherwise than the recipe is refused.
+        `embodiment` is the tag for a format that has one, by default "new_embodiment". A format
+        whose trainer would normalize otherwise than the recipe is refused.
         """
-        job = self._serving
-        job = job.changed(accept=(*job.accept, *accepted_causes(accept)))
-        save_recipe(self._role_stats, job, path, format, embodiment)
+        save_recipe(self._role_stats, self._serving.accepting(accept), path, format, embodiment)
 
     def chunker(
         self, source_or_episodes: object, *, dtype: object = None, **options: Unpack[ReadOptions]
@@ -177,7 +167,7 @@ class Recipe(OptionFields):
             by_role, for_files = _norm_stats(plain["stats"]), plain["for_files"].items()
             stats = RoleStats.fitted(by_role, record, plain["parts"])
             stats = stats.changed(for_files={f: _norm_stats(keys) for f, keys in for_files})
-            return cls._of(record.job, stats)
+            return cls._of(record.options, stats)
 
     @cached_property
     def _options(self) -> Options:
@@ -212,7 +202,7 @@ class Recipe(OptionFields):
 
     @property
     def _fields(self) -> dict[str, Any]:
-        return dataclasses.replace(self._record, job=self._serving).to_plain()
+        return dataclasses.replace(self._record, options=self._serving).to_plain()
 
     @cached_property
     def _native(self) -> _core.Recipe:

@@ -9,15 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stepform import _core
-from stepform._arguments import (
-    FORMATS,
-    FUNCTIONS,
-    ROLES,
-    Format,
-    Role,
-    check_choice,
-    shares,
-)
+from stepform._arguments import FORMATS, FUNCTIONS, ROLES, Format, Role, check_choice, shares
 from stepform._core import DataError
 from stepform._layout import Column, Feature, Group, Layout
 from stepform._options import ColumnSpec, Options
@@ -64,13 +56,15 @@ class MixtureRecord:
 
 @dataclass(frozen=True)
 class Record:
-    job: Options
+    """The options, the data and the functions that statistics were made with."""
+
+    options: Options
     layout: Layout
     widths: Mapping[str, int]  # The statistics', by role. The state's is 0 where there is none.
     frames: int = 0  # Those that start a chunk. 0 if that is not known.
     functions: Mapping[str, str] = field(default_factory=dict)  # The names of those that ran.
     format: Format = "openpi"  # Of the file that it was recorded with.
-    embodiment: str | None = None  # The tag in GR00T's fingerprints.
+    embodiment: str | None = None  # The tag in a file's fingerprints.
     mixture: MixtureRecord | None = None
     is_of_frames: bool = False  # Whether absolute actions were counted singly, whatever the chunk.
     # What `prepare` and `starts` give on made-up episodes, where that is known.
@@ -79,10 +73,10 @@ class Record:
 
     @property
     def model_layout(self) -> Layout:
-        return self.layout.for_model(self.job.chunk)
+        return self.layout.for_model(self.options.chunk)
 
     def keyed_layout(self, layout: Layout) -> Layout:
-        """That which names the keys for this data. A mixture's sources all take the first's."""
+        """The layout whose columns name the keys for some data: in a mixture, the first's."""
         if self.mixture and layout.names in (self.layout.names, *self.mixture.columns):
             return self.layout
         return layout
@@ -97,7 +91,7 @@ class Record:
         """The fields of a recipe's file."""
         fields = {
             "version": _core.RECIPE_VERSION,
-            "options": self.job.to_plain(),
+            "options": self.options.to_plain(),
             "widths": dict(self.widths),
             "frames": self.frames,
             "fps": self.layout.fps,

@@ -1,8 +1,7 @@
 """Statistics: of one key, of a whole file, and of a recipe."""
 
-import dataclasses
 from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -23,30 +22,30 @@ _OTHER_NAME = LEROBOT_NAMES | {column: role for role, column in LEROBOT_NAMES.it
 PER_TIMESTAMP = "per_timestamp_"
 
 
-def is_statistic(field: str) -> bool:
-    return field.isascii() and _core.is_statistic(field)  # A file's names may be any text.
+def is_statistic(name: str) -> bool:
+    return name.isascii() and _core.is_statistic(name)  # A file's names may be any text.
 
 
-def quantile_of(field: str) -> float | None:
+def quantile_of(name: str) -> float | None:
     """0.01 for "q01", and None for a field that is no quantile."""
-    is_quantile = field.startswith("q") and is_statistic(field)
-    return float(field[1:].replace("_", ".") + "e-2") if is_quantile else None
+    is_quantile = name.startswith("q") and is_statistic(name)
+    return float(name[1:].replace("_", ".") + "e-2") if is_quantile else None
 
 
-def _as_array(field: str, value: object) -> Floats:
+def _as_array(name: str, value: object) -> Floats:
     try:
         array = small_array(value)
     except ValueError:
-        raise ValueError(f"{field} has rows of different lengths") from None
+        raise ValueError(f"{name} has rows of different lengths") from None
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
-        raise ValueError(f"{field} must hold only numbers")
+        raise ValueError(f"{name} must hold only numbers")
     numbers = array.astype(np.float64)
-    is_count = field.endswith("count") and (abs(numbers) < 2**63).all() and not (numbers % 1).any()
+    is_count = name.endswith("count") and (abs(numbers) < 2**63).all() and not (numbers % 1).any()
     return array.astype(np.int64) if is_count else numbers
 
 
-def _held(field: str, value: object) -> object:
-    return _as_array(field, value) if value is not None and is_statistic(field) else value
+def _held(name: str, value: object) -> object:
+    return _as_array(name, value) if value is not None and is_statistic(name) else value
 
 
 class NormStats:
@@ -64,40 +63,37 @@ class NormStats:
 
     def __init__(self, /, **fields: object) -> None:
         # Not through setattr: a file's fields may have any name, "__class__" too.
-        vars(self).update({field: _held(field, value) for field, value in fields.items()})
+        vars(self).update({name: _held(name, value) for name, value in fields.items()})
 
-    def __setattr__(self, field: str, value: object) -> None:
-        super().__setattr__(field, _held(field, value))
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, _held(name, value))
 
-    def __getattr__(self, field: str) -> Any:
-        if is_statistic(field) or field in self.__slots__:
+    def __getattr__(self, name: str) -> Any:
+        if is_statistic(name) or name in self.__slots__:
             return None
-        raise AttributeError(f"NormStats has no field {field!r}")
+        raise AttributeError(f"NormStats has no field {name!r}")
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, NormStats):
             return NotImplemented
         mine, theirs = vars(self), vars(other)
-        return all(np.array_equal(mine.get(f, ()), theirs.get(f, ())) for f in _given(mine, theirs))
+        names = {name for name, value in (*mine.items(), *theirs.items()) if value is not None}
+        return all(np.array_equal(mine.get(name, ()), theirs.get(name, ())) for name in names)
 
     def __repr__(self) -> str:
-        shapes = (f"{field}={list(value.shape)}" for field, value in arrays_of(self).items())
+        shapes = (f"{name}={list(value.shape)}" for name, value in arrays_of(self).items())
         return f"NormStats({', '.join(shapes)})"
-
-
-def _given(*fields: Mapping[str, object]) -> set[str]:
-    return {name for some in fields for name, value in some.items() if value is not None}
 
 
 def arrays_of(stats: object) -> dict[str, Floats]:
     """The statistics in a NormStats, a mapping, or any object that has them as attributes."""
     if isinstance(stats, Mapping):
-        values = {field: value for field, value in stats.items() if is_statistic(str(field))}
+        values = {name: value for name, value in stats.items() if is_statistic(str(name))}
     else:
-        values = {field: getattr(stats, field) for field in dir(stats) if is_statistic(field)}
+        values = {name: getattr(stats, name) for name in dir(stats) if is_statistic(name)}
     return {
-        field: _as_array(field, value)
-        for field, value in values.items()
+        name: _as_array(name, value)
+        for name, value in values.items()
         if value is not None and not callable(value)
     }
 
@@ -115,25 +111,26 @@ def native_fields(stats: NormStats) -> dict[str, Floats]:
     return {name: np.asarray(values, np.float64, order="C") for name, values in fields.items()}
 
 
-def map_columns(stats: NormStats, change: Callable[[Floats], Floats]) -> NormStats:
-    """Apply `change` to each field that has the dimensions as its last axis."""
-    fields = arrays_of(stats).items()
-    return NormStats(**{f: v if f.endswith("count") else change(v) for f, v in fields})
+def by_dimension(stats: NormStats) -> dict[str, Floats]:
+    """The fields that have the dimensions as their last axis: all but the counts."""
+    return {name: values for name, values in arrays_of(stats).items() if not name.endswith("count")}
 
 
-def of_dimensions(stats: NormStats, span: range) -> NormStats:
-    return map_columns(stats, lambda values: values[..., span.start : span.stop])
+def _mapped(stats: NormStats, change: Callable[[Floats], Floats]) -> NormStats:
+    changed = {name: change(values) for name, values in by_dimension(stats).items()}
+    return NormStats(**arrays_of(stats) | changed)
+
+
+def of_dimensions(stats: NormStats, chosen: Sequence[int]) -> NormStats:
+    """A range may reach past the last dimension."""
+    index = slice(chosen.start, chosen.stop) if isinstance(chosen, range) else chosen
+    return _mapped(stats, lambda values: values[..., index])
 
 
 def padded(stats: NormStats, width: int) -> NormStats:
     """Widened with zeros, std too, as openpi's own files are."""
-
-    def pad(values: Floats) -> Floats:
-        return np.pad(
-            values, [(0, 0)] * (values.ndim - 1) + [(0, max(width - values.shape[-1], 0))]
-        )
-
-    return map_columns(stats, pad)
+    added = (0, max(width - width_of(stats), 0))
+    return _mapped(stats, lambda values: np.pad(values, [(0, 0)] * (values.ndim - 1) + [added]))
 
 
 def only_pooled(stats: NormStats) -> NormStats:
@@ -151,7 +148,7 @@ def steps_of(stats: NormStats) -> int | None:
 
 
 def width_of(stats: NormStats) -> int:
-    fields = (values for name, values in arrays_of(stats).items() if not name.endswith("count"))
+    fields = by_dimension(stats).values()
     return max((values.shape[-1] if values.ndim else 1 for values in fields), default=0)
 
 
@@ -238,26 +235,18 @@ class Part:
 
 @dataclass(frozen=True)
 class Origin:
-    """What is known of where statistics came from."""
+    """What is known of where statistics came from. Pickles name these fields."""
 
     file: str | None = None
     format: Format = "openpi"
     record: Record | None = None
-    options: Mapping[str, object] = dataclasses.field(
-        default_factory=dict
-    )  # Those that the file states.
+    options: Mapping[str, object] = field(default_factory=dict)  # Those that the file states.
     is_checkpoint: bool = False
-    faults: Mapping[str, str] = dataclasses.field(
-        default_factory=dict
-    )  # Why a key could not be read whole.
-    role_keys: Mapping[str, str] = dataclasses.field(
-        default_factory=dict
-    )  # Where the keys are not columns.
-    parts: Mapping[Role, Sequence[Part]] = dataclasses.field(
-        default_factory=dict
-    )  # Of a role's own key.
+    faults: Mapping[str, str] = field(default_factory=dict)  # What is wrong with a key.
+    role_keys: Mapping[str, str] = field(default_factory=dict)  # Where the keys are not columns.
+    parts: Mapping[Role, Sequence[Part]] = field(default_factory=dict)  # Of a role's own key.
     # For each format, the keys of its file that do not follow from a recipe's own statistics.
-    for_files: Mapping[str, Mapping[str, NormStats]] = dataclasses.field(default_factory=dict)
+    for_files: Mapping[str, Mapping[str, NormStats]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -336,7 +325,7 @@ class RoleStats(StatsByKey):
     ) -> "RoleStats":
         """From statistics by role, which may be padded, and what `plain_parts` gave for them."""
         counts: Literal["chunks", "frames"] = "chunks"
-        if record.is_of_frames and not record.job.changes_actions:
+        if record.is_of_frames and not record.options.changes_actions:
             counts = "frames"
         roles = [role for role in ROLES if record.widths[role]]
         parts = {role: [Part(role, stats[role], None, counts)] for role in roles}
@@ -351,7 +340,7 @@ class RoleStats(StatsByKey):
         for role in origin.parts:
             narrow = of_dimensions(stats[role], range(origin.record.widths[role]))
             roles[role] = NormStats(**vars(stats[role]) | vars(narrow))
-        remember(roles["actions"], origin.record.job)
+        remember(roles["actions"], origin.record.options)
         return cls.of(roles, replace(origin, role_keys={role: role for role in roles}))
 
     @property

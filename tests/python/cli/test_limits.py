@@ -59,7 +59,7 @@ def test_options(tmp_path):
         "sf.compute_stats(e, horizon=3, stride=2**19)": "may span at most 1048576 frames",
         "sf.Chunker(e, 2, state_steps=[-(2**63)])": "state_steps must be from -1048576",
         "sf.Recipe(state_steps=range(-128, 1))": "at most 128 state_steps",
-        "sf.Chunker(e, 2, pad_to=2**62)": "width may be at most 65536",
+        "sf.Chunker(e, 2, pad_to=2**62)": "pad_to must be from 1 to 65536",
         "sf.Chunker(e, 2**20, pad_to=2**16)": "more than 268435456 values",
         "sf.compute_stats(e, horizon=2**17 + 1)": "may have 262144 cells",
         "sf.compute_stats(e, horizon=2**62)": "horizon must be from 1",

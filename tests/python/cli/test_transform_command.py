@@ -76,7 +76,8 @@ def damage(file, fault):
         file.write_bytes(file.read_bytes()[:-40])
     elif fault in ("null", "ragged"):
         rows = [[0.0] * 4, None if fault == "null" else [0.0] * 3]
-        write({"action": rows, "state": [[0.0] * 4] * 2, "episode_index": [2, 2]}, file)
+        state = [[0.0] * 4] * 2
+        write({"action": rows, "observation.state": state, "episode_index": [2, 2]}, file)
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ def from_guess(sample, episodes, options, workspace, apart):
         start = engine.fork()
         for _, load in slices_of(episodes, episodes.num_frames // 5):
             worker = start.fork() if apart else engine
-            worker.add(load().episodes, lambda frames: None)
+            worker.add(load(), lambda frames: None)
             if apart:
                 engine.merge(restored(worker))
             engine = restored(engine)

@@ -290,12 +290,12 @@ def test_a_rotation_that_cannot_be_read(random):
         sf.compute_stats(episodes, **ARMS)
 
 
-def test_skip_bad_leaves_out_a_file_with_such_a_rotation(random, tmp_path, caplog):
+def test_skip_bad_leaves_out_an_episode_with_such_a_rotation(random, tmp_path, caplog):
     episodes = poses.two_arms(random)
     episodes.state[72, 10:14] = 0
     data = write_lerobot(tmp_path, episodes)
     stats = sf.compute_stats(data, skip_bad=True, **ARMS)
-    assert "000001.parquet: a rotation cannot be read" in caplog.text
+    assert "a rotation cannot be read, and episode 1 has" in caplog.text
     assert_same_statistics(stats, sf.compute_stats(data, episodes=[0, 2], **ARMS))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stepform import _core
 from stepform._arguments import ROLES, Role
-from stepform._formats.gr00t import names_groups
+from stepform._formats.groups import names_groups
 from stepform._layout import Group
 from stepform._messages import option
 from stepform._options import ColumnSpec

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from stepform import _core
 from stepform._arguments import ROLES, Role
 from stepform._dataset.decode import FirstRows
-from stepform._formats.gr00t import PREFIXES, layout_of, names_groups
+from stepform._formats.groups import PREFIXES, layout_of, names_groups
 from stepform._layout import Column, Feature, Group, Layout, Orders, conformed, merged
 from stepform._messages import option, refuse
 from stepform._options import ColumnSpec, Options

@@ -1,10 +1,11 @@
-"""What a trained policy's files say, whichever tool wrote them."""
+"""What a trained policy's files say. This also reads the simplest: OpenVLA's, and flat ones."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stepform._arguments import FUNCTIONS, ROLES, Format
+from stepform import _stats
+from stepform._arguments import CONVENTIONS, FUNCTIONS, MODES, ROLES, Format
 from stepform._core import DataError
 from stepform._formats.document import stats_in
 from stepform._formats.matching import recorded
@@ -12,13 +13,15 @@ from stepform._layout import Layout
 from stepform._messages import option, printable
 from stepform._options import Options
 from stepform._record import UNKNOWN_FUNCTION, Record
-from stepform._stats import NormStats, Origin, StatsByKey, arrays_of, width_of
+from stepform._stats import NormStats, Origin, StatsByKey
 from stepform._system.json_files import Json
+
+OPENVLA_FILE = "dataset_statistics.json"
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A reader gets the user's options too, since the columns may be among what only they say."""
+    """A policy's statistics, with the options that its files state, imply and leave open."""
 
     file: Path
     stats: Mapping[str, NormStats]
@@ -51,23 +54,25 @@ class Checkpoint:
         )
         return recorded(self.stats, origin)
 
-    def _record(self, job: Options) -> Record:
+    def _record(self, options: Options) -> Record:
         if self.layout.actions:
-            chunk = self.layout.with_flags(job.chunk, prepared=False)
-            job = job.with_chunk(chunk).changed(**vars(self.layout.names))
+            chunk = self.layout.with_flags(options.chunk, prepared=False)
+            options = options.with_chunk(chunk).changed(**vars(self.layout.names))
             widths = chunk.model_widths(*(self.layout.width(role) for role in ROLES))
         else:
-            widths = {"state": 0} | {r: width_of(self.stats[k]) for r, k in self.role_keys.items()}
-            job.model_widths(widths["actions"] - job.added_width, widths["state"])
-            job = job.changed(actions=None)
+            widths = {"state": 0} | {
+                r: _stats.width_of(self.stats[k]) for r, k in self.role_keys.items()
+            }
+            options.model_widths(widths["actions"] - options.added_width, widths["state"])
+            options = options.changed(actions=None)
         unknown = dict.fromkeys(FUNCTIONS, UNKNOWN_FUNCTION)
         tag = self.embodiment if self.format == "gr00t" else None
-        return Record(job, self.layout, widths, 0, unknown, self.format, tag, is_of_frames=True)
+        return Record(options, self.layout, widths, 0, unknown, self.format, tag, is_of_frames=True)
 
 
 def checked_stats(file: Path, key: str, fields: Mapping[str, Json], prefix: str = "") -> NormStats:
     stats, fault = stats_in(fields, prefix)
-    if not arrays_of(stats):
+    if not _stats.arrays_of(stats):
         raise DataError(f"{file}: key '{key}': {fault or 'it has no mean, std or the like'}")
     return stats
 
@@ -84,9 +89,58 @@ def chosen(file: Path, names: Collection[str], kind: str, embodiment: str | None
     return embodiment
 
 
-def steps_as_options(steps: list[int]) -> dict[str, object]:
-    """The chunk whose steps lie at these distances from its frame."""
-    stride = steps[1] - steps[0] if len(steps) > 1 else 1
-    if steps[0] > 0 or stride < 1 or steps != list(range(steps[0], steps[-1] + 1, stride)):
-        raise ValueError(f"a chunk's steps must be even, and start at 0 or before, unlike {steps}")
-    return {"horizon": len(steps), "first_step": steps[0], "stride": stride}
+def is_openvla(top: Json) -> bool:
+    """Whether each key is a dataset's, with its "action" and maybe its "proprio"."""
+
+    def is_dataset(entry: Json) -> bool:
+        action = entry.get("action") if isinstance(entry, dict) else None
+        return isinstance(action, dict) and any(
+            _stats.is_statistic(name) and isinstance(value, list) for name, value in action.items()
+        )
+
+    return isinstance(top, dict) and bool(top) and all(map(is_dataset, top.values()))
+
+
+def read_openvla(file: Path, top: Json, embodiment: str | None) -> Checkpoint:
+    name = chosen(file, top, "dataset", embodiment)
+    stats = {
+        key: checked_stats(file, f"{name}/{key}", fields)
+        for key, fields in top[name].items()
+        if isinstance(fields, dict)
+    }
+    # A policy that takes no state has zeros there, of the actions' width.
+    has_state = "proprio" in stats and any(
+        v.any() for v in _stats.arrays_of(stats["proprio"]).values()
+    )
+    return Checkpoint(
+        file,
+        stats,
+        said={"convention": "openvla", "mask": _stats.own_mask(stats["action"])},
+        usual={"mode": "quantile", "state": None if has_state else ()},
+        role_keys={"actions": "action"} | ({"state": "proprio"} if has_state else {}),
+        embodiment=name,
+    )
+
+
+def is_flat(top: Json) -> bool:
+    """Whether the actions' fields lie at the top, under no key."""
+    return (
+        isinstance(top, dict)
+        and any(
+            _stats.is_statistic(name) and isinstance(value, list) for name, value in top.items()
+        )
+        and not any(isinstance(v, dict) and any(map(_stats.is_statistic, v)) for v in top.values())
+    )
+
+
+def read_flat(file: Path, top: Json) -> Checkpoint:
+    stats = checked_stats(file, "actions", top)
+    mask = _stats.own_mask(stats)
+    return Checkpoint(
+        file,
+        {"actions": stats},
+        said={} if mask is None else {"mask": mask},
+        usual={"state": ()},
+        unsaid={"mode": ", ".join(MODES), "convention": ", ".join(CONVENTIONS)},
+        role_keys={"actions": "actions"},
+    )

@@ -1,15 +1,17 @@
-"""What the tools' statistics files share: a JSON object of keys, each with its fields."""
+"""A statistics file: a JSON object of keys, each with its fields, in some trainer's format."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
-from stepform._arguments import Format
+from stepform._arguments import Edge, Format
 from stepform._core import DataError
+from stepform._layout import Layout
+from stepform._options import Options
 from stepform._stats import NormStats, arrays_of, is_statistic
 from stepform._system.json_files import Json, read_json
 
@@ -76,6 +78,51 @@ class Document:
             return (json.dumps(self.top, indent=2) + "\n").encode()
         except RecursionError:
             raise DataError(f"{self.file}: this is nested too deeply to be written") from None
+
+
+class FileFormat:
+    """What a trainer asks of its statistics file. This one is openpi's: by role, with every field.
+
+    The other trainers' modules each have a subclass.
+    """
+
+    name: Format = "openpi"
+    file_name = "norm_stats.json"
+    is_by_column = False
+    has_groups = False  # Whether columns count single frames, and only joint groups count chunks.
+    edge: Edge = "repeat"  # How the trainer counts the chunks at an episode's end.
+    embodiment: str | None = None  # The usual tag, if its files have one.
+
+    def quantiles(self, file: Path) -> set[float]:
+        """Those that the file must have."""
+        return set()
+
+    def check(self, file: Path, options: Options, layout: Layout, reading: Collection[str]) -> None:
+        """Refuses statistics that the file cannot hold, or that the trainer would misapply.
+
+        `reading` names the options, such as "prepare" and "episodes", that the data was read with.
+        """
+
+    def group_keys(
+        self,
+        options: Options,
+        layout: Layout,
+        misfits: Callable[[Options], set[int]],
+        count: Callable[[Options], NormStats],
+        tag: str | None,
+    ) -> tuple[Options, dict[str, NormStats]]:
+        """The options as the file decides them, and the keys of its relative joint groups.
+
+        Of a chunk, `misfits` gives the dimensions whose deltas the data contradicts, and `count`
+        the actions' statistics.
+        """
+        return options, {}
+
+    def updated(self, file: Path, stats: Mapping[str, object]) -> list[Document]:
+        """The file, and any that belongs with it, with these keys replaced."""
+        document = Document.to_update(file, self.name)
+        document.keys.update({key: fields_of(value) for key, value in stats.items()})
+        return [document]
 
 
 def fields_of(stats: object) -> Fields:

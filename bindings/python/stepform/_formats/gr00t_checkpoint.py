@@ -1,20 +1,15 @@
 """A GR00T checkpoint: statistics.json, by embodiment and joint group, and processor_config.json."""
 
-import dataclasses
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from stepform._arguments import MODES, ROLES, Role, spec_from
 from stepform._core import DataError
-from stepform._formats.checkpoint import (
-    Checkpoint,
-    checked_stats,
-    chosen,
-    steps_as_options,
-)
-from stepform._formats.gr00t import FORMS, PREFIXES, RELATIVE_PREFIX, layout_of
+from stepform._formats.checkpoint import Checkpoint, checked_stats, chosen
+from stepform._formats.groups import FORMS, PREFIXES, RELATIVE_PREFIX, layout_of
 from stepform._layout import Column, Layout
 from stepform._messages import logger, setting
 from stepform._options import ColumnSpec
@@ -92,7 +87,7 @@ def _unconfigured(bare: Checkpoint, given: Mapping[str, object]) -> Checkpoint:
     else:
         unsaid["horizon"] = "the steps of a chunk"
     layout = _layout(bare, ColumnSpec(names["actions"], names["state"]))
-    return dataclasses.replace(bare, usual=usual, unsaid=unsaid, layout=layout)
+    return replace(bare, usual=usual, unsaid=unsaid, layout=layout)
 
 
 def _configured(bare: Checkpoint, settings: Json, modalities: Json) -> Checkpoint:
@@ -112,7 +107,7 @@ def _configured(bare: Checkpoint, settings: Json, modalities: Json) -> Checkpoin
     said = {
         **bare.said,
         **vars(names),
-        **steps_as_options(steps),
+        **_steps_as_options(steps),
         "state_steps": None if history == [0] else history,
         "mode": "quantile" if settings.get("use_percentiles") else "min_max",
         "clip": 1 if settings.get("clip_outliers", True) else None,
@@ -129,18 +124,21 @@ def _configured(bare: Checkpoint, settings: Json, modalities: Json) -> Checkpoin
     if widths[0] == widths[1]:
         usual["pad_to"] = widths[0]
     else:
-        logger.info(
-            "%s: GR00T pads the actions to %s and the state to %s; this recipe pads neither",
-            config,
-            *widths,
-        )
+        text = "%s: GR00T pads the actions to %s and the state to %s; this recipe pads neither"
+        logger.info(text, config, *widths)
     stats = {
         key: _at_each_step(value, len(steps)) if key.startswith(RELATIVE_PREFIX) else value
         for key, value in bare.stats.items()
     }
-    return dataclasses.replace(
-        bare, stats=stats, said=said, usual=usual, unsaid=unsaid, layout=layout
-    )
+    return replace(bare, stats=stats, said=said, usual=usual, unsaid=unsaid, layout=layout)
+
+
+def _steps_as_options(steps: list[int]) -> dict[str, object]:
+    """The chunk whose steps lie at these distances from its frame."""
+    stride = steps[1] - steps[0] if len(steps) > 1 else 1
+    if steps[0] > 0 or stride < 1 or steps != list(range(steps[0], steps[-1] + 1, stride)):
+        raise ValueError(f"a chunk's steps must be even, and start at 0 or before, unlike {steps}")
+    return {"horizon": len(steps), "first_step": steps[0], "stride": stride}
 
 
 def _at_each_step(stats: NormStats, horizon: int) -> NormStats:

@@ -2,15 +2,19 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
+from stepform._arguments import Format
 from stepform._core import DataError
-from stepform._formats.document import FINGERPRINTS_KEY, Document, Fields, fields_of
-from stepform._messages import logger
+from stepform._formats.document import FINGERPRINTS_KEY, Document, Fields, FileFormat, fields_of
+from stepform._formats.groups import is_of_groups
+from stepform._layout import Layout
+from stepform._messages import logger, option, refuse
+from stepform._options import Options
 from stepform._stats import PER_TIMESTAMP
 from stepform._system.json_files import Json, read_json, read_within_limit
 
@@ -22,23 +26,78 @@ MOMENTS = ("min", "max", "mean", "std")
 ByEpisode: TypeAlias = Mapping[str, Mapping[int, Fields]]  # By column, and then by episode.
 
 
+class LeRobot(FileFormat):
+    name: Format = "lerobot"
+    file_name = FILE
+    is_by_column = True
+
+    def quantiles(self, file: Path) -> set[float]:
+        return set(QUANTILES)
+
+    def check(self, file: Path, options: Options, layout: Layout, reading: Collection[str]) -> None:
+        check_columns(file, self.name, layout, "prepare" in reading or options.changes_actions)
+        if options.per_timestamp:
+            raise DataError(
+                f"{file}: {option('per_timestamp')} needs fields that LeRobot's format lacks, so "
+                "LeRobot would pool the steps: use the openpi format"
+            )
+        refuse_relative_values(file, options, reading)
+
+    def updated(self, file: Path, stats: Mapping[str, object]) -> list[Document]:
+        document = Document.to_update(file, self.name)
+        document.top.pop(FINGERPRINTS_KEY, None)  # LeRobot's normalizer takes it for a column.
+        for key, value in stats.items():
+            fields = pooled_fields(value)
+            if not fields and fields_of(value):
+                raise ValueError(
+                    f"'{key}' has only per-timestamp fields, which LeRobot's format lacks"
+                )
+            document.keys[key] = fields
+        return [document]
+
+
+def check_columns(file: Path, format: Format, layout: Layout, are_changed: bool) -> None:
+    """Refuses data that cannot be keyed by column. `are_changed` says that the actions are."""
+    if not layout.actions:
+        raise ValueError(
+            f"the {format} format is keyed by column, and this recipe knows of no columns: use the "
+            "openpi format, or give its statistics to `with_stats` with the data, or, for arrays, "
+            "name their columns with Recipe(actions=, state=) before fitting"
+        )
+    if is_of_groups(layout):
+        raise ValueError(
+            f"the {format} format is keyed by column, and this recipe reads joint groups: use the "
+            "openpi format"
+        )
+    if are_changed and (both := {c.name for c in layout.actions} & {c.name for c in layout.state}):
+        raise DataError(
+            f"{file}: column '{min(both)}' gives the actions and the state different values, and "
+            f"the {format} format has one key for it: use the openpi format"
+        )
+
+
+def refuse_relative_values(file: Path, options: Options, reading: Collection[str]) -> None:
+    """Every policy that trains on a dataset takes its own file, and most take absolute actions."""
+    changes = {
+        "delta": options.pairs,
+        "relative": options.relative,
+        "prepare": "prepare" in reading,
+    }
+    if dataset_info(file) and (name := next(filter(changes.get, changes), None)):
+        problem = (
+            f"{file} is the dataset's own file, which policies such as ACT apply to the actions as "
+            f"they are stored, but these statistics are made with {option(name)}: write them to "
+            "another folder"
+        )
+        refuse("trainer_file", problem, options.accept)
+
+
 def pooled_fields(stats: object) -> Fields:
     """LeRobot weighs datasets by `count` when it merges them, so that counts frames, not values."""
     fields = {name: value for name, value in fields_of(stats).items() if value is not None}
     if "count" in fields and fields.get(PER_TIMESTAMP + "count"):
         fields["count"] = [max(fields[PER_TIMESTAMP + "count"])]
     return {name: value for name, value in fields.items() if not name.startswith(PER_TIMESTAMP)}
-
-
-def updated(file: Path, stats: Mapping[str, object]) -> list[Document]:
-    document = Document.to_update(file, "lerobot")
-    document.top.pop(FINGERPRINTS_KEY, None)  # LeRobot's normalizer takes it for a column.
-    for key, value in stats.items():
-        fields = pooled_fields(value)
-        if not fields and fields_of(value):
-            raise ValueError(f"'{key}' has only per-timestamp fields, which LeRobot's format lacks")
-        document.keys[key] = fields
-    return [document]
 
 
 def dataset_info(file: Path) -> Json:
@@ -52,10 +111,12 @@ def has_episodes_file(file: Path) -> bool:
     return file.name == FILE and file.with_name(EPISODES_FILE).is_file()
 
 
-def first_episode(file: Path) -> dict[str, Fields]:
-    """The keys of the first episode in the episodes' file."""
-    lines = _episode_lines(file.with_name(EPISODES_FILE))
-    return dict(lines[0]["stats"]) if lines else {}
+def entries_of(document: Document) -> dict[str, Fields]:
+    """A file's keys, with those that only the episodes' file has."""
+    if not has_episodes_file(document.file):
+        return document.entries
+    lines = _episode_lines(document.file.with_name(EPISODES_FILE))
+    return dict(lines[0]["stats"] if lines else {}) | document.entries
 
 
 def updated_episodes(

@@ -1,8 +1,7 @@
 """A LeRobot checkpoint: its two processors, and the statistics that they hold."""
 
-import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -80,23 +79,17 @@ _HORIZONS = {
 }
 
 
-@dataclass(frozen=True)
-class Step:
-    config: Json
-    state_file: str | None
-
-
-def _read_steps(file: Path, order: tuple[str, ...]) -> dict[str, Step]:
+def _read_steps(file: Path, order: tuple[str, ...]) -> dict[str, Json]:
     """The steps that do something, which must be among `order`, in it, and there at most once.
 
     A step is known by its name alone. Nothing that the file names is imported.
     """
-    found: list[tuple[str, Step]] = []
+    found: list[tuple[str, Json]] = []
     for entry in read_json(file)["steps"]:
         name, config = entry.get("registry_name") or entry["class"], entry.get("config") or {}
         is_off = name in (RELATIVE, ABSOLUTE) and not config.get("enabled")
         if not (name in HARMLESS or is_off or (name == RENAME and not config.get("rename_map"))):
-            found.append((name, Step(config, entry.get("state_file"))))
+            found.append((name, entry | {"config": config}))
     names = [name for name, _ in found]
     if unknown := [f"'{name}'" for name in names if name not in order]:
         raise DataError(
@@ -159,10 +152,7 @@ def read_tensors(file: Path) -> dict[str, NormStats]:
         else:
             raise DataError(f"{file}: tensor '{name}' has dtype {tensor['dtype']}")
         fields.setdefault(key, {})[field] = values.astype(np.float64).reshape(tensor["shape"])
-    stats = {key: NormStats(**some) for key, some in fields.items()}
-    for key, value in stats.items():
-        value._column = key
-    return stats
+    return {key: NormStats(**some) for key, some in fields.items()}
 
 
 @dataclass(frozen=True)
@@ -174,14 +164,14 @@ class _Scaling:
     stats: dict[str, NormStats]
 
     @classmethod
-    def of(cls, file: Path, step: Step | None) -> "_Scaling":
+    def of(cls, file: Path, step: Json) -> "_Scaling":
         if step is None:
             return cls(file, {"features": {}, "norm_map": {}}, {})
-        if step.state_file is None:
-            return cls(file, step.config, {})
-        if Path(step.state_file).name != step.state_file:
-            raise DataError(f"{file}: state_file '{step.state_file}' is not a file beside this one")
-        return cls(file, step.config, read_tensors(file.with_name(step.state_file)))
+        if (name := step.get("state_file")) is None:
+            return cls(file, step["config"], {})
+        if Path(name).name != name:
+            raise DataError(f"{file}: state_file '{name}' is not a file beside this one")
+        return cls(file, step["config"], read_tensors(file.with_name(name)))
 
     @property
     def features(self) -> dict[str, Json]:
@@ -199,7 +189,7 @@ class _Scaling:
     def of_dataset(self, name: str) -> "_Scaling":
         prefix = name + _OF_DATASET
         own = {k.removeprefix(prefix): v for k, v in self.stats.items() if k.startswith(prefix)}
-        return dataclasses.replace(self, stats=self.stats | own)
+        return replace(self, stats=self.stats | own)
 
     def mode(self, key: str) -> str:
         """The mode in LeRobot's words. It leaves a key that has no statistics as it is."""
@@ -247,9 +237,9 @@ def read(folder: Path, embodiment: str | None) -> Checkpoint:
     if problem := _disagreement(mode, forward, back, RELATIVE in pre, ABSOLUTE in post):
         raise DataError(f"{folder}: its postprocessor does not undo its preprocessor: {problem}")
 
-    renames = pre[RENAME].config["rename_map"] if RENAME in pre else {}
-    joints = pre[RELATIVE].config.get("action_names") if RELATIVE in pre else None
-    layout = _layout(forward, back, renames, tuple(map(str, joints or ())))
+    renames = pre[RENAME]["config"]["rename_map"] if RENAME in pre else {}
+    relative = pre[RELATIVE]["config"] if RELATIVE in pre else {}
+    layout = _layout(forward, back, renames, tuple(map(str, relative.get("action_names") or ())))
     view, state_view = _VIEWS[mode], _VIEWS[forward.mode(_STATE) if layout.state else mode]
     frames = frames_of(folder)
     said = {
@@ -261,9 +251,9 @@ def read(folder: Path, embodiment: str | None) -> Checkpoint:
         "state_mode": None if state_view.mode == view.mode else state_view.mode,
         "state_quantiles": None if state_view.quantiles == view.quantiles else state_view.quantiles,
         "eps": None if forward.eps == _USUAL_EPS else forward.eps,
-        "delta": _delta(pre[RELATIVE].config, layout.width("actions")) if RELATIVE in pre else None,
+        "delta": _delta(relative, layout.width("actions")) if relative else None,
     }
-    if RELATIVE in pre and frames.get("state_steps"):
+    if relative and frames.get("state_steps"):
         raise DataError(
             f"{pre_file}: with a history of states, '{RELATIVE}' subtracts the oldest, and "
             "stepform the newest"
@@ -277,7 +267,7 @@ def read(folder: Path, embodiment: str | None) -> Checkpoint:
         pre_file,
         _by_column(forward.stats, renames),
         said,
-        usual={"edge": "drop"} if RELATIVE in pre else {},  # As LeRobot counts relative chunks.
+        usual={"edge": "drop"} if relative else {},  # As LeRobot counts relative chunks.
         layout=layout,
         format="lerobot",
         unsaid=unsaid,
@@ -353,7 +343,7 @@ def _layout(
     state = _column_of(_STATE, renames)
     if state is None or _STATE not in forward.features:
         return layout
-    return dataclasses.replace(layout, state=(Column(state, forward.shape(_STATE) or ()),))
+    return replace(layout, state=(Column(state, forward.shape(_STATE) or ()),))
 
 
 def _delta(config: Json, width: int) -> list[bool]:

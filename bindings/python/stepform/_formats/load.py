@@ -9,37 +9,29 @@ import numpy as np
 from stepform._arguments import ROLES, Format, Location
 from stepform._core import DataError
 from stepform._formats import (
+    checkpoint,
     gr00t,
     gr00t_checkpoint,
     lerobot,
     lerobot_checkpoint,
-    openpi,
-    openvla,
     recipe_file,
 )
 from stepform._formats.checkpoint import Checkpoint
-from stepform._formats.document import FINGERPRINTS_KEY, Document, stats_in
+from stepform._formats.document import FINGERPRINTS_KEY, Document, FileFormat, stats_in
 from stepform._formats.lerobot_checkpoint import POST_FILE, PRE_FILE
 from stepform._formats.matching import as_recorded, recorded
 from stepform._formats.recipe_file import RecordedRecipe, UnusableRecipeError
 from stepform._messages import accepted_causes, option, refuse
 from stepform._options import Options
-from stepform._stats import (
-    PER_TIMESTAMP,
-    NormStats,
-    Origin,
-    RoleStats,
-    StatsByKey,
-    arrays_of,
-)
+from stepform._stats import PER_TIMESTAMP, NormStats, Origin, RoleStats, StatsByKey, arrays_of
 from stepform._system.json_files import Json, read_json
 from stepform._system.urls import on_disk
 
-_FILES = (openpi.FILE, lerobot.FILE, lerobot.EPISODES_FILE, gr00t.RELATIVE_FILE)
+_FILES = (FileFormat.file_name, lerobot.FILE, lerobot.EPISODES_FILE, gr00t.RELATIVE_FILE)
 _CHECKPOINT_FILES = (
     *(Path(folder, f) for folder in ("", lerobot_checkpoint.FOLDER) for f in (PRE_FILE, POST_FILE)),
     *(Path(folder, gr00t_checkpoint.FILE) for folder in ("", "processor")),
-    Path(openvla.FILE),
+    Path(checkpoint.OPENVLA_FILE),
 )
 
 
@@ -59,7 +51,7 @@ def load_stats(
 def read_stats(
     path: Location,
     embodiment: str | None = None,
-    given: Mapping[str, object] | None = None,
+    given: Mapping[str, Json] | None = None,
     to_use: bool = False,
     *,
     whole: bool = True,
@@ -86,14 +78,13 @@ def read_stats(
     try:
         recipe = recipe_file.recorded_with(found)
     except UnusableRecipeError as error:
-        accept: Json = given.get("accept")
-        refuse("unknown_statistics", str(error), accepted_causes(accept))
+        refuse("unknown_statistics", str(error), accepted_causes(given.get("accept")))
         recipe = None
     return _stats(found, recipe, whole)
 
 
 def read_recipe(
-    path: Location, embodiment: str | None, given: Mapping[str, object]
+    path: Location, embodiment: str | None, given: Mapping[str, Json]
 ) -> tuple[Options, RoleStats]:
     """The recorded recipe, or a checkpoint's, with the given options in place of its own."""
     path = on_disk(path)
@@ -121,34 +112,24 @@ def read_recipe(
             f"{file}: relative actions need a state, and this does not say how wide it is: "
             f"give it as {option('stats', 'statistics to with_stats')}, with the data"
         )
-    accept: Json = given.get("accept")
-    accepted = {"accept": (*record.job.accept, *accepted_causes(accept))}
-    options = record.job.changed(**{**given, **accepted})
+    options = record.options.changed(**given).accepting(record.options.accept)
     if isinstance(stats, RoleStats):
         return options, stats
-    decided, own = as_recorded(stats, options.taking(record.job, ROLES))
+    decided, own = as_recorded(stats, options.taking(record.options, ROLES))
     return decided.taking(options, ROLES), own
 
 
 def _recipe_stats(
-    document: Document, recipe: RecordedRecipe, given: Mapping[str, object]
+    document: Document, recipe: RecordedRecipe, given: Mapping[str, Json]
 ) -> StatsByKey:
     """A recipe's own statistics. GR00T's files also serve other relative groups than its own."""
-    stats, job = _stats(document, recipe, whole=True), recipe.record.job
+    stats, options = _stats(document, recipe, whole=True), recipe.record.options
     chunk = {name: given[name] for name in ("delta", "relative") if name in given}
-    if recipe.groups:
-        return _of_groups(recipe, stats.origin)
-    if recipe.own is None or (stats.origin.format == "gr00t" and job.changed(**chunk) != job):
+    origin, own = stats.origin, recipe.own
+    if own is None or (origin.format == "gr00t" and options.changed(**chunk) != options):
         return stats
-    for_files = {} if document.is_openpi else {stats.origin.format: dict(stats)}
-    return recipe.own.changed(
-        file=stats.origin.file, options=stats.origin.options, for_files=for_files
-    )
-
-
-def _of_groups(recipe: RecordedRecipe, origin: Origin) -> RoleStats:
-    keys = recorded(recipe.groups, replace(origin, format="gr00t", role_keys={}, parts={}))
-    return as_recorded(keys, recipe.record.job)[1].changed(format="openpi")
+    for_files = own.origin.for_files if document.is_openpi else {origin.format: dict(stats)}
+    return own.changed(file=origin.file, options=origin.options, for_files=for_files)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -182,12 +163,12 @@ def is_checkpoint(path: Path) -> bool:
 
 
 def _is_trained(file: Path, top: Json) -> bool:
-    tests = (openvla.is_flat, openvla.holds, gr00t_checkpoint.holds)
+    tests = (checkpoint.is_flat, checkpoint.is_openvla, gr00t_checkpoint.holds)
     return file.name in (PRE_FILE, POST_FILE) or any(holds(top) for holds in tests)
 
 
 def _read(
-    file: Path, embodiment: str | None, given: Mapping[str, object], to_use: bool
+    file: Path, embodiment: str | None, given: Mapping[str, Json], to_use: bool
 ) -> Document | StatsByKey:
     """A statistics file, or a checkpoint's statistics."""
     found: Document | Checkpoint
@@ -206,15 +187,15 @@ def _read(
 
 
 def _read_checkpoint(
-    file: Path, top: Json, embodiment: str | None, given: Mapping[str, object]
+    file: Path, top: Json, embodiment: str | None, given: Mapping[str, Json]
 ) -> Checkpoint:
     try:
         if file.name in (PRE_FILE, POST_FILE):
             found = lerobot_checkpoint.read(file.parent, embodiment)
-        elif openvla.is_flat(top):
-            found = openvla.read_flat(file, top)
-        elif openvla.holds(top):
-            found = openvla.read(file, top, embodiment)
+        elif checkpoint.is_flat(top):
+            found = checkpoint.read_flat(file, top)
+        elif checkpoint.is_openvla(top):
+            found = checkpoint.read_openvla(file, top, embodiment)
         else:
             found = gr00t_checkpoint.read(file, top, embodiment, given)
         Options.of({**found.usual, **found.said})  # A bad value here is the file's, not the user's.
@@ -245,13 +226,9 @@ def _stats(document: Document, recipe: RecordedRecipe | None, whole: bool) -> St
     roles: dict[str, str] = {role: role for role in ROLES if document.is_openpi and role in stats}
     if recipe is None:
         return StatsByKey.of(stats, Origin(str(file), format, faults=faults, role_keys=roles))
-    record = recipe.record
-    origin = Origin(
-        str(file), record.format, record, record.job.values, faults=faults, role_keys=roles
-    )
-    if document.is_openpi:
-        origin = replace(origin, parts=(recipe.own or _of_groups(recipe, origin)).origin.parts)
-    return recorded(stats, origin)
+    record, parts = recipe.record, recipe.own.origin.parts if recipe.own and roles else {}
+    origin = Origin(str(file), record.format, record, record.options.values, faults=faults)
+    return recorded(stats, replace(origin, role_keys=roles, parts=parts))
 
 
 def _keys(document: Document) -> tuple[dict[str, NormStats], dict[str, str]]:

@@ -13,7 +13,7 @@ from stepform import _core, _migrations
 from stepform._core import DataError
 from stepform._formats.document import OPENPI_KEY, Document, fields_of, stats_in
 from stepform._record import Record, reading_recipe
-from stepform._stats import NormStats, RoleStats, arrays_of
+from stepform._stats import RoleStats, arrays_of
 from stepform._system.json_files import Json, read_json
 
 RECIPE_KEY = "stepform_recipe"
@@ -30,8 +30,7 @@ class RecordedRecipe:
     record: Record
     files: list[Path]
     keys: list[str]  # Those that it goes stale with.
-    own: RoleStats | None  # An earlier release may have left them to be matched from the keys,
-    groups: dict[str, NormStats]  # or, in openpi's file, from these keys of GR00T's.
+    own: RoleStats | None  # An earlier release may have left them to be matched from the keys.
 
 
 def place_of(file: Path) -> Path:
@@ -47,19 +46,18 @@ def _checksum(entries: Mapping[str, Mapping[str, Json]], keys: Iterable[str]) ->
     return _core.statistics_checksum(_numbers({key: entries.get(key, {}) for key in keys}))
 
 
-def with_recipe(documents: list[Document], keys: Iterable[str], stats: RoleStats) -> list[Document]:
-    """The documents with the recipe recorded. It goes stale when one of `keys` changes."""
-    keys = list(keys)
-    covered = [
-        (document, [key for key in keys if key in document.entries]) for document in documents
-    ]
-    recipe = stats.record.to_plain() | {
-        "covers": [
-            {"keys": names, "checksum": _checksum(document.entries, names)}
-            | ({} if document is documents[0] else {"file": document.file.name})
-            for document, names in covered
-        ]
-    }
+def with_recipe(documents: list[Document], stats: RoleStats) -> list[Document]:
+    """The documents with the recipe recorded. It goes stale when a key that it uses changes."""
+    keys, layout = list(stats), stats.record.layout
+    if not documents[0].is_openpi:
+        keys = [column.name for column in layout.actions + layout.state]
+        keys += [group for document in documents[1:] for group in document.entries]
+    covers = []
+    for document in documents:
+        names = [key for key in keys if key in document.entries]
+        file = {} if document is documents[0] else {"file": document.file.name}
+        covers.append({"keys": names, "checksum": _checksum(document.entries, names), **file})
+    recipe = stats.record.to_plain() | {"covers": covers}
     if parts := stats.plain_parts():
         recipe[PARTS_KEY] = parts
     own: dict[str, Json] = {role: fields_of(value) for role, value in stats.items()}
@@ -111,12 +109,12 @@ def recorded_with(document: Document) -> RecordedRecipe | None:
             raise ValueError("its columns, its chunk or its own statistics have been edited")
 
         if groups:
-            by_group = {key: NormStats(**fields) for key, fields in groups.items()}
-            return RecordedRecipe(record, files, keys, None, by_group)
+            matched = _migrations.stats_of_groups(groups, record, str(file))
+            return RecordedRecipe(record, files, keys, matched)
         entries = document.entries if document.is_openpi else own or {}
         stats = {key: stats_in(fields)[0] for key, fields in entries.items()}
         by_role = RoleStats.fitted(stats, record, recipe.get(PARTS_KEY)) if stats else None
-        return RecordedRecipe(record, files, keys, by_role, {})
+        return RecordedRecipe(record, files, keys, by_role)
 
 
 def _entries(file: Path, document: Document) -> Mapping[str, Mapping[str, Json]]:

@@ -9,44 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
+from stepform import _stats
 from stepform._arguments import FORMATS, FUNCTIONS, ROLES, Format, Location, Role, check_choice
 from stepform._core import DataError
-from stepform._formats import gr00t, lerobot, load, openpi
+from stepform._formats import FILE_FORMATS, gr00t, lerobot, load, recipe_file
 from stepform._formats.document import Document
 from stepform._formats.matching import as_recorded, recorded
-from stepform._formats.recipe_file import (
-    RECIPE_KEY,
-    SUFFIX,
-    UnusableRecipeError,
-    place_of,
-    recorded_with,
-    with_recipe,
-)
 from stepform._layout import Column, Layout
-from stepform._messages import accepted_causes, logger, option, refuse, setting
+from stepform._messages import logger, option, refuse
 from stepform._options import Options
 from stepform._record import UNKNOWN_FUNCTION, Record
-from stepform._stats import (
-    LEROBOT_NAMES,
-    PER_TIMESTAMP,
-    NormStats,
-    Origin,
-    RoleStats,
-    StatsByKey,
-    keyed,
-    made_for,
-    misuses,
-    of_dimensions,
-    only_per_timestamp,
-    only_pooled,
-    refuse_misuse,
-    width_of,
-)
+from stepform._stats import LEROBOT_NAMES, PER_TIMESTAMP, NormStats, Origin, RoleStats, StatsByKey
 from stepform._system.atomic import check_replaceable, locked, replace_files
 from stepform._system.json_files import Json, parse_json
 from stepform._system.urls import on_disk
-
-_UPDATED = {"openpi": openpi.updated, "lerobot": lerobot.updated, "gr00t": gr00t.updated}
 
 
 def save_stats(
@@ -66,17 +42,16 @@ def save_stats(
 
     The options that stepform computed the statistics with are recorded beside them.
     """
-    file, given = stats_file(path, format), keyed(stats)
+    file, given = stats_file(path, format), _stats.keyed(stats)
     names = {key: _name(key, given[key], format, keys or {}) for key in given}
     if len({*names.values()}) < len(names):
         raise ValueError(f"two keys would be saved under one name: {', '.join(names.values())}")
     own = None if gr00t.is_relative_file(file) else _recipe_of(given, names, format)
     if own is not None and format != "openpi":
-        job = own.record.job
+        options = own.record.options
         if format == "gr00t" and any(part.is_relative for part in own.origin.parts["actions"]):
-            job = job.with_chunk(job.single_frames())  # Those of its columns are absolute.
-        job = job.changed(accept=(*job.accept, *accepted_causes(accept)))
-        _refuse_relative_values(file, job, _ran(own.record))
+            options = options.unchunked()  # Those of its columns are absolute.
+        lerobot.refuse_relative_values(file, options.accepting(accept), _ran(own.record))
     write(file, format, {names[key]: value for key, value in stats.items()}, own)
 
 
@@ -98,17 +73,17 @@ def _recipe_of(stats: StatsByKey, names: Mapping[str, str], format: Format) -> R
     actions = next((key for key, value in stats.items() if value._chunk), None)
     if actions is None or (format == "openpi" and names[actions] != "actions"):
         return None
-    chunk, record = made_for(stats[actions]), stats.origin.record
+    chunk, record = _stats.made_for(stats[actions]), stats.origin.record
     assert chunk is not None
     if record is not None:
         record = replace(record, format=format)
         named.origin = replace(stats.origin, format=format, record=record, role_keys=roles)
         with suppress(DataError):  # The record's columns are not all here under their names.
-            own = as_recorded(named, record.job)[1]
-            if not misuses(own.record.job, record.job):
+            own = as_recorded(named, record.options)[1]
+            if not _stats.misuses(own.record.options, record.options):
                 return own
     by_role = {"actions": actions} | {key: key for key in ("state",) if key in names}
-    widths = {"state": 0} | {role: width_of(stats[key]) for role, key in by_role.items()}
+    widths = {"state": 0} | {role: _stats.width_of(stats[key]) for role, key in by_role.items()}
     layout = Layout()
     if format != "openpi":
         stored = widths | {"actions": widths["actions"] - chunk.added_width}
@@ -125,11 +100,11 @@ def stats_file(path: Location, format: Format) -> Path:
     file = on_disk(path)
     if file.is_dir() or not (file.suffix.startswith(".json") or file.is_file()):
         in_meta = file if file.resolve().name == "meta" else file / "meta"
-        file = file / openpi.FILE if format == "openpi" else in_meta / lerobot.FILE
-    if file.name.endswith(SUFFIX):
-        raise ValueError(f"{file}: names that end in {SUFFIX} are kept for recipes; choose another")
+        file = (file if format == "openpi" else in_meta) / FILE_FORMATS[format].file_name
+    if file.name.endswith(suffix := recipe_file.SUFFIX):
+        raise ValueError(f"{file}: names that end in {suffix} are kept for recipes; choose another")
     other = file.with_name(gr00t.RELATIVE_FILE if format == "gr00t" else lerobot.EPISODES_FILE)
-    beside = [] if format == "openpi" else [place_of(file), other]
+    beside = [] if format == "openpi" else [recipe_file.place_of(file), other]
     for target in (file, *filter(Path.exists, beside)):
         check_replaceable(target)
     Document.to_update(file, format)
@@ -141,73 +116,19 @@ def _ran(record: Record) -> list[str]:
     return [name for name in FUNCTIONS if record.functions.get(name)]
 
 
-def check_for_trainer(
-    file: Path, format: Format, options: Options, layout: Layout, reading: Collection[str]
-) -> None:
-    """Refuses statistics that a format cannot hold, or that its trainer would misapply.
-
-    `reading` names the options, such as "prepare" and "episodes", that the data was read with.
-    """
-    if format == "openpi":
-        return
-    if not layout.actions:
-        raise ValueError(
-            f"the {format} format is keyed by column, and this recipe knows of no columns: use the "
-            "openpi format, or give its statistics to `with_stats` with the data, or, for arrays, "
-            "name their columns with Recipe(actions=, state=) before fitting"
-        )
-    if gr00t.is_of_groups(layout):
-        raise ValueError(
-            f"the {format} format is keyed by column, and this recipe reads joint groups: use the "
-            "openpi format"
-        )
-    if format == "lerobot" and options.per_timestamp:
-        raise DataError(
-            f"{file}: {option('per_timestamp')} needs fields that LeRobot's format lacks, so "
-            "LeRobot would pool the steps: use the openpi format"
-        )
-    both = {c.name for c in layout.actions} & {c.name for c in layout.state}
-    if both and ("prepare" in reading or (format == "lerobot" and options.changes_actions)):
-        raise DataError(
-            f"{file}: column '{min(both)}' gives the actions and the state different values, and "
-            f"the {format} format has one key for it: use the openpi format"
-        )
-    if format == "lerobot":
-        _refuse_relative_values(file, options, reading)
-    else:
-        causes = [*map(option, reading), *[option("hold_window")] * (options.hold_window > 1)]
-        gr00t.refuse_other_values(file, causes, options.accept)
-
-
-def _refuse_relative_values(file: Path, options: Options, reading: Collection[str]) -> None:
-    """Every policy that trains on a dataset takes its own file, and most take absolute actions."""
-    changes = {
-        "delta": options.pairs,
-        "relative": options.relative,
-        "prepare": "prepare" in reading,
-    }
-    if lerobot.dataset_info(file) and (name := next(filter(changes.get, changes), None)):
-        problem = (
-            f"{file} is the dataset's own file, which policies such as ACT apply to the actions as "
-            f"they are stored, but these statistics are made with {option(name)}: write them to "
-            "another folder"
-        )
-        refuse("trainer_file", problem, options.accept)
-
-
 def sliced_by_column(stats: NormStats, role: Role, record: Record) -> dict[str, NormStats]:
     """The pooled fields of each column that is a scalar or a vector."""
-    layout = record.model_layout
+    layout, pooled = record.model_layout, _stats.only_pooled(stats)
     spans = list(layout.column_spans(role))
     if len(spans) == 1 and len(spans[0][0].shape) == 1:
-        return {spans[0][0].name: only_pooled(stats)}  # Whatever width `prepare` gave it.
+        return {spans[0][0].name: pooled}  # Whatever width `prepare` gave it.
     if spans and record.widths[role] != layout.width(role):
         raise ValueError(
             f"{option('prepare')} changed the width, so the statistics cannot be keyed by column"
         )
     if empty := [column.name for column, span in spans if not span]:
         raise ValueError(f"a pose leaves column '{empty[0]}' no dimension: use the openpi format")
-    return {c.name: of_dimensions(only_pooled(stats), s) for c, s in spans if len(c.shape) == 1}
+    return {c.name: _stats.of_dimensions(pooled, span) for c, span in spans if len(c.shape) == 1}
 
 
 def file_keys(
@@ -230,55 +151,39 @@ def save_recipe(
     stats: RoleStats, options: Options, path: Location, format: Format, embodiment: str | None
 ) -> None:
     """Writes a recipe's statistics as a tool reads them. `options` have their deltas as flags."""
-    refuse_misuse(stats.origin.name, stats.record.job, options)
-    file, record = stats_file(path, format), stats.record
-    tag = (embodiment or record.embodiment or gr00t.EMBODIMENT) if format == "gr00t" else None
-    job = options.taking(record.job, ROLES)
-    record = replace(record, job=job, format=format, embodiment=tag)
+    _stats.refuse_misuse(stats.origin.name, stats.record.options, options)
+    file, record, form = stats_file(path, format), stats.record, FILE_FORMATS[format]
+    tag = form.embodiment and (embodiment or record.embodiment or form.embodiment)
+    options = options.taking(record.options, ROLES)
+    record = replace(record, options=options, format=format, embodiment=tag)
     stats = stats.changed(record=record)
     if format == "openpi":
         return write(file, format, stats, stats)
     reading = _ran(record)
     if record.frames not in (0, lerobot.dataset_info(file).get("total_frames", record.frames)):
         reading.append("episodes")
-    check_for_trainer(file, format, job, record.layout, reading)
+    form.check(file, options, record.layout, reading)
     keys = _keys_of_recipe(stats, file)
-    if not _gives_the_same(stats, *as_recorded(keys, job)):
+    if not _gives_the_same(stats, *as_recorded(keys, options)):
         problem = (
             f"{file}: the {format} format cannot say all that the recipe does, so its trainer "
             "would normalize otherwise: use the openpi format, or make the file with `write_stats`"
         )
-        refuse("trainer_file", problem, job.accept)
+        refuse("trainer_file", problem, options.accept)
     return write(file, format, keys, stats)
 
 
 def _keys_of_recipe(stats: RoleStats, file: Path) -> StatsByKey:
-    record, job, layout = stats.record, stats.record.job, stats.record.layout
-    groups = {}
-    if record.format == "gr00t" and job.changes_actions:
-        relative = gr00t.relative_groups(layout, job)
-        if (paired := gr00t.paired_by_groups(job, relative)) != job:
-            raise ValueError(
-                "GR00T subtracts from each group the state group of its name, and this recipe does "
-                f"not: fit it with {setting('state_index', paired.state_index)}"
-            )
-        causes = [f"{setting('edge', job.edge)} for drop"] * (
-            job.edge != "drop" and job.horizon > 1
-        )
-        gr00t.refuse_other_values(file, causes, job.accept)
-        groups = gr00t.by_group(stats["actions"], relative, job, str(record.embodiment))
-        for part in stats.origin.parts["actions"]:  # Its own fields, not those that a model gets.
-            if part.is_relative and width_of(groups.get(part.key, NormStats())) == width_of(
-                part.stats
-            ):
-                vars(groups[part.key]).update(vars(only_per_timestamp(part.stats)))
+    record, options, layout = stats.record, stats.record.options, stats.record.layout
+    is_apart = FILE_FORMATS[record.format].has_groups and options.changes_actions
+    groups = gr00t.keys_of_groups(stats, file) if is_apart else {}
     known = sliced_by_column(stats["state"], "state", record) if layout.state else {}
     if not groups:
         known = sliced_by_column(stats["actions"], "actions", record) | known
     known = {name: value for name, value in known.items() if vars(value)}
     known |= stats.origin.for_files.get(record.format, {})
     for role in ROLES:  # What is not normalized needs no statistics.
-        if not job.track(role).modes:
+        if not options.track(role).modes:
             known = {column.name: NormStats() for column in layout.columns(role)} | known
     names = [column.name for column in layout.actions + layout.state]
     if missing := [name for name in names if name not in known]:
@@ -286,13 +191,13 @@ def _keys_of_recipe(stats: RoleStats, file: Path) -> StatsByKey:
             f"the {record.format} format needs statistics of '{missing[0]}' that this recipe does "
             "not hold: fit it to the data again, or use write_stats"
         )
-    return file_keys(record, {name: only_pooled(known[name]) for name in names}, groups)
+    return file_keys(record, {name: _stats.only_pooled(known[name]) for name in names}, groups)
 
 
 def _gives_the_same(own: RoleStats, other_options: Options, other: RoleStats) -> bool:
     """Whether a tool's keys normalize as the recipe's own statistics do."""
     for role in own.origin.parts:
-        mine, theirs = own.record.job.track(role), other_options.track(role)
+        mine, theirs = own.record.options.track(role), other_options.track(role)
         for name in (name for mode in mine.modes for name in mine.fields(mode)):
             first = getattr(own[role], PER_TIMESTAMP * mine.per_timestamp + name)
             second = getattr(other[role], PER_TIMESTAMP * theirs.per_timestamp + name)
@@ -312,7 +217,7 @@ def write(
 ) -> None:
     """Replaces these keys, removes the `outdated` ones, and records the recipe that uses them."""
     with locked(file):
-        documents = _UPDATED[format](file, keys)
+        documents = FILE_FORMATS[format].updated(file, keys)
         if not documents:
             return
         main = documents[0]
@@ -326,29 +231,21 @@ def write(
         if recipe is None and not gr00t.is_relative_file(file) and not _stays(file, format, keys):
             recipe = _recipe_after(file, format, keys)
             if recipe is None and main.is_openpi:
-                main.top.pop(RECIPE_KEY, None)
-            elif recipe is None and place_of(file).exists():
-                contents[place_of(file)] = None
+                main.top.pop(recipe_file.RECIPE_KEY, None)
+            elif recipe is None and recipe_file.place_of(file).exists():
+                contents[recipe_file.place_of(file)] = None
         if recipe is not None:
             if not any(document.file == file for document in documents):
                 documents.append(Document.to_update(file, format))
             documents.sort(key=lambda document: document.file != file)
-            documents = with_recipe(documents, _used_keys(recipe, documents), recipe)
+            documents = recipe_file.with_recipe(documents, recipe)
         _replace({document.file: document.text() for document in documents} | contents)
-
-
-def _used_keys(recipe: RoleStats, documents: Sequence[Document]) -> list[str]:
-    layout = recipe.record.layout
-    if documents[0].is_openpi:
-        return list(recipe)
-    groups = (key for document in documents[1:] for key in document.entries)
-    return [*(column.name for column in layout.actions + layout.state), *groups]
 
 
 def _stays(file: Path, format: Format, keys: Collection[str]) -> bool:
     """Whether replacing these keys leaves the file's recipe as it is, or the file has none."""
-    with suppress(UnusableRecipeError):
-        old = recorded_with(Document.to_update(file, format))
+    with suppress(recipe_file.UnusableRecipeError):
+        old = recipe_file.recorded_with(Document.to_update(file, format))
         return old is None or {*old.keys}.isdisjoint(keys)
     return False
 
@@ -356,7 +253,7 @@ def _stays(file: Path, format: Format, keys: Collection[str]) -> bool:
 def _recipe_after(file: Path, format: Format, keys: Mapping[str, Json]) -> RoleStats | None:
     """The file's recipe, if it still holds once these keys are replaced, as with a new state's."""
     with suppress(DataError, FileNotFoundError):
-        stats = load.read_stats(file) | keyed(keys)
+        stats = load.read_stats(file) | _stats.keyed(keys)
         return _recipe_of(stats, {key: key for key in stats}, format)
     return None
 

@@ -1,22 +1,26 @@
-"""Gives a dataset statistics from anywhere, once they are known to suit it."""
+"""Applies statistics from anywhere to a dataset, once they are known to suit it."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from stepform._arguments import ROLES, Role
+from stepform._chunker import Chunker
 from stepform._core import DataError
-from stepform._dataset import Dataset
+from stepform._dataset import Dataset, ReadOptions, refuse_mixture
+from stepform._episodes import Episodes
 from stepform._formats.matching import joined, match
-from stepform._jobs.rules import check_metadata, check_reading
+from stepform._jobs import rules
 from stepform._jobs.statistics import named_layout, with_functions
 from stepform._layout import Layout
 from stepform._messages import refuse
 from stepform._normalizer import Normalizer
 from stepform._options import Options
 from stepform._record import Record
-from stepform._stats import NormStats, RoleStats, arrays_of, keyed, refuse_misuse
+from stepform._rules.ranges import check_ranges
+from stepform._stats import NormStats, RoleStats, StatsByKey, by_dimension, keyed, refuse_misuse
 
 
 def adopt(
@@ -39,25 +43,25 @@ def adopt(
     matched = match(stats, layout, options, widths["state"] > 0)
     matched.refuse_misuse()
     for role, parts in matched.parts.items():
-        fields = arrays_of(joined(parts, matched.job)).items()
-        wider = (v[..., widths[role] :] for f, v in fields if v.ndim and not f.endswith("count"))
-        if matched.job.track(role).modes and any(values.any() for values in wider):
+        fields = by_dimension(joined(parts, matched.options)).values()
+        wider = (values[..., widths[role] :] for values in fields if values.ndim)
+        if matched.options.track(role).modes and any(values.any() for values in wider):
             problem = (
                 f"{name}: key '{parts[0].key}' is wider than the data's {widths[role]} columns, "
                 "and not by padding, so it is of other data: fit again"
             )
             refuse("unknown_statistics", problem, options.accept)
-    check_metadata(dataset, matched.job)
+    rules.check_metadata(dataset, matched.options)
     if earlier is None:
-        record = with_functions(
-            Record(options, layout, widths, format=stats.origin.format), dataset
-        )
+        record = Record(options, layout, widths, format=stats.origin.format)
+        record = with_functions(record, dataset)
     else:  # What they remember of how they were made stays.
-        check_reading(dataset, earlier, name)
-        record = replace(earlier, job=options, layout=earlier.keyed_layout(layout), widths=widths)
+        rules.check_reading(dataset, earlier, name)
+        layout = earlier.keyed_layout(layout)
+        record = replace(earlier, options=options, layout=layout, widths=widths)
     own = matched.by_role(record, stats)
-    normalizers(own, matched.job)
-    return matched.job, own
+    normalizers(own, matched.options)
+    return matched.options, own
 
 
 def _check_widths(
@@ -79,7 +83,7 @@ def _check_widths(
 
 def normalizers(stats: RoleStats, options: Options) -> dict[Role, Normalizer]:
     """Each role's normalizer. Refuses options that the statistics were not made for."""
-    refuse_misuse(stats.origin.name, stats.record.job, options)
+    refuse_misuse(stats.origin.name, stats.record.options, options)
     made = {}
     for role, parts in stats.origin.parts.items():
         width, steps = stats.record.widths[role], options.horizon if role == "actions" else 1
@@ -90,3 +94,48 @@ def normalizers(stats: RoleStats, options: Options) -> dict[Role, Normalizer]:
             keys = ", ".join(dict.fromkeys(part.key for part in parts))
             raise DataError(f"{stats.origin.name}: key '{keys}': {error}") from None
     return made
+
+
+def read_chunker(
+    source: object, options: Options, stats: StatsByKey, dtype: object, keywords: ReadOptions
+) -> Chunker:
+    """A chunker of a source's episodes, which must be finite and suit the statistics."""
+    refuse_mixture(
+        source,
+        "train on a mixture with ChunkLoader([recipe.chunker(s) for s in mixture.sources], "
+        "batch_size, weights=mixture.weights)",
+    )
+    dataset = Dataset(source, options, keywords, like=stats.origin.layout)
+    rules.check_metadata(dataset, dataset.options)
+    episodes = dataset.read(finite=True)
+    widths = [episodes.actions.shape[1], episodes.state_width]
+    chunker_for = chunker_maker(dataset, stats, widths, episodes, dtype)
+    if not rules.is_finite_as_read(dataset, dataset.options):
+        rules.check_finite(episodes, dataset.options)
+    return chunker_for(episodes)
+
+
+def chunker_maker(
+    dataset: Dataset,
+    stats: StatsByKey | None,
+    widths: list[int],
+    held: Episodes | None = None,
+    dtype: object = None,
+) -> Callable[[Episodes], Chunker]:
+    """What makes a chunker of the dataset's episodes, of these widths, once all rules are met."""
+    options, model_widths = dataset.options, dataset.options.model_widths(*widths)
+    made: dict[Role, Normalizer] = {}
+    if stats is not None:
+        options, by_role = adopt(dataset, stats, model_widths)
+        made = normalizers(by_role, options)
+        if (record := stats.origin.record) is not None and record.frames:  # stepform made them.
+            check_ranges(by_role, record.options.changed(**stats.origin.options), options)
+    rules.check_values(dataset, options, held=held)
+    return functools.partial(
+        Chunker._of,
+        chunk=options.chunk,
+        actions=made.get("actions"),
+        state=made.get("state"),
+        pad_to=options.pad_to,
+        dtype=dtype,
+    )

@@ -13,11 +13,11 @@ from stepform._arguments import MODES, Floats, RecipeMode
 from stepform._dataset import Shard, Shards
 from stepform._episodes import Episodes
 from stepform._jobs.report import DimensionReport
-from stepform._jobs.selection import Selection
+from stepform._jobs.statistics import Selection
 from stepform._normalizer import Normalizer
 from stepform._options import Options
 from stepform._rules.ranges import NO_SPREAD, widened
-from stepform._stats import PER_TIMESTAMP, NormStats, arrays_of
+from stepform._stats import PER_TIMESTAMP, NormStats, by_dimension
 
 # The share of the values that may lie outside the quantiles, beyond the share that belongs there.
 EXCESS_OUTSIDE = 0.03
@@ -148,10 +148,10 @@ class Audit:
         """The fields that can be compared, cut to the data's steps and width."""
         fitted = {}
         misfits: dict[str, list[str]] = {}
-        for name, value in arrays_of(stored).items():
+        for name, value in by_dimension(stored).items():
             exact = getattr(self.values.exact, name)
             unused = self.values.selection.role == "state" and name.startswith(PER_TIMESTAMP)
-            if exact is None or unused or name.endswith("count"):
+            if exact is None or unused:
                 continue
             if value.ndim != exact.ndim or np.less(value.shape, exact.shape).any():
                 problem = f"shape {list(value.shape)}, but the data needs {list(exact.shape)}"
@@ -175,9 +175,7 @@ class Audit:
         if fields == self.view.fields("quantile"):
             exact = self._with_rare_ranges(exact, fields, prefix)
         low, high = (np.atleast_2d(getattr(exact, prefix + name)) for name in ("min", "max"))
-        # Other tools take quantiles from a histogram of the range, whose bins are finer than this.
-        slack = 1e-3 * (high - low) + 1e-6 * np.maximum(-low, high) + NO_SPREAD
-        allowed = tolerance * np.atleast_2d(spread_of(exact, fields, prefix)) + slack
+        allowed = tolerance * np.atleast_2d(spread_of(exact, fields, prefix)) + _slack(low, high)
         for name in (prefix + name for name in fields):
             theirs, ours = (np.atleast_2d(getattr(s, name)) for s in (self.stored, exact))
             excess = np.abs(theirs - ours) / allowed
@@ -205,23 +203,15 @@ class Audit:
     def _count_outside(self, judge: bool) -> None:
         exact = self.values.exact
         low, high = pair = self.view.fields("quantile")
-        prefixes = self._prefixes(pair)
-        slack = 1e-3 * (exact.max - exact.min) + 1e-6 * np.maximum(-exact.min, exact.max)
-        slack += NO_SPREAD  # A histogram gives a constant 0 the quantiles 4e-16 and 4e-14.
-        bounds = [
-            [
-                np.broadcast_to(
-                    getattr(self.stored, prefix + name) + sign * room,
-                    exact.per_timestamp_mean.shape,
-                )
-                for prefix in prefixes
-                for room in (0, slack)
-            ]
-            for name, sign in ((low, -1), (high, 1))
-        ]
-        if not prefixes:
+        if not (prefixes := self._prefixes(pair)):
             return
-        outside = 1 - self.values.share_between(*np.array(bounds))
+        slack = _slack(exact.min, exact.max)
+        bounds = np.empty((2, len(prefixes), 2, *exact.per_timestamp_mean.shape))
+        for place, prefix in enumerate(prefixes):  # Each as it is, and then with the slack.
+            lowest, highest = (getattr(self.stored, prefix + name) for name in pair)
+            bounds[0, place, 0], bounds[0, place, 1] = lowest, lowest - slack
+            bounds[1, place, 0], bounds[1, place, 1] = highest, highest + slack
+        outside = 1 - self.values.share_between(*bounds.reshape(2, -1, *bounds.shape[3:]))
         # Among few values, the two extremes are outside even exact quantiles.
         belongs = self.view.quantiles[0] + 1 - self.view.quantiles[1]
         most = belongs + EXCESS_OUTSIDE + 2 / exact.per_timestamp_count.min()
@@ -232,6 +222,15 @@ class Audit:
                     dimension.problems.append(
                         f"{share:.1%} of the values lie outside {prefix}{low} to {prefix}{high}"
                     )
+
+
+def _slack(low: Floats, high: Floats) -> Floats:
+    """How far rounding may move a field, in values of this range.
+
+    Other tools take quantiles from a histogram of the range, whose bins are finer than this. One
+    gives a constant 0 the quantiles 4e-16 and 4e-14.
+    """
+    return np.asarray(1e-3 * (high - low) + 1e-6 * np.maximum(-low, high) + NO_SPREAD)
 
 
 def _cells(stats: NormStats, prefix: str, names: list[str], dimension: int) -> dict[str, float]:

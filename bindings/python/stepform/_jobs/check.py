@@ -4,41 +4,26 @@ import dataclasses
 import importlib.util
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from stepform._arguments import FUNCTIONS, Location, Role
+from stepform import _stats
+from stepform._arguments import ROLES, Location, Role
 from stepform._dataset import Dataset, exact_stats
-from stepform._formats import load
-from stepform._formats.gr00t import EMBODIMENT
-from stepform._formats.matching import Match, match
+from stepform._formats import FILE_FORMATS, load
+from stepform._formats.matching import Match, joined, match
 from stepform._jobs import rules
 from stepform._jobs.audit import Audit, Values
 from stepform._jobs.report import CheckReport, KeyReport, Remedy
-from stepform._jobs.selection import Selection
-from stepform._jobs.statistics import chunk_stats
+from stepform._jobs.statistics import Selection, chunk_stats
 from stepform._messages import option
 from stepform._options import OPTION_NAMES, USUAL_QUANTILES, Options
 from stepform._recipe import Recipe
-from stepform._record import MASK
-from stepform._stats import (
-    PER_TIMESTAMP,
-    NormStats,
-    Part,
-    StatsByKey,
-    arrays_of,
-    keyed,
-    map_columns,
-    quantile_of,
-    steps_of,
-)
+from stepform._stats import PER_TIMESTAMP, NormStats, Part, StatsByKey, keyed, quantile_of
 from stepform._system.atomic import check_writable
 from stepform._system.urls import on_disk, without_secrets
-
-# An audit is how a user learns whether statistics with a stale recipe still fit.
-_AUDITED: dict[str, object] = {"accept": ["unknown_statistics"]}
 
 
 def check_stats(
@@ -71,17 +56,13 @@ def check_stats(
         raise ValueError(f"{option('embodiment')} needs the path of a checkpoint to choose in")
     given = {name: options.pop(name) for name in OPTION_NAMES if name in options}
     if isinstance(stats_or_recipe, Recipe):
-        if stats_or_recipe.stats is None:
-            raise ValueError("this recipe has no statistics: use the one that `fit` returns")
-        stats, given = (
-            keyed(stats_or_recipe.stats),
-            Options.of(vars(stats_or_recipe)).values | given,
-        )
+        stats, given = stats_or_recipe._stats, stats_or_recipe._options.values | given
     elif isinstance(stats_or_recipe, Mapping):
         stats = keyed(stats_or_recipe)
     else:
         path = _own_folder(source) if stats_or_recipe is None else stats_or_recipe
-        stats = load.read_stats(path, embodiment, given | _AUDITED)
+        # An audit is how a user learns whether statistics with a stale recipe still fit.
+        stats = load.read_stats(path, embodiment, given | {"accept": ["unknown_statistics"]})
     stated = {**stats.origin.options, **given}
     dataset = Dataset(source, Options.of(stated), options, like=stats.origin.layout)
     # A file that is named by itself may go to any trainer, so every mode's fields must fit.
@@ -108,29 +89,29 @@ def check(
     """`given` names the options that were stated. The statistics imply some of the rest."""
     layout, record = dataset.schema(), stats.origin.record
     first = match(stats, layout, dataset.options, bool(layout.state) and not dataset.is_prepared)
-    job = first.job.changed(**{n: v for n, v in first.defaults.items() if n not in given})
-    differences = match(stats, layout, job, with_state=False).contradictions
-    if record is not None and "other_reading" not in job.accept:
+    options = first.options.changed(**{n: v for n, v in first.defaults.items() if n not in given})
+    differences = match(stats, layout, options, with_state=False).contradictions
+    if record is not None and "other_reading" not in options.accept:
         differences += rules.other_functions(dataset, record)
         if not stats.origin.is_checkpoint:  # One does not say its sources.
             differences += rules.other_weights(dataset, record)
 
     is_of_frames = all(part.counts == "frames" for part in first.parts["actions"])
-    chunk = job.single_frames() if is_of_frames else job.chunk
-    exact = chunk_stats(dataset, chunk, job.all_quantiles)
-    matched = match(stats, layout, job, "state" in exact)
+    chunk = options.single_frames() if is_of_frames else options.chunk
+    exact = chunk_stats(dataset, chunk, options.all_quantiles)
+    matched = match(stats, layout, options, "state" in exact)
     known = {chunk: exact}
     audits: list[Audit] = []
     reports: dict[str, KeyReport] = {}
     for role, parts in matched.parts.items():
-        names = layout.for_model(job.chunk).labels(role, exact[role].mean.size)
-        of_role, own = [], job.track(role)
+        names = layout.for_model(options.chunk).labels(role, exact[role].mean.size)
+        of_role, own = [], options.track(role)
         if not own.modes:
             reports[role] = KeyReport(parts[0].key, True, own.mode, False, [], [])
             continue
         for part in _merged(parts):
-            values = _values(dataset, role, part, job, known)
-            per_step = job.per_timestamp and part.counts == "chunks"
+            values = _values(dataset, role, part, options, known)
+            per_step = options.per_timestamp and part.counts == "chunks"
             view = dataclasses.replace(own.of_dimensions(values.rows[0]), per_timestamp=per_step)
             labels = [names[dimension] for dimension in values.rows[0]]
             of_role.append(
@@ -148,12 +129,12 @@ def check(
         draw(audits, plot)
     return CheckReport(
         all(report.fits for report in reports.values()),
-        job.horizon,
+        options.horizon,
         reports["actions"],
         reports.get("state"),
-        _remedy(dataset, stats, matched, given, exact["actions"].mean.size, bool(differences)),
-        job.fields("quantile"),
-        job.track("state").fields("quantile"),
+        _remedy(matched, given, exact["actions"].mean.size, bool(differences)),
+        options.fields("quantile"),
+        options.track("state").fields("quantile"),
     )
 
 
@@ -167,36 +148,22 @@ def _merged(parts: list[Part]) -> Iterator[Part]:
             yield some[0]
             continue
         key = ", ".join(dict.fromkeys(part.key for part in some))
-        row = [dimension for part in some for row in part.rows or () for dimension in row]
-        yield Part(key, _side_by_side([part.stats for part in some]), (row,), some[0].counts)
-
-
-def _side_by_side(stats: Sequence[NormStats]) -> NormStats:
-    fields = [arrays_of(some) for some in stats]
-    steps = min(filter(None, map(steps_of, stats)), default=None)
-    return NormStats(
-        **{
-            name: np.concatenate(
-                [some[name][:steps] if some[name].ndim == 2 else some[name] for some in fields], -1
-            )
-            for name in fields[0]
-            if not name.endswith("count") and all(name in some for some in fields)
-        }
-    )
+        row = sorted(dimension for part in some for row in part.rows or () for dimension in row)
+        yield Part(key, joined(some, Options()), (row,), some[0].counts)
 
 
 def _values(
     dataset: Dataset,
     role: Role,
     part: Part,
-    job: Options,
+    options: Options,
     known: dict[Options, dict[str, NormStats]],
 ) -> Values:
     """`known` has the exact statistics so far, and gains any that this part needs."""
-    chunk = job.chunk if part.counts == "chunks" else job.single_frames()
+    chunk = options.chunk if part.counts == "chunks" else options.single_frames()
     if part.rows is not None and len(part.rows) > 1:
         pooled = Selection(role, part.rows, chunk)
-        exact = exact_stats(dataset, pooled.chunk, job.all_quantiles, change=pooled)["actions"]
+        exact = exact_stats(dataset, pooled.chunk, options.all_quantiles, change=pooled)["actions"]
         return Values(dataset.shards(), pooled, exact, part.rows, exact.mean.size)
     if role == "state":
         exact = next(iter(known.values()))[role]
@@ -204,13 +171,13 @@ def _values(
         exact = NormStats(**vars(exact), **steps)
     else:
         if chunk not in known:
-            known[chunk] = exact_stats(dataset, chunk, job.all_quantiles)
+            known[chunk] = exact_stats(dataset, chunk, options.all_quantiles)
         exact = known[chunk][role]
     width = exact.mean.size
     (row,) = part.rows or (range(width),)
-    if part.rows is not None and width != dataset.schema().for_model(job.chunk).width(role):
+    if part.rows is not None and width != dataset.schema().for_model(options.chunk).width(role):
         raise ValueError("prepare changed the width, so statistics cannot be keyed by column")
-    exact = map_columns(exact, lambda values: values[..., row])
+    exact = _stats.of_dimensions(exact, row)
     return Values(dataset.shards(), Selection(role, None, chunk), exact, (row,), width)
 
 
@@ -231,37 +198,18 @@ def _report(audits: list[Audit], names: list[str]) -> KeyReport:
     )
 
 
-def _remedy(
-    dataset: Dataset,
-    stats: StatsByKey,
-    matched: Match,
-    given: Collection[str],
-    width: int,
-    differs: bool,
-) -> Remedy:
-    job, record, stored = matched.job, stats.origin.record, matched.parts["actions"][0].stats
-    format = matched.format
-    usual = Options().values
-    options = {name: value for name, value in job.values.items() if value != usual[name]}
-    options["edge"] = job.edge if "edge" in given else None
-    if options["edge"] == ("drop" if format == "gr00t" else "repeat"):
-        del options["edge"]
-    for name in vars(job.columns).keys() - given:  # Those are the defaults.
-        options.pop(name, None)
+def _remedy(matched: Match, given: Collection[str], width: int, differs: bool) -> Remedy:
+    options, origin, form = matched.options, matched.origin, FILE_FORMATS[matched.format]
+    usual, stored = Options(edge=form.edge).values, matched.parts["actions"][0].stats
+    # Unless they are given, these follow from the format and the data.
+    implied = {"edge", *ROLES}.difference(given)
+    flags = {n: v for n, v in options.values.items() if v != usual[n] and n not in implied}
     if np.ndim(stored.mean) == 1 and stored.mean.size > width and not stored.mean[width:].any():
-        options |= {"pad_to": stored.mean.size, "pad_stats": True}
-    quantiles = {quantile_of(field) for field in vars(stored)} - {None}
-    if format == "openpi" and quantiles > set(job.quantiles) == set(USUAL_QUANTILES):
-        options["quantiles"] = sorted(quantiles)  # type: ignore[type-var]
-    options["correlation"] = "action_correlation_cholesky" in vars(stored)
-    options["embodiment"] = (
-        record.embodiment
-        if record and (record.embodiment != EMBODIMENT or stats.origin.is_checkpoint)
-        else None
-    )
-    names = (record and record.functions.get(name) for name in FUNCTIONS)
-    prepare, starts = (name if name and name != MASK else None for name in names)
-    origin, mixture = stats.origin, record.mixture if record else None
-    return Remedy(
-        origin.file, format, options, differs, prepare, starts, mixture, origin.is_checkpoint
-    )
+        flags |= {"pad_to": stored.mean.size, "pad_stats": True}
+    quantiles = {q for q in map(quantile_of, vars(stored)) if q is not None}
+    if not form.is_by_column and quantiles > set(options.quantiles) == set(USUAL_QUANTILES):
+        flags["quantiles"] = sorted(quantiles)
+    flags["correlation"] = "action_correlation_cholesky" in vars(stored)
+    if origin.record and (origin.record.embodiment != form.embodiment or origin.is_checkpoint):
+        flags["embodiment"] = origin.record.embodiment
+    return Remedy(origin, form.name, flags, differs)

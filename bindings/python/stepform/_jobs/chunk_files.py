@@ -22,7 +22,7 @@ from stepform._dataset import Dataset, RunOptions, Shard, progress_bar, refuse_m
 from stepform._episodes import Episodes
 from stepform._formats.matching import match
 from stepform._jobs import rules
-from stepform._jobs.read import chunker_maker
+from stepform._jobs.adopt import chunker_maker
 from stepform._messages import option
 from stepform._options import SCALING_OPTIONS, Options
 from stepform._recipe import Recipe

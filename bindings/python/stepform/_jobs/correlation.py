@@ -72,15 +72,17 @@ def check_cells(horizon: int, width: int) -> None:
         raise ValueError(f"a correlation may have {MAX_CELLS} cells, not {horizon} x {width}")
 
 
-def correlation_cholesky(dataset: Dataset, job: Options, stats: NormStats) -> NDArray[np.float64]:
+def correlation_cholesky(
+    dataset: Dataset, options: Options, stats: NormStats
+) -> NDArray[np.float64]:
     """The lower Cholesky factor of the chunks' correlation plus 1e-6 I, as a model pads them.
 
     Cells with no spread, padding among them, correlate with nothing. Under edge "mask" a padded
     step counts as its cell's mean, which adds nothing to any sum and keeps the matrix positive
     definite.
     """
-    chunk, mean, std = job.chunk, stats.per_timestamp_mean, stats.per_timestamp_std
-    width = max(mean.shape[1], job.pad_to or 0)
+    chunk, mean, std = options.chunk, stats.per_timestamp_mean, stats.per_timestamp_std
+    width = max(mean.shape[1], options.pad_to or 0)
     check_cells(chunk.horizon, width)
     products = _all_products(dataset, chunk, mean)
     varies = std >= _LEAST_STD

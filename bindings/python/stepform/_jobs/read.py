@@ -1,20 +1,25 @@
-"""Reads a source into memory: as episodes, or as a recipe's chunker."""
+"""Reads a source into memory: as episodes, or as the pickled records that it has."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from stepform import tracing
-from stepform._arguments import ColumnNames, Prepare, Role, Starts
-from stepform._chunker import Chunker
+from stepform._arguments import ColumnNames, Location, Prepare, Starts
+from stepform._core import DataError
 from stepform._dataset import Dataset, ReadOptions, refuse_mixture
+from stepform._dataset.engines import engine_named
+from stepform._dataset.sources import discover
+from stepform._dataset.surveyor import reason
 from stepform._episodes import Episodes
 from stepform._jobs import rules
-from stepform._jobs.adopt import adopt, normalizers
-from stepform._normalizer import Normalizer
+from stepform._messages import logger
 from stepform._options import Options
-from stepform._rules.ranges import check_ranges
-from stepform._stats import StatsByKey
-from stepform.corpus import Summary
+from stepform.corpus import PickleCorpus, Summary, Unit
+from stepform.corpus._faults import is_bad_file
+from stepform.corpus._pickles import flattened, lacks
+from stepform.corpus._units import local_path
+from stepform.corpus._unpickle import load_plain
 
 
 def read_episodes(
@@ -54,46 +59,65 @@ def read_episodes(
     return result
 
 
-def read_chunker(
-    source: object, options: Options, stats: StatsByKey, dtype: object, keywords: ReadOptions
-) -> Chunker:
-    """A chunker of a source's episodes, which must be finite and suit the statistics."""
-    refuse_mixture(
-        source,
-        "train on a mixture with ChunkLoader([recipe.chunker(s) for s in mixture.sources], "
-        "batch_size, weights=mixture.weights)",
-    )
-    dataset = Dataset(source, options, keywords, like=stats.origin.layout)
-    rules.check_metadata(dataset, dataset.options)
-    episodes = dataset.read(finite=True)
-    widths = [episodes.actions.shape[1], episodes.state_width]
-    chunker_for = chunker_maker(dataset, stats, widths, episodes, dtype)
-    if not rules.is_finite_as_read(dataset, dataset.options):
-        rules.check_finite(episodes, dataset.options)
-    return chunker_for(episodes)
+Record = dict[Any, Any]
 
 
-def chunker_maker(
-    dataset: Dataset,
-    stats: StatsByKey | None,
-    widths: list[int],
-    held: Episodes | None = None,
-    dtype: object = None,
-) -> Callable[[Episodes], Chunker]:
-    """What makes a chunker of the dataset's episodes, of these widths, once all rules are met."""
-    options, model_widths = dataset.options, dataset.options.model_widths(*widths)
-    made: dict[Role, Normalizer] = {}
-    if stats is not None:
-        options, by_role = adopt(dataset, stats, model_widths)
-        made = normalizers(by_role, options)
-        if (record := stats.origin.record) is not None and record.frames:  # stepform made them.
-            check_ranges(by_role, record.job.changed(**stats.origin.options), options)
-    rules.check_values(dataset, options, held=held)
-    return functools.partial(
-        Chunker._of,
-        chunk=options.chunk,
-        actions=made.get("actions"),
-        state=made.get("state"),
-        pad_to=options.pad_to,
-        dtype=dtype,
+class Records:
+    """An iterator of dicts, whose `summary` counts what it has met so far."""
+
+    def __init__(
+        self,
+        units: Iterable[Unit],
+        required: Sequence[str],
+        keep: Callable[[Record], object] | None,
+    ) -> None:
+        self.summary = Summary()
+        self._records = (r for unit in units for r in self._of_unit(unit, required, keep))
+
+    def __iter__(self) -> "Records":
+        return self
+
+    def __next__(self) -> Record:
+        return next(self._records)
+
+    def _of_unit(
+        self, unit: Unit, required: Sequence[str], keep: Callable[[Record], object] | None
+    ) -> Iterator[Record]:
+        try:
+            records = load_plain(local_path(PickleCorpus([]), unit), unit.name)
+            if not isinstance(records, list) or not all(isinstance(r, dict) for r in records):
+                raise DataError(f"{unit.name}: this is not a list of dicts")
+        except (DataError, OSError) as error:
+            if not is_bad_file(error):
+                raise
+            self.summary.skipped[unit.name] = reason(error, unit.name)
+            logger.warning("left out %s", self.summary.skipped[unit.name])
+            return
+        self.summary.units += 1
+        for record in records:
+            if lacks(record, required) and lacks(flattened(record) | record, required):
+                self.summary.malformed += 1
+            elif keep is not None and not keep(record):
+                self.summary.declined += 1
+            else:
+                self.summary.frames += 1
+                yield record
+
+
+def read_records(
+    paths: Location | Iterable[Location],
+    required: Sequence[str] = (),
+    keep: Callable[[Record], object] | None = None,
+    *,
+    engine: str = "local",
+) -> Any:
+    """The dicts in pickle files, or folders of them, that have all of `required` and pass `keep`.
+
+    A file that is not a list of dicts is logged, counted and skipped. The result is an iterator
+    with a `summary`, or with `engine="ray"` a Ray Dataset.
+    """
+    required = [required] if isinstance(required, str) else list(required)
+    units = [file.unit for file in discover(PickleCorpus(paths)).files]
+    return engine_named(engine).records(
+        functools.partial(Records, required=required, keep=keep), units
     )

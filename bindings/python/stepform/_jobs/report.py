@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from stepform._arguments import Format, RecipeMode
 from stepform._messages import escaped, option
-from stepform._record import MixtureRecord
+from stepform._stats import Origin
 
 _MOST_PROBLEMS = 12
 
@@ -41,14 +41,10 @@ class KeyReport:
 class Remedy:
     """What `write_stats` needs, to replace the statistics with ones that fit."""
 
-    file: str | None
+    origin: Origin
     format: Format
     options: dict[str, object]  # Those of `stepform stats`, where they are not its defaults.
     recipe_differs: bool  # Whether the check's options contradict the recipe that the file has.
-    recorded_prepare: str | None
-    recorded_starts: str | None = None
-    recorded_mixture: MixtureRecord | None = None
-    is_checkpoint: bool = False  # Whether `file` is a trained policy's, and not to be written.
 
 
 @dataclass
@@ -71,13 +67,14 @@ class CheckReport:
     def __str__(self) -> str:
         low, high = self.quantile_fields
         lines = [line for key in (self.actions, self.state) if key for line in self._table(key)]
+        name = self.remedy.origin.file or "It"
         lines += [
             "Each field is the file's, and 'exact' beside it is the data's own.",
             f"outside:    the share of the values that lie outside the file's {low} to {high}",
             "no spread:  the cells (a dimension at a step) with no spread to divide by",
             "largest:    the largest magnitude of any value, once the file has normalized it",
             "",
-            f"{self.remedy.file or 'It'} {'fits' if self.fits else 'does not fit'} the data.",
+            f"{name} {'fits' if self.fits else 'does not fit'} the data.",
         ]
         return "\n".join(map(escaped, lines))
 

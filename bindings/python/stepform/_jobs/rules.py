@@ -10,14 +10,8 @@ from stepform._episodes import Episodes
 from stepform._messages import option, refuse, setting
 from stepform._options import Options
 from stepform._record import MASK, UNKNOWN_FUNCTION, Record
+from stepform._rules import values
 from stepform._rules.functions import Probe, give_the_same
-from stepform._rules.values import (
-    check_columns,
-    check_episodes,
-    find_misfits,
-    has_rules,
-    judged_frames,
-)
 from stepform._stats import NormStats
 
 # 64 MB in float32. A batch of larger chunks fits no GPU, so it is a slip of the keyboard.
@@ -37,7 +31,7 @@ def check_metadata(dataset: Dataset, options: Options) -> None:
     check_chunk_size(options)
     if not dataset.is_prepared:  # It may have moved the dimensions.
         for name, layout in dataset.layouts.items():
-            check_columns(layout, options, name)
+            values.check_columns(layout, options, name)
 
 
 def check_values(
@@ -47,24 +41,26 @@ def check_values(
     held: Episodes | None = None,
 ) -> None:
     """`stats` are the exact ones of this chunk, and `held` the episodes if they have been read."""
-    if not has_rules(options):
+    if not values.has_rules(options):
         return
     layout = None if dataset.is_prepared else dataset.schema()
     firsts = _first_episodes(dataset) if held is None else [held]
     for member, episodes in zip(dataset.members, firsts, strict=True):
-        check_episodes(episodes, options, stats, layout, member.name)
+        values.check_episodes(episodes, options, stats, layout, member.name)
 
 
 def misfit_deltas(dataset: Dataset, options: Options) -> set[int]:
     """The dimensions whose deltas would be refused, for a caller that chooses them itself."""
-    found = (find_misfits(episodes, options) for episodes in _first_episodes(dataset))
+    found = (values.find_misfits(episodes, options) for episodes in _first_episodes(dataset))
     is_held = _core.MisfitKind.lost_press
     return {misfit.dimension for some in found for misfit in some if misfit.kind is not is_held}
 
 
 def _first_episodes(dataset: Dataset) -> list[Episodes]:
     layout = dataset.schema()
-    return dataset.first_episodes(judged_frames(layout.width("actions") + layout.width("state")))
+    return dataset.first_episodes(
+        values.judged_frames(layout.width("actions") + layout.width("state"))
+    )
 
 
 def is_finite_as_read(dataset: Dataset, options: Options) -> bool:
@@ -150,7 +146,7 @@ def other_weights(dataset: Dataset, record: Record) -> list[str]:
 
 def stored_widths(record: Record) -> list[int]:
     """Of the episodes' actions and state, before poses change their form."""
-    return [record.widths["actions"] - record.job.added_width, record.widths["state"]]
+    return [record.widths["actions"] - record.options.added_width, record.widths["state"]]
 
 
 def _are_named_alike(*names: str | None) -> bool:

@@ -1,22 +1,27 @@
-"""Exact statistics of a source's chunks, with a record of how they were made."""
+"""Exact statistics of a dataset, by role and by column, with a record of how they were made."""
 
-import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
 from typing_extensions import Unpack
 
-from stepform import tracing
-from stepform._arguments import Booleans, ColumnNames, Edge, Format, Integers, Location
+from stepform import _stats, tracing
+from stepform._arguments import ROLES, Booleans, ColumnNames, Edge, Integers, Location, Role
+from stepform._arrays.arrays import to_numpy
 from stepform._dataset import Dataset, FrameOptions, Mixture, RunOptions, Shard, exact_stats
 from stepform._dataset.keywords import CHECKPOINT_SECONDS, EngineName
 from stepform._episodes import Episodes
+from stepform._formats import FILE_FORMATS, matching, save
 from stepform._jobs import rules
 from stepform._layout import Column, Layout
-from stepform._options import CHUNK_OPTIONS, Options
+from stepform._messages import option
+from stepform._options import USUAL_QUANTILES, Options
 from stepform._record import Record
 from stepform._relative import Relative
 from stepform._rules.ranges import with_rare_ranges
-from stepform._stats import NormStats, Origin, StatsByKey
+from stepform._stats import NormStats, Origin, Part, RoleStats, StatsByKey
 
 
 def compute_stats(
@@ -55,15 +60,12 @@ def compute_stats(
     """
     given = {name: value for name, value in locals().items() if name != "quantiles"}
     options = {name: v for name, v in given.items() if name in RunOptions.__annotations__}
-    each = (
-        source_or_episodes.sources
-        if isinstance(source_or_episodes, Mixture)
-        else [source_or_episodes]
-    )
+    source = source_or_episodes
+    each = source.sources if isinstance(source, Mixture) else [source]
     if all(isinstance(own, Episodes) for own in each) and (actions, state) != (None, None):
         raise TypeError("actions and state can be given only with a source to read")
     with tracing.span("stepform.compute_stats", horizon=horizon, engine=engine):
-        dataset = Dataset(source_or_episodes, Options.of(given), options | dict(read_options))
+        dataset = Dataset(source, Options.of(given), options | dict(read_options))
         stats = chunk_stats(dataset, dataset.options.chunk, quantiles)
         return StatsByKey.of(stats, Origin(record=record_of(dataset, dataset.options, stats)))
 
@@ -74,7 +76,7 @@ def chunk_stats(
     """Exact statistics by role, of data that meets the rules. The actions' remember their chunk."""
     rules.check_metadata(dataset, chunk)
     stats = exact_stats(dataset, chunk, quantiles, part)
-    stats["actions"]._chunk = chunk.counted().to_plain(CHUNK_OPTIONS)
+    _stats.remember(stats["actions"], chunk)
     rules.check_values(dataset, chunk, stats)
     return stats
 
@@ -91,28 +93,26 @@ def _num_starts(_: Shard, episodes: Episodes) -> int:
     return episodes.num_starts
 
 
-def record_of(
-    dataset: Dataset, job: Options, stats: dict[str, NormStats], format: Format = "openpi"
-) -> Record:
+def record_of(dataset: Dataset, options: Options, stats: dict[str, NormStats]) -> Record:
     """What a recipe records of the data that these statistics were counted over."""
     widths = {"state": 0} | {role: value.mean.size for role, value in stats.items()}
     if "state" in stats:
         frames = stats["state"].count[0]
-    elif job.edge == "repeat" or job.steps == range(1):
+    elif options.edge == "repeat" or options.steps == range(1):
         frames = stats["actions"].per_timestamp_count[0]
     elif dataset.summary.frames and not dataset.function_names:
         frames = dataset.summary.frames
     else:
         frames = sum(count for _, count in dataset.shards().map(_num_starts))
-    layout = dataset.schema() if dataset.schema().actions else named_layout(job, widths)
-    record = Record(job, layout, widths, int(frames), format=format, mixture=dataset.mixture)
+    layout = dataset.schema() if dataset.schema().actions else named_layout(options, widths)
+    record = Record(options, layout, widths, int(frames), mixture=dataset.mixture)
     return with_functions(record, dataset)
 
 
 def with_functions(record: Record, dataset: Dataset) -> Record:
     """The record, with the dataset's `prepare` and `starts`: their names, and what they give."""
     probes = rules.probes_of(dataset, rules.stored_widths(record))
-    return dataclasses.replace(
+    return replace(
         record,
         functions=dataset.function_names,
         function_outputs=rules.function_outputs(probes),
@@ -120,12 +120,162 @@ def with_functions(record: Record, dataset: Dataset) -> Record:
     )
 
 
-def named_layout(job: Options, widths: dict[str, int]) -> Layout:
+def named_layout(options: Options, widths: dict[str, int]) -> Layout:
     """The layout of arrays, if the options name one column for each of them. Else it is empty."""
-    widths = widths | {"actions": widths["actions"] - job.added_width}
+    widths = widths | {"actions": widths["actions"] - options.added_width}
     columns = []
-    for role, names in vars(job.columns).items():
+    for role, names in vars(options.columns).items():
         if widths[role] and len(names or ()) != 1:
             return Layout()
         columns.append((Column(names[0], (widths[role],)),) if widths[role] else ())
     return Layout(columns[0], columns[1])
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Turns `rows` of a role's dimensions into actions. None is all of them, as one row.
+
+    Each row gives a copy of every episode, so the statistics pool the rows, as trainers do for a
+    matrix column. No pose or angle may lie in them.
+    """
+
+    role: Role
+    rows: tuple[Sequence[int], ...] | None
+    of_chunk: Options
+
+    @property
+    def chunk(self) -> Options:
+        """The chunk that gives, of the selected episodes, the values that `of_chunk` gave."""
+        if self.role == "state":
+            return Options()
+        if self.rows is None:
+            return self.of_chunk
+        places = range(len(self.rows[0]) if self.of_chunk.pairs else 0)
+        return replace(self.of_chunk, relative=()).with_pairs({p: p for p in places})
+
+    def __call__(self, episodes: Episodes) -> Episodes:
+        values = episodes.actions if self.role == "actions" else episodes.state
+        starts = episodes.starts
+        if self.rows is None and self.role == "actions":
+            return episodes
+        if self.rows is None:
+            return Episodes(values, None, episodes.offsets, starts=starts)
+        values, bounds = to_numpy(values), episodes._host_offsets
+        chunk = self.of_chunk if self.role == "actions" else Options()
+        stored = chunk.stored_dimensions(values.shape[1])
+        if max(map(max, self.rows)) >= len(stored):
+            raise ValueError("prepare changed the width, so statistics cannot be keyed by column")
+        rows = [[stored[dimension] for dimension in row] for row in self.rows]
+        bases = None
+        if pairs := chunk.pairs:
+            # A dimension that is no delta subtracts the column of zeros, which changes no bit.
+            state = np.pad(to_numpy(episodes.state), [(0, 0), (0, 1)])
+            bases = np.concatenate([state[:, [pairs.get(d, -1) for d in row]] for row in rows])
+        return Episodes(
+            np.concatenate([values[:, row] for row in rows]),
+            bases,
+            np.concatenate([[0], *(bounds[1:] + n * bounds[-1] for n in range(len(self.rows)))]),
+            episode_index=np.tile(episodes.episode_index, len(self.rows)),
+            starts=None if starts is None else np.tile(starts, len(self.rows)),
+        )
+
+
+def recipe_stats(dataset: Dataset, earlier: StatsByKey) -> RoleStats:
+    """The statistics that `fit` gives, with what it takes to save them in any format that suits."""
+    options, layout = dataset.options, dataset.schema()
+    quantiles = sorted({*USUAL_QUANTILES, *options.all_quantiles})  # Every tool wants those.
+    stats = by_role(dataset, earlier, quantiles)
+    record = stats.record
+    for_files: dict[str, dict[str, NormStats]] = {}
+    if not layout.actions or any(record.widths[r] != record.model_layout.width(r) for r in ROLES):
+        return stats
+    if any(len(column.shape) > 1 for column in layout.actions + layout.state):
+        columns = by_column(dataset, record, stats, quantiles)
+        for_files |= {name: columns for name, form in FILE_FORMATS.items() if form.is_by_column}
+    if layout.groups and (options.changes_actions or options.steps != range(1)):
+        single = options.unchunked()
+        frames = with_rare_ranges(exact_stats(dataset, single.chunk, quantiles, "frames"), options)
+        columns = by_column(
+            dataset, record_of(dataset, single, frames), frames, quantiles, "frames"
+        )
+        for_files |= {name: columns for name, form in FILE_FORMATS.items() if form.has_groups}
+    return stats.changed(for_files=for_files)
+
+
+def by_role(dataset: Dataset, earlier: StatsByKey, quantiles: Sequence[float]) -> RoleStats:
+    """A recipe's statistics. Each dimension is counted over the same values as in `earlier` ones.
+
+    A trainer may count absolute actions frame by frame, beside relative ones by chunk.
+    """
+    options = dataset.options
+    counted = {"chunks": options, "frames": options.unchunked()}
+
+    @functools.cache
+    def exact(counts: str) -> dict[str, NormStats]:
+        folder = "frames" if counts == "frames" else ""
+        return fitted_stats(dataset, counted[counts], quantiles, folder)
+
+    def again(role: Role, part: Part) -> Part:
+        if part.rows is None:
+            stats = exact(part.counts)[role]
+        elif len(part.rows) == 1:
+            stats = _stats.of_dimensions(exact(part.counts)[role], part.rows[0])
+        else:
+            selection = Selection(role, part.rows, counted[part.counts].chunk)
+            stats = _of_pooled_rows(dataset, selection, quantiles, "rows")
+        if part.counts == "frames":
+            stats = _stats.only_pooled(stats)
+        return replace(part, stats=_stats.only_per_timestamp(stats) if part.is_relative else stats)
+
+    if isinstance(earlier, RoleStats) and _is_counted_apart(earlier, options):
+        then, counts = earlier.record, earlier.origin.parts["actions"][0].counts
+        record = record_of(dataset, counted[counts], exact(counts))
+        if record.widths == then.widths:
+            parts = {r: [again(r, p) for p in some] for r, some in earlier.origin.parts.items()}
+            record = replace(
+                record, options=options, embodiment=then.embodiment, is_of_frames=then.is_of_frames
+            )
+            return matching.of_parts(Origin(record=record, parts=parts))
+    return RoleStats.fitted(exact("chunks"), record_of(dataset, options, exact("chunks")))
+
+
+def _is_counted_apart(earlier: RoleStats, options: Options) -> bool:
+    """Whether some of them are not simply of every chunk, and these options mean the same parts."""
+    parts = [part for some in earlier.origin.parts.values() for part in some]
+    changed = {*options.differences(earlier.record.options)}
+    if changed & {*ROLES, "delta", "relative", "per_timestamp"}:
+        return False
+    return any(p.counts == "frames" or p.is_relative or len(p.rows or ()) > 1 for p in parts)
+
+
+def by_column(
+    dataset: Dataset,
+    record: Record,
+    exact: Mapping[str, NormStats],
+    quantiles: Sequence[float],
+    part: str = "matrix",
+) -> dict[str, NormStats]:
+    """Each column's pooled fields. LeRobot and GR00T pool a matrix's rows, which takes a pass."""
+    stats: dict[str, NormStats] = {}
+    for role in (role for role in ROLES if record.layout.columns(role)):
+        if role not in exact:
+            raise ValueError(f"{option('prepare')} dropped the state, whose column has a key")
+        sliced = save.sliced_by_column(exact[role], role, record)
+        for column, span in record.model_layout.column_spans(role):
+            if column.name not in sliced:
+                row = column.shape[-1]
+                rows = tuple(span[first : first + row] for first in range(0, len(span), row))
+                selection = Selection(role, rows, record.options.chunk)
+                pooled = _of_pooled_rows(dataset, selection, quantiles, part)
+                sliced[column.name] = _stats.only_pooled(pooled)
+            stats.setdefault(column.name, sliced[column.name])
+    return stats
+
+
+def _of_pooled_rows(
+    dataset: Dataset, selection: Selection, quantiles: Sequence[float], part: str
+) -> NormStats:
+    assert selection.rows is not None
+    folder = f"{part}-{selection.role}-{selection.rows[0][0]}"
+    exact = exact_stats(dataset, selection.chunk, quantiles, folder, selection)["actions"]
+    return with_rare_ranges({selection.role: exact}, dataset.options)[selection.role]

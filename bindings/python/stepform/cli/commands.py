@@ -9,14 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import stepform as sf
-from stepform._arguments import FORMATS
+from stepform._arguments import FORMATS, FUNCTIONS
 from stepform._dataset.keywords import CHECKPOINT_SECONDS, ReadSpec
-from stepform._formats import lerobot, openpi
-from stepform._formats.gr00t import EMBODIMENT
+from stepform._formats import FILE_FORMATS, lerobot
 from stepform._formats.load import is_checkpoint, read_stats
 from stepform._jobs.report import Remedy
 from stepform._messages import escaped, flag_words
-from stepform._record import MixtureRecord
+from stepform._record import MASK, MixtureRecord
 from stepform._system.urls import without_secrets
 from stepform.cli import options
 
@@ -25,20 +24,13 @@ DOES_NOT_FIT = 3
 
 def add_stats_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "-o",
-        "--output",
-        required=True,
-        type=Path,
-        metavar="FILE",
-        help="a .json file, or its folder",
-    )
+    add("-o", "--output", required=True, type=Path, metavar="FILE", help="a .json file or folder")
     add("--recipe", type=Path, metavar="FILE", help="take the options from this earlier file")
     add("--format", choices=FORMATS, default="openpi", help="default: openpi")
     add(
         "--embodiment",
         metavar="TAG",
-        help=f"the tag that GR00T trains this data under (default: {EMBODIMENT}), and the one "
+        help="the tag that GR00T trains this data under (default: new_embodiment), and the one "
         "to take from a checkpoint given as --recipe",
     )
     add("--correlation", action="store_true", help="add the actions' action_correlation_cholesky")
@@ -61,7 +53,8 @@ def add_stats_arguments(parser: argparse.ArgumentParser) -> None:
 def stats(flags: argparse.Namespace) -> int:
     """Compute exact statistics in a trainer's format, and record the recipe with them."""
     earlier, stated = sf.Recipe(), options.stated(flags)
-    if len(pair := sorted(set(stated.pop("quantiles", ())))) == 2:
+    quantiles = stated.pop("quantiles", ())
+    if len(pair := sorted(set(quantiles))) == 2:
         stated["quantiles"] = pair
     if flags.recipe and is_checkpoint(flags.recipe):
         earlier = sf.load_recipe(flags.recipe, embodiment=flags.embodiment, **stated)
@@ -75,12 +68,12 @@ def stats(flags: argparse.Namespace) -> int:
             flags.output,
             recipe,
             format=flags.format,
-            quantiles=flags.quantiles,
+            quantiles=quantiles,
             # The one trainer that takes a correlation pads first.
             pad_stats=flags.pad_stats or (flags.correlation and "pad_to" in stated),
             correlation=flags.correlation,
             embodiment=flags.embodiment,
-            edge=flags.edge,
+            edge=stated.get("edge"),
             **running,
         )
     for file, keys in written.items():
@@ -114,7 +107,7 @@ def transform(flags: argparse.Namespace) -> int:
         recipe = sf.Recipe(**stated, stats=found)
     elif flags.embodiment:
         raise ValueError("--embodiment needs --recipe or --stats")
-    elif flags.mode or flags.convention or flags.per_timestamp:
+    elif stated.keys() & {"mode", "convention", "per_timestamp"}:
         raise ValueError("--mode, --convention and --per-timestamp need --stats")
     else:
         recipe = sf.Recipe(**stated)
@@ -190,12 +183,13 @@ def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
         words = ["stepform", name, *map(without_secrets, sources), *words]
         return "  " + " ".join(map(_shell_word, words))
 
-    file = Path(remedy.file or ".")
+    file, record = Path(remedy.origin.file or "."), remedy.origin.record
     if remedy.recipe_differs:
         print("\nIt was made with other options than these. To check it with its own:")
-        recorded = {"prepare": remedy.recorded_prepare, "starts": remedy.recorded_starts}
+        names = record.functions if record else {}
+        recorded = {f: None if names.get(f) in ("", MASK) else names.get(f) for f in FUNCTIONS}
         recorded["embodiment"] = flags.embodiment
-        mixture = remedy.recorded_mixture
+        mixture = record.mixture if record else None
         sources = flags.data if mixture is None else _in_order_of(mixture, flags.data)
         weights = mixture and mixture.weights
         print(command("check", sources, recipe=file, weights=weights, **recorded))
@@ -206,7 +200,7 @@ def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
         )
     print("A policy that is trained already needs the old statistics. For new training, run:")
     output = file.with_name(lerobot.FILE) if file.name == lerobot.EPISODES_FILE else file
-    if remedy.is_checkpoint:
-        output = Path(openpi.FILE if remedy.format == "openpi" else lerobot.FILE)
+    if remedy.origin.is_checkpoint:
+        output = Path(FILE_FORMATS[remedy.format].file_name)
     format = None if remedy.format == "openpi" else remedy.format
     print(command("stats", flags.data, **remedy.options, format=format, output=output))

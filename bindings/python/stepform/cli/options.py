@@ -6,41 +6,128 @@ import importlib
 import logging
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
+from stepform import _core
 from stepform._arguments import Prepare
 from stepform._dataset import Mixture, RunOptions
 from stepform._dataset.keywords import ENGINE_NAMES
 from stepform._messages import logger
 from stepform._options import OPTION_NAMES, OPTION_TABLE
-from stepform.cli import parse
+from stepform._relative import Angle, Pose
 from stepform.corpus import Corpus, Summary
 
+_MOST_NUMBERS = 10_000_000
 
-class _Stated(argparse.Action):
-    """Notes that a flag was given, which its value does not tell: it may be the default."""
 
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: str | Sequence[object] | None,
-        option_string: str | None = None,
-    ) -> None:
-        if self.dest == "relative":  # Each of --pose and --angle adds one.
-            values = [*(namespace.relative or ()), values]
-        if self.dest == "accept":
-            values = [*(namespace.accept or ()), *(values or ())]
-        setattr(namespace, self.dest, True if self.nargs == 0 else values)
-        namespace.stated = {*getattr(namespace, "stated", ()), self.dest}
+# What a flag's text means. argparse names these functions in its errors.
+
+
+def numbers(text: str) -> list[int]:
+    """Parse "0-5,7,9-12", whose ranges include both ends."""
+    result: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
+        if match is None or int(match[2] or match[1]) < int(match[1]):
+            raise argparse.ArgumentTypeError(f"'{part}' is not a number, or a range such as 0-5")
+        first, last = int(match[1]), int(match[2] or match[1])
+        if last >= 2**63 or len(result) + last - first >= _MOST_NUMBERS:
+            raise argparse.ArgumentTypeError(f"'{part}' is too large")
+        result += range(first, last + 1)
+    return result
+
+
+def integer(text: str) -> int:
+    if abs(int(text)) >= 2**63:
+        raise argparse.ArgumentTypeError(f"{text} is too large")
+    return int(text)
+
+
+def offsets(text: str) -> list[int] | None:
+    """Parse "-4,-2,0", which may be in brackets, as a trainer's settings have it."""
+    try:
+        return [integer(part) for part in names(text.strip("[]() "))] or None
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a list such as -4,-2,0") from None
+
+
+def quantiles(text: str) -> list[float]:
+    return [float(part) for part in text.split(",")]
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def chosen(text: str) -> list[bool]:
+    given = set(numbers(text)) if text.strip() else set()
+    if max(given, default=0) >= _core.MAX_WIDTH:
+        raise argparse.ArgumentTypeError(f"there is no dimension {max(given)}")
+    return [dimension in given for dimension in range(max(given, default=-1) + 1)]
+
+
+def dimensions(text: str) -> list[bool] | list[str]:
+    named = [re.fullmatch(r"[\d\s.+-]*", part) is None for part in text.split(",")]
+    if all(named):
+        return names(text)
+    if any(named):
+        raise argparse.ArgumentTypeError(f"'{text}' mixes numbers and names")
+    return chosen(text)
+
+
+_POSE_SETTINGS = {"to": str, "frame": str, "state_at": int, "state_rotation": str, "degrees": None}
+_ANGLE_SETTINGS = {"period": float, "state_at": int}
+
+
+def _settings(
+    parts: list[str], known: Mapping[str, Callable[[str], object] | None]
+) -> dict[str, Any]:
+    """Parse "to=rotvec" and "degrees". A setting that is None in `known` takes no value."""
+    settings: dict[str, object] = {}
+    for part in parts:
+        name, is_given, value = part.strip().replace("state-", "state_").partition("=")
+        if name not in known or name in settings or bool(is_given) != bool(known[name]):
+            usage = ", ".join(n + "=..." * bool(parse) for n, parse in known.items())
+            raise ValueError(f"cannot take '{part}': the settings are {usage}, each at most once")
+        parse = known[name]
+        settings[name] = True if parse is None else parse(value)
+    return settings
+
+
+def pose(text: str) -> Pose:
+    head, *parts = text.split(",")
+    at, _, rotation = head.partition(":")
+    try:
+        if not at.strip().isdecimal() or not rotation:
+            raise ValueError("it must start with COLUMN:FORM, as in 0:euler_xyz")
+        return Pose(int(at), rotation.strip(), **_settings(parts, _POSE_SETTINGS))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"'{text}': {error}") from None
+
+
+def angle(text: str) -> Angle:
+    at, *parts = text.split(",")
+    try:
+        if not at.strip().isdecimal():
+            raise ValueError("it must start with a column, as in 5,period=360")
+        return Angle(int(at), **_settings(parts, _ANGLE_SETTINGS))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"'{text}': {error}") from None
+
+
+def weights(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a list such as 3,1 or 0.7,0.3") from None
 
 
 def stated(flags: argparse.Namespace) -> dict[str, Any]:
-    """The recipe's options that were given."""
-    return {n: getattr(flags, n) for n in OPTION_NAMES if n in getattr(flags, "stated", ())}
+    """The recipe's options that were given. The others are not in the namespace."""
+    return {name: value for name, value in vars(flags).items() if name in OPTION_NAMES}
 
 
 def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = True) -> None:
@@ -55,11 +142,11 @@ def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = Tr
     mixing = "how much each DATA counts, whatever its size (default: every frame alike)"
     add(
         "--weights",
-        type=parse.weights,
+        type=weights,
         metavar="3,1",
         help=mixing if shows_weights else argparse.SUPPRESS,
     )
-    add("--episodes", type=parse.numbers, metavar="0-9,20", help="values of episode_index to keep")
+    add("--episodes", type=numbers, metavar="0-9,20", help="values of episode_index to keep")
     add(
         "--prepare",
         metavar="MODULE:FUNCTION",
@@ -71,7 +158,7 @@ def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = Tr
         help="which frames begin a chunk, called on each episode as (actions, state) -> booleans",
     )
     add("--skip-bad", action="store_true", help="leave bad files out, and list them at the end")
-    add("--max-frames", type=parse.integer, metavar="N", help="stop after the first N frames")
+    add("--max-frames", type=integer, metavar="N", help="stop after the first N frames")
     add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     add("--engine", choices=ENGINE_NAMES, default="local", help="default: local")
     add("--memory", metavar="SIZE", help="larger data is read in shards (default: 4GiB)")
@@ -94,22 +181,22 @@ def add_file_arguments(parser: argparse.ArgumentParser, stats: str) -> None:
 
 # How a flag takes each kind of option.
 _KINDS: dict[str, dict[str, Any]] = {
-    "names": {"type": parse.names, "metavar": "COLUMNS"},
-    "integer": {"type": parse.integer, "metavar": "N"},
+    "names": {"type": names, "metavar": "COLUMNS"},
+    "integer": {"type": integer, "metavar": "N"},
     "number": {"type": float, "metavar": "X"},
-    "dimensions": {"type": parse.dimensions, "metavar": "0-5,7-12"},
-    "flags": {"type": parse.chosen, "metavar": "0-5"},
-    "columns": {"type": parse.numbers, "metavar": "0,2,4"},
-    "offsets": {"type": parse.offsets, "metavar": "-4,-2,0"},
-    "quantiles": {"type": parse.quantiles, "metavar": "Q,Q"},
-    "causes": {"type": parse.names, "metavar": "CAUSE"},
-    "switch": {"nargs": 0},
+    "dimensions": {"type": dimensions, "metavar": "0-5,7-12"},
+    "flags": {"type": chosen, "metavar": "0-5"},
+    "columns": {"type": numbers, "metavar": "0,2,4"},
+    "offsets": {"type": offsets, "metavar": "-4,-2,0"},
+    "quantiles": {"type": quantiles, "metavar": "Q,Q"},
+    "causes": {"type": names, "metavar": "CAUSE", "action": "extend"},
+    "switch": {"action": "store_true"},
 }
 
 
 def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
     """A flag for each of a recipe's options. `helps` replaces the help of those that it names."""
-    add = functools.partial(parser.add_argument_group("the recipe").add_argument, action=_Stated)
+    add = parser.add_argument_group("the recipe", argument_default=argparse.SUPPRESS).add_argument
     # Before Python 3.14, argparse takes "-4,-2,0" for a flag, since it is not one number.
     parser._negative_number_matcher = re.compile(r"-\.?\d")
     for row in OPTION_TABLE:
@@ -121,15 +208,17 @@ def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
         "--pose",
         help="A position and a rotation that are relative to the state's, such as "
         "0:euler_xyz,to=rot6d_rows,frame=world,degrees. Give it once for each.",
-        type=parse.pose,
+        type=pose,
         dest="relative",
+        action="append",
         metavar="COLUMN:FORM",
     )
     add(
         "--angle",
         help="A dimension that subtracts the state and wraps, such as 5,period=360. Once for each.",
-        type=parse.angle,
+        type=angle,
         dest="relative",
+        action="append",
         metavar="COLUMN",
     )
 
