@@ -1,13 +1,12 @@
 """A dataset's columns, joint names, groups and rate, and the rule that matches joints by name."""
 
-import dataclasses
 import functools
 import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from stepform._arguments import ROLES, Role
@@ -17,7 +16,7 @@ from stepform._options import ColumnSpec, Options
 from stepform._relative import POSITION_WIDTH, Angle, DefaultColumn, Pose
 
 # For each role whose joints must move, the stored dimension that belongs in each place.
-Orders: TypeAlias = Mapping[Role, Sequence[int]]
+Orders: TypeAlias = dict[Role, list[int]]
 
 # What a name says besides the joint: LeRobot has called one "main_pan", and later "pan.pos".
 _AROUND_A_JOINT = re.compile(
@@ -131,9 +130,9 @@ class Layout:
         columns = []
         for column, span in self.column_spans("actions"):
             own = tuple(name for name, d in zip(names, stored, strict=True) if d in span)
-            changed = dataclasses.replace(column, shape=(len(own),), dimension_names=own)
+            changed = replace(column, shape=(len(own),), dimension_names=own)
             columns.append(column if taken.isdisjoint(span) else changed)
-        return dataclasses.replace(self, actions=tuple(columns))
+        return replace(self, actions=tuple(columns))
 
     def with_flags(self, options: Options, prepared: bool) -> Options:
         """The options with their delta as flags. Refuses what does not fit the columns."""
@@ -146,7 +145,7 @@ class Layout:
         """As `with_flags`, with each action relative to its namesake, unless another is given."""
         if not prepared and (namesakes := self.namesakes()):
             relative = [self._paired_item(item, namesakes) for item in options.relative]
-            options = dataclasses.replace(options, relative=relative)
+            options = replace(options, relative=relative)
             if options.state_index is None and not options.delta_names:
                 pairs = {d: namesakes.get(d, d) for d in options.pairs}
                 options = options if pairs == options.pairs else options.with_pairs(pairs)
@@ -155,7 +154,7 @@ class Layout:
     def _paired_item(self, item: Pose | Angle, namesakes: dict[int, int]) -> Pose | Angle:
         if not isinstance(item.state_at, DefaultColumn) or not item._state_span:
             return item
-        paired = dataclasses.replace(item, state_at=namesakes.get(item.at, item.at))
+        paired = replace(item, state_at=namesakes.get(item.at, item.at))
         for dimension, column in zip(item._span, paired._state_span, strict=False):
             is_like = isinstance(item, Angle) or item.rotation == item.state_rotation
             if is_like and namesakes.get(dimension, column) != column:
@@ -193,7 +192,7 @@ class Layout:
         dimensions = range(max(chosen) + 1)
         # Other dimensions get their namesakes too, in case they are made deltas later.
         index = [(namesakes | given).get(d, d) for d in range(self.width("actions"))]
-        return dataclasses.replace(
+        return replace(
             chunk,
             delta=[dimension in chosen for dimension in dimensions],
             state_index=None if index == list(range(len(index))) else index,
@@ -210,9 +209,8 @@ class Layout:
         columns = []
         for column, _ in sorted(self.column_spans(role), key=lambda pair: place[pair[1][0]]):
             own = tuple(filter(None, itertools.islice(names, column.width)))
-            columns.append(
-                dataclasses.replace(column, dimension_names=own * (len(own) == column.width))
-            )
+            own = own if len(own) == column.width else ()
+            columns.append(replace(column, dimension_names=own))
         moved = self.with_columns(role, columns)
         spans, groups = dict(self.group_spans(role)), []
         for group in self.groups:
@@ -223,15 +221,13 @@ class Layout:
             for column, span in moved.column_spans(role):
                 if first in span and last in span and last - first + 1 == len(spans[group]):
                     start, end = first - span.start, last + 1 - span.start
-                    groups.append(
-                        dataclasses.replace(group, column=column.name, start=start, end=end)
-                    )
-        return dataclasses.replace(moved, groups=tuple(groups))
+                    groups.append(replace(group, column=column.name, start=start, end=end))
+        return replace(moved, groups=tuple(groups))
 
     def with_columns(self, role: Role, columns: Sequence[Column]) -> "Layout":
         if role == "actions":
-            return dataclasses.replace(self, actions=tuple(columns))
-        return dataclasses.replace(self, state=tuple(columns))
+            return replace(self, actions=tuple(columns))
+        return replace(self, state=tuple(columns))
 
     @property
     def rates(self) -> tuple[float, ...]:
@@ -239,22 +235,18 @@ class Layout:
         return self.pooled_fps if self.fps is None else (self.fps,)
 
     def _dimensions_named(self, name: str) -> range:
-        spans = [
-            *(range(d, d + 1) for d, n in enumerate(self.declared_names("actions")) if n == name),
-            *(span for group, span in self.group_spans("actions") if group.name == name),
-            *(span for column, span in self.column_spans("actions") if column.name == name),
+        named = [
+            *((n, range(d, d + 1)) for d, n in enumerate(self.declared_names("actions")) if n),
+            *((group.name, span) for group, span in self.group_spans("actions")),
+            *((column.name, span) for column, span in self.column_spans("actions")),
         ]
-        if len(set(spans)) != 1:
-            known = [
-                *filter(None, self.declared_names("actions")),
-                *(group.name for group, _ in self.group_spans("actions")),
-                *(column.name for column in self.actions),
-            ]
+        if len(spans := {span for own, span in named if own == name}) != 1:
+            known = ", ".join(own for own, _ in named) or "unknown"
             raise ValueError(
                 f"{option('delta')}: {'several' if spans else 'no'} action dimensions, groups or "
-                f"columns are named '{name}'; the names are {', '.join(known) or 'unknown'}"
+                f"columns are named '{name}'; the names are {known}"
             )
-        return spans[0]
+        return spans.pop()
 
 
 @functools.lru_cache(maxsize=1024)
@@ -334,10 +326,10 @@ def conformed(
     rates = sorted({*layout.rates, *like.rates})
     if layout.rates and max(options.horizon, len(options.history)) > 1 and not _is_one_rate(rates):
         own, other = (" and ".join(f"{r:g}" for r in side.rates) for side in (layout, like))
-        found = f"{name} has {own} fps" + f", and {like_name} has {other}" * bool(other)
+        found = f"{name} has {own} fps" + (f", and {like_name} has {other}" if other else "")
         advice = "so their steps span other times: fit a recipe for each rate"
         refuse("other_fps", f"{found}, {advice}", options.accept)
-    orders: dict[Role, list[int]] = {}
+    orders: Orders = {}
     for role in ROLES:
         if (width := layout.width(role)) != like.width(role):
             continue
@@ -362,21 +354,21 @@ def merged(first: Layout, other: Layout) -> Layout:
         names = [*filter(None, other.declared_names(role))]
         if len(names) == first.width(role) and not any(first.declared_names(role)):
             named = [
-                dataclasses.replace(column, dimension_names=tuple(names[span.start : span.stop]))
+                replace(column, dimension_names=tuple(names[span.start : span.stop]))
                 for column, span in first.column_spans(role)
             ]
             first = first.with_columns(role, named)
     groups = [
-        dataclasses.replace(group, column=columns[group.column])
+        replace(group, column=columns[group.column])
         for group in other.groups
         if group.column in columns
     ]
     if groups and not first.groups:
-        first = dataclasses.replace(first, groups=tuple(groups), groups_problem="")
+        first = replace(first, groups=tuple(groups), groups_problem="")
     rates = sorted({*first.rates, *other.rates})
     if _is_one_rate(rates):
-        return dataclasses.replace(first, fps=first.fps or other.fps)
-    return dataclasses.replace(first, fps=None, pooled_fps=tuple(rates))
+        return replace(first, fps=first.fps or other.fps)
+    return replace(first, fps=None, pooled_fps=tuple(rates))
 
 
 def _is_one_rate(rates: Sequence[float]) -> bool:

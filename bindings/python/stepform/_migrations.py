@@ -18,6 +18,7 @@ from stepform._formats.matching import as_recorded, recorded
 from stepform._options import SCALING_OPTIONS, Options
 from stepform._record import UNKNOWN_FUNCTION, Record
 from stepform._system.json_files import Json
+from stepform._system.urls import without_secrets
 
 # The modules that stored pickles name, and where their classes are now.
 MOVED = {
@@ -148,3 +149,10 @@ def loader_attributes(state: dict[str, Any]) -> dict[str, Any]:
         ranks = state.pop("rank"), state.pop("world_size")
         state |= {"_given_ranks": ranks, "_parent_ranks": ranks, "_just_ended": False}
     return state
+
+
+def resumed_run(stored: Json, run: Json) -> Json:
+    """A resume folder's run.json. Earlier ones may lack the columns, and have tokens in URLs."""
+    options = {"columns": run["options"]["columns"]} | stored["options"]
+    units = {without_secrets(unit): facts for unit, facts in stored["units"].items()}
+    return stored | {"options": options, "units": units}

@@ -10,7 +10,7 @@ import stepform as sf
 from datasets_on_disk import random_episodes, table_of, vectors, write, write_lerobot
 from reference import assert_equal
 from stepform._arrays import arrays
-from stepform._dataset import budget, division
+from stepform._dataset import division
 from stepform._dataset.source import Source
 
 GIB = 1 << 30
@@ -36,7 +36,7 @@ def test_a_gpu_holds_what_its_free_memory_allows(tmp_path, monkeypatch, free, ke
     def read(source, device, finite, most_frames):
         raise InterruptedError(most_frames)
 
-    monkeypatch.setattr(budget, "free_memory", lambda device: free)
+    monkeypatch.setattr(division, "free_memory", lambda device: free)
     monkeypatch.setattr(arrays, "parse_device", lambda device: 0)
     monkeypatch.setattr(Source, "read", read)
     wide = write_lerobot(tmp_path, random_episodes(width=128, state_width=128))
@@ -47,14 +47,14 @@ def test_a_gpu_holds_what_its_free_memory_allows(tmp_path, monkeypatch, free, ke
 
 def test_data_larger_than_the_memory_says_what_it_needs(data, monkeypatch):
     recipe = sf.Recipe().fit(data)
-    monkeypatch.setattr(division, "available_memory", lambda: 300_000)
+    monkeypatch.setattr(division, "_available_memory", lambda: 300_000)
     for read in (sf.read_episodes, recipe.chunker):
         with pytest.raises(sf.DataError, match=r"10,000 frames need 0\.5 MB, and 0\.3 MB is free"):
             read(data)
     with pytest.raises(sf.DataError, match="a stream is read only once"):
         sf.compute_stats(table_of(EPISODES))
     assert sf.read_episodes(data, episodes=range(12)).num_frames == 6000
-    monkeypatch.setattr(division, "available_memory", lambda: 480_000)
+    monkeypatch.setattr(division, "_available_memory", lambda: 480_000)
     assert_equal(sf.read_episodes(data).actions, EPISODES.actions)
 
 

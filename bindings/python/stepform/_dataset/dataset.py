@@ -1,4 +1,4 @@
-"""What a job reads: a weighted list of sources."""
+"""What a job reads: a weighted list of sources, which agree on their joints."""
 
 import copy
 import dataclasses
@@ -8,25 +8,25 @@ from functools import cached_property
 from pathlib import Path
 from typing import cast
 
+import numpy as np
+
 from stepform._arguments import FUNCTIONS, ROLES, Prepare, Starts, spec_from
 from stepform._arrays import arrays
+from stepform._arrays.arrays import as_kind_of, to_numpy
 from stepform._core import DataError
-from stepform._dataset.budget import Budget
-from stepform._dataset.division import Division, read_whole
+from stepform._dataset.division import Budget, Division, read_whole
 from stepform._dataset.engines import Engine, engine_named
-from stepform._dataset.joints import check_widths, common_column, conformed_episodes, was_prepared
 from stepform._dataset.keywords import ReadSpec, RunOptions, RunSpec
-from stepform._dataset.mixture import mixture_record, weighted
-from stepform._dataset.resume import ResumeFolder, recorded_survey
+from stepform._dataset.resume import ResumeFolder, plan_name, recorded_survey
 from stepform._dataset.shards import Member, Shards, joined
 from stepform._dataset.source import Source
-from stepform._dataset.sources import discover
+from stepform._dataset.sources import discover, weighted
 from stepform._episodes import Episodes
-from stepform._layout import Column, Layout, merged
-from stepform._messages import accepted_causes, arising_in, logger
+from stepform._layout import Column, Layout, conformed, merged
+from stepform._messages import accepted_causes, arising_in, logger, option, refuse
 from stepform._options import Options
 from stepform._record import UNKNOWN_FUNCTION, MixtureRecord
-from stepform.corpus import Corpus, FileCorpus, LeRobotCorpus, Summary
+from stepform.corpus import LeRobotCorpus, Summary
 
 
 class Dataset:
@@ -56,47 +56,36 @@ class Dataset:
             options = options.changed(accept=[*options.accept, *accepted])
         self._asked = options
         self._needs_state = needs_state or bool(options.delta_names) or options.needs_state
-        self._mixture = mixture_record(source)
+        self._mixture, sources = weighted(source)
         self._division: Division | None = None
         self._shards: Shards | None = None
         self._logged: set[str] = set()  # The files that were left out.
         self.members: list[Member] = []
         like_name = "the recipe" if like is not None else "the mixture"
-        for own, name, share in weighted(source):
+        for place, (own, name, share) in enumerate(sources):
+            self.members.append(member := Member(place, name, share))
             with arising_in(name):
-                self.members.append(self._opened(own, Member(name, share), like, like_name))
-                if self._mixture is not None and (layout := self.members[-1].layout):
+                self._open(member, own, like, like_name)
+                if self._mixture is not None and (layout := member.layout):
                     like = layout if like is None else merged(like, layout)
 
-    def _opened(
-        self, source: object, member: Member, like: Layout | None, like_name: str
-    ) -> Member:
+    def _open(self, member: Member, source: object, like: Layout | None, like_name: str) -> None:
         if isinstance(source, Episodes):
             if given := [name for name, value in vars(self.reading).items() if value]:
                 raise TypeError(f"{', '.join(given)} can be given only with a source to read")
             name = member.name or "the Episodes object"
-            held = conformed_episodes(source, like, self._asked, name, like_name)
-            return dataclasses.replace(member, held=held)
-        found = discover(source)
-        items = source if isinstance(source, list | tuple) else [source]
-        is_users = any(isinstance(item, Corpus) for item in items) or any(
-            type(corpus) not in (LeRobotCorpus, FileCorpus) for corpus in found.corpora
-        )
-        member = dataclasses.replace(member, is_users_corpus=is_users)
-        files = Source(
-            found,
+            member.held = _conformed_episodes(source, like, self._asked, name, like_name)
+            return
+        member.files = Source(
+            discover(source),
             self._asked,
             self.reading,
             self._engine,
-            progress=self.progress,
-            needs_state=self._needs_state,
-            like=like,
-            like_name=like_name,
-            recorded=functools.partial(
-                recorded_survey, self.running.resume, member, len(self.members)
-            ),
+            self.progress,
+            self._needs_state,
+            (like or Layout(), like_name),
+            functools.partial(recorded_survey, self.running.resume, plan_name(member)),
         )
-        return dataclasses.replace(member, files=files)
 
     @cached_property
     def _engine(self) -> Engine:
@@ -132,7 +121,7 @@ class Dataset:
     def is_prepared(self) -> bool:
         """Whether `prepare` lies between the `schema` and the episodes."""
         return self.reading.prepare is not None or any(
-            member.held and member.layout and was_prepared(member.held) for member in self.members
+            member.held and member.layout and member.held._prepare_name for member in self.members
         )
 
     @property
@@ -174,7 +163,7 @@ class Dataset:
                 widths[member.name] = member.held._widths
             elif layout is not None and not self.reading.prepare:  # Else the first pass tells.
                 widths[member.name] = [layout.width("actions"), layout.width("state")]
-        check_widths(widths)
+        _check_widths(widths)
         return layouts
 
     @cached_property
@@ -205,22 +194,20 @@ class Dataset:
         self._count()
         return episodes
 
-    def shards(self, budget: Budget | None = None, folder: ResumeFolder | None = None) -> Shards:
-        """The episodes in shards that fit the budget, by default that of `memory`.
+    def shards(self, folder: ResumeFolder | None = None) -> Shards:
+        """The episodes in shards that fit the `memory`.
 
         A resume `folder` keeps a division of its own. Without one, the last division serves again.
         """
-        division = self._divided(budget or self.budget)
         if self._shards is None or folder is not None:
             self._shards = None  # So that two temporary files are never on the disk.
-            self._shards = division.shards(folder)
+            self._shards = self._divided().shards(folder)
         return self._shards
 
-    def _divided(self, budget: Budget) -> Division:
-        if self._division is None or self._division.budget != budget:
-            self._division = self._shards = None  # So that two readings are never in memory.
+    def _divided(self) -> Division:
+        if self._division is None:
             self.schema()  # It refuses sources that do not go together.
-            self._division = Division(self.members, self._asked, self.running, self._engine, budget)
+            self._division = Division(self.members, self._asked.horizon, self.running, self._engine)
             self._count()
         return self._division
 
@@ -230,18 +217,12 @@ class Dataset:
         A source that is held in memory is given whole.
         """
         found = []
-        for member in self._divided(self.budget).members:
-            if member.held is not None:
-                found.append(member.held)
-                continue
-            assert member.files is not None
+        for member in self._divided().members:
             with arising_in(member.name):
-                parts = []
-                for load in member.files.in_parts(frames):
-                    parts.append(load())
-                    if sum(part.num_frames for part in parts) >= frames:
-                        break
-                found.append(joined(parts))
+                if member.streamed is not None:
+                    found.append(joined([*member.streamed.first_parts(frames)]))
+                elif member.held is not None:
+                    found.append(member.held)
         return found
 
     def _count(self) -> None:
@@ -265,7 +246,7 @@ class Dataset:
         kept = []
         for key in dict.fromkeys(key for own in found.values() for key in own):
             try:
-                kept.append(common_column(key, found, self._asked))
+                kept.append(_common_column(key, found, self._asked))
             except DataError as error:
                 logger.info("left out column '%s': %s", key, error)
         return tuple(kept)
@@ -292,3 +273,58 @@ class Dataset:
                 if root is not None and (root / "meta").resolve() == folder.resolve():
                     return member.name
         return None
+
+
+def _conformed_episodes(
+    episodes: Episodes, like: Layout | None, options: Options, name: str, like_name: str
+) -> Episodes:
+    """Episodes that were read from files, with their joints in the order of `like`.
+
+    They keep their layout only if it has the columns that the options name.
+    """
+    if (layout := episodes._layout) is None:
+        return episodes
+    episodes, was_prepared = copy.copy(episodes), episodes._prepare_name is not None
+    if not was_prepared and episodes._widths != [*map(layout.width, ROLES)]:
+        episodes._layout = None  # Their arrays have been replaced.
+        return episodes
+    layout, orders = conformed(layout, like or layout, options, name, like_name)
+    if orders and was_prepared:
+        problem = f"{name} was prepared with its joints in another order than {like_name} has"
+        remedy = f"give its files in its place, with {option('prepare')}"
+        refuse("other_joints", f"{problem}: {remedy}", options.accept)
+        orders = {}
+    for role, order in orders.items():
+        values = getattr(episodes, role)
+        setattr(episodes, role, as_kind_of(np.take(to_numpy(values), order, axis=1), values))
+    is_as_named = all(getattr(options, r) in (None, getattr(layout.names, r)) for r in ROLES)
+    episodes._layout = layout if is_as_named else None
+    return episodes
+
+
+def _common_column(key: str, sources: dict[str, dict[str, Column]], options: Options) -> Column:
+    """The column of this name, which every source must have with the same shape and joints."""
+    like = Layout((next(own[key] for own in sources.values() if key in own),))
+    for name, own in sources.items():
+        if key not in own or own[key].shape != like.actions[0].shape:
+            raise DataError(f"{name} has no such column of shape {list(like.actions[0].shape)}")
+        layout, _ = conformed(Layout((own[key],)), like, options, name, "the mixture")
+        like = merged(like, layout)
+    return like.actions[0]
+
+
+def _check_widths(widths: dict[str, list[int]]) -> None:
+    def describe(name: str) -> str:
+        actions, state = widths[name]
+        return f"actions of width {actions} and " + (
+            f"a state of width {state}" if state else "no state"
+        )
+
+    first = next(iter(widths), "")
+    for name in widths:
+        if widths[name] != widths[first]:
+            raise DataError(
+                f"{name} has {describe(name)}, but {first} has {describe(first)}. A mixture pools "
+                f"its sources dimension by dimension: make them agree with {option('prepare')}, "
+                f"{option('actions')} or {option('state')}, or give each its own statistics"
+            )

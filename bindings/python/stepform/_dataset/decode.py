@@ -4,15 +4,20 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TypeGuard
+from typing import TypeAlias, TypeGuard
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stepform import _core, tracing
-from stepform._dataset.adapt import Dropped, adapted, has_adapter
 from stepform._dataset.columns import ColumnChoice, Columns
 from stepform._dataset.sources import File, Stream
+from stepform._layout import Column, Layout
+from stepform._messages import add_note
 from stepform._system.ahead import map_ahead
-from stepform.corpus import NEXT_EPISODE, Corpus, Reader, Request, Summary
+from stepform.corpus import NEXT_EPISODE, Corpus, Reader, Request, Unit
 from stepform.corpus._contract import Marker, Part, Table
 from stepform.corpus._structs import column_names, with_fields
 
@@ -22,26 +27,40 @@ _WHOLE_FILE_BYTES = 8 << 20
 _SMALL_FILES_TOGETHER = 16
 # One thread takes the decoded rows in, and more than this many cannot keep it any busier.
 _MOST_THREADS = 8
+_ROW = "stepform.row"  # A column of row numbers, which shows what an adapter keeps.
 
 # From a file's columns and its name, those to decode.
 Select = Callable[[list[str], str], list[str]]
+Parts: TypeAlias = "Iterable[Part | Dropped]"
 
 
-@dataclass
+@dataclass(frozen=True)
+class Dropped:
+    """How many rows are missing before each row of the next table, and after its last."""
+
+    counts: NDArray[np.int64]
+
+
+@dataclass(slots=True)
 class Piece:
-    """Consecutive rows of a file. `counts` is complete once `parts` is exhausted."""
+    """Consecutive rows of a file. Its counts are complete once `parts` is exhausted."""
 
     file: File
     size: int
-    is_first: bool
+    is_first: bool = True
     read: Callable[[Request], Iterable[Part]] | None = None
-    parts: "Iterable[Part | Dropped]" = ()
-    counts: Summary = field(default_factory=Summary)
+    parts: "Parts" = ()
+    malformed: int = 0
+    declined: int = 0
     has_own_numbering: bool = False
 
 
 def has_rows(part: "Part | Dropped") -> TypeGuard[Table]:
-    return not isinstance(part, int | Marker | Dropped) and part.num_rows > 0
+    return not isinstance(part, (int, Marker, Dropped)) and part.num_rows > 0
+
+
+def has_adapter(corpus: Corpus) -> bool:
+    return type(corpus).adapt is not Corpus.adapt
 
 
 def is_read_by_column(file: File) -> bool:
@@ -69,10 +88,8 @@ class Decoder:
         select: Select | None = None,
         final: bool = True,
     ) -> None:
-        self._columns = columns
-        self._select = select or columns.select
+        self._columns, self._select, self._final = columns, select or columns.select, final
         self._episodes = None if episodes is None else sorted(episodes)
-        self._final = final
 
     def decode(self, files: Sequence[File], first: Piece | None = None) -> Iterator[Piece]:
         """`first` is the first piece of one of the files, if that is decoded already."""
@@ -80,16 +97,12 @@ class Decoder:
         def decoded(pieces: list[Piece]) -> list[Piece]:
             if len(pieces) > 1:
                 return self._decode_together(pieces)
-            if (
-                first is None
-                or not pieces[0].is_first
-                or pieces[0].file.unit is not first.file.unit
-            ):
-                return [self._decode(pieces[0])]
-            first.file = pieces[0].file
-            return [first]
+            if first and pieces[0].is_first and pieces[0].file.unit is first.file.unit:
+                first.file = pieces[0].file
+                return [first]
+            return [self._decode(pieces[0])]
 
-        batches = _batches(files, None if first is None else first.file)
+        batches = _batches(files, first.file.unit if first else None)
         threads = min(_core.get_num_threads(), _MOST_THREADS)
         if threads == 1 or (len(files) == 1 and files[0].size <= _WHOLE_FILE_BYTES):
             return itertools.chain.from_iterable(map(decoded, batches))
@@ -99,33 +112,31 @@ class Decoder:
         """Decodes nothing ahead, for a caller who may stop early."""
         return map(self._decode, _split(file))
 
-    def _request(self, file: File, select: Select, episodes: Sequence[int] | None) -> Request:
-        name, columns = file.unit.name, self._columns
-        request = Request(name, lambda names: select(names, name), file.corpus.required, episodes)
+    def _request(self, file: File, select: Select) -> Request:
+        name, columns, required = file.unit.name, self._columns, file.corpus.required
+        request = Request(name, lambda names: select(names, name), required, self._episodes)
         request.accepted, request._is_final = columns.accept, self._final
-        request._named = (*columns.beside, *columns.all_names)
-        request._beside = columns.beside
+        request._named, request._beside = columns.beside + columns.all_names, columns.beside
         return request
 
     def _decode_together(self, pieces: list[Piece]) -> list[Piece]:
         file = pieces[0].file
-        requests = [self._request(piece.file, self._select, self._episodes) for piece in pieces]
+        requests = [self._request(piece.file, self._select) for piece in pieces]
         paths = [os.fspath(piece.file.unit.path or "") for piece in pieces]
         found = file.corpus.reader_for(file.unit)._read_together(paths, requests)
         for piece, request in zip(pieces, requests, strict=True):
             with tracing.span("stepform.decode", unit=piece.file.id, bytes=piece.size):
-                piece.parts = map(self._renamed, next(found))
+                piece.parts = self._as_selected(next(found))
             piece.has_own_numbering = request._has_own_numbering
         return pieces
 
     def _decode(self, piece: Piece) -> Piece:
-        file, corpus, name = piece.file, piece.file.corpus, piece.file.unit.name
-        reshapes = bool(corpus.required) or has_adapter(corpus)
-        by_column = is_read_by_column(file)
+        file, corpus, by_column = piece.file, piece.file.corpus, is_read_by_column(piece.file)
         select = self._select if by_column else functools.partial(self._stored_columns, corpus)
-        # Rows that a reader passes over would be missing from an adapter's count of them.
-        request = self._request(file, select, None if reshapes else self._episodes)
+        request = self._request(file, select)
         request._is_final &= by_column
+        if reshapes := bool(corpus.required) or has_adapter(corpus):
+            request.episodes = None  # Rows that a reader passes over would not be counted.
         if has_adapter(corpus):
             request._named, request._beside = tuple(corpus.columns or ()), ()
             request._is_adapted = True
@@ -135,16 +146,18 @@ class Decoder:
             else:
                 parts = piece.read(request)
         piece.has_own_numbering = request._has_own_numbering
-        piece.parts = adapted(parts, file, request, piece.counts) if reshapes else parts
-        if not by_column:
-            piece.parts = (
-                selected(p, self._select, name) if has_rows(p) else p for p in piece.parts
-            )
-        piece.parts = map(self._renamed, piece.parts)
+        frames = _adapted(parts, piece, request) if reshapes else parts
+        piece.parts = self._as_selected(frames, None if by_column else file)
         return piece
 
-    def _renamed(self, part: "Part | Dropped") -> "Part | Dropped":
-        return self._columns.renamed(part) if has_rows(part) else part
+    def _as_selected(self, parts: "Parts", of: File | None = None) -> "Parts":
+        """With the columns' own names. `of` is their file, if its reader chose the columns."""
+        for part in parts:
+            if has_rows(part):
+                rows = part if of is None else selected(part, self._select, of.unit.name)
+                yield self._columns.renamed(rows)
+            else:
+                yield part
 
     def _stored_columns(self, corpus: Corpus, available: list[str], name: str) -> list[str]:
         if not has_adapter(corpus):
@@ -157,11 +170,11 @@ class Decoder:
         return list(dict.fromkeys([*columns, *(c for c in corpus.required if c in available)]))
 
 
-def _batches(files: Iterable[File], apart: File | None) -> Iterator[list[Piece]]:
+def _batches(files: Iterable[File], apart: Unit | None) -> Iterator[list[Piece]]:
     """Each piece by itself, but small local files that have one reader together."""
 
     def kind(file: File) -> tuple[int, int] | None:
-        if not file.size or file.unit.url or (apart is not None and file.unit is apart.unit):
+        if not file.size or file.unit.url or file.unit is apart:
             return None
         reader, is_one = file.corpus.reader_for(file.unit), file.number is not None
         is_small = isinstance(reader, Reader) and reader._reads_together(file.size, is_one)
@@ -170,14 +183,14 @@ def _batches(files: Iterable[File], apart: File | None) -> Iterator[list[Piece]]
     for shared, alike in itertools.groupby(files, kind):
         while some := list(itertools.islice(alike, _SMALL_FILES_TOGETHER)):
             if shared is not None and is_read_by_column(some[0]):
-                yield [Piece(file, file.size, True) for file in some]
+                yield [Piece(file, file.size) for file in some]
             else:
                 yield from ([piece] for file in some for piece in _split(file))
 
 
 def _split(file: File) -> Iterator[Piece]:
     if file.size <= _WHOLE_FILE_BYTES:
-        yield Piece(file, file.size, True)
+        yield Piece(file, file.size)
         return
     reads = file.corpus.reader_for(file.unit).split(file.local_path(), file.unit.name)
     for i, read in enumerate(reads):
@@ -185,13 +198,74 @@ def _split(file: File) -> Iterator[Piece]:
         yield Piece(file, size, i == 0, read)
 
 
+def _adapted(parts: Iterable[Part], piece: Piece, request: Request) -> "Parts":
+    """Applies a corpus's `required` and `adapt` to its rows, and tells where rows were dropped."""
+    import pyarrow as pa
+
+    file = piece.file
+
+    def adapt(rows: Table) -> Table:
+        try:
+            frames = file.corpus.adapt(rows, file.unit) if len(rows) else None
+        except Exception as error:
+            add_note(error, f"while adapting {file.unit.name}")
+            raise
+        return rows[:0] if frames is None else pa.table(frames)
+
+    for part in parts:
+        if isinstance(part, Marker):
+            yield part
+            continue
+        rows = pa.table(part)
+        is_valid = np.ones(len(rows), np.bool_)
+        for name in file.corpus.required:
+            is_valid &= name in rows.column_names and np.asarray(rows[name].is_valid())
+        places = np.flatnonzero(is_valid)
+        valid = rows if len(places) == len(rows) else rows.filter(is_valid)
+        frames = adapt(valid)
+        piece.malformed += len(rows) - len(valid)
+        piece.declined += max(len(valid) - len(frames), 0)
+        if len(frames) < len(rows) and "frame_index" not in frames.column_names:
+            kept = _kept_rows(adapt, valid, len(frames))
+            if kept is not None:
+                yield Dropped(np.diff(places[kept], prepend=-1, append=len(rows)) - 1)
+        yield frames
+    piece.malformed += request.malformed
+
+
+def _kept_rows(
+    adapt: Callable[[Table], Table], rows: Table, count: int
+) -> NDArray[np.bool_] | None:
+    """Marks the `count` rows that `adapt` keeps. None if it does not judge each row by itself."""
+    kept = np.zeros(len(rows), np.bool_)
+    if 0 < count < len(rows):
+        marked = rows
+        with suppress(ValueError):  # An adapter that counts its columns cannot take one more.
+            marked = adapt(rows.append_column(_ROW, [np.arange(len(rows))]))
+        if _ROW in marked.column_names:
+            kept[np.asarray(marked[_ROW])] = True
+            return kept if kept.sum() == count else None
+    # It does not pass the rows' numbers on, so it is asked about ever smaller parts of the rows.
+    spans = [(0, len(rows), count)]
+    while spans:
+        first, end, count = spans.pop()
+        if count in (0, end - first):
+            kept[first:end] = count > 0
+            continue
+        middle = (first + end) // 2
+        halves = [(a, b, len(adapt(rows[a:b]))) for a, b in ((first, middle), (middle, end))]
+        if count > end - first or halves[0][2] + halves[1][2] != count:
+            return None
+        spans += halves
+    return kept
+
+
 @dataclass
 class FirstRows:
     """What the first rows of some data show: the columns to read, and their shapes."""
 
     columns: Columns
-    available: tuple[str, ...] = ()
-    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # A scalar's is (1,).
+    layout: Layout = field(default_factory=Layout)  # As it is stored, with no metadata.
     is_finer_than_float32: bool = False
     is_numbered: bool = False  # Whether anything but the ends of files tells episodes apart.
     piece: Piece | None = None  # The one that was decoded for them, which can still be read whole.
@@ -202,8 +276,8 @@ def first_rows(data: File | Stream, choice: ColumnChoice | Columns) -> FirstRows
     first = FirstRows(choice.sought if isinstance(choice, ColumnChoice) else choice)
 
     def select(available: list[str], name: str) -> list[str]:
-        if not first.available:
-            first.available = tuple(map(str, available))
+        if not first.layout.available:
+            first.layout = Layout(available=tuple(map(str, available)))
             if isinstance(choice, ColumnChoice):
                 first.columns = choice.among(available, name)
             first.is_numbered = bool(first.columns.select_episodes(available, name))
@@ -227,16 +301,19 @@ def first_rows(data: File | Stream, choice: ColumnChoice | Columns) -> FirstRows
 def _measured(first: FirstRows, rows: Table) -> FirstRows:
     import pyarrow as pa
 
-    rows = first.columns.renamed(rows)
-    for name in first.columns.names:
+    def column(name: str) -> Column:
         kind, shape = rows[name].type, []
         value = next((row for row in rows[name] if row.is_valid), None)
         value = value.value if isinstance(value, pa.ExtensionScalar) else value
         while isinstance(value, pa.ListScalar) and value.is_valid:
             shape.append(len(value))
             value = value[0] if len(value) else None
-        first.shapes[name] = tuple(shape) or (1,)
         while hasattr(kind, "storage_type") or hasattr(kind, "value_type"):
             kind = kind.storage_type if hasattr(kind, "storage_type") else kind.value_type
         first.is_finer_than_float32 |= kind not in (pa.float32(), pa.float16(), pa.bool_())
+        return Column(name, tuple(shape) or (1,))
+
+    rows = first.columns.renamed(rows)
+    actions, state = map(column, first.columns.actions), map(column, first.columns.state)
+    first.layout = Layout(tuple(actions), tuple(state), first.layout.available)
     return first

@@ -1,13 +1,16 @@
-"""Decides which of a dataset's sources stay in memory, and divides them all into shards."""
+"""Fits a dataset into a memory budget: which sources stay in memory, and how large a shard is."""
 
+import copy
 import dataclasses
+import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 from stepform._arrays.arrays import HOST, device_of
+from stepform._arrays.gpu_memory import free_memory
 from stepform._core import DataError
-from stepform._dataset import resume
-from stepform._dataset.budget import Budget, available_memory
 from stepform._dataset.engines import Engine, auto_device
 from stepform._dataset.keywords import RunSpec
 from stepform._dataset.reading import OverBudgetError
@@ -16,7 +19,6 @@ from stepform._dataset.shards import Member, Shard, Shards, slices_of
 from stepform._dataset.source import Load, Source
 from stepform._episodes import Episodes
 from stepform._messages import arising_in, logger, option, setting
-from stepform._options import Options
 
 # Checkpoints fall between shards, so a run that records them keeps its shards this short. A shard
 # that is read from files costs more to start, and may be longer.
@@ -25,6 +27,53 @@ _READ_FRAMES_BETWEEN_CHECKPOINTS = 1 << 20
 # An episode may be this much larger than a shard, out of the allowance beyond the budget.
 _SPARE_FRAMES = 100_000
 _INDEX_BYTES = 16  # A frame's `index` and `frame_index`.
+_DEFAULT_MEMORY = 4 << 30
+# This comes out of the allowance beyond the budget, which also covers the interpreter and pyarrow.
+LEAST_WORKSPACE = 64 << 20
+# Each source of a mixture reserves room of its own, of which it seldom touches much.
+_WORKSPACE_OF_A_SOURCE = 2 << 20
+# What reading keeps on the host for each frame beside its values, at most: the keys that order it.
+_KEY_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A quarter of the memory is the statistics' workspace, and the rest holds episodes.
+
+    On a GPU it is at most half of the free memory. By default it is that half.
+    """
+
+    total: int = _DEFAULT_MEMORY
+    is_default: bool = True
+
+    @classmethod
+    def of(cls, memory: int | str | None) -> "Budget":
+        if memory is None:
+            return cls()
+        size = re.fullmatch(r"\s*(\d+\.?\d*)\s*(?:([KMGT])(i?))?B?\s*", str(memory), re.IGNORECASE)
+        if size is None or float(size[1]) == 0:
+            raise ValueError(f"memory must be a size such as 4GiB or 500MB, not {memory!r}")
+        unit = (1024 if size[3] else 1000) ** "_KMGT".index((size[2] or "_").upper())
+        return cls(min(int(float(size[1]) * unit), 1 << 60), is_default=False)
+
+    def less(self, episodes: int, device: int) -> "Budget":
+        """What is left for other episodes while so many bytes of them are held on the device."""
+        if device != HOST and self.is_default:
+            return self  # The GPU's free memory has shrunk by them.
+        return dataclasses.replace(self, total=max(self.total - episodes * 4 // 3, 1))
+
+    def workspace(self, device: int, sources: int) -> int:
+        least = min(LEAST_WORKSPACE + (sources - 1) * _WORKSPACE_OF_A_SOURCE, 4 * LEAST_WORKSPACE)
+        return max(min(self.total, self._on(device)) // 4, least)
+
+    def episodes(self, device: int) -> int:
+        return self._on(device) * 3 // 4
+
+    def _on(self, device: int) -> int:
+        if device == HOST:
+            return self.total
+        half = free_memory(device) // 2
+        return half if self.is_default else min(self.total, half)
 
 
 class Division:
@@ -34,27 +83,22 @@ class Division:
     """
 
     def __init__(
-        self,
-        members: Sequence[Member],
-        options: Options,
-        running: RunSpec,
-        engine: Engine,
-        budget: Budget,
+        self, members: Sequence[Member], horizon: int, running: RunSpec, engine: Engine
     ) -> None:
-        self.budget = self._left = budget
-        self.members = list(members)
-        self._running, self._engine = running, engine
-        self._device = engine.device(running.device)
-        may_hold = engine.is_local
-        for place in sorted(range(len(members)), key=lambda place: _stored_size(members[place])):
-            with arising_in(members[place].name):
-                self.members[place] = self._placed(members[place], place, may_hold)
-            may_hold &= self.members[place].held is not None
+        self.members = [copy.copy(member) for member in members]
+        self._budget = self._left = Budget.of(running.memory)
+        self._engine, self._device = engine, engine.device(running.device)
+        # A resumed run digests its shards, on the host.
+        device, may_hold = self._device if running.resume is None else HOST, engine.is_local
+        for member in sorted(self.members, key=_stored_size):
+            with arising_in(member.name):
+                self._place(member, device, may_hold)
+            may_hold &= member.held is not None
         held = [member.held for member in self.members if member.held is not None]
         if running.device == "auto" and len(held) == len(members):
-            self._device = auto_device(max(held, key=lambda e: e.num_frames), options.horizon)
+            self._device = auto_device(max(held, key=lambda e: e.num_frames), horizon)
 
-    def _placed(self, member: Member, place: int, may_hold: bool) -> Member:
+    def _place(self, member: Member, device: int, may_hold: bool) -> None:
         files = member.files
         if not self._engine.is_local and (files is None or files.sources.streams):
             what = "episodes in memory" if files is None else "streams"
@@ -62,72 +106,64 @@ class Division:
                 f"the ray engine reads files, and not {what}: give {setting('engine', 'local')}"
             )
         if files is None:
-            return member
-        # A resumed run digests its shards, on the host.
-        device = self._device if self._running.resume is None else HOST
-        recorded = resume.recorded_survey(self._running.resume, member, place, files)
-        held = None
+            return
         if files.sources.streams:  # They cannot be read twice, so they have to fit.
-            held = read_whole(files, device, finite=True)
-        elif may_hold and recorded is None and (room := self._frames_within(files, device)):
+            member.held = read_whole(files, device, finite=True)
+        elif (
+            not files.recall_survey() and may_hold and (room := self._frames_within(files, device))
+        ):
             with suppress(OverBudgetError):
-                held = files.read(device, finite=True, most_frames=room)
-        if held is None:
-            files.surveyed(recorded and recorded[0])
+                member.held = files.read(device, finite=True, most_frames=room)
+        if (held := member.held) is None:
+            files.surveyed()
         else:
             self._left = self._left.less(4 * sum(held._widths) * held.num_frames, device)
-        return dataclasses.replace(member, held=held)
 
     def _frames_within(self, files: Source, device: int, streams: bool = False) -> int:
-        """Reordering rows takes a second copy, and `prepare` a third."""
-        copies = 3 if files.reading.prepare else 2
-        lands_on_host = streams or bool(files.reading.functions)
-        return self._left.frames(files.frame_values, copies, device, lands_on_host)
+        """How many frames still fit. Reordering takes a second copy, and `prepare` a third."""
+        size = (3 if files.reading.prepare else 2) * 4 * files.frame_values
+        lands_on_host = device == HOST or streams or bool(files.reading.functions)
+        on_host = _KEY_BYTES + (size if lands_on_host else 0)
+        return min(self._left.episodes(HOST) // on_host, self._left.episodes(device) // size)
 
     def shards(self, folder: ResumeFolder | None) -> Shards:
         """A resumed run keeps the size of its shards, whatever the memory and workers are now."""
         shards: list[Shard] = []
-        for place, member in enumerate(self.members):
+        for member in self.members:
             with arising_in(member.name):
-                most = folder and folder.planned_frames(member, place)
+                most = folder and folder.planned_frames(member)
                 most = most or self._shard_frames(member, folder is not None)
                 if folder is not None:
-                    folder.save_plan(member, place, most)
-                for frames, load in self._divided(place, most):
-                    shards.append(Shard(len(shards), frames, load, place, member.name))
+                    folder.save_plan(member, most)
+                for frames, load in self._divided(member, most):
+                    shards.append(Shard(len(shards), frames, load, member.place, member.name))
         is_read_again = folder is not None or any(member.streamed for member in self.members)
         digests: dict[int, int] | None = {} if is_read_again else None
         return Shards(shards, self.members, self._engine, self._device, digests)
 
     def _shard_frames(self, member: Member, is_resumable: bool) -> int:
         if (files := member.streamed) is not None:
-            survey = files.surveyed()
-            most = self._frames_within(files, self._task_device, streams=True)
-            if survey.longest > most + _SPARE_FRAMES:
+            # A Ray worker's GPU cannot be asked how much of its memory is free.
+            survey, device = files.surveyed(), self._device if self._engine.is_local else HOST
+            most = self._frames_within(files, device, streams=True)
+            if (longest := survey.frames.max()) > most + _SPARE_FRAMES:
                 said = "an episode of %d frames is held whole, which takes more than %s allows"
-                logger.info(said, survey.longest, option("memory"))
+                logger.info(said, longest, option("memory"))
             most = min(most, self._engine.shard_frames(survey.summary.frames, self._device != HOST))
             return min(most, _READ_FRAMES_BETWEEN_CHECKPOINTS) if is_resumable else most
         assert member.held is not None
         most = member.held.num_frames
         if self._device != HOST and device_of(member.held.actions) == HOST:
-            most = min(most, self.budget.episodes(self._device) // (4 * sum(member.held._widths)))
+            most = min(most, self._budget.episodes(self._device) // (4 * sum(member.held._widths)))
         return min(most, _FRAMES_BETWEEN_CHECKPOINTS) if is_resumable else most
 
-    @property
-    def _task_device(self) -> int:
-        """The device whose free memory bounds a task. That of a Ray worker cannot be asked."""
-        return self._device if self._engine.is_local else HOST
-
-    def _divided(self, place: int, most_frames: int) -> list[tuple[int, Load]]:
-        member = self.members[place]
+    def _divided(self, member: Member, most_frames: int) -> list[tuple[int, Load]]:
         if member.streamed is not None:
             return member.streamed.divide(most_frames)
         assert member.held is not None
-        if (held := member.held).num_frames <= most_frames:  # It is uploaded once, for all passes.
-            held = held._on(self._device)
-            self.members[place] = dataclasses.replace(member, held=held)
-        return slices_of(held, most_frames)
+        if member.held.num_frames <= most_frames:  # It is uploaded once, for all passes.
+            member.held = member.held._on(self._device)
+        return slices_of(member.held, most_frames)
 
 
 def read_whole(files: Source, device: int, finite: bool) -> Episodes:
@@ -135,7 +171,7 @@ def read_whole(files: Source, device: int, finite: bool) -> Episodes:
     if device != HOST and not files.reading.functions:
         return files.read(device, finite)
     frame_bytes = 4 * files.frame_values * (2 if files.reading.prepare else 1) + _INDEX_BYTES
-    available, streams = available_memory(), files.sources.streams
+    available, streams = _available_memory(), files.sources.streams
     most = available // frame_bytes
     limit = f"{_size(available)} is free"
     try:
@@ -158,6 +194,15 @@ def read_whole(files: Source, device: int, finite: bool) -> Episodes:
         f"{names}: this does not fit the memory: {needs}, and {limit}: read a part with "
         f"{option('episodes')} or {option('max_frames')}, or {remedy}"
     )
+
+
+def _available_memory() -> int:
+    """The bytes that this process can still take before Linux, or its container, ends it."""
+    sizes = dict(re.findall(r"(\w+): +(\d+) kB", Path("/proc/meminfo").read_text()))
+    available = (int(sizes["MemAvailable"]) + int(sizes["SwapFree"])) << 10
+    with suppress(OSError, ValueError):  # There is no container, or its limit is "max".
+        available = min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return available
 
 
 def _size(count: int) -> str:

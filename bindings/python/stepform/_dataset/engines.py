@@ -1,7 +1,8 @@
-"""Where a job's tasks run: in this process, or on Ray."""
+"""Where a job's tasks run: in this process, or on Ray. Progress bars show how far they are."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from contextlib import contextmanager
+from typing import TypeVar
 
 from stepform import _core
 from stepform._arguments import check_choice
@@ -20,57 +21,43 @@ Result = TypeVar("Result")
 _VALUES_WORTH_A_GPU = 1 << 31
 
 
-class Engine(Protocol):
-    is_local: bool  # Whether tasks run in this process.
-
-    def map(
-        self, task: Callable[[Item], Result], items: Sequence[Item], gpu: bool = False
-    ) -> Iterator[tuple[int, Result]]:
-        """Each item's place and result, in any order. A task may run twice, and counts once."""
-
-    def map_in_order(
-        self, task: Callable[[Item], Result], items: Sequence[Item]
-    ) -> Iterator[Result]:
-        """The results of many small tasks, in the order of the items."""
-
-    def records(
-        self, read: Callable[[Sequence[Item]], Iterable[object]], items: Sequence[Item]
-    ) -> object:
-        """All that `read` gives of the items, lazily, in the engine's own kind of collection."""
-
-    def shard_frames(self, frames: int, gpu: bool) -> int:
-        """The largest shard that keeps every worker busy."""
-
-    def device(self, asked: object) -> int:
-        """The device for data that is read from files, given the user's `device`."""
-
-
 class LocalEngine:
+    """Runs tasks in this process. `RayEngine` has the same methods."""
+
     is_local = True
 
     def map(
         self, task: Callable[[Item], Result], items: Sequence[Item], gpu: bool = False
     ) -> Iterator[tuple[int, Result]]:
-        """One at a time, since each takes all the threads and all the memory."""
+        """Each item's place and result. Elsewhere they come in any order, and a task may run twice.
+
+        Here they run one at a time, since each takes all the threads and all the memory.
+        """
         return enumerate(map(task, items))
 
     def map_in_order(
         self, task: Callable[[Item], Result], items: Sequence[Item]
     ) -> Iterator[Result]:
+        """The results of many small tasks, in the order of the items."""
         threads = min(_core.get_num_threads(), 4)
         return map_ahead(task, items, threads, ahead=threads)
 
     def records(
         self, read: Callable[[Sequence[Item]], Iterable[object]], items: Sequence[Item]
     ) -> object:
+        """All that `read` gives of the items, lazily, in the engine's own kind of collection."""
         return read(items)
 
     def shard_frames(self, frames: int, gpu: bool) -> int:
+        """The largest shard that keeps every worker busy."""
         return frames
 
     def device(self, asked: object) -> int:
-        """With "auto" the data is read first, as only its size says whether a GPU pays."""
+        """Where to read to. With "auto" that is the host, as only the size says if a GPU pays."""
         return HOST if asked == "auto" else arrays.parse_device(asked)
+
+
+Engine = LocalEngine | RayEngine
 
 
 def engine_named(name: str) -> Engine:
@@ -90,3 +77,18 @@ def auto_device(episodes: Episodes, horizon: int) -> int:
     except _core.CudaError as error:
         logger.info("%s; running on the CPU", error)
         return HOST
+
+
+@contextmanager
+def progress_bar(
+    shown: bool, title: str, total: int, unit: str
+) -> Iterator[Callable[[int], object]]:
+    """A bar on standard error. It gives the function that advances it."""
+    if not shown:
+        yield lambda _: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=title, total=total, unit=unit, unit_scale=True) as bar:
+        # Work may count more than was foreseen, as when `prepare` adds frames.
+        yield lambda amount: bar.update(min(amount, total - bar.n) if total else amount)

@@ -10,7 +10,6 @@ from stepform._arguments import (
     Location,
     Prepare,
     Starts,
-    check_choice,
     freeze,
     integer,
     integers,
@@ -100,6 +99,3 @@ class RunSpec:
     resume: Location | None = None
     checkpoint_seconds: float = CHECKPOINT_SECONDS
     progress: bool = False
-
-    def __post_init__(self) -> None:
-        check_choice(self.engine, "engine", ENGINE_NAMES)

@@ -3,24 +3,22 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from stepform import _core, tracing
 from stepform._arrays.arrays import HOST
 from stepform._core import DataError
-from stepform._dataset.budget import LEAST_WORKSPACE
 from stepform._dataset.dataset import Dataset
-from stepform._dataset.progress import progress_bar
-from stepform._dataset.resume import Checkpoint, ResumeFolder
+from stepform._dataset.division import LEAST_WORKSPACE
+from stepform._dataset.engines import progress_bar
+from stepform._dataset.resume import Checkpoint, resume_folder
 from stepform._dataset.shards import Change, Shard, Shards, changed_data, joined, slices_of
 from stepform._dataset.source import Load
 from stepform._episodes import Episodes
 from stepform._messages import arising_in
 from stepform._options import CHUNK_OPTIONS, Options
 from stepform._stats import NormStats
-from stepform._system.urls import on_disk
 
 _SAMPLE_FRAMES = 1 << 16
 # A source reserves room for what its sample may have missed, so many sources take a larger sample.
@@ -50,7 +48,8 @@ def exact_stats(
     options.native_stats()
     weights = [(m.share, m.name) for m in dataset.members] if dataset.mixture else []
     spec = functools.partial(_Spec, options.chunk, tuple(quantiles), weights)
-    with _resume_folder(dataset, options, quantiles, part) as folder:
+    counted = options.counted().to_plain(CHUNK_OPTIONS) | {"quantiles": [*map(float, quantiles)]}
+    with resume_folder(dataset.running, part, dataset.members, dataset.mixture, counted) as folder:
         checkpoint = folder and folder.load_checkpoint()
         passes = checkpoint and Passes(spec(checkpoint.workspace, checkpoint.gpu), checkpoint)
         if folder and checkpoint and passes and passes.done and folder.trusts(checkpoint):
@@ -86,20 +85,6 @@ def exact_stats(
                 _check_repeatable(shards)
             save()
     return passes.result()
-
-
-def _resume_folder(
-    dataset: Dataset, options: Options, quantiles: Sequence[float], part: str
-) -> AbstractContextManager[ResumeFolder | None]:
-    if dataset.running.resume is None:
-        return nullcontext()
-    return ResumeFolder.opened(
-        on_disk(dataset.running.resume) / part,
-        dataset.members,
-        dataset.mixture,
-        options.counted().to_plain(CHUNK_OPTIONS) | {"quantiles": [*map(float, quantiles)]},
-        dataset.running.checkpoint_seconds,
-    )
 
 
 def _check_repeatable(shards: Shards) -> None:

@@ -1,25 +1,24 @@
-"""Hands decoded tables to the native reader, which makes episodes of them."""
+"""Makes episodes of decoded tables, and runs the trainer's `prepare` and `starts` on each."""
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepform import _core, tracing
-from stepform._arguments import Prepare, Starts
+from stepform._arguments import ROLES, Prepare, Starts
 from stepform._arrays import arrays, gpu_memory
-from stepform._arrays.arrays import HOST
-from stepform._dataset.adapt import Dropped
+from stepform._arrays.arrays import HOST, Array
 from stepform._dataset.columns import Columns
-from stepform._dataset.decode import Decoder, Piece, is_read_by_column, selected
-from stepform._dataset.prepare import find_starts, prepared
+from stepform._dataset.decode import Decoder, Dropped, Piece, is_read_by_column, selected
 from stepform._dataset.sources import File, Stream
-from stepform._episodes import Episodes
+from stepform._episodes import Episodes, as_starts
 from stepform._layout import Orders
-from stepform._messages import option, refuse
+from stepform._messages import add_note, option, refuse
 from stepform.corpus import NEXT_EPISODE, Summary
 from stepform.corpus._contract import Marker, Table
 
@@ -89,7 +88,7 @@ class Loader:
         """Takes in all the rows. `first` is a piece that is decoded already."""
         files, most = self._reading.files, self._most_frames
         if self._episodes is None and most is not None:
-            large = (file for file in files if file.size > _WORTH_ASKING_BYTES)
+            large = [file for file in files if file.size > _WORTH_ASKING_BYTES]
             if any(rows > most for rows in itertools.accumulate(map(_least_rows, large))):
                 raise OverBudgetError
         elif self._episodes is None and self._landing != HOST:
@@ -104,7 +103,7 @@ class Loader:
 
     def _add_files(self, pieces: Iterable[Piece], advance: Callable[[int], object]) -> None:
         """If the frames that are wanted are known, a row group is decoded only to the last."""
-        row = record = 0
+        row, record, wanted = 0, 0, self._reading.frames
         for piece in pieces:
             file = piece.file.placed(piece.has_own_numbering)
             if piece.is_first:
@@ -122,13 +121,16 @@ class Loader:
                         self.reader.drop(part.counts)
                     else:
                         row += self._take(part, None if file.rows is None else file.rows - row)
-                    if self.reader.frames == self._reading.frames and is_read_by_column(file):
+                    if (
+                        wanted is not None
+                        and self.reader.frames == wanted
+                        and is_read_by_column(file)
+                    ):
                         self.reader.skip((file.rows or row) - row)
                         return
-            counts = piece.counts
-            self.summary.malformed += counts.malformed
-            self.summary.declined += counts.declined
-            self.records[file.corpus.id] += row - first_row + counts.malformed + counts.declined
+            self.summary.malformed += piece.malformed
+            self.summary.declined += piece.declined
+            self.records[file.corpus.id] += row - first_row + piece.malformed + piece.declined
             advance(piece.size)
 
     def _begin(self, file: File) -> None:
@@ -153,7 +155,7 @@ class Loader:
         self.reader.begin_source(
             stream.name, action_order=orders.get("actions", ()), state_order=orders.get("state", ())
         )
-        for batch in stream:
+        for batch in stream.batches:
             batch = columns.renamed(selected(batch, columns.select, stream.name))
             while batch.num_rows > 0 and self.reader.frames != most:
                 wanted = _STREAM_ROWS if most is None else most - self.reader.frames
@@ -195,7 +197,7 @@ class Loader:
             _check_held_after_gaps(episodes, reading.hold_window, reading.columns.accept)
         if reading.starts:
             with tracing.span("stepform.starts", episodes=episodes.num_episodes):
-                episodes.starts = find_starts(episodes, reading.starts)
+                episodes.starts = _find_starts(episodes, reading.starts)
         return episodes if self._landing == self._device else episodes._on(self._device)
 
 
@@ -235,8 +237,89 @@ def check_finite(episodes: Episodes, hold_window: int, is_prepared: bool = False
         for i in np.flatnonzero(frames % step == 0)[:1]:
             dimension = is_finite[rows[i]].argmin()
             kind = "NaN" if np.isnan(values[rows[i], dimension]) else "infinite"
+            kind += " after prepare" if is_prepared else ""
             raise _core.DataError(
                 f"episode {episodes.episode_index[places[i]]}, frame {frames[i]}: dimension "
-                f"{dimension} of the {role} is {kind}{' after prepare' * is_prepared}: leave such "
-                f"episodes out with {option('skip_bad')}, or mend them in {option('prepare')}"
+                f"{dimension} of the {role} is {kind}: leave such episodes out with "
+                f"{option('skip_bad')}, or mend them in {option('prepare')}"
             )
+
+
+def each_episode(episodes: Episodes) -> Iterator[tuple[int, slice, Array, Array | None]]:
+    """Each episode's number and rows, with views of its actions and its state."""
+    actions, state = episodes.actions, episodes.state
+    spans = itertools.starmap(slice, itertools.pairwise(episodes._host_offsets.tolist()))
+    for number, rows in zip(episodes.episode_index.tolist(), spans, strict=True):
+        yield number, rows, actions[rows], None if state is None else state[rows]
+
+
+def prepared(
+    episodes: Episodes, prepare: Prepare, accept: Sequence[str], has_rounding: bool = False
+) -> Episodes:
+    """With `has_rounding`, the second half of each row is what float32 rounded off the first."""
+    given = _exact if has_rounding else np.asarray
+    parts: list[Episodes] = []
+    for number, _, actions, state in each_episode(episodes):
+        try:
+            pair = prepare(given(actions), None if state is None else given(state))
+            parts.append(_as_episode(pair, number, accept))
+            if parts[-1]._widths != parts[0]._widths:
+                raise ValueError(
+                    f"prepare gave actions and state of widths {parts[-1]._widths}, "
+                    f"after {parts[0]._widths} for the first episode"
+                )
+        except Exception as error:
+            add_note(error, f"while preparing episode {number}")
+            raise
+
+    offsets = np.cumsum([0, *(part.num_frames for part in parts)])
+    same_frames = np.array_equal(offsets, episodes.offsets)
+    states = [part.state for part in parts if part.state is not None]
+    result = Episodes(
+        np.concatenate([part.actions for part in parts]),
+        np.concatenate(states) if states else None,
+        offsets,
+        index=episodes._index if same_frames else None,
+        episode_index=episodes.episode_index,
+        dataset_index=episodes.dataset_index,
+    )
+    result._index_is_lost = episodes._index_is_lost or not same_frames
+    return result
+
+
+def _exact(rows: NDArray[np.float32]) -> Array:
+    """float32, unless that rounds a large value."""
+    width = rows.shape[1] // 2
+    values, rounding = np.ascontiguousarray(rows[:, :width]), rows[:, width:]
+    is_coarse = rounding[np.abs(values) >= _core.LARGE_VALUE].any()
+    return values.astype(np.float64) + rounding if is_coarse else values
+
+
+def _as_episode(pair: object, number: int, accept: Sequence[str]) -> Episodes:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise TypeError(f"prepare must return (actions, state), not {type(pair).__name__}")
+    # Copied, because prepare may hand back a buffer that it fills again for the next episode.
+    actions, state = (None if part is None else arrays.to_numpy(part).copy() for part in pair)
+    episode = Episodes(actions, state)
+    for role, rows, width in zip(ROLES, (actions, state), episode._widths, strict=True):
+        if rows is not None and not np.can_cast(rows.dtype, np.float32):
+            place = f"the {role} that prepare gives for episode {number}"
+            _core.check_precision(rows.astype(np.float64, copy=False), width, place, accept)
+    return episode
+
+
+def _find_starts(episodes: Episodes, starts: Starts) -> NDArray[np.bool_]:
+    """The frames that begin a chunk. The function gets views that it cannot write to."""
+    mask = np.empty(episodes.num_frames, np.bool_)
+    for number, rows, actions, state in each_episode(episodes):
+        if len(actions) == 0:
+            continue
+        for view in (actions,) if state is None else (actions, state):
+            view.flags.writeable = False
+        try:
+            found = starts(actions, state)
+        except Exception as error:
+            add_note(error, f"while finding the starts of episode {number}")
+            raise
+        mask[rows] = as_starts(found, len(actions), f"what starts gave for episode {number}")
+    return mask

@@ -14,9 +14,10 @@ from pathlib import Path
 
 from zlib_ng.zlib_ng import crc32
 
-from stepform import _core, tracing
-from stepform._arguments import ROLES, Location, Prepare, Starts
+from stepform import _core, _migrations, tracing
+from stepform._arguments import ROLES, Location, Prepare, Starts, spec_from
 from stepform._core import DataError
+from stepform._dataset.keywords import RunSpec
 from stepform._dataset.shards import Member, Shards, changed_data
 from stepform._dataset.source import Source
 from stepform._messages import logger
@@ -24,7 +25,7 @@ from stepform._options import CHUNK_OPTIONS, ColumnSpec, Options
 from stepform._record import MixtureRecord
 from stepform._system.atomic import staged_folder
 from stepform._system.json_files import Json, parse_json, read_json
-from stepform._system.urls import on_disk, without_secrets
+from stepform._system.urls import on_disk
 from stepform.corpus import Summary
 
 VERSION = 1
@@ -49,42 +50,41 @@ class Checkpoint:
     reading: int | None = None  # A checksum of all else that decided the shards' values.
 
 
+@contextmanager
+def resume_folder(
+    running: RunSpec,
+    part: str,
+    members: Sequence[Member],
+    mixture: MixtureRecord | None,
+    statistics: Mapping[str, object],
+) -> Iterator["ResumeFolder | None"]:
+    """Holds the run's folder, if any. It must be new, or of these `statistics` of these sources."""
+    if running.resume is None:
+        yield None
+        return
+    folder = on_disk(running.resume) / part
+    options, units = _identity(members, mixture)
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("a") as lock:
+        try:
+            # The lock dies with the process, however it is killed.
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            problem = "another run is using this folder; wait for it, or stop it"
+            raise DataError(f"{folder}: {problem}") from None
+        for leftover in folder.glob(".stepform-*.partial"):
+            shutil.rmtree(leftover)
+        run = {"version": VERSION, "options": {**statistics, **options}, "units": units}
+        yield ResumeFolder(folder, run, members, running.checkpoint_seconds)
+
+
 class ResumeFolder:
-    def __init__(self, folder: Path, members: Sequence[Member], seconds: float) -> None:
+    def __init__(self, folder: Path, run: Json, members: Sequence[Member], seconds: float) -> None:
         self.folder = folder
         self._users_code = [*dict.fromkeys(name for m in members for name in m.users_code)]
         self._reading = _checksum([_conditions(m.files) for m in members if m.files])
-        self._seconds = seconds
-        self._due = time.monotonic() + seconds
-
-    @classmethod
-    @contextmanager
-    def opened(
-        cls,
-        folder: Path,
-        members: Sequence[Member],
-        mixture: MixtureRecord | None,
-        statistics: Mapping[str, object],
-        seconds: float,
-    ) -> Iterator["ResumeFolder"]:
-        """Holds the folder, which must be new, or of the same `statistics` of the same sources."""
-        options, units = _identity(members, mixture)
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "lock").open("a") as lock:
-            try:
-                # The lock dies with the process, however it is killed.
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise DataError(
-                    f"{folder}: another run is using this folder; wait for it, or stop it"
-                ) from None
-            for leftover in folder.glob(".stepform-*.partial"):
-                shutil.rmtree(leftover)
-            resume = cls(folder, members, seconds)
-            resume._claim(
-                {"version": VERSION, "options": {**statistics, **options}, "units": units}
-            )
-            yield resume
+        self._seconds, self._due = seconds, time.monotonic() + seconds
+        self._claim(run)
 
     def _claim(self, run: Json) -> None:
         if not (file := self.folder / "run.json").exists():
@@ -100,35 +100,36 @@ class ResumeFolder:
             raise DataError(
                 f"{self.folder}: this stepform reads only resume folders of version {VERSION}"
             )
+        run = json.loads(json.dumps(run))
         try:
-            changes = _changes(stored, json.loads(json.dumps(run)))
+            changes = _changes(_migrations.resumed_run(stored, run), run)
         except (LookupError, TypeError, ValueError, AttributeError):
             raise DataError(f"{file}: this is damaged; start again with an empty folder") from None
         if changes:
-            more = f"; and {len(changes) - 5} more" * (len(changes) > 5)
+            more = f"; and {len(changes) - 5} more" if changes[5:] else ""
             raise DataError(
                 f"{self.folder}: this is not the run that it recorded: "
                 f"{'; '.join(changes[:5])}{more}. Undo that, or start again with an empty folder"
             )
-        if list(stored["units"]) != list(run["units"]):  # An earlier release kept tokens in them.
+        if list(stored["units"]) != list(run["units"]):  # So that no stored token stays.
             self._save(file.name, stored | {"units": run["units"]})
 
     def _save(self, name: str, value: object) -> None:
         with staged_folder(self.folder) as staging:
             (staging / name).write_text(json.dumps(value) + "\n")
 
-    def planned_frames(self, member: Member, place: int) -> int | None:
+    def planned_frames(self, member: Member) -> int | None:
         """The most frames in a shard, as planned. A wrong number is found out by `goes_on_from`."""
-        frames = _read_plan(self.folder / _plan_name(member, place)).get("frames")
+        frames = _read_plan(self.folder / plan_name(member)).get("frames")
         return frames if isinstance(frames, int) and frames > 0 else None
 
-    def save_plan(self, member: Member, place: int, frames: int) -> None:
+    def save_plan(self, member: Member, frames: int) -> None:
         plan: dict[str, object] = {"frames": frames, "findings": None}
         if (files := member.streamed) is not None:
             plan["findings"] = files.surveyed().to_plain()
             plan["columns"] = vars(files.layout.names)
             plan["checksum"] = _survey_checksum(plan, files)
-        self._save(_plan_name(member, place), plan)
+        self._save(plan_name(member), plan)
 
     def load_checkpoint(self) -> Checkpoint | None:
         file = self.folder / "checkpoint"
@@ -139,18 +140,14 @@ class ResumeFolder:
             raise DataError(f"{file}: this is damaged; delete it to start the statistics again")
         line, _, state = contents.partition(b"\n")
         header = parse_json(line, file)
-        return Checkpoint(
-            number=header["pass"],
-            shards=header["shards"],
-            widths=header["widths"],
-            workspace=header["workspace"],
-            gpu=header["gpu"],
-            state=state,
-            summary=Summary(**header["summary"]),
-            digests=dict(header["digests"]) if "digests" in header else None,
-            division=header.get("division"),
-            reading=header.get("reading"),
-        )
+        header |= {
+            "number": header["pass"],
+            "state": state,
+            "summary": Summary(**header["summary"]),
+        }
+        if "digests" in header:
+            header["digests"] = dict(header["digests"])
+        return spec_from(Checkpoint, header)
 
     def trusts(self, checkpoint: Checkpoint) -> bool:
         """Whether the shards must still hold the values that the checkpoint was made of.
@@ -162,26 +159,19 @@ class ResumeFolder:
     def goes_on_from(self, checkpoint: Checkpoint, shards: Shards) -> bool:
         """Whether the checkpoint is of these very shards. If so, they take on its digests."""
         digests, numbers = checkpoint.digests, set(range(len(shards.shards)))
-        is_same = (
+        if (
             digests is not None
             and checkpoint.division in (None, _division(shards))
             and (numbers >= digests.keys() if checkpoint.number == 1 else numbers == {*digests})
-            and self._has_same_values(checkpoint, digests, shards)
-        )
-        if not is_same:
-            logger.info("%s: starting again, as its checkpoint may be of other shards", self.folder)
-        elif shards.digests is not None:
-            shards.digests.update(digests or {})
-        return is_same
-
-    def _has_same_values(
-        self, checkpoint: Checkpoint, digests: Mapping[int, int], shards: Shards
-    ) -> bool:
-        if self.trusts(checkpoint) or shards.digests_of(digests) == digests:
-            return True
-        if self._users_code:
-            when = f"since {self.folder} recorded it, so start again with an empty folder"
-            raise changed_data(self._users_code, when)
+        ):
+            if self.trusts(checkpoint) or shards.digests_of(digests) == digests:
+                assert shards.digests is not None
+                shards.digests.update(digests)
+                return True
+            if self._users_code:
+                when = f"since {self.folder} recorded it, so start again with an empty folder"
+                raise changed_data(self._users_code, when)
+        logger.info("%s: starting again, as its checkpoint may be of other shards", self.folder)
         return False
 
     @property
@@ -214,22 +204,22 @@ class ResumeFolder:
 
 
 def recorded_survey(
-    folder: Location | None, member: Member, place: int, files: Source
+    folder: Location | None, name: str, files: Source
 ) -> tuple[Json, ColumnSpec] | None:
     """The files' contents and columns, if any part of the folder has a whole survey of them."""
-    if folder is None or member.is_users_corpus:
+    if folder is None or files.sources.has_users_corpus:
         return None
     if files.reading.skip_bad and files.reading.prepare:  # It has a say in which files are bad.
         return None
-    for file in on_disk(folder).glob(f"**/{_plan_name(member, place)}"):
+    for file in on_disk(folder).glob(f"**/{name}"):
         plan = _read_plan(file)
         if plan.get("checksum") == _survey_checksum(plan, files):
             return plan["findings"], ColumnSpec(**plan["columns"])
     return None
 
 
-def _plan_name(member: Member, place: int) -> str:
-    return f"plan-of-source-{place}.json" if member.name else "plan.json"
+def plan_name(member: Member) -> str:
+    return f"plan-of-source-{member.place}.json" if member.name else "plan.json"
 
 
 def _read_plan(file: Path) -> dict[str, Json]:
@@ -250,7 +240,7 @@ def _division(shards: Shards) -> int:
 
 def _survey_checksum(plan: Mapping[str, object], files: Source) -> int:
     """It covers the survey, and all that decides what a survey finds."""
-    judged_by = files.job.to_plain(["hold_window", "relative", "accept"])
+    judged_by = files.options.to_plain(["hold_window", "relative", "accept"])
     asked = _core.__version__, judged_by, _reading_options(files), _units(files)
     return _checksum([plan.get("findings"), plan.get("columns"), asked])
 
@@ -260,7 +250,7 @@ def _conditions(files: Source) -> object:
     described = ("info.json", "modality.json")
     return (
         _core.__version__,
-        files.job.accept,
+        files.options.accept,
         [files.layout.declared_names(role) for role in ROLES],
         [corpus.metadata(name) for corpus in files.sources.corpora for name in described],
     )
@@ -288,7 +278,7 @@ def _reading_options(files: Source) -> dict[str, object]:
     reading = files.reading
     options = {name: value for name, value in vars(reading).items() if name != "starts"}
     functions = {name: _source_code_of(function) for name, function in reading.functions.items()}
-    return vars(files.job.columns) | options | functions
+    return vars(files.options.columns) | options | functions
 
 
 def _units(files: Source) -> dict[str, object]:
@@ -308,7 +298,6 @@ def _changes(stored: Json, run: Json) -> list[str]:
     """How a run differs from the stored one, in words."""
     usual = Options().to_plain(CHUNK_OPTIONS)  # An option that is not stored is at its default.
     old, new = (usual | side["options"] for side in (stored, run))
-    old.setdefault("columns", new["columns"])  # The first release did not record them.
     deltas = [{name: side[name] for name in ("delta", "state_index")} for side in (old, new)]
     if Options.of(deltas[0]).pairs == Options.of(deltas[1]).pairs:  # However they are spelled.
         old |= deltas[1]
@@ -317,12 +306,11 @@ def _changes(stored: Json, run: Json) -> list[str]:
         for name in new | old
         if old.get(name) != new.get(name)
     ]
-    old = {without_secrets(unit): facts for unit, facts in stored["units"].items()}
-    new = run["units"]
+    old, new = stored["units"], run["units"]
     changes += [f"{unit} is gone" for unit in old if unit not in new]
     changes += [
         f"{unit} {'has changed' if unit in old else 'is new'}"
         for unit in new
         if old.get(unit) != new[unit]
     ]
-    return changes or ["the files come in another order"] * (list(old) != list(new))
+    return changes if changes or list(old) == list(new) else ["the files come in another order"]

@@ -22,15 +22,15 @@ from stepform.corpus import Summary
 Change = Callable[[Episodes], Episodes]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Member:
     """One of a dataset's weighted sources. It has `files`, or is `held` in memory, or both."""
 
+    place: int
     name: str  # Empty, unless it is one of a mixture's.
     share: float
     files: Source | None = None
     held: Episodes | None = None
-    is_users_corpus: bool = False  # Then its files do not tell what it gives.
 
     @property
     def streamed(self) -> Source | None:
@@ -52,8 +52,10 @@ class Member:
     @property
     def users_code(self) -> list[str]:
         """What messages call the user's own code that its values come through."""
-        functions = () if self.files is None else self.files.reading.functions
-        return [*map(option, functions), *["the corpus"] * self.is_users_corpus]
+        if self.files is None:
+            return []
+        corpus = ["the corpus"] if self.files.sources.has_users_corpus else []
+        return [*map(option, self.files.reading.functions), *corpus]
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,31 @@
 """One source of a dataset: files and streams whose frames are pooled."""
 
+import bisect
 import copy
 import dataclasses
+import errno
 import functools
 import shutil
 import tempfile
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
+from stepform import tracing
 from stepform._core import MAX_WIDTH, DataError
-from stepform._dataset.columns import ColumnChoice, Columns
-from stepform._dataset.decode import FirstRows, first_rows
-from stepform._dataset.engines import Engine
+from stepform._dataset.columns import ColumnChoice, Columns, Metadata
+from stepform._dataset.decode import FirstRows, first_rows, is_read_by_column
+from stepform._dataset.engines import Engine, progress_bar
 from stepform._dataset.keywords import ReadSpec
-from stepform._dataset.metadata import Metadata
-from stepform._dataset.progress import progress_bar
 from stepform._dataset.reading import Loader, Reading
-from stepform._dataset.side_columns import SideCheck, usable
 from stepform._dataset.sources import File, Sources, Stream, check_numbers, check_unchanged
-from stepform._dataset.spill import KEY_BYTES, Spill, repeated_rows
 from stepform._dataset.survey import EpisodeSet, Survey
-from stepform._dataset.surveyor import Surveyor, each_first_rows
+from stepform._dataset.surveyor import SideCheck, Surveyor, each_first_rows, usable
 from stepform._episodes import Episodes
 from stepform._layout import Column, Layout
 from stepform._messages import logger, option, ranges
@@ -34,6 +35,9 @@ from stepform.corpus import Summary
 
 # Decoding so few rows again takes less than a tenth of a second.
 _LEAST_REPEATED_ROWS = 1 << 17
+_KEY_BYTES = 48  # What a spill's file takes for a frame, beside its values.
+# Passing over a row group takes about as long as decoding this many rows.
+_ROWS_PER_FOOTER = 50
 
 Load: TypeAlias = Callable[[], Episodes]
 # The survey that a resume folder has, and the columns that were read then.
@@ -41,31 +45,30 @@ Recorded: TypeAlias = "Callable[[Source], tuple[Json, ColumnSpec] | None]"
 
 
 class Source:
-    """Puts its joints in the order of `like`. `recorded` looks up an earlier run's survey."""
+    """Reads, surveys and divides them, with their joints in the order of the layout in `like`.
+
+    `like` also has what messages call that layout. `recorded` looks up an earlier run's survey.
+    """
 
     def __init__(
         self,
         sources: Sources,
-        job: Options,
+        options: Options,
         reading: ReadSpec,
         engine: Engine,
-        *,
-        progress: bool = False,
-        needs_state: bool = False,
-        like: Layout | None = None,
-        like_name: str = "the recipe",
-        recorded: Recorded = lambda source: None,
+        progress: bool,
+        needs_state: bool,
+        like: tuple[Layout, str],
+        recorded: Recorded,
     ) -> None:
-        self.sources, self.job, self.reading = sources, job, reading
+        self.sources, self.options, self.reading = sources, options, reading
         self.summary = Summary()
-        self._like = like or Layout(), like_name
-        self._metadata = metadata = Metadata(sources.corpora)
-        asked = metadata.stored_columns(job.columns)
-        self._choice = ColumnChoice(asked, job.accept, metadata.groups, needs_state)
+        self._metadata = Metadata(sources.corpora)
+        self._choice = self._metadata.choice(options, needs_state)
         # A stream may have the episodes that the files lack.
         of_files = dataclasses.replace(reading, episodes=None) if sources.streams else reading
-        self._surveyor = Surveyor(sources.files, of_files, job.chunk, engine, progress)
-        self._recorded = recorded
+        self._surveyor = Surveyor(sources.files, of_files, options.chunk, engine, progress)
+        self._like, self._recorded = like, recorded
         self._survey: Survey | None = None
         self._has_read = False
 
@@ -82,17 +85,18 @@ class Source:
         each: list[File | Stream] = [*files, *streams]
         if (first := next(filter(None, (first_rows(d, choice) for d in each)), None)) is None:
             names = [file.unit.name for file in files] + [stream.name for stream in streams]
-            raise DataError(f"{names[0]}: " * (len(names) == 1) + "there are no frames")
+            where = f"{names[0]}: " if len(names) == 1 else ""
+            raise DataError(f"{where}there are no frames")
         if self.reading.episodes is not None and not first.is_numbered:
-            check_numbers(self.sources.files, self.reading.episodes, self.job.accept)
+            check_numbers(self.sources.files, self.reading.episodes, self.options.accept)
         return first
 
     def _planned(self, first: FirstRows) -> tuple[Layout, Reading]:
-        layout, orders = self._metadata.pooled(first, self.job, *self._like)
+        layout, orders = self._metadata.pooled(first.layout, self.options, *self._like)
         prepare, starts = self.reading.prepare, self.reading.starts
         has_room = 2 * max(layout.width("actions"), layout.width("state")) <= MAX_WIDTH
         keeps_rounding = prepare is not None and first.is_finer_than_float32 and has_room
-        hold_window = self.job.hold_window
+        hold_window = self.options.hold_window
         return layout, Reading(first.columns, orders, prepare, starts, keeps_rounding, hold_window)
 
     @cached_property
@@ -120,11 +124,15 @@ class Source:
                 return first.columns, survey
         return None
 
-    def surveyed(self, recorded: Json = None) -> Survey:
-        """Looks into the files once, unless an earlier run has `recorded` what they hold."""
+    def recall_survey(self) -> bool:
+        """Whether an earlier run has recorded what the files hold. If so, that is the survey."""
+        if (recorded := self._recorded(self)) is not None and self._survey is None:
+            self._adopt(Survey.from_plain(self.sources.files, recorded[0], self._surveyor.spec))
+        return recorded is not None
+
+    def surveyed(self) -> Survey:
+        """What the files hold. They are looked into once."""
         reading = self._plan[1]  # Under `skip_bad` it comes with a survey.
-        if self._survey is None and recorded is not None:
-            self._adopt(Survey.from_plain(self.sources.files, recorded, self._surveyor.spec))
         self._first.piece = None
         return self._survey or self._adopt(self._surveyor.survey(reading))
 
@@ -147,10 +155,11 @@ class Source:
     def _count(self, summary: Summary, records: Counter[str]) -> None:
         vars(self.summary).update(vars(summary), skipped=dict(summary.skipped))
         if self.reading.episodes is None and self.reading.max_frames != summary.frames:
-            files = self.sources.files
-            uncounted = {file.corpus.id for file in files if file.unit.name in summary.skipped}
-            held = {key: records[key] for key in {file.corpus.id for file in files} - uncounted}
-            self._metadata.check_counts(held, self.job.accept)
+            held = {corpus.id: records[corpus.id] for corpus in self.sources.corpora}
+            for file in self.sources.files if summary.skipped else ():
+                if file.unit.name in summary.skipped:
+                    held.pop(file.corpus.id, None)
+            self._metadata.check_counts(held, self.options.accept)
 
     def _part(
         self, files: Sequence[File], episodes: Iterable[int] | None, frames: int | None = None
@@ -165,9 +174,12 @@ class Source:
             return [(p.frames, functools.partial(spill.load, n)) for n, p in enumerate(parts)]
         return [(part.frames, self._part(*part).load) for part in parts]
 
-    def in_parts(self, frames: int) -> Iterator[Load]:
-        """What loads each run of about so many frames, in order, straight from the files."""
-        return (self._part(*part).load for part in self.surveyed().divide(frames))
+    def first_parts(self, frames: int) -> Iterator[Episodes]:
+        """The first episodes, straight from the files, until they have so many frames."""
+        for part in self.surveyed().divide(frames):
+            yield (episodes := self._part(*part).load())
+            if (frames := frames - episodes.num_frames) <= 0:
+                return
 
     def sample(self, frames: int, worth: int) -> list[Load]:
         """What loads about `frames` frames, for a part of the cost of reading `worth` frames."""
@@ -175,13 +187,13 @@ class Source:
         parts = survey.divide(survey.summary.frames, survey.stretches(frames, worth))
         return [self._part(*part).load for part in parts]
 
-    def _spilled(self, parts: Sequence[EpisodeSet]) -> Spill | None:
+    def _spilled(self, parts: Sequence[EpisodeSet]) -> "Spill | None":
         """The `parts` on disk, if reading each from the files would cost much more."""
         survey = self.surveyed()
         frames = survey.summary.frames
-        if repeated_rows(parts) <= max(frames // 2, _LEAST_REPEATED_ROWS):
+        if _repeated_rows(parts) <= max(frames // 2, _LEAST_REPEATED_ROWS):
             return None
-        size = frames * (4 * self.frame_values + KEY_BYTES)
+        size = frames * (4 * self.frame_values + _KEY_BYTES)
         if shutil.disk_usage(folder := tempfile.gettempdir()).free < size:
             logger.info(
                 f"{folder} has no room to sort {size / 1e6:,.0f} MB of rows into shards, so the "
@@ -248,11 +260,69 @@ class Source:
         """The same frames of the same files, with these as their actions, as they are stored."""
         main, other = self._first, copy.copy(self)
         names = tuple(column.name for column in columns)
-        accept = (*self.job.accept, "precision")  # Only summaries are made of them.
+        accept = (*self.options.accept, "precision")  # Only summaries are made of them.
         chosen = Columns(names, accept=accept, beside=main.columns.all_names)
-        other._first = FirstRows(chosen, main.available, {c.name: c.shape for c in columns})
-        other.job = Options(names, (), accept=self.job.accept)
+        other._first = FirstRows(chosen, Layout(tuple(columns), (), main.layout.available))
+        other.options = Options(names, (), accept=self.options.accept)
         other.reading = dataclasses.replace(self.reading, prepare=None, starts=None)
         other._like, other._has_read = (Layout(tuple(columns)), "the other sources"), True
         vars(other).pop("_plan", None)
         return other
+
+
+def _repeated_rows(parts: Sequence[EpisodeSet]) -> int:
+    """The rows that would be decoded again, if each part were read from the files by itself."""
+    sharers: dict[str, tuple[File, list[EpisodeSet]]] = {}
+    for part in parts:
+        for file in part.files:
+            sharers.setdefault(file.id, (file, []))[1].append(part)
+    return sum(_repeated_in(file, some) for file, some in sharers.values() if some[1:])
+
+
+def _repeated_in(file: File, parts: Sequence[EpisodeSet]) -> int:
+    reader, unit = file.corpus.reader_for(file.unit), file.unit
+    groups = is_read_by_column(file) and reader._row_groups(file.local_path(), unit.name)
+    if not groups:
+        return (len(parts) - 1) * (file.rows or 0)
+    firsts, lasts = ([part.episodes[end] for part in parts] for end in (0, -1))
+    repeated = _ROWS_PER_FOOTER * len(groups) * (len(parts) - 1)
+    for rows, bounds in groups:
+        least, greatest = bounds or (firsts[0], lasts[-1])
+        readers = bisect.bisect_right(firsts, greatest) - bisect.bisect_left(lasts, least)
+        repeated += rows * max(readers - 1, 0)
+    return repeated
+
+
+class Spill:
+    """Shards that share row groups, decoded once and kept in a temporary file.
+
+    The file has no name, so it goes with this object or with the process, however that ends.
+    """
+
+    def __init__(
+        self, whole: Reading, parts: Sequence[EpisodeSet], advance: Callable[[int], object]
+    ) -> None:
+        """`whole` reads the episodes of all the `parts`."""
+        self._files, self._loader = whole.files, Loader(whole)
+        file = tempfile.TemporaryFile(prefix="stepform-")  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        plans = [(part.files[0].dataset, int(part.episodes[0]), part.frames) for part in parts]
+        self._loader.reader.spill(file.fileno(), plans)
+        with self._faults(), tracing.span("stepform.spill", frames=sum(p.frames for p in parts)):
+            self._loader.fill(advance)
+
+    def load(self, number: int) -> Episodes:
+        with self._faults():
+            return self._loader.finish(number)
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except DataError:
+            check_unchanged(self._files)  # It can name the file.
+            raise
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
+                error.filename = tempfile.gettempdir()
+            raise

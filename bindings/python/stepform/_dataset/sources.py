@@ -1,19 +1,20 @@
-"""Turns a `source` argument into corpora, and those into the files to read."""
+"""What a `source` argument may be, and the files and streams that it comes to."""
 
-import dataclasses
 import itertools
 import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from stepform._arguments import Weights, shares
 from stepform._core import DataError
-from stepform._dataset.mixture import Mixture
+from stepform._episodes import Episodes
 from stepform._messages import option, printable, refuse
-from stepform.corpus import Corpus, LeRobotCorpus, Unit
+from stepform._record import MixtureRecord
+from stepform._system.urls import without_secrets
+from stepform.corpus import Corpus, FileCorpus, LeRobotCorpus, Unit
 from stepform.corpus._builtin import corpora_at, is_built_in
 from stepform.corpus._contract import resume_id
 from stepform.corpus._units import Stamp, local_path, measured_units
@@ -24,11 +25,70 @@ if TYPE_CHECKING:
 _LAST_NUMBER = re.compile(r"([0-9]{1,18})[^0-9]*\.\w+$")
 
 
-@dataclass(frozen=True)
-class File:
+class Mixture:
+    """A source for statistics and checks, in which each of `sources` counts by its weight.
+
+    Each cell's distribution is the sum of the sources' own, with the weights scaled to sum to 1, so
+    a source's size does not matter. A source is `Episodes`, or anything that `read_episodes` takes.
+    One of weight 0 is not read. Batches in the same proportions come from
+    `ChunkLoader([recipe.chunker(s) for s in mixture.sources], size, weights=mixture.weights)`.
+    """
+
+    def __init__(self, sources: Iterable[object], weights: Weights) -> None:
+        if isinstance(sources, str | bytes | Mapping) or not isinstance(sources, Iterable):
+            raise TypeError(f"sources must be a list, not a {type(sources).__name__}")
+        self._sources = tuple(sources)
+        labels = tuple(map(_label, self._sources))
+        self._names = [f"source {place} ({label})" for place, label in enumerate(labels)]
+        self._shares = shares(weights, self._names)
+        self._record = MixtureRecord(labels, tuple(map(float, weights)))
+
+    @property
+    def sources(self) -> tuple[object, ...]:
+        return self._sources
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        """As they were given."""
+        return self._record.weights
+
+    def __repr__(self) -> str:
+        return f"Mixture([{', '.join(self._record.sources)}], weights={list(self.weights)})"
+
+
+def weighted(source: object) -> tuple[MixtureRecord | None, list[tuple[object, str, float]]]:
+    """A mixture's record, and the sources that count, each with its name and its share."""
+    if not isinstance(source, Mixture):
+        return None, [(source, "", 1.0)]
+    each = zip(source.sources, source._names, source._shares, strict=True)
+    return source._record, [(own, name, share) for own, name, share in each if share > 0]
+
+
+def refuse_mixture(source: object, advice: str) -> None:
+    """For work on frames, which a weight says nothing of."""
+    if isinstance(source, Mixture):
+        raise TypeError(f"weights are only for statistics, checks and loaders: {advice}")
+
+
+def _label(source: object) -> str:
+    if isinstance(source, Mixture):
+        raise TypeError("a Mixture cannot hold another: list all the sources, with a weight each")
+    if isinstance(source, str | os.PathLike):
+        return without_secrets(printable(source))
+    if isinstance(source, Corpus):
+        return without_secrets(getattr(source, "label", type(source).__name__))
+    if isinstance(source, list | tuple) and source:
+        return _label(source[0]) + (f" and {len(source) - 1} more" if source[1:] else "")
+    if isinstance(source, Episodes):
+        return f"Episodes of {source.num_frames} frames"
+    return type(source).__name__
+
+
+class File(NamedTuple):
     corpus: Corpus
     unit: Unit
     id: str  # As a resume folder knows it.
+    size: int  # 0 if it is not known.
     dataset: int  # Files of one dataset share their episode numbers. Plain ones and streams are 0.
     stamp: Stamp | None = None
     number: int | None = None  # Of its episode, if its path tells.
@@ -48,7 +108,7 @@ class File:
         """In the dataset that it has turned out to belong to."""
         if not has_own_numbering or self.own_dataset is None:
             return self
-        return dataclasses.replace(self, dataset=self.own_dataset, number=None, own_dataset=None)
+        return self._replace(dataset=self.own_dataset, number=None, own_dataset=None)
 
     @property
     def partition(self) -> str:
@@ -56,26 +116,19 @@ class File:
         above = self.unit.key.rpartition("episode_index=")[0]
         return above and printable(above)
 
-    @property
-    def size(self) -> int:
-        return self.unit.size or 0
-
 
 class Stream:
     """An Arrow stream, which can be read only once. Its first rows can be looked at before that."""
 
     def __init__(self, source: object, number: int, origin: int | None) -> None:
         self.name, self.origin = f"Arrow stream {number}", origin
-        self._batches = _batches(source)
+        self.batches = _batches(source)
 
     def peek(self) -> "pa.RecordBatch | None":
-        first = next(self._batches, None)
+        first = next(self.batches, None)
         if first is not None:
-            self._batches = itertools.chain([first], self._batches)
+            self.batches = itertools.chain([first], self.batches)
         return first
-
-    def __iter__(self) -> "Iterator[pa.RecordBatch]":
-        return self._batches
 
 
 def _batches(source: object) -> "Iterator[pa.RecordBatch]":
@@ -85,11 +138,11 @@ def _batches(source: object) -> "Iterator[pa.RecordBatch]":
     yield from (batch for batch in pa.RecordBatchReader.from_stream(source) if batch.num_rows)
 
 
-@dataclass(frozen=True)
-class Sources:
+class Sources(NamedTuple):
     files: Sequence[File]
     streams: Sequence[Stream]
     corpora: Sequence[Corpus]  # Those that have files, in the order in which they were given.
+    has_users_corpus: bool  # Then the files do not tell what it gives.
 
 
 def _is_stream(source: object) -> bool:
@@ -117,62 +170,53 @@ def discover(source: object) -> Sources:
     items = list(source) if isinstance(source, Iterable) and not is_single else [source]
     if not items:
         raise ValueError("source is empty")
-    plain, folders = corpora_at(
-        _as_location(item)
-        for item in items
-        if not isinstance(item, Corpus) and not _is_stream(item)
-    )
     given = [item for item in items if isinstance(item, Corpus)]
+    streams = list(filter(_is_stream, items))
+    paths = (item for item in items if not isinstance(item, Corpus) and not _is_stream(item))
+    plain, folders = corpora_at(map(_as_location, paths))
     corpora: dict[int, Corpus] = {0: plain} if plain else {}
     pooled = [*corpora.values(), *folders, *given]
     corpora |= enumerate([*sorted(folders, key=lambda corpus: corpus.id), *given], start=1)
-    streams = list(filter(_is_stream, items))
     is_pooled = len(pooled) + bool(streams and not plain) > 1
     origins = {id(corpus): place for place, corpus in enumerate(pooled) if is_pooled}
-    datasets = {(0, ""): 0}
-    files = []
-    for place, corpus in corpora.items():
-        for unit, stamp in measured_units(corpus):
-            part, number = corpus._episode_in_path(unit) or ("", None)
-            dataset = datasets.setdefault((place, part), len(datasets))
-            own = None
-            if getattr(corpus.reader_for(unit), "_may_number_apart", False):
-                own = datasets.setdefault((place, f"only {unit.key}"), len(datasets))
-            files.append(
-                File(
-                    corpus,
-                    unit,
-                    resume_id(corpus, unit),
-                    dataset,
-                    stamp,
-                    number,
-                    own,
-                    origins.get(id(corpus)),
-                )
-            )
-    for repeated, count in Counter(file.id for file in files).most_common(1):
-        if count > 1:
-            raise ValueError(f"two units have the id {repeated}")
-    files = _each_once(files)
+    files = _each_once([*_files_of(corpora, origins)])
     with_files = {id(file.corpus) for file in files}
+    read = [corpus for corpus in pooled if id(corpus) in with_files]
     return Sources(
         files,
         [Stream(item, n, len(pooled) if is_pooled else None) for n, item in enumerate(streams)],
-        [corpus for corpus in pooled if id(corpus) in with_files],
+        read,
+        bool(given) or any(type(corpus) not in (LeRobotCorpus, FileCorpus) for corpus in read),
     )
+
+
+def _files_of(corpora: Mapping[int, Corpus], origins: Mapping[int, int]) -> Iterator[File]:
+    datasets = {(0, ""): 0}
+    for place, corpus in corpora.items():
+        origin = origins.get(id(corpus))
+        for unit, stamp in measured_units(corpus):
+            part, number = corpus._episode_in_path(unit) or ("", None)
+            dataset, own = datasets.setdefault((place, part), len(datasets)), None
+            if getattr(corpus.reader_for(unit), "_may_number_apart", False):
+                own = datasets.setdefault((place, f"only {unit.key}"), len(datasets))
+            key, size = resume_id(corpus, unit), unit.size or 0
+            yield File(corpus, unit, key, size, dataset, stamp, number, own, origin)
 
 
 def _each_once(files: list[File]) -> list[File]:
     """Without second paths to a file. Two names in one folder are two files, whatever they hold."""
-    paths: dict[object, list[File]] = defaultdict(list)
+    for repeated, count in Counter([file.id for file in files]).most_common(1):
+        if count > 1:
+            raise ValueError(f"two units have the id {repeated}")
+    paths: dict[Stamp, list[File]] = defaultdict(list)
     for file in files:
-        # Some file systems give every file the inode 0.
-        is_known = file.stamp and file.stamp.inode and is_built_in(file.corpus)
-        paths[file.stamp if is_known else file.id].append(file)
-    kept = {
-        id(file) for same in paths.values() for file in (_own_names(same) if same[1:] else same)
-    }
-    return [file for file in files if id(file) in kept]
+        if file.stamp and file.stamp.inode:  # Some file systems give every file the inode 0.
+            paths[file.stamp].append(file)
+    second: set[str] = set()
+    for found in paths.values():
+        if found[1:] and (same := [file for file in found if is_built_in(file.corpus)]):
+            second |= {file.id for file in same} - {file.id for file in _own_names(same)}
+    return [file for file in files if file.id not in second]
 
 
 def _own_names(files: list[File]) -> list[File]:

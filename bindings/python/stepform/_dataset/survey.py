@@ -4,7 +4,6 @@ It lets a source be divided into shards of whole episodes, stop at a number of f
 bad files and episodes out. Its tables are arrays, since there may be millions of episodes.
 """
 
-import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -68,8 +67,8 @@ class Contents:
                     rows = part if file.rows is None else part.slice(0, file.rows - row)
                     counter.append(rows)
                     row += rows.num_rows
-            malformed += piece.counts.malformed
-            declined += piece.counts.declined
+            malformed += piece.malformed
+            declined += piece.declined
             is_apart = piece.has_own_numbering
         runs, is_numbered, numbers, widths, found = counter.finish()
         faults = {episode: Fault(problem, is_nan) for episode, problem, is_nan in found}
@@ -156,7 +155,7 @@ class Survey:
                     raise _core.DataError(
                         f"{names[False]}: 'episode_index' is missing, but {names[True]} has it"
                     )
-            yield dataclasses.replace(file, first_episode=first), found
+            yield file._replace(first_episode=first), found
 
     def _add(self, file: File, found: Contents) -> Integers | None:
         """Gives the runs that are read of it, unless the whole file is left out."""
@@ -183,7 +182,7 @@ class Survey:
             if (last := np.searchsorted(ends, self._max_frames)) < len(ends):
                 rows[last] -= ends[last] - self._max_frames
                 rows[last + 1 :], is_kept[last + 1 :] = 0, False
-        self.files.append(dataclasses.replace(file, rows=int(rows.sum()), left_out=tuple(bad)))
+        self.files.append(file._replace(rows=int(rows.sum()), left_out=tuple(bad)))
         self.records[file.corpus.id] += int(rows.sum()) + found.malformed + found.declined
         summary.units += 1
         summary.frames += int(rows[is_kept].sum())
@@ -211,11 +210,6 @@ class Survey:
     def holding_files(self) -> list[File]:
         """Those with any frame that is read."""
         return [self.files[place] for place in np.unique(self._holders)]
-
-    @property
-    def longest(self) -> int:
-        """The frames of the longest episode."""
-        return int(self.frames.max())
 
     def place_of(self, key: EpisodeKey) -> int | None:
         """An episode's place in the tables, if it is read."""

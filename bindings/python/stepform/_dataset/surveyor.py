@@ -1,32 +1,49 @@
-"""Surveys a source's files on its engine, and has the one rule for what `skip_bad` leaves out."""
+"""Looks into a source's files on its engine: for their episodes, their faults, and other columns.
+
+It has the one rule for what `skip_bad` leaves out.
+"""
 
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from stepform import tracing
 from stepform._chunker import Chunker
-from stepform._core import DataError
+from stepform._core import MAX_WIDTH, DataError
 from stepform._dataset.columns import ColumnChoice, Columns
-from stepform._dataset.decode import Decoder, FirstRows, first_rows, is_read_by_column
-from stepform._dataset.engines import Engine
+from stepform._dataset.decode import (
+    Decoder,
+    FirstRows,
+    first_rows,
+    has_adapter,
+    has_rows,
+    is_read_by_column,
+)
+from stepform._dataset.engines import Engine, progress_bar
 from stepform._dataset.keywords import ReadSpec
-from stepform._dataset.prepare import prepared
-from stepform._dataset.progress import progress_bar
-from stepform._dataset.reading import Reading, check_finite
+from stepform._dataset.reading import Reading, check_finite, each_episode, prepared
 from stepform._dataset.sources import File
 from stepform._dataset.survey import Contents, EpisodeKey, EpisodeSet, Survey
 from stepform._episodes import Episodes
 from stepform._options import Options
 from stepform._relative import Pose
+from stepform.corpus import Reader
 from stepform.corpus._faults import is_bad_file
+from stepform.corpus._structs import numeric_columns
 
 # Episodes with NaN are looked at this many frames at a time.
 _FRAMES_JUDGED_AT_ONCE = 1 << 17
+Shape: TypeAlias = tuple[int, ...]
+# For each numeric column of a file: a row's shape, or its fault, or None if no row is read.
+Verdicts: TypeAlias = dict[str, Shape | str | None]
+
+_MOST_WIDTH = MAX_WIDTH // 4
 
 
 @dataclass(frozen=True)
@@ -137,8 +154,9 @@ def each_first_rows(
             if not is_bad_file(error):
                 raise
             unopened[file.unit.name] = reason(error, file.unit.name)
-        else:
-            yield from [first] if first else ()
+            continue
+        if first is not None:
+            yield first
 
 
 def _not_finite(reading: Reading, options: Options, part: EpisodeSet) -> dict[int, str]:
@@ -148,10 +166,8 @@ def _not_finite(reading: Reading, options: Options, part: EpisodeSet) -> dict[in
         columns, reading.orders, finite=False, files=part.files, episodes=part.episodes
     ).load()
     endings = {}
-    spans = itertools.starmap(slice, itertools.pairwise(stored.offsets))
-    for number, rows in zip(stored.episode_index.tolist(), spans, strict=True):
-        state = None if stored.state is None else stored.state[rows]
-        episode = Episodes(stored.actions[rows], state, episode_index=[number])
+    for number, _, actions, state in each_episode(stored):
+        episode = Episodes(actions, state, episode_index=[number])
         if reading.prepare:
             if _is_finite(episode, Options()):  # What it makes of good values is not their fault.
                 continue
@@ -175,3 +191,82 @@ def _is_finite(episode: Episodes, options: Options) -> bool:
     frames = dataclasses.replace(options.single_frames(), relative=options.relative)
     chunks = Chunker._of(episode, frames)(np.arange(episode.num_frames))["actions"]
     return bool(np.isfinite(chunks).all())
+
+
+@dataclass(frozen=True)
+class SideCheck:
+    """Reads a file's numeric columns, other than the `excluded`, as their statistics would."""
+
+    main: Columns
+    episodes: Collection[int] | None
+    excluded: Collection[str]
+
+    def __call__(self, file: File) -> Verdicts | None:
+        """None if the file has no frames."""
+        if (names := self._numeric_columns(file)) is None:
+            return None
+        return self._verdicts(file, [name for name in names if name not in self.excluded])
+
+    def _numeric_columns(self, file: File) -> list[str] | None:
+        reader, name = file.corpus.reader_for(file.unit), file.unit.name
+        if is_read_by_column(file):
+            return reader._numeric_columns(file.local_path(), name)
+        parts = (part for piece in Decoder(self.main).in_turn(file) for part in piece.parts)
+        if (rows := next(filter(has_rows, parts), None)) is None:
+            return None
+        stored = None
+        if isinstance(reader, Reader) and not has_adapter(file.corpus):
+            stored = reader._numeric_columns(file.local_path(), name)
+        return list(dict.fromkeys([*numeric_columns(rows.schema), *(stored or ())]))
+
+    def _verdicts(self, file: File, names: list[str]) -> Verdicts:
+        try:
+            return self._shapes(file, names) if names else {}
+        except DataError as error:
+            if not is_bad_file(error):
+                raise
+            if len(names) == 1:
+                return {names[0]: str(error)}
+        half = len(names) // 2
+        return self._verdicts(file, names[:half]) | self._verdicts(file, names[half:])
+
+    def _shapes(self, file: File, names: list[str]) -> Verdicts:
+        columns = Columns(tuple(names), accept=self.main.accept, beside=self.main.all_names)
+        if (first := first_rows(file, columns)) is None:
+            return dict.fromkeys(names)
+        for column in first.layout.actions:
+            if column.width > _MOST_WIDTH:
+                raise DataError(f"its shape, {column.shape}, is too wide to summarize")
+        contents = Contents.of(file, Decoder(columns).decode([file], first.piece), columns)
+        start = 0 if contents.is_numbered else file.first_episode or 0
+
+        def is_read(episode: int) -> bool:
+            is_wanted = self.episodes is None or start + episode in self.episodes
+            return is_wanted and start + episode not in file.left_out
+
+        for episode in filter(is_read, contents.faults):
+            raise DataError(contents.faults[episode].problem)
+        has_frames = any(map(is_read, contents.runs[:, 0]))
+        return {c.name: c.shape if has_frames else None for c in first.layout.actions}
+
+
+def usable(files: Iterable[tuple[str, Verdicts]]) -> tuple[dict[str, Shape], dict[str, str]]:
+    """From each file's name and verdicts: the columns that all agree on, and the others' faults."""
+    shapes: dict[str, Shape] = {}
+    faults: dict[str, str] = {}
+    first: tuple[str, Verdicts] | None = None
+    for name, verdicts in files:
+        first = first or (name, verdicts)
+        for column in first[1] | verdicts:
+            verdict = verdicts.get(column, f"{name} has no such numbers")
+            if column not in first[1]:
+                verdict = f"{first[0]} has no such numbers"
+            if isinstance(verdict, tuple) and verdict != shapes.setdefault(column, verdict):
+                verdict = f"its shape is {verdict} in {name}, and {shapes[column]} elsewhere"
+            if isinstance(verdict, str):
+                faults.setdefault(column, verdict)
+    shapes = {column: shape for column, shape in shapes.items() if column not in faults}
+    while sum(map(math.prod, shapes.values())) > MAX_WIDTH:
+        widest = max(shapes, key=lambda column: math.prod(shapes[column]))
+        faults[widest] = f"its shape, {shapes.pop(widest)}, is too wide beside the other columns"
+    return shapes, faults
