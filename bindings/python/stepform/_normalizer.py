@@ -7,29 +7,10 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import DTypeLike, NDArray
 
-from stepform import _core
-from stepform._arguments import (
-    CONVENTIONS,
-    MODES,
-    Booleans,
-    Convention,
-    Integers,
-    Mode,
-    Role,
-    booleans,
-    check_choice,
-    integer,
-)
-from stepform._arrays import dlpack
-from stepform._arrays.arrays import (
-    Array,
-    SameKind,
-    as_kind_of,
-    dtype_name,
-    is_compiling,
-    needs_dispatcher,
-    widened,
-)
+from stepform import _arguments, _core
+from stepform._arguments import Booleans, Convention, Integers, Mode, Role, booleans, integer
+from stepform._arrays import arrays, dlpack
+from stepform._arrays.arrays import Array, SameKind, dtype_name, is_compiling, needs_dispatcher
 from stepform._arrays.tables import Tables
 from stepform._options import Options, native_delta
 from stepform._relative import Relative, in_order
@@ -71,8 +52,8 @@ class Normalizer:
             raise TypeError(f"stats must be those of one key, such as stats[{next(iter(stats))!r}]")
         if len(quantiles) != 2:
             raise ValueError(f"quantiles must be a low and a high one, not {quantiles!r}")
-        check_choice(mode, "mode", MODES)
-        check_choice(convention, "convention", CONVENTIONS)
+        _arguments.check_choice(mode, "mode", _arguments.MODES)
+        _arguments.check_choice(convention, "convention", _arguments.CONVENTIONS)
         self._stats = NormStats(**fields)
         self._stats._chunk = stats._chunk if isinstance(stats, NormStats) else None
         if mask is None and convention == "openvla":
@@ -98,9 +79,7 @@ class Normalizer:
             min_spread,
             eps,
         )
-        self._tables = Tables(
-            self._native, repr(self).removeprefix("Normalizer(").removesuffix(")")
-        )
+        self._tables = Tables(self._native, self._description())
 
     @classmethod
     def _of(
@@ -111,7 +90,7 @@ class Normalizer:
         made._stats = stats
         made._options = {name: vars(track)[name] for name in _OPTIONS}
         made._native = options.native.normalizer(role, native_fields(stats), width, own_fit)
-        made._tables = Tables(made._native, repr(made).removeprefix("Normalizer(")[:-1])
+        made._tables = Tables(made._native, made._description())
         made._of_recipe = (options, role, width, own_fit)
         return made
 
@@ -193,7 +172,7 @@ class Normalizer:
         ):
             raise ValueError("state and delta must be given together, and state_index needs both")
         if dtype is not None:
-            y = widened(y, dtype)
+            y = arrays.widened(y, dtype)
         elif out is not None and out is not y:
             y = _widened_for(y, out)
         if (relative or delta is not None) and not is_compiling():
@@ -210,7 +189,7 @@ class Normalizer:
             native_delta(delta, state_index, relative) if relative or delta is not None else None
         )
         if type(y) is not ndarray and (borrowed := dlpack.borrowed(y, out)) is not None:
-            state = None if state is None else as_kind_of(state, borrowed)
+            state = None if state is None else arrays.as_kind_of(state, borrowed)
             return dlpack.like(y, self._native.unnormalize(borrowed, out, state, added, width), out)
         return self._native.unnormalize(y, out, state, added, width)
 
@@ -236,8 +215,10 @@ class Normalizer:
         if self._made_of is not None:
             first, flags, other = self._made_of
             return f"{first!r}.except_on({list(flags)}, {other!r})"
-        options = (f"{name}={value!r}" for name, value in self._options.items() if value)
-        return f"Normalizer({', '.join(options)})"
+        return f"Normalizer({self._description()})"
+
+    def _description(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self._options.items() if value)
 
 
 def _widened_for(y: SameKind, out: object) -> SameKind:
@@ -246,4 +227,4 @@ def _widened_for(y: SameKind, out: object) -> SameKind:
     if own is wanted or own is None or wanted is None:
         return y
     is_wider = dtype_name(own) != "float64" and dtype_name(wanted) in ("float32", "float64")
-    return widened(y, wanted) if is_wider else y
+    return arrays.widened(y, wanted) if is_wider else y

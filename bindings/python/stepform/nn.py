@@ -13,7 +13,7 @@ from stepform._arguments import Booleans, Integers, Mode
 from stepform._arrays.exporting import is_scripting, keep_custom_ops
 from stepform._arrays.tables import Tables
 from stepform._arrays.torch_ops import LIBRARY, first_steps, serving_ops
-from stepform._arrays.tracks import present_step, steps_left
+from stepform._arrays.tracks import Track, present_step, steps_left
 from stepform._core import DataError
 from stepform._normalizer import Normalizer
 from stepform._options import native_delta
@@ -236,24 +236,6 @@ class Unnormalize(_Tables):
         return x
 
 
-def _within_horizon(x: Tensor, horizon: int, step: int | None, per_timestamp: bool) -> Tensor:
-    steps = steps_left(horizon, 0 if step is None else step, per_timestamp, list(x.shape))
-    if x.dim() < 2:
-        return x
-    return x[..., :steps, :] if is_scripting() else first_steps(x, steps)
-
-
-def _present_state(
-    state: Tensor | None, width: int, state_steps: list[int], chunks: Tensor
-) -> Tensor:
-    if state is None:
-        raise ValueError("this recipe's actions are relative to the state: give the robot's")
-    if state.size(-1) != width:
-        raise ValueError("the state must be the robot's own, not encoded or padded")
-    place = present_step(state_steps, list(chunks.shape), list(state.shape))
-    return state if place < 0 else state.select(-2, place)
-
-
 class EncodeState(torch.nn.Module):
     """`Recipe.encode_state` as a module."""
 
@@ -271,7 +253,35 @@ class EncodeState(torch.nn.Module):
         return torch.nn.functional.pad(encoded, [0, self.padding]) if self.padding > 0 else encoded
 
 
-class EncodeActions(_Tables):
+class _OfChunks(torch.nn.Module):
+    """What a recipe's actions need in both directions: the horizon, and the present state."""
+
+    def _hold_chunk(self, track: Track) -> None:
+        self.takes_state = track.needs_state
+        self.needs_steps = track.per_timestamp
+        self.horizon = track.chunk.horizon
+        self.state_steps = track.chunk.history
+        self.state_width = track.state_width
+
+    def _within_horizon(self, x: Tensor, step: int | None) -> Tensor:
+        first = 0 if step is None else step
+        steps = steps_left(self.horizon, first, self.needs_steps, list(x.shape))
+        if x.dim() < 2:
+            return x
+        return x[..., :steps, :] if is_scripting() else first_steps(x, steps)
+
+    def _present(self, state: Tensor | None, chunks: Tensor) -> Tensor | None:
+        if not self.takes_state:
+            return None
+        if state is None:
+            raise ValueError("this recipe's actions are relative to the state: give the robot's")
+        if state.size(-1) != self.state_width:
+            raise ValueError("the state must be the robot's own, not encoded or padded")
+        place = present_step(self.state_steps, list(chunks.shape), list(state.shape))
+        return state if place < 0 else state.select(-2, place)
+
+
+class EncodeActions(_Tables, _OfChunks):
     """`Recipe.encode_actions` as a module."""
 
     delta_columns: Tensor
@@ -282,11 +292,7 @@ class EncodeActions(_Tables):
         track = recipe._track("actions")
         super().__init__(track.tables, False)
         self._hold_step(track.columns, track.codes)
-        self.takes_state = track.needs_state
-        self.needs_steps = track.per_timestamp
-        self.horizon = track.chunk.horizon
-        self.state_steps = track.chunk.history
-        self.state_width = track.state_width
+        self._hold_chunk(track)
         self.width = track.stored_width
         self.pad_to = track.padded_width
 
@@ -295,16 +301,14 @@ class EncodeActions(_Tables):
     ) -> Tensor:
         if chunks.size(-1) != self.width:
             raise ValueError("the chunks must be as they are recorded, not encoded or padded")
-        base: Tensor | None = None
+        base = self._present(state, chunks)
         columns: Tensor | None = None
         codes: list[int] | None = None
-        if self.takes_state:
-            base = _present_state(state, self.state_width, self.state_steps, chunks)
         if len(self.relative) > 0:
             codes = self.relative
         elif self.takes_state:
             columns = self.delta_columns
-        x = _within_horizon(chunks, self.horizon, step, self.needs_steps)
+        x = self._within_horizon(chunks, step)
         table = self.table_for(x, step)
         if is_scripting():
             y: Tensor = torch.ops.stepform.encode_rows(x, table, base, columns, self.pad_to, codes)
@@ -313,7 +317,7 @@ class EncodeActions(_Tables):
         return y
 
 
-class DecodeActions(torch.nn.Module):
+class DecodeActions(_OfChunks):
     """`Recipe.decode_actions` as a module. NaN or infinity in `y` gives NaN."""
 
     state_steps: list[int]
@@ -321,11 +325,7 @@ class DecodeActions(torch.nn.Module):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         track = recipe._track("actions")
-        self.takes_state = track.needs_state
-        self.needs_steps = track.per_timestamp
-        self.horizon = track.chunk.horizon
-        self.state_steps = track.chunk.history
-        self.state_width = track.state_width
+        self._hold_chunk(track)
         self.unnormalize = Unnormalize(
             track.tables,
             delta=track.chunk.delta_flags if self.takes_state else None,
@@ -340,11 +340,8 @@ class DecodeActions(torch.nn.Module):
     def forward(self, y: Tensor, state: Tensor | None = None, step: int | None = None) -> Tensor:
         if not y.is_floating_point():
             raise DataError("y must hold a model's floating-point output, not integers")
-        base: Tensor | None = None
-        if self.takes_state:
-            base = _present_state(state, self.state_width, self.state_steps, y)
-        y = _within_horizon(y, self.horizon, step, self.needs_steps)
-        commands: Tensor = self.unnormalize(
-            y if y.dtype == torch.float64 else y.float(), base, step
-        )
+        base = self._present(state, y)
+        y = self._within_horizon(y, step)
+        y = y if y.dtype == torch.float64 else y.float()
+        commands: Tensor = self.unnormalize(y, base, step)
         return commands

@@ -104,11 +104,10 @@ def encode_rows(
 ) -> Tensor:
     """The relative step is plain deltas' `columns`, or a plan's `codes`. `width` is the model's."""
     table, indices = _table(tables, False, x, width, step), _indices(tables, columns, x.device)
+    ops = serving_ops()
     if codes or columns or pad_to > width:
-        return cast(
-            Tensor, serving_ops().encode_rows(x, table, state, indices, pad_to, codes or None)
-        )
-    return cast(Tensor, serving_ops().affine(x, table, None, None, False))
+        return cast(Tensor, ops.encode_rows(x, table, state, indices, pad_to, codes or None))
+    return cast(Tensor, ops.affine(x, table, None, None, False))
 
 
 def decode_rows(
@@ -127,9 +126,8 @@ def decode_rows(
     table = _table(tables, True, y, width, step)
     if codes:
         return cast(Tensor, serving_ops().affine_relative(y, table, state, codes))
-    return cast(
-        Tensor, serving_ops().affine(y, table, state, _indices(tables, columns, y.device), True)
-    )
+    indices = _indices(tables, columns, y.device)
+    return cast(Tensor, serving_ops().affine(y, table, state, indices, True))
 
 
 @_constant

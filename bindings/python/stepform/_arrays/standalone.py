@@ -112,28 +112,17 @@ def _read_pose(row: Tensor, at: _core.Placement) -> tuple[Tensor, Quaternion]:
     return _wide(row[..., at.column : first]), rotation
 
 
-def _absolute_pose(part: _core.Part, y: Tensor, state: Tensor) -> Tensor:
-    position, rotation = _read_pose(y, part.model)
+def _pose(part: _core.Part, x: Tensor, state: Tensor, decodes: bool) -> Tensor:
+    read, written = (part.model, part.stored) if decodes else (part.stored, part.model)
+    position, rotation = _read_pose(x, read)
     if part.reads_state:
         origin, base = _read_pose(state, part.state)
+        base, position = (base, position) if decodes else (base.inverse(), position - origin)
+        position = base.rotate(position) if part.frame == _core.PoseFrame.body else position
+        position = origin + position if decodes else position
         is_world = part.frame == _core.PoseFrame.world
-        position = origin + (
-            base.rotate(position) if part.frame == _core.PoseFrame.body else position
-        )
         rotation = rotation.times(base) if is_world else base.times(rotation)
-    values = FormCodec(part.stored.form, y.dtype).encode(rotation)
-    return torch.cat([position, values], -1).type_as(y)
-
-
-def _relative_pose(part: _core.Part, x: Tensor, state: Tensor) -> Tensor:
-    position, rotation = _read_pose(x, part.stored)
-    if part.reads_state:
-        origin, base = _read_pose(state, part.state)
-        back, position = base.inverse(), position - origin
-        position = back.rotate(position) if part.frame == _core.PoseFrame.body else position
-        is_world = part.frame == _core.PoseFrame.world
-        rotation = rotation.times(back) if is_world else back.times(rotation)
-    values = FormCodec(part.model.form, x.dtype).encode(rotation)
+    values = FormCodec(written.form, x.dtype).encode(rotation)
     return torch.cat([position, values], -1).type_as(x)
 
 
@@ -148,7 +137,7 @@ def _wrapped(part: _core.Part, angle: Tensor, base: Tensor) -> Tensor:
     return clamp(rest, least, most).type_as(angle)
 
 
-def _stepped(parts: list[_core.Part], x: Tensor, state: Tensor | None, decodes: bool) -> Tensor:
+def _stepped(relative: list[int], x: Tensor, state: Tensor | None, decodes: bool) -> Tensor:
     """Rows through the relative step, or with `decodes` through its inverse."""
 
     def column(part: _core.Part) -> int:
@@ -160,12 +149,15 @@ def _stepped(parts: list[_core.Part], x: Tensor, state: Tensor | None, decodes: 
             return "pose" if part.is_pose else "angle", column(part)
         return ("delta", part.state.column - column(part)) if part.reads_state else ("kept", 0)
 
+    delta, width = _core.Delta.from_codes(relative), int(x.shape[-1])
+    state_width = 0 if state is None else int(state.shape[-1])
+    parts = _core.plan_parts(delta, delta.stored_width(width) if decodes else width, state_width)
     base = x if state is None else _beside(state, x)  # Without one, no part reads it.
     pieces = []
     for (kind, _), run in itertools.groupby(parts, run_of):
         first, *rest = run
         if kind == "pose":
-            pieces.append((_absolute_pose if decodes else _relative_pose)(first, x, base))
+            pieces.append(_pose(first, x, base, decodes))
             continue
         values = x[..., column(first) : column(first) + 1 + len(rest)]
         if kind != "kept":
@@ -178,31 +170,12 @@ def _stepped(parts: list[_core.Part], x: Tensor, state: Tensor | None, decodes: 
     return torch.cat(pieces, -1)
 
 
-def _state_columns(state: Tensor, delta_columns: Tensor, like: Tensor) -> Tensor:
-    return _beside(state, like).index_select(-1, delta_columns.clamp(min=0))
-
-
-def encoded_rows(
-    x: Tensor,
-    table: Tensor,
-    state: Tensor | None,
-    delta_columns: Tensor | None,
-    pad_to: int,
-    relative: list[int] | None,
-) -> Tensor:
-    """The `encode_rows` op, whether or not an exporter is recording."""
-    rows = _cast(x, compute_dtype(x))
-    if relative is not None:
-        state_width = 0 if state is None else int(state.shape[-1])
-        parts = _core.plan_parts(_core.Delta.from_codes(relative), int(x.shape[-1]), state_width)
-        rows = _stepped(parts, rows, state, decodes=False)
-    elif state is not None and delta_columns is not None:
-        rows = torch.where(
-            delta_columns >= 0, rows - _state_columns(state, delta_columns, rows), rows
-        )
-    y = _result(_through_table(rows, table, decodes=False), x)
-    padding = pad_to - int(y.shape[-1])
-    return torch.nn.functional.pad(y, (0, padding)) if padding > 0 else y
+def _with_deltas(x: Tensor, state: Tensor | None, columns: Tensor | None, decodes: bool) -> Tensor:
+    """Plain deltas. `columns` has the state's column for each of the rows', or -1."""
+    if state is None or columns is None:
+        return x
+    base = _beside(state, x).index_select(-1, columns.clamp(min=0))
+    return torch.where(columns >= 0, x + base if decodes else x - base, x)
 
 
 @_kept_whole
@@ -225,9 +198,7 @@ def affine(
     x: Tensor, table: Tensor, state: Tensor | None, delta_columns: Tensor | None, inverse: bool
 ) -> Tensor:
     y = _through_table(x, table, decodes=inverse or state is not None)
-    if state is not None and delta_columns is not None:
-        y = torch.where(delta_columns >= 0, y + _state_columns(state, delta_columns, y), y)
-    return _result(y, x)
+    return _result(_with_deltas(y, state, delta_columns, decodes=True), x)
 
 
 @_stands_for_the_op
@@ -239,10 +210,8 @@ def affine_bits(
 
 @_stands_for_the_op
 def affine_relative(x: Tensor, table: Tensor, state: Tensor | None, relative: list[int]) -> Tensor:
-    delta = _core.Delta.from_codes(relative)
-    state_width = 0 if state is None else int(state.shape[-1])
-    parts = _core.plan_parts(delta, delta.stored_width(int(x.shape[-1])), state_width)
-    return _result(_stepped(parts, _through_table(x, table, decodes=True), state, decodes=True), x)
+    y = _through_table(x, table, decodes=True)
+    return _result(_stepped(relative, y, state, decodes=True), x)
 
 
 @_stands_for_the_op
@@ -254,7 +223,14 @@ def encode_rows(
     pad_to: int,
     relative: list[int] | None,
 ) -> Tensor:
-    return encoded_rows(x, table, state, delta_columns, pad_to, relative)
+    rows = _cast(x, compute_dtype(x))
+    if relative is None:
+        rows = _with_deltas(rows, state, delta_columns, decodes=False)
+    else:
+        rows = _stepped(relative, rows, state, decodes=False)
+    y = _result(_through_table(rows, table, decodes=False), x)
+    padding = pad_to - int(y.shape[-1])
+    return torch.nn.functional.pad(y, (0, padding)) if padding > 0 else y
 
 
 @_stands_for_the_op

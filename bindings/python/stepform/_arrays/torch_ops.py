@@ -6,6 +6,7 @@ because the stable ABI has no custom backward.
 
 import ctypes
 import functools
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -230,14 +231,21 @@ def _only_to_x(ctx: _Context, gradient: Tensor) -> tuple[Tensor | None, ...]:
     return gradient, *[None] * (len(ctx.needs_input_grad) - 1)
 
 
-def _save_hold_last(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    _, ctx.window, ctx.dim = inputs
+def _saving(first: int, stop: int) -> _Hook:
+    """Keeps the tensors `inputs[first:stop]` for the gradient, and as `options` what follows."""
+
+    def save(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[first:stop])
+        ctx.options = inputs[stop:]
+
+    return save
 
 
 def _hold_last_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
-    steps = torch.arange(grad.shape[ctx.dim], device=grad.device)
+    window, dim = ctx.options
+    steps = torch.arange(grad.shape[dim], device=grad.device)
     wide = grad.to(torch.promote_types(grad.dtype, torch.float32))
-    summed = torch.zeros_like(wide).index_add(ctx.dim, steps - steps % max(ctx.window, 1), wide)
+    summed = torch.zeros_like(wide).index_add(dim, steps - steps % max(window, 1), wide)
     return _only_to_x(ctx, summed.to(grad.dtype))
 
 
@@ -266,42 +274,28 @@ def _affine_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
     return _only_to_x(ctx, _through_table(grad, *ctx.saved_tensors).to(grad.dtype))
 
 
-def _save_affine_relative(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.relative = inputs[3]
-
-
 def _affine_relative_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, table, state = ctx.saved_tensors
     dtype = compute_dtype(x)
     values = ops.affine(x.to(dtype), table.view(dtype))
-    to_values = ops._relative_gradient(values, state, ctx.relative, grad.to(dtype))
+    to_values = ops._relative_gradient(values, state, *ctx.options, grad.to(dtype))
     return _only_to_x(ctx, _through_table(to_values, table, x).to(grad.dtype))
-
-
-def _save_encode_rows(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:4])
-    ctx.options = inputs[4:]
 
 
 def _encode_rows_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
     """Targets seldom need a gradient, so it has no kernel, and comes from the standalone form."""
-    from stepform._arrays.standalone import encoded_rows
+    from stepform._arrays import standalone
 
+    form = inspect.unwrap(standalone.encode_rows)  # Which never goes back to the op.
     x, *rest = ctx.saved_tensors
     rest = [None if tensor is None else tensor.detach() for tensor in rest]
-    pull_back = torch.func.vjp(lambda rows: encoded_rows(rows, *rest, *ctx.options), x)[1]
+    pull_back = torch.func.vjp(lambda rows: form(rows, *rest, *ctx.options), x)[1]
     return _only_to_x(ctx, pull_back(grad)[0])
-
-
-def _save_convert_rotation(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    x, ctx.source, ctx.target, ctx.degrees = inputs
-    ctx.save_for_backward(x)
 
 
 def _convert_rotation_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | None, ...]:
     (x,) = ctx.saved_tensors
-    codes = conversion_as_pose(ctx.source, ctx.target, ctx.degrees).codes()
+    codes = conversion_as_pose(*ctx.options).codes()
     values, given = (torch.nn.functional.pad(t.to(compute_dtype(x)), (3, 0)) for t in (x, grad))
     to_values = ops._relative_gradient(values, None, codes, given)
     return _only_to_x(ctx, to_values[..., 3:].to(grad.dtype))
@@ -309,10 +303,6 @@ def _convert_rotation_backward(ctx: _Context, grad: Tensor) -> tuple[Tensor | No
 
 def _no_second_backward(ctx: _Context, grad: Tensor) -> None:
     raise RuntimeError("stepform's rotations have a first derivative, and no second")
-
-
-def _save_statistics(ctx: _Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[1:])
 
 
 def _statistics_backward(
@@ -332,21 +322,17 @@ def _register(name: str, fake: _Hook, backward: _Hook, save: _Hook | None = None
     torch.library.register_autograd(f"stepform::{name}", backward, setup_context=save)
 
 
-_register("hold_last", _fake_hold_last, _hold_last_backward, _save_hold_last)
+_register("hold_last", _fake_hold_last, _hold_last_backward, _saving(1, 1))
 _register("affine", _fake_transformed, _affine_backward, _save_affine)
 _register("affine_bits", _fake_transformed, _affine_backward, _save_affine)
-_register(
-    "affine_relative", _fake_affine_relative, _affine_relative_backward, _save_affine_relative
-)
-_register(
-    "convert_rotation", _fake_convert_rotation, _convert_rotation_backward, _save_convert_rotation
-)
-_register("encode_rows", _fake_encode_rows, _encode_rows_backward, _save_encode_rows)
+_register("affine_relative", _fake_affine_relative, _affine_relative_backward, _saving(0, 3))
+_register("convert_rotation", _fake_convert_rotation, _convert_rotation_backward, _saving(0, 1))
+_register("encode_rows", _fake_encode_rows, _encode_rows_backward, _saving(0, 4))
 _register("_relative_gradient", _fake_transformed, _no_second_backward)
 _register("gather_chunks", _fake_gather_chunks, _no_backward)
 _register("gather_chunks_with_history", _fake_gather_chunks_with_history, _no_backward)
 _register("chunk_stats", _fake_chunk_stats, _no_backward)
 for _name, _formula in _FORMULAS.items():
     _backward = functools.partial(_statistics_backward, _formula)
-    _register(_name, _fake_transformed, _backward, _save_statistics)
+    _register(_name, _fake_transformed, _backward, _saving(1, 3))
 torch.library.register_fake("stepform::_openpi_table", _fake_table)

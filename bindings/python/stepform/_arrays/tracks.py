@@ -111,10 +111,8 @@ class Track:
         borrowed = dlpack.borrowed(x)
         rows = x if borrowed is None else borrowed
         state = None if state is None else arrays.as_kind_of(state, rows)
-        native = self.tables.native
-        run, width = (
-            (native.decode, self.stored_width) if decodes else (native.encode, self.padded_width)
-        )
+        run = self.tables.native.decode if decodes else self.tables.native.encode
+        width = self.stored_width if decodes else self.padded_width
         result: SameKind = run(rows, state, self._delta, width, step, steps)
         return result if borrowed is None else dlpack.like(x, result)
 

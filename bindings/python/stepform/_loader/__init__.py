@@ -12,11 +12,11 @@ import numpy as np
 from stepform import _migrations
 from stepform._arguments import Weights, integer, shares
 from stepform._arrays import arrays
-from stepform._arrays.arrays import Array
+from stepform._arrays.arrays import HOST, Array
+from stepform._arrays.gpu_memory import free_memory
 from stepform._chunker import Chunker
 from stepform._core import DataError
-from stepform._loader import sources
-from stepform._loader.batches import Batcher
+from stepform._loader.batches import Batcher, first_rows, is_plain, row_shapes
 from stepform._loader.order import Rows, Shuffler, mixed_order, share_of_rank
 
 STATE_VERSION = 2
@@ -85,9 +85,8 @@ class ChunkLoader:
         self._prefetch = prefetch
         self._device = None if device is None else arrays.parse_device(device)
         chunkers = _listed(chunker, weights)
-        starts = [sources.start_rows(each, drop_last_frames) for each in chunkers]
-        first_rows = sources.first_rows(chunkers)
-        self._frames = np.concatenate([a + b for a, b in zip(starts, first_rows, strict=True)])
+        starts = [_start_rows(each, drop_last_frames) for each in chunkers]
+        self._frames = np.concatenate(list(map(np.add, starts, first_rows(chunkers))))
         self._check_size()
         # What decides the order, so that a state is not loaded into a loader that would differ.
         self._order_key: dict[str, Any] = {}
@@ -103,7 +102,7 @@ class ChunkLoader:
         if any(each.episodes.num_starts < each.episodes.num_frames for each in chunkers):
             self._order_key["starts"] = f"{zlib.crc32(self._frames.astype('<i8').data):08x}"
 
-        chunkers = sources.placed(chunkers, self._device, resident)
+        chunkers = _placed(chunkers, self._device, resident)
         self.chunker = chunkers[0] if isinstance(chunker, Chunker) else chunkers
         self.epoch = 0
         self._position = 0  # Frames of the epoch's order that all the ranks have been given.
@@ -251,16 +250,65 @@ def _listed(chunker: Chunker | Sequence[Chunker], weights: Weights | None) -> li
         raise TypeError(f"give a Chunker or a list of them, not {type(chunker).__name__}")
     if not chunker:
         raise ValueError("the list of chunkers is empty")
-    sources.check_alike(chunker)
+    _check_alike(chunker)
     return list(chunker)
 
 
 def _shares(weights: Weights | None, sizes: Sequence[int]) -> list[float] | None:
     if weights is None:
         return None
-    names = [sources.source_name(number) for number in range(len(sizes))]
+    names = [f"source {number}" for number in range(len(sizes))]
     scaled = list(shares(weights, names))
     for name, share, size in zip(names, scaled, sizes, strict=True):
         if share > 0 and size == 0:
             raise ValueError(f"{name} has a weight, but no frame that starts a chunk")
     return scaled
+
+
+def _check_alike(chunkers: Sequence[Chunker]) -> None:
+    for number, chunker in enumerate(chunkers):
+        if not isinstance(chunker, Chunker) or not is_plain(chunker):
+            raise TypeError(
+                f"source {number} must be a Chunker, with no `__call__` of its own, not "
+                f"{type(chunker).__name__}"
+            )
+    first = row_shapes(chunkers[0])
+    for number, chunker in enumerate(chunkers[1:], start=1):
+        own = row_shapes(chunker)
+        for key in first | own:
+            if first.get(key) == own.get(key):
+                continue
+            said = ["{1} {0}".format(*x[key]) if key in x else "missing" for x in (own, first)]
+            problem = f"a row's {key!r} is {said[0]} in source {number}, but {said[1]} in source 0"
+            if key in first and key in own:
+                (shape, dtype), (other_shape, other_dtype) = first[key], own[key]
+                if (shape[:-1], dtype) == (other_shape[:-1], other_dtype):
+                    problem += ": give the chunkers the same pad_to"
+            raise ValueError(problem)
+
+
+def _placed(
+    chunkers: Sequence[Chunker], device: int | None, resident: bool | None
+) -> list[Chunker]:
+    """All on one device: `device` if their episodes are to live there, and else the host."""
+    homes = {chunker._device for chunker in chunkers}
+    if device is None:
+        if len(homes) > 1:
+            names = " and ".join(map(arrays.device_name, sorted(homes)))
+            raise ValueError(f"the sources are on {names}: give the loader a device")
+        return list(chunkers)
+    if homes == {device}:
+        return list(chunkers)
+    if device != HOST and resident is None:
+        moving = [chunker.episodes for chunker in chunkers if chunker._device != device]
+        size = sum(4 * episodes.num_frames * sum(episodes._widths) for episodes in moving)
+        resident = size <= free_memory(device) // 2
+    home = device if resident else HOST
+    return [c if c._device == home else c.to(arrays.device_name(home)) for c in chunkers]
+
+
+def _start_rows(chunker: Chunker, drop_last_frames: int) -> Rows:
+    bounds = chunker.episodes._host_offsets
+    left = np.repeat(bounds[1:], np.diff(bounds)) - np.arange(bounds[-1])
+    starts = chunker.episodes.starts
+    return np.flatnonzero((left > drop_last_frames) & (True if starts is None else starts))

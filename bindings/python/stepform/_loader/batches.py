@@ -18,8 +18,8 @@ from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import HOST, Array
 from stepform._arrays.gpu_memory import shareable
 from stepform._chunker import Chunker
-from stepform._loader import sources
 from stepform._loader.order import Rows
+from stepform._messages import logger
 from stepform._system.ahead import map_ahead
 
 if TYPE_CHECKING:
@@ -38,6 +38,41 @@ Arrays: TypeAlias = dict[str, Array]
 Cut: TypeAlias = Callable[[int, int, Arrays | None], Arrays]
 
 
+def is_plain(chunker: Chunker) -> bool:
+    """A subclass may do more to a batch, and must then be called for each."""
+    return type(chunker).__call__ is Chunker.__call__
+
+
+def row_shapes(chunker: Chunker) -> dict[str, tuple[list[int], str]]:
+    """For each array of a batch, the shape of a row and the dtype."""
+    empty = chunker._native.run(chunker._place(np.empty(0, np.int64)), None)
+    return {key: (list(x.shape[1:]), arrays.dtype_name(x.dtype)) for key, x in empty.items()}
+
+
+def first_rows(chunkers: Sequence[Chunker]) -> Rows:
+    """Where each source begins when they are laid end to end."""
+    return np.cumsum([0, *(chunker.episodes.num_frames for chunker in chunkers[:-1])])
+
+
+def _row_labels(chunkers: Sequence[Chunker], is_mixture: bool) -> dict[str, Rows]:
+    """What finds each frame in the user's data: its index, and its dataset among those pooled."""
+    parts = [chunker.episodes for chunker in chunkers]
+    labels = {}
+    if lost := [number for number, part in enumerate(parts) if part._index_is_lost]:
+        logger.info("the batches have no 'index', since source %d has lost its own", lost[0])
+    elif any(part._index is not None for part in parts):
+        labels["index"] = [np.arange(p.num_frames) if p._index is None else p._index for p in parts]
+    if any(part.dataset_index is not None for part in parts):
+        # In a mixture, "source" is the chunker.
+        labels["dataset" if is_mixture else "source"] = [
+            np.repeat(p.dataset_index, np.diff(p._host_offsets))
+            if p.dataset_index is not None
+            else np.zeros(p.num_frames, np.int64)
+            for p in parts
+        ]
+    return {key: own[0] if len(own) == 1 else np.concatenate(own) for key, own in labels.items()}
+
+
 class Batcher:
     """`chunkers` are on one device, from which batches are copied if `device` is another."""
 
@@ -50,9 +85,9 @@ class Batcher:
         prefetch: int,
     ) -> None:
         self._chunkers, self._is_mixture, self._batch_size = chunkers, is_mixture, batch_size
-        self._first_rows = sources.first_rows(chunkers)
-        self._labels = sources.row_labels(chunkers, is_mixture)
-        self._shapes = sources.row_shapes(chunkers[0])
+        self._first_rows = first_rows(chunkers)
+        self._labels = _row_labels(chunkers, is_mixture)
+        self._shapes = row_shapes(chunkers[0])
         self._home = chunkers[0]._device
         self._device = self._home if device is None else device
         self._prefetch = prefetch
@@ -70,7 +105,7 @@ class Batcher:
         self._pitch = pitch if self._per_block > 1 else batch_size
 
     def _batches_per_block(self, pitch: int) -> int:
-        if self._device == HOST or not sources.is_plain(self._chunkers[0]):
+        if self._device == HOST or not is_plain(self._chunkers[0]):
             return 1
         row_bytes = sum(
             math.prod(shape) * (2 if dtype == "bfloat16" else np.dtype(dtype).itemsize)
@@ -122,7 +157,7 @@ class Batcher:
 
         def cut(first: int, size: int, out: Arrays | None) -> Arrays:
             part = _rows(frames, first, first + size)
-            if sources.is_plain(chunker):
+            if is_plain(chunker):
                 return dict(chunker._native.run(part, out))
             return dict(chunker(part) if out is None else chunker(part, out=out))
 
