@@ -7,7 +7,7 @@ from typing import Generic
 from typing_extensions import NotRequired, TypedDict
 
 from stepform import _core
-from stepform._arguments import Booleans, Integers, integer, native_dtype
+from stepform._arguments import ROLES, Booleans, Integers, Role, integer, native_dtype
 from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import HOST, Array, SameKind
 from stepform._arrays.gpu_memory import shareable
@@ -16,7 +16,7 @@ from stepform._normalizer import Normalizer
 from stepform._options import CHUNK_OPTIONS, Options
 from stepform._relative import Relative
 from stepform._rules.values import check_columns, check_episodes
-from stepform._stats import refuse_misuse
+from stepform._stats import NormStats, refuse_misuse
 
 
 class Batch(TypedDict, Generic[SameKind]):
@@ -41,7 +41,7 @@ class Chunker:
     offsets of 0 or less, so does the state at each of those. Deltas stay relative to the frame's.
 
     On episodes that were read with joint names, an action is relative to the state's joint of the
-    same name. Statistics of another chunk are refused; `accept` is as a Recipe's.
+    same name. Statistics of another chunk or other joints are refused; `accept` is as a Recipe's.
     """
 
     def __init__(
@@ -71,6 +71,9 @@ class Chunker:
         if actions is not None:
             used = self._chunk.changed(per_timestamp=actions._options["per_timestamp"])
             refuse_misuse("the statistics", actions._chunk, used)
+        for role, normalizer in zip(ROLES, (actions, state), strict=True):
+            for stats in normalizer._all_stats() if normalizer else ():
+                _check_joints(episodes, role, stats, chunk.accept)
         check_episodes(episodes, self._chunk, layout=layout)
 
     @classmethod
@@ -172,6 +175,15 @@ class Chunker:
     def __reduce__(self) -> tuple[object, ...]:
         rebuild = functools.partial(_unpickled, type(self), self._chunk.to_plain(CHUNK_OPTIONS))
         return rebuild, (self.episodes, *self._model_view)
+
+
+def _check_joints(episodes: Episodes, role: Role, stats: NormStats, accept: Sequence[str]) -> None:
+    """The stored joints tell nothing if the two went through different `prepare` functions."""
+    if stats._joints is not None and isinstance(episodes, Episodes):
+        joints, prepare = stats._joints
+        layout = episodes._present_layout if prepare is None else episodes._layout
+        if layout is not None and prepare == episodes._prepare_name:
+            layout.check_order(role, joints, accept)
 
 
 def _unpickled(

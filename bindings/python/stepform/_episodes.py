@@ -1,7 +1,8 @@
 """Episodes in memory."""
 
 import copy
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
 
@@ -13,6 +14,7 @@ from stepform._arguments import ROLES
 from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import Array, as_kind_of
 from stepform._layout import Layout
+from stepform._options import Options
 from stepform._record import MASK, UNKNOWN_FUNCTION
 from stepform._rules.functions import Probe
 
@@ -61,6 +63,8 @@ class Episodes:
     `episode_index` its number for each episode, by default its place. `starts` is bool `[frames]`:
     the frames that begin a chunk, by default all. The others still appear inside chunks.
     Where datasets are pooled, `dataset_index` says which one each episode is from.
+
+    Large values whose steps float32 would change are refused, unless `accept` has "precision".
     """
 
     dataset_index: NDArray[np.int64] | None = None
@@ -83,6 +87,7 @@ class Episodes:
         episode_index: Array | None = None,
         starts: Array | None = None,
         dataset_index: Array | None = None,
+        accept: str | Sequence[str] = (),
     ) -> None:
         self.actions: Array = as_rows(actions, "actions")
         if isinstance(self.actions, _core.DeviceArray):
@@ -113,6 +118,22 @@ class Episodes:
             self.dataset_index = _numbers(dataset_index, "dataset_index", bounds.size - 1)
         if starts is not None:
             self.starts = starts
+        accepted = Options.of({"accept": accept}).accept if accept else ()
+        for role, given in zip(ROLES, (actions, state), strict=True):
+            if given is not None and "float32" not in str(getattr(given, "dtype", "")):
+                self._check_precision(role, given, accepted)
+
+    def _check_precision(self, role: str, given: Array, accept: Sequence[str]) -> None:
+        """Each episode is judged by itself, as when it is read from a file."""
+        rows = getattr(self, role)
+        rows = rows if arrays.is_tensor(rows) else arrays.to_numpy(rows)
+        if not ((rows >= _core.LARGE_VALUE).any() or (rows <= -_core.LARGE_VALUE).any()):
+            return
+        exact = np.ascontiguousarray(arrays.to_numpy(given), np.float64).reshape(rows.shape)
+        bounds = itertools.pairwise(self._host_offsets)
+        for number, (begin, end) in zip(self.episode_index, bounds, strict=True):
+            place = f"the {role} of episode {number}"
+            _core.check_precision(exact[begin:end], exact.shape[1], place, list(accept))
 
     @property
     def starts(self) -> NDArray[np.bool_] | None:

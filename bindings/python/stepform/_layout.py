@@ -17,6 +17,7 @@ from stepform._relative import POSITION_WIDTH, Angle, DefaultColumn, Pose
 
 # For each role whose joints must move, the stored dimension that belongs in each place.
 Orders: TypeAlias = dict[Role, list[int]]
+PlainJoints: TypeAlias = tuple[list[str | None], dict[str, range], dict[str, range]]
 
 # What a name says besides the joint: LeRobot has called one "main_pan", and later "pan.pos".
 _AROUND_A_JOINT = re.compile(
@@ -201,6 +202,21 @@ class Layout:
     def namesakes(self) -> dict[int, int]:
         """For each action dimension that has one, the state dimension of the same joint."""
         return _Joints.of(self, "actions").places_in(_Joints.of(self, "state"))
+
+    def joints(self, role: Role) -> PlainJoints:
+        """All that names the role's dimensions. Pickles of statistics hold this."""
+        joints = _Joints.of(self, role)
+        return joints.names, joints.groups, joints.columns
+
+    def check_order(self, role: Role, joints: PlainJoints, accept: Sequence[str]) -> None:
+        """Refuses episodes of this layout, for statistics of other joints or of another order."""
+        stored, wanted = _Joints.of(self, role), _Joints(*joints)
+        if len(stored.names) != len(wanted.names):
+            return
+        if stored.contradicts(wanted) or any(a != b for a, b in wanted.places_in(stored).items()):
+            found = f"the episodes have the {role} {stored}, and the statistics have {wanted}"
+            remedy = "use a Recipe's chunker, which puts joints in order, or compute them again"
+            refuse("other_joints", f"{found}: {remedy}", accept)
 
     def reordered(self, role: Role, order: Sequence[int]) -> "Layout":
         """With dimension `order[i]` of the role in place `i`."""

@@ -55,7 +55,8 @@ class Normalizer:
         _arguments.check_choice(mode, "mode", _arguments.MODES)
         _arguments.check_choice(convention, "convention", _arguments.CONVENTIONS)
         self._stats = NormStats(**fields)
-        self._stats._chunk = stats._chunk if isinstance(stats, NormStats) else None
+        if isinstance(stats, NormStats):
+            self._stats._chunk, self._stats._joints = stats._chunk, stats._joints
         if mask is None and convention == "openvla":
             mask = own_mask(stats)
         flags = None if mask is None else booleans(mask, "mask")
@@ -113,6 +114,11 @@ class Normalizer:
     @functools.cached_property
     def _is_paired_in_place(self) -> bool:
         return self._chunk is None or all(d == column for d, column in self._chunk.pairs.items())
+
+    def _all_stats(self) -> list[NormStats]:
+        if self._made_of is None:
+            return [self._stats]
+        return self._made_of[0]._all_stats() + self._made_of[2]._all_stats()
 
     def _check_step(
         self, delta: Booleans | None, state_index: Integers | None, relative: Relative

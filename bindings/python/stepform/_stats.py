@@ -10,7 +10,7 @@ from typing_extensions import Self
 from stepform import _core
 from stepform._arguments import ROLES, Floats, Format, Role, integers, small_array
 from stepform._core import DataError
-from stepform._layout import Layout
+from stepform._layout import Layout, PlainJoints
 from stepform._messages import printable, refuse, setting
 from stepform._options import CHUNK_OPTIONS, SCALING_OPTIONS, Options
 from stepform._record import Record
@@ -56,10 +56,11 @@ class NormStats:
     name are kept as they are given. `vars(stats)` lists all that are there.
     """
 
-    __slots__ = ("__dict__", "_chunk", "_column", "_fingerprint")
+    __slots__ = ("__dict__", "_chunk", "_column", "_fingerprint", "_joints")
     _chunk: dict[str, object] | None  # The options of the chunk that they were made for, if known.
     _column: str | None  # Their key in a file that is keyed by column, if they come from one.
     _fingerprint: str | None  # And that key's fingerprint there.
+    _joints: tuple[PlainJoints, str | None] | None  # The stored ones, and the name of `prepare`.
 
     def __init__(self, /, **fields: object) -> None:
         # Not through setattr: a file's fields may have any name, "__class__" too.
@@ -269,6 +270,17 @@ class StatsByKey(dict[str, NormStats]):
         keyed.origin = origin
         return keyed
 
+    def with_joints(self) -> Self:
+        """Makes each role's statistics remember the joints that the record has for it."""
+        if (record := self.origin.record) is not None:
+            for role in ROLES:
+                columns = record.layout.columns(role)
+                is_by_role = role in self.keys() or role in self.origin.role_keys
+                key = role if is_by_role or len(columns) != 1 else columns[0].name
+                if key in self and (is_by_role or len(columns) == 1):
+                    self[key]._joints = record.layout.joints(role), record.functions.get("prepare")
+        return self
+
     def _actual(self, key: str) -> str:
         if self.origin.role_keys.get(key) in self.keys():
             return self.origin.role_keys[key]
@@ -341,7 +353,8 @@ class RoleStats(StatsByKey):
             narrow = of_dimensions(stats[role], range(origin.record.widths[role]))
             roles[role] = NormStats(**vars(stats[role]) | vars(narrow))
         remember(roles["actions"], origin.record.options)
-        return cls.of(roles, replace(origin, role_keys={role: role for role in roles}))
+        origin = replace(origin, role_keys={role: role for role in roles})
+        return cls.of(roles, origin).with_joints()
 
     @property
     def record(self) -> Record:

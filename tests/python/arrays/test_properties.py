@@ -61,7 +61,7 @@ def random_chunking(random):
         "delta": (random.random(width) < random.choice([0, 0.7, 1])).tolist(),
         "state_index": random.integers(state_width, size=width).tolist(),
         "hold_window": int(random.choice([1, 1, 3, 10])),
-        "accept": ["held_rows"],
+        "accept": ["held_rows", "delta"],
     }
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import reference
 import stepform as sf
-from datasets_on_disk import random_episodes
+from datasets_on_disk import random_episodes, write_lerobot
 from reference import assert_close, assert_equal
 from stepform._arrays.arrays import to_numpy
 
@@ -128,3 +128,39 @@ def test_a_loader_of_bfloat16_needs_no_torch_on_a_gpu(device):
     chunker = sf.Chunker(sf.Episodes(np.zeros((4, 2))), 2, dtype="bfloat16")
     (batch,) = sf.ChunkLoader(chunker, 4, device=device)
     assert str(batch["actions"].dtype).endswith("bfloat16")
+
+
+@pytest.mark.parametrize("role", ["actions", "state"])
+def test_statistics_of_joints_in_another_order_are_refused(role, tmp_path):
+    episodes = random_episodes(width=2, state_width=2)
+    for names in ("ab", "ba"):
+        write_lerobot(tmp_path / names, episodes, names=[*names], state_names=[*names])
+    same, swapped = sf.read_episodes(tmp_path / "ab"), sf.read_episodes(tmp_path / "ba")
+    computed, recipe = sf.compute_stats(tmp_path / "ab"), sf.Recipe().fit(same)
+    sources = [computed, recipe.stats]
+    for format in ("openpi", "lerobot"):
+        recipe.save(tmp_path / format, format=format)
+        sources.append(sf.load_stats(tmp_path / format))
+    normalizers = [sf.Normalizer(stats[role]) for stats in sources]
+    unnamed = sf.Normalizer(sf.compute_stats(episodes)[role])
+    normalizers.append(unnamed.except_on([True, False], normalizers[0]))
+    for normalizer in pickle.loads(pickle.dumps(normalizers)):
+        sf.Chunker(same, 1, **{role: normalizer})
+        with pytest.raises(sf.DataError, match=f"the {role} b, a, and the statistics have a, b"):
+            sf.Chunker(swapped, 1, **{role: normalizer})
+        sf.Chunker(swapped, 1, accept=["other_joints"], **{role: normalizer})
+    sf.Chunker(swapped, 1, **{role: unnamed})
+
+
+@pytest.mark.parametrize("kind", [np.asarray, np.negative, np.ndarray.tolist])
+def test_episodes_refuse_what_float32_is_too_coarse_for(kind):
+    steps = np.arange(40.0)
+    far = kind(5e6 + steps / 10)
+    with pytest.raises(sf.DataError, match="the actions of episode 0: dimension 0"):
+        sf.Episodes(far)
+    with pytest.raises(sf.DataError, match="the state of episode 0"):
+        sf.Episodes(steps, far)
+    with pytest.raises(sf.DataError, match="episode 1"):  # The jump between two hides nothing.
+        sf.Episodes(np.r_[np.full(40, 9e6), far], None, [0, 40, 80])
+    assert_equal(sf.Episodes(far, accept=["precision"]).actions[:, 0], np.float32(far))
+    assert sf.Episodes(kind(5e6 + 100 * steps)).num_frames == 40

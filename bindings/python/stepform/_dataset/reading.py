@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core, tracing
-from stepform._arguments import ROLES, Prepare, Starts
+from stepform._arguments import Prepare, Starts
 from stepform._arrays import arrays, gpu_memory
 from stepform._arrays.arrays import HOST, Array
 from stepform._dataset.columns import Columns
@@ -300,12 +300,7 @@ def _as_episode(pair: object, number: int, accept: Sequence[str]) -> Episodes:
         raise TypeError(f"prepare must return (actions, state), not {type(pair).__name__}")
     # Copied, because prepare may hand back a buffer that it fills again for the next episode.
     actions, state = (None if part is None else arrays.to_numpy(part).copy() for part in pair)
-    episode = Episodes(actions, state)
-    for role, rows, width in zip(ROLES, (actions, state), episode._widths, strict=True):
-        if rows is not None and not np.can_cast(rows.dtype, np.float32):
-            place = f"the {role} that prepare gives for episode {number}"
-            _core.check_precision(rows.astype(np.float64, copy=False), width, place, accept)
-    return episode
+    return Episodes(actions, state, episode_index=[number], accept=accept)
 
 
 def _find_starts(episodes: Episodes, starts: Starts) -> NDArray[np.bool_]:

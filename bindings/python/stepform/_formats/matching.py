@@ -79,10 +79,9 @@ def recorded(keys: Mapping[str, NormStats], origin: Origin) -> StatsByKey:
         is_apart = origin.format == "gr00t" and not is_by_role
         is_of_frames = is_apart or (record.is_of_frames and not options.changes_actions)
         for key in ["actions"] if is_by_role else [c.name for c in record.layout.actions]:
-            _stats.remember(
-                stats.get(key, NormStats()), options.single_frames() if is_of_frames else options
-            )
-    return stats
+            counted = options.single_frames() if is_of_frames else options
+            _stats.remember(stats.get(key, NormStats()), counted)
+    return stats.with_joints()
 
 
 def as_recorded(stats: StatsByKey, options: Options) -> tuple[Options, RoleStats]:

@@ -67,7 +67,8 @@ def compute_stats(
     with tracing.span("stepform.compute_stats", horizon=horizon, engine=engine):
         dataset = Dataset(source, Options.of(given), options | dict(read_options))
         stats = chunk_stats(dataset, dataset.options.chunk, quantiles)
-        return StatsByKey.of(stats, Origin(record=record_of(dataset, dataset.options, stats)))
+        origin = Origin(record=record_of(dataset, dataset.options, stats))
+        return StatsByKey.of(stats, origin).with_joints()
 
 
 def chunk_stats(

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -19,15 +19,17 @@ _DEMO = re.compile(r"demo_([0-9]{1,18})")
 _STATES = ("observations/qpos", "observations")
 _MOBILE_ALOHA_ACTIONS = ("action", "base_action")
 _D4RL_FLAGS = ("terminals", "timeouts")
-_DONE = re.compile(r"(next\.)?dones?")
 _EPISODE_NUMBERS = re.compile(r"(episode|ep|traj|trajectory|demo)s?(_?(ids?|idx|index))?")
 # Other names of arrays that may tell episodes apart.
 _OTHER_FLAGS = re.compile(
-    r"terminal|timeout|(termina|trunca)t(ed|ions?)|is_(first|last|terminal)|episode_starts?"
+    r"next\.dones|terminal|timeout|(termina|trunca)tions?|is_(first|terminal)|episode_starts?"
 )
 _OTHER_BOUNDS = re.compile(r"(episode|ep|traj|trajectory|demo)s?_?(ends|lens?|lengths?|offsets?)")
 _MARKER = re.compile(
-    "|".join(names.pattern for names in (_DONE, _EPISODE_NUMBERS, _OTHER_FLAGS, _OTHER_BOUNDS))
+    "|".join(
+        [names.pattern for names in (_EPISODE_NUMBERS, _OTHER_FLAGS, _OTHER_BOUNDS)]
+        + [*map(re.escape, _core.END_COLUMNS)]
+    )
 )
 
 
@@ -49,7 +51,7 @@ class Hdf5Reader(RecordingReader):
         if "meta" in top and store.node(ENDS) is not None:
             return replay_buffer(store, accepted)
         if flags := [flag for flag in _D4RL_FLAGS if flag in top]:
-            return _d4rl(store, flags)
+            return _d4rl(store, top, flags)
         data = store.node("data") if "data" in top else None
         if isinstance(data, Refusal) and data.may_hold_numbers:
             raise DataError(f"{store.name}: 'data' {data.reason}")
@@ -89,13 +91,21 @@ def _may_hold_demos(store: Store, path: str, demo: str) -> bool:
     return any(n in usual or _DEMO.fullmatch(n) for n in store.children(f"{path}/"))
 
 
-def _d4rl(store: Store, flags: list[str]) -> Layout:
+def _d4rl(store: Store, top: list[str], flags: list[str]) -> Layout:
     arrays = {flag: store.vector(flag) for flag in flags}
     rows = {flag: array.shape[0] for flag, array in arrays.items()}
     if len(set(rows.values())) > 1:
         raise DataError(f"{store.name}: the arrays differ in length: {rows}")
-    ends = _ends(store, {flag: array.whole() for flag, array in arrays.items()})
+    others = _vectors(store, (p for p in top if p in _core.END_COLUMNS and p not in flags))
+    others = {path: values for path, values in others.items() if len(values) == rows[flags[0]]}
+    ends = _ends(store, {flag: array.whole() for flag, array in arrays.items()} | others)
     return Layout([(0, "")], _STATES, ends=ends, ends_in=flags[0], is_numbered=len(ends) > 1)
+
+
+def _vectors(store: Store, paths: Iterable[str]) -> dict[str, Values]:
+    """The values of those that have one in each row."""
+    arrays = {path: node for path in paths if isinstance(node := store.node(path), Array)}
+    return {path: a.whole() for path, a in arrays.items() if a.is_vector and store.could_hold(a)}
 
 
 def _ends(store: Store, flags: dict[str, Values]) -> NDArray[np.int64]:
@@ -112,14 +122,7 @@ def _flat(store: Store, top: list[str], accepted: Collection[str]) -> Layout:
     """ALOHA's, of one episode, unless an array beside the actions divides them as in a table."""
     joined = _MOBILE_ALOHA_ACTIONS if set(_MOBILE_ALOHA_ACTIONS) <= set(top) else ()
     layout = Layout([(0, "")], _STATES, joined, is_numbered=False)
-    markers = {
-        path: array.whole()
-        for path in filter(_MARKER.fullmatch, top)
-        if isinstance(array := store.node(path), Array)
-        and array.is_vector
-        and store.could_hold(array)
-    }
-    if not markers:
+    if not (markers := _vectors(store, filter(_MARKER.fullmatch, top))):
         return layout
     actions = (store.node(column) for column in _core.ACTION_COLUMNS)
     frames = next((array.shape[0] for array in actions if isinstance(array, Array)), None)
@@ -127,9 +130,9 @@ def _flat(store: Store, top: list[str], accepted: Collection[str]) -> Layout:
     for path in filter(_EPISODE_NUMBERS.fullmatch, per_frame):
         if np.any(per_frame[path] != per_frame[path][0]):
             return layout._replace(numbers_in=path, is_numbered=True)
-    for path in filter(_DONE.fullmatch, per_frame):
-        if len(ends := _ends(store, {path: per_frame[path]})) > 1:
-            return layout._replace(ends=ends, ends_in=path, is_numbered=True)
+    flags = {path: values for path, values in per_frame.items() if path in _core.END_COLUMNS}
+    if len({*map(len, flags.values())}) == 1 and len(ends := _ends(store, flags)) > 1:
+        return layout._replace(ends=ends, ends_in=min(flags), is_numbered=True)
     for path, values in markers.items():
         if _seems_to_divide(path, values):
             problem = (
@@ -144,5 +147,5 @@ def _seems_to_divide(path: str, values: Values) -> bool:
     """A flag may change once within an episode, and a number may not."""
     if _OTHER_BOUNDS.fullmatch(path) and "len" in path:
         return len(values) > 1
-    is_flag = bool(_DONE.fullmatch(path) or _OTHER_FLAGS.fullmatch(path))
+    is_flag = path in _core.END_COLUMNS or bool(_OTHER_FLAGS.fullmatch(path))
     return bool(np.count_nonzero(values[1:] != values[:-1]) > is_flag)
