@@ -30,7 +30,7 @@ def hard_episodes(random):
             np.full(frames, 1000.12),
             np.sort(normal) + 20000,
         ]
-        return np.stack(kinds, axis=1)
+        return np.stack(kinds, axis=1).astype(np.float32)
 
     return sf.Episodes(columns(), columns(), np.cumsum([0, *lengths]))
 
