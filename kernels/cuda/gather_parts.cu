@@ -319,7 +319,8 @@ class BlockShare {
       Group<T> values{};
       if (is_direct) {
         const int64_t* offsets = offsets_of(group, step);
-        values = load_group<T>(args_.actions, top, [&](int c) { return offsets[c * kMostSteps]; });
+        values = load_group<T>(args_.actions, top,
+                               [&](int c) { return offsets[int64_t{c} * kMostSteps]; });
         if (kind == Part::Kind::kAngle) {
           const Period<T> period = part.period<T>();
 #pragma unroll

@@ -60,18 +60,22 @@ TEST_P(DTypes, Chunks) {
   }
 }
 
-TEST_P(DTypes, AffineWithAState) {
-  for (const bool has_parts : {false, true}) {
-    expect_each_alike([&](const View& rows) {
-      const View y = output(result_dtype(rows.dtype), rows.shape);
-      const View cells = table(compute_dtype(rows.dtype, y.dtype));
-      if (has_parts) {
-        affine(rows, cells, DeltaPlan(kParts, kWidth, kWidth, context), rows, y, context);
-      } else {
-        affine(rows, cells, {rows, indices(std::vector<int64_t>(kWidth, 2))}, y, context);
-      }
-      return result(y);
-    });
+TEST_P(DTypes, RowsWithAState) {
+  for (const auto op : {encode_rows, decode_rows}) {
+    for (const bool has_parts : {false, true}) {
+      expect_each_alike([&](const View& rows) {
+        const View y = output(result_dtype(rows.dtype), rows.shape);
+        const DeltaPlan plan(kParts, kWidth, kWidth, context);
+        RowTransform transform{.table = table(compute_dtype(rows.dtype, y.dtype)), .state = rows};
+        if (has_parts) {
+          transform.plan = &plan;
+        } else {
+          transform.delta_columns = indices(std::vector<int64_t>(kWidth, 2));
+        }
+        op(rows, transform, y, context);
+        return result(y);
+      });
+    }
   }
 }
 
