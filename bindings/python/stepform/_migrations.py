@@ -51,6 +51,10 @@ def recipe_fields(old: Json) -> dict[str, Any]:
     }
 
 
+def record_of(old: Json) -> Record:
+    return replace(Record.from_plain(recipe_fields(old)), version=1)
+
+
 def statistics_digest(entries: Mapping[str, Mapping[str, Json]], keys: Iterable[str]) -> str:
     """What a recipe of version 1 has in place of the checksum of its statistics."""
     digest = hashlib.sha256()
@@ -84,7 +88,7 @@ class StatsByKey(_stats.StatsByKey):
     __setitem__ = dict.__setitem__  # Its keys come back as they were stored.
 
     def __setstate__(self, state: Json) -> None:
-        record = state["record"] and Record.from_plain(recipe_fields(state["record"]))
+        record = state["record"] and record_of(state["record"])
         if state["is_by_role"] and (source := state["matched_from"]) is not None:
             stats = source
         else:

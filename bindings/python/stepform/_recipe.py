@@ -16,6 +16,7 @@ from stepform._arrays.tracks import Track
 from stepform._chunker import Chunker
 from stepform._dataset import Dataset, ReadOptions, RunOptions
 from stepform._formats.document import fields_of
+from stepform._formats.lerobot import joints_of
 from stepform._formats.load import read_recipe
 from stepform._formats.matching import as_recorded, held
 from stepform._formats.save import save_recipe
@@ -23,6 +24,7 @@ from stepform._jobs.adopt import adopt, normalizers, read_chunker
 from stepform._jobs.statistics import recipe_stats
 from stepform._options import OPTION_NAMES, OptionFields, Options
 from stepform._record import Record, reading_recipe
+from stepform._rules.ranges import check_ranges
 from stepform._stats import NormStats, RoleStats, StatsByKey, keyed, native_fields
 
 
@@ -67,7 +69,8 @@ class Recipe(OptionFields):
 
         Use it for a policy that is trained already. `check_stats` tells whether they fit the data.
         """
-        dataset = Dataset(source, self._options, options, like=keyed(stats).origin.layout)
+        like = joints_of(keyed(stats).origin, self._options)
+        dataset = Dataset(source, self._options, options, like=like)
         return self._of(*adopt(dataset, stats))
 
     def save(
@@ -131,8 +134,8 @@ class Recipe(OptionFields):
 
     @property
     def fps(self) -> float | None:
-        """The frame rate of the data that it was fitted to, if that is known."""
-        return self.stats.record.layout.fps if isinstance(self.stats, RoleStats) else None
+        """The frame rate of the data that it was fitted to. None if unknown, or resampled."""
+        return self.stats.record.fps if isinstance(self.stats, RoleStats) else None
 
     @property
     def action_names(self) -> tuple[str, ...] | None:
@@ -198,6 +201,8 @@ class Recipe(OptionFields):
         """The options with their deltas as flags. Refuses those that the statistics do not suit."""
         options = as_recorded(self._role_stats, self._options)[0]
         normalizers(self._role_stats, options)
+        if self._record.version > 1:  # Those of version 1 serve as they always did.
+            check_ranges(self._role_stats, self._record.options, options)
         return options
 
     @property

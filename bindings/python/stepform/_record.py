@@ -70,6 +70,13 @@ class Record:
     # What `prepare` and `starts` give on made-up episodes, where that is known.
     function_outputs: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     prepare_changes_values: bool = False  # Not if it only drops frames, or if that is not known.
+    prepare_changes_rate: bool = False  # As where it keeps every third frame.
+    version: int = _core.RECIPE_VERSION  # Of the file or pickle that it was read from.
+
+    @property
+    def fps(self) -> float | None:
+        """The rate of a chunk's frames, if that is known."""
+        return None if self.prepare_changes_rate else self.layout.fps
 
     @property
     def model_layout(self) -> Layout:
@@ -94,7 +101,7 @@ class Record:
             "options": self.options.to_plain(),
             "widths": dict(self.widths),
             "frames": self.frames,
-            "fps": self.layout.fps,
+            "fps": self.fps,
             "action_names": self.names("actions"),
             "state_names": self.names("state"),
             "prepare_changes_values": self.prepare_changes_values,
@@ -140,6 +147,7 @@ class Record:
             bool(plain["is_of_frames"]),
             {f: tuple(map(float, v)) for f, v in dict(plain["function_outputs"]).items()},
             bool(plain["prepare_changes_values"]),
+            prepare_changes_rate=plain.get("fps") is None and layout.get("fps") is not None,
         )
 
 

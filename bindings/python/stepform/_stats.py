@@ -248,6 +248,8 @@ class Origin:
     parts: Mapping[Role, Sequence[Part]] = field(default_factory=dict)  # Of a role's own key.
     # For each format, the keys of its file that do not follow from a recipe's own statistics.
     for_files: Mapping[str, Mapping[str, NormStats]] = field(default_factory=dict)
+    # The info.json and modality.json of the dataset that has the file, if it has no record.
+    metadata: Mapping[str, Json] = field(default_factory=dict)
 
     @property
     def name(self) -> str:

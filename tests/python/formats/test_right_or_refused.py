@@ -201,6 +201,16 @@ def test_a_trainers_file_has_the_range_of_a_rarely_used_gripper(tmp_path, format
     for recipe in (sf.load_recipe(tmp_path / "s.json"), sf.Recipe().fit(data)):
         with pytest.raises(sf.DataError, match="dimension 0 of the actions moves so rarely"):
             dataclasses.replace(recipe, mode="quantile").chunker(data)
+        switched, one = dataclasses.replace(recipe, mode="quantile"), np.ones((1, 1))
+        for use, argument in (
+            (switched.encode_actions, one),
+            (switched.decode_actions, one),
+            (switched.save, tmp_path / "switched.json"),
+        ):
+            with pytest.raises(sf.DataError, match="moves so rarely"):
+                use(argument)
+    trained = sf.Recipe(mode="quantile").with_stats(sf.load_stats(tmp_path / "s.json"), data)
+    assert abs(trained.decode_actions(one).item()) < 1e-5
     flags = ["--stats", tmp_path / "s.json", "--mode=quantile", "-o", tmp_path / "out"]
     assert (run("transform", data, *flags), run("transform", data, *flags, "--clip=1")) == (1, 0)
 
@@ -231,3 +241,104 @@ def test_lerobot_v21_reads_the_new_numbers(data, horizon):
     assert (second["observation.image"], second["index"]["min"]) == (camera, [60])
     assert_close(np.array(second["observation.state"]["mean"]), EPISODES.state[60:80].mean(0, "f8"))
     assert file.with_suffix(".jsonl.bak").read_text() == before
+
+
+def robot(root, order, named_by="names", scale=1):
+    """EPISODES, with the joints a, b, c and d stored in this order."""
+    places = ["abcd".index(joint) for joint in order]
+    actions, state = (scale * values[:, places] for values in (EPISODES.actions, EPISODES.state))
+    names = list(order) if named_by == "names" else None
+    write_lerobot(root, sf.Episodes(actions, state, EPISODES.offsets), "v3.0", names, names)
+    if named_by == "groups":
+        write_modality(root, {joint: (place, place + 1) for place, joint in enumerate(order)})
+    return root
+
+
+@pytest.mark.parametrize("named_by", ["names", "groups"])
+@pytest.mark.parametrize("format", ["lerobot", "gr00t"])
+def test_a_datasets_own_file_has_its_own_joint_order(tmp_path, format, named_by):
+    first, second = (robot(tmp_path / order, order, named_by) for order in ("abcd", "badc"))
+    for save in (
+        lambda: sf.write_stats([first, second], second, format=format),
+        lambda: sf.Recipe().fit(first).save(second, format),
+        lambda: sf.save_stats(sf.compute_stats(first), second, format=format, keys=COLUMNS),
+    ):
+        with pytest.raises(sf.DataError, match="joints of the actions in another order"):
+            save()
+    assert not (second / "meta/stats.json").exists()
+    sf.write_stats([second, first], second, format=format)
+    assert_equal(sf.load_stats(second)["action"].max, EPISODES.actions.max(0)[[1, 0, 3, 2]])
+
+
+def test_a_datasets_own_file_has_its_own_joints(tmp_path):
+    other = write_lerobot(tmp_path / "other", EPISODES, names=list("wxyz"))
+    with pytest.raises(sf.DataError, match=r"w, x, y, z.*a, b, c, d.*other_joints"):
+        sf.write_stats(robot(tmp_path / "data", "abcd"), other, format="lerobot")
+
+
+@pytest.mark.parametrize("named_by", ["names", "groups"])
+def test_a_file_with_no_recipe_has_the_joints_of_its_dataset(tmp_path, named_by):
+    first, second = (robot(tmp_path / order, order, named_by) for order in ("abcd", "badc"))
+    sf.write_stats(first, first, format="lerobot")
+    (first / "meta/stats.recipe.json").unlink()
+    expected, stats = transformed(first, "--stats", first), sf.load_stats(first)
+    assert_equal(transformed(second, "--stats", first), expected)
+    assert_equal(batch(sf.Recipe(stats=pickle.loads(pickle.dumps(stats))), second), expected)
+    assert_equal(batch(sf.Recipe().with_stats(stats, second), second), expected)
+    assert sf.check_stats(second, first).fits
+
+
+def test_a_state_in_other_units_is_not_trained_on(data, tmp_path):
+    recipe, large = sf.Recipe().fit(data), robot(tmp_path / "large", "abcd", scale=10_000)
+    for use in (
+        lambda: recipe.chunker(large),
+        lambda: recipe.chunker(sf.read_episodes(large)),
+        lambda: sf.write_chunks(large, tmp_path / "out", recipe),
+    ):
+        with pytest.raises(sf.DataError, match=r"state 0 .*encodes to .*units.*large_state"):
+            use()
+    assert abs(recipe.chunker(large, accept="large_state")([0])["state"]).max() > 1000
+    assert abs(dataclasses.replace(recipe, clip=5).chunker(large)([0])["state"]).max() == 5
+
+
+def test_the_state_that_was_fitted_is_never_too_large():
+    state = np.float32(np.arange(1000) % 5 == 0)[:, None]
+    episodes = sf.Episodes(state, state)
+    stats = sf.NormStats(q01=[0], q99=[1e-4], min=[0], max=[1])
+    recipe = sf.Recipe(mode="quantile").with_stats({"actions": stats, "state": stats}, episodes)
+    assert recipe.chunker(episodes)([0])["state"].item() > 1000
+
+
+def test_absolute_chunks_are_saved_for_gr00t(data, tmp_path):
+    recipe = sf.Recipe(horizon=8).fit(data)
+    recipe.save(data, "gr00t")
+    assert sf.load_recipe(data) == recipe
+    assert_close(sf.load_stats(data)["action"].mean, np.float64(EPISODES.actions).mean(0))
+    pooled = sf.Recipe(horizon=8, delta=DELTA, edge="drop").fit(data)
+    with pytest.raises(sf.DataError, match="scales relative groups step by step"):
+        pooled.save(tmp_path / "other", "gr00t")
+
+
+@pytest.mark.parametrize(
+    ("kept", "has_rate"),
+    [
+        (lambda actions: slice(None, None, 3), False),
+        (lambda actions: np.arange(2 * len(actions)) // 2, False),
+        (lambda actions: slice(5, None), True),
+        (lambda actions: actions[:, 0] > -0.5, True),
+    ],
+    ids=["thinned", "doubled", "trimmed", "filtered"],
+)
+def test_a_recipe_that_resamples_has_no_fps(data, tmp_path, kept, has_rate):
+    info = data / "meta/info.json"
+    info.write_text(json.dumps(read(info) | {"fps": 30}))
+
+    def prepare(actions, state):
+        return actions[kept(actions)], state[kept(actions)]
+
+    for recipe in (
+        sf.Recipe().fit(data, prepare=prepare),
+        sf.Recipe().fit(pickle.loads(pickle.dumps(sf.read_episodes(data, prepare=prepare)))),
+    ):
+        recipe.save(tmp_path / "s.json")
+        assert recipe.fps == sf.load_recipe(tmp_path / "s.json").fps == (30 if has_rate else None)

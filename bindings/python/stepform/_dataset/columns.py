@@ -11,12 +11,11 @@ from functools import cached_property
 
 from stepform import _core
 from stepform._arguments import ROLES, Role
-from stepform._formats.groups import PREFIXES, layout_of, names_groups
-from stepform._layout import Column, Feature, Group, Layout, Orders, conformed, merged
+from stepform._formats import lerobot
+from stepform._formats.groups import PREFIXES, groups_of, layout_of, names_groups
+from stepform._layout import Column, Group, Layout, Orders, conformed, merged
 from stepform._messages import option, refuse
 from stepform._options import ColumnSpec, Options
-from stepform._stats import LEROBOT_NAMES
-from stepform._system.json_files import Json
 from stepform.corpus import Corpus
 from stepform.corpus._contract import DefaultAction, DefaultState, Table
 from stepform.corpus._faults import is_bad_file
@@ -146,56 +145,6 @@ class ColumnChoice:
         return tuple(dict.fromkeys(groups[name] for name in chosen))
 
 
-def _flattened(names: Json) -> list[str]:
-    """LeRobot has names as a list, a list in a list, or under a key such as "motors"."""
-    if isinstance(names, dict):
-        if all(isinstance(value, int) for value in names.values()):
-            return sorted(names, key=names.__getitem__)
-        names = list(names.values())
-    if isinstance(names, list):
-        return [name for part in names for name in _flattened(part)]
-    return [names] if isinstance(names, str) else []
-
-
-def _groups_of(corpus: Corpus) -> tuple[Group, ...]:
-    file = f"{corpus.label}/meta/modality.json"
-    modality = corpus.metadata("modality.json")
-    if not isinstance(modality, dict) or not all(
-        isinstance(modality.get(part), dict) for part in ("action", "state")
-    ):
-        raise _core.DataError(
-            f"{corpus.label} has no meta/modality.json with 'action' and 'state' groups"
-        )
-    groups = []
-    for role, part in zip(ROLES, ("action", "state"), strict=True):
-        for name, group in modality[part].items():
-            where = f"{file}: group '{name}'"
-            try:
-                span = range(group["start"], group["end"])
-            except (LookupError, TypeError):
-                raise _core.DataError(f"{where} needs a whole start and end") from None
-            if not 0 <= span.start < span.stop <= _core.MAX_WIDTH:
-                raise _core.DataError(f"{where} cannot run from {span.start} to {span.stop}")
-            column = str(group.get("original_key") or LEROBOT_NAMES[role])
-            is_pose = bool(group.get("rotation_type"))
-            is_absolute = group.get("absolute") is not False
-            groups.append(Group(role, name, column, span.start, span.stop, is_pose, is_absolute))
-    return tuple(groups)
-
-
-def _member(value: Json, key: str) -> Json:
-    return value.get(key) if isinstance(value, dict) else None
-
-
-def _column(info: Json, stored: Column) -> Column:
-    declared = _member(_member(info, "features"), stored.name)
-    names = tuple(_flattened(_member(declared, "names")))
-    dtype, sizes = _member(declared, "dtype"), _member(declared, "shape")
-    is_whole = isinstance(sizes, list) and not any(isinstance(n, list | dict) for n in sizes)
-    feature = Feature(dtype, tuple(sizes)) if is_whole and isinstance(dtype, str) else None
-    return Column(stored.name, stored.shape, names if len(names) == stored.width else (), feature)
-
-
 class Metadata:
     """The metadata of pooled corpora. The first that names a joint decides its place."""
 
@@ -206,7 +155,7 @@ class Metadata:
         self._problem = "" if corpora else "they need a LeRobot folder as the data"
         for corpus in corpora:
             try:
-                self._groups[corpus.id] = _groups_of(corpus)
+                self._groups[corpus.id] = groups_of(corpus.metadata("modality.json"), corpus.label)
             except (_core.DataError, OSError) as error:
                 if not is_bad_file(error):
                     raise
@@ -264,25 +213,29 @@ class Metadata:
 
     def _declared(self, corpus: Corpus | None, stored: Layout) -> Layout:
         info = corpus and corpus.metadata("info.json")
-        actions, state = (tuple(_column(info, c) for c in stored.columns(role)) for role in ROLES)
-        groups, fps = self._groups.get(corpus.id, ()) if corpus else (), _member(info, "fps")
+        actions, state = (
+            tuple(lerobot.declared_column(info, c) for c in stored.columns(role)) for role in ROLES
+        )
+        groups, fps = self._groups.get(corpus.id, ()) if corpus else (), lerobot.member(info, "fps")
         fps = fps if isinstance(fps, int | float) and 0 < fps < math.inf else None
         return Layout(actions, state, stored.available, groups, self._problem, fps)
 
     def pictures(self) -> set[str]:
         """The columns that are declared as images or videos."""
-        declared = (_member(corpus.metadata("info.json"), "features") for corpus in self._corpora)
+        declared = (
+            lerobot.member(corpus.metadata("info.json"), "features") for corpus in self._corpora
+        )
         return {
             name
             for features in declared
             for name in (features if isinstance(features, dict) else ())
-            if _member(features[name], "dtype") in ("image", "video")
+            if lerobot.member(features[name], "dtype") in ("image", "video")
         }
 
     def check_counts(self, held: Mapping[str, int], accept: Sequence[str]) -> None:
         """Refuses a folder that lacks frames. `held` has the rows of each that was read whole."""
         for corpus in self._corpora:
-            listed = _member(corpus.metadata("info.json"), "total_frames")
+            listed = lerobot.member(corpus.metadata("info.json"), "total_frames")
             if listed and listed != (rows := held.get(corpus.id, listed)):
                 problem = (
                     f"{corpus.label}: meta/info.json lists {listed} frames, but the files hold "

@@ -14,7 +14,7 @@ from stepform._arguments import Edge, Format
 from stepform._formats import groups, lerobot
 from stepform._formats.document import FINGERPRINTS_KEY, Document, FileFormat, fields_of
 from stepform._formats.groups import FORMS, RelativeGroup
-from stepform._layout import Feature, Layout
+from stepform._layout import Column, Feature, Layout
 from stepform._messages import logger, option, refuse, setting
 from stepform._options import USUAL_QUANTILES, Options
 from stepform._stats import PER_TIMESTAMP, NormStats, RoleStats
@@ -38,6 +38,7 @@ class Gr00t(FileFormat):
 
     def check(self, file: Path, options: Options, layout: Layout, reading: Collection[str]) -> None:
         lerobot.check_columns(file, self.name, layout, "prepare" in reading)
+        lerobot.check_joints(file, layout, options)
         names = [*reading, "hold_window"] if options.hold_window > 1 else reading
         if names:
             _refuse_other_values(file, " and ".join(map(option, names)), options)
@@ -93,7 +94,9 @@ class Gr00t(FileFormat):
             document.keys[key] = fields
             fingerprint = getattr(value, "_fingerprint", None)
             if not is_relative:
-                fingerprint = column_fingerprint(key, _declared(file, key)) or fingerprint
+                # By the info.json beside the file, which is the one that GR00T will read.
+                column = lerobot.declared_column(lerobot.dataset_info(file), Column(key, ()))
+                fingerprint = column_fingerprint(key, column.feature) or fingerprint
             _set_fingerprint(document, key, fingerprint)
         return list(documents.values())
 
@@ -166,15 +169,6 @@ def _group_fingerprint(group: RelativeGroup, chunk: Options, embodiment: str | N
             "type": "EEF" if group.rotation else "NON_EEF",
         }
     )
-
-
-def _declared(file: Path, column: str) -> Feature | None:
-    """From the info.json beside `file`, which is the one that GR00T will read."""
-    try:
-        feature = lerobot.dataset_info(file)["features"][column]
-        return Feature(feature["dtype"], tuple(feature["shape"]))
-    except (LookupError, TypeError):
-        return None
 
 
 def _set_fingerprint(document: Document, key: str, fingerprint: str | None) -> None:

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from stepform import _core
 from stepform._arguments import ROLES, Role
 from stepform._core import DataError
 from stepform._layout import Column, Group, Layout
 from stepform._messages import logger, option, ranges, setting
 from stepform._options import ColumnSpec, Options
 from stepform._relative import Angle, Pose
+from stepform._stats import LEROBOT_NAMES
+from stepform._system.json_files import Json
 
 # The forms in which GR00T reads an end effector's rotation, and what it calls each.
 FORMS = {"rot6d_rows": "XYZ_ROT6D", "rotvec": "XYZ_ROTVEC"}
@@ -16,6 +19,30 @@ FORMS = {"rot6d_rows": "XYZ_ROT6D", "rotvec": "XYZ_ROTVEC"}
 # such as "action/left_arm", says which.
 PREFIXES: dict[Role, str] = {"actions": "action/", "state": "state/"}
 RELATIVE_PREFIX = "relative_action/"
+
+
+def groups_of(modality: Json, dataset: str) -> tuple[Group, ...]:
+    """Those in the meta/modality.json of the dataset of this name."""
+    file = f"{dataset}/meta/modality.json"
+    if not isinstance(modality, dict) or not all(
+        isinstance(modality.get(part), dict) for part in ("action", "state")
+    ):
+        raise DataError(f"{dataset} has no meta/modality.json with 'action' and 'state' groups")
+    groups = []
+    for role, part in zip(ROLES, ("action", "state"), strict=True):
+        for name, group in modality[part].items():
+            where = f"{file}: group '{name}'"
+            try:
+                span = range(group["start"], group["end"])
+            except (LookupError, TypeError):
+                raise DataError(f"{where} needs a whole start and end") from None
+            if not 0 <= span.start < span.stop <= _core.MAX_WIDTH:
+                raise DataError(f"{where} cannot run from {span.start} to {span.stop}")
+            column = str(group.get("original_key") or LEROBOT_NAMES[role])
+            is_pose = bool(group.get("rotation_type"))
+            is_absolute = group.get("absolute") is not False
+            groups.append(Group(role, name, column, span.start, span.stop, is_pose, is_absolute))
+    return tuple(groups)
 
 
 def names_groups(columns: ColumnSpec) -> bool:

@@ -1,21 +1,26 @@
-"""LeRobot's meta/stats.json, and v2.1's episodes_stats.jsonl: pooled fields by column."""
+"""LeRobot's meta folder: pooled fields by column, and what info.json says of the columns.
+
+The fields are in stats.json, and for v2.1 in episodes_stats.jsonl.
+"""
 
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
-from stepform._arguments import Format
+from stepform import _core
+from stepform._arguments import ROLES, Format
 from stepform._core import DataError
 from stepform._formats.document import FINGERPRINTS_KEY, Document, Fields, FileFormat, fields_of
-from stepform._formats.groups import is_of_groups
-from stepform._layout import Layout
+from stepform._formats.groups import groups_of, is_of_groups
+from stepform._layout import Column, Feature, Group, Layout, conformed
 from stepform._messages import logger, option, refuse
 from stepform._options import Options
-from stepform._stats import PER_TIMESTAMP
+from stepform._stats import PER_TIMESTAMP, Origin
 from stepform._system.json_files import Json, read_json, read_within_limit
 
 FILE = "stats.json"
@@ -41,6 +46,7 @@ class LeRobot(FileFormat):
                 f"{file}: {option('per_timestamp')} needs fields that LeRobot's format lacks, so "
                 "LeRobot would pool the steps: use the openpi format"
             )
+        check_joints(file, layout, options)
         refuse_relative_values(file, options, reading)
 
     def updated(self, file: Path, stats: Mapping[str, object]) -> list[Document]:
@@ -104,6 +110,73 @@ def dataset_info(file: Path) -> Json:
     """The info.json beside a statistics file, which makes that a dataset's own. Empty if none."""
     info = file.with_name("info.json")
     return read_json(info) if info.is_file() else {}
+
+
+def _flattened(names: Json) -> list[str]:
+    """LeRobot has names as a list, a list in a list, or under a key such as "motors"."""
+    if isinstance(names, dict):
+        if all(isinstance(value, int) for value in names.values()):
+            return sorted(names, key=names.__getitem__)
+        names = list(names.values())
+    if isinstance(names, list):
+        return [name for part in names for name in _flattened(part)]
+    return [names] if isinstance(names, str) else []
+
+
+def member(value: Json, key: str) -> Json:
+    return value.get(key) if isinstance(value, dict) else None
+
+
+def declared_column(info: Json, stored: Column) -> Column:
+    """The column, with what a meta/info.json says of it."""
+    declared = member(member(info, "features"), stored.name)
+    names = tuple(_flattened(member(declared, "names")))
+    dtype, sizes = member(declared, "dtype"), member(declared, "shape")
+    is_whole = isinstance(sizes, list) and not any(isinstance(n, list | dict) for n in sizes)
+    feature = Feature(dtype, tuple(sizes)) if is_whole and isinstance(dtype, str) else None
+    return Column(stored.name, stored.shape, names if len(names) == stored.width else (), feature)
+
+
+def dataset_metadata(file: Path) -> dict[str, Json]:
+    """The info.json and modality.json beside a statistics file, as far as they can be read."""
+    found = {}
+    for name in ("info.json", "modality.json"):
+        with suppress(DataError, OSError):
+            found[name] = read_json(file.with_name(name))
+    return found
+
+
+def declared_layout(metadata: Mapping[str, Json], stored: Layout) -> Layout:
+    """The `stored` columns, with the joint names and groups that `dataset_metadata` gives them."""
+    info, groups = metadata.get("info.json"), tuple[Group, ...]()
+    with suppress(DataError):
+        groups = groups_of(metadata.get("modality.json"), "")
+    actions, state = (tuple(declared_column(info, c) for c in stored.columns(r)) for r in ROLES)
+    return Layout(actions, state, groups=groups)
+
+
+def joints_of(origin: Origin, options: Options) -> Layout | None:
+    """The joints that statistics are of: their record's, or else those of their file's dataset."""
+    features = member(origin.metadata.get("info.json"), "features")
+    if origin.record or not isinstance(features, dict):
+        return origin.layout
+    stored = Layout()
+    for role, usual in zip(ROLES, (_core.ACTION_COLUMNS, _core.STATE_COLUMNS), strict=True):
+        names = getattr(options, role) or [name for name in usual if name in features][:1]
+        shapes = {name: member(features.get(name), "shape") for name in names}
+        if all(isinstance(s, list) and all(isinstance(n, int) for n in s) for s in shapes.values()):
+            stored = stored.with_columns(role, [Column(n, tuple(s)) for n, s in shapes.items()])
+    return declared_layout(origin.metadata, stored)
+
+
+def check_joints(file: Path, layout: Layout, options: Options) -> None:
+    """Refuses to give a dataset's own file the statistics of other joints, or of another order."""
+    own, folder = declared_layout(dataset_metadata(file), layout), file.parent
+    if orders := conformed(own, layout, options, str(folder), "what is saved there")[1]:
+        raise DataError(
+            f"{file}: its dataset has the joints of the {min(orders)} in another order than these "
+            "statistics: make them with that dataset first, or write them to another folder"
+        )
 
 
 def has_episodes_file(file: Path) -> bool:

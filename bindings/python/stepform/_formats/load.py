@@ -225,7 +225,9 @@ def _stats(document: Document, recipe: RecordedRecipe | None, whole: bool) -> St
         format = "gr00t"
     roles: dict[str, str] = {role: role for role in ROLES if document.is_openpi and role in stats}
     if recipe is None:
-        return StatsByKey.of(stats, Origin(str(file), format, faults=faults, role_keys=roles))
+        metadata = {} if document.is_openpi else lerobot.dataset_metadata(file)
+        origin = Origin(str(file), format, faults=faults, role_keys=roles, metadata=metadata)
+        return StatsByKey.of(stats, origin)
     record, parts = recipe.record, recipe.own.origin.parts if recipe.own and roles else {}
     origin = Origin(str(file), record.format, record, record.options.values, faults=faults)
     return recorded(stats, replace(origin, role_keys=roles, parts=parts))

@@ -84,7 +84,7 @@ def recorded_with(document: Document) -> RecordedRecipe | None:
         groups: dict[str, Json] = {}
         if recipe["version"] == 1:
             groups = recipe.get("groups") or {} if document.is_openpi else {}
-            record = Record.from_plain(_migrations.recipe_fields(recipe))
+            record = _migrations.record_of(recipe)
             checksum, field = _migrations.statistics_digest, "digest"
             is_intact = _migrations.is_recipe_intact(recipe, groups or own or {})
         else:

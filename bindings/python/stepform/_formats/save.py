@@ -48,10 +48,11 @@ def save_stats(
         raise ValueError(f"two keys would be saved under one name: {', '.join(names.values())}")
     own = None if gr00t.is_relative_file(file) else _recipe_of(given, names, format)
     if own is not None and format != "openpi":
-        options = own.record.options
+        options = own.record.options.accepting(accept)
+        lerobot.check_joints(file, own.record.layout, options)
         if format == "gr00t" and any(part.is_relative for part in own.origin.parts["actions"]):
             options = options.unchunked()  # Those of its columns are absolute.
-        lerobot.refuse_relative_values(file, options.accepting(accept), _ran(own.record))
+        lerobot.refuse_relative_values(file, options, _ran(own.record))
     write(file, format, {names[key]: value for key, value in stats.items()}, own)
 
 
@@ -164,10 +165,12 @@ def save_recipe(
         reading.append("episodes")
     form.check(file, options, record.layout, reading)
     keys = _keys_of_recipe(stats, file)
-    if not _gives_the_same(stats, *as_recorded(keys, options)):
+    in_file = as_recorded(keys, options)
+    if not _gives_the_same(stats, *in_file) and (cause := _difference(record, in_file[0])):
         problem = (
             f"{file}: the {format} format cannot say all that the recipe does, so its trainer "
-            "would normalize otherwise: use the openpi format, or make the file with `write_stats`"
+            f"would normalize otherwise, as it {cause}: use the openpi format, or make the file "
+            "with `write_stats`"
         )
         refuse("trainer_file", problem, options.accept)
     return write(file, format, keys, stats)
@@ -204,6 +207,22 @@ def _gives_the_same(own: RoleStats, other_options: Options, other: RoleStats) ->
             if second is None or not np.allclose(first, second, 1e-9, 1e-12):
                 return False
     return True
+
+
+def _difference(record: Record, in_file: Options) -> str | None:
+    """Why a trainer gets other numbers than a recipe has. None if only the counting differs."""
+    options, layout = record.options, record.layout
+    if any(len(column.shape) > 1 for column in layout.actions + layout.state):
+        return "pools the rows of a matrix column"
+    if options.per_timestamp:
+        return "has each step's fields only for relative groups, and scales those by min and max"
+    if in_file.per_timestamp:
+        return (
+            f"scales relative groups step by step, and the recipe lacks {option('per_timestamp')}"
+        )
+    if FILE_FORMATS[record.format].has_groups and not options.changes_actions:
+        return None  # It counts each frame once, and the recipe once for each chunk that has it.
+    return "has only one key for each column"
 
 
 def write(

@@ -11,6 +11,7 @@ from stepform._chunker import Chunker
 from stepform._core import DataError
 from stepform._dataset import Dataset, ReadOptions, refuse_mixture
 from stepform._episodes import Episodes
+from stepform._formats.lerobot import joints_of
 from stepform._formats.matching import joined, match
 from stepform._jobs import rules
 from stepform._jobs.statistics import named_layout, with_functions
@@ -105,7 +106,7 @@ def read_chunker(
         "train on a mixture with ChunkLoader([recipe.chunker(s) for s in mixture.sources], "
         "batch_size, weights=mixture.weights)",
     )
-    dataset = Dataset(source, options, keywords, like=stats.origin.layout)
+    dataset = Dataset(source, options, keywords, like=joints_of(stats.origin, options))
     rules.check_metadata(dataset, dataset.options)
     episodes = dataset.read(finite=True)
     widths = [episodes.actions.shape[1], episodes.state_width]
@@ -128,8 +129,10 @@ def chunker_maker(
     if stats is not None:
         options, by_role = adopt(dataset, stats, model_widths)
         made = normalizers(by_role, options)
-        if (record := stats.origin.record) is not None and record.frames:  # stepform made them.
+        if (record := stats.origin.record) is not None:
             check_ranges(by_role, record.options.changed(**stats.origin.options), options)
+        if "state" in made:
+            rules.check_state(dataset, options, by_role["state"], made["state"], held)
     rules.check_values(dataset, options, held=held)
     return functools.partial(
         Chunker._of,

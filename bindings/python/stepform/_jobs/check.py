@@ -12,7 +12,7 @@ import numpy as np
 from stepform import _stats
 from stepform._arguments import ROLES, Location, Role
 from stepform._dataset import Dataset, exact_stats
-from stepform._formats import FILE_FORMATS, load
+from stepform._formats import FILE_FORMATS, lerobot, load
 from stepform._formats.matching import Match, joined, match
 from stepform._jobs import rules
 from stepform._jobs.audit import Audit, Values
@@ -64,7 +64,8 @@ def check_stats(
         # An audit is how a user learns whether statistics with a stale recipe still fit.
         stats = load.read_stats(path, embodiment, given | {"accept": ["unknown_statistics"]})
     stated = {**stats.origin.options, **given}
-    dataset = Dataset(source, Options.of(stated), options, like=stats.origin.layout)
+    asked = Options.of(stated)
+    dataset = Dataset(source, asked, options, like=lerobot.joints_of(stats.origin, asked))
     # A file that is named by itself may go to any trainer, so every mode's fields must fit.
     is_for_any = stats_or_recipe is not None and not stats.origin.is_checkpoint
     known = stated.keys() - ({"mode"} - given.keys() if is_for_any else set())

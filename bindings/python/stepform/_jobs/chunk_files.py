@@ -20,6 +20,7 @@ from stepform._chunker import Chunker
 from stepform._core import DataError
 from stepform._dataset import Dataset, RunOptions, Shard, progress_bar, refuse_mixture
 from stepform._episodes import Episodes
+from stepform._formats.lerobot import joints_of
 from stepform._formats.matching import match
 from stepform._jobs import rules
 from stepform._jobs.adopt import chunker_maker
@@ -133,7 +134,8 @@ def write_chunks(
     _earlier_output(folder)
     if options.get("device", "auto") == "auto":
         options["device"] = "cpu"  # Its kernel outruns the disk: a GPU would add two transfers.
-    dataset = Dataset(source, asked, options, like=None if stats is None else stats.origin.layout)
+    like = None if stats is None else joints_of(stats.origin, asked)
+    dataset = Dataset(source, asked, options, like=like)
     rules.check_metadata(dataset, dataset.options)
     if stats is not None:  # A key that is missing is found before the data is read.
         has_state = bool(dataset.schema().state) and not dataset.is_prepared

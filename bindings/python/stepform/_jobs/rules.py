@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 
 from stepform import _core
-from stepform._arguments import FUNCTIONS
+from stepform._arguments import FUNCTIONS, ROLES
 from stepform._arrays.arrays import device_of
 from stepform._dataset import Dataset
 from stepform._episodes import Episodes
+from stepform._layout import Layout
 from stepform._messages import option, refuse, setting
+from stepform._normalizer import Normalizer
 from stepform._options import Options
 from stepform._record import MASK, UNKNOWN_FUNCTION, Record
 from stepform._rules import values
@@ -49,6 +51,18 @@ def check_values(
         values.check_episodes(episodes, options, stats, layout, member.name)
 
 
+def check_state(
+    dataset: Dataset, options: Options, stats: NormStats, scaling: Normalizer, held: Episodes | None
+) -> None:
+    """Refuses a state that is far from its statistics, as one in other units is."""
+    track = options.track("state")
+    if not track.modes or track.clip or "large_state" in options.accept:
+        return
+    layout = Layout() if dataset.is_prepared else dataset.schema()
+    for episodes in _first_episodes(dataset) if held is None else [held]:
+        values.check_state(episodes, stats, scaling.normalize, layout)
+
+
 def misfit_deltas(dataset: Dataset, options: Options) -> set[int]:
     """The dimensions whose deltas would be refused, for a caller that chooses them itself."""
     found = (values.find_misfits(episodes, options) for episodes in _first_episodes(dataset))
@@ -57,10 +71,8 @@ def misfit_deltas(dataset: Dataset, options: Options) -> set[int]:
 
 
 def _first_episodes(dataset: Dataset) -> list[Episodes]:
-    layout = dataset.schema()
-    return dataset.first_episodes(
-        values.judged_frames(layout.width("actions") + layout.width("state"))
-    )
+    width = sum(map(dataset.schema().width, ROLES))
+    return dataset.first_episodes(values.judged_frames(width))
 
 
 def is_finite_as_read(dataset: Dataset, options: Options) -> bool:

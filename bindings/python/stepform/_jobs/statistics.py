@@ -118,6 +118,7 @@ def with_functions(record: Record, dataset: Dataset) -> Record:
         functions=dataset.function_names,
         function_outputs=rules.function_outputs(probes),
         prepare_changes_values=any(probe.changes_values for probe in probes.get("prepare", ())),
+        prepare_changes_rate=any(probe.changes_rate for probe in probes.get("prepare", ())),
     )
 
 

@@ -143,6 +143,8 @@ def _write_by_column(
     wants_episodes = form.name == "lerobot" and lerobot.has_episodes_file(file)
     by_episode = _by_episode(dataset, layout) if wants_episodes else {}
     if side := dataset.side_columns():
+        for column in side:
+            lerobot.check_joints(file, Layout((column,)), asked)
         other = dataset.of_columns(side)
         columns |= _of_side_columns(other, Layout(side), quantiles)
         by_episode |= _by_episode(other, Layout(side)) if wants_episodes else {}

@@ -78,6 +78,16 @@ class Probe:
         return not kept
 
     @cached_property
+    def changes_rate(self) -> bool:
+        """Whether it resamples: whatever the values, it gives a length far from the one it got.
+
+        One that fails on all of the episodes may do so too.
+        """
+        frames = len(_made_up(*self._widths)[0][0])
+        lengths = {len(given[0]) for given in self._runs[0] if given}
+        return len(lengths) <= 1 and not any(0.9 < length / frames < 1.1 for length in lengths)
+
+    @cached_property
     def _runs(self) -> list[list[list[NDArray[np.float64]]]]:
         return [[self._given(*episode) for episode in _made_up(*self._widths)] for _ in range(2)]
 
@@ -95,7 +105,7 @@ class Probe:
 
     def __getstate__(self) -> dict[str, object]:
         """A lambda cannot be pickled, and its episodes must be."""
-        return {"outputs": self.outputs, "changes_values": self.changes_values}
+        return {name: getattr(self, name) for name in ("outputs", "changes_values", "changes_rate")}
 
 
 def give_the_same(first: Sequence[float], second: Sequence[float]) -> bool | None:

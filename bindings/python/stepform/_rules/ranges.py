@@ -30,10 +30,12 @@ def with_rare_ranges(stats: Mapping[str, NormStats], options: Options) -> dict[s
 
 
 def check_ranges(stats: RoleStats, made_with: Options, options: Options) -> None:
-    """Refuses to train in mode "quantile" on such a cell's exact quantiles, made for another mode.
+    """Refuses mode "quantile" on such a cell's exact quantiles, made for another mode.
 
     They cannot be widened here, since a policy may have been trained on them already.
     """
+    if not stats.record.frames:  # Another tool made them.
+        return
     for role in stats.origin.parts:
         track, own = options.track(role), stats[role]
         is_bounded = track.clip or track.min_spread or track.convention == "openvla"

@@ -1,10 +1,10 @@
-"""Refuses data that contradicts a chunk's deltas, poses, angles or hold-last.
+"""Refuses data that contradicts a chunk's deltas, poses, angles or hold-last, or its statistics.
 
 The rules on values are in host/rules. This module takes their sample, and words their findings.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,9 @@ from stepform._stats import NormStats
 _JUDGED_FRAMES = 1 << 16
 _JUDGED_VALUES = 1 << 23
 _SAMPLED_FRAMES = 256
+_LARGEST_STATE = 1000  # As Codec::kLargestState.
+# Of the data that statistics were made from, at most 2% lies outside their usual quantiles.
+_MOST_LARGE_SHARE = 0.1
 _ROTATION = re.compile(r"quat|euler|rpy|orientation|(^|[_.])rot(ation|vec|$|[_.])", re.IGNORECASE)
 _CAUSES = {
     MisfitKind.delta_already: "delta",
@@ -86,6 +89,28 @@ def check_episodes(
             problem = _describe(misfit, found, episodes, options, layout or Layout(), rows.start)
             cause = _CAUSES.get(misfit.kind, "rotation")
             refuse(cause, ": ".join(filter(None, (place, name, problem))), options.accept)
+
+
+def check_state(
+    episodes: Episodes, stats: NormStats, encode: Callable[[Array], Array], layout: Layout
+) -> None:
+    """Refuses a dimension that often encodes beyond 1,000, with values that `stats` never saw."""
+    for name, rows in _pooled_datasets(episodes).items():
+        if not (rows := rows[: judged_frames(episodes.state_width)]):
+            continue
+        places = np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLED_FRAMES)).astype(np.int64)
+        state = _on_host(episodes.state, rows, places)
+        encoded = np.abs(encode(state))
+        is_large = encoded > _LARGEST_STATE
+        if np.shape(stats.min) == np.shape(stats.max) == state.shape[1:]:
+            is_large &= (state < stats.min) | (state > stats.max)
+        for dimension in np.flatnonzero(is_large.mean(axis=0) > _MOST_LARGE_SHARE).tolist():
+            label = _label(layout.labels("state", episodes.state_width), dimension)
+            problem = (
+                f"state {label} encodes to {encoded[:, dimension].max():.4g}, far outside its "
+                f"statistics: check its units, fit again, or give {option('clip')}"
+            )
+            refuse("large_state", f"{name}: {problem}" if name else problem, ())
 
 
 def _pooled_datasets(episodes: Episodes) -> dict[str, range]:
