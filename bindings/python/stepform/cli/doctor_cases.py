@@ -1,7 +1,6 @@
 """What `doctor` runs on each GPU and on the CPU: a call for every family of kernels."""
 
 import functools
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -110,11 +109,14 @@ class _Calls:
     def poses(self, dtype: str, device: int) -> list[Array]:
         y, state = self.data(dtype, device), arrays.to_device(self.x[:, 0], device)
         episodes = self.episodes.to(arrays.device_name(device))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Random rows are not of length 1.
-            chunker = sf.Chunker(
-                episodes, 50, relative=_RELATIVE, actions=self.normalizer, dtype=dtype
-            )
+        chunker = sf.Chunker(
+            episodes,
+            50,
+            relative=_RELATIVE,
+            actions=self.normalizer,
+            dtype=dtype,
+            accept=["rotation"],  # Random rows are not of length 1.
+        )
         rotations = arrays.to_device(self.x[..., :4].astype(dtype), device)
         return [
             *chunker(np.arange(0, 450, 7)).values(),
