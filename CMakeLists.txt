@@ -61,6 +61,7 @@ add_library(stepform SHARED
   host/stats/count_between.cpp
   host/stats/engine.cpp
   host/stats/fields.cpp
+  host/stats/gpu_sample.cpp
   host/stats/mixed_search.cpp
   host/stats/mixture.cpp
   host/stats/narrowing.cpp
@@ -121,10 +122,8 @@ stepform_add_cuda(stepform
   kernels/cuda/hold_last.cu
   kernels/cuda/make_table.cu
   kernels/cuda/mix_chunks.cu
-  kernels/cuda/slab_columns.cu
   kernels/cuda/stats_fused.cu
-  kernels/cuda/stats_one_pass.cu
-  kernels/cuda/stats_scan.cu
+  kernels/cuda/stats_passes.cu
   kernels/cuda/stats_select.cu
   runtime/device_guard.cu
   runtime/gpu.cu

@@ -38,7 +38,7 @@ void stats(benchmark::State& state) {
              });
 }
 
-/// With no sample: the passes that a GPU takes over shards.
+/// With no guess: histograms first, and then the keys that are left.
 void stats_by_histograms(benchmark::State& state) {
   time_stats(state,
              [](const EpisodesView& episodes, const StatsOptions& options, const Context& context) {

@@ -178,8 +178,9 @@ void count_stats(int64_t frames) {
   }
   std::puts("");
   report_stats("one pass", [&] { compute_stats(episodes, options, {kGpu}); });
-  report_stats("histograms", [&] {
+  report_stats("as a shard", [&] {
     StatsEngine engine(kWidth, kWidth, options, kGpu);
+    engine.guess(episodes, {kGpu});
     for (; !engine.done(); engine.end_pass({kGpu})) engine.add(episodes, {kGpu});
   });
 }

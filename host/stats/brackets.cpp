@@ -8,9 +8,11 @@
 #include <utility>
 
 #include "host/stats/brackets.hpp"
+#include "host/stats/gpu_sample.hpp"
 #include "kernels/cpu/keys.hpp"
 #include "kernels/cpu/shared_scan.hpp"
 #include "kernels/cpu/stats_sample.hpp"
+#include "kernels/stats/one_pass.hpp"
 
 namespace stepform::host {
 namespace {
@@ -24,6 +26,8 @@ using std::int64_t;
 constexpr double kSigmas = 3.5;
 /// From a part of the data the deviation is itself a guess, and a miss reads everything again.
 constexpr double kSigmasFromPart = 5.5;
+/// A GPU waits and launches anew for one miss among thousands of brackets.
+constexpr double kSigmasOnGpu = kernels::SampleRanks::kSigmas;
 /// Ranks more, which cover the skew of a rank near an end.
 constexpr double kSlack = 3;
 /// The steps that are sampled of a dimension whose steps share their values.
@@ -114,6 +118,7 @@ struct Guess {
   std::span<const GuessSource> sources;
   std::span<const double> shares;
   const std::vector<double>& quantiles;
+  double sigmas;
 
   int64_t frames() const {
     return std::transform_reduce(sources.begin(), sources.end(), int64_t{0}, std::plus(),
@@ -139,7 +144,7 @@ struct Guess {
   void add_ranks(std::span<const Key> keys, double quantile, double spread, double slack,
                  std::vector<int64_t>& ranks) const {
     const double last = last_rank(keys);
-    const double reach = (is_from_part() ? kSigmasFromPart : kSigmas) * deviation_of(quantile) *
+    const double reach = (is_from_part() ? kSigmasFromPart : sigmas) * deviation_of(quantile) *
                              std::sqrt(last * spread) +
                          slack;
     ranks.push_back(static_cast<int64_t>(std::floor(quantile * last - reach)));
@@ -186,7 +191,7 @@ struct Bracketer {
       if (bracket.low == bracket.high) continue;
       const auto sampled = static_cast<double>(std::min(ranks[2 * i + 1], std::ssize(keys)) -
                                                std::max<int64_t>(ranks[2 * i], -1));
-      const double spare = kSigmas * std::sqrt(sampled * clusterings[i]) + 4;
+      const double spare = guess.sigmas * std::sqrt(sampled * clusterings[i]) + 4;
       const auto [share, between] = scaled_up(0, sampled + spare);
       bracket.between = between;
       if (guess.is_from_part())
@@ -253,7 +258,7 @@ struct Bracketer {
       bracket.quantile = own_quantile(guess.quantiles[i], {counts.below, counts.inside()},
                                       std::ssize(keys[source]));
       // The most that a count may stand for, even if it is 0.
-      const double reach = kSigmas * std::sqrt(clusterings[at]) / 2;
+      const double reach = guess.sigmas * std::sqrt(clusterings[at]) / 2;
       const double root = reach + std::sqrt(static_cast<double>(counts.between) + reach * reach);
       if (bracket.low < bracket.high) bracket.between = scaled_up(source, root * root).second;
     }
@@ -297,9 +302,9 @@ std::vector<int64_t> sample_sizes(const Guess& guess, int64_t size) {
 
 std::vector<Brackets> guess_brackets(std::span<const GuessSource> sources,
                                      std::span<const double> shares,
-                                     const std::vector<double>& quantiles,
+                                     const std::vector<double>& quantiles, bool for_gpu,
                                      const kernels::Progress& progress, const Context& context) {
-  const Guess guess{sources, shares, quantiles};
+  const Guess guess{sources, shares, quantiles, for_gpu ? kSigmasOnGpu : kSigmas};
   const kernels::Series& series = sources.front().series;
   const kernels::Groups groups{series.rows.horizon, series.relative.width};
   std::vector brackets(sources.size(), Brackets(groups.count() * quantiles.size()));
@@ -310,10 +315,11 @@ std::vector<Brackets> guess_brackets(std::span<const GuessSource> sources,
       const kernels::Series& own = sources[source].series;
       sampled.push_back({own, sample_frames(own.frame_count, bracketer.sampled_frames[source])});
     }
-    kernels::cpu::sample(sampled, wanted, std::cref(bracketer), progress, context);
+    const auto take = context.device.is_cuda() ? sample_on_gpu : kernels::cpu::sample;
+    take(sampled, wanted, std::cref(bracketer), progress, context);
   };
   const bool may_share =
-      std::ranges::all_of(sources, kernels::cpu::sharing_pays, &GuessSource::series);
+      !for_gpu && std::ranges::all_of(sources, kernels::cpu::sharing_pays, &GuessSource::series);
   const auto is_shared = [&](int64_t group) {
     return may_share && series.steps_share(group % groups.width);
   };

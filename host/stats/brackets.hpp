@@ -40,7 +40,7 @@ inline double own_quantile(double quantile, const Counted& around, std::int64_t 
                     static_cast<double>(around.below + around.inside) / all);
 }
 
-/// What a guess on the CPU sees of a source. It has a frame.
+/// What a guess sees of a source. It has a frame.
 struct GuessSource {
   kernels::Series series;
   std::int64_t frames;  ///< Of the whole source.
@@ -49,20 +49,21 @@ struct GuessSource {
 };
 
 /// For each source, a bracket for each group and, within it, each quantile, from a sample.
-/// `shares` is empty unless the sources are a mixture's.
+/// `shares` is empty unless the sources are a mixture's. The sources are on the context's device,
+/// and `for_gpu` says whether a GPU may make the pass.
 std::vector<Brackets> guess_brackets(std::span<const GuessSource> sources,
                                      std::span<const double> shares,
-                                     const std::vector<double>& quantiles,
+                                     const std::vector<double>& quantiles, bool for_gpu,
                                      const kernels::Progress& progress, const Context& context);
 
 /// For each source, a pass with an interval on each bracket. `starts` divides them among the
 /// groups.
 ///
-/// Intervals collect their keys if `may_collect` and `workspace` bytes allow, which settles a rank
+/// Intervals collect their keys if `workspace` bytes allow, which settles a rank
 /// at once, or if it allows them all to as they narrow. The others get histograms, as fine as there
 /// is room for.
 std::vector<kernels::Plan> plan_pass(const kernels::Groups& groups, std::vector<Brackets> sources,
-                                     const std::vector<std::int64_t>& starts, bool may_collect,
+                                     const std::vector<std::int64_t>& starts,
                                      std::int64_t workspace);
 
 }  // namespace stepform::host

@@ -36,14 +36,19 @@ struct Pass {
                       const kernels::Progress& progress, const Context& context) {
     if (selection.done() || series.frame_count == 0) return kernels::kNoFault;
     host::Tally& tally = tallies[source];
-    const auto run = context.device.is_cuda() ? kernels::cuda::scan : kernels::cpu::scan;
+    const kernels::ScanOutput out = tally.output(context);
+    if (context.device.is_cuda()) {
+      const kernels::Fault fault = kernels::cuda::scan(series, tally.plan(), out, context);
+      if (progress && fault == kernels::kNoFault) progress(series.frame_count);
+      return fault;
+    }
     if (!tally.plan().narrows)
-      return run(series, tally.plan(), tally.output(context), progress, context);
+      return kernels::cpu::scan(series, tally.plan(), out, progress, context);
     const auto after_slab = [&](int64_t frames) {
       if (frames > 0) tally.make_room(context);
       if (progress) progress(frames);
     };
-    return run(series, tally.plan(), tally.output(context), after_slab, context);
+    return kernels::cpu::scan(series, tally.plan(), out, after_slab, context);
   }
 
   void merge(const Pass& other) {
@@ -151,7 +156,7 @@ class StatsEngine::Impl {
         fail("the data cannot have ", sample.all_frames, " frames");
       mixture_.naming(place, [&] { shards.push_back(checked(sample.episodes, context)); });
       const int64_t frames = shards.back().actions().frame_count;
-      if (device_.is_cuda() || frames == 0) return;
+      if (frames == 0) return;
       actions.push_back({shards.back().actions(), std::max(sample.all_frames, frames)});
       states.push_back({shards.back().state(), actions.back().frames});
     }
@@ -249,7 +254,7 @@ class StatsEngine::Impl {
   /// The actions and the state share the workspace by their numbers of cells.
   host::Selection selection_of(const kernels::Groups& groups) const {
     const int64_t cells = options_.window.horizon * dimensions_ + state_width_;
-    return {groups, options_.quantiles, mixture_.shares(), !device_.is_cuda(),
+    return {groups, options_.quantiles, mixture_.shares(), device_.is_cuda(),
             options_.workspace / cells * groups.cells()};
   }
 

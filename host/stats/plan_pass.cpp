@@ -92,11 +92,10 @@ void add_interval(kernels::Plan& plan, const Bracket& bracket, bool collects, in
 }  // namespace
 
 std::vector<kernels::Plan> plan_pass(const kernels::Groups& groups, std::vector<Brackets> sources,
-                                     const std::vector<int64_t>& starts, bool may_collect,
-                                     int64_t workspace) {
+                                     const std::vector<int64_t>& starts, int64_t workspace) {
   // A quarter of the workspace is for bins and the rest for keys, which go to the smallest first.
   std::vector plans(sources.size(), kernels::Plan{.groups = groups, .starts = starts});
-  const int64_t all_room = may_collect ? workspace / 4 * 3 / int64_t{sizeof(kernels::Key)} : -1;
+  const int64_t all_room = workspace / 4 * 3 / int64_t{sizeof(kernels::Key)};
   int64_t room = all_room;
   for (std::size_t source = 0; source < sources.size(); ++source)
     room -= allot_shared(plans[source], sources[source], all_room);

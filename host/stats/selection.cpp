@@ -32,11 +32,11 @@ constexpr double kLeastMass = std::numeric_limits<double>::min();
 }  // namespace
 
 Selection::Selection(const kernels::Groups& groups, std::vector<double> quantiles,
-                     std::vector<double> shares, bool may_collect, int64_t workspace)
+                     std::vector<double> shares, bool for_gpu, int64_t workspace)
     : groups_(groups),
       quantiles_(std::move(quantiles)),
       shares_(std::move(shares)),
-      may_collect_(may_collect),
+      for_gpu_(for_gpu),
       workspace_(workspace),
       targets_(groups.count() * targets_per_group()),
       counted_(targets_.size() * sources()) {
@@ -54,7 +54,7 @@ bool Selection::same_pass(const Selection& other) const {
 void Selection::guess(std::span<const GuessSource> sources, const kernels::Progress& progress,
                       const Context& context) {
   if (quantiles_.empty()) return;
-  plan_first_pass(guess_brackets(sources, shares_, quantiles_, progress, context),
+  plan_first_pass(guess_brackets(sources, shares_, quantiles_, for_gpu_, progress, context),
                   std::ssize(quantiles_));
   guessed_ = true;
 }
@@ -65,7 +65,7 @@ void Selection::plan_first_pass(std::vector<Brackets> brackets, int64_t per_grou
   for (int64_t i = 0; i < std::ssize(targets_); ++i) {
     targets_[i].interval = i * per_group / targets_per_group();
   }
-  auto plans = plan_pass(groups_, std::move(brackets), starts, may_collect_, workspace_);
+  auto plans = plan_pass(groups_, std::move(brackets), starts, workspace_);
   for (kernels::Plan& plan : plans) plan.wants_moments = true;
   plans_ = std::make_shared<const std::vector<kernels::Plan>>(std::move(plans));
 }
@@ -77,6 +77,7 @@ void Selection::advance(std::span<Tally> tallies, const Context& context) {
   }
   weigh_keys();
   read_histograms(tallies, context);
+  for (Tally& tally : tallies) tally.move_keys_to_host();
   // The pooled groups have the most keys, so they start first.
   const int64_t intervals = std::ssize(plan().intervals);
   runtime::run_tasks(intervals, runtime::thread_limit(context), [&](int64_t task, int /*worker*/) {
@@ -334,7 +335,7 @@ void Selection::plan_next_pass() {
     starts.push_back(std::ssize(known));
   }
   plans_ = std::make_shared<const std::vector<kernels::Plan>>(
-      plan_pass(groups_, std::move(brackets), starts, may_collect_, workspace_));
+      plan_pass(groups_, std::move(brackets), starts, workspace_));
 }
 
 }  // namespace stepform::host

@@ -22,7 +22,7 @@ class Selection {
  public:
   /// `shares` are those of a mixture's sources: none is 0, and they sum to 1. Plain data has none.
   Selection(const kernels::Groups& groups, std::vector<double> quantiles,
-            std::vector<double> shares, bool may_collect, std::int64_t workspace);
+            std::vector<double> shares, bool for_gpu, std::int64_t workspace);
 
   /// What the next pass must find in each source. The plans have the same intervals, and differ in
   /// the room that those have. Copies of a selection share them.
@@ -92,7 +92,7 @@ class Selection {
   kernels::Groups groups_;
   std::vector<double> quantiles_;
   std::vector<double> shares_;
-  bool may_collect_;
+  bool for_gpu_;
   std::int64_t workspace_;
 
   std::shared_ptr<const std::vector<kernels::Plan>> plans_;

@@ -12,6 +12,16 @@ namespace stepform::host {
 using kernels::Key;
 using std::int64_t;
 
+namespace {
+
+Array zeros(DType dtype, int64_t size, const Context& context) {
+  Array array(dtype, {size}, context.device);
+  runtime::zero(array.data<void>(), size * size_of(dtype), context);
+  return array;
+}
+
+}  // namespace
+
 Tally::Tally(const kernels::Plan& plan)
     : narrowed_(plan.narrows ? std::make_shared<kernels::Plan>(plan) : nullptr),
       plan_(narrowed_ ? narrowed_.get() : &plan),
@@ -30,17 +40,51 @@ int64_t* Tally::host_bins() {
 
 kernels::ScanOutput Tally::output(const Context& context) {
   if (!context.device.is_cuda()) {
+    move_keys_to_host();
     return {moments_.data(), counts_.data(), host_bins(), keys_.data<Key>(), shared_.data()};
   }
-  if (!device_bins_) {
-    device_bins_.emplace(DType::kInt64, Dims{plan_->bin_count}, context.device);
-    runtime::zero(device_bins_->data<void>(), plan_->bin_count * sizeof(int64_t), context);
+  for (const std::optional<Array>& held : {device_bins_, device_keys_}) {
+    if (held && held->view().device != context.device)
+      fail("this pass has run on ", held->view().device, ": fork the engine for ", context.device);
   }
-  if (device_bins_->view().device != context.device) {
-    fail("this pass has run on ", device_bins_->view().device, ": fork the engine for ",
-         context.device);
+  if (!device_bins_) device_bins_ = zeros(DType::kInt64, plan_->bin_count, context);
+  if (!device_keys_) {
+    const Array keys = zeros(dtype_of<Key>(), plan_->key_count, context);
+    copy_keys(keys, keys_, context);
+    device_keys_ = keys;
   }
-  return {moments_.data(), nullptr, device_bins_->data<int64_t>(), nullptr};
+  return {.moments = moments_.data(),
+          .counts = counts_.data(),
+          .bins = device_bins_->data<int64_t>(),
+          .keys = device_keys_->data<Key>(),
+          .narrowed = narrowed_ ? narrowed_->intervals.data() : nullptr};
+}
+
+void Tally::copy_keys(const Array& to, const Array& from, const Context& context) const {
+  constexpr int64_t kLeastGap = 1 << 15;  // Copying fewer unused keys costs less than another call.
+  std::vector<std::pair<int64_t, int64_t>> spans;
+  for (int64_t index = 0; index < std::ssize(counts_); ++index) {
+    const kernels::Interval& interval = plan_->intervals[index];
+    const int64_t count = counts_[index].between;
+    if (!interval.collects() || count == 0 || count > interval.size) continue;
+    if (spans.empty() || interval.first - spans.back().second >= kLeastGap)
+      spans.emplace_back(interval.first, 0);
+    spans.back().second = interval.first + count;
+  }
+  for (const auto& [begin, end] : spans) {
+    runtime::copy(to.data<Key>() + begin, from.data<Key>() + begin, (end - begin) * sizeof(Key),
+                  context);
+  }
+  if (!spans.empty()) runtime::synchronize(context);
+}
+
+void Tally::read_gpu_keys() const {
+  if (device_keys_) copy_keys(keys_, *device_keys_, {device_keys_->view().device});
+}
+
+void Tally::move_keys_to_host() {
+  read_gpu_keys();
+  device_keys_.reset();
 }
 
 void Tally::add_bins(const std::optional<Array>& bins) {
@@ -51,6 +95,8 @@ void Tally::add_bins(const std::optional<Array>& bins) {
 }
 
 void Tally::merge(const Tally& other) {
+  move_keys_to_host();
+  other.read_gpu_keys();
   std::ranges::transform(moments_, other.moments_, moments_.begin(), &kernels::Moments::merged);
   for (int64_t index = 0, group = 0; index < std::ssize(counts_); ++index) {
     const kernels::Interval& interval = plan_->intervals[index];

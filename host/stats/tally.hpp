@@ -18,18 +18,20 @@ class Tally {
 
   /// What a scan must follow: the plan, with its intervals as they have narrowed here.
   const kernels::Plan& plan() const { return *plan_; }
-  /// If the plan narrows, leaves each interval room for another slab.
+  /// On the host: if the plan narrows, leaves each interval room for another slab.
   void make_room(const Context& context);
 
-  /// Where a scan on the context's device adds. A tally uses at most one GPU.
+  /// Where a scan on the context's device adds. A tally uses at most one GPU, on which its keys and
+  /// histograms stay from one scan to the next.
   kernels::ScanOutput output(const Context& context);
+  /// Must come between a scan on a GPU and `collected`.
+  void move_keys_to_host();
 
   void merge(const Tally& other);
   /// Brings the histograms to the host.
   void transfer(ByteStream& stream);
 
   const std::vector<kernels::Moments>& moments() const { return moments_; }
-  /// A GPU counts only into bins, and adds nothing here.
   const kernels::IntervalCounts& counts(std::int64_t interval) const { return counts_[interval]; }
   /// The keys between an interval's ends, or nothing if there were more than it has room for.
   std::optional<std::span<kernels::Key>> collected(std::int64_t interval) const;
@@ -45,7 +47,10 @@ class Tally {
  private:
   std::int64_t* host_bins();
   void add_bins(const std::optional<Array>& bins);
-  std::int64_t seen(std::int64_t group) const;
+  /// Copies the collected keys from one array of the plan's `key_count` to another, and waits.
+  void copy_keys(const Array& to, const Array& from, const Context& context) const;
+  /// Brings `keys_` up to date, and leaves the GPU its own.
+  void read_gpu_keys() const;
   /// After the moments are merged.
   void merge_narrowed(const Tally& other, std::int64_t group, std::int64_t index);
   void transfer_ends(ByteStream& stream);
@@ -55,7 +60,8 @@ class Tally {
   const kernels::Plan* plan_;
   std::vector<kernels::Moments> moments_;
   std::vector<kernels::IntervalCounts> counts_;
-  Array keys_;
+  Array keys_;  // Out of date while there are `device_keys_`.
+  std::optional<Array> device_keys_;
   std::vector<kernels::SharedKeys> shared_;
   std::optional<Array> host_bins_;
   std::optional<Array> device_bins_;

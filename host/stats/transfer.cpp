@@ -90,13 +90,18 @@ void Selection::transfer(ByteStream& stream) {
   stream.same(groups_.width);
   stream.same(std::ssize(quantiles_));
   for (const double quantile : quantiles_) stream.same(quantile);
-  stream.same<std::uint8_t>(may_collect_ ? 1 : 0);
+  // Whether its passes may collect keys. All do, but a release whose GPUs do not must refuse them.
+  std::uint8_t collects = 1;
+  stream.numbers(collects);
+  ByteStream::expect(collects <= 1);
 
   std::vector plans = stream.reads() ? std::vector(sources(), kernels::Plan{groups_}) : *plans_;
   const kernels::Plan& first = plans.front();
   for (kernels::Plan& plan : plans) {
     transfer_plan(stream, plan, workspace_);
     ByteStream::expect(!is_mixture() || can_be_mixed(plan, first));
+    if (for_gpu_ && !plan.shared_room.empty())
+      fail<DataError>("the saved statistics are in a pass that only the CPU can finish");
   }
   stream.flag(guessed_);
   transfer_moments(stream, moments_);
@@ -142,6 +147,7 @@ void Tally::transfer_shared(ByteStream& stream) {
 }
 
 void Tally::transfer(ByteStream& stream) {
+  read_gpu_keys();
   if (narrowed_) transfer_ends(stream);
   transfer_shared(stream);
   const std::size_t cells = moments_.size();

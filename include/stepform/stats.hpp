@@ -92,8 +92,9 @@ class STEPFORM_API StatsEngine {
   StatsEngine& operator=(StatsEngine&&) noexcept;
   ~StatsEngine();
 
-  /// Before the first pass on the CPU: guesses each quantile's neighbourhood from a sample of all
-  /// the data. A good guess saves two passes, and a bad one cannot change the result.
+  /// Before the first pass: guesses each quantile's neighbourhood from a sample of all the data,
+  /// which may be on the host. A good guess saves two passes, and a bad one cannot change the
+  /// result.
   void guess(const EpisodesView& all_episodes, const Context& context = {},
              const StatsObserver& observer = {});
 

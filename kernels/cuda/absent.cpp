@@ -25,7 +25,8 @@ void convert_rotation(const ConvertRotationArgs&, const Context&) { refuse(); }
 std::vector<BinAnswer> find_bins(const int64_t*, const std::vector<BinQuery>&, const Context&) {
   refuse();
 }
-Fault scan(const Series&, const Plan&, const ScanOutput&, const Progress&, const Context&) {
+Fault scan(const Series&, const Plan&, const ScanOutput&, const Context&) { refuse(); }
+std::vector<Key> sample(const Series&, const std::vector<Pick>&, int64_t, int64_t, const Context&) {
   refuse();
 }
 std::vector<OnePassResult> one_pass(const std::vector<OnePassPlan>&, const Context&) { refuse(); }

@@ -10,17 +10,17 @@ namespace {
 
 /// A block answers one query. Each thread sums a stretch of the bins, a scan tells it what lies
 /// before them, and the thread whose stretch holds the rank walks it.
-__global__ void __launch_bounds__(kScanThreads)
+__global__ void __launch_bounds__(kSelectThreads)
     find_bins_kernel(const int64_t* __restrict__ bins, const BinQuery* __restrict__ queries,
                      BinAnswer* __restrict__ answers) {
-  constexpr int64_t kStretch = (1 << kMaxBinBits) / kScanThreads;
+  constexpr int64_t kStretch = (1 << kMaxBinBits) / kSelectThreads;
   const BinQuery query = queries[block_in_grid()];
   const int64_t* own = bins + query.first;
   const int64_t begin = thread_in_block() * kStretch;
   int64_t sum = 0;
   for (int64_t bin = begin; bin < lesser(begin + kStretch, query.size); ++bin) sum += own[bin];
 
-  using Scan = cub::BlockScan<int64_t, kScanThreads>;
+  using Scan = cub::BlockScan<int64_t, kSelectThreads>;
   __shared__ typename Scan::TempStorage storage;
   int64_t before = 0;
   int64_t total = 0;
@@ -41,7 +41,7 @@ std::vector<BinAnswer> find_bins(const int64_t* bins, const std::vector<BinQuery
                                  const Context& context) {
   const runtime::DeviceVector<BinQuery> asked(queries, context);
   const runtime::DeviceVector<BinAnswer> answers(queries.size(), context);
-  launch(find_bins_kernel, static_cast<int64_t>(queries.size()), kScanThreads, context, bins,
+  launch(find_bins_kernel, static_cast<int64_t>(queries.size()), kSelectThreads, context, bins,
          asked.data(), answers.data());
   return answers.download();
 }

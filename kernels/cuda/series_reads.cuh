@@ -2,30 +2,19 @@
 
 // What every statistics kernel does to a series' rows: checking them, and reading their parts.
 
+#include <cmath>
+
 #include "kernels/cuda/launch.cuh"
-#include "kernels/stats/key.hpp"
 #include "kernels/stats/series.hpp"
 
 namespace stepform::kernels::cuda {
-
-/// The ends of an episode, counted from a nearby row, and cut off where no chunk can tell.
-struct alignas(8) EpisodeBounds {
-  int begin;
-  int end;
-};
-
-__device__ __forceinline__ EpisodeBounds bounds_of(Episode episode, int64_t row) {
-  constexpr int64_t kFar = 4 * kMaxHorizon;
-  return {static_cast<int>(greater(episode.begin - row, -kFar)),
-          static_cast<int>(lesser(episode.end - row, +kFar))};
-}
 
 __device__ __forceinline__ Episode episode_of(const Series& series, int64_t row) {
   return series.episode(find_episode(series.offsets, series.episode_count, row));
 }
 
 __device__ __forceinline__ float checked(float value, Fault where, Fault* fault) {
-  if (!is_finite(key_of(value)))
+  if (!(std::fabs(value) < INFINITY))
     atomicMin(reinterpret_cast<long long*>(fault), static_cast<long long>(where));
   return value;
 }

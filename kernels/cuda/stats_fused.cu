@@ -1,248 +1,265 @@
-// The kernel that reads the data. A thread keeps one cell's moments and counts in registers, so
-// nothing is reduced across threads, and a rerun adds the same numbers in the same order.
+// The kernel that reads the data. A warp sweeps one cell at a time, with a run of frames for each
+// lane. Neighbouring frames are alike, so they come near a bracket together, and most rounds meet
+// none. Sums are added in an order that depends only on the shape, so a rerun gives the same bits.
 
 #include <cmath>
 
-#include "kernels/cuda/stats_sums.cuh"
 #include "kernels/cuda/stats_tile.cuh"
+#include "kernels/cuda/stats_zones.cuh"
 
 namespace stepform::kernels::cuda {
 namespace {
 
-/// The frames that a thread scans before it collects: one for each bit of a mask.
-constexpr int kRoundFrames = 32;
-/// Threads that must fit a multiprocessor, which leaves each 128 registers.
-constexpr int kResidentThreads = 512;
-/// A thread counts in float32, which is exact this far. A comparison gives 1.0 in one instruction.
-constexpr int64_t kMostSliceFrames = int64_t{1} << 24;
+constexpr int kWarps = kFusedThreads / kWarpSize;
+/// The zones that a sweep watches: those of two quantiles. More quantiles take more blocks.
+constexpr int kZones = 2;
+/// Threads that must fit a multiprocessor, which leaves each 80 registers, or 128 with parts.
+constexpr int kResidentThreads = 768;
+constexpr int kResidentThreadsWithParts = 512;
 
-/// One thread's share of a bracket. With none to watch, no value lies above its low end.
-struct Watch {
-  int bracket = -1;
-  float low = INFINITY;
-  float high = INFINITY;
-  float below = 0;
-  float above_low = 0;
-  int at_high = 0;
+static_assert(kPatchCells <= kFusedThreads && kRoundFrames < kQueueSize);
+static_assert(kMostTileFrames < 1 << 16, "two counts of a tile share a word");
 
-  __device__ __forceinline__ bool is_between(float value) const {
-    return low < value && value < high;
+/// What a sweep finds of a cell in one tile, whose values are few enough to sum about the first.
+struct Sums {
+  double sum;
+  double squares;
+  double shift;
+  float min;
+  float max;
+  int count;
+  uint32_t below_and_ties[kZones];  ///< In the low half, and the high.
+
+  __device__ __forceinline__ Moments moments() const {
+    if (count == 0) return {0, 0, 0, kMaxKey, -kMaxKey};
+    return Moments::of_shifted(count, shift, sum, squares, key_of(min), key_of(max));
+  }
+
+  /// Makes the lanes' own sums those of the warp.
+  __device__ __forceinline__ void reduce() {
+    sum = warp_sum(sum);
+    squares = warp_sum(squares);
+    min = warp_reduce(min, [](float a, float b) { return std::fmin(a, b); });
+    max = warp_reduce(max, [](float a, float b) { return std::fmax(a, b); });
+#pragma unroll
+    for (uint32_t& counts : below_and_ties) counts = warp_sum(counts);
   }
 };
 
-/// Finite values compare with it as their keys do with `end`.
-__device__ __forceinline__ float value_of_end(Key end) {
-  return value_of(clamp(end, -kInfinityKey, +kInfinityKey));
-}
+struct alignas(16) Queue {
+  float values[kQueueRoom];
+};
 
-/// The brackets that a thread's values go to in one layer: of its cell, and then of its dimension.
-class Watches {
+using Queues = Queue[kZones];
+
+/// One warp's sweep of a cell through a tile. Unless it `kMasks`, every frame counts, and they fill
+/// their last round.
+template <bool kParts, bool kMasks>
+class Sweep {
+  using Cell = typename Tile<kParts>::Cell;
+  using Run = typename Tile<kParts>::template Run<float>;
+  static constexpr int kEach = Tile<kParts>::kEach;
+
  public:
-  __device__ __forceinline__ Watches(const PassArrays& arrays, int layer, int cell, int dimension)
-      : brackets_(arrays.brackets), keys_(arrays.keys) {
-    const int quantiles = arrays.quantile_count;
-    const int pooled = arrays.group_count - static_cast<int>(arrays.groups.width) + dimension;
-    int number = layer * kFusedBrackets;
-#pragma unroll
-    for (Watch& watch : watches_) {
-      if (number < (pooled == cell ? 1 : 2) * quantiles) {
-        watch.bracket = (number < quantiles ? cell : pooled - 1) * quantiles + number;
-        watch.low = value_of_end(brackets_[watch.bracket].low);
-        watch.high = value_of_end(brackets_[watch.bracket].high);
-      }
-      ++number;
-    }
-  }
-
-  /// Without a branch. Returns whether `collect` must see the value.
-  __device__ __forceinline__ bool count(float value) {
-    bool is_inside = false;
-#pragma unroll
-    for (Watch& watch : watches_) {
-      watch.below += value < watch.low ? 1.0F : 0.0F;
-      watch.above_low += value > watch.low ? 1.0F : 0.0F;
-      is_inside |= value > watch.low && value <= watch.high;
-    }
-    return is_inside;
-  }
-
-  /// Takes `value_at(bit)` for each bit of `marked`. It goes through them twice, so that one atomic
-  /// addition claims the room for all of a bracket's.
-  template <class ValueAt>
-  __device__ __forceinline__ void collect(unsigned marked, const ValueAt& value_at) {
-    int between[kFusedBrackets] = {};
-    unsigned kept = 0;
+  __device__ __forceinline__ static Sums run(Cell cell, int frames, const Zone* zones,
+                                             Queues& queues, const ScanArrays& arrays) {
+    int next = 0;
+    float first = 0;
 #pragma unroll 1
-    for (; marked != 0; marked &= marked - 1) {
-      const int bit = __ffs(static_cast<int>(marked)) - 1;
-      const float value = value_at(bit);
-#pragma unroll
-      for (int i = 0; i < kFusedBrackets; ++i) {
-        Watch& watch = watches_[i];
-        watch.at_high += value > watch.low && value == watch.high ? 1 : 0;
-        between[i] += watch.is_between(value) ? 1 : 0;
-        kept |= watch.is_between(value) ? 1U << bit : 0;
-      }
+    for (; !find_counted(cell, first); cell.next_round()) {
+      next += kEach * kWarpSize;
+      if (next >= frames) return {};
     }
-
-    Bracket::Count claimed[kFusedBrackets] = {};  // All are requested before any is used.
-#pragma unroll
-    for (int i = 0; i < kFusedBrackets; ++i) {
-      if (between[i] > 0) claimed[i] = add(brackets_[watches_[i].bracket].between, between[i]);
-    }
-    Key* out[kFusedBrackets] = {};  // Null once a bracket overflows: its keys are then of no use.
-#pragma unroll
-    for (int i = 0; i < kFusedBrackets; ++i) {
-      if (between[i] == 0) continue;
-      const KeyRoom room = brackets_[watches_[i].bracket].room;
-      const auto at = static_cast<int64_t>(claimed[i]);
-      if (at + between[i] <= room.size) out[i] = keys_ + room.first + at;
-    }
+    Sweep sweep(zones, queues, first);
 #pragma unroll 1
-    for (; kept != 0; kept &= kept - 1) {
-      const float value = value_at(__ffs(static_cast<int>(kept)) - 1);
-#pragma unroll
-      for (int i = 0; i < kFusedBrackets; ++i) {
-        if (out[i] != nullptr && watches_[i].is_between(value)) *out[i]++ = key_of(value);
-      }
-    }
-  }
-
-  /// Adds the counts of this thread's `total` values to the brackets'.
-  __device__ __forceinline__ void finish(int total) const {
-#pragma unroll
-    for (const Watch& watch : watches_) {
-      if (watch.bracket < 0) continue;
-      Bracket& bracket = brackets_[watch.bracket];
-      const auto below = static_cast<int>(watch.below);
-      const int at_low = total - below - static_cast<int>(watch.above_low);
-      add(bracket.total, total);
-      add(bracket.below, below);
-      if (at_low != 0) add(bracket.at_low, at_low);
-      if (watch.at_high != 0) add(bracket.at_high, watch.at_high);
-    }
+    do {
+      sweep.stop_ = frames;
+#pragma unroll 1
+      do {
+        sweep.take_round(cell);
+        cell.next_round();
+        next += kEach * kWarpSize;
+      } while (next < sweep.stop_);
+      sweep.drain_queues(zones, next >= frames, arrays);
+    } while (next < frames);
+    sweep.sums_.reduce();
+    sweep.sums_.count = kMasks ? warp_sum(sweep.sums_.count) : frames;
+    return sweep.sums_;
   }
 
  private:
-  __device__ __forceinline__ static Bracket::Count add(Bracket::Count& count, int more) {
-    return atomicAdd(&count, static_cast<Bracket::Count>(more));
+  __device__ __forceinline__ Sweep(const Zone* zones, Queues& queues, float first)
+      : zones_{zones[0], zones[1]}, queues_(queues), first_(first), sums_{0,     0, first, first,
+                                                                          first, 0, {}} {}
+
+  /// Gives every lane the same value of this round that counts, if there is one.
+  __device__ __forceinline__ static bool find_counted(const Cell& cell, float& value) {
+    float values[kEach];
+    bool counts[kEach];
+    cell.read(values, counts);
+    bool has_one = !kMasks || counts[0];
+    value = values[0];
+#pragma unroll
+    for (int i = 1; i < kEach; ++i) {
+      value = has_one ? value : values[i];
+      has_one = has_one || counts[i];
+    }
+    const unsigned lanes = kMasks ? __ballot_sync(kAllLanes, has_one) : kAllLanes;
+    if (lanes != 0) value = __shfl_sync(kAllLanes, value, __ffs(static_cast<int>(lanes)) - 1);
+    return lanes != 0;
   }
 
-  Watch watches_[kFusedBrackets];
-  Bracket* brackets_;
-  Key* keys_;
-};
-
-/// A bit for each of `count` frames, `ways` apart, that starts no chunk. The threads of a warp
-/// mostly ask for the same bytes.
-__device__ __forceinline__ unsigned skipped_frames(const Series& series, int64_t first, int count,
-                                                   int ways) {
-  unsigned skipped = 0;
-  if (series.starts == nullptr) return skipped;
-  const std::uint8_t* starts = series.starts + first;
-#pragma unroll 4
-  for (int i = 0; i < count; ++i, starts += ways) skipped |= *starts == 0 ? 1U << i : 0;
-  return skipped;
-}
-
-/// Scans `count` frames, `ways` apart, but for the `skipped`. Returns a bit for each that `collect`
-/// must see.
-template <bool kParts>
-__device__ __forceinline__ unsigned scan_round(const typename Tile<kParts>::Cell& cell, int first,
-                                               int count, int ways, unsigned skipped, Sums& sums,
-                                               Watches& watches) {
-  unsigned marked = 0;
-  const auto take = [&](int i, float value) {
-    sums.add(value);
-    marked |= watches.count(value) ? 1U << i : 0;
-  };
-  if (!kParts && skipped == 0 && cell.is_inner(first, first + (count - 1) * ways)) {
-    sums.expect(count, cell.inner_value(first));
-#pragma unroll 4
-    for (int i = 0; i < count; ++i) take(i, cell.inner_value(first + i * ways));
-    return marked;
+  __device__ __forceinline__ void take_round(const Cell& cell) {
+    Run run;
+    auto& values = run.at;
+    bool counts[kEach];
+    cell.read(values, counts);
+    int count = 0;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const bool is_masked = kMasks && !counts[i];
+      const double deviation = double{is_masked ? first_ : values[i]} - sums_.shift;
+      sums_.sum += deviation;
+      sums_.squares = std::fma(deviation, deviation, sums_.squares);
+      count += is_masked ? 0 : 1;
+      if (is_masked) values[i] = NAN;  // No comparison below sees it.
+    }
+    float min = values[0];
+    float max = values[0];
+#pragma unroll
+    for (int i = 1; i < kEach; ++i) {
+      min = std::fmin(min, values[i]);
+      max = std::fmax(max, values[i]);
+    }
+    // Most rounds lie wholly between the zones, and their range is enough to tell.
+    if (__any_sync(kAllLanes, min <= zones_[0].high || max >= zones_[1].low) != 0) {
+      meet_zones(run, min, max, count);
+    } else {
+      sums_.below_and_ties[1] += count;
+    }
+    sums_.min = std::fmin(sums_.min, min);
+    sums_.max = std::fmax(sums_.max, max);
+    sums_.count += count;
   }
+
+  /// For each zone, a lane counts its run if that lies below or on the tie, and queues it if it may
+  /// have a value inside.
+  __device__ __forceinline__ void meet_zones(const Run& run, float min, float max, int count) {
+#pragma unroll
+    for (int z = 0; z < kZones; ++z) {
+      const Zone& zone = zones_[z];
+      const bool is_below = max < zone.low;
+      const bool meets = !is_below && min <= zone.high;
+      sums_.below_and_ties[z] += is_below ? count : 0;
+      if (__any_sync(kAllLanes, meets) == 0) continue;
+      const bool is_tie = min == zone.high && max == zone.low;  // Its brackets hold just this key.
+      sums_.below_and_ties[z] += is_tie ? count << 16 : 0;
+      queued_[z] += kEach * warp_append(meets && !is_tie, [&](int place) {
+                      reinterpret_cast<Run*>(queues_[z].values + queued_[z])[place] = run;
+                    });
+      if (queued_[z] > kMostWaiting) stop_ = 0;
+    }
+  }
+
+  /// Those that are nearly full, or `all`. It is a loop, so that the code to drain is there once.
+  __device__ __forceinline__ void drain_queues(const Zone* zones, bool all,
+                                               const ScanArrays& arrays) {
 #pragma unroll 1
-  for (unsigned left = (~0U >> (kRoundFrames - count)) & ~skipped; left != 0; left &= left - 1) {
-    const int i = __ffs(static_cast<int>(left)) - 1;
-    if (!cell.counts(first + i * ways)) continue;
-    const float value = cell.value(first + i * ways);
-    sums.expect(1, value);
-    take(i, value);
+    for (int z = 0; z < kZones; ++z) {
+      const int size = z == 0 ? queued_[0] : queued_[1];
+      if (size <= (all ? 0 : kMostWaiting)) continue;
+      drain(queues_[z].values, size, zones[z], arrays);
+      if (z == 0) queued_[0] = 0;
+      if (z == 1) queued_[1] = 0;
+    }
   }
-  return marked;
-}
 
-/// Where a thread works in its block's patch.
-struct Seat {
-  int step;
-  int dimension;
-  int way;
+  static constexpr int kMostWaiting = kQueueSize - kEach * kWarpSize;
+
+  Zone zones_[kZones];
+  Queues& queues_;
+  int queued_[kZones] = {};
+  int stop_ = 0;  // The frame at which to drain the queues: 0 once one is nearly full.
+  float first_;   // A value that counts.
+  Sums sums_;
 };
-
-/// Neighbouring threads read neighbouring words of shared memory. With parts they take the steps of
-/// one dimension instead, so that a warp seldom runs the code of two kinds of part.
-template <bool kParts>
-__device__ __forceinline__ Seat seat_of(const Tiling& tiling) {
-  const auto inner = (kParts ? tiling.steps : tiling.dimensions).divide(thread_in_block());
-  const auto outer = (kParts ? tiling.dimensions : tiling.steps).divide(inner.quotient);
-  if constexpr (kParts) return {inner.remainder, outer.remainder, outer.quotient};
-  return {outer.remainder, inner.remainder, outer.quotient};
-}
 
 /// Neighbouring blocks take the patches and layers of one slice, whose rows they share in the
-/// cache.
+/// cache. The first threads each look after one cell, between the sweeps.
 template <bool kParts>
-__global__ void __launch_bounds__(kFusedThreads, kResidentThreads / kFusedThreads)
-    fused_kernel(const __grid_constant__ Series series, const __grid_constant__ Tiling tiling,
-                 const __grid_constant__ PassArrays arrays) {
+__global__ void __launch_bounds__(kFusedThreads,
+                                  (kParts ? kResidentThreadsWithParts : kResidentThreads) /
+                                      kFusedThreads)
+    fused_kernel(const __grid_constant__ Series series, const Episode range,
+                 const __grid_constant__ Tiling tiling, const __grid_constant__ ScanArrays arrays) {
+  __shared__ Zone zones[kPatchCells][kZones];
+  __shared__ Sums found[kPatchCells];
+  __shared__ Queues queues[kWarps];
+
   const auto across = tiling.patches_across.divide(static_cast<int>(block_in_grid()));
   const auto down = tiling.patches_down.divide(across.quotient);
   const auto [slice, layer] = tiling.layers.divide(down.quotient);
-  const auto horizon = static_cast<int>(arrays.groups.horizon);
-  const auto width = static_cast<int>(arrays.groups.width);
   const int first_step = down.remainder * tiling.steps.divisor();
   const int first_dimension = across.remainder * tiling.dimensions.divisor();
-  const Patch patch{first_step, lesser(tiling.steps.divisor(), horizon - first_step),
-                    first_dimension, lesser(tiling.dimensions.divisor(), width - first_dimension)};
+  const Patch patch{first_step, lesser(tiling.steps.divisor(), arrays.horizon - first_step),
+                    first_dimension,
+                    lesser(tiling.dimensions.divisor(), arrays.width - first_dimension)};
+  const bool wants_moments = arrays.partials != nullptr && layer == 0;
+  const auto is_wanted = [&](int place) {
+    const Zone& first = zones[place][0];
+    return wants_moments || first.own >= 0 || first.pooled >= 0;
+  };
 
-  // A thread with no cell only helps to stage.
-  const Seat seat = seat_of<kParts>(tiling);
-  const int ways = tiling.ways.divisor();
-  const bool has_cell =
-      seat.step < patch.steps && seat.dimension < patch.dimensions && seat.way < ways;
-  const int step = first_step + (has_cell ? seat.step : 0);
-  const int dimension = first_dimension + (has_cell ? seat.dimension : 0);
-  const int index = step * width + dimension;
+  // A cell's place in the patch is `step * tiling.dimensions + dimension`, both from the first.
+  const int places = patch.steps * tiling.dimensions.divisor();
+  const auto own = tiling.dimensions.divide(thread_in_block());
+  const bool has_cell = own.quotient < patch.steps && own.remainder < patch.dimensions;
+  const int own_cell = (first_step + own.quotient) * arrays.width + first_dimension + own.remainder;
+  if (has_cell) {
+#pragma unroll 1
+    for (int z = 0; z < kZones; ++z) {
+      zones[thread_in_block()][z] =
+          Zone::of(arrays, own_cell, first_dimension + own.remainder, layer * kZones + z);
+    }
+  }
+  const bool has_work = has_cell && is_wanted(thread_in_block());
+  if (__syncthreads_or(has_work) == 0) return;
 
   const Tile<kParts> tile(series, tiling, patch);
-  const typename Tile<kParts>::Cell cell(tile, step, dimension);
-  Watches watches(arrays, layer, index, dimension);
-  Moments moments{0, 0, 0, kMaxKey, -kMaxKey};
-
-  const int64_t begin = slice * tiling.slice_frames;
-  const int64_t end = lesser(begin + tiling.slice_frames, series.frame_count);
+  const int warp = warp_in_block();
+  const int64_t begin = range.begin + slice * tiling.slice_frames;
+  const int64_t end = lesser(begin + tiling.slice_frames, range.end);
 #pragma unroll 1
   for (int64_t first = begin; first < end; first += tiling.tile_frames) {
     const auto frames = static_cast<int>(lesser<int64_t>(tiling.tile_frames, end - first));
     tile.stage(first, frames, arrays.fault);
-    if (!has_cell) continue;
-    Sums sums;
+    __syncthreads();
+    const bool masks = kParts || series.edge != Edge::kRepeat || series.starts != nullptr ||
+                       frames % kRoundFrames != 0;
 #pragma unroll 1
-    for (int round = seat.way; round < frames; round += kRoundFrames * ways) {
-      const int count = lesser(tiling.ways.divide(frames - 1 - round).quotient + 1, +kRoundFrames);
-      const unsigned skipped = skipped_frames(series, first + round, count, ways);
-      const unsigned marked = scan_round<kParts>(cell, round, count, ways, skipped, sums, watches);
-      if (marked == 0) continue;
-      watches.collect(marked, [&](int at) { return cell.value(round + at * ways); });
+    for (int place = warp; place < places; place += kWarps) {
+      const auto [step, dimension] = tiling.dimensions.divide(place);
+      if (dimension >= patch.dimensions || !is_wanted(place)) continue;
+      const typename Tile<kParts>::Cell cell(tile, first_step + step, first_dimension + dimension);
+      const Sums sums =
+          masks ? Sweep<kParts, true>::run(cell, frames, zones[place], queues[warp], arrays)
+                : Sweep<kParts, kParts>::run(cell, frames, zones[place], queues[warp], arrays);
+      if (lane_in_warp() == 0) found[place] = sums;
     }
-    moments = moments.merged(sums.moments());
-  }
+    __syncthreads();
+    if (!has_work) continue;
 
-  if (!has_cell) return;
-  watches.finish(static_cast<int>(moments.count));
-  const int partial = slice * ways + seat.way;
-  if (layer == 0) arrays.partials[int64_t{index} * tiling.partials_per_cell() + partial] = moments;
+    const Sums& sums = found[thread_in_block()];
+#pragma unroll 1
+    for (int z = 0; z < kZones; ++z) {
+      const uint32_t counts = sums.below_and_ties[z];
+      zones[thread_in_block()][z].add_counts(arrays, sums.count, counts & 0xFFFF, counts >> 16);
+    }
+    if (!wants_moments) continue;
+    Moments& partial = arrays.partials[int64_t{own_cell} * tiling.slices + slice];
+    const Moments added = sums.moments();
+    partial = range.begin == 0 && first == begin ? added : partial.merged(added);
+  }
 }
 
 /// The size of the fewest equal pieces, of at most `most`, that cover `total`.
@@ -250,12 +267,15 @@ int even_piece(int64_t total, int64_t most) {
   return static_cast<int>(ceil_div(total, ceil_div(total, most)));
 }
 
-int pitch_of(const Parts& parts, int dimensions) {
-  if (parts.empty()) return dimensions;
+/// The most slots of the parts that give so many neighbouring dimensions.
+constexpr int most_slots(int dimensions) {
   // A pose has one slot more than its fewest dimensions, and a patch may cut one at each end.
   constexpr int kFewest = kPoseValues - 1;
-  return lesser(dimensions + dimensions / kFewest + 2 * kFewest, parts.slots()) | 1;
+  return dimensions == 1 ? kPoseValues : dimensions + dimensions / kFewest + 2 * kFewest;
 }
+
+static_assert(sizeof(float) * (2 * most_slots(kPatchDimensions) + 2) * kRoundFrames <= kTileBytes,
+              "a patch of one step must have room for a round");
 
 int64_t blocks_per_slice(const Tiling& tiling) {
   return int64_t{tiling.patches_across.divisor()} * tiling.patches_down.divisor() *
@@ -264,24 +284,24 @@ int64_t blocks_per_slice(const Tiling& tiling) {
 
 }  // namespace
 
-Tiling::Tiling(const Series& series, int quantile_count)
-    : layers(greater(ceil_div((series.rows.horizon > 1 ? 2 : 1) * quantile_count, +kFusedBrackets),
-                     1)) {
+Tiling::Tiling(const Series& series, int64_t frames, int brackets)
+    : layers(greater(ceil_div(brackets, +kZones), 1)), sides(series.rows.first_step < 0 ? 2 : 1) {
   const ChunkRows& rows = series.rows;
-  const auto bytes = [&](int frames) {
-    return Tile<false>::bytes(frames, frames + further_rows, pitch);
-  };
-  // The rows that a stride adds to a tile may take half of it. Past that, a patch has fewer steps.
-  for (int64_t most_steps = kPatchSteps;; most_steps /= 2) {
+  // A patch has only the dimensions that give each warp a cell, which leaves room for the most
+  // frames. The rows that a stride adds may take half of a tile: past that, it has fewer steps.
+  int most_frames = 0;
+  for (int64_t most_steps = kPatchCells;; most_steps /= 2) {
     steps = Divider<int>(even_piece(rows.horizon, most_steps));
     dimensions = Divider<int>(even_piece(
-        series.relative.width, lesser(kFusedThreads / steps.divisor(), +kPatchDimensions)));
-    further_rows = static_cast<int>((steps.divisor() - 1) * rows.stride);
-    pitch = pitch_of(series.parts, dimensions.divisor());
-    if (bytes(0) <= kFusedSharedBytes / 2) break;
+        series.relative.width, lesser(ceil_div(+kWarps, steps.divisor()), +kPatchDimensions)));
+    const auto between_steps = static_cast<int>((steps.divisor() - 1) * rows.stride);
+    further_rows = ceil_div(between_steps, +kSweptAtOnce) * kSweptAtOnce;  // To align the columns.
+    slots = series.parts.poses == 0
+                ? dimensions.divisor()
+                : lesser(most_slots(dimensions.divisor()), series.parts.slots());
+    most_frames = kTileBytes / row_bytes() - further_rows;
+    if (most_frames >= greater(further_rows, +kRoundFrames)) break;
   }
-  ways = Divider<int>(kFusedThreads / (steps.divisor() * dimensions.divisor()));
-  staged_at_once = kFusedThreads / dimensions.divisor();
   patches_across =
       Divider<int>(ceil_div(static_cast<int>(series.relative.width), dimensions.divisor()));
   patches_down = Divider<int>(ceil_div(static_cast<int>(rows.horizon), steps.divisor()));
@@ -289,22 +309,20 @@ Tiling::Tiling(const Series& series, int quantile_count)
   skips_rows =
       earlier == rows.horizon || (rows.offset(earlier) != 0 && earlier % steps.divisor() == 0);
 
-  tile_frames = lesser((kFusedSharedBytes - bytes(0)) / (bytes(1) - bytes(0)), +kMostTileFrames);
-  const int round = kRoundFrames * ways.divisor();
-  if (tile_frames > round) tile_frames -= tile_frames % round;
-
-  const int64_t tiles = ceil_div<int64_t>(series.frame_count, tile_frames);
+  tile_frames = kRoundFrames * even_piece(ceil_div<int64_t>(frames, kRoundFrames),
+                                          lesser(most_frames, +kMostTileFrames) / kRoundFrames);
+  const int64_t tiles = ceil_div<int64_t>(frames, tile_frames);
   const int64_t wanted = greater<int64_t>(kFusedBlocks / blocks_per_slice(*this), 1);
-  slice_frames = lesser(ceil_div(tiles, wanted) * tile_frames, +kMostSliceFrames);
-  slices = static_cast<int>(ceil_div(series.frame_count, slice_frames));
+  slice_frames = ceil_div(tiles, wanted) * tile_frames;
+  slices = static_cast<int>(ceil_div(frames, slice_frames));
 }
 
-void scan_tiles(const Series& series, const Tiling& tiling, const PassArrays& arrays,
-                const Context& context) {
+void scan_tiles(const Series& series, Episode frames, const Tiling& tiling,
+                const ScanArrays& arrays, const Context& context) {
   launch(series.parts.empty() ? fused_kernel<false> : fused_kernel<true>,
          tiling.slices * blocks_per_slice(tiling),
-         {kFusedThreads, Tile<false>::bytes(tiling.tile_frames, tiling.tile_rows(), tiling.pitch)},
-         context, series, tiling, arrays);
+         {kFusedThreads, tiling.tile_rows() * tiling.row_bytes()}, context, series, frames, tiling,
+         arrays);
 }
 
 }  // namespace stepform::kernels::cuda

@@ -1,6 +1,6 @@
 #pragma once
 
-// A header, so that nvcc reads Thrust and CUB's device-wide code once, in stats_one_pass.cu.
+// A header, so that nvcc reads Thrust and CUB's device-wide code once, in stats_passes.cu.
 
 #include <thrust/execution_policy.h>
 #include <thrust/for_each.h>
@@ -8,29 +8,40 @@
 #include <thrust/system_error.h>
 
 #include "kernels/cuda/series_reads.cuh"
-#include "kernels/cuda/stats_one_pass.cuh"
+#include "kernels/divider.hpp"
+#include "kernels/stats/sample.hpp"
 
 namespace stepform::kernels::cuda {
 
-/// Gives one group its key from one pick. Neighbouring indices read neighbouring values of a chunk.
-struct SampleKey {
+/// Gives one dimension its keys from one pick, for a run of layers, which share the search for the
+/// pick's episode. Neighbouring indices write neighbouring keys.
+struct SampleKeys {
+  static constexpr int kRunLayers = 32;
+
   Series series;
-  Divider<int64_t> groups;
+  Divider<int64_t> size;
   Divider<int> width;
   const Pick* picks;
-  int sample_size;
+  int first_layer;
+  int layers;
   Key* keys;
 
   __device__ __forceinline__ void operator()(int64_t index) const {
-    const auto [number, group] = groups.divide(index);
-    const auto [layer, dimension] = width.divide(static_cast<int>(group));
+    const auto [column, number] = size.divide(index);
+    const auto [run, dimension] = width.divide(static_cast<int>(column));
     const Pick pick = picks[number];
-    const int64_t step = layer < series.rows.horizon ? layer : pick.pooled_step;
     const Episode episode = episode_of(series, pick.frame);
-    keys[group * sample_size + number] =
-        series.counts(episode, pick.frame, step)
-            ? key_of(value(series.rows.row(episode, pick.frame, step), pick.frame, dimension))
-            : kMaxKey;
+    const int64_t layer_keys = size.divisor() * width.divisor();
+    const int begin = run * kRunLayers;
+    const int end = lesser(begin + kRunLayers, layers);
+    Key* out = keys + begin * layer_keys + dimension * size.divisor() + number;
+#pragma unroll 1
+    for (int layer = first_layer + begin; layer < first_layer + end; ++layer, out += layer_keys) {
+      const int64_t step = layer < series.rows.horizon ? layer : pick.pooled_step;
+      *out = series.counts(episode, pick.frame, step)
+                 ? key_of(value(series.rows.row(episode, pick.frame, step), pick.frame, dimension))
+                 : kMaxKey;
+    }
   }
 
   __device__ __forceinline__ float value(int64_t row, int64_t frame, int dimension) const {
@@ -56,16 +67,18 @@ struct SampleKey {
   }
 };
 
-/// Fills `keys` with the sample. A value that does not count becomes `kMaxKey`.
-inline void take_sample(const Series& series, const PassArrays& arrays, const Context& context) {
+/// Queues filling `keys` with what `sample` returns.
+inline void take_sample(const Series& series, const Pick* picks, int size, int64_t first_layer,
+                        int64_t layers, Key* keys, const Context& context) {
   const runtime::DeviceGuard guard(context.device);
+  const int64_t width = series.relative.width;
   try {
-    thrust::for_each_n(thrust::cuda::par_nosync.on(runtime::stream_of(context)),
-                       thrust::counting_iterator<int64_t>(0),
-                       int64_t{arrays.group_count} * arrays.sample_size,
-                       SampleKey{series, Divider<int64_t>(arrays.group_count),
-                                 Divider<int>(static_cast<int>(arrays.groups.width)), arrays.picks,
-                                 arrays.sample_size, arrays.keys});
+    thrust::for_each_n(
+        thrust::cuda::par_nosync.on(runtime::stream_of(context)),
+        thrust::counting_iterator<int64_t>(0),
+        ceil_div<int64_t>(layers, SampleKeys::kRunLayers) * width * size,
+        SampleKeys{series, Divider<int64_t>(size), Divider<int>(static_cast<int>(width)), picks,
+                   static_cast<int>(first_layer), static_cast<int>(layers), keys});
   } catch (const thrust::system_error& error) {
     runtime::check(static_cast<cudaError_t>(error.code().value()), "launching a kernel");
   }

@@ -6,8 +6,9 @@
 
 #include <cub/block/block_scan.cuh>
 
-#include "kernels/cuda/stats_one_pass.cuh"
+#include "kernels/cuda/stats_steps.cuh"
 #include "kernels/cuda/tuning.hpp"
+#include "kernels/stats/narrowing.hpp"
 
 namespace stepform::kernels::cuda {
 namespace {
@@ -51,8 +52,8 @@ struct Search {
 /// The whole block finds two order statistics of those keys that lie from `low` to `high`, at the
 /// ranks that `ranks_among(their number)` gives. A rank outside them gives `-kMaxKey` or `kMaxKey`.
 template <class RanksAmong>
-__device__ __forceinline__ Pair<Key> select(const Key* __restrict__ keys, int size, Key low,
-                                            Key high, const RanksAmong& ranks_among) {
+__device__ __forceinline__ Pair<Key> select(const Key* keys, int size, Key low, Key high,
+                                            const RanksAmong& ranks_among) {
   using Scan = cub::BlockScan<uint64_t, kSelectThreads>;
   __shared__ typename Scan::TempStorage storage;
   __shared__ unsigned bins[2 * kBins];
@@ -104,8 +105,9 @@ __device__ __forceinline__ Pair<Key> select(const Key* __restrict__ keys, int si
 
 /// A block takes one quantile of one group.
 __global__ void __launch_bounds__(kSelectThreads)
-    find_brackets_kernel(const __grid_constant__ PassArrays arrays, const Divider<int> quantiles,
-                         int cells) {
+    find_brackets_kernel(const __grid_constant__ OnePassArrays arrays,
+                         const Divider<int> quantiles) {
+  const int cells = arrays.cells();
   const auto [group, number] = quantiles.divide(static_cast<int>(block_in_grid()));
   const WantedQuantile& wanted = arrays.quantiles[number];
   const Pair<Key> ends = select(arrays.keys + int64_t{group} * arrays.sample_size,
@@ -117,44 +119,50 @@ __global__ void __launch_bounds__(kSelectThreads)
   if (thread_in_block() != 0) return;
   KeyRoom room = group < cells ? wanted.cells : wanted.pooled;
   room.first += (group < cells ? group : group - cells) * room.size;
-  arrays.brackets[block_in_grid()] = {ends.first, ends.second, room, 0, 0, 0, 0, 0};
+  arrays.brackets[block_in_grid()] = {{ends.first, ends.second, Interval::kCollects,
+                                       static_cast<float>(wanted.quantile), room.first, room.size},
+                                      {},
+                                      0};
 }
 
 /// Which of five ranges holds a rank: below a bracket, one of its ends, between them, or above it.
 __device__ __forceinline__ Located range_of(const Bracket& bracket, int64_t rank) {
-  const auto below = static_cast<int64_t>(bracket.below);
-  const int64_t to_low = below + static_cast<int64_t>(bracket.at_low);
-  const int64_t under_high = to_low + static_cast<int64_t>(bracket.between);
-  const int64_t to_high = under_high + static_cast<int64_t>(bracket.at_high);
-  if (rank < below) return {-kMaxKey, bracket.low - 1, 0, below};
-  if (rank < to_low) return {bracket.low, bracket.low, below, to_low - below};
-  if (rank < under_high) return {bracket.low + 1, bracket.high - 1, to_low, under_high - to_low};
-  if (rank < to_high) return {bracket.high, bracket.high, under_high, to_high - under_high};
-  return {bracket.high + 1, kMaxKey, to_high, static_cast<int64_t>(bracket.total) - to_high};
+  const Key low = bracket.interval.low;
+  const Key high = bracket.interval.high;
+  const int64_t below = bracket.counts.below;
+  const int64_t to_low = below + bracket.counts.at_low;
+  const int64_t under_high = to_low + bracket.counts.between;
+  const int64_t to_high = under_high + bracket.counts.at_high;
+  if (rank < below) return {-kMaxKey, low - 1, 0, below};
+  if (rank < to_low) return {low, low, below, to_low - below};
+  if (rank < under_high) return {low + 1, high - 1, to_low, under_high - to_low};
+  if (rank < to_high) return {high, high, under_high, to_high - under_high};
+  return {high + 1, kMaxKey, to_high, bracket.total - to_high};
 }
 
 /// A block takes one bracket. The pooled groups have the most keys, so they start first.
 __global__ void __launch_bounds__(kSelectThreads)
-    locate_ranks_kernel(const __grid_constant__ PassArrays arrays, const Divider<int> quantiles) {
+    locate_ranks_kernel(const __grid_constant__ OnePassArrays arrays,
+                        const Divider<int> quantiles) {
   const int index =
       arrays.group_count * arrays.quantile_count - 1 - static_cast<int>(block_in_grid());
   const Bracket bracket = arrays.brackets[index];
   if (bracket.total == 0) return;
-  const double position = position_of(arrays.quantiles[quantiles.divide(index).remainder].quantile,
-                                      static_cast<int64_t>(bracket.total));
+  const double position =
+      position_of(arrays.quantiles[quantiles.divide(index).remainder].quantile, bracket.total);
   const Pair<int64_t> ranks{static_cast<int64_t>(std::floor(position)),
                             static_cast<int64_t>(std::ceil(position))};
   Located lower = range_of(bracket, ranks.first);
   Located upper = range_of(bracket, ranks.second);
 
   const auto is_collected = [&](const Located& range) {
-    return bracket.low < range.low && range.high < bracket.high &&
-           range.inside <= bracket.room.size;
+    return bracket.interval.low < range.low && range.high < bracket.interval.high &&
+           range.inside <= bracket.interval.size;
   };
   if (is_collected(lower) || is_collected(upper)) {
     const Located between = is_collected(lower) ? lower : upper;
     const Pair<Key> found =
-        select(arrays.keys + bracket.room.first, static_cast<int>(between.inside), between.low,
+        select(arrays.keys + bracket.interval.first, static_cast<int>(between.inside), between.low,
                between.high, [&](int64_t /*size*/) {
                  return Pair<int64_t>{ranks.first - between.below, ranks.second - between.below};
                });
@@ -166,15 +174,75 @@ __global__ void __launch_bounds__(kSelectThreads)
   arrays.ranks[2 * int64_t{index} + 1] = upper;
 }
 
-}  // namespace
-
-void find_brackets(const PassArrays& arrays, const Context& context) {
-  launch(find_brackets_kernel, int64_t{arrays.group_count} * arrays.quantile_count, kSelectThreads,
-         context, arrays, Divider<int>(arrays.quantile_count),
-         static_cast<int>(arrays.groups.cells()));
+/// The whole block counts keys about new ends, and moves those between the ends to the front.
+__device__ __forceinline__ IntervalCounts split(Key* keys, int size, Key low, Key high) {
+  constexpr int kEach = 4;
+  __shared__ int below;
+  __shared__ int at_low;
+  __shared__ int between;
+  __shared__ int at_high;
+  if (thread_in_block() == 0) below = at_low = between = at_high = 0;
+#pragma unroll 1
+  for (int first = 0; first < size; first += kEach * kSelectThreads) {
+    Key own[kEach];
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const int at = first + i * kSelectThreads + thread_in_block();
+      own[i] = at < size ? keys[at] : 0;
+    }
+    __syncthreads();  // A key may now take the place of any that has been read.
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const Key key = own[i];
+      if (first + i * kSelectThreads + thread_in_block() >= size || key > high) continue;
+      if (low < key && key < high) {
+        keys[atomicAdd(&between, 1)] = key;
+      } else {
+        atomicAdd(key < low ? &below : key == low ? &at_low : &at_high, 1);
+      }
+    }
+  }
+  __syncthreads();
+  return {below, at_low, between, at_high};
 }
 
-void locate_ranks(const PassArrays& arrays, const Context& context) {
+/// A block takes one bracket, and leaves it room for the values of `frames` more frames.
+__global__ void __launch_bounds__(kSelectThreads)
+    narrow_kernel(const __grid_constant__ ScanArrays arrays, int64_t frames) {
+  const Bracket bracket = arrays.brackets[block_in_grid()];
+  const Interval& interval = bracket.interval;
+  const bool is_pooled = block_in_grid() >= arrays.starts[arrays.cells()];
+  const int64_t most =
+      most_keys_to_keep(interval, bracket.total, is_pooled ? frames * arrays.horizon : frames);
+  const int64_t size = bracket.counts.between;
+  if (!interval.collects() || size <= most || size > lesser(interval.size, +KeyRoom::kMostSize))
+    return;
+
+  Key* keys = arrays.keys + interval.first;
+  const KeptRanks kept(interval, bracket.counts, bracket.total, most);
+  const Pair<Key> found =
+      select(keys, static_cast<int>(size), interval.low, interval.high,
+             [&](int64_t /*size*/) { return Pair<int64_t>{kept.first, kept.last}; });
+  const Interval narrower = kept.between(interval, found.first, found.second);
+  const IntervalCounts counts = split(keys, static_cast<int>(size), narrower.low, narrower.high);
+  if (thread_in_block() != 0) return;
+  arrays.brackets[block_in_grid()] = {
+      narrower, with_uncollected(counts, narrower, bracket.counts, interval), bracket.total};
+}
+
+}  // namespace
+
+void find_brackets(const OnePassArrays& arrays, const Context& context) {
+  launch(find_brackets_kernel, int64_t{arrays.group_count} * arrays.quantile_count, kSelectThreads,
+         context, arrays, Divider<int>(arrays.quantile_count));
+}
+
+void narrow_brackets(const ScanArrays& arrays, int64_t count, int64_t frames,
+                     const Context& context) {
+  launch(narrow_kernel, count, kSelectThreads, context, arrays, frames);
+}
+
+void locate_ranks(const OnePassArrays& arrays, const Context& context) {
   launch(locate_ranks_kernel, int64_t{arrays.group_count} * arrays.quantile_count, kSelectThreads,
          context, arrays, Divider<int>(arrays.quantile_count));
 }

@@ -71,41 +71,29 @@ inline constexpr int kPartsChunks = 8;
 /// The most shared memory for those rows, unless a single one needs more: up to 35 KiB.
 inline constexpr int kPartsSharedBytes = 24576;
 
-/// Threads per block in the statistics' fused kernel, each with a cell. Tries 128 256 512 in stats.
+/// Threads per block in the statistics' fused kernel. Tries 128 256 in stats.
 inline constexpr int kFusedThreads = 256;
-/// The most steps and dimensions of such a block's cells.
-inline constexpr int kPatchSteps = 128;
-inline constexpr int kPatchDimensions = 32;
-/// Brackets that a thread keeps in registers: a cell's and a pooled one for each of two quantiles.
-/// More quantiles take more blocks.
-inline constexpr int kFusedBrackets = 4;
-/// Shared memory for a tile, and the most frames in one, whose moments share a shift.
-/// Tries 16384 24576 49152 in stats.
-inline constexpr int kFusedSharedBytes = 24576;
-inline constexpr int kMostTileFrames = 2048;
+/// The most cells of such a block, and the most dimensions among them: one sector of a row.
+inline constexpr int kPatchCells = 64;
+inline constexpr int kPatchDimensions = 8;
+/// Values that a lane requests before it uses any, and that share one vote of its warp.
+/// Tries 2 4 in stats.
+inline constexpr int kSweptAtOnce = 4;
+/// Shared memory for a tile. With its queues, a block then has under 48 KiB.
+/// Tries 24576 27648 in stats.
+inline constexpr int kTileBytes = 27648;
 #ifndef STEPFORM_HARNESS_SIZES
-/// The most blocks of the fused kernel, unless its patches need more: six rounds of an H100.
+/// The most frames in a tile, whose moments share a shift.
+inline constexpr int kMostTileFrames = 4096;
+/// The most blocks of the fused kernel, unless its patches need more: four rounds of an H100.
 /// Tries 792 1584 in stats.
 inline constexpr int kFusedBlocks = 1584;
 /// Threads per block in selecting among a sample or the collected keys. Tries 256 512 in stats.
 inline constexpr int kSelectThreads = 256;
 #else  // So that in the CPU harness a block takes many tiles, and a barrier is cheap.
+inline constexpr int kMostTileFrames = 1024;
 inline constexpr int kFusedBlocks = 3;
 inline constexpr int kSelectThreads = 32;
 #endif
-
-/// Threads per block in the histogram passes.
-inline constexpr int kScanThreads = 256;
-/// Frames per block: 128 a thread, against which clearing and adding its histograms is small.
-inline constexpr int kSliceFrames = 32768;
-/// Histograms per block, 8 KiB each: a cell's and a pooled one for each of two quantiles.
-inline constexpr int kIntervalsPerBlock = 4;
-/// Frames per slab, and values: its columns take at most 128 MiB.
-#ifdef STEPFORM_HARNESS_SIZES  // So that the CPU harness can afford to cross one.
-inline constexpr int64_t kSlabFrames = kSliceFrames + 200;
-#else
-inline constexpr int64_t kSlabFrames = int64_t{1} << 19;
-#endif
-inline constexpr int64_t kSlabValues = int64_t{1} << 24;
 
 }  // namespace stepform::kernels::cuda

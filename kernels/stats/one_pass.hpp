@@ -8,16 +8,11 @@
 
 #include "kernels/stats/moments.hpp"
 #include "kernels/stats/plan.hpp"
+#include "kernels/stats/sample.hpp"
 #include "kernels/stats/series.hpp"
 #include "stepform/context.hpp"
 
 namespace stepform::kernels {
-
-/// A frame of the sample. It gives each cell a value, and each pooled group that of one step.
-struct Pick {
-  int64_t frame;
-  int64_t pooled_step;
-};
 
 /// The ranks that bracket a quantile in a sample of `size`. They may lie outside it.
 struct SampleRanks {

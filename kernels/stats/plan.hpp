@@ -74,7 +74,7 @@ struct Plan {
   int64_t bin_count = 0;
   int64_t key_count = 0;
 
-  // Only a first pass on the CPU has what follows.
+  // Only a first pass has what follows, and only one on the CPU shares keys.
 
   /// Whether intervals that fill up move their ends inwards.
   bool narrows = false;

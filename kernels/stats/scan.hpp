@@ -11,13 +11,14 @@
 
 namespace stepform::kernels {
 
-/// What a scan adds to. `bins` is on the scan's device, and the rest on the host.
+/// What a scan adds to. `bins` and `keys` are on the scan's device, and the rest on the host.
 struct ScanOutput {
   Moments* moments;  ///< Per cell, if the plan wants them.
   IntervalCounts* counts;
   int64_t* bins;
   Key* keys;
   SharedKeys* shared = nullptr;  ///< One for each of the plan's `shared_room`.
+  Interval* narrowed = nullptr;  ///< The plan's own intervals, if it narrows.
 };
 
 using Progress = std::function<void(int64_t)>;
@@ -36,9 +37,9 @@ Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const 
 
 namespace cuda {
 
-/// Takes only plans of histograms, and leaves `counts` alone. Waits for its work.
-Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const Progress& progress,
-           const Context& context);
+/// Takes no plan that shares keys. If the plan narrows, it does that too, after as many frames as
+/// the CPU would. Waits for its work.
+Fault scan(const Series& series, const Plan& plan, const ScanOutput& out, const Context& context);
 
 /// Answers on the GPU, so that the histograms never travel.
 std::vector<BinAnswer> find_bins(const int64_t* bins, const std::vector<BinQuery>& queries,

@@ -362,7 +362,7 @@ TEST_P(Poses, StatisticsAreThoseOfTheChunks) {
                                .quantiles = {0.25},
                                .with_state = false};
     const Values y = chunks(data, frames, {options.window, options.delta});
-    // All at once, or as a shard: a GPU has other kernels for each.
+    // All at once, or as a shard with no guess.
     const EpisodesView episodes = episodes_of(data);
     StatsEngine engine(kWidth, kStateWidth, options, context.device);
     if (at_once) engine.first_pass(episodes, context);
@@ -416,7 +416,7 @@ TEST_P(Poses, StatisticsCountTheChunksThatStart) {
 
 TEST_P(Poses, StatisticsOfLongChunksAreTheCpus) {
   if (!context.device.is_cuda()) return;
-  // At this horizon a GPU's block takes five dimensions, and so parts of poses.
+  // At this horizon a GPU's block takes one dimension of a pose.
   const Recording data(DType::kFloat32, {0, 2, 270, 300});
   const StatsOptions options{{50, -3}, two_arms(7), Edge::kMask, {0.02}, false};
   const EpisodesView episodes = episodes_of(data);

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <random>
 #include <span>
+#include <utility>
 
 #include "host/stats/one_pass.hpp"
 #include "kernels/cuda/tuning.hpp"
@@ -138,7 +139,7 @@ class Stats : public BackendTest {
     return view;
   }
 
-  /// A GPU takes data that comes in shards by other kernels than data that it has at once.
+  /// With no guess, a GPU first makes histograms, and then collects keys.
   void expect_exact_both_ways(const Data& data, const StatsOptions& options) {
     const EpisodesView all = shard(data);
     expect_exact(compute_stats(all, options, context), data, options);
@@ -209,14 +210,14 @@ TEST_P(Stats, TakeOneFrameAndTheEndsOfTheRange) {
 
 TEST_P(Stats, CrossSlabsAndWideRows) {
   const StatsOptions options{.window = {2, -1, 3}, .delta = {{true}}, .edge = Edge::kMask};
-  const int64_t slab = context.device.is_cuda() ? kernels::cuda::kSlabFrames : 65'536;
+  const int64_t slab = context.device.is_cuda() ? kernels::cuda::kMostTileFrames : 65'536;
   Data long_data({slab - 700, 5, 0, 2'000}, 1, 0);
   if (context.device.is_cuda()) long_data.with_starts(300, 0);
   for (const Data& data : {long_data, Data({30, 40}, 35, 0)}) expect_exact_both_ways(data, options);
 }
 
 TEST_P(Stats, CarryStartsAcrossSlabs) {
-  if (context.device.is_cuda()) return;  // The test above has a GPU's slabs.
+  if (context.device.is_cuda()) return;  // The test above has a GPU's tiles.
   Data data({kernels::cpu::kSlabFrames + 300}, 1, 0);
   data.starts.resize(kernels::cpu::kSlabFrames - 100);
   data.with_starts(20, 0);
@@ -267,23 +268,21 @@ TEST_P(Stats, SurviveAnyGuess) {
       engine.guess(shard(Data({other == 7 ? 9 : 3000}, 7, other)), context);
       for (; !engine.done(); engine.end_pass(context)) engine.add(shard(data), context);
       expect_exact(engine.result(), data, options);
-      if (context.device.is_cuda()) return;  // A GPU ignores guesses.
     }
   }
 }
 
 TEST_P(Stats, NarrowAndShareKeysFromAPartOfTheData) {
-  if (context.device.is_cuda()) return;  // A GPU ignores guesses.
-  for (const int seed : {0, 4}) {        // The second has a column that drifts.
+  for (const int seed : {0, 4}) {  // The second has a column that drifts.
     const Data data({2'000, 3, 20'000, 9'000, 1, 9'000}, 2, seed);
     const StatsOptions options{{3, -1}, {{seed == 0, seed != 0}}, Edge::kRepeat, {0.01, 0.5}};
-    StatsEngine engine(2, 2, options);
-    engine.guess_from(shard(Data({300}, 2, seed + 7)), data.offsets.back());
+    StatsEngine engine(2, 2, options, context.device);
+    engine.guess_from(shard(Data({300}, 2, seed + 7)), data.offsets.back(), context);
     for (; !engine.done(); engine.end_pass(context)) {
       StatsEngine worker = engine.fork();
       worker.add(shard(data, 3), context);
       engine.add(shard(data, 0, 3), context);
-      StatsEngine restored(2, 2, options);
+      StatsEngine restored(2, 2, options, context.device);
       restored.load(worker.save());
       engine.merge(restored);
     }
@@ -409,7 +408,7 @@ TEST_P(OnePass, SettlesEveryKindOfColumn) {
 }
 
 TEST_P(OnePass, TakesHorizonsAndRowsThatExceedAPatch) {
-  constexpr int64_t kLong = kernels::cuda::kPatchSteps + 3;
+  constexpr int64_t kLong = kernels::cuda::kPatchCells + 3;
   const Data data({3, 0, kLong + 70, 1, 40}, 1, 0);
   for (const auto& [window, edge] : {std::pair{ChunkWindow{kLong}, Edge::kRepeat},
                                      {{kLong, -100, 3}, Edge::kMask},
@@ -422,7 +421,7 @@ TEST_P(OnePass, TakesHorizonsAndRowsThatExceedAPatch) {
   EXPECT_TRUE(settles(wide, {.delta = {std::vector(wide.width, true)}, .quantiles = {0.4}}));
 }
 
-TEST_P(OnePass, LeavesMissesAndOverflowsToTheHistograms) {
+TEST_P(OnePass, LeavesMissesAndOverflowsToLaterPasses) {
   const StatsOptions options{.quantiles = {0.5}};
   EXPECT_TRUE(settles(misleading([](double x) { return x; }), options));
   EXPECT_FALSE(settles(misleading([](double x) { return x + 3; }), options));
@@ -433,6 +432,58 @@ TEST_P(OnePass, LeavesMissesAndOverflowsToTheHistograms) {
   const Data data({4'000}, 1, 0);
   EXPECT_FALSE(settles(data, {.quantiles = {0.5}, .workspace = 2'400}));
   EXPECT_FALSE(settles(data, {.quantiles = {0.5}, .workspace = 1'000}));
+}
+
+TEST_P(OnePass, TakesShardsWhoseKeysOutgrowTheirRoom) {
+  const Data data({40'000, 30'000, 50'000}, 1, 0);
+  // The sample's bracket holds some 2,500 of the values, and there is room for 1,875 keys.
+  const StatsOptions options{.quantiles = {0.01}, .with_state = false, .workspace = 20'000};
+  StatsEngine engine(1, 1, options, context.device);
+  engine.guess_from(shard(Data({3'000}, 1, 7)), data.offsets.back(), context);
+  engine.add(shard(data, 0, 1), context);
+  // The keys leave the GPU for a saved state, and come back.
+  StatsEngine restored(1, 1, options, context.device);
+  restored.load(engine.save());
+  for (StatsEngine* own : {&engine, &restored}) {
+    own->add(shard(data, 1), context);
+    own->end_pass(context);
+    ASSERT_TRUE(own->done());
+    expect_fields(own->result().actions, "", 0, data.counted(options, 0, 0), options.quantiles);
+  }
+}
+
+TEST_P(OnePass, TakesAMixtureWithShardsOnTheHostToo) {
+  const std::vector<Data> sources{{{700, 3, 500}, 2, 0}, {{150, 200}, 2, 4}};
+  const StatsOptions options{
+      .window = {3}, .delta = {{true}}, .edge = Edge::kMask, .mixture = {{1}, {2}}};
+  const Context gpu = context;
+  StatsEngine engine(2, 2, options, gpu.device);
+  engine.guess_from({{shard(sources[0])}, {shard(sources[1])}}, gpu);
+  engine.add_to(0, shard(sources[0], 0, 1), gpu);
+  context = {};
+  engine.add_to(0, shard(sources[0], 1, 2));
+  const NormStats expected =
+      compute_mixture_stats({shard(sources[0]), shard(sources[1])}, options).actions;
+  context = gpu;
+  engine.add_to(0, shard(sources[0], 2), gpu);
+  engine.add_to(1, shard(sources[1]), gpu);
+  engine.end_pass(gpu);
+  ASSERT_TRUE(engine.done());
+  const NormStats found = engine.result().actions;
+  for (const std::string name : {"count", "min", "max", "q01", "q99"}) {
+    for (const std::string& field : {name, kPerTimestampPrefix + name})
+      EXPECT_EQ(values_of(found.at(field).view()), values_of(expected.at(field).view())) << field;
+  }
+}
+
+TEST_P(OnePass, RefusesASavedPassThatSharesKeys) {
+  const Device gpu = std::exchange(context, {}).device;
+  const StatsOptions options{.window = {2}};
+  StatsEngine engine(1, 1, options);
+  engine.guess(shard(Data({9}, 1, 0)));
+  EXPECT_ERROR(DataError, "only the CPU can finish",
+               StatsEngine(1, 1, options, gpu).load(engine.save()));
+  context.device = gpu;
 }
 
 TEST_P(OnePass, GivesTheSameMomentsAgain) {

@@ -64,7 +64,7 @@ def exact_stats(
             passes = Passes(spec(workspace, shards.device != HOST))
             passes.guess(shards)
         elif not checkpoint.gpu:
-            shards = shards.on_host()  # A pass that was planned for the CPU collects keys.
+            shards = shards.on_host()  # Only the CPU can finish a pass that shares keys.
 
         def save() -> None:
             if folder is not None and (folder.is_due or passes.done):
@@ -136,9 +136,9 @@ class Passes:
 
     def guess(self, shards: Shards) -> None:
         """Aims the first pass at the quantiles of a sample, which usually saves two passes."""
-        if shards.device != HOST:  # Over all the data at once, a GPU takes its own sample.
-            is_one = shards.is_local and len(shards.shards) == 1
-            self._takes_all_at_once = is_one and not self._spec.weights
+        is_one = shards.is_local and len(shards.shards) == 1 and not self._spec.weights
+        if is_one and shards.device != HOST:
+            self._takes_all_at_once = True  # The GPU then takes its own sample.
             return
         with tracing.span("stepform.sample"):
             if shards.is_local:
