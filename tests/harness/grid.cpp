@@ -51,7 +51,9 @@ struct Exchange {
 };
 
 struct Fiber {
-  ucontext_t context;
+  ucontext_t context;             // Where it starts.
+  std::array<void*, 5> resume{};  // Where it goes on, once it has run.
+  bool has_run = false;
   const void* stack = nullptr;
   std::size_t stack_bytes = 0;
   void* sanitizer = nullptr;
@@ -140,6 +142,12 @@ class Multiprocessor {
 
 thread_local Multiprocessor* current = nullptr;
 
+/// A function of its own, as `__builtin_longjmp` demands.
+[[gnu::noinline]] void jump_to(Fiber& fiber) {
+  if (fiber.has_run) __builtin_longjmp(fiber.resume.data(), 1);
+  setcontext(&fiber.context);
+}
+
 void Multiprocessor::switch_to(Fiber& from, Fiber& to) {
   previous_ = &from;
 #if defined(HARNESS_THREAD_SANITIZER)
@@ -147,13 +155,10 @@ void Multiprocessor::switch_to(Fiber& from, Fiber& to) {
 #elif defined(HARNESS_ADDRESS_SANITIZER)
   __sanitizer_start_switch_fiber(&from.sanitizer, to.stack, to.stack_bytes);
 #endif
-  // Not swapcontext, which AddressSanitizer intercepts to wipe the stack's red zones.
-  volatile bool resumed = false;
-  getcontext(&from.context);
-  if (!resumed) {
-    resumed = true;
-    setcontext(&to.context);
-  }
+  // Not swapcontext or longjmp, which AddressSanitizer intercepts to wipe the stack's red zones.
+  // Nor getcontext, whose system call would be most of a shuffle's time.
+  from.has_run = true;
+  if (__builtin_setjmp(from.resume.data()) == 0) jump_to(to);
 #ifdef HARNESS_ADDRESS_SANITIZER
   __sanitizer_finish_switch_fiber(from.sanitizer, &previous_->stack, &previous_->stack_bytes);
 #endif
