@@ -16,10 +16,10 @@ from stepform._dataset import Mixture
 from stepform._episodes import Episodes
 from stepform._formats.load import load_stats
 from stepform._formats.save import save_stats
+from stepform._jobs.audit import CheckReport
 from stepform._jobs.check import check_stats
 from stepform._jobs.chunk_files import write_chunks
 from stepform._jobs.read import read_episodes, read_records
-from stepform._jobs.report import CheckReport
 from stepform._jobs.statistics import compute_stats
 from stepform._jobs.write_stats import compute_correlation, write_stats
 from stepform._loader import ChunkLoader

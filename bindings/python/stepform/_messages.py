@@ -31,7 +31,8 @@ def as_flags() -> Iterator[None]:
 def ranges(values: Iterable[int]) -> str:
     """Numbers as the command line reads them: "0-5,7"."""
     runs = (list(run) for _, run in itertools.groupby(enumerate(values), lambda p: p[1] - p[0]))
-    return ",".join(f"{run[0][1]}" + f"-{run[-1][1]}" * (len(run) > 1) for run in runs)
+    ends = ((run[0][1], run[-1][1]) for run in runs)
+    return ",".join(f"{first}-{last}" if last > first else str(first) for first, last in ends)
 
 
 def option(name: str, keyword: str | None = None) -> str:
@@ -47,7 +48,7 @@ def flag_words(name: str, value: object) -> list[str]:
     if name == "relative" and isinstance(value, tuple):
         return [word for item in value for word in _relative_words(item)]
     if value is None or isinstance(value, bool):
-        return [flag] * bool(value)
+        return [flag] if value else []
     if not isinstance(value, tuple | list):
         return [flag, str(value)]
     if value and isinstance(value[0], bool):
@@ -61,15 +62,12 @@ def flag_words(name: str, value: object) -> list[str]:
 
 
 def _relative_words(item: Pose | Angle) -> list[str]:
+    plain: Pose | Angle  # The same, with every setting left out.
     if isinstance(item, Pose):
-        flag, head, plain = (
-            "--pose",
-            f"{item.at}:{item.rotation}",
-            vars(Pose(item.at, item.rotation)),
-        )
+        flag, head, plain = "--pose", f"{item.at}:{item.rotation}", Pose(item.at, item.rotation)
     else:
-        flag, head, plain = "--angle", str(item.at), vars(Angle(item.at))
-    rest = (n if v is True else f"{n}={v}" for n, v in vars(item).items() if v != plain[n])
+        flag, head, plain = "--angle", str(item.at), Angle(item.at)
+    rest = (n if v is True else f"{n}={v}" for n, v in vars(item).items() if v != vars(plain)[n])
     return [flag, ",".join([head, *rest])]
 
 

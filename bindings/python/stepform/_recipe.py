@@ -14,7 +14,7 @@ from stepform._arguments import ROLES, Format, Location, Role, freeze
 from stepform._arrays.arrays import Array, SameKind, is_plain_host
 from stepform._arrays.tracks import Track
 from stepform._chunker import Chunker
-from stepform._dataset import Dataset, ReadOptions, RunOptions
+from stepform._dataset import Dataset, ReadOptions, RunOptions, refuse_mixture
 from stepform._formats.document import fields_of
 from stepform._formats.lerobot import joints_of
 from stepform._formats.load import read_recipe
@@ -92,7 +92,14 @@ class Recipe(OptionFields):
         self, source_or_episodes: object, *, dtype: object = None, **options: Unpack[ReadOptions]
     ) -> Chunker:
         """Cuts training batches. The options are those of `read_episodes`."""
-        return read_chunker(source_or_episodes, self._options, self._stats, dtype, options)
+        refuse_mixture(
+            source_or_episodes,
+            "train on a mixture with ChunkLoader([recipe.chunker(s) for s in mixture.sources], "
+            "batch_size, weights=mixture.weights)",
+        )
+        like = joints_of(self._stats.origin, self._options)
+        dataset = Dataset(source_or_episodes, self._options, options, like=like)
+        return read_chunker(dataset, self._stats, dtype)
 
     def encode_state(self, state: SameKind) -> SameKind:
         """A robot's state `[..., S]` as the model saw states in training: normalized and padded.

@@ -91,7 +91,7 @@ class Record:
     def names(self, role: Role) -> tuple[str, ...] | None:
         """Of the role's stored dimensions, if each has one. A scalar's is its column's."""
         columns = self.layout.columns(role)
-        names = [n for c in columns for n in c.dimension_names or [c.name] * (c.width == 1)]
+        names = [name for column in columns for name in column.dimension_names or [column.name]]
         return tuple(names) if 0 < len(names) == self.layout.width(role) else None
 
     def to_plain(self) -> dict[str, object]:

@@ -75,7 +75,7 @@ class Pose:
         """Empty for a pose that is only converted."""
         width = POSITION_WIDTH + _core.rotation_width(str(self.state_rotation))
         first = self.state_at or 0
-        return range(first, first + width * (self.frame != "absolute"))
+        return range(first, first if self.frame == "absolute" else first + width)
 
     @property
     def _model_width(self) -> int:

@@ -22,6 +22,11 @@ _OTHER_NAME = LEROBOT_NAMES | {column: role for role, column in LEROBOT_NAMES.it
 PER_TIMESTAMP = "per_timestamp_"
 
 
+def prefix_for(per_timestamp: bool) -> str:
+    """What the names of the pooled fields start with, or those of each step's."""
+    return PER_TIMESTAMP if per_timestamp else ""
+
+
 def is_statistic(name: str) -> bool:
     return name.isascii() and _core.is_statistic(name)  # A file's names may be any text.
 

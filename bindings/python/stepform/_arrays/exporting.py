@@ -42,7 +42,7 @@ def compute_dtype(x: torch.Tensor) -> torch.dtype:
     return torch.float64 if x.dtype == torch.float64 else torch.float32
 
 
-def conversion_as_pose(source: int, target: int, degrees: bool) -> _core.Delta:
+def conversion_as_pose(from_form: int, to_form: int, degrees: bool) -> _core.Delta:
     """The pose that converts a rotation: an absolute one, undone, less its position."""
-    model, stored = _core.rotation_name(source), _core.rotation_name(target)
+    model, stored = _core.rotation_name(from_form), _core.rotation_name(to_form)
     return _core.Delta((), (), [_core.Pose(0, stored, model, "absolute", 0, stored, degrees)])

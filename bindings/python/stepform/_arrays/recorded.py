@@ -37,8 +37,8 @@ def _rotation_number(form: str) -> int:
     return _core.rotation_number(form)
 
 
-def convert_rotation(x: object, source: str, target: str, degrees: bool) -> Tensor:
-    numbers = _rotation_number(source), _rotation_number(target)
+def convert_rotation(x: object, from_form: str, to_form: str, degrees: bool) -> Tensor:
+    numbers = _rotation_number(from_form), _rotation_number(to_form)
     return cast(Tensor, serving_ops().convert_rotation(x, *numbers, degrees))
 
 

@@ -14,7 +14,7 @@ from stepform._layout import Column, Layout
 from stepform._messages import logger, setting
 from stepform._options import ColumnSpec
 from stepform._relative import Pose
-from stepform._stats import PER_TIMESTAMP, NormStats, arrays_of, steps_of, width_of
+from stepform._stats import PER_TIMESTAMP, NormStats, arrays_of, prefix_for, steps_of, width_of
 from stepform._system.json_files import Json, read_json
 
 FILE = "statistics.json"
@@ -37,7 +37,7 @@ def read(file: Path, top: Json, embodiment: str | None, given: Mapping[str, obje
         for group, fields in top[tag].get(prefix.removesuffix("/"), {}).items():
             is_by_step = prefix == RELATIVE_PREFIX and np.ndim(fields.get("min")) == 2
             key = prefix + group
-            stats[key] = checked_stats(file, f"{tag}/{key}", fields, PER_TIMESTAMP * is_by_step)
+            stats[key] = checked_stats(file, f"{tag}/{key}", fields, prefix_for(is_by_step))
             stats[key]._column = key
     bare = Checkpoint(
         file, stats, {"convention": "gr00t"}, {"edge": "drop"}, format="gr00t", embodiment=tag

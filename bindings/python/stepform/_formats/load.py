@@ -8,22 +8,15 @@ import numpy as np
 
 from stepform._arguments import ROLES, Format, Location
 from stepform._core import DataError
-from stepform._formats import (
-    checkpoint,
-    gr00t,
-    gr00t_checkpoint,
-    lerobot,
-    lerobot_checkpoint,
-    recipe_file,
-)
+from stepform._formats import checkpoint, gr00t, gr00t_checkpoint, lerobot, lerobot_checkpoint
 from stepform._formats.checkpoint import Checkpoint
 from stepform._formats.document import FINGERPRINTS_KEY, Document, FileFormat, stats_in
 from stepform._formats.lerobot_checkpoint import POST_FILE, PRE_FILE
 from stepform._formats.matching import as_recorded, recorded
-from stepform._formats.recipe_file import RecordedRecipe, UnusableRecipeError
+from stepform._formats.recipe_file import SUFFIX, RecordedRecipe, UnusableRecipeError, recorded_with
 from stepform._messages import accepted_causes, option, refuse
 from stepform._options import Options
-from stepform._stats import PER_TIMESTAMP, NormStats, Origin, RoleStats, StatsByKey, arrays_of
+from stepform._stats import NormStats, Origin, RoleStats, StatsByKey, arrays_of, prefix_for
 from stepform._system.json_files import Json, read_json
 from stepform._system.urls import on_disk
 
@@ -76,7 +69,7 @@ def read_stats(
     if isinstance(found, StatsByKey):
         return found
     try:
-        recipe = recipe_file.recorded_with(found)
+        recipe = recorded_with(found)
     except UnusableRecipeError as error:
         refuse("unknown_statistics", str(error), accepted_causes(given.get("accept")))
         recipe = None
@@ -88,15 +81,15 @@ def read_recipe(
 ) -> tuple[Options, RoleStats]:
     """The recorded recipe, or a checkpoint's, with the given options in place of its own."""
     path = on_disk(path)
-    if path.name.endswith(recipe_file.SUFFIX):
-        path = path.with_name(path.name.removesuffix(recipe_file.SUFFIX) + ".json")
+    if path.name.endswith(SUFFIX):
+        path = path.with_name(path.name.removesuffix(SUFFIX) + ".json")
     files = _files_at(path)
     recipes: dict[Path, StatsByKey] = {}
     for file in files:
         found = _read(file, embodiment if file == files[-1] else None, given, to_use=True)
         if isinstance(found, StatsByKey):
             recipes[file] = found
-        elif (recipe := recipe_file.recorded_with(found)) is not None:
+        elif (recipe := recorded_with(found)) is not None:
             recipes[file] = _recipe_stats(found, recipe, given)
     if not recipes:
         raise DataError(
@@ -236,7 +229,7 @@ def _stats(document: Document, recipe: RecordedRecipe | None, whole: bool) -> St
 def _keys(document: Document) -> tuple[dict[str, NormStats], dict[str, str]]:
     """Each key's statistics, and what was wrong with any."""
     by_column = not document.is_openpi
-    prefix = PER_TIMESTAMP if by_column and gr00t.is_relative_file(document.file) else ""
+    prefix = prefix_for(by_column and gr00t.is_relative_file(document.file))
     stats, faults = {}, {}
     for key, fields in document.entries.items():
         stats[key], fault = stats_in(fields, prefix)

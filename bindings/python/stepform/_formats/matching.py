@@ -161,7 +161,8 @@ def match(stored: StatsByKey, layout: Layout, options: Options, with_state: bool
     origin, record = stored.origin, stored.origin.record
     asked, layout = layout, layout if record is None else record.keyed_layout(layout)
     model = layout.for_model(options)
-    parts = {r: list(_parts(stored, r, model, options)) for r in ROLES[: 1 + with_state]}
+    roles = ROLES if with_state else ROLES[:1]
+    parts = {role: list(_parts(stored, role, model, options)) for role in roles}
     own_key = _own_key(stored, "actions", layout, options)
     keys = [own_key] if own_key else [part.key for part in parts["actions"]]
     made_with = _stats.made_for(_under(stored, keys[0]))

@@ -19,7 +19,7 @@ from stepform._layout import Column, Layout
 from stepform._messages import logger, option, refuse
 from stepform._options import Options
 from stepform._record import UNKNOWN_FUNCTION, Record
-from stepform._stats import LEROBOT_NAMES, PER_TIMESTAMP, NormStats, Origin, RoleStats, StatsByKey
+from stepform._stats import LEROBOT_NAMES, NormStats, Origin, RoleStats, StatsByKey, prefix_for
 from stepform._system.atomic import check_replaceable, locked, replace_files
 from stepform._system.json_files import Json, parse_json
 from stepform._system.urls import on_disk
@@ -202,8 +202,8 @@ def _gives_the_same(own: RoleStats, other_options: Options, other: RoleStats) ->
     for role in own.origin.parts:
         mine, theirs = own.record.options.track(role), other_options.track(role)
         for name in (name for mode in mine.modes for name in mine.fields(mode)):
-            first = getattr(own[role], PER_TIMESTAMP * mine.per_timestamp + name)
-            second = getattr(other[role], PER_TIMESTAMP * theirs.per_timestamp + name)
+            first = getattr(own[role], prefix_for(mine.per_timestamp) + name)
+            second = getattr(other[role], prefix_for(theirs.per_timestamp) + name)
             if second is None or not np.allclose(first, second, 1e-9, 1e-12):
                 return False
     return True

@@ -9,9 +9,8 @@ import numpy as np
 from stepform._arguments import ROLES, Role
 from stepform._chunker import Chunker
 from stepform._core import DataError
-from stepform._dataset import Dataset, ReadOptions, refuse_mixture
+from stepform._dataset import Dataset
 from stepform._episodes import Episodes
-from stepform._formats.lerobot import joints_of
 from stepform._formats.matching import joined, match
 from stepform._jobs import rules
 from stepform._jobs.statistics import named_layout, with_functions
@@ -97,16 +96,8 @@ def normalizers(stats: RoleStats, options: Options) -> dict[Role, Normalizer]:
     return made
 
 
-def read_chunker(
-    source: object, options: Options, stats: StatsByKey, dtype: object, keywords: ReadOptions
-) -> Chunker:
-    """A chunker of a source's episodes, which must be finite and suit the statistics."""
-    refuse_mixture(
-        source,
-        "train on a mixture with ChunkLoader([recipe.chunker(s) for s in mixture.sources], "
-        "batch_size, weights=mixture.weights)",
-    )
-    dataset = Dataset(source, options, keywords, like=joints_of(stats.origin, options))
+def read_chunker(dataset: Dataset, stats: StatsByKey, dtype: object) -> Chunker:
+    """A chunker of the dataset's episodes, which must be finite and suit the statistics."""
     rules.check_metadata(dataset, dataset.options)
     episodes = dataset.read(finite=True)
     widths = [episodes.actions.shape[1], episodes.state_width]

@@ -1,26 +1,134 @@
-"""Compares stored statistics with their data's exact ones."""
+"""Compares stored statistics with their data's exact ones, and reports what it finds."""
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
-from stepform._arguments import MODES, Floats, RecipeMode
+from stepform._arguments import MODES, Floats, Format, RecipeMode
 from stepform._dataset import Shard, Shards
 from stepform._episodes import Episodes
-from stepform._jobs.report import DimensionReport
 from stepform._jobs.statistics import Selection
+from stepform._messages import escaped, option
 from stepform._normalizer import Normalizer
 from stepform._options import Options
-from stepform._rules.ranges import NO_SPREAD, widened
-from stepform._stats import PER_TIMESTAMP, NormStats, by_dimension
+from stepform._rules.ranges import NO_SPREAD, scaled_by_mode, widened
+from stepform._stats import PER_TIMESTAMP, NormStats, Origin, by_dimension, prefix_for
 
 # The share of the values that may lie outside the quantiles, beyond the share that belongs there.
 EXCESS_OUTSIDE = 0.03
+_MOST_PROBLEMS = 12
+
+
+@dataclass
+class DimensionReport:
+    """One dimension's stored fields, beside the data's exact ones."""
+
+    dimension: int
+    name: str
+    stored: dict[str, float]
+    exact: dict[str, float]
+    outside: float | None = None  # The share of the values outside the stored quantiles.
+    no_spread_cells: int | None = None
+    largest_normalized: float | None = None
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass
+class KeyReport:
+    """The findings on the actions or on the state. `key` lists the keys of their statistics."""
+
+    key: str
+    fits: bool
+    mode: RecipeMode
+    per_timestamp: bool
+    problems: list[str]
+    dimensions: list[DimensionReport]
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """What `write_stats` needs, to replace the statistics with ones that fit."""
+
+    origin: Origin
+    format: Format
+    options: dict[str, object]  # Those of `stepform stats`, where they are not its defaults.
+    recipe_differs: bool  # Whether the check's options contradict the recipe that the file has.
+
+
+@dataclass
+class CheckReport:
+    """What a check found. `str()` gives the tables of `stepform check`, `to_dict()` its JSON."""
+
+    fits: bool
+    horizon: int
+    actions: KeyReport
+    state: KeyReport | None
+    remedy: Remedy = field(repr=False)
+    quantile_fields: tuple[str, str] = field(repr=False)
+    state_quantile_fields: tuple[str, str] | None = field(default=None, repr=False)
+
+    def to_dict(self) -> dict[str, object]:
+        keys = {"actions": self.actions, "state": self.state}
+        reports = {role: dataclasses.asdict(key) for role, key in keys.items() if key}
+        return {"fits": self.fits, "horizon": self.horizon, **reports}
+
+    def __str__(self) -> str:
+        low, high = self.quantile_fields
+        lines = [line for key in (self.actions, self.state) if key for line in self._table(key)]
+        name = self.remedy.origin.file or "It"
+        lines += [
+            "Each field is the file's, and 'exact' beside it is the data's own.",
+            f"outside:    the share of the values that lie outside the file's {low} to {high}",
+            "no spread:  the cells (a dimension at a step) with no spread to divide by",
+            "largest:    the largest magnitude of any value, once the file has normalized it",
+            "",
+            f"{name} {'fits' if self.fits else 'does not fit'} the data.",
+        ]
+        return "\n".join(map(escaped, lines))
+
+    def _table(self, key: KeyReport) -> Iterator[str]:
+        if key.mode == "identity":
+            yield from (f"{key.key} (identity): it is not normalized, so nothing can misfit", "")
+            return
+        quantiles = (key is self.state and self.state_quantile_fields) or self.quantile_fields
+        fields = ("mean", "std", *(("min", "max") if key.mode == "min_max" else quantiles))
+        header = ["dimension", *(title for name in fields for title in (name, "exact"))]
+        rows = [[*header, "outside", "no spread", "largest", ""]]
+        rows += [_row(dimension, fields) for dimension in key.dimensions]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        yield f"{key.key} ({key.mode}{', per timestamp' if key.per_timestamp else ''})"
+        for name, *cells in rows:
+            padded = map(str.rjust, cells, (width + 1 for width in widths[1:]))
+            yield " ".join([name.ljust(widths[0]), *padded]).rstrip()
+
+        problems = key.problems + [
+            f"{d.name}: {d.problems[0]}" for d in key.dimensions if d.problems
+        ]
+        yield from (f"  problem: {problem}" for problem in problems[:_MOST_PROBLEMS])
+        if len(problems) > _MOST_PROBLEMS:
+            more = len(problems) - _MOST_PROBLEMS
+            yield f"  and {more} more; {option('json', 'to_dict()')} lists them all"
+        yield ""
+
+
+def _row(dimension: DimensionReport, fields: tuple[str, ...]) -> list[str]:
+    def text(value: float | None, style: str) -> str:
+        return "-" if value is None else format(value, style)
+
+    sides = (dimension.stored, dimension.exact)
+    return [
+        escaped(dimension.name),
+        *(text(side.get(name), ".4g") for name in fields for side in sides),
+        text(dimension.outside, ".1%"),
+        text(dimension.no_spread_cells, "d"),
+        text(dimension.largest_normalized, ".3g"),
+        "MISFIT" if dimension.problems else "",
+    ]
 
 
 def spread_of(stats: NormStats, fields: tuple[str, str], prefix: str = "") -> Floats:
@@ -97,12 +205,12 @@ class Audit:
         self.per_timestamp = PER_TIMESTAMP in prefixes and (
             judges_all or is_wanted or "" not in prefixes
         )
-        if not self.problems and (not prefixes or is_wanted > self.per_timestamp):
-            absent = (PER_TIMESTAMP * is_wanted + name for name in self.fields)
+        if not self.problems and (not prefixes or (is_wanted and not self.per_timestamp)):
+            absent = (prefix_for(is_wanted) + name for name in self.fields)
             self.problems.append(f"there is no {' and '.join(absent)}")
 
         # Where a file has only per-timestamp fields, the last step stands for them.
-        prefix = PER_TIMESTAMP if prefixes == [PER_TIMESTAMP] else ""
+        prefix = prefix_for(prefixes == [PER_TIMESTAMP])
         shown = [name for mode in MODES for name in view.fields(mode)]
         self.dimensions = [
             DimensionReport(
@@ -116,26 +224,25 @@ class Audit:
                 self._compare(view.fields(mode), prefix, tolerance)
         self._count_outside(judge="quantile" in judged)
 
-        self.normalizer = None
-        if prefixes:
-            used = dataclasses.replace(view, mode=self.mode, per_timestamp=self.per_timestamp)
-            self.normalizer = Normalizer._of(
-                self.stored,
-                used.changed(state_mean_std_on=used.mean_std_on),
-                values.selection.role,
-                len(names),
-            )
-            ends = np.stack([exact.per_timestamp_min, exact.per_timestamp_max])
-            largest = np.abs(self.normalizer.normalize(ends)).max(axis=(0, 1))
-            spread = spread_of(self.stored, self.fields, PER_TIMESTAMP * self.per_timestamp)
-            flat = np.atleast_2d(spread) < NO_SPREAD
-            for d, dimension in enumerate(self.dimensions):
-                dimension.largest_normalized = float(largest[d])
-                dimension.no_spread_cells = int(flat[:, d].sum())
+        self.normalizer = self._normalized() if prefixes else None
 
     @property
     def fits(self) -> bool:
         return not self.problems and not any(dimension.problems for dimension in self.dimensions)
+
+    def _normalized(self) -> Normalizer:
+        """The stored statistics' normalizer. Each dimension's report gets what it makes of them."""
+        used = dataclasses.replace(self.view, mode=self.mode, per_timestamp=self.per_timestamp)
+        used = used.changed(state_mean_std_on=used.mean_std_on)
+        exact, role = self.values.exact, self.values.selection.role
+        normalizer = Normalizer._of(self.stored, used, role, len(self.dimensions))
+        ends = np.stack([exact.per_timestamp_min, exact.per_timestamp_max])
+        largest = np.abs(normalizer.normalize(ends)).max(axis=(0, 1))
+        spread = np.atleast_2d(spread_of(self.stored, self.fields, prefix_for(self.per_timestamp)))
+        for d, dimension in enumerate(self.dimensions):
+            dimension.largest_normalized = float(largest[d])
+            dimension.no_spread_cells = int((spread[:, d] < NO_SPREAD).sum())
+        return normalizer
 
     def _prefixes(self, pair: tuple[str, str]) -> list[str]:
         return [
@@ -194,8 +301,7 @@ class Audit:
         spreads = (spread_of(some, fields, prefix) for some in (self.stored, result))
         is_exact = 2 * next(spreads) < next(spreads)
         if self.view.mode == "quantile" and self.view.convention != "openvla":  # That one clamps.
-            unscaled = np.logical_not(self.view.mask or True) | np.bool_(self.view.mean_std_on or 0)
-            is_exact &= unscaled
+            is_exact &= ~scaled_by_mode(self.view)
         for name in (prefix + name for name in fields):
             setattr(result, name, np.where(is_exact, getattr(exact, name), getattr(result, name)))
         return result

@@ -33,10 +33,8 @@ def draw(audits: list[Audit], path: Path) -> None:
         left.set_ylim(len(shown) - 0.5, -0.5)
         for label, dimension in zip(left.get_yticklabels(), shown, strict=True):
             label.set_color("firebrick" if dimension.problems else "black")
-    fits = all(audit.fits for audit in audits)
-    figure.suptitle(
-        f"The statistics {'fit' if fits else 'do not fit'} the data" + " (red names)" * (not fits)
-    )
+    verdict = "fit the data" if all(a.fits for a in audits) else "do not fit the data (red names)"
+    figure.suptitle(f"The statistics {verdict}")
     with staged_folder(path.parent) as folder:
         figure.savefig(folder / path.name, dpi=110, format=path.suffix[1:] or "png")
 
@@ -56,16 +54,12 @@ def _draw_spread(audit: Audit, axes: Axes) -> None:
     axes.figure.colorbar(image, ax=axes, label=kind)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set_xlabel("step")
-    axes.set_title(
-        f"{_title(audit)}: spread of the data (grey: none)", fontsize=10, parse_math=False
-    )
+    _set_title(axes, audit, "spread of the data (grey: none)")
 
 
 def _draw_distribution(audit: Audit, axes: Axes) -> None:
     if audit.normalizer is None:
-        axes.set_title(
-            f"{_title(audit)}: the file cannot normalize this data", fontsize=10, parse_math=False
-        )
+        _set_title(axes, audit, "the file cannot normalize this data")
         return
     limit = 4.0 if audit.mode == "mean_std" else 2.0
     edges = np.linspace(-limit, limit, _BINS + 1)[1:-1, None, None]
@@ -88,11 +82,10 @@ def _draw_distribution(audit: Audit, axes: Axes) -> None:
     for bound in (-1, 1):
         axes.axvline(bound, color="steelblue", linewidth=1, linestyle="--")
     axes.set_xlabel("normalized value (the end bins take all that lies beyond)")
-    how = audit.mode + ", per timestamp" * audit.per_timestamp
-    axes.set_title(
-        f"{_title(audit)}: normalized with the file ({how})", fontsize=10, parse_math=False
-    )
+    how = f"{audit.mode}, per timestamp" if audit.per_timestamp else audit.mode
+    _set_title(axes, audit, f"normalized with the file ({how})")
 
 
-def _title(audit: Audit) -> str:
-    return escaped(audit.key) if len(audit.key) <= 24 else audit.values.selection.role
+def _set_title(axes: Axes, audit: Audit, text: str) -> None:
+    key = escaped(audit.key) if len(audit.key) <= 24 else audit.values.selection.role
+    axes.set_title(f"{key}: {text}", fontsize=10, parse_math=False)

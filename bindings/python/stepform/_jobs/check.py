@@ -15,8 +15,7 @@ from stepform._dataset import Dataset, exact_stats
 from stepform._formats import FILE_FORMATS, lerobot, load
 from stepform._formats.matching import Match, joined, match
 from stepform._jobs import rules
-from stepform._jobs.audit import Audit, Values
-from stepform._jobs.report import CheckReport, KeyReport, Remedy
+from stepform._jobs.audit import Audit, CheckReport, KeyReport, Remedy, Values
 from stepform._jobs.statistics import Selection, chunk_stats
 from stepform._messages import option
 from stepform._options import OPTION_NAMES, USUAL_QUANTILES, Options
@@ -56,7 +55,7 @@ def check_stats(
         raise ValueError(f"{option('embodiment')} needs the path of a checkpoint to choose in")
     given = {name: options.pop(name) for name in OPTION_NAMES if name in options}
     if isinstance(stats_or_recipe, Recipe):
-        stats, given = stats_or_recipe._stats, stats_or_recipe._options.values | given
+        stats, given = stats_or_recipe._stats, Options.of(vars(stats_or_recipe)).values | given
     elif isinstance(stats_or_recipe, Mapping):
         stats = keyed(stats_or_recipe)
     else:

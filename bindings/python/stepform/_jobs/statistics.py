@@ -257,7 +257,7 @@ def by_column(
     quantiles: Sequence[float],
     part: str = "matrix",
 ) -> dict[str, NormStats]:
-    """Each column's pooled fields. LeRobot and GR00T pool a matrix's rows, which takes a pass."""
+    """Each column's pooled fields. Trainers pool a matrix's rows, which takes a pass."""
     stats: dict[str, NormStats] = {}
     for role in (role for role in ROLES if record.layout.columns(role)):
         if role not in exact:

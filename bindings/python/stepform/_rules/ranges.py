@@ -4,12 +4,13 @@ import copy
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepform._arguments import ROLES
 from stepform._core import DataError
 from stepform._messages import option, setting
 from stepform._options import Options
-from stepform._stats import PER_TIMESTAMP, NormStats, RoleStats
+from stepform._stats import PER_TIMESTAMP, NormStats, RoleStats, prefix_for
 
 # openpi adds this to every spread, so a smaller one means nothing.
 NO_SPREAD = 1e-6
@@ -42,16 +43,22 @@ def check_ranges(stats: RoleStats, made_with: Options, options: Options) -> None
         if track.mode != "quantile" or made_with.track(role).mode == "quantile" or is_bounded:
             continue
         wide, fields = widened(own, track.fields()), track.fields()
-        names = [PER_TIMESTAMP * track.per_timestamp + name for name in fields]
+        names = [prefix_for(track.per_timestamp) + name for name in fields]
         moved = np.any([np.atleast_2d(getattr(wide, n) != getattr(own, n)) for n in names], (0, 1))
-        flags = track.of_dimensions(range(moved.size))
-        moved &= np.bool_(flags.mask or True) & ~np.bool_(flags.mean_std_on or False)
+        moved &= scaled_by_mode(track.of_dimensions(range(moved.size)))
         if moved.any():
             raise DataError(
                 f"{stats.origin.name}: dimension {moved.argmax()} of the {role} moves so rarely "
                 "that its quantiles miss it, and these statistics were made for another mode: fit "
                 f"again with {setting('mode', 'quantile')}, or give {option('clip')}"
             )
+
+
+def scaled_by_mode(flags: Options) -> NDArray[np.bool_]:
+    """The dimensions that are neither masked nor in `mean_std_on`, of options by dimension."""
+    return np.asarray(
+        np.logical_and(flags.mask or True, np.logical_not(flags.mean_std_on or False))
+    )
 
 
 def widened(stats: NormStats, fields: tuple[str, str]) -> NormStats:

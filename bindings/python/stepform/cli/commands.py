@@ -13,7 +13,7 @@ from stepform._arguments import FORMATS, FUNCTIONS
 from stepform._dataset.keywords import CHECKPOINT_SECONDS, ReadSpec
 from stepform._formats import FILE_FORMATS, lerobot
 from stepform._formats.load import is_checkpoint, read_stats
-from stepform._jobs.report import Remedy
+from stepform._jobs.audit import Remedy
 from stepform._messages import escaped, flag_words
 from stepform._record import MASK, MixtureRecord
 from stepform._system.urls import without_secrets

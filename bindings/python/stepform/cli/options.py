@@ -90,7 +90,7 @@ def _settings(
     for part in parts:
         name, is_given, value = part.strip().replace("state-", "state_").partition("=")
         if name not in known or name in settings or bool(is_given) != bool(known[name]):
-            usage = ", ".join(n + "=..." * bool(parse) for n, parse in known.items())
+            usage = ", ".join(f"{n}=..." if parse else n for n, parse in known.items())
             raise ValueError(f"cannot take '{part}': the settings are {usage}, each at most once")
         parse = known[name]
         settings[name] = True if parse is None else parse(value)
