@@ -422,7 +422,7 @@ def test_a_faulty_side_column_is_left_out(tmp_path, caplog, faulty, reward):
 def test_side_columns_are_of_the_frames_that_are_read(tmp_path):
     rows = [([1.0, 2], [2.0, 4]), ([NAN, 2], [NAN, 9]), ([1.0, 2], [NAN, 9])]
     data = lerobot(tmp_path, [{"action": action, "reward": reward} for action, reward in rows])
-    sf.write_stats(data, data, format="gr00t", skip_bad=True, episodes=[0])
+    sf.write_stats(data, data, format="gr00t", skip_bad=True, episodes=[0], accept="trainer_file")
     assert sf.load_stats(data)["reward"].mean == 3
 
 

@@ -1,6 +1,7 @@
 """Joints and rates across the sources of a mixture, and in episodes that were read already."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -47,6 +48,46 @@ def test_a_recipe_keeps_the_names_that_a_later_source_declares(robot, given):
     for source in sources:
         batch = recipe.chunker(given(source))([1])
         np.testing.assert_allclose(batch["actions"].ravel(), [1, 1], atol=1e-5)
+
+
+@pytest.mark.parametrize("inside", ["data", "data/*/*.parquet", "data/chunk-000/*1.parquet"])
+@pytest.mark.parametrize("memory", [None, 200])
+def test_files_inside_a_dataset_have_its_joints_and_its_rate(robot, inside, memory):
+    ab, ba = robot("ab"), robot("ba")
+    for sources, means in [
+        ([ab / inside, ba / inside], [1, 101]),
+        ([ba / inside, ab / inside], [101, 1]),
+        ([ab, ba / inside], [1, 101]),
+        ([sf.corpus.ParquetCorpus(ba / inside), sf.corpus.LeRobotCorpus(ab)], [101, 1]),
+        (sf.Mixture([ab / inside, ba / inside], [1, 1]), [1, 101]),
+    ]:
+        recipe = sf.Recipe().fit(sources, memory=memory)
+        assert (recipe.stats["actions"].mean.tolist(), recipe.fps) == (means, 30)
+    state = sf.Recipe(mode="identity").fit(ab).chunker(ba / inside)([0, 1])["state"]
+    assert sorted(state.tolist()) == [[0, 100], [2, 102]]
+    with pytest.raises(sf.DataError, match="has 10 fps"):
+        sf.Recipe(horizon=2).fit([ab / inside, robot("ab", fps=10) / inside])
+
+
+def test_files_inside_datasets_keep_their_own_numbering(tmp_path):
+    for names in ("ab", "ba"):
+        rows = np.array([[VALUES[name] for name in names]] * 4)
+        write_lerobot(tmp_path / names, sf.Episodes(rows, rows, [0, 2, 4]), "v3.0", [*names])
+    episodes = sf.read_episodes(tmp_path / "*/data/*/*.parquet")
+    assert (episodes.num_episodes, episodes.actions.tolist()) == (4, [[1, 101]] * 8)
+
+
+def test_a_file_at_a_url_has_the_joints_of_its_dataset(robot, server, tmp_path):
+    shutil.copytree(robot("ba"), tmp_path / "served/ba")
+    url = f"{server.url}/ba/data/chunk-000/episode_000000.parquet"
+    assert sf.compute_stats([robot("ab"), url])["actions"].mean.tolist() == [1, 101]
+
+
+def test_a_file_beside_a_dataset_does_not_get_its_names(robot):
+    root = robot("ba")
+    (root / "converted").mkdir()
+    next(robot("ab").glob("data/*/*.parquet")).rename(root / "converted/0.parquet")
+    assert sf.Recipe().fit(root / "converted").fps is None
 
 
 def test_episodes_stay_as_they_were_read(robot):

@@ -207,10 +207,17 @@ def test_a_recipe_of_joint_groups_records_the_trainers_own_functions(data, tmp_p
     with pytest.raises(sf.DataError, match=r"with prepare=.*lambda.*, but used with prepare=None"):
         recipe.fit(data, starts=low, prepare=lambda *pair: pair).chunker(data, starts=low)
     recipe.fit(data).save(file)
-    earlier = '"prepare": "stepform._reading.groups:Picking"'
     assert '"prepare": null' in file.read_text()
-    file.write_text(file.read_text().replace('"prepare": null', earlier))
     sf.load_recipe(file).chunker(data)
+
+
+def test_a_stored_recipe_that_names_the_picking_of_groups_needs_no_prepare(tmp_path):
+    stored = (Path(__file__).parents[2] / "stored/recipes-v1/history.json").read_text()
+    earlier = stored.replace('"prepare": ""', '"prepare": "stepform._reading.groups:Picking"')
+    assert earlier != stored
+    (file := tmp_path / "stats.json").write_text(earlier)
+    rows = np.arange(8, dtype=np.float32).reshape(4, 2)
+    assert sf.load_recipe(file).chunker(sf.Episodes(rows, rows))([0])["actions"].shape == (1, 2, 2)
 
 
 def test_new_statistics_from_a_recipe_refuse_its_forgotten_functions(data, tmp_path):
@@ -221,8 +228,8 @@ def test_new_statistics_from_a_recipe_refuse_its_forgotten_functions(data, tmp_p
 
 def test_a_job_without_starts_records_none(data, tmp_path):
     sf.write_stats(data, tmp_path / "stats.json", resume=tmp_path / "resume")
-    for file in ("stats.json", "resume/run.json"):
-        assert '"starts"' not in (tmp_path / file).read_text()
+    assert '"starts": null' in (tmp_path / "stats.json").read_text()
+    assert '"starts"' not in (tmp_path / "resume/run.json").read_text()
 
 
 @pytest.mark.parametrize("memory", ["4GiB", "10kB"])

@@ -268,7 +268,7 @@ class Dataset:
     def owner_of(self, folder: Path) -> str | None:
         """The name of the mixture's source that has this as its own meta folder, if any."""
         for member in self.members if self._mixture else ():
-            for corpus in member.files.sources.corpora if member.files else ():
+            for corpus in member.files.sources.owners if member.files else ():
                 root = corpus._folder if isinstance(corpus, LeRobotCorpus) else None
                 if root is not None and (root / "meta").resolve() == folder.resolve():
                     return member.name

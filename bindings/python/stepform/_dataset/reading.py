@@ -37,7 +37,7 @@ class Reading:
     """Some columns of some episodes of some files, as a value that any worker can load."""
 
     columns: Columns
-    orders: Mapping[str, Orders] = field(default_factory=dict)  # By corpus id, and "" for streams.
+    orders: Mapping[str, Orders] = field(default_factory=dict)  # By owner's id, and "" for streams.
     prepare: Prepare | None = None
     starts: Starts | None = None
     keeps_rounding: bool = False  # Whether `prepare` may get values that float32 cannot hold.
@@ -134,7 +134,7 @@ class Loader:
             advance(piece.size)
 
     def _begin(self, file: File) -> None:
-        orders = self._reading.orders.get(file.corpus.id, {})
+        orders = self._reading.orders.get(file.owner.id, {})
         self.summary.units += 1
         self._origins[file.dataset] = file.origin
         self.reader.begin_source(

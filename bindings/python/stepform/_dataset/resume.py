@@ -252,7 +252,7 @@ def _conditions(files: Source) -> object:
         _core.__version__,
         files.options.accept,
         [files.layout.declared_names(role) for role in ROLES],
-        [corpus.metadata(name) for corpus in files.sources.corpora for name in described],
+        [corpus.metadata(name) for corpus in files.sources.owners for name in described],
     )
 
 

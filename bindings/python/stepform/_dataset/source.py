@@ -63,7 +63,7 @@ class Source:
     ) -> None:
         self.sources, self.options, self.reading = sources, options, reading
         self.summary = Summary()
-        self._metadata = Metadata(sources.corpora)
+        self._metadata = Metadata(sources.owners)
         self._choice = self._metadata.choice(options, needs_state)
         # A stream may have the episodes that the files lack.
         of_files = dataclasses.replace(reading, episodes=None) if sources.streams else reading

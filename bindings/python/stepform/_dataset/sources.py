@@ -1,5 +1,6 @@
 """What a `source` argument may be, and the files and streams that it comes to."""
 
+import functools
 import itertools
 import os
 import re
@@ -13,10 +14,12 @@ from stepform._core import DataError
 from stepform._episodes import Episodes
 from stepform._messages import option, printable, refuse
 from stepform._record import MixtureRecord
+from stepform._system import urls
 from stepform._system.urls import without_secrets
 from stepform.corpus import Corpus, FileCorpus, LeRobotCorpus, Unit
-from stepform.corpus._builtin import corpora_at, is_built_in
+from stepform.corpus._builtin import corpora_at, dataset_around, is_built_in
 from stepform.corpus._contract import resume_id
+from stepform.corpus._parquet import ParquetReader
 from stepform.corpus._units import Stamp, local_path, measured_units
 
 if TYPE_CHECKING:
@@ -87,6 +90,7 @@ def _label(source: object) -> str:
 class File(NamedTuple):
     corpus: Corpus
     unit: Unit
+    owner: Corpus  # Its corpus, or the LeRobot dataset that it lies in. It has the metadata.
     id: str  # As a resume folder knows it.
     size: int  # 0 if it is not known.
     dataset: int  # Files of one dataset share their episode numbers. Plain ones and streams are 0.
@@ -142,6 +146,7 @@ class Sources(NamedTuple):
     files: Sequence[File]
     streams: Sequence[Stream]
     corpora: Sequence[Corpus]  # Those that have files, in the order in which they were given.
+    owners: Sequence[Corpus]  # Of the files, in that order too.
     has_users_corpus: bool  # Then the files do not tell what it gives.
 
 
@@ -186,21 +191,52 @@ def discover(source: object) -> Sources:
         files,
         [Stream(item, n, len(pooled) if is_pooled else None) for n, item in enumerate(streams)],
         read,
+        _owners(files, read, items),
         bool(given) or any(type(corpus) not in (LeRobotCorpus, FileCorpus) for corpus in read),
     )
 
 
 def _files_of(corpora: Mapping[int, Corpus], origins: Mapping[int, int]) -> Iterator[File]:
-    datasets = {(0, ""): 0}
+    datasets, around = {(0, ""): 0}, functools.cache(dataset_around)
     for place, corpus in corpora.items():
         origin = origins.get(id(corpus))
+        is_plain = isinstance(corpus, FileCorpus) and is_built_in(corpus)
         for unit, stamp in measured_units(corpus):
+            reader, owner, own = corpus.reader_for(unit), corpus, None
+            if is_plain and isinstance(reader, ParquetReader):
+                owner = around(_folder_of(unit)) or corpus
             part, number = corpus._episode_in_path(unit) or ("", None)
-            dataset, own = datasets.setdefault((place, part), len(datasets)), None
-            if getattr(corpus.reader_for(unit), "_may_number_apart", False):
+            part = part if part or owner is corpus else owner.id
+            dataset = datasets.setdefault((place, part), len(datasets))
+            if getattr(reader, "_may_number_apart", False):
                 own = datasets.setdefault((place, f"only {unit.key}"), len(datasets))
             key, size = resume_id(corpus, unit), unit.size or 0
-            yield File(corpus, unit, key, size, dataset, stamp, number, own, origin)
+            yield File(corpus, unit, owner, key, size, dataset, stamp, number, own, origin)
+
+
+def _folder_of(unit: Unit) -> str:
+    path, mark, query = unit.url.partition("?") if unit.url else (unit.key, "", "")
+    return path.rpartition("/")[0] + mark + query
+
+
+def _owners(files: Sequence[File], read: Sequence[Corpus], items: Sequence[object]) -> list[Corpus]:
+    """In the order in which the items name them, as the first decides the order of the joints."""
+    if all(file.owner is file.corpus for file in files):
+        return list(read)
+    places = [*map(_place_of, items)]
+
+    def first_item(owner: Corpus) -> int:
+        own = _place_of(owner)
+        naming = (n for n, p in enumerate(places) if p.is_relative_to(own) or own.is_relative_to(p))
+        return next(naming, len(items))
+
+    return sorted({file.owner.id: file.owner for file in files}.values(), key=first_item)
+
+
+def _place_of(item: object) -> Path:
+    """Where a path, a URL or a corpus points, in a form that can be compared."""
+    text = _label(item)
+    return Path(text) if urls.is_url(text) else Path(text).expanduser().resolve()
 
 
 def _each_once(files: list[File]) -> list[File]:

@@ -3,6 +3,7 @@
 A Zarr folder counts as one file. Its path ends with a "/".
 """
 
+import fnmatch
 import glob
 import hashlib
 import os
@@ -249,6 +250,24 @@ def corpora_at(locations: Iterable[Location]) -> tuple[FileCorpus | None, list[L
     plain = FileCorpus(files)
     plain._found = files
     return plain if files else None, list(datasets.values())
+
+
+def dataset_around(folder: str) -> LeRobotCorpus | None:
+    """The LeRobot dataset that keeps its data files in this folder, if any.
+
+    A server is asked only if the URL has LeRobot's usual layout.
+    """
+    if urls.is_url(folder):
+        path, mark, query = folder.partition("?")
+        root = path.rpartition("/data/chunk-")[0]
+        return LeRobotCorpus(url) if root and _has_info(url := root + mark + query) else None
+    for inner in (Path(folder), Path(folder).resolve()):
+        for above in (inner, *inner.parents):
+            if (above / _INFO).is_file():
+                dataset = LeRobotCorpus(above)
+                if fnmatch.fnmatch(inner.relative_to(above), str(Path(dataset._pattern()).parent)):
+                    return dataset
+    return None
 
 
 def is_built_in(corpus: Corpus) -> bool:
