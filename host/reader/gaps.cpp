@@ -77,7 +77,7 @@ void find_pauses(std::span<const double> times, std::vector<int64_t>& gaps) {
 
 }  // namespace host
 
-std::vector<std::int64_t> episode_ends(std::span<const std::uint8_t> flags) {
+std::vector<std::int64_t> episode_ends(const std::vector<std::uint8_t>& flags) {
   std::vector<std::int64_t> ends;
   for (std::int64_t row = 1; row < std::ssize(flags); ++row) {
     if (flags[row - 1] != 0 && flags[row] == 0) ends.push_back(row);

@@ -63,8 +63,8 @@ void RoundingLoss::check(const std::string& place, const std::vector<std::string
 
 }  // namespace host
 
-void check_precision(std::span<const double> values, std::int64_t width, const std::string& place,
-                     const std::vector<std::string>& accept) {
+void check_precision(const std::vector<double>& values, std::int64_t width,
+                     const std::string& place, const std::vector<std::string>& accept) {
   if (width < 1 || std::ssize(values) % width != 0) host::fail("values must be whole rows");
   host::RoundingLoss loss;
   loss.add(values, width);

@@ -33,13 +33,13 @@ void append(const Value& value, std::string& bytes) {
     append('l', list->size(), bytes);
     for (const Value& item : *list) append(item, bytes);
   } else if (const auto* fields = value.as<Value::Fields>()) {
-    std::vector<const Value::Fields::value_type*> sorted;
+    std::vector<const Value::Field*> sorted;
     for (const auto& field : *fields) sorted.push_back(&field);
-    std::ranges::sort(sorted, {}, [](const auto* field) { return std::string_view(field->first); });
+    std::ranges::sort(sorted, {}, [](const auto* field) { return std::string_view(field->name); });
     append('f', sorted.size(), bytes);
     for (const auto* field : sorted) {
-      append(Value{field->first}, bytes);
-      append(field->second, bytes);
+      append(Value{field->name}, bytes);
+      append(field->value, bytes);
     }
   } else if (const auto* array = value.as<Array>()) {
     for (const std::int64_t extent : array->shape()) append('a', extent, bytes);

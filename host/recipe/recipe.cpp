@@ -60,7 +60,7 @@ void check_version(const Value& value) {
   for (const char* name : kStoredOptions) options.at(name);
   const Value usual = RecipeOptions{}.to_value();
   for (const auto& option : *options.as<Value::Fields>()) {
-    if (usual.find(option.first) == nullptr) newer("it has the option '", option.first, "'");
+    if (usual.find(option.name) == nullptr) newer("it has the option '", option.name, "'");
   }
 }
 
@@ -115,7 +115,7 @@ Recipe Recipe::from_value(const Value& value) {
   read(value.at("prepare_changes_values"), "prepare_changes_values", recipe.prepare_changes_values);
   read_field(value, "fps", recipe.fps);
   for (const auto& field : *value.as<Value::Fields>()) {
-    if (std::ranges::find(kOwnFields, field.first) == kOwnFields.end()) {
+    if (std::ranges::find(kOwnFields, field.name) == kOwnFields.end()) {
       recipe.provenance.push_back(field);
     }
   }

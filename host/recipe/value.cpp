@@ -57,8 +57,8 @@ bool flatten(const Value& value, const Dims& shape, int axis, std::vector<double
 const Value* Value::find(std::string_view name) const {
   const auto* fields = as<Fields>();
   if (fields == nullptr) return nullptr;
-  const auto found = std::ranges::find(*fields, name, &Fields::value_type::first);
-  return found == fields->end() ? nullptr : &found->second;
+  const auto found = std::ranges::find(*fields, name, &Field::name);
+  return found == fields->end() ? nullptr : &found->value;
 }
 
 const Value& Value::at(std::string_view name) const {

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -63,11 +62,11 @@ STEPFORM_API std::string lerobot_files(const std::string& data_path, const std::
 
 /// One past the last row of each episode. A run of flags ends one episode, at its last row, and the
 /// last row ends one whatever its flag.
-STEPFORM_API std::vector<std::int64_t> episode_ends(std::span<const std::uint8_t> flags);
+STEPFORM_API std::vector<std::int64_t> episode_ends(const std::vector<std::uint8_t>& flags);
 
 /// Throws `DataError`, naming `place`, if float32 loses a quarter of the movement of a dimension of
 /// one episode's `values` `[frames, width]`, unless "precision" is accepted.
-STEPFORM_API void check_precision(std::span<const double> values, std::int64_t width,
+STEPFORM_API void check_precision(const std::vector<double>& values, std::int64_t width,
                                   const std::string& place, const std::vector<std::string>& accept);
 
 /// Where a file or stream belongs.
@@ -128,7 +127,7 @@ class STEPFORM_API EpisodeReader {
 
   /// Says that `counts[i]` rows of the current source are missing before the `i`th of its next
   /// rows. They are a gap, unless a `frame_index` says otherwise.
-  void drop(std::span<const std::int64_t> counts);
+  void drop(const std::vector<std::int64_t>& counts);
 
   /// The frames kept so far, and the values in each, actions and state together.
   std::int64_t frames() const;

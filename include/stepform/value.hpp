@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <variant>
 #include <vector>
 
@@ -15,8 +14,9 @@ namespace stepform {
 /// A plain tree of values, as JSON has them. It is how a recipe meets a parser, so that the core
 /// needs none. A float64 `Array` on the host may stand for nested lists of numbers.
 struct STEPFORM_API Value {
+  struct Field;
   using List = std::vector<Value>;
-  using Fields = std::vector<std::pair<std::string, Value>>;
+  using Fields = std::vector<Field>;
 
   std::variant<std::monostate, bool, std::int64_t, double, std::string, List, Fields, Array> held;
 
@@ -31,6 +31,11 @@ struct STEPFORM_API Value {
   const Value* find(std::string_view name) const;
   /// Throws `ArgumentError`, naming the field, if it is missing.
   const Value& at(std::string_view name) const;
+};
+
+struct Value::Field {
+  std::string name;
+  Value value;
 };
 
 /// As Python would print it, and cut short if it is long.

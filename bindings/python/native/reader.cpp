@@ -29,11 +29,12 @@ nb::object to_numpy(const Integers& values) {
 
 /// The elements of a dense NumPy array.
 template <class T>
-std::span<const T> elements(const Operand& array, DType dtype) {
+std::vector<T> elements(const Operand& array, DType dtype) {
   if (array.kind != Kind::kNumpy || array.view.dtype != dtype || !array.view.is_dense()) {
     host::fail<DTypeError>("expected a dense NumPy array of ", dtype);
   }
-  return {static_cast<const T*>(array.view.data), static_cast<std::size_t>(array.view.size())};
+  const auto* first = static_cast<const T*>(array.view.data);
+  return {first, first + array.view.size()};
 }
 
 template <class Reader>

@@ -317,7 +317,7 @@ int64_t EpisodeReader::frames() const { return impl_->frames(); }
 int64_t EpisodeReader::values_per_frame() const { return impl_->values_per_frame(); }
 void EpisodeReader::append(ArrowArrayStream* stream) { impl_->append(stream); }
 void EpisodeReader::skip(int64_t rows) { impl_->skip(rows); }
-void EpisodeReader::drop(std::span<const int64_t> counts) { impl_->drop(counts); }
+void EpisodeReader::drop(const std::vector<int64_t>& counts) { impl_->drop(counts); }
 Episodes EpisodeReader::finish() { return impl_->finish(); }
 void EpisodeReader::spill(int descriptor, const std::vector<ShardPlan>& shards) {
   impl_->spill(descriptor, shards);

@@ -16,7 +16,7 @@ from reference import STORED, assert_equal
 POSE = sf.Pose(0, "euler_xyz", to="rot6d_rows")
 RECIPES = {
     "plain": {},
-    "deltas": {"delta": [True, False, True], "state_index": [2, 0, 1], "per_timestamp": True},
+    "deltas": {"delta": [True, False, True], "state_index": [2, 0, 1], "accept": ["delta"]},
     "pose": {"relative": [POSE], "mode": "quantile", "per_timestamp": True, "pad_to": 32},
     "absolute pose": {"relative": [sf.Pose(1, "rotvec", to="quat_wxyz", frame="absolute")]},
     "angle": {"relative": [sf.Angle(6)], "delta": [True], "convention": "lerobot"},
