@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "host/message.hpp"
+#include "kernels/cell.hpp"
 #include "kernels/layout.hpp"
 #include "kernels/matrix.hpp"
 #include "stepform/codec.hpp"
@@ -60,6 +61,13 @@ bool all_within(const T* values, std::int64_t count, double largest) {
   return outside == 0;
 }
 
+/// Of the element that is `index`th in row-major order.
+Dims place_of(std::int64_t index, const Dims& shape) {
+  Dims place = dense_strides(shape);
+  for (int axis = 0; axis < shape.rank(); ++axis) place[axis] = index / place[axis] % shape[axis];
+  return place;
+}
+
 /// The place and the value of the first element that is NaN or beyond `largest`.
 std::optional<std::pair<Dims, double>> first_beyond(const ConstView& view, double largest) {
   const std::int64_t size = view.size();
@@ -75,11 +83,7 @@ std::optional<std::pair<Dims, double>> first_beyond(const ConstView& view, doubl
     const std::int64_t offset = rows.offset(i / values.width) + values.offset(0, i % values.width);
     const auto value = kernels::load_as<double>(view.data, view.dtype, offset);
     if (std::fabs(value) <= largest) continue;
-    Dims place = view.shape;
-    for (int axis = 0; axis < view.rank(); ++axis) {
-      place[axis] = i / dense_strides(view.shape)[axis] % view.shape[axis];
-    }
-    return std::pair{place, value};
+    return std::pair{place_of(i, view.shape), value};
   }
   return std::nullopt;
 }
@@ -140,6 +144,11 @@ Dims Codec::without_padded_steps(Role role, Dims shape, std::int64_t step) const
   if (role == Role::kState) return shape;
   const std::int64_t horizon = recipe_.options.window.horizon;
   if (step < 0 || step >= horizon) fail("step must be from 0 to ", horizon - 1, ", not ", step);
+  if (horizon == 1 && shape.rank() == 2 && shape[0] > 1) {
+    fail<DataError>("the horizon is 1, so shape ", shape,
+                    " may be a batch, or one chunk with padding: give a batch a step axis, as [B, "
+                    "1, width], or give the recipe its horizon");
+  }
   if (shape.rank() > 1) {
     shape[-2] = std::min(shape[-2], horizon - step);
   } else if (recipe_.options.actions.per_timestamp) {
@@ -195,6 +204,36 @@ std::optional<ConstView> Codec::present_state(const ConstView* state, const Dims
   return select_step(*state, present - history.begin());
 }
 
+void Codec::refuse_state(const Dims& place, double encoded) const {
+  const std::vector<std::string>& names = recipe_.state.names;
+  const std::string name = place[-1] < std::ssize(names) ? " (" + names[place[-1]] + ")" : "";
+  refuse("large_state",
+         host::message("state", place, name, " encodes to ", encoded,
+                       ", far outside what the model was trained on: check its units, or set clip "
+                       "or min_spread"),
+         {});
+}
+
+/// The state that relative actions are added to must be one that `encode_state` takes.
+void Codec::check_units(const ConstView& state) const {
+  const Track& own = track(Role::kState);
+  if (own.largest == kAnyFinite || own.clamps) return;
+  const std::int64_t width = own.stored_width;
+  const Array& cells = own.normalizer.table(Direction::kNormalize, true, width, DType::kFloat64);
+  const kernels::Table table{cells.data<double>(), width, 0, false};
+  const kernels::Matrix values = kernels::Matrix::of(state);
+  const kernels::Layout rows(state, 0, state.rank() - 1);
+  for (std::int64_t row = 0; row < rows.size(); ++row) {
+    for (std::int64_t column = 0; column < width; ++column) {
+      const std::int64_t offset = rows.offset(row) + values.offset(0, column);
+      const double encoded =
+          table.apply(kernels::load_as<double>(state.data, state.dtype, offset), 0, column);
+      if (std::fabs(encoded) > own.largest)
+        refuse_state(place_of(row * width + column, state.shape), encoded);
+    }
+  }
+}
+
 void Codec::run(Role role, Direction direction, ConstView input, const ConstView* state, View out,
                 std::int64_t step, void* stream) const {
   const Track& own = track(role);
@@ -228,18 +267,10 @@ void Codec::run(Role role, Direction direction, ConstView input, const ConstView
   if (context_.device.is_cuda()) return;
   auto found = first_beyond(out, encodes ? own.largest : kAnyFinite);
   if (!found && encodes && own.clamps) found = first_beyond(input, kAnyFinite);
+  if (!found && present && out.size() > 0) check_units(*present);
   if (!found) return;
   const auto& [place, value] = *found;
-  if (std::isfinite(value)) {
-    const std::vector<std::string>& names = recipe_.state.names;
-    refuse("large_state",
-           host::message("state", place,
-                         place[-1] < std::ssize(names) ? " (" + names[place[-1]] + ")" : "",
-                         " encodes to ", value,
-                         ", far outside what the model was trained on: "
-                         "check its units, or set clip or min_spread"),
-           {});
-  }
+  if (std::isfinite(value)) refuse_state(place, value);
   fail<DataError>(gives_commands ? "command" : "value", place, " is ", value, ": ",
                   !encodes               ? "the model's output"
                   : role == Role::kState ? "the state"

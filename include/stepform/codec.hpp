@@ -73,6 +73,8 @@ class STEPFORM_API Codec {
   const Track& track(Role role) const;
   Dims without_padded_steps(Role role, Dims shape, std::int64_t step) const;
   std::optional<ConstView> present_state(const ConstView* state, const Dims& chunks) const;
+  void refuse_state(const Dims& place, double encoded) const;
+  void check_units(const ConstView& state) const;
   void run(Role role, Direction direction, ConstView input, const ConstView* state, View out,
            std::int64_t step, void* stream) const;
 

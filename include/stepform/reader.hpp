@@ -20,9 +20,10 @@ inline constexpr std::array kActionColumns{"action", "actions"};
 inline constexpr std::array kStateColumns{"observation.state", "state"};
 /// Without an `episode_index`, a column such as `episode_id` takes its place, or else these flags
 /// end episodes, as `episode_ends` has it.
-inline constexpr std::array kEndColumns{"done",           "next.done",  "dones",
-                                        "terminals",      "timeouts",   "is_last",
-                                        "next.truncated", "terminated", "truncated"};
+inline constexpr std::array kEndColumns{
+    "done",         "next.done", "dones",       "terminal",       "terminals",
+    "timeouts",     "is_last",   "is_terminal", "next.truncated", "terminated",
+    "terminations", "truncated", "truncations"};
 
 /// float32 has steps of 0.002 or more from here on. Smaller values are never refused as too coarse.
 inline constexpr double kLargeValue = 16384;

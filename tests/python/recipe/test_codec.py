@@ -74,6 +74,14 @@ def test_values_that_are_no_commands(episodes, convention, mode):
     )
 
 
+def test_a_batch_of_single_steps_is_not_cut_as_padding(episodes):
+    recipe = sf.Recipe().fit(episodes)
+    for call in (recipe.decode_actions, recipe.encode_actions):
+        with pytest.raises(sf.DataError, match="give a batch a step axis"):
+            call(episodes.actions[:8])
+        assert call(episodes.actions[:8, None]).shape == (8, 1, 3)
+
+
 def test_a_state_of_nan_makes_no_command(recipe):
     with pytest.raises(sf.DataError, match="or the state holds NaN"):
         recipe.decode_actions(np.zeros((4, 3)), [0, np.nan, 0])
@@ -89,6 +97,8 @@ def test_a_state_in_other_units_is_refused(recipe, tmp_path):
     millimetres = np.float32([900, 0, 0.5])
     with pytest.raises(sf.DataError, match=r"state\[0\] encodes to .*units.*large_state"):
         recipe.encode_state(millimetres)
+    with pytest.raises(sf.DataError, match=r"state\[1, 0\] encodes to"):
+        recipe.decode_actions(np.zeros((2, 4, 3)), np.stack([millimetres / 1000, millimetres]))
     assert dataclasses.replace(recipe, clip=5).encode_state(millimetres)[0] == 5
     assert (
         dataclasses.replace(recipe, state_mode="identity").encode_state(9 * millimetres)[0] == 8100

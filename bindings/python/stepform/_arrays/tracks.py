@@ -22,6 +22,11 @@ def steps_left(horizon: int, step: int, per_timestamp: bool, shape: list[int]) -
         raise ValueError(f"step must be from 0 to {horizon - 1}, not {step}")
     if per_timestamp and len(shape) < 2:
         raise ValueError(f"the actions must be chunks [..., steps, width], not of shape {shape}")
+    if horizon == 1 and len(shape) == 2 and shape[0] > 1:
+        raise DataError(
+            f"the horizon is 1, so shape {shape} may be a batch, or one chunk with padding: give a "
+            "batch a step axis, as [B, 1, width], or give the recipe its horizon"
+        )
     return horizon - step
 
 
