@@ -55,8 +55,8 @@ void RoundingLoss::check(const std::string& place, const std::vector<std::string
     refuse("precision",
            message(place, ": dimension ", i, " lies near ", last, " and moves in steps of about ",
                    moved / static_cast<double>(steps),
-                   ", which float32 cannot hold there: subtract an origin in `prepare`, which gets "
-                   "such values as float64"),
+                   ", which float32 cannot hold there: subtract an origin first, for a file in "
+                   "`prepare`, which gets such values as float64"),
            accept);
   }
 }
