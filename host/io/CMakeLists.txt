@@ -27,6 +27,8 @@ if(NOT Parquet_FOUND)
   endif()
   target_include_directories(stepform_io SYSTEM PRIVATE "${pyarrow_dir}/include")
   target_link_libraries(stepform_io PRIVATE ${arrow_libraries})
+  # CMake adds no folder inside the source tree by itself, and .venv is there.
+  set_property(TARGET stepform_io APPEND PROPERTY INSTALL_RPATH "${pyarrow_dir}")
   return()
 endif()
 target_link_libraries(stepform_io PRIVATE Parquet::parquet_shared)
