@@ -143,6 +143,20 @@ if(STEPFORM_ARROW_INCLUDE_DIR)
   target_include_directories(stepform SYSTEM PRIVATE "${STEPFORM_ARROW_INCLUDE_DIR}")
 endif()
 
+stepform_compile_together(stepform "^host/")
+
+# Optimizing instrumented code takes minutes, which the tests win back only in the kernels' loops.
+# Three of the kernels have so many instances that they do not either.
+if(STEPFORM_SANITIZE AND STEPFORM_TESTS)
+  target_compile_options(stepform PRIVATE -Og)
+  get_target_property(kernel_sources stepform SOURCES)
+  list(FILTER kernel_sources INCLUDE REGEX "^kernels/")
+  set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_OPTIONS -O1)
+  set_source_files_properties(
+    kernels/cpu/affine.cpp kernels/cpu/gather_chunks.cpp kernels/cpu/gather_vectors.cpp
+    PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+endif()
+
 if(STEPFORM_JSON OR STEPFORM_IO)
   add_subdirectory(host/io)
 endif()

@@ -1,5 +1,5 @@
-# Defines `stepform_precompile(target headers...)`. Most of the project's files are small, and the
-# compiler would spend half of their time on the same standard headers.
+# Most of the project's files are small, and the compiler would spend most of their time on the same
+# standard headers and templates. These two functions spare it that.
 
 # Precompiles the target's own `headers`, if any, and the standard ones that most files come to.
 function(stepform_precompile target)
@@ -10,4 +10,22 @@ function(stepform_precompile target)
   target_precompile_headers(${target} PRIVATE ${ARGN}
     <algorithm> <array> <atomic> <bit> <cmath> <cstring> <functional> <map> <memory> <mutex>
     <numeric> <optional> <span> <stdexcept> <string> <vector>)
+endfunction()
+
+# Compiles as one file, folder by folder, those of the target's sources that match `pattern`. Their
+# private names must therefore differ. A compiler cache does better with single files.
+function(stepform_compile_together target pattern)
+  if(CMAKE_CXX_COMPILER_LAUNCHER MATCHES "ccache")
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  # GCC takes an included source file for a header, and then warns of its private types.
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>")
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "${pattern}")
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER "${folder}" group)
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
+  endforeach()
 endfunction()

@@ -32,8 +32,12 @@ add_executable(stepform_tests
 target_include_directories(stepform_tests SYSTEM PRIVATE
   "${CMAKE_CURRENT_BINARY_DIR}" "${STEPFORM_ARROW_INCLUDE_DIR}")
 target_link_libraries(stepform_tests PRIVATE stepform stepform_internal GTest::gtest_main)
-target_compile_options(stepform_tests PRIVATE -O1)
+target_compile_options(stepform_tests PRIVATE -Og)
 stepform_precompile(stepform_tests <gtest/gtest.h> <random>)
+stepform_compile_together(stepform_tests "^cpp/")
+# These two have their own kWidth and the like.
+set_source_files_properties(cpp/large_test.cpp cpp/poses_test.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(STEPFORM_CUDA STREQUAL "HARNESS")
   add_subdirectory(harness)

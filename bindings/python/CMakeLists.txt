@@ -20,7 +20,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/values.cpp)
 target_compile_definitions(_core PRIVATE STEPFORM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE stepform stepform_internal Python::NumPy)
-stepform_precompile(_core <nanobind/nanobind.h>)
+stepform_compile_together(_core "^native/")
 # nanobind's own sources are written to compile as one file too, which is quicker.
 if(TARGET nanobind-static)
   set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -22,7 +22,7 @@ folder = Path(__file__).parent
 normalize = json.loads((folder / "normalize.json").read_text())
 hold_last = json.loads((folder / "hold_last.json").read_text())
 
-lines = ['#include "tests/cpp/golden.hpp"', "namespace stepform::test {"]
+lines = ["#pragma once", '#include "tests/cpp/golden.hpp"', "namespace stepform::test {"]
 lines.append("inline std::vector<GoldenField> golden_stats() { return {")
 lines += [f'{{"{name}",{array(values)}}},' for name, values in normalize["stats"].items()]
 lines.append("};}\ninline std::vector<GoldenNormalize> golden_normalize() { return {")

@@ -10,7 +10,7 @@ namespace {
 
 using host::fail;
 
-constexpr int kMaxDepth = 100;
+constexpr int kMaxValueDepth = 100;
 
 std::string text_of(nb::handle text) {
   const nb::object encoded = text.attr("encode")("utf-8", "backslashreplace");
@@ -21,7 +21,7 @@ std::string text_of(nb::handle text) {
 /// `name` is that of the field that it is in.
 Value convert(nb::handle object, const std::string& name, int depth) {
   PyObject* const raw = object.ptr();
-  if (depth > kMaxDepth) fail(name, " is nested more than ", kMaxDepth, " deep");
+  if (depth > kMaxValueDepth) fail(name, " is nested more than ", kMaxValueDepth, " deep");
   if (object.is_none()) return {};
   if (PyBool_Check(raw)) return {raw == Py_True};
   if (PyFloat_Check(raw)) return {PyFloat_AS_DOUBLE(raw)};
