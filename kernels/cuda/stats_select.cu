@@ -137,7 +137,8 @@ __device__ __forceinline__ Located range_of(const Bracket& bracket, int64_t rank
   if (rank < to_low) return {low, low, below, to_low - below};
   if (rank < under_high) return {low + 1, high - 1, to_low, under_high - to_low};
   if (rank < to_high) return {high, high, under_high, to_high - under_high};
-  return {high + 1, kMaxKey, to_high, bracket.total - to_high};
+  // A NaN lies above even a bracket with no upper end. The job is then refused.
+  return {lesser(high, kMaxKey - 1) + 1, kMaxKey, to_high, bracket.total - to_high};
 }
 
 /// A block takes one bracket. The pooled groups have the most keys, so they start first.

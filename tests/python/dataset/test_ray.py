@@ -39,6 +39,8 @@ def guard(event, arguments):
 sys.addaudithook(guard)
 open(os.path.dirname(__file__) + f"/guarded-{os.getpid()}", "w").close()
 """
+# Ray's workers give way to all other work, and so would starve beside a compiler.
+NICENESS = "RAY_worker_niceness"
 OPTIONS = {"horizon": 4, "delta": [True, True], "edge": "mask", "quantiles": (0.01, 0.5)}
 
 
@@ -65,7 +67,7 @@ def test_it_starts_a_local_ray_that_asks_no_cloud(data, tmp_path):
         tmp_path,
     ]
     paths = [str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])]
-    environment["PYTHONPATH"] = os.pathsep.join(paths)
+    environment |= {"PYTHONPATH": os.pathsep.join(paths), NICENESS: "0"}
     subprocess.run(command, env=environment, check=True, timeout=120)
     assert len(list(tmp_path.glob("guarded-*"))) > 3
     assert not (tmp_path / "outside").exists()
@@ -82,6 +84,7 @@ def cluster():
             # With this file in its home, Ray's head does not probe the cloud's metadata addresses.
             Path(home, "ray_bootstrap_config.yaml").write_text("{}")
             starting.setenv("HOME", home)
+            starting.setenv(NICENESS, "0")
             cluster = Cluster()
             cluster.home = home
             for _ in range(2):
