@@ -23,9 +23,10 @@ def g1(real_data):
     return real_data / "data/lerobot/g1"
 
 
-@pytest.fixture
-def run(g1, torch_device):
+@pytest.fixture(params=["in memory"] if IN_HARNESS else ["in memory", "streamed"])
+def run(request, g1, torch_device):
     shared = [str(g1), "--delta=0-13", f"--device={torch_device}", "--quiet"]
+    shared += ["--memory=4MB"] if request.param == "streamed" else []
     return lambda command, *options: main([command, *shared, *map(str, options)])
 
 
