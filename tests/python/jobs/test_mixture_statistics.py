@@ -10,10 +10,10 @@ import pytest
 import poses
 import stepform as sf
 from datasets_on_disk import random_episodes, vectors
+from interruptions import resumed_after_each_shard
 from mixtures import assert_weighted, hard_mixture
 from reference import assert_equal, assert_same_statistics
 from stepform import _core
-from stepform._dataset import passes
 from stepform._options import Options
 from stepform.corpus import Corpus, Reader, Unit
 
@@ -92,29 +92,13 @@ def test_a_source_that_is_a_thousand_times_smaller_takes_one_pass(weights, memor
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_streamed_and_resumed_after_each_shard(tmp_path, monkeypatch, seed):
+def test_streamed_and_resumed_after_each_shard(tmp_path, seed):
     sources, weights, options = hard_mixture(seed)
     mixture = sf.Mixture([Tables(source, 8) for source in sources], weights)
     held = sf.compute_stats(sf.Mixture(sources, weights), device="cpu", **options)
     run = {"memory": "150kB", "device": "cpu"}
     assert_same_statistics(sf.compute_stats(mixture, **run, **options), held)
-    scan, scanned = passes.Passes.scan, []
-
-    def scan_once(*arguments, **keywords):
-        if scanned:
-            raise InterruptedError
-        scanned.append(scan(*arguments, **keywords))
-
-    monkeypatch.setattr(passes.Passes, "scan", scan_once)
-    stats, stops = None, 0
-    while stats is None:
-        scanned.clear()
-        try:
-            stats = sf.compute_stats(
-                mixture, resume=tmp_path, checkpoint_seconds=0, **run, **options
-            )
-        except InterruptedError:
-            stops += 1
+    stats, stops = resumed_after_each_shard(mixture, tmp_path, **run, **options)
     assert stops > len(sources)
     assert_same_statistics(stats, held)
 

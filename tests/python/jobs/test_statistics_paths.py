@@ -6,9 +6,9 @@ import pytest
 import stepform as sf
 from datasets_on_disk import random_episodes, write_lerobot
 from hard_columns import assert_numpys, hard_episodes, hard_job, sampled_job
+from interruptions import resumed_after_each_shard
 from stepform import _core
 from stepform._arrays.arrays import HOST
-from stepform._dataset import passes
 from stepform._dataset.shards import slices_of
 from stepform._options import Options
 
@@ -60,25 +60,11 @@ def test_streamed(tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 4])
-def test_resumed_after_each_shard(tmp_path, monkeypatch, seed):
+def test_resumed_after_each_shard(tmp_path, seed):
     episodes, options, rule = sampled_job(seed) if seed == 4 else (*hard_job(seed), None)
     data = write_lerobot(tmp_path / "data", episodes, "v3.0")
-    scan, scanned = passes.Passes.scan, []
-
-    def scan_once(*arguments, **keywords):
-        if scanned:
-            raise InterruptedError
-        scanned.append(scan(*arguments, **keywords))
-
-    monkeypatch.setattr(passes.Passes, "scan", scan_once)
-    run = {"memory": "150kB", "device": "cpu", "resume": tmp_path / "r", "checkpoint_seconds": 0}
-    stats, stops = None, 0
-    while stats is None:
-        scanned.clear()
-        try:
-            stats = sf.compute_stats(data, starts=rule, **run, **options)
-        except InterruptedError:
-            stops += 1
+    run = {"memory": "150kB", "device": "cpu", "starts": rule}
+    stats, stops = resumed_after_each_shard(data, tmp_path / "r", **run, **options)
     assert stops > 0
     assert_numpys(stats, episodes, **options)
 
