@@ -53,6 +53,7 @@ add_library(stepform SHARED
   host/recipe/codec.cpp
   host/recipe/option_table.cpp
   host/recipe/options.cpp
+  host/recipe/presets.cpp
   host/recipe/recipe.cpp
   host/recipe/value.cpp
   host/rules/misfits.cpp

@@ -42,6 +42,7 @@ STEPFORM_SHARED Cell<double> mean_std_cell(const MakeTableArgs& args, double mea
   if (std < args.min_spread) return constant(args.inverse ? mean : 0);
   if (args.convention == Convention::kOpenpi || !args.inverse) std += args.eps;
   if (args.convention == Convention::kGr00t && std == 0) return unchanged();
+  if (args.convention == Convention::kGr00tN15 && std == 0 && !args.inverse) return unchanged();
   return args.inverse ? linear(0, std, mean) : linear(mean, 1 / std, 0);
 }
 
@@ -53,6 +54,13 @@ STEPFORM_SHARED Cell<double> range_cell(const MakeTableArgs& args, double low, d
   if (args.convention == Convention::kOpenvla && !args.inverse) {
     if (range == 0 && args.is_min_max) return constant(0);
     return {low, 2 / (range + args.eps), -1, -1, 1};
+  }
+  if (args.convention == Convention::kGr00tN15 && !args.inverse) {
+    if (args.is_min_max) return range == 0 ? constant(0) : linear(low, 2 / range, -1);
+    Cell<double> cell = range == 0 ? unchanged() : linear(low, 2 / range, -1);
+    cell.upper = args.clip == HUGE_VAL ? 1 : args.clip;
+    cell.lower = -cell.upper;
+    return cell;
   }
   if (args.convention == Convention::kGr00t) {
     // Clamping the result to the range is clamping the input to [-1, 1]. Where the range is a
@@ -70,11 +78,13 @@ STEPFORM_SHARED Cell<double> formula_cell(const MakeTableArgs& args, int64_t ste
     const bool scaled = !args.is_range && args.convention == Convention::kOpenpi;
     return scaled ? linear(0, 1 + args.eps, 0) : unchanged();
   }
-  if (column < args.mask_width && args.mask[column] == 0) return unchanged();
-
   auto first = args.first.at<double>(step, column);
   auto second = args.second.at<double>(step, column);
-  if (args.convention == Convention::kLerobot) {
+  if (column < args.mask_width && args.mask[column] == 0) {
+    const bool zeroes = args.convention == Convention::kOpenvla && args.is_min_max && !args.inverse;
+    return zeroes && first == second ? constant(0) : unchanged();
+  }
+  if (args.convention == Convention::kLerobot || args.convention == Convention::kGr00tN15) {
     first = static_cast<float>(first);
     second = static_cast<float>(second);
   }

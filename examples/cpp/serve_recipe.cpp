@@ -2,7 +2,7 @@
 // input, and then a command for each step. The policy's output is all zeros here. Try it with a
 // pose:
 //
-//   stepform stats DATA --horizon 5 --pose 0:euler_xyz,to=rot6d_rows --per-timestamp -o out
+//   stepform stats DATA --horizon 5 --pose 0:euler_xyz,to=rot6d_rows --mode mean_std -o out
 //   serve_recipe out 0.4 0 0.3 3.1 0 0.5 1
 
 #include <cstdio>

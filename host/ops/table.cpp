@@ -10,7 +10,7 @@ namespace stepform {
 namespace {
 
 double usual_eps(Convention convention) {
-  if (convention == Convention::kGr00t) return 0;
+  if (convention == Convention::kGr00t || convention == Convention::kGr00tN15) return 0;
   return convention == Convention::kOpenpi ? 1e-6 : 1e-8;
 }
 
@@ -28,7 +28,7 @@ Dims table_shape(const Formula& formula, const Dims& statistics, std::int64_t wi
   if (formula.eps && !(*formula.eps > 0 && std::isfinite(*formula.eps))) {
     host::fail("eps must be positive and finite, not ", *formula.eps);
   }
-  if (formula.eps && formula.convention == Convention::kGr00t) {
+  if (formula.eps && usual_eps(formula.convention) == 0) {
     host::fail("convention gr00t has no eps");
   }
   const bool forward = formula.direction == Direction::kNormalize;
@@ -40,7 +40,9 @@ Dims table_shape(const Formula& formula, const Dims& statistics, std::int64_t wi
     host::fail("a table may have from 0 to ", kMaxTableCells, " cells, not ", Dims{steps, width});
   }
   const Convention clamping = forward ? Convention::kOpenvla : Convention::kGr00t;
-  const bool clamps = (forward && formula.clip.has_value()) ||
+  const bool bounds_quantiles =
+      formula.convention == Convention::kGr00tN15 && formula.mode == Mode::kQuantile;
+  const bool clamps = (forward && (formula.clip.has_value() || bounds_quantiles)) ||
                       (formula.convention == clamping && formula.mode != Mode::kMeanStd);
   Dims shape{clamps ? kernels::kClampedPlanes : kernels::kPlainPlanes};
   if (statistics.rank() == 2) shape.push_back(statistics[0]);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "host/message.hpp"
+#include "host/recipe/preset_names.hpp"
 #include "kernels/cell.hpp"
 #include "kernels/layout.hpp"
 #include "kernels/matrix.hpp"
@@ -19,6 +20,13 @@ constexpr double kAnyFinite = std::numeric_limits<double>::max();
 Recipe servable(Recipe recipe) {
   if (!recipe.options.delta_names.empty()) fail("delta has names, and no dataset has placed them");
   recipe.options.check();
+  if (!recipe.options.actions.mode) {
+    fail<DataError>(
+        "these statistics were made with neither --mode nor --for, so nothing says which of them "
+        "the policy was trained with: give load_recipe the mode, or the policy (in C++, "
+        "for_policy), which is one of ",
+        host::preset_names());
+  }
   if (recipe.prepare_changes_values) {
     refuse("prepare",
            "this recipe was fitted to values that `prepare` had changed, so it would encode the "
@@ -111,7 +119,8 @@ Codec::Track Codec::prepare(Role role) const {
               width,
               std::max(width, own.pad_to.value_or(0)),
               is_bounded ? kLargestState : kAnyFinite,
-              own.clip || options.convention == Convention::kOpenvla};
+              own.clip || options.convention == Convention::kOpenvla ||
+                  options.convention == Convention::kGr00tN15};
   model_width(delta, track.stored_width, recipe_.state.width);
 
   // Calls on no chunks make every table, and check the statistics against the horizon.

@@ -22,7 +22,7 @@ constexpr auto names_of(Scaling /*tag*/) {
   return std::array{"mean_std", "quantile", "min_max", "identity"};
 }
 constexpr auto names_of(Convention /*tag*/) {
-  return std::array{"openpi", "lerobot", "gr00t", "openvla"};
+  return std::array{"openpi", "lerobot", "gr00t", "openvla", "gr00t_n15"};
 }
 constexpr auto names_of(Edge /*tag*/) { return std::array{"repeat", "drop", "mask"}; }
 constexpr auto names_of(PoseFrame /*tag*/) {

@@ -64,7 +64,8 @@ void for_each_option(Options& o, const Row& row) {
 
   row({"mode", "scaling", "choice", "`mean_std`",
        "Scale by the mean and std, or map a range to -1 and 1: that of two quantiles (`quantile`), "
-       "or the whole (`min_max`). `identity` leaves values as they are."},
+       "or the whole (`min_max`). `identity` leaves values as they are. None, which `stats` "
+       "records if it is not told, trains as `mean_std` and is not served."},
       o.actions.mode);
   row({"convention", "scaling", "choice", "`openpi`",
        "Whose formula to use. They differ in their epsilons and bounds."},

@@ -18,9 +18,6 @@ using Flags = std::optional<std::vector<bool>>;
 /// `prefix` turns an option's name into its twin's.
 void check_track(const TrackOptions& track, const char* prefix) {
   const auto text = [](const auto& field) { return to_string(host::write(field)); };
-  if (!track.mode) {
-    fail(prefix, "mode must be one of ", host::joined(host::names_of(Scaling{})), ", not None");
-  }
   const auto [low, high] = track.quantiles.value_or(std::array{0.0, 0.0});
   if (!(0 <= low && low < high && high <= 1)) {
     fail(prefix, "quantiles must be a low and a high one, not ", text(track.quantiles));
@@ -109,7 +106,9 @@ void RecipeOptions::check() const {
   check_track(track(Role::kActions), "");
   check_track(track(Role::kState), "state_");
   if (eps && !(*eps > 0 && *eps < HUGE_VAL)) fail("eps must be positive and finite, not ", *eps);
-  if (eps && convention == Convention::kGr00t) fail("convention gr00t has no eps");
+  if (eps && (convention == Convention::kGr00t || convention == Convention::kGr00tN15)) {
+    fail("convention gr00t has no eps");
+  }
 
   std::vector<std::string> known;
   for (const Cause& cause : causes()) known.emplace_back(cause.name);
@@ -120,8 +119,9 @@ void RecipeOptions::check() const {
 }
 
 TrackOptions RecipeOptions::track(Role role) const {
-  if (role == Role::kActions) return actions;
-  TrackOptions own = state;
+  TrackOptions own = role == Role::kActions ? actions : state;
+  if (!own.mode && !actions.mode) own.mode = Scaling::kMeanStd;
+  if (role == Role::kActions) return own;
   const auto inherit = [&](auto field) {
     if (!(own.*field)) own.*field = actions.*field;
   };

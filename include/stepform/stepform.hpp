@@ -15,6 +15,7 @@
 #include "stepform/mix_chunks.hpp"
 #include "stepform/norm_stats.hpp"
 #include "stepform/normalizer.hpp"
+#include "stepform/presets.hpp"
 #include "stepform/reader.hpp"
 #include "stepform/recipe.hpp"
 #include "stepform/rotation.hpp"

@@ -12,7 +12,7 @@ namespace stepform {
 inline constexpr std::int64_t kMaxTableCells = std::int64_t{1} << 28;
 
 enum class Mode : std::uint8_t { kMeanStd, kQuantile, kMinMax };
-enum class Convention : std::uint8_t { kOpenpi, kLerobot, kGr00t, kOpenvla };
+enum class Convention : std::uint8_t { kOpenpi, kLerobot, kGr00t, kOpenvla, kGr00tN15 };
 enum class Direction : std::uint8_t { kNormalize, kUnnormalize };
 
 /// Which formula a table holds. docs/definitions.md gives each one.

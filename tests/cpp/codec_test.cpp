@@ -31,6 +31,21 @@ Recipe small_recipe() {
   return recipe;
 }
 
+TEST(Presets, GiveTheModeThatARecipeLacks) {
+  Recipe recipe = small_recipe();
+  recipe.options.actions.mode.reset();
+  recipe.options.accept = {"delta"};
+  EXPECT_THROW(Codec{recipe}, DataError);
+  EXPECT_THROW(for_policy("pi0"), ArgumentError);
+  recipe.options = for_policy("openpi/pi0", recipe.options);
+  EXPECT_EQ(Codec(recipe).encoded_shape(Role::kActions, {3, 2}), (Dims{3, 32}));
+  EXPECT_EQ(recipe.options.accept, std::vector<std::string>{"delta"});
+
+  recipe.options.actions.per_timestamp = false;
+  EXPECT_TRUE(for_policy("gr00t/n1.7", recipe.options).actions.per_timestamp);
+  EXPECT_FALSE(for_policy("gr00t/n1.7").actions.per_timestamp);
+}
+
 using Codecs = BackendTest;
 STEPFORM_BACKEND_SUITE(Codecs);
 

@@ -127,7 +127,8 @@ void bind_ops(nb::module_& module) {
       .value("openpi", Convention::kOpenpi)
       .value("lerobot", Convention::kLerobot)
       .value("gr00t", Convention::kGr00t)
-      .value("openvla", Convention::kOpenvla);
+      .value("openvla", Convention::kOpenvla)
+      .value("gr00t_n15", Convention::kGr00tN15);
 
   module.def("is_recorded", &torch::is_recorded);
   module.def("quantile_field", &quantile_field);

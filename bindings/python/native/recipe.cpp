@@ -7,6 +7,7 @@
 #include "bindings/python/native/values.hpp"
 #include "stepform/codec.hpp"
 #include "stepform/error.hpp"
+#include "stepform/presets.hpp"
 
 namespace stepform::python {
 namespace {
@@ -92,6 +93,16 @@ void bind_options(nb::module_& module) {
 
 void bind_recipe(nb::module_& module) {
   bind_options(module);
+  module.def("presets", [] {
+    Value::Fields table;
+    for (const Preset& row : presets()) {
+      table.emplace_back(row.name, Value{Value::Fields{{"format", {row.format}},
+                                                       {"options", {row.options}},
+                                                       {"when_relative", {row.when_relative}},
+                                                       {"source", {row.source}}}});
+    }
+    return to_python({std::move(table)}, true);
+  });
   module.def("is_statistic", &is_statistic);
   module.def("statistics_checksum",
              [](nb::handle entries) { return statistics_checksum(to_value(entries)); });

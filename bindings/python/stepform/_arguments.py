@@ -25,7 +25,7 @@ Starts: TypeAlias = Callable[[NDArray[np.float32], NDArray[np.float32] | None], 
 
 Mode: TypeAlias = Literal["mean_std", "quantile", "min_max"]
 RecipeMode: TypeAlias = Literal[Mode, "identity"]
-Convention: TypeAlias = Literal["openpi", "lerobot", "gr00t", "openvla"]
+Convention: TypeAlias = Literal["openpi", "lerobot", "gr00t", "openvla", "gr00t_n15"]
 Edge: TypeAlias = Literal["repeat", "drop", "mask"]
 Format: TypeAlias = Literal["openpi", "lerobot", "gr00t"]
 Role: TypeAlias = Literal["actions", "state"]

@@ -23,8 +23,8 @@ class Normalizer:
     """Statistics and a formula, applied to `[..., steps, width]` or `[width]` arrays.
 
     `stats` is a NormStats, or anything with such attributes. `mode` is "mean_std", "quantile" (from
-    the `quantiles` pair) or "min_max". `convention` is "openpi", "lerobot", "gr00t" or
-    "openvla". `clip` bounds normalized values, and a cell with less spread than `min_spread`
+    the `quantiles` pair) or "min_max". `convention` is "openpi", "lerobot", "gr00t", "gr00t_n15"
+    or "openvla". `clip` bounds normalized values, and a cell with less spread than `min_spread`
     normalizes to 0. `mask` has false for dimensions that pass unchanged; under "openvla" it is by
     default the statistics' own. `eps` replaces what the convention adds to a spread.
 

@@ -69,7 +69,7 @@ class OptionFields:
     relative: Relative = ()
     state_steps: Integers | None = None
     edge: Edge = "repeat"
-    mode: RecipeMode = "mean_std"
+    mode: RecipeMode | None = "mean_std"
     convention: Convention = "openpi"
     per_timestamp: bool = False
     quantiles: Sequence[float] = (0.01, 0.99)
@@ -235,8 +235,8 @@ class Options(OptionFields):
         """Of one role: those that it normalizes with."""
         if self.mode == "identity":
             return []
-        is_mixed = self.mode != "mean_std" and _chosen(self.mean_std_on)
-        return [self.mode, "mean_std"] if is_mixed else [self.mode]
+        mode = self.mode or "mean_std"
+        return [mode, "mean_std"] if mode != "mean_std" and _chosen(self.mean_std_on) else [mode]
 
     @property
     def all_quantiles(self) -> list[float]:
@@ -246,7 +246,7 @@ class Options(OptionFields):
         """The two statistics that a mode, by default this view's, normalizes with."""
         low, high = map(_core.quantile_field, self.quantiles)
         pairs = {"mean_std": ("mean", "std"), "quantile": (low, high), "min_max": ("min", "max")}
-        return pairs.get(mode or self.mode, pairs["mean_std"])
+        return pairs.get(mode or self.mode or "", pairs["mean_std"])
 
     def differences(self, made_for: "Options") -> list[str]:
         """The options in which this contradicts those that statistics were made with."""

@@ -15,10 +15,12 @@ from stepform._arrays.arrays import Array, SameKind, is_plain_host
 from stepform._arrays.tracks import Track
 from stepform._chunker import Chunker
 from stepform._dataset import Dataset, ReadOptions, RunOptions, refuse_mixture
+from stepform._formats import usual_format
 from stepform._formats.document import fields_of
 from stepform._formats.lerobot import joints_of
 from stepform._formats.load import read_recipe
 from stepform._formats.matching import as_recorded, held
+from stepform._formats.presets import PRESETS, with_preset
 from stepform._formats.save import save_recipe
 from stepform._jobs.adopt import adopt, normalizers, read_chunker
 from stepform._jobs.statistics import recipe_stats
@@ -36,10 +38,12 @@ class Recipe(OptionFields):
     `Normalizer` has it, with zeros up to `pad_to`. The manual's page on recipes has every option.
 
     `fit` gives a recipe with `stats`. `with_stats` gives one with statistics from elsewhere.
+    `format` is that of its trainer's file: `fit` counts as that trainer does, and `save` writes it.
     """
 
     _: KW_ONLY
     stats: Mapping[str, NormStats] | None = field(default=None, repr=False, hash=False)
+    format: Format = field(default="openpi", repr=False, compare=False)
 
     def __post_init__(self) -> None:
         freeze(self, **self._options.values)
@@ -47,8 +51,18 @@ class Recipe(OptionFields):
             freeze(self, stats=held(self.stats, self._options))
 
     @classmethod
-    def _of(cls, options: Options, stats: Mapping[str, NormStats] | None) -> "Recipe":
-        return cls(**options.values, stats=stats)  # type: ignore[arg-type]
+    def _of(
+        cls, options: Options, stats: Mapping[str, NormStats] | None, format: Format = "openpi"
+    ) -> "Recipe":
+        return cls(**options.values, stats=stats, format=format)  # type: ignore[arg-type]
+
+    @classmethod
+    def for_policy(cls, name: str, **options: object) -> "Recipe":
+        """A recipe with the format, mode, convention, edge, clipping and padding of a trainer.
+
+        `name` is such as "openpi/pi05" or "lerobot/act". The options add to those, or replace them.
+        """
+        return cls(**with_preset(name, options), format=PRESETS[name]["format"])
 
     def fit(self, source: object, **options: Unpack[RunOptions]) -> "Recipe":
         """A new recipe, with the exact statistics of a source or of `Episodes`.
@@ -59,8 +73,8 @@ class Recipe(OptionFields):
             earlier = self.stats if isinstance(self.stats, StatsByKey) else StatsByKey()
             like = earlier.origin.layout if self.delta or self.relative else None
             dataset = Dataset(source, self._options, options, like=like)
-            stats = recipe_stats(dataset, earlier)
-        return self._of(dataset.options, stats)
+            stats = recipe_stats(dataset, earlier, self.format)
+        return self._of(dataset.options, stats, self.format)
 
     def with_stats(
         self, stats: Mapping[str, NormStats], source: object, **options: Unpack[ReadOptions]
@@ -71,12 +85,12 @@ class Recipe(OptionFields):
         """
         like = joints_of(keyed(stats).origin, self._options)
         dataset = Dataset(source, self._options, options, like=like)
-        return self._of(*adopt(dataset, stats))
+        return self._of(*adopt(dataset, stats), self.format)
 
     def save(
         self,
         path: Location,
-        format: Format = "openpi",
+        format: Format | None = None,
         *,
         embodiment: str | None = None,
         accept: Sequence[str] = (),
@@ -86,6 +100,7 @@ class Recipe(OptionFields):
         `embodiment` is the tag for a format that has one, by default "new_embodiment". A format
         whose trainer would normalize otherwise than the recipe is refused.
         """
+        format = format or usual_format(self.format, self._options)
         save_recipe(self._role_stats, self._serving.accepting(accept), path, format, embodiment)
 
     def chunker(
@@ -238,9 +253,10 @@ class Recipe(OptionFields):
         return self._tracks[role]
 
     def __reduce__(self) -> tuple[object, ...]:
+        rest = {"format": self.format}
         if isinstance(self.stats, RoleStats):
-            return Recipe.from_dict, (self.to_dict(),)
-        return _unpickled, (self._options.values, self.stats)  # Only data can match any of these.
+            return Recipe.from_dict, (self.to_dict(),), rest
+        return _unpickled, (self._options.values, self.stats), rest  # Only data can match these.
 
 
 def _norm_stats(keys: Mapping[str, Mapping[str, object]]) -> dict[str, NormStats]:
@@ -252,13 +268,16 @@ def _unpickled(options: Mapping[str, object], stats: Mapping[str, NormStats] | N
     return Recipe._of(*_migrations.pickled_recipe(Options.of(options), stats))
 
 
-def load_recipe(path: Location, *, embodiment: str | None = None, **options: object) -> Recipe:
+def load_recipe(
+    path: Location, *, embodiment: str | None = None, policy: str | None = None, **options: object
+) -> Recipe:
     """Read the recipe that `stepform stats` or `Recipe.save` recorded, or that of a checkpoint.
 
     `path` is its file or folder. `embodiment` chooses among a checkpoint's embodiments or datasets.
     The options are a `Recipe`'s: they say what a checkpoint does not, and else change the recipe.
+    `policy` gives those of a preset, as `Recipe.for_policy` does.
     Raises DataError if there is none, or if it is damaged, stale or from a newer stepform.
     """
     if unknown := options.keys() - OPTION_NAMES:
         raise TypeError(f"there is no option '{min(unknown)}'")
-    return Recipe._of(*read_recipe(path, embodiment, options))
+    return Recipe._of(*read_recipe(path, embodiment, with_preset(policy, options)))

@@ -24,8 +24,8 @@ ACTION = summary(EPISODES.actions) | {"mask": [True, True, True, False]}
 
 def forward(x, fields):
     low, high, least, most = (np.array(fields[name]) for name in ("q01", "q99", "min", "max"))
-    y = np.where(least == most, 0, np.clip(2 * (x - low) / (high - low + 1e-8) - 1, -1, 1))
-    return np.where(fields.get("mask", True), y, x)
+    y = np.clip(2 * (x - low) / (high - low + 1e-8) - 1, -1, 1)
+    return np.where(least == most, 0, np.where(fields.get("mask", True), y, x))
 
 
 def inverse(y, fields):

@@ -127,7 +127,7 @@ def test_a_gr00t_recipe_is_refitted_as_it_was_counted(data, tmp_path, delta, mod
 
 def test_python_writes_the_gr00t_files_that_the_command_does(data, tmp_path):
     assert run("stats", data, "--format=gr00t", "--horizon=16", "-o", tmp_path / "a") == 0
-    sf.write_stats(data, tmp_path / "b", sf.Recipe(horizon=16), format="gr00t")
+    sf.write_stats(data, tmp_path / "b", sf.Recipe(horizon=16, mode=None), format="gr00t")
     for file in (tmp_path / "a/meta").iterdir():
         assert read(file) == read(tmp_path / "b/meta" / file.name)
     arm = sf.load_recipe(tmp_path / "a", delta=["arm"])
@@ -188,7 +188,7 @@ def test_padding_is_only_recorded_unless_it_is_asked_for(data, format):
     for flags, width in (([], 4), (["--pad-stats"], 32)):
         assert run("stats", data, "--format", format, "--pad-to=32", *flags, "-o", data) == 0
         assert sf.load_stats(data)["actions"].mean.shape == (width,)
-        assert sf.load_recipe(data).encode_state(np.zeros(4)).shape == (32,)
+        assert sf.load_recipe(data, mode="mean_std").encode_state(np.zeros(4)).shape == (32,)
 
 
 @pytest.mark.parametrize("format", ["openpi", "lerobot", "gr00t"])

@@ -1,7 +1,14 @@
 """Statistics files: one module for each tool, and the recipe that is recorded with them."""
 
+from stepform._arguments import Format
 from stepform._formats.document import FileFormat
 from stepform._formats.gr00t import Gr00t
 from stepform._formats.lerobot import LeRobot
+from stepform._options import Options
 
 FILE_FORMATS = {kind.name: kind() for kind in (FileFormat, LeRobot, Gr00t)}
+
+
+def usual_format(format: Format, options: Options) -> Format:
+    """A trainer's own, but for what LeRobot can take only through the plug-in."""
+    return "openpi" if format == "lerobot" and options.per_timestamp else format

@@ -14,12 +14,15 @@ from stepform._arguments import Edge, Format
 from stepform._formats import groups, lerobot
 from stepform._formats.document import FINGERPRINTS_KEY, Document, FileFormat, fields_of
 from stepform._formats.groups import FORMS, RelativeGroup
+from stepform._formats.matching import joined
 from stepform._layout import Column, Feature, Layout
 from stepform._messages import logger, option, refuse, setting
 from stepform._options import USUAL_QUANTILES, Options
 from stepform._stats import PER_TIMESTAMP, NormStats, RoleStats
 
 RELATIVE_FILE = "relative_stats.json"
+# The built-in embodiment whose groups have a `state_key` even where it is their own name.
+_DROID = "oxe_droid_relative_eef_relative_joint"
 
 
 class Gr00t(FileFormat):
@@ -112,12 +115,9 @@ def keys_of_groups(stats: RoleStats, file: Path) -> dict[str, NormStats]:
         )
     if options.edge != "drop" and options.horizon > 1:
         _refuse_other_values(file, f"{setting('edge', options.edge)} for drop", options)
-    keys = _by_group(stats["actions"], relative, options, record.embodiment)
-    for part in stats.origin.parts["actions"]:  # Its own fields, not those that a model gets.
-        own = keys.get(part.key, NormStats())
-        if part.is_relative and _stats.width_of(own) == _stats.width_of(part.stats):
-            vars(own).update(vars(_stats.only_per_timestamp(part.stats)))
-    return keys
+    # The parts' own fields, and not those that a model gets, whose quantiles may be min and max.
+    actions = joined(stats.origin.parts["actions"], Options())
+    return _by_group(actions, relative, options, record.embodiment)
 
 
 def _by_group(
@@ -157,6 +157,7 @@ def column_fingerprint(name: str, feature: Feature | None) -> str | None:
 def _group_fingerprint(group: RelativeGroup, chunk: Options, embodiment: str | None) -> str:
     # GR00T's deltas are from a history's last state, so these numbers fit none that ends earlier.
     history = chunk.history if chunk.history[-1:] == [0] else [0]
+    has_state_key = group.state_name != group.name or embodiment == _DROID
     return _fingerprint(
         {
             "action_delta_indices": [*chunk.steps],
@@ -165,7 +166,7 @@ def _group_fingerprint(group: RelativeGroup, chunk: Options, embodiment: str | N
             "format": FORMS[group.rotation] if group.rotation else "DEFAULT",
             "rep": "RELATIVE",
             "state_delta_indices": history,
-            "state_key": None if group.state_name == group.name else group.state_name,
+            "state_key": group.state_name if has_state_key else None,
             "type": "EEF" if group.rotation else "NON_EEF",
         }
     )

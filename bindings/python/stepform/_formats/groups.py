@@ -1,6 +1,6 @@
 """The joint groups of meta/modality.json: as columns, and as GR00T makes them relative."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from stepform import _core
@@ -9,8 +9,9 @@ from stepform._core import DataError
 from stepform._layout import Column, Group, Layout
 from stepform._messages import logger, option, ranges, setting
 from stepform._options import ColumnSpec, Options
+from stepform._record import Record
 from stepform._relative import Angle, Pose
-from stepform._stats import LEROBOT_NAMES
+from stepform._stats import LEROBOT_NAMES, NormStats, Part
 from stepform._system.json_files import Json
 
 # The forms in which GR00T reads an end effector's rotation, and what it calls each.
@@ -126,6 +127,23 @@ def subtractable_groups(
             ", ".join(others),
         )
     return groups
+
+
+def can_be_counted_apart(options: Options) -> bool:
+    """Whether just relative actions are scaled by step, and keep their form, as under GR00T."""
+    return options.per_timestamp == options.changes_actions and not options.added_width
+
+
+def parts_of(record: Record, options: Options) -> Iterator[tuple[Role, list[Part]]]:
+    """As GR00T counts: relative actions in each chunk, and all else in single frames."""
+    moved = sorted({*options.pairs, *(d for item in options.relative for d in item._span)})
+    for role in (role for role in ROLES if record.widths[role]):
+        parts = [Part(role, NormStats(), None, "frames")]
+        if role == "actions" and moved:
+            rest = [d for d in range(record.widths[role]) if d not in moved]
+            parts = [Part(role, NormStats(), (moved,), is_relative=True)]
+            parts += [Part(role, NormStats(), (rest,), "frames")] if rest else []
+        yield role, parts
 
 
 def groups_made_with(recorded: Options, options: Options) -> Options | None:

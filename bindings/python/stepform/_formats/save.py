@@ -91,7 +91,7 @@ def _recipe_of(stats: StatsByKey, names: Mapping[str, str], format: Format) -> R
         columns = {role: (Column(names[key], (stored[role],)),) for role, key in by_role.items()}
         layout = Layout(columns["actions"], columns.get("state", ()))
     unknown = dict.fromkeys(FUNCTIONS, UNKNOWN_FUNCTION)
-    record = Record(chunk, layout, widths, 0, unknown, format)
+    record = Record(chunk.changed(mode=None), layout, widths, 0, unknown, format)
     return RoleStats.fitted({role: stats[key] for role, key in by_role.items()}, record)
 
 

@@ -198,7 +198,7 @@ class Audit:
         exact = values.exact
         there = [mode for mode in MODES if self._prefixes(view.fields(mode))]
         preferred: list[RecipeMode] = ["quantile", *there]
-        self.mode = next((m for m in preferred if m in there and judges_all), view.mode)
+        self.mode = next((m for m in preferred if m in there and judges_all), view.modes[0])
         self.fields = view.fields(self.mode)
         prefixes = self._prefixes(self.fields)
         is_wanted = view.per_timestamp and values.selection.role == "actions"

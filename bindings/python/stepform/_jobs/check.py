@@ -67,7 +67,8 @@ def check_stats(
     dataset = Dataset(source, asked, options, like=lerobot.joints_of(stats.origin, asked))
     # A file that is named by itself may go to any trainer, so every mode's fields must fit.
     is_for_any = stats_or_recipe is not None and not stats.origin.is_checkpoint
-    known = stated.keys() - ({"mode"} - given.keys() if is_for_any else set())
+    lacks_mode = asked.mode is None or (is_for_any and "mode" not in given)
+    known = stated.keys() - ({"mode"} if lacks_mode else set())
     return check(dataset, stats, known, tolerance, plot)
 
 
@@ -107,7 +108,7 @@ def check(
         names = layout.for_model(options.chunk).labels(role, exact[role].mean.size)
         of_role, own = [], options.track(role)
         if not own.modes:
-            reports[role] = KeyReport(parts[0].key, True, own.mode, False, [], [])
+            reports[role] = KeyReport(parts[0].key, True, "identity", False, [], [])
             continue
         for part in _merged(parts):
             values = _values(dataset, role, part, options, known)
@@ -204,6 +205,8 @@ def _remedy(matched: Match, given: Collection[str], width: int, differs: bool) -
     # Unless they are given, these follow from the format and the data.
     implied = {"edge", *ROLES}.difference(given)
     flags = {n: v for n, v in options.values.items() if v != usual[n] and n not in implied}
+    if "mode" in given or origin.options.get("mode"):  # Else the new file could not be served.
+        flags["mode"] = options.mode
     if np.ndim(stored.mean) == 1 and stored.mean.size > width and not stored.mean[width:].any():
         flags |= {"pad_to": stored.mean.size, "pad_stats": True}
     quantiles = {q for q in map(quantile_of, vars(stored)) if q is not None}

@@ -8,12 +8,12 @@ import numpy as np
 from typing_extensions import Unpack
 
 from stepform import _stats, tracing
-from stepform._arguments import ROLES, Booleans, ColumnNames, Edge, Integers, Location, Role
+from stepform._arguments import ROLES, Booleans, ColumnNames, Edge, Format, Integers, Location, Role
 from stepform._arrays.arrays import to_numpy
 from stepform._dataset import Dataset, FrameOptions, Mixture, RunOptions, Shard, exact_stats
 from stepform._dataset.keywords import CHECKPOINT_SECONDS, EngineName
 from stepform._episodes import Episodes
-from stepform._formats import FILE_FORMATS, matching, save
+from stepform._formats import FILE_FORMATS, groups, matching, save
 from stepform._jobs import rules
 from stepform._layout import Column, Layout
 from stepform._messages import option
@@ -65,7 +65,7 @@ def compute_stats(
     if all(isinstance(own, Episodes) for own in each) and (actions, state) != (None, None):
         raise TypeError("actions and state can be given only with a source to read")
     with tracing.span("stepform.compute_stats", horizon=horizon, engine=engine):
-        dataset = Dataset(source, Options.of(given), options | dict(read_options))
+        dataset = Dataset(source, Options.of(given | {"mode": None}), options | dict(read_options))
         stats = chunk_stats(dataset, dataset.options.chunk, quantiles)
         origin = Origin(record=record_of(dataset, dataset.options, stats))
         return StatsByKey.of(stats, origin).with_joints()
@@ -182,11 +182,11 @@ class Selection:
         )
 
 
-def recipe_stats(dataset: Dataset, earlier: StatsByKey) -> RoleStats:
+def recipe_stats(dataset: Dataset, earlier: StatsByKey, format: Format) -> RoleStats:
     """The statistics that `fit` gives, with what it takes to save them in any format that suits."""
     options, layout = dataset.options, dataset.schema()
     quantiles = sorted({*USUAL_QUANTILES, *options.all_quantiles})  # Every tool wants those.
-    stats = by_role(dataset, earlier, quantiles)
+    stats = by_role(dataset, earlier, quantiles, format)
     record = stats.record
     for_files: dict[str, dict[str, NormStats]] = {}
     if not layout.actions or any(record.widths[r] != record.model_layout.width(r) for r in ROLES):
@@ -204,7 +204,9 @@ def recipe_stats(dataset: Dataset, earlier: StatsByKey) -> RoleStats:
     return stats.changed(for_files=for_files)
 
 
-def by_role(dataset: Dataset, earlier: StatsByKey, quantiles: Sequence[float]) -> RoleStats:
+def by_role(
+    dataset: Dataset, earlier: StatsByKey, quantiles: Sequence[float], format: Format = "openpi"
+) -> RoleStats:
     """A recipe's statistics. Each dimension is counted over the same values as in `earlier` ones.
 
     A trainer may count absolute actions frame by frame, beside relative ones by chunk.
@@ -238,6 +240,11 @@ def by_role(dataset: Dataset, earlier: StatsByKey, quantiles: Sequence[float]) -
                 record, options=options, embodiment=then.embodiment, is_of_frames=then.is_of_frames
             )
             return matching.of_parts(Origin(record=record, parts=parts))
+    if FILE_FORMATS[format].has_groups and groups.can_be_counted_apart(options):
+        record = record_of(dataset, counted["frames"], exact("frames"))
+        parts = {r: [again(r, p) for p in some] for r, some in groups.parts_of(record, options)}
+        record = replace(record, options=options, is_of_frames=not options.changes_actions)
+        return matching.of_parts(Origin(record=record, parts=parts))
     return RoleStats.fitted(exact("chunks"), record_of(dataset, options, exact("chunks")))
 
 

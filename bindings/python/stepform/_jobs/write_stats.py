@@ -12,7 +12,7 @@ from stepform._arguments import ROLES, Edge, Floats, Format, Location
 from stepform._arrays.arrays import to_numpy
 from stepform._dataset import Dataset, RunOptions, Shard, exact_stats
 from stepform._episodes import Episodes
-from stepform._formats import FILE_FORMATS, lerobot, save
+from stepform._formats import FILE_FORMATS, lerobot, save, usual_format
 from stepform._formats.document import Document, Fields, FileFormat
 from stepform._formats.matching import as_recorded
 from stepform._jobs import rules, statistics
@@ -30,7 +30,7 @@ def write_stats(
     path: Location,
     recipe: Recipe | None = None,
     *,
-    format: Format = "openpi",
+    format: Format | None = None,
     quantiles: Sequence[float] | None = None,
     pad_stats: bool = False,
     correlation: bool = False,
@@ -46,7 +46,8 @@ def write_stats(
     recipe's "repeat", chunks are counted as the format's trainer does, unless `edge` is given here.
     The result maps the file to the keys that were written.
     """
-    recipe = recipe or Recipe()
+    recipe = recipe or Recipe(mode=None)
+    format = format or usual_format(recipe.format, recipe._options)
     earlier = keyed(recipe.stats or {})
     file, form = save.stats_file(path, format), FILE_FORMATS[format]
     if correlation and form.is_by_column:

@@ -11,8 +11,9 @@ from pathlib import Path
 import stepform as sf
 from stepform._arguments import FORMATS, FUNCTIONS
 from stepform._dataset.keywords import CHECKPOINT_SECONDS, ReadSpec
-from stepform._formats import FILE_FORMATS, lerobot
+from stepform._formats import FILE_FORMATS, lerobot, usual_format
 from stepform._formats.load import is_checkpoint, read_stats
+from stepform._formats.presets import PRESETS
 from stepform._jobs.audit import Remedy
 from stepform._messages import escaped, flag_words
 from stepform._record import MASK, MixtureRecord
@@ -26,7 +27,7 @@ def add_stats_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", required=True, type=Path, metavar="FILE", help="a .json file or folder")
     add("--recipe", type=Path, metavar="FILE", help="take the options from this earlier file")
-    add("--format", choices=FORMATS, default="openpi", help="default: openpi")
+    add("--format", choices=FORMATS, help="default: that of --for, else openpi")
     add(
         "--embodiment",
         metavar="TAG",
@@ -52,7 +53,7 @@ def add_stats_arguments(parser: argparse.ArgumentParser) -> None:
 
 def stats(flags: argparse.Namespace) -> int:
     """Compute exact statistics in a trainer's format, and record the recipe with them."""
-    earlier, stated = sf.Recipe(), options.stated(flags)
+    earlier, stated = sf.Recipe(mode=None), options.stated(flags)
     quantiles = stated.pop("quantiles", ())
     if len(pair := sorted(set(quantiles))) == 2:
         stated["quantiles"] = pair
@@ -61,6 +62,8 @@ def stats(flags: argparse.Namespace) -> int:
     elif flags.recipe:
         earlier = sf.load_recipe(flags.recipe)
     recipe = dataclasses.replace(earlier, **stated)
+    if flags.policy and not flags.format:
+        flags.format = usual_format(PRESETS[flags.policy]["format"], recipe._options)
     with options.reading(flags) as (source, running):
         running["resume"], running["checkpoint_seconds"] = flags.resume, flags.checkpoint_seconds
         written = sf.write_stats(
@@ -108,7 +111,7 @@ def transform(flags: argparse.Namespace) -> int:
     elif flags.embodiment:
         raise ValueError("--embodiment needs --recipe or --stats")
     elif stated.keys() & {"mode", "convention", "per_timestamp"}:
-        raise ValueError("--mode, --convention and --per-timestamp need --stats")
+        raise ValueError("--for, --mode, --convention and --per-timestamp need --stats")
     else:
         recipe = sf.Recipe(**stated)
     with options.reading(flags) as (source, running):

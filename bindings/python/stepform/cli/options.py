@@ -15,6 +15,7 @@ from stepform import _core
 from stepform._arguments import Prepare
 from stepform._dataset import Mixture, RunOptions
 from stepform._dataset.keywords import ENGINE_NAMES
+from stepform._formats.presets import PRESETS, with_preset
 from stepform._messages import logger
 from stepform._options import OPTION_NAMES, OPTION_TABLE
 from stepform._relative import Angle, Pose
@@ -126,8 +127,8 @@ def weights(text: str) -> list[float]:
 
 
 def stated(flags: argparse.Namespace) -> dict[str, Any]:
-    """The recipe's options that were given. The others are not in the namespace."""
-    return {name: value for name, value in vars(flags).items() if name in OPTION_NAMES}
+    """The recipe's options that were given, or that --for sets. No others are in the namespace."""
+    return with_preset(flags.policy, {n: v for n, v in vars(flags).items() if n in OPTION_NAMES})
 
 
 def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = True) -> None:
@@ -199,6 +200,8 @@ def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
     add = parser.add_argument_group("the recipe", argument_default=argparse.SUPPRESS).add_argument
     # Before Python 3.14, argparse takes "-4,-2,0" for a flag, since it is not one number.
     parser._negative_number_matcher = re.compile(r"-\.?\d")
+    text = f"Take the format and the scaling of a trainer: {', '.join(PRESETS)}."
+    add("--for", help=text, dest="policy", default=None, metavar="POLICY")
     for row in OPTION_TABLE:
         if row.kind != "relative":
             text = helps.get(row.name, f"{row.meaning} Default: {row.usual}.".replace("`", ""))
