@@ -138,7 +138,7 @@ test-large: programs
 	HARNESS_SAMPLES_GRIDS=1 build/large/bin/stepform_tests $(LARGE)='Large.*/cuda'
 
 # libFuzzer, with ASan and UBSan. It needs Clang 16 or later, with its runtime.
-FUZZERS := arrow_reader pickle_limits saved_engine shapes stats_file
+FUZZERS := arrow_reader pickle_limits rlds_steps saved_engine shapes stats_file
 FUZZ_OPTIONS = -max_total_time=$(FUZZ_SECONDS) -timeout=20 -max_len=1024 -verbosity=0 \
   -print_final_stats=1 -artifact_prefix=build/fuzz/$@- build/fuzz/$@ tests/fuzz/seeds
 fuzz: $(FUZZERS:%=fuzz-%) fuzz-python
@@ -191,7 +191,7 @@ gpu-bundle: programs
 	cp $(BUNDLED_PROGRAMS) $(BUNDLE)
 	ldd $(BUNDLED_PROGRAMS) | awk '/lib(benchmark|gtest)/ { print $$3 }' | xargs -r cp -t $(BUNDLE)/lib
 	$(BIN)/pip download --quiet --no-deps --only-binary=:all: --python-version $(GPU_PYTHON) \
-	  --dest $(BUNDLE) tqdm typing-extensions zlib-ng
+	  --dest $(BUNDLE) google-crc32c tqdm typing-extensions zlib-ng
 ifdef STEPFORM_TEST_DATA
 	mkdir -p $(BUNDLE)/test-data/data/lerobot $(BUNDLE)/test-data/golden
 	cp -RL --no-preserve=mode "$(STEPFORM_TEST_DATA)"/data/lerobot/g1 $(BUNDLE)/test-data/data/lerobot

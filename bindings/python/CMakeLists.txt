@@ -14,6 +14,8 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/reader.cpp
   native/recipe.cpp
   native/relative.cpp
+  native/rlds.cpp
+  native/rlds_steps.cpp
   native/rules.cpp
   native/stats.cpp
   native/torch_tensors.cpp

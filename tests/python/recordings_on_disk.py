@@ -1,10 +1,12 @@
-"""Writes small HDF5 files and Zarr stores, in the layouts that people have."""
+"""Writes small recordings in each container, in the layouts that people have."""
 
 import json
 import shutil
 
 import numpy as np
 import pytest
+
+from rlds_on_disk import write_rlds
 
 h5py = pytest.importorskip("h5py")
 zarr = pytest.importorskip("zarr")
@@ -103,11 +105,50 @@ def write_replay_buffer(folder, episodes, version=2):
     return write_zarr(folder / "buffer.zarr", contents, version, episodes.num_frames // 3 + 1)
 
 
+def write_groups(folder, episodes, word, observations):
+    """As ManiSkill and Minari do, with the state after the last action, and flags that stay set."""
+    contents = {}
+    for number, actions, state in each(episodes):
+        contents[f"{word}_{number}/actions"] = actions
+        contents[f"{word}_{number}/{observations}"] = np.vstack([state, -state[-1:]])
+        contents[f"{word}_{number}/terminated"] = np.arange(len(state)) % 2 == 1
+    return write_hdf5(folder / "trajectory.h5", contents)
+
+
+def write_npz(folder, episodes):
+    folder.mkdir(exist_ok=True)
+    for number, actions, state in each(episodes):
+        save = np.savez_compressed if number % 2 else np.savez
+        save(
+            folder / f"episode_{number}.npz", action=actions, state=state, img=pictures(len(state))
+        )
+    return folder
+
+
+def write_json_lines(folder, episodes):
+    folder.mkdir(exist_ok=True)
+    for number, actions, state in each(episodes):
+        rows = zip(actions.tolist(), state.tolist(), strict=True)
+        lines = (json.dumps({"action": a, "observation": {"state": s}}) + "\n" for a, s in rows)
+        (folder / f"episode_{number}.jsonl").write_text("".join(lines))
+    return folder
+
+
+def write_shards(folder, episodes):
+    steps = [{"action": a, "observation/state": s} for _, a, s in each(episodes)]
+    return write_rlds(folder, train=steps, val=steps[:1])
+
+
 # For each layout: what writes it into a folder, and the state's column if that has to be named.
 LAYOUTS = {
     "aloha": (write_aloha, None),
     "robomimic": (write_robomimic, "obs/joints"),
     "d4rl": (write_d4rl, None),
+    "maniskill": (lambda folder, episodes: write_groups(folder, episodes, "traj", "obs"), None),
+    "minari": (lambda at, episodes: write_groups(at, episodes, "episode", "observations"), None),
+    "rlds": (write_shards, None),
+    "npz": (write_npz, None),
+    "json lines": (write_json_lines, None),
     "zarr 2": (write_replay_buffer, None),
     "zarr 3": (lambda folder, episodes: write_replay_buffer(folder, episodes, 3), None),
     "zip": (lambda folder, episodes: zipped(write_replay_buffer(folder, episodes)), None),

@@ -65,6 +65,7 @@ NB_MODULE(_core, module) {
   python::bind_ops(module);
   python::bind_recipe(module);
   python::bind_reader(module);
+  python::bind_rlds(module);
   python::bind_chunker(module);
   python::bind_loader_rows(module);
   python::bind_stats(module);

@@ -11,6 +11,7 @@ void bind_plan(nanobind::module_& module);
 void bind_ops(nanobind::module_& module);
 void bind_recipe(nanobind::module_& module);
 void bind_reader(nanobind::module_& module);
+void bind_rlds(nanobind::module_& module);
 void bind_chunker(nanobind::module_& module);
 void bind_loader_rows(nanobind::module_& module);
 void bind_stats(nanobind::module_& module);

@@ -290,6 +290,21 @@ def check_precision(
     rows: NDArray[np.float64], width: int, place: str, accept: Sequence[str], /
 ) -> None: ...
 
+class StepReader:
+    """The episodes of an RLDS shard, some at a time: their lengths, and each wanted feature."""
+
+    def __init__(
+        self,
+        name: str,
+        descriptor: int,
+        size: int,
+        # Each one's name, dtype, encoding and width, and whether it is wanted.
+        features: Sequence[tuple[str, str, str, int, bool]],
+        /,
+    ) -> None: ...
+    def __iter__(self) -> StepReader: ...
+    def __next__(self) -> tuple[NDArray[np.int64], dict[str, NDArray[np.generic]]]: ...
+
 class EpisodeCounter:
     def __init__(
         self,

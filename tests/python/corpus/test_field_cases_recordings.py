@@ -272,8 +272,8 @@ def test_a_group_that_is_not_a_demo(hdf5):
 
 
 def test_an_unknown_layout_lists_what_is_there(hdf5, store):
-    path = hdf5({"traj_0/actions": ROWS, "traj_0/obs": ROWS, "traj_0/loop": h5py.SoftLink("/")})
-    refused(path, r"layout is unknown.*it holds traj_0/actions \[6, 2\], traj_0/obs")
+    path = hdf5({"run_0/actions": ROWS, "run_0/obs": ROWS, "run_0/loop": h5py.SoftLink("/")})
+    refused(path, r"layout is unknown.*it holds run_0/actions \[6, 2\], run_0/obs")
     with pytest.raises(sf.DataError, match=r"layout is unknown.*it holds action \[6, 2\]"):
         sf.read_episodes(store({}) / "data")
 

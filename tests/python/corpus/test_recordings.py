@@ -1,4 +1,4 @@
-"""HDF5 and Zarr are corpora like any other."""
+"""The recordings in every container are corpora like any other."""
 
 import os
 import pickle
@@ -83,9 +83,10 @@ def test_the_commands(layout, tmp_path):
 
 def test_several_columns_and_an_unknown_one(layout):
     path, state = layout
-    state = state or sf.Recipe().fit(path).state[0]
-    both = sf.read_episodes(path, actions=[state, state], state=[])
-    assert_equal(both.actions, np.hstack([EPISODES.state] * 2))
+    usual = sf.Recipe().fit(path)
+    state = state or usual.state[0]
+    both = sf.read_episodes(path, actions=[*usual.actions, state, state], state=[])
+    assert_equal(both.actions, np.hstack([EPISODES.actions, EPISODES.state, EPISODES.state]))
     with pytest.raises(sf.DataError, match=f"no column 'torque'; the columns are .*{state}"):
         sf.read_episodes(path, state="torque")
 
@@ -193,7 +194,7 @@ def test_a_file_of_another_name(tmp_path):
 @pytest.mark.parametrize(
     ("name", "start", "cause"),
     [
-        ("a.npz", b"PK\x03\x04", "this kind of file is not read, as it is a zip"),
+        ("a.pt", b"PK\x03\x04", "this kind of file is not read, as it is a zip"),
         ("a.csv", b"action\n1\n", "this kind of file is not read: convert it"),
         ("a.bin", pickle.dumps([]), "it is a pickle; call it"),
         ("a.parquet", b"<!DOCTYPE html>", "cannot be read as Parquet: it is an HTML"),
@@ -313,7 +314,10 @@ def assert_numpys(stats, arrays):
 
 def test_the_real_samples_have_numpys_statistics(real_data):
     data = real_data / "data"
-    with h5py.File(data / "hdf5/flat.hdf5") as flat, h5py.File(data / "hdf5/isaac_lab.hdf5") as lab:
+    flat, lab, skill = (
+        h5py.File(data / "hdf5" / name) for name in ("flat.hdf5", "isaac_lab.hdf5", "maniskill.h5")
+    )
+    with flat, lab, skill:
         demos, xarm = lab["data"].values(), zarr.open_group(str(data / "zarr/xarm.zarr"), mode="r")
         cases = {
             "hdf5/flat.hdf5": (None, 10, [flat["actions"]], [flat["observations"]]),
@@ -323,6 +327,7 @@ def test_the_real_samples_have_numpys_statistics(real_data):
                 [demo["actions"] for demo in demos],
                 [demo["obs/eef_pos"] for demo in demos],
             ),
+            "hdf5/maniskill.h5": (None, 1, [skill["traj_0/actions"]], [skill["traj_0/obs"][:-1]]),
             "zarr/xarm.zarr": ("TCPPose", 3, [xarm["data/action"]], [xarm["data/TCPPose"]]),
         }
         for path, (state, count, *columns) in cases.items():

@@ -140,11 +140,11 @@ def test_a_mixture_gives_the_local_result(cluster, tmp_path):
 
 
 def test_recordings_give_the_local_result(cluster, tmp_path):
-    from recordings_on_disk import write_aloha, write_d4rl, write_replay_buffer
+    from recordings_on_disk import LAYOUTS
 
     episodes = random_episodes([40, 3, 25])
-    writers = (write_aloha, write_d4rl, write_replay_buffer)
-    data = [write(tmp_path / write.__name__, episodes) for write in writers]
+    kinds = ("aloha", "d4rl", "zarr 2", "maniskill", "rlds", "npz", "json lines")
+    data = [LAYOUTS[kind][0](tmp_path / kind, episodes) for kind in kinds]
     options = {"episodes": [0, 2], "state": [], "horizon": 4, "accept": "episodes"}
     assert_same_statistics(
         sf.compute_stats(data, engine="ray", **options), sf.compute_stats(data, **options)

@@ -29,6 +29,8 @@ SUITED = [
     ("zarr/xarm.zarr", XARM | {"delta": [True] * 3, "relative": [sf.Angle(3, period=360)]}),
     ("hdf5/isaac_lab.hdf5", ISAAC),
     ("hdf5/flat.hdf5", {}),
+    ("hdf5/maniskill.h5", {}),
+    ("rlds/bridge", {}),
     ("pickle/expert_data_Hopper-v4.pkl", {"state": "observation"}),
 ]
 

@@ -77,7 +77,7 @@ class Dataset:
             member.held = _conformed_episodes(source, like, self._asked, name, like_name)
             return
         member.files = Source(
-            discover(source),
+            discover(source, self.reading.split, self._asked.accept),
             self._asked,
             self.reading,
             self._engine,

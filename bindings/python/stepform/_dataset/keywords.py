@@ -26,6 +26,7 @@ class FrameOptions(TypedDict, total=False):
     """Keywords that say which frames are read. `read_episodes` describes them."""
 
     episodes: Iterable[int] | None
+    split: str | None
     prepare: Prepare | None
     starts: Starts | None
     skip_bad: bool
@@ -59,8 +60,11 @@ class ReadSpec:
     skip_bad: bool = False
     max_frames: int | None = None
     starts: Starts | None = None
+    split: str | None = None
 
     def __post_init__(self) -> None:
+        if self.split == "" or not isinstance(self.split, str | None):
+            raise TypeError(f"split must be a name, such as 'val', not {self.split!r}")
         if self.starts is not None and not callable(self.starts):
             raise TypeError(
                 "starts must be a function of an episode's (actions, state), not "

@@ -277,6 +277,8 @@ def _identity(
 def _reading_options(files: Source) -> dict[str, object]:
     reading = files.reading
     options = {name: value for name, value in vars(reading).items() if name != "starts"}
+    if reading.split is None:  # Earlier runs have no such entry.
+        del options["split"]
     functions = {name: _source_code_of(function) for name, function in reading.functions.items()}
     return vars(files.options.columns) | options | functions
 

@@ -18,7 +18,7 @@ from stepform._system import urls
 from stepform._system.urls import without_secrets
 from stepform.corpus import Corpus, FileCorpus, LeRobotCorpus, Unit
 from stepform.corpus._builtin import corpora_at, dataset_around, is_built_in
-from stepform.corpus._contract import resume_id
+from stepform.corpus._contract import no_splits, resume_id
 from stepform.corpus._parquet import ParquetReader
 from stepform.corpus._units import Stamp, local_path, measured_units
 
@@ -169,16 +169,18 @@ def _as_location(location: object) -> str | os.PathLike[str]:
     return location
 
 
-def discover(source: object) -> Sources:
+def discover(source: object, split: str | None = None, accept: Sequence[str] = ()) -> Sources:
     """Plain files come first, then LeRobot folders by path, then corpora as they are given."""
     is_single = isinstance(source, str | bytes | Corpus | Mapping) or _is_stream(source)
     items = list(source) if isinstance(source, Iterable) and not is_single else [source]
     if not items:
         raise ValueError("source is empty")
-    given = [item for item in items if isinstance(item, Corpus)]
+    given = [item._of_split(split, accept) for item in items if isinstance(item, Corpus)]
     streams = list(filter(_is_stream, items))
     paths = (item for item in items if not isinstance(item, Corpus) and not _is_stream(item))
-    plain, folders = corpora_at(map(_as_location, paths))
+    if streams and split is not None:
+        raise no_splits("an Arrow stream")
+    plain, folders = corpora_at(map(_as_location, paths), split, accept)
     corpora: dict[int, Corpus] = {0: plain} if plain else {}
     pooled = [*corpora.values(), *folders, *given]
     corpora |= enumerate([*sorted(folders, key=lambda corpus: corpus.id), *given], start=1)
@@ -204,7 +206,7 @@ def _files_of(corpora: Mapping[int, Corpus], origins: Mapping[int, int]) -> Iter
         for unit, stamp in measured_units(corpus):
             reader, owner, own = corpus.reader_for(unit), corpus, None
             if is_plain and isinstance(reader, ParquetReader):
-                owner = around(_folder_of(unit)) or corpus
+                owner = around(urls.split(unit.url or unit.key)[0]) or corpus
             part, number = corpus._episode_in_path(unit) or ("", None)
             part = part if part or owner is corpus else owner.id
             dataset = datasets.setdefault((place, part), len(datasets))
@@ -212,11 +214,6 @@ def _files_of(corpora: Mapping[int, Corpus], origins: Mapping[int, int]) -> Iter
                 own = datasets.setdefault((place, f"only {unit.key}"), len(datasets))
             key, size = resume_id(corpus, unit), unit.size or 0
             yield File(corpus, unit, owner, key, size, dataset, stamp, number, own, origin)
-
-
-def _folder_of(unit: Unit) -> str:
-    path, mark, query = unit.url.partition("?") if unit.url else (unit.key, "", "")
-    return path.rpartition("/")[0] + mark + query
 
 
 def _owners(files: Sequence[File], read: Sequence[Corpus], items: Sequence[object]) -> list[Corpus]:

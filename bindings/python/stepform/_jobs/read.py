@@ -28,6 +28,7 @@ def read_episodes(
     actions: ColumnNames = None,
     state: ColumnNames = None,
     episodes: Iterable[int] | None = None,
+    split: str | None = None,
     prepare: Prepare | None = None,
     starts: Starts | None = None,
     skip_bad: bool = False,
@@ -37,7 +38,7 @@ def read_episodes(
     device: object = "cpu",
     progress: bool = False,
 ) -> Episodes:
-    """Read LeRobot folders, Parquet, pickle, HDF5 or Zarr files, corpora, or Arrow streams.
+    """Read LeRobot or RLDS folders, files of any built-in kind, corpora, or Arrow streams.
 
     `actions` and `state` each name a vector column, or several columns to lay side by side. They
     default to `action(s)` and `(observation.)state`; `state=[]` reads none. No other values are
@@ -45,7 +46,7 @@ def read_episodes(
     as NumPy arrays, and returns the pair to keep. `starts(actions, state)` gets that pair, and
     returns a boolean for each frame: whether it begins a chunk. `skip_bad` leaves out bad files,
     with a warning. `max_frames` keeps the first frames, as stored. A `summary` is filled in. On a
-    CUDA `device`, uploads overlap decoding.
+    CUDA `device`, uploads overlap decoding. `split` is an RLDS split or a robomimic filter key.
     """
     options = {name: v for name, v in locals().items() if name in ReadOptions.__annotations__}
     refuse_mixture(source, "read each of the mixture's sources, or pool them as a plain list")

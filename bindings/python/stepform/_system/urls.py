@@ -83,5 +83,12 @@ def suffix(location: str) -> str:
 
 def joined(folder: str, name: str) -> str:
     """A folder's signature goes with each of its files."""
-    path, mark, query = folder.partition("?")
+    path, mark, query = folder.partition("?") if is_url(folder) else (folder, "", "")
     return f"{path.rstrip('/')}/{name}{mark}{query}"
+
+
+def split(file: str) -> tuple[str, str]:
+    """A path's or a URL's folder, which keeps the signature, and its name."""
+    path, mark, query = file.partition("?") if is_url(file) else (file, "", "")
+    folder, slash, name = path.rpartition("/")
+    return (folder if slash else ".") + mark + query, name

@@ -136,8 +136,8 @@ def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = Tr
         "data",
         nargs="+",
         metavar="DATA",
-        help="a LeRobot folder; Parquet, pickle, HDF5 or Zarr files, folders or patterns; a URL; "
-        "or corpus:MODULE:NAME",
+        help="a LeRobot or RLDS folder; Parquet, pickle, HDF5, Zarr, .npz or JSON Lines files, "
+        "folders or patterns; a URL; or corpus:MODULE:NAME",
     )
     add = parser.add_argument_group("reading and running").add_argument
     mixing = "how much each DATA counts, whatever its size (default: every frame alike)"
@@ -148,6 +148,7 @@ def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = Tr
         help=mixing if shows_weights else argparse.SUPPRESS,
     )
     add("--episodes", type=numbers, metavar="0-9,20", help="values of episode_index to keep")
+    add("--split", metavar="NAME", help="an RLDS split (default: train), or a robomimic filter key")
     add(
         "--prepare",
         metavar="MODULE:FUNCTION",
@@ -233,6 +234,7 @@ def reading(flags: argparse.Namespace) -> Iterator[tuple[object, RunOptions]]:
     counts = Summary()
     keywords = RunOptions(
         episodes=flags.episodes,
+        split=flags.split,
         prepare=flags.prepare and cast(Prepare, _load_function("--prepare", flags.prepare)),
         starts=flags.starts and _load_function("--starts", flags.starts),
         skip_bad=flags.skip_bad,

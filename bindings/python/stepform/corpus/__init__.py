@@ -6,6 +6,7 @@ Nothing here knows of the runner, which takes any `Corpus` wherever it takes a p
 from stepform.corpus._builtin import (
     FileCorpus,
     Hdf5Corpus,
+    JsonLinesCorpus,
     LeRobotCorpus,
     ParquetCorpus,
     PickleCorpus,
@@ -13,6 +14,8 @@ from stepform.corpus._builtin import (
 )
 from stepform.corpus._contract import GAP, NEXT_EPISODE, Corpus, Reader, Request, Summary, Unit
 from stepform.corpus._hdf5 import Hdf5Reader
+from stepform.corpus._json_lines import JsonLinesReader
+from stepform.corpus._npz import NpzReader
 from stepform.corpus._parquet import ParquetReader
 from stepform.corpus._pickles import PickleReader
 from stepform.corpus._zarr import ZarrReader
@@ -24,7 +27,10 @@ __all__ = [
     "FileCorpus",
     "Hdf5Corpus",
     "Hdf5Reader",
+    "JsonLinesCorpus",
+    "JsonLinesReader",
     "LeRobotCorpus",
+    "NpzReader",
     "ParquetCorpus",
     "ParquetReader",
     "PickleCorpus",

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -10,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
-from stepform._core import is_key_column
-from stepform._messages import printable
+from stepform._core import DataError, is_key_column
+from stepform._messages import option, printable
 from stepform._system.json_files import Json
 from stepform._system.urls import without_secrets
 
@@ -169,14 +170,19 @@ class Reader(ABC):
 
 
 class FileReader(Reader):
-    """The reader of a kind of file that paths are searched for, as `_builtin.READERS` lists."""
+    """The reader of a kind of file that paths are searched for, as `_search.READERS` lists."""
 
     file_kind: str
     suffixes: tuple[str, ...]
 
-    @abstractmethod
     def check_whole(self, path: Path) -> None:
-        """Raises an error of any type if the file was cut short."""
+        """Raises an error of any type if the file was cut short. Not every kind can tell."""
+        raise NotImplementedError
+
+
+def started(parts: Iterator[Part]) -> Iterator[Part]:
+    """A small file is read and closed at once, on this thread. A large one goes on to stream."""
+    return itertools.chain(list(itertools.islice(parts, 2)), parts)
 
 
 def until_failure(step: Callable[..., _Result], *arguments: Iterable[object]) -> list[_Result]:
@@ -228,9 +234,22 @@ class Corpus(ABC):
         """A JSON file of the dataset's `meta` folder, such as "info.json", or None."""
         return None
 
-    def _episode_in_path(self, unit: Unit) -> tuple[str, int] | None:
+    def _episode_in_path(self, unit: Unit) -> tuple[str, int | None] | None:
         """The part of the corpus that shares the unit's numbering, and the unit's number in it."""
         return None
+
+    def _of_split(self, split: str | None, accepted: Collection[str]) -> "Corpus":
+        """The corpus as a run reads it: one split, if it names any."""
+        if split is not None:
+            raise no_splits(self.label)
+        return self
+
+
+def no_splits(name: str) -> DataError:
+    return DataError(
+        f"{without_secrets(name)}: only RLDS and robomimic's files have splits: leave out "
+        f"{option('split')}, or choose with {option('episodes')}"
+    )
 
 
 def resume_id(corpus: Corpus, unit: Unit) -> str:

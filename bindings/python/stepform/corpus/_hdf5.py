@@ -11,11 +11,19 @@ from numpy.typing import NDArray
 
 from stepform import _core
 from stepform._core import DataError
-from stepform._messages import refuse
+from stepform._messages import option, refuse
+from stepform.corpus._contract import no_splits
 from stepform.corpus._recordings import RecordingReader
 from stepform.corpus._store import ENDS, GROUP, Array, Layout, Refusal, Store, Values, replay_buffer
 
 _DEMO = re.compile(r"demo_([0-9]{1,18})")
+_TOP_GROUP = re.compile(r"(traj|episode)_[0-9]{1,18}")
+# The default states of robomimic, ManiSkill and Minari, by what each calls an episode's group.
+_GROUP_STATES = {
+    "demo": (),
+    "traj": ("obs", "obs/state", "obs/agent/qpos"),
+    "episode": ("observations", "observations/observation"),
+}
 _STATES = ("observations/qpos", "observations")
 _MOBILE_ALOHA_ACTIONS = ("action", "base_action")
 _D4RL_FLAGS = ("terminals", "timeouts")
@@ -34,12 +42,16 @@ _MARKER = re.compile(
 
 
 class Hdf5Reader(RecordingReader):
-    """Reads the layouts of ALOHA, of robomimic, LIBERO and Isaac Lab, and of D4RL, through h5py.
+    """Reads the layouts of ALOHA, robomimic, LIBERO, Isaac Lab, ManiSkill, Minari and D4RL.
 
-    A file of several episodes has a numbering of its own.
+    A file of several episodes has a numbering of its own. `split` is a filter key of robomimic's.
     """
 
     file_kind, suffixes, _library = "HDF5", (".hdf5", ".h5", ".hdf"), "h5py"
+    _split: str | None = None
+
+    def __init__(self, split: str | None = None) -> None:
+        self._split = split
 
     def _open(self, path: Path, name: str) -> AbstractContextManager[Store]:
         from stepform.corpus import _hdf5_store
@@ -47,48 +59,72 @@ class Hdf5Reader(RecordingReader):
         return _hdf5_store.opened(path, name)
 
     def _layout(self, store: Store, accepted: Collection[str]) -> Layout:
-        top = store.children("")
-        if "meta" in top and store.node(ENDS) is not None:
-            return replay_buffer(store, accepted)
-        if flags := [flag for flag in _D4RL_FLAGS if flag in top]:
-            return _d4rl(store, top, flags)
-        data = store.node("data") if "data" in top else None
-        if isinstance(data, Refusal) and data.may_hold_numbers:
-            raise DataError(f"{store.name}: 'data' {data.reason}")
-        if data is GROUP:
-            inner = store.children("data/")
-            if any(map(_DEMO.fullmatch, inner)) or (not inner and set(top) <= {"data", "mask"}):
-                return _demos(store, top, inner, accepted)
-        return _flat(store, top, accepted)
+        layout = layout_of(store, accepted)
+        return layout if self._split is None else _filtered(store, layout, self._split)
 
     def _reads_together(self, size: int, is_one_episode: bool) -> bool:
         """However large it is with its images."""
         return is_one_episode and type(self).read is Hdf5Reader.read
 
 
-def _demos(store: Store, top: list[str], names: list[str], accepted: Collection[str]) -> Layout:
-    """robomimic's, which LIBERO and Isaac Lab share."""
-    numbered = sorted((int(found[1]), f"data/{n}/") for n in names if (found := _DEMO.fullmatch(n)))
+def layout_of(store: Store, accepted: Collection[str]) -> Layout:
+    top = store.children("")
+    if "meta" in top and store.node(ENDS) is not None:
+        return replay_buffer(store, accepted)
+    if flags := [flag for flag in _D4RL_FLAGS if flag in top]:
+        return _d4rl(store, top, flags)
+    data = store.node("data") if "data" in top else None
+    if isinstance(data, Refusal) and data.may_hold_numbers:
+        raise DataError(f"{store.name}: 'data' {data.reason}")
+    if data is GROUP:
+        inner = store.children("data/")
+        if any(map(_DEMO.fullmatch, inner)) or (not inner and set(top) <= {"data", "mask"}):
+            return _groups(store, "data/", "demo", accepted)
+    if set(top).isdisjoint(_core.ACTION_COLUMNS):
+        for found in filter(None, map(_TOP_GROUP.fullmatch, top)):
+            return _groups(store, "", found[1], accepted)
+    return _flat(store, top, accepted)
+
+
+def _groups(store: Store, folder: str, word: str, accepted: Collection[str]) -> Layout:
+    """A group for each episode, called `word` and its number."""
+    names = {n: re.fullmatch(rf"{word}_([0-9]{{1,18}})", n) for n in store.children(folder)}
+    numbered = sorted((int(found[1]), f"{folder}{n}/") for n, found in names.items() if found)
     for number, count in Counter(number for number, _ in numbered).most_common(1):
         if count > 1:
-            raise DataError(f"{store.name}: {count} groups in 'data' have the number {number}")
-    others = [f"data/{name}" for name in names if not _DEMO.fullmatch(name)]
-    for other in others + [name for name in top if name not in ("data", "mask")]:
-        if _may_hold_demos(store, other, numbered[-1][1]):
+            where = folder.rstrip("/") or "/"
+            raise DataError(f"{store.name}: {count} groups in '{where}' have the number {number}")
+    beside = [folder + name for name, found in names.items() if not found]
+    outside = [name for name in store.children("") if folder and name not in ("data", "mask")]
+    for other in beside + outside:
+        if _may_hold_episodes(store, other, numbered[-1][1] if other in beside else ""):
             problem = (
                 f"{store.name}: '{other}' would be left out, since only groups that are called "
-                "data/demo_N are episodes: rename it, or move it out and name the files to read"
+                f"{folder}{word}_N are episodes: rename it, or move it to a file of its own"
             )
             refuse("episodes", problem, accepted)
-    return Layout(numbered)
+    return Layout(numbered, _GROUP_STATES[word])
 
 
-def _may_hold_demos(store: Store, path: str, demo: str) -> bool:
-    """A link or a group like a `demo` does, in 'data'. Outside it, that takes actions or demos."""
+def _may_hold_episodes(store: Store, path: str, sibling: str) -> bool:
+    """Beside an episode, a link or a group like it may. Elsewhere it takes actions or demos."""
     if (node := store.node(path)) is not GROUP:
-        return "/" in path and isinstance(node, Refusal) and node.may_hold_numbers
-    usual = {*_core.ACTION_COLUMNS, *(store.children(demo) if "/" in path else ())}
+        return bool(sibling) and isinstance(node, Refusal) and node.may_hold_numbers
+    usual = {*_core.ACTION_COLUMNS, *(store.children(sibling) if sibling else ())}
     return any(n in usual or _DEMO.fullmatch(n) for n in store.children(f"{path}/"))
+
+
+def _filtered(store: Store, layout: Layout, key: str) -> Layout:
+    """robomimic lists the demos of each filter key in an array under 'mask'."""
+    if not (keys := store.children("mask/") if store.node("mask") is GROUP else []):
+        raise no_splits(store.name)
+    if key not in keys:
+        remedy = f"give {option('split')} one of {', '.join(keys)}"
+        raise DataError(f"{store.name}: there is no filter key '{key}': {remedy}")
+    wanted = {f"data/{name}/" for name in store.texts(f"mask/{key}")}
+    if absent := wanted.difference(folder for _, folder in layout.folders):
+        raise DataError(f"{store.name}: 'mask/{key}' lists {min(absent)}, which is not there")
+    return layout._replace(folders=[pair for pair in layout.folders if pair[1] in wanted])
 
 
 def _d4rl(store: Store, top: list[str], flags: list[str]) -> Layout:

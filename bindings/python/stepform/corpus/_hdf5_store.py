@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from h5py import h5d, h5f, h5g, h5i, h5l, h5o, h5p, h5s, h5t, h5z
+from h5py import Dataset, h5d, h5f, h5g, h5i, h5l, h5o, h5p, h5s, h5t, h5z
 
 from stepform._core import DataError
 from stepform.corpus._store import GROUP, Array, Node, Refusal, Store, Values, refusal_of
@@ -52,8 +52,6 @@ def _text(name: bytes) -> str:
 class _File(Store):
     """It follows each link itself, since HDF5 would open the file that an external one names."""
 
-    block_bytes = 1 << 21
-
     def __init__(self, file: h5f.FileID, path: Path, name: str) -> None:
         self._root, self._links = file, file.links
         self.path, self.name = path, name
@@ -61,6 +59,18 @@ class _File(Store):
         self._groups: dict[bytes, bytes] = {b"": b""}  # Their paths through hard links alone.
 
     def node(self, path: str) -> Node:
+        found = self._object(path)
+        return refusal_of(found.shape, found.dtype) or found if isinstance(found, Array) else found
+
+    def texts(self, path: str) -> list[str]:
+        found = self._object(path)
+        if not isinstance(found, _Dataset) or len(found.shape) != 1:
+            reason = found.reason if isinstance(found, Refusal) else "is not a list of names"
+            raise DataError(f"{self.name}: '{path}' {reason}")
+        self.check_size(path, found)
+        return list(Dataset(found._dataset).asstr(errors="replace")) if found.shape[0] else []
+
+    def _object(self, path: str) -> Node:
         real = self._resolved(b"/" + path.strip("/").encode(), _MOST_SOFT_LINKS)
         if not isinstance(real, bytes):
             return real
@@ -75,8 +85,7 @@ class _File(Store):
         if creation.get_external_count():
             other = _text(creation.get_external(0)[0])
             return Refusal(f"is stored in another file, '{other}', and {_NOT_FOLLOWED}")
-        dataset = _Dataset(found, creation, layout, f"{self.name}: '{path}'")
-        return refusal_of(dataset.shape, dataset.dtype) or dataset
+        return _Dataset(found, creation, layout, f"{self.name}: '{path}'")
 
     def children(self, folder: str) -> list[str]:
         real = self._resolved(f"/{folder}".rstrip("/").encode(), _MOST_SOFT_LINKS)

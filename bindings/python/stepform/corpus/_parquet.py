@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from stepform import _core
 from stepform.corpus._contract import FileReader, Part, Request, RowGroup, until_failure
-from stepform.corpus._faults import is_bad_file, unreadable
+from stepform.corpus._faults import naming
 from stepform.corpus._structs import column_names, numeric_columns, with_fields
 
 if TYPE_CHECKING:
@@ -32,23 +32,8 @@ def opened(
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with _naming(path, name), pa.OSFile(os.fsencode(path)) as handle:
+    with naming(path, name, "Parquet"), pa.OSFile(os.fsencode(path)) as handle:
         yield pq.ParquetFile(handle, metadata=metadata, buffer_size=buffer_size, **_OPTIONS)
-
-
-@contextmanager
-def _naming(path: str | Path, name: str) -> Iterator[None]:
-    """Has pyarrow's errors name the file."""
-    import pyarrow as pa
-
-    try:
-        yield
-    except (MemoryError, FileNotFoundError):
-        raise
-    except (pa.ArrowException, OSError) as error:
-        if isinstance(error, OSError) and not is_bad_file(error):
-            raise OSError(error.errno, error.strerror, name) from None
-        raise unreadable(Path(path), name, "Parquet", error) from None
 
 
 def _footer(path: Path, name: str) -> "pq.FileMetaData":
@@ -146,7 +131,7 @@ class ParquetReader(FileReader):
             if file is None or not 0 < rows_in(footer) <= _ROWS_PER_PIECE:
                 yield self.read(Path(path), request)
                 continue
-            with _naming(path, request.name):
+            with naming(path, request.name, self.file_kind):
                 if stored is None or not footer.schema.equals(stored):
                     stored, selection = footer.schema, _Selection.of(file, request)
                 selection.check_widths(footer, groups := range(footer.num_row_groups), request.name)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from stepform._core import ACTION_COLUMNS, DataError
 from stepform._messages import refuse
 from stepform.corpus._contract import GAP, NEXT_EPISODE, FileReader, Part, Request, is_optional
+from stepform.corpus._store import KEYS
 from stepform.corpus._unpickle import load_plain
 
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ Record = dict[str, object]
 _Key = TypeVar("_Key")
 
 _LAYOUT_ADVICE = 'say which with stepform.corpus.PickleCorpus(paths, layout="frames" or "episodes")'
-_KEYS = ("episode_index", "frame_index", "index")
 _MOST_DEPTH = 8
 _MOST_LIKELY_WIDTH = 128  # A humanoid with both hands has fewer joints.
 _MOST_CHANNELS = 4  # An image's first axis may match a narrow action by chance.
@@ -78,8 +78,8 @@ class PickleReader(FileReader):
             return []
 
         columns = request.select(list(dict.fromkeys(key for r in records.values() for key in r)))
-        deciding = (*request._beside, *_KEYS) if request._beside else columns
-        main = [c for c in columns if c in deciding and (c in _KEYS or not is_optional(c, request))]
+        deciding = (*request._beside, *KEYS) if request._beside else columns
+        main = [c for c in columns if c in deciding and (c in KEYS or not is_optional(c, request))]
         if isinstance(contents, dict):
             are_episodes = self._is_episode(records[0], main, request)
         else:
@@ -102,20 +102,20 @@ class PickleReader(FileReader):
             for column, value in flattened(item).items() if isinstance(item, dict) else ():
                 if value is not None:
                     first.setdefault(column, value)
-        return [column for column, value in first.items() if _holds_numbers(value)]
+        return [column for column, value in first.items() if holds_numbers(value)]
 
     def _is_episode(self, record: Record, columns: list[str], request: Request) -> bool:
         """A lone dict is, unless it could as well be one frame and `layout` says that it is."""
-        shapes = [_shape(record.get(name)) for name in columns if name not in _KEYS]
+        shapes = [_shape(record.get(name)) for name in columns if name not in KEYS]
         is_open = len(set(shapes)) == 1 and len(shape := shapes[0]) == 1 and shape != (1,)
-        if not is_open or any(_shape(record.get(key)) for key in _KEYS):
+        if not is_open or any(_shape(record.get(key)) for key in KEYS):
             return True
         if self.layout is None and len(shapes) > 1 and shape[0] <= _MOST_LIKELY_WIDTH:
             _refuse(request, f"its dict, of columns {list(shape)},", "an episode")
         return self.layout != "frames"
 
     def _are_episodes(self, records: list[Record], columns: list[str], request: Request) -> bool:
-        values = [name for name in columns if name not in _KEYS]
+        values = [name for name in columns if name not in KEYS]
         if self.layout is not None or not values:
             return self.layout == "episodes"
         action = _lead(values, request)
@@ -129,7 +129,7 @@ class PickleReader(FileReader):
                 _refuse(request, subject, "an episode")
             return True
         if len({_shape(record.get(action)) for record in records}) > 1:
-            if len(values) > 1 or any(first.get(key) == shape for key in _KEYS):
+            if len(values) > 1 or any(first.get(key) == shape for key in KEYS):
                 return all(_has_a_row_each(record, action, values) for record in records)
             return False
         if any(first.get(name, ())[:1] != shape for name in values):
@@ -139,7 +139,7 @@ class PickleReader(FileReader):
             if has_last_state and not _share_an_episode(records):
                 _refuse(request, subject, "a frame")
             return False
-        if shape != (1,) and any(first.get(key) == shape for key in _KEYS):
+        if shape != (1,) and any(first.get(key) == shape for key in KEYS):
             return True
 
         # Each column that is read could as well be a frame's values as an episode's frames.
@@ -187,7 +187,7 @@ def _refuse(request: Request, subject: str, guess: str) -> None:
     refuse("episodes", f"{_either(request, subject)}. It would be {guess}", request.accepted)
 
 
-def _holds_numbers(value: object) -> bool:
+def holds_numbers(value: object) -> bool:
     """Other than pixels, which are bytes with three axes or more."""
     while isinstance(value, list | tuple) and value:
         value = value[0]

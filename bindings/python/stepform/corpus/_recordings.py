@@ -1,11 +1,9 @@
 """Episodes in a tree of arrays, as HDF5 and Zarr hold them: what their readers share."""
 
 import bisect
-import errno
 import hashlib
 import importlib
 import itertools
-import os
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -19,14 +17,23 @@ from stepform._core import ACTION_COLUMNS, STATE_COLUMNS, DataError
 from stepform._messages import CAUSES, refuse
 from stepform.corpus import _contract, _store
 from stepform.corpus._contract import Part, Request, RowGroup, is_optional, until_failure
-from stepform.corpus._faults import unreadable
-from stepform.corpus._store import ENDS, GROUP, Array, Blocks, Layout, Node, Refusal, Store, Values
+from stepform.corpus._faults import naming
+from stepform.corpus._store import (
+    ENDS,
+    GROUP,
+    KEYS,
+    NUMBER,
+    Array,
+    Blocks,
+    Layout,
+    Node,
+    Refusal,
+    Store,
+    Values,
+)
 
 _Ints = Sequence[int] | NDArray[np.int64]
 
-_NUMBER = "episode_index"
-# The layout alone says where a row belongs, so arrays of these names are not columns.
-_KEYS = (_NUMBER, "frame_index", "index")
 _LEAST_STACKED_STEPS = 32  # More than a robot has arms, or a hand has joints.
 _MOST_ARMS = 4
 _ROWS_PER_GROUP = 1 << 15  # Reading fewer rows than this by themselves saves little.
@@ -57,21 +64,11 @@ class RecordingReader(_contract.FileReader):
                 f"{name}: {self.file_kind} needs the '{extra}' extra: "
                 f"pip install 'stepform[{extra}]' ({error})"
             ) from None
-        try:
-            with self._open(path, name) as store:
-                yield store
-        except (DataError, ImportError, MemoryError):
-            raise
-        except Exception as error:  # The libraries have many kinds, for a damaged file.
-            code = error.errno if isinstance(error, OSError) else None
-            if code not in (None, errno.EINVAL):  # A seek to a damaged address gives that.
-                raise OSError(code, os.strerror(code), name) from None
-            raise unreadable(path, name, self.file_kind, error) from None
+        with naming(path, name, self.file_kind), self._open(path, name) as store:
+            yield store
 
     def read(self, path: Path, request: Request) -> Iterable[Part]:
-        """A small file is read and closed at once. A large one stays open while it streams."""
-        parts = self._parts(path, request)
-        return itertools.chain(list(itertools.islice(parts, 2)), parts)
+        return _contract.started(self._parts(path, request))
 
     def _parts(self, path: Path, request: Request) -> Iterator[Part]:
         with self._opened(path, request.name) as store:
@@ -123,7 +120,7 @@ class RecordingReader(_contract.FileReader):
         with self._opened(path, name) as store:
             for folder in _filled_folders(store, self._layout(store, CAUSES)):
                 leaves = store.leaves(folder)
-                rows = {c: n.shape[0] for c, n in leaves if isinstance(n, Array) and c not in _KEYS}
+                rows = {c: n.shape[0] for c, n in leaves if isinstance(n, Array) and c not in KEYS}
                 frames = next((rows[column] for column in ACTION_COLUMNS if column in rows), None)
                 if frames != 0:
                     return [c for c in rows if frames is None or rows[c] - frames in (0, 1)]
@@ -157,7 +154,7 @@ def _filled_folders(store: Store, layout: Layout) -> Iterator[str]:
 def _is_empty(store: Store, folder: str) -> bool:
     """Isaac Lab stores an episode that it reset and never stepped."""
     return (
-        folder.count("/") > 1
+        folder not in ("", "data/")
         and store.node(folder) is GROUP
         and set(store.children(folder)) <= {"initial_state"}
     )
@@ -189,13 +186,13 @@ class _Extraction:
             return iter(())
         self._first = first
         selected = self._select()
-        columns = [column for column in dict.fromkeys(selected) if column != _NUMBER]
+        columns = [column for column in dict.fromkeys(selected) if column != NUMBER]
         leads = (*(request._named or columns)[:1], *ACTION_COLUMNS, *columns)
         self._lead = next((lead for lead in leads if lead in self._found), leads[0])
         self._columns = [c for c in columns if not is_optional(c, request) or self._fits(c)]
-        self._with_numbers = _NUMBER in selected and not layout.numbers_in
-        if _NUMBER in selected and layout.numbers_in:
-            self._columns.append(_NUMBER)
+        self._with_numbers = NUMBER in selected and not layout.numbers_in
+        if NUMBER in selected and layout.numbers_in:
+            self._columns.append(NUMBER)
         return self._of_folders() if layout.ends is None else self._between(layout.ends)
 
     def _select(self) -> list[str]:
@@ -219,7 +216,7 @@ class _Extraction:
             if is_marked or any(c in self._found for c in (*request._named, *ACTION_COLUMNS)):
                 raise
             wanted = " or ".join(f"'{c}'" for c in request._named[:1] or ACTION_COLUMNS)
-            expected = f"{wanted} at its top, and no group 'data/demo_N'"
+            expected = f"{wanted} at its top, and no group 'data/demo_N', 'traj_N' or 'episode_N'"
             raise _store.unknown_layout(self._store, expected) from None
 
     def _find(self, column: str) -> Node:
@@ -232,8 +229,8 @@ class _Extraction:
         defaults: list[str] = list(map(_contract.DefaultAction, self._layout.actions))
         if self._state:
             defaults.append(_contract.DefaultState(self._state))
-        others = [name for name in self._found if name not in defaults and name not in _KEYS]
-        return [*defaults, *others, _NUMBER] if self._layout.is_numbered else [*defaults, *others]
+        others = [name for name in self._found if name not in defaults and name not in KEYS]
+        return [*defaults, *others, NUMBER] if self._layout.is_numbered else [*defaults, *others]
 
     def _fits(self, column: str) -> bool:
         """Whether it has one value for each frame of the first episode."""
@@ -243,7 +240,7 @@ class _Extraction:
         return node.is_vector and node.shape[0] - lead.shape[0] in (0, 1)
 
     def _array(self, folder: str, column: str) -> Array:
-        column = self._layout.numbers_in if column == _NUMBER else column
+        column = self._layout.numbers_in if column == NUMBER else column
         node = self._find(column) if folder == self._first else self._store.node(folder + column)
         if isinstance(node, Array):
             return node
@@ -293,7 +290,7 @@ class _Extraction:
     def _batch(self, values: Iterable[Values], numbers: _Ints, counts: _Ints, rows: int) -> Part:
         columns = dict(zip(self._columns, values, strict=True))
         if self._with_numbers:
-            columns[_NUMBER] = np.repeat(np.asarray(numbers, np.int64), counts)
+            columns[NUMBER] = np.repeat(np.asarray(numbers, np.int64), counts)
         return _store.batch_of(columns, rows)
 
     def _between(self, ends: NDArray[np.int64]) -> Iterator[Part]:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from stepform._core import DataError
 from stepform._system import urls
+from stepform._system.json_files import Json, parse_json, read_within_limit
 from stepform._system.urls import joined, without_secrets, without_user
 from stepform.corpus import _faults
 from stepform.corpus._contract import Unit
@@ -91,6 +92,15 @@ def read_bytes(url: str) -> bytes | None:
             return bytes(file_system.cat_file(path))
     except FileNotFoundError:
         return None
+
+
+def json_at(file: str) -> Json:
+    """The contents of a JSON file at a path or a URL. None if there is no such file."""
+    if urls.is_url(file):
+        text = read_bytes(file)
+    else:
+        text = read_within_limit(Path(file)) if Path(file).exists() else None
+    return None if text is None else parse_json(text, without_secrets(file))
 
 
 class Entry(NamedTuple):

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 Values: TypeAlias = NDArray[np.generic]
 
 ENDS = "meta/episode_ends"
+NUMBER = "episode_index"
+# The layout alone says where a row belongs, so arrays of these names are not columns.
+KEYS = (NUMBER, "frame_index", "index")
 
 # Some recorders store each picture as an array of its own, and a group may hold itself.
 _MOST_LISTED = 2000
@@ -50,7 +53,7 @@ class Array:
 
     def has_holes(self) -> bool:
         """Whether a part was never stored, so that a fill value was read in its place."""
-        raise NotImplementedError
+        return False
 
     @property
     def is_vector(self) -> bool:
@@ -94,13 +97,17 @@ class Store(ABC):
 
     path: Path
     name: str  # For messages.
-    block_bytes: int  # How much of a column is best read in one call.
+    block_bytes = 1 << 21  # How much of a column is best read in one call.
 
     @abstractmethod
     def node(self, path: str) -> Node: ...
 
     @abstractmethod
     def children(self, folder: str) -> list[str]: ...
+
+    def texts(self, path: str) -> list[str]:
+        """The strings in an array. Only HDF5 has any that are read."""
+        raise NotImplementedError
 
     def could_hold(self, array: Array) -> bool:
         """Whether the store is large enough on disk for what the array declares."""

@@ -13,9 +13,9 @@ from stepform._core import DataError
 from stepform._system import urls
 from stepform._system.ahead import map_ahead
 from stepform.corpus import _remote, _zarr
-from stepform.corpus._builtin import READERS
-from stepform.corpus._contract import Corpus, Unit
+from stepform.corpus._contract import Corpus, FileReader, Unit
 from stepform.corpus._faults import FetchError
+from stepform.corpus._search import READERS
 
 _Result = TypeVar("_Result")
 
@@ -71,7 +71,8 @@ def _check_of(corpus: Corpus, unit: Unit) -> _remote.Check:
     """A reader that a user has derived from a built-in one may read another kind of file."""
     own = corpus.reader_for(unit)
     alike = (r for r in READERS if isinstance(own, type(r)) and type(own).read is type(r).read)
-    return next((reader.check_whole for reader in alike), None)
+    able = (reader for reader in alike if type(reader).check_whole is not FileReader.check_whole)
+    return next((reader.check_whole for reader in able), None)
 
 
 def _is_folder(corpus: Corpus, unit: Unit) -> bool:
