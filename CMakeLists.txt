@@ -51,6 +51,8 @@ add_library(stepform SHARED
   host/recipe/causes.cpp
   host/recipe/checksum.cpp
   host/recipe/codec.cpp
+  host/recipe/executor.cpp
+  host/recipe/executor_schedule.cpp
   host/recipe/option_table.cpp
   host/recipe/options.cpp
   host/recipe/presets.cpp

@@ -9,7 +9,16 @@ from pathlib import Path
 import report
 from stepform import _core
 
-KEPT = ("name", "real_time", "time_unit", "bytes_per_second", "of_copy", "of_fill")
+KEPT = (
+    "name",
+    "real_time",
+    "time_unit",
+    "bytes_per_second",
+    "of_copy",
+    "of_fill",
+    "median_ns",
+    "p999_ns",
+)
 
 
 def kernels(program: Path, device: str) -> None:

@@ -16,6 +16,7 @@ add_executable(stepform_tests
   cpp/convert_rotation_test.cpp
   cpp/dtypes_test.cpp
   cpp/encode_test.cpp
+  cpp/executor_test.cpp
   cpp/fuzz_test.cpp
   cpp/gather_chunks_test.cpp
   cpp/hold_last_test.cpp

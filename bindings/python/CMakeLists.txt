@@ -4,6 +4,7 @@ find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_dir}/cmake")
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/chunker.cpp
   native/device_array.cpp
+  native/executor.cpp
   native/loader_rows.cpp
   native/module.cpp
   native/numpy_arrays.cpp

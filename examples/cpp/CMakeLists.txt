@@ -13,6 +13,9 @@ target_link_libraries(serve_recipe PRIVATE stepform::json)
 add_executable(dataset_stats dataset_stats.cpp)
 target_link_libraries(dataset_stats PRIVATE stepform::io)
 
+add_executable(replay_episode replay_episode.cpp)
+target_link_libraries(replay_episode PRIVATE stepform::io)
+
 # TORCH_ROOT is an unpacked LibTorch, or the folder of the Python package.
 if(TORCH_ROOT)
   add_executable(run_torchscript run_torchscript.cpp)

@@ -10,6 +10,7 @@
 #include "stepform/delta.hpp"
 #include "stepform/episodes.hpp"
 #include "stepform/error.hpp"
+#include "stepform/executor.hpp"
 #include "stepform/gather_chunks.hpp"
 #include "stepform/hold_last.hpp"
 #include "stepform/mix_chunks.hpp"

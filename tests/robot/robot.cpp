@@ -1,6 +1,6 @@
 // robot RECIPE: reads a state (or its history) and a model's chunk from standard input, as float32,
 // and writes the encoded state, that decoded again, the commands, and those encoded again. It fails
-// if serving allocates, takes a lock or starts a thread.
+// if a codec allocates, takes a lock or starts a thread, or if an executor does more than lock.
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -8,11 +8,13 @@
 #include <cstdio>
 #include <exception>
 #include <stepform/codec.hpp>
+#include <stepform/executor.hpp>
 #include <stepform/json.hpp>
 
 namespace {
 
 int forbidden_calls = 0;
+int locks = 0;
 
 }  // namespace
 
@@ -36,14 +38,45 @@ int posix_memalign(void** memory, std::size_t alignment, std::size_t size) {
   return (*memory = aligned_alloc(alignment, size)) == nullptr ? ENOMEM : 0;
 }
 
-#define NEXT(name) (++forbidden_calls, reinterpret_cast<decltype(&name)>(dlsym(RTLD_NEXT, #name)))
-int pthread_mutex_lock(pthread_mutex_t* mutex) { return NEXT(pthread_mutex_lock)(mutex); }
+#define NEXT(name) reinterpret_cast<decltype(&name)>(dlsym(RTLD_NEXT, #name))
+int pthread_mutex_lock(pthread_mutex_t* mutex) {
+  static const auto next = NEXT(pthread_mutex_lock);
+  return ++locks, next(mutex);
+}
 int pthread_create(pthread_t* thread, const pthread_attr_t* options, void* (*work)(void*),
                    void* argument) {
-  return NEXT(pthread_create)(thread, options, work, argument);
+  return ++forbidden_calls, NEXT(pthread_create)(thread, options, work, argument);
 }
 }
 // NOLINTEND
+
+namespace {
+
+/// Runs two episodes, each long enough for every chunk and state to give up its place.
+void execute(const stepform::Recipe& recipe, stepform::Merge merge, const float* state,
+             const stepform::ConstView& y) {
+  using namespace stepform;
+  Executor robot(recipe, {merge});
+  const Array input(DType::kFloat32, robot.observation_shape());
+  const Array command(DType::kFloat32, robot.command_shape());
+  const Array prefix(DType::kFloat32, robot.chunk_shape());
+  const std::int64_t first_step = recipe.options.window.first_step;
+  forbidden_calls = 0;
+  for (int episode = 0; episode < 2; ++episode) {
+    for (std::int64_t tick = 0; tick < 200; ++tick) {
+      robot.observe({state, {robot.codec().stored_width(Role::kState)}}, tick, input.view());
+      robot.prefix(tick, prefix.view());
+      robot.push(y, tick);
+      const auto now = static_cast<double>(tick + first_step);
+      robot.command(now, command.view());
+      if (robot.covers(now + 0.5)) robot.command(now + 0.5, command.view());
+    }
+    robot.reset();
+  }
+  if (forbidden_calls != 0) throw std::logic_error("an executor allocated or made a thread");
+}
+
+}  // namespace
 
 int main(int argc, char** argv) try {
   using namespace stepform;
@@ -68,12 +101,17 @@ int main(int argc, char** argv) try {
     }
   }
 
-  forbidden_calls = 0;
+  forbidden_calls = locks = 0;
   codec.encode_state(state.view(), encoded_state.view());
   codec.decode_state(encoded_state.view(), decoded_state.view());
   codec.decode_actions(y.view(), state.view(), commands.view());
   codec.encode_actions(commands.view(), state.view(), encoded_commands.view());
-  if (forbidden_calls != 0) throw std::logic_error("serving allocated, locked or made a thread");
+  if (forbidden_calls + locks != 0) {
+    throw std::logic_error("serving allocated, locked or made a thread");
+  }
+  for (const Merge merge : {Merge::kReplace, Merge::kEnsemble, Merge::kBlend}) {
+    execute(codec.recipe(), merge, state.data<float>(), y.view());
+  }
 
   for (const Array& result : {encoded_state, decoded_state, commands, encoded_commands}) {
     std::fwrite(result.data<float>(), sizeof(float), result.view().size(), stdout);

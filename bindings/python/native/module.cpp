@@ -64,6 +64,7 @@ NB_MODULE(_core, module) {
   python::bind_plan(module);
   python::bind_ops(module);
   python::bind_recipe(module);
+  python::bind_executor(module);
   python::bind_reader(module);
   python::bind_rlds(module);
   python::bind_chunker(module);

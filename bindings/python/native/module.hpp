@@ -10,6 +10,7 @@ void bind_relative(nanobind::module_& module);
 void bind_plan(nanobind::module_& module);
 void bind_ops(nanobind::module_& module);
 void bind_recipe(nanobind::module_& module);
+void bind_executor(nanobind::module_& module);
 void bind_reader(nanobind::module_& module);
 void bind_rlds(nanobind::module_& module);
 void bind_chunker(nanobind::module_& module);

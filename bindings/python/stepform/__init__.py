@@ -14,6 +14,7 @@ from stepform._core import (
 )
 from stepform._dataset import Mixture
 from stepform._episodes import Episodes
+from stepform._executor import Executor
 from stepform._formats.load import load_stats
 from stepform._formats.save import save_stats
 from stepform._jobs.audit import CheckReport
@@ -40,6 +41,7 @@ __all__ = [
     "DataError",
     "DeviceArray",
     "Episodes",
+    "Executor",
     "Mixture",
     "NormStats",
     "Normalizer",

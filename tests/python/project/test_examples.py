@@ -61,6 +61,29 @@ def test_serve_recipe(sample, tmp_path):
     assert float(printed.split()[-1]) < 1e-6
 
 
+@pytest.fixture(scope="module")
+def replayed(sample, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("replayed")
+    sf.Recipe(horizon=20, delta=[True] * 6, per_timestamp=True).fit(sample).save(folder)
+    return folder
+
+
+def assert_replayed(printed):
+    lines = re.findall(r"(\w+): (\d+) commands.* (\S+)", printed)
+    assert [merge for merge, _, _ in lines] == ["replace", "ensemble", "blend"]
+    assert all(int(count) > 450 and float(largest) < 1e-6 for _, count, largest in lines)
+
+
+def test_replay_episode(sample, replayed, tmp_path, capsys):
+    runpy.run_path(EXAMPLES / "replay_episode.py")["main"](sample, replayed, tmp_path / "plot.svg")
+    assert_replayed(capsys.readouterr().out)
+    assert "Inexact policy" in (tmp_path / "plot.svg").read_text()
+
+
+def test_cpp_replay_episode(run_cpp, sample, replayed):
+    assert_replayed(run_cpp("replay_episode", sample, replayed).stdout)
+
+
 def test_train_policy(sample):
     printed = run("train_policy.py", sample)
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]

@@ -24,7 +24,7 @@ LAYERS = [
     ["_episodes", "_rules", "_normalizer", "_chunker", "_loader"],
     ["corpus"],
     ["_dataset"],
-    ["_jobs", "_recipe"],
+    ["_jobs", "_recipe", "_executor"],
     ["transforms", "nn"],
     ["__init__"],
     ["cli", "__main__"],

@@ -1,6 +1,6 @@
 """A C++ program that links only stepform::json serves what Python saved, with Python's bits.
 
-tests/robot/robot.cpp itself fails if serving allocates, takes a lock or starts a thread.
+tests/robot/robot.cpp itself fails if a codec or an executor allocates or starts a thread.
 """
 
 import json

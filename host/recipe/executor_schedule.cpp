@@ -1,0 +1,236 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <iomanip>
+
+#include "host/message.hpp"
+#include "host/recipe/executor_schedule.hpp"
+#include "kernels/scalar.hpp"
+#include "stepform/rotation.hpp"
+
+namespace stepform::host {
+namespace {
+
+using UnitQuaternion = kernels::Quaternion<double>;
+
+constexpr Context kThisThread{Device::cpu(), nullptr, 1};
+constexpr std::int64_t kRotationOffset = 3;  ///< In a pose, after its position.
+
+UnitQuaternion read_quaternion(const double* xyzw) {
+  return {{xyzw[0], xyzw[1], xyzw[2]}, xyzw[3]};
+}
+
+UnitQuaternion sum_of(const UnitQuaternion& a, const UnitQuaternion& b) {
+  return {a.v + b.v, a.w + b.w};
+}
+
+/// Of `q` and `-q`, which are one rotation, the one that is nearer to `other`.
+UnitQuaternion signed_like(const UnitQuaternion& q, const UnitQuaternion& other) {
+  return q * std::copysign(1.0, dot(q.v, other.v) + q.w * other.w);
+}
+
+UnitQuaternion slerp_between(const UnitQuaternion& from, UnitQuaternion to, double fraction) {
+  to = signed_like(to, from);
+  // The chord gives a small angle all its digits, which the dot product's arc cosine would not.
+  const double angle = 2 * std::asin(std::sqrt(sum_of(to, from * -1).squared_length()) / 2);
+  if (angle == 0) return from;
+  return sum_of(from * std::sin((1 - fraction) * angle), to * std::sin(fraction * angle)) *
+         (1 / std::sin(angle));
+}
+
+}  // namespace
+
+Schedule::Schedule(const RecipeOptions& recipe, std::int64_t width, const ExecutorOptions& options,
+                   std::int64_t capacity)
+    : options_(options),
+      horizon_(recipe.window.horizon),
+      first_step_(recipe.window.first_step),
+      stride_(recipe.window.stride),
+      duration_((horizon_ - 1) * stride_),
+      width_(width),
+      capacity_(capacity),
+      poses_(recipe.delta.poses),
+      angles_(recipe.delta.angles) {
+  const std::int64_t size = quaternion_at(std::ssize(poses_), 0);
+  memory_.resize((capacity + 1) * size);
+  for (std::int64_t i = 0; i <= capacity; ++i) {
+    spare_.push_back(&memory_[i * size]);
+    decayed_.push_back(std::exp(-std::fabs(options.decay) * static_cast<double>(i)));
+  }
+  chunks_.reserve(capacity + 1);
+}
+
+Schedule::Workspace Schedule::workspace() const {
+  return {std::vector<Share>(capacity_), std::vector<double>(width_)};
+}
+
+void Schedule::stage(const ConstView& commands) {
+  double* values = spare_.back();
+  kernels::with_elements(commands.data, commands.dtype, [&](const auto* elements) {
+    std::transform(elements, elements + horizon_ * width_, values,
+                   [](auto element) { return kernels::convert<double>(element); });
+  });
+  for (std::int64_t index = 0; index < std::ssize(poses_); ++index) {
+    const Pose& pose = poses_[index];
+    ConstView stored(values + pose.at + kRotationOffset, {horizon_, rotation_width(pose.rotation)});
+    stored.strides[0] = width_;
+    convert_rotation(stored, pose.rotation, Rotation::kQuatXyzw, pose.degrees,
+                     {values + quaternion_at(index, 0), {horizon_, 4}}, kThisThread);
+  }
+}
+
+void Schedule::link(std::int64_t tick, double last_commanded) {
+  const std::int64_t start = tick + first_step_;
+  const auto place = std::ranges::lower_bound(chunks_, start, {}, &Chunk::start);
+  if (place != chunks_.end() && place->start == start) {
+    std::swap(place->values, spare_.back());  // Its fade goes on, so a repeat changes nothing.
+    return;
+  }
+  chunks_.insert(place, {start, last_commanded, spare_.back()});
+  spare_.pop_back();
+  if (spare_.empty()) {
+    forget(chunks_.front().start - first_step_);
+    spare_.push_back(chunks_.front().values);
+    chunks_.erase(chunks_.begin());
+  }
+}
+
+void Schedule::forget(std::int64_t tick) {
+  const auto last = static_cast<double>(tick + first_step_ + duration_);
+  forgotten_until_ = std::max(forgotten_until_, last);
+}
+
+void Schedule::clear() {
+  for (const Chunk& chunk : chunks_) spare_.push_back(chunk.values);
+  chunks_.clear();
+  forgotten_until_ = kNever;
+}
+
+Schedule::Chunks::const_iterator Schedule::after(double tick) const {
+  return std::ranges::upper_bound(
+      chunks_, tick, {}, [](const Chunk& chunk) { return static_cast<double>(chunk.start); });
+}
+
+bool Schedule::covers(double tick) const {
+  const auto next = after(tick);
+  return tick > forgotten_until_ && next != chunks_.begin() &&
+         tick <= static_cast<double>(next[-1].start + duration_);
+}
+
+void Schedule::refuse(double tick) const {
+  const auto next = after(tick);
+  const std::string reason =
+      chunks_.empty()            ? "none has been pushed"
+      : tick <= forgotten_until_ ? "it is so long past that they are forgotten"
+      : next == chunks_.begin()
+          ? message("the first begins at tick ", next->start)
+          : message("the last before it ends at ", next[-1].start + duration_);
+  fail<FrameError>("no chunk covers tick ", std::setprecision(16), tick, ": ", reason);
+}
+
+/// All chunks are equally long, so those that cover a tick are neighbours.
+void Schedule::find_shares(double tick, std::vector<Share>& shares) const {
+  const auto end = after(tick);
+  const auto begin = std::partition_point(chunks_.begin(), end, [&](const Chunk& chunk) {
+    return static_cast<double>(chunk.start + duration_) < tick;
+  });
+  const std::int64_t count = options_.merge == Merge::kReplace ? 1 : end - begin;
+  const double whole = std::floor(tick);
+  double unshared = 1;
+  shares.clear();
+  for (std::int64_t age = 0; age < count && unshared > 0; ++age) {
+    const Chunk& chunk = end[-1 - age];
+    Share share{chunk.values, static_cast<std::int64_t>(whole) - chunk.start, tick - whole,
+                unshared};
+    if (stride_ > 1) {
+      share.fraction += static_cast<double>(share.step % stride_);
+      share.fraction /= static_cast<double>(stride_);
+      share.step /= stride_;
+    }
+    if (options_.merge == Merge::kEnsemble) {
+      share.weight = decayed_[options_.decay < 0 ? age : count - 1 - age];
+    } else if (const double faded = tick - chunk.fades_in_from;
+               age < count - 1 && faded < options_.blend_steps) {
+      share.weight *= faded > 0 ? faded / options_.blend_steps : 0;
+      unshared -= share.weight;
+    } else {
+      unshared = 0;
+    }
+    shares.push_back(share);
+  }
+  if (options_.merge != Merge::kEnsemble) return;
+  double total = 0;
+  for (const Share& share : shares) total += share.weight;
+  for (Share& share : shares) share.weight *= 1 / total;
+}
+
+/// It sums differences from the newest chunk, so a value on which all agree comes out exactly.
+void Schedule::mean_of_rows(const std::vector<Share>& shares, double* command) const {
+  const double* newest = row_of(shares.front());
+  std::fill_n(command, width_, 0);
+  for (const Share& share : shares) {
+    const double* due = row_of(share);
+    const double* next = share.fraction > 0 ? due + width_ : due;
+    const double of_due = share.weight;
+    const double of_change = share.weight * share.fraction;
+#pragma omp simd
+    for (std::int64_t i = 0; i < width_; ++i) {
+      command[i] += of_due * (due[i] - newest[i]) + of_change * (next[i] - due[i]);
+    }
+  }
+  for (std::int64_t i = 0; i < width_; ++i) command[i] += newest[i];
+}
+
+double Schedule::mean_of_angle(const std::vector<Share>& shares, const Angle& angle) const {
+  const auto value_of = [&](const Share& share) {
+    const double* due = row_of(share) + angle.at;
+    if (share.fraction == 0) return *due;
+    return *due + share.fraction * std::remainder(due[width_] - *due, angle.period);
+  };
+  const double newest = value_of(shares.front());
+  double difference = 0;
+  for (const Share& share : shares) {
+    difference += share.weight * std::remainder(value_of(share) - newest, angle.period);
+  }
+  return newest + difference;
+}
+
+/// Not of unit length.
+Schedule::Quaternion Schedule::mean_of_rotation(const std::vector<Share>& shares,
+                                                std::int64_t pose) const {
+  const auto value_of = [&](const Share& share) {
+    const double* due = share.chunk + quaternion_at(pose, share.step);
+    if (share.fraction == 0) return read_quaternion(due);
+    return slerp_between(read_quaternion(due), read_quaternion(due + 4), share.fraction);
+  };
+  // Each takes the sign of the sum so far, so that the sum only grows, and never vanishes.
+  Quaternion sum{};
+  for (const Share& share : shares) {
+    sum = sum_of(sum, signed_like(value_of(share), sum) * share.weight);
+  }
+  return sum;
+}
+
+void Schedule::merge(double tick, Workspace& workspace) const {
+  find_shares(tick, workspace.shares);
+  const std::vector<Share>& shares = workspace.shares;
+  double* command = workspace.command.data();
+  const double* newest = row_of(shares.front());
+  if (shares.size() == 1 && shares.front().fraction == 0) {
+    std::copy_n(newest, width_, command);  // A rotation too keeps the bits that it was decoded to.
+    return;
+  }
+  mean_of_rows(shares, command);
+  for (const std::int64_t column : binary_columns_) command[column] = newest[column];
+  for (const Angle& angle : angles_) command[angle.at] = mean_of_angle(shares, angle);
+  for (std::int64_t index = 0; index < std::ssize(poses_); ++index) {
+    const Pose& pose = poses_[index];
+    const Quaternion mean = mean_of_rotation(shares, index);
+    const std::array xyzw{mean.v.x, mean.v.y, mean.v.z, mean.w};
+    const View stored(command + pose.at + kRotationOffset, {rotation_width(pose.rotation)});
+    convert_rotation({xyzw.data(), {4}}, Rotation::kQuatXyzw, pose.rotation, pose.degrees, stored,
+                     kThisThread);
+  }
+}
+
+}  // namespace stepform::host
