@@ -105,11 +105,15 @@ test-python: $(BUILDS)
 	$(ALONE) $(BIN)/pytest --quiet
 	$(BIN)/pytest --quiet tests/peers/test_jax.py
 
-# Against LeRobot itself, which is large and pins its own Torch. It needs Python 3.12.
+# Against LeRobot itself, which is large and pins its own Torch. It needs Python 3.12. Two older
+# releases write their own kinds of checkpoint.
 test-lerobot: .venv/ready
 	$(BIN)/uv venv --quiet --allow-existing --python $(LEROBOT_PYTHON) build/lerobot
 	STEPFORM_CUDA=OFF STEPFORM_TORCH=OFF $(BIN)/uv pip install --quiet --python build/lerobot \
-	  --reinstall-package stepform . 'lerobot[dataset]' pytest
+	  --reinstall-package stepform --reinstall-package lerobot_policy_stepform \
+	  . ./integrations/lerobot 'lerobot[diffusion,pi,smolvla]' imageio pytest
+	for version in 0.3.3 0.5.1; do $(BIN)/uv pip install --quiet --python build/lerobot --no-deps \
+	  --target build/lerobot/older/$$version lerobot==$$version || exit; done
 	build/lerobot/bin/pytest --quiet tests/peers/test_lerobot*.py
 
 # Every exporter, AOTInductor included, on hard inputs. The files run where stepform cannot load.

@@ -12,6 +12,7 @@ import stepform as sf
 from checkpoints_on_disk import (
     STATE,
     edit_json,
+    save_file,
     step,
     summary,
     without_each_key,
@@ -193,6 +194,74 @@ def test_other_steps_are_refused(tmp_path, steps, message):
             load(folder)
 
 
+def test_the_relative_step_under_its_older_name(tmp_path):
+    older = RELATIVE | {"registry_name": "delta_actions_processor"}
+    folder = write_lerobot_checkpoint(tmp_path, STATS, before=[older], after=[ABSOLUTE])
+    assert sf.load_recipe(folder).delta == (True, False, True, True)
+    write_lerobot_checkpoint(tmp_path, STATS, before=[older | {"config": {"enabled": False}}])
+    assert sf.load_recipe(folder).delta is None
+
+
+def test_clamps_and_slots(tmp_path):
+    joints = {"canonical_joints": {"arm": 4, "hand": 2}}
+    joints["action_spans"] = {"hand": [[0, 1]], "arm": [[1, 4]]}
+    sizes = {"state_spans": {"arm": [[0, 4]]}, "max_state_dim": 7, "max_action_dim": 6}
+    folder = write_lerobot_checkpoint(tmp_path, STATS)
+
+    def change(name, place, *steps):
+        edit_json(folder / name, lambda top: top["steps"].__setitem__(slice(place, place), steps))
+
+    scatter = step("lingbot_vla_v2_slot_mapping", **joints, **sizes)
+    change("policy_preprocessor.json", 2, step("longwam_action_clamp"), scatter)
+    gather = step("lingbot_vla_v2_inverse_slot_mapping", **joints)
+    change("policy_postprocessor.json", 0, gather, step("vla_jepa_clip_actions"))
+    recipe, x = sf.load_recipe(folder), np.full((1, 4), 100.0)
+    assert_close(recipe.encode_actions(x), [[5, 5, 5, 0, 5, 0]])
+    assert_close(recipe.encode_state(x), np.c_[normalized(x, STATS[STATE], "MEAN_STD"), 0, 0, 0])
+    commands = recipe.decode_actions(np.float64([[0, 0.5, -3, 9, 2, 9]]))
+    assert_close(normalized(commands, STATS["action"], "MEAN_STD"), [[1, 0, 0.5, -1]])
+    change("policy_postprocessor.json", 2, step("wall_oss_05_crop_action", action_dim=3))
+    with pytest.raises(sf.DataError, match="'wall_oss_05_crop_action' with action_dim=3"):
+        sf.load_recipe(folder)
+
+
+@pytest.mark.parametrize("dataset", [None, "so100-blue"])
+def test_statistics_among_an_older_models_weights(tmp_path, dataset):
+    feature = {"shape": [4]}
+    config = {
+        "type": "smolvla",
+        "chunk_size": 3,
+        "normalization_mapping": {"ACTION": "MIN_MAX", "STATE": "MEAN_STD"},
+        "input_features": {STATE: feature | {"type": "STATE"}},
+        "output_features": {"action": feature | {"type": "ACTION"}},
+    }
+    write_json(tmp_path / "config.json", config)
+    modules = {"normalize_inputs": STATE, "normalize_targets": "action"}
+    start = f"{dataset}_buffer_" if dataset else "buffer_"
+    weights = {"model.weight": np.ones(3, np.float16)}
+    save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(sf.DataError, match="finds no statistics"):
+        sf.load_recipe(tmp_path)
+    for module, key in (modules | {"unnormalize_outputs": "action"}).items():
+        name = f"{module}.{start}{key.replace('.', '_')}"
+        weights |= {f"{name}.{field}": np.float32(own) for field, own in STATS[key].items()}
+    save_file(weights, tmp_path / "model.safetensors")
+    recipe, state = sf.load_recipe(tmp_path, embodiment=dataset), EPISODES.state[0]
+    y = normalized(EPISODES.actions[:3], STATS["action"], "MIN_MAX")
+    assert_close(recipe.decode_actions(y), EPISODES.actions[:3])
+    assert_close(recipe.encode_state(state), normalized(state, STATS[STATE], "MEAN_STD"))
+    write_json(tmp_path / "config.json", config | {"adapt_to_pi_aloha": True})
+    with pytest.raises(sf.DataError, match="adapt_to_pi_aloha"):
+        sf.load_recipe(tmp_path, embodiment=dataset)
+
+
+def test_a_checkpoint_of_the_plug_in_has_its_own_recipe(tmp_path):
+    folder = write_lerobot_checkpoint(tmp_path, STATS, before=[step("stepform_encode")])
+    recipe = sf.Recipe(horizon=3, delta=[True], per_timestamp=True).fit(EPISODES)
+    recipe.save(folder / "stepform_recipe")
+    assert sf.load_recipe(tmp_path) == sf.load_recipe(folder) == recipe
+
+
 def test_damage_is_named(tmp_path, monkeypatch):
     def refused(message):
         with pytest.raises(sf.DataError, match=message):
@@ -217,8 +286,6 @@ def test_damage_is_named(tmp_path, monkeypatch):
     post.unlink()
     refused("no policy_postprocessor.json")
     (folder / "policy_preprocessor.json").unlink()
-    edit_json(folder / "config.json", lambda top: top.update(normalization_mapping={}))
-    refused("migrate_policy_normalization")
     monkeypatch.setitem(sys.modules, "safetensors", None)
     with pytest.raises(ImportError, match="'safetensors' extra"):
         sf.load_stats(other)

@@ -1,6 +1,8 @@
-"""A LeRobot checkpoint: its two processors, and the statistics that they hold."""
+"""A LeRobot checkpoint: its two processors with their statistics, or an older one's buffers."""
 
-from collections.abc import Mapping
+import itertools
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,13 +13,14 @@ from stepform._core import DataError
 from stepform._formats.checkpoint import Checkpoint, chosen
 from stepform._layout import Column, Layout
 from stepform._options import Options
-from stepform._stats import LEROBOT_NAMES, NormStats, width_of
+from stepform._stats import LEROBOT_NAMES, NormStats, of_dimensions, own_mask, width_of
 from stepform._system.json_files import Json, read_json
 
 PRE_FILE, POST_FILE = "policy_preprocessor.json", "policy_postprocessor.json"
 FOLDER = "pretrained_model"
+RECIPE_FOLDER = "stepform_recipe"  # In a checkpoint of the plug-in's.
 TENSORS_SUFFIX = ".safetensors"
-_CONFIG_FILE = "config.json"
+CONFIG_FILE, _WEIGHTS_FILE = "config.json", "model.safetensors"
 # Statistics take kilobytes, so anything larger is a model's weights.
 _MAX_BYTES = 64 << 20
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4"}
@@ -32,10 +35,52 @@ _VIEWS = {
     "QUANTILE10": Options(mode="quantile", quantiles=(0.1, 0.9)),
 }
 
-
 RENAME = "rename_observations_processor"
 RELATIVE, ABSOLUTE = "relative_actions_processor", "absolute_actions_processor"
 NORMALIZE, UNNORMALIZE = "normalizer_processor", "unnormalizer_processor"
+_MASKED = "molmoact2_masked_normalizer"
+_OTHER_NAMES = {"delta_actions_processor": RELATIVE, "molmoact2_masked_unnormalizer": UNNORMALIZE}
+# Steps that do nothing while this setting is off.
+_SWITCHES = {
+    RENAME: "rename_map",
+    **dict.fromkeys((RELATIVE, ABSOLUTE), "enabled"),
+    "molmoact2_state_frame_transform": "joint_signs",
+    "molmoact2_action_frame_transform": "joint_signs",
+    "longwam_action_toggle": "dimensions",
+}
+# The steps that a recipe stands for, in their order. Each gives its options, from its config.
+_PRE_STEPS: dict[str, Callable[[Json], dict[str, object]]] = {
+    RENAME: lambda c: {},
+    "evo1_pad_state_processor": lambda c: {"state_pad_to": c["max_state_dim"]},
+    "evo1_pad_action_processor": lambda c: {"pad_to": c["max_action_dim"]},
+    **dict.fromkeys((RELATIVE, NORMALIZE, _MASKED), lambda c: {}),
+    "dm05_clip_normalized_processor": lambda c: {
+        option: 1 for option, on in (("clip", "clip_action"), ("state_clip", "clip_state")) if c[on]
+    },
+    "longwam_observations": lambda c: {"state_clip": 5},
+    "longwam_action_clamp": lambda c: {"clip": 5},
+    "molmoact2_clamp_normalized": lambda c: {"clip": 1, "state_clip": 1},
+    "molmoact2_pack_inputs": lambda c: {"pad_to": c["max_action_dim"], "state_pad_to": 1},
+    "wall_oss_05_clamp_normalized": lambda c: {"clip": 1, "state_clip": 1},
+    "wall_oss_05_pad_state": lambda c: {"state_pad_to": c["max_state_dim"]},
+    "wall_oss_05_pad_action": lambda c: {"pad_to": c["max_action_dim"]},
+    "lawam_prepare_batch": lambda c: {"pad_to": c["action_dim"], "state_pad_to": c["state_dim"]},
+    "lingbot_vla_v2_slot_mapping": lambda c: {
+        "slots": _slots(c, "action_spans"),
+        "state_slots": _slots(c, "state_spans"),
+        "pad_to": c["max_action_dim"],
+        "state_pad_to": c["max_state_dim"],
+    },
+}
+_POST_STEPS: dict[str, Callable[[Json], dict[str, object]]] = {
+    "lingbot_vla_v2_inverse_slot_mapping": lambda c: {"slots": _slots(c, "action_spans")},
+    "lawam_clip_actions": lambda c: {"clip_output": 1},
+    "molmoact2_clamp_action": lambda c: {"clip_output": 1},
+    "vla_jepa_clip_actions": lambda c: {"clip_output": 1},
+    "wall_oss_05_crop_action": lambda c: {"action_dim": c["action_dim"]},
+    **dict.fromkeys((UNNORMALIZE, ABSOLUTE), lambda c: {}),
+    "evo1_action_processor": lambda c: {key: c[key] for key in ("action_dim", "binarize_gripper")},
+}
 
 # As of LeRobot 0.7.1. Some read the state or the actions, to make tokens, but none changes them.
 HARMLESS = frozenset(
@@ -69,17 +114,17 @@ HARMLESS = frozenset(
 _HORIZONS = {
     **dict.fromkeys(
         """
-        act cosmos3_edge cosmos3_nano dm05 eo1 evo1 fineart_vla molmoact2 nat_vla pi0 pi05
-        pi0_fast smolvla vla_jepa wall_oss_05 wall_x xvla
+        act cosmos3_edge cosmos3_nano dm05 eo1 evo1 fineart_vla lingbot_vla_v2 molmoact2 nat_vla pi0
+        pi05 pi0_fast pi0fast smolvla vla_jepa wall_oss_05 wall_x xvla
         """.split(),  # noqa: SIM905
         "chunk_size",
     ),
-    "fastwam": "action_horizon",
+    **dict.fromkeys(("fastwam", "lawam", "longwam"), "action_horizon"),
     "tdmpc": "horizon",
 }
 
 
-def _read_steps(file: Path, order: tuple[str, ...]) -> dict[str, Json]:
+def _read_steps(file: Path, order: Mapping[str, object]) -> dict[str, Json]:
     """The steps that do something, which must be among `order`, in it, and there at most once.
 
     A step is known by its name alone. Nothing that the file names is imported.
@@ -87,8 +132,8 @@ def _read_steps(file: Path, order: tuple[str, ...]) -> dict[str, Json]:
     found: list[tuple[str, Json]] = []
     for entry in read_json(file)["steps"]:
         name, config = entry.get("registry_name") or entry["class"], entry.get("config") or {}
-        is_off = name in (RELATIVE, ABSOLUTE) and not config.get("enabled")
-        if not (name in HARMLESS or is_off or (name == RENAME and not config.get("rename_map"))):
+        name = _OTHER_NAMES.get(name, name)
+        if name not in HARMLESS and (name not in _SWITCHES or config.get(_SWITCHES[name])):
             found.append((name, entry | {"config": config}))
     names = [name for name, _ in found]
     if unknown := [f"'{name}'" for name in names if name not in order]:
@@ -99,14 +144,43 @@ def _read_steps(file: Path, order: tuple[str, ...]) -> dict[str, Json]:
     if names != [name for name in order if name in names]:
         raise DataError(
             f"{file}: the steps are {', '.join(names)}, and stepform takes each at most once, in "
-            f"the order {', '.join(order)}"
+            f"the order {', '.join(name for name in order if name in names)}"
         )
     return dict(found)
 
 
+def _slots(config: Json, key: str) -> list[int]:
+    """Each joint's spans of the stored row lie side by side, from where that joint starts."""
+    joints, pairs = config["canonical_joints"], list[tuple[int, int]]()
+    for joint, start in zip(joints, itertools.accumulate([0, *joints.values()]), strict=False):
+        stored = (d for span in config[key].get(joint, ()) for d in range(*span))
+        pairs += zip(stored, itertools.count(start))
+    if sorted(d for d, _ in pairs) != [*range(len(pairs))]:
+        raise ValueError(f"'lingbot_vla_v2_slot_mapping' skips or repeats a dimension in {key}")
+    return [slot for _, slot in sorted(pairs)]
+
+
+def _step_options(folder: Path, steps: Json, forward: "_Scaling", width: int) -> dict[str, object]:
+    """What the steps around the normalizers do."""
+    # A recipe cuts only padding, maps no gripper to two commands, and clips only what it scales.
+    fixed: dict[str, object] = {"action_dim": width, "binarize_gripper": False}
+    clipped = {"clip": _ACTION, "state_clip": _STATE}
+    fixed |= {option: None for option, key in clipped.items() if forward.mode(key) == "IDENTITY"}
+    found = dict(fixed)
+    for name, step in steps.items():
+        for option, value in (_PRE_STEPS | _POST_STEPS)[name](step["config"]).items():
+            if found.setdefault(option, value) != value:
+                raise DataError(f"{folder}: stepform cannot do '{name}' with {option}={value} here")
+    if "clip" in found.keys() - fixed:
+        found.setdefault("state_clip", math.inf)
+    for option, key in (("mask", _ACTION), ("state_mask", _STATE)) if _MASKED in steps else ():
+        found[option] = own_mask(forward.stats.get(key))
+    return {option: value for option, value in found.items() if option not in fixed}
+
+
 def frames_of(folder: Path) -> dict[str, object]:
     """As a recipe's options. There are none where the config does not say."""
-    config = read_json(folder / _CONFIG_FILE) if (folder / _CONFIG_FILE).is_file() else {}
+    config = read_json(folder / CONFIG_FILE) if (folder / CONFIG_FILE).is_file() else {}
     kind = config.get("type", "")
     try:
         if kind in ("diffusion", "multi_task_dit", "vqbet"):
@@ -118,6 +192,8 @@ def frames_of(folder: Path) -> dict[str, object]:
             history = range(first, 1) if first else None
             return {"horizon": horizon, "first_step": first, "state_steps": history}
         frames = {"horizon": config[_HORIZONS[kind]]}
+        if kind == "tdmpc":
+            frames["state_steps"] = range(config["horizon"] + 1)
         if config.get("use_proprioceptive_memory"):
             stride = config["memory_stride"]
             frames["state_steps"] = range((1 - config["memory_frames"]) * stride, 1, stride)
@@ -126,19 +202,25 @@ def frames_of(folder: Path) -> dict[str, object]:
     return frames
 
 
-def read_tensors(file: Path) -> dict[str, NormStats]:
-    """The statistics of a normalizer: tensors named FEATURE.STAT."""
+def read_tensors(file: Path, prefix: str | None = None) -> dict[str, NormStats]:
+    """Statistics, as tensors named FEATURE.STAT: all of a file, or those among a model's weights."""
     try:
-        import safetensors
+        import safetensors.numpy
     except ImportError:
         raise ImportError(
             f"{file}: a LeRobot checkpoint needs the 'safetensors' extra, which has safetensors"
         ) from None
-    if file.stat().st_size > _MAX_BYTES:
+    if prefix is None and file.stat().st_size > _MAX_BYTES:
         raise DataError(f"{file}: this is over {_MAX_BYTES >> 20} MiB, so it is not a normalizer's")
-    if (contents := file.read_bytes()).startswith(b"version https://git-lfs"):
+    with file.open("rb") as stream:
+        contents = stream.read(_MAX_BYTES if prefix is None else 100)
+    if contents.startswith(b"version https://git-lfs"):
         raise DataError(f"{file}: this is a Git LFS pointer, not the file: run `git lfs pull`")
     try:
+        if prefix is not None:
+            with safetensors.safe_open(file, "numpy") as weights:
+                names = [name for name in weights.keys() if name.startswith(prefix)]  # noqa: SIM118
+                contents = safetensors.numpy.save({n: weights.get_tensor(n) for n in names})
         tensors = safetensors.deserialize(contents)  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise DataError(f"{file}: this is not a whole safetensors file: {error}") from None
@@ -173,6 +255,20 @@ class _Scaling:
             raise DataError(f"{file}: state_file '{name}' is not a file beside this one")
         return cls(file, step["config"], read_tensors(file.with_name(name)))
 
+    @classmethod
+    def of_buffers(cls, file: Path, prefix: str) -> "_Scaling":
+        """Before 0.4, a policy's own modules held them, as MODULE.[DATASET_]buffer_FEATURE."""
+        config, stats = read_json(file), {}
+        features = config["input_features"] | config["output_features"]
+        keys = {key.replace(".", "_"): key for key in features}
+        for name, own in read_tensors(file.with_name(_WEIGHTS_FILE), prefix).items():
+            dataset, _, key = name.partition(".")[2].rpartition("buffer_")
+            stats[(dataset and dataset[:-1] + _OF_DATASET) + keys.get(key, key)] = own
+        if not stats or config.get("adapt_to_pi_aloha"):
+            problem = "does not implement adapt_to_pi_aloha" if stats else "finds no statistics"
+            raise DataError(f"{file.parent}: there is no {PRE_FILE}, and stepform {problem}")
+        return cls(file, {"features": features, "norm_map": config["normalization_mapping"]}, stats)
+
     @property
     def features(self) -> dict[str, Json]:
         return dict(self.config["features"])
@@ -190,6 +286,11 @@ class _Scaling:
         prefix = name + _OF_DATASET
         own = {k.removeprefix(prefix): v for k, v in self.stats.items() if k.startswith(prefix)}
         return replace(self, stats=self.stats | own)
+
+    def unpadded(self, features: Json) -> "_Scaling":
+        widths = {key: features[key]["shape"][0] for key in self.stats.keys() & {_ACTION, _STATE}}
+        cut = {key: of_dimensions(self.stats[key], range(n)) for key, n in widths.items()}
+        return replace(self, stats=self.stats | cut)
 
     def mode(self, key: str) -> str:
         """The mode in LeRobot's words. It leaves a key that has no statistics as it is."""
@@ -212,24 +313,27 @@ class _Scaling:
         return (width,) if width and len(declared or ()) < 2 else declared
 
 
-def refuse_older(folder: Path) -> None:
-    config = folder / _CONFIG_FILE
-    if config.is_file() and "normalization_mapping" in read_json(config):
-        raise DataError(
-            f"{folder}: this LeRobot checkpoint has no {PRE_FILE}. Older ones keep their "
-            "statistics among the weights: convert it with "
-            "`python -m lerobot.processor.migrate_policy_normalization`"
-        )
+def holds(top: Json) -> bool:
+    """Whether this is a policy's config.json."""
+    return isinstance(top, dict) and "normalization_mapping" in top
 
 
 def read(folder: Path, embodiment: str | None) -> Checkpoint:
     pre_file, post_file = folder / PRE_FILE, folder / POST_FILE
-    if missing := [file for file in (pre_file, post_file) if not file.is_file()]:
+    missing = [file for file in (pre_file, post_file) if not file.is_file()]
+    if len(missing) == 1:
         raise DataError(f"{folder}: there is no {missing[0].name}; a policy needs both processors")
-    pre = _read_steps(pre_file, (RENAME, RELATIVE, NORMALIZE))
-    post = _read_steps(post_file, (UNNORMALIZE, ABSOLUTE))
-    forward = _Scaling.of(pre_file, pre.get(NORMALIZE))
-    back = _Scaling.of(post_file, post.get(UNNORMALIZE))
+    if missing:
+        pre_file, pre, post = folder / CONFIG_FILE, {}, {}
+        forward, back = (_Scaling.of_buffers(pre_file, p) for p in ("normalize_", "unnormalize_"))
+    else:
+        pre, post = _read_steps(pre_file, _PRE_STEPS), _read_steps(post_file, _POST_STEPS)
+        forward = _Scaling.of(pre_file, pre.get(NORMALIZE, pre.get(_MASKED)))
+        back = _Scaling.of(post_file, post.get(UNNORMALIZE))
+    if "evo1_pad_state_processor" in pre:  # It pads before it scales, and its statistics too.
+        config = read_json(folder / CONFIG_FILE)
+        features = config["input_features"] | config["output_features"]
+        forward, back = forward.unpadded(features), back.unpadded(features)
     if forward.datasets and embodiment is not None:
         dataset = chosen(pre_file, forward.datasets, "dataset", embodiment)
         forward, back = forward.of_dataset(dataset), back.of_dataset(dataset)
@@ -252,6 +356,9 @@ def read(folder: Path, embodiment: str | None) -> Checkpoint:
         "state_quantiles": None if state_view.quantiles == view.quantiles else state_view.quantiles,
         "eps": None if forward.eps == _USUAL_EPS else forward.eps,
         "delta": _delta(relative, layout.width("actions")) if relative else None,
+        **_step_options(folder, pre | post, forward, layout.width("actions")),
+        # The older modules add eps to every range, as openpi does.
+        **({"convention": "openpi", "eps": _USUAL_EPS} if missing else {}),
     }
     if relative and frames.get("state_steps"):
         raise DataError(
@@ -261,7 +368,7 @@ def read(folder: Path, embodiment: str | None) -> Checkpoint:
     unsaid = _unsaid(forward, layout, embodiment)
     if not frames:
         unsaid["horizon"] = (
-            f"the steps of a chunk, which {_CONFIG_FILE} does not say for this policy"
+            f"the steps of a chunk, which {CONFIG_FILE} does not say for this policy"
         )
     return Checkpoint(
         pre_file,
