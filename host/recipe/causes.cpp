@@ -18,6 +18,7 @@ std::vector<Cause> causes() {
       {"delta", "each delta is taken against the right state column, and is no delta already"},
       {"rotation", "angles and poses are as they are declared"},
       {"held_rows", "the actions between held rows are dropped on purpose"},
+      {"not_finite", "the trainer leaves out the NaN and infinite values of its batches"},
       {"precision", "float32 is precise enough for these values"},
       {"other_joints", "joints of other names are the same joints, in the same order"},
       {"other_fps", "steps of data at different rates may be pooled"},

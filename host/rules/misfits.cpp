@@ -1,13 +1,13 @@
 // The margins beside the thresholds are those of four real robots' recordings whose actions are
 // positions, and of three whose actions are motions.
 
-#include <numbers>
 #include <span>
 
 #include "host/checks.hpp"
 #include "host/message.hpp"
 #include "host/rules/misfits.hpp"
 #include "host/rules/series.hpp"
+#include "host/rules/turns.hpp"
 
 namespace stepform::host {
 namespace {
@@ -18,8 +18,14 @@ using Found = std::optional<Misfit>;
 using Columns = std::span<const Series>;
 
 constexpr int64_t kPositionWidth = 3;
-constexpr double kRadianTurn = 2 * std::numbers::pi;
-constexpr double kDegreeTurn = 360;
+
+// A whole sample is judged by this many of its frames, and a stretch by that many.
+constexpr int64_t kWholeFrames = 256;
+constexpr int64_t kStretchFrames = 64;
+// With one frame in so many, judging costs a few percent of the statistics at a horizon of 50.
+constexpr int64_t kFramesPerSample = 128;
+constexpr int64_t kMostStretches = 32;
+constexpr int64_t kMostSampledValues = int64_t{1} << 22;
 
 // Fewer frames say nothing of a distance, and it takes many to rule out a chance correlation.
 constexpr int64_t kLeastFrames = 8;
@@ -35,8 +41,19 @@ constexpr double kFollowsMotion = 0.75;
 // The state's spread over the action's size. Positions reach 7, and 16 in a single episode of a
 // wobbling wrist. Motions in the state's units start at 33.
 constexpr double kSmaller = 20;
-// The share of a turn within which a value is at its end. Real rolls come within 1e-4.
-constexpr double kNearEnd = 0.03;
+// Between the spreads of a pair that moves alike, but is far apart. Right pairs reach 1.1, and
+// ticks of 4,096 are 11.4 times as large as degrees.
+constexpr double kOtherUnits = 11;
+constexpr double kMovesAlike = 0.8;
+// A pair's distance over its larger spread. Right pairs reach 1.3, on a wobbling wrist. Unrelated
+// real columns have a pair at 2.3 to 13. Rough ones, such as short random walks, stray by chance.
+constexpr double kApart = 2;
+constexpr double kRoughApart = 5;
+// A column's step over its spread. Real positions at 15 to 30 fps have under 0.04, and noise 1.4.
+constexpr double kSmooth = 0.05;
+constexpr double kRough = 0.5;
+// An arm that is held still sags, by up to 0.09 of the joints' usual size. Those pairs are 1.0 off.
+constexpr double kSag = 0.2;
 // A joint in radians may turn a few times either way. Real ones stay within half a turn.
 constexpr double kMostRotationRadians = 2 * kRadianTurn;
 constexpr double kMostJointRadians = 5 * kRadianTurn;
@@ -44,25 +61,6 @@ constexpr double kMostJointRadians = 5 * kRadianTurn;
 constexpr double kExactlyUnit = 2e-3;
 constexpr double kRoughlyUnit = 0.1;
 constexpr double kMostOddShare = 0.01;
-
-struct Range {
-  double low;
-  double high;
-
-  bool lies_in(double start, double turn) const {
-    return low >= start - 1e-3 * turn && high <= start + 1.001 * turn;
-  }
-  /// How many ends it comes near, of a turn that holds it and starts at 0 or half a turn before.
-  int ends_reached(double turn) const {
-    int most = 0;
-    for (const double start : {-turn / 2, 0.0}) {
-      const int ends = static_cast<int>(low < start + kNearEnd * turn) +
-                       static_cast<int>(high > start + (1 - kNearEnd) * turn);
-      if (lies_in(start, turn)) most = std::max(most, ends);
-    }
-    return most;
-  }
-};
 
 /// An action that the chunk subtracts a state column from: a delta, an angle, or a pose's position.
 struct Pair {
@@ -103,14 +101,21 @@ std::vector<Series> unit_lengths(Columns columns, Rotation form) {
 
 class Judge {
  public:
-  Judge(const FrameSample& sample, const Extremes& extremes, const Delta& delta)
+  /// Judges `count` frames of the sample, evenly spread from `first` to `end`.
+  Judge(const FrameSample& sample, int64_t first, int64_t end, int64_t count,
+        const Extremes& extremes, const Delta& delta)
       : extremes_(extremes), delta_(delta) {
-    const std::vector<int64_t> rows = usable_rows(sample);
+    std::vector<int64_t> rows;
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t row = first + i * (end - first) / count;
+      if (is_usable(sample, row)) rows.push_back(row);
+    }
     frames_ = std::ssize(rows);
-    actions_ = columns_of(sample.actions, rows);
-    state_ = columns_of(sample.state, rows);
-    previous_ = columns_of(sample.previous, rows);
-    following_ = columns_of(sample.following, rows);
+    actions_ = columns_of(sample.actions, kAt, rows);
+    next_actions_ = columns_of(sample.actions, kAfter, rows);
+    state_ = columns_of(sample.state, kAt, rows);
+    previous_ = columns_of(sample.state, kBefore, rows);
+    following_ = columns_of(sample.state, kAfter, rows);
     for (const Series& column : state_) state_means_.push_back(mean(column));
     plain_ = delta_columns(delta, std::ssize(actions_), std::ssize(state_));
     for (int64_t d = 0; d < std::ssize(plain_); ++d) {
@@ -140,46 +145,57 @@ class Judge {
       most_motion = std::max(most_motion, spread(state_[pair.column]));
     for (const Pair& pair : pairs_) {
       if (add(pair.period > 0 ? of_angle(pair) : of_plain_delta(pair))) continue;
-      if (frames_ >= kLeastFrames && !add(of_motion(pair, most_motion))) add(of_rivals(pair));
+      if (frames_ < kLeastFrames || add(of_units(pair))) continue;
+      if (!add(of_motion(pair, most_motion))) add(of_rivals(pair));
+    }
+    // A row can have groups that fit, so these come beside the others.
+    for (const Misfit& misfit : unrelated()) {
+      if (std::ranges::count(found, misfit.dimension, &Misfit::dimension) == 0) add(misfit);
     }
     return found;
   }
 
+  /// Whether any state that is subtracted goes along a path, as noise does not.
+  bool has_path() const {
+    return frames_ == 0 || std::ranges::any_of(pairs_, [&](const Pair& pair) {
+             const Series& state = state_[pair.column];
+             return distance(difference(following_[pair.column], state), 0) <=
+                    kRough * spread(state);
+           });
+  }
+
  private:
-  static const float* row_of(const ConstView& rows, int64_t row) {
-    return static_cast<const float*>(rows.data) + row * rows.shape[1];
+  static constexpr int kBefore = 0;
+  static constexpr int kAt = 1;
+  static constexpr int kAfter = 2;
+
+  static std::span<const float> row_of(const ConstView& rows, int when, int64_t row) {
+    return {static_cast<const float*>(rows.data) + (when * rows.shape[1] + row) * rows.shape[2],
+            static_cast<std::size_t>(rows.shape[2])};
   }
 
   /// A recorder leaves a row of actions blank until its first command.
-  static std::vector<int64_t> usable_rows(const FrameSample& sample) {
-    std::vector<int64_t> rows;
-    for (int64_t row = 0; row < sample.actions.shape[0]; ++row) {
-      const auto values = [row](const ConstView& of) {
-        return std::span(row_of(of, row), static_cast<std::size_t>(of.shape[1]));
-      };
-      const auto is_finite = [&](const ConstView& of) {
-        return std::ranges::all_of(values(of), [](float value) { return std::isfinite(value); });
-      };
-      if (is_finite(sample.actions) && is_finite(sample.state) && is_finite(sample.previous) &&
-          is_finite(sample.following) &&
-          std::ranges::any_of(values(sample.actions), [](float value) { return value != 0; })) {
-        rows.push_back(row);
-      }
-    }
-    return rows;
+  static bool is_usable(const FrameSample& sample, int64_t row) {
+    const auto is_finite = [&](const ConstView& of, int when) {
+      return std::ranges::all_of(row_of(of, when, row), [](float x) { return std::isfinite(x); });
+    };
+    return is_finite(sample.actions, kAt) && is_finite(sample.state, kBefore) &&
+           is_finite(sample.state, kAt) && is_finite(sample.state, kAfter) &&
+           std::ranges::any_of(row_of(sample.actions, kAt, row), [](float x) { return x != 0; });
   }
 
-  static std::vector<Series> columns_of(const ConstView& view, const std::vector<int64_t>& rows) {
-    std::vector<Series> columns(view.shape[1], Series(rows.size()));
+  static std::vector<Series> columns_of(const ConstView& view, int when,
+                                        const std::vector<int64_t>& rows) {
+    std::vector<Series> columns(view.shape[2], Series(rows.size()));
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      const float* const row = row_of(view, rows[i]);
+      const std::span row = row_of(view, when, rows[i]);
       for (std::size_t column = 0; column < columns.size(); ++column)
         columns[column][i] = row[column];
     }
     return columns;
   }
 
-  Range range_of(int64_t column) const {
+  ValueRange range_of(int64_t column) const {
     return {extremes_.state_low[column], extremes_.state_high[column]};
   }
 
@@ -226,7 +242,13 @@ class Judge {
     for (const double turn : {kRadianTurn, kDegreeTurn}) {
       if (wraps(pair, extremes_.jump[d], turn)) return Misfit{Kind::kWraps, d, false, -1, turn};
     }
-    return {};
+    return of_ticks(pair, extremes_.jump[d]);
+  }
+
+  Found of_ticks(const Pair& pair, double jump) const {
+    const double turn = range_of(pair.column).ticks();
+    if (turn == 0 || is_switch(actions_[pair.dimension]) || !wraps(pair, jump, turn)) return {};
+    return Misfit{Kind::kWraps, pair.dimension, false, -1, turn};
   }
 
   /// A wheel's radians grow without end, so size alone does not show degrees. Nor does a small size
@@ -234,7 +256,8 @@ class Judge {
   Found of_angle(const Pair& pair) const {
     if (pair.period == kDegreeTurn && wraps(pair, jump_of(pair), kRadianTurn))
       return Misfit{Kind::kRadians, pair.dimension};
-    const Range range = range_of(pair.column);
+    const ValueRange range = range_of(pair.column);
+    if (pair.period < range.ticks() / 2) return of_ticks(pair, range.high - range.low);
     const double most = std::max(-range.low, range.high);
     if (std::abs(pair.period - kRadianTurn) > 1e-3 || most <= kMostJointRadians) return {};
     const Series motion = difference(following_[pair.column], state_[pair.column]);
@@ -272,7 +295,8 @@ class Judge {
     }
     if (is_quaternion(columns)) return misfit(Kind::kQuaternion, 0);
     for (int64_t i = 0; i < 3; ++i) {
-      const Range range = of_state ? range_of(state_first + i) : Range{0, largest(columns[i])};
+      const ValueRange range =
+          of_state ? range_of(state_first + i) : ValueRange{0, largest(columns[i])};
       const double most = std::max(-range.low, range.high);
       if (!pose.degrees && most > kMostRotationRadians) return misfit(Kind::kDegrees, most);
       const Pair pair{state_form == pose.rotation ? action_first + i : -1, state_first + i};
@@ -302,6 +326,61 @@ class Judge {
     const double place = std::max({correlation(action, previous), correlation(action, state),
                                    correlation(action, following)});
     return motion > 2 * place ? Found(misfit) : Found();
+  }
+
+  /// A gripper's command to open or close has no units.
+  Found of_units(const Pair& pair) const {
+    const Series& action = actions_[pair.dimension];
+    const Series& state = state_[pair.column];
+    if (frames_ < kManyFrames || is_switch(action)) return {};
+    const double times = spread(state) / spread(action);
+    if (std::max(times, 1 / times) < kOtherUnits ||
+        gap(pair) < std::max(distance(action, 0), distance(state, 0)) / 2 ||
+        correlation(action, state) < kMovesAlike) {
+      return {};
+    }
+    return Misfit{Kind::kOtherUnits, pair.dimension, false, pair.column, times};
+  }
+
+  /// Pairs that move, each in its own way. Noise shows nothing, and nor does a wobble beside the
+  /// other actions' motion. One pair must be far apart, unless no pair of several is together.
+  std::vector<Misfit> unrelated() const {
+    if (frames_ < 2 * kManyFrames) return {};
+    Series spreads;
+    Series sizes;
+    for (const Series& action : actions_) {
+      if (is_switch(action)) continue;
+      spreads.push_back(spread(action));
+      sizes.push_back(distance(action, 0));
+    }
+    const double usual_spread = quantile(spreads, 0.75);
+    const double sag = kSag * quantile(sizes, 0.75);
+    std::vector<Misfit> far;
+    std::vector<Misfit> loose;
+    bool is_any_together = false;
+    for (const Pair& pair : pairs_) {
+      const Series& action = actions_[pair.dimension];
+      const Series& state = state_[pair.column];
+      if (is_switch(action) || is_switch(state)) continue;
+      const double apart = gap(pair);
+      const double own = spread(action);
+      const double alike = apart > own ? correlation(action, state) : 1;
+      if (alike > kMovesAlike) {
+        is_any_together = true;
+        continue;
+      }
+      const double theirs = spread(state);
+      // An action after a held row may be NaN, which `min` passes over as its second argument.
+      const double roughness =
+          std::min(distance(difference(following_[pair.column], state), 0) / theirs,
+                   distance(difference(next_actions_[pair.dimension], action), 0) / own);
+      if (roughness > kRough || apart < sag || own < usual_spread / 2) continue;
+      const Misfit misfit{Kind::kUnrelated, pair.dimension, false, pair.column, apart};
+      if (apart > (roughness < kSmooth ? kApart : kRoughApart) * std::max(own, theirs))
+        far.push_back(misfit);
+      if (roughness < kSmooth && alike < kMovesAlike / 2) loose.push_back(misfit);
+    }
+    return far.empty() && !is_any_together && loose.size() >= 3 ? loose : far;
   }
 
   /// Coupled fingers get one command, so a column that suits its own action as well is no rival.
@@ -344,6 +423,7 @@ class Judge {
   const Delta& delta_;
   int64_t frames_ = 0;
   std::vector<Series> actions_;
+  std::vector<Series> next_actions_;
   std::vector<Series> state_;
   std::vector<Series> previous_;
   std::vector<Series> following_;
@@ -354,20 +434,51 @@ class Judge {
 
 }  // namespace
 
-std::vector<Misfit> find_misfits(const FrameSample& sample, const Extremes& extremes,
-                                 const Delta& delta) {
-  if (sample.actions.rank() != 2 || sample.state.rank() != 2) fail("a sample must be rows");
-  const int64_t width = sample.actions.shape[1];
-  const Dims state_shape{sample.actions.shape[0], sample.state.shape[1]};
-  check_dense("actions", sample.actions, DType::kFloat32, sample.actions.shape, {});
-  for (const ConstView* state : {&sample.state, &sample.previous, &sample.following})
-    check_dense("state", *state, DType::kFloat32, state_shape, {});
-  if (std::ssize(extremes.jump) != width || std::ssize(extremes.state_low) != state_shape[1] ||
-      std::ssize(extremes.state_high) != state_shape[1]) {
+std::vector<int64_t> sample_rows(std::span<const int64_t> offsets, int64_t first, int64_t end,
+                                 int64_t width, int64_t hold_window) {
+  if (offsets.empty() || first < offsets.front() || end < first || end > offsets.back())
+    fail("the rows to sample are not in the episodes");
+  const int64_t frames = end - first;
+  const int64_t wanted =
+      std::clamp(frames / kFramesPerSample, kWholeFrames, kMostStretches * kStretchFrames);
+  const int64_t count =
+      std::min({frames, wanted, kMostSampledValues / std::max<int64_t>(width, 1)});
+  std::vector<int64_t> rows(3 * count);
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t row = first + i * frames / count;
+    const auto after = std::ranges::upper_bound(offsets, row);
+    row -= (row - after[-1]) % std::max<int64_t>(hold_window, 1);
+    rows[i] = std::max(row - 1, after[-1]);
+    rows[count + i] = row;
+    rows[2 * count + i] = std::min(row + 1, after[0] - 1);
+  }
+  return rows;
+}
+
+std::vector<Misfit> find_misfits(const FrameSample& sample, int64_t frames,
+                                 const Extremes& extremes, const Delta& delta) {
+  if (sample.actions.rank() != 3 || sample.state.rank() != 3) fail("a sample must have 3 axes");
+  const int64_t count = sample.actions.shape[1];
+  const int64_t width = sample.actions.shape[2];
+  const int64_t state_width = sample.state.shape[2];
+  check_dense("actions", sample.actions, DType::kFloat32, {3, count, width}, {});
+  check_dense("state", sample.state, DType::kFloat32, {3, count, state_width}, {});
+  if (std::ssize(extremes.jump) != width || std::ssize(extremes.state_low) != state_width ||
+      std::ssize(extremes.state_high) != state_width) {
     fail("the extremes are of other widths than the sample");
   }
-  model_width(delta, width, state_shape[1]);  // It refuses columns that are not there.
-  return Judge(sample, extremes, delta).misfits();
+  model_width(delta, width, state_width);  // It refuses columns that are not there.
+  const Judge whole(sample, 0, count, std::min(count, kWholeFrames), extremes, delta);
+  std::vector<Misfit> found = whole.misfits();
+  if (delta.poses.empty() && !whole.has_path()) return found;
+  const int64_t stretches = std::min(count / kStretchFrames, frames / kLeastStretch);
+  for (int64_t i = 0; stretches > 1 && i < stretches && found.empty(); ++i) {
+    const int64_t first = i * count / stretches;
+    const int64_t end = (i + 1) * count / stretches;
+    found = Judge(sample, first, end, end - first, extremes, delta).misfits();
+    for (Misfit& misfit : found) misfit.from = first;
+  }
+  return found;
 }
 
 }  // namespace stepform::host

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "stepform/delta.hpp"
@@ -17,7 +18,9 @@ struct Misfit {
   enum class Kind : std::uint8_t {
     kDeltaAlready,     ///< The action is a motion, and no place that the state could be at.
     kWrongColumn,      ///< The action follows state column `other`, and is `value` from its own.
-    kWraps,            ///< A plain delta is of an angle that wraps at `value`.
+    kOtherUnits,       ///< State column `other` is `value` times as large as the action.
+    kUnrelated,        ///< State column `other` does not follow the action, and is `value` away.
+    kWraps,            ///< A delta, or an angle of another period, wraps at `value`.
     kQuaternionDelta,  ///< Four plain deltas are of a quaternion.
     kDegrees,          ///< Declared as radians, the values reach `value`.
     kRadians,          ///< Declared as degrees, the values wrap at 2π.
@@ -31,16 +34,24 @@ struct Misfit {
   bool is_in_state = false;
   std::int64_t other = -1;
   double value = 0;
+  std::int64_t from = -1;  ///< If only a stretch of the sample misfits, its first frame there.
 };
 
-/// Some frames, each with the states of its neighbours in its episode. Without a state, those three
-/// have no columns.
+/// Frames in the order of the data, each between its neighbours in its episode: the first axis is
+/// before, at and after the frame. Without a state, that has no columns.
 struct FrameSample {
-  ConstView actions;    ///< `[frames, D]`
-  ConstView state;      ///< `[frames, S]`
-  ConstView previous;   ///< `[frames, S]`
-  ConstView following;  ///< `[frames, S]`
+  ConstView actions;  ///< `[3, frames, D]`
+  ConstView state;    ///< `[3, frames, S]`
 };
+
+/// The least frames that are judged apart from the rest of their data.
+inline constexpr std::int64_t kLeastStretch = 1024;
+
+/// The `[3, frames]` rows of a sample of rows `first` to `end`, which are whole episodes with
+/// `width` values in a frame. Its frames are evenly spread, among those that hold-last keeps.
+STEPFORM_API std::vector<std::int64_t> sample_rows(std::span<const std::int64_t> offsets,
+                                                   std::int64_t first, std::int64_t end,
+                                                   std::int64_t width, std::int64_t hold_window);
 
 /// What a sample would miss, since it is rare.
 struct Extremes {
@@ -53,9 +64,10 @@ struct Extremes {
 STEPFORM_API Extremes find_extremes(const EpisodesView& episodes, const Delta& delta,
                                     std::int64_t hold_window, bool has_other_steps);
 
-/// At most one for each delta, angle and pose. Rows that are blank or not finite do not count.
-STEPFORM_API std::vector<Misfit> find_misfits(const FrameSample& sample, const Extremes& extremes,
-                                              const Delta& delta);
+/// At most one for each delta, angle and pose. Rows that are blank or not finite do not count. If
+/// the whole sample fits, the stretches of its data's `frames` are judged, each by itself.
+STEPFORM_API std::vector<Misfit> find_misfits(const FrameSample& sample, std::int64_t frames,
+                                              const Extremes& extremes, const Delta& delta);
 
 /// A press is a run of values other than 0 and NaN in a column, with one of those on either side.
 STEPFORM_API std::optional<Misfit> find_lost_press(const EpisodesView& episodes,

@@ -38,7 +38,7 @@ std::span<const int64_t> checked_offsets(const EpisodesView& episodes) {
 }
 
 /// NaN changes nothing.
-void raise_to(double& most, double value) { most = value > most ? value : most; }
+void raise_to(float& most, float value) { most = value > most ? value : most; }
 
 }  // namespace
 
@@ -48,26 +48,33 @@ Extremes find_extremes(const EpisodesView& episodes, const Delta& delta, int64_t
   const Rows actions("actions", episodes.actions);
   const Rows state = episodes.state ? Rows("state", *episodes.state) : Rows();
   const std::vector<int64_t> columns = delta_columns(delta, actions.width, state.width);
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  Extremes found{std::vector(actions.width, 0.0), std::vector(state.width, kInfinity),
-                 std::vector(state.width, -kInfinity)};
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  std::vector<float> low(state.width, kInfinity);
+  std::vector<float> high(state.width, -kInfinity);
+  std::vector<float> step(state.width);
+  std::vector<float> jump(columns.size());
   for (std::size_t episode = 0; episode + 1 < offsets.size(); ++episode) {
-    for (int64_t row = offsets[episode]; row < offsets[episode + 1]; ++row) {
+    int64_t held = offsets[episode];
+    for (int64_t row = held; row < offsets[episode + 1]; ++row) {
+      if (row - held >= hold_window) held = row;
       const float* const now = state[row];
-      for (int64_t column = 0; column < state.width; ++column) {
-        found.state_low[column] = std::min<double>(found.state_low[column], now[column]);
-        raise_to(found.state_high[column], now[column]);
-      }
-      const float* const held =
-          actions[row - (row - offsets[episode]) % std::max<int64_t>(hold_window, 1)];
       const float* const next =
           has_other_steps && row + 1 < offsets[episode + 1] ? state[row + 1] : now;
-      for (int64_t d = 0; d < std::ssize(columns); ++d) {
-        if (columns[d] < 0) continue;
-        raise_to(found.jump[d], std::abs(held[d] - now[columns[d]]));
-        raise_to(found.jump[d], std::abs(next[columns[d]] - now[columns[d]]));
+#pragma omp simd
+      for (int64_t column = 0; column < state.width; ++column) {
+        low[column] = now[column] < low[column] ? now[column] : low[column];
+        raise_to(high[column], now[column]);
+        raise_to(step[column], std::abs(next[column] - now[column]));
+      }
+      for (std::size_t d = 0; d < columns.size(); ++d) {
+        if (columns[d] >= 0) raise_to(jump[d], std::abs(actions[held][d] - now[columns[d]]));
       }
     }
+  }
+  Extremes found{
+      std::vector(actions.width, 0.0), {low.begin(), low.end()}, {high.begin(), high.end()}};
+  for (std::size_t d = 0; d < columns.size(); ++d) {
+    if (columns[d] >= 0) found.jump[d] = std::max(jump[d], step[columns[d]]);
   }
   return found;
 }

@@ -54,6 +54,20 @@ inline bool varies(const Series& x) {
   return std::ranges::any_of(x, [&](double value) { return value != x.front(); });
 }
 
+/// Whether it has at most two values, as the command to open or close a gripper has.
+inline bool is_switch(const Series& x) {
+  const auto other = std::ranges::find_if(x, [&](double value) { return value != x.front(); });
+  return std::all_of(other, x.end(), [&](double v) { return v == x.front() || v == *other; });
+}
+
+/// The value that has `share` of the others below it, rounded down. 0 if there are none.
+inline double quantile(Series x, double share) {
+  if (x.empty()) return 0;
+  const auto place = x.begin() + static_cast<int>(share * static_cast<double>(x.size() - 1));
+  std::ranges::nth_element(x, place);
+  return *place;
+}
+
 inline Series difference(Series x, const Series& y) {
   for (std::size_t row = 0; row < x.size(); ++row) x[row] -= y[row];
   return x;

@@ -15,7 +15,8 @@ from stepform._episodes import Episodes
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNK_OPTIONS, Options
 from stepform._relative import Relative
-from stepform._rules.values import check_columns, check_episodes
+from stepform._rules.ranges import check_normalizer
+from stepform._rules.values import check_columns, check_episodes, check_finite
 from stepform._stats import NormStats, refuse_misuse
 
 
@@ -74,7 +75,10 @@ class Chunker:
         for role, normalizer in zip(ROLES, (actions, state), strict=True):
             for stats in normalizer._all_stats() if normalizer else ():
                 _check_joints(episodes, role, stats, chunk.accept)
+            if normalizer is not None:
+                check_normalizer(normalizer, self._chunk, role)
         check_episodes(episodes, self._chunk, layout=layout)
+        check_finite(episodes, self._chunk)
 
     @classmethod
     def _of(

@@ -9,7 +9,7 @@ import pytest
 
 import stepform as sf
 from commands import run
-from datasets_on_disk import write_lerobot
+from datasets_on_disk import table_of, write, write_lerobot
 from reference import assert_close, assert_equal
 
 TIME = np.linspace(0, 20, 400)[:, None]
@@ -49,6 +49,17 @@ MISFITS = {
     ),
     "deltas": (sf.Episodes(MOTION, JOINTS[:-1]), ALL, "delta", "a delta or a velocity already"),
     "scaled deltas": (sf.Episodes(20 * MOTION, JOINTS[:-1]), ALL, "delta", "already"),
+    "degrees of state": (sf.Episodes(JOINTS, np.degrees(JOINTS)), ALL, "delta", "57.3 times"),
+    "millimetres": (sf.Episodes(1000 * JOINTS, JOINTS), ALL, "delta", "other units"),
+    "unrelated": (sf.Episodes(JOINTS, np.cos(TIME * [2, 3, 5]) + 4), ALL, "delta", "not follow"),
+    "unrelated, as large": (
+        sf.Episodes(np.sin(TIME * [0.3, 0.5, 0.7]), np.cos(TIME * [0.9, 1.1, 1.3])),
+        ALL,
+        "delta",
+        "not follow",
+    ),
+    "ticks": (following(500 * TIME % 4096), {"delta": [True]}, "rotation", "period=4096"),
+    "signed ticks": (following(wrap(9000 * TIME, 2**16)), ANGLE, "rotation", "period=65536"),
     "two frames": (sf.Episodes([3.1, -3.1], [3, 3.1]), {"delta": [True]}, "rotation", "full turn"),
     "degrees wrap": (following(30 * TIME % 360), {"delta": [True]}, "rotation", "turn of 360"),
     "state winds": (sf.Episodes(wrap(TIME), TIME), {"delta": [True]}, "rotation", "full turn"),
@@ -114,6 +125,32 @@ def test_statistics_find_one_wrap_past_the_sampled_frames():
         sf.compute_stats(sf.Episodes(angle, angle), horizon=2, delta=[True])
 
 
+@pytest.mark.parametrize("memory", [None, "500kB"])
+@pytest.mark.parametrize("fault", ["follows state 2", "press would vanish", "encodes to"])
+def test_a_fault_that_begins_late_is_found(tmp_path, memory, fault):
+    good = np.tile(JOINTS + 5, (200, 1))
+    actions, state, offsets = good.copy(), good.copy(), np.arange(0, 80_001, 4000)
+    options = ALL if "state 2" in fault else {"hold_window": 2} if "press" in fault else {}
+    recipe = sf.Recipe(**options).fit(sf.Episodes(good, good, offsets))
+    if "state 2" in fault:
+        state[72_000:] = state[72_000:, ::-1]
+    elif "press" in fault:
+        actions[79_000:79_003, 0] = 0, 1, 0
+    else:
+        state[76_000:] *= 1000
+    episodes = sf.Episodes(actions, state, offsets)
+    data = write(table_of(episodes).drop_columns("observation.image"), tmp_path / "a.parquet")
+    uses = [
+        lambda: sf.write_chunks(data, tmp_path / "out", recipe, memory=memory),
+        lambda: recipe.chunker(episodes),
+        lambda: recipe.fit(data, memory=memory),
+        lambda: sf.Chunker(episodes, 1, **options),
+    ]
+    for use in uses[: 4 if options else 2]:
+        with pytest.raises(sf.DataError, match=fault):
+            use()
+
+
 @pytest.mark.parametrize(
     ("episodes", "options"),
     [
@@ -125,10 +162,25 @@ def test_statistics_find_one_wrap_past_the_sampled_frames():
         (following(3.1 * JOINTS[:, :1]), {"delta": [True]}),
         (following(np.hstack([TIME**0, JOINTS / 99])), {"delta": [True] * 4}),
         (sf.Episodes(JOINTS[:, [0, 0]], JOINTS[:, [0, 0]] * [1, 0.3]), {"delta": [True] * 2}),
+        (sf.Episodes(JOINTS, JOINTS + 9), ALL),
+        (following(4095.0 * (JOINTS[:, :1] > 0)), {"delta": [True]}),
         (sf.Episodes(np.roll(PRESSES, -3, axis=0)), {"hold_window": 10}),
         (sf.Episodes(np.hstack([JOINTS, TIME > 9])), {"hold_window": 10}),
     ],
-    ids=["wheel", "fast", "wound", "tilt", "tilts", "sweep", "grip", "blocked", "log", "dense"],
+    ids=[
+        "wheel",
+        "fast",
+        "wound",
+        "tilt",
+        "tilts",
+        "sweep",
+        "grip",
+        "blocked",
+        "offset",
+        "switch",
+        "log",
+        "dense",
+    ],
 )
 def test_good_data_is_not_refused(episodes, options):
     batch = sf.Recipe(horizon=70, **options).fit(episodes).chunker(episodes)([0])
@@ -152,7 +204,7 @@ def test_what_the_metadata_says(tmp_path):
         sf.compute_stats(data, accept=["delta"], **RADIANS)
 
 
-@pytest.mark.parametrize("noise", [0, 1e-5])
+@pytest.mark.parametrize("noise", [0, 1e-5, 3e-3])
 @pytest.mark.parametrize("per_timestamp", [False, True])
 def test_a_rarely_used_gripper_takes_its_min_and_max(tmp_path, random, noise, per_timestamp):
     grip = (np.arange(400) % 200 == 77) + noise * random.normal(size=400)
@@ -165,13 +217,28 @@ def test_a_rarely_used_gripper_takes_its_min_and_max(tmp_path, random, noise, pe
         np.float32([batch["actions"][0, 0, 1], batch["state"][0, 1]]), np.full(2, 1 - 2e-6)
     )
     assert recipe.stats["actions"].q99[0] == exact["actions"].q99[0]
-    assert exact["actions"].q99[1] < 1e-4
+    assert exact["actions"].q99[1] <= 10 * noise
     assert sf.check_stats(data, recipe).fits
     assert sf.check_stats(data, exact).fits
     assert not sf.check_stats(data, exact, **options).fits
     assert run("stats", data, "--mode=quantile", "--format=lerobot", "-o", tmp_path / "out") == 0
     saved = json.loads((tmp_path / "out/meta/stats.json").read_text())["action"]
     assert (saved["q01"][1], saved["q99"][1]) == (saved["min"][1], saved["max"][1])
+
+
+def test_a_chunker_refuses_the_exact_quantiles_of_a_rare_gripper():
+    values = np.column_stack([JOINTS[:, 0], np.arange(400) == 77])
+    episodes = sf.Episodes(values, values)
+    for role, stats in sf.compute_stats(episodes).items():
+        exact = sf.Normalizer(stats, "quantile")
+        with pytest.raises(sf.DataError, match=f"dimension 1 of the {role} moves so rarely"):
+            sf.Chunker(episodes, 1, **{role: exact})
+        for mended in (
+            sf.Normalizer(stats, "quantile", clip=1),
+            sf.Normalizer(stats, "quantile", mask=[True, False]),
+            exact.except_on([False, True], sf.Normalizer(stats, "min_max")),
+        ):
+            assert abs(sf.Chunker(episodes, 1, **{role: mended})([77])[role]).max() < 1.1
 
 
 def test_a_glitch_does_not_widen_a_joint_that_moves(random):
@@ -203,6 +270,9 @@ def test_nan_is_neither_written_nor_trained_on(tmp_path, options):
         with pytest.raises(sf.DataError, match=r"(?=.*episode.0*1)(?=.*NaN)(?=.*skip_bad)"):
             use()
     assert not out.exists()
+    with pytest.raises(sf.DataError, match=r"episode 1.*not_finite"):
+        sf.Chunker(sf.read_episodes(data), 2)
+    assert np.isnan(recipe.chunker(data, accept="not_finite", **reading)([102])["actions"]).any()
 
 
 def test_a_padded_chunk_has_a_limit(tmp_path, capsys):
@@ -267,13 +337,29 @@ def strict(actions, state):
     return actions, state
 
 
-def test_a_function_that_gives_nothing_to_compare_goes_by_its_name(tmp_path, random):
+def test_a_function_that_gives_nothing_to_compare_goes_by_its_name(tmp_path):
     data = write_lerobot(tmp_path, following(JOINTS))
-    for prepare in (strict, lambda actions, state: (actions + random.normal(), state)):
-        recipe = sf.Recipe().fit(data, prepare=prepare)
-        recipe.chunker(data, prepare=prepare)
-        with pytest.raises(sf.DataError, match=r"but used with prepare=.*millimetres"):
-            recipe.chunker(data, prepare=millimetres)
+    recipe = sf.Recipe().fit(data, prepare=strict)
+    recipe.chunker(data, prepare=strict)
+    with pytest.raises(sf.DataError, match=r"but used with prepare=.*millimetres"):
+        recipe.chunker(data, prepare=millimetres)
+
+
+def test_random_functions_are_compared_by_what_they_give_on_average(tmp_path, random):
+    def noisy(actions, state, by):
+        return by * (actions + random.normal(0, 0.01, actions.shape)), state
+
+    def thinned(actions, state, by):
+        kept = random.random(len(actions)) < 0.9
+        return by * actions[kept], state[kept]
+
+    data = write_lerobot(tmp_path, following(JOINTS))
+    for function in (noisy, thinned):
+        recipe = sf.Recipe().fit(data, prepare=functools.partial(function, by=1))
+        recipe = pickle.loads(pickle.dumps(recipe))
+        recipe.chunker(data, prepare=lambda *pair, own=function: own(*pair, 1))
+        with pytest.raises(sf.DataError, match="one of that name that gives other values"):
+            recipe.chunker(data, prepare=functools.partial(function, by=2))
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,16 @@ def test_it_fits_trains_and_serves(data, options, tmp_path):
             {"actions": "action.delta_joints", "state": "state.joints", "delta": [True]},
             "already",
         ),
+        (
+            "lerobot/franka",
+            {"actions": "action.eef_position", "state": "state.joints", "delta": [True] * 3},
+            "does not follow",
+        ),
+        (
+            "lerobot/franka",
+            {"actions": "action.joints", "state": "state.joints_velocity", "delta": [True] * 7},
+            "does not follow",
+        ),
         ("zarr/xarm.zarr", XARM | {"delta": [True] * 6}, "full turn of 360"),
         ("zarr/xarm.zarr", XARM | {"relative": [sf.Pose(0, "euler_xyz")]}, "add degrees"),
         ("zarr/xarm.zarr", XARM | {"relative": [sf.Angle(3)]}, "add period=360"),

@@ -151,11 +151,15 @@ class Batches(torch.utils.data.IterableDataset):
 @pytest.mark.filterwarnings(
     "ignore:This DataLoader will create", "ignore:.*fork:DeprecationWarning"
 )
-def test_the_workers_of_a_dataloader_share_each_epoch():
-    options = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "fork"}
+@pytest.mark.parametrize("persist", [True, False])
+def test_the_workers_of_a_dataloader_share_each_epoch(persist):
+    options = {"num_workers": 2, "persistent_workers": persist, "multiprocessing_context": "fork"}
     workers, alone = torch.utils.data.DataLoader(Batches(), None, **options), make_loader()
-    for _ in range(2):
+    for _ in range(3):
         assert frames_of(workers) == frames_of(alone)
+    if not persist:
+        workers.dataset.loader.set_epoch(0)
+        assert frames_of(workers) == frames_of(make_loader())
 
 
 def test_a_pickled_loader_of_an_earlier_release_goes_on():

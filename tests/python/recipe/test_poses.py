@@ -283,7 +283,7 @@ def test_bad_flags(capsys, flag):
 def test_a_rotation_that_cannot_be_read(random):
     episodes = poses.two_arms(random)
     episodes.actions[72, 10:14] = 0
-    chunk = sf.Chunker(episodes, **ARMS)([72])["actions"]
+    chunk = sf.Chunker(episodes, accept=["not_finite"], **ARMS)([72])["actions"]
     assert np.isnan(chunk[..., 13:16]).all()
     assert np.isfinite(chunk[..., :10]).all()
     with pytest.raises(sf.DataError, match="episode 1"):

@@ -38,9 +38,11 @@ def exact_stats(
     quantiles: Sequence[float],
     part: str = "",
     change: Change | None = None,
+    check: Change | None = None,
 ) -> dict[str, NormStats]:
     """The statistics of the options' chunks, by role. `change` is applied to each shard first.
 
+    `check` stands in for it where the data streams, and only looks.
     A job's further statistics each name a `part`: a resume folder inside the main one.
     """
     for quantile in quantiles:
@@ -56,7 +58,8 @@ def exact_stats(
             vars(dataset.summary).update(vars(checkpoint.summary))
             return passes.result()
 
-        shards = dataset.shards(folder=folder).through(change)
+        shards = dataset.shards(folder=folder)
+        shards = shards.through(change or (check if shards.streams else None))
         if not (folder and checkpoint and passes and folder.goes_on_from(checkpoint, shards)):
             workspace = LEAST_WORKSPACE  # A state that is sent or stored may be that large.
             if shards.is_local and not (folder and shards.streams):

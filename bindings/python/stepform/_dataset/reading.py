@@ -68,7 +68,8 @@ class Loader:
         self.records: Counter[str] = Counter()  # By corpus id: those it has, kept or not.
         self._reading, self._device, self._most_frames = reading, device, most_frames
         self._episodes = None if reading.episodes is None else [*map(int, reading.episodes)]
-        self._checks_later = reading.finite and not reading.chunks_get_every_value
+        finite = reading.finite and "not_finite" not in reading.columns.accept
+        self._checks_later = finite and not reading.chunks_get_every_value
         self._landing = HOST if reading.prepare or reading.starts or self._checks_later else device
         self._origins: dict[int, int | None] = {}  # By dataset.
         self.reader = _core.EpisodeReader(
@@ -76,7 +77,7 @@ class Loader:
             reading.columns.state,
             self._episodes,
             self._landing,
-            reading.finite and not self._checks_later,
+            finite and not self._checks_later,
             gpu_memory.allocator(self._landing),
             reading.columns.accept,
             reading.keeps_rounding,

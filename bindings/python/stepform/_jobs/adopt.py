@@ -20,6 +20,7 @@ from stepform._normalizer import Normalizer
 from stepform._options import Options
 from stepform._record import Record
 from stepform._rules.ranges import check_ranges
+from stepform._rules.values import check_finite
 from stepform._stats import NormStats, RoleStats, StatsByKey, by_dimension, keyed, refuse_misuse
 
 
@@ -101,9 +102,9 @@ def read_chunker(dataset: Dataset, stats: StatsByKey, dtype: object) -> Chunker:
     rules.check_metadata(dataset, dataset.options)
     episodes = dataset.read(finite=True)
     widths = [episodes.actions.shape[1], episodes.state_width]
-    chunker_for = chunker_maker(dataset, stats, widths, episodes, dtype)
-    if not rules.is_finite_as_read(dataset, dataset.options):
-        rules.check_finite(episodes, dataset.options)
+    chunker_for, checks = chunker_maker(dataset, stats, widths, episodes, dtype)
+    for check in checks:
+        check(episodes)
     return chunker_for(episodes)
 
 
@@ -113,19 +114,25 @@ def chunker_maker(
     widths: list[int],
     held: Episodes | None = None,
     dtype: object = None,
-) -> Callable[[Episodes], Chunker]:
-    """What makes a chunker of the dataset's episodes, of these widths, once all rules are met."""
+) -> tuple[Callable[[Episodes], Chunker], list[Callable[[Episodes], object]]]:
+    """What makes a chunker of the `held` episodes or of a shard, and the rules left for those."""
     options, model_widths = dataset.options, dataset.options.model_widths(*widths)
     made: dict[Role, Normalizer] = {}
+    of_state = []
     if stats is not None:
         options, by_role = adopt(dataset, stats, model_widths)
         made = normalizers(by_role, options)
         if (record := stats.origin.record) is not None:
             check_ranges(by_role, record.options.changed(**stats.origin.options), options)
         if "state" in made:
-            rules.check_state(dataset, options, by_role["state"], made["state"], held)
+            of_state = rules.check_state(dataset, options, by_role["state"], made["state"], held)
     rules.check_values(dataset, options, held=held)
-    return functools.partial(
+    checks: list[Callable[[Episodes], object]] = []
+    if held is None and dataset.shards().streams:
+        checks += filter(None, [rules.shard_check(dataset, options, *of_state)])
+    if not rules.is_finite_as_read(dataset, options):
+        checks.append(functools.partial(check_finite, options=options))
+    make = functools.partial(
         Chunker._of,
         chunk=options.chunk,
         actions=made.get("actions"),
@@ -133,3 +140,4 @@ def chunker_maker(
         pad_to=options.pad_to,
         dtype=dtype,
     )
+    return make, checks

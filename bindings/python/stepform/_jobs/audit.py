@@ -16,7 +16,7 @@ from stepform._jobs.statistics import Selection
 from stepform._messages import escaped, option
 from stepform._normalizer import Normalizer
 from stepform._options import Options
-from stepform._rules.ranges import NO_SPREAD, scaled_by_mode, widened
+from stepform._rules.ranges import NO_SPREAD, relative_dimensions, scaled_by_mode, widened
 from stepform._stats import PER_TIMESTAMP, NormStats, Origin, by_dimension, prefix_for
 
 # The share of the values that may lie outside the quantiles, beyond the share that belongs there.
@@ -156,22 +156,26 @@ class Values:
     rows: tuple[Sequence[int], ...]  # The role's dimensions that they are.
     width: int  # Of the selected episodes' chunks, of which they may be only some dimensions.
 
+    @property
+    def places(self) -> Sequence[int]:
+        """Where they lie in those chunks."""
+        return self.rows[0] if self.selection.rows is None else range(self.width)
+
     def share_between(self, low: Floats, high: Floats) -> Floats:
         """`[K, D]`: the share of each dimension's values that lie within `[K, H, D]` bounds."""
         with np.errstate(over="ignore"):
             low32, high32 = np.ascontiguousarray(low, "f4"), np.ascontiguousarray(high, "f4")
             low32 = np.where(low32 < low, np.nextafter(low32, np.float32(np.inf)), low32)
             high32 = np.where(high32 > high, np.nextafter(high32, np.float32(-np.inf)), high32)
-        places = self.rows[0] if self.selection.rows is None else range(self.width)
         # One more bound counts each source's values, which are as many in every dimension.
         bounds = np.full((2, len(low32) + 1, low32.shape[1], self.width), np.nan, np.float32)
-        bounds[:, :-1, :, places] = low32, high32
+        bounds[:, :-1, :, self.places] = low32, high32
         bounds[:, -1, :, 0] = [[-np.inf], [np.inf]]
         count = functools.partial(_count_between, self.selection, *bounds)
         counts = np.zeros((len(self.shards.shares), len(low32) + 1, self.width))
         for shard, found in self.shards.on_host().map(count):
             counts[shard.source] += found.sum(axis=1)
-        of_sources = counts[:, :-1, places] / counts[:, -1:, :1]
+        of_sources = counts[:, :-1, self.places] / counts[:, -1:, :1]
         return np.asarray(np.average(of_sources, axis=0, weights=self.shards.shares))
 
 
@@ -297,7 +301,9 @@ class Audit:
         self, exact: NormStats, fields: tuple[str, str], prefix: str
     ) -> NormStats:
         """A rarely used cell must have its min and max if quantiles scale it, and else may."""
-        result = widened(exact, fields)
+        selection, width = self.values.selection, self.values.width
+        deltas = relative_dimensions(selection.chunk, selection.role, width)
+        result = widened(exact, fields, deltas[self.values.places])
         spreads = (spread_of(some, fields, prefix) for some in (self.stored, result))
         is_exact = 2 * next(spreads) < next(spreads)
         if self.view.mode == "quantile" and self.view.convention != "openvla":  # That one clamps.

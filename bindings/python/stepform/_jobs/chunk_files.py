@@ -141,9 +141,9 @@ def write_chunks(
         has_state = bool(dataset.schema().state) and not dataset.is_prepared
         match(stats, dataset.schema(), dataset.options, has_state).refuse_misuse()
     extents = _measure(dataset)
-    chunker_for = chunker_maker(dataset, stats, [extents[0].width, extents[0].state_width])
+    chunker_for, checks = chunker_maker(dataset, stats, [extents[0].width, extents[0].state_width])
     with staged_folder(folder, _earlier_output) as staging:
-        shapes = _write_files(dataset, extents, chunker_for, staging.absolute())
+        shapes = _write_files(dataset, extents, chunker_for, checks, staging.absolute())
     return {folder / name: shape for name, shape in shapes.items()}
 
 
@@ -151,6 +151,7 @@ def _write_files(
     dataset: Dataset,
     extents: list[_Extent],
     chunker_for: Callable[[Episodes], Chunker],
+    checks: list[Callable[[Episodes], object]],
     folder: Path,
 ) -> dict[str, tuple[int, ...]]:
     """Gives each file's shape."""
@@ -172,10 +173,9 @@ def _write_files(
         raise OSError(errno.ENOSPC, reason)
 
     shards = dataset.shards().anew()
-    unchecked = None if rules.is_finite_as_read(dataset, dataset.options) else dataset.options
     with progress_bar(dataset.progress, "Writing", chunks, " chunks") as advance:
         by_batch = advance if shards.is_local else None
-        writer = _Writer(chunker_for, unchecked, folder, row_bytes, extents, firsts, by_batch)
+        writer = _Writer(chunker_for, checks, folder, row_bytes, extents, firsts, by_batch)
         try:
             for shard, _ in shards.map(writer):
                 advance(0 if by_batch else extents[shard.number].chunks)
@@ -192,7 +192,7 @@ class _Writer:
     """Writes one shard's chunks. It does not map the files, so a full disk is no crash."""
 
     chunker_for: Callable[[Episodes], Chunker]
-    unchecked: Options | None  # The chunk's options, if NaN has yet to be refused.
+    checks: list[Callable[[Episodes], object]]
     folder: Path
     row_bytes: dict[str, int]
     extents: list[_Extent]
@@ -209,8 +209,8 @@ class _Writer:
             raise DataError(
                 f"a worker cannot see {self.folder.parent}: write to storage that all nodes share"
             )
-        if self.unchecked is not None:
-            rules.check_finite(episodes, self.unchecked)
+        for check in self.checks:
+            check(episodes)
         try:
             with tracing.span("stepform.write", **tracing.describe(episodes.actions)):
                 self._write(episodes, *self.firsts[shard.number])

@@ -1,10 +1,10 @@
 """Applies the rules about data to each source of a dataset."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 
 from stepform import _core
 from stepform._arguments import FUNCTIONS, ROLES
-from stepform._arrays.arrays import device_of
 from stepform._dataset import Dataset
 from stepform._episodes import Episodes
 from stepform._layout import Layout
@@ -18,6 +18,9 @@ from stepform._stats import NormStats
 
 # 64 MB in float32. A batch of larger chunks fits no GPU, so it is a slip of the keyboard.
 MAX_CHUNK_VALUES = 1 << 24
+# Of data that streams, so much is judged together, however small its shards are.
+_FIRST_FRAMES = 1 << 16
+_FIRST_VALUES = 1 << 23
 
 
 def check_chunk_size(options: Options) -> None:
@@ -51,16 +54,40 @@ def check_values(
         values.check_episodes(episodes, options, stats, layout, member.name)
 
 
+def shard_check(
+    dataset: Dataset, options: Options, *more: Callable[[Episodes], None]
+) -> Callable[[Episodes], Episodes] | None:
+    """What judges each shard of data that streams, as it passes. `more` are further rules."""
+    layout = None if dataset.is_prepared else dataset.schema()
+    has_rules = more or values.has_rules(options)
+    return functools.partial(_checked, options, layout, more) if has_rules else None
+
+
+def _checked(
+    options: Options,
+    layout: Layout | None,
+    more: tuple[Callable[[Episodes], None], ...],
+    episodes: Episodes,
+) -> Episodes:
+    is_long = episodes.num_frames >= _core.LEAST_STRETCH  # Else only a lost press is beyond chance.
+    values.check_episodes(episodes, options if is_long else options.single_frames(), None, layout)
+    for check in more if is_long else ():
+        check(episodes)
+    return episodes
+
+
 def check_state(
     dataset: Dataset, options: Options, stats: NormStats, scaling: Normalizer, held: Episodes | None
-) -> None:
-    """Refuses a state that is far from its statistics, as one in other units is."""
+) -> list[Callable[[Episodes], None]]:
+    """Refuses a state that is far from its statistics. Gives that rule, if it applies."""
     track = options.track("state")
     if not track.modes or track.clip or "large_state" in options.accept:
-        return
+        return []
     layout = Layout() if dataset.is_prepared else dataset.schema()
+    check = functools.partial(values.check_state, stats, scaling.normalize, layout)
     for episodes in _first_episodes(dataset) if held is None else [held]:
-        values.check_state(episodes, stats, scaling.normalize, layout)
+        check(episodes)
+    return [check]
 
 
 def misfit_deltas(dataset: Dataset, options: Options) -> set[int]:
@@ -72,23 +99,12 @@ def misfit_deltas(dataset: Dataset, options: Options) -> set[int]:
 
 def _first_episodes(dataset: Dataset) -> list[Episodes]:
     width = sum(map(dataset.schema().width, ROLES))
-    return dataset.first_episodes(values.judged_frames(width))
+    return dataset.first_episodes(min(_FIRST_FRAMES, _FIRST_VALUES // max(width, 1)))
 
 
 def is_finite_as_read(dataset: Dataset, options: Options) -> bool:
     """Whether the reader has refused all NaN. It sees no arrays, and decodes no rotations."""
     return not options.relative and all(member.files is not None for member in dataset.members)
-
-
-def check_finite(episodes: Episodes, options: Options) -> None:
-    """Refuses NaN and infinity as statistics do, by counting single frames."""
-    frames = options.single_frames().changed(relative=options.relative).native_stats()
-    width, device = episodes.actions.shape[1], device_of(episodes.actions)
-    try:
-        _core.StatsEngine(width, episodes.state_width, frames, device).add(episodes, lambda _: None)
-    except _core.DataError as error:
-        remedy = f"leave the episode out with {option('skip_bad')}, or use {option('prepare')}"
-        raise _core.DataError(f"{error}: {remedy}") from None
 
 
 def probes_of(dataset: Dataset, widths: list[int]) -> dict[str, list[Probe]]:
@@ -104,8 +120,11 @@ def probes_of(dataset: Dataset, widths: list[int]) -> dict[str, list[Probe]]:
 
 def function_outputs(probes: Mapping[str, list[Probe]]) -> dict[str, tuple[float, ...]]:
     """By option, where they are known and the same for all sources."""
-    found = {name: {probe.outputs for probe in some} for name, some in probes.items()}
-    return {name: own.pop() for name, own in found.items() if len(own) == 1 and all(own)}
+    return {
+        name: first.outputs
+        for name, (first, *others) in probes.items()
+        if first.outputs and all(give_the_same(first.outputs, other.outputs) for other in others)
+    }
 
 
 def check_reading(dataset: Dataset, record: Record, name: str) -> None:

@@ -76,7 +76,7 @@ def chunk_stats(
 ) -> dict[str, NormStats]:
     """Exact statistics by role, of data that meets the rules. The actions' remember their chunk."""
     rules.check_metadata(dataset, chunk)
-    stats = exact_stats(dataset, chunk, quantiles, part)
+    stats = exact_stats(dataset, chunk, quantiles, part, check=rules.shard_check(dataset, chunk))
     _stats.remember(stats["actions"], chunk)
     rules.check_values(dataset, chunk, stats)
     return stats
@@ -87,7 +87,7 @@ def fitted_stats(
 ) -> dict[str, NormStats]:
     """The statistics to train with: exact, but for the range of a cell that is rarely used."""
     rules.check_chunk_size(options)
-    return with_rare_ranges(chunk_stats(dataset, options.chunk, quantiles, part), options)
+    return with_rare_ranges(chunk_stats(dataset, options.chunk, quantiles, part), options, options)
 
 
 def _num_starts(_: Shard, episodes: Episodes) -> int:
@@ -196,7 +196,8 @@ def recipe_stats(dataset: Dataset, earlier: StatsByKey, format: Format) -> RoleS
         for_files |= {name: columns for name, form in FILE_FORMATS.items() if form.is_by_column}
     if layout.groups and (options.changes_actions or options.steps != range(1)):
         single = options.unchunked()
-        frames = with_rare_ranges(exact_stats(dataset, single.chunk, quantiles, "frames"), options)
+        exact = exact_stats(dataset, single.chunk, quantiles, "frames")
+        frames = with_rare_ranges(exact, options, single)
         columns = by_column(
             dataset, record_of(dataset, single, frames), frames, quantiles, "frames"
         )
@@ -287,4 +288,6 @@ def _of_pooled_rows(
     assert selection.rows is not None
     folder = f"{part}-{selection.role}-{selection.rows[0][0]}"
     exact = exact_stats(dataset, selection.chunk, quantiles, folder, selection)["actions"]
-    return with_rare_ranges({selection.role: exact}, dataset.options)[selection.role]
+    return with_rare_ranges({selection.role: exact}, dataset.options, selection.chunk)[
+        selection.role
+    ]

@@ -18,6 +18,7 @@ from stepform._chunker import Chunker
 from stepform._core import DataError
 from stepform._loader.batches import Batcher, first_rows, is_plain, row_shapes
 from stepform._loader.order import Rows, Shuffler, mixed_order, share_of_rank
+from stepform._loader.workers import SharedEpoch, worker
 
 STATE_VERSION = 2
 # A state has these only for a mixture, and for episodes with starts.
@@ -29,13 +30,6 @@ def _process_group() -> tuple[int, int] | None:
     if distributed is None or not distributed.is_available() or not distributed.is_initialized():
         return None
     return distributed.get_rank(), distributed.get_world_size()
-
-
-def _worker() -> tuple[int, int] | None:
-    """Which worker of a Torch DataLoader this process is, and how many there are."""
-    data = sys.modules.get("torch.utils.data")
-    info = None if data is None else data.get_worker_info()
-    return None if info is None else (info.id, info.num_workers)
 
 
 class ChunkLoader:
@@ -104,7 +98,7 @@ class ChunkLoader:
 
         chunkers = _placed(chunkers, self._device, resident)
         self.chunker = chunkers[0] if isinstance(chunker, Chunker) else chunkers
-        self.epoch = 0
+        self.epoch, self._shared = 0, SharedEpoch()
         self._position = 0  # Frames of the epoch's order that all the ranks have been given.
         self._resumes = False
         self._just_ended = False  # The last batch of the epoch before is in the caller's hands.
@@ -126,6 +120,7 @@ class ChunkLoader:
         """Choose the next iteration's epoch. A position that was loaded for that epoch is kept."""
         if integer(epoch, "epoch") < 0:
             raise ValueError(f"epoch must be at least 0, not {epoch}")
+        self._shared.clear()
         if self._resumes and self._just_ended and epoch == self.epoch - 1:
             self.epoch, self._position, self._just_ended = epoch, self._frames.size, False
         elif epoch != self.epoch:
@@ -155,16 +150,19 @@ class ChunkLoader:
         epoch, position = _count(state, "epoch"), _count(state, "position", self._frames.size)
         self.epoch, self._position, self._resumes = epoch, position, True
         self._just_ended = bool(state.get("just_ended"))
+        self._shared.clear()
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
         self._check_size()
+        if (least := self._shared.least()) > self.epoch:
+            self.epoch, self._resumes = least, False
         start = self._position = self._position if self._resumes else 0
         self._resumes = self._just_ended = False
         rank, world_size = self._ranks()
-        worker, workers = _worker() or (0, 1)
+        place, workers = worker() or (0, 1)
         rows = self._rows_of_rank(start, rank, world_size)
         if workers > 1:  # A DataLoader asks its workers in turn, so the batches keep their order.
-            rows = rows[np.arange(rows.size) // self.batch_size % workers == worker]
+            rows = rows[np.arange(rows.size) // self.batch_size % workers == place]
 
         one = self.chunker
         chunkers = [one] if isinstance(one, Chunker) else one
@@ -176,6 +174,7 @@ class ChunkLoader:
             if number < count:
                 self._position = start + number * step
             else:  # Now, since a caller who counts the batches never asks for another.
+                self._shared.end(self.epoch)
                 self.epoch, self._position, self._just_ended = self.epoch + 1, 0, True
             yield batch
         self._just_ended = False
@@ -184,11 +183,11 @@ class ChunkLoader:
         return vars(self) | {"_parent_ranks": self._ranks()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(_migrations.loader_attributes(state))
+        vars(self).update({"_shared": SharedEpoch()} | _migrations.loader_attributes(state))
 
     def _ranks(self) -> tuple[int, int]:
         """A worker that was spawned has no process group, and takes its parent's place in one."""
-        alone = self._parent_ranks if _worker() else (0, 1)
+        alone = self._parent_ranks if worker() else (0, 1)
         return self._given_ranks or _process_group() or alone
 
     def _check_size(self) -> None:

@@ -4,7 +4,6 @@ A name says little: two lambdas share one, and a function may be renamed. So the
 made-up episodes. What it gives there is the same for any dataset, and holds no user's data.
 """
 
-import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -18,6 +17,9 @@ _FRAMES = 1024
 _MOST_VALUES = 1 << 18
 # Another machine's rounding moves a sum by far less, and an offset of 0.001 in a column by more.
 _TOLERANCE = 1e-3
+# A random function is run so often. Its outputs begin with this number, which is no sum.
+_DRAWS = 8
+_RANDOM = -1.0
 
 _Rows = NDArray[np.float32]
 
@@ -50,6 +52,11 @@ def _summary(values: NDArray[np.float64]) -> float:
     return round(float((flat * _noise(flat.shape, 4)).sum()) + flat.size, 5)
 
 
+def _size(values: NDArray[np.float64]) -> float:
+    """Unlike a summary, this changes little where frames are dropped at random."""
+    return float(np.arcsinh(np.abs(values[np.isfinite(values)])).sum() / max(values.size, 1))
+
+
 def _rows_of(values: NDArray[np.generic]) -> set[bytes]:
     return {row.tobytes() for row in values.astype(np.float32) + 0}
 
@@ -62,9 +69,20 @@ class Probe:
 
     @cached_property
     def outputs(self) -> tuple[float, ...]:
-        """The widths, and a sum for each array that it gives. Empty if it is random, or fails."""
-        first, second = ([_summary(a) for given in run for a in given] for run in self._runs)
-        return (*self._widths, *first) if first and first == second else ()
+        """The widths, and a sum for each array that it gives. Empty if it fails.
+
+        Of a random function: the mean of each sum and of each array's size, each with its margin.
+        """
+        runs = [[a for given in run for a in given] for run in self._runs]
+        if (first := [*map(_summary, runs[0])]) == [*map(_summary, runs[1])]:
+            return (*self._widths, *first) if first else ()
+        runs += [[a for given in self._run() for a in given] for _ in range(_DRAWS - len(runs))]
+        if len({*map(len, runs)}) > 1:
+            return ()
+        draws = np.array([[*map(_summary, run), *map(_size, run)] for run in runs])
+        # Two margins are 11 standard errors of a difference, which chance passes once in 10^7.
+        pairs = np.column_stack([draws.mean(axis=0), 3 * draws.std(axis=0)])
+        return (*self._widths, _RANDOM, *pairs.round(5).ravel().tolist())
 
     @cached_property
     def changes_values(self) -> bool:
@@ -89,7 +107,10 @@ class Probe:
 
     @cached_property
     def _runs(self) -> list[list[list[NDArray[np.float64]]]]:
-        return [[self._given(*episode) for episode in _made_up(*self._widths)] for _ in range(2)]
+        return [self._run(), self._run()]
+
+    def _run(self) -> list[list[NDArray[np.float64]]]:
+        return [self._given(*episode) for episode in _made_up(*self._widths)]
 
     def _given(self, actions: _Rows, state: _Rows | None) -> list[NDArray[np.float64]]:
         """Nothing where it fails, as a function may that checks its input."""
@@ -112,7 +133,15 @@ def give_the_same(first: Sequence[float], second: Sequence[float]) -> bool | Non
     """None if the outputs do not tell: one has none, or they are of episodes of other widths."""
     if not first or not second or first[:2] != second[:2]:
         return None
-    return len(first) == len(second) and all(
-        math.isclose(a, b, rel_tol=0, abs_tol=_TOLERANCE)
-        for a, b in zip(first, second, strict=True)
+    (own, count), (theirs, other_count) = _with_margins(first[2:]), _with_margins(second[2:])
+    return count == other_count and all(
+        abs(a - b) <= _TOLERANCE + margin + other
+        for (a, margin), (b, other) in zip(own, theirs, strict=False)
     )
+
+
+def _with_margins(outputs: Sequence[float]) -> tuple[list[tuple[float, float]], int]:
+    """And the number of arrays that they are of."""
+    if outputs and outputs[0] == _RANDOM:
+        return [*zip(outputs[1::2], outputs[2::2], strict=False)], len(outputs) // 4
+    return [(value, 0) for value in outputs], len(outputs)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
-from stepform._arrays import arrays
-from stepform._arrays.arrays import Array
+from stepform._arguments import ROLES, native_dtype
+from stepform._arrays.arrays import HOST, Array, as_kind_of, device_of, to_numpy
 from stepform._core import Misfit, MisfitKind
 from stepform._episodes import Episodes
 from stepform._layout import Layout
@@ -20,23 +20,18 @@ from stepform._options import Options
 from stepform._relative import POSITION_WIDTH, Angle, Pose
 from stepform._stats import NormStats
 
-_JUDGED_FRAMES = 1 << 16
-_JUDGED_VALUES = 1 << 23
-_SAMPLED_FRAMES = 256
 _LARGEST_STATE = 1000  # As Codec::kLargestState.
 # Of the data that statistics were made from, at most 2% lies outside their usual quantiles.
 _MOST_LARGE_SHARE = 0.1
+_LARGE_RUN = 16  # So many sampled frames on end show a stretch in other units.
 _ROTATION = re.compile(r"quat|euler|rpy|orientation|(^|[_.])rot(ation|vec|$|[_.])", re.IGNORECASE)
 _CAUSES = {
     MisfitKind.delta_already: "delta",
     MisfitKind.wrong_column: "delta",
+    MisfitKind.other_units: "delta",
+    MisfitKind.unrelated: "delta",
     MisfitKind.lost_press: "held_rows",
 }
-
-
-def judged_frames(values_per_frame: int) -> int:
-    """The rules look at so many of a source's first frames, which no sharding changes."""
-    return min(_JUDGED_FRAMES, _JUDGED_VALUES // max(values_per_frame, 1))
 
 
 def has_rules(options: Options) -> bool:
@@ -81,30 +76,42 @@ def check_episodes(
     place: str = "",
 ) -> None:
     """Raises DataError for the first misfit that is not accepted. `layout` names the columns."""
-    if not has_rules(options):
-        return
-    for name, rows in _pooled_datasets(episodes).items():
+    for name, rows in _pooled_datasets(episodes).items() if has_rules(options) else ():
         found = find_misfits(episodes, options, stats, rows)
         for misfit in found:
             problem = _describe(misfit, found, episodes, options, layout or Layout(), rows.start)
+            if misfit.first_sampled >= 0:
+                row = _sampled(episodes, rows, options.hold_window)[1, misfit.first_sampled]
+                problem = f"from about {_frame(episodes, row)}: {problem}"
             cause = _CAUSES.get(misfit.kind, "rotation")
             refuse(cause, ": ".join(filter(None, (place, name, problem))), options.accept)
 
 
+def check_finite(episodes: Episodes, options: Options) -> None:
+    """Refuses NaN and infinity as statistics do, by counting single frames."""
+    frames = options.single_frames().changed(relative=options.relative).native_stats()
+    try:
+        engine = _core.StatsEngine(*episodes._widths, frames, device_of(episodes.actions))
+        engine.add(episodes, lambda _: None)
+    except _core.DataError as error:
+        remedy = f"leave the episode out with {option('skip_bad')}, or use {option('prepare')}"
+        refuse("not_finite", f"{error}: {remedy}", options.accept)
+
+
 def check_state(
-    episodes: Episodes, stats: NormStats, encode: Callable[[Array], Array], layout: Layout
+    stats: NormStats, encode: Callable[[Array], Array], layout: Layout, episodes: Episodes
 ) -> None:
     """Refuses a dimension that often encodes beyond 1,000, with values that `stats` never saw."""
-    for name, rows in _pooled_datasets(episodes).items():
-        if not (rows := rows[: judged_frames(episodes.state_width)]):
-            continue
-        places = np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLED_FRAMES)).astype(np.int64)
-        state = _on_host(episodes.state, rows, places)
+    for name, rows in _pooled_datasets(episodes).items() if episodes.num_frames else ():
+        state = _gathered(episodes, _sampled(episodes, rows, 1)[1])[1]
         encoded = np.abs(encode(state))
         is_large = encoded > _LARGEST_STATE
         if np.shape(stats.min) == np.shape(stats.max) == state.shape[1:]:
             is_large &= (state < stats.min) | (state > stats.max)
-        for dimension in np.flatnonzero(is_large.mean(axis=0) > _MOST_LARGE_SHARE).tolist():
+        counts = is_large.cumsum(axis=0)
+        has_run = (counts[_LARGE_RUN:] - counts[:-_LARGE_RUN] == _LARGE_RUN).any(axis=0)
+        is_often = is_large.sum(axis=0) > _MOST_LARGE_SHARE * len(state)
+        for dimension in np.flatnonzero(has_run | is_often).tolist():
             label = _label(layout.labels("state", episodes.state_width), dimension)
             problem = (
                 f"state {label} encodes to {encoded[:, dimension].max():.4g}, far outside its "
@@ -129,54 +136,49 @@ def find_misfits(
     stats: Mapping[str, NormStats] | None = None,
     rows: range | None = None,
 ) -> list[Misfit]:
-    """In the first of some `rows`. The chunk's exact `stats` show the extremes of all the data."""
-    width, window = episodes.actions.shape[1], max(options.hold_window, 1)
-    rows = range(episodes.num_frames) if rows is None else rows
-    rows = rows[: judged_frames(width + episodes.state_width)]
+    """In some whole episodes' `rows`. The chunk's exact `stats` save a scan for the extremes."""
+    window, delta = max(options.hold_window, 1), options.native_delta()
+    if not (rows := range(episodes.num_frames) if rows is None else rows):
+        return []
+    on_host = _part(episodes, rows) if stats is None or window > 1 else None
     found = []
-    if rows and options.changes_actions:
-        delta = options.native_delta()
+    if options.changes_actions:
         if stats is None:
-            extremes = _core.find_extremes(_part(episodes, rows), delta, window, any(options.steps))
+            extremes = _core.find_extremes(on_host, delta, window, any(options.steps))
         else:
-            extremes = _extremes_in(stats, options, width)
-        found = _core.find_misfits(*_sample(episodes, rows, window), extremes, delta)
-    press = _core.find_lost_press(_part(episodes, rows), window) if rows and window > 1 else None
+            extremes = _extremes_in(stats, options, episodes.actions.shape[1])
+        actions, state = _gathered(episodes, _sampled(episodes, rows, window))
+        found = _core.find_misfits(actions, state, len(rows), extremes, delta)
+    press = _core.find_lost_press(on_host, window) if window > 1 else None
     return [*found, press] if press else found
 
 
-def _on_host(values: Array, rows: range, places: NDArray[np.int64] | slice) -> NDArray[np.float32]:
-    """Those at some `places` among the `rows`. No more than the `rows` leave a GPU."""
-    if isinstance(values, _core.DeviceArray):
-        return arrays.to_numpy(values._rows(rows.start, rows.stop))[places]
-    return arrays.to_numpy(values[rows.start : rows.stop][places])
-
-
-def _offsets(episodes: Episodes, rows: range) -> NDArray[np.int64]:
-    first, end = np.searchsorted(episodes._host_offsets, [rows.start, rows.stop])
-    return np.append(episodes._host_offsets[first:end] - rows.start, len(rows))
-
-
 def _part(episodes: Episodes, rows: range) -> Episodes:
-    state = None if episodes.state is None else _on_host(episodes.state, rows, slice(None))
-    return Episodes(_on_host(episodes.actions, rows, slice(None)), state, _offsets(episodes, rows))
+    whole, own = episodes._on(HOST), slice(rows.start, rows.stop)
+    first, end = np.searchsorted(whole._host_offsets, [rows.start, rows.stop])
+    offsets = np.append(whole._host_offsets[first:end] - rows.start, len(rows))
+    return Episodes(whole.actions[own], None if whole.state is None else whole.state[own], offsets)
 
 
-def _sample(
-    episodes: Episodes, rows: range, hold_window: int
-) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32], NDArray[np.float32]]:
-    """The actions of evenly spread held rows, their states, and the states before and after."""
-    count, offsets = min(len(rows), _SAMPLED_FRAMES), _offsets(episodes, rows)
-    places = np.arange(count) * len(rows) // count
-    after = np.searchsorted(offsets, places, side="right")
-    first, last = offsets[after - 1], offsets[after] - 1
-    places -= (places - first) % hold_window
-    neighbours = np.stack([places, np.maximum(places - 1, first), np.minimum(places + 1, last)])
-    if episodes.state is None:
-        state = np.empty((3, count, 0), np.float32)
-    else:
-        state = _on_host(episodes.state, rows, neighbours)
-    return _on_host(episodes.actions, rows, places), state[0], state[1], state[2]
+def _sampled(episodes: Episodes, rows: range, window: int) -> NDArray[np.int64]:
+    """`[3, frames]`: the rows before, at and after some evenly spread frames."""
+    offsets, width = episodes._host_offsets, sum(episodes._widths)
+    sample = _core.sample_rows(offsets, rows.start, rows.stop, width, window)
+    return np.array(sample, np.int64).reshape(3, -1)
+
+
+def _gathered(episodes: Episodes, rows: NDArray[np.int64]) -> list[NDArray[np.float32]]:
+    """The actions and the state at these rows, on the host. No others leave a GPU."""
+    window, delta, dtype = Options().native_window(), _core.Delta((), (), [], []), "float32"
+    cut = _core.Chunker(episodes, window, delta, None, None, None, native_dtype(dtype))
+    batch = cut.run(as_kind_of(rows.ravel(), episodes.actions), None)
+    arrays = (to_numpy(batch.get(role, np.empty(0, dtype))) for role in ROLES)
+    return [a.reshape(*rows.shape, w) for a, w in zip(arrays, episodes._widths, strict=True)]
+
+
+def _frame(episodes: Episodes, row: int) -> str:
+    place = np.searchsorted(episodes._host_offsets, row, side="right") - 1
+    return f"episode {episodes.episode_index[place]}, frame {row - episodes._host_offsets[place]}"
 
 
 def _extremes_in(stats: Mapping[str, NormStats], options: Options, width: int) -> _core.Extremes:
@@ -204,6 +206,7 @@ def _describe(
     pose, angle = option("pose", "relative=[Pose(...)]"), option("angle", "relative=[Angle(...)]")
     where = f"{declared}: in the {'state' if misfit.is_in_state else 'actions'}"
     degrees = "period=360" if isinstance(item, Angle) else "degrees"
+    labels = layout.labels("state", episodes.state_width)
     match kind:
         case MisfitKind.delta_already:
             return (
@@ -211,8 +214,19 @@ def _describe(
                 f"state, so it cannot subtract the state: leave it out of "
                 f"{declared or option('delta')}"
             )
+        case MisfitKind.other_units:
+            return (
+                f"state {_label(labels, misfit.other)} is {value:.3g} times action {name}, so the "
+                f"two have other units: convert one of them in {option('prepare')}"
+            )
+        case MisfitKind.unrelated:
+            return (
+                f"action {name} subtracts state {_label(labels, misfit.other)}, which does not "
+                f"follow it and is {value:.3g} away on average: name the right columns with "
+                f"{option('state')}, or leave it out of {declared or option('delta')}"
+            )
         case MisfitKind.wrong_column:
-            state = _label(layout.labels("state", episodes.state_width), misfit.other)
+            state = _label(labels, misfit.other)
             if item is None:
                 rivals = {m.dimension: m.other for m in found if m.kind is kind}
                 pairs = {d: rivals.get(d, column) for d, column in options.pairs.items()}
@@ -225,9 +239,10 @@ def _describe(
                 f"{value:.3g} away on average: {remedy}"
             )
         case MisfitKind.wraps:
+            period = "" if value < 7 else f", with period={value:.0f}"
             return (
-                f"the delta of action {name} jumps by a full turn of {value:.4g}, so it is an "
-                f"angle that wraps: use {pose} for an end effector, or {angle} for a joint"
+                f"the delta of action {name} jumps by a full turn of {value:.5g}, so it is an "
+                f"angle that wraps: use {pose} for an end effector, or {angle} for a joint{period}"
             )
         case MisfitKind.quaternion_delta:
             return (
@@ -246,11 +261,8 @@ def _describe(
         case MisfitKind.quaternion:
             return f"{where}, the rotation is a quaternion: declare it as quat_xyzw or quat_wxyz"
         case MisfitKind.lost_press:
-            row, offsets = first_row + misfit.other, episodes._host_offsets
-            place = np.searchsorted(offsets, row, side="right") - 1
             return (
-                f"episode {episodes.episode_index[place]}, frame "
-                f"{row - offsets[place]}: action {name} is pressed and "
+                f"{_frame(episodes, first_row + misfit.other)}: action {name} is pressed and "
                 f"released between two rows that {setting('hold_window', options.hold_window)} "
                 "keeps, so the press would vanish: give the window that the log was written with"
             )
