@@ -40,10 +40,14 @@ add_library(stepform SHARED
   host/ops/normalizer.cpp
   host/ops/rotation.cpp
   host/ops/table.cpp
+  host/reader/clock.cpp
   host/reader/episode_order.cpp
+  host/reader/episode_times.cpp
   host/reader/gaps.cpp
+  host/reader/interpolator.cpp
   host/reader/lerobot_files.cpp
   host/reader/precision.cpp
+  host/reader/resample.cpp
   host/reader/row_store.cpp
   host/reader/select_columns.cpp
   host/reader/spill.cpp

@@ -90,6 +90,9 @@ std::vector<File> dataset_files(const fs::path& folder, const nlohmann::json& in
   std::vector<File> files;
   for (const fs::path& path : found) {
     SourceOptions& source = files.emplace_back(File{path}).source;
+    if (info.contains("fps") && info["fps"].is_number() && info["fps"] > 0) {
+      source.fps = info["fps"].get<double>();
+    }
     source.is_one_episode = data_path.find("{episode_index") != std::string::npos;
     const auto parts = source.is_one_episode ? episode_in_name(path) : std::nullopt;
     if (parts) source.number = std::stoll((*parts)[1]);

@@ -48,6 +48,7 @@ class Orderer {
       order_.offsets.push_back(begin + end);
       order_.episode_index.push_back(runs[0].episode);
       order_.datasets.push_back(runs[0].dataset);
+      order_.sources.push_back(runs[0].source);
     }
   }
 

@@ -13,6 +13,7 @@ struct EpisodeOrder {
   std::vector<std::int64_t> offsets{0};
   std::vector<std::int64_t> episode_index;
   std::vector<std::int64_t> datasets;
+  std::vector<std::int32_t> sources;  ///< Each episode's first.
   /// The stored row that belongs at each place. Empty if they are in order as stored.
   std::vector<std::int64_t> rows;
 };

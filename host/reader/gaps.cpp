@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "host/reader/clock.hpp"
 #include "host/reader/gaps.hpp"
 #include "stepform/reader.hpp"
 
@@ -10,16 +11,6 @@ namespace host {
 namespace {
 
 using std::int64_t;
-
-/// The longest step of g1, gr1 and franka is 1.00005 usual ones.
-constexpr double kLongestStep = 5;
-
-/// The lower median.
-double usual(std::vector<double> steps) {
-  const auto middle = steps.begin() + (std::ssize(steps) - 1) / 2;
-  std::ranges::nth_element(steps, middle);
-  return *middle;
-}
 
 /// Unsigned, so that no difference overflows.
 double distance(int64_t from, int64_t to) {
@@ -46,7 +37,7 @@ void find_missing_frames(std::span<const int64_t> frames, std::vector<int64_t>& 
   if (has_all || is_thinned(frames)) return;
   std::vector<double> steps(frames.size() - 1);
   std::ranges::transform(frames, frames.subspan(1), steps.begin(), distance);
-  const double longest = 1.5 * usual(steps);  // A longer one is nearer to two steps than to one.
+  const double longest = 1.5 * median(steps);  // A longer one is nearer to two steps than to one.
   for (int64_t i = 0; i < std::ssize(steps); ++i) {
     if (steps[i] > longest) gaps.push_back(i + 1);
   }
@@ -63,15 +54,21 @@ void find_pauses(std::span<const double> times, std::vector<int64_t>& gaps) {
   }
   if (most <= kLongestStep * least) return;
 
-  std::vector<double> steps;  // A coarse clock stands still between its ticks.
-  for (std::size_t i = 1; i < times.size(); ++i) {
-    if (times[i] > times[i - 1]) steps.push_back(times[i] - times[i - 1]);
-  }
-  if (steps.empty()) return;
-  const double longest = kLongestStep * usual(std::move(steps));
+  const double usual = usual_step(times);
+  // How many rows from `row` on, in one direction, come hard upon their neighbour.
+  const auto burst = [&](int64_t row, int64_t direction) {
+    double rows = 0;
+    for (; row > 0 && row < std::ssize(times); row += direction, ++rows) {
+      if (std::abs(times[row] - times[row - 1]) >= usual / 2) break;
+    }
+    return rows;
+  };
   for (int64_t i = 1; i < std::ssize(times); ++i) {
     const double step = times[i] - times[i - 1];
-    if (std::abs(step) > longest || (step < 0 && times[i] == times[0])) gaps.push_back(i);
+    const bool is_pause =
+        std::abs(step) > kLongestStep * usual &&
+        std::abs(step) > (kLongestStep + std::max(burst(i - 1, -1), burst(i + 1, 1))) * usual;
+    if (is_pause || (step < 0 && times[i] == times[0])) gaps.push_back(i);
   }
 }
 

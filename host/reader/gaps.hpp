@@ -9,12 +9,15 @@
 
 namespace stepform::host {
 
+/// In usual steps. The longest step of g1, gr1 and franka is 1.00005.
+inline constexpr double kLongestStep = 5;
+
 /// Adds to `gaps` each place among the rising `frames` that follows a missing frame. Frames that
 /// are thinned evenly have none.
 void find_missing_frames(std::span<const std::int64_t> frames, std::vector<std::int64_t>& gaps);
 
 /// Adds each place that follows a pause of over five usual steps, or where the clock starts again.
-/// Times with a NaN among them tell nothing.
+/// A wait that a burst of rows makes up for is none. Times with a NaN among them tell nothing.
 void find_pauses(std::span<const double> times, std::vector<std::int64_t>& gaps);
 
 }  // namespace stepform::host

@@ -58,6 +58,7 @@ Names first_present(std::span<const char* const> names, const Names& available) 
 Names host::episode_columns(const Names& available) {
   if (std::ranges::count(available, "episode_index") > 0) return {"episode_index"};
   Names columns = those_present(kEndColumns, available);
+  for (const std::string& name : those_present(kBeginColumns, available)) columns.push_back(name);
   const auto named = std::ranges::find_if(available, names_an_episode);
   if (named != available.end()) columns.insert(columns.begin(), *named);
   return columns;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "host/reader/clock.hpp"
 #include "stepform/array.hpp"
 
 namespace stepform::host {
@@ -27,6 +28,7 @@ struct Source {
   std::string name;
   std::int64_t number;  ///< Its place in its dataset, unless its path numbers it.
   std::string partition;
+  Clock clock;
   bool is_one_episode = false;  ///< Whether its path numbers its rows, and no column.
   std::int64_t rows = 0;        ///< So far, kept or not.
   std::int64_t dropped = 0;

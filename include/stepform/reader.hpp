@@ -10,6 +10,7 @@
 #include "stepform/context.hpp"
 #include "stepform/episodes.hpp"
 #include "stepform/export.hpp"
+#include "stepform/resample.hpp"
 
 struct ArrowArrayStream;
 
@@ -19,14 +20,21 @@ namespace stepform {
 inline constexpr std::array kActionColumns{"action", "actions"};
 inline constexpr std::array kStateColumns{"observation.state", "state"};
 /// Without an `episode_index`, a column such as `episode_id` takes its place, or else these flags
-/// end episodes, as `episode_ends` has it.
+/// end episodes, as `episode_ends` has it. Every `is_last` ends one, even in a run.
 inline constexpr std::array kEndColumns{
     "done",         "next.done", "dones",       "terminal",       "terminals",
     "timeouts",     "is_last",   "is_terminal", "next.truncated", "terminated",
     "terminations", "truncated", "truncations"};
+/// A 1 in any of these begins an episode.
+inline constexpr std::array kBeginColumns{"is_first", "is_init", "first", "episode_start",
+                                          "episode_starts"};
 
 /// float32 has steps of 0.002 or more from here on. Smaller values are never refused as too coarse.
 inline constexpr double kLargeValue = 16384;
+
+/// Rates that timestamps show are the same within this factor. 25 and 30 fps, the nearest of the
+/// common ones, are 1.2 apart. Each episode of g1, gr1 and franka is within 1.00001 of its `fps`.
+inline constexpr double kSameRate = 1.12;
 
 struct ReadOptions {
   /// Columns, scalar or vector, laid side by side. Unset means one of `kActionColumns`.
@@ -38,10 +46,12 @@ struct ReadOptions {
   Device device{};
   bool require_finite = false;  ///< Refuses values that are NaN or infinite as float32.
   Allocator allocator{};  ///< Makes the actions and the state on a GPU. Unset means `Array` does.
-  /// Causes of refusal to overrule: "episodes", "incomplete" and "precision".
+  /// Causes of refusal to overrule: "episodes", "incomplete", "other_fps" and "precision".
   std::vector<std::string> accept{};
   /// Doubles each row's width: after its values comes what float32 rounded off each of them.
   bool keep_rounding = false;
+  /// Brings the episodes to another rate. Each frame keeps the `index` of its own source row.
+  std::optional<Resampling> resampling{};
 };
 
 /// The columns that a source is read through.
@@ -84,6 +94,14 @@ struct SourceOptions {
   /// The stored dimension that belongs in each place. Empty keeps them all, in their order.
   std::vector<std::int64_t> action_order{};
   std::vector<std::int64_t> state_order{};
+  std::optional<double> fps{};  ///< The rate that it declares, if any.
+};
+
+/// The rates that the timestamps of some episodes show.
+struct FrameRates {
+  std::optional<double> usual;
+  std::optional<double> other;  ///< That of the first episode past `kSameRate` of the usual.
+  std::string place;            ///< Of that episode.
 };
 
 /// A shard: the episodes of `dataset` from number `episode` up to the next shard's.
@@ -147,6 +165,15 @@ class STEPFORM_API EpisodeReader {
 
   /// The dataset of each episode that was last finished.
   const std::vector<std::int64_t>& datasets() const;
+
+  /// For the episodes that were last finished, before any resampling: float64 `[frames]` on the
+  /// host, each frame's time in seconds. That is its `timestamp`, or follows from its source's
+  /// `fps`. Throws `DataError` if neither tells. If "other_fps" is accepted, such times are NaN.
+  Array times() const;
+
+  /// Of those episodes, where their sources declare no `fps`. Unless it is given, the `usual` rate
+  /// is that of the first episode that shows one clearly.
+  FrameRates rates(std::optional<double> usual = {}) const;
 
   /// Whether an `index` column holds numbers, but not one whole number for every row.
   bool has_broken_index() const;

@@ -19,6 +19,7 @@
 #include "stepform/presets.hpp"
 #include "stepform/reader.hpp"
 #include "stepform/recipe.hpp"
+#include "stepform/resample.hpp"
 #include "stepform/rotation.hpp"
 #include "stepform/stats.hpp"
 #include "stepform/table.hpp"

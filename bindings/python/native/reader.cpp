@@ -111,6 +111,7 @@ void bind_reader(nb::module_& module) {
   module.attr("ACTION_COLUMNS") = Names(kActionColumns.begin(), kActionColumns.end());
   module.attr("STATE_COLUMNS") = Names(kStateColumns.begin(), kStateColumns.end());
   module.attr("END_COLUMNS") = Names(kEndColumns.begin(), kEndColumns.end());
+  module.attr("SAME_RATE") = kSameRate;
   module.attr("LARGE_VALUE") = kLargeValue;
   module.def("is_key_column", [](const std::string& name) {
     return !select_columns({name}, {.actions = Names{name}}, name).keys.empty();
@@ -148,21 +149,24 @@ void bind_reader(nb::module_& module) {
                 EpisodeReader({actions, state, std::move(episodes), Device{device}, require_finite,
                                allocator_of(allocate), std::move(accept), keep_rounding});
           },
-          "actions"_a, "state"_a, "episodes"_a.none(), "device"_a, "require_finite"_a,
-          "allocate"_a.none(), "accept"_a, "keep_rounding"_a)
+          "actions"_a, "state"_a, "episodes"_a.none() = nb::none(), "device"_a = -1,
+          "require_finite"_a = false, "allocate"_a.none() = nb::none(), "accept"_a = Names{},
+          "keep_rounding"_a = false)
       .def("reserve", &EpisodeReader::reserve)
       .def(
           "begin_source",
           [](EpisodeReader& self, std::string name, std::int64_t dataset,
              std::optional<std::int64_t> number, bool is_one_episode, std::string partition,
-             Integers left_out, Integers action_order, Integers state_order) {
-            self.begin_source(std::move(name), {dataset, number, is_one_episode,
-                                                std::move(partition), std::move(left_out),
-                                                std::move(action_order), std::move(state_order)});
+             Integers left_out, Integers action_order, Integers state_order,
+             std::optional<double> fps) {
+            self.begin_source(
+                std::move(name),
+                {dataset, number, is_one_episode, std::move(partition), std::move(left_out),
+                 std::move(action_order), std::move(state_order), fps});
           },
           "name"_a, "dataset"_a = 0, "number"_a.none() = nb::none(), "is_one_episode"_a = false,
           "partition"_a = "", "left_out"_a = Integers{}, "action_order"_a = Integers{},
-          "state_order"_a = Integers{})
+          "state_order"_a = Integers{}, "fps"_a.none() = nb::none())
       .def("begin_record", &EpisodeReader::begin_record)
       .def_prop_ro("frames", &EpisodeReader::frames)
       .def_prop_ro("has_broken_index", &EpisodeReader::has_broken_index)
@@ -172,6 +176,14 @@ void bind_reader(nb::module_& module) {
              self.drop(elements<std::int64_t>(input(counts, "counts"), DType::kInt64));
            })
       .def("append", &append<EpisodeReader>)
+      .def("times", [](const EpisodeReader& self) { return to_python(self.times()); })
+      .def(
+          "rates",
+          [](const EpisodeReader& self, std::optional<double> usual) {
+            const FrameRates rates = self.rates(usual);
+            return nb::make_tuple(rates.usual, rates.other, rates.place);
+          },
+          "usual"_a.none() = nb::none())
       .def("spill", &spill)
       .def("finish", &finish, "shard"_a.none() = nb::none());
 }

@@ -12,6 +12,7 @@ from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import HOST, Array, SameKind
 from stepform._arrays.gpu_memory import shareable
 from stepform._episodes import Episodes
+from stepform._layout import Layout, check_rates
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNK_OPTIONS, Options
 from stepform._relative import Relative
@@ -68,6 +69,7 @@ class Chunker:
         if layout is not None:
             chunk = layout.paired(chunk, prepared=False)
             check_columns(layout, chunk)
+            check_rates(layout, Layout(), chunk, "the data", "")
         self._prepare(episodes, chunk, actions, state, pad_to, dtype)
         if actions is not None:
             used = self._chunk.changed(per_timestamp=actions._options["per_timestamp"])

@@ -290,6 +290,7 @@ class Columns:
 ACTION_COLUMNS: list[str]
 STATE_COLUMNS: list[str]
 END_COLUMNS: list[str]
+SAME_RATE: float
 LARGE_VALUE: float
 
 def lerobot_files(data_path: str, source: str, /) -> str: ...
@@ -341,12 +342,12 @@ class EpisodeReader:
         self,
         actions: Sequence[str],
         state: Sequence[str],
-        episodes: Sequence[int] | None,
-        device: int,
-        require_finite: bool,
-        allocate: Callable[[list[int], str, int], object] | None,
-        accept: Sequence[str],
-        keep_rounding: bool,
+        episodes: Sequence[int] | None = None,
+        device: int = -1,
+        require_finite: bool = False,
+        allocate: Callable[[list[int], str, int], object] | None = None,
+        accept: Sequence[str] = (),
+        keep_rounding: bool = False,
     ) -> None: ...
     def reserve(self, frames: int, /) -> None: ...
     def begin_source(
@@ -359,11 +360,14 @@ class EpisodeReader:
         left_out: Sequence[int] = (),
         action_order: Sequence[int] = (),
         state_order: Sequence[int] = (),
+        fps: float | None = None,
     ) -> None: ...
     def begin_record(self, name: str, /) -> None: ...
     def skip(self, rows: int, /) -> None: ...
     def drop(self, counts: NDArray[np.int64], /) -> None: ...
     def append(self, stream: object, /) -> None: ...
+    def times(self) -> NDArray[np.float64]: ...
+    def rates(self, usual: float | None = None) -> tuple[float | None, float | None, str]: ...
     def spill(self, descriptor: int, shards: Sequence[tuple[int, int, int]], /) -> None: ...
     def finish(
         self, shard: int | None = None

@@ -4,6 +4,8 @@ import copy
 import itertools
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from multiprocessing.context import get_spawning_popen
+from pathlib import Path
 from types import MappingProxyType
 
 import numpy as np
@@ -74,6 +76,8 @@ class Episodes:
     _probes: Mapping[str, Probe] = MappingProxyType({})  # What those functions give, by option.
     _starts: NDArray[np.bool_] | None = None
     _layout: Layout | None = None  # Of the columns that `read_episodes` read, before `prepare`.
+    _rates: tuple[float, ...] = ()  # If their timestamps showed more than one.
+    _cache: Path | None = None  # The folder whose files they map.
     # For another library's GPU arrays: what makes a batch of its kind.
     _from_dlpack: dlpack.FromDlpack | None = None
 
@@ -230,6 +234,18 @@ class Episodes:
         rows = np.argsort(index, kind="stable")
         return index[rows], rows
 
+    @property
+    def _is_mapped(self) -> bool:
+        """Whether the arrays are still those of a cache, which never change."""
+        each = (rows for rows in (self.actions, self.state) if rows is not None)
+        return self._cache is not None and all(map(_file_of, each))
+
+    def __getstate__(self) -> dict[str, object]:
+        """A process that is being spawned maps a cache anew. Any other pickle holds the values."""
+        is_shared = self._cache is not None and get_spawning_popen() is not None
+        files = {name: _file_of(value) for name, value in vars(self).items() if is_shared}
+        return vars(self) | {name: _MappedAnew(file) for name, file in files.items() if file}
+
     def __repr__(self) -> str:
         state = None if self.state is None else list(self.state.shape)
         starts = "" if self.starts is None else f"{self.num_starts} starts, "
@@ -237,6 +253,23 @@ class Episodes:
             f"Episodes({self.num_episodes} episodes, actions={list(self.actions.shape)}, "
             f"state={state}, {starts}device={self.device!r})"
         )
+
+
+def _file_of(rows: Array) -> str | None:
+    """The .npy file that an array maps, if it is all of one."""
+    base = getattr(rows, "base", None)
+    return base.filename if isinstance(base, np.memmap) and base.shape == rows.shape else None
+
+
+class _MappedAnew(str):
+    """A .npy file's name, which unpickles as its array."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _mapped, (str(self),)
+
+
+def _mapped(file: str) -> Array:
+    return np.asarray(np.load(file, mmap_mode="r"))
 
 
 def _numbers(values: Array, name: str, count: int) -> NDArray[np.int64]:

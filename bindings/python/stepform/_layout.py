@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from stepform import _core
 from stepform._arguments import ROLES, Role
 from stepform._core import DataError
 from stepform._messages import option, refuse
@@ -23,7 +24,7 @@ PlainJoints: TypeAlias = tuple[list[str | None], dict[str, range], dict[str, ran
 _AROUND_A_JOINT = re.compile(
     r"^(main|leader|follower|actions?|(observation_)?state)_|_(pos|position)$"
 )
-_SAME_FPS = 0.01  # So 29.97 is 30.
+_SAME_FPS = 1.01  # So 29.97 is 30.
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Layout:
     groups_problem: str = "the data has no meta/modality.json"  # Why there are none, if so.
     fps: float | None = None
     pooled_fps: tuple[float, ...] = ()  # In place of `fps`, if pooled datasets differ in it.
+    fps_is_measured: bool = False  # Whether only timestamps tell it.
 
     def columns(self, role: Role) -> tuple[Column, ...]:
         return self.actions if role == "actions" else self.state
@@ -339,12 +341,7 @@ def conformed(
     Refuses other joints, and another rate where chunks or histories have several steps. A role of
     another width is left as it is: `prepare` may mend that, and else the width is refused.
     """
-    rates = sorted({*layout.rates, *like.rates})
-    if layout.rates and max(options.horizon, len(options.history)) > 1 and not _is_one_rate(rates):
-        own, other = (" and ".join(f"{r:g}" for r in side.rates) for side in (layout, like))
-        found = f"{name} has {own} fps" + (f", and {like_name} has {other}" if other else "")
-        advice = "so their steps span other times: fit a recipe for each rate"
-        refuse("other_fps", f"{found}, {advice}", options.accept)
+    check_rates(layout, like, options, name, like_name)
     orders: Orders = {}
     for role in ROLES:
         if (width := layout.width(role)) != like.width(role):
@@ -358,6 +355,16 @@ def conformed(
         elif order != dimensions:
             layout, orders[role] = layout.reordered(role, order), order
     return layout, orders
+
+
+def check_rates(layout: Layout, like: Layout, options: Options, name: str, like_name: str) -> None:
+    """Refuses more than one rate where chunks or histories have several steps."""
+    is_in_steps = max(options.horizon, len(options.history)) > 1
+    if layout.rates and is_in_steps and not _is_one_rate(layout, like):
+        own, other = (" and ".join(f"{r:g}" for r in side.rates) for side in (layout, like))
+        found = f"{name} has {own} fps" + (f", and {like_name} has {other}" if other else "")
+        remedy = f"bring them to one rate with {option('fps')}, or fit a recipe for each"
+        refuse("other_fps", f"{found}, so their steps span other times: {remedy}", options.accept)
 
 
 def merged(first: Layout, other: Layout) -> Layout:
@@ -381,11 +388,13 @@ def merged(first: Layout, other: Layout) -> Layout:
     ]
     if groups and not first.groups:
         first = replace(first, groups=tuple(groups), groups_problem="")
-    rates = sorted({*first.rates, *other.rates})
-    if _is_one_rate(rates):
-        return replace(first, fps=first.fps or other.fps)
-    return replace(first, fps=None, pooled_fps=tuple(rates))
+    if not _is_one_rate(first, other):
+        return replace(first, fps=None, pooled_fps=tuple(sorted({*first.rates, *other.rates})))
+    surest = min(first, other, key=lambda layout: (layout.fps is None, layout.fps_is_measured))
+    return replace(first, fps=surest.fps, fps_is_measured=surest.fps_is_measured)
 
 
-def _is_one_rate(rates: Sequence[float]) -> bool:
-    return not rates or math.isclose(min(rates), max(rates), rel_tol=_SAME_FPS)
+def _is_one_rate(*layouts: Layout) -> bool:
+    rates = [rate for layout in layouts for rate in layout.rates]
+    is_measured = any(layout.fps_is_measured and layout.fps for layout in layouts)
+    return not rates or max(rates) <= min(rates) * (_core.SAME_RATE if is_measured else _SAME_FPS)

@@ -14,7 +14,7 @@ from stepform._arguments import ROLES, Format, Location, Role, freeze
 from stepform._arrays.arrays import Array, SameKind, is_plain_host
 from stepform._arrays.tracks import Track
 from stepform._chunker import Chunker
-from stepform._dataset import Dataset, ReadOptions, RunOptions, refuse_mixture
+from stepform._dataset import Dataset, ReadOptions, RunOptions, collective, refuse_mixture
 from stepform._formats import usual_format
 from stepform._formats.document import fields_of
 from stepform._formats.lerobot import joints_of
@@ -64,6 +64,7 @@ class Recipe(OptionFields):
         """
         return cls(**with_preset(name, options), format=PRESETS[name]["format"])
 
+    @collective
     def fit(self, source: object, **options: Unpack[RunOptions]) -> "Recipe":
         """A new recipe, with the exact statistics of a source or of `Episodes`.
 

@@ -137,6 +137,7 @@ class Record:
                 layout["groups_problem"],
                 layout.get("fps"),
                 tuple(layout.get("pooled_fps", ())),
+                bool(layout.get("fps_is_measured")),
             ),
             {role: plain["widths"][role] for role in ROLES},
             plain["frames"],

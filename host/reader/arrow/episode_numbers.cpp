@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "host/reader/arrow/episode_numbers.hpp"
 #include "host/reader/arrow/text_column.hpp"
@@ -19,8 +20,12 @@ void EpisodeNumbers::bind(const BatchStream& stream, const std::string& source) 
     if (name == "episode_index") {
       numbers_.emplace(stream.schema(), position, name, source);
       is_one_episode_ = false;
-    } else if (std::ranges::count(kEndColumns, name) > 0) {
-      if (auto flags = Column::if_usable(stream, name, source)) flags_.push_back(*std::move(flags));
+    } else if (const bool begins = std::ranges::count(kBeginColumns, name) > 0;
+               begins || std::ranges::count(kEndColumns, name) > 0) {
+      const Mark ends = name == "is_last" ? kLast : kEnding;
+      if (auto flags = Column::if_usable(stream, name, source)) {
+        flags_.push_back({*std::move(flags), begins ? kFirst : ends});
+      }
     } else if (holds_text(*type)) {
       names_ = type;
       names_position_ = position;
@@ -35,7 +40,7 @@ void EpisodeNumbers::bind(const BatchStream& stream, const std::string& source) 
 void EpisodeNumbers::begin_record() {
   ++count_;
   counts_by_name_.clear();
-  was_flagged_ = false;
+  last_marks_.reset();
 }
 
 int64_t EpisodeNumbers::shifted(int64_t count) const {
@@ -79,21 +84,22 @@ void EpisodeNumbers::count_by_name(const BatchRows& rows) {
 }
 
 void EpisodeNumbers::count_by_flags(const BatchRows& rows) {
-  // The last row of the batch before comes first, since a run of flags may end there.
-  std::vector<std::uint8_t> is_flagged(1 + rows.count);
-  is_flagged[0] = was_flagged_ ? 1 : 0;
-  for (Column& column : flags_) {
+  std::vector<std::uint8_t> marks(rows.count);
+  for (auto& [column, mark] : flags_) {
     const int64_t width = column.width(rows);
     std::vector<float> flags(rows.count * width);
     column.read(rows, flags.data(), width);
-    for (int64_t i = 0; i < std::ssize(flags); ++i)
-      is_flagged[1 + i / width] |= flags[i] > 0 ? 1 : 0;
+    for (int64_t i = 0; i < std::ssize(flags); ++i) {
+      // A column such as `episode_start` may also hold a row's number, or a time.
+      if (mark == kFirst ? flags[i] == 1 : flags[i] > 0) marks[i / width] |= mark;
+    }
   }
-  was_flagged_ = is_flagged.back() != 0;
-  int64_t row = 0;
-  for (const int64_t end : episode_ends(is_flagged)) {
-    for (; row < end - 1; ++row) values_[row] = count_;
-    count_ += row < rows.count ? 1 : 0;
+  for (int64_t row = 0; row < rows.count; ++row) {
+    if (const auto before = std::exchange(last_marks_, marks[row])) {
+      const bool run_ends = (*before & ~marks[row] & kEnding) != 0;
+      count_ += run_ends || (*before & kLast) != 0 || (marks[row] & kFirst) != 0 ? 1 : 0;
+    }
+    values_[row] = count_;
   }
 }
 

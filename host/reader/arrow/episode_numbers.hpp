@@ -21,7 +21,7 @@ struct EpisodeRows {
 };
 
 /// Says which episode each row of one source belongs to: by a column that numbers or names them, by
-/// flags that end them, or by the source's own records.
+/// flags that begin or end them, or by the source's own records.
 class EpisodeNumbers {
  public:
   EpisodeNumbers() = default;
@@ -45,6 +45,13 @@ class EpisodeNumbers {
   std::int64_t last() const { return shifted(count_); }
 
  private:
+  /// What a flag says of its row.
+  enum Mark : std::uint8_t { kFirst = 1, kLast = 2, kEnding = 4 };
+  struct Flags {
+    Column column;
+    Mark mark;
+  };
+
   std::int64_t shifted(std::int64_t count) const;
   void count_by_name(const BatchRows& rows);
   void count_by_flags(const BatchRows& rows);
@@ -56,12 +63,12 @@ class EpisodeNumbers {
   const ArrowSchema* names_ = nullptr;
   std::int64_t names_position_ = 0;
   std::string names_label_;
-  std::vector<Column> flags_;
+  std::vector<Flags> flags_;
 
   std::int64_t count_ = 0;  // The episodes before the newest one.
   std::map<std::string, std::int64_t, std::less<>> counts_by_name_;
-  bool was_flagged_ = false;
-  std::optional<std::int64_t> previous_;  // What `values_` had for the last row.
+  std::optional<std::uint8_t> last_marks_;  // Those of the record's last row so far.
+  std::optional<std::int64_t> previous_;    // What `values_` had for the last row.
   std::vector<std::int64_t> values_;
   std::vector<EpisodeRows> split_;
 };

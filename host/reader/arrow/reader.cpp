@@ -7,6 +7,7 @@
 #include "host/reader/arrow/episode_numbers.hpp"
 #include "host/reader/arrow/track_reader.hpp"
 #include "host/reader/episode_order.hpp"
+#include "host/reader/episode_times.hpp"
 #include "host/reader/spill.hpp"
 #include "runtime/range.hpp"
 #include "stepform/reader.hpp"
@@ -40,6 +41,16 @@ struct FrameColumns {
   }
 };
 
+/// What the Arrow format of a `timestamp` column says of its unit.
+void read_unit(std::string_view format, host::Clock& clock) {
+  constexpr std::string_view kUnits = "smun";
+  constexpr std::array kSeconds{1.0, 1e-3, 1e-6, 1e-9};
+  const bool is_time = format.size() > 2 && format[0] == 't';
+  const std::size_t unit = is_time ? kUnits.find(format[2]) : std::string_view::npos;
+  if (unit < kSeconds.size()) clock.tick = kSeconds[unit];
+  clock.counts_whole_ticks = format.size() == 1 && format.find_first_of("cCsSiIlL") == 0;
+}
+
 Array to_array(const std::vector<int64_t>& values, Device device = {}) {
   return copy_to({values.data(), {std::ssize(values)}}, device);
 }
@@ -50,6 +61,7 @@ class EpisodeReader::Impl {
  public:
   explicit Impl(ReadOptions options) : options_(std::move(options)) {
     if (options_.episodes) std::ranges::sort(*options_.episodes);
+    if (options_.resampling && options_.keep_rounding) fail("keep_rounding excludes resampling");
   }
 
   void reserve(int64_t frames) { expected_frames_ = frames; }
@@ -62,18 +74,20 @@ class EpisodeReader::Impl {
     const int64_t last = datasets_[source_.dataset].last;
     const int64_t next = last == std::numeric_limits<int64_t>::max() ? last : last + 1;
     numbers_ = {source_.number.value_or(next), source_.is_one_episode};
-    sources_.push_back({std::move(name), numbers_.last(), source_.partition});
+    sources_.push_back({std::move(name), numbers_.last(), source_.partition, {source_.fps}});
   }
 
   void begin_record(std::string name) {
     current();
     numbers_.begin_record();
-    sources_.push_back({std::move(name), numbers_.last(), source_.partition});
+    sources_.push_back({std::move(name), numbers_.last(), source_.partition, {source_.fps}});
   }
 
   int64_t frames() const { return taken_frames_ + held_frames_; }
   int64_t values_per_frame() const { return actions_.width() + state_.width(); }
-  const std::vector<int64_t>& datasets() const { return finished_datasets_; }
+  const std::vector<int64_t>& datasets() const { return finished_.order.datasets; }
+  Array times() const { return finished_.seconds(sources_, options_.accept); }
+  FrameRates rates(std::optional<double> usual) const { return finished_.rates(sources_, usual); }
   bool has_broken_index() const { return has_broken_index_; }
 
   void skip(int64_t rows) { current().rows += rows; }
@@ -149,6 +163,9 @@ class EpisodeReader::Impl {
     state_.columns().bind(stream, columns.state, source, source_.state_order);
     FrameColumns frames(stream, source);
     has_index_ = has_index_ && frames.index;
+    if (frames.timestamp) {
+      read_unit(stream.schema().children[stream.position("timestamp")]->format, current().clock);
+    }
     return frames;
   }
 
@@ -250,7 +267,6 @@ class EpisodeReader::Impl {
     state_.check_precision(sources_);
     host::EpisodeOrder order = host::order_episodes(rows.keys, sources_, options_.accept);
     if (!spill_) check_all_found(order.episode_index);
-    finished_datasets_ = std::move(order.datasets);
     Episodes episodes{std::move(rows.actions), std::move(rows.state),
                       to_array(order.offsets, options_.device), to_array(order.episode_index),
                       std::nullopt};
@@ -265,7 +281,19 @@ class EpisodeReader::Impl {
       std::ranges::transform(order.rows, episodes.index->data<int64_t>(),
                              [&](int64_t row) { return index[row]; });
     }
-    return episodes;
+    finished_ = {std::move(order), std::move(rows.keys.timestamp)};
+    return options_.resampling ? resampled(episodes, *options_.resampling) : episodes;
+  }
+
+  Episodes resampled(const Episodes& episodes, const Resampling& resampling) const {
+    const Resampled made = resample(episodes.view(), times().view(), resampling);
+    if (episodes.index) {
+      const int64_t* index = episodes.index->data<int64_t>();
+      for (int64_t& row : std::span(made.rows.data<int64_t>(), made.rows.shape()[0])) {
+        row = index[row];
+      }
+    }
+    return {made.actions, made.state, made.offsets, episodes.episode_index, made.rows};
   }
 
   void check_all_found(std::vector<int64_t> found) const {
@@ -296,7 +324,7 @@ class EpisodeReader::Impl {
   int64_t held_frames_ = 0;
   int64_t taken_frames_ = 0;
   std::optional<host::Spill> spill_;
-  std::vector<int64_t> finished_datasets_;
+  host::EpisodeTimes finished_;
 };
 
 EpisodeReader::EpisodeReader(ReadOptions options)
@@ -324,6 +352,8 @@ void EpisodeReader::spill(int descriptor, const std::vector<ShardPlan>& shards) 
 }
 Episodes EpisodeReader::finish_shard(int64_t shard) { return impl_->finish_shard(shard); }
 const std::vector<int64_t>& EpisodeReader::datasets() const { return impl_->datasets(); }
+Array EpisodeReader::times() const { return impl_->times(); }
+FrameRates EpisodeReader::rates(std::optional<double> usual) const { return impl_->rates(usual); }
 bool EpisodeReader::has_broken_index() const { return impl_->has_broken_index(); }
 
 }  // namespace stepform

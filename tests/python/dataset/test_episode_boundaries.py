@@ -81,6 +81,36 @@ def test_a_pause_ends_chunks(tmp_path, episodes_of, times, lengths):
     assert [*map(len, episodes_of(file))] == lengths
 
 
+def in_bursts(sizes, is_late):
+    """Frames at 30 fps, stamped as they arrive: when the last of each burst is due, or the first."""
+    firsts = np.cumsum([0, *sizes[:-1]])
+    due = firsts + (np.array(sizes) - 1) * is_late
+    return np.repeat(due / 30 - firsts * 1e-4, sizes) + np.arange(sum(sizes)) * 1e-4
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize(
+    "sizes",
+    [[2] * 3, [2] * 20, [8] * 12, [2, 3] * 9, [1, 7, 2, 9, 4, 6] * 3, [1] * 20 + [12] + [1] * 20],
+    ids=["three pairs", "pairs", "eights", "polled", "uneven", "one stall"],
+)
+def test_bursts_of_timestamps_are_no_gaps(sizes, is_late):
+    def lengths(times):
+        episodes = sf.read_episodes(pa.table({"action": times, "timestamp": times}))
+        return np.diff(episodes.offsets).tolist()
+
+    times = in_bursts(sizes, is_late)
+    assert lengths(times) == lengths(times.round(2)) == [len(times)]
+    assert lengths(np.r_[times, times + times[-1] + 1]) == [len(times)] * 2
+
+
+@pytest.mark.parametrize(("rows", "count"), [(10, 4), (100, 60)])
+def test_pauses_at_even_distances_are_no_bursts(rows, count):
+    times = (np.arange(rows) / 30 + 20 * np.arange(count)[:, None]).ravel()
+    episodes = sf.read_episodes(pa.table({"action": times, "timestamp": times}))
+    assert np.diff(episodes.offsets).tolist() == [rows] * count
+
+
 def test_the_pieces_of_an_episode_keep_its_number(tmp_path):
     file = logged(tmp_path, frame_index=[0, 1, 50, 51, 0], episode_index=[7, 7, 7, 7, 8])
     episodes = sf.read_episodes(file, episodes=[7])
@@ -162,6 +192,11 @@ def test_dropped_rows_end_chunks(tmp_path, episodes_of, corpus, kept, expected):
         {"next": [{"done": flag} for flag in (False, False, True, False, True)]},
         {"dones": [[0.0], [0], [1], [0], [0]]},
         {"terminals": [0, 1, 0, 0, 0], "timeouts": [0, 0, 1, 0, 1]},
+        {"is_first": [True, False, False, True, False]},
+        {"is_last": [False, False, True, False, True]},
+        {"episode_starts": [0.0, 0, 0, 1, 0], "frame_index": [0, 1, 2, 0, 1]},
+        {"is_first": [1, 0, 0, 1, 0], "is_last": [0, 0, 1, 0, 1], "is_terminal": [0, 1, 1, 0, 0]},
+        {"episode_start": [7, 7, 7, 10, 10], "done": [0, 0, 1, 0, 0]},
         {"episode_index": [0, 0, 0, 1, 1], "done": [1, 0, 0, 0, 0]},
     ],
     ids=lambda columns: " ".join(columns),
@@ -178,6 +213,11 @@ def test_interleaved_episodes_that_text_names(kind):
     names = pa.array(["a name that is not short", "b"] * 2 + ["c"], kind)
     episodes = sf.read_episodes(pa.table({"action": np.arange(5.0), "episode_id": names})[1:])
     assert (episodes.actions.ravel().tolist(), [*episodes.offsets]) == ([1, 3, 2, 4], [0, 2, 3, 4])
+
+
+@pytest.mark.parametrize("flags", [{"is_first": [1, 0, 1, 1, 0]}, {"is_last": [0, 1, 1, 0, 1]}])
+def test_an_episode_of_one_frame_between_flags(tmp_path, episodes_of, flags):
+    assert episodes_of(logged(tmp_path, **flags)) == [[0, 1], [2], [3, 4]]
 
 
 def test_flagged_episodes_count_on_through_the_files(tmp_path, episodes_of):

@@ -1,6 +1,7 @@
 """Datasets: their sources, their shards, and the work that is mapped over those."""
 
 from stepform._dataset.dataset import Dataset
+from stepform._dataset.distributed import collective
 from stepform._dataset.engines import progress_bar
 from stepform._dataset.keywords import FrameOptions, ReadOptions, RunOptions
 from stepform._dataset.passes import exact_stats
@@ -15,6 +16,7 @@ __all__ = [
     "RunOptions",
     "Shard",
     "Shards",
+    "collective",
     "exact_stats",
     "progress_bar",
     "refuse_mixture",

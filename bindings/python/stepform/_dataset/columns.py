@@ -165,6 +165,14 @@ class Metadata:
     def groups(self) -> tuple[Group, ...]:
         return () if self._problem else next(iter(self._groups.values()))
 
+    @cached_property
+    def rates(self) -> dict[str, float]:
+        """By corpus id, the `fps` of each that declares one."""
+        each = {c.id: lerobot.member(c.metadata("info.json"), "fps") for c in self._corpora}
+        return {
+            key: n for key, n in each.items() if isinstance(n, int | float) and 0 < n < math.inf
+        }
+
     def choice(self, options: Options, needs_state: bool) -> ColumnChoice:
         """Names such as "action/left_arm" are of groups, and ask for the columns that hold them."""
         asked = options.columns
@@ -199,6 +207,8 @@ class Metadata:
         for corpus in self._corpora if named else [*self._corpora, None]:
             own, label = self._declared(corpus, stored), corpus.label if corpus else "the stream"
             own, moved = _picked(own, named, label) if named else (own, {})
+            if stored.fps and not own.fps:
+                own = dataclasses.replace(own, fps=stored.fps, fps_is_measured=True)
             for other, name in ((like, like_name), (pool, " and ".join(described[:2]))):
                 own, further = conformed(own, other, options, label, name)
                 for role, order in further.items():
@@ -216,8 +226,8 @@ class Metadata:
         actions, state = (
             tuple(lerobot.declared_column(info, c) for c in stored.columns(role)) for role in ROLES
         )
-        groups, fps = self._groups.get(corpus.id, ()) if corpus else (), lerobot.member(info, "fps")
-        fps = fps if isinstance(fps, int | float) and 0 < fps < math.inf else None
+        groups = self._groups.get(corpus.id, ()) if corpus else ()
+        fps = self.rates.get(corpus.id) if corpus else None
         return Layout(actions, state, stored.available, groups, self._problem, fps)
 
     def pictures(self) -> set[str]:

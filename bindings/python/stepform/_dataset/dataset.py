@@ -1,22 +1,25 @@
 """What a job reads: a weighted list of sources, which agree on their joints."""
 
 import copy
-import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 
-from stepform._arguments import FUNCTIONS, ROLES, Prepare, Starts, spec_from
+from stepform._arguments import FUNCTIONS, ROLES, Prepare, Starts, check_choice, spec_from
 from stepform._arrays import arrays
 from stepform._arrays.arrays import as_kind_of, to_numpy
 from stepform._core import DataError
+from stepform._dataset.cache import cached
+from stepform._dataset.distributed import running_engine
 from stepform._dataset.division import Budget, Division, read_whole
-from stepform._dataset.engines import Engine, engine_named
-from stepform._dataset.keywords import ReadSpec, RunOptions, RunSpec
+from stepform._dataset.engines import Engine
+from stepform._dataset.keywords import ENGINE_NAMES, ReadSpec, RunOptions, RunSpec
+from stepform._dataset.ray import RayEngine
 from stepform._dataset.resume import ResumeFolder, plan_name, recorded_survey
 from stepform._dataset.shards import Member, Shards, joined
 from stepform._dataset.source import Source
@@ -26,7 +29,16 @@ from stepform._layout import Column, Layout, conformed, merged
 from stepform._messages import accepted_causes, arising_in, logger, option, refuse
 from stepform._options import Options
 from stepform._record import UNKNOWN_FUNCTION, MixtureRecord
+from stepform._system.urls import on_disk
 from stepform.corpus import LeRobotCorpus, Summary
+
+# Larger shards would not write a cache any faster.
+_MEMORY_FOR_CACHING = 128 << 20
+
+
+def engine_named(name: str) -> Engine:
+    check_choice(name, "engine", ENGINE_NAMES)
+    return {"local": Engine, "ray": RayEngine, "distributed": running_engine}[name]()
 
 
 class Dataset:
@@ -51,6 +63,8 @@ class Dataset:
         self.reading, self.running = spec_from(ReadSpec, keywords), spec_from(RunSpec, keywords)
         self.budget = Budget.of(self.running.memory)
         given = cast(RunOptions, keywords)
+        if self.running.cache is not None and self.running.engine != "local":
+            raise ValueError("only the local engine reads a cache")
         self.summary = given.get("summary") or Summary()
         if accepted := accepted_causes(given.get("accept")):
             options = options.changed(accept=[*options.accept, *accepted])
@@ -76,19 +90,26 @@ class Dataset:
             name = member.name or "the Episodes object"
             member.held = _conformed_episodes(source, like, self._asked, name, like_name)
             return
+        resume, cache = self.running.resume, self.running.cache
+        plans = (cache, "*/plan.json") if resume is None else (resume, f"**/{plan_name(member)}")
         member.files = Source(
             discover(source, self.reading.split, self._asked.accept),
             self._asked,
             self.reading,
-            self._engine,
+            self.engine,
             self.progress,
             self._needs_state,
             (like or Layout(), like_name),
-            functools.partial(recorded_survey, self.running.resume, plan_name(member)),
+            functools.partial(recorded_survey, *plans),
+        )
+        read = replace(self.reading, prepare=None, starts=None), self.function_names
+        sizes = [file.size for file in member.files.sources.files]
+        self.engine.agree(
+            "what they read", (read, self._asked, self.running.memory, member.share, sizes)
         )
 
     @cached_property
-    def _engine(self) -> Engine:
+    def engine(self) -> Engine:
         """Ray starts only once there is something to read."""
         return engine_named(self.running.engine)
 
@@ -138,7 +159,7 @@ class Dataset:
         if self._mixture is None:
             return None
         columns = tuple(dict.fromkeys(layout.names for layout in self.layouts.values()))
-        return dataclasses.replace(self._mixture, columns=columns if len(columns) > 1 else ())
+        return replace(self._mixture, columns=columns if len(columns) > 1 else ())
 
     def schema(self) -> Layout:
         """The first source's columns, with the joint names and rates that any source declares.
@@ -184,15 +205,28 @@ class Dataset:
         With `finite`, NaN and infinity are refused as they are read.
         """
         device, member = self.running.device, (self._division or self).members[0]
-        if member.held is not None:
-            return member.held if device == "auto" else member.held.to(device)
-        assert member.files is not None
-        place = arrays.HOST if device == "auto" else arrays.parse_device(device)
-        arrays.prefer_tensors(place)
-        episodes = read_whole(member.files, place, finite)
-        episodes._layout = self.schema()
-        self._count()
-        return episodes
+        if (episodes := member.held) is None:
+            assert member.files is not None
+            place = arrays.HOST if device == "auto" else arrays.parse_device(device)
+            arrays.prefer_tensors(place)
+            episodes = self._cached(member).held or read_whole(member.files, place, finite)
+            episodes._layout = self.schema()
+            if episodes._rates:
+                episodes._layout = replace(self.schema(), fps=None, pooled_fps=episodes._rates)
+            self._count()
+        return episodes if device == "auto" else episodes.to(device)
+
+    def _cached(self, member: Member) -> Member:
+        """It holds its episodes as mapped files, if there is a `cache`."""
+        if self.running.cache is None or member.files is None:
+            return member
+        running = RunSpec("cpu", self.running.memory or _MEMORY_FOR_CACHING)
+
+        def shards() -> Shards:
+            return Division([member], 1, running, Engine(), may_hold=False).shards(None)
+
+        held = cached(on_disk(self.running.cache), member, shards, self.progress)
+        return replace(member, held=held)
 
     def shards(self, folder: ResumeFolder | None = None) -> Shards:
         """The episodes in shards that fit the `memory`.
@@ -207,7 +241,8 @@ class Dataset:
     def _divided(self) -> Division:
         if self._division is None:
             self.schema()  # It refuses sources that do not go together.
-            self._division = Division(self.members, self._asked.horizon, self.running, self._engine)
+            members = [*map(self._cached, self.members)]
+            self._division = Division(members, self._asked.horizon, self.running, self.engine)
             self._count()
         return self._division
 
@@ -258,9 +293,9 @@ class Dataset:
         for name in ("layouts", "_schema", "options"):
             vars(other).pop(name, None)
         other._asked = Options([c.name for c in columns], (), accept=self._asked.accept)
-        other.reading = dataclasses.replace(self.reading, prepare=None, starts=None)
+        other.reading = replace(self.reading, prepare=None, starts=None)
         other.members = [
-            dataclasses.replace(member, files=member.files and member.files.of_columns(columns))
+            replace(member, files=member.files and member.files.of_columns(columns))
             for member in self.members
         ]
         return other

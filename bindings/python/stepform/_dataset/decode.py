@@ -5,15 +5,17 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core, tracing
+from stepform._arguments import ROLES
 from stepform._dataset.columns import ColumnChoice, Columns
 from stepform._dataset.sources import File, Stream
+from stepform._episodes import Episodes
 from stepform._layout import Column, Layout
 from stepform._messages import add_note
 from stepform._system.ahead import map_ahead
@@ -27,6 +29,7 @@ _WHOLE_FILE_BYTES = 8 << 20
 _SMALL_FILES_TOGETHER = 16
 # One thread takes the decoded rows in, and more than this many cannot keep it any busier.
 _MOST_THREADS = 8
+_SAMPLE_VALUES = 1 << 18
 _ROW = "stepform.row"  # A column of row numbers, which shows what an adapter keeps.
 
 # From a file's columns and its name, those to decode.
@@ -269,6 +272,7 @@ class FirstRows:
     is_finer_than_float32: bool = False
     is_numbered: bool = False  # Whether anything but the ends of files tells episodes apart.
     piece: Piece | None = None  # The one that was decoded for them, which can still be read whole.
+    sample: Episodes | None = None  # Some of them as they are stored, unless they cannot be read.
 
 
 def first_rows(data: File | Stream, choice: ColumnChoice | Columns) -> FirstRows | None:
@@ -316,4 +320,11 @@ def _measured(first: FirstRows, rows: Table) -> FirstRows:
     rows = first.columns.renamed(rows)
     actions, state = map(column, first.columns.actions), map(column, first.columns.state)
     first.layout = Layout(tuple(actions), tuple(state), first.layout.available)
+    columns, width = first.columns, sum(map(first.layout.width, ROLES))
+    with suppress(_core.DataError):  # Reading them in earnest names the fault.
+        accept = ["episodes", "precision"]
+        reader = _core.EpisodeReader(columns.actions, columns.state, accept=accept)
+        reader.append(rows.slice(0, _SAMPLE_VALUES // max(width, 64)))
+        first.sample = Episodes(*reader.finish()[:3])
+        first.layout = replace(first.layout, fps=reader.rates()[0])
     return first

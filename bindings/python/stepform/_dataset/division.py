@@ -83,13 +83,19 @@ class Division:
     """
 
     def __init__(
-        self, members: Sequence[Member], horizon: int, running: RunSpec, engine: Engine
+        self,
+        members: Sequence[Member],
+        horizon: int,
+        running: RunSpec,
+        engine: Engine,
+        may_hold: bool = True,
     ) -> None:
         self.members = [copy.copy(member) for member in members]
         self._budget = self._left = Budget.of(running.memory)
         self._engine, self._device = engine, engine.device(running.device)
         # A resumed run digests its shards, on the host.
-        device, may_hold = self._device if running.resume is None else HOST, engine.is_local
+        device = self._device if running.resume is None else HOST
+        may_hold &= engine.is_local
         for member in sorted(self.members, key=_stored_size):
             with arising_in(member.name):
                 self._place(member, device, may_hold)
@@ -103,9 +109,9 @@ class Division:
         if not self._engine.is_local and (files is None or files.sources.streams):
             what = "episodes in memory" if files is None else "streams"
             raise ValueError(
-                f"the ray engine reads files, and not {what}: give {setting('engine', 'local')}"
+                f"this engine reads files, and not {what}: give {setting('engine', 'local')}"
             )
-        if files is None:
+        if files is None or member.held is not None:
             return
         if files.sources.streams:  # They cannot be read twice, so they have to fit.
             member.held = read_whole(files, device, finite=True)
@@ -184,11 +190,11 @@ def read_whole(files: Source, device: int, finite: bool) -> Episodes:
         limit = "the system refused that"
     if streams:
         needs = "a stream is read only once, so all of it is held"
-        remedy = "write it to Parquet files, whose statistics are computed in shards"
+        remedy = "write it to Parquet files, which are read in shards, or with cache="
     else:
         frames = files.surveyed().summary.frames
         needs = f"its {frames:,} frames need {_size(frames * frame_bytes)}"
-        remedy = "write its chunks to files with `stepform transform`, and train on those"
+        remedy = "give cache= a folder, in which the episodes are kept on disk"
     names = ", ".join(corpus.label for corpus in files.sources.corpora[:3]) or "the stream"
     raise DataError(
         f"{names}: this does not fit the memory: {needs}, and {limit}: read a part with "

@@ -1,15 +1,12 @@
-"""Where a job's tasks run: in this process, or on Ray. Progress bars show how far they are."""
+"""Where a job's tasks run: the local engine, which the others build on, and progress bars."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
 from stepform import _core
-from stepform._arguments import check_choice
 from stepform._arrays import arrays
 from stepform._arrays.arrays import HOST
-from stepform._dataset.keywords import ENGINE_NAMES
-from stepform._dataset.ray import RayEngine
 from stepform._episodes import Episodes
 from stepform._messages import logger
 from stepform._system.ahead import map_ahead
@@ -21,10 +18,11 @@ Result = TypeVar("Result")
 _VALUES_WORTH_A_GPU = 1 << 31
 
 
-class LocalEngine:
-    """Runs tasks in this process. `RayEngine` has the same methods."""
+class Engine:
+    """Runs tasks in this process. Its subclasses run them in others."""
 
     is_local = True
+    is_first = True  # Of the processes that all run the job.
 
     def map(
         self, task: Callable[[Item], Result], items: Sequence[Item], gpu: bool = False
@@ -56,13 +54,12 @@ class LocalEngine:
         """Where to read to. With "auto" that is the host, as only the size says if a GPU pays."""
         return HOST if asked == "auto" else arrays.parse_device(asked)
 
+    def agree(self, what: str, value: object) -> None:
+        """Waits for all the processes that run the job. Refuses a value that they differ in."""
 
-Engine = LocalEngine | RayEngine
 
-
-def engine_named(name: str) -> Engine:
-    check_choice(name, "engine", ENGINE_NAMES)
-    return RayEngine() if name == "ray" else LocalEngine()
+def run_all(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    return [task(item) for item in items]
 
 
 def auto_device(episodes: Episodes, horizon: int) -> int:

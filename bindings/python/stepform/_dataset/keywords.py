@@ -16,7 +16,7 @@ from stepform._arguments import (
 )
 from stepform.corpus import Summary
 
-EngineName: TypeAlias = Literal["local", "ray"]
+EngineName: TypeAlias = Literal["local", "ray", "distributed"]
 
 ENGINE_NAMES: tuple[EngineName, ...] = get_args(EngineName)
 CHECKPOINT_SECONDS = 30.0
@@ -40,12 +40,13 @@ class ReadOptions(FrameOptions, total=False):
 
     device: object
     progress: bool
+    cache: Location | None
+    memory: int | str | None
 
 
 class RunOptions(ReadOptions, total=False):
     """Keywords for reading a source and running a job on it. `compute_stats` describes them."""
 
-    memory: int | str | None
     engine: EngineName
     resume: Location | None
     checkpoint_seconds: float
@@ -103,3 +104,4 @@ class RunSpec:
     resume: Location | None = None
     checkpoint_seconds: float = CHECKPOINT_SECONDS
     progress: bool = False
+    cache: Location | None = None

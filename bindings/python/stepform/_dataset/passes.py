@@ -51,7 +51,9 @@ def exact_stats(
     weights = [(m.share, m.name) for m in dataset.members] if dataset.mixture else []
     spec = functools.partial(_Spec, options.chunk, tuple(quantiles), weights)
     counted = options.counted().to_plain(CHUNK_OPTIONS) | {"quantiles": [*map(float, quantiles)]}
-    with resume_folder(dataset.running, part, dataset.members, dataset.mixture, counted) as folder:
+    running, engine = dataset.running, dataset.engine
+    engine.agree("the statistics", counted)
+    with resume_folder(running, engine, part, dataset.members, dataset.mixture, counted) as folder:
         checkpoint = folder and folder.load_checkpoint()
         passes = checkpoint and Passes(spec(checkpoint.workspace, checkpoint.gpu), checkpoint)
         if folder and checkpoint and passes and passes.done and folder.trusts(checkpoint):
@@ -70,7 +72,7 @@ def exact_stats(
             shards = shards.on_host()  # Only the CPU can finish a pass that shares keys.
 
         def save() -> None:
-            if folder is not None and (folder.is_due or passes.done):
+            if folder is not None and folder.wants_checkpoint(is_last=passes.done):
                 folder.save_checkpoint(passes.checkpoint(), shards, dataset.summary)
 
         while not passes.done:

@@ -15,14 +15,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepform import _core, tracing
 from stepform._arrays.arrays import HOST
+from stepform._dataset.engines import Engine, Item, Result, run_all
 
 if TYPE_CHECKING:
     from ray import ObjectRef
     from ray.actor import ActorHandle
 
 Row = TypeVar("Row")
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _SMALL_TASKS_PER_BLOCK = 64
 _MOST_ATTEMPTS = 8
@@ -122,10 +121,6 @@ def _call(call: Callable[[Row], Row], row: Row) -> Row:
     return call(row)
 
 
-def _run_all(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    return [task(item) for item in items]
-
-
 class _GpuWorker:
     def problem(self) -> str:
         return _core.device_problem(0)
@@ -204,7 +199,7 @@ def gpu_workers(ray: ModuleType, count: int) -> GpuWorkers:
     return workers
 
 
-class RayEngine:
+class RayEngine(Engine):
     is_local = False
 
     def __init__(self) -> None:
@@ -268,7 +263,7 @@ class RayEngine:
         blocks = [items[first : first + size] for first in range(0, len(items), size)]
         early: dict[int, list[Result]] = {}
         turn = 0
-        for place, results in self.map(functools.partial(_run_all, task), blocks):
+        for place, results in self.map(functools.partial(run_all, task), blocks):
             early[place] = results
             while turn in early:
                 yield from early.pop(turn)

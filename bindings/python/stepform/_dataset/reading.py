@@ -17,8 +17,9 @@ from stepform._dataset.columns import Columns
 from stepform._dataset.decode import Decoder, Dropped, Piece, is_read_by_column, selected
 from stepform._dataset.sources import File, Stream
 from stepform._episodes import Episodes, as_starts
-from stepform._layout import Orders
+from stepform._layout import Layout, Orders, check_rates
 from stepform._messages import add_note, option, refuse
+from stepform._options import Options
 from stepform.corpus import NEXT_EPISODE, Summary
 from stepform.corpus._contract import Marker, Table
 
@@ -37,15 +38,18 @@ class Reading:
     """Some columns of some episodes of some files, as a value that any worker can load."""
 
     columns: Columns
+    options: Options
     orders: Mapping[str, Orders] = field(default_factory=dict)  # By owner's id, and "" for streams.
     prepare: Prepare | None = None
     starts: Starts | None = None
     keeps_rounding: bool = False  # Whether `prepare` may get values that float32 cannot hold.
-    hold_window: int = 1
+    rates: Mapping[str, float] = field(default_factory=dict)  # Those declared, by owner's id.
+    fps: float | None = None  # The rate that the other episodes should have, if it is known.
     finite: bool = True  # Whether a NaN or an infinity that would reach a chunk is refused.
     files: Sequence[File] = ()
     episodes: Iterable[int] | None = None
     frames: int | None = None  # Of those episodes, if a survey has counted them.
+    is_selection: bool = False  # Whether the source has episodes that no reading of it takes.
     streams: Sequence[Stream] = ()
     max_frames: int | None = None  # Where the streams are cut. A survey has cut the files.
 
@@ -55,7 +59,7 @@ class Reading:
     @property
     def chunks_get_every_value(self) -> bool:
         """If not, a NaN may be one that `prepare` removes, or that hold-last skips."""
-        return self.prepare is None and self.hold_window <= 1
+        return self.prepare is None and self.options.hold_window <= 1
 
 
 class Loader:
@@ -147,6 +151,7 @@ class Loader:
             file.left_out,
             orders.get("actions", ()),
             orders.get("state", ()),
+            self._reading.rates.get(file.owner.id),
         )
 
     def _add_stream(self, stream: Stream) -> None:
@@ -187,18 +192,25 @@ class Loader:
         if None not in self._origins.values():
             origins = [self._origins.get(d, 0) for d in range(max(self._origins) + 1)]
             episodes.dataset_index = np.array(origins, np.int64)[datasets]
-        is_selection = index is None and reading.episodes is not None
+        is_selection = index is None and reading.is_selection
         episodes._index_is_lost = is_selection or self.reader.has_broken_index
+        usual, other, where = self.reader.rates(reading.fps)
+        if usual and other:
+            rates = Layout(fps=other), Layout(fps=usual)
+            check_rates(*rates, reading.options, where, "the first data")
         if reading.prepare:
             with tracing.span("stepform.prepare", episodes=episodes.num_episodes):
                 accept = reading.columns.accept
                 episodes = prepared(episodes, reading.prepare, accept, reading.keeps_rounding)
         if self._checks_later:
-            check_finite(episodes, reading.hold_window, is_prepared=reading.prepare is not None)
-            _check_held_after_gaps(episodes, reading.hold_window, reading.columns.accept)
+            check_finite(
+                episodes, reading.options.hold_window, is_prepared=reading.prepare is not None
+            )
+            _check_held_after_gaps(episodes, reading.options.hold_window, reading.columns.accept)
         if reading.starts:
             with tracing.span("stepform.starts", episodes=episodes.num_episodes):
-                episodes.starts = _find_starts(episodes, reading.starts)
+                episodes.starts = find_starts(episodes, reading.starts)
+        episodes._rates = (usual, other) if usual and other else ()
         return episodes if self._landing == self._device else episodes._on(self._device)
 
 
@@ -304,7 +316,7 @@ def _as_episode(pair: object, number: int, accept: Sequence[str]) -> Episodes:
     return Episodes(actions, state, episode_index=[number], accept=accept)
 
 
-def _find_starts(episodes: Episodes, starts: Starts) -> NDArray[np.bool_]:
+def find_starts(episodes: Episodes, starts: Starts) -> NDArray[np.bool_]:
     """The frames that begin a chunk. The function gets views that it cannot write to."""
     mask = np.empty(episodes.num_frames, np.bool_)
     for number, rows, actions, state in each_episode(episodes):

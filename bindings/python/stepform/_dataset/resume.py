@@ -7,7 +7,7 @@ import inspect
 import json
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +15,9 @@ from pathlib import Path
 from zlib_ng.zlib_ng import crc32
 
 from stepform import _core, _migrations, tracing
-from stepform._arguments import ROLES, Location, Prepare, Starts, spec_from
+from stepform._arguments import ROLES, Location, spec_from
 from stepform._core import DataError
+from stepform._dataset.engines import Engine
 from stepform._dataset.keywords import RunSpec
 from stepform._dataset.shards import Member, Shards, changed_data
 from stepform._dataset.source import Source
@@ -53,6 +54,7 @@ class Checkpoint:
 @contextmanager
 def resume_folder(
     running: RunSpec,
+    engine: Engine,
     part: str,
     members: Sequence[Member],
     mixture: MixtureRecord | None,
@@ -63,7 +65,13 @@ def resume_folder(
         yield None
         return
     folder = on_disk(running.resume) / part
-    options, units = _identity(members, mixture)
+    options, units = identity(members, mixture)
+    run = {"version": VERSION, "options": {**statistics, **options}, "units": units}
+    if not engine.is_first:
+        engine.agree("the resume folder", True)
+        engine.agree("seeing the resume folder", (folder / "run.json").exists())
+        yield ResumeFolder(folder, None, members, running.checkpoint_seconds)
+        return
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("a") as lock:
         try:
@@ -74,17 +82,21 @@ def resume_folder(
             raise DataError(f"{folder}: {problem}") from None
         for leftover in folder.glob(".stepform-*.partial"):
             shutil.rmtree(leftover)
-        run = {"version": VERSION, "options": {**statistics, **options}, "units": units}
-        yield ResumeFolder(folder, run, members, running.checkpoint_seconds)
+        claimed = ResumeFolder(folder, run, members, running.checkpoint_seconds)
+        engine.agree("the resume folder", True)  # Only now may the other ranks read it.
+        engine.agree("seeing the resume folder", True)
+        yield claimed
 
 
 class ResumeFolder:
     def __init__(self, folder: Path, run: Json, members: Sequence[Member], seconds: float) -> None:
-        self.folder = folder
+        """Without a `run` it only reads, while another rank of the job writes."""
+        self.folder, self._writes = folder, run is not None
         self._users_code = [*dict.fromkeys(name for m in members for name in m.users_code)]
-        self._reading = _checksum([_conditions(m.files) for m in members if m.files])
+        self._reading = _checksum([conditions(m.files) for m in members if m.files])
         self._seconds, self._due = seconds, time.monotonic() + seconds
-        self._claim(run)
+        if self._writes:
+            self._claim(run)
 
     def _claim(self, run: Json) -> None:
         if not (file := self.folder / "run.json").exists():
@@ -124,12 +136,8 @@ class ResumeFolder:
         return frames if isinstance(frames, int) and frames > 0 else None
 
     def save_plan(self, member: Member, frames: int) -> None:
-        plan: dict[str, object] = {"frames": frames, "findings": None}
-        if (files := member.streamed) is not None:
-            plan["findings"] = files.surveyed().to_plain()
-            plan["columns"] = vars(files.layout.names)
-            plan["checksum"] = _survey_checksum(plan, files)
-        self._save(plan_name(member), plan)
+        if self._writes:
+            self._save(plan_name(member), plan_of(member.streamed, frames))
 
     def load_checkpoint(self) -> Checkpoint | None:
         file = self.folder / "checkpoint"
@@ -174,9 +182,8 @@ class ResumeFolder:
         logger.info("%s: starting again, as its checkpoint may be of other shards", self.folder)
         return False
 
-    @property
-    def is_due(self) -> bool:
-        return time.monotonic() >= self._due
+    def wants_checkpoint(self, is_last: bool) -> bool:
+        return self._writes and (is_last or time.monotonic() >= self._due)
 
     def save_checkpoint(self, checkpoint: Checkpoint, shards: Shards, summary: Summary) -> None:
         start, state = time.monotonic(), checkpoint.state
@@ -203,15 +210,24 @@ class ResumeFolder:
         self._due = now + (self._seconds and max(self._seconds, _WAIT_PER_COST * (now - start)))
 
 
+def plan_of(streamed: Source | None, frames: int) -> dict[str, object]:
+    """The most `frames` in a shard, and what the files hold if they stream."""
+    plan: dict[str, object] = {"frames": frames, "findings": None}
+    if streamed is not None:
+        plan |= {"findings": streamed.surveyed().to_plain(), "columns": vars(streamed.layout.names)}
+        plan["checksum"] = _survey_checksum(plan, streamed)
+    return plan
+
+
 def recorded_survey(
-    folder: Location | None, name: str, files: Source
+    folder: Location | None, pattern: str, files: Source
 ) -> tuple[Json, ColumnSpec] | None:
     """The files' contents and columns, if any part of the folder has a whole survey of them."""
     if folder is None or files.sources.has_users_corpus:
         return None
     if files.reading.skip_bad and files.reading.prepare:  # It has a say in which files are bad.
         return None
-    for file in on_disk(folder).glob(f"**/{name}"):
+    for file in on_disk(folder).glob(pattern):
         plan = _read_plan(file)
         if plan.get("checksum") == _survey_checksum(plan, files):
             return plan["findings"], ColumnSpec(**plan["columns"])
@@ -245,7 +261,7 @@ def _survey_checksum(plan: Mapping[str, object], files: Source) -> int:
     return _checksum([plan.get("findings"), plan.get("columns"), asked])
 
 
-def _conditions(files: Source) -> object:
+def conditions(files: Source) -> object:
     """What may change a source's values or refusals, though its files and options stay."""
     described = ("info.json", "modality.json")
     return (
@@ -256,13 +272,13 @@ def _conditions(files: Source) -> object:
     )
 
 
-def _identity(
+def identity(
     members: Sequence[Member], mixture: MixtureRecord | None
 ) -> tuple[dict[str, object], dict[str, object]]:
     """The options of reading, and each file's size and version by its resume id."""
     sources = [m.files for m in members if m.files is not None and not m.files.sources.streams]
     if len(sources) < len(members):
-        raise ValueError("only a run over files can be resumed")
+        raise ValueError("only a run over files can be resumed or cached")
     options, columns = _reading_options(sources[0]), [vars(own.layout.names) for own in sources]
     if mixture is None:
         return options | {"columns": columns[0]}, _units(sources[0])
@@ -279,7 +295,7 @@ def _reading_options(files: Source) -> dict[str, object]:
     options = {name: value for name, value in vars(reading).items() if name != "starts"}
     if reading.split is None:  # Earlier runs have no such entry.
         del options["split"]
-    functions = {name: _source_code_of(function) for name, function in reading.functions.items()}
+    functions = {name: source_code_of(function) for name, function in reading.functions.items()}
     return vars(files.options.columns) | options | functions
 
 
@@ -287,7 +303,7 @@ def _units(files: Source) -> dict[str, object]:
     return {file.id: [file.unit.size, file.unit.version] for file in files.sources.files}
 
 
-def _source_code_of(given: Prepare | Starts) -> str:
+def source_code_of(given: Callable[..., object]) -> str:
     """A function's name, and a hash of its source code where there is one."""
     function = inspect.unwrap(getattr(given, "func", given))
     name = getattr(function, "__qualname__", type(function).__qualname__)

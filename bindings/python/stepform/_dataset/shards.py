@@ -158,12 +158,12 @@ def _run(
         arising_in(shard.source_name),
     ):
         episodes = shard.load()
-        frames, digest = episodes.num_frames, _digest(episodes) if digests else 0
+        frames, digest = episodes.num_frames, digest_of(episodes) if digests else 0
         episodes = episodes if change is None else change(episodes._on(HOST))
         return task(shard, episodes._on(device)), frames, digest
 
 
-def _digest(episodes: Episodes) -> int:
+def digest_of(episodes: Episodes) -> int:
     """The CRC-32 of the episodes. Resume folders store it."""
     digest = crc32(np.r_[episodes._widths, episodes._host_offsets].astype(np.int64).data)
     for values in (episodes.actions, episodes.state, episodes.starts):

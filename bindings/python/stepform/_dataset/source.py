@@ -5,12 +5,13 @@ import copy
 import dataclasses
 import errno
 import functools
+import itertools
 import shutil
 import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TypeAlias
 
@@ -38,6 +39,7 @@ _LEAST_REPEATED_ROWS = 1 << 17
 _KEY_BYTES = 48  # What a spill's file takes for a frame, beside its values.
 # Passing over a row group takes about as long as decoding this many rows.
 _ROWS_PER_FOOTER = 50
+_MORE_FILES = 8  # That are looked into for a rate.
 
 Load: TypeAlias = Callable[[], Episodes]
 # The survey that a resume folder has, and the columns that were read then.
@@ -83,12 +85,22 @@ class Source:
             files = self._adopt(survey).files
             choice = columns if survey.summary.frames else choice
         each: list[File | Stream] = [*files, *streams]
-        if (first := next(filter(None, (first_rows(d, choice) for d in each)), None)) is None:
+        firsts = ((data, rows) for data in each if (rows := first_rows(data, choice)))
+        data, first = next(firsts, (None, None))
+        if first is None:
             names = [file.unit.name for file in files] + [stream.name for stream in streams]
             where = f"{names[0]}: " if len(names) == 1 else ""
             raise DataError(f"{where}there are no frames")
         if self.reading.episodes is not None and not first.is_numbered:
             check_numbers(self.sources.files, self.reading.episodes, self.options.accept)
+        fps = first.layout.fps
+        if isinstance(data, File) and data.owner.id in self._metadata.rates:
+            fps = None
+        elif not fps and "timestamp" in first.layout.available:  # Its episodes may be too short.
+            with suppress(DataError):
+                later = (rows.layout.fps for _, rows in itertools.islice(firsts, _MORE_FILES))
+                fps = next(filter(None, later), None)
+        first.layout = dataclasses.replace(first.layout, fps=fps)
         return first
 
     def _planned(self, first: FirstRows) -> tuple[Layout, Reading]:
@@ -96,12 +108,21 @@ class Source:
         prepare, starts = self.reading.prepare, self.reading.starts
         has_room = 2 * max(layout.width("actions"), layout.width("state")) <= MAX_WIDTH
         keeps_rounding = prepare is not None and first.is_finer_than_float32 and has_room
-        hold_window = self.options.hold_window
-        return layout, Reading(first.columns, orders, prepare, starts, keeps_rounding, hold_window)
+        reading = Reading(first.columns, self.options, orders, prepare, starts, keeps_rounding)
+        return layout, dataclasses.replace(reading, rates=self._metadata.rates, fps=layout.fps)
 
     @cached_property
     def _plan(self) -> tuple[Layout, Reading]:
         return self._planned(self._first)
+
+    @property
+    def plan(self) -> Reading:
+        """How any of its files are read."""
+        return self._plan[1]
+
+    @property
+    def first_sample(self) -> Episodes | None:
+        return self._first.sample
 
     @property
     def layout(self) -> Layout:
@@ -112,7 +133,7 @@ class Source:
     def frame_values(self) -> int:
         """The float32 values that a frame takes while it is read."""
         values = self.layout.width("actions") + self.layout.width("state")
-        return 2 * values if self._plan[1].keeps_rounding else values
+        return 2 * values if self.plan.keeps_rounding else values
 
     def _recorded_survey(self) -> tuple[Columns, Survey] | None:
         """An earlier run's, so that a run that is often killed need not check every file again."""
@@ -132,7 +153,7 @@ class Source:
 
     def surveyed(self) -> Survey:
         """What the files hold. They are looked into once."""
-        reading = self._plan[1]  # Under `skip_bad` it comes with a survey.
+        reading = self.plan  # Under `skip_bad` it comes with a survey.
         self._first.piece = None
         return self._survey or self._adopt(self._surveyor.survey(reading))
 
@@ -164,7 +185,10 @@ class Source:
     def _part(
         self, files: Sequence[File], episodes: Iterable[int] | None, frames: int | None = None
     ) -> Reading:
-        return dataclasses.replace(self._plan[1], files=files, episodes=episodes, frames=frames)
+        is_selection = self.reading.episodes is not None or bool(self.summary.skipped)
+        return dataclasses.replace(
+            self.plan, files=files, episodes=episodes, frames=frames, is_selection=is_selection
+        )
 
     def divide(self, most_frames: int) -> list[tuple[int, Load]]:
         """Sets of whole episodes, in order: each one's frames, and what loads it."""
@@ -230,7 +254,6 @@ class Source:
         if survey is None:
             self._count(loader.summary, loader.records)
         self.summary.frames = loader.summary.frames
-        found._index_is_lost |= found._index is None and bool(self.summary.skipped)
         return found
 
     def side_columns(self) -> tuple[Column, ...]:

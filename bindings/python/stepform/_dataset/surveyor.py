@@ -163,7 +163,7 @@ def _not_finite(reading: Reading, options: Options, part: EpisodeSet) -> dict[in
     """By number, the episodes whose NaN or infinity survives `prepare` and reaches a chunk."""
     columns = dataclasses.replace(reading.columns, accept=[*reading.columns.accept, "precision"])
     stored = Reading(
-        columns, reading.orders, finite=False, files=part.files, episodes=part.episodes
+        columns, Options(), reading.orders, finite=False, files=part.files, episodes=part.episodes
     ).load()
     endings = {}
     for number, _, actions, state in each_episode(stored):

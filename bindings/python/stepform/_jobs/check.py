@@ -11,7 +11,7 @@ import numpy as np
 
 from stepform import _stats
 from stepform._arguments import ROLES, Location, Role
-from stepform._dataset import Dataset, exact_stats
+from stepform._dataset import Dataset, collective, exact_stats
 from stepform._formats import FILE_FORMATS, lerobot, load
 from stepform._formats.matching import Match, joined, match
 from stepform._jobs import rules
@@ -25,6 +25,7 @@ from stepform._system.atomic import check_writable
 from stepform._system.urls import on_disk, without_secrets
 
 
+@collective
 def check_stats(
     source: object,
     stats_or_recipe: Recipe | Mapping[str, NormStats] | Location | None = None,

@@ -8,7 +8,7 @@ from stepform import tracing
 from stepform._arguments import ColumnNames, Location, Prepare, Starts
 from stepform._core import DataError
 from stepform._dataset import Dataset, ReadOptions, refuse_mixture
-from stepform._dataset.engines import engine_named
+from stepform._dataset.dataset import engine_named
 from stepform._dataset.sources import discover
 from stepform._dataset.surveyor import reason
 from stepform._episodes import Episodes
@@ -37,6 +37,8 @@ def read_episodes(
     summary: Summary | None = None,
     device: object = "cpu",
     progress: bool = False,
+    cache: Location | None = None,
+    memory: int | str | None = None,
 ) -> Episodes:
     """Read LeRobot or RLDS folders, files of any built-in kind, corpora, or Arrow streams.
 
@@ -47,6 +49,8 @@ def read_episodes(
     returns a boolean for each frame: whether it begins a chunk. `skip_bad` leaves out bad files,
     with a warning. `max_frames` keeps the first frames, as stored. A `summary` is filled in. On a
     CUDA `device`, uploads overlap decoding. `split` is an RLDS split or a robomimic filter key.
+
+    With a `cache` folder, the episodes are written there once, within `memory`, and mapped.
     """
     options = {name: v for name, v in locals().items() if name in ReadOptions.__annotations__}
     refuse_mixture(source, "read each of the mixture's sources, or pool them as a plain list")

@@ -10,7 +10,15 @@ from typing_extensions import Unpack
 from stepform import _stats, tracing
 from stepform._arguments import ROLES, Booleans, ColumnNames, Edge, Format, Integers, Location, Role
 from stepform._arrays.arrays import to_numpy
-from stepform._dataset import Dataset, FrameOptions, Mixture, RunOptions, Shard, exact_stats
+from stepform._dataset import (
+    Dataset,
+    FrameOptions,
+    Mixture,
+    RunOptions,
+    Shard,
+    collective,
+    exact_stats,
+)
 from stepform._dataset.keywords import CHECKPOINT_SECONDS, EngineName
 from stepform._episodes import Episodes
 from stepform._formats import FILE_FORMATS, groups, matching, save
@@ -24,6 +32,7 @@ from stepform._rules.ranges import with_rare_ranges
 from stepform._stats import NormStats, Origin, Part, RoleStats, StatsByKey
 
 
+@collective
 def compute_stats(
     source_or_episodes: object,
     *,

@@ -10,7 +10,7 @@ from typing_extensions import Unpack
 
 from stepform._arguments import ROLES, Edge, Floats, Format, Location
 from stepform._arrays.arrays import to_numpy
-from stepform._dataset import Dataset, RunOptions, Shard, exact_stats
+from stepform._dataset import Dataset, RunOptions, Shard, collective, exact_stats
 from stepform._episodes import Episodes
 from stepform._formats import FILE_FORMATS, lerobot, save, usual_format
 from stepform._formats.document import Document, Fields, FileFormat
@@ -25,6 +25,7 @@ from stepform._record import Record
 from stepform._stats import NormStats, StatsByKey, keyed, padded
 
 
+@collective
 def write_stats(
     source: object,
     path: Location,
@@ -78,6 +79,7 @@ def write_stats(
     return {file: list(keys)}
 
 
+@collective
 def compute_correlation(source: object, recipe: Recipe, **options: Unpack[RunOptions]) -> Floats:
     """The lower Cholesky factor of the correlation between the cells of a recipe's chunks.
 

@@ -6,7 +6,7 @@ import logging
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import NoReturn
 
 from stepform import tracing
@@ -93,6 +93,26 @@ def unwinding_on_signals() -> Iterator[None]:
         raise_dropped()
 
 
+@contextmanager
+def _as_a_rank(options: argparse.Namespace) -> Iterator[None]:
+    """Joins the job that torchrun started. Ranks other than 0 print only their errors."""
+    if vars(options).get("engine") != "distributed":
+        yield
+        return
+    import torch.distributed
+
+    with ExitStack() as stack:
+        torch.distributed.init_process_group("gloo")
+        stack.callback(torch.distributed.destroy_process_group)
+        if options.device == "cuda":
+            options.device = f"cuda:{torch.distributed.get_node_local_rank()}"
+        if torch.distributed.get_rank() > 0:
+            options.quiet = True
+            logger.setLevel(logging.ERROR)
+            stack.enter_context(redirect_stdout(io.StringIO()))
+        yield
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not be in the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -102,7 +122,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.WARNING if vars(options).get("quiet") else logging.INFO)
     try:
-        with unwinding_on_signals(), as_flags(), tracing.span(f"stepform {options.command}"):
+        with (
+            unwinding_on_signals(),
+            as_flags(),
+            _as_a_rank(options),
+            tracing.span(f"stepform {options.command}"),
+        ):
             return int(options.run(options))
     except Exception as error:
         # Torch's, when a GPU is full. It is named here so that Torch need not be imported.

@@ -162,7 +162,12 @@ def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = Tr
     add("--skip-bad", action="store_true", help="leave bad files out, and list them at the end")
     add("--max-frames", type=integer, metavar="N", help="stop after the first N frames")
     add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
-    add("--engine", choices=ENGINE_NAMES, default="local", help="default: local")
+    add(
+        "--engine",
+        choices=ENGINE_NAMES,
+        default="local",
+        help="default: local. Under torchrun: distributed",
+    )
     add("--memory", metavar="SIZE", help="larger data is read in shards (default: 4GiB)")
     add("--quiet", action="store_true", help="print only results and problems")
 

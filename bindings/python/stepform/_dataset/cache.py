@@ -1,0 +1,131 @@
+"""Episodes on disk, as .npy files: written once, and mapped. docs/engines.md has the format."""
+
+import copy
+import fcntl
+import hashlib
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from stepform._arrays.arrays import Array
+from stepform._core import DataError
+from stepform._dataset import resume
+from stepform._dataset.engines import progress_bar
+from stepform._dataset.reading import find_starts, prepared
+from stepform._dataset.shards import Member, Shard, Shards, changed_data, digest_of
+from stepform._dataset.source import Source
+from stepform._episodes import Episodes
+from stepform._layout import Layout, check_rates
+from stepform._rules.functions import Probe
+from stepform._system.atomic import staged_folder
+from stepform._system.json_files import Json, read_json
+
+VERSION = 1
+_CONTENTS = "episodes.json"
+
+
+def cached(root: Path, member: Member, shards: Callable[[], Shards], progress: bool) -> Episodes:
+    """The member's episodes, from a folder in `root`. If there is none, the `shards` make it."""
+    assert member.files is not None
+    folder = root / _key(member, member.files)
+    if not any(folder.glob("*")):
+        root.mkdir(parents=True, exist_ok=True)
+        with folder.with_suffix(".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # It dies with the process, however that is killed.
+            if not any(folder.glob("*")):
+                with staged_folder(folder) as staging:  # It appears whole, in one rename.
+                    _write(staging, member.files, shards(), progress)
+    try:
+        episodes = _mapped(folder, read_json(folder / _CONTENTS), member.files)
+    except (FileNotFoundError, EOFError, ValueError, LookupError, TypeError) as error:
+        problem = f"this cache is damaged ({error}): delete the folder, and it is written again"
+        raise DataError(f"{folder}: {problem}") from None
+    check_rates(Layout(pooled_fps=episodes._rates), Layout(), member.files.options, "the data", "")
+    return episodes
+
+
+def _key(member: Member, files: Source) -> str:
+    """Of all that a resume folder compares, and of what the user's code gives."""
+    options = files.options.hold_window, files.plan.orders
+    facts = [VERSION, resume.identity([member], None), resume.conditions(files), options]
+    if member.users_code:
+        facts += [_outputs(files), *map(_settings, files.sources.corpora)]
+        if _outputs(files) not in facts:
+            raise changed_data(member.users_code, "between two readings")
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
+
+
+def _outputs(files: Source) -> list[object]:
+    """What the corpus, `prepare` and `starts` give on the first rows, and those on made-up ones."""
+    found: list[object] = []
+    if (sample := copy.deepcopy(files.first_sample)) is not None:  # The code may write to it.
+        found.append(digest_of(sample))
+        with suppress(Exception):  # The last episode is cut short, and the code may object.
+            if prepare := files.reading.prepare:
+                sample = prepared(sample, prepare, ["precision"])
+            sample.starts = files.reading.starts and find_starts(sample, files.reading.starts)
+        found.append(digest_of(sample))
+    stored = [files.layout.width("actions"), files.layout.width("state")]
+    for name, function in files.reading.functions.items():
+        widths = sample._widths if sample and name == "starts" else stored
+        found.append(Probe(function, widths).outputs)
+    return found
+
+
+def _settings(corpus: object) -> object:
+    """A corpus's code, and those of its attributes that are numbers or text."""
+    plain = (int, float, str)
+    values = {n: v for n, v in vars(corpus).items() if isinstance(v, plain)}
+    return values, [*map(resume.source_code_of, type(corpus).__mro__[:-1])]
+
+
+def _write(folder: Path, files: Source, shards: Shards, progress: bool) -> None:
+    shapes: dict[str, tuple[int, ...]] = {}
+    rates, index_is_lost = set[float](), False
+
+    def write(_: Shard, part: Episodes) -> None:
+        nonlocal index_is_lost
+        index_is_lost |= part._index_is_lost
+        rates.update(part._rates)
+        for name, rows in _arrays(part).items():
+            count, *row = shapes.get(name, (0, *rows.shape[1:]))
+            if row != [*rows.shape[1:]]:
+                raise ValueError(f"prepare gave {name} of {rows.shape}, after a width of {row}")
+            shapes[name] = (count + len(rows), *row)
+            with (folder / f"{name}.npy").open("r+b" if count else "wb") as file:
+                header = {"descr": rows.dtype.str, "fortran_order": False, "shape": shapes[name]}
+                np.lib.format.write_array_header_1_0(file, header)  # Its length never changes.
+                file.seek(0, 2)
+                file.write(rows.data)
+
+    with progress_bar(progress, "Caching", shards.frames, " frames") as advance:
+        for shard, _ in shards.map(write):
+            advance(shard.frames)
+    if shapes.get("index", (0,))[0] != shapes["actions"][0]:  # Only some files have one.
+        shapes.pop("index", None)
+    found = {"shapes": shapes, "rates": sorted(rates), "index_is_lost": index_is_lost}
+    contents = {"version": VERSION, **found, "summary": vars(files.summary)}
+    (folder / _CONTENTS).write_text(json.dumps(contents) + "\n")
+    if files.reading.skip_bad:  # So that later runs need not look for the bad files again.
+        (folder / "plan.json").write_text(json.dumps(resume.plan_of(files, 0)) + "\n")
+
+
+def _arrays(part: Episodes) -> dict[str, Array]:
+    names = ("actions", "state", "starts", "episode_index", "dataset_index")
+    arrays = {name: getattr(part, name) for name in names}
+    arrays |= {"index": part._index, "lengths": np.diff(part.offsets)}
+    return {name: rows for name, rows in arrays.items() if rows is not None}
+
+
+def _mapped(folder: Path, contents: Json, files: Source) -> Episodes:
+    arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in contents["shapes"]}
+    if {name: [*rows.shape] for name, rows in arrays.items()} != contents["shapes"]:
+        raise ValueError(f"its arrays are not those that {_CONTENTS} lists")
+    episodes = Episodes(offsets=np.r_[0, arrays.pop("lengths").cumsum()], **arrays)
+    episodes._cache, episodes._index_is_lost = folder, contents["index_is_lost"]
+    episodes._rates = tuple(contents["rates"])
+    vars(files.summary).update(contents["summary"])
+    return episodes

@@ -1,0 +1,129 @@
+"""Runs tasks on the ranks of a torch.distributed job.
+
+Every rank runs the same job, takes its turn among the tasks, and gets all their results. Ranks meet
+only in `_exchange`, and one that leaves the job goes there too, so none is left waiting for it.
+"""
+
+import functools
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, ParamSpec
+
+from stepform._core import DataError
+from stepform._dataset.engines import Engine, Item, Result, run_all
+from stepform._messages import add_note, setting
+
+Arguments = ParamSpec("Arguments")
+
+_SMALL_TASKS_PER_BLOCK = 64
+_END = "the end of the job"
+_running: ContextVar["DistributedEngine | None"] = ContextVar("the ranks' engine", default=None)
+
+
+def collective(job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Lets a job take `engine="distributed"`. Then it returns on all ranks, or raises on all."""
+
+    @functools.wraps(job)
+    def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        if keywords.get("engine") != "distributed":
+            return job(*arguments, **keywords)
+        token = _running.set(engine := DistributedEngine())
+        try:
+            result = job(*arguments, **keywords)
+        except Exception as error:
+            engine.leave(error)
+            raise
+        finally:
+            _running.reset(token)
+        engine.leave(None)
+        return result
+
+    return run
+
+
+def running_engine() -> Engine:
+    if (engine := _running.get()) is None:
+        raise ValueError("the distributed engine only computes and checks statistics")
+    return engine
+
+
+class DistributedEngine(Engine):
+    is_local = False
+
+    def __init__(self) -> None:
+        import torch.distributed
+
+        self._torch = torch.distributed
+        # A group of its own, on the host, so that no collective of the trainer's comes between.
+        self._group = self._torch.new_group(backend="gloo")
+        self._rank, self._ranks = self._torch.get_rank(), self._torch.get_world_size()
+        self._failure: Exception | None = None  # Why the ranks can no longer meet.
+        self.is_first = self._rank == 0
+
+    def map(
+        self, task: Callable[[Item], Result], items: Sequence[Item], gpu: bool = False
+    ) -> Iterator[tuple[int, Result]]:
+        for first in range(0, len(items), self._ranks):
+            some, result, error = items[first : first + self._ranks], None, None
+            try:
+                result = task(some[self._rank]) if self._rank < len(some) else None
+            except Exception as raised:
+                error = raised
+            results = self._exchange(f"task {first} of {len(items)}, {gpu=}", result, error)
+            yield from enumerate(results[: len(some)], first)
+
+    def map_in_order(
+        self, task: Callable[[Item], Result], items: Sequence[Item]
+    ) -> Iterator[Result]:
+        size = min(len(items) // self._ranks + 1, _SMALL_TASKS_PER_BLOCK)
+        blocks = [items[first : first + size] for first in range(0, len(items), size)]
+        for _, results in self.map(functools.partial(run_all, task), blocks):
+            yield from results
+
+    def shard_frames(self, frames: int, gpu: bool) -> int:
+        return frames * 21 // (20 * self._ranks) + 1  # Whole episodes do not fill a shard.
+
+    def agree(self, what: str, value: object) -> None:
+        self._exchange(what, same=value)
+
+    def leave(self, error: Exception | None) -> None:
+        try:
+            if error is None or self._failure is None:
+                self._exchange(_END, error=error)
+        finally:
+            self._torch.destroy_process_group(self._group)
+
+    def _exchange(
+        self, step: str, result: object = None, error: Exception | None = None, same: object = None
+    ) -> list[Any]:
+        """Every rank's result. Raises on all if one has an error, or is at another step."""
+        if self._failure is not None:
+            raise self._failure
+        each: list[Any] = [None] * self._ranks
+        try:
+            own = (step, same, result, error and _portable(error, self._rank))
+            self._torch.all_gather_object(each, own, self._group)
+            steps, values, results, errors = zip(*each, strict=True)
+            if failure := error or next(filter(None, errors), None):
+                raise failure
+            for rank, other in enumerate(zip(steps, values, strict=True)):
+                if other != (steps[0], values[0]):
+                    raise DataError(
+                        f"ranks 0 and {rank} differ in {steps[0]}: give all the same data, options "
+                        f"and memory, or give each {setting('engine', 'local')}"
+                    )
+        except Exception as raised:
+            self._failure = raised
+            raise
+        return list(results)
+
+
+def _portable(error: Exception, rank: int) -> Exception:
+    """A copy for the other ranks."""
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:
+        copy = RuntimeError(repr(error))
+    add_note(copy, f"on rank {rank}")
+    return copy

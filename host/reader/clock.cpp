@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <numeric>
+
+#include "host/reader/clock.hpp"
+#include "host/reader/gaps.hpp"
+
+namespace stepform::host {
+namespace {
+
+using std::int64_t;
+
+constexpr std::array kTicks{1.0, 1e-3, 1e-6, 1e-9};
+
+double value_at_rank(std::vector<double> values, int64_t rank) {
+  std::ranges::nth_element(values, values.begin() + rank);
+  return values[rank];
+}
+
+/// The time for each row of each burst. A burst is stamped when its first row is due, or its last.
+std::vector<double> paces(std::span<const double> times, std::span<const int64_t> firsts,
+                          bool by_last_row) {
+  std::vector<double> found;
+  const int64_t shift = by_last_row ? 1 : 0;
+  for (std::size_t i = shift + 1; i < firsts.size() + shift - 1; ++i) {
+    const double time = times[firsts[i] - shift] - times[firsts[i - 1] - shift];
+    found.push_back(std::abs(time) / static_cast<double>(firsts[i] - firsts[i - 1]));
+  }
+  return found;
+}
+
+/// Bursts are short and many, and keep a steady pace. The stretches between pauses do not.
+std::optional<double> pace_of_bursts(std::span<const double> times,
+                                     std::span<const int64_t> firsts) {
+  constexpr int64_t kLongestBurst = 64;
+  constexpr double kSteady = 1.6;  // Bursts of two rows and of three may take turns.
+  const int64_t waits = std::ssize(firsts) - 2;
+  const int64_t rows = std::ssize(times) / (waits + 1);
+  if (rows > kLongestBurst || waits < std::max<int64_t>(rows / 2, 2)) return std::nullopt;
+  for (const bool by_last_row : {true, false}) {
+    const std::vector<double> each = paces(times, firsts, by_last_row);
+    const double pace = median(each);
+    const int64_t steady = std::ranges::count_if(
+        each, [&](double own) { return own <= kSteady * pace && pace <= kSteady * own; });
+    if (4 * steady >= 3 * waits) return pace;
+  }
+  return std::nullopt;
+}
+
+/// The seconds in a tick, for frames that are `step` ticks apart.
+std::optional<double> tick_of(double step, const Clock& clock) {
+  constexpr double kSlowest = 2.5;
+  constexpr double kFastest = 400;
+  constexpr double kFromDeclared = 10;  // Frames may have been thinned since it was declared.
+  if (!(step > 0 && step < HUGE_VAL)) return std::nullopt;
+  if (clock.tick) return clock.tick;
+  const double least = clock.fps ? *clock.fps / kFromDeclared : kSlowest;
+  const double most = clock.fps ? *clock.fps * kFromDeclared : kFastest;
+  for (const double tick : kTicks) {
+    if (least * step * tick <= 1 && 1 <= most * step * tick) return tick;
+  }
+  // Whole numbers that are 1 or 2 apart may count seconds, milliseconds or frames.
+  const bool are_seconds = !clock.fps && step < (clock.counts_whole_ticks ? 0.75 : kSlowest);
+  return are_seconds ? std::optional(1.0) : std::nullopt;
+}
+
+/// NaN if any time is.
+double mean_step(std::span<const double> times) {
+  if (times.size() < 2 || std::ranges::any_of(times, [](double t) { return std::isnan(t); })) {
+    return NAN;
+  }
+  return (times.back() - times.front()) / static_cast<double>(times.size() - 1);
+}
+
+}  // namespace
+
+double median(std::vector<double> values) {
+  const int64_t middle = (std::ssize(values) - 1) / 2;
+  return value_at_rank(std::move(values), middle);
+}
+
+double usual_step(std::span<const double> times) {
+  if (times.size() < 2) return 0;
+  std::vector<double> steps(times.size() - 1);
+  std::ranges::transform(times, times.subspan(1), steps.begin(),
+                         [](double from, double to) { return std::abs(to - from); });
+  // In bursts, at least half of the steps are short.
+  const double brief = value_at_rank(steps, (std::ssize(steps) - 1) / 4);
+  std::vector<int64_t> firsts{0};  // Each burst's first row, and then the end.
+  for (int64_t i = 0; i < std::ssize(steps); ++i) {
+    if (steps[i] > kLongestStep * brief) firsts.push_back(i + 1);
+  }
+  firsts.push_back(std::ssize(times));
+  if (brief == 0) return firsts.size() == 2 ? 0 : median(paces(times, firsts, false));
+  return pace_of_bursts(times, firsts).value_or(median(std::move(steps)));
+}
+
+std::optional<MeasuredRate> measure_rate(std::span<const double> times, const Clock& clock) {
+  constexpr std::size_t kLeastFrames = 4;
+  const double step = mean_step(times);
+  const std::optional<double> tick = tick_of(step, clock);
+  if (!tick || times.size() < kLeastFrames) return std::nullopt;
+  double jitter = 0;
+  for (std::size_t i = 1; i < times.size(); ++i) {
+    jitter = std::max(jitter, std::abs(times[i] - times[i - 1] - step));
+  }
+  return MeasuredRate{1 / (step * *tick), 2 * jitter / (times.back() - times.front())};
+}
+
+bool to_seconds(std::span<const double> times, const Clock& clock, std::span<double> seconds) {
+  double even = clock.fps ? 1 / *clock.fps : 0;
+  if (const std::optional<double> tick = tick_of(mean_step(times), clock)) {
+    std::size_t repeats = 0;
+    for (std::size_t i = 1; i < times.size(); ++i) repeats += times[i] == times[i - 1] ? 1 : 0;
+    if (4 * repeats < times.size()) {
+      std::ranges::transform(times, seconds.begin(), [&](double time) { return time * *tick; });
+      return true;
+    }
+    // A coarse clock does not tell frames apart, and only gives their rate.
+    if (!clock.fps) even = usual_step(times) * *tick;
+  }
+  if (even == 0 && seconds.size() > 1) return false;
+  for (std::size_t i = 0; i < seconds.size(); ++i) {
+    seconds[i] = static_cast<double>(i) * even;
+  }
+  return true;
+}
+
+}  // namespace stepform::host

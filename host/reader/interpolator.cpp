@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "host/message.hpp"
+#include "host/ops/rotation.hpp"
+#include "host/reader/interpolator.hpp"
+#include "kernels/rotation/single.hpp"
+
+namespace stepform::host {
+namespace {
+
+using std::int64_t;
+using RotationValues = kernels::FormValues<double>;
+using UnitQuaternion = kernels::Quaternion<double>;
+
+/// Across a wrap, the result is in `[-period / 2, period / 2)` if either angle is negative, and
+/// else in `[0, period)`.
+double short_way(double from, double to, double share, double period) {
+  const double turns = std::round((to - from) / period);
+  const double angle = from + share * (to - from - turns * period);
+  if (turns == 0) return angle;
+  const double least = std::min(from, to) < 0 ? -period / 2 : 0;
+  return angle - period * std::floor((angle - least) / period);
+}
+
+UnitQuaternion slerp_between(const UnitQuaternion& from, const UnitQuaternion& to, double share) {
+  const UnitQuaternion turn = from.inverse() * to;
+  const double sine = std::sqrt(dot(turn.v, turn.v));
+  if (sine == 0) return from;
+  const double half = share * std::atan2(sine, std::abs(turn.w));
+  const double scale = std::copysign(std::sin(half) / sine, turn.w);
+  return from * UnitQuaternion{turn.v * scale, std::cos(half)};
+}
+
+/// Encoders give a rotation's principal values. This takes the equivalent ones that `like` uses.
+RotationValues written_like(const kernels::Form& form, RotationValues values,
+                            const RotationValues& like) {
+  constexpr double kRounding = 1 + 1e-6;
+  const double half_turn = form.degrees ? 180 : std::numbers::pi;
+  const double agreement = dot(values.vector(0), like.vector(0));
+  double scale = 1;
+  if (form.family == kernels::Family::kQuaternion) {
+    scale = agreement + values.at[3] * like.at[3] < 0 ? -1 : 1;
+  } else if (form.family == kernels::Family::kRotvec) {
+    const bool is_long = std::sqrt(dot(like.vector(0), like.vector(0))) > half_turn * kRounding;
+    const double length = std::sqrt(dot(values.vector(0), values.vector(0)));
+    scale = is_long && agreement < 0 ? 1 - 2 * half_turn / length : 1;
+  } else if (form.family == kernels::Family::kEuler) {
+    const bool is_over =
+        std::abs(std::remainder(like.at[1], 2 * half_turn)) > half_turn / 2 * kRounding;
+    for (int i = 0; i < 3; ++i) {
+      double& angle = values.at[i];
+      if (is_over) angle = half_turn + (i == 1 ? -angle : angle);
+      if (is_over || std::abs(like.at[i]) > half_turn * kRounding) {
+        angle = like.at[i] + std::remainder(angle - like.at[i], 2 * half_turn);
+      }
+    }
+  }
+  for (double& value : values.at) value *= scale;
+  return values;
+}
+
+}  // namespace
+
+std::vector<int64_t> flagged_dimensions(const char* name, const std::vector<bool>& flags,
+                                        int64_t width) {
+  std::vector<int64_t> dimensions;
+  for (int64_t d = 0; d < std::ssize(flags); ++d) {
+    if (flags[d] && d >= width) fail(name, " has dimension ", d, ", and the data has ", width);
+    if (flags[d]) dimensions.push_back(d);
+  }
+  return dimensions;
+}
+
+Interpolator::Interpolator(const char* name, const Interpolation& interpolation, int64_t width)
+    : lines_(flagged_dimensions(name, interpolation.dimensions, width)) {
+  constexpr int64_t kPosition = 3;
+  for (const Pose& pose : interpolation.poses) {
+    const int64_t first = std::clamp<int64_t>(pose.at, 0, width) + kPosition;
+    const int64_t end = first + rotation_width(pose.rotation);
+    if (std::erase_if(lines_, [&](int64_t d) { return first <= d && d < end; }) == 0) continue;
+    if (pose.at < 0 || end > width) fail("the pose at ", pose.at, " ends past the width, ", width);
+    rotations_.push_back({first, form_of(pose.rotation, pose.degrees)});
+  }
+  for (const Angle& angle : interpolation.angles) {
+    if (!(angle.period > 0)) fail("an angle's period must be positive, not ", angle.period);
+    if (std::erase(lines_, angle.at) > 0) angles_.push_back(angle);
+  }
+}
+
+void Interpolator::operator()(const float* from, const float* to, double share, float* out) const {
+  for (const int64_t d : lines_) {
+    out[d] = static_cast<float>(from[d] + share * (static_cast<double>(to[d]) - from[d]));
+  }
+  for (const Angle& angle : angles_) {
+    out[angle.at] =
+        static_cast<float>(short_way(from[angle.at], to[angle.at], share, angle.period));
+  }
+  for (const Turn& turn : rotations_) {
+    const kernels::Form& form = turn.form;
+    const auto read = [&](const float* row) {
+      return kernels::read_values<double>(form,
+                                          [&](int place) { return row[turn.column + place]; });
+    };
+    const RotationValues first = read(from);
+    const UnitQuaternion between =
+        slerp_between(kernels::decode(form, first), kernels::decode(form, read(to)), share);
+    kernels::write_values(
+        form, written_like(form, kernels::encode(form, between), first),
+        [&](int place, double value) { out[turn.column + place] = static_cast<float>(value); });
+  }
+}
+
+}  // namespace stepform::host
