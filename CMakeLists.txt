@@ -79,12 +79,20 @@ add_library(stepform SHARED
   host/stats/shared_ranks.cpp
   host/stats/tally.cpp
   host/stats/transfer.cpp
+  host/tokens/bins.cpp
+  host/tokens/bpe.cpp
+  host/tokens/fast.cpp
+  host/tokens/fast_files.cpp
+  host/tokens/text.cpp
+  host/tokens/token_texts.cpp
   host/view.cpp
   kernels/cpu/add_products.cpp
   kernels/cpu/affine.cpp
   kernels/cpu/affine_parts.cpp
+  kernels/cpu/bins.cpp
   kernels/cpu/columns.cpp
   kernels/cpu/convert_rotation.cpp
+  kernels/cpu/dct.cpp
   kernels/cpu/gather_chunks.cpp
   kernels/cpu/gather_parts.cpp
   kernels/cpu/gather_vectors.cpp
@@ -121,6 +129,7 @@ stepform_add_cuda(stepform
   kernels/cuda/add_products.cu
   kernels/cuda/affine.cu
   kernels/cuda/affine_parts.cu
+  kernels/cuda/bins.cu
   kernels/cuda/convert_rotation.cu
   kernels/cuda/find_bins.cu
   kernels/cuda/gather_chunks.cu

@@ -142,7 +142,7 @@ test-large: programs
 	HARNESS_SAMPLES_GRIDS=1 build/large/bin/stepform_tests $(LARGE)='Large.*/cuda'
 
 # libFuzzer, with ASan and UBSan. It needs Clang 16 or later, with its runtime.
-FUZZERS := arrow_reader pickle_limits rlds_steps saved_engine shapes stats_file
+FUZZERS := arrow_reader fast_files fast_ids pickle_limits rlds_steps saved_engine shapes stats_file
 FUZZ_OPTIONS = -max_total_time=$(FUZZ_SECONDS) -timeout=20 -max_len=1024 -verbosity=0 \
   -print_final_stats=1 -artifact_prefix=build/fuzz/$@- build/fuzz/$@ tests/fuzz/seeds
 fuzz: $(FUZZERS:%=fuzz-%) fuzz-python

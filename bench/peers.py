@@ -29,6 +29,7 @@ import statistics_cases
 import stepform as sf
 import stride_cases
 import timing
+import token_cases
 import trainer_cases
 import width_cases
 
@@ -48,6 +49,7 @@ GROUPS = {
     "trainer": trainer_cases.cases,
     "serving": serving_cases.cases,
     "loader": loader_cases.cases,
+    "tokens": token_cases.cases,
 }
 KERNELS = ["affine", "hold_last", "gather_chunks"]
 

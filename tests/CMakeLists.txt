@@ -27,7 +27,10 @@ add_executable(stepform_tests
   cpp/reader_test.cpp
   cpp/stats_test.cpp
   cpp/threads_test.cpp
+  cpp/tokens_test.cpp
   fuzz/arrow_reader.cpp
+  fuzz/fast_files.cpp
+  fuzz/fast_ids.cpp
   fuzz/saved_engine.cpp
   fuzz/shapes.cpp)
 target_include_directories(stepform_tests SYSTEM PRIVATE

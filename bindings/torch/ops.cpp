@@ -12,6 +12,7 @@
 #include "stepform/gather_chunks.hpp"
 #include "stepform/stats.hpp"
 #include "stepform/table.hpp"
+#include "stepform/tokens.hpp"
 
 namespace stepform::libtorch {
 namespace {
@@ -143,6 +144,20 @@ Tensor convert_rotation_op(const Tensor& x, std::int64_t source, std::int64_t ta
   convert_rotation(input, static_cast<Rotation>(source), static_cast<Rotation>(target), degrees,
                    view_of(y, "out"), context_of(x));
   return y;
+}
+
+template <bool kEncodes>
+Tensor bins_op(const Tensor& given, std::int64_t convention) {
+  if (convention < 0 || convention > static_cast<int>(Bins::kOpenvla)) {
+    throw ArgumentError("convention must be 0 (openpi) or 1 (openvla), not " +
+                        std::to_string(convention));
+  }
+  const View input = view_of(given, kEncodes ? "x" : "ids");
+  Tensor result = empty_on(given, kEncodes ? DType::kInt32 : DType::kFloat32, input.shape);
+  const auto run = kEncodes ? &BinTokenizer::encode : &BinTokenizer::decode;
+  (BinTokenizer(static_cast<Bins>(convention)).*run)(input, view_of(result, "out"),
+                                                     context_of(given));
+  return result;
 }
 
 /// The table for `x`, built on its device: the statistics never travel to the host.
@@ -331,6 +346,8 @@ void define_ops(Library& library) {
       boxed<encode_rows_op>);
   library.define("convert_rotation(Tensor x, int source, int target, bool degrees=False) -> Tensor",
                  boxed<convert_rotation_op>);
+  library.define("encode_bins(Tensor x, int convention=0) -> Tensor", boxed<bins_op<true>>);
+  library.define("decode_bins(Tensor ids, int convention=0) -> Tensor", boxed<bins_op<false>>);
   library.define(
       "_relative_gradient(Tensor values, Tensor? state, int[] relative, Tensor gradient) -> Tensor",
       boxed<relative_gradient_op>);

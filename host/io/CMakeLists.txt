@@ -1,6 +1,6 @@
 find_package(nlohmann_json 3.9 REQUIRED)
 
-add_library(stepform_json SHARED json_file.cpp recipe_file.cpp stats_file.cpp)
+add_library(stepform_json SHARED json_file.cpp recipe_file.cpp stats_file.cpp tokenizer_files.cpp)
 add_library(stepform::json ALIAS stepform_json)
 set_target_properties(stepform_json PROPERTIES EXPORT_NAME json)
 target_link_libraries(stepform_json

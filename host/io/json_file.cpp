@@ -25,4 +25,27 @@ nlohmann::json read_json(const std::string& name) {
   }
 }
 
+Value value_of(const nlohmann::json& value, int depth) {
+  constexpr int kMaxDepth = 100;
+  if (depth > kMaxDepth) host::fail("it is nested more than ", kMaxDepth, " deep");
+  if (value.is_boolean()) return {value.get<bool>()};
+  if (value.is_number_unsigned() && value.get<std::int64_t>() < 0) return {value.get<double>()};
+  if (value.is_number_integer()) return {value.get<std::int64_t>()};
+  if (value.is_number()) return {value.get<double>()};
+  if (value.is_string()) return {value.get<std::string>()};
+  if (value.is_array()) {
+    Value::List items;
+    for (const nlohmann::json& item : value) items.push_back(value_of(item, depth + 1));
+    return {std::move(items)};
+  }
+  if (!value.is_object()) return {};
+  Value::Fields fields;
+  for (const auto& [name, field] : value.items()) {
+    // The correlation may have 67 million numbers, and serving needs none.
+    if (name != "action_correlation_cholesky")
+      fields.emplace_back(name, value_of(field, depth + 1));
+  }
+  return {std::move(fields)};
+}
+
 }  // namespace stepform::io

@@ -17,29 +17,6 @@ using nlohmann::json;
 constexpr const char* kRecipeKey = "stepform_recipe";
 constexpr const char* kOpenpiKey = "norm_stats";
 constexpr std::string_view kSuffix = ".recipe.json";
-constexpr int kMaxDepth = 100;
-
-Value value_of(const json& value, int depth = 0) {
-  if (depth > kMaxDepth) fail("it is nested more than ", kMaxDepth, " deep");
-  if (value.is_boolean()) return {value.get<bool>()};
-  if (value.is_number_unsigned() && value.get<std::int64_t>() < 0) return {value.get<double>()};
-  if (value.is_number_integer()) return {value.get<std::int64_t>()};
-  if (value.is_number()) return {value.get<double>()};
-  if (value.is_string()) return {value.get<std::string>()};
-  if (value.is_array()) {
-    Value::List items;
-    for (const json& item : value) items.push_back(value_of(item, depth + 1));
-    return {std::move(items)};
-  }
-  if (!value.is_object()) return {};
-  Value::Fields fields;
-  for (const auto& [name, field] : value.items()) {
-    // The correlation may have 67 million numbers, and serving needs none.
-    if (name != "action_correlation_cholesky")
-      fields.emplace_back(name, value_of(field, depth + 1));
-  }
-  return {std::move(fields)};
-}
 
 bool is_file(const fs::path& path) {
   std::error_code ignored;

@@ -15,6 +15,7 @@ std::vector<Cause> causes() {
        "`prepare`, `starts` or the weights differ on purpose from those of the fit"},
       {"unknown_statistics", "statistics that do not say how they were made are of this chunk"},
       {"large_state", "the model can take a state that encodes beyond 1,000"},
+      {"token_range", "such a chunk may get ids that do not decode to it, as in FAST's reference"},
       {"delta", "each delta is taken against the right state column, and is no delta already"},
       {"rotation", "angles and poses are as they are declared"},
       {"held_rows", "the actions between held rows are dropped on purpose"},

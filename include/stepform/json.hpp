@@ -9,6 +9,7 @@
 #include "stepform/export.hpp"
 #include "stepform/norm_stats.hpp"
 #include "stepform/recipe.hpp"
+#include "stepform/tokens.hpp"
 
 namespace stepform::io {
 
@@ -22,5 +23,8 @@ STEPFORM_API Recipe load_recipe(const std::filesystem::path& path);
 /// "actions". Fields that hold a null or are not arrays of numbers are left out, as are GR00T's
 /// fingerprints. Throws `DataError`.
 STEPFORM_API std::map<std::string, NormStats> load_stats(const std::filesystem::path& path);
+
+/// Reads a folder's `tokenizer.json` and `processor_config.json`. Throws `DataError`.
+STEPFORM_API FastTokenizer load_fast_tokenizer(const std::filesystem::path& folder);
 
 }  // namespace stepform::io

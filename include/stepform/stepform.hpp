@@ -23,5 +23,6 @@
 #include "stepform/rotation.hpp"
 #include "stepform/stats.hpp"
 #include "stepform/table.hpp"
+#include "stepform/tokens.hpp"
 #include "stepform/value.hpp"
 #include "stepform/view.hpp"

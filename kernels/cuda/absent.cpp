@@ -3,6 +3,7 @@
 #include "kernels/add_products.hpp"
 #include "kernels/affine.hpp"
 #include "kernels/affine_parts.hpp"
+#include "kernels/bins.hpp"
 #include "kernels/convert_rotation.hpp"
 #include "kernels/gather_chunks.hpp"
 #include "kernels/hold_last.hpp"
@@ -22,6 +23,8 @@ void affine(const StridedAffineArgs&, const Context&) { refuse(); }
 void affine(const AffinePartsArgs&, const Context&) { refuse(); }
 void parts_gradient(const PartsGradientArgs&, const Context&) { refuse(); }
 void convert_rotation(const ConvertRotationArgs&, const Context&) { refuse(); }
+void encode_bins(const BinsArgs&, const Context&) { refuse(); }
+void decode_bins(const BinsArgs&, const Context&) { refuse(); }
 std::vector<BinAnswer> find_bins(const int64_t*, const std::vector<BinQuery>&, const Context&) {
   refuse();
 }

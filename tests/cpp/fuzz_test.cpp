@@ -12,7 +12,8 @@ namespace {
 
 TEST(FuzzTargets, AcceptSomeInputsAndRefuseOthers) {
   constexpr int kRuns = 3000;
-  for (const auto target : {fuzz::arrow_reader, fuzz::saved_engine, fuzz::shapes}) {
+  for (const auto target :
+       {fuzz::arrow_reader, fuzz::fast_files, fuzz::fast_ids, fuzz::saved_engine, fuzz::shapes}) {
     std::mt19937 random(0);
     int accepted = 0;
     for (int run = 0; run < kRuns; ++run) {

@@ -1,7 +1,7 @@
 # `make fuzz` compiles everything with -fsanitize=fuzzer-no-link, and builds these.
 find_package(nlohmann_json 3.9 REQUIRED)
 
-foreach(name arrow_reader pickle_limits rlds_steps saved_engine shapes stats_file)
+foreach(name arrow_reader fast_files fast_ids pickle_limits rlds_steps saved_engine shapes stats_file)
   add_executable(fuzz_${name} EXCLUDE_FROM_ALL main.cpp ${name}.cpp)
   target_compile_definitions(fuzz_${name} PRIVATE STEPFORM_FUZZ_TARGET=${name})
   target_include_directories(fuzz_${name} SYSTEM PRIVATE "${STEPFORM_ARROW_INCLUDE_DIR}")

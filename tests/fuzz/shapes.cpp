@@ -91,6 +91,14 @@ void call_affine(Choices& choose, Views& views) {
   affine(x, table, {state, views.columns(shape[2], 3)}, y);
 }
 
+void call_bins(Choices& choose, Views& views) {
+  const View in = views.strided(views.any_dtype(), {views.extent(), views.extent()});
+  const BinTokenizer bins(static_cast<Bins>(choose.below(2)));
+  if (choose.flag())
+    return bins.encode(in, choose.rarely() ? in : views.dense(DType::kInt32, in.shape));
+  bins.decode(in, views.dense(DType::kFloat32, in.shape));
+}
+
 void call_make_table(Choices& choose, Views& views) {
   const Dims shape{views.extent(), views.extent()};
   const Formula formula{static_cast<Mode>(choose.below(3)),
@@ -178,11 +186,12 @@ bool shapes(std::string_view input) {
   Choices choose(input);
   Views views(choose);
   return is_accepted([&] {
-    switch (const int64_t op = choose.below(6)) {
+    switch (const int64_t op = choose.below(7)) {
       case 0: return call_hold_last(choose, views);
       case 1: return call_affine(choose, views);
       case 2: return call_make_table(choose, views);
       case 5: return call_mix_chunks(choose, views);
+      case 6: return call_bins(choose, views);
       default: return call_on_episodes(choose, views, op == 3);
     }
   });

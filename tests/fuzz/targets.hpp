@@ -17,6 +17,8 @@ using std::int64_t;
 
 /// Each returns whether the input got past every check.
 bool arrow_reader(std::string_view input);
+bool fast_files(std::string_view input);
+bool fast_ids(std::string_view input);
 bool pickle_limits(std::string_view input);
 bool rlds_steps(std::string_view input);
 bool saved_engine(std::string_view input);

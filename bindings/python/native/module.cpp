@@ -63,6 +63,7 @@ NB_MODULE(_core, module) {
   python::bind_relative(module);
   python::bind_plan(module);
   python::bind_ops(module);
+  python::bind_tokens(module);
   python::bind_recipe(module);
   python::bind_executor(module);
   python::bind_reader(module);

@@ -9,6 +9,7 @@ void bind_device_array(nanobind::module_& module);
 void bind_relative(nanobind::module_& module);
 void bind_plan(nanobind::module_& module);
 void bind_ops(nanobind::module_& module);
+void bind_tokens(nanobind::module_& module);
 void bind_recipe(nanobind::module_& module);
 void bind_executor(nanobind::module_& module);
 void bind_reader(nanobind::module_& module);

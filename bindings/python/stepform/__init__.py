@@ -28,12 +28,14 @@ from stepform._normalizer import Normalizer
 from stepform._recipe import Recipe, load_recipe
 from stepform._relative import Angle, Pose
 from stepform._stats import NormStats
+from stepform._tokens import BinTokenizer, FastTokenizer
 
 _migrations.alias_moved_modules()
 
 __all__ = [
     "Angle",
     "Batch",
+    "BinTokenizer",
     "CheckReport",
     "ChunkLoader",
     "Chunker",
@@ -42,6 +44,7 @@ __all__ = [
     "DeviceArray",
     "Episodes",
     "Executor",
+    "FastTokenizer",
     "Mixture",
     "NormStats",
     "Normalizer",

@@ -21,7 +21,7 @@ LAYERS = [
     ],
     ["_formats", "_migrations"],
     ["_arrays"],
-    ["_episodes", "_rules", "_normalizer", "_chunker", "_loader"],
+    ["_episodes", "_rules", "_normalizer", "_tokens", "_chunker", "_loader"],
     ["corpus"],
     ["_dataset"],
     ["_jobs", "_recipe", "_executor"],

@@ -243,3 +243,24 @@ def convert_rotation(x: Tensor, source: int, target: int, degrees: bool) -> Tens
         name = _core.rotation_name(source)
         raise ValueError(f"{name} needs x of shape [..., {read.width}], not {list(x.shape)}")
     return _result(_cast(written.encode(read.decode(_wide(_cast(x, dtype)))), dtype), x)
+
+
+@_stands_for_the_op
+def encode_bins(x: Tensor, convention: int) -> Tensor:
+    """`BinEdges::id_of`."""
+    spans, offset, least, most = _core.bin_edges(convention)
+    x = _wide(x.detach())
+    nearest = torch.floor((x + 1) * (spans / 2) + 0.5)
+    ids = nearest + _wide(nearest * exact(2 / spans, x) - 1 <= x) + offset
+    ids = clamp(ids, exact(least, x), exact(most, x))
+    return _cast(torch.where(x.isnan(), exact(_core.NO_BIN, x), ids), torch.int32)
+
+
+@_stands_for_the_op
+def decode_bins(ids: Tensor, convention: int) -> Tensor:
+    """`BinEdges::middle_of`."""
+    spans, offset, least, most = _core.bin_edges(convention)
+    ids = _wide(ids)
+    middles = (2 * clamp(ids - offset, exact(0, ids), exact(spans, ids)) - 1 - spans) / spans
+    is_bin = (ids >= least) & (ids <= most)
+    return _cast(torch.where(is_bin, middles, exact(torch.nan, ids)), torch.float32)

@@ -85,6 +85,8 @@ for _name in (
     "affine_relative",
     "encode_rows",
     "convert_rotation",
+    "encode_bins",
+    "decode_bins",
 ):
     setattr(_custom, _name, getattr(ops, _name).default)
 
@@ -156,6 +158,10 @@ def _fake_encode_rows(
 def _fake_convert_rotation(x: Tensor, source: int, target: int, degrees: bool = False) -> Tensor:
     width = _core.rotation_width(_core.rotation_name(target))
     return x.new_empty((*x.shape[:-1], width), dtype=_result_dtype(x))
+
+
+def _fake_bins(dtype: torch.dtype, x: Tensor, convention: int = 0) -> Tensor:
+    return x.new_empty(x.shape, dtype=dtype)
 
 
 def _fake_table(x: Tensor, first: Tensor, second: Tensor, is_range: bool, inverse: bool) -> Tensor:
@@ -335,4 +341,6 @@ _register("chunk_stats", _fake_chunk_stats, _no_backward)
 for _name, _formula in _FORMULAS.items():
     _backward = functools.partial(_statistics_backward, _formula)
     _register(_name, _fake_transformed, _backward, _saving(1, 3))
+torch.library.register_fake("stepform::encode_bins", functools.partial(_fake_bins, torch.int32))
+torch.library.register_fake("stepform::decode_bins", functools.partial(_fake_bins, torch.float32))
 torch.library.register_fake("stepform::_openpi_table", _fake_table)

@@ -154,6 +154,11 @@ class _Calls:
         _core.add_products(*placed)
         return placed[-1:]
 
+    def bins(self, device: int) -> list[Array]:
+        bins = sf.BinTokenizer("openvla")
+        ids = [bins.encode(self.data(dtype, device)) for dtype in ("float32", "float16", "float64")]
+        return [*ids, bins.decode(ids[0])]
+
     def custom_op(self, device: int) -> list[Array]:
         import torch
 
@@ -188,4 +193,5 @@ def cases(with_torch: bool) -> Iterator[Case]:
     yield Case("pose gradient", calls.pose_gradient, needs_torch=True, needs_ops=True)
     yield Case("statistics in shards", calls.statistics_in_shards)
     yield Case("correlation", calls.products)
+    yield Case("bins", calls.bins)
     yield Case("tables, as a custom op", calls.custom_op, needs_torch=True, needs_ops=True)
