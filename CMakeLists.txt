@@ -4,6 +4,7 @@ project(stepform VERSION 0.1.0 LANGUAGES CXX)
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 
 set(STEPFORM_CUDA AUTO CACHE STRING "ON, OFF, AUTO (with nvcc present), or HARNESS (tests only)")
+set(STEPFORM_AVX512 ON CACHE STRING "ON, OFF, or EMULATED (tests only, with SIMDe)")
 set(STEPFORM_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 option(STEPFORM_JSON "Build stepform::json, which needs nlohmann-json" OFF)
 option(STEPFORM_IO "Build that and stepform::io, which needs Arrow's Parquet" OFF)
@@ -106,6 +107,7 @@ add_library(stepform SHARED
   kernels/cpu/shared_scan.cpp
   kernels/cpu/sieve.cpp
   kernels/cpu/slab_columns.cpp
+  kernels/cpu/stats_one_pass.cpp
   kernels/cpu/stats_sample.cpp
   kernels/cpu/stats_scan.cpp
   kernels/cpu/sweep.cpp
@@ -171,6 +173,16 @@ if(STEPFORM_SANITIZE AND STEPFORM_TESTS)
   set_source_files_properties(
     kernels/cpu/affine.cpp kernels/cpu/gather_chunks.cpp kernels/cpu/gather_vectors.cpp
     PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+endif()
+
+if(STEPFORM_AVX512 STREQUAL "EMULATED")
+  # Those that call `with_widest_simd`. Any other would stop at its first real instruction.
+  set_source_files_properties(
+    kernels/cpu/affine.cpp kernels/cpu/isa.cpp kernels/cpu/keys.cpp kernels/cpu/sweep.cpp
+    PROPERTIES COMPILE_DEFINITIONS STEPFORM_EMULATED_AVX512 SKIP_PRECOMPILE_HEADERS ON
+    COMPILE_OPTIONS "-O1;-w;-march=haswell;-include;${PROJECT_SOURCE_DIR}/tests/emulated_avx512.hpp")
+elseif(NOT STEPFORM_AVX512)
+  target_compile_definitions(stepform PRIVATE STEPFORM_NO_AVX512)
 endif()
 
 if(STEPFORM_JSON OR STEPFORM_IO)

@@ -18,6 +18,8 @@ CMAKE := $(ALONE) $(BIN)/cmake
 CXX_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp' '*.cu' '*.cuh' '*.h'))
 SANITIZERS_asan := address,undefined
 SANITIZERS_tsan := thread
+# Builds that only run here need no code that this processor cannot run.
+OWN_AVX512 = -DSTEPFORM_AVX512=$(if $(shell grep -l avx512_vbmi2 /proc/cpuinfo),ON,OFF)
 
 .PHONY: build programs system-packages demo test test-native test-asan test-tsan test-python cpp-examples
 .PHONY: harness-asan harness-tsan test-lerobot test-packages lint format bench gpu-traffic gpu-bundle clean
@@ -77,7 +79,7 @@ test-native: programs
 build/asan/build.ninja build/tsan/build.ninja: build/%/build.ninja: .venv/ready | system-packages
 	$(CMAKE) -S . -B build/$* -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Sanitize \
 	  -DCMAKE_CXX_FLAGS_SANITIZE='-O1 -g1' -DPython_EXECUTABLE=$(BIN)/python -DSTEPFORM_TESTS=ON \
-	  -DSTEPFORM_CUDA=HARNESS -DSTEPFORM_SANITIZE=$(SANITIZERS_$*)
+	  -DSTEPFORM_CUDA=HARNESS -DSTEPFORM_SANITIZE=$(SANITIZERS_$*) $(OWN_AVX512)
 
 harness-asan harness-tsan: harness-%: build/%/build.ninja
 	$(CMAKE) --build build/$* --parallel $$(nproc) -- --quiet
@@ -91,7 +93,7 @@ test-asan test-tsan: test-%: harness-%
 cpp-examples: .venv/ready | system-packages
 	$(CMAKE) -S . -B build/cpp -G Ninja --log-level=WARNING -DSTEPFORM_CUDA=OFF -DSTEPFORM_IO=ON \
 	  -DSTEPFORM_STRICT=ON -DSTEPFORM_FUZZERS=ON -DPython_EXECUTABLE=$(BIN)/python \
-	  -DCMAKE_BUILD_TYPE=Plain
+	  -DCMAKE_BUILD_TYPE=Plain $(OWN_AVX512)
 	$(CMAKE) --build build/cpp --parallel $$(nproc) -- --quiet
 	$(CMAKE) --install build/cpp --prefix build/installed >/dev/null
 	$(CMAKE) -S examples/cpp -B build/examples -G Ninja --log-level=WARNING \
@@ -130,12 +132,12 @@ test-packages: .venv/ready
 	$(if $(CUDA_ARCH),CUDAARCHS=$(CUDA_ARCH) SKBUILD_CMAKE_DEFINE=STEPFORM_STRICT=ON) scripts/check-packages $(CASES)
 
 test-platforms: .venv/ready
-	scripts/check-platforms
+	scripts/check-platforms $(CASES)
 
 # Each kernel on more than 2^31 elements: natively, and then the CUDA sources in the harness.
 LARGE := --gtest_also_run_disabled_tests --gtest_filter
 test-large: programs
-	build/dev/bin/stepform_tests $(LARGE)='Large.*-*baseline'
+	build/dev/bin/stepform_tests $(LARGE)='Large.*-*/cpu_*'
 	$(CMAKE) -S . -B build/large -G Ninja --log-level=WARNING -DPython_EXECUTABLE=$(BIN)/python \
 	  -DSTEPFORM_TESTS=ON -DSTEPFORM_CUDA=HARNESS
 	$(CMAKE) --build build/large -- --quiet

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
-#include <random>
 #include <span>
 #include <utility>
 
@@ -19,6 +18,8 @@ namespace {
 
 using kernels::Key;
 using kernels::kMaxKey;
+using kernels::cpu::keys_at;
+using kernels::cpu::sample_frames;
 using std::int64_t;
 
 /// A bracket reaches this many standard deviations of the sample's rank to either side. A miss is
@@ -46,19 +47,6 @@ int64_t sample_size(int64_t frames, const std::vector<double>& quantiles) {
   return static_cast<int64_t>(std::clamp(size, 256.0, 65536.0));
 }
 
-/// One frame at random from each of equal stretches, so that order in the data cannot bias it.
-/// Frames repeat if there are too few.
-std::vector<int64_t> sample_frames(int64_t frames, int64_t size) {
-  std::vector<int64_t> sample(size);
-  std::mt19937_64 random(sample.size());
-  for (int64_t i = 0; i < std::ssize(sample); ++i) {
-    const int64_t begin = frames * i / std::ssize(sample);
-    const int64_t end = frames * (i + 1) / std::ssize(sample);
-    sample[i] = begin + static_cast<int64_t>(random() % std::max<int64_t>(end - begin, 1));
-  }
-  return sample;
-}
-
 double last_rank(std::span<const Key> keys) {
   return static_cast<double>(std::max<int64_t>(std::ssize(keys) - 1, 0));
 }
@@ -71,21 +59,6 @@ void append_evenly(std::span<const Key> keys, int64_t count, std::vector<Key>& o
   }
   const int64_t step = (std::ssize(keys) << 32) / std::max<int64_t>(count, 1);
   for (int64_t i = 0; i < count; ++i) out.push_back(keys[(i * step + step / 2) >> 32]);
-}
-
-/// The keys at `ranks`, which come in any order. One outside the keys gives the furthest there is.
-std::vector<Key> keys_at(std::span<const Key> keys, const std::vector<int64_t>& ranks) {
-  std::vector<int64_t> sorted = ranks;
-  std::erase_if(sorted, [&](int64_t rank) { return rank < 0 || rank >= std::ssize(keys); });
-  std::ranges::sort(sorted);
-  std::vector<Key> found(sorted.size());
-  kernels::cpu::select(keys, sorted, found.data());
-  std::vector<Key> answers(ranks.size());
-  std::ranges::transform(ranks, answers.begin(), [&](int64_t rank) {
-    if (rank < 0 || rank >= std::ssize(keys)) return rank < 0 ? -kMaxKey : kMaxKey;
-    return found[std::ranges::lower_bound(sorted, rank) - sorted.begin()];
-  });
-  return answers;
 }
 
 /// How many times more the count of keys below `key` varies from one stretch of the sample to the

@@ -23,11 +23,18 @@ using std::int64_t;
 struct Pass {
   host::Selection selection;
   std::vector<host::Tally> tallies{selection.plans().begin(), selection.plans().end()};
+  /// What the CPU has found in all the data at once. The pass then needs no guess and no scan.
+  std::optional<kernels::OnePassResult> found{};
+
+  const std::vector<kernels::Moments>& moments(std::size_t source) const {
+    return found ? found->cells : tallies[source].moments();
+  }
 
   void restart() { tallies = {selection.plans().begin(), selection.plans().end()}; }
 
   void guess(std::span<const host::GuessSource> sources, const kernels::Progress& progress,
              const Context& context) {
+    if (found) return;
     selection.guess(sources, progress, context);
     restart();
   }
@@ -35,6 +42,10 @@ struct Pass {
   kernels::Fault scan(std::size_t source, const kernels::Series& series,
                       const kernels::Progress& progress, const Context& context) {
     if (selection.done() || series.frame_count == 0) return kernels::kNoFault;
+    if (found) {
+      if (progress && found->fault == kernels::kNoFault) progress(series.frame_count);
+      return found->fault;
+    }
     host::Tally& tally = tallies[source];
     const kernels::ScanOutput out = tally.output(context);
     if (context.device.is_cuda()) {
@@ -64,12 +75,13 @@ struct Pass {
 
   void end(const Context& context) {
     if (selection.done()) return;
+    if (found) return end(*std::exchange(found, std::nullopt));
     selection.advance(tallies, context);
     restart();
   }
 
-  void end(const kernels::OnePassResult& found) {
-    selection.advance(found);
+  void end(const kernels::OnePassResult& result) {
+    selection.advance(result);
     restart();
   }
 };
@@ -179,9 +191,21 @@ class StatsEngine::Impl {
         fused_pass(checked(episodes, context), context, observer)) {
       return;
     }
-    guess({{episodes}}, context, observer);
-    add(0, episodes, context, observer);
-    end_pass(context);
+    if (!context.device.is_cuda() && options_.mixture.empty()) {
+      const host::Shard shard = checked(episodes, context);
+      const std::vector<double>& quantiles = options_.quantiles;
+      if (kernels::cpu::one_pass_pays(shard.actions(), std::ssize(quantiles), options_.workspace))
+        actions_.found =
+            kernels::cpu::one_pass(shard.actions(), quantiles, observer.progress, context);
+    }
+    try {
+      guess({{episodes}}, context, observer);
+      add(0, episodes, context, observer);
+      end_pass(context);
+    } catch (...) {
+      actions_.found.reset();  // It says nothing of the data that comes next.
+      throw;
+    }
   }
 
   void merge(const Impl& other) {
@@ -232,8 +256,7 @@ class StatsEngine::Impl {
     std::vector<Seen> seen = seen_;
     for (std::size_t place = 0; place < seen.size(); ++place) {
       mixture_.naming(place, [&] {
-        if (seen[place].is_first_pass())
-          check_first_pass(seen[place], actions_.tallies[place].moments());
+        if (seen[place].is_first_pass()) check_first_pass(seen[place], actions_.moments(place));
         seen[place].end_pass();
       });
     }

@@ -36,7 +36,7 @@ class Selection {
 
   /// Takes in a whole pass over each source, and plans the next.
   void advance(std::span<Tally> tallies, const Context& context);
-  /// Likewise, for a first pass over plain data that a GPU made by a plan of its own.
+  /// Likewise, for a first pass over plain data that a kernel made by a plan of its own.
   void advance(const kernels::OnePassResult& found);
 
   void transfer(ByteStream& stream);

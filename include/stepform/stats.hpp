@@ -117,7 +117,8 @@ class STEPFORM_API StatsEngine {
               const StatsObserver& observer = {});
 
   /// The whole first pass, over all the data at once, in place of `guess`, `add` and `end_pass`. A
-  /// GPU then samples, scans and selects without the host, and seldom needs another pass.
+  /// GPU then samples, scans and selects without the host, and seldom needs another pass. On
+  /// the CPU it is quicker for up to half a million frames.
   void first_pass(const EpisodesView& all_episodes, const Context& context = {},
                   const StatsObserver& observer = {});
 

@@ -29,22 +29,24 @@ constexpr int64_t kPrefetchedBytes = 512;
 constexpr int64_t kStreamedGap = 768;
 constexpr int64_t kCachedGap = 128;
 
+/// Not inlined, since every vector kernel has it at both ends.
 template <class T, bool kClamp>
-void apply_periods(const T* x, T* y, Table table, int64_t period, bool decodes, int64_t begin,
-                   int64_t end) {
+[[gnu::noinline]] void apply_periods(const T* x, T* y, Table table, int64_t period, bool decodes,
+                                     int64_t begin, int64_t end) {
   using Compute = ComputeType<T>;
-  for (int64_t first = begin % period; begin < end; first = 0) {
-    const int64_t count = std::min(period - first, end - begin);
-    const auto* cells = static_cast<const Compute*>(table.data) + first;
+  vectorized([=] {
+    for (int64_t at = begin, first = begin % period; at < end; first = 0) {
+      const int64_t count = std::min(period - first, end - at);
+      const auto* cells = static_cast<const Compute*>(table.data) + first;
 #pragma GCC ivdep
-    for (int64_t i = 0; i < count; ++i) {
-      const auto cell = load_cell<kClamp>(cells + i, table.plane_size);
-      const auto value = convert<Compute>(x[begin + i]);
-      y[begin + i] =
-          convert<T>(cell.template apply<kClamp>(decodes ? finite_or_nan(value) : value));
+      for (int64_t i = 0; i < count; ++i) {
+        const auto cell = load_cell<kClamp>(cells + i, table.plane_size);
+        const auto value = convert<Compute>(x[at + i]);
+        y[at + i] = convert<T>(cell.template apply<kClamp>(decodes ? finite_or_nan(value) : value));
+      }
+      at += count;
     }
-    begin += count;
-  }
+  });
 }
 
 constexpr int64_t kPage = 4096;
@@ -90,7 +92,8 @@ class BlockRun {
       // Lines that are near in their pages contend for cache sets, and their streamed stores hold
       // up each other's loads: that is up to twelve times as slow. How near is too near depends on
       // the processor, so streamed lines are as far apart as can be, while there is room for that.
-      const int64_t repeat = std::lcm(own_period, kStream ? 2 * kSize : kSize);
+      const int64_t repeat =
+          std::lcm(own_period, kStream ? kCacheLine / int64_t{sizeof(T)} : kSize);
       if constexpr (!kStream && kSize == Simd::kLanes) {
         at = fold<kCachedLines>(at, end, repeat, kCachedGap);
       }
@@ -180,7 +183,11 @@ class BlockRun {
     }
 #pragma GCC unroll 6
     for (int i = 0; i < kCount; ++i) {
-      kStream ? blocks[i].bytes().stream(y + i * line) : blocks[i].bytes().store(y + i * line);
+      if constexpr (kStream) {
+        blocks[i].bytes().stream(y + i * line);
+      } else {
+        blocks[i].bytes().store(y + i * line);
+      }
     }
   }
 
@@ -233,7 +240,7 @@ STEPFORM_VECTOR_CODE void apply_flat(const FlatAffineArgs& args, int64_t begin, 
   if constexpr (std::is_same_v<Compute, float> && !std::is_void_v<Simd>) {
     if (suits_blocks<Simd, T>(table, period)) {
       const bool streams = x != y && args.size * size_of(args.dtype) >= kStreamedBytes;
-      return streams ? BlockRun<Simd, T, kClamp, true>(x, y, table, period, args.decodes)
+      return streams ? BlockRun<Simd, T, kClamp, Simd::kStreams>(x, y, table, period, args.decodes)
                            .run(begin, end, args.period)
                      : BlockRun<Simd, T, kClamp, false>(x, y, table, period, args.decodes)
                            .run(begin, end, args.period);
@@ -298,11 +305,15 @@ void affine(const FlatAffineArgs& args, const Context& context) {
     with_flag(args.table.clamps, [&]<bool kClamp>(std::bool_constant<kClamp>) {
       runtime::parallel_ranges(
           args.size, args.size * size_of(args.dtype), context, [&](int64_t begin, int64_t end) {
-            with_simd(
-                [&]<class Simd>(Simd) {
-                  Simd::run([&] { apply_flat<Simd, T, kClamp>(args, begin, end); });
-                },
-                [&] { apply_flat<void, T, kClamp>(args, begin, end); });
+            const auto by_vectors = [&]<class Simd>(Simd) {
+              Simd::run([&] { apply_flat<Simd, T, kClamp>(args, begin, end); });
+            };
+            const auto plainly = [&] { apply_flat<void, T, kClamp>(args, begin, end); };
+            if constexpr (std::is_same_v<T, double>) {
+              plainly();
+            } else {
+              with_widest_simd(by_vectors, plainly);
+            }
           });
     });
   });

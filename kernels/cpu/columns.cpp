@@ -22,18 +22,19 @@ void load_singly(const Matrix& matrix, std::span<const int64_t> offsets, T* tile
 
 template <class Simd>
 void load_squares(const Matrix& matrix, std::span<const int64_t> offsets, float* tile) {
-  static_assert(Simd::kLanes == kLanes);
-  for (int64_t column = 0; column < matrix.width; column += kLanes) {
+  constexpr int kSide = Simd::kLanes;
+  static_assert(kLanes % kSide == 0);
+  for (int64_t column = 0; column < matrix.width; column += kSide) {
     const float* first = static_cast<const float*>(matrix.data) + column;
     const auto mask = Simd::Mask::first(matrix.width - column);
-    for (int64_t row = 0; row < std::ssize(offsets); row += kLanes) {
-      typename Simd::Floats square[kLanes];
+    for (int64_t row = 0; row < std::ssize(offsets); row += kSide) {
+      typename Simd::Floats square[kSide];
 #pragma GCC unroll 8
-      for (int i = 0; i < kLanes; ++i)
+      for (int i = 0; i < kSide; ++i)
         square[i] = Simd::Floats::load(first + offsets[row + i], mask);
       Simd::transpose(square);
 #pragma GCC unroll 8
-      for (int i = 0; i < kLanes; ++i) square[i].store(tile + (column + i) * kTileStride + row);
+      for (int i = 0; i < kSide; ++i) square[i].store(tile + (column + i) * kTileStride + row);
     }
   }
 }
@@ -53,15 +54,19 @@ void store_singly(const T* tile, int64_t width, const RowsOut& out) {
   }
 }
 
-/// Stores `kColumns` columns of some vectors of rows: `kLanes`, or half as many with two rows in a
-/// vector. `cells` are those of the first rows, and cover `given` columns.
+/// Stores `kColumns` columns of some vectors of rows: `Simd::kLanes`, or half as many with two
+/// rows in a vector. `cells` are those of the first rows, and cover `given` columns.
 template <class Simd, int kColumns, int kPlanes, class Out>
 void store_block(const float* tile, const float* cells, int64_t given, const RowsOut out) {
   using Floats = typename Simd::Floats;
+  constexpr int kSide = Simd::kLanes;
   constexpr bool kClamp = kPlanes == kClampedPlanes;
   const auto mask = Simd::Mask::first(given);
   Out* rows = static_cast<Out*>(out.data);
-  for (int64_t vector = 0; vector < out.vectors; ++vector, tile += kLanes) {
+  for (uint64_t row = 0; row < static_cast<uint64_t>(out.vectors * kLanes);
+       row += kSide, tile += kSide) {
+    const auto vector = static_cast<int64_t>(row / kLanes);
+    const auto lane = static_cast<int64_t>(kSide == kLanes ? 0 : row % kLanes);
     Floats block[kColumns];
 #pragma GCC unroll 8
     for (int i = 0; i < kColumns; ++i) block[i] = Floats::load(tile + i * kTileStride);
@@ -70,21 +75,21 @@ void store_block(const float* tile, const float* cells, int64_t given, const Row
     for (int plane = 0; plane < kPlanes; ++plane) {
       planes[plane] =
           Floats::load(cells + vector * out.table.step_stride + plane * out.table.plane_size, mask);
-      if constexpr (kColumns < kLanes) planes[plane] = planes[plane].low_twice();
+      if constexpr (kColumns < kSide) planes[plane] = planes[plane].low_twice();
     }
-    Out* first = rows + vector * out.vector_stride;
+    Out* first = rows + vector * out.vector_stride + lane * out.lane_stride;
 #pragma GCC unroll 8
     for (int i = 0; i < kColumns; ++i) {
       if constexpr (kPlanes > 0)
         block[i] = load_cell<kClamp>(planes, 1).template apply<kClamp>(block[i]);
-      if constexpr (kColumns == kLanes) block[i].store(first + i * out.lane_stride);
+      if constexpr (kColumns == kSide) block[i].store(first + i * out.lane_stride);
     }
-    if constexpr (kColumns < kLanes) {
+    if constexpr (kColumns < kSide) {
       Out pairs[kColumns][2][kColumns];
 #pragma GCC unroll 4
       for (int i = 0; i < kColumns; ++i) block[i].store(&pairs[i][0][0]);
 #pragma GCC unroll 8
-      for (int i = 0; i < kLanes; ++i) {
+      for (int i = 0; i < kSide; ++i) {
         std::memcpy(first + i * out.lane_stride, pairs[i % kColumns][i / kColumns],
                     sizeof pairs[0][0]);
       }
@@ -121,11 +126,12 @@ void store_columns(const float* tile, int64_t width, int64_t column, int64_t fir
 /// written first. Where there is no room for that, or there are fewer rows, they go by a buffer.
 template <class Simd, class Out>
 void store_squares(const float* tile, int64_t width, const RowsOut& out) {
-  for (int64_t column = (out.width - 1) / kLanes * kLanes; column >= 0; column -= kLanes) {
+  constexpr int64_t kSide = Simd::kLanes;
+  for (int64_t column = (out.width - 1) / kSide * kSide; column >= 0; column -= kSide) {
     Out* const first = static_cast<Out*>(out.data) + column;
-    const int64_t columns = out.width - column > kLanes / 2 ? kLanes : kLanes / 2;
+    const int64_t columns = out.width - column > kSide / 2 ? kSide : kSide / 2;
     const auto store =
-        columns == kLanes ? store_columns<Simd, kLanes, Out> : store_columns<Simd, kLanes / 2, Out>;
+        columns == kSide ? store_columns<Simd, kSide, Out> : store_columns<Simd, kSide / 2, Out>;
     RowsOut part = out;
     part.data = first;
     int64_t direct = out.lanes == kLanes ? out.vectors : 0;
@@ -143,7 +149,7 @@ void store_squares(const float* tile, int64_t width, const RowsOut& out) {
     store(tile, width, column, direct, part);
     for (int64_t vector = 0; vector < part.vectors; ++vector) {
       for (int64_t lane = 0; lane < out.lanes; ++lane) {
-        std::copy_n(buffer[vector * kLanes + lane], std::min(kLanes, out.width - column),
+        std::copy_n(buffer[vector * kLanes + lane], std::min(kSide, out.width - column),
                     first + (direct + vector) * out.vector_stride + lane * out.lane_stride);
       }
     }

@@ -146,7 +146,7 @@ void stream_rows(Blocks& blocks, int64_t rows, int64_t bytes, const Repeat& repe
   }
 }
 
-/// `Simd` is `void` for plain loops, which never stream.
+/// `Simd` is `void` for loops that never stream.
 template <class Simd>
 void hold_rows(const HoldLastArgs& args, int64_t begin, int64_t end, bool streams) {
   const int64_t bytes = args.row_bytes();
@@ -178,7 +178,10 @@ void hold_last(const HoldLastArgs& args, const Context& context) {
   const bool streams = rows * args.row_bytes() >= kStreamedBytes;
   runtime::parallel_ranges(rows, rows * args.row_bytes(), context, [&](int64_t begin, int64_t end) {
     with_simd(
-        [&]<class Simd>(Simd) { Simd::run([&] { hold_rows<Simd>(args, begin, end, streams); }); },
+        [&]<class Simd>(Simd) {
+          using Streaming = std::conditional_t<Simd::kStreams, Simd, void>;
+          Simd::run([&] { hold_rows<Streaming>(args, begin, end, streams); });
+        },
         [&] { hold_rows<void>(args, begin, end, streams); });
   });
 }

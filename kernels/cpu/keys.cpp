@@ -52,7 +52,7 @@ STEPFORM_VECTOR_CODE Filtered filter_vectors(std::span<const Key> keys, Key low,
 
 template <Keep kKeep>
 Filtered filter(std::span<const Key> keys, Key low, Key high, Key* out, Key* lower = nullptr) {
-  auto [done, below, kept] = with_simd(
+  auto [done, below, kept] = with_widest_simd(
       [&]<class Simd>(Simd) {
         return Simd::run([&] { return filter_vectors<Simd, kKeep>(keys, low, high, out, lower); });
       },
@@ -67,6 +67,34 @@ Filtered filter(std::span<const Key> keys, Key low, Key high, Key* out, Key* low
   return {std::ssize(keys), below, kept};
 }
 
+constexpr int kFewKeys = 32;
+
+/// Selects among `kFewKeys` at most, by counting the keys below each. That has no branch to
+/// mispredict, where quickselect has several for each of its last rounds.
+void select_from_few(std::span<const Key> keys, std::span<const int64_t> ranks, int64_t skipped,
+                     Key* answers) {
+  vectorized([=] {
+    alignas(64) Key padded[kFewKeys];
+    alignas(64) int below[kFewKeys]{};
+    std::fill_n(padded, kFewKeys, kMaxKey);
+    std::ranges::copy(keys, padded);
+    for (const Key key : keys) {
+#pragma omp simd
+      for (int i = 0; i < kFewKeys; ++i) below[i] += key < padded[i] ? 1 : 0;
+    }
+    for (std::size_t at = 0; at < ranks.size(); ++at) {
+      const auto rank = static_cast<int>(ranks[at] - skipped);
+      Key last = -kMaxKey;
+#pragma omp simd reduction(max : last)
+      for (int i = 0; i < kFewKeys; ++i) {
+        const Key key = padded[i];
+        last = greater(last, below[i] <= rank ? key : -kMaxKey);
+      }
+      answers[at] = last;
+    }
+  });
+}
+
 /// Quickselect, whose partitions are filters. `lower` and `upper` have room for the keys, and
 /// `lower` may be where they are. `skipped` keys lie before these.
 void quickselect(std::span<const Key> keys, Key* lower, Key* upper, std::span<const int64_t> ranks,
@@ -77,6 +105,7 @@ void quickselect(std::span<const Key> keys, Key* lower, Key* upper, std::span<co
                                          0x1p-52 * static_cast<double>(std::ssize(keys) - 1))];
   };
   while (!ranks.empty()) {
+    if (keys.size() <= kFewKeys) return select_from_few(keys, ranks, skipped, answers);
     const Key a = draw();
     const Key b = draw();
     const Key pivot = std::max(std::min(a, b), std::min(std::max(a, b), draw()));
@@ -170,6 +199,11 @@ Sides partition(std::span<const Key> keys, Key pivot, Key* lower, Key* upper) {
   return {sides.below, sides.kept};
 }
 
+Sides cut_after(std::span<const Key> keys, Key pivot, Key* lower, Key* upper) {
+  const Filtered sides = filter<Keep::kEachSide>(keys, pivot + 1, pivot, upper, lower);
+  return {sides.below, sides.kept};
+}
+
 int64_t first_not_finite(std::span<const float> values) {
   bool all_finite = true;
   vectorized([values, &all_finite] {
@@ -185,6 +219,20 @@ void select(std::span<const Key> keys, std::span<const int64_t> ranks, Key* answ
   if (ranks.empty() || select_from_tails(keys, ranks, answers)) return;
   const auto memory = std::make_unique_for_overwrite<Key[]>(2 * keys.size());
   quickselect(keys, memory.get(), memory.get() + keys.size(), ranks, 0, answers, keys.size());
+}
+
+std::vector<Key> keys_at(std::span<const Key> keys, const std::vector<int64_t>& ranks) {
+  std::vector<int64_t> sorted = ranks;
+  std::erase_if(sorted, [&](int64_t rank) { return rank < 0 || rank >= std::ssize(keys); });
+  std::ranges::sort(sorted);
+  std::vector<Key> found(sorted.size());
+  select(keys, sorted, found.data());
+  std::vector<Key> answers(ranks.size());
+  std::ranges::transform(ranks, answers.begin(), [&](int64_t rank) {
+    if (rank < 0 || rank >= std::ssize(keys)) return rank < 0 ? -kMaxKey : kMaxKey;
+    return found[std::ranges::lower_bound(sorted, rank) - sorted.begin()];
+  });
+  return answers;
 }
 
 }  // namespace stepform::kernels::cpu

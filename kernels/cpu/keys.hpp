@@ -4,13 +4,14 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "kernels/stats/plan.hpp"
 
 namespace stepform::kernels::cpu {
 
 /// Filters store whole vectors, so their output needs this much room past the input's length.
-inline constexpr int64_t kFilterSlack = 8;
+inline constexpr int64_t kFilterSlack = 16;
 
 /// Copies the keys that do not lie from `low` to `high` (at least `low`). Returns how many. `out`
 /// may be where the keys are.
@@ -33,10 +34,16 @@ struct Sides {
 /// the keys, and `lower` may be where they are.
 Sides partition(std::span<const Key> keys, Key pivot, Key* lower, Key* upper);
 
+/// The same, but keys that equal `pivot` go to `lower`. It is less than `kMaxKey`.
+Sides cut_after(std::span<const Key> keys, Key pivot, Key* lower, Key* upper);
+
 /// The place of the first NaN or infinity, or the size if there is none.
 int64_t first_not_finite(std::span<const float> values);
 
 /// `answers[i]` becomes the key with `ranks[i]` keys before it in order. `ranks` ascend.
 void select(std::span<const Key> keys, std::span<const int64_t> ranks, Key* answers);
+
+/// The keys at `ranks`, which come in any order. One outside the keys gives the furthest there is.
+std::vector<Key> keys_at(std::span<const Key> keys, const std::vector<int64_t>& ranks);
 
 }  // namespace stepform::kernels::cpu

@@ -66,15 +66,17 @@ template <class Body>
 void gather(const SlabColumns& columns, const Part& part, const RowClass& rows, float* values,
             const Body& body) {
   int64_t count = 0;
+  for (std::span<const int64_t> left = rows.single_rows; !left.empty();) {
+    count = std::min(std::ssize(left), Sieve::kRun);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) values[i] = *columns.actions_at(part.slot, left[i]);
+    left = left.subspan(count);
+    if (count == Sieve::kRun) body(std::exchange(count, 0));
+  }
   for (Episode run : rows.runs) {
     while (run.begin < run.end) {
       const int64_t taken = std::min(run.end - run.begin, Sieve::kRun - count);
-      const float* from = columns.actions_at(part.slot, run.begin);
-      if (taken == 1) {
-        values[count] = *from;
-      } else {
-        std::copy_n(from, taken, values + count);
-      }
+      std::copy_n(columns.actions_at(part.slot, run.begin), taken, values + count);
       run.begin += taken;
       count += taken;
       if (count == Sieve::kRun) body(std::exchange(count, 0));
@@ -101,7 +103,7 @@ class RowClassifier {
       const int64_t loses = starts.end + rows_.offset(begin);
       const int64_t gains = end < rows_.horizon ? starts.begin + rows_.offset(end) : stop;
       const int64_t next = std::min({loses, gains, stop});
-      if (begin < end) class_of(begin, end, Shape::kOnce).push_back({row, next});
+      if (begin < end) class_of(begin, end, Shape::kOnce).add({row, next});
       begin += next == loses ? 1 : 0;
       end += next == gains ? 1 : 0;
       row = next;
@@ -130,15 +132,15 @@ class RowClassifier {
   std::vector<RowClass> take() { return std::move(classes_); }
 
  private:
-  std::vector<Episode>& class_of(int64_t begin, int64_t end, Shape shape) {
+  RowClass& class_of(int64_t begin, int64_t end, Shape shape) {
     const int64_t name = (begin << 32) + (end << 2) + static_cast<int64_t>(shape);
     const auto [place, is_new] = places_.try_emplace(name, classes_.size());
-    if (is_new) classes_.push_back({{static_cast<int>(begin), static_cast<int>(end), shape}, {}});
-    return classes_[place->second].runs;
+    if (is_new) classes_.push_back({{static_cast<int>(begin), static_cast<int>(end), shape}});
+    return classes_[place->second];
   }
 
   void add_row(int64_t row, int64_t begin, int64_t end, Shape shape) {
-    if (begin < end) class_of(begin, end, shape).push_back({row, row + 1});
+    if (begin < end) class_of(begin, end, shape).add({row, row + 1});
   }
 
   const ChunkRows& rows_;
@@ -181,7 +183,7 @@ void scan_shared(const SlabColumns& columns, const Part& part, const std::vector
   std::vector<const Interval*> intervals(count);
   for (int64_t i = 0; i < count; ++i) intervals[i] = &plan.intervals[pooled + i];
   Sieve sieve;
-  sieve.aim(intervals);
+  sieve.aim(std::span(intervals));
 
   StepTotals totals(plan.groups.horizon, count);
   std::vector<IntervalCounts> counts(count);
@@ -207,9 +209,9 @@ void scan_shared(const SlabColumns& columns, const Part& part, const std::vector
     gather(columns, part, rows, values.data(), [&](int64_t size) {
       const FrameRun run = columns.run_of(values.data(), size);
       moments = moments.merged(sieve.add({&run, 1}, is_inner ? moments : inner));
-      if (sieve.is_full()) sieve.drain(intervals, keep);
+      if (sieve.is_full()) sieve.drain(std::span(intervals), keep);
     });
-    sieve.drain(intervals, keep);
+    sieve.drain(std::span(intervals), keep);
     totals.add(rows.weights, moments, counts);
     if (is_inner) inner = moments;
   }

@@ -13,7 +13,13 @@ namespace stepform::kernels::cpu {
 /// Rows that count alike at every step.
 struct RowClass {
   StepWeights weights;
-  std::vector<Episode> runs;
+  std::vector<Episode> runs{};
+  std::vector<int64_t> single_rows{};  ///< Those of runs too short to be worth a call to copy.
+
+  void add(Episode rows) {
+    if (rows.end - rows.begin >= 8) return runs.push_back(rows);
+    for (int64_t row = rows.begin; row < rows.end; ++row) single_rows.push_back(row);
+  }
 };
 
 /// Whether the series' starts come in runs so long that a shared scan beats one of each step.

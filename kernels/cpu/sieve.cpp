@@ -5,24 +5,11 @@
 
 namespace stepform::kernels::cpu {
 
-void Sieve::aim(std::span<const Interval*> intervals) {
+void Sieve::consider_gap(int64_t low, int64_t high, float share) {
   constexpr float kLeastShare = 0.04F;  // Less is not worth a pass over the keys.
-  std::ranges::sort(intervals, {}, &Interval::low);
-  gaps_.clear();
-  int64_t low = -kMaxKey;
-  float below = 0;
-  const auto consider = [&](int64_t high, float quantile) {
-    if (low <= high && quantile - below > kLeastShare) {
-      gaps_.push_back({{static_cast<Key>(low), static_cast<Key>(high)}, quantile - below, 0});
-    }
-  };
-  for (const Interval* interval : intervals) {
-    consider(int64_t{interval->low} - 1, interval->quantile);
-    low = std::max(low, int64_t{interval->high} + 1);
-    below = std::max(below, interval->quantile);
-  }
-  consider(kMaxKey, 1);
-  std::ranges::sort(gaps_, std::greater(), &CountedGap::share);
+  if (low > high || !(share > kLeastShare)) return;
+  gaps_.insert(std::ranges::upper_bound(gaps_, share, std::greater(), &CountedGap::share),
+               {{static_cast<Key>(low), static_cast<Key>(high)}, share, 0});
 }
 
 void Sieve::add(std::span<const FrameRun> runs) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <span>
 #include <utility>
@@ -16,11 +17,23 @@ namespace stepform::kernels::cpu {
 /// takes a filter over what is left.
 class Sieve {
  public:
-  /// Values per sweep. If all of them are kept, their keys still fit the first-level cache.
-  static constexpr int64_t kRun = 4096;
+  static constexpr int64_t kRun = kSweptFrames;
 
-  /// Finds the gaps that the quantiles make the fullest. Sorts `intervals` by their low ends.
-  void aim(std::span<const Interval*> intervals);
+  /// Finds the gaps that the quantiles make the fullest. Sorts `intervals` by their low ends. `T`
+  /// is `Interval`, or derives from it.
+  template <class T>
+  void aim(std::span<T*> intervals) {
+    std::ranges::sort(intervals, {}, &Interval::low);
+    gaps_.clear();
+    int64_t low = -kMaxKey;
+    float below = 0;
+    for (const Interval* interval : intervals) {
+      consider_gap(low, int64_t{interval->low} - 1, interval->quantile - below);
+      low = std::max(low, int64_t{interval->high} + 1);
+      below = std::max(below, interval->quantile);
+    }
+    consider_gap(low, kMaxKey, 1 - below);
+  }
 
   /// Takes up to `kRun` frames, unless it `is_full`.
   void add(std::span<const FrameRun> runs);
@@ -31,32 +44,57 @@ class Sieve {
 
   /// Calls `body(interval, counts, keys between its ends)` for each of the `intervals` that it was
   /// aimed at, with the values since the last time.
-  template <class Body>
-  void drain(std::span<const Interval* const> intervals, const Body& body) {
-    const std::span<const Key> keys(waiting_.data(), std::exchange(waiting_count_, 0));
-    const Interval* last = nullptr;
-    IntervalCounts found;
-    for (const Interval* interval : intervals) {
-      // In a column of ties, which keeps all its keys, the intervals are mostly the same.
-      if (last == nullptr || last->low != interval->low || last->high != interval->high) {
-        found = split(keys, interval->low, interval->high, between_.data());
-        for (const CountedGap& gap : gaps_) {
-          if (gap.keys.high < interval->low) found.below += gap.count;
-        }
-        last = interval;
-      }
-      body(*interval, found, std::span<const Key>(between_.data(), found.between));
-    }
+  template <class T, class Body>
+  void drain(std::span<T*> intervals, const Body& body) {
+    drain_part(intervals, std::span(waiting_).first(std::exchange(waiting_count_, 0)),
+               spare_.data(), 0, body);
     for (CountedGap& gap : gaps_) gap.count = 0;
   }
 
  private:
+  static constexpr std::size_t kLeastHalved = 128;
+
   struct CountedGap {
     Gap keys;
     float share;
     int64_t count;
   };
 
+  /// Halves the intervals, and the keys with them, so that each key meets only those near it.
+  /// `spare` has room for the keys, and `below` others were cut off from under them.
+  template <class T, class Body>
+  void drain_part(std::span<T*> intervals, std::span<Key> keys, Key* spare, int64_t below,
+                  const Body& body) {
+    // The middle is often between a cell's interval and the pooled one, which tend to overlap.
+    for (const std::size_t half : {intervals.size() / 2, intervals.size() / 2 + 1}) {
+      if (intervals.size() < 4 || keys.size() < kLeastHalved) break;
+      const auto lower = intervals.first(half);
+      const Key pivot = std::ranges::max(lower, {}, &Interval::high)->high;
+      if (pivot < intervals[half]->low) {
+        const Sides sides = cut_after(keys, pivot, keys.data(), spare);
+        // Each side works in the part of the other's memory that is free.
+        drain_part(lower, keys.first(sides.lower), spare + sides.upper, below, body);
+        return drain_part(intervals.subspan(half), {spare, spare + sides.upper},
+                          keys.data() + sides.lower, below + sides.lower, body);
+      }
+    }
+    const Interval* last = nullptr;
+    IntervalCounts found;
+    for (T* interval : intervals) {
+      // In a column of ties, which keeps all its keys, the intervals are mostly the same.
+      if (last == nullptr || last->low != interval->low || last->high != interval->high) {
+        found = split(keys, interval->low, interval->high, spare);
+        found.below += below;
+        for (const CountedGap& gap : gaps_) {
+          if (gap.keys.high < interval->low) found.below += gap.count;
+        }
+        last = interval;
+      }
+      body(*interval, found, std::span<const Key>(spare, found.between));
+    }
+  }
+
+  void consider_gap(int64_t low, int64_t high, float share);
   Gap fullest() const { return gaps_.empty() ? Gap{} : gaps_[0].keys; }
   /// Counts what a sweep of `runs` has dropped, and filters the keys that it has kept.
   void sift(std::span<const FrameRun> runs, int64_t kept);
@@ -64,7 +102,7 @@ class Sieve {
   std::vector<CountedGap> gaps_;  // The fullest first.
   int64_t waiting_count_ = 0;
   alignas(64) std::array<Key, kRun / 2 + kRun + kFilterSlack> waiting_;
-  alignas(64) std::array<Key, kRun / 2 + kRun + kFilterSlack> between_;
+  alignas(64) std::array<Key, kRun / 2 + kRun + kFilterSlack> spare_;
 };
 
 }  // namespace stepform::kernels::cpu

@@ -6,6 +6,7 @@
 #include "kernels/cpu/keys.hpp"
 #include "kernels/cpu/slab_columns.hpp"
 #include "kernels/cpu/start_runs.hpp"
+#include "runtime/host_memory.hpp"
 #include "runtime/threads.hpp"
 
 namespace stepform::kernels::cpu {
@@ -29,16 +30,25 @@ Fault take_columns(const Series& series, bool in_state, std::span<const int64_t>
 }  // namespace
 
 SlabColumns::SlabColumns(const Series& series, std::vector<Part> parts, int64_t frames)
-    : series_(series),
-      parts_(std::move(parts)),
-      stride_(ceil_div<int64_t>(Slab::max_rows(series, frames), 32) * 32 + 16) {
+    : series_(series), stride_(ceil_div<int64_t>(Slab::max_rows(series, frames), 32) * 32 + 16) {
+  set_parts(std::move(parts));
+}
+
+void SlabColumns::set_parts(std::vector<Part> parts) {
+  parts_ = std::move(parts);
+  has_bases_.clear();
+  actions_.clear();
+  bases_.clear();
   for (Part& part : parts_) {
     part.slot = static_cast<int>(has_bases_.size());
     has_bases_.insert(has_bases_.end(), part.is_pose() ? kPoseValues : 1, part.reads_state());
   }
-  memory_ =
-      std::make_unique_for_overwrite<float[]>((2 * has_bases_.size() + 1) * stride_ + kSweepSlack);
-  std::fill_n(memory_.get(), stride_, 0.0F);
+  if (const int64_t count = 2 * std::ssize(has_bases_) + 1; count > columns_held_) {
+    memory_ = std::static_pointer_cast<float>(
+        runtime::allocate_host((count * stride_ + kSweepSlack) * sizeof(float)));
+    columns_held_ = count;
+    std::fill_n(memory_.get(), stride_, 0.0F);
+  }
   for (const Part& part : parts_) {
     for (int i = 0; i < (part.is_pose() ? kPositionWidth : 1); ++i) {
       actions_.push_back({part.stored.column + i, column(part.slot + i)});

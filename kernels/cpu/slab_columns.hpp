@@ -18,6 +18,8 @@ class SlabColumns {
   /// For the `parts` given, of slabs of at most `frames` frames.
   SlabColumns(const Series& series, std::vector<Part> parts, int64_t frames);
 
+  /// Takes other parts, in the same memory if they fit. `load` must follow.
+  void set_parts(std::vector<Part> parts);
   /// Each one's `slot` is its place here.
   const std::vector<Part>& parts() const { return parts_; }
 
@@ -40,6 +42,11 @@ class SlabColumns {
 
   const float* actions_at(int64_t slot, int64_t row) const {
     return column(slot) + (row - rows_.begin);
+  }
+
+  /// A plain part's value, for the chunk of `frame` at the step that reads `row`.
+  float value_at(int64_t slot, int64_t row, int64_t frame) const {
+    return Relative::forward(*actions_at(slot, row), bases(slot)[frame - rows_.begin]);
   }
 
   /// Values that are complete, as a run. There may be as many as the slab has frames.
@@ -67,9 +74,10 @@ class SlabColumns {
 
   const Series& series_;
   std::vector<Part> parts_;
-  std::vector<bool> has_bases_;
+  std::vector<std::uint8_t> has_bases_;
   int64_t stride_;  // An odd number of cache lines, so that the columns fall in different sets.
-  std::unique_ptr<float[]> memory_;
+  std::shared_ptr<float> memory_;
+  int64_t columns_held_ = 0;
   std::vector<TakenColumn> actions_;
   std::vector<TakenColumn> bases_;
   Episode frames_{};

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <random>
 #include <utility>
 #include <vector>
 
@@ -115,6 +116,17 @@ class BlockSampler {
 };
 
 }  // namespace
+
+std::vector<int64_t> sample_frames(int64_t frames, int64_t size) {
+  std::vector<int64_t> sample(size);
+  std::mt19937_64 random(sample.size());
+  for (int64_t i = 0; i < std::ssize(sample); ++i) {
+    const int64_t begin = frames * i / std::ssize(sample);
+    const int64_t end = frames * (i + 1) / std::ssize(sample);
+    sample[i] = begin + static_cast<int64_t>(random() % std::max<int64_t>(end - begin, 1));
+  }
+  return sample;
+}
 
 void sample(std::span<const SampledFrames> sources, const std::function<bool(int64_t)>& wanted,
             const std::function<void(int64_t, SampledKeys)>& body, const Progress& progress,

@@ -8,6 +8,10 @@
 
 namespace stepform::kernels::cpu {
 
+/// One frame at random from each of equal stretches, so that order in the data cannot bias it.
+/// Frames repeat if there are too few. Exported for the tests.
+STEPFORM_API std::vector<int64_t> sample_frames(int64_t frames, int64_t size);
+
 struct SampledFrames {
   Series series;
   std::vector<int64_t> frames;

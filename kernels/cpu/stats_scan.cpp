@@ -19,7 +19,9 @@ constexpr int64_t kRun = Sieve::kRun;
 constexpr int64_t kSlabValues = int64_t{1} << 22;
 /// Frames for which a pose's values are made at a time: all of them fit the second-level cache.
 constexpr int64_t kMadeFrames = 8192;
-constexpr int64_t kMadeStride = kMadeFrames + 2 * kLanes;
+/// An odd number of cache lines, with room for the vectors that pass the last frame.
+constexpr int64_t kMadeStride = kMadeFrames + 16;
+static_assert(kMadeStride >= kMadeFrames + std::max(kLanes, kSweepSlack));
 
 /// Scans cells of one slab. Only this task writes to its cells' intervals, but others may be at the
 /// same dimension's pooled ones.
@@ -36,9 +38,9 @@ class CellScanner {
       intervals_.push_back(&plan_.intervals[index]);
     });
     if (intervals_.empty() && !plan_.wants_moments) return;
-    sieve_.aim(intervals_);
+    sieve_.aim(std::span(intervals_));
     const auto drain = [&] {
-      sieve_.drain(intervals_,
+      sieve_.drain(std::span(intervals_),
                    [&](const Interval& interval, const IntervalCounts& found,
                        std::span<const Key> keys) { tally(cell, interval, found, keys); });
     };

@@ -73,21 +73,30 @@ struct SweepOptions {
 };
 
 /// Subtracts, sums and filters a vector of values at a time, without their leaving the registers.
-/// Only those that are kept become keys.
+///
+/// Compacting a vector costs as much as its sums, and most vectors have nothing to keep, above all
+/// where neighbouring frames are alike. So the loop only sets aside those that do, whole and
+/// without a branch, and they are compacted afterwards.
 template <class Simd, SweepOptions kOptions>
 class VectorSweep {
   using Floats = typename Simd::Floats;
   using Doubles = typename Simd::Doubles;
   static constexpr int64_t kLanes = Simd::kLanes;
   static_assert(kLanes <= std::min(kSweepSlack, kFilterSlack));
+  /// Accumulators for each sum, which hide the latency of its additions.
+  static constexpr int kChains = Simd::kRegisters / 8;
 
  public:
-  STEPFORM_VECTOR_CODE VectorSweep(float first, Gap gap, Key* out)
+  /// `aside` has room for `kSweptFrames` values.
+  STEPFORM_VECTOR_CODE VectorSweep(float first, Gap gap, float* aside, Key* out)
       : shift_(Doubles::all(kOptions.shifts ? first : 0)),
         min_(Floats::all(first)),
         max_(min_),
+        first_aside_(aside),
+        aside_(aside),
         begin_(out),
         out_(out) {
+    for (int chain = 0; chain < kChains; ++chain) sums_[chain] = squares_[chain] = Doubles::all(0);
     const bool empty = gap.high < gap.low || gap.low > kInfinityKey || gap.high < -kInfinityKey;
     low_ = Floats::all(empty ? INFINITY : value_of(std::max(gap.low, -kInfinityKey)));
     high_ = Floats::all(empty ? -INFINITY : value_of(std::min(gap.high, kInfinityKey)));
@@ -96,8 +105,14 @@ class VectorSweep {
   template <bool kRepeats>
   STEPFORM_VECTOR_CODE void add(const FrameRun run, float first) {
     int64_t i = 0;
-#pragma GCC unroll 2
-    for (; i + kLanes <= run.count; i += kLanes) add(values<kRepeats>(run, i), (1U << kLanes) - 1);
+    for (; i + 2 * kLanes <= run.count; i += 2 * kLanes) {
+      add_whole<0>(values<kRepeats>(run, i));
+      add_whole<2 % kChains>(values<kRepeats>(run, i + kLanes));
+    }
+    if (i + kLanes <= run.count) {
+      add_whole<0>(values<kRepeats>(run, i));
+      i += kLanes;
+    }
     // The lanes past the end take the shift, which adds nothing to a sum or to the range.
     const auto rest = static_cast<int>(run.count - i);
     add(select(Simd::Mask::first(rest), values<kRepeats>(run, i),
@@ -130,6 +145,14 @@ class VectorSweep {
       if constexpr (kOptions.sums && !kOptions.ranges) widen_range(kept);
       kept.keys().store(at);
     }
+#pragma GCC unroll 2
+    for (const float* at = first_aside_; at < aside_; at += kLanes) {
+      const Floats values = Floats::load(at);
+      const unsigned kept = values.outside(low_, high_).bits();
+      if constexpr (kOptions.sums && !kOptions.ranges) widen_range(values);
+      values.keys().store_compacted(out_, kept);
+      out_ += std::popcount(kept);
+    }
     return out_ - begin_;
   }
 
@@ -142,9 +165,8 @@ class VectorSweep {
       min = lesser(min.rotated(), min);
       max = greater(max.rotated(), max);
     }
-    return Moments::of_shifted(count, kOptions.shifts ? first : 0, (sums_[0] + sums_[1]).sum(),
-                               (squares_[0] + squares_[1]).sum(), key_of(min.first_lane()),
-                               key_of(max.first_lane()));
+    return Moments::of_shifted(count, kOptions.shifts ? first : 0, total(sums_), total(squares_),
+                               key_of(min.first_lane()), key_of(max.first_lane()));
   }
 
  private:
@@ -154,21 +176,40 @@ class VectorSweep {
                              Floats::load(run.bases + i));
   }
 
+  STEPFORM_VECTOR_CODE static double total(const Doubles (&chains)[kChains]) {
+    Doubles all = chains[0];
+    for (int chain = 1; chain < kChains; ++chain) all = all + chains[chain];
+    return all.sum();
+  }
+
+  template <int kChain>
+  STEPFORM_VECTOR_CODE void add_whole(const Floats& values) {
+    values.store(aside_);
+    aside_ += kLanes * int64_t{values.outside(low_, high_).any()};
+    add_moments<kChain>(values);
+  }
+
+  /// Only `lanes` have values, so these are compacted at once.
   STEPFORM_VECTOR_CODE void add(const Floats& values, unsigned lanes) {
     const unsigned kept = values.outside(low_, high_).bits() & lanes;
     values.bits().store_compacted(out_, kept);
     out_ += std::popcount(kept);
+    add_moments<0>(values);
+  }
+
+  template <int kChain>
+  STEPFORM_VECTOR_CODE void add_moments(const Floats& values) {
     if constexpr (kOptions.sums) {
-      add_half(0, values.low_half());
-      add_half(1, values.high_half());
+      add_half(kChain, values.low_half());
+      add_half(kChain + 1, values.high_half());
     }
     if constexpr (kOptions.ranges) widen_range(values);
   }
 
-  STEPFORM_VECTOR_CODE void add_half(int half, const Doubles& values) {
+  STEPFORM_VECTOR_CODE void add_half(int chain, const Doubles& values) {
     const Doubles deviation = kOptions.shifts ? values - shift_ : values;
-    sums_[half] = sums_[half] + deviation;
-    squares_[half] = fma(deviation, deviation, squares_[half]);
+    sums_[chain] = sums_[chain] + deviation;
+    squares_[chain] = fma(deviation, deviation, squares_[chain]);
   }
 
   STEPFORM_VECTOR_CODE void widen_range(const Floats& values) {
@@ -177,12 +218,14 @@ class VectorSweep {
   }
 
   Doubles shift_;
-  Doubles sums_[2]{Doubles::all(0), Doubles::all(0)};
-  Doubles squares_[2]{Doubles::all(0), Doubles::all(0)};
+  Doubles sums_[kChains];
+  Doubles squares_[kChains];
   Floats min_;
   Floats max_;
   Floats low_;
   Floats high_;
+  const float* first_aside_;
+  float* aside_;
   Key* begin_;
   Key* out_;
 };
@@ -191,7 +234,8 @@ template <class Simd, SweepOptions kOptions>
 int64_t sweep_vectors(std::span<const FrameRun> runs, Gap gap, Key* out, Moments* moments) {
   return Simd::run([=] {
     const float first = first_value(runs);
-    VectorSweep<Simd, kOptions> sweep(first, gap, out);
+    alignas(64) float aside[kSweptFrames];
+    VectorSweep<Simd, kOptions> sweep(first, gap, aside, out);
     int64_t count = 0;
     for (const FrameRun& run : runs) {
       if (run.skipped == 0) [[likely]] {
@@ -208,7 +252,7 @@ int64_t sweep_vectors(std::span<const FrameRun> runs, Gap gap, Key* out, Moments
   });
 }
 
-/// The loop is bound by its vector operations, and `seen` usually spares it four of seventeen.
+/// The loop is bound by its vector operations, and `seen` usually spares it a quarter of them.
 template <class Simd>
 auto* summing_sweep(const Moments& seen, Gap gap) {
   if (seen.min > gap.low || seen.max < gap.high)
@@ -223,7 +267,7 @@ auto* summing_sweep(const Moments& seen, Gap gap) {
 }  // namespace
 
 int64_t sweep(std::span<const FrameRun> runs, Gap gap, Key* out) {
-  return with_simd(
+  return with_widest_simd(
       [&]<class Simd>(Simd) {
         return sweep_vectors<Simd, SweepOptions{false, false, false}>(runs, gap, out, nullptr);
       },
@@ -232,7 +276,7 @@ int64_t sweep(std::span<const FrameRun> runs, Gap gap, Key* out) {
 
 int64_t sweep(std::span<const FrameRun> runs, Gap gap, Key* out, const Moments& seen,
               Moments& added) {
-  return with_simd(
+  return with_widest_simd(
       [&]<class Simd>(Simd) { return summing_sweep<Simd>(seen, gap)(runs, gap, out, &added); },
       [&] { return sweep_plainly<true>(runs, gap, out, &added); });
 }

@@ -9,7 +9,10 @@
 namespace stepform::kernels::cpu {
 
 /// A sweep loads whole vectors, so this many values past a run must be readable.
-inline constexpr int64_t kSweepSlack = 8;
+inline constexpr int64_t kSweepSlack = 16;
+
+/// The most frames that one sweep takes. If all are kept, their keys fit the first-level cache.
+inline constexpr int64_t kSweptFrames = 4096;
 
 /// One cell's values at `count` consecutive frames, each from `actions[i]` and `bases[i]`. If it
 /// `repeats`, all of them take `actions[0]`.

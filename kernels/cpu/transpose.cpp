@@ -27,6 +27,8 @@ STEPFORM_VECTOR_CODE void transpose_square(const Matrix& matrix, const int64_t* 
 #pragma GCC unroll 16
   for (int i = 0; i < Simd::kLanes; ++i) {
     if (i == std::ssize(columns)) return;
+    // There are more columns than the hardware follows.
+    prefetch_line(columns[i].out + at, 4 * kRowsAhead);
     square[i].store(columns[i].out + at);
   }
 }

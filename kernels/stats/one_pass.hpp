@@ -1,9 +1,10 @@
 #pragma once
 
-// A first pass over data that is all on one GPU. It samples, brackets, scans and selects there,
-// and the host sees only what it found.
+// A first pass over data that is all on one device. It brackets, scans and selects there, and the
+// engine sees only what it found.
 
 #include <cmath>
+#include <functional>
 #include <vector>
 
 #include "kernels/stats/moments.hpp"
@@ -70,6 +71,18 @@ struct OnePassResult {
   std::vector<Moments> cells;
   std::vector<Located> ranks;  ///< Per group and quantile: the ranks to either side.
 };
+
+namespace cpu {
+
+/// Whether `one_pass` takes the series, in `workspace` bytes, and is quicker than a guess and a
+/// scan. The answer does not depend on the threads, so neither do a mean's last bits.
+bool one_pass_pays(const Series& series, int64_t quantiles, int64_t workspace);
+
+/// `progress` is given no frames: it only lets the caller stop the work.
+OnePassResult one_pass(const Series& series, const std::vector<double>& quantiles,
+                       const std::function<void(int64_t)>& progress, const Context& context);
+
+}  // namespace cpu
 
 namespace cuda {
 

@@ -34,8 +34,23 @@ Values load(const void* data, DType dtype, int64_t count) {
 
 }  // namespace
 
+std::vector<std::string> backend_names() {
+  std::vector<std::string> names{"cpu"};
+  for (int isa = 0; isa < static_cast<int>(kernels::cpu::best_isa()); ++isa)
+    names.push_back(std::string("cpu_") + kernels::cpu::kIsaNames[isa]);
+  names.emplace_back("cuda");
+  return names;
+}
+
+void BackendTest::use_own_isa() {
+  for (int isa = 0; isa < std::ssize(kernels::cpu::kIsaNames); ++isa) {
+    if (GetParam().ends_with(kernels::cpu::kIsaNames[isa]))
+      kernels::cpu::limit_isa(static_cast<kernels::cpu::Isa>(isa));
+  }
+}
+
 void BackendTest::SetUp() {
-  if (GetParam() == "cpu_baseline") kernels::cpu::limit_isa(kernels::cpu::Isa::kBaseline);
+  use_own_isa();
   if (GetParam() != "cuda") return;
   const Backends found = backends();
   if (found.cuda_devices.empty()) GTEST_SKIP() << found.cuda_problem;
@@ -43,7 +58,7 @@ void BackendTest::SetUp() {
   context.device = Device::cuda(static_cast<int>(found.cuda_devices.size()) - 1);
 }
 
-void BackendTest::TearDown() { kernels::cpu::limit_isa(kernels::cpu::Isa::kAvx2); }
+void BackendTest::TearDown() { kernels::cpu::limit_isa(kernels::cpu::best_isa()); }
 
 View BackendTest::input(const Values& values, DType dtype, const Dims& shape, int64_t shift) {
   Values shifted(shift, 0);

@@ -19,12 +19,16 @@ using Values = std::vector<double>;
 inline const std::vector kFloatingDTypes{DType::kFloat32, DType::kFloat64, DType::kFloat16,
                                          DType::kBFloat16};
 
-/// "cpu", "cpu_baseline" or "cuda". The last is the harness in a harness build, and is skipped
-/// where there is no GPU.
+/// "cpu", each lesser instruction set that the processor has, such as "cpu_baseline", and "cuda".
+/// The last is the harness in a harness build, and is skipped where there is no GPU.
+std::vector<std::string> backend_names();
+
 class BackendTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
   void TearDown() override;
+  /// Makes the CPU kernels use this back end's instruction set.
+  void use_own_isa();
 
   /// An input, `shift` elements past a 16-byte boundary. It ends where its allocation does, so that
   /// a sanitizer sees any read past it, and it lives until the test ends or `forget` is called.
@@ -42,8 +46,8 @@ class BackendTest : public testing::TestWithParam<std::string> {
   std::vector<Array> arrays_;
 };
 
-#define STEPFORM_BACKEND_SUITE(Suite)                                               \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values("cpu", "cpu_baseline", "cuda"), \
+#define STEPFORM_BACKEND_SUITE(Suite)                                   \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(backend_names()), \
                            [](const auto& backend) { return backend.param; })
 
 int64_t count_of(const Dims& shape);

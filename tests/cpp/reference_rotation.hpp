@@ -114,9 +114,9 @@ class SameBitsTest : public BackendTest {
     const Values own = run();
     if (GetParam() == "cpu") return own;
     const Context given = std::exchange(context, Context{});
-    kernels::cpu::limit_isa(kernels::cpu::Isa::kAvx2);
+    kernels::cpu::limit_isa(kernels::cpu::best_isa());
     const Values expected = run();
-    if (GetParam() == "cpu_baseline") kernels::cpu::limit_isa(kernels::cpu::Isa::kBaseline);
+    use_own_isa();
     context = given;
     const auto same = [](double a, double b) {
       return std::isnan(a) ? std::isnan(b) : a == b && std::signbit(a) == std::signbit(b);

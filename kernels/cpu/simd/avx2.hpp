@@ -10,6 +10,7 @@
 #include <array>
 #include <cstdint>
 
+#include "kernels/cpu/simd/by_address.hpp"
 #include "stepform/dtype.hpp"
 
 #define STEPFORM_AVX2 gnu::target("avx2,fma,f16c,bmi,bmi2,popcnt")
@@ -28,14 +29,6 @@ alignas(32) inline constexpr auto kCompaction = [] {
   return table;
 }();
 
-/// A base that has a vector passed by address. Code with and without AVX would disagree on how to
-/// pass a plain one, in a build that does not inline the kernels.
-struct ByAddress {
-  ByAddress() = default;
-  ByAddress(const ByAddress& /*other*/) {}  // NOLINT(modernize-use-equals-default)
-  ByAddress& operator=(const ByAddress&) = default;
-};
-
 /// A choice of 32-bit lanes.
 struct Mask : ByAddress {
   __m256i lanes;
@@ -46,6 +39,7 @@ struct Mask : ByAddress {
                                _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))};
   }
   [[STEPFORM_AVX2]] unsigned bits() const { return _mm256_movemask_ps(_mm256_castsi256_ps(lanes)); }
+  [[STEPFORM_AVX2]] bool any() const { return bits() != 0; }
 };
 
 struct Ints : ByAddress {
@@ -101,7 +95,7 @@ struct Floats : ByAddress {
 
   [[STEPFORM_AVX2]] static Floats all(float value) { return {{}, _mm256_set1_ps(value)}; }
   [[STEPFORM_AVX2]] static Floats load(const float* x) { return {{}, _mm256_loadu_ps(x)}; }
-  /// The other lanes are 0, and their memory is not touched.
+  /// For a mask from `Mask::first`. The other lanes are 0, and their memory is not touched.
   [[STEPFORM_AVX2]] static Floats load(const float* x, const Mask& mask) {
     return {{}, _mm256_maskload_ps(x, mask.lanes)};
   }
@@ -243,6 +237,8 @@ struct Block<BFloat16> {
 struct Avx2 {
   static constexpr std::int64_t kBytes = 32;
   static constexpr std::int64_t kLanes = 8;  ///< Of `Floats`, `Ints` and `Mask`.
+  static constexpr int kRegisters = 16;
+  static constexpr bool kStreams = true;  ///< Whether it has `Ints::stream`.
 
   using Mask = avx2::Mask;
   using Ints = avx2::Ints;
