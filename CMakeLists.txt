@@ -40,6 +40,7 @@ add_library(stepform SHARED
   host/ops/norm_stats.cpp
   host/ops/normalizer.cpp
   host/ops/rotation.cpp
+  host/ops/slot_plan.cpp
   host/ops/table.cpp
   host/reader/clock.cpp
   host/reader/episode_order.cpp
@@ -78,6 +79,7 @@ add_library(stepform SHARED
   host/stats/selection.cpp
   host/stats/shard.cpp
   host/stats/shared_ranks.cpp
+  host/stats/state_rows.cpp
   host/stats/tally.cpp
   host/stats/transfer.cpp
   host/tokens/bins.cpp
@@ -101,6 +103,7 @@ add_library(stepform SHARED
   kernels/cpu/isa.cpp
   kernels/cpu/keys.cpp
   kernels/cpu/make_table.cpp
+  kernels/cpu/model_rows.cpp
   kernels/cpu/part_columns.cpp
   kernels/cpu/part_tile.cpp
   kernels/cpu/runs.cpp

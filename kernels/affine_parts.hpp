@@ -6,6 +6,7 @@
 #include "kernels/layout.hpp"
 #include "kernels/parts.hpp"
 #include "kernels/rotation/gradient.hpp"
+#include "kernels/slot_map.hpp"
 #include "stepform/context.hpp"
 
 namespace stepform::kernels {
@@ -33,6 +34,7 @@ struct RelativeRows {
   /// The step for one row, whose values are `from`: to the model's, or with `decodes` back.
   template <class T>
   STEPFORM_SHARED void transform_row(bool decodes, int64_t row, const T* from, T* to) const {
+    const auto put = [to](int column, T value) { to[column] = value; };
 #pragma unroll 1
     for (const Part& part : parts) {
       const Placement& in = decodes ? part.model : part.stored;
@@ -43,9 +45,7 @@ struct RelativeRows {
         const DecodedPose<T> other = base<T>(part, row);
         const DecodedPose<T> pose =
             decodes ? absolute_pose(part.frame, own, other) : relative_pose(part.frame, own, other);
-        PoseValues<T>::of(out.form, pose).write(out, [to](int column, T value) {
-          to[column] = value;
-        });
+        PoseValues<T>::of(out.form, pose).write(out, put);
         continue;
       }
       T other = decodes ? -T{0} : T{0};
@@ -53,8 +53,11 @@ struct RelativeRows {
         other = load_as<T>(state.data, state.dtype,
                            state_offset(row) + state.offset(0, part.state.column));
       }
-      to[out.column] = decodes ? Relative::inverse(from[in.column], other)
-                               : part.forward(from[in.column], other);
+      if (decodes) {
+        put(out.column, Relative::inverse(from[in.column], other));
+      } else {
+        part.write_forward(from[in.column], other, put);
+      }
     }
   }
 };
@@ -67,6 +70,7 @@ struct AffinePartsArgs {
   DType y_dtype;
   int64_t y_width;  ///< Columns past the model's are zero.
   bool decodes;
+  SlotMap slots;  ///< In the model's rows, which are `x` if it decodes and else `y`.
 };
 
 /// The gradient to the model's values, which the table has been applied to. All but the state is

@@ -7,30 +7,36 @@
 #include "kernels/matrix.hpp"
 #include "kernels/parts.hpp"
 #include "kernels/relative.hpp"
+#include "kernels/slot_map.hpp"
 #include "stepform/context.hpp"
 #include "stepform/gather_chunks.hpp"
 
 namespace stepform::kernels {
 
-/// A chunk's frame, and how far back its episode goes.
+/// A chunk's frame, and how far its episode goes to either side.
 struct History {
   int64_t frame;  ///< Negative if it is in no episode.
   int earliest;   ///< The episode's first row less the frame, as far as a state step can reach.
+  int latest;     ///< The same for its last row.
 
   STEPFORM_SHARED static History of(Episode episode, int64_t frame) {
-    if (!episode.contains(frame)) return {-1, 0};
-    return {frame, static_cast<int>(greater(episode.begin - frame, -kMaxHorizon))};
+    if (!episode.contains(frame)) return {-1, 0, 0};
+    return {frame, static_cast<int>(greater(episode.begin - frame, -kMaxHorizon)),
+            static_cast<int>(lesser(episode.end - 1 - frame, +kMaxHorizon))};
   }
 
   STEPFORM_SHARED bool exists() const { return frame >= 0; }
-  STEPFORM_SHARED bool is_pad(int offset) const { return !exists() || offset < earliest; }
-  STEPFORM_SHARED int64_t row(int offset) const { return frame + greater(offset, earliest); }
+  STEPFORM_SHARED bool is_pad(int offset) const {
+    return !exists() || offset < earliest || offset > latest;
+  }
+  STEPFORM_SHARED int64_t row(int offset) const { return frame + clamp(offset, earliest, latest); }
 };
 
 /// The offsets of a chunk's states: without `state_steps`, just 0. They are held by value, so that
 /// they reach a GPU with the launch.
 struct StateSteps {
   int count = 1;
+  int latest = 0;  ///< The greatest of them, or 0 if that is more.
   int offsets[kMaxStateSteps]{};
 };
 
@@ -44,7 +50,10 @@ struct GatherChunksArgs {
   int64_t batch;
   ChunkRows rows;
   Relative relative;
-  Parts parts;  ///< If there are any, they take the place of `relative`'s delta columns.
+  Parts parts;        ///< If there are any, they take the place of `relative`'s delta columns.
+  Parts state_parts;  ///< If there are any, each state goes through them, against the frame's.
+  SlotMap slots;
+  SlotMap state_slots;
   Table action_table;
   Table state_table;
   DType out_dtype;
@@ -78,10 +87,12 @@ struct GatherChunksArgs {
         [&](int64_t column) { return load<T, kFloat32>(state.data, state.offset(frame, column)); });
   }
 
+  /// A column of the output, for a state without parts.
   template <class T, bool kFloat32>
-  STEPFORM_SHARED T state_value(int64_t frame, int64_t column) const {
-    if (column >= state.width) return 0;
-    return state_table.apply(load<T, kFloat32>(state.data, state.offset(frame, column)), 0, column);
+  STEPFORM_SHARED T state_value(int64_t frame, int column) const {
+    const int own = state_slots.dimension_at(column, static_cast<int>(state.width));
+    if (own < 0) return 0;
+    return state_table.apply(load<T, kFloat32>(state.data, state.offset(frame, own)), 0, own);
   }
 };
 

@@ -67,12 +67,13 @@ struct Placement {
 };
 
 struct Part {
-  enum class Kind : uint8_t { kPlain, kAngle, kPose };
+  enum class Kind : uint8_t { kPlain, kAngle, kPose, kSincos };
 
   Kind kind;
   PoseFrame frame;
-  int slot;  ///< Its place among the values of all the parts, once they are read.
-  int pose;  ///< The poses before it.
+  int slot;    ///< Its place among the values of all the parts, once they are read.
+  int pose;    ///< The poses before it.
+  int cosine;  ///< For `kSincos`, the model's columns from the sine to the cosine.
   Placement stored;
   Placement model;
   Placement state;  ///< Its column is negative if the part reads no state.
@@ -105,6 +106,15 @@ struct Part {
     return kind == Kind::kAngle ? period<T>().difference(action, base)
                                 : Relative::forward(action, base);
   }
+
+  /// The same for any single column, which calls `put(column, value)` for each of the model's.
+  template <class T, class Put>
+  STEPFORM_SHARED void write_forward(T value, T base, const Put& put) const {
+    if (kind != Kind::kSincos) return put(model.column, forward(value, base));
+    const SineCosine<T> both = sine_cosine(value);
+    put(model.column, both.sine);
+    put(model.column + cosine, both.cosine);
+  }
 };
 
 /// None at all stands for rows that have only plain deltas.
@@ -120,7 +130,7 @@ struct Parts {
   STEPFORM_SHARED const Part* end() const { return data + count; }
   STEPFORM_SHARED int slots() const { return count + (kPoseValues - 1) * poses; }
 
-  /// The one that gives the model's `dimension`.
+  /// The one that gives the model's `dimension`, in a row without sines and cosines.
   STEPFORM_SHARED const Part& of_dimension(int64_t dimension) const {
     const Part* first = data;
     for (int left = count; left > 1; left -= left / 2)

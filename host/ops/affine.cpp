@@ -39,12 +39,14 @@ kernels::DeltaState check_state(const ConstView& state, const ConstView& delta_c
 }
 
 /// Checks rows `x` against a plan, as the model's if they are decoded, and a state against both.
+/// If `x` `is_slotted`, its slots answer for its width.
 kernels::RelativeRows check_relative_rows(const ConstView& x, const DeltaPlan& plan, bool decodes,
                                           const ConstView* state, const View& out,
-                                          const Context& context) {
+                                          const Context& context, bool is_slotted = false) {
   const std::int64_t size = host::check_input("x", x, context);
   const std::int64_t width = decodes ? plan.model_width() : plan.width();
-  if (x.rank() == 0 || x.shape[-1] != width) {
+  host::refuse_sincos(decodes && plan.has_sincos());
+  if (x.rank() == 0 || (x.shape[-1] != width && !is_slotted)) {
     host::fail("the data must have the ", decodes ? "model's " : "stored ", width,
                " columns, but has shape ", x.shape);
   }
@@ -56,6 +58,7 @@ kernels::RelativeRows check_relative_rows(const ConstView& x, const DeltaPlan& p
   in.parts = host::check_plan(plan, in.state.width, context);
   if (size == 0) return in;
   in.x = kernels::Matrix::of(x);
+  in.x.width = width;
   in.rows = kernels::Layout(x, 0, x.rank() - 1);
   if (state != nullptr && state->rank() < x.rank())
     in.rows_per_state = kernels::Divider(x.shape[-2]);
@@ -78,19 +81,22 @@ struct Work {
   const DeltaPlan* plan = nullptr;
   bool decodes = false;
   bool pads = false;
+  const SlotPlan* slots = nullptr;
 
   static Work of(const RowTransform& transform, bool decodes) {
     if (transform.plan != nullptr && transform.delta_columns) {
       host::fail("a plan has its own deltas, and takes no delta_columns");
     }
     if (transform.delta_columns && !transform.state) host::fail("delta_columns need a state");
+    if (transform.slots != nullptr && transform.plan == nullptr) host::fail("slots need a plan");
     return {&transform.table,
             transform.step,
             given(transform.state),
             given(transform.delta_columns),
             transform.plan,
             decodes,
-            !decodes};
+            !decodes,
+            transform.slots};
   }
 };
 
@@ -137,10 +143,14 @@ void apply(const ConstView& x, const Work& work, const View& y, const Context& c
   if (!like_y || x.data != y.data) host::check_apart("out", y, "x", x);
 
   if (plan != nullptr) {
-    const auto in = check_relative_rows(x, *plan, work.decodes, work.state, y, context);
+    kernels::SlotMap slots;
+    if (work.slots != nullptr)
+      slots = host::check_slots(*work.slots, width, work.decodes ? x.shape[-1] : y_width, context);
+    const auto in = check_relative_rows(x, *plan, work.decodes, work.state, y, context,
+                                        work.decodes && !slots.empty());
     if (size == 0) return;
     return run(kernels::AffinePartsArgs{in, kernels::Divider(steps), cells, y.mutable_data(),
-                                        y.dtype, y_width, work.decodes},
+                                        y.dtype, y_width, work.decodes, slots},
                context);
   }
   const bool has_delta = work.delta_columns != nullptr;

@@ -22,6 +22,13 @@ ConstView prepare_table(const char* key, const Normalizer& normalizer, std::int6
   }
 }
 
+std::vector<bool> real_columns(std::int64_t width, const std::vector<std::int64_t>& slots,
+                               std::int64_t padded) {
+  std::vector<bool> mask(padded);
+  for (std::int64_t d = 0; d < width; ++d) mask[slots.empty() ? d : slots[d]] = true;
+  return mask;
+}
+
 }  // namespace
 
 Chunker::Chunker(const EpisodesView& episodes, ChunkerOptions options, const Context& context)
@@ -35,14 +42,24 @@ Chunker::Chunker(const EpisodesView& episodes, ChunkerOptions options, const Con
   const std::int64_t width = model_width(delta, episodes.actions.shape[1], state_width);
   const std::int64_t pad_to = options_.pad_to.value_or(1);
   if (pad_to < 1) host::fail("pad_to must be at least 1, not ", pad_to);
+  const Delta& state_parts = options_.state_relative;
+  const std::int64_t state_dimensions = model_state_width(state_parts, state_width);
+  padded_width(width, options_.slots);
+  padded_width(state_dimensions, options_.state_slots, 0, "state_slots");
 
-  if (!delta.is_plain()) {
+  if (!options_.slots.empty()) transform_.slots.emplace(options_.slots, context);
+  if (!options_.state_slots.empty()) transform_.state_slots.emplace(options_.state_slots, context);
+  if (state_parts.changes_rows())
+    transform_.state_plan.emplace(state_parts, state_width, state_width, context);
+  if (!delta.is_plain() || (transform_.state_plan && context.device.is_cuda())) {
     transform_.plan.emplace(delta, episodes.actions.shape[1], state_width, context);
   } else if (const auto columns = delta_columns(delta, width, state_width); !columns.empty()) {
     delta_columns_ = copy_to({columns.data(), {width}}, context.device, context.stream);
     transform_.delta_columns = delta_columns_.view();
   }
-  shapes_ = chunk_shapes(episodes, 0, options_.window, transform_, pad_to);
+  shapes_ = chunk_shapes(episodes, 0, options_.window, transform_, pad_to, options_.state_pad_to);
+  actions_mask_ = real_columns(width, options_.slots, action_width());
+  state_mask_ = real_columns(state_dimensions, options_.state_slots, this->state_width());
   const DType compute = compute_dtype(episodes.actions.dtype, options_.dtype);
   if (options_.actions) {
     transform_.action_table = prepare_table("actions", *options_.actions, options_.window.horizon,
@@ -51,7 +68,7 @@ Chunker::Chunker(const EpisodesView& episodes, ChunkerOptions options, const Con
   if (options_.state) {
     if (!episodes.state) host::fail("there is a state normalizer, but the episodes have no state");
     transform_.state_table =
-        prepare_table("state", *options_.state, -1, state_width, compute, context);
+        prepare_table("state", *options_.state, -1, state_dimensions, compute, context);
   }
   if (context.device.is_cuda()) {
     const std::array<std::int64_t, 2> none{};

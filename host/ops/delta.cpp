@@ -1,9 +1,16 @@
+#include <algorithm>
 #include <iterator>
 
 #include "host/message.hpp"
 #include "stepform/delta.hpp"
 
 namespace stepform {
+
+bool Delta::reads_state() const {
+  const auto is_relative = [](const Pose& pose) { return pose.frame != PoseFrame::kAbsolute; };
+  return std::ranges::count(dimensions, true) > 0 || !angles.empty() ||
+         std::ranges::any_of(poses, is_relative);
+}
 
 std::vector<std::int64_t> delta_columns(const Delta& delta, std::int64_t width,
                                         std::int64_t state_width) {

@@ -1,10 +1,11 @@
-// A `Delta` as integers: one record for each plain delta, angle and pose, in the order of their
-// columns. Saved modules and statistics hold them, so a new kind of record may be added, and no
-// more.
+// A `Delta` as integers: one record for each plain delta, angle, pose and sincos, in the order of
+// their columns. Saved modules and statistics hold them, so a new kind of record may be added, and
+// no more.
 //
 //     0, at, state_at
 //     1, at, state_at, the bits of the period as a float64
 //     2, at, state_at, rotation, to, state_rotation, frame, degrees
+//     3, at, count
 
 #include <algorithm>
 #include <bit>
@@ -21,6 +22,7 @@ using std::int64_t;
 constexpr int64_t kPlain = 0;
 constexpr int64_t kAngle = 1;
 constexpr int64_t kPose = 2;
+constexpr int64_t kSincos = 3;
 
 class CodeReader {
  public:
@@ -67,6 +69,7 @@ std::vector<int64_t> to_codes(const Delta& delta) {
                        static_cast<int64_t>(pose.state_rotation.value_or(pose.rotation)),
                        static_cast<int64_t>(pose.frame), pose.degrees ? 1 : 0});
   }
+  for (const Sincos& span : delta.sincos) records.push_back({kSincos, span.at, span.count});
   std::ranges::sort(records, {}, [](const auto& record) { return record[1]; });
   std::vector<int64_t> codes;
   for (const auto& record : records) codes.insert(codes.end(), record.begin(), record.end());
@@ -76,8 +79,12 @@ std::vector<int64_t> to_codes(const Delta& delta) {
 Delta from_codes(const std::vector<int64_t>& codes) {
   Delta delta;
   for (CodeReader reader(codes); !reader.done();) {
-    const int64_t kind = reader.next(kPose);
+    const int64_t kind = reader.next(kSincos);
     const int64_t at = reader.next(kMaxWidth - 1);
+    if (kind == kSincos) {
+      delta.sincos.push_back({at, reader.next(kMaxRelativeWidth)});
+      continue;
+    }
     const int64_t state_at = reader.next(kMaxWidth - 1);
     if (kind == kPlain) {
       delta.dimensions.resize(std::max(at + 1, std::ssize(delta.dimensions)));

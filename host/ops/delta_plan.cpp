@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <string>
+#include <utility>
 
 #include "host/message.hpp"
 #include "host/ops/delta_plan.hpp"
@@ -20,7 +21,8 @@ constexpr double kLeastPeriod = 1e-30;
 constexpr double kMostPeriod = 1e30;
 
 std::string describe(const Part& part) {
-  constexpr std::array kNames{"delta dimension ", "the angle at column ", "the pose at column "};
+  constexpr std::array kNames{"delta dimension ", "the angle at column ", "the pose at column ",
+                              "the sine and cosine of column "};
   return host::message(kNames[static_cast<int>(part.kind)], part.stored.column);
 }
 
@@ -65,6 +67,26 @@ Part part_of(const Pose& pose) {
   return part;
 }
 
+/// One for each column.
+void add_parts(const Sincos& span, std::vector<Part>& parts) {
+  if (span.count < 1 || span.count > kMaxRelativeWidth)
+    fail("a count of sines and cosines must be from 1 to ", kMaxRelativeWidth, ", not ",
+         span.count);
+  const int at = column_of("the at of sines and cosines", span.at);
+  for (int i = 0; i < span.count; ++i) {
+    parts.push_back(single_column(Part::Kind::kSincos, at + i, -1));
+    parts.back().cosine = static_cast<int>(span.count);
+  }
+}
+
+/// How errors speak of a track.
+struct TrackWords {
+  const char* name;
+  const char* has;
+};
+constexpr TrackWords kOfActions{"action", "the actions have"};
+constexpr TrackWords kOfState{"state", "the state has"};
+
 void check_fits(const Part& part, const kernels::Placement& in, const char* name, const char* owner,
                 int64_t width) {
   const int last = in.column + part.width(in) - 1;
@@ -74,9 +96,9 @@ void check_fits(const Part& part, const kernels::Placement& in, const char* name
   fail(describe(part), " needs ", name, " ", columns, ", but ", owner, " width ", width);
 }
 
-/// The angles, the poses and the plain deltas, which have been checked, in the order of their
-/// columns.
-std::vector<Part> declared_parts(const Delta& delta, int64_t width, int64_t state_width) {
+/// The parts that change their columns, checked and in the order of those.
+std::vector<Part> declared_parts(const Delta& delta, int64_t width, int64_t state_width,
+                                 const TrackWords& track = kOfActions) {
   std::vector<Part> parts;
   const std::vector<int64_t> columns = delta_columns(delta, width, state_width);
   for (int at = 0; at < std::ssize(columns); ++at) {
@@ -85,15 +107,16 @@ std::vector<Part> declared_parts(const Delta& delta, int64_t width, int64_t stat
   }
   for (const Angle& angle : delta.angles) parts.push_back(part_of(angle));
   for (const Pose& pose : delta.poses) parts.push_back(part_of(pose));
+  for (const Sincos& span : delta.sincos) add_parts(span, parts);
   std::ranges::stable_sort(parts, {}, [](const Part& part) { return part.stored.column; });
   for (std::size_t i = 0; i < parts.size(); ++i) {
     const Part& part = parts[i];
     if (i + 1 < parts.size() &&
         parts[i + 1].stored.column < part.stored.column + part.width(part.stored)) {
-      fail(describe(part), " and ", describe(parts[i + 1]), " overlap: both take action column ",
-           parts[i + 1].stored.column);
+      fail(describe(part), " and ", describe(parts[i + 1]), " overlap: both take ", track.name,
+           " column ", parts[i + 1].stored.column);
     }
-    check_fits(part, part.stored, "action", "the actions have", width);
+    check_fits(part, part.stored, track.name, track.has, width);
     if (!part.reads_state()) continue;
     if (state_width == 0) fail(describe(part), " needs a state, and there is none");
     check_fits(part, part.state, "state", "the state has", state_width);
@@ -103,12 +126,35 @@ std::vector<Part> declared_parts(const Delta& delta, int64_t width, int64_t stat
 
 int64_t checked_model_width(const std::vector<Part>& declared, int64_t width) {
   int64_t model = width;
-  for (const Part& part : declared) model += part.width(part.model) - part.width(part.stored);
+  for (const Part& part : declared)
+    model +=
+        part.kind == Part::Kind::kSincos ? 1 : part.width(part.model) - part.width(part.stored);
   if (std::max(width, model) > kMaxRelativeWidth) {
-    fail("actions with poses or angles may have ", kMaxRelativeWidth, " columns, not ",
+    fail("rows with poses, angles or slots may have ", kMaxRelativeWidth, " columns, not ",
          std::max(width, model));
   }
   return model;
+}
+
+/// A part for every stored column, with its place among the model's.
+std::vector<Part> laid_out(const std::vector<Part>& declared, int64_t width) {
+  std::vector<Part> parts;
+  auto next = declared.begin();
+  int sines = 0;  // Of a span whose cosines are still to come.
+  for (int at = 0, dimension = 0, poses = 0; at < width;) {
+    const bool is_declared = next != declared.end() && next->stored.column == at;
+    Part part = is_declared ? *next++ : single_column(Part::Kind::kPlain, at, -1);
+    part.model.column = dimension;
+    part.pose = poses;
+    part.slot = static_cast<int>(parts.size()) + (kernels::kPoseValues - 1) * poses;
+    parts.push_back(part);
+    at += part.width(part.stored);
+    dimension += part.width(part.model);
+    poses += part.is_pose() ? 1 : 0;
+    if (part.kind == Part::Kind::kSincos && ++sines == part.cosine)
+      dimension += std::exchange(sines, 0);
+  }
+  return parts;
 }
 
 }  // namespace
@@ -128,43 +174,57 @@ int64_t model_width(const Delta& delta, int64_t width, int64_t state_width) {
   return width;
 }
 
+int64_t model_state_width(const Delta& delta, int64_t state_width) {
+  if (!delta.changes_rows()) return state_width;
+  if (state_width == 0)
+    fail("state_delta, state_relative and state_sincos need a state, and there is none");
+  for (int64_t d = state_width; d < std::ssize(delta.dimensions); ++d) {
+    if (delta.dimensions[d])
+      fail("state_delta names dimension ", d, ", but the state has width ", state_width);
+  }
+  return checked_model_width(declared_parts(delta, state_width, state_width, kOfState),
+                             state_width);
+}
+
+std::vector<int64_t> stored_columns(const Delta& delta, int64_t width) {
+  const Delta resizing{.poses = delta.poses, .sincos = delta.sincos};
+  std::vector<int64_t> columns(model_width(resizing, width, kMaxWidth));
+  for (const Part& part : laid_out(declared_parts(resizing, width, kMaxWidth), width)) {
+    for (int i = 0; i < part.width(part.model); ++i)
+      columns[part.model.column + i] =
+          part.stored.column + std::min(i, part.width(part.stored) - 1);
+    columns[part.model.column + part.cosine] = part.stored.column;
+  }
+  return columns;
+}
+
 int64_t stored_width(const Delta& delta, int64_t model_width) {
-  std::vector<Part> poses(delta.poses.size());
-  std::ranges::transform(delta.poses, poses.begin(),
+  std::vector<Part> parts(delta.poses.size());
+  std::ranges::transform(delta.poses, parts.begin(),
                          [](const Pose& pose) { return part_of(pose); });
-  std::ranges::sort(poses, {}, [](const Part& pose) { return pose.stored.column; });
+  for (const Sincos& span : delta.sincos) add_parts(span, parts);
+  std::ranges::sort(parts, {}, [](const Part& part) { return part.stored.column; });
   int shift = 0;
-  for (Part& pose : poses) {
-    pose.model.column = pose.stored.column + shift;
-    check_fits(pose, pose.model, "the model's", "the data has", model_width);
-    shift += pose.width(pose.model) - pose.width(pose.stored);
+  for (Part& part : parts) {
+    shift += part.is_pose() ? 0 : 1;
+    part.model.column = part.stored.column + shift;
+    check_fits(part, part.model, "the model's", "the data has", model_width);
+    shift += part.width(part.model) - part.width(part.stored);
   }
   return model_width - shift;
 }
 
 DeltaPlan::DeltaPlan(const Delta& delta, int64_t width, int64_t state_width, const Context& context)
-    : width_(width), pose_count_(std::ssize(delta.poses)) {
+    : width_(width), pose_count_(std::ssize(delta.poses)), has_sincos_(!delta.sincos.empty()) {
   if (width < 1) fail("the actions must have a width of at least 1, not ", width);
   const std::vector<Part> declared = declared_parts(delta, width, state_width);
   model_width_ = checked_model_width(declared, width);
-
-  std::vector<Part> parts;
-  auto next = declared.begin();
-  for (int at = 0, dimension = 0, poses = 0; at < width;) {
-    const bool is_declared = next != declared.end() && next->stored.column == at;
-    Part part = is_declared ? *next++ : single_column(Part::Kind::kPlain, at, -1);
-    part.model.column = dimension;
-    part.pose = poses;
-    part.slot = static_cast<int>(parts.size()) + (kernels::kPoseValues - 1) * poses;
-    parts.push_back(part);
-    at += part.width(part.stored);
-    dimension += part.width(part.model);
-    poses += part.is_pose() ? 1 : 0;
-    if (part.reads_state()) {
-      least_state_width_ =
-          std::max<int64_t>(least_state_width_, part.state.column + part.width(part.state));
-    }
+  for (const Part& part : declared) {
+    if (!part.reads_state()) continue;
+    least_state_width_ =
+        std::max<int64_t>(least_state_width_, part.state.column + part.width(part.state));
   }
+  const std::vector<Part> parts = laid_out(declared, width);
   parts_ = copy_to({parts.data(), DType::kUInt8, {std::ssize(parts), sizeof(Part)}}, context.device,
                    context.stream);
 }
@@ -182,6 +242,11 @@ kernels::Parts host::check_plan(const DeltaPlan& plan, int64_t state_width,
   return {static_cast<const Part*>(parts.data), static_cast<int>(parts.shape[0]),
           static_cast<int>(plan.pose_count()), static_cast<int>(plan.width()),
           static_cast<int>(plan.model_width())};
+}
+
+void host::refuse_sincos(bool has_sincos) {
+  if (has_sincos)
+    fail("sines and cosines cannot be undone, so only the state's encoding takes them");
 }
 
 }  // namespace stepform

@@ -56,6 +56,26 @@ void check_outputs_apart(const EpisodesView& episodes, const ConstView& frames,
   }
 }
 
+std::int64_t state_dimensions(const ChunkTransform& transform,
+                              const kernels::GatherChunksArgs& args) {
+  return transform.state_plan ? transform.state_plan->model_width() : args.state.width;
+}
+
+void take_state_plans(const ChunkTransform& transform, kernels::GatherChunksArgs& args,
+                      const Context& context) {
+  if (const auto& plan = transform.state_plan) {
+    if (plan->width() != args.state.width)
+      host::fail("state_plan is for a state of width ", plan->width(), ", not ", args.state.width);
+    if (context.device.is_cuda() && !transform.plan)
+      host::fail("on a GPU, a state_plan needs a plan for the actions too");
+    args.state_parts = host::check_plan(*plan, args.state.width, context);
+  }
+  if (transform.state_slots) {
+    args.state_slots = host::check_slots(*transform.state_slots, state_dimensions(transform, args),
+                                         args.out_state_width, context);
+  }
+}
+
 }  // namespace
 
 void check_window(const ChunkWindow& window) {
@@ -66,30 +86,39 @@ void check_window(const ChunkWindow& window) {
     }
   };
   check_range("horizon", window.horizon, 1, kMaxHorizon);
-  check_range("first_step", window.first_step, -kMaxHorizon, 0);
+  check_range("first_step", window.first_step, -kMaxHorizon, kMaxHorizon - 1);
   check_range("stride", window.stride, 1, kMaxHorizon);
   // So every step is within kMaxHorizon of its frame, and the kernels may count rows in 32 bits.
   if (const std::int64_t span = (window.horizon - 1) * window.stride + 1; span > kMaxHorizon) {
     host::fail("a chunk may span at most ", kMaxHorizon, " frames, but a horizon of ",
                window.horizon, " with a stride of ", window.stride, " spans ", span);
   }
+  if (const std::int64_t last = window.first_step + (window.horizon - 1) * window.stride;
+      last >= kMaxHorizon) {
+    host::fail("a chunk's last step must be less than ", kMaxHorizon, " frames ahead, not ", last);
+  }
   if (std::ssize(window.state_steps) > kMaxStateSteps) {
     host::fail("there may be at most ", kMaxStateSteps, " state_steps, not ",
                window.state_steps.size());
   }
   for (const std::int64_t step : window.state_steps) {
-    check_range("each of state_steps", step, -kMaxHorizon, 0);
+    check_range("each of state_steps", step, -kMaxHorizon, kMaxHorizon);
   }
 }
 
 ChunkShapes chunk_shapes(const EpisodesView& episodes, std::int64_t batch,
                          const ChunkWindow& window, const ChunkTransform& transform,
-                         std::int64_t pad_to) {
+                         std::int64_t pad_to, std::optional<std::int64_t> state_pad_to) {
   if (episodes.actions.rank() != 2 || (episodes.state && episodes.state->rank() != 2)) {
     host::fail("actions and state must be [frames, width]");
   }
+  const auto width_of = [](const ConstView& rows, const std::optional<DeltaPlan>& plan,
+                           const std::optional<SlotPlan>& slots) {
+    if (slots) return slots->least_width();
+    return plan ? plan->model_width() : rows.shape[1];
+  };
   const std::int64_t width =
-      std::max(transform.plan ? transform.plan->model_width() : episodes.actions.shape[1], pad_to);
+      std::max(width_of(episodes.actions, transform.plan, transform.slots), pad_to);
   host::check_window(window, width);
   ChunkShapes shapes{{batch, window.horizon, width}, {}, {batch, window.horizon}, {}};
   if (!window.state_steps.empty()) {
@@ -98,7 +127,9 @@ ChunkShapes chunk_shapes(const EpisodesView& episodes, std::int64_t batch,
   }
   if (episodes.state) {
     shapes.state = shapes.state_is_pad.value_or(Dims{batch});
-    shapes.state->push_back(std::max(episodes.state->shape[1], pad_to));
+    shapes.state->push_back(
+        std::max(width_of(*episodes.state, transform.state_plan, transform.state_slots),
+                 state_pad_to.value_or(pad_to)));
   }
   return shapes;
 }
@@ -135,6 +166,7 @@ void gather_chunks(const EpisodesView& episodes, const ConstView& frames, const 
       host::fail("the plan is for actions of width ", transform.plan->width(), ", not ",
                  args.actions.width);
     }
+    host::refuse_sincos(transform.plan->has_sincos());
     args.parts = host::check_plan(*transform.plan, args.state.width, context);
     args.relative.width = args.parts.model_width;
   }
@@ -153,12 +185,18 @@ void gather_chunks(const EpisodesView& episodes, const ConstView& frames, const 
   args.state_steps.count = std::max(static_cast<int>(window.state_steps.size()), 1);
   std::ranges::transform(window.state_steps, args.state_steps.offsets,
                          [](std::int64_t step) { return static_cast<int>(step); });
+  for (const std::int64_t step : window.state_steps)
+    args.state_steps.latest = std::max(args.state_steps.latest, static_cast<int>(step));
+  if (transform.slots)
+    args.slots =
+        host::check_slots(*transform.slots, args.relative.width, args.out_action_width, context);
   if (out.state) {
     if (!shapes.state) host::fail("there is a state output, but the episodes have no state");
     args.out_state = out.state->mutable_data();
     args.out_state_width =
         check_padded("the state output", *out.state, args.out_dtype, *shapes.state, context);
     host::check_window({}, args.out_state_width);
+    take_state_plans(transform, args, context);
   }
   host::check_dense("the padding output", out.is_pad, DType::kBool, shapes.is_pad, context);
   args.out_is_pad = static_cast<std::uint8_t*>(out.is_pad.mutable_data());
@@ -188,7 +226,7 @@ void gather_chunks(const EpisodesView& episodes, const ConstView& frames, const 
   if (transform.state_table) {
     if (!episodes.state) host::fail("there is a state table, but the episodes have no state");
     args.state_table = host::check_table("state_table", *transform.state_table, compute, -1,
-                                         args.state.width, context);
+                                         state_dimensions(transform, args), context);
   }
 
   check_outputs_apart(episodes, frames, transform, out);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <tuple>
 
 #include "host/message.hpp"
@@ -129,6 +130,42 @@ void fix_columns(const Array& table, const std::vector<std::optional<double>>& v
   }
 }
 
+/// The table with its bounds, which are infinite where it had none.
+Array bounded(const Array& table) {
+  Dims shape = table.shape();
+  shape[0] = kernels::kClampedPlanes;
+  return spliced(table, Array(table.view().dtype, shape), [](auto, auto) { return false; });
+}
+
+/// Makes `x > 0.5` of the flagged columns, in a table with bounds. The slope takes the number after
+/// 0.5 past 1, and the offset keeps 0.5 below 0, so no value has a gradient.
+template <class T>
+void threshold_columns(const Array& table, const std::vector<bool>& flags) {
+  const std::int64_t width = table.shape()[-1];
+  const std::int64_t cells = table.view().size() / table.shape()[0];
+  constexpr std::array<T, kernels::kClampedPlanes> kThreshold{0.5, 0x1p60, -1, 0, 1};
+  for (std::int64_t cell = 0; cell < cells; ++cell) {
+    if (cell % width >= std::ssize(flags) || !flags[cell % width]) continue;
+    for (int plane = 0; plane < kernels::kClampedPlanes; ++plane)
+      table.data<T>()[plane * cells + cell] = kThreshold[plane];
+  }
+}
+
+/// A cell is monotonic, so bounding its result by what it makes of `±most` is clamping its input.
+template <class T>
+void clamp_inputs(const Array& table, double most) {
+  const std::int64_t cells = table.view().size() / table.shape()[0];
+  const kernels::Table flat{table.data<T>(), cells, 0, true};
+  const auto bound = static_cast<T>(std::min<double>(most, std::numeric_limits<T>::max()));
+  for (std::int64_t cell = 0; cell < cells; ++cell) {
+    const T low = flat.apply(-bound, 0, cell);
+    const T high = flat.apply(bound, 0, cell);
+    T* bounds = table.data<T>() + kernels::kPlainPlanes * cells + cell;
+    bounds[0] = std::min(low, high);
+    bounds[cells] = std::max(low, high);
+  }
+}
+
 void check_has_axis(const ConstView& data) {
   if (data.rank() == 0) fail("the data must be [..., steps, width] or [width], not a scalar");
 }
@@ -154,7 +191,9 @@ bool are_equal(const Delta& a, const Delta& b) {
   const auto of_angle = [](const Angle& angle) {
     return std::tie(angle.at, angle.period, angle.state_at);
   };
+  const auto of_sincos = [](const Sincos& span) { return std::tie(span.at, span.count); };
   return a.dimensions == b.dimensions && a.state_index == b.state_index &&
+         std::ranges::equal(a.sincos, b.sincos, {}, of_sincos, of_sincos) &&
          std::ranges::equal(a.poses, b.poses, {}, of_pose, of_pose) &&
          std::ranges::equal(a.angles, b.angles, {}, of_angle, of_angle);
 }
@@ -166,15 +205,17 @@ using RowKind = std::tuple<std::int64_t, std::int64_t, Device>;
 struct DeltaKey {
   struct View {
     const Delta& delta;
+    const std::vector<std::int64_t>& slots;
     RowKind rows;
   };
 
-  explicit DeltaKey(const View& view) : delta(view.delta), rows(view.rows) {}
+  explicit DeltaKey(const View& view) : delta(view.delta), slots(view.slots), rows(view.rows) {}
   bool operator==(const View& view) const {
-    return rows == view.rows && are_equal(delta, view.delta);
+    return rows == view.rows && slots == view.slots && are_equal(delta, view.delta);
   }
 
   Delta delta;
+  std::vector<std::int64_t> slots;
   RowKind rows;
 };
 
@@ -183,11 +224,13 @@ struct PreparedDelta {
   std::int64_t model_width;
   std::optional<DeltaPlan> plan;
   std::optional<Array> columns;
+  std::optional<SlotPlan> slots;
 
-  PreparedDelta(const Delta& delta, std::int64_t width, std::int64_t state_width,
-                const Context& context)
+  PreparedDelta(const Delta& delta, const std::vector<std::int64_t>& places, std::int64_t width,
+                std::int64_t state_width, const Context& context)
       : model_width(width) {
-    if (!delta.is_plain()) {
+    if (!places.empty()) slots.emplace(places, context);
+    if (!delta.is_plain() || slots) {
       model_width = plan.emplace(delta, width, state_width, context).model_width();
     } else if (const auto own = delta_columns(delta, width, state_width); !own.empty()) {
       columns = copy_to({own.data(), {width}}, context.device, context.stream);
@@ -196,8 +239,12 @@ struct PreparedDelta {
 
   RowTransform transform(const View& table, std::int64_t step,
                          const std::optional<ConstView>& state) const {
-    return {table, step, state, columns ? std::optional<ConstView>(columns->view()) : std::nullopt,
-            plan ? &*plan : nullptr};
+    return {table,
+            step,
+            state,
+            columns ? std::optional<ConstView>(columns->view()) : std::nullopt,
+            plan ? &*plan : nullptr,
+            slots ? &*slots : nullptr};
   }
 };
 
@@ -210,6 +257,8 @@ struct Definition {
   std::optional<Array> mask;
   std::vector<std::pair<std::vector<bool>, Normalizer>> exceptions;
   std::vector<std::optional<double>> constants;
+  std::vector<bool> binary;
+  std::optional<double> clip_output;
 
   const Dims& shape() const { return (per_timestamp ? per_timestamp : pooled)->pair.first.shape(); }
 
@@ -242,8 +291,16 @@ struct Definition {
           spliced(table, exception.second.table(direction, has_steps, width, dtype),
                   [&](auto, auto column) { return column < std::ssize(flags) && flags[column]; });
     }
+    const bool is_wide = dtype == DType::kFloat64;
+    if (std::ranges::count(binary, true) > 0) {
+      table = bounded(table);
+      (is_wide ? threshold_columns<double> : threshold_columns<float>)(table, binary);
+    }
     if (direction == Direction::kNormalize) {
-      (dtype == DType::kFloat64 ? fix_columns<double> : fix_columns<float>)(table, constants);
+      (is_wide ? fix_columns<double> : fix_columns<float>)(table, constants);
+    } else if (clip_output) {
+      table = bounded(table);
+      (is_wide ? clamp_inputs<double> : clamp_inputs<float>)(table, *clip_output);
     }
     return table;
   }
@@ -255,13 +312,14 @@ struct Normalizer::Shared : Definition {
   host::Prepared<std::tuple<Direction, bool, std::int64_t, DType, Device>> tables;
   host::Prepared<DeltaKey, PreparedDelta> deltas;
 
-  const PreparedDelta& prepared(const Delta& delta, const ConstView& stored,
-                                const std::optional<ConstView>& state, const Context& context) {
+  const PreparedDelta& prepared(const Delta& delta, const std::vector<std::int64_t>& slots,
+                                const ConstView& stored, const std::optional<ConstView>& state,
+                                const Context& context) {
     check_has_axis(stored);
     const std::int64_t width = stored.shape[-1];
     const std::int64_t state_width = state && state->rank() > 0 ? state->shape[-1] : 0;
-    return deltas.get(DeltaKey::View{delta, {width, state_width, context.device}},
-                      [&] { return PreparedDelta(delta, width, state_width, context); });
+    return deltas.get(DeltaKey::View{delta, slots, {width, state_width, context.device}},
+                      [&] { return PreparedDelta(delta, slots, width, state_width, context); });
   }
 };
 
@@ -271,6 +329,10 @@ Normalizer::Normalizer(const NormStats& stats, const NormalizerOptions& options)
   shared.formula = {options.mode, options.convention, Direction::kNormalize,
                     options.clip, options.min_spread, options.eps};
   shared.names = field_names(options);
+  shared.binary = options.binary;
+  shared.clip_output = options.clip_output;
+  if (options.clip_output && !(*options.clip_output > 0))
+    fail("clip_output must be positive, not ", *options.clip_output);
   if (options.per_timestamp) shared.per_timestamp.emplace(stats, kPerTimestampPrefix, options);
   if (!options.per_timestamp ||
       (stats.contains(shared.names[0]) && stats.contains(shared.names[1]))) {
@@ -364,8 +426,8 @@ void Normalizer::unnormalize(const ConstView& y, const Delta& delta, const View&
 
 void Normalizer::encode(const ConstView& chunks, const std::optional<ConstView>& state,
                         const Delta& delta, const View& y, std::int64_t step,
-                        const Context& context) const {
-  const PreparedDelta& prepared = shared_->prepared(delta, chunks, state, context);
+                        const Context& context, const std::vector<std::int64_t>& slots) const {
+  const PreparedDelta& prepared = shared_->prepared(delta, slots, chunks, state, context);
   const View& cells =
       table_for(*this, Direction::kNormalize, chunks, prepared.model_width, context);
   encode_rows(chunks, prepared.transform(cells, step, state), y, context);
@@ -373,13 +435,14 @@ void Normalizer::encode(const ConstView& chunks, const std::optional<ConstView>&
 
 void Normalizer::decode(const ConstView& y, const std::optional<ConstView>& state,
                         const Delta& delta, const View& chunks, std::int64_t step,
-                        const Context& context) const {
+                        const Context& context, const std::vector<std::int64_t>& slots) const {
   check_has_axis(y);
-  const PreparedDelta& prepared = shared_->prepared(delta, chunks, state, context);
+  const PreparedDelta& prepared = shared_->prepared(delta, slots, chunks, state, context);
   ConstView used = y;
-  used.shape[-1] = std::min(y.shape[-1], prepared.model_width);
+  const std::int64_t width = std::min(y.shape[-1], prepared.model_width);
+  if (slots.empty()) used.shape[-1] = width;
   if (y.rank() > 1 && chunks.rank() > 1) used.shape[-2] = std::min(y.shape[-2], chunks.shape[-2]);
-  const View& cells = table_for(*this, Direction::kUnnormalize, used, used.shape[-1], context);
+  const View& cells = table_for(*this, Direction::kUnnormalize, used, width, context);
   decode_rows(used, prepared.transform(cells, step, state), chunks, context);
 }
 

@@ -87,10 +87,16 @@ std::string statistics_checksum(const Value& entries) { return checksum(statisti
 
 std::string fit_checksum(const Value& recipe) {
   Value::Fields made_with;
+  const auto is_given = [&](const char* name) {
+    const Value* value = recipe.at("options").find(name);
+    return value != nullptr && value->as<Value::List>() != nullptr &&
+           !value->as<Value::List>()->empty();
+  };
+  const bool pools_steps = is_given("state_relative") || is_given("state_delta");
   for (const OptionInfo& option : option_table()) {
     const std::string_view group = option.group;
-    const bool shapes_statistics =
-        (group == "columns" || group == "chunk") && option.name != std::string_view("state_steps");
+    const bool shapes_statistics = (group == "columns" || group == "chunk") &&
+                                   (pools_steps || option.name != std::string_view("state_steps"));
     const Value* value = recipe.at("options").find(option.name);
     if (shapes_statistics && value != nullptr) made_with.emplace_back(option.name, *value);
   }

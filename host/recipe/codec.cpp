@@ -18,7 +18,6 @@ using host::fail;
 constexpr double kAnyFinite = std::numeric_limits<double>::max();
 
 Recipe servable(Recipe recipe) {
-  if (!recipe.options.delta_names.empty()) fail("delta has names, and no dataset has placed them");
   recipe.options.check();
   if (!recipe.options.actions.mode) {
     fail<DataError>(
@@ -34,12 +33,6 @@ Recipe servable(Recipe recipe) {
            recipe.options.accept);
   }
   return recipe;
-}
-
-bool reads_state(const Delta& delta) {
-  const auto is_relative = [](const Pose& pose) { return pose.frame != PoseFrame::kAbsolute; };
-  return std::ranges::count(delta.dimensions, true) > 0 || !delta.angles.empty() ||
-         std::ranges::any_of(delta.poses, is_relative);
 }
 
 /// With an axis of one element before its last.
@@ -101,9 +94,19 @@ std::optional<std::pair<Dims, double>> first_beyond(const ConstView& view, doubl
 Codec::Codec(Recipe recipe, const Context& context)
     : recipe_(servable(std::move(recipe))),
       context_(context),
-      needs_state_(reads_state(recipe_.options.delta)),
+      needs_state_(recipe_.options.parts(Role::kActions).reads_state()),
       actions_(prepare(Role::kActions)) {
-  if (recipe_.state.width > 0) state_ = prepare(Role::kState);
+  if (recipe_.state.width == 0) return;
+  const Track& state = state_.emplace(prepare(Role::kState));
+  const TrackOptions own = recipe_.options.track(Role::kState);
+  if (state.largest == kAnyFinite || own.clip || recipe_.options.convention == Convention::kOpenvla)
+    return;
+  const std::vector<std::int64_t> columns = stored_columns(state.delta, state.stored_width);
+  const std::vector<bool> as_stored =
+      recipe_.options.scaled_as_stored(Role::kState, state.model_width);
+  for (std::int64_t d = 0; d < state.model_width; ++d) {
+    if (as_stored[d]) scaled_state_.emplace_back(columns[d], d);
+  }
 }
 
 Codec::Track Codec::prepare(Role role) const {
@@ -112,16 +115,24 @@ Codec::Track Codec::prepare(Role role) const {
   const std::int64_t width = recipe_.fitted(role).width;
   const bool is_bounded = role == Role::kState && own.mode != Scaling::kIdentity &&
                           std::ranges::count(options.accept, "large_state") == 0;
-  const Delta delta = role == Role::kActions ? options.delta : Delta{};
+  const Delta& delta = options.parts(role);
+  const auto stored_width_of = [&](Role some) {
+    return stepform::stored_width(options.parts(some), recipe_.fitted(some).width);
+  };
+  const char* slots = role == Role::kState ? "state_slots" : "slots";
   Track track{recipe_.normalizer(role),
               delta,
-              stepform::stored_width(delta, width),
+              own.slots,
+              stored_width_of(role),
               width,
-              std::max(width, own.pad_to.value_or(0)),
+              padded_width(width, own.slots, own.pad_to.value_or(0), slots),
+              padded_width(width, own.slots),
               is_bounded ? kLargestState : kAnyFinite,
-              own.clip || options.convention == Convention::kOpenvla ||
+              own.clip || own.binary || options.convention == Convention::kOpenvla ||
                   options.convention == Convention::kGr00tN15};
-  model_width(delta, track.stored_width, recipe_.state.width);
+  const std::int64_t state_width = stored_width_of(Role::kState);
+  role == Role::kState ? model_state_width(delta, state_width)
+                       : model_width(delta, track.stored_width, state_width);
 
   // Calls on no chunks make every table, and check the statistics against the horizon.
   const std::int64_t steps = role == Role::kActions ? options.window.horizon : 1;
@@ -130,11 +141,12 @@ Codec::Track Codec::prepare(Role role) const {
       return View(nullptr, dtype, shape, context_.device);
     };
     std::optional<ConstView> state;
-    if (reads_state(delta)) state = none({0, recipe_.state.width});
+    if (delta.reads_state()) state = none({0, state_width});
     const View stored = none({0, steps, track.stored_width});
     const View encoded = none({0, steps, track.padded_width});
-    track.normalizer.encode(stored, state, delta, encoded, 0, context_);
-    track.normalizer.decode(encoded, state, delta, stored, 0, context_);
+    track.normalizer.encode(stored, state, delta, encoded, 0, context_, own.slots);
+    if (delta.sincos.empty())
+      track.normalizer.decode(encoded, state, delta, stored, 0, context_, own.slots);
   }
   return track;
 }
@@ -146,7 +158,7 @@ const Codec::Track& Codec::track(Role role) const {
 }
 
 std::int64_t Codec::stored_width(Role role) const {
-  return role == Role::kActions ? actions_.stored_width : recipe_.state.width;
+  return role == Role::kActions || state_ ? track(role).stored_width : 0;
 }
 
 Dims Codec::without_padded_steps(Role role, Dims shape, std::int64_t step) const {
@@ -180,9 +192,23 @@ Dims Codec::encoded_shape(Role role, const Dims& stored, std::int64_t step) cons
 
 Dims Codec::decoded_shape(Role role, const Dims& y, std::int64_t step) const {
   const Track& own = track(role);
-  if (y.rank() == 0 || y[-1] < own.model_width) {
+  if (role == Role::kState && (own.delta.reads_state() || !own.delta.sincos.empty())) {
+    fail<DataError>(
+        "this recipe's state cannot be decoded, since ",
+        own.delta.reads_state() ? "it is relative to the present" : "it has sines and cosines");
+  }
+  if (y.rank() == 0 || y[-1] < own.least_width) {
     fail("y has shape ", y, ", but the ", role == Role::kState ? "state has" : "actions have",
-         " width ", own.model_width);
+         " width ", own.least_width);
+  }
+  const auto is_a_width = [&](std::int64_t size) {
+    return size == own.least_width || size == own.padded_width;
+  };
+  if (role == Role::kActions && y.rank() > 1 && y[-1] == recipe_.options.window.horizon &&
+      y[-2] > 1 && is_a_width(y[-2]) && y[-2] != y[-1] && !is_a_width(y[-1])) {
+    fail<DataError>("y has shape ", y,
+                    ", as if its dimensions came before its steps: transpose it to [..., steps, "
+                    "width], or give the recipe its pad_to");
   }
   Dims shape = without_padded_steps(role, y, step);
   shape[-1] = own.stored_width;
@@ -213,9 +239,24 @@ std::optional<ConstView> Codec::present_state(const ConstView* state, const Dims
   return select_step(*state, present - history.begin());
 }
 
-void Codec::refuse_state(const Dims& place, double encoded) const {
+std::optional<ConstView> Codec::base_of_history(const ConstView& state) const {
+  if (!track(Role::kState).delta.reads_state()) return std::nullopt;
+  const std::vector<std::int64_t>& history = recipe_.options.window.state_steps;
+  if (history.empty()) return state;
+  if (state.rank() < 2 || state.shape[-2] != std::ssize(history)) {
+    fail<DataError>(
+        "state has shape ", state.shape,
+        ", but this recipe's history is relative to the present state: give it whole, as [..., ",
+        history.size(), ", S]");
+  }
+  return select_step(state, std::ranges::find(history, 0) - history.begin());
+}
+
+/// `column` is the stored one.
+void Codec::refuse_state(Dims place, std::int64_t column, double encoded) const {
   const std::vector<std::string>& names = recipe_.state.names;
-  const std::string name = place[-1] < std::ssize(names) ? " (" + names[place[-1]] + ")" : "";
+  const std::string name = column < std::ssize(names) ? " (" + names[column] + ")" : "";
+  place[-1] = column;
   refuse("large_state",
          host::message("state", place, name, " encodes to ", encoded,
                        ", far outside what the model was trained on: check its units, or set clip "
@@ -225,20 +266,20 @@ void Codec::refuse_state(const Dims& place, double encoded) const {
 
 /// The state that relative actions are added to must be one that `encode_state` takes.
 void Codec::check_units(const ConstView& state) const {
+  if (scaled_state_.empty()) return;
   const Track& own = track(Role::kState);
-  if (own.largest == kAnyFinite || own.clamps) return;
-  const std::int64_t width = own.stored_width;
-  const Array& cells = own.normalizer.table(Direction::kNormalize, true, width, DType::kFloat64);
-  const kernels::Table table{cells.data<double>(), width, 0, false};
+  const Array& cells =
+      own.normalizer.table(Direction::kNormalize, true, own.model_width, DType::kFloat64);
+  const kernels::Table table{cells.data<double>(), own.model_width, 0, false};
   const kernels::Matrix values = kernels::Matrix::of(state);
   const kernels::Layout rows(state, 0, state.rank() - 1);
   for (std::int64_t row = 0; row < rows.size(); ++row) {
-    for (std::int64_t column = 0; column < width; ++column) {
+    for (const auto& [column, dimension] : scaled_state_) {
       const std::int64_t offset = rows.offset(row) + values.offset(0, column);
       const double encoded =
-          table.apply(kernels::load_as<double>(state.data, state.dtype, offset), 0, column);
+          table.apply(kernels::load_as<double>(state.data, state.dtype, offset), 0, dimension);
       if (std::fabs(encoded) > own.largest)
-        refuse_state(place_of(row * width + column, state.shape), encoded);
+        refuse_state(place_of(row * values.width, state.shape), column, encoded);
     }
   }
 }
@@ -257,7 +298,8 @@ void Codec::run(Role role, Direction direction, ConstView input, const ConstView
   const Dims shape =
       encodes ? encoded_shape(role, input.shape, step) : decoded_shape(role, input.shape, step);
   if (out.shape != shape) fail("out must have shape ", shape, ", not ", out.shape);
-  const auto present = role == Role::kActions ? present_state(state, input.shape) : std::nullopt;
+  const auto present =
+      role == Role::kActions ? present_state(state, input.shape) : base_of_history(input);
 
   View rows = out;
   if (input.rank() == 1) {
@@ -268,23 +310,28 @@ void Codec::run(Role role, Direction direction, ConstView input, const ConstView
   const bool is_one_chunk = rows.size() <= rows.shape[-2] * rows.shape[-1];
   const Context context{context_.device, stream, is_one_chunk ? 1 : context_.threads};
   if (encodes) {
-    own.normalizer.encode(input, present, own.delta, rows, step, context);
+    own.normalizer.encode(input, present, own.delta, rows, step, context, own.slots);
   } else {
-    own.normalizer.decode(input, present, own.delta, rows, step, context);
+    own.normalizer.decode(input, present, own.delta, rows, step, context, own.slots);
   }
 
   if (context_.device.is_cuda()) return;
   auto found = first_beyond(out, encodes ? own.largest : kAnyFinite);
   if (!found && encodes && own.clamps) found = first_beyond(input, kAnyFinite);
-  if (!found && present && out.size() > 0) check_units(*present);
+  if (!found && present && role == Role::kActions && out.size() > 0) check_units(*present);
   if (!found) return;
   const auto& [place, value] = *found;
-  if (std::isfinite(value)) refuse_state(place, value);
+  if (std::isfinite(value)) {
+    const auto dimension =
+        own.slots.empty() ? place[-1] : std::ranges::find(own.slots, place[-1]) - own.slots.begin();
+    refuse_state(place, stored_columns(own.delta, own.stored_width)[dimension], value);
+  }
   fail<DataError>(gives_commands ? "command" : "value", place, " is ", value, ": ",
                   !encodes               ? "the model's output"
                   : role == Role::kState ? "the state"
                                          : "the chunk",
-                  present ? " or the state" : "", " holds NaN or infinity",
+                  present && role == Role::kActions ? " or the state" : "",
+                  " holds NaN or infinity",
                   own.delta.poses.empty() ? "" : ", or a rotation that cannot be read");
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +13,9 @@
 #include "stepform/recipe.hpp"
 
 namespace stepform::host {
+
+/// A `state_clip` that bounds nothing, whatever the actions' `clip` is.
+inline constexpr double kNoClip = std::numeric_limits<double>::max();
 
 STEPFORM_API std::optional<double> number_in(const Value& value);
 /// From an array, a number, or rows of equally many numbers.

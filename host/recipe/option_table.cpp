@@ -19,19 +19,33 @@ struct DeltaDimensions {
   Options& options;
 };
 template <class Options>
-struct PosesAndAngles {
+struct SincosSpans {
   Options& options;
+};
+template <class Parts>
+struct PosesAndAngles {
+  Parts& parts;
 };
 template <class List>
 struct OrNone {
   List& list;
 };
 
+template <class List>
+OrNone<List> or_none(List& list) {
+  return {list};
+}
+
+template <class Parts>
+PosesAndAngles<Parts> poses_and_angles(Parts& parts) {
+  return {parts};
+}
+
 /// Calls `row(info, field)` for each option. A `state_` twin is the same row on the other track.
 template <class Options, class Row>
 void for_each_option(Options& o, const Row& row) {
   row({"actions", "columns", "names", "`action` or `actions`",
-       "The column of the actions, or several to lay side by side."},
+       "The column of the actions, or several columns, groups or dimensions to lay side by side."},
       o.actions.columns);
   row({"state", "columns", "names", "`observation.state` or `state`",
        "The same for the state. An empty list reads none."},
@@ -39,7 +53,7 @@ void for_each_option(Options& o, const Row& row) {
 
   row({"horizon", "chunk", "integer", "1", "The steps in a chunk."}, o.window.horizon);
   row({"first_step", "chunk", "integer", "0",
-       "Where the chunk starts, counted from its frame: 0, or negative to look back."},
+       "Where the chunk starts, counted from its frame. Negative looks back."},
       o.window.first_step);
   row({"stride", "chunk", "integer", "1", "The frames from one step to the next."},
       o.window.stride);
@@ -51,12 +65,22 @@ void for_each_option(Options& o, const Row& row) {
       DeltaDimensions<Options>{o});
   row({"state_index", "chunk", "columns", "that of its name, else its own",
        "For each action dimension, the state column that it subtracts."},
-      OrNone<std::remove_reference_t<decltype((o.delta.state_index))>>{o.delta.state_index});
+      or_none(o.delta.state_index));
   row({"relative", "chunk", "relative", "none",
        "Poses and angles, which a subtraction gets wrong."},
-      PosesAndAngles<Options>{o});
-  row({"state_steps", "chunk", "offsets", "none", "A history of states, as offsets of 0 or less."},
-      OrNone<std::remove_reference_t<decltype((o.window.state_steps))>>{o.window.state_steps});
+      poses_and_angles(o.delta));
+  row({"state_steps", "chunk", "offsets", "none",
+       "A history of states, as offsets from the frame. Positive ones lie ahead."},
+      or_none(o.window.state_steps));
+  row({"state_delta", "chunk", "flags", "none",
+       "Dimensions of the history that subtract the present state."},
+      or_none(o.state_relative.dimensions));
+  row({"state_relative", "chunk", "relative", "none",
+       "Poses and angles of the history, relative to the present state."},
+      poses_and_angles(o.state_relative));
+  row({"state_sincos", "chunk", "spans", "none",
+       "Angles of the state that become their sines and cosines, by place or by name."},
+      SincosSpans<Options>{o});
   row({"edge", "chunk", "choice", "`repeat`",
        "What the statistics count where a chunk runs past its episode: every step (`repeat`), none "
        "of that chunk (`drop`), or the steps inside (`mask`)."},
@@ -83,21 +107,46 @@ void for_each_option(Options& o, const Row& row) {
   row({"pad_to", "scaling", "integer", "none",
        "Widen the actions and the state with zeros, after normalizing."},
       o.actions.pad_to);
-  row({"state_mode", "scaling", "choice", "the actions'", "The state's own mode."}, o.state.mode);
-  row({"state_quantiles", "scaling", "quantiles", "the actions'", "The state's own range."},
-      o.state.quantiles);
+  row({"slots", "scaling", "columns", "its own",
+       "The padded row's column for each of the model's dimensions."},
+      or_none(o.actions.slots));
   row({"mask", "scaling", "flags", "all",
        "The action dimensions that are normalized. The others pass unchanged."},
       o.actions.mask);
   row({"mean_std_on", "scaling", "flags", "none",
        "Action dimensions that take `mean_std`, whatever the mode is."},
       o.actions.mean_std_on);
-  row({"state_mean_std_on", "scaling", "flags", "none",
-       "The same for the state, where `clip` does not bound them."},
-      o.state.mean_std_on);
+  row({"binary", "scaling", "flags", "none",
+       "Action columns that are 1 above 0.5 and else 0, in both directions, and not scaled."},
+      o.actions.binary);
+  row({"clip_output", "scaling", "number", "none",
+       "Bound the model's output to this magnitude, before it is decoded."},
+      o.actions.clip_output);
   row({"eps", "scaling", "number", "the convention's",
        "What is added to a spread before dividing by it."},
       o.eps);
+
+  constexpr const char* kInherited = "the actions'";
+  row({"state_mode", "scaling", "choice", kInherited, "The state's own mode."}, o.state.mode);
+  row({"state_quantiles", "scaling", "quantiles", kInherited, "The state's own range."},
+      o.state.quantiles);
+  row({"state_clip", "scaling", "number", kInherited, "The state's own bound. Infinity is none."},
+      o.state.clip);
+  row({"state_min_spread", "scaling", "number", kInherited, "The state's own least spread."},
+      o.state.min_spread);
+  row({"state_pad_to", "scaling", "integer", kInherited,
+       "The state's own padded width. 1 pads nothing."},
+      o.state.pad_to);
+  row({"state_slots", "scaling", "columns", "its own", "As `slots`, for the state."},
+      or_none(o.state.slots));
+  row({"state_mask", "scaling", "flags", "all", "As `mask`, for the state."}, o.state.mask);
+  row({"state_mean_std_on", "scaling", "flags", "none",
+       "As `mean_std_on`, for the state, where `clip` does not bound them."},
+      o.state.mean_std_on);
+  row({"state_binary", "scaling", "flags", "none", "As `binary`, for the state."}, o.state.binary);
+  row({"state_clip_output", "scaling", "number", "none",
+       "As `clip_output`, for a state that is decoded."},
+      o.state.clip_output);
 
   row({"accept", "accept", "causes", "none", "Causes of refusal to overrule."}, o.accept);
 }
@@ -125,7 +174,29 @@ Value write(DeltaDimensions<const RecipeOptions> field) {
                                      : write(options.delta_names);
 }
 
-void read(const Value& value, std::string_view name, PosesAndAngles<RecipeOptions> field) {
+void read(const Value& value, std::string_view name, SincosSpans<RecipeOptions> field) {
+  const auto* list = value.as<Value::List>();
+  if (list == nullptr || list->empty() || list->front().as<std::string>() != nullptr)
+    return read(value, name, field.options.sincos_names);
+  std::vector<Sincos>& spans = field.options.state_relative.sincos;
+  for (const Value& item : *list) {
+    const auto* pair = item.as<Value::List>();
+    if (pair == nullptr || pair->size() != 2)
+      host::wrong_type(name, "hold names, or pairs (at, count)", value);
+    read(pair->front(), name, spans.emplace_back().at);
+    read(pair->back(), name, spans.back().count);
+  }
+  std::ranges::sort(spans, {}, &Sincos::at);
+}
+
+Value write(SincosSpans<const RecipeOptions> field) {
+  std::vector<std::array<std::int64_t, 2>> spans;
+  for (const Sincos& span : field.options.state_relative.sincos)
+    spans.push_back({span.at, span.count});
+  return spans.empty() ? host::write_unless_empty(field.options.sincos_names) : write(spans);
+}
+
+void read(const Value& value, std::string_view name, PosesAndAngles<Delta> field) {
   if (value.is_null()) return;
   const auto* items = value.as<Value::List>();
   if (items == nullptr) host::wrong_type(name, "hold poses and angles", value);
@@ -133,7 +204,7 @@ void read(const Value& value, std::string_view name, PosesAndAngles<RecipeOption
     std::string kind;
     read(item.at("kind"), "kind", kind);
     if (kind == "pose") {
-      Pose& pose = field.options.delta.poses.emplace_back();
+      Pose& pose = field.parts.poses.emplace_back();
       read(item.at("at"), "at", pose.at);
       read(item.at("rotation"), "rotation", pose.rotation);
       read_field(item, "to", pose.to);
@@ -142,7 +213,7 @@ void read(const Value& value, std::string_view name, PosesAndAngles<RecipeOption
       read_field(item, "state_rotation", pose.state_rotation);
       read_field(item, "degrees", pose.degrees);
     } else if (kind == "angle") {
-      Angle& angle = field.options.delta.angles.emplace_back();
+      Angle& angle = field.parts.angles.emplace_back();
       read(item.at("at"), "at", angle.at);
       read_field(item, "period", angle.period);
       read_field(item, "state_at", angle.state_at);
@@ -153,9 +224,9 @@ void read(const Value& value, std::string_view name, PosesAndAngles<RecipeOption
 }
 
 /// By column, and with every default written out.
-Value write(PosesAndAngles<const RecipeOptions> field) {
+Value write(PosesAndAngles<const Delta> field) {
   Value::List items;
-  for (const Pose& pose : field.options.delta.poses) {
+  for (const Pose& pose : field.parts.poses) {
     items.push_back({Value::Fields{
         {"kind", {std::string("pose")}},
         {"at", {pose.at}},
@@ -167,7 +238,7 @@ Value write(PosesAndAngles<const RecipeOptions> field) {
         {"degrees", {pose.degrees}},
     }});
   }
-  for (const Angle& angle : field.options.delta.angles) {
+  for (const Angle& angle : field.parts.angles) {
     items.push_back({Value::Fields{
         {"kind", {std::string("angle")}},
         {"at", {angle.at}},
@@ -213,7 +284,12 @@ RecipeOptions RecipeOptions::from_value(const Value& value) {
   if (history != nullptr && !history->is_null() && options.window.state_steps.empty()) {
     host::fail("state_steps must not be empty: None gives the frame's own state");
   }
-  if (options.actions.clip == HUGE_VAL) options.actions.clip.reset();  // JSON has no infinity.
+  // JSON has no infinity.
+  for (auto* bound :
+       {&options.actions.clip, &options.actions.clip_output, &options.state.clip_output}) {
+    if (*bound == HUGE_VAL) bound->reset();
+  }
+  if (options.state.clip == HUGE_VAL) options.state.clip = host::kNoClip;
   std::ranges::sort(options.accept);
   options.accept.erase(std::ranges::unique(options.accept).begin(), options.accept.end());
   options.check();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "host/recipe/checksum.hpp"
 #include "host/recipe/fields.hpp"
 #include "stepform/recipe.hpp"
 
@@ -83,6 +84,17 @@ FittedTrack read_track(const Value& value, const char* role, const char* names) 
   return track;
 }
 
+/// So that a recipe without any later option stays one that earlier releases read.
+Value without_later_defaults(const RecipeOptions& options) {
+  const Value usual = RecipeOptions{}.to_value();
+  Value all = options.to_value();
+  std::erase_if(std::get<Value::Fields>(all.held), [&](const Value::Field& option) {
+    return std::ranges::find(kStoredOptions, option.name) == kStoredOptions.end() &&
+           host::canonical(option.value) == host::canonical(usual.at(option.name));
+  });
+  return all;
+}
+
 Value write_stats(const NormStats& stats) {
   Value::Fields fields;
   for (const auto& [name, numbers] : stats) fields.emplace_back(name, Value{numbers});
@@ -125,7 +137,7 @@ Recipe Recipe::from_value(const Value& value) {
 Value Recipe::to_value() const {
   Value::Fields fields{
       {"version", {kVersion}},
-      {"options", options.to_value()},
+      {"options", without_later_defaults(options)},
       {"widths", {Value::Fields{{"actions", {actions.width}}, {"state", {state.width}}}}},
       {"frames", {frames}},
       {"fps", write(fps)},
@@ -144,6 +156,13 @@ Value Recipe::to_value() const {
 Normalizer Recipe::normalizer(Role role) const {
   if (fitted(role).width == 0) fail("this recipe has no ", role == Role::kState ? "state" : "data");
   return options.normalizer(role, fitted(role).stats, fitted(role).width, frames > 0);
+}
+
+ChunkerOptions Recipe::chunker_options() const {
+  ChunkerOptions own = options.chunker_options();
+  own.actions = normalizer(Role::kActions);
+  if (state.width > 0) own.state = normalizer(Role::kState);
+  return own;
 }
 
 }  // namespace stepform

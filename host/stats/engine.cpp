@@ -11,6 +11,7 @@
 #include "host/stats/one_pass.hpp"
 #include "host/stats/selection.hpp"
 #include "host/stats/shard.hpp"
+#include "host/stats/state_rows.hpp"
 #include "stepform/stats.hpp"
 
 namespace stepform {
@@ -132,6 +133,10 @@ void check_options(int64_t width, int64_t state_width, const StatsOptions& optio
 
 }  // namespace
 
+bool pools_history(const Delta& state_relative) {
+  return state_relative.reads_state() || !state_relative.poses.empty();
+}
+
 class StatsEngine::Impl {
  public:
   Impl(int64_t width, int64_t state_width, const StatsOptions& options, Device device)
@@ -140,9 +145,11 @@ class StatsEngine::Impl {
         width_(width),
         dimensions_(model_width(options.delta, width, state_width)),
         state_width_(state_width),
+        state_dimensions_(model_state_width(options.state_relative, state_width)),
         device_(device),
         actions_{selection_of({options.window.horizon, dimensions_})} {
-    if (state_width > 0 && options.with_state) state_.emplace(Pass{selection_of({1, state_width})});
+    if (state_width > 0 && options.with_state)
+      state_.emplace(Pass{selection_of({1, state_dimensions_})});
   }
 
   std::unique_ptr<Impl> fork() const {
@@ -160,6 +167,7 @@ class StatsEngine::Impl {
     check_sources(samples.size());
     if (!std::ranges::all_of(seen_, &Seen::is_new)) fail("guess must come before the first pass");
     std::deque<host::Shard> shards;
+    std::deque<host::StateRows> made;
     std::vector<host::GuessSource> actions;
     std::vector<host::GuessSource> states;
     for (std::size_t place = 0; place < seen_.size(); ++place) {
@@ -170,10 +178,15 @@ class StatsEngine::Impl {
       const int64_t frames = shards.back().actions().frame_count;
       if (frames == 0) return;
       actions.push_back({shards.back().actions(), std::max(sample.all_frames, frames)});
-      states.push_back({shards.back().state(), actions.back().frames});
+      states.push_back(
+          makes_state_rows()
+              ? made.emplace_back(sample.episodes, options_, context).sample(actions.back().frames)
+              : host::GuessSource{shards.back().state(), actions.back().frames});
     }
     actions_.guess(actions, observer.progress, context);
-    if (state_) state_->guess(states, observer.progress, context);
+    const auto has_rows = [](const host::GuessSource& own) { return own.series.frame_count > 0; };
+    if (state_ && std::ranges::all_of(states, has_rows))
+      state_->guess(states, observer.progress, context);
   }
 
   void add(std::size_t source, const EpisodesView& episodes, const Context& context,
@@ -187,7 +200,7 @@ class StatsEngine::Impl {
                   const StatsObserver& observer) {
     check_sources(1);
     if (!seen_.front().is_new()) fail("the first pass has begun already");
-    if (context.device.is_cuda() && options_.mixture.empty() &&
+    if (context.device.is_cuda() && options_.mixture.empty() && !makes_state_rows() &&
         fused_pass(checked(episodes, context), context, observer)) {
       return;
     }
@@ -228,6 +241,18 @@ class StatsEngine::Impl {
     stream.same(options_.window.first_step);
     stream.same(std::max<int64_t>(options_.window.hold_window, 1));
     stream.same(static_cast<std::uint8_t>(options_.edge));
+    if (makes_state_rows()) {
+      constexpr int64_t kHasStateParts =
+          -4;  // Where the others have `kHasStride`, or what follows.
+      std::vector<int64_t> codes = to_codes(options_.state_relative);
+      stream.same(kHasStateParts);
+      stream.same(std::ssize(codes));
+      if (pools_history(options_.state_relative))
+        codes.insert(codes.end(), options_.window.state_steps.begin(),
+                     options_.window.state_steps.end());
+      stream.same(std::ssize(codes));
+      for (const int64_t code : codes) stream.same(code);
+    }
     if (options_.window.stride != 1) {
       constexpr int64_t kHasStride = -3;  // Where the others have `kHasParts`, or a delta column.
       stream.same(kHasStride);
@@ -276,7 +301,7 @@ class StatsEngine::Impl {
  private:
   /// The actions and the state share the workspace by their numbers of cells.
   host::Selection selection_of(const kernels::Groups& groups) const {
-    const int64_t cells = options_.window.horizon * dimensions_ + state_width_;
+    const int64_t cells = options_.window.horizon * dimensions_ + state_dimensions_;
     return {groups, options_.quantiles, mixture_.shares(), device_.is_cuda(),
             options_.workspace / cells * groups.cells()};
   }
@@ -307,9 +332,41 @@ class StatsEngine::Impl {
       const auto progress = [&](int64_t frames) {
         if (observer.progress) observer.progress(only_state ? frames : 0);
       };
-      shard.report(state_->scan(place, shard.state(), progress, context), true, observer);
+      if (makes_state_rows()) {
+        scan_state_rows(place, shard, progress, context, observer);
+      } else {
+        shard.report(state_->scan(place, shard.state(), progress, context), true, observer);
+      }
     }
     seen_[place].add(shard.actions().frame_count, shard.longest_episode());
+  }
+
+  bool makes_state_rows() const { return state_ && options_.state_relative.changes_rows(); }
+
+  void scan_state_rows(std::size_t place, const host::Shard& shard,
+                       const kernels::Progress& progress, const Context& context,
+                       const StatsObserver& observer) {
+    const int64_t frames = shard.actions().frame_count;
+    if (state_->selection.done() || frames == 0) return;
+    host::StateRows rows(shard.episodes(), options_, context);
+    for (int64_t first = 0; first < frames; first += rows.block_frames()) {
+      const int64_t end = std::min(first + rows.block_frames(), frames);
+      if (state_->scan(place, rows.make(first, end), {}, context) != kernels::kNoFault)
+        fail_in_state(shard.episodes(), context, observer);
+      progress(end - first);
+    }
+  }
+
+  /// A row that was made cannot say which stored one was at fault, so this scans those.
+  [[noreturn]] void fail_in_state(EpisodesView episodes, const Context& context,
+                                  const StatsObserver& observer) const {
+    episodes.actions = episodes.state.value_or(ConstView{});
+    const StatsOptions stored{.delta = {.poses = options_.state_relative.poses}};
+    const host::Shard shard(episodes, stored, context);
+    Pass pass{
+        host::Selection({1, shard.actions().relative.width}, {}, {}, context.device.is_cuda(), 0)};
+    shard.report(pass.scan(0, shard.actions(), {}, context), true, observer);
+    fail<DataError>("the state has values that are too large for its sines, cosines or deltas");
   }
 
   /// Returns false, and does nothing, if the workspace is too small.
@@ -371,6 +428,7 @@ class StatsEngine::Impl {
   int64_t width_;
   int64_t dimensions_;  // The model's width.
   int64_t state_width_;
+  int64_t state_dimensions_;
   Device device_;
   Pass actions_;
   std::optional<Pass> state_;

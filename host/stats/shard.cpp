@@ -9,7 +9,8 @@ namespace stepform::host {
 
 using std::int64_t;
 
-Shard::Shard(const EpisodesView& episodes, const StatsOptions& options, const Context& context) {
+Shard::Shard(const EpisodesView& episodes, const StatsOptions& options, const Context& context)
+    : episodes_(episodes) {
   check_episodes(episodes, context);
   if (episodes.actions.dtype != DType::kFloat32) {
     fail<DTypeError>("statistics need float32 episodes, not ", episodes.actions.dtype);
@@ -18,6 +19,7 @@ Shard::Shard(const EpisodesView& episodes, const StatsOptions& options, const Co
   if (episodes.state) actions_.state = kernels::Matrix::of(*episodes.state);
   actions_.relative = {.width = actions_.values.width, .state_width = actions_.state.width};
   if (!options.delta.is_plain()) {
+    refuse_sincos(!options.delta.sincos.empty());
     plan_.emplace(options.delta, actions_.values.width, actions_.state.width, context);
     actions_.parts = check_plan(*plan_, actions_.state.width, context);
     actions_.relative.width = plan_->model_width();

@@ -14,6 +14,7 @@ class Shard {
  public:
   Shard(const EpisodesView& episodes, const StatsOptions& options, const Context& context);
 
+  const EpisodesView& episodes() const { return episodes_; }
   const kernels::Series& actions() const { return actions_; }
   kernels::Series state() const;
   std::int64_t longest_episode() const { return longest_episode_; }
@@ -22,6 +23,7 @@ class Shard {
   void report(kernels::Fault fault, bool is_state_series, const StatsObserver& observer) const;
 
  private:
+  EpisodesView episodes_;
   Array host_offsets_;
   std::optional<Array> delta_columns_;
   std::optional<runtime::DeviceVector<std::int64_t>> gpu_delta_columns_;  // They need no wait.

@@ -40,6 +40,7 @@ struct RowTransform {
   std::optional<ConstView> state{};          ///< As in `AddState`.
   std::optional<ConstView> delta_columns{};  ///< As in `AddState`.
   const DeltaPlan* plan = nullptr;           ///< In place of `delta_columns`, for poses and angles.
+  const SlotPlan* slots = nullptr;           ///< They need a `plan`, which may change nothing.
 };
 
 /// Makes stored rows `x` relative, applies the table, and fills the rest of `y`'s width with zeros:
@@ -47,8 +48,9 @@ struct RowTransform {
 STEPFORM_API void encode_rows(const ConstView& x, const RowTransform& transform, const View& y,
                               const Context& context = {});
 
-/// The inverse, from the model's rows without their padding. Infinity in `y` gives NaN, so no bound
-/// turns it into a command. The forms of `affine` that take a state or a plan are this too.
+/// The inverse, from the model's rows without their padding, or with `slots` from the padded ones.
+/// Infinity in `y` gives NaN, so no bound turns it into a command. The forms of `affine` that take
+/// a state or a plan are this too.
 STEPFORM_API void decode_rows(const ConstView& y, const RowTransform& transform, const View& x,
                               const Context& context = {});
 

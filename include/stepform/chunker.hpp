@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "stepform/array.hpp"
 #include "stepform/context.hpp"
@@ -20,6 +21,11 @@ struct ChunkerOptions {
   std::optional<Normalizer> state{};
   std::optional<std::int64_t> pad_to{};  ///< Widens the actions and the state; never cuts.
   DType dtype = DType::kFloat32;
+  Delta state_relative{};  ///< Of each state, against that of the chunk's own frame.
+  std::optional<std::int64_t> state_pad_to{};  ///< By default `pad_to`.
+  std::vector<std::int64_t>
+      slots{};  ///< The padded row's column for each dimension, if not its own.
+  std::vector<std::int64_t> state_slots{};
 };
 
 /// `gather_chunks` with its tables prepared. The episodes must outlive it.
@@ -32,6 +38,9 @@ class STEPFORM_API Chunker {
   std::int64_t action_width() const { return shapes_.actions[-1]; }
   /// 0 for episodes without a state.
   std::int64_t state_width() const { return shapes_.state ? (*shapes_.state)[-1] : 0; }
+  /// For each column of a padded row, whether it holds a dimension.
+  const std::vector<bool>& actions_mask() const { return actions_mask_; }
+  const std::vector<bool>& state_mask() const { return state_mask_; }
   /// Those of the outputs for `batch` frames.
   ChunkShapes shapes(std::int64_t batch) const;
 
@@ -48,6 +57,8 @@ class STEPFORM_API Chunker {
   Array delta_columns_;
   std::optional<Array> faults_;
   ChunkShapes shapes_;
+  std::vector<bool> actions_mask_;
+  std::vector<bool> state_mask_;
 };
 
 }  // namespace stepform

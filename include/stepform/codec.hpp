@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "stepform/context.hpp"
 #include "stepform/export.hpp"
@@ -38,9 +40,11 @@ class STEPFORM_API Codec {
   Dims encoded_shape(Role role, const Dims& stored, std::int64_t step = 0) const;
   Dims decoded_shape(Role role, const Dims& y, std::int64_t step = 0) const;
 
-  /// A robot's state `[..., S]` as the model saw states in training. Each row is encoded alone. On
+  /// A robot's state `[..., S]` as the model saw states in training. Each row is encoded alone,
+  /// unless a history is relative to the present state: it must then be whole, as `[..., K, S]`. On
   /// the host, one that encodes beyond `kLargestState` is refused, unless the recipe accepts that.
   void encode_state(const ConstView& state, const View& out, void* stream = nullptr) const;
+  /// Throws `DataError` for a state with relative parts, sines or cosines, which has no inverse.
   void decode_state(const ConstView& y, const View& out, void* stream = nullptr) const;
 
   /// Chunks `[..., steps, width]` as they are stored, to what a `Chunker` gives. Their first row is
@@ -62,18 +66,21 @@ class STEPFORM_API Codec {
   struct Track {
     Normalizer normalizer;
     Delta delta;
+    std::vector<std::int64_t> slots;
     std::int64_t stored_width;
     std::int64_t model_width;
     std::int64_t padded_width;
-    double largest;  ///< Of an encoded value.
-    bool clamps;     ///< Whether encoding would make a bound of infinity.
+    std::int64_t least_width;  ///< Of a model's output.
+    double largest;            ///< Of an encoded value.
+    bool clamps;               ///< Whether encoding would make a bound of infinity.
   };
 
   Track prepare(Role role) const;
   const Track& track(Role role) const;
   Dims without_padded_steps(Role role, Dims shape, std::int64_t step) const;
   std::optional<ConstView> present_state(const ConstView* state, const Dims& chunks) const;
-  void refuse_state(const Dims& place, double encoded) const;
+  std::optional<ConstView> base_of_history(const ConstView& state) const;
+  void refuse_state(Dims place, std::int64_t column, double encoded) const;
   void check_units(const ConstView& state) const;
   void run(Role role, Direction direction, ConstView input, const ConstView* state, View out,
            std::int64_t step, void* stream) const;
@@ -83,6 +90,8 @@ class STEPFORM_API Codec {
   bool needs_state_;
   Track actions_;
   std::optional<Track> state_;
+  /// The state's columns that show its units, as they are stored and among the model's dimensions.
+  std::vector<std::pair<std::int64_t, std::int64_t>> scaled_state_;
 };
 
 }  // namespace stepform

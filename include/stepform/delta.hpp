@@ -44,15 +44,26 @@ struct Angle {
   std::optional<std::int64_t> state_at{};  ///< By default `at`.
 };
 
-/// Which action dimensions are relative to the state at the chunk's frame. All of it counts the
-/// stored columns.
-struct Delta {
+/// `count` angles in radians, from column `at` on, which become all their sines and then all their
+/// cosines. Only the state takes these, since they cannot be undone.
+struct Sincos {
+  std::int64_t at = 0;
+  std::int64_t count = 1;
+};
+
+/// Which dimensions of a track, the actions or a history of states, are relative to the state at
+/// the chunk's frame. All of it counts the stored columns.
+struct STEPFORM_API Delta {
   std::vector<bool> dimensions{};           ///< One flag per leading action dimension.
   std::vector<std::int64_t> state_index{};  ///< The state column of each; empty means its own.
   std::vector<Pose> poses{};
   std::vector<Angle> angles{};
+  std::vector<Sincos> sincos{};
 
-  bool is_plain() const { return poses.empty() && angles.empty(); }
+  bool is_plain() const { return poses.empty() && angles.empty() && sincos.empty(); }
+  /// Whether any dimension is relative to the state, and not only converted.
+  bool reads_state() const;
+  bool changes_rows() const { return !is_plain() || reads_state(); }
 };
 
 /// For each of `width` action dimensions, the state column of its plain delta or -1. Empty if none
@@ -64,6 +75,12 @@ STEPFORM_API std::vector<std::int64_t> delta_columns(const Delta& delta, std::in
 /// overlap, or that the actions or the state do not have.
 STEPFORM_API std::int64_t model_width(const Delta& delta, std::int64_t width,
                                       std::int64_t state_width);
+
+/// The same for the state's own track.
+STEPFORM_API std::int64_t model_state_width(const Delta& delta, std::int64_t state_width);
+
+/// For each of the model's dimensions, the one of `width` stored columns that it stands for.
+STEPFORM_API std::vector<std::int64_t> stored_columns(const Delta& delta, std::int64_t width);
 
 /// The stored columns that `model_width` columns come from. Throws if those end inside a pose.
 STEPFORM_API std::int64_t stored_width(const Delta& delta, std::int64_t model_width);
@@ -85,6 +102,7 @@ class STEPFORM_API DeltaPlan {
   /// One more than the last state column that is read, or 0.
   std::int64_t least_state_width() const { return least_state_width_; }
   std::int64_t pose_count() const { return pose_count_; }
+  bool has_sincos() const { return has_sincos_; }
   /// The layout, whose contents are the kernels' own.
   const View& parts() const { return parts_.view(); }
 
@@ -93,7 +111,31 @@ class STEPFORM_API DeltaPlan {
   std::int64_t model_width_;
   std::int64_t least_state_width_ = 0;
   std::int64_t pose_count_;
+  bool has_sincos_;
   Array parts_;
+};
+
+/// The columns of a padded row: at least `pad_to`, and enough for `width` dimensions, or for their
+/// `slots` if there are any. Throws `ArgumentError` unless those are one column for each dimension,
+/// all different. `name` is what errors call them.
+STEPFORM_API std::int64_t padded_width(std::int64_t width, const std::vector<std::int64_t>& slots,
+                                       std::int64_t pad_to = 0, const char* name = "slots");
+
+/// The padded row's column for each of the model's dimensions, laid out for the kernels on the
+/// context's device. Making one waits for its upload. Copies share it.
+class STEPFORM_API SlotPlan {
+ public:
+  explicit SlotPlan(const std::vector<std::int64_t>& slots, const Context& context = {});
+
+  std::int64_t model_width() const { return model_width_; }
+  /// One more than the last column that is used.
+  std::int64_t least_width() const { return map_.shape()[0] - model_width_; }
+  /// The layout, whose contents are the kernels' own.
+  const View& map() const { return map_.view(); }
+
+ private:
+  std::int64_t model_width_;
+  Array map_;
 };
 
 }  // namespace stepform

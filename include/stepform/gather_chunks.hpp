@@ -20,11 +20,11 @@ inline constexpr std::int64_t kMaxStateSteps = 128;
 /// Which rows make the chunk at a frame.
 struct ChunkWindow {
   std::int64_t horizon = 1;
-  std::int64_t first_step = 0;   ///< Negative for policies that look back.
+  std::int64_t first_step = 0;   ///< Negative looks back, and positive skips ahead.
   std::int64_t hold_window = 1;  ///< Hold-last, counted from each episode's first frame.
   std::int64_t stride = 1;       ///< Step `t` is `first_step + t * stride` from the frame.
-  /// The state's history: offsets from the frame, of 0 or less. Without any, a chunk has its own
-  /// frame's state. Deltas and statistics are the same either way.
+  /// The state's history, or its future: offsets from the frame. Without any, a chunk has its own
+  /// frame's state. The actions' deltas and statistics are the same either way.
   std::vector<std::int64_t> state_steps{};
 };
 
@@ -36,9 +36,14 @@ struct ChunkTransform {
   /// In place of `delta_columns`, for poses and angles. The chunks and their table then have its
   /// `model_width()`.
   std::optional<DeltaPlan> plan{};
+  /// The same for each state, against that of the chunk's own frame. On a GPU it needs a `plan`
+  /// too, which may change nothing.
+  std::optional<DeltaPlan> state_plan{};
+  std::optional<SlotPlan> slots{};
+  std::optional<SlotPlan> state_slots{};
 };
 
-/// Dense outputs. Columns past the episodes' own are zero. `K` counts the window's `state_steps`.
+/// Dense outputs. Columns that take no dimension are zero. `K` counts the window's `state_steps`.
 struct Chunks {
   View actions;               ///< `[B, horizon, D or more]`, in any floating dtype
   std::optional<View> state;  ///< `[B, S or more]` or `[B, K, S or more]`, in the same dtype
@@ -46,7 +51,7 @@ struct Chunks {
   /// int64 `[2]`, zeroed by the caller. A GPU adds the number of bad frames to the first element
   /// and leaves one of them in the second.
   std::optional<View> faults{};
-  /// bool `[B, K]`: the state steps before the episode's first frame, whose state they repeat.
+  /// bool `[B, K]`: the state steps outside the episode, which repeat its nearest state.
   std::optional<View> state_is_pad{};
   /// On the CPU only, dense int64 `[B]`: the row that each chunk goes to, which no other may have.
   /// The outputs may then have any number of rows, and the rest are left as they are.
@@ -66,11 +71,12 @@ struct ChunkShapes {
   std::optional<Dims> state_is_pad;
 };
 
-/// Those of `batch` chunks, with rows widened to `pad_to`. It refuses a chunk that is past a limit,
-/// so call it before allocating.
+/// Those of `batch` chunks, with rows widened to `pad_to`, or the state's to `state_pad_to`. It
+/// refuses a chunk that is past a limit, so call it before allocating.
 STEPFORM_API ChunkShapes chunk_shapes(const EpisodesView& episodes, std::int64_t batch,
                                       const ChunkWindow& window, const ChunkTransform& transform,
-                                      std::int64_t pad_to = 0);
+                                      std::int64_t pad_to = 0,
+                                      std::optional<std::int64_t> state_pad_to = {});
 
 /// Cuts the chunk at each of `frames` (int64 `[B]`, dense) and transforms it, in one pass.
 ///

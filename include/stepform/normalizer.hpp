@@ -26,6 +26,9 @@ struct NormalizerOptions {
   std::optional<std::vector<bool>> mask{};
   std::optional<double> min_spread{};
   std::optional<double> eps{};
+  /// Leading dimensions that are `x > 0.5`, as 0 or 1, in both directions.
+  std::vector<bool> binary{};
+  std::optional<double> clip_output{};  ///< Clamps what is unnormalized to this magnitude, first.
 };
 
 /// Statistics and options, applied through `affine`. Safe to share between threads.
@@ -70,12 +73,15 @@ class STEPFORM_API Normalizer {
 
   /// Stored `chunks` as a `Chunker` gives them: relative to `state`, normalized, and padded with
   /// zeros to the width of `y`. Their first row is step `step` of per-timestamp statistics.
+  /// `slots`, if there are any, are the columns of `y` that the dimensions go to.
   void encode(const ConstView& chunks, const std::optional<ConstView>& state, const Delta& delta,
-              const View& y, std::int64_t step = 0, const Context& context = {}) const;
+              const View& y, std::int64_t step = 0, const Context& context = {},
+              const std::vector<std::int64_t>& slots = {}) const;
 
   /// The inverse. Columns and steps of `y` that `chunks` has no room for are a model's padding.
   void decode(const ConstView& y, const std::optional<ConstView>& state, const Delta& delta,
-              const View& chunks, std::int64_t step = 0, const Context& context = {}) const;
+              const View& chunks, std::int64_t step = 0, const Context& context = {},
+              const std::vector<std::int64_t>& slots = {}) const;
 
   /// The table for data of `width` columns, which is per-timestamp if the options ask for that and
   /// the data has steps. It lives as long as this normalizer or a copy of it.

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "stepform/chunker.hpp"
 #include "stepform/delta.hpp"
 #include "stepform/export.hpp"
 #include "stepform/gather_chunks.hpp"
@@ -35,6 +36,9 @@ struct TrackOptions {
   std::optional<std::vector<bool>> mask{};
   std::optional<std::vector<bool>> mean_std_on{};
   bool per_timestamp = false;
+  std::optional<std::vector<bool>> binary{};  ///< By stored column.
+  std::optional<double> clip_output{};
+  std::vector<std::int64_t> slots{};
 };
 
 /// How a dataset becomes a model's tensors. docs/recipes.md describes each option.
@@ -50,6 +54,10 @@ struct STEPFORM_API RecipeOptions {
   std::optional<double> eps{};
   /// The causes of refusal that the user has accepted.
   std::vector<std::string> accept{};
+  /// The state's twin of `delta`, with the options state_delta, state_relative and state_sincos.
+  Delta state_relative{};
+  /// Its sines and cosines by name, until a dataset has said which they are.
+  std::vector<std::string> sincos_names{};
 
   /// From fields with the options' names. An absent one has its default. The result is checked.
   static RecipeOptions from_value(const Value& value);
@@ -60,6 +68,18 @@ struct STEPFORM_API RecipeOptions {
 
   /// A role's options, with those that it takes from the actions filled in.
   TrackOptions track(Role role) const;
+
+  /// What changes a role's stored rows before they are scaled. Throws while it holds names.
+  const Delta& parts(Role role) const;
+
+  /// The model's dimensions that are never scaled: binary ones, sines and cosines.
+  std::vector<bool> unscaled(Role role, std::int64_t width) const;
+  /// Those that are a stored column, scaled and no more.
+  std::vector<bool> scaled_as_stored(Role role, std::int64_t width) const;
+
+  /// Those of a `Chunker` that scales nothing, and of the statistics.
+  ChunkerOptions chunker_options() const;
+  StatsOptions stats_options() const;
 
   /// The options in which these contradict those that statistics were made with.
   std::vector<std::string> differences(const RecipeOptions& made_with) const;
@@ -125,6 +145,8 @@ struct STEPFORM_API Recipe {
   const FittedTrack& fitted(Role role) const { return role == Role::kActions ? actions : state; }
   /// What scales a role, in training and on the robot.
   Normalizer normalizer(Role role) const;
+  /// Those of the `Chunker` that gives a model its batches.
+  ChunkerOptions chunker_options() const;
 };
 
 /// Whether a field is a statistic: "mean", "q01", "per_timestamp_count" and the like.

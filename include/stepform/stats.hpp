@@ -46,7 +46,13 @@ struct StatsOptions {
   /// Unless this is empty, the data is a mixture: each source counts by its share of the weights,
   /// whatever its size. A quantile is then the least value that reaches it, and not interpolated.
   std::vector<SourceWeight> mixture{};
+  /// The state's statistics are of the rows that this makes. Unless it has only sines and cosines,
+  /// they pool all the window's `state_steps`.
+  Delta state_relative{};
 };
+
+/// Whether the state's statistics pool its history, under these parts.
+STEPFORM_API bool pools_history(const Delta& state_relative);
 
 /// Each has count (`[1]`), mean, std, min, max and the quantiles. The actions also have them all
 /// per timestamp, with a count of shape `[H]`.

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "kernels/affine_parts.hpp"
+#include "kernels/cpu/model_rows.hpp"
 #include "kernels/cpu/part_tile.hpp"
 #include "kernels/cpu/simd/simd.hpp"
 #include "runtime/threads.hpp"
@@ -22,7 +23,10 @@ void load_decoded(const AffinePartsArgs& args, int64_t first, int64_t rows, T* c
   for (int64_t i = 0; i < rows; ++i) {
     const int64_t offset = args.in.rows.offset(first + i);
     const T* row = converted;
-    if (x.dtype == dtype_of<T>() && x.column_stride == 1) {
+    if (!args.slots.empty()) {
+      for (int d = 0; d < x.width; ++d)
+        converted[d] = load_as<T>(x.data, x.dtype, offset + x.offset(0, args.slots.column_of(d)));
+    } else if (x.dtype == dtype_of<T>() && x.column_stride == 1) {
       row = static_cast<const T*>(x.data) + offset;
     } else {
       convert_run(x.data, x.dtype, offset, x.column_stride, x.width, converted);
@@ -56,6 +60,9 @@ void store_results(const AffinePartsArgs& args, int64_t first, int64_t rows, con
       });
     }
   });
+  if (args.decodes || args.slots.empty()) return;
+  void* out = static_cast<char*>(args.y) + first * args.y_width * size_of(args.y_dtype);
+  move_to_slots(args.slots, out, args.y_dtype, rows, args.y_width);
 }
 
 template <class T>

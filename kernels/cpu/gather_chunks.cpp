@@ -6,6 +6,7 @@
 #include "kernels/cpu/find_episodes.hpp"
 #include "kernels/cpu/gather_parts.hpp"
 #include "kernels/cpu/gather_vectors.hpp"
+#include "kernels/cpu/model_rows.hpp"
 #include "kernels/cpu/part_columns.hpp"
 #include "kernels/cpu/runs.hpp"
 #include "kernels/cpu/simd/simd.hpp"
@@ -71,18 +72,20 @@ void find_episodes(const GatherChunksArgs& args, ChunkGroup& group) {
 template <class T, class Out, bool kFloat32>
 void write_state(const GatherChunksArgs& args, int64_t frame, Out* out) {
   const Matrix& state = args.state;
-  int64_t column = 0;
-  if (kFloat32 && state.column_stride == 1 && args.out_state_width > 0) {
+  int column = 0;
+  if (kFloat32 && state.column_stride == 1 && args.out_state_width > 0 &&
+      args.state_slots.empty()) {
     const T* row = static_cast<const T*>(state.data) + state.offset(frame, 0);
     apply_run(args.state_table, 0, state.width, [row](int64_t i) { return row[i]; }, out);
-    column = state.width;
+    column = static_cast<int>(state.width);
   }
   for (; column < args.out_state_width; ++column) {
     out[column] = convert<Out>(args.state_value<T, kFloat32>(frame, column));
   }
 }
 
-/// The states in row `chunk` of the output, and their padding flags.
+/// The states in row `chunk` of the output, and their padding flags. Those with parts have
+/// been written.
 template <class T, class Out, bool kFloat32>
 void write_states(const GatherChunksArgs& args, int64_t chunk, History history) {
   const StateSteps& steps = args.state_steps;
@@ -90,10 +93,10 @@ void write_states(const GatherChunksArgs& args, int64_t chunk, History history) 
   for (int step = 0; step < count; ++step) {
     const int64_t place = chunk * count + step;
     Out* out = static_cast<Out*>(args.out_state) + place * args.out_state_width;
-    if (history.exists()) {
-      write_state<T, Out, kFloat32>(args, history.row(steps.offsets[step]), out);
-    } else {
+    if (!history.exists()) {
       std::fill_n(out, args.out_state_width, convert<Out>(NAN));
+    } else if (args.state_parts.empty()) {
+      write_state<T, Out, kFloat32>(args, history.row(steps.offsets[step]), out);
     }
     if (args.out_state_is_pad == nullptr) continue;
     args.out_state_is_pad[place] = static_cast<uint8_t>(history.is_pad(steps.offsets[step]));
@@ -154,6 +157,9 @@ void gather_range(const GatherChunksArgs& args, int64_t begin, int64_t end) {
                                          args.frames[std::min(chunk + 1, end - 1)],
                                          static_cast<Out*>(own.out));
       }
+      if (!args.slots.empty())
+        move_to_slots(args.slots, own.out, args.out_dtype, args.rows.horizon,
+                      args.out_action_width);
       write_padding(args.rows, own.episode, own.frame, is_pad);
     }
   }
@@ -169,6 +175,7 @@ void gather_chunks(const GatherChunksArgs& args, const Context& context) {
       args, [&]<class T, class Out, bool kFloat32>(T, Out, std::bool_constant<kFloat32>) {
         runtime::parallel_ranges(args.batch, bytes, context, [&](int64_t begin, int64_t end) {
           if (!args.parts.empty()) gather_parts(args, begin, end);
+          if (!args.state_parts.empty()) gather_state_parts(args, begin, end);
           vectorized([&] { gather_range<T, Out, kFloat32>(args, begin, end); });
         });
       });

@@ -2,12 +2,25 @@
 
 #include "kernels/cpu/cache.hpp"
 #include "kernels/cpu/part_tile.hpp"
+#include "kernels/cpu/simd/simd.hpp"
 
 namespace stepform::kernels::cpu {
 namespace {
 
 int64_t tile_width(const Parts& parts) {
   return ceil_div<int64_t>(greater(parts.stored_width, parts.model_width), kLanes) * kLanes;
+}
+
+template <class T>
+void write_sincos(const T* angles, T* sines, T* cosines, int64_t rows) {
+  vectorized([&] {
+#pragma omp simd
+    for (int64_t row = 0; row < rows; ++row) {
+      const SineCosine<T> both = sine_cosine(angles[row]);
+      sines[row] = both.sine;
+      cosines[row] = both.cosine;
+    }
+  });
 }
 
 }  // namespace
@@ -68,6 +81,10 @@ const T* PartTile<T>::transform() {
   for (const Part& part : parts_) {
     const Placement& from = to_model ? part.stored : part.model;
     const Placement& to = to_model ? part.model : part.stored;
+    if (part.kind == Part::Kind::kSincos) {
+      write_sincos(in_[from.column], out_[to.column], out_[to.column + part.cosine], rows_);
+      continue;
+    }
     if (part.is_pose())
       decode_columns<T>(from.form, in_.from(from.column + kPositionWidth), scratch_, rows_);
     (to_model ? make_relative<T>

@@ -15,10 +15,9 @@ __device__ __forceinline__ void store_encoded(const AffinePartsArgs& args, const
     for (int i = thread_in_block(); i < rows * width.divisor(); i += kPartsThreads) {
       const auto place = width.divide(i);
       T value = 0;
-      if (place.remainder < model_width) {
-        value =
-            args.table.apply(staged[place.quotient * pitch_of(model_width) + place.remainder],
-                             args.steps.divide(first + place.quotient).remainder, place.remainder);
+      if (const int own = args.slots.dimension_at(place.remainder, model_width); own >= 0) {
+        value = args.table.apply(staged[place.quotient * pitch_of(model_width) + own],
+                                 args.steps.divide(first + place.quotient).remainder, own);
       }
       out[i] = convert<std::remove_pointer_t<decltype(all)>>(value);
     }
@@ -40,8 +39,9 @@ __global__ void __launch_bounds__(kPartsThreads, 2)
 #pragma unroll 1
   for (int i = thread_in_block(); i < rows * x_width.divisor(); i += kPartsThreads) {
     const auto [row, column] = x_width.divide(i);
-    T value = load_as<T>(in.x.data, in.x.dtype,
-                         in.rows.offset(first + row) + column * in.x.column_stride);
+    const int place = kDecodes ? args.slots.column_of(column) : column;
+    T value =
+        load_as<T>(in.x.data, in.x.dtype, in.rows.offset(first + row) + place * in.x.column_stride);
     if constexpr (kDecodes) {
       value =
           args.table.apply(finite_or_nan(value), args.steps.divide(first + row).remainder, column);

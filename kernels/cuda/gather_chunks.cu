@@ -47,9 +47,10 @@ __global__ void __launch_bounds__(kTileThreads, 4)
 
   Out* out = static_cast<Out*>(args.out_actions) + chunk * tiling.chunk_size + first;
   write_tile(out, lesser(+kTileSize, tiling.chunk_size - first), [&](int i) {
-    const auto [step, dimension] = tiling.width.divide(first + i);
+    const auto [step, column] = tiling.width.divide(first + i);
     if (!episode.contains(frame)) return convert<Out>(NAN);
-    if (dimension >= args.relative.width) return Out{};
+    const int dimension = args.slots.dimension_at(column, static_cast<int>(args.relative.width));
+    if (dimension < 0) return Out{};
     const Relative::Source source = args.relative.source(dimension);
     const T action = args.actions.at<T>(args.rows.row(episode, frame, step), source.action_column);
     const T value =

@@ -61,29 +61,95 @@ class StateWriter {
   __device__ __forceinline__ void write(const GatherChunksArgs& args, int64_t first_chunk,
                                         int chunks, const HistoryOf& history_of) const {
     const int* offsets = args.state_steps.offsets;
-    const int64_t first_row = first_chunk * steps_.divisor();
-    const int rows = chunks * steps_.divisor();
-    Out* state = static_cast<Out*>(args.out_state) + first_row * args.out_state_width;
-    const int values = rows * static_cast<int>(args.out_state_width);
-#pragma unroll 1
-    for (int i = thread_in_block(); i < values; i += threads_in_block()) {
-      const auto [row, column] = width_.divide(i);
-      const auto [chunk, step] = steps_.divide(row);
+    Out* state = static_cast<Out*>(args.out_state) + first_value(first_chunk);
+    for_each_value(args, chunks, [&](int i, int chunk, int step, int column) {
       const History history = history_of(chunk);
       state[i] = convert<Out>(
           history.exists() ? args.state_value<T, kFloat32>(history.row(offsets[step]), column)
                            : static_cast<T>(NAN));
-    }
-    if (args.out_state_is_pad == nullptr) return;
+    });
+    write_flags(args, first_chunk, chunks, history_of);
+  }
+
+  /// The same for a state with parts, which are computed in `T`. A thread takes one part of one
+  /// state. `store(element, value)` converts a `Compute` and writes it to the output.
+  template <class T, class Compute, class HistoryOf, class Store>
+  __device__ __forceinline__ void write_parts(const GatherChunksArgs& args, int64_t first_chunk,
+                                              int chunks, const HistoryOf& history_of,
+                                              const Store& store) const {
+    const Parts& parts = args.state_parts;
+    const int64_t first = first_value(first_chunk);
+    for_each_value(args, chunks, [&](int i, int chunk, int /*step*/, int column) {
+      const bool exists = history_of(chunk).exists();
+      if (!exists || args.state_slots.dimension_at(column, parts.model_width) < 0)
+        store(first + i, exists ? Compute{0} : static_cast<Compute>(NAN));
+    });
+    // Neighbouring threads take the same part, so that they do not diverge.
+    const int rows = chunks * steps_.divisor();
 #pragma unroll 1
-    for (int row = thread_in_block(); row < rows; row += threads_in_block()) {
+    for (int i = thread_in_block(); i < rows * parts.count; i += threads_in_block()) {
+      const int row = i % rows;
       const auto [chunk, step] = steps_.divide(row);
-      args.out_state_is_pad[first_row + row] =
-          static_cast<uint8_t>(history_of(chunk).is_pad(offsets[step]));
+      const History history = history_of(chunk);
+      if (!history.exists()) continue;
+      const int64_t out = first + int64_t{row} * width_.divisor();
+      write_part<T>(args.state, parts.data[i / rows], history.row(args.state_steps.offsets[step]),
+                    history.frame, [&](int dimension, T value) {
+                      store(out + args.state_slots.column_of(dimension),
+                            args.state_table.apply<Compute>(value, 0, dimension));
+                    });
     }
+    write_flags(args, first_chunk, chunks, history_of);
   }
 
  private:
+  __device__ __forceinline__ int64_t first_value(int64_t chunk) const {
+    return chunk * steps_.divisor() * width_.divisor();
+  }
+
+  template <class Body>
+  __device__ __forceinline__ void for_each_value(const GatherChunksArgs& args, int chunks,
+                                                 const Body& body) const {
+    const int values = chunks * steps_.divisor() * static_cast<int>(args.out_state_width);
+#pragma unroll 1
+    for (int i = thread_in_block(); i < values; i += threads_in_block()) {
+      const auto [row, column] = width_.divide(i);
+      const auto [chunk, step] = steps_.divide(row);
+      body(i, chunk, step, column);
+    }
+  }
+
+  template <class T, class Put>
+  __device__ __forceinline__ static void write_part(const Matrix& state, const Part& part,
+                                                    int64_t row, int64_t frame, const Put& put) {
+    if (!part.is_pose()) {
+      const T base = part.reads_state() ? state.at<T>(frame, part.state.column) : T{0};
+      return part.write_forward(state.at<T>(row, part.stored.column), base, put);
+    }
+    // One loop reads both poses, so that the decoders are compiled once.
+    DecodedPose<T> base{};
+    DecodedPose<T> own{};
+#pragma unroll 1
+    for (int turn = part.reads_state() ? 0 : 1; turn < 2; ++turn) {
+      base = own;
+      own = read_pose<T>(turn == 0 ? part.state : part.stored, state,
+                         state.offset(turn == 0 ? frame : row, 0));
+    }
+    PoseValues<T>::of(part.model.form, relative_pose(part.frame, own, base)).write(part.model, put);
+  }
+
+  template <class HistoryOf>
+  __device__ __forceinline__ void write_flags(const GatherChunksArgs& args, int64_t first_chunk,
+                                              int chunks, const HistoryOf& history_of) const {
+    if (args.out_state_is_pad == nullptr) return;
+    uint8_t* flags = args.out_state_is_pad + first_chunk * steps_.divisor();
+#pragma unroll 1
+    for (int row = thread_in_block(); row < chunks * steps_.divisor(); row += threads_in_block()) {
+      const auto [chunk, step] = steps_.divide(row);
+      flags[row] = static_cast<uint8_t>(history_of(chunk).is_pad(args.state_steps.offsets[step]));
+    }
+  }
+
   Divider<int> width_;  ///< Of the output, or 1 without one.
   Divider<int> steps_;
 };
@@ -99,7 +165,7 @@ __device__ __forceinline__ void record_fault(const GatherChunksArgs& args, int64
 /// Launches the kernel for the usual case, float32 rows, or returns false if this is another.
 bool gather_dense_chunks(const GatherChunksArgs& args, const Context& context);
 
-/// Launches the one for rows that have poses or angles.
+/// Launches the one for rows that have poses or angles, and for any state that has parts.
 void gather_parts(const GatherChunksArgs& args, const Context& context);
 
 }  // namespace stepform::kernels::cuda

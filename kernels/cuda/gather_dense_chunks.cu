@@ -32,7 +32,8 @@ struct alignas(kPackBytes) ChunkSource {
   }
 
   __device__ __forceinline__ History history(const ChunkRows& rows) const {
-    return {frame, first_row + static_cast<int>(rows.first_step)};
+    const auto first_step = static_cast<int>(rows.first_step);
+    return {frame, first_row + first_step, last_row + first_step};
   }
 
   __device__ __forceinline__ float action(int row, int64_t column, int row_bytes) const {
@@ -138,6 +139,9 @@ __device__ __forceinline__ bool find_sources(const GatherChunksArgs& args,
   const int group = thread_in_block() >> search.lane_bits();
   const bool leads = group << search.lane_bits() == thread_in_block();
   const auto span = static_cast<int>(args.rows.span());
+  // The last row that a step of the actions or of the state reads, counted from step 0's.
+  const int reach =
+      greater(span - 1, args.state_steps.latest - static_cast<int>(args.rows.first_step));
   const auto address_of = [&](int64_t row) {
     return reinterpret_cast<std::uintptr_t>(args.actions.data) +
            args.actions.offset(row, 0) * sizeof(float);
@@ -152,9 +156,8 @@ __device__ __forceinline__ bool find_sources(const GatherChunksArgs& args,
     if (!leads || chunk >= share.chunks) continue;
     if (episode.contains(frame)) {
       const int64_t start = frame + args.rows.first_step;
-      const auto first_row = static_cast<int>(greater(episode.begin - start, -kMaxHorizon));
-      const auto last_row =
-          static_cast<int>(lesser<int64_t>(episode.end - 1 - start, greater(first_row, span - 1)));
+      const auto first_row = static_cast<int>(greater(episode.begin - start, -2 * kMaxHorizon));
+      const auto last_row = static_cast<int>(lesser<int64_t>(episode.end - 1 - start, reach));
       sources[chunk] = {address_of(start), first_row, last_row, state + args.state.offset(frame, 0),
                         frame};
     } else {
@@ -181,7 +184,8 @@ struct Place {
     const auto place = division.width.divide(member.remainder);
     team = member.quotient;
     const int dimension = place.remainder;
-    slot = place.quotient * static_cast<int>(args.out_action_width) + dimension;
+    slot =
+        place.quotient * static_cast<int>(args.out_action_width) + args.slots.column_of(dimension);
     const auto step_of = [&](int i) {
       return share.first_step + place.quotient + i * division.step_gap;
     };

@@ -226,11 +226,22 @@ class BlockShare {
 
   __device__ __forceinline__ void write_states() const {
     if (first_step_ != 0) return;
-    with_out([&](auto* actions) {
-      division_.states.template write<Compute, std::remove_pointer_t<decltype(actions)>, false>(
-          args_, first_chunk_, chunks_,
-          [&](int chunk) { return History::of(found_[chunk].episode, found_[chunk].frame); });
-    });
+    const auto history_of = [&](int chunk) {
+      return History::of(found_[chunk].episode, found_[chunk].frame);
+    };
+    if (!args_.state_parts.empty()) {
+      division_.states.template write_parts<T, Compute>(
+          args_, first_chunk_, chunks_, history_of, [&](int64_t element, Compute value) {
+            with_output<Compute, !kIsFloat<T>>(args_.out_state, args_.out_dtype, [&](auto* state) {
+              state[element] = convert<std::remove_pointer_t<decltype(state)>>(value);
+            });
+          });
+    } else {
+      with_out([&](auto* actions) {
+        division_.states.template write<Compute, std::remove_pointer_t<decltype(actions)>, false>(
+            args_, first_chunk_, chunks_, history_of);
+      });
+    }
   }
 
   __device__ __forceinline__ void overwrite_faulty() const {
@@ -292,10 +303,11 @@ class BlockShare {
   }
 
   /// Steps `lane`, `lane + lanes` and so on, of one column of a group's chunks.
-  __device__ __forceinline__ void write_column(int group, int lane, int column) const {
+  __device__ __forceinline__ void write_column(int group, int lane, int out_column) const {
+    const int column = args_.slots.dimension_at(out_column, args_.parts.model_width);
     const int first = group * kPartsChunks;
     const int chunks = chunks_ - first;
-    const bool is_padding = column >= args_.parts.model_width;
+    const bool is_padding = column < 0;
     const Part& part = args_.parts.of_dimension(column);
     const Part::Kind kind = part.kind;
     const bool is_staged = !is_padding && part.is_pose();
@@ -312,7 +324,7 @@ class BlockShare {
     }
 
     const int lanes = division_.lanes.divisor();
-    int64_t out = out_offset(first, lane) + column;
+    int64_t out = out_offset(first, lane) + out_column;
 #pragma unroll 1
     for (int step = lane; step < steps_; step += lanes, out += lanes * args_.out_action_width) {
       const Cell<Compute> cell = is_padding ? Cell<Compute>::identity() : cell_at(step, column);

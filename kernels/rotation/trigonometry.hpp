@@ -56,9 +56,13 @@ struct Turn {
   /// `angle` less a whole number of turns, which loses nothing however many those are. Rounding
   /// `inverse` may leave it past half a turn: by a ninth of a turn at `kLargestAngle`.
   STEPFORM_SHARED T reduce(T angle) const {
-    constexpr T kRounder = kIsFloat<T> ? 0x1.8p23 : 0x1.8p52;  // Its neighbours are 1 away.
-    const T turns = std::fma(angle, inverse, kRounder) - kRounder;
+    const T turns = whole_turns(angle);
     return std::fma(-turns, size.low, std::fma(-turns, size.high, angle));
+  }
+
+  STEPFORM_SHARED T whole_turns(T angle) const {
+    constexpr T kRounder = kIsFloat<T> ? 0x1.8p23 : 0x1.8p52;  // Its neighbours are 1 away.
+    return std::fma(angle, inverse, kRounder) - kRounder;
   }
 };
 
@@ -104,6 +108,18 @@ STEPFORM_SHARED SineCosine<T> of_half(T angle, const AngleUnit<T>& unit) {
                    -2.7557319118144706e-07, 2.0876750420469802e-09, -1.1470494258991206e-11,
                    4.7736712060058977e-14, -1.4875104083658695e-16)};
   }
+}
+
+/// Of an angle in radians. One that is too large to give a direction has NaN.
+template <class T>
+STEPFORM_SHARED SineCosine<T> sine_cosine(T angle) {
+  const auto unit = AngleUnit<T>::of(false);
+  const T doubled = angle + angle;
+  const SineCosine<T> reduced = of_half(doubled, unit);
+  const T pairs = unit.turn.whole_turns(doubled) / 2;  // Each half turn negates both.
+  const T sign = pairs == std::nearbyint(pairs) ? T{1} : T{-1};
+  const T factor = std::fabs(doubled) <= kLargestAngle<T> ? sign : static_cast<T>(NAN);
+  return {clamp(reduced.sine * factor, T{-1}, T{1}), clamp(reduced.cosine * factor, T{-1}, T{1})};
 }
 
 /// For `x` from 0 to 1.

@@ -2,6 +2,8 @@
 
 // The virtual chunks that statistics are taken over.
 
+#include <cstdlib>
+
 #include "kernels/chunk_rows.hpp"
 #include "kernels/matrix.hpp"
 #include "kernels/parts.hpp"
@@ -57,10 +59,12 @@ struct Series {
     return part;
   }
 
-  /// Whether all the steps of a dimension take their values from one column. On the host only.
+  /// Whether all the steps of a dimension take their values from one column, and only those after
+  /// the first can pass the episode's end. On the host only.
   bool steps_share(int64_t dimension) const {
     const Part part = part_of(dimension);
-    return rows.horizon > 1 && part.kind == Part::Kind::kPlain && !part.reads_state();
+    return rows.horizon > 1 && rows.first_step <= 0 && part.kind == Part::Kind::kPlain &&
+           !part.reads_state();
   }
 
   STEPFORM_SHARED float value(int64_t row, int64_t column) const {
@@ -105,13 +109,13 @@ struct Slab {
 
   Slab(const Series& series, int64_t first, int64_t most)
       : frames{first, lesser(first + most, series.frame_count)},
-        rows{greater<int64_t>(first + series.rows.first_step, 0),
+        rows{greater<int64_t>(first + lesser<int64_t>(series.rows.first_step, 0), 0),
              lesser(frames.end + greater<int64_t>(series.rows.offset(series.rows.horizon - 1), 0),
                     series.frame_count)} {}
 
   /// The most rows that a slab of `most` frames has.
   static int64_t max_rows(const Series& series, int64_t most) {
-    return lesser(most + series.rows.span() - series.rows.first_step, series.frame_count);
+    return lesser(most + series.rows.span() + std::abs(series.rows.first_step), series.frame_count);
   }
 };
 

@@ -306,11 +306,11 @@ TEST_P(GatherChunks, RefusesOptionsThatDoNotFit) {
     return Chunker(episodes, options, context);
   };
   EXPECT_ERROR(ArgumentError, "horizon must be from 1", make({.window = {0}}));
-  EXPECT_ERROR(ArgumentError, "first_step", make({.window = {2, 1}}));
+  EXPECT_ERROR(ArgumentError, "first_step", make({.window = {2, kMaxHorizon + 1}}));
   EXPECT_ERROR(ArgumentError, "stride must be from 1", make({.window = {2, 0, 1, 0}}));
   EXPECT_ERROR(ArgumentError, "stride must be from 1", make({.window = {3, 0, 1, INT64_MAX}}));
   EXPECT_ERROR(ArgumentError, "spans 1048577", make({.window = {1025, 0, 1, 1024}}));
-  EXPECT_ERROR(ArgumentError, "to 0, not 1", make({.window = {2, 0, 1, 1, {0, 1}}}));
+  EXPECT_ERROR(ArgumentError, "not 1048577", make({.window = {2, 0, 1, 1, {0, kMaxHorizon + 1}}}));
   EXPECT_ERROR(ArgumentError, "episodes have no state", make({.window = {2, 0, 1, 1, {0}}}));
   EXPECT_ERROR(ArgumentError, "delta needs a state", make({.delta = {{true}}}));
   episodes.state = episodes.actions;

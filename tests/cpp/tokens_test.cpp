@@ -120,13 +120,15 @@ TEST(FastTokens, AreTheSameOnAnyNumberOfThreadsAndDecodeOrSayWhyNot) {
   const Dims shape{3000, 1, 5};
   std::vector<float> x(count_of(shape));
   for (std::size_t i = 8; i < x.size(); i += 7) x[i] = 1;
-  const Tokens tokens = fast.encode({x.data(), shape}, {}, {.threads = 3});
+  const Tokens tokens = fast.encode({x.data(), shape}, {}, {Device::cpu(), nullptr, 3});
   const Values ids = values_of(tokens.ids.view());
-  EXPECT_EQ(ids, values_of(fast.encode({x.data(), shape}, {}, {.threads = 1}).ids.view()));
+  EXPECT_EQ(ids,
+            values_of(fast.encode({x.data(), shape}, {}, {Device::cpu(), nullptr, 1}).ids.view()));
   EXPECT_EQ(Values(ids.begin(), ids.begin() + 4), (Values{14, 14, 13, -1}));
 
   std::vector<float> y(x.size());
-  fast.decode(tokens.ids.view(), tokens.counts.view(), {y.data(), shape}, {}, {.threads = 3});
+  fast.decode(tokens.ids.view(), tokens.counts.view(), {y.data(), shape}, {},
+              {Device::cpu(), nullptr, 3});
   EXPECT_EQ(y, x);
   tokens.ids.data<std::int32_t>()[0] = 13;
   EXPECT_ERROR(DataError, "ids[0] spells 4 coefficients, but a chunk has 5",

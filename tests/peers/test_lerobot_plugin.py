@@ -331,7 +331,12 @@ def test_engines_that_would_misplay_a_chunk_are_refused(root, build, options, me
         ("act", {"first_step": -8}, {}, "in the past"),
         ("act", {"hold_window": 2, "accept": "held_rows"}, {}, "hold_window=2"),
         ("act", {"state": (), "delta": None}, {}, "no state"),
-        ("act", {"actions": STATE, "delta": None}, {}, f"from 'action', and the recipe from '{STATE}"),
+        (
+            "act",
+            {"actions": STATE, "delta": None},
+            {},
+            f"from 'action', and the recipe from '{STATE}",
+        ),
         ("act", {}, {"recipe": None}, "give --policy.recipe"),
         ("diffusion", {}, {"n_obs_steps": 3}, r"n_obs_steps=3, which is state_steps=\(-2, -1, 0\)"),
         ("diffusion", {"mode": "mean_std"}, {}, "clip_sample"),

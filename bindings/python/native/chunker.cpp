@@ -10,6 +10,7 @@
 #include "bindings/python/native/torch_tensors.hpp"
 #include "stepform/error.hpp"
 #include "stepform/mix_chunks.hpp"
+#include "stepform/recipe.hpp"
 
 namespace stepform::python {
 namespace {
@@ -104,12 +105,14 @@ struct Cutter {
 
 class BoundChunker {
  public:
-  BoundChunker(nb::handle episodes, const ChunkWindow& window, const Delta& delta,
-               std::optional<Normalizer> actions, std::optional<Normalizer> state,
-               std::optional<std::int64_t> pad_to, DType dtype)
-      : cutter_(std::make_shared<const Cutter>(
-            BoundEpisodes(episodes),
-            ChunkerOptions{window, delta, std::move(actions), std::move(state), pad_to, dtype})) {}
+  BoundChunker(nb::handle episodes, const RecipeOptions& recipe, std::optional<Normalizer> actions,
+               std::optional<Normalizer> state, DType dtype) {
+    ChunkerOptions options = recipe.chunker_options();
+    options.actions = std::move(actions);
+    options.state = std::move(state);
+    options.dtype = dtype;
+    cutter_ = std::make_shared<const Cutter>(BoundEpisodes(episodes), options);
+  }
 
   /// A tensor's memory moves when it is shared, as sending it to a DataLoader's worker does.
   std::shared_ptr<const Cutter> current() {
@@ -169,17 +172,14 @@ void bind_chunker(nb::module_& module) {
   });
   module.def("mix_chunks", &mix, "chunkers"_a, "counts"_a, "frames"_a, "rows"_a, "first"_a,
              "out"_a.none());
-  nb::class_<ChunkWindow>(module, "ChunkWindow")
-      .def(nb::init<std::int64_t, std::int64_t, std::int64_t, std::int64_t,
-                    std::vector<std::int64_t>>(),
-           "horizon"_a, "first_step"_a, "hold_window"_a, "stride"_a = 1,
-           "state_steps"_a = std::vector<std::int64_t>())
-      .def("check", &check_window);
   nb::class_<BoundChunker>(module, "Chunker")
-      .def(nb::init<nb::handle, const ChunkWindow&, const Delta&, std::optional<Normalizer>,
-                    std::optional<Normalizer>, std::optional<std::int64_t>, DType>(),
-           "episodes"_a, "window"_a, "delta"_a, "action_normalizer"_a.none(),
-           "state_normalizer"_a.none(), "pad_to"_a.none(), "dtype"_a)
+      .def(nb::init<nb::handle, const RecipeOptions&, std::optional<Normalizer>,
+                    std::optional<Normalizer>, DType>(),
+           "episodes"_a, "options"_a, "action_normalizer"_a.none(), "state_normalizer"_a.none(),
+           "dtype"_a)
+      .def("actions_mask",
+           [](BoundChunker& bound) { return bound.current()->chunker.actions_mask(); })
+      .def("state_mask", [](BoundChunker& bound) { return bound.current()->chunker.state_mask(); })
       .def(
           "cut",
           [](BoundChunker& bound, nb::handle frames, bool wants_tensors) {

@@ -88,7 +88,8 @@ nb::object unnormalize(const Normalizer& normalizer, nb::handle y_object, nb::ha
 template <auto kMethod>
 nb::object code_rows(const Normalizer& normalizer, nb::handle rows_object, nb::handle state_object,
                      const Delta& delta, std::int64_t width, std::int64_t step,
-                     std::optional<std::int64_t> most_steps) {
+                     std::optional<std::int64_t> most_steps,
+                     const std::vector<std::int64_t>& slots) {
   const Operand rows = input(rows_object, "the data");
   ConstView used = rows.view;
   if (most_steps && used.rank() > 1) used.shape[-2] = std::min(used.shape[-2], *most_steps);
@@ -99,8 +100,8 @@ nb::object code_rows(const Normalizer& normalizer, nb::handle rows_object, nb::h
   if (shape.rank() > 0) shape[-1] = width;
   Operand out = empty_like(rows, result_dtype(rows.view.dtype), shape);
   const Context context = context_of(rows);
-  run_released(out,
-               [&] { (normalizer.*kMethod)(used, state_view, delta, out.view, step, context); });
+  run_released(
+      out, [&] { (normalizer.*kMethod)(used, state_view, delta, out.view, step, context, slots); });
   return std::move(out.object);
 }
 
@@ -144,9 +145,9 @@ void bind_ops(nb::module_& module) {
       .def("unnormalize", &unnormalize, "y"_a.none(), "out"_a.none(), "state"_a.none(),
            "delta"_a.none(), "width"_a.none())
       .def("encode", &code_rows<&Normalizer::encode>, "x"_a, "state"_a.none(), "delta"_a, "width"_a,
-           "step"_a, "most_steps"_a.none())
+           "step"_a, "most_steps"_a.none(), "slots"_a)
       .def("decode", &code_rows<&Normalizer::decode>, "y"_a, "state"_a.none(), "delta"_a, "width"_a,
-           "step"_a, "most_steps"_a.none())
+           "step"_a, "most_steps"_a.none(), "slots"_a)
       .def("table", [](const Normalizer& normalizer, bool inverse, bool has_steps,
                        std::int64_t width, DType dtype) {
         const Direction direction = inverse ? Direction::kUnnormalize : Direction::kNormalize;

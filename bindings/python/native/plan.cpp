@@ -90,6 +90,7 @@ void bind_plan(nb::module_& module) {
   nb::class_<Part>(module, "Part")
       .def_prop_ro("is_pose", &Part::is_pose)
       .def_prop_ro("is_angle", [](const Part& part) { return part.kind == Part::Kind::kAngle; })
+      .def_ro("cosine", &Part::cosine)
       .def("period", &period_of)
       .def_prop_ro("reads_state", &Part::reads_state)
       .def_ro("frame", &Part::frame)

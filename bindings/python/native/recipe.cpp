@@ -16,12 +16,16 @@ using namespace nb::literals;
 
 Role role_named(std::string_view name) { return name == "state" ? Role::kState : Role::kActions; }
 
-/// The options under which the actions would be as this role is.
+/// The options under which the actions would be scaled as this role's model dimensions are.
 nb::object track_values(const RecipeOptions& options, std::string_view role) {
   RecipeOptions alike = options;
   alike.actions = options.track(role_named(role));
   alike.actions.columns = options.actions.columns;
+  alike.actions.binary.reset();
+  alike.actions.slots.clear();
   alike.state = {options.state.columns};
+  alike.state_relative = {};
+  alike.sincos_names.clear();
   return to_python(alike.to_value(), true);
 }
 
@@ -82,6 +86,14 @@ void bind_options(nb::module_& module) {
            })
       .def("values", [](const RecipeOptions& self) { return to_python(self.to_value(), true); })
       .def("track", &track_values)
+      .def("parts", [](const RecipeOptions& self,
+                       std::string_view role) { return self.parts(role_named(role)); })
+      .def("unscaled", [](const RecipeOptions& self, std::string_view role,
+                          std::int64_t width) { return self.unscaled(role_named(role), width); })
+      .def("scaled_as_stored",
+           [](const RecipeOptions& self, std::string_view role, std::int64_t width) {
+             return self.scaled_as_stored(role_named(role), width);
+           })
       .def("differences", &RecipeOptions::differences)
       .def("normalizer", [](const RecipeOptions& self, std::string_view role,
                             const nb::dict& fields, std::int64_t width, bool own_fit) {

@@ -51,7 +51,12 @@ void bind_relative(nb::module_& module) {
       .def("codes", &to_codes)
       .def("columns", &delta_columns)
       .def("model_width", &model_width, "width"_a, "state_width"_a)
+      .def("model_state_width", &model_state_width)
+      .def("stored_columns", &stored_columns)
+      .def_prop_ro("reads_state", &Delta::reads_state)
+      .def_prop_ro("is_plain", &Delta::is_plain)
       .def("stored_width", &stored_width, "model_width"_a);
+  module.def("padded_width", &padded_width);
   module.def("rotation_width",
              [](std::string_view form) { return rotation_width(parse_rotation(form)); });
   module.def("rotation_number",

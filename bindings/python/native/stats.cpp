@@ -7,6 +7,7 @@
 #include "bindings/python/native/bound_episodes.hpp"
 #include "bindings/python/native/module.hpp"
 #include "stepform/error.hpp"
+#include "stepform/recipe.hpp"
 #include "stepform/stats.hpp"
 
 namespace stepform::python {
@@ -87,15 +88,13 @@ nb::object count_between_op(nb::handle episodes, const StatsOptions& options, nb
 }  // namespace
 
 void bind_stats(nb::module_& module) {
-  nb::enum_<Edge>(module, "Edge")
-      .value("repeat", Edge::kRepeat)
-      .value("drop", Edge::kDrop)
-      .value("mask", Edge::kMask);
   nb::class_<StatsOptions>(module, "StatsOptions")
       .def("__init__",
-           [](StatsOptions* self, const ChunkWindow& window, const Delta& delta, Edge edge,
-              std::vector<double> quantiles, std::int64_t workspace) {
-             new (self) StatsOptions{window, delta, edge, std::move(quantiles), true, workspace};
+           [](StatsOptions* self, const RecipeOptions& recipe, std::vector<double> quantiles,
+              std::int64_t workspace) {
+             new (self) StatsOptions(recipe.stats_options());
+             self->quantiles = std::move(quantiles);
+             self->workspace = workspace;
            })
       .def("mix", [](StatsOptions& options, double weight, std::string name) {
         options.mixture.push_back({weight, std::move(name)});

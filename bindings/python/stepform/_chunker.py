@@ -4,17 +4,18 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Generic
 
+import numpy as np
 from typing_extensions import NotRequired, TypedDict
 
 from stepform import _core
-from stepform._arguments import ROLES, Booleans, Integers, Role, integer, native_dtype
+from stepform._arguments import ROLES, Booleans, Integers, Role, native_dtype
 from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import HOST, Array, SameKind
 from stepform._arrays.gpu_memory import shareable
 from stepform._episodes import Episodes
 from stepform._layout import Layout, check_rates
 from stepform._normalizer import Normalizer
-from stepform._options import CHUNK_OPTIONS, Options
+from stepform._options import CHUNKER_OPTIONS, Options, Spans
 from stepform._relative import Relative
 from stepform._rules.ranges import check_normalizer
 from stepform._rules.values import check_columns, check_episodes, check_finite
@@ -22,7 +23,7 @@ from stepform._stats import NormStats, refuse_misuse
 
 
 class Batch(TypedDict, Generic[SameKind]):
-    """What a Chunker gives, as NumPy arrays or as tensors. A ChunkLoader adds the last four."""
+    """What a Chunker gives, as NumPy arrays or as tensors. A ChunkLoader adds the last six."""
 
     actions: SameKind
     state: NotRequired[SameKind]
@@ -32,15 +33,18 @@ class Batch(TypedDict, Generic[SameKind]):
     index: NotRequired[SameKind]
     source: NotRequired[SameKind]
     dataset: NotRequired[SameKind]
+    actions_mask: NotRequired[SameKind]
+    state_mask: NotRequired[SameKind]
 
 
 class Chunker:
     """Cuts `horizon` actions, `stride` apart from `first_step` after a frame, within its episode.
 
     Each chunk goes through hold-last, `delta` and the poses and angles in `relative`, the `actions`
-    normalizer, zero padding to `pad_to` and a cast to `dtype`, in that order and in one kernel. The
-    frame's state goes through the `state` normalizer, the padding and the cast. With `state_steps`,
-    offsets of 0 or less, so does the state at each of those. Deltas stay relative to the frame's.
+    normalizer, zero padding to `pad_to` with each dimension in its `slots`, and a cast to `dtype`,
+    in that order and in one kernel. The frame's state goes the same way, by the `state_` options.
+    With `state_steps`, so does the state at each of those offsets. Deltas are relative to the
+    frame's state, as it is stored.
 
     On episodes that were read with joint names, an action is relative to the state's joint of the
     same name. Statistics of another chunk or other joints are refused; `accept` is as a Recipe's.
@@ -57,20 +61,26 @@ class Chunker:
         delta: Booleans | None = None,
         state_index: Integers | None = None,
         relative: Relative = (),
+        state_delta: Booleans | None = None,
+        state_relative: Relative = (),
+        state_sincos: Spans | None = None,
         hold_window: int = 1,
         actions: Normalizer | None = None,
         state: Normalizer | None = None,
         pad_to: int | None = None,
+        state_pad_to: int | None = None,
+        slots: Integers | None = None,
+        state_slots: Integers | None = None,
         dtype: object = None,
         accept: Sequence[str] = (),
     ) -> None:
-        chunk = Options.of(locals() | {"actions": None, "state": None}).chunk
+        chunk = Options.of(locals() | {"actions": None, "state": None})
         layout = episodes._present_layout if isinstance(episodes, Episodes) else None
         if layout is not None:
             chunk = layout.paired(chunk, prepared=False)
             check_columns(layout, chunk)
             check_rates(layout, Layout(), chunk, "the data", "")
-        self._prepare(episodes, chunk, actions, state, pad_to, dtype)
+        self._prepare(episodes, chunk, actions, state, dtype)
         if actions is not None:
             used = self._chunk.changed(per_timestamp=actions._options["per_timestamp"])
             refuse_misuse("the statistics", actions._chunk, used)
@@ -89,12 +99,11 @@ class Chunker:
         chunk: Options,
         actions: Normalizer | None = None,
         state: Normalizer | None = None,
-        pad_to: int | None = None,
         dtype: object = None,
     ) -> "Chunker":
         """For callers that hold the chunk as one value, and have checked its statistics."""
         chunker = cls.__new__(cls)
-        chunker._prepare(episodes, chunk, actions, state, pad_to, dtype)
+        chunker._prepare(episodes, chunk, actions, state, dtype)
         return chunker
 
     def _prepare(
@@ -103,7 +112,6 @@ class Chunker:
         chunk: Options,
         actions: Normalizer | None,
         state: Normalizer | None,
-        pad_to: int | None,
         dtype: object,
     ) -> None:
         if not hasattr(episodes, "offsets"):
@@ -116,7 +124,7 @@ class Chunker:
         self.episodes = episodes
         self.horizon = chunk.horizon
         self._chunk = chunk
-        self._model_view = (actions, state, pad_to, dtype)
+        self._model_view = (actions, state, dtype)
         self._dtype = "float32" if dtype is None else arrays.dtype_name(dtype)
         self._device = arrays.device_of(episodes.actions)
         wants_torch = str(dtype).startswith("torch.") or self._dtype == "bfloat16"
@@ -125,11 +133,9 @@ class Chunker:
         )
         self._native = _core.Chunker(
             episodes,
-            chunk.native_window(),
-            chunk.native_delta(),
+            chunk.native,
             None if actions is None else actions._native,
             None if state is None else state._native,
-            None if pad_to is None else integer(pad_to, "pad_to"),
             native_dtype(self._dtype),
         )
 
@@ -148,6 +154,20 @@ class Chunker:
             if (from_dlpack := self.episodes._from_dlpack) is not None:
                 batch = {key: dlpack.returned(x, from_dlpack) for key, x in batch.items()}
         return batch  # type: ignore[return-value]
+
+    @property
+    def actions_mask(self) -> Array:
+        """`[W]`: which of the padded row's columns hold a dimension. A tensor if batches are."""
+        return self._like_a_batch(self._native.actions_mask())
+
+    @property
+    def state_mask(self) -> Array:
+        """The same for the state."""
+        return self._like_a_batch(self._native.state_mask())
+
+    def _like_a_batch(self, flags: list[bool]) -> Array:
+        mask = np.array(flags, np.bool_)
+        return arrays.as_tensor(mask, self.episodes.device) if self._gives_tensors else mask
 
     def check(self) -> None:
         """Wait for the GPU, and raise IndexError if it was given a bad frame since the last check.
@@ -179,8 +199,9 @@ class Chunker:
         return pinned.to(self.episodes.device, non_blocking=True)
 
     def __reduce__(self) -> tuple[object, ...]:
-        rebuild = functools.partial(_unpickled, type(self), self._chunk.to_plain(CHUNK_OPTIONS))
-        return rebuild, (self.episodes, *self._model_view)
+        rebuild = functools.partial(_unpickled, type(self), self._chunk.to_plain(CHUNKER_OPTIONS))
+        actions, state, dtype = self._model_view
+        return rebuild, (self.episodes, actions, state, self._chunk.pad_to, dtype)
 
 
 def _check_joints(episodes: Episodes, role: Role, stats: NormStats, accept: Sequence[str]) -> None:
@@ -196,4 +217,5 @@ def _unpickled(
     kind: type[Chunker], chunk: Mapping[str, object], episodes: Episodes, *model_view: Array
 ) -> Chunker:
     """Stored pickles name this function."""
-    return kind._of(episodes, Options.of(chunk).chunk, *model_view)
+    actions, state, pad_to, dtype = model_view
+    return kind._of(episodes, Options.of({**chunk, "pad_to": pad_to}), actions, state, dtype)

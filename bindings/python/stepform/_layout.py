@@ -120,6 +120,24 @@ class Layout:
             or ([c.name] if c.width == 1 else [f"{c.name}[{i}]" for i in range(c.width)])
         ]
 
+    def model_labels(self, role: Role, width: int, chunk: Options) -> list[str]:
+        """The same for the model's dimensions."""
+        if role == "actions":
+            return self.for_model(chunk).labels(role, width)
+        parts = chunk.native.parts(role)
+        stored = parts.stored_width(width)
+        names = self.labels(role, stored)
+        labels = [names[column] for column in parts.stored_columns(stored)]
+        for part in _core.plan_parts(parts, stored, stored) if chunk.changes_state else ():
+            first, name = part.model.column, names[part.stored.column]
+            if part.cosine:
+                labels[first], labels[first + part.cosine] = f"sin {name}", f"cos {name}"
+            elif part.is_pose:
+                values = enumerate([*"xyz", *range(len(part.model.form.places))], first)
+                for place, value in values:
+                    labels[place] = f"pose {part.stored.column} {value}"
+        return labels
+
     def for_model(self, chunk: Options) -> "Layout":
         """With the action columns as poses leave them: flat, and maybe of another width."""
         width = self.width("actions")
@@ -138,8 +156,16 @@ class Layout:
         return replace(self, actions=tuple(columns))
 
     def with_flags(self, options: Options, prepared: bool) -> Options:
-        """The options with their delta as flags. Refuses what does not fit the columns."""
-        options = self._named_deltas(options, prepared) if options.delta_names else options
+        """The options with places for their names. Refuses what does not fit the columns."""
+        for name, names in (("delta", options.delta_names), ("state_sincos", options.sincos_names)):
+            if names and prepared:
+                raise ValueError(
+                    f"{option(name)} cannot be given by name with {option('prepare')}, which may "
+                    "move the dimensions: give their numbers"
+                )
+        options = self._named_deltas(options) if options.delta_names else options
+        if spans := [self._dimensions_named(name, "state") for name in options.sincos_names]:
+            options = replace(options, state_sincos=[(span.start, len(span)) for span in spans])
         if self.actions and not prepared:
             options.model_widths(self.width("actions"), self.width("state"))
         return options
@@ -169,13 +195,8 @@ class Layout:
                 )
         return paired
 
-    def _named_deltas(self, chunk: Options, prepared: bool) -> Options:
+    def _named_deltas(self, chunk: Options) -> Options:
         """Deltas that are given by name pair with the state by name."""
-        if prepared:
-            raise ValueError(
-                f"{option('delta')} cannot be given by name with {option('prepare')}, which may "
-                "move the dimensions: give their numbers"
-            )
         namesakes = self.namesakes()
         chosen = {d: name for name in chunk.delta_names for d in self._dimensions_named(name)}
         given = dict(enumerate(() if chunk.state_index is None else chunk.state_index))
@@ -252,16 +273,17 @@ class Layout:
         """Each `fps` that its datasets declare."""
         return self.pooled_fps if self.fps is None else (self.fps,)
 
-    def _dimensions_named(self, name: str) -> range:
+    def _dimensions_named(self, name: str, role: Role = "actions") -> range:
         named = [
-            *((n, range(d, d + 1)) for d, n in enumerate(self.declared_names("actions")) if n),
-            *((group.name, span) for group, span in self.group_spans("actions")),
-            *((column.name, span) for column, span in self.column_spans("actions")),
+            *((n, range(d, d + 1)) for d, n in enumerate(self.declared_names(role)) if n),
+            *((group.name, span) for group, span in self.group_spans(role)),
+            *((column.name, span) for column, span in self.column_spans(role)),
         ]
         if len(spans := {span for own, span in named if own == name}) != 1:
             known = ", ".join(own for own, _ in named) or "unknown"
+            given, kind = ("delta", "action") if role == "actions" else ("state_sincos", "state")
             raise ValueError(
-                f"{option('delta')}: {'several' if spans else 'no'} action dimensions, groups or "
+                f"{option(given)}: {'several' if spans else 'no'} {kind} dimensions, groups or "
                 f"columns are named '{name}'; the names are {known}"
             )
         return spans.pop()

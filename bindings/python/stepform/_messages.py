@@ -39,14 +39,17 @@ def option(name: str, keyword: str | None = None) -> str:
     """`keyword` is what Python calls it, where that is not the flag's name."""
     if not _as_flags.get():
         return keyword or name
-    return "--pose or --angle" if name == "relative" else "--" + name.replace("_", "-")
+    flag = "--" + name.replace("_", "-")
+    start = flag.removesuffix("relative")
+    return flag if start == flag else f"{start}pose or {start}angle"
 
 
 def flag_words(name: str, value: object) -> list[str]:
     """The words that give an option this value: none, where leaving it out does."""
     flag = "--" + name.replace("_", "-")
-    if name == "relative" and isinstance(value, tuple):
-        return [word for item in value for word in _relative_words(item)]
+    if name.endswith("relative") and isinstance(value, tuple):
+        start = flag.removesuffix("relative")
+        return [word for item in value for word in _relative_words(start, item)]
     if value is None or isinstance(value, bool):
         return [flag] if value else []
     if not isinstance(value, tuple | list):
@@ -54,6 +57,8 @@ def flag_words(name: str, value: object) -> list[str]:
     if value and isinstance(value[0], bool):
         chosen = ranges(place for place, is_set in enumerate(value) if is_set)
         return [flag, chosen] if chosen else []
+    if value and isinstance(value[0], tuple):
+        return [flag, ",".join(ranges(range(at, at + count)) for at, count in value)]
     if name == "weights":
         return [flag, ",".join(str(weight).removesuffix(".0") for weight in value)]
     if name == "episodes":
@@ -61,14 +66,14 @@ def flag_words(name: str, value: object) -> list[str]:
     return [flag, ",".join(map(str, value))]
 
 
-def _relative_words(item: Pose | Angle) -> list[str]:
+def _relative_words(start: str, item: Pose | Angle) -> list[str]:
     plain: Pose | Angle  # The same, with every setting left out.
     if isinstance(item, Pose):
-        flag, head, plain = "--pose", f"{item.at}:{item.rotation}", Pose(item.at, item.rotation)
+        flag, head, plain = "pose", f"{item.at}:{item.rotation}", Pose(item.at, item.rotation)
     else:
-        flag, head, plain = "--angle", str(item.at), Angle(item.at)
+        flag, head, plain = "angle", str(item.at), Angle(item.at)
     rest = (n if v is True else f"{n}={v}" for n, v in vars(item).items() if v != vars(plain)[n])
-    return [flag, ",".join([head, *rest])]
+    return [start + flag, ",".join([head, *rest])]
 
 
 def setting(name: str, value: object) -> str:

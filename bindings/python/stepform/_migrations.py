@@ -137,9 +137,10 @@ def unnormalize_module(state: dict[str, Any]) -> dict[str, Any]:
     return {"relative": [], **state}
 
 
-def decode_module(state: dict[str, Any]) -> dict[str, Any]:
-    """Those of a pickled `nn.DecodeActions`. The first held no horizon, and cut no steps."""
-    return {"horizon": 2**20, "state_steps": [], **state}
+def recipe_module(state: dict[str, Any]) -> dict[str, Any]:
+    """Those of a recipe's module. The first `nn.DecodeActions` held no horizon to cut to."""
+    state["_modules"].setdefault("pick", sys.modules["torch"].nn.Identity())
+    return {"horizon": 2**20, "state_steps": [], "relative": [], "widths": [], **state}
 
 
 def loader_state(state: Mapping[str, Any]) -> Mapping[str, Any]:

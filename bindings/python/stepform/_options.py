@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
+from typing import TypeAlias
 
 from stepform import _arguments, _core
 from stepform._arguments import Booleans, ColumnNames, Convention, Edge, Integers, RecipeMode, Role
@@ -16,6 +17,12 @@ OPTION_NAMES = tuple(row.name for row in OPTION_TABLE)
 CHUNK_OPTIONS = tuple(row.name for row in OPTION_TABLE if row.group == "chunk")
 # Those that say how a model sees the values. Statistics do not depend on them.
 SCALING_OPTIONS = tuple(row.name for row in OPTION_TABLE if row.group == "scaling")
+STATE_PARTS = ("state_delta", "state_relative", "state_sincos")
+CHUNKER_OPTIONS = (*CHUNK_OPTIONS, "pad_to", "state_pad_to", "slots", "state_slots", "accept")
+_POSES = ("relative", "state_relative")
+_KINDS_BY_PLACE = ("dimensions", "flags", "columns", "relative", "spans")
+
+Spans: TypeAlias = Sequence[tuple[int, int]] | Sequence[str]
 
 
 def native_delta(
@@ -82,16 +89,30 @@ class OptionFields:
     mean_std_on: Booleans | None = None
     state_mean_std_on: Booleans | None = None
     eps: float | None = None
+    slots: Integers | None = None
+    binary: Booleans | None = None
+    clip_output: float | None = None
+    state_delta: Booleans | None = None
+    state_relative: Relative = ()
+    state_sincos: Spans | None = None
+    state_clip: float | None = None
+    state_min_spread: float | None = None
+    state_pad_to: int | None = None
+    state_slots: Integers | None = None
+    state_mask: Booleans | None = None
+    state_binary: Booleans | None = None
+    state_clip_output: float | None = None
     accept: Sequence[str] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
 class Options(OptionFields):
-    """Checked options. `delta` may hold names until a layout has turned them into flags."""
+    """Checked options. `delta` and `state_sincos` may hold names, until a layout places them."""
 
     def __post_init__(self) -> None:
-        _arguments.freeze(self, **vars(self.columns), relative=in_order(self.relative))
-        _arguments.freeze(self, **self.native.values() | {"relative": self.relative})
+        poses = {name: in_order(getattr(self, name)) for name in _POSES}
+        _arguments.freeze(self, **vars(self.columns), **poses)
+        _arguments.freeze(self, **self.native.values() | poses)
 
     @cached_property
     def native(self) -> _core.Options:
@@ -126,7 +147,7 @@ class Options(OptionFields):
 
     def to_plain(self, names: Iterable[str] | None = None) -> dict[str, object]:
         """As JSON can hold them. `of` takes this too."""
-        plain = self.values | {"relative": [to_plain(item) for item in self.relative]}
+        plain = self.values | {name: [*map(to_plain, getattr(self, name))] for name in _POSES}
         return {name: plain[name] for name in names or plain}
 
     @property
@@ -149,8 +170,32 @@ class Options(OptionFields):
         return [] if self.state_steps is None else list(self.state_steps)
 
     def counted(self) -> "Options":
-        """As statistics see it: the state's are those of single frames, whatever its history."""
-        return dataclasses.replace(self.chunk, state_steps=None)
+        """As statistics see it: the state's are of single frames, unless they pool its history."""
+        return self.chunk if self.pools_history else self.chunk.changed(state_steps=None)
+
+    @property
+    def pools_history(self) -> bool:
+        return bool(_chosen(self.state_delta) or self.state_relative)
+
+    @property
+    def changes_state(self) -> bool:
+        return self.pools_history or bool(self.state_sincos)
+
+    @property
+    def counts_places(self) -> bool:
+        """Whether some option means other joints once the data's are in another order."""
+        return any(getattr(self, row.name) for row in OPTION_TABLE if row.kind in _KINDS_BY_PLACE)
+
+    def as_actions(self, role: Role) -> "Options":
+        """The chunk whose actions have the deltas, poses and angles that this role has."""
+        if role == "actions":
+            return self.chunk
+        steps = 1 + any(self.history)
+        return Options(horizon=steps, delta=self.state_delta, relative=self.state_relative)
+
+    @property
+    def sincos_names(self) -> tuple[str, ...]:
+        return tuple(name for name in self.state_sincos or () if isinstance(name, str))
 
     @property
     def delta_names(self) -> tuple[str, ...]:
@@ -189,19 +234,27 @@ class Options(OptionFields):
         """By role, from the stored ones. Refuses what does not fit them."""
         if self.state_steps is not None and not state_width:
             raise ValueError(f"{option('state_steps')} needs a state, and there is none")
-        return {
-            "actions": self.native_delta().model_width(width, state_width),
-            "state": state_width,
+        widths = {
+            "actions": self.native.parts("actions").model_width(width, state_width),
+            "state": self.native.parts("state").model_state_width(state_width),
         }
+        self.check_places(widths)
+        return widths
+
+    def check_places(self, widths: Mapping[str, int]) -> None:
+        """Refuses slots and binary dimensions that do not fit the model's widths."""
+        for role, name in (("actions", "slots"), ("state", "state_slots")):
+            _core.padded_width(widths[role], getattr(self, name) or (), 0, option(name))
+            self.native.unscaled(role, widths[role])
+
+    def stored_widths(self, widths: Mapping[str, int]) -> dict[str, int]:
+        """By role, from the model's."""
+        state = self.native.parts("state").stored_width(widths["state"])
+        return {"actions": widths["actions"] - self.added_width, "state": state}
 
     def stored_dimensions(self, width: int) -> list[int]:
         """For each of the model's dimensions, the stored one that it stands in the place of."""
-        dimensions = list(range(width))
-        for item in reversed(self.relative):
-            span = item._span
-            places = [min(place, len(span) - 1) for place in range(item._model_width)]
-            dimensions[span.start : span.stop] = [span[place] for place in places]
-        return dimensions
+        return native_delta(None, None, self.relative).stored_columns(width)
 
     def with_pairs(self, pairs: Mapping[int, int]) -> "Options":
         dimensions = range(max(pairs, default=-1) + 1)
@@ -214,7 +267,8 @@ class Options(OptionFields):
 
     def single_frames(self) -> "Options":
         """Each frame's own action, as it is once hold-last has filled the rows between."""
-        return Options(hold_window=self.hold_window, accept=self.accept)
+        kept = ("hold_window", "accept", *STATE_PARTS)
+        return Options().taking(self, (*kept, "state_steps") if self.pools_history else kept)
 
     def unchunked(self) -> "Options":
         """These options, with `single_frames` as their chunk."""
@@ -252,21 +306,7 @@ class Options(OptionFields):
         """The options in which this contradicts those that statistics were made with."""
         return self.native.differences(made_for.native)
 
-    def native_window(self) -> _core.ChunkWindow:
-        return _core.ChunkWindow(
-            self.horizon, self.first_step, self.hold_window, self.stride, self.history
-        )
-
-    def native_delta(self) -> _core.Delta:
-        return native_delta(self.delta_flags, self.state_index, self.relative)
-
     def native_stats(
         self, quantiles: Sequence[float] = (), workspace: int = 0
     ) -> _core.StatsOptions:
-        return _core.StatsOptions(
-            self.native_window(),
-            self.native_delta(),
-            _core.Edge[self.edge],
-            [float(quantile) for quantile in quantiles],
-            workspace,
-        )
+        return _core.StatsOptions(self.native, [*map(float, quantiles)], workspace)

@@ -72,7 +72,7 @@ class Recipe(OptionFields):
         """
         with tracing.span("stepform.fit", horizon=self.horizon):
             earlier = self.stats if isinstance(self.stats, StatsByKey) else StatsByKey()
-            like = earlier.origin.layout if self.delta or self.relative else None
+            like = earlier.origin.layout if self._options.counts_places else None
             dataset = Dataset(source, self._options, options, like=like)
             stats = recipe_stats(dataset, earlier, self.format)
         return self._of(dataset.options, stats, self.format)
@@ -120,14 +120,17 @@ class Recipe(OptionFields):
     def encode_state(self, state: SameKind) -> SameKind:
         """A robot's state `[..., S]` as the model saw states in training: normalized and padded.
 
-        Each row is encoded alone, so this also takes a history `[..., K, S]`.
+        It also takes a history `[..., K, S]`, and needs one if that is relative to the present.
         """
         if is_plain_host(state):
             return self._codec.encode_state(state)
         return self._track("state").encode(state)
 
     def decode_state(self, y: SameKind) -> SameKind:
-        """The inverse of `encode_state`. A value that `clip` bounded comes back as that bound."""
+        """The inverse of `encode_state`. A value that `clip` bounded comes back as that bound.
+
+        A state with relative parts, sines or cosines has none, and is refused.
+        """
         if is_plain_host(y):
             return self._codec.decode_state(y)
         return self._track("state").decode(y)

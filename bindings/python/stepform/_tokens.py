@@ -109,8 +109,8 @@ class FastTokenizer:
         least = min(2 * low, _PUBLISHED_MIN_TOKEN) if min_token is None else min_token
         if not 0 <= low - integer(least, "min_token") <= high - least < _FIRST_SURROGATE:
             raise DataError(
-                f"these chunks have coefficients from {low} to {high}, which FAST cannot write with "
-                f"a min_token of {least}: normalize them, and bound outliers with clip"
+                f"these chunks have coefficients from {low} to {high}, which FAST cannot write "
+                f"with a min_token of {least}: normalize them, and bound outliers with clip"
             )
         horizon, width = coefficients.shape[-2:]
         rows = coefficients.reshape(-1, horizon * width)

@@ -13,7 +13,7 @@ from stepform._arguments import Booleans, Integers, Mode
 from stepform._arrays.exporting import is_scripting, keep_custom_ops
 from stepform._arrays.tables import Tables
 from stepform._arrays.torch_ops import LIBRARY, first_steps, serving_ops
-from stepform._arrays.tracks import Track, present_step, steps_left
+from stepform._arrays.tracks import Track, base_step, check_axes, present_step, steps_left
 from stepform._core import DataError
 from stepform._normalizer import Normalizer
 from stepform._options import native_delta
@@ -236,21 +236,59 @@ class Unnormalize(_Tables):
         return x
 
 
+class _Picked(torch.nn.Module):
+    """Some columns, in an order."""
+
+    columns: Tensor
+
+    def __init__(self, columns: list[int]) -> None:
+        super().__init__()
+        self.register_buffer("columns", torch.tensor(columns, dtype=torch.int64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.index_select(-1, self.columns)
+
+
+def _picking(columns: list[int]) -> torch.nn.Module:
+    """Without slots there is nothing to pick, and nothing in a checkpoint."""
+    return _Picked(columns) if columns else torch.nn.Identity()
+
+
 class EncodeState(torch.nn.Module):
     """`Recipe.encode_state` as a module."""
+
+    relative: list[int]
+    state_steps: list[int]
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         track = recipe._track("state")
         self.normalize = Normalize(track.tables)
-        self.width = track.width
-        self.padding = track.padded_width - track.width
+        self.pick = _picking(track.picks)
+        self.width = track.stored_width
+        self.padding = track.op_width - track.width
+        self.relative = track.codes
+        self.state_steps = track.chunk.history if track.needs_state else []
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_migrations.recipe_module(state))  # type: ignore[no-untyped-call]
 
     def forward(self, state: Tensor) -> Tensor:
         if state.size(-1) != self.width:
             raise ValueError("the state must have the width that the robot's has")
-        encoded: Tensor = self.normalize(state)
-        return torch.nn.functional.pad(encoded, [0, self.padding]) if self.padding > 0 else encoded
+        if len(self.relative) > 0:
+            place = base_step(self.state_steps, list(state.shape))
+            base = state if place < 0 else state.select(-2, place)
+            table = self.normalize.table_for(state)
+            if is_scripting():
+                y = torch.ops.stepform.encode_rows(state, table, base, None, 0, self.relative)
+            else:
+                y = serving_ops().encode_rows(state, table, base, None, 0, self.relative)
+        else:
+            y = self.normalize(state)
+        y = torch.nn.functional.pad(y, [0, self.padding]) if self.padding > 0 else y
+        row: Tensor = self.pick(y)
+        return row
 
 
 class _OfChunks(torch.nn.Module):
@@ -262,6 +300,9 @@ class _OfChunks(torch.nn.Module):
         self.horizon = track.chunk.horizon
         self.state_steps = track.chunk.history
         self.state_width = track.state_width
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_migrations.recipe_module(state))  # type: ignore[no-untyped-call]
 
     def _within_horizon(self, x: Tensor, step: int | None) -> Tensor:
         first = 0 if step is None else step
@@ -294,7 +335,8 @@ class EncodeActions(_Tables, _OfChunks):
         self._hold_step(track.columns, track.codes)
         self._hold_chunk(track)
         self.width = track.stored_width
-        self.pad_to = track.padded_width
+        self.pad_to = track.op_width
+        self.pick = _picking(track.picks)
 
     def forward(
         self, chunks: Tensor, state: Tensor | None = None, step: int | None = None
@@ -314,13 +356,15 @@ class EncodeActions(_Tables, _OfChunks):
             y: Tensor = torch.ops.stepform.encode_rows(x, table, base, columns, self.pad_to, codes)
         else:
             y = serving_ops().encode_rows(x, table, base, columns, self.pad_to, codes)
-        return y
+        rows: Tensor = self.pick(y)
+        return rows
 
 
 class DecodeActions(_OfChunks):
     """`Recipe.decode_actions` as a module. NaN or infinity in `y` gives NaN."""
 
     state_steps: list[int]
+    widths: list[int]
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
@@ -333,15 +377,15 @@ class DecodeActions(_OfChunks):
             relative=track.chunk.relative,
             width=track.width,
         )
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(_migrations.decode_module(state))  # type: ignore[no-untyped-call]
+        self.pick = _picking(track.slots)
+        self.widths = [track.least_width, track.padded_width]
 
     def forward(self, y: Tensor, state: Tensor | None = None, step: int | None = None) -> Tensor:
         if not y.is_floating_point():
             raise DataError("y must hold a model's floating-point output, not integers")
+        check_axes(self.horizon, self.widths, list(y.shape))
         base = self._present(state, y)
-        y = self._within_horizon(y, step)
+        y = self.pick(self._within_horizon(y, step))
         y = y if y.dtype == torch.float64 else y.float()
         commands: Tensor = self.unnormalize(y, base, step)
         return commands

@@ -82,7 +82,7 @@ def test_a_pause_ends_chunks(tmp_path, episodes_of, times, lengths):
 
 
 def in_bursts(sizes, is_late):
-    """Frames at 30 fps, stamped as they arrive: when the last of each burst is due, or the first."""
+    """Frames at 30 fps, stamped as they arrive: when a burst's last or first is due."""
     firsts = np.cumsum([0, *sizes[:-1]])
     due = firsts + (np.array(sizes) - 1) * is_late
     return np.repeat(due / 30 - firsts * 1e-4, sizes) + np.arange(sum(sizes)) * 1e-4

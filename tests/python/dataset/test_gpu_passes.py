@@ -8,6 +8,7 @@ import pytest
 import stepform as sf
 from stepform import _core
 from stepform._dataset import passes
+from stepform._options import Options
 
 VALUES = (np.arange(600) * 7919 % 601 / 7).astype(np.float32)[:, None]
 
@@ -57,8 +58,7 @@ def test_a_recipe_holds_whatever_the_last_bits_of_its_moments(device, tmp_path):
 def test_a_stored_engine_for_a_gpu_goes_on(device):
     """It was saved in its second pass, after the first of two episodes."""
     halves = [sf.Episodes(x, x / 4, [0, 300]).to(device) for x in np.split(VALUES, 2)]
-    window, delta = _core.ChunkWindow(2, 0, 1), _core.Delta([True], [])
-    options = _core.StatsOptions(window, delta, _core.Edge.repeat, [0.3], 40_000)
+    options = Options(horizon=2, delta=[True]).native_stats([0.3], 40_000)
     engine = _core.StatsEngine(1, 1, options, 0)
     engine.load((Path(__file__).parents[2] / "stored/gpu-engine-v1").read_bytes())
     unseen = halves[1:]

@@ -11,6 +11,7 @@ from datasets_on_disk import random_episodes, table_of, write, write_lerobot
 from reference import assert_equal
 from stepform import _core
 from stepform._dataset import passes as _passes
+from stepform._options import Options
 
 QUANTILES = {"q00": 0, "q01": 0.01, "q50": 0.5, "q99_9": 0.999}
 
@@ -168,9 +169,7 @@ def test_ctrl_c_stops_a_pass(request):
     )  # Background jobs ignore it.
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     episodes = sf.Episodes(np.zeros((200_000, 1)))
-    options = _core.StatsOptions(
-        _core.ChunkWindow(1, 0, 1), _core.Delta([], []), _core.Edge.repeat, [], 0
-    )
+    options = Options().native_stats()
     seen = []
 
     def interrupt(frames):

@@ -115,7 +115,7 @@ def test_a_history_is_normalized_padded_and_pickled(episodes, stats):
     [
         ({"stride": 0}, ValueError, "stride must be from 1"),
         ({"stride": 0.1}, TypeError, "stride must be an integer"),
-        ({"state_steps": (0, 2)}, ValueError, "to 0, not 2"),
+        ({"state_steps": (0, 2**21)}, ValueError, "not 2097152"),
         ({"state_steps": 3}, TypeError, "must hold integers"),
         ({"state_steps": [-0.1, 0.0]}, TypeError, "must hold integers"),
         ({"state_steps": ()}, ValueError, "must not be empty"),

@@ -92,6 +92,12 @@ def _indices(tables: Tables, columns: list[int], device: torch.device) -> Tensor
     return _kept(tables, ("delta", *columns), lambda: columns, device)
 
 
+def picked(tables: Tables, x: Tensor, columns: list[int]) -> Tensor:
+    """These columns of `x`, or all if there are none."""
+    indices = _indices(tables, columns, x.device)
+    return x if indices is None else x.index_select(-1, indices)
+
+
 def encode_rows(
     tables: Tables,
     x: Tensor,

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from stepform import _core
 from stepform._arrays.exporting import compute_dtype, conversion_as_pose, wants_standalone
-from stepform._arrays.standalone_rotations import FormCodec, Quaternion, clamp, exact
+from stepform._arrays.standalone_rotations import FormCodec, Quaternion, clamp, exact, sine_cosine
 from stepform._relative import POSITION_WIDTH
 
 _Form = TypeVar("_Form", bound=Callable[..., Tensor])
@@ -147,6 +147,8 @@ def _stepped(relative: list[int], x: Tensor, state: Tensor | None, decodes: bool
         """Neighbours that give the same can be taken in one slice."""
         if part.is_pose or (part.is_angle and not decodes):
             return "pose" if part.is_pose else "angle", column(part)
+        if part.cosine:
+            return "sincos", part.model.column - column(part)
         return ("delta", part.state.column - column(part)) if part.reads_state else ("kept", 0)
 
     delta, width = _core.Delta.from_codes(relative), int(x.shape[-1])
@@ -160,7 +162,9 @@ def _stepped(relative: list[int], x: Tensor, state: Tensor | None, decodes: bool
             pieces.append(_pose(first, x, base, decodes))
             continue
         values = x[..., column(first) : column(first) + 1 + len(rest)]
-        if kind != "kept":
+        if kind == "sincos":
+            values = torch.cat(sine_cosine(_wide(values)), -1).type_as(x)
+        elif kind != "kept":
             other = base[..., first.state.column : first.state.column + 1 + len(rest)]
             if kind == "angle":
                 values = _wrapped(first, values, other)

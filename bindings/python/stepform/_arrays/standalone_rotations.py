@@ -83,7 +83,7 @@ def _unit(x: Tensor) -> Tensor:
     return x / _dot(x, x).sqrt()
 
 
-def _sine_cosine(angle: Tensor) -> tuple[Tensor, Tensor]:
+def sine_cosine(angle: Tensor) -> tuple[Tensor, Tensor]:
     return angle.sin(), (angle + exact(math.pi / 2, angle)).sin()
 
 
@@ -92,7 +92,7 @@ def _angle_of(y: Tensor, x: Tensor) -> Tensor:
     angle = (1 - x / (x.abs() + y.abs())).detach() * exact(math.pi / 2, x)
     angle = torch.where(y < 0, -angle, angle)
     for _ in range(3):
-        sine, cosine = _sine_cosine(angle)
+        sine, cosine = sine_cosine(angle)
         angle = angle + (y * cosine - x * sine) / (x * cosine + y * sine)
     return angle
 
@@ -120,7 +120,7 @@ class FormCodec:
         return _placed(self._encode(q), self.form.places)
 
     def _of_half(self, angle: Tensor) -> tuple[Tensor, Tensor]:
-        sine, cosine = _sine_cosine(angle * exact(self._radians / 2, angle))
+        sine, cosine = sine_cosine(angle * exact(self._radians / 2, angle))
         return sine, _nan_unless(angle.abs() <= self._limits.largest_angle, cosine)
 
     def _written(self, angle: Tensor, half_turns: float) -> Tensor:

@@ -1,6 +1,6 @@
 """A recipe's actions and state, for arrays that its Codec does not take: tensors and a GPU's.
 
-TorchScript compiles `steps_left` and `present_step`, so they take only numbers and lists of them.
+TorchScript compiles the functions on shapes, so they take only numbers and lists of them.
 """
 
 from collections.abc import Mapping
@@ -52,6 +52,28 @@ def present_step(state_steps: list[int], shape: list[int], state_shape: list[int
     return state_steps.index(0)
 
 
+def base_step(state_steps: list[int], shape: list[int]) -> int:
+    """The step of a state's history that it is relative to, or -1 for the state itself."""
+    if len(state_steps) == 0:
+        return -1
+    if len(shape) < 2 or shape[-2] != len(state_steps):
+        raise DataError(
+            f"state has shape {shape}, but this recipe's history is relative to the present "
+            f"state: give it whole, as [..., {len(state_steps)}, S]"
+        )
+    return state_steps.index(0)
+
+
+def check_axes(horizon: int, widths: list[int], shape: list[int]) -> None:
+    """Refuses a model's output that is `[..., width, steps]`."""
+    ends_in_steps = len(shape) > 1 and shape[-1] not in widths and shape[-1] == horizon
+    if ends_in_steps and shape[-2] > 1 and shape[-2] in widths:
+        raise DataError(
+            f"y has shape {shape}, as if its dimensions came before its steps: transpose it to "
+            "[..., steps, width], or give the recipe its pad_to"
+        )
+
+
 class Track:
     """One role of a recipe, in both directions. `widths` are the model's, by role, unpadded.
 
@@ -65,15 +87,27 @@ class Track:
         own = options.track(role)
         self.role = role
         self.tables = Tables(normalizer, f"mode={own.mode!r}, convention={own.convention!r}")
-        self.chunk = options.chunk if role == "actions" else Options()
+        self.chunk = options.chunk
         self.per_timestamp = own.per_timestamp
-        self.needs_state = self.chunk.needs_state
-        self._delta = self.chunk.native_delta()
-        self.width, self.state_width = widths[role], widths["state"]
-        self.stored_width = self._delta.stored_width(self.width)
-        self.padded_width = max(self.width, own.pad_to or 0)
+        self._delta = options.native.parts(role)
+        self.needs_state = self._delta.reads_state
+        stored = options.stored_widths(widths)
+        self.width, self.stored_width, self.state_width = (
+            widths[role],
+            stored[role],
+            stored["state"],
+        )
+        slots = options.slots if role == "actions" else options.state_slots
+        self.slots = [] if slots is None else list(slots)
+        # Of a model's row, without padding and with it.
+        self.least_width = _core.padded_width(self.width, self.slots, 0, "slots")
+        self.padded_width = max(self.least_width, own.pad_to or 0)
+        # The custom ops know no slots. They pad with one zero, and each column is then picked.
+        self.op_width = self.width + 1 if self.slots else self.padded_width
+        dimensions = {slot: d for d, slot in enumerate(self.slots)}
+        self.picks = [dimensions.get(c, self.width) for c in range(self.padded_width) if self.slots]
         # The relative step as the custom ops take it: a plan's codes, or plain deltas' columns.
-        has_plan = bool(self.chunk.relative)
+        has_plan = role == "state" or not self._delta.is_plain
         self.codes = self._delta.codes() if has_plan else []
         self.columns = [] if has_plan else self._delta.columns(self.width, self.state_width)
 
@@ -85,10 +119,15 @@ class Track:
 
     def decode(self, y: SameKind, state: Array | None = None, step: int = 0) -> SameKind:
         """The inverse. Commands are float32, whatever precision the model has, or float64."""
-        if (_shape(y) or [0])[-1] < self.width:
+        if self.role == "state" and (self.needs_state or self.chunk.state_sincos):
+            cause = "is relative to the present" if self.needs_state else "has sines and cosines"
+            raise DataError(f"this recipe's state cannot be decoded, since it {cause}")
+        if (_shape(y) or [0])[-1] < self.least_width:
             raise ValueError(
-                f"y has shape {_shape(y)}, but the {self.role} have width {self.width}"
+                f"y has shape {_shape(y)}, but the {self.role} have width {self.least_width}"
             )
+        if self.role == "actions":
+            check_axes(self.chunk.horizon, [self.least_width, self.padded_width], _shape(y))
         dtype = arrays.dtype_name(getattr(y, "dtype", "float64"))
         if "float" not in dtype:
             raise DataError(f"y must hold a model's floating-point output, not {dtype}")
@@ -100,7 +139,7 @@ class Track:
         steps = None
         if self.role == "actions":
             steps = steps_left(self.chunk.horizon, step, self.per_timestamp, _shape(x))
-        state = self._present(state, _shape(x)) if self.needs_state else None
+        state = self._present(state, x) if self.needs_state else None
         if arrays.needs_dispatcher(x) or (arrays.is_tensor(x) and arrays.needs_dispatcher(state)):
             from stepform._arrays import recorded
             from stepform._arrays.torch_ops import first_steps
@@ -108,25 +147,31 @@ class Track:
             rows: Array = x
             rows = rows if steps is None or rows.dim() < 2 else first_steps(rows, steps)
             state = None if state is None else arrays.as_tensor(state, rows.device)
-            arguments = self.tables, rows, state, self.columns, self.codes, self.width, step
+            arguments = state, self.columns, self.codes, self.width, step
             if decodes:
-                return recorded.deliver(recorded.decode_rows(*arguments), None)
-            return recorded.deliver(recorded.encode_rows(*arguments, self.padded_width), None)
+                rows = recorded.picked(self.tables, rows, self.slots)
+                return recorded.deliver(recorded.decode_rows(self.tables, rows, *arguments), None)
+            rows = recorded.encode_rows(self.tables, rows, *arguments, self.op_width)
+            return recorded.deliver(recorded.picked(self.tables, rows, self.picks), None)
 
         borrowed = dlpack.borrowed(x)
         rows = x if borrowed is None else borrowed
         state = None if state is None else arrays.as_kind_of(state, rows)
         run = self.tables.native.decode if decodes else self.tables.native.encode
         width = self.stored_width if decodes else self.padded_width
-        result: SameKind = run(rows, state, self._delta, width, step, steps)
+        result: SameKind = run(rows, state, self._delta, width, step, steps, self.slots)
         return result if borrowed is None else dlpack.like(x, result)
 
-    def _present(self, state: Array | None, shape: list[int]) -> Array:
-        if state is None:
+    def _present(self, state: Array | None, x: Array) -> Array:
+        if self.role == "state":
+            state, place = x, base_step(self.chunk.history, _shape(x))
+        elif state is None:
             raise ValueError("this recipe's actions are relative to the state: give the robot's")
-        if _shape(state)[-1:] != [self.state_width]:
+        elif _shape(state)[-1:] != [self.state_width]:
             raise _other_width("state", state, self.state_width)
-        if (place := present_step(self.chunk.history, shape, _shape(state))) < 0:
+        else:
+            place = present_step(self.chunk.history, _shape(x), _shape(state))
+        if place < 0:
             return state
         return (state if arrays.is_tensor(state) else arrays.to_numpy(state))[..., place, :]
 

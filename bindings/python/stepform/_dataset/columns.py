@@ -11,9 +11,10 @@ from functools import cached_property
 
 from stepform import _core
 from stepform._arguments import ROLES, Role
+from stepform._dataset.picks import Picks
 from stepform._formats import lerobot
-from stepform._formats.groups import PREFIXES, groups_of, layout_of, names_groups
-from stepform._layout import Column, Group, Layout, Orders, conformed, merged
+from stepform._formats.groups import PICKED_BY_NAME, groups_of, names_groups
+from stepform._layout import Group, Layout, Orders, conformed, merged
 from stepform._messages import option, refuse
 from stepform._options import ColumnSpec, Options
 from stepform.corpus import Corpus
@@ -174,25 +175,11 @@ class Metadata:
         }
 
     def choice(self, options: Options, needs_state: bool) -> ColumnChoice:
-        """Names such as "action/left_arm" are of groups, and ask for the columns that hold them."""
-        asked = options.columns
-        if named := self._named_groups(asked):
-            by_role = ([*dict.fromkeys(g.column for g in named if g.role == r)] for r in ROLES)
-            asked = ColumnSpec(*by_role)
-        return ColumnChoice(asked, options.accept, self.groups, needs_state)
+        return ColumnChoice(self._picks(options).columns, options.accept, self.groups, needs_state)
 
-    def _named_groups(self, asked: ColumnSpec) -> list[Group]:
-        prefixes = tuple(PREFIXES.values())
-        is_stored = any(group.column.startswith(prefixes) for group in self.groups)
-        if not self.groups or is_stored or not names_groups(asked):
-            return []
-        known = {PREFIXES[group.role] + group.name: group for group in self.groups}
-        names = [name for role in ROLES for name in vars(asked)[role] or ()]
-        if missing := [name for name in names if name not in known]:
-            raise _core.DataError(
-                f"meta/modality.json has no group '{missing[0]}'; it has {', '.join(known)}"
-            )
-        return [known[name] for name in names]
+    def _picks(self, options: Options) -> Picks:
+        info = self._corpora[0].metadata("info.json") if self._corpora else None
+        return Picks(options.columns, lerobot.declared_columns(info), self.groups)
 
     def pooled(
         self, stored: Layout, options: Options, like: Layout, like_name: str
@@ -201,12 +188,12 @@ class Metadata:
 
         The orders are by corpus id, and "" for streams. Refuses what cannot be pooled.
         """
-        named = self._named_groups(options.columns)
+        picks = self._picks(options)
         pool, orders = Layout(), dict[str, Orders]()
         described: list[str] = []
-        for corpus in self._corpora if named else [*self._corpora, None]:
+        for corpus in self._corpora if picks.names else [*self._corpora, None]:
             own, label = self._declared(corpus, stored), corpus.label if corpus else "the stream"
-            own, moved = _picked(own, named, label) if named else (own, {})
+            own, moved = picks.of(own, label)
             if stored.fps and not own.fps:
                 own = dataclasses.replace(own, fps=stored.fps, fps_is_measured=True)
             for other, name in ((like, like_name), (pool, " and ".join(described[:2]))):
@@ -217,7 +204,7 @@ class Metadata:
             orders[corpus.id if corpus else ""] = moved
             if corpus and corpus.metadata("info.json"):
                 described.append(label)
-        if self._problem:
+        if self._problem and pool.groups_problem != PICKED_BY_NAME:
             pool = dataclasses.replace(pool, groups=(), groups_problem=self._problem)
         return pool, {key: moved for key, moved in orders.items() if moved}
 
@@ -253,19 +240,3 @@ class Metadata:
                     f"{option('episodes')}"
                 )
                 refuse("incomplete", problem, accept)
-
-
-def _picked(stored: Layout, groups: Sequence[Group], label: str) -> tuple[Layout, Orders]:
-    """The layout in which these groups are the columns, and the stored dimensions that they are."""
-    columns: dict[Role, list[Column]] = {role: [] for role in ROLES}
-    places: Orders = {}
-    for role, name in ((group.role, group.name) for group in groups):
-        span = {group.name: span for group, span in stored.group_spans(role)}.get(name)
-        if span is None:
-            raise _core.DataError(
-                f"{label}/meta/modality.json: group '{name}' is missing, or ends past its column"
-            )
-        names = stored.declared_names(role)[span.start : span.stop]
-        columns[role].append(Column(PREFIXES[role] + name, (len(span),), (*filter(None, names),)))
-        places.setdefault(role, []).extend(span)
-    return dataclasses.replace(layout_of(columns), fps=stored.fps), places

@@ -256,7 +256,8 @@ def _division(shards: Shards) -> int:
 
 def _survey_checksum(plan: Mapping[str, object], files: Source) -> int:
     """It covers the survey, and all that decides what a survey finds."""
-    judged_by = files.options.to_plain(["hold_window", "relative", "accept"])
+    of_state = ["state_relative"] if files.options.state_relative else []
+    judged_by = files.options.to_plain(["hold_window", "relative", "accept", *of_state])
     asked = _core.__version__, judged_by, _reading_options(files), _units(files)
     return _checksum([plan.get("findings"), plan.get("columns"), asked])
 

@@ -105,9 +105,8 @@ class Surveyor:
             if is_sure or not fault.is_not_finite
         }
         # A rotation that cannot be read counts as NaN, and may be in any episode.
-        is_suspect = np.full(
-            len(survey.frames), any(isinstance(r, Pose) for r in self.options.relative)
-        )
+        parts_of_rows = (*self.options.relative, *self.options.state_relative)
+        is_suspect = np.full(len(survey.frames), any(isinstance(p, Pose) for p in parts_of_rows))
         for key, place in places.items():
             is_suspect[place] = key not in bad
         parts = list(survey.divide(_FRAMES_JUDGED_AT_ONCE, np.flatnonzero(is_suspect)))
@@ -186,11 +185,11 @@ def _is_finite(episode: Episodes, options: Options) -> bool:
         check_finite(episode, options.hold_window)
     except DataError:
         return False
-    if not options.relative:
+    if not options.relative and not options.state_relative:
         return True
-    frames = dataclasses.replace(options.single_frames(), relative=options.relative)
-    chunks = Chunker._of(episode, frames)(np.arange(episode.num_frames))["actions"]
-    return bool(np.isfinite(chunks).all())
+    frames = Options().taking(options, ("hold_window", "relative", "state_relative"))
+    batch = Chunker._of(episode, frames)(np.arange(episode.num_frames))
+    return bool(np.isfinite(batch["actions"]).all() and np.isfinite(batch.get("state", 0)).all())
 
 
 @dataclass(frozen=True)

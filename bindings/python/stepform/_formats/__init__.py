@@ -10,5 +10,6 @@ FILE_FORMATS = {kind.name: kind() for kind in (FileFormat, LeRobot, Gr00t)}
 
 
 def usual_format(format: Format, options: Options) -> Format:
-    """A trainer's own, but for what LeRobot can take only through the plug-in."""
-    return "openpi" if format == "lerobot" and options.per_timestamp else format
+    """A trainer's own, but for what its file cannot hold: LeRobot takes that by the plug-in."""
+    is_beyond = options.changes_state or (format == "lerobot" and options.per_timestamp)
+    return "openpi" if is_beyond else format

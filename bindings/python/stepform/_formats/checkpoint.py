@@ -63,7 +63,7 @@ class Checkpoint:
             widths = {"state": 0} | {
                 r: _stats.width_of(self.stats[k]) for r, k in self.role_keys.items()
             }
-            options.model_widths(widths["actions"] - options.added_width, widths["state"])
+            widths = options.model_widths(widths["actions"] - options.added_width, widths["state"])
             options = options.changed(actions=None)
         unknown = dict.fromkeys(FUNCTIONS, UNKNOWN_FUNCTION)
         tag = self.embodiment if self.format == "gr00t" else None

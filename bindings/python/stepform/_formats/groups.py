@@ -19,6 +19,7 @@ FORMS = {"rot6d_rows": "XYZ_ROT6D", "rotvec": "XYZ_ROTVEC"}
 # A model takes some of a dataset's joint groups, in an order of its own. Naming them as columns,
 # such as "action/left_arm", says which.
 PREFIXES: dict[Role, str] = {"actions": "action/", "state": "state/"}
+PICKED_BY_NAME = "its dimensions are picked by name"  # Why such a layout has no groups.
 RELATIVE_PREFIX = "relative_action/"
 
 

@@ -16,10 +16,10 @@ from stepform import _core
 from stepform._arguments import ROLES, Format
 from stepform._core import DataError
 from stepform._formats.document import FINGERPRINTS_KEY, Document, Fields, FileFormat, fields_of
-from stepform._formats.groups import groups_of, is_of_groups
+from stepform._formats.groups import PICKED_BY_NAME, groups_of, is_of_groups
 from stepform._layout import Column, Feature, Group, Layout, conformed
 from stepform._messages import logger, option, refuse
-from stepform._options import Options
+from stepform._options import STATE_PARTS, Options
 from stepform._stats import PER_TIMESTAMP, Origin
 from stepform._system.json_files import Json, read_json, read_within_limit
 
@@ -70,15 +70,24 @@ def check_columns(file: Path, format: Format, layout: Layout, are_changed: bool)
             "openpi format, or give its statistics to `with_stats` with the data, or, for arrays, "
             "name their columns with Recipe(actions=, state=) before fitting"
         )
-    if is_of_groups(layout):
+    if is_of_groups(layout) or layout.groups_problem == PICKED_BY_NAME:
         raise ValueError(
-            f"the {format} format is keyed by column, and this recipe reads joint groups: use the "
-            "openpi format"
+            f"the {format} format is keyed by column, and this recipe reads joint groups or "
+            "single dimensions: use the openpi format"
         )
     if are_changed and (both := {c.name for c in layout.actions} & {c.name for c in layout.state}):
         raise DataError(
             f"{file}: column '{min(both)}' gives the actions and the state different values, and "
             f"the {format} format has one key for it: use the openpi format"
+        )
+
+
+def refuse_changed_state(format: str, options: Options) -> None:
+    if options.changes_state:
+        name = next(name for name in STATE_PARTS if getattr(options, name))
+        raise ValueError(
+            f"the {format} format is keyed by column, and {option(name)} leaves the state no "
+            "longer a column: use the openpi format"
         )
 
 
@@ -137,6 +146,19 @@ def declared_column(info: Json, stored: Column) -> Column:
     return Column(stored.name, stored.shape, names if len(names) == stored.width else (), feature)
 
 
+def declared_columns(info: Json) -> list[Column]:
+    """All that a meta/info.json gives a shape."""
+    features = member(info, "features")
+    shapes = (
+        {n: member(features[n], "shape") for n in features} if isinstance(features, dict) else {}
+    )
+    return [
+        declared_column(info, Column(name, tuple(shape)))
+        for name, shape in shapes.items()
+        if isinstance(shape, list) and all(isinstance(size, int) for size in shape)
+    ]
+
+
 def dataset_metadata(file: Path) -> dict[str, Json]:
     """The info.json and modality.json beside a statistics file, as far as they can be read."""
     found = {}
@@ -157,15 +179,14 @@ def declared_layout(metadata: Mapping[str, Json], stored: Layout) -> Layout:
 
 def joints_of(origin: Origin, options: Options) -> Layout | None:
     """The joints that statistics are of: their record's, or else those of their file's dataset."""
-    features = member(origin.metadata.get("info.json"), "features")
-    if origin.record or not isinstance(features, dict):
+    declared = {c.name: c for c in declared_columns(origin.metadata.get("info.json"))}
+    if origin.record or not declared:
         return origin.layout
     stored = Layout()
     for role, usual in zip(ROLES, (_core.ACTION_COLUMNS, _core.STATE_COLUMNS), strict=True):
-        names = getattr(options, role) or [name for name in usual if name in features][:1]
-        shapes = {name: member(features.get(name), "shape") for name in names}
-        if all(isinstance(s, list) and all(isinstance(n, int) for n in s) for s in shapes.values()):
-            stored = stored.with_columns(role, [Column(n, tuple(s)) for n, s in shapes.items()])
+        names = getattr(options, role) or [name for name in usual if name in declared][:1]
+        if declared.keys() >= {*names}:
+            stored = stored.with_columns(role, [declared[name] for name in names])
     return declared_layout(origin.metadata, stored)
 
 

@@ -203,7 +203,7 @@ def frames_of(folder: Path) -> dict[str, object]:
 
 
 def read_tensors(file: Path, prefix: str | None = None) -> dict[str, NormStats]:
-    """Statistics, as tensors named FEATURE.STAT: all of a file, or those among a model's weights."""
+    """Statistics, as tensors named FEATURE.STAT: a whole file, or those among weights."""
     try:
         import safetensors.numpy
     except ImportError:

@@ -63,7 +63,8 @@ class Match:
         options, made_with, origin = self.options, self.made_with or self.options, self.origin
         is_of_frames = all(part.counts == "frames" for part in self.parts["actions"])
         if _stats.misuses(made_with, options) or not is_of_frames:
-            options = options.taking(made_with, {*CHUNK_OPTIONS} - {"state_steps"})
+            free = () if made_with.pools_history else ("state_steps",)
+            options = options.taking(made_with, {*CHUNK_OPTIONS}.difference(free))
         options = options.taking(record.options, ROLES)
         record = replace(record, options=options, is_of_frames=is_of_frames)
         if not origin.role_keys and origin.format != "openpi":
@@ -106,7 +107,9 @@ def held(given: Mapping[str, NormStats], options: Options) -> StatsByKey:
         origin = replace(stats.origin, record=replace(record, options=scaled))
         return RoleStats.cut({**stats, "actions": joined(parts, scaled)}, origin)
     known = stats.origin.record
-    if known is None or (options.delta_names and not known.layout.actions):
+    if known is None or (
+        (options.delta_names or options.sincos_names) and not known.layout.actions
+    ):
         return stats
     if any(getattr(options, role) not in (None, getattr(known.options, role)) for role in ROLES):
         return stats
@@ -184,6 +187,9 @@ def match(stored: StatsByKey, layout: Layout, options: Options, with_state: bool
         made_with = groups.groups_made_with(record.options, options) if record else None
     if any(part.is_relative for part in parts["actions"]):
         options = options.changed(per_timestamp=True)
+    is_foreign = not isinstance(stored, RoleStats) and (origin.is_checkpoint or not made_with)
+    if is_foreign and with_state and options.changes_state and options.track("state").modes:
+        parts["state"] = [_of_changed_state(stored, parts["state"], layout, options)]
     for role, part in ((role, part) for role, some in parts.items() for part in some):
         if part.key in origin.faults and not arrays_of(part.stats):
             raise DataError(origin.faults[part.key])
@@ -199,6 +205,21 @@ def match(stored: StatsByKey, layout: Layout, options: Options, with_state: bool
         # GR00T's older releases wrote no fingerprints, and none writes a count.
         format = "gr00t" if parts["actions"][0].stats.count is None else format
     return Match(origin, options, parts, made_with, format)
+
+
+def _of_changed_state(
+    stored: StatsByKey, parts: list[Part], layout: Layout, options: Options
+) -> Part:
+    """Another tool's statistics are of the stored state. Sines and cosines need none."""
+    key, stats = ", ".join(part.key for part in parts), joined(parts, options)
+    if options.pools_history:
+        given = option("state_relative" if options.state_relative else "state_delta")
+        problem = f"{stored.origin.name}: nothing says that key '{key}' was made with {given}"
+        refuse("unknown_statistics", f"{problem}: fit again", options.accept)
+        return Part(key, stats)
+    width = layout.width("state") or _stats.width_of(stats)
+    columns = options.native.parts("state").stored_columns(width)
+    return Part(key, _stats.of_dimensions(_cut(stored, key, stats, width), columns))
 
 
 def _under(stored: StatsByKey, key: str) -> NormStats:

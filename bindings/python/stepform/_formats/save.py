@@ -49,6 +49,7 @@ def save_stats(
     own = None if gr00t.is_relative_file(file) else _recipe_of(given, names, format)
     if own is not None and format != "openpi":
         options = own.record.options.accepting(accept)
+        lerobot.refuse_changed_state(format, options)
         lerobot.check_joints(file, own.record.layout, options)
         if format == "gr00t" and any(part.is_relative for part in own.origin.parts["actions"]):
             options = options.unchunked()  # Those of its columns are absolute.
@@ -160,6 +161,7 @@ def save_recipe(
     stats = stats.changed(record=record)
     if format == "openpi":
         return write(file, format, stats, stats)
+    lerobot.refuse_changed_state(format, options)
     reading = _ran(record)
     if record.frames not in (0, lerobot.dataset_info(file).get("total_frames", record.frames)):
         reading.append("episodes")

@@ -17,7 +17,7 @@ from stepform._jobs.statistics import named_layout, with_functions
 from stepform._layout import Layout
 from stepform._messages import refuse
 from stepform._normalizer import Normalizer
-from stepform._options import Options
+from stepform._options import CHUNKER_OPTIONS, Options
 from stepform._record import Record
 from stepform._rules.ranges import check_ranges
 from stepform._rules.values import check_finite
@@ -134,10 +134,9 @@ def chunker_maker(
         checks.append(functools.partial(check_finite, options=options))
     make = functools.partial(
         Chunker._of,
-        chunk=options.chunk,
+        chunk=Options().taking(options, CHUNKER_OPTIONS),
         actions=made.get("actions"),
         state=made.get("state"),
-        pad_to=options.pad_to,
         dtype=dtype,
     )
     return make, checks

@@ -237,7 +237,7 @@ class Audit:
     def _normalized(self) -> Normalizer:
         """The stored statistics' normalizer. Each dimension's report gets what it makes of them."""
         used = dataclasses.replace(self.view, mode=self.mode, per_timestamp=self.per_timestamp)
-        used = used.changed(state_mean_std_on=used.mean_std_on)
+        used = used.changed(state_mean_std_on=used.mean_std_on, state_mask=used.mask)
         exact, role = self.values.exact, self.values.selection.role
         normalizer = Normalizer._of(self.stored, used, role, len(self.dimensions))
         ends = np.stack([exact.per_timestamp_min, exact.per_timestamp_max])
@@ -303,7 +303,7 @@ class Audit:
         """A rarely used cell must have its min and max if quantiles scale it, and else may."""
         selection, width = self.values.selection, self.values.width
         deltas = relative_dimensions(selection.chunk, selection.role, width)
-        result = widened(exact, fields, deltas[self.values.places])
+        result = widened(exact, fields, deltas[[*self.values.places]])
         spreads = (spread_of(some, fields, prefix) for some in (self.stored, result))
         is_exact = 2 * next(spreads) < next(spreads)
         if self.view.mode == "quantile" and self.view.convention != "openvla":  # That one clamps.

@@ -106,11 +106,12 @@ def check(
     audits: list[Audit] = []
     reports: dict[str, KeyReport] = {}
     for role, parts in matched.parts.items():
-        names = layout.for_model(options.chunk).labels(role, exact[role].mean.size)
+        names = layout.model_labels(role, exact[role].mean.size, options.chunk)
         of_role, own = [], options.track(role)
         if not own.modes:
             reports[role] = KeyReport(parts[0].key, True, "identity", False, [], [])
             continue
+        unscaled = options.native.unscaled(role, len(names))
         for part in _merged(parts):
             values = _values(dataset, role, part, options, known)
             per_step = options.per_timestamp and part.counts == "chunks"
@@ -119,6 +120,8 @@ def check(
             of_role.append(
                 Audit(part.key, part.stats, values, labels, view, "mode" not in given, tolerance)
             )
+            for dimension, found in zip(values.rows[0], of_role[-1].dimensions, strict=True):
+                found.problems = [] if unscaled[dimension] else found.problems
         reports[role] = _report(of_role, names)
         audits += of_role
     reports["actions"].problems[:0] = differences

@@ -82,13 +82,14 @@ def correlation_cholesky(
     definite.
     """
     chunk, mean, std = options.chunk, stats.per_timestamp_mean, stats.per_timestamp_std
-    width = max(mean.shape[1], options.pad_to or 0)
+    slots = [*range(mean.shape[1])] if options.slots is None else [*options.slots]
+    width = _core.padded_width(mean.shape[1], slots, options.pad_to or 0, "slots")
     check_cells(chunk.horizon, width)
     products = _all_products(dataset, chunk, mean)
     varies = std >= _LEAST_STD
     kept = np.flatnonzero(varies)
     norms = np.sqrt(products[kept, kept])
-    places = np.flatnonzero(np.pad(varies, [(0, 0), (0, width - mean.shape[1])]))
+    places = np.add.outer(width * np.arange(chunk.horizon), slots)[varies]
     correlation = np.eye(chunk.horizon * width)
     correlation[np.ix_(places, places)] = products[np.ix_(kept, kept)] / np.outer(norms, norms)
     correlation[np.diag_indices_from(correlation)] = 1 + _JITTER

@@ -84,7 +84,7 @@ def check_state(
     if not track.modes or track.clip or "large_state" in options.accept:
         return []
     layout = Layout() if dataset.is_prepared else dataset.schema()
-    check = functools.partial(values.check_state, stats, scaling.normalize, layout)
+    check = functools.partial(values.check_state, stats, scaling.normalize, options, layout)
     for episodes in _first_episodes(dataset) if held is None else [held]:
         check(episodes)
     return [check]
@@ -104,7 +104,8 @@ def _first_episodes(dataset: Dataset) -> list[Episodes]:
 
 def is_finite_as_read(dataset: Dataset, options: Options) -> bool:
     """Whether the reader has refused all NaN. It sees no arrays, and decodes no rotations."""
-    return not options.relative and all(member.files is not None for member in dataset.members)
+    has_rotations = options.relative or options.state_relative or options.state_sincos
+    return not has_rotations and all(member.files is not None for member in dataset.members)
 
 
 def probes_of(dataset: Dataset, widths: list[int]) -> dict[str, list[Probe]]:
@@ -177,7 +178,7 @@ def other_weights(dataset: Dataset, record: Record) -> list[str]:
 
 def stored_widths(record: Record) -> list[int]:
     """Of the episodes' actions and state, before poses change their form."""
-    return [record.widths["actions"] - record.options.added_width, record.widths["state"]]
+    return [*record.options.stored_widths(record.widths).values()]
 
 
 def _are_named_alike(*names: str | None) -> bool:

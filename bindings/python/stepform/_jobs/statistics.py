@@ -9,7 +9,8 @@ from typing_extensions import Unpack
 
 from stepform import _stats, tracing
 from stepform._arguments import ROLES, Booleans, ColumnNames, Edge, Format, Integers, Location, Role
-from stepform._arrays.arrays import to_numpy
+from stepform._arrays.arrays import HOST, to_numpy
+from stepform._chunker import Chunker
 from stepform._dataset import (
     Dataset,
     FrameOptions,
@@ -25,7 +26,7 @@ from stepform._formats import FILE_FORMATS, groups, matching, save
 from stepform._jobs import rules
 from stepform._layout import Column, Layout
 from stepform._messages import option
-from stepform._options import USUAL_QUANTILES, Options
+from stepform._options import STATE_PARTS, USUAL_QUANTILES, Options, Spans
 from stepform._record import Record
 from stepform._relative import Relative
 from stepform._rules.ranges import with_rare_ranges
@@ -43,6 +44,9 @@ def compute_stats(
     delta: Booleans | Sequence[str] | None = None,
     state_index: Integers | None = None,
     relative: Relative = (),
+    state_delta: Booleans | None = None,
+    state_relative: Relative = (),
+    state_sincos: Spans | None = None,
     hold_window: int = 1,
     edge: Edge = "repeat",
     quantiles: Sequence[float] = (0.01, 0.99),
@@ -60,8 +64,8 @@ def compute_stats(
 
     The actions' statistics are those of every frame's chunk, pooled and per timestamp. `edge` says
     what counts where a chunk runs past its episode: "repeat" all of it, "drop" none of it, "mask"
-    the steps inside. The state's are those of single frames, whatever `state_steps` is. In a
-    `Mixture` each source counts by its weight.
+    the steps inside. The state's are those of single frames, or with `state_delta` or
+    `state_relative` of all rows of the history. In a `Mixture` each source counts by its weight.
 
     `read_options` are those of `read_episodes`. Files that take more than `memory` (4 GiB) are read
     in several passes. `engine="ray"` spreads the work over Ray, and a `resume` folder lets a killed
@@ -106,8 +110,9 @@ def _num_starts(_: Shard, episodes: Episodes) -> int:
 def record_of(dataset: Dataset, options: Options, stats: dict[str, NormStats]) -> Record:
     """What a recipe records of the data that these statistics were counted over."""
     widths = {"state": 0} | {role: value.mean.size for role, value in stats.items()}
+    options.check_places(widths)
     if "state" in stats:
-        frames = stats["state"].count[0]
+        frames = stats["state"].count[0] // max(len(options.counted().history), 1)
     elif options.edge == "repeat" or options.steps == range(1):
         frames = stats["actions"].per_timestamp_count[0]
     elif dataset.summary.frames and not dataset.function_names:
@@ -133,7 +138,7 @@ def with_functions(record: Record, dataset: Dataset) -> Record:
 
 def named_layout(options: Options, widths: dict[str, int]) -> Layout:
     """The layout of arrays, if the options name one column for each of them. Else it is empty."""
-    widths = widths | {"actions": widths["actions"] - options.added_width}
+    widths = options.stored_widths(widths)
     columns = []
     for role, names in vars(options.columns).items():
         if widths[role] and len(names or ()) != 1:
@@ -169,6 +174,10 @@ class Selection:
         starts = episodes.starts
         if self.rows is None and self.role == "actions":
             return episodes
+        if self.rows is None and self.of_chunk.changes_state:
+            cut = Chunker._of(episodes._on(HOST), self.of_chunk.single_frames())
+            states = to_numpy(cut(episodes.start_rows())["state"])
+            return Episodes(states.reshape(-1, states.shape[-1]))
         if self.rows is None:
             return Episodes(values, None, episodes.offsets, starts=starts)
         values, bounds = to_numpy(values), episodes._host_offsets
@@ -198,7 +207,8 @@ def recipe_stats(dataset: Dataset, earlier: StatsByKey, format: Format) -> RoleS
     stats = by_role(dataset, earlier, quantiles, format)
     record = stats.record
     for_files: dict[str, dict[str, NormStats]] = {}
-    if not layout.actions or any(record.widths[r] != record.model_layout.width(r) for r in ROLES):
+    is_resized = any(record.widths[r] != record.model_layout.width(r) for r in ROLES)
+    if not layout.actions or is_resized or options.changes_state:
         return stats
     if any(len(column.shape) > 1 for column in layout.actions + layout.state):
         columns = by_column(dataset, record, stats, quantiles)
@@ -262,7 +272,7 @@ def _is_counted_apart(earlier: RoleStats, options: Options) -> bool:
     """Whether some of them are not simply of every chunk, and these options mean the same parts."""
     parts = [part for some in earlier.origin.parts.values() for part in some]
     changed = {*options.differences(earlier.record.options)}
-    if changed & {*ROLES, "delta", "relative", "per_timestamp"}:
+    if changed & {*ROLES, *STATE_PARTS, "delta", "relative", "per_timestamp"}:
         return False
     return any(p.counts == "frames" or p.is_relative or len(p.rows or ()) > 1 for p in parts)
 

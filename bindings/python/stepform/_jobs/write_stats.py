@@ -125,6 +125,7 @@ def _write_by_column(
             "write those to another folder, and copy them if that is meant"
         )
     asked, layout = dataset.options, dataset.schema()
+    lerobot.refuse_changed_state(form.name, asked)
     reading = [n for n, v in vars(dataset.reading).items() if v is not None and n != "skip_bad"]
     form.check(file, asked, layout, reading)
 

@@ -36,7 +36,8 @@ class ChunkLoader:
     """Yields a Chunker's batches, each with its "frames" and "index", an epoch per iteration.
 
     Given several chunkers, it draws each row from one of them, by their `weights` or else by their
-    sizes, and a batch's "source" says which. An epoch has as many rows as they all have starts.
+    sizes, and a batch's "source" says which, with that chunker's "actions_mask". An epoch has as
+    many rows as they all have starts.
 
     The order depends only on `seed` and the epoch. Ranks, by default those of torch.distributed,
     take its frames in turn, and all get equally many batches: the first frames are repeated to even

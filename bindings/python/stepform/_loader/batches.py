@@ -164,7 +164,7 @@ class Batcher:
         return cut
 
     def _mixed_cut(self, rows: Rows, block_rows: int) -> tuple[Cut, Arrays]:
-        """With each row's frame and source."""
+        """With each row's frame, source and mask."""
         source, frames, grouped, places, counts = _core.group_by_source(
             rows, self._first_rows.tolist(), block_rows
         )
@@ -174,7 +174,11 @@ class Batcher:
         def cut(first: int, _: int, out: Arrays | None) -> Arrays:
             return dict(_core.mix_chunks(natives, counts[first // block_rows], *lists, first, out))
 
-        return cut, {"frames": frames, "source": source}
+        masks = {"actions_mask": [native.actions_mask() for native in natives]}
+        if any(chunker._chunk.state_slots for chunker in self._chunkers):
+            masks["state_mask"] = [native.state_mask() for native in natives]
+        labels = {key: np.take(mask, source, axis=0) for key, mask in masks.items()}
+        return cut, {"frames": frames, "source": source, **labels}
 
     def _blocks(self, cut: Cut, spans: Sequence[tuple[int, int]]) -> Iterator[Arrays]:
         if self._device == self._home:

@@ -77,15 +77,15 @@ def _missed(stats: NormStats, track: Options, chunk: Options, role: Role) -> lis
     names = [prefix_for(track.per_timestamp) + name for name in track.fields()]
     moved = np.any([np.atleast_2d(getattr(wide, n) != getattr(stats, n)) for n in names], (0, 1))
     moved &= scaled_by_mode(track.of_dimensions(range(moved.size)))
+    moved &= np.logical_not(chunk.native.unscaled(role, moved.size))
     return [*map(int, np.flatnonzero(moved))]
 
 
 def relative_dimensions(chunk: Options, role: Role, width: int) -> NDArray[np.bool_]:
     """Which of the model's `width` dimensions are relative to the state."""
-    if role == "state":
-        return np.zeros(width, np.bool_)
-    own = [*chunk.pairs, *(d for item in chunk.relative for d in item._span)]
-    return np.isin(chunk.stored_dimensions(width - chunk.added_width), own)
+    own, parts = chunk.as_actions(role), chunk.native.parts(role)
+    moved = [*own.pairs, *(d for item in own.relative for d in item._span)]
+    return np.isin(parts.stored_columns(parts.stored_width(width)), moved)
 
 
 def scaled_by_mode(flags: Options) -> NDArray[np.bool_]:

@@ -4,13 +4,13 @@ The rules on values are in host/rules. This module takes their sample, and words
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
-from stepform._arguments import ROLES, native_dtype
+from stepform._arguments import ROLES, Role, native_dtype
 from stepform._arrays.arrays import HOST, Array, as_kind_of, device_of, to_numpy
 from stepform._core import Misfit, MisfitKind
 from stepform._episodes import Episodes
@@ -35,7 +35,7 @@ _CAUSES = {
 
 
 def has_rules(options: Options) -> bool:
-    return options.changes_actions or options.hold_window > 1
+    return options.changes_actions or options.changes_state or options.hold_window > 1
 
 
 def check_columns(layout: Layout, options: Options, place: str = "") -> None:
@@ -85,6 +85,30 @@ def check_episodes(
                 problem = f"from about {_frame(episodes, row)}: {problem}"
             cause = _CAUSES.get(misfit.kind, "rotation")
             refuse(cause, ": ".join(filter(None, (place, name, problem))), options.accept)
+        for problem in _of_state_parts(episodes, options, layout or Layout(), rows):
+            refuse("rotation", ": ".join(filter(None, (place, name, problem))), options.accept)
+
+
+def _of_state_parts(
+    episodes: Episodes, options: Options, layout: Layout, rows: range
+) -> Iterator[str]:
+    """The rules on rotations, for the state's own parts. What has a sine is an angle in radians."""
+    if not options.changes_state or episodes.state is None:
+        return
+    parts, width = options.native.parts("state"), episodes.state_width
+    sines = [part.stored.column for part in _core.plan_parts(parts, width, width) if part.cosine]
+    own = options.as_actions("state")
+    own = own.changed(relative=[*own.relative, *map(Angle, sines)])
+    states = Episodes(episodes.state, episodes.state, episodes.offsets)
+    for misfit in find_misfits(states, own, None, rows):
+        if misfit.dimension in sines and misfit.kind is MisfitKind.degrees:
+            yield (
+                f"{option('state_sincos')} takes radians, and state "
+                f"{_label(layout.labels('state', width), misfit.dimension)} reaches "
+                f"{misfit.value:.4g}, as degrees do: convert it in {option('prepare')}"
+            )
+        elif misfit.dimension not in sines and misfit.kind not in _CAUSES:
+            yield _describe(misfit, [], states, own, layout, rows.start, "state")
 
 
 def check_finite(episodes: Episodes, options: Options) -> None:
@@ -99,11 +123,16 @@ def check_finite(episodes: Episodes, options: Options) -> None:
 
 
 def check_state(
-    stats: NormStats, encode: Callable[[Array], Array], layout: Layout, episodes: Episodes
+    stats: NormStats,
+    encode: Callable[[Array], Array],
+    options: Options,
+    layout: Layout,
+    episodes: Episodes,
 ) -> None:
     """Refuses a dimension that often encodes beyond 1,000, with values that `stats` never saw."""
     for name, rows in _pooled_datasets(episodes).items() if episodes.num_frames else ():
-        state = _gathered(episodes, _sampled(episodes, rows, 1)[1])[1]
+        state = _gathered(episodes, _sampled(episodes, rows, 1)[1], options.single_frames())[1]
+        state = state[:, np.argmax(np.abs(options.history))] if state.ndim == 3 else state
         encoded = np.abs(encode(state))
         is_large = encoded > _LARGEST_STATE
         if np.shape(stats.min) == np.shape(stats.max) == state.shape[1:]:
@@ -112,7 +141,7 @@ def check_state(
         has_run = (counts[_LARGE_RUN:] - counts[:-_LARGE_RUN] == _LARGE_RUN).any(axis=0)
         is_often = is_large.sum(axis=0) > _MOST_LARGE_SHARE * len(state)
         for dimension in np.flatnonzero(has_run | is_often).tolist():
-            label = _label(layout.labels("state", episodes.state_width), dimension)
+            label = _label(layout.model_labels("state", state.shape[1], options), dimension)
             problem = (
                 f"state {label} encodes to {encoded[:, dimension].max():.4g}, far outside its "
                 f"statistics: check its units, fit again, or give {option('clip')}"
@@ -137,9 +166,10 @@ def find_misfits(
     rows: range | None = None,
 ) -> list[Misfit]:
     """In some whole episodes' `rows`. The chunk's exact `stats` save a scan for the extremes."""
-    window, delta = max(options.hold_window, 1), options.native_delta()
+    window, delta = max(options.hold_window, 1), options.native.parts("actions")
     if not (rows := range(episodes.num_frames) if rows is None else rows):
         return []
+    stats = None if options.changes_state else stats  # They lack the stored state's extremes.
     on_host = _part(episodes, rows) if stats is None or window > 1 else None
     found = []
     if options.changes_actions:
@@ -167,13 +197,14 @@ def _sampled(episodes: Episodes, rows: range, window: int) -> NDArray[np.int64]:
     return np.array(sample, np.int64).reshape(3, -1)
 
 
-def _gathered(episodes: Episodes, rows: NDArray[np.int64]) -> list[NDArray[np.float32]]:
+def _gathered(
+    episodes: Episodes, rows: NDArray[np.int64], chunk: Options | None = None
+) -> list[NDArray[np.float32]]:
     """The actions and the state at these rows, on the host. No others leave a GPU."""
-    window, delta, dtype = Options().native_window(), _core.Delta((), (), [], []), "float32"
-    cut = _core.Chunker(episodes, window, delta, None, None, None, native_dtype(dtype))
+    cut = _core.Chunker(episodes, (chunk or Options()).native, None, None, native_dtype("float32"))
     batch = cut.run(as_kind_of(rows.ravel(), episodes.actions), None)
-    arrays = (to_numpy(batch.get(role, np.empty(0, dtype))) for role in ROLES)
-    return [a.reshape(*rows.shape, w) for a, w in zip(arrays, episodes._widths, strict=True)]
+    actions, state = (to_numpy(batch.get(r, np.empty((rows.size, 0), "f4"))) for r in ROLES)
+    return [a.reshape(*rows.shape, *a.shape[1:]) for a in (actions[:, 0], state)]
 
 
 def _frame(episodes: Episodes, row: int) -> str:
@@ -198,13 +229,17 @@ def _describe(
     options: Options,
     layout: Layout,
     first_row: int,
+    role: Role = "actions",
 ) -> str:
     dimension, kind, value = misfit.dimension, misfit.kind, misfit.value
-    name = _label(layout.labels("actions", episodes.actions.shape[1]), dimension)
+    name = _label(layout.labels(role, episodes.actions.shape[1]), dimension)
     item = next((item for item in options.relative if dimension in item._span), None)
-    declared = "" if item is None else setting("relative", (item,))
-    pose, angle = option("pose", "relative=[Pose(...)]"), option("angle", "relative=[Angle(...)]")
-    where = f"{declared}: in the {'state' if misfit.is_in_state else 'actions'}"
+    twin, noun = ("", "action") if role == "actions" else ("state_", "state")
+    declared = "" if item is None else setting(twin + "relative", (item,))
+    pose, angle = (
+        option(twin + k.lower(), f"{twin}relative=[{k}(...)]") for k in ("Pose", "Angle")
+    )
+    where = f"{declared}: in the {'state' if misfit.is_in_state else role}"
     degrees = "period=360" if isinstance(item, Angle) else "degrees"
     labels = layout.labels("state", episodes.state_width)
     match kind:
@@ -241,12 +276,12 @@ def _describe(
         case MisfitKind.wraps:
             period = "" if value < 7 else f", with period={value:.0f}"
             return (
-                f"the delta of action {name} jumps by a full turn of {value:.5g}, so it is an "
+                f"the delta of {noun} {name} jumps by a full turn of {value:.5g}, so it is an "
                 f"angle that wraps: use {pose} for an end effector, or {angle} for a joint{period}"
             )
         case MisfitKind.quaternion_delta:
             return (
-                f"the four deltas from action {name} on are of a quaternion, and the difference "
+                f"the four deltas from {noun} {name} on are of a quaternion, and the difference "
                 f"of two quaternions is no rotation: use {pose}"
             )
         case MisfitKind.degrees:

@@ -70,13 +70,22 @@ def chosen(text: str) -> list[bool]:
     return [dimension in given for dimension in range(max(given, default=-1) + 1)]
 
 
-def dimensions(text: str) -> list[bool] | list[str]:
+def _are_names(text: str) -> bool:
     named = [re.fullmatch(r"[\d\s.+-]*", part) is None for part in text.split(",")]
-    if all(named):
-        return names(text)
-    if any(named):
+    if any(named) and not all(named):
         raise argparse.ArgumentTypeError(f"'{text}' mixes numbers and names")
-    return chosen(text)
+    return all(named)
+
+
+def dimensions(text: str) -> list[bool] | list[str]:
+    return names(text) if _are_names(text) else chosen(text)
+
+
+def spans(text: str) -> list[tuple[int, int]] | list[str]:
+    """Each range of "0-6,7-13" is a span of its own."""
+    if _are_names(text):
+        return names(text)
+    return [(span[0], len(span)) for span in map(numbers, names(text))]
 
 
 _POSE_SETTINGS = {"to": str, "frame": str, "state_at": int, "state_rotation": str, "degrees": None}
@@ -192,6 +201,7 @@ _KINDS: dict[str, dict[str, Any]] = {
     "integer": {"type": integer, "metavar": "N"},
     "number": {"type": float, "metavar": "X"},
     "dimensions": {"type": dimensions, "metavar": "0-5,7-12"},
+    "spans": {"type": spans, "metavar": "0-6,7-13"},
     "flags": {"type": chosen, "metavar": "0-5"},
     "columns": {"type": numbers, "metavar": "0,2,4"},
     "offsets": {"type": offsets, "metavar": "-4,-2,0"},
@@ -213,23 +223,15 @@ def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
             text = helps.get(row.name, f"{row.meaning} Default: {row.usual}.".replace("`", ""))
             settings = {"choices": row.choices} if row.choices else _KINDS[row.kind]
             add("--" + row.name.replace("_", "-"), help=text, **settings)
-    add(
-        "--pose",
-        help="A position and a rotation that are relative to the state's, such as "
-        "0:euler_xyz,to=rot6d_rows,frame=world,degrees. Give it once for each.",
-        type=pose,
-        dest="relative",
-        action="append",
-        metavar="COLUMN:FORM",
-    )
-    add(
-        "--angle",
-        help="A dimension that subtracts the state and wraps, such as 5,period=360. Once for each.",
-        type=angle,
-        dest="relative",
-        action="append",
-        metavar="COLUMN",
-    )
+    for start, dest, whose in (("--", "relative", ""), ("--state-", "state_relative", "present ")):
+        once = functools.partial(add, dest=dest, action="append")
+        text = (
+            f"A position and a rotation that are relative to the {whose}state's, such as "
+            "0:euler_xyz,to=rot6d_rows,frame=world,degrees. Give it once for each."
+        )
+        once(f"{start}pose", help=text, type=pose, metavar="COLUMN:FORM")
+        text = f"An angle less the {whose}state's, wrapped, such as 5,period=360. Once for each."
+        once(f"{start}angle", help=text, type=angle, metavar="COLUMN")
 
 
 @contextmanager
