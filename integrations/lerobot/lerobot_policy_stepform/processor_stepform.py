@@ -31,10 +31,10 @@ from lerobot.utils.constants import OBS_STATE
 
 import stepform as sf
 from lerobot_policy_stepform.configuration_stepform import RecipeConfig
-from stepform._formats.lerobot_checkpoint import RECIPE_FOLDER
 
 Processors: TypeAlias = tuple[PolicyProcessorPipeline, PolicyProcessorPipeline]
 
+RECIPE_FOLDER = "stepform_recipe"  # Where `sf.load_recipe` looks in a checkpoint.
 PRESENT_STATE = "observation.stepform_present_state"  # `[B, S]`, as the robot measured it.
 
 

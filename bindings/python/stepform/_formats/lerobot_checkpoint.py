@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,14 +12,14 @@ import numpy as np
 from stepform._arguments import ROLES, Floats
 from stepform._core import DataError
 from stepform._formats.checkpoint import Checkpoint, chosen
+from stepform._formats.lerobot import member
 from stepform._layout import Column, Layout
 from stepform._options import Options
 from stepform._stats import LEROBOT_NAMES, NormStats, of_dimensions, own_mask, width_of
 from stepform._system.json_files import Json, read_json
 
 PRE_FILE, POST_FILE = "policy_preprocessor.json", "policy_postprocessor.json"
-FOLDER = "pretrained_model"
-RECIPE_FOLDER = "stepform_recipe"  # In a checkpoint of the plug-in's.
+_RECIPE_FILE = "stepform_recipe/norm_stats.json"
 TENSORS_SUFFIX = ".safetensors"
 CONFIG_FILE, _WEIGHTS_FILE = "config.json", "model.safetensors"
 # Statistics take kilobytes, so anything larger is a model's weights.
@@ -313,9 +314,19 @@ class _Scaling:
         return (width,) if width and len(declared or ()) < 2 else declared
 
 
-def holds(top: Json) -> bool:
-    """Whether this is a policy's config.json."""
-    return isinstance(top, dict) and "normalization_mapping" in top
+def holds(file: Path, top: Json) -> bool:
+    """Whether this is a policy's processor, or its config."""
+    is_config = file.name == CONFIG_FILE and member(top, "normalization_mapping") is not None
+    return is_config or file.name in (PRE_FILE, POST_FILE)
+
+
+def files_of(folder: Path) -> Iterator[Path]:
+    """Where a checkpoint here would say its scaling, the best first: the plug-in has a recipe."""
+    for inner in (folder, folder / "pretrained_model"):
+        yield from (inner / name for name in (_RECIPE_FILE, PRE_FILE, POST_FILE))
+        with suppress(DataError, OSError):
+            if holds(inner / CONFIG_FILE, read_json(inner / CONFIG_FILE)):
+                yield inner / CONFIG_FILE
 
 
 def read(folder: Path, embodiment: str | None) -> Checkpoint:

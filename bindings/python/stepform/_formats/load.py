@@ -11,7 +11,6 @@ from stepform._core import DataError
 from stepform._formats import checkpoint, gr00t, gr00t_checkpoint, lerobot, lerobot_checkpoint
 from stepform._formats.checkpoint import Checkpoint
 from stepform._formats.document import FINGERPRINTS_KEY, Document, FileFormat, stats_in
-from stepform._formats.lerobot_checkpoint import POST_FILE, PRE_FILE
 from stepform._formats.matching import as_recorded, recorded
 from stepform._formats.recipe_file import SUFFIX, RecordedRecipe, UnusableRecipeError, recorded_with
 from stepform._messages import accepted_causes, option, refuse
@@ -22,7 +21,6 @@ from stepform._system.urls import on_disk
 
 _FILES = (FileFormat.file_name, lerobot.FILE, lerobot.EPISODES_FILE, gr00t.RELATIVE_FILE)
 _CHECKPOINT_FILES = (
-    *(Path(folder, f) for folder in ("", lerobot_checkpoint.FOLDER) for f in (PRE_FILE, POST_FILE)),
     *(Path(folder, gr00t_checkpoint.FILE) for folder in ("", "processor")),
     Path(checkpoint.OPENVLA_FILE),
 )
@@ -132,18 +130,19 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def _checkpoint_in(folder: Path) -> list[Path]:
-    return [folder / name for name in _CHECKPOINT_FILES if (folder / name).is_file()][:1]
+    others = (folder / name for name in _CHECKPOINT_FILES)
+    return [file for file in (*lerobot_checkpoint.files_of(folder), *others) if file.is_file()][:1]
 
 
 def _files_at(path: Path) -> list[Path]:
     """The files that a path may mean, with a checkpoint's last."""
     if not path.is_dir():
+        if path.is_file() and path in lerobot_checkpoint.files_of(path.parent):
+            return _checkpoint_in(path.parent)
         is_config = path.name == gr00t_checkpoint.CONFIG_FILE
         return [path.with_name(gr00t_checkpoint.FILE) if is_config else path]
     if files := files_in(path) + _checkpoint_in(path):
         return files
-    for inner in (path, path / lerobot_checkpoint.FOLDER):
-        lerobot_checkpoint.refuse_older(inner)
     inside = [*path.glob("*/"), *path.glob("checkpoints/*/")]
     if found := sorted(str(inner.relative_to(path)) for inner in inside if _checkpoint_in(inner)):
         raise DataError(f"{path}: name one of the checkpoints in it: {', '.join(found)}")
@@ -157,7 +156,7 @@ def is_checkpoint(path: Path) -> bool:
 
 def _is_trained(file: Path, top: Json) -> bool:
     tests = (checkpoint.is_flat, checkpoint.is_openvla, gr00t_checkpoint.holds)
-    return file.name in (PRE_FILE, POST_FILE) or any(holds(top) for holds in tests)
+    return lerobot_checkpoint.holds(file, top) or any(holds(top) for holds in tests)
 
 
 def _read(
@@ -183,7 +182,7 @@ def _read_checkpoint(
     file: Path, top: Json, embodiment: str | None, given: Mapping[str, Json]
 ) -> Checkpoint:
     try:
-        if file.name in (PRE_FILE, POST_FILE):
+        if lerobot_checkpoint.holds(file, top):
             found = lerobot_checkpoint.read(file.parent, embodiment)
         elif checkpoint.is_flat(top):
             found = checkpoint.read_flat(file, top)
