@@ -152,7 +152,7 @@ def test_statistics_are_those_of_the_chunks(random, tmp_path, device, edge):
 def test_from_the_command_line_to_the_robot(random, tmp_path, capsys, format):
     episodes, out = poses.two_arms(random), tmp_path / "out"
     data = write_lerobot(tmp_path / "data", episodes)
-    assert run("stats", data, *ARM_FLAGS, f"--format={format}", "-o", out) == 0
+    assert run("stats", data, *ARM_FLAGS, "--mode=mean_std", f"--format={format}", "-o", out) == 0
     assert run("transform", data, "--stats", out, *ARM_FLAGS, "-o", tmp_path / "chunks") == 0
     assert run("check", data, "--recipe", out) == 0
     printed = capsys.readouterr()

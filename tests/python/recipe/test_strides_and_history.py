@@ -199,7 +199,7 @@ def test_only_a_stride_makes_another_run(data, tmp_path):
 def test_the_commands_record_and_use_both(episodes, data, tmp_path, capsys, format):
     write_modality(data, {"arm": (0, 2), "grip": (2, 4)})
     out, chunks = tmp_path / "out", tmp_path / "chunks"
-    flags = [*FLAGS, "--state-steps", "-4,-2,0", f"--format={format}"]
+    flags = [*FLAGS, "--state-steps", "-4,-2,0", "--mode=mean_std", f"--format={format}"]
     assert run("stats", data, *flags, "-o", out) == 0
     assert run("check", data, "--recipe", out) == 0
     assert run("transform", data, "--recipe", out, "--memory=1kB", "-o", chunks) == 0
