@@ -94,8 +94,17 @@ std::int64_t chunks_to_hold(const ChunkWindow& window) {
 }
 
 std::int64_t states_to_hold(const ChunkWindow& window) {
-  const std::vector<std::int64_t>& steps = window.state_steps;
-  return chunks_to_hold(window) - (steps.empty() ? 0 : std::ranges::min(steps));
+  std::int64_t earliest = 0;
+  for (const std::int64_t step : window.state_steps) earliest = std::min(earliest, step);
+  return chunks_to_hold(window) - earliest;
+}
+
+bool is_observable(std::int64_t state_step) { return state_step <= 0; }
+
+/// The shape of an encoded state or history, without the rows of the future.
+Dims observable_part(Dims shape, const ChunkWindow& window) {
+  if (shape.rank() > 1) shape[0] = std::ranges::count_if(window.state_steps, is_observable);
+  return shape;
 }
 
 Codec executable(Recipe recipe, const ExecutorOptions& options) {
@@ -106,11 +115,6 @@ Codec executable(Recipe recipe, const ExecutorOptions& options) {
   }
   Codec codec(std::move(recipe));
   const ChunkWindow& window = codec.recipe().options.window;
-  for (const std::int64_t step : window.state_steps) {
-    if (step <= 0) continue;
-    fail("state_steps has ", step, ", and a robot cannot observe a future state: give the recipe ",
-         "only the steps that the model reads");
-  }
   const auto bytes_of = [&](std::int64_t rows, Role role) {
     return 8 * static_cast<double>(rows) * static_cast<double>(codec.stored_width(role) + 1);
   };
@@ -162,8 +166,9 @@ struct Executor::Parts {
   const std::int64_t history_length = std::ssize(window.state_steps);
   const Dims history_shape =
       history_length == 0 ? Dims{state_width} : Dims{history_length, state_width};
-  const Dims observation_shape =
+  const Dims encoded_shape =
       state_width == 0 ? Dims{0} : codec.encoded_shape(Role::kState, history_shape);
+  const Dims observation_shape = observable_part(encoded_shape, window);
   const Dims command_shape{codec.stored_width(Role::kActions)};
   const Dims commands_shape{window.horizon, command_shape[0]};
   const Dims chunk_shape = codec.encoded_shape(Role::kActions, commands_shape);
@@ -178,6 +183,7 @@ struct Executor::Parts {
   ObservedStates states{state_width, states_to_hold(window)};
   std::vector<double> present = std::vector<double>(state_width);
   const Array history{DType::kFloat64, history_shape};  ///< Also used as float32.
+  const Array encoded{DType::kFloat64, encoded_shape};  ///< Likewise.
 
   InheritingMutex commanding;
   Schedule::Workspace for_command = schedule.workspace();
@@ -196,30 +202,41 @@ struct Executor::Parts {
                     ": ticks never go back, so call reset for a new episode");
   }
 
-  /// The state at `tick + step`, as training has it: before an episode, that is its first.
+  /// The state at `tick + step`, as training has it: before an episode, that is its first. The
+  /// present one fills the rows of the future, which are encoded only to keep the history whole.
   const double* state_at(std::int64_t tick, std::int64_t step) const {
     const std::int64_t wanted = states.empty() ? tick : std::max(tick + step, states.first());
-    if (wanted == tick) return present.data();
+    if (wanted >= tick) return present.data();
     if (states.has(wanted)) return states.at(wanted);
     fail<DataError>("the history at tick ", tick, " needs tick ", wanted,
                     ", which was not observed: observe every tick, and one that was missed with "
                     "the nearest state that you have");
   }
 
-  void encode_history(std::int64_t tick, const View& out) const {
-    const View rows(history.data<void>(), out.dtype, history_shape);
+  void encode_history(std::int64_t tick, DType dtype) const {
+    const View rows(history.data<void>(), dtype, history_shape);
+    const View results(encoded.data<void>(), dtype, encoded_shape);
     if (std::ranges::count(window.state_steps, 0) == 0) {
       // A history that leaves the present out must not keep a bad state for a later one.
       for (std::int64_t k = 0; k < std::max<std::int64_t>(history_length, 1); ++k) {
         write_row(present.data(), rows, k);
       }
-      codec.encode_state(rows, out);
+      codec.encode_state(rows, results);
     }
-    if (history_length == 0) return;
     for (std::int64_t k = 0; k < history_length; ++k) {
       write_row(state_at(tick, window.state_steps[k]), rows, k);
     }
-    codec.encode_state(rows, out);
+    if (history_length > 0) codec.encode_state(rows, results);
+  }
+
+  /// Copies the rows of `encoded` that are not of the future.
+  void write_observation(const View& out) const {
+    const std::int64_t bytes = encoded_shape[-1] * size_of(out.dtype);
+    auto* next = static_cast<char*>(out.mutable_data());
+    for (std::int64_t k = 0; k < std::max<std::int64_t>(history_length, 1); ++k) {
+      if (history_length > 0 && !is_observable(window.state_steps[k])) continue;
+      next = std::copy_n(static_cast<const char*>(encoded.data<void>()) + k * bytes, bytes, next);
+    }
   }
 
   /// Sets `base` to the state of `tick`. If that is lost, it returns false, and takes the newest.
@@ -262,13 +279,14 @@ void Executor::observe(const ConstView& state, std::int64_t tick, const View& ou
   for (std::int64_t i = 0; i < own.state_width; ++i) {
     own.present[i] = kernels::load_as<double>(state.data, state.dtype, i * state.strides[0]);
   }
-  own.encode_history(tick, out);
+  own.encode_history(tick, out.dtype);
   if (own.codec.needs_state() && own.states.has(tick) &&
       !std::equal(own.present.begin(), own.present.end(), own.states.at(tick))) {
     fail<DataError>("tick ", tick, " was observed with another state, and its chunk could be ",
                     "relative to either: observe each tick once");
   }
   own.states.keep(tick, own.present);
+  own.write_observation(out);
 }
 
 void Executor::observe(std::int64_t tick) {

@@ -51,6 +51,10 @@ Schedule::Schedule(const RecipeOptions& recipe, std::int64_t width, const Execut
       capacity_(capacity),
       poses_(recipe.delta.poses),
       angles_(recipe.delta.angles) {
+  const std::vector<bool> binary = recipe.actions.binary.value_or(std::vector<bool>());
+  for (std::int64_t column = 0; column < std::ssize(binary); ++column) {
+    if (binary[column]) binary_columns_.push_back(column);
+  }
   const std::int64_t size = quaternion_at(std::ssize(poses_), 0);
   memory_.resize((capacity + 1) * size);
   for (std::int64_t i = 0; i <= capacity; ++i) {

@@ -39,7 +39,7 @@ struct ExecutorOptions {
 /// All views are on the host. Each `out` is dense, and float32 or float64.
 class STEPFORM_API Executor {
  public:
-  /// Throws as `Codec` does, and `ArgumentError` for a recipe whose state reaches into the future.
+  /// Throws as `Codec` does, and `ArgumentError` for bad options.
   explicit Executor(Recipe recipe, const ExecutorOptions& options = {});
   Executor(Executor&& other) noexcept;
   Executor& operator=(Executor&& other) noexcept;
@@ -47,6 +47,7 @@ class STEPFORM_API Executor {
 
   const Codec& codec() const;
   /// Of the encoded state: `[S]`, or with `state_steps` `[K, S]`. `[0]` for a recipe with no state.
+  /// A robot cannot observe the future, so the rows of positive `state_steps` are left out.
   const Dims& observation_shape() const;
   /// Of the model's chunk: `[horizon, padded width]`.
   const Dims& chunk_shape() const;

@@ -1,6 +1,7 @@
 // robot RECIPE: reads a state (or its history) and a model's chunk from standard input, as float32,
-// and writes the encoded state, that decoded again, the commands, and those encoded again. It fails
-// if a codec allocates, takes a lock or starts a thread, or if an executor does more than lock.
+// and writes the encoded state, that decoded again if it can be, the commands, and those encoded
+// again. It fails if a codec allocates, takes a lock or starts a thread, or if an executor does
+// more than lock.
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -90,7 +91,9 @@ int main(int argc, char** argv) try {
   const auto floats = [](const Dims& shape) { return Array(DType::kFloat32, shape); };
   const Array state = floats(history == 0 ? Dims{state_width} : Dims{history, state_width});
   const Array encoded_state = floats(codec.encoded_shape(Role::kState, state.shape()));
-  const Array decoded_state = floats(state.shape());
+  const Delta& parts = codec.recipe().options.state_relative;
+  const bool has_inverse = !parts.reads_state() && parts.sincos.empty();
+  const Array decoded_state = floats(has_inverse ? state.shape() : Dims{0});
   const Array commands = floats({window.horizon, codec.stored_width(Role::kActions)});
   const Array y = floats(codec.encoded_shape(Role::kActions, commands.shape()));
   const Array encoded_commands = floats(y.shape());
@@ -103,7 +106,7 @@ int main(int argc, char** argv) try {
 
   forbidden_calls = locks = 0;
   codec.encode_state(state.view(), encoded_state.view());
-  codec.decode_state(encoded_state.view(), decoded_state.view());
+  if (has_inverse) codec.decode_state(encoded_state.view(), decoded_state.view());
   codec.decode_actions(y.view(), state.view(), commands.view());
   codec.encode_actions(commands.view(), state.view(), encoded_commands.view());
   if (forbidden_calls + locks != 0) {

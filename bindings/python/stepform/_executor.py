@@ -32,7 +32,8 @@ class Executor:
     def observe(self, state: SameKind, tick: float) -> SameKind:
         """Keep the robot's state `[S]` at a whole tick, and return the model's input.
 
-        With `state_steps` that is the history, so observe every tick. Without a state, give None.
+        With `state_steps` that is the history, so observe every tick. Positive steps cannot be
+        observed, and their rows are left out. Without a state, give None.
         """
         if state is None:
             self._native.observe_tick(tick)

@@ -36,14 +36,27 @@ def random_robot(random):
     turned = Rotation.from_rotvec(np.outer(time * 0.2, axis / np.linalg.norm(axis))) * start
     rows = np.hstack([walk, poses.written(turned, form, degrees)])
     episodes = sf.Episodes(rows[1:], rows[:-1])
+    states = [
+        {},
+        {"state_steps": (0, -5, -2), "state_binary": [False, False, True]},
+        {"state_steps": (-3,), "state_sincos": [(0, 1)]},
+        {"state_steps": (2,)},
+        {"state_steps": (-1, 0), "state_relative": [angle, pose], "state_delta": [True]},
+        {"state_steps": (-2, 3, 0, 1), "state_relative": [pose]},
+    ]
+    mode = str(random.choice(["mean_std", "min_max"]))
+    width = ROTATION.start + poses.written(start, to, False).shape[1]
     recipe = sf.Recipe(
         horizon=int(random.integers(2, 10)),
-        first_step=int(random.choice([0, 0, -1])),
+        first_step=int(random.choice([0, 0, -1, 1, 4])),
         stride=int(random.choice([1, 1, 2, 3])),
-        state_steps=[None, (-1, 0), (0, -5, -2), (-3,)][random.integers(4)],
+        **states[random.integers(len(states))],
+        binary=[False, False, True] if random.integers(2) else None,
+        clip_output=1 if mode == "min_max" else None,
+        slots=random.permutation(16)[:width].tolist() if random.integers(2) else None,
         delta=[True],
         relative=[angle, pose],
-        mode=str(random.choice(["mean_std", "min_max"])),
+        mode=mode,
         per_timestamp=bool(random.integers(2)),
         pad_to=int(random.choice([16, 32])),
         accept=["delta", "rotation"],
@@ -63,7 +76,7 @@ def assert_same_command(command, expected, recipe):
 
 
 @pytest.mark.parametrize("merge", MERGES)
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(30))
 def test_a_perfect_policy_gives_back_the_recording(merge, seed):
     random = np.random.default_rng(seed)
     recipe, episodes = random_robot(random)
@@ -72,8 +85,10 @@ def test_a_perfect_policy_gives_back_the_recording(merge, seed):
     stride, first = recipe.stride, recipe.first_step
     last = first + (recipe.horizon - 1) * stride
     start, arrivals, pushed, checked = int(random.integers(-100, 100)), {}, [], 0
+    observable = np.less_equal(recipe.state_steps, 0) if recipe.state_steps else ...
     for frame in range(FRAMES):
-        assert_equal(robot.observe(episodes.state[frame], start + frame), batch["state"][frame])
+        x = robot.observe(episodes.state[frame], start + frame)
+        assert_equal(x, batch["state"][frame][observable])
         if frame % stride == 0 and random.random() < 0.7:
             arrivals[frame] = frame + random.integers(last + 1)
         for asked in random.permutation([k for k, due in arrivals.items() if due == frame]):
@@ -100,6 +115,7 @@ def defined_command(recipe, chunks, tick, merge, decay, blend_steps):
         smooth = np.float64(commands)
         smooth[:, ANGLE] = np.unwrap(smooth[:, ANGLE], period=angle.period)
         rows.append([np.interp(tick, times, column) for column in smooth.T])
+        switched = commands[np.searchsorted(times, tick, "right") - 1, GRIPPER]
         steps = poses.read(commands[:, ROTATION], pose.rotation, pose.degrees)
         rotations.append(Slerp(times, steps)(tick).as_quat())
         if merge == "ensemble":
@@ -113,11 +129,14 @@ def defined_command(recipe, chunks, tick, merge, decay, blend_steps):
     rows, rotations, weights = np.array(rows), np.array(rotations), weights / weights.sum()
     rows[:, ANGLE] = rows[-1, ANGLE] + wrapped(rows[:, ANGLE] - rows[-1, ANGLE], angle.period)
     mean = Rotation.from_quat([weights * np.sign(rotations @ rotations[-1]) @ rotations])
-    return np.append((weights @ rows)[:6], poses.written(mean, pose.rotation, pose.degrees))
+    mixed = (weights @ rows)[:6]
+    if recipe.binary:
+        mixed[GRIPPER] = switched
+    return np.append(mixed, poses.written(mean, pose.rotation, pose.degrees))
 
 
 @pytest.mark.parametrize("merge", MERGES)
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(10))
 def test_chunks_that_disagree_merge_as_defined(merge, seed):
     random = np.random.default_rng(100 + seed)
     recipe, episodes = random_robot(random)
@@ -237,6 +256,16 @@ def test_a_refusal_changes_nothing(deltas, random):
         each.push(y[2], 1)
     for tick in (1.5, 3, 8):
         assert robot.command(tick).tobytes() == untouched.command(tick).tobytes()
+
+
+def test_a_binary_dimension_is_never_mixed(random):
+    recipe = sf.Recipe(horizon=3, stride=2, first_step=1, mode="identity", binary=[False, True])
+    robot = sf.Executor(recipe.fit(sf.Episodes(random.integers(2, size=(19, 2)))), "ensemble", 0)
+    for tick, y in enumerate([[0.75, 0.75, 0.75], [0.25, 0.75, 0.25]]):
+        robot.observe(None, tick)
+        robot.push(np.transpose([y, y]), tick)
+    commands = [robot.command(tick) for tick in (1, 2, 3.5, 4, 5.5)]
+    assert_equal(commands, [[0.75, 1], [0.5, 0], [0.6875, 0], [0.75, 1], [0.375, 1]])
 
 
 def test_a_history_without_the_present_still_checks_it(deltas):

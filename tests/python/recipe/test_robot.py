@@ -24,7 +24,14 @@ RECIPES = {
     "clipping": {"clip": 1, "mode": "min_max", "convention": "gr00t", "pad_to": 9},
     "apart": {"mode": "quantile", "state_mode": "identity", "mean_std_on": [False, True]},
     "mask": {"mode": "quantile", "convention": "openvla", "mask": [True] * 6},
+    "relative history": {"state_relative": [POSE], "state_steps": (-2, 0), "relative": [POSE]},
+    "history of deltas": {"state_delta": [True] * 7, "state_steps": (-1, 0, 2), "first_step": 1},
+    "converted state": {"state_relative": [sf.Pose(0, "rotvec", to="quat_wxyz", frame="absolute")]},
+    "sines": {"state_sincos": [(1, 3)], "delta": [True] * 7},
+    "slots": {"slots": [8, 0, 1, 2, 3, 11, 5], "state_slots": range(9, 2, -1), "pad_to": 12},
+    "gripper": {"binary": [False] * 6 + [True], "state_binary": [True], "clip_output": 0.5},
 }
+WITHOUT_INVERSE = ("relative history", "history of deltas", "sines")
 
 
 @pytest.fixture
@@ -42,12 +49,15 @@ def fitted(random, **options):
     return recipe.fit(episodes), episodes.state
 
 
-def assert_serves_alike(robot, path, recipe, state, random):
+def assert_serves_alike(robot, path, recipe, state, random, has_inverse=True):
     width = np.shape(recipe.encode_actions(np.zeros((1, state.shape[-1]), "f4"), state))[-1]
     y = random.uniform(-1, 1, (recipe.horizon, width)).astype("f4")
     encoded, commands = recipe.encode_state(state), recipe.decode_actions(y, state)
-    expected = [encoded, recipe.decode_state(encoded), commands]
-    expected.append(recipe.encode_actions(commands, state))
+    if not has_inverse:
+        with pytest.raises(sf.DataError, match="cannot be decoded"):
+            recipe.decode_state(encoded)
+    decoded = recipe.decode_state(encoded) if has_inverse else np.empty(0, "f4")
+    expected = [encoded, decoded, commands, recipe.encode_actions(commands, state)]
     result = robot(path, state.tobytes() + y.tobytes())
     assert result.stderr == b""
     assert_equal(np.frombuffer(result.stdout, "f4"), np.concatenate([x.ravel() for x in expected]))
@@ -57,9 +67,8 @@ def assert_serves_alike(robot, path, recipe, state, random):
 def test_it_gives_pythons_bits(robot, name, random, tmp_path):
     recipe, states = fitted(random, **RECIPES[name])
     recipe.save(tmp_path)
-    assert_serves_alike(
-        robot, tmp_path, recipe, states[5:8] if name == "history" else states[5], random
-    )
+    state = states[np.add(5, recipe.state_steps or 0)]
+    assert_serves_alike(robot, tmp_path, recipe, state, random, name not in WITHOUT_INVERSE)
 
 
 def test_it_links_no_arrow(robot, build_dir):
