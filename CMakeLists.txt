@@ -57,6 +57,7 @@ add_library(stepform SHARED
   host/recipe/causes.cpp
   host/recipe/checksum.cpp
   host/recipe/codec.cpp
+  host/recipe/codec_tokens.cpp
   host/recipe/executor.cpp
   host/recipe/executor_schedule.cpp
   host/recipe/option_table.cpp
@@ -84,9 +85,11 @@ add_library(stepform SHARED
   host/stats/transfer.cpp
   host/tokens/bins.cpp
   host/tokens/bpe.cpp
+  host/tokens/either.cpp
   host/tokens/fast.cpp
   host/tokens/fast_files.cpp
   host/tokens/text.cpp
+  host/tokens/token_chunker.cpp
   host/tokens/token_texts.cpp
   host/view.cpp
   kernels/cpu/add_products.cpp

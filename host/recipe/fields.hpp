@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "host/message.hpp"
+#include "host/tokens/either.hpp"
 #include "stepform/recipe.hpp"
 
 namespace stepform::host {

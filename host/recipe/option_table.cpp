@@ -125,6 +125,9 @@ void for_each_option(Options& o, const Row& row) {
   row({"eps", "scaling", "number", "the convention's",
        "What is added to a spread before dividing by it."},
       o.eps);
+  row({"tokens", "scaling", "tokenizer", "none",
+       "Also give the normalized actions as ids: `openpi`'s or `openvla`'s bins, or FAST's."},
+      o.actions.tokens);
 
   constexpr const char* kInherited = "the actions'";
   row({"state_mode", "scaling", "choice", kInherited, "The state's own mode."}, o.state.mode);
@@ -147,6 +150,8 @@ void for_each_option(Options& o, const Row& row) {
   row({"state_clip_output", "scaling", "number", "none",
        "As `clip_output`, for a state that is decoded."},
       o.state.clip_output);
+  row({"state_tokens", "scaling", "tokenizer", "none", "As `tokens`, for the state."},
+      o.state.tokens);
 
   row({"accept", "accept", "causes", "none", "Causes of refusal to overrule."}, o.accept);
 }

@@ -13,8 +13,14 @@ namespace {
 /// nothing stays of the preset that a recipe was made with.
 Value::Fields scaled_as(const char* convention, const char* mode, Value::Fields more = {}) {
   Value fields{std::move(more)};
-  const Value::Fields usual{{"convention", {convention}}, {"mode", {mode}}, {"edge", {"repeat"}},
-                            {"state_mode", {}},           {"clip", {}},     {"pad_to", {}}};
+  const Value::Fields usual{{"convention", {convention}},
+                            {"mode", {mode}},
+                            {"edge", {"repeat"}},
+                            {"state_mode", {}},
+                            {"clip", {}},
+                            {"pad_to", {}},
+                            {"tokens", {}},
+                            {"state_tokens", {}}};
   for (const Value::Field& field : usual) {
     if (fields.find(field.name) == nullptr) std::get<Value::Fields>(fields.held).push_back(field);
   }
@@ -23,6 +29,9 @@ Value::Fields scaled_as(const char* convention, const char* mode, Value::Fields 
 
 std::vector<Preset> preset_table() {
   const Value::Fields by_step{{"per_timestamp", {true}}};
+  // FAST's vocabulary is the user's to give, so one that a recipe has stays.
+  Value::Fields pi0_fast = scaled_as("openpi", "quantile", {{"state_tokens", {"openpi"}}});
+  std::erase_if(pi0_fast, [](const Value::Field& field) { return field.name == "tokens"; });
   return {
       {"openpi/pi0",
        "openpi",
@@ -32,16 +41,16 @@ std::vector<Preset> preset_table() {
        "models/pi0_config.py"},
       {"openpi/pi05",
        "openpi",
-       scaled_as("openpi", "quantile", {{"pad_to", {32}}}),
+       scaled_as("openpi", "quantile", {{"pad_to", {32}}, {"state_tokens", {"openpi"}}}),
        {},
        "openpi 15a9616: use_quantile_norm in training/config.py, action_dim in "
-       "models/pi0_config.py"},
+       "models/pi0_config.py, PaligemmaTokenizer in models/tokenizer.py"},
       {"openpi/pi0_fast",
        "openpi",
-       scaled_as("openpi", "quantile"),
+       pi0_fast,
        {},
        "openpi 15a9616: use_quantile_norm, and no padding in ModelTransformFactory, in "
-       "training/config.py"},
+       "training/config.py, FASTTokenizer in models/tokenizer.py"},
 
       // N1.5 takes GR00T's later fingerprints for a column, and then overwrites the file.
       {"gr00t/n1.5",
@@ -63,9 +72,9 @@ std::vector<Preset> preset_table() {
 
       {"openvla",
        "openpi",
-       scaled_as("openvla", "quantile"),
+       scaled_as("openvla", "quantile", {{"tokens", {"openvla"}}}),
        {},
-       "openvla c8f03f4: BOUNDS_Q99 in vla/datasets/datasets.py"},
+       "openvla c8f03f4: BOUNDS_Q99 in vla/datasets/datasets.py, vla/action_tokenizer.py"},
       {"openvla-oft/aloha",
        "openpi",
        scaled_as("openvla", "min_max"),

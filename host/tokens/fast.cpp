@@ -253,7 +253,7 @@ FastTokenizer FastTokenizer::from_value(const Value& files) {
 }
 
 bool FastTokenizer::operator==(const FastTokenizer& other) const {
-  return model_->files == other.model_->files;
+  return model_ == other.model_ || model_->files == other.model_->files;
 }
 
 Value FastTokenizer::to_value() const { return model_->files.to_value(); }

@@ -62,6 +62,15 @@ class STEPFORM_API Codec {
   void decode_actions(const ConstView& y, const View& out, std::int64_t step = 0,
                       void* stream = nullptr) const;
 
+  /// With the recipe's `tokens` and `state_tokens`, the ids that batches have, and the float32
+  /// commands for some. These run on the host, and allocate. docs/tokens.md has the shapes. Ids
+  /// that are not exactly whole chunks throw `DataError`.
+  Tokens encode_state_tokens(const ConstView& state) const;
+  Tokens encode_tokens(const ConstView& chunks, const std::optional<ConstView>& state = {}) const;
+  Array decode_tokens(const ConstView& ids, const std::optional<ConstView>& state = {}) const;
+  /// The model's chunks that the ids stand for, which is what `Executor::push` takes.
+  Array chunks_of_tokens(const ConstView& ids) const;
+
  private:
   struct Track {
     Normalizer normalizer;

@@ -14,6 +14,7 @@
 #include "stepform/norm_stats.hpp"
 #include "stepform/normalizer.hpp"
 #include "stepform/stats.hpp"
+#include "stepform/tokens.hpp"
 #include "stepform/value.hpp"
 
 namespace stepform {
@@ -39,6 +40,7 @@ struct TrackOptions {
   std::optional<std::vector<bool>> binary{};  ///< By stored column.
   std::optional<double> clip_output{};
   std::vector<std::int64_t> slots{};
+  std::optional<Tokenizer> tokens{};
 };
 
 /// How a dataset becomes a model's tensors. docs/recipes.md describes each option.

@@ -32,6 +32,8 @@ class STEPFORM_API BinTokenizer {
   explicit BinTokenizer(Bins convention = Bins::kOpenpi) : convention_(convention) {}
 
   Bins convention() const { return convention_; }
+  bool operator==(const BinTokenizer& other) const { return convention_ == other.convention_; }
+  bool operator!=(const BinTokenizer& other) const { return !(*this == other); }
 
   /// `x` has any dtype, and `ids` is int32.
   void encode(const ConstView& x, const View& ids, const Context& context = {}) const;
@@ -42,7 +44,7 @@ class STEPFORM_API BinTokenizer {
   Bins convention_;
 };
 
-/// Sequences of ids, in int32.
+/// Sequences of ids, in int32. Bins have the values' shape, and no `counts`.
 struct Tokens {
   Array ids;     ///< `[..., longest]`, padded with -1.
   Array counts;  ///< `[...]`
@@ -63,6 +65,7 @@ class STEPFORM_API FastTokenizer {
 
   /// Whether both give the same ids, and have the same shape in their files.
   bool operator==(const FastTokenizer& other) const;
+  bool operator!=(const FastTokenizer& other) const { return !(*this == other); }
 
   double scale() const;
   std::int64_t min_token() const;

@@ -1,3 +1,4 @@
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
@@ -8,6 +9,7 @@
 #include "bindings/python/native/numpy_arrays.hpp"
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/torch_tensors.hpp"
+#include "host/tokens/token_chunker.hpp"
 #include "stepform/error.hpp"
 #include "stepform/mix_chunks.hpp"
 #include "stepform/recipe.hpp"
@@ -24,20 +26,50 @@ struct Batch {
 };
 
 /// Other threads run meanwhile on a GPU, where uploading the tables waits.
-Chunker make_chunker(const BoundEpisodes& episodes, const ChunkerOptions& options) {
+template <class Made, class... Options>
+Made make_chunker(const BoundEpisodes& episodes, const Options&... options) {
   const Context context = episodes.context();
   std::optional<nb::gil_scoped_release> released;
   if (context.device.is_cuda()) released.emplace();
-  return {episodes.view(), options, context};
+  return {episodes.view(), options..., context};
+}
+
+/// Bins are written over those in `out`. FAST's ids may be of another length, and then replace them
+/// there too, so that `out` is never left with those of an earlier batch.
+void add_tokens(std::span<const host::TokenSource> sources, const ConstView& frames,
+                const std::optional<ConstView>& rows, nb::handle out, Batch& batch) {
+  const auto array_for = [&](const char* key, const Dims& shape) {
+    const nb::gil_scoped_acquire held;
+    const bool is_there = batch.arrays.contains(key);
+    if (is_there) {
+      const Operand earlier = output(batch.arrays[key], key);
+      if (earlier.view.shape == shape) return earlier.view;
+    }
+    const Operand made = empty_like(batch.actions, DType::kInt32, shape);
+    batch.arrays[key] = made.object;
+    if (is_there) out[key] = made.object;
+    return made.view;
+  };
+  const Context context = context_of(batch.actions);
+  run_released(batch.actions, [&] { host::cut_tokens(sources, frames, rows, array_for, context); });
 }
 
 /// A chunker, with the arrays that it reads.
 struct Cutter {
   BoundEpisodes episodes;
   Chunker chunker;
+  std::optional<host::TokenChunker> tokens;
 
-  Cutter(BoundEpisodes bound, const ChunkerOptions& options)
-      : episodes(std::move(bound)), chunker(make_chunker(episodes, options)) {}
+  Cutter(BoundEpisodes bound, const ChunkerOptions& options, const host::TokenOptions& of_tokens)
+      : episodes(std::move(bound)), chunker(make_chunker<Chunker>(episodes, options)) {
+    if (of_tokens.of(Role::kActions) || (of_tokens.of(Role::kState) && chunker.state_width() > 0)) {
+      tokens = make_chunker<host::TokenChunker>(episodes, options, of_tokens);
+    }
+  }
+
+  host::TokenSource token_source(std::int64_t count) const {
+    return {tokens ? &*tokens : nullptr, count};
+  }
 
   /// A batch is of the episodes' kind, and for NumPy episodes of the frames'.
   bool follows_frames() const { return episodes.actions().kind == Kind::kNumpy; }
@@ -77,10 +109,11 @@ struct Cutter {
     return {std::move(arrays), std::move(actions), views};
   }
 
-  nb::dict fill(const Operand& frames, Batch batch) const {
+  nb::dict fill(const Operand& frames, Batch batch, nb::handle out = {}) const {
     const Context context = context_of(batch.actions);
     episodes.use_on(context);
     run_released(batch.actions, [&] { chunker(frames.view, batch.views, context); });
+    if (tokens) add_tokens({{token_source(frames.view.size())}}, frames.view, {}, out, batch);
     return std::move(batch.arrays);
   }
 
@@ -99,7 +132,24 @@ struct Cutter {
 
   nb::dict run(nb::handle frames_object, nb::handle out) const {
     const Operand frames = input(frames_object, "frames");
-    return fill(frames, out.is_none() ? allocate(frames, frames.view.size()) : reuse(out));
+    return fill(frames, out.is_none() ? allocate(frames, frames.view.size()) : reuse(out), out);
+  }
+
+  nb::dict survey_tokens(nb::handle frames_object, bool with_errors) const {
+    if (!tokens) throw ArgumentError("this chunker has no tokens");
+    const Operand frames = input(frames_object, "frames");
+    host::TokenSurvey survey;
+    {
+      const nb::gil_scoped_release released;
+      survey = tokens->survey(frames.view, with_errors);
+    }
+    nb::dict found;
+    found["chunks"] = frames.view.size();
+    found["total"] = survey.total;
+    found["longest"] = survey.longest;
+    found["squares"] = survey.squares;
+    found["largest"] = survey.largest;
+    return found;
   }
 };
 
@@ -111,14 +161,18 @@ class BoundChunker {
     options.actions = std::move(actions);
     options.state = std::move(state);
     options.dtype = dtype;
-    cutter_ = std::make_shared<const Cutter>(BoundEpisodes(episodes), options);
+    cutter_ = std::make_shared<const Cutter>(
+        BoundEpisodes(episodes), options,
+        host::TokenOptions{{recipe.actions.tokens, recipe.state.tokens}, recipe.accept});
   }
 
   /// A tensor's memory moves when it is shared, as sending it to a DataLoader's worker does.
   std::shared_ptr<const Cutter> current() {
     if (cutter_->episodes.has_moved()) {
       const auto old = cutter_;  // Another thread may replace it meanwhile.
-      cutter_ = std::make_shared<const Cutter>(old->episodes.anew(), old->chunker.options());
+      cutter_ = std::make_shared<const Cutter>(
+          old->episodes.anew(), old->chunker.options(),
+          old->tokens ? old->tokens->options() : host::TokenOptions{});
     }
     return cutter_;
   }
@@ -146,10 +200,12 @@ nb::dict mix(const std::vector<BoundChunker*>& chunkers, const std::vector<std::
   }
   std::vector<std::shared_ptr<const Cutter>> cutters;
   std::vector<MixedSource> sources;
+  std::vector<host::TokenSource> of_tokens;
   std::int64_t size = 0;
   for (const std::int64_t count : counts) {
     cutters.push_back(chunkers[cutters.size()]->current());
     sources.push_back({&cutters.back()->chunker, count});
+    of_tokens.push_back(cutters.back()->token_source(count));
     size += count;
   }
   const Operand all_frames = input(frames_object, "frames");
@@ -160,7 +216,17 @@ nb::dict mix(const std::vector<BoundChunker*>& chunkers, const std::vector<std::
   const Context context = context_of(batch.actions);
   for (const auto& cutter : cutters) cutter->episodes.use_on(context);
   run_released(batch.actions, [&] { mix_chunks(sources, frames, rows, batch.views, context); });
+  if (cutters[0]->tokens) add_tokens(of_tokens, frames, rows, out, batch);
   return std::move(batch.arrays);
+}
+
+bool tokens_are_on_host(const std::vector<BoundChunker*>& chunkers) {
+  std::vector<std::shared_ptr<const Cutter>> cutters;
+  std::vector<host::TokenSource> sources;
+  for (BoundChunker* chunker : chunkers) {
+    sources.push_back(cutters.emplace_back(chunker->current())->token_source(0));
+  }
+  return host::are_tokens_made_on_host(sources);
 }
 
 }  // namespace
@@ -172,6 +238,7 @@ void bind_chunker(nb::module_& module) {
   });
   module.def("mix_chunks", &mix, "chunkers"_a, "counts"_a, "frames"_a, "rows"_a, "first"_a,
              "out"_a.none());
+  module.def("tokens_are_on_host", &tokens_are_on_host);
   nb::class_<BoundChunker>(module, "Chunker")
       .def(nb::init<nb::handle, const RecipeOptions&, std::optional<Normalizer>,
                     std::optional<Normalizer>, DType>(),
@@ -192,6 +259,10 @@ void bind_chunker(nb::module_& module) {
             return bound.current()->run(frames, out);
           },
           "frames"_a, "out"_a.none())
+      .def("survey_tokens",
+           [](BoundChunker& bound, nb::handle frames, bool with_errors) {
+             return bound.current()->survey_tokens(frames, with_errors);
+           })
       .def("check", [](BoundChunker& bound) {
         const auto cutter = bound.current();
         const nb::gil_scoped_release released;

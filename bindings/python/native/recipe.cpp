@@ -16,6 +16,42 @@ using namespace nb::literals;
 
 Role role_named(std::string_view name) { return name == "state" ? Role::kState : Role::kActions; }
 
+/// Options are made anew at every change, so a FAST tokenizer goes in and out as an object: reading
+/// its files each time would take milliseconds.
+template <class Body>
+void for_each_tokenizer(RecipeOptions& options, const Body& body) {
+  body("tokens", options.actions.tokens);
+  body("state_tokens", options.state.tokens);
+}
+
+void create_options(RecipeOptions* self, const nb::dict& given) {
+  nb::dict values;
+  values.update(given);
+  RecipeOptions objects;
+  for_each_tokenizer(objects, [&](const char* name, std::optional<Tokenizer>& field) {
+    if (!values.contains(name)) return;
+    const nb::object wrapped = values[name];
+    const nb::object tokenizer = nb::getattr(wrapped, "_native", wrapped);
+    if (nb::isinstance<FastTokenizer>(tokenizer)) field = nb::cast<FastTokenizer>(tokenizer);
+    values[name] = field ? nb::none() : tokenizer;
+  });
+  new (self) RecipeOptions(RecipeOptions::from_value(to_value(values)));
+  if (objects.actions.tokens) self->actions.tokens = objects.actions.tokens;
+  if (objects.state.tokens) self->state.tokens = objects.state.tokens;
+}
+
+nb::dict option_values(RecipeOptions options) {
+  nb::dict objects;
+  for_each_tokenizer(options, [&](const char* name, std::optional<Tokenizer>& field) {
+    if (!field || !std::holds_alternative<FastTokenizer>(*field)) return;
+    objects[name] = nb::cast(std::get<FastTokenizer>(*field), nb::rv_policy::copy);
+    field.reset();
+  });
+  auto values = nb::cast<nb::dict>(to_python(options.to_value(), true));
+  values.update(objects);
+  return values;
+}
+
 /// The options under which the actions would be scaled as this role's model dimensions are.
 nb::object track_values(const RecipeOptions& options, std::string_view role) {
   RecipeOptions alike = options;
@@ -26,7 +62,7 @@ nb::object track_values(const RecipeOptions& options, std::string_view role) {
   alike.state = {options.state.columns};
   alike.state_relative = {};
   alike.sincos_names.clear();
-  return to_python(alike.to_value(), true);
+  return option_values(alike);
 }
 
 template <Direction kDirection>
@@ -80,11 +116,12 @@ void bind_options(nb::module_& module) {
     return claims;
   });
   nb::class_<RecipeOptions>(module, "Options")
-      .def("__init__",
-           [](RecipeOptions* self, const nb::dict& values) {
-             new (self) RecipeOptions(RecipeOptions::from_value(to_value(values)));
+      .def("__init__", &create_options)
+      .def("values", &option_values)
+      .def("stored",
+           [](const RecipeOptions& self) {
+             return to_python(Recipe{.options = self}.to_value().at("options"), false);
            })
-      .def("values", [](const RecipeOptions& self) { return to_python(self.to_value(), true); })
       .def("track", &track_values)
       .def("parts", [](const RecipeOptions& self,
                        std::string_view role) { return self.parts(role_named(role)); })

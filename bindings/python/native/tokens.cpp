@@ -2,11 +2,15 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/values.hpp"
 #include "host/message.hpp"
 #include "host/tokens/bins.hpp"
+#include "host/tokens/text.hpp"
+#include "stepform/codec.hpp"
 
 namespace stepform::python {
 namespace {
@@ -25,11 +29,74 @@ nb::object run_bins(nb::handle given, int convention) {
   return std::move(out.object);
 }
 
-nb::object fast_coefficients(nb::handle given, double scale) {
+/// The text of each chunk, which a vocabulary is fitted to, and the fields of its processor.
+nb::tuple fast_texts(nb::handle given, double scale, std::optional<std::int64_t> min_token) {
+  constexpr std::int64_t kPublishedMinToken = -354;
   const Operand x = input(given, "x");
-  Operand out = empty_like(x, DType::kInt32, x.view.shape);
+  const Operand out = empty_like(x, DType::kInt32, x.view.shape);
   run_released(out, [&] { FastTokenizer::coefficients(x.view, scale, out.view); });
-  return std::move(out.object);
+  const std::span all(static_cast<std::int32_t*>(out.view.mutable_data()), out.view.size());
+  if (all.empty()) host::fail("there are no chunks to fit");
+  const auto [low, high] = std::ranges::minmax(all);
+  const std::int64_t least =
+      min_token.value_or(std::min(std::int64_t{2} * low, kPublishedMinToken));
+  if (least > low || least <= high - host::kFirstSurrogate) {
+    host::fail<DataError>("these chunks have coefficients from ", low, " to ", high,
+                          ", which FAST cannot write with a min_token of ", least,
+                          ": normalize them, and bound outliers with clip");
+  }
+  for (std::int32_t& point : all) point -= static_cast<std::int32_t>(least);
+  const std::int64_t length = x.view.shape[-2] * x.view.shape[-1];
+  nb::list texts;
+  for (std::int64_t first = 0; first < std::ssize(all); first += length) {
+    PyObject* text = PyUnicode_FromKindAndData(PyUnicode_4BYTE_KIND, &all[first], length);
+    if (text == nullptr) throw nb::python_error();
+    texts.append(nb::steal(text));
+  }
+  nb::dict config;
+  config["scale"] = scale;
+  config["min_token"] = least;
+  config["time_horizon"] = x.view.shape[-2];
+  config["action_dim"] = x.view.shape[-1];
+  return nb::make_tuple(texts, config);
+}
+
+/// The ids that a codec's call gives, or its array. `call` takes the state as an optional view.
+template <class Call>
+nb::object run_on_codec(nb::handle given, nb::handle state_object, const Call& call) {
+  const Operand x = input(given, "the data");
+  const auto state =
+      state_object.is_none() ? std::nullopt : std::optional(input(state_object, "state"));
+  Array result;
+  {
+    const nb::gil_scoped_release released;
+    result = call(x.view, state ? std::optional<ConstView>(state->view) : std::nullopt);
+  }
+  return to_python(result);
+}
+
+void bind_codec_tokens(nb::module_& module) {
+  using State = std::optional<ConstView>;
+  const auto bind = [&](const char* name, auto call) {
+    const auto run = [call](const Codec& codec, nb::handle x, nb::handle state) {
+      return run_on_codec(x, state, [&](const ConstView& view, const State& own) {
+        return call(codec, view, own);
+      });
+    };
+    module.def(name, run, "codec"_a, "x"_a.none(), "state"_a = nb::none());
+  };
+  bind("encode_state_tokens", [](const Codec& codec, const ConstView& x, const State& /*state*/) {
+    return codec.encode_state_tokens(x).ids;
+  });
+  bind("encode_tokens", [](const Codec& codec, const ConstView& x, const State& state) {
+    return codec.encode_tokens(x, state).ids;
+  });
+  bind("decode_tokens", [](const Codec& codec, const ConstView& ids, const State& state) {
+    return codec.decode_tokens(ids, state);
+  });
+  bind("chunks_of_tokens", [](const Codec& codec, const ConstView& ids, const State& /*state*/) {
+    return codec.chunks_of_tokens(ids);
+  });
 }
 
 nb::tuple encode_fast(const FastTokenizer& fast, nb::handle given,
@@ -78,7 +145,8 @@ void bind_tokens(nb::module_& module) {
   });
   module.attr("NO_BIN") = BinTokenizer::kNoBin;
 
-  module.def("fast_coefficients", &fast_coefficients);
+  bind_codec_tokens(module);
+  module.def("fast_texts", &fast_texts, "x"_a, "scale"_a, "min_token"_a.none());
   const auto files = [](const FastTokenizer& self) { return to_python(self.to_value(), false); };
   const auto from_files = [](FastTokenizer* self, nb::handle given) {
     new (self) FastTokenizer(FastTokenizer::from_value(to_value(given)));

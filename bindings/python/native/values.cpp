@@ -40,6 +40,7 @@ Value convert(nb::handle object, const std::string& name, int depth) {
     }
     return {std::move(fields)};
   }
+  if (nb::isinstance<FastTokenizer>(object)) return nb::cast<FastTokenizer>(object).to_value();
   if (numpy::is_array(object) && is_statistic(name)) {
     const Operand array = numpy::input(object);
     if (array.view.dtype == DType::kFloat64 && array.view.is_dense()) {

@@ -20,6 +20,7 @@ from stepform._relative import Relative
 from stepform._rules.ranges import check_normalizer
 from stepform._rules.values import check_columns, check_episodes, check_finite
 from stepform._stats import NormStats, refuse_misuse
+from stepform._tokens import Tokenizer
 
 
 class Batch(TypedDict, Generic[SameKind]):
@@ -29,6 +30,10 @@ class Batch(TypedDict, Generic[SameKind]):
     state: NotRequired[SameKind]
     actions_is_pad: SameKind
     state_is_pad: NotRequired[SameKind]
+    action_tokens: NotRequired[SameKind]
+    action_token_counts: NotRequired[SameKind]
+    state_tokens: NotRequired[SameKind]
+    state_token_counts: NotRequired[SameKind]
     frames: NotRequired[SameKind]
     index: NotRequired[SameKind]
     source: NotRequired[SameKind]
@@ -44,7 +49,7 @@ class Chunker:
     normalizer, zero padding to `pad_to` with each dimension in its `slots`, and a cast to `dtype`,
     in that order and in one kernel. The frame's state goes the same way, by the `state_` options.
     With `state_steps`, so does the state at each of those offsets. Deltas are relative to the
-    frame's state, as it is stored.
+    frame's state, as it is stored. `tokens` and `state_tokens` add the ids of the unpadded values.
 
     On episodes that were read with joint names, an action is relative to the state's joint of the
     same name. Statistics of another chunk or other joints are refused; `accept` is as a Recipe's.
@@ -71,6 +76,8 @@ class Chunker:
         state_pad_to: int | None = None,
         slots: Integers | None = None,
         state_slots: Integers | None = None,
+        tokens: Tokenizer | None = None,
+        state_tokens: Tokenizer | None = None,
         dtype: object = None,
         accept: Sequence[str] = (),
     ) -> None:

@@ -51,6 +51,10 @@ class Executor:
         self._native.push(values, tick)
         self._dtype = values.dtype.newbyteorder("=")
 
+    def push_tokens(self, ids: Array, tick: float) -> None:
+        """The same for the ids of a recipe with `tokens`."""
+        self.push(_core.chunks_of_tokens(self.recipe._codec, to_numpy(ids)), tick)
+
     def covers(self, tick: float) -> bool:
         """Whether `command` has one for this tick."""
         return self._native.covers(tick)

@@ -53,7 +53,7 @@ def flag_words(name: str, value: object) -> list[str]:
     if value is None or isinstance(value, bool):
         return [flag] if value else []
     if not isinstance(value, tuple | list):
-        return [flag, str(value)]
+        return [flag, "FOLDER" if isinstance(value, _core.FastTokenizer) else str(value)]
     if value and isinstance(value[0], bool):
         chosen = ranges(place for place, is_set in enumerate(value) if is_set)
         return [flag, chosen] if chosen else []

@@ -19,6 +19,7 @@ CHUNK_OPTIONS = tuple(row.name for row in OPTION_TABLE if row.group == "chunk")
 SCALING_OPTIONS = tuple(row.name for row in OPTION_TABLE if row.group == "scaling")
 STATE_PARTS = ("state_delta", "state_relative", "state_sincos")
 CHUNKER_OPTIONS = (*CHUNK_OPTIONS, "pad_to", "state_pad_to", "slots", "state_slots", "accept")
+CHUNKER_OPTIONS += ("tokens", "state_tokens")
 _POSES = ("relative", "state_relative")
 _KINDS_BY_PLACE = ("dimensions", "flags", "columns", "relative", "spans")
 
@@ -102,6 +103,8 @@ class OptionFields:
     state_mask: Booleans | None = None
     state_binary: Booleans | None = None
     state_clip_output: float | None = None
+    tokens: object = None  # Once checked, the name of its bins or a native FAST tokenizer.
+    state_tokens: object = None
     accept: Sequence[str] = field(default=(), compare=False)
 
 
@@ -146,7 +149,7 @@ class Options(OptionFields):
         return self.taking(chunk, CHUNK_OPTIONS)
 
     def to_plain(self, names: Iterable[str] | None = None) -> dict[str, object]:
-        """As JSON can hold them. `of` takes this too."""
+        """As JSON can hold them, but for a FAST tokenizer. `of` takes this too."""
         plain = self.values | {name: [*map(to_plain, getattr(self, name))] for name in _POSES}
         return {name: plain[name] for name in names or plain}
 

@@ -1,7 +1,6 @@
 """A recipe, as users hold it. host/recipe checks it and serves it."""
 
 import dataclasses
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -11,7 +10,7 @@ from typing_extensions import Unpack
 
 from stepform import _core, _migrations, tracing
 from stepform._arguments import ROLES, Format, Location, Role, freeze
-from stepform._arrays.arrays import Array, SameKind, is_plain_host
+from stepform._arrays.arrays import Array, SameKind, is_plain_host, to_numpy
 from stepform._arrays.tracks import Track
 from stepform._chunker import Chunker
 from stepform._dataset import Dataset, ReadOptions, RunOptions, collective, refuse_mixture
@@ -28,6 +27,7 @@ from stepform._options import OPTION_NAMES, OptionFields, Options
 from stepform._record import Record, reading_recipe
 from stepform._rules.ranges import check_ranges
 from stepform._stats import NormStats, RoleStats, StatsByKey, keyed, native_fields
+from stepform._tokens import Tokenizer, beside, tokenizer_of
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,14 @@ class Recipe(OptionFields):
     """
 
     _: KW_ONLY
+    tokens: Tokenizer | None = None
+    state_tokens: Tokenizer | None = None
     stats: Mapping[str, NormStats] | None = field(default=None, repr=False, hash=False)
     format: Format = field(default="openpi", repr=False, compare=False)
 
     def __post_init__(self) -> None:
         freeze(self, **self._options.values)
+        freeze(self, tokens=tokenizer_of(self.tokens), state_tokens=tokenizer_of(self.state_tokens))
         if self.stats is not None:
             freeze(self, stats=held(self.stats, self._options))
 
@@ -158,6 +161,23 @@ class Recipe(OptionFields):
             return self._codec.decode_actions(y, state, step)
         return self._track("actions").decode(y, state, step)
 
+    def encode_state_tokens(self, state: SameKind) -> SameKind:
+        """The "state_tokens" that a batch would have for a robot's own state."""
+        return beside(_core.encode_state_tokens(self._codec, to_numpy(state)), state)
+
+    def encode_tokens(self, chunks: SameKind, state: Array | None = None) -> SameKind:
+        """The "action_tokens" that a batch would have for stored chunks."""
+        state = None if state is None else to_numpy(state)
+        return beside(_core.encode_tokens(self._codec, to_numpy(chunks), state), chunks)
+
+    def decode_tokens(self, ids: SameKind, state: Array | None = None) -> SameKind:
+        """The commands for a model's ids, as `decode_actions` gives them. It works on the host.
+
+        FAST's sequences may be padded with -1. Ids that are not exactly one chunk are refused.
+        """
+        state = None if state is None else to_numpy(state)
+        return beside(_core.decode_tokens(self._codec, to_numpy(ids), state), ids)
+
     @property
     def fps(self) -> float | None:
         """The frame rate of the data that it was fitted to. None if unknown, or resampled."""
@@ -176,8 +196,7 @@ class Recipe(OptionFields):
     def to_dict(self) -> dict[str, Any]:
         """The whole recipe, with its statistics, as values that JSON can hold."""
         if self.stats is None:
-            options = json.loads(json.dumps(self._options.to_plain()))  # Tuples become lists.
-            return {"version": _core.RECIPE_VERSION, "options": options}
+            return {"version": _core.RECIPE_VERSION, "options": self._options.native.stored()}
         stats = self._role_stats
         for_files = stats.origin.for_files.items()
         return self._fields | {

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from stepform import _core
 from stepform._arguments import Location, check_choice, integer
@@ -16,8 +16,6 @@ from stepform._system.atomic import replace_files
 from stepform._system.json_files import read_json
 
 _BINS = ("openpi", "openvla")  # In the order of the C++ `Bins`.
-_PUBLISHED_MIN_TOKEN = -354
-_FIRST_SURROGATE = 0xD800
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,10 @@ class BinTokenizer:
     def decode(self, ids: SameKind) -> SameKind:
         """The bins' middles, as float32. An id of no bin is refused, or on a GPU gives NaN."""
         return self._run("decode_bins", ids)
+
+    @property
+    def _native(self) -> str:
+        return self.convention
 
     def _run(self, op: str, x: SameKind) -> SameKind:
         convention = _BINS.index(self.convention)
@@ -102,19 +104,7 @@ class FastTokenizer:
 
         if integer(vocab_size, "vocab_size") < 256:
             raise ValueError(f"vocab_size must be at least 256, for the bytes, not {vocab_size}")
-        coefficients = _core.fast_coefficients(to_numpy(chunks), scale)
-        if coefficients.size == 0:
-            raise ValueError("there are no chunks to fit")
-        low, high = int(coefficients.min()), int(coefficients.max())
-        least = min(2 * low, _PUBLISHED_MIN_TOKEN) if min_token is None else min_token
-        if not 0 <= low - integer(least, "min_token") <= high - least < _FIRST_SURROGATE:
-            raise DataError(
-                f"these chunks have coefficients from {low} to {high}, which FAST cannot write "
-                f"with a min_token of {least}: normalize them, and bound outliers with clip"
-            )
-        horizon, width = coefficients.shape[-2:]
-        rows = coefficients.reshape(-1, horizon * width)
-        texts = ((row - least).astype("<u4").tobytes().decode("utf-32-le") for row in rows)
+        texts, config = _core.fast_texts(to_numpy(chunks), scale, min_token)
 
         bpe = Tokenizer(models.BPE())
         bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -124,7 +114,6 @@ class FastTokenizer:
             vocab_size=vocab_size, min_frequency=2, show_progress=False, initial_alphabet=alphabet
         )
         bpe.train_from_iterator(texts, trainer)
-        config = {"scale": scale, "min_token": least, "time_horizon": horizon, "action_dim": width}
         files = {"tokenizer": json.loads(bpe.to_str()), "processor_config": config}
         return cls(_core.FastTokenizer(files))
 
@@ -169,6 +158,16 @@ class FastTokenizer:
 
     def __repr__(self) -> str:
         return repr(self._native)
+
+
+Tokenizer: TypeAlias = BinTokenizer | FastTokenizer | Literal["openpi", "openvla"]
+
+
+def tokenizer_of(option: object) -> Tokenizer | None:
+    """The tokenizer that an option holds."""
+    if isinstance(option, _core.FastTokenizer):
+        return FastTokenizer(option)
+    return None if option is None else BinTokenizer("openpi" if option == "openpi" else "openvla")
 
 
 def beside(result: Array, given: SameKind) -> SameKind:

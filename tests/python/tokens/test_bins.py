@@ -41,7 +41,7 @@ def test_bad_input_is_refused():
         sf.BinTokenizer("openvla").decode([31900])
     with pytest.raises(ValueError, match="convention must be one of openpi, openvla"):
         sf.BinTokenizer("gr00t")
-    with pytest.raises(ValueError, match="convention must be 0"):
+    with pytest.raises(RuntimeError, match="convention must be 0"):
         torch.ops.stepform.encode_bins(torch.zeros(1), 2)
 
 

@@ -78,7 +78,7 @@ def test_any_merges_are_made_as_tokenizers_makes_them(tmp_path):
     """Also those that can never be made, that make one token twice, or that are listed twice."""
     random = np.random.default_rng(0)
     loaded = 0
-    for trial in range(60):
+    for trial in range(100):
         alphabet = "ab" if trial % 2 else "'strevmld 0\n\t!Ţ\xa0"
         tokens, merges = sorted(set(spelled(alphabet))), []
         for _ in range(random.integers(5, 14 if trial % 2 else 150)):
@@ -111,7 +111,7 @@ def test_classes_of_characters_agree_with_tokenizers(tmp_path):
     [
         ("g1", {"horizon": 50, "delta": [True] * 14}),
         ("gr1", {"horizon": 16}),
-        ("franka", {"horizon": 16, "actions": "action.joint_position", "state": []}),
+        ("franka", {"horizon": 16, "actions": "action.joints", "state": []}),
     ],
 )
 def test_real_chunks(name, options, real_data, tmp_path):
@@ -194,7 +194,7 @@ def test_a_coefficient_below_min_token_is_refused_or_accepted(fast, tmp_path):
 def test_a_missing_symbol_is_refused_or_dropped(tmp_path):
     folder = written(tmp_path, [["a", "b"], ["a", "!"]], symbols="ab!")
     points = np.array([[*b"acbac!"], [*b"cccccc"]])
-    with pytest.raises(sf.DataError, match="coefficient 99 .* lacks a symbol"):
+    with pytest.raises(sf.DataError, match=r"coefficient 99 .* lacks a symbol"):
         assert_texts_agree(folder, points)
     assert not assert_texts_agree(folder, points, accept=["token_range"])[1].any()
 

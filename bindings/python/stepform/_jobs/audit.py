@@ -13,6 +13,7 @@ from stepform._arguments import MODES, Floats, Format, RecipeMode
 from stepform._dataset import Shard, Shards
 from stepform._episodes import Episodes
 from stepform._jobs.statistics import Selection
+from stepform._jobs.tokens import TokenReport
 from stepform._messages import escaped, option
 from stepform._normalizer import Normalizer
 from stepform._options import Options
@@ -71,15 +72,17 @@ class CheckReport:
     remedy: Remedy = field(repr=False)
     quantile_fields: tuple[str, str] = field(repr=False)
     state_quantile_fields: tuple[str, str] | None = field(default=None, repr=False)
+    tokens: TokenReport | None = None
 
     def to_dict(self) -> dict[str, object]:
-        keys = {"actions": self.actions, "state": self.state}
+        keys = {"actions": self.actions, "state": self.state, "tokens": self.tokens}
         reports = {role: dataclasses.asdict(key) for role, key in keys.items() if key}
         return {"fits": self.fits, "horizon": self.horizon, **reports}
 
     def __str__(self) -> str:
         low, high = self.quantile_fields
         lines = [line for key in (self.actions, self.state) if key for line in self._table(key)]
+        lines += self.tokens.lines() if self.tokens else []
         name = self.remedy.origin.file or "It"
         lines += [
             "Each field is the file's, and 'exact' beside it is the data's own.",

@@ -17,6 +17,7 @@ from stepform._formats.matching import Match, joined, match
 from stepform._jobs import rules
 from stepform._jobs.audit import Audit, CheckReport, KeyReport, Remedy, Values
 from stepform._jobs.statistics import Selection, chunk_stats
+from stepform._jobs.tokens import token_report
 from stepform._messages import option
 from stepform._options import OPTION_NAMES, USUAL_QUANTILES, Options
 from stepform._recipe import Recipe
@@ -140,6 +141,7 @@ def check(
         _remedy(matched, given, exact["actions"].mean.size, bool(differences)),
         options.fields("quantile"),
         options.track("state").fields("quantile"),
+        None if reports["actions"].problems else token_report(dataset, matched, exact),
     )
 
 

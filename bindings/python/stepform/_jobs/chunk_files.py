@@ -24,6 +24,7 @@ from stepform._formats.lerobot import joints_of
 from stepform._formats.matching import match
 from stepform._jobs import rules
 from stepform._jobs.adopt import chunker_maker
+from stepform._jobs.tokens import lengthened, longest_sequences
 from stepform._messages import option
 from stepform._options import SCALING_OPTIONS, Options
 from stepform._recipe import Recipe
@@ -31,7 +32,10 @@ from stepform._stats import keyed
 from stepform._system.atomic import check_writable, staged_folder
 from stepform._system.urls import on_disk
 
-FILES = ("actions.npy", "state.npy", "actions_is_pad.npy", "state_is_pad.npy")
+FILES: tuple[str, ...] = ("actions.npy", "state.npy", "actions_is_pad.npy", "state_is_pad.npy")
+FILES += tuple(
+    f"{r}_{kind}.npy" for r in ("action", "state") for kind in ("tokens", "token_counts")
+)
 # Where only some frames start a chunk: for each chunk, its frame's row among all that were read.
 START_ROWS = "start_rows"
 _VALUES_PER_BATCH = 1 << 21
@@ -157,7 +161,8 @@ def _write_files(
     """Gives each file's shape."""
     width, state_width = extents[0].width, extents[0].state_width
     one_frame = Episodes(np.zeros((1, width)), np.zeros((1, state_width)) if state_width else None)
-    samples: dict[str, Array] = dict(chunker_for(one_frame)([0]))
+    samples: dict[str, Array] = dict(chunker_for(one_frame)([]))
+    samples |= longest_sequences(dataset, chunker_for, samples)
     if dataset.has_starts:
         samples[START_ROWS] = one_frame.start_rows()
     firsts = np.cumsum([(0, 0), *((e.frames, e.chunks) for e in extents)], axis=0).tolist()
@@ -166,7 +171,7 @@ def _write_files(
         shapes[f"{key}.npy"] = (chunks, *sample.shape[1:])
         (folder / f"{key}.npy").write_bytes(_header(shapes[f"{key}.npy"], sample.dtype))
 
-    row_bytes = {key: sample.nbytes for key, sample in samples.items()}
+    row_bytes = {key: x.itemsize * math.prod(x.shape[1:]) for key, x in samples.items()}
     needed, disk = chunks * sum(row_bytes.values()), shutil.disk_usage(folder)
     if disk.total and needed > disk.total - disk.used:  # Some network file systems give no size.
         reason = f"the chunks need {needed:,} bytes, and the disk has {disk.free:,} free"
@@ -231,6 +236,8 @@ class _Writer:
                 batch = chunker(rows, out=batch if rows.size == step else None)
                 for key, file in files.items():
                     values = first_frame + rows if key == START_ROWS else batch[key]
+                    if key.endswith("tokens"):
+                        values = lengthened(to_numpy(values), self.row_bytes[key])
                     file.write(to_numpy(values).data)
                 if self.advance is not None:
                     self.advance(rows.size)

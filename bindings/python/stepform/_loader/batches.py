@@ -44,9 +44,16 @@ def is_plain(chunker: Chunker) -> bool:
 
 
 def row_shapes(chunker: Chunker) -> dict[str, tuple[list[int], str]]:
-    """For each array of a batch, the shape of a row and the dtype."""
-    empty = chunker._native.run(chunker._place(np.empty(0, np.int64)), None)
-    return {key: (list(x.shape[1:]), arrays.dtype_name(x.dtype)) for key, x in empty.items()}
+    """For each array of a batch but its tokens, the shape of a row and the dtype."""
+    empty = chunker._native.run(chunker._place(np.empty(0, np.int64)), None).items()
+    return {
+        k: (list(x.shape[1:]), arrays.dtype_name(x.dtype)) for k, x in empty if "token" not in k
+    }
+
+
+def has_host_tokens(chunkers: Sequence[Chunker]) -> bool:
+    """Whether only the host can make their tokens. Refuses chunkers whose tokenizers differ."""
+    return _core.tokens_are_on_host([chunker._native for chunker in chunkers])
 
 
 def first_rows(chunkers: Sequence[Chunker]) -> Rows:
@@ -105,7 +112,11 @@ class Batcher:
         self._pitch = pitch if self._per_block > 1 else batch_size
 
     def _batches_per_block(self, pitch: int) -> int:
-        if self._device == HOST or not is_plain(self._chunkers[0]):
+        if (
+            self._device == HOST
+            or not is_plain(self._chunkers[0])
+            or has_host_tokens(self._chunkers)
+        ):
             return 1
         row_bytes = sum(
             math.prod(shape) * (2 if dtype == "bfloat16" else np.dtype(dtype).itemsize)

@@ -19,6 +19,7 @@ from stepform._formats.presets import PRESETS, with_preset
 from stepform._messages import logger
 from stepform._options import OPTION_NAMES, OPTION_TABLE
 from stepform._relative import Angle, Pose
+from stepform._tokens import FastTokenizer
 from stepform.corpus import Corpus, Summary
 
 _MOST_NUMBERS = 10_000_000
@@ -128,6 +129,15 @@ def angle(text: str) -> Angle:
         raise argparse.ArgumentTypeError(f"'{text}': {error}") from None
 
 
+def tokenizer(text: str) -> FastTokenizer | str | None:
+    if text in ("openpi", "openvla", "none"):
+        return None if text == "none" else text
+    try:
+        return FastTokenizer.load(text)
+    except (OSError, ValueError) as error:
+        raise argparse.ArgumentTypeError(f"not openpi, openvla or FAST's folder: {error}") from None
+
+
 def weights(text: str) -> list[float]:
     try:
         return [float(part) for part in text.split(",")]
@@ -207,6 +217,7 @@ _KINDS: dict[str, dict[str, Any]] = {
     "offsets": {"type": offsets, "metavar": "-4,-2,0"},
     "quantiles": {"type": quantiles, "metavar": "Q,Q"},
     "causes": {"type": names, "metavar": "CAUSE", "action": "extend"},
+    "tokenizer": {"type": tokenizer, "metavar": "openpi|openvla|FOLDER|none"},
     "switch": {"action": "store_true"},
 }
 
