@@ -254,7 +254,15 @@ Episodes read_episodes(const fs::path& path, const ReadOptions& options) try {
                          ": fetch the files that are missing, or name the episodes to read"),
            options.accept);
   }
-  return reader.finish();
+  Episodes episodes = reader.finish();
+  const FrameRates rates = reader.rates();
+  if (rates.usual && rates.other && !(options.resampling && options.resampling->fps)) {
+    refuse("other_fps",
+           host::message(rates.place, " has ", *rates.other, " fps, and the first data has ",
+                         *rates.usual, ": bring them to one rate with a resampling"),
+           options.accept);
+  }
+  return episodes;
 } catch (const fs::filesystem_error& error) {
   fail<DataError>(error.path1().empty() ? path.string() : error.path1().string(), ": ",
                   error.code().message());

@@ -35,15 +35,16 @@ std::vector<double> paces(std::span<const double> times, std::span<const int64_t
 std::optional<double> pace_of_bursts(std::span<const double> times,
                                      std::span<const int64_t> firsts) {
   constexpr int64_t kLongestBurst = 64;
-  constexpr double kSteady = 1.6;  // Bursts of two rows and of three may take turns.
   const int64_t waits = std::ssize(firsts) - 2;
+  // Bursts of two rows and of three may take turns. Two waits may be that alike by chance.
+  const double spread = waits > 2 ? 1.6 : 1.15;
   const int64_t rows = std::ssize(times) / (waits + 1);
   if (rows > kLongestBurst || waits < std::max<int64_t>(rows / 2, 2)) return std::nullopt;
   for (const bool by_last_row : {true, false}) {
     const std::vector<double> each = paces(times, firsts, by_last_row);
     const double pace = median(each);
     const int64_t steady = std::ranges::count_if(
-        each, [&](double own) { return own <= kSteady * pace && pace <= kSteady * own; });
+        each, [&](double own) { return own <= spread * pace && pace <= spread * own; });
     if (4 * steady >= 3 * waits) return pace;
   }
   return std::nullopt;

@@ -73,8 +73,11 @@ std::vector<int64_t> flagged_dimensions(const char* name, const std::vector<bool
   return dimensions;
 }
 
-Interpolator::Interpolator(const char* name, const Interpolation& interpolation, int64_t width)
-    : lines_(flagged_dimensions(name, interpolation.dimensions, width)) {
+Interpolator::Interpolator(const char* name, const Interpolation& interpolation, int64_t row_width,
+                           bool has_rounding)
+    : rounding_at_(has_rounding ? row_width / 2 : 0) {
+  const int64_t width = row_width - rounding_at_;
+  lines_ = flagged_dimensions(name, interpolation.dimensions, width);
   constexpr int64_t kPosition = 3;
   for (const Pose& pose : interpolation.poses) {
     const int64_t first = std::clamp<int64_t>(pose.at, 0, width) + kPosition;
@@ -91,7 +94,12 @@ Interpolator::Interpolator(const char* name, const Interpolation& interpolation,
 
 void Interpolator::operator()(const float* from, const float* to, double share, float* out) const {
   for (const int64_t d : lines_) {
-    out[d] = static_cast<float>(from[d] + share * (static_cast<double>(to[d]) - from[d]));
+    const auto exact = [&](const float* row) {
+      return static_cast<double>(row[d]) + (rounding_at_ > 0 ? row[d + rounding_at_] : 0);
+    };
+    const double value = exact(from) + share * (exact(to) - exact(from));
+    out[d] = static_cast<float>(value);
+    if (rounding_at_ > 0) out[d + rounding_at_] = static_cast<float>(value - out[d]);
   }
   for (const Angle& angle : angles_) {
     out[angle.at] =

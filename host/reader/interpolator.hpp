@@ -17,8 +17,9 @@ std::vector<std::int64_t> flagged_dimensions(const char* name, const std::vector
 /// model may see them unconverted: with the same sign, and in the same range.
 class Interpolator {
  public:
-  /// `name` is the option's, for errors.
-  Interpolator(const char* name, const Interpolation& interpolation, std::int64_t width);
+  /// `name` is the option's, for errors. `has_rounding` is as a `Resampling`'s.
+  Interpolator(const char* name, const Interpolation& interpolation, std::int64_t row_width,
+               bool has_rounding);
 
   /// Writes the flagged dimensions of the row that lies `share` of the way between two others.
   void operator()(const float* from, const float* to, double share, float* out) const;
@@ -29,6 +30,7 @@ class Interpolator {
     kernels::Form form;
   };
 
+  std::int64_t rounding_at_;  // 0 if the rows have none.
   std::vector<std::int64_t> lines_;
   std::vector<Angle> angles_;
   std::vector<Turn> rotations_;

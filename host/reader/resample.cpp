@@ -6,7 +6,9 @@
 #include "host/checks.hpp"
 #include "host/message.hpp"
 #include "host/reader/interpolator.hpp"
+#include "host/reader/summed_rows.hpp"
 #include "runtime/threads.hpp"
+#include "stepform/recipe.hpp"
 #include "stepform/resample.hpp"
 
 namespace stepform {
@@ -117,8 +119,9 @@ void add_episode(std::span<const double> times, int64_t first, double fps, Timel
 }
 
 Array resample_track(const char* name, const float* rows, int64_t width,
-                     const Interpolation& interpolation, const Timeline& timeline) {
-  const host::Interpolator interpolate(name, interpolation, width);
+                     const Interpolation& interpolation, bool has_rounding,
+                     const Timeline& timeline) {
+  const host::Interpolator interpolate(name, interpolation, width, has_rounding);
   const int64_t frames = std::ssize(timeline.nearest);
   Array result(DType::kFloat32, {frames, width});
   const int64_t bytes = frames * width * int64_t{sizeof(float)};
@@ -145,31 +148,64 @@ void sum_rows(const float* rows, int64_t width, int64_t begin, int64_t end,
   }
 }
 
+/// A pose or an angle of the actions also says what the state has in its place.
+Interpolation of_state(const RecipeOptions& options) {
+  const Delta& own = options.state_relative;
+  Interpolation state{options.state_interpolate, own.poses, own.angles};
+  for (const Delta* parts : {&own, &options.delta}) {
+    for (const Pose& pose : parts->poses) {
+      if (pose.frame == PoseFrame::kAbsolute) continue;
+      state.poses.push_back({.at = pose.state_at.value_or(pose.at),
+                             .rotation = pose.state_rotation.value_or(pose.rotation),
+                             .degrees = pose.degrees});
+    }
+    for (const Angle& angle : parts->angles) {
+      state.angles.push_back({angle.state_at.value_or(angle.at), angle.period});
+    }
+  }
+  for (const Sincos& span : own.sincos) {
+    for (int64_t i = 0; i < span.count; ++i) state.angles.push_back({span.at + i});
+  }
+  return state;
+}
+
 }  // namespace
+
+std::optional<Resampling> resampling_of(const RecipeOptions& options) {
+  if (!options.fps && std::ranges::count(options.summed, true) == 0) return std::nullopt;
+  return Resampling{options.fps,
+                    {options.interpolate, options.delta.poses, options.delta.angles},
+                    of_state(options),
+                    options.summed,
+                    options.window};
+}
 
 Resampled resample(const EpisodesView& episodes, const ConstView& times,
                    const Resampling& resampling) {
-  if (!(resampling.fps > 0 && resampling.fps < HUGE_VAL)) {
-    host::fail("fps must be positive and finite, not ", resampling.fps);
-  }
+  const double fps = resampling.fps.value_or(0);
+  if (!(fps > 0 && fps < HUGE_VAL)) host::fail("fps must be positive and finite, not ", fps);
   const EpisodesOnHost source(episodes);
   const int64_t rows = episodes.actions.shape[0];
   const int64_t width = episodes.actions.shape[1];
   host::check_dense("times", times, DType::kFloat64, {rows}, {});
-  const std::vector<int64_t> summed = host::flagged_dimensions("summed", resampling.summed, width);
+  const bool has_rounding = resampling.has_rounding;
+  const int64_t values = has_rounding ? width / 2 : width;
+  std::vector<int64_t> summed = host::flagged_dimensions("summed", resampling.summed, values);
+  for (std::size_t i = 0, count = summed.size(); has_rounding && i < count; ++i) {
+    summed.push_back(summed[i] + values);
+  }
 
   Timeline timeline;
   const std::span seconds(static_cast<const double*>(times.data), rows);
   for (std::size_t e = 0; e + 1 < source.offsets.size(); ++e) {
     const int64_t first = source.offsets[e];
-    add_episode(seconds.subspan(first, source.offsets[e + 1] - first), first, resampling.fps,
-                timeline);
+    add_episode(seconds.subspan(first, source.offsets[e + 1] - first), first, fps, timeline);
     timeline.offsets.push_back(std::ssize(timeline.nearest));
   }
 
   const int64_t frames = timeline.offsets.back();
-  const Array actions =
-      resample_track("interpolate", source.actions, width, resampling.actions, timeline);
+  const Array actions = resample_track("interpolate", source.actions, width, resampling.actions,
+                                       has_rounding, timeline);
   // Every episode's first frame is its first row, so the last one's sum ends with its episode.
   for (int64_t frame = 0; frame < frames; ++frame) {
     const int64_t end = frame + 1 < frames ? timeline.nearest[frame + 1] : rows;
@@ -180,10 +216,13 @@ Resampled resample(const EpisodesView& episodes, const ConstView& times,
   Resampled result{sent_to(device, actions), std::nullopt,
                    copy_to({timeline.offsets.data(), {std::ssize(timeline.offsets)}}, device),
                    copy_to({timeline.nearest.data(), {frames}}, Device::cpu())};
+  if (!episodes.state && std::ranges::count(resampling.state.dimensions, true) > 0) {
+    host::fail("state_interpolate needs a state, and there is none");
+  }
   if (episodes.state) {
     result.state =
         sent_to(device, resample_track("state_interpolate", source.state, episodes.state->shape[1],
-                                       resampling.state, timeline));
+                                       resampling.state, has_rounding, timeline));
   }
   return result;
 }
@@ -194,10 +233,7 @@ Array sum_steps(const EpisodesView& episodes, const std::vector<bool>& summed,
   const int64_t width = episodes.actions.shape[1];
   host::check_window(window, 1);
   const int64_t hold = std::max<int64_t>(window.hold_window, 1);
-  if (window.stride > hold && window.stride % hold != 0) {
-    host::fail("with summed, a stride over hold_window must be a multiple of it: ", window.stride,
-               " is none of ", hold);
-  }
+  const int64_t rows = host::summed_rows(window);
   const std::vector<int64_t> dimensions = host::flagged_dimensions("summed", summed, width);
   const Array actions(DType::kFloat32, episodes.actions.shape);
   std::copy_n(source.actions, episodes.actions.size(), actions.data<float>());
@@ -206,7 +242,7 @@ Array sum_steps(const EpisodesView& episodes, const std::vector<bool>& summed,
     for (int64_t row = source.offsets[e]; row < end; ++row) {
       float* out = actions.data<float>() + row * width;
       if ((row - source.offsets[e]) % hold == 0) {
-        const int64_t step = std::min(std::max(hold, window.stride), end - row);
+        const int64_t step = std::min(rows, end - row);
         sum_rows(source.actions, width, row, row + step, dimensions, out);
       } else {
         for (const int64_t d : dimensions) out[d] = out[d - width];

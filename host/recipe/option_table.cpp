@@ -81,6 +81,16 @@ void for_each_option(Options& o, const Row& row) {
   row({"state_sincos", "chunk", "spans", "none",
        "Angles of the state that become their sines and cosines, by place or by name."},
       SincosSpans<Options>{o});
+  row({"fps", "chunk", "number", "the data's",
+       "Resample every source to this rate, taking the nearest frame."},
+      o.fps);
+  row({"interpolate", "chunk", "flags", "none", "Action columns that `fps` interpolates."},
+      or_none(o.interpolate));
+  row({"state_interpolate", "chunk", "flags", "none", "The same for the state."},
+      or_none(o.state_interpolate));
+  row({"summed", "chunk", "flags", "none",
+       "Action columns of increments, which `fps`, `stride` and `hold_window` add up."},
+      or_none(o.summed));
   row({"edge", "chunk", "choice", "`repeat`",
        "What the statistics count where a chunk runs past its episode: every step (`repeat`), none "
        "of that chunk (`drop`), or the steps inside (`mask`)."},

@@ -7,6 +7,7 @@
 
 #include "host/checks.hpp"
 #include "host/ops/delta_plan.hpp"
+#include "host/reader/summed_rows.hpp"
 #include "host/recipe/checksum.hpp"
 #include "host/recipe/fields.hpp"
 #include "stepform/recipe.hpp"
@@ -91,6 +92,27 @@ std::vector<std::int64_t> chosen(const Flags& flags) {
   return dimensions;
 }
 
+void check_time(const RecipeOptions& options) {
+  if (options.fps && !(*options.fps > 0 && *options.fps < HUGE_VAL)) {
+    fail("fps must be positive and finite, not ", *options.fps);
+  }
+  if (!options.fps &&
+      !(chosen(options.interpolate).empty() && chosen(options.state_interpolate).empty())) {
+    fail("interpolate and state_interpolate need fps, the rate to resample to");
+  }
+  const std::vector<std::int64_t> summed = chosen(options.summed);
+  for (const auto& [flags, what] :
+       {std::pair<Flags, const char*>{options.interpolate, "interpolated"},
+        {options.actions.binary, "binary"},
+        {columns_in(options.delta), "a delta, an angle or in a pose"}}) {
+    const std::vector<std::int64_t> others = chosen(flags);
+    if (const auto both = std::ranges::find_first_of(summed, others); both != summed.end()) {
+      fail("summed has column ", *both, ", which is also ", what, ": leave it out of one");
+    }
+  }
+  if (!summed.empty()) host::summed_rows(options.window);
+}
+
 Flags of_width(const Flags& given, const char* name, std::int64_t width) {
   if (!given) return std::nullopt;
   std::vector<bool> flags(width);
@@ -161,6 +183,7 @@ void RecipeOptions::check() const {
   if (history.empty() && !chosen(state_relative.dimensions).empty()) {
     fail("state_delta would make the state 0, since there is no history: give state_steps");
   }
+  check_time(*this);
   check_track(track(Role::kActions), "");
   check_track(track(Role::kState), "state_");
   if (eps && !(*eps > 0 && *eps < HUGE_VAL)) fail("eps must be positive and finite, not ", *eps);
@@ -248,7 +271,11 @@ std::vector<std::string> RecipeOptions::differences(const RecipeOptions& made_wi
   if (chosen(state_relative.dimensions) == chosen(theirs.state_relative.dimensions))
     theirs.state_relative.dimensions = state_relative.dimensions;
   if (window.horizon <= theirs.window.horizon) theirs.window.horizon = window.horizon;
-  if (window.horizon == 1) theirs.window.stride = window.stride;
+  if (window.horizon == 1 && chosen(summed).empty()) theirs.window.stride = window.stride;
+  for (const auto flags :
+       {&RecipeOptions::interpolate, &RecipeOptions::state_interpolate, &RecipeOptions::summed}) {
+    if (chosen(this->*flags) == chosen(theirs.*flags)) theirs.*flags = this->*flags;
+  }
   if (std::max(window.hold_window, theirs.window.hold_window) <= 1) {
     theirs.window.hold_window = window.hold_window;
   }

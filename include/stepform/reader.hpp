@@ -52,6 +52,7 @@ struct ReadOptions {
   bool keep_rounding = false;
   /// Brings the episodes to another rate. Each frame keeps the `index` of its own source row.
   std::optional<Resampling> resampling{};
+  std::optional<double> source_fps{};  ///< The rate of the sources that declare none.
 };
 
 /// The columns that a source is read through.
@@ -174,6 +175,9 @@ class STEPFORM_API EpisodeReader {
   /// Of those episodes, where their sources declare no `fps`. Unless it is given, the `usual` rate
   /// is that of the first episode that shows one clearly.
   FrameRates rates(std::optional<double> usual = {}) const;
+
+  /// Whether every row has an `index`. If not, that of a resampled frame is its source row's place.
+  bool has_index() const;
 
   /// Whether an `index` column holds numbers, but not one whole number for every row.
   bool has_broken_index() const;

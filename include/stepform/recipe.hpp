@@ -60,6 +60,11 @@ struct STEPFORM_API RecipeOptions {
   Delta state_relative{};
   /// Its sines and cosines by name, until a dataset has said which they are.
   std::vector<std::string> sincos_names{};
+  /// These four act as episodes are read: give the reader their `resampling_of`.
+  std::optional<double> fps{};
+  std::vector<bool> interpolate{};
+  std::vector<bool> state_interpolate{};
+  std::vector<bool> summed{};
 
   /// From fields with the options' names. An absent one has its default. The result is checked.
   static RecipeOptions from_value(const Value& value);

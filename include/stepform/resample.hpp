@@ -25,16 +25,20 @@ struct Interpolation {
 /// A new rate. Frame `k` of an episode lies `k / fps` after its first, up to its last. It is the
 /// nearest source frame, and the earlier of two that are as near, but for the flagged dimensions.
 struct Resampling {
-  double fps = 0;
+  std::optional<double> fps{};  ///< Unset keeps the frames.
   Interpolation actions{};
   Interpolation state{};
   /// The action dimensions that are increments. A new frame has the sum of the source's rows from
   /// its own up to the next frame's, or to the end of the episode.
   std::vector<bool> summed{};
+  /// For the reader, which then gives the actions as `sum_steps` does.
+  ChunkWindow window{};
+  /// Whether each row goes on with what float32 rounded off its values: see `ReadOptions`.
+  bool has_rounding = false;
 };
 
-/// What a recipe's options ask for, with the poses and angles that they declare, if they have
-/// `fps`.
+/// What a recipe's `fps` and `summed` ask for, if anything, with the poses and angles that it
+/// declares. Its statistics and its chunks are those of episodes that were read with this.
 STEPFORM_API std::optional<Resampling> resampling_of(const RecipeOptions& options);
 
 struct Resampled {

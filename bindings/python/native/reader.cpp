@@ -3,14 +3,17 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <span>
 #include <system_error>
 
+#include "bindings/python/native/bound_episodes.hpp"
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/pickle_limits.hpp"
 #include "host/message.hpp"
 #include "stepform/reader.hpp"
+#include "stepform/recipe.hpp"
 
 namespace stepform::python {
 namespace {
@@ -83,6 +86,28 @@ void spill(EpisodeReader& reader, int descriptor,
   reader.spill(descriptor, plans);
 }
 
+nb::tuple resample_op(nb::handle episodes, nb::handle times, const RecipeOptions& options) {
+  const Resampled made = resample(BoundEpisodes(episodes).view(), input(times, "times").view,
+                                  resampling_of(options).value_or(Resampling{}));
+  return nb::make_tuple(to_python(made.actions), made.state ? to_python(*made.state) : nb::none(),
+                        to_python(made.offsets), to_python(made.rows));
+}
+
+/// The interpolated columns that hold an angle, or a pose's rotation.
+Integers turned_columns(const Interpolation& track) {
+  constexpr std::int64_t kPosition = 3;
+  Integers columns;
+  for (std::int64_t d = 0; d < std::ssize(track.dimensions); ++d) {
+    const auto has_it = [&](const Pose& pose) {
+      return d - kPosition >= pose.at && d - kPosition - pose.at < rotation_width(pose.rotation);
+    };
+    const bool turns = std::ranges::any_of(track.poses, has_it) ||
+                       std::ranges::count(track.angles, d, &Angle::at) > 0;
+    if (track.dimensions[d] && turns) columns.push_back(d);
+  }
+  return columns;
+}
+
 void raise_as_os_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
@@ -123,6 +148,14 @@ void bind_reader(nb::module_& module) {
                                    const Names& accept) {
     check_precision(elements<double>(input(rows, "rows"), DType::kFloat64), width, place, accept);
   });
+  module.def("resample", &resample_op);
+  module.def("turned_columns", [](const RecipeOptions& options) {
+    const Resampling asked = resampling_of(options).value_or(Resampling{});
+    return nb::make_tuple(turned_columns(asked.actions), turned_columns(asked.state));
+  });
+  module.def("sum_steps", [](nb::handle episodes, const RecipeOptions& options) {
+    return to_python(sum_steps(BoundEpisodes(episodes).view(), options.summed, options.window));
+  });
   module.def("check_pickle", [](nb::handle bytes) {
     const Operand pickle = input(bytes, "the pickle");
     const nb::gil_scoped_release released;
@@ -144,14 +177,18 @@ void bind_reader(nb::module_& module) {
           "__init__",
           [](EpisodeReader* self, const Names& actions, const Names& state,
              std::optional<Integers> episodes, int device, bool require_finite, nb::handle allocate,
-             Names accept, bool keep_rounding) {
-            new (self)
-                EpisodeReader({actions, state, std::move(episodes), Device{device}, require_finite,
-                               allocator_of(allocate), std::move(accept), keep_rounding});
+             Names accept, bool keep_rounding, const RecipeOptions* resampled,
+             std::optional<double> source_fps) {
+            auto resampling = resampled == nullptr ? std::nullopt : resampling_of(*resampled);
+            if (resampling) resampling->window = {};  // Steps are summed after `prepare`.
+            new (self) EpisodeReader({actions, state, std::move(episodes), Device{device},
+                                      require_finite, allocator_of(allocate), std::move(accept),
+                                      keep_rounding, std::move(resampling), source_fps});
           },
           "actions"_a, "state"_a, "episodes"_a.none() = nb::none(), "device"_a = -1,
           "require_finite"_a = false, "allocate"_a.none() = nb::none(), "accept"_a = Names{},
-          "keep_rounding"_a = false)
+          "keep_rounding"_a = false, "resampled"_a.none() = nb::none(),
+          "source_fps"_a.none() = nb::none())
       .def("reserve", &EpisodeReader::reserve)
       .def(
           "begin_source",
@@ -169,6 +206,7 @@ void bind_reader(nb::module_& module) {
           "state_order"_a = Integers{}, "fps"_a.none() = nb::none())
       .def("begin_record", &EpisodeReader::begin_record)
       .def_prop_ro("frames", &EpisodeReader::frames)
+      .def_prop_ro("has_index", &EpisodeReader::has_index)
       .def_prop_ro("has_broken_index", &EpisodeReader::has_broken_index)
       .def("skip", &EpisodeReader::skip)
       .def("drop",
@@ -176,7 +214,6 @@ void bind_reader(nb::module_& module) {
              self.drop(elements<std::int64_t>(input(counts, "counts"), DType::kInt64));
            })
       .def("append", &append<EpisodeReader>)
-      .def("times", [](const EpisodeReader& self) { return to_python(self.times()); })
       .def(
           "rates",
           [](const EpisodeReader& self, std::optional<double> usual) {

@@ -12,7 +12,7 @@ from stepform._arguments import ROLES, Booleans, Integers, Role, native_dtype
 from stepform._arrays import arrays, dlpack
 from stepform._arrays.arrays import HOST, Array, SameKind
 from stepform._arrays.gpu_memory import shareable
-from stepform._episodes import Episodes
+from stepform._episodes import Episodes, summed_steps
 from stepform._layout import Layout, check_rates
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options, Spans
@@ -50,6 +50,7 @@ class Chunker:
     in that order and in one kernel. The frame's state goes the same way, by the `state_` options.
     With `state_steps`, so does the state at each of those offsets. Deltas are relative to the
     frame's state, as it is stored. `tokens` and `state_tokens` add the ids of the unpadded values.
+    A step of a `summed` dimension adds up the rows that it spans.
 
     On episodes that were read with joint names, an action is relative to the state's joint of the
     same name. Statistics of another chunk or other joints are refused; `accept` is as a Recipe's.
@@ -70,6 +71,7 @@ class Chunker:
         state_relative: Relative = (),
         state_sincos: Spans | None = None,
         hold_window: int = 1,
+        summed: Booleans | None = None,
         actions: Normalizer | None = None,
         state: Normalizer | None = None,
         pad_to: int | None = None,
@@ -87,6 +89,8 @@ class Chunker:
             chunk = layout.paired(chunk, prepared=False)
             check_columns(layout, chunk)
             check_rates(layout, Layout(), chunk, "the data", "")
+        if isinstance(episodes, Episodes):
+            episodes = summed_steps(episodes, chunk)
         self._prepare(episodes, chunk, actions, state, dtype)
         if actions is not None:
             used = self._chunk.changed(per_timestamp=actions._options["per_timestamp"])

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from stepform import _core
 from stepform._arguments import ROLES
 from stepform._arrays import arrays, dlpack
-from stepform._arrays.arrays import Array, as_kind_of
+from stepform._arrays.arrays import HOST, Array, as_kind_of
 from stepform._layout import Layout
+from stepform._messages import option, refuse
 from stepform._options import Options
 from stepform._record import MASK, UNKNOWN_FUNCTION
 from stepform._rules.functions import Probe
@@ -77,6 +78,9 @@ class Episodes:
     _starts: NDArray[np.bool_] | None = None
     _layout: Layout | None = None  # Of the columns that `read_episodes` read, before `prepare`.
     _rates: tuple[float, ...] = ()  # If their timestamps showed more than one.
+    _fps: float | None = None  # The rate that they were resampled to.
+    _index_is_row = False  # Whether their index only counts the rows that they were resampled from.
+    _summing: tuple[set[int], int, int] | None = None  # As `Options.summing`, of their rows.
     _cache: Path | None = None  # The folder whose files they map.
     # For another library's GPU arrays: what makes a batch of its kind.
     _from_dlpack: dlpack.FromDlpack | None = None
@@ -252,6 +256,55 @@ class Episodes:
         return (
             f"Episodes({self.num_episodes} episodes, actions={list(self.actions.shape)}, "
             f"state={state}, {starts}device={self.device!r})"
+        )
+
+
+def resampled(episodes: Episodes, rate: float | None, options: Options) -> Episodes:
+    """Episodes that have this `rate`, at the options' `fps`."""
+    if rate == options.fps or options.fps is None:
+        return episodes
+    if rate is None:
+        problem = "these episodes have no one known rate, so they cannot be resampled"
+        remedy = f"give their files in their place, or their rate with {option('source_fps')}"
+        refuse("other_fps", f"{problem}: {remedy}", options.accept)
+        return episodes
+    _check_summed_once(episodes, options.changed(stride=1, hold_window=1), is_thinned=True)
+    bounds, host = episodes._host_offsets, episodes._on(HOST)
+    times = (np.arange(host.num_frames) - np.repeat(bounds[:-1], np.diff(bounds))) / rate
+    *values, host._host_offsets, rows = _core.resample(host, times, options.native)
+    host.actions, host.state = (v if v is None else as_kind_of(v, episodes.actions) for v in values)
+    host.offsets = as_kind_of(host._host_offsets, episodes.actions)
+    host._index = rows if host._index is None else host._index[rows]
+    host._starts = None if host.starts is None else host.starts[rows]
+    host._fps, host._from_dlpack = options.fps, episodes._from_dlpack
+    vars(host).pop("_sorted_index", None)
+    return host
+
+
+def summed_steps(episodes: Episodes, options: Options) -> Episodes:
+    """With each row's `summed` dimensions added up over a step, so that chunks lose none."""
+    if (summing := options.summing) == episodes._summing:
+        return episodes
+    _check_summed_once(episodes, options, max(options.stride, options.hold_window) > 1)
+    episodes = copy.copy(episodes)
+    if summing and summing[1] > 1:
+        sums = _core.sum_steps(episodes._on(HOST), options.native)
+        episodes.actions = as_kind_of(sums, episodes.actions)
+    episodes._summing = summing or episodes._summing
+    return episodes
+
+
+def _check_summed_once(episodes: Episodes, options: Options, is_thinned: bool) -> None:
+    dimensions, rows, _ = episodes._summing or (set(), 1, 1)
+    if rows > 1:
+        raise ValueError(
+            f"these episodes are a chunker's, with increments that are summed over {rows} rows: "
+            "give the episodes that it was made from"
+        )
+    if is_thinned and not dimensions <= (options.summing or [set()])[0]:
+        raise ValueError(
+            f"these episodes were read with {option('summed')}, and steps that pass over rows "
+            "would lose their increments: give that here too"
         )
 
 

@@ -268,6 +268,10 @@ class Layout:
             return replace(self, actions=tuple(columns))
         return replace(self, state=tuple(columns))
 
+    def at_rate(self, fps: float | None) -> "Layout":
+        """Once it is resampled, if there is such a rate."""
+        return replace(self, fps=fps, pooled_fps=(), fps_is_measured=False) if fps else self
+
     @property
     def rates(self) -> tuple[float, ...]:
         """Each `fps` that its datasets declare."""
@@ -380,8 +384,8 @@ def conformed(
 
 
 def check_rates(layout: Layout, like: Layout, options: Options, name: str, like_name: str) -> None:
-    """Refuses more than one rate where chunks or histories have several steps."""
-    is_in_steps = max(options.horizon, len(options.history)) > 1
+    """Refuses more than one rate where there are several steps, or increments."""
+    is_in_steps = max(options.horizon, len(options.history)) > 1 or options.summing
     if layout.rates and is_in_steps and not _is_one_rate(layout, like):
         own, other = (" and ".join(f"{r:g}" for r in side.rates) for side in (layout, like))
         found = f"{name} has {own} fps" + (f", and {like_name} has {other}" if other else "")

@@ -18,6 +18,7 @@ CHUNK_OPTIONS = tuple(row.name for row in OPTION_TABLE if row.group == "chunk")
 # Those that say how a model sees the values. Statistics do not depend on them.
 SCALING_OPTIONS = tuple(row.name for row in OPTION_TABLE if row.group == "scaling")
 STATE_PARTS = ("state_delta", "state_relative", "state_sincos")
+RATE_OPTIONS = ("fps", "interpolate", "state_interpolate")
 CHUNKER_OPTIONS = (*CHUNK_OPTIONS, "pad_to", "state_pad_to", "slots", "state_slots", "accept")
 CHUNKER_OPTIONS += ("tokens", "state_tokens")
 _POSES = ("relative", "state_relative")
@@ -105,6 +106,10 @@ class OptionFields:
     state_clip_output: float | None = None
     tokens: object = None  # Once checked, the name of its bins or a native FAST tokenizer.
     state_tokens: object = None
+    fps: float | None = None
+    interpolate: Booleans | None = None
+    state_interpolate: Booleans | None = None
+    summed: Booleans | None = None
     accept: Sequence[str] = field(default=(), compare=False)
 
 
@@ -183,6 +188,12 @@ class Options(OptionFields):
     @property
     def changes_state(self) -> bool:
         return self.pools_history or bool(self.state_sincos)
+
+    @property
+    def summing(self) -> tuple[set[int], int, int] | None:
+        """The summed dimensions if any, the rows that a step adds up, and the hold window."""
+        dimensions, hold = _chosen(self.summed), max(self.hold_window, 1)
+        return (dimensions, max(self.stride, hold), hold) if dimensions else None
 
     @property
     def counts_places(self) -> bool:
@@ -270,7 +281,8 @@ class Options(OptionFields):
 
     def single_frames(self) -> "Options":
         """Each frame's own action, as it is once hold-last has filled the rows between."""
-        kept = ("hold_window", "accept", *STATE_PARTS)
+        kept: tuple[str, ...] = ("hold_window", "accept", *STATE_PARTS, *RATE_OPTIONS)
+        kept += ("summed", "stride") if self.summing else ()
         return Options().taking(self, (*kept, "state_steps") if self.pools_history else kept)
 
     def unchunked(self) -> "Options":

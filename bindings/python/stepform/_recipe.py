@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, InitVar, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -46,12 +46,20 @@ class Recipe(OptionFields):
     state_tokens: Tokenizer | None = None
     stats: Mapping[str, NormStats] | None = field(default=None, repr=False, hash=False)
     format: Format = field(default="openpi", repr=False, compare=False)
+    # `dataclasses.replace` hands on the `fps` that a recipe reports, which need not be its option.
+    _rates: InitVar[tuple[float | None, float | None]] = (None, None)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, rates: tuple[float | None, float | None]) -> None:
+        if vars(self)["fps"] is rates[0]:
+            freeze(self, fps=rates[1])
         freeze(self, **self._options.values)
         freeze(self, tokens=tokenizer_of(self.tokens), state_tokens=tokenizer_of(self.state_tokens))
         if self.stats is not None:
             freeze(self, stats=held(self.stats, self._options))
+        fps = self._options.fps
+        if isinstance(self.stats, RoleStats):
+            fps = None if self._record.prepare_changes_rate else fps or self._record.fps
+        freeze(self, _rates=(fps and fps + 0.0, self._options.fps))  # An object of its own.
 
     @classmethod
     def _of(
@@ -178,10 +186,18 @@ class Recipe(OptionFields):
         state = None if state is None else to_numpy(state)
         return beside(_core.decode_tokens(self._codec, to_numpy(ids), state), ids)
 
-    @property
+    @property  # type: ignore[misc]
     def fps(self) -> float | None:
-        """The frame rate of the data that it was fitted to. None if unknown, or resampled."""
-        return self.stats.record.fps if isinstance(self.stats, RoleStats) else None
+        """The rate that the robot must run at: that option, or else the rate of the fitted data.
+
+        None if that is not known, or if `prepare` changes it.
+        """
+        reported: float | None = vars(self)["_rates"][0]
+        return reported
+
+    @fps.setter
+    def fps(self, given: float | None) -> None:
+        freeze(self, fps=given)
 
     @property
     def action_names(self) -> tuple[str, ...] | None:

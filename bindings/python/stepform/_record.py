@@ -76,7 +76,7 @@ class Record:
     @property
     def fps(self) -> float | None:
         """The rate of a chunk's frames, if that is known."""
-        return None if self.prepare_changes_rate else self.layout.fps
+        return None if self.prepare_changes_rate else self.options.fps or self.layout.fps
 
     @property
     def model_layout(self) -> Layout:

@@ -12,7 +12,7 @@ from stepform._arguments import ROLES, Floats, Format, Role, integers, small_arr
 from stepform._core import DataError
 from stepform._layout import Layout, PlainJoints
 from stepform._messages import printable, refuse, setting
-from stepform._options import CHUNK_OPTIONS, SCALING_OPTIONS, Options
+from stepform._options import CHUNK_OPTIONS, RATE_OPTIONS, SCALING_OPTIONS, Options
 from stepform._record import Record
 from stepform._system.json_files import Json
 
@@ -172,7 +172,10 @@ def misuses(made_with: Options, options: Options) -> list[str]:
     """The options under which a model would get other values than the statistics were taken of."""
     harmless = {*SCALING_OPTIONS, "edge"}
     if not (options.changes_actions or options.per_timestamp):
-        harmless |= {"horizon", "first_step", "stride"}  # Every step holds some frame's action.
+        harmless |= {"horizon", "first_step"}  # Every step holds some frame's action.
+        harmless |= set() if options.summing else {"stride"}
+    if not (options.fps and made_with.fps):
+        harmless |= {*RATE_OPTIONS}  # The rates of the data itself are compared instead.
     if options.state == ():
         harmless.add("state")
     if "other_joints" in options.accept:

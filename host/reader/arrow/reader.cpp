@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <limits>
 #include <map>
@@ -9,6 +10,7 @@
 #include "host/reader/episode_order.hpp"
 #include "host/reader/episode_times.hpp"
 #include "host/reader/spill.hpp"
+#include "host/reader/summed_rows.hpp"
 #include "runtime/range.hpp"
 #include "stepform/reader.hpp"
 
@@ -61,7 +63,7 @@ class EpisodeReader::Impl {
  public:
   explicit Impl(ReadOptions options) : options_(std::move(options)) {
     if (options_.episodes) std::ranges::sort(*options_.episodes);
-    if (options_.resampling && options_.keep_rounding) fail("keep_rounding excludes resampling");
+    if (options_.resampling) options_.resampling->has_rounding = options_.keep_rounding;
   }
 
   void reserve(int64_t frames) { expected_frames_ = frames; }
@@ -69,6 +71,10 @@ class EpisodeReader::Impl {
   void begin_source(std::string name, SourceOptions source) {
     if (!sources_.empty()) datasets_[source_.dataset].last = numbers_.last();
     source_ = std::move(source);
+    if (!source_.fps) source_.fps = options_.source_fps;
+    if (source_.fps && !(*source_.fps > 0 && *source_.fps < HUGE_VAL)) {
+      fail("source_fps must be positive and finite, not ", *source_.fps);
+    }
     std::ranges::sort(source_.left_out);
     dropped_.clear();
     const int64_t last = datasets_[source_.dataset].last;
@@ -88,6 +94,7 @@ class EpisodeReader::Impl {
   const std::vector<int64_t>& datasets() const { return finished_.order.datasets; }
   Array times() const { return finished_.seconds(sources_, options_.accept); }
   FrameRates rates(std::optional<double> usual) const { return finished_.rates(sources_, usual); }
+  bool has_index() const { return has_index_; }
   bool has_broken_index() const { return has_broken_index_; }
 
   void skip(int64_t rows) { current().rows += rows; }
@@ -282,7 +289,13 @@ class EpisodeReader::Impl {
                              [&](int64_t row) { return index[row]; });
     }
     finished_ = {std::move(order), std::move(rows.keys.timestamp)};
-    return options_.resampling ? resampled(episodes, *options_.resampling) : episodes;
+    if (const std::optional<Resampling>& asked = options_.resampling) {
+      if (asked->fps) episodes = resampled(episodes, *asked);
+      if (!asked->summed.empty() && host::summed_rows(asked->window) > 1) {
+        episodes.actions = sum_steps(episodes.view(), asked->summed, asked->window);
+      }
+    }
+    return episodes;
   }
 
   Episodes resampled(const Episodes& episodes, const Resampling& resampling) const {
@@ -354,6 +367,7 @@ Episodes EpisodeReader::finish_shard(int64_t shard) { return impl_->finish_shard
 const std::vector<int64_t>& EpisodeReader::datasets() const { return impl_->datasets(); }
 Array EpisodeReader::times() const { return impl_->times(); }
 FrameRates EpisodeReader::rates(std::optional<double> usual) const { return impl_->rates(usual); }
+bool EpisodeReader::has_index() const { return impl_->has_index(); }
 bool EpisodeReader::has_broken_index() const { return impl_->has_broken_index(); }
 
 }  // namespace stepform

@@ -1,7 +1,6 @@
 """What each of three ranks does for test_distributed.py. It fails unless every check holds."""
 
 import os
-import pickle
 import sys
 from pathlib import Path
 
@@ -33,7 +32,7 @@ def each_scans_a_share_and_all_get_the_result():
 
     stats = sf.compute_stats(data, prepare=prepare, horizon=4, **RANKS)
     assert all(0 < count < 30 for count in on_all(seen.count(101)))
-    assert len({*on_all(pickle.dumps([vars(s) for s in stats.values()][0]["mean"]))}) == 1
+    assert len({*on_all(stats["actions"].mean.tobytes())}) == 1
     assert_same_statistics(stats, sf.compute_stats(data, prepare=prepare, horizon=4))
     mixture, recipe = sf.Mixture([data, other], [1, 3]), sf.Recipe(**OPTIONS)
     fitted = recipe.fit(mixture, memory="40kB", **RANKS)

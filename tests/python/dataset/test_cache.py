@@ -127,7 +127,7 @@ def test_a_damaged_cache_is_refused_and_nothing_is_removed(tmp_path, data, name,
     (folder,) = folders(tmp_path)
     damage(folder / name)
     before = sorted(tmp_path.rglob("*"))
-    with pytest.raises(sf.DataError, match="this cache is damaged.*delete the folder"):
+    with pytest.raises(sf.DataError, match=r"this cache is damaged.*delete the folder"):
         sf.read_episodes(data, cache=tmp_path)
     assert (sorted(tmp_path.rglob("*")), (tmp_path / "actions.npy").read_text()) == (before, "mine")
 
@@ -147,7 +147,9 @@ def test_a_stored_cache(tmp_path, monkeypatch):
     """Its key is of files that are gone, so that is given."""
     monkeypatch.setattr(cache, "_key", lambda *_: "cache-v1")
     file = write({"action": [[0.0, 0]], "state": [0.0]}, tmp_path / "a.parquet")
-    episodes = sf.read_episodes(file, cache=STORED)
+    episodes = sf.read_episodes(
+        file, cache=shutil.copytree(STORED / "cache-v1", tmp_path / "cache-v1").parent
+    )
     assert_equal(episodes.actions, [[0, 10], [2, 30], [4, 20], [8, 60]])
     assert_equal(episodes.state.ravel(), [1, 2, 3, 4])
     assert_equal(episodes.offsets, [0, 3, 4])
@@ -176,7 +178,7 @@ def train(is_killed):
     used = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
     resource.setrlimit(resource.RLIMIT_DATA, (used + {CAP},) * 2)
     chunker = recipe.chunker(data, cache=folder, memory="8MB")
-    for batch in sf.ChunkLoader(chunker, 256, prefetch=0):
+    for batch in sf.ChunkLoader(chunker, 256):
         assert (batch["actions"][:, 0, -1] == batch["frames"] // 256).all()
 
 def started(is_killed=False):

@@ -69,7 +69,9 @@ def test_other_rates_are_refused_where_steps_span_time(tmp_path):
     assert sf.compute_stats([a, c])["actions"].count == 8
     for source in ([a, c], sf.read_episodes([a, c])):
         for steps in ({"horizon": 2}, {"state_steps": [-1, 0]}):
-            with pytest.raises(sf.DataError, match=r"50 fps.*a recipe for each rate.*other_fps"):
+            with pytest.raises(
+                sf.DataError, match=r"50 fps.*one rate with fps.*for each.*other_fps"
+            ):
                 sf.Recipe(**steps).fit(source)
     assert sf.compute_stats([a, c], horizon=2, accept="other_fps")["actions"].count == 16
 

@@ -49,8 +49,11 @@ def cached(root: Path, member: Member, shards: Callable[[], Shards], progress: b
 
 def _key(member: Member, files: Source) -> str:
     """Of all that a resume folder compares, and of what the user's code gives."""
-    options = files.options.hold_window, files.plan.orders
-    facts = [VERSION, resume.identity([member], None), resume.conditions(files), options]
+    options, units = resume.identity([member], None)
+    options |= {"actions": None, "state": None}  # Its "columns" are those read, named or not.
+    judged_by = ["relative", "state_relative"] if files.reading.skip_bad else []
+    options |= files.options.to_plain(["hold_window", *judged_by])
+    facts = [VERSION, options, units, resume.conditions(files), files.plan.orders]
     if member.users_code:
         facts += [_outputs(files), *map(_settings, files.sources.corpora)]
         if _outputs(files) not in facts:
@@ -86,8 +89,12 @@ def _write(folder: Path, files: Source, shards: Shards, progress: bool) -> None:
     shapes: dict[str, tuple[int, ...]] = {}
     rates, index_is_lost = set[float](), False
 
-    def write(_: Shard, part: Episodes) -> None:
+    firsts = np.cumsum([0, *(shard.frames for shard in shards.shards)])
+
+    def write(shard: Shard, part: Episodes) -> None:
         nonlocal index_is_lost
+        if part._index is not None and part._index_is_row:
+            part._index = part._index + firsts[shard.number]
         index_is_lost |= part._index_is_lost
         rates.update(part._rates)
         for name, rows in _arrays(part).items():

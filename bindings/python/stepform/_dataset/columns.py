@@ -149,8 +149,8 @@ class ColumnChoice:
 class Metadata:
     """The metadata of pooled corpora. The first that names a joint decides its place."""
 
-    def __init__(self, corpora: Sequence[Corpus]) -> None:
-        self._corpora = corpora
+    def __init__(self, corpora: Sequence[Corpus], source_fps: float | None) -> None:
+        self._corpora, self.source_fps = corpora, source_fps
         self._groups: dict[str, tuple[Group, ...]] = {}  # By corpus id.
         # Why there are no groups, which concerns only those who need them.
         self._problem = "" if corpora else "they need a LeRobot folder as the data"
@@ -196,6 +196,7 @@ class Metadata:
             own, moved = picks.of(own, label)
             if stored.fps and not own.fps:
                 own = dataclasses.replace(own, fps=stored.fps, fps_is_measured=True)
+            own = own.at_rate(options.fps)
             for other, name in ((like, like_name), (pool, " and ".join(described[:2]))):
                 own, further = conformed(own, other, options, label, name)
                 for role, order in further.items():
@@ -214,7 +215,7 @@ class Metadata:
             tuple(lerobot.declared_column(info, c) for c in stored.columns(role)) for role in ROLES
         )
         groups = self._groups.get(corpus.id, ()) if corpus else ()
-        fps = self.rates.get(corpus.id) if corpus else None
+        fps = self.rates.get(corpus.id if corpus else "", self.source_fps)
         return Layout(actions, state, stored.available, groups, self._problem, fps)
 
     def pictures(self) -> set[str]:

@@ -24,7 +24,7 @@ from stepform._dataset.resume import ResumeFolder, plan_name, recorded_survey
 from stepform._dataset.shards import Member, Shards, joined
 from stepform._dataset.source import Source
 from stepform._dataset.sources import discover, weighted
-from stepform._episodes import Episodes
+from stepform._episodes import Episodes, resampled, summed_steps
 from stepform._layout import Column, Layout, conformed, merged
 from stepform._messages import accepted_causes, arising_in, logger, option, refuse
 from stepform._options import Options
@@ -76,17 +76,30 @@ class Dataset:
         self._logged: set[str] = set()  # The files that were left out.
         self.members: list[Member] = []
         like_name = "the recipe" if like is not None else "the mixture"
-        for place, (own, name, share) in enumerate(sources):
-            self.members.append(member := Member(place, name, share))
-            with arising_in(name):
-                self._open(member, own, like, like_name)
-                if self._mixture is not None and (layout := member.layout):
-                    like = layout if like is None else merged(like, layout)
+        for number, (own, name, share) in enumerate(sources):
+            if share > 0:
+                self.members.append(member := Member(len(self.members), name, share))
+                with arising_in(name):
+                    reading = self.reading.of_source(number, len(sources))
+                    self._open(member, own, reading, like, like_name)
+                    if self._mixture is not None and (layout := member.layout):
+                        like = layout if like is None else merged(like, layout)
+        for member in self.members:
+            with arising_in(member.name):
+                # Only the names of all the sources tell where the state has a pose.
+                paired = self.options if options.fps else options
+                if member.files is not None:
+                    member.files.paired = paired
+                elif member.held is not None:
+                    member.held = summed_steps(resampled(member.held, member.fps, paired), paired)
 
-    def _open(self, member: Member, source: object, like: Layout | None, like_name: str) -> None:
+    def _open(
+        self, member: Member, source: object, reading: ReadSpec, like: Layout | None, like_name: str
+    ) -> None:
         if isinstance(source, Episodes):
-            if given := [name for name, value in vars(self.reading).items() if value]:
+            if given := [n for n, value in vars(reading).items() if value and n != "source_fps"]:
                 raise TypeError(f"{', '.join(given)} can be given only with a source to read")
+            member.fps = _rate_of(source, self._asked) or cast(float, reading.source_fps)
             name = member.name or "the Episodes object"
             member.held = _conformed_episodes(source, like, self._asked, name, like_name)
             return
@@ -95,7 +108,7 @@ class Dataset:
         member.files = Source(
             discover(source, self.reading.split, self._asked.accept),
             self._asked,
-            self.reading,
+            reading,
             self.engine,
             self.progress,
             self._needs_state,
@@ -210,7 +223,7 @@ class Dataset:
             place = arrays.HOST if device == "auto" else arrays.parse_device(device)
             arrays.prefer_tensors(place)
             episodes = self._cached(member).held or read_whole(member.files, place, finite)
-            episodes._layout = self.schema()
+            episodes._layout, episodes._summing = self.schema(), self._asked.summing
             if episodes._rates:
                 episodes._layout = replace(self.schema(), fps=None, pooled_fps=episodes._rates)
             self._count()
@@ -223,7 +236,8 @@ class Dataset:
         running = RunSpec("cpu", self.running.memory or _MEMORY_FOR_CACHING)
 
         def shards() -> Shards:
-            return Division([member], 1, running, Engine(), may_hold=False).shards(None)
+            alone = [replace(member, place=0)]
+            return Division(alone, 1, running, Engine(), may_hold=False).shards(None)
 
         held = cached(on_disk(self.running.cache), member, shards, self.progress)
         return replace(member, held=held)
@@ -292,7 +306,7 @@ class Dataset:
         other = copy.copy(self)
         for name in ("layouts", "_schema", "options"):
             vars(other).pop(name, None)
-        other._asked = Options([c.name for c in columns], (), accept=self._asked.accept)
+        other._asked = Options([c.name for c in columns], ()).taking(self._asked, ("fps", "accept"))
         other.reading = replace(self.reading, prepare=None, starts=None)
         other.members = [
             replace(member, files=member.files and member.files.of_columns(columns))
@@ -310,6 +324,12 @@ class Dataset:
         return None
 
 
+def _rate_of(episodes: Episodes, options: Options) -> float | None:
+    rate = episodes._fps or (episodes._layout or Layout()).fps
+    probe = episodes._probes.get("prepare")
+    return None if options.fps not in (None, rate) and probe and probe.changes_rate else rate
+
+
 def _conformed_episodes(
     episodes: Episodes, like: Layout | None, options: Options, name: str, like_name: str
 ) -> Episodes:
@@ -323,6 +343,7 @@ def _conformed_episodes(
     if not was_prepared and episodes._widths != [*map(layout.width, ROLES)]:
         episodes._layout = None  # Their arrays have been replaced.
         return episodes
+    layout = layout.at_rate(options.fps)
     layout, orders = conformed(layout, like or layout, options, name, like_name)
     if orders and was_prepared:
         problem = f"{name} was prepared with its joints in another order than {like_name} has"
@@ -331,6 +352,9 @@ def _conformed_episodes(
         orders = {}
     for role, order in orders.items():
         values = getattr(episodes, role)
+        if role == "actions" and episodes._summing:
+            moved = {place for place, stored in enumerate(order) if stored in episodes._summing[0]}
+            episodes._summing = moved, *episodes._summing[1:]
         setattr(episodes, role, as_kind_of(np.take(to_numpy(values), order, axis=1), values))
     is_as_named = all(getattr(options, r) in (None, getattr(layout.names, r)) for r in ROLES)
     episodes._layout = layout if is_as_named else None

@@ -128,8 +128,9 @@ class Division:
     def _frames_within(self, files: Source, device: int, streams: bool = False) -> int:
         """How many frames still fit. Reordering takes a second copy, and `prepare` a third."""
         size = (3 if files.reading.prepare else 2) * 4 * files.frame_values
-        lands_on_host = device == HOST or streams or bool(files.reading.functions)
-        on_host = _KEY_BYTES + (size if lands_on_host else 0)
+        size = int(size * (1 + files.growth))
+        lands_on_host = device == HOST or streams or files.plan.lands_on_host
+        on_host = int(_KEY_BYTES * (1 + files.growth)) + (size if lands_on_host else 0)
         return min(self._left.episodes(HOST) // on_host, self._left.episodes(device) // size)
 
     def shards(self, folder: ResumeFolder | None) -> Shards:
@@ -174,9 +175,10 @@ class Division:
 
 def read_whole(files: Source, device: int, finite: bool) -> Episodes:
     """All of a source. One that the host's memory cannot hold is refused, with what it needs."""
-    if device != HOST and not files.reading.functions:
+    if device != HOST and not (files.reading.functions or files.options.fps):
         return files.read(device, finite)
     frame_bytes = 4 * files.frame_values * (2 if files.reading.prepare else 1) + _INDEX_BYTES
+    frame_bytes = int(frame_bytes * (1 + files.growth))
     available, streams = _available_memory(), files.sources.streams
     most = available // frame_bytes
     limit = f"{_size(available)} is free"

@@ -1,9 +1,11 @@
 """The keywords that say which frames of a source are read, and how the work on them runs."""
 
 import inspect
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, TypedDict, get_args
+
+import numpy as np
 
 from stepform._arguments import (
     FUNCTIONS,
@@ -14,6 +16,7 @@ from stepform._arguments import (
     integer,
     integers,
 )
+from stepform._messages import option
 from stepform.corpus import Summary
 
 EngineName: TypeAlias = Literal["local", "ray", "distributed"]
@@ -27,6 +30,7 @@ class FrameOptions(TypedDict, total=False):
 
     episodes: Iterable[int] | None
     split: str | None
+    source_fps: float | Sequence[float] | None
     prepare: Prepare | None
     starts: Starts | None
     skip_bad: bool
@@ -62,6 +66,7 @@ class ReadSpec:
     max_frames: int | None = None
     starts: Starts | None = None
     split: str | None = None
+    source_fps: float | Sequence[float] | None = None  # A list has one for each weighted source.
 
     def __post_init__(self) -> None:
         if self.split == "" or not isinstance(self.split, str | None):
@@ -75,6 +80,18 @@ class ReadSpec:
             raise ValueError(f"max_frames must be at least 1, not {self.max_frames}")
         if self.episodes is not None:
             freeze(self, episodes=integers(self.episodes, "episodes"))
+
+    def of_source(self, number: int, count: int) -> "ReadSpec":
+        """With the one rate of that source of a mixture."""
+        if self.source_fps is None:
+            return self
+        rates = np.ravel(self.source_fps)
+        if rates.dtype.kind not in "iuf" or not (np.isfinite(rates) & (rates > 0)).all():
+            raise ValueError(f"{option('source_fps')} must be positive, not {self.source_fps!r}")
+        if len(rates) not in (1, count):
+            problem = f"must be one rate, or one for each of the {count} sources that have weights"
+            raise ValueError(f"{option('source_fps')} {problem}")
+        return replace(self, source_fps=float(rates[number % len(rates)]))
 
     @property
     def functions(self) -> dict[str, Prepare | Starts]:

@@ -234,7 +234,8 @@ def _samples(shards: Shards) -> list[_Sample]:
             share = max(member.share, sum(own) / all_frames)
             most, worth = (math.ceil(share * frames) for frames in (_SAMPLE_FRAMES, all_frames))
             most = max(most, min(_FRAMES_OF_A_SOURCE, _FRAMES_OF_ALL_SOURCES // len(sizes)))
-            samples.append((member.files.sample(min(most, worth // 4, max(own)), worth), sum(own)))
+            loads = member.files.sample(min(most, worth // 4, max(own)), worth)
+            samples.append((loads, math.ceil(sum(own) * (member.files.growth or 1))))
     return samples
 
 

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core, tracing
-from stepform._arguments import Prepare, Starts
+from stepform._arguments import ROLES, Prepare, Starts
 from stepform._arrays import arrays, gpu_memory
 from stepform._arrays.arrays import HOST, Array
 from stepform._dataset.columns import Columns
 from stepform._dataset.decode import Decoder, Dropped, Piece, is_read_by_column, selected
 from stepform._dataset.sources import File, Stream
-from stepform._episodes import Episodes, as_starts
+from stepform._episodes import Episodes, as_starts, summed_steps
 from stepform._layout import Layout, Orders, check_rates
 from stepform._messages import add_note, option, refuse
 from stepform._options import Options
@@ -43,7 +43,8 @@ class Reading:
     prepare: Prepare | None = None
     starts: Starts | None = None
     keeps_rounding: bool = False  # Whether `prepare` may get values that float32 cannot hold.
-    rates: Mapping[str, float] = field(default_factory=dict)  # Those declared, by owner's id.
+    # Those that are declared, by owner's id, and under "" that of the others.
+    rates: Mapping[str, float | None] = field(default_factory=dict)
     fps: float | None = None  # The rate that the other episodes should have, if it is known.
     finite: bool = True  # Whether a NaN or an infinity that would reach a chunk is refused.
     files: Sequence[File] = ()
@@ -58,8 +59,12 @@ class Reading:
 
     @property
     def chunks_get_every_value(self) -> bool:
-        """If not, a NaN may be one that `prepare` removes, or that hold-last skips."""
-        return self.prepare is None and self.options.hold_window <= 1
+        """If not, a NaN may be one that `prepare` removes, or that no step takes."""
+        return self.prepare is None and self.options.hold_window <= 1 and not self.options.fps
+
+    @property
+    def lands_on_host(self) -> bool:
+        return bool(self.prepare or self.starts or self.options.fps or self.options.summing)
 
 
 class Loader:
@@ -74,7 +79,7 @@ class Loader:
         self._episodes = None if reading.episodes is None else [*map(int, reading.episodes)]
         finite = reading.finite and "not_finite" not in reading.columns.accept
         self._checks_later = finite and not reading.chunks_get_every_value
-        self._landing = HOST if reading.prepare or reading.starts or self._checks_later else device
+        self._landing = HOST if reading.lands_on_host or self._checks_later else device
         self._origins: dict[int, int | None] = {}  # By dataset.
         self.reader = _core.EpisodeReader(
             reading.columns.actions,
@@ -85,6 +90,8 @@ class Loader:
             gpu_memory.allocator(self._landing),
             reading.columns.accept,
             reading.keeps_rounding,
+            reading.options.native,
+            reading.rates.get(""),
         )
 
     def fill(
@@ -183,7 +190,8 @@ class Loader:
 
     def finish(self, shard: int | None = None) -> Episodes:
         """All the episodes, or those of a shard that was spilled."""
-        reading, place = self._reading, arrays.device_name(self._landing)
+        reading, options = self._reading, self._reading.options
+        place = arrays.device_name(self._landing)
         with tracing.span(
             "stepform.order", frames=self.reader.frames, dtype="float32", device=place
         ):
@@ -192,16 +200,18 @@ class Loader:
         if None not in self._origins.values():
             origins = [self._origins.get(d, 0) for d in range(max(self._origins) + 1)]
             episodes.dataset_index = np.array(origins, np.int64)[datasets]
-        is_selection = index is None and reading.is_selection
+        is_selection = reading.is_selection and not self.reader.has_index
         episodes._index_is_lost = is_selection or self.reader.has_broken_index
-        usual, other, where = self.reader.rates(reading.fps)
+        usual, other, where = (None, None, "") if options.fps else self.reader.rates(reading.fps)
         if usual and other:
             rates = Layout(fps=other), Layout(fps=usual)
             check_rates(*rates, reading.options, where, "the first data")
         if reading.prepare:
             with tracing.span("stepform.prepare", episodes=episodes.num_episodes):
-                accept = reading.columns.accept
+                accept, stored = reading.columns.accept, episodes
                 episodes = prepared(episodes, reading.prepare, accept, reading.keeps_rounding)
+                _check_kept_in_place(stored, episodes, options, 1 + reading.keeps_rounding)
+        unsummed, episodes = episodes, summed_steps(episodes, options)
         if self._checks_later:
             check_finite(
                 episodes, reading.options.hold_window, is_prepared=reading.prepare is not None
@@ -209,7 +219,8 @@ class Loader:
             _check_held_after_gaps(episodes, reading.options.hold_window, reading.columns.accept)
         if reading.starts:
             with tracing.span("stepform.starts", episodes=episodes.num_episodes):
-                episodes.starts = find_starts(episodes, reading.starts)
+                episodes.starts = find_starts(unsummed, reading.starts)
+        episodes._index_is_row = not self.reader.has_index
         episodes._rates = (usual, other) if usual and other else ()
         return episodes if self._landing == self._device else episodes._on(self._device)
 
@@ -221,6 +232,30 @@ def _least_rows(file: File) -> int:
     if file.rows is not None or file.stamp is None or not is_read_by_column(file):
         return file.rows or 0
     return file.corpus.reader_for(file.unit)._known_rows(Path(file.unit.path or ""), file.unit.name)
+
+
+def _check_kept_in_place(stored: Episodes, made: Episodes, options: Options, halves: int) -> None:
+    """`fps` acts before `prepare`, with dimensions that the options declare for after it."""
+    if not options.fps:
+        return
+    width, new_width = stored._widths[0] // halves, made._widths[0]
+    if options.summing and options.summing[1] > 1 and width != new_width:
+        raise ValueError(
+            f"{option('summed')} counts the columns both before and after {option('prepare')}, "
+            f"which makes {new_width} of {width}: resample with read_episodes, and give its result"
+        )
+    for role, columns in zip(ROLES, _core.turned_columns(options.native), strict=True):
+        old, new = (getattr(each, role) for each in (stored, made))
+        for d in columns:
+            is_there = new is not None and d < min(old.shape[1] // halves, new.shape[1])
+            first = old[: stored._host_offsets[1]]
+            if not is_there or not np.isin(new[: made._host_offsets[1], d], first[:, d]).all():
+                problem = (
+                    f"{option('prepare')} changes column {d} of the {role}, so the stored rotation "
+                    "that is interpolated there may not be the declared one: take the nearest "
+                    "frame for it, or resample with read_episodes first"
+                )
+                refuse("rotation", problem, options.accept)
 
 
 def _check_held_after_gaps(episodes: Episodes, hold_window: int, accept: Sequence[str]) -> None:

@@ -22,7 +22,7 @@ from stepform._dataset.keywords import RunSpec
 from stepform._dataset.shards import Member, Shards, changed_data
 from stepform._dataset.source import Source
 from stepform._messages import logger
-from stepform._options import CHUNK_OPTIONS, ColumnSpec, Options
+from stepform._options import CHUNK_OPTIONS, RATE_OPTIONS, ColumnSpec, Options
 from stepform._record import MixtureRecord
 from stepform._system.atomic import staged_folder
 from stepform._system.json_files import Json, parse_json, read_json
@@ -294,8 +294,14 @@ def identity(
 def _reading_options(files: Source) -> dict[str, object]:
     reading = files.reading
     options = {name: value for name, value in vars(reading).items() if name != "starts"}
-    if reading.split is None:  # Earlier runs have no such entry.
-        del options["split"]
+    for name in ("split", "source_fps"):  # Earlier runs have no such entries.
+        if options[name] is None:
+            del options[name]
+    if (own := files.paired).fps or own.summing:
+        sums = ("summed", "stride", "hold_window") if own.summing else ()
+        is_interpolated = own.interpolate or own.state_interpolate
+        turns = ("relative", "state_relative", "state_sincos") if is_interpolated else ()
+        options["resampling"] = own.to_plain((*RATE_OPTIONS, *sums, *turns))
     functions = {name: source_code_of(function) for name, function in reading.functions.items()}
     return vars(files.options.columns) | options | functions
 

@@ -31,6 +31,7 @@ class Member:
     share: float
     files: Source | None = None
     held: Episodes | None = None
+    fps: float | None = None  # The rate that episodes in memory were given at.
 
     @property
     def streamed(self) -> Source | None:
@@ -128,7 +129,8 @@ class Shards:
     def _check_same(self, shard: Shard, frames: int, digest: int) -> None:
         """Exact statistics need the frames that were surveyed, and the same values in each pass."""
         member = self.members[shard.source]
-        keeps_frames = member.streamed is not None and not member.streamed.reading.prepare
+        files = member.streamed
+        keeps_frames = files is not None and not (files.reading.prepare or files.options.fps)
         first = digest if self.digests is None else self.digests.setdefault(shard.number, digest)
         if digest != first or (keeps_frames and frames != shard.frames):
             self._check_files()  # It can name the file.

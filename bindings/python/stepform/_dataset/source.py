@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -39,6 +39,7 @@ _LEAST_REPEATED_ROWS = 1 << 17
 _KEY_BYTES = 48  # What a spill's file takes for a frame, beside its values.
 # Passing over a row group takes about as long as decoding this many rows.
 _ROWS_PER_FOOTER = 50
+_MOST_GROWTH = 1000  # The reader refuses more.
 _MORE_FILES = 8  # That are looked into for a rate.
 
 Load: TypeAlias = Callable[[], Episodes]
@@ -64,8 +65,8 @@ class Source:
         recorded: Recorded,
     ) -> None:
         self.sources, self.options, self.reading = sources, options, reading
-        self.summary = Summary()
-        self._metadata = Metadata(sources.owners)
+        self.summary, self.paired = Summary(), options
+        self._metadata = Metadata(sources.owners, cast(float | None, reading.source_fps))
         self._choice = self._metadata.choice(options, needs_state)
         # A stream may have the episodes that the files lack.
         of_files = dataclasses.replace(reading, episodes=None) if sources.streams else reading
@@ -109,7 +110,8 @@ class Source:
         has_room = 2 * max(layout.width("actions"), layout.width("state")) <= MAX_WIDTH
         keeps_rounding = prepare is not None and first.is_finer_than_float32 and has_room
         reading = Reading(first.columns, self.options, orders, prepare, starts, keeps_rounding)
-        return layout, dataclasses.replace(reading, rates=self._metadata.rates, fps=layout.fps)
+        rates = self._metadata.rates | {"": self._metadata.source_fps}
+        return layout, dataclasses.replace(reading, rates=rates, fps=layout.fps)
 
     @cached_property
     def _plan(self) -> tuple[Layout, Reading]:
@@ -118,7 +120,13 @@ class Source:
     @property
     def plan(self) -> Reading:
         """How any of its files are read."""
-        return self._plan[1]
+        return dataclasses.replace(self._plan[1], options=self.paired)
+
+    @property
+    def growth(self) -> float:
+        """About how many frames `fps` makes of a stored one, at most. 0 without it."""
+        rates = [*filter(None, [self._first.layout.fps, *self.plan.rates.values()])]
+        return min((fps := self.options.fps or 0) / min(rates, default=fps or 1), _MOST_GROWTH)
 
     @property
     def first_sample(self) -> Episodes | None:
@@ -286,7 +294,7 @@ class Source:
         accept = (*self.options.accept, "precision")  # Only summaries are made of them.
         chosen = Columns(names, accept=accept, beside=main.columns.all_names)
         other._first = FirstRows(chosen, Layout(tuple(columns), (), main.layout.available))
-        other.options = Options(names, (), accept=self.options.accept)
+        other.options = other.paired = Options(names, ()).taking(self.options, ("fps", "accept"))
         other.reading = dataclasses.replace(self.reading, prepare=None, starts=None)
         other._like, other._has_read = (Layout(tuple(columns)), "the other sources"), True
         vars(other).pop("_plan", None)

@@ -60,11 +60,10 @@ class Mixture:
 
 
 def weighted(source: object) -> tuple[MixtureRecord | None, list[tuple[object, str, float]]]:
-    """A mixture's record, and the sources that count, each with its name and its share."""
+    """A mixture's record, and the sources, each with its name and its share."""
     if not isinstance(source, Mixture):
         return None, [(source, "", 1.0)]
-    each = zip(source.sources, source._names, source._shares, strict=True)
-    return source._record, [(own, name, share) for own, name, share in each if share > 0]
+    return source._record, [*zip(source.sources, source._names, source._shares, strict=True)]
 
 
 def refuse_mixture(source: object, advice: str) -> None:

@@ -30,7 +30,7 @@ from stepform._dataset.keywords import ReadSpec
 from stepform._dataset.reading import Reading, check_finite, each_episode, prepared
 from stepform._dataset.sources import File
 from stepform._dataset.survey import Contents, EpisodeKey, EpisodeSet, Survey
-from stepform._episodes import Episodes
+from stepform._episodes import Episodes, summed_steps
 from stepform._options import Options
 from stepform._relative import Pose
 from stepform.corpus import Reader
@@ -161,9 +161,9 @@ def each_first_rows(
 def _not_finite(reading: Reading, options: Options, part: EpisodeSet) -> dict[int, str]:
     """By number, the episodes whose NaN or infinity survives `prepare` and reaches a chunk."""
     columns = dataclasses.replace(reading.columns, accept=[*reading.columns.accept, "precision"])
-    stored = Reading(
-        columns, Options(), reading.orders, finite=False, files=part.files, episodes=part.episodes
-    ).load()
+    frames = options.changed(stride=1, hold_window=1) if options.fps else Options()
+    whole = Reading(columns, frames, reading.orders, rates=reading.rates, finite=False)
+    stored = dataclasses.replace(whole, files=part.files, episodes=part.episodes).load()
     endings = {}
     for number, _, actions, state in each_episode(stored):
         episode = Episodes(actions, state, episode_index=[number])
@@ -182,7 +182,7 @@ def _not_finite(reading: Reading, options: Options, part: EpisodeSet) -> dict[in
 
 def _is_finite(episode: Episodes, options: Options) -> bool:
     try:
-        check_finite(episode, options.hold_window)
+        check_finite(summed_steps(episode, options), options.hold_window)
     except DataError:
         return False
     if not options.relative and not options.state_relative:

@@ -43,6 +43,8 @@ class Gr00t(FileFormat):
         lerobot.check_columns(file, self.name, layout, "prepare" in reading)
         lerobot.check_joints(file, layout, options)
         names = [*reading, "hold_window"] if options.hold_window > 1 else reading
+        is_summed = options.summing and options.stride > 1
+        names = [*names, *["fps"] * bool(options.fps), *["summed"] * bool(is_summed)]
         if names:
             _refuse_other_values(file, " and ".join(map(option, names)), options)
 

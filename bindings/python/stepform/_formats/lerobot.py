@@ -97,6 +97,8 @@ def refuse_relative_values(file: Path, options: Options, reading: Collection[str
         "delta": options.pairs,
         "relative": options.relative,
         "prepare": "prepare" in reading,
+        "fps": options.fps,
+        "summed": options.summing and options.summing[1] > 1,
     }
     if dataset_info(file) and (name := next(filter(changes.get, changes), None)):
         problem = (

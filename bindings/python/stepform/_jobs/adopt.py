@@ -14,7 +14,7 @@ from stepform._episodes import Episodes
 from stepform._formats.matching import joined, match
 from stepform._jobs import rules
 from stepform._jobs.statistics import named_layout, with_functions
-from stepform._layout import Layout
+from stepform._layout import Layout, check_rates
 from stepform._messages import refuse
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options
@@ -85,6 +85,8 @@ def _check_widths(
 def normalizers(stats: RoleStats, options: Options) -> dict[Role, Normalizer]:
     """Each role's normalizer. Refuses options that the statistics were not made for."""
     refuse_misuse(stats.origin.name, stats.record.options, options)
+    if options.fps:
+        check_rates(Layout(fps=options.fps), stats.record.layout, options, "the recipe", "its fit")
     made = {}
     for role, parts in stats.origin.parts.items():
         width, steps = stats.record.widths[role], options.horizon if role == "actions" else 1

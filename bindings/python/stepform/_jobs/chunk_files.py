@@ -97,8 +97,9 @@ def _extent(_: Shard, episodes: Episodes) -> _Extent:
 
 
 def _measure(dataset: Dataset) -> list[_Extent]:
-    """Each shard's size. Only where the user's functions may change it is every shard read."""
-    shards, may_differ = dataset.shards(), dataset.is_prepared or dataset.has_starts
+    """Each shard's size. Every shard is read only where reading may change it."""
+    shards = dataset.shards()
+    may_differ = dataset.is_prepared or dataset.has_starts or dataset.options.fps
     others = () if may_differ else range(1, len(shards.shards))
     found = {shard.number: extent for shard, extent in shards.map(_extent, skip=others)}
     if dataset.has_starts and not any(extent.chunks for extent in found.values()):

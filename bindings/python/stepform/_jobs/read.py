@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from stepform import tracing
-from stepform._arguments import ColumnNames, Location, Prepare, Starts
+from stepform._arguments import Booleans, ColumnNames, Location, Prepare, Starts
 from stepform._core import DataError
 from stepform._dataset import Dataset, ReadOptions, refuse_mixture
 from stepform._dataset.dataset import engine_named
@@ -15,6 +15,7 @@ from stepform._episodes import Episodes
 from stepform._jobs import rules
 from stepform._messages import logger
 from stepform._options import Options
+from stepform._relative import Relative
 from stepform.corpus import PickleCorpus, Summary, Unit
 from stepform.corpus._faults import is_bad_file
 from stepform.corpus._pickles import flattened, lacks
@@ -29,6 +30,13 @@ def read_episodes(
     state: ColumnNames = None,
     episodes: Iterable[int] | None = None,
     split: str | None = None,
+    fps: float | None = None,
+    source_fps: float | None = None,
+    interpolate: Booleans | None = None,
+    state_interpolate: Booleans | None = None,
+    summed: Booleans | None = None,
+    relative: Relative = (),
+    state_relative: Relative = (),
     prepare: Prepare | None = None,
     starts: Starts | None = None,
     skip_bad: bool = False,
@@ -50,12 +58,16 @@ def read_episodes(
     with a warning. `max_frames` keeps the first frames, as stored. A `summary` is filled in. On a
     CUDA `device`, uploads overlap decoding. `split` is an RLDS split or a robomimic filter key.
 
+    `fps` resamples the episodes first, as a `Recipe` does, from `source_fps` if the data tells no
+    rate. `relative` and `state_relative` here only say where the poses and angles are.
+
     With a `cache` folder, the episodes are written there once, within `memory`, and mapped.
     """
-    options = {name: v for name, v in locals().items() if name in ReadOptions.__annotations__}
+    asked = Options.of(given := dict(locals()))
+    options = {name: v for name, v in given.items() if name in ReadOptions.__annotations__}
     refuse_mixture(source, "read each of the mixture's sources, or pool them as a plain list")
     with tracing.span("stepform.read_episodes", device=str(device)):
-        dataset = Dataset(source, Options(actions, state), options)
+        dataset = Dataset(source, asked, options)
         result = dataset.read()
     names = dataset.function_names
     result._prepare_name, result._starts_name = names.get("prepare"), names.get("starts")

@@ -48,6 +48,10 @@ def compute_stats(
     state_relative: Relative = (),
     state_sincos: Spans | None = None,
     hold_window: int = 1,
+    fps: float | None = None,
+    interpolate: Booleans | None = None,
+    state_interpolate: Booleans | None = None,
+    summed: Booleans | None = None,
     edge: Edge = "repeat",
     quantiles: Sequence[float] = (0.01, 0.99),
     device: object = "auto",
@@ -115,7 +119,7 @@ def record_of(dataset: Dataset, options: Options, stats: dict[str, NormStats]) -
         frames = stats["state"].count[0] // max(len(options.counted().history), 1)
     elif options.edge == "repeat" or options.steps == range(1):
         frames = stats["actions"].per_timestamp_count[0]
-    elif dataset.summary.frames and not dataset.function_names:
+    elif dataset.summary.frames and not dataset.function_names and not options.fps:
         frames = dataset.summary.frames
     else:
         frames = sum(count for _, count in dataset.shards().map(_num_starts))
@@ -167,7 +171,7 @@ class Selection:
         if self.rows is None:
             return self.of_chunk
         places = range(len(self.rows[0]) if self.of_chunk.pairs else 0)
-        return replace(self.of_chunk, relative=()).with_pairs({p: p for p in places})
+        return replace(self.of_chunk, relative=(), summed=None).with_pairs({p: p for p in places})
 
     def __call__(self, episodes: Episodes) -> Episodes:
         values = episodes.actions if self.role == "actions" else episodes.state

@@ -127,6 +127,7 @@ def _write_by_column(
     asked, layout = dataset.options, dataset.schema()
     lerobot.refuse_changed_state(form.name, asked)
     reading = [n for n, v in vars(dataset.reading).items() if v is not None and n != "skip_bad"]
+    reading = [name for name in reading if name != "source_fps"]
     form.check(file, asked, layout, reading)
 
     def count(chunk: Options) -> NormStats:

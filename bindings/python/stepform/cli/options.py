@@ -168,6 +168,8 @@ def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = Tr
     )
     add("--episodes", type=numbers, metavar="0-9,20", help="values of episode_index to keep")
     add("--split", metavar="NAME", help="an RLDS split (default: train), or a robomimic filter key")
+    rate = "the rate of data that declares none, or with --weights one for each DATA"
+    add("--source-fps", type=weights, metavar="X", help=rate)
     add(
         "--prepare",
         metavar="MODULE:FUNCTION",
@@ -188,6 +190,7 @@ def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = Tr
         help="default: local. Under torchrun: distributed",
     )
     add("--memory", metavar="SIZE", help="larger data is read in shards (default: 4GiB)")
+    add("--cache", metavar="DIR", help="keep the episodes there, and map them in later runs")
     add("--quiet", action="store_true", help="print only results and problems")
 
 
@@ -253,6 +256,7 @@ def reading(flags: argparse.Namespace) -> Iterator[tuple[object, RunOptions]]:
     keywords = RunOptions(
         episodes=flags.episodes,
         split=flags.split,
+        source_fps=flags.source_fps,
         prepare=flags.prepare and cast(Prepare, _load_function("--prepare", flags.prepare)),
         starts=flags.starts and _load_function("--starts", flags.starts),
         skip_bad=flags.skip_bad,
@@ -261,6 +265,7 @@ def reading(flags: argparse.Namespace) -> Iterator[tuple[object, RunOptions]]:
         device=flags.device,
         engine=flags.engine,
         memory=flags.memory,
+        cache=flags.cache,
         progress=not flags.quiet,
     )
     yield (sources if flags.weights is None else Mixture(sources, flags.weights)), keywords
