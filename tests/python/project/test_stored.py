@@ -132,6 +132,21 @@ def test_a_stored_recipe_with_a_pose():
     assert_close(commands, np.array([[1, 0, 0, 0, 0, np.pi / 2, 0]]))
 
 
+@pytest.mark.parametrize("name", ["rows.json", "rows.pt"])
+def test_a_stored_recipe_with_slots_and_a_changed_state(name):
+    """Its state is a sine, a cosine, and a delta from -20 to 10. Its actions are a switch, which
+    `clip_output` keeps off, and a joint from 20 to 60."""
+    file = STORED / "recipes-v2" / name
+    if name == "rows.pt":
+        encode, decode = torch.load(file, weights_only=False)
+    else:
+        recipe = sf.load_recipe(file)
+        encode, decode = recipe.encode_state, recipe.decode_actions
+    history = encode(torch.tensor([[0.0, 10], [0, 30]]))
+    assert_close(history, np.array([[-1, 0, 1, 0, 0], [1 / 3, 0, 1, 0, 0]]))
+    assert_close(decode(torch.tensor([[9.0, 1, 9, 0], [9, 0, 9, 7]])), np.array([[0, 50], [0, 40]]))
+
+
 def test_a_pickled_recipe_whose_options_were_changed():
     """The GR00T recipe above with no delta, which then takes its column's statistics."""
     recipe = pickle.loads((STORED / "recipes-v1/changed.pkl").read_bytes())
