@@ -65,7 +65,11 @@ add_library(stepform SHARED
   host/recipe/presets.cpp
   host/recipe/recipe.cpp
   host/recipe/value.cpp
+  host/rules/audit.cpp
+  host/rules/check_data.cpp
   host/rules/misfits.cpp
+  host/rules/rare_ranges.cpp
+  host/rules/remedies.cpp
   host/rules/scans.cpp
   host/stats/brackets.cpp
   host/stats/count_between.cpp

@@ -434,11 +434,10 @@ class Judge {
 
 }  // namespace
 
-std::vector<int64_t> sample_rows(std::span<const int64_t> offsets, int64_t first, int64_t end,
-                                 int64_t width, int64_t hold_window) {
-  if (offsets.empty() || first < offsets.front() || end < first || end > offsets.back())
-    fail("the rows to sample are not in the episodes");
-  const int64_t frames = end - first;
+std::vector<int64_t> sample_rows(std::span<const int64_t> offsets, int64_t width,
+                                 int64_t hold_window) {
+  const int64_t first = offsets.front();
+  const int64_t frames = offsets.back() - first;
   const int64_t wanted =
       std::clamp(frames / kFramesPerSample, kWholeFrames, kMostStretches * kStretchFrames);
   const int64_t count =

@@ -11,6 +11,7 @@
 #include "stepform/delta.hpp"
 #include "stepform/episodes.hpp"
 #include "stepform/export.hpp"
+#include "stepform/stats.hpp"
 
 namespace stepform::host {
 
@@ -26,7 +27,6 @@ struct Misfit {
     kRadians,          ///< Declared as degrees, the values wrap at 2π.
     kNotUnit,          ///< A vector that should have length 1 has length `value`.
     kQuaternion,       ///< What is declared as another form is a quaternion.
-    kLostPress,        ///< Hold-last skips all of a press, which begins at row `other`.
   };
 
   Kind kind;
@@ -47,11 +47,13 @@ struct FrameSample {
 /// The least frames that are judged apart from the rest of their data.
 inline constexpr std::int64_t kLeastStretch = 1024;
 
-/// The `[3, frames]` rows of a sample of rows `first` to `end`, which are whole episodes with
-/// `width` values in a frame. Its frames are evenly spread, among those that hold-last keeps.
-STEPFORM_API std::vector<std::int64_t> sample_rows(std::span<const std::int64_t> offsets,
-                                                   std::int64_t first, std::int64_t end,
-                                                   std::int64_t width, std::int64_t hold_window);
+/// Throws unless they are on the host, and rise from 0 to `frames`.
+std::span<const std::int64_t> checked_offsets(const ConstView& offsets, std::int64_t frames);
+
+/// The `[3, frames]` rows of a sample of the episodes between these offsets, which have `width`
+/// values in a frame. Its frames are evenly spread, among those that hold-last keeps.
+std::vector<std::int64_t> sample_rows(std::span<const std::int64_t> offsets, std::int64_t width,
+                                      std::int64_t hold_window);
 
 /// What a sample would miss, since it is rare.
 struct Extremes {
@@ -60,17 +62,27 @@ struct Extremes {
   std::vector<double> state_high;  ///< `[S]`
 };
 
+/// From the exact statistics of chunks of `width` stored columns.
+Extremes extremes_in(const Statistics& exact, const Delta& delta, const ChunkWindow& window,
+                     std::int64_t width);
+
 /// For data that has no statistics to take them from.
-STEPFORM_API Extremes find_extremes(const EpisodesView& episodes, const Delta& delta,
-                                    std::int64_t hold_window, bool has_other_steps);
+Extremes find_extremes(const EpisodesView& episodes, const Delta& delta, std::int64_t hold_window,
+                       bool has_other_steps);
 
 /// At most one for each delta, angle and pose. Rows that are blank or not finite do not count. If
 /// the whole sample fits, the stretches of its data's `frames` are judged, each by itself.
-STEPFORM_API std::vector<Misfit> find_misfits(const FrameSample& sample, std::int64_t frames,
-                                              const Extremes& extremes, const Delta& delta);
+std::vector<Misfit> find_misfits(const FrameSample& sample, std::int64_t frames,
+                                 const Extremes& extremes, const Delta& delta);
 
-/// A press is a run of values other than 0 and NaN in a column, with one of those on either side.
-STEPFORM_API std::optional<Misfit> find_lost_press(const EpisodesView& episodes,
-                                                   std::int64_t hold_window);
+/// A run of values other than 0 and NaN in a column, with one of those on either side.
+struct Press {
+  std::int64_t dimension;
+  std::int64_t row;  ///< Its first.
+};
+
+/// One that hold-last skips all of.
+STEPFORM_API std::optional<Press> find_lost_press(const EpisodesView& episodes,
+                                                  std::int64_t hold_window);
 
 }  // namespace stepform::host

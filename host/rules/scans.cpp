@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <span>
 
 #include "host/checks.hpp"
@@ -26,25 +27,56 @@ struct Rows {
   const float* operator[](int64_t row) const { return values + row * width; }
 };
 
-std::span<const int64_t> checked_offsets(const EpisodesView& episodes) {
-  check_episodes(episodes, {});
-  const std::span offsets(static_cast<const int64_t*>(episodes.offsets.data),
-                          static_cast<std::size_t>(episodes.offsets.size()));
-  if (offsets.front() != 0 || offsets.back() != episodes.actions.shape[0] ||
-      !std::ranges::is_sorted(offsets)) {
-    fail("offsets must rise from 0 to the number of frames");
-  }
-  return offsets;
-}
-
 /// NaN changes nothing.
 void raise_to(float& most, float value) { most = value > most ? value : most; }
 
 }  // namespace
 
+std::span<const int64_t> checked_offsets(const ConstView& offsets, int64_t frames) {
+  check_dense("offsets", offsets, DType::kInt64, offsets.shape, {});
+  const std::span rows(static_cast<const int64_t*>(offsets.data),
+                       static_cast<std::size_t>(offsets.size()));
+  if (rows.front() != 0 || rows.back() != frames || !std::ranges::is_sorted(rows))
+    fail("offsets must rise from 0 to the number of frames");
+  return rows;
+}
+
+Extremes extremes_in(const Statistics& exact, const Delta& delta, const ChunkWindow& window,
+                     int64_t width) {
+  // A wrap shows at once, at the two steps nearest the frame. Later steps also hold motion.
+  std::vector<int64_t> steps(window.horizon);
+  std::iota(steps.begin(), steps.end(), 0);
+  std::ranges::stable_sort(
+      steps, {}, [&](int64_t step) { return std::abs(window.first_step + step * window.stride); });
+  steps.resize(std::min<int64_t>(window.horizon, 2));
+  const std::vector<int64_t> columns = stored_columns(delta, width);
+  const int64_t dimensions = std::ssize(columns);
+  Extremes found{std::vector(width, 0.0), {}, {}};
+  for (const char* const end : {"per_timestamp_min", "per_timestamp_max"}) {
+    const Array& field = exact.actions.at(end);
+    check_dense(end, field.view(), DType::kFloat64, {window.horizon, dimensions}, {});
+    for (const int64_t step : steps) {
+      for (int64_t d = 0; d < dimensions; ++d) {
+        double& jump = found.jump[columns[d]];
+        jump = std::max(jump, std::abs(field.data<double>()[step * dimensions + d]));
+      }
+    }
+  }
+  const auto of_state = [&](const char* name) {
+    const Array& field = exact.state->at(name);
+    return std::vector(field.data<double>(), field.data<double>() + field.view().size());
+  };
+  if (exact.state) {
+    found.state_low = of_state("min");
+    found.state_high = of_state("max");
+  }
+  return found;
+}
+
 Extremes find_extremes(const EpisodesView& episodes, const Delta& delta, int64_t hold_window,
                        bool has_other_steps) {
-  const std::span offsets = checked_offsets(episodes);
+  check_episodes(episodes, {});
+  const std::span offsets = checked_offsets(episodes.offsets, episodes.actions.shape[0]);
   const Rows actions("actions", episodes.actions);
   const Rows state = episodes.state ? Rows("state", *episodes.state) : Rows();
   const std::vector<int64_t> columns = delta_columns(delta, actions.width, state.width);
@@ -79,8 +111,9 @@ Extremes find_extremes(const EpisodesView& episodes, const Delta& delta, int64_t
   return found;
 }
 
-std::optional<Misfit> find_lost_press(const EpisodesView& episodes, int64_t hold_window) {
-  const std::span offsets = checked_offsets(episodes);
+std::optional<Press> find_lost_press(const EpisodesView& episodes, int64_t hold_window) {
+  check_episodes(episodes, {});
+  const std::span offsets = checked_offsets(episodes.offsets, episodes.actions.shape[0]);
   const Rows actions("actions", episodes.actions);
   if (hold_window <= 1) return {};
   const auto is_pressed = [](float value) { return std::abs(value) > 0; };
@@ -92,7 +125,7 @@ std::optional<Misfit> find_lost_press(const EpisodesView& episodes, int64_t hold
       const bool is_held = (row - offsets[episode]) % hold_window == 0;
       for (int64_t d = 0; d < actions.width; ++d) {
         if (!is_pressed(actions[row][d])) {
-          if (began[d] >= 0) return Misfit{Misfit::Kind::kLostPress, d, false, began[d]};
+          if (began[d] >= 0) return Press{d, began[d]};
         } else if (is_held) {
           began[d] = -1;
         } else if (!is_pressed(actions[row - 1][d])) {

@@ -1,55 +1,153 @@
-#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/python/native/bound_episodes.hpp"
 #include "bindings/python/native/module.hpp"
+#include "bindings/python/native/values.hpp"
+#include "host/rules/audit.hpp"
 #include "host/rules/misfits.hpp"
+#include "host/rules/rare_ranges.hpp"
+#include "stepform/error.hpp"
+#include "stepform/rules.hpp"
 
 namespace stepform::python {
+namespace {
+
+using Labels = std::vector<std::string>;
+
+Role ruled_role(std::string_view name) { return name == "state" ? Role::kState : Role::kActions; }
+
+/// A `stepform.Episodes`, with the numbers of its episodes and datasets among the `names`.
+class Named {
+ public:
+  Named(nb::handle episodes, DataNames given) : names(std::move(given)), episodes_(episodes) {
+    const auto numbers = [&](const char* name) -> const std::int64_t* {
+      const nb::object object = episodes.attr(name);
+      if (object.is_none()) return nullptr;
+      const View& own = numbers_.emplace_back(input(object, name)).view;
+      if (own.dtype != DType::kInt64 || !own.is_dense() || own.device.is_cuda() ||
+          own.size() + 1 != view().offsets.size()) {
+        throw ArgumentError(std::string(name) + " must have an int64 for each episode");
+      }
+      return static_cast<const std::int64_t*>(own.data);
+    };
+    names.episode_index = numbers("episode_index");
+    names.dataset_index = numbers("dataset_index");
+  }
+
+  EpisodesView view() const { return episodes_.view(); }
+
+  /// Calls `rule(view, context)` while other threads run.
+  template <class Rule>
+  auto judge(const Rule& rule) const {
+    const Context context = episodes_.context();
+    const nb::gil_scoped_release released;
+    return rule(view(), context);
+  }
+
+  DataNames names;
+
+ private:
+  BoundEpisodes episodes_;
+  std::vector<Operand> numbers_;
+};
+
+void check_data_op(nb::handle episodes, const RecipeOptions& options, const DataNames& names,
+                   const nb::dict& by_role) {
+  std::optional<Statistics> exact;
+  if (by_role.contains("actions")) exact.emplace(to_norm_stats(by_role["actions"]));
+  if (by_role.contains("state")) exact.value().state = to_norm_stats(by_role["state"]);
+  const Named data(episodes, names);
+  data.judge([&](const EpisodesView& view, const Context& context) {
+    check_data(view, options, data.names, exact ? &*exact : nullptr, context);
+  });
+}
+
+void check_state_op(nb::handle episodes, const RecipeOptions& options, const DataNames& names,
+                    const nb::dict& fields, const Normalizer& normalizer) {
+  const NormStats stats = to_norm_stats(fields);
+  const Named data(episodes, names);
+  data.judge([&](const EpisodesView& view, const Context& context) {
+    check_state(view, options, stats, normalizer, data.names, context);
+  });
+}
+
+/// Only the fields that may have changed.
+nb::dict rare_ranges_op(const nb::dict& fields, const RecipeOptions& options, std::string_view role,
+                        const Delta& parts) {
+  const NormStats exact = to_norm_stats(fields);
+  nb::dict changed;
+  for (const auto& [name, field] :
+       with_rare_ranges(exact, options.track(ruled_role(role)), parts)) {
+    if (field.memory() != exact.at(name).memory()) changed[name.c_str()] = to_python(field);
+  }
+  return changed;
+}
+
+nb::dict audit_op(const nb::dict& stored, const nb::dict& exact, const RecipeOptions& view,
+                  bool judges_all, double tolerance, nb::handle values) {
+  const nb::object selection = values.attr("selection");
+  const Role role = ruled_role(attribute_text(selection, "role"));
+  const auto chunk = nb::cast<RecipeOptions>(selection.attr("chunk").attr("native"));
+  const auto share_between = [&](const Array& bounds) {
+    const nb::object shares = values.attr("share_between")(*to_python(bounds));
+    return nb::cast<std::vector<double>>(shares.attr("ravel")().attr("tolist")());
+  };
+  const host::Audit found =
+      host::audit({to_norm_stats(stored), to_norm_stats(exact), role, view, chunk.parts(role),
+                   nb::cast<std::int64_t>(values.attr("width")),
+                   nb::cast<std::vector<std::int64_t>>(nb::list(values.attr("places"))), judges_all,
+                   tolerance, share_between});
+  nb::list dimensions;
+  for (const host::Audit::Dimension& own : found.dimensions) {
+    dimensions.append(nb::make_tuple(own.stored, own.exact, own.outside, own.no_spread_cells,
+                                     own.largest_normalized, own.problems));
+  }
+  nb::dict result;
+  result["mode"] = std::array{"mean_std", "quantile", "min_max"}.at(static_cast<int>(found.mode));
+  result["per_timestamp"] = found.per_timestamp;
+  result["problems"] = found.problems;
+  result["dimensions"] = dimensions;
+  result["table"] = nb::none();
+  if (found.normalizer) {
+    result["table"] = to_python(found.normalizer->table(
+        Direction::kNormalize, true, std::ssize(found.dimensions), DType::kFloat64));
+  }
+  return result;
+}
+
+}  // namespace
 
 void bind_rules(nb::module_& module) {
-  using host::Extremes;
-  using host::Misfit;
-  using Offsets = nb::ndarray<const std::int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-  nb::enum_<Misfit::Kind>(module, "MisfitKind")
-      .value("delta_already", Misfit::Kind::kDeltaAlready)
-      .value("wrong_column", Misfit::Kind::kWrongColumn)
-      .value("other_units", Misfit::Kind::kOtherUnits)
-      .value("unrelated", Misfit::Kind::kUnrelated)
-      .value("wraps", Misfit::Kind::kWraps)
-      .value("quaternion_delta", Misfit::Kind::kQuaternionDelta)
-      .value("degrees", Misfit::Kind::kDegrees)
-      .value("radians", Misfit::Kind::kRadians)
-      .value("not_unit", Misfit::Kind::kNotUnit)
-      .value("quaternion", Misfit::Kind::kQuaternion)
-      .value("lost_press", Misfit::Kind::kLostPress);
-  nb::class_<Misfit>(module, "Misfit")
-      .def_ro("kind", &Misfit::kind)
-      .def_ro("dimension", &Misfit::dimension)
-      .def_ro("is_in_state", &Misfit::is_in_state)
-      .def_ro("other", &Misfit::other)
-      .def_ro("value", &Misfit::value)
-      .def_ro("first_sampled", &Misfit::from);
   module.attr("LEAST_STRETCH") = host::kLeastStretch;
-  nb::class_<Extremes>(module, "Extremes")
-      .def(nb::init<std::vector<double>, std::vector<double>, std::vector<double>>());
-  module.def("find_extremes", [](nb::handle episodes, const Delta& delta, std::int64_t hold_window,
-                                 bool has_other_steps) {
-    return host::find_extremes(BoundEpisodes(episodes).view(), delta, hold_window, has_other_steps);
+  module.attr("NO_SPREAD") = host::kNoSpread;
+  nb::class_<DataNames>(module, "DataNames")
+      .def("__init__",
+           [](DataNames* self, Labels actions, Labels state, std::string place, bool as_flags) {
+             new (self) DataNames{.actions = std::move(actions),
+                                  .state = std::move(state),
+                                  .place = std::move(place),
+                                  .as_flags = as_flags};
+           });
+  module.def("check_data", &check_data_op);
+  module.def("check_state", &check_state_op);
+  module.def("misfit_dimensions", [](nb::handle episodes, const RecipeOptions& options) {
+    return Named(episodes, {}).judge([&](const EpisodesView& view, const Context& context) {
+      return misfit_dimensions(view, options, context);
+    });
   });
   module.def("find_lost_press", [](nb::handle episodes, std::int64_t hold_window) {
-    return host::find_lost_press(BoundEpisodes(episodes).view(), hold_window);
+    return host::find_lost_press(BoundEpisodes(episodes).view(), hold_window).has_value();
   });
-  module.def("sample_rows", [](const Offsets& offsets, std::int64_t first, std::int64_t end,
-                               std::int64_t width, std::int64_t hold_window) {
-    return host::sample_rows({offsets.data(), offsets.size()}, first, end, width, hold_window);
-  });
-  module.def("find_misfits", [](nb::handle actions, nb::handle state, std::int64_t frames,
-                                const Extremes& extremes, const Delta& delta) {
-    return host::find_misfits({input(actions, "actions").view, input(state, "state").view}, frames,
-                              extremes, delta);
-  });
+  module.def("rare_ranges", &rare_ranges_op);
+  module.def("missed_dimensions",
+             [](const nb::dict& fields, const RecipeOptions& options, std::string_view role) {
+               return missed_dimensions(to_norm_stats(fields), options, ruled_role(role));
+             });
+  module.def("audit", &audit_op);
 }
 
 }  // namespace stepform::python

@@ -18,7 +18,7 @@ from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options, Spans
 from stepform._relative import Relative
 from stepform._rules.ranges import check_normalizer
-from stepform._rules.values import check_columns, check_episodes, check_finite
+from stepform._rules.values import ValueRules, check_columns, check_finite
 from stepform._stats import NormStats, refuse_misuse
 from stepform._tokens import Tokenizer
 
@@ -100,7 +100,7 @@ class Chunker:
                 _check_joints(episodes, role, stats, chunk.accept)
             if normalizer is not None:
                 check_normalizer(normalizer, self._chunk, role)
-        check_episodes(episodes, self._chunk, layout=layout)
+        ValueRules(self._chunk, layout or Layout()).check(episodes)
         check_finite(episodes, self._chunk)
 
     @classmethod

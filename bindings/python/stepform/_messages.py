@@ -28,6 +28,10 @@ def as_flags() -> Iterator[None]:
         _as_flags.reset(token)
 
 
+def uses_flags() -> bool:
+    return _as_flags.get()
+
+
 def ranges(values: Iterable[int]) -> str:
     """Numbers as the command line reads them: "0-5,7"."""
     runs = (list(run) for _, run in itertools.groupby(enumerate(values), lambda p: p[1] - p[0]))
@@ -94,6 +98,14 @@ def printable(path: object) -> str:
 def escaped(text: object) -> str:
     """Text for a terminal: one line, with escape codes and bytes that are not text spelled out."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def table(rows: Iterable[Iterable[str]]) -> Iterator[str]:
+    """Lines in which the first column is flush left, and the others flush right."""
+    cells = [[*map(escaped, row)] for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    for name, *rest in cells:
+        yield "  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip()
 
 
 def accepted_causes(accept: str | Iterable[str] | None) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options
 from stepform._record import Record
 from stepform._rules.ranges import check_ranges
-from stepform._rules.values import check_finite
+from stepform._rules.values import ValueRules, check_finite
 from stepform._stats import NormStats, RoleStats, StatsByKey, by_dimension, keyed, refuse_misuse
 
 
@@ -103,10 +103,8 @@ def read_chunker(dataset: Dataset, stats: StatsByKey, dtype: object) -> Chunker:
     """A chunker of the dataset's episodes, which must be finite and suit the statistics."""
     rules.check_metadata(dataset, dataset.options)
     episodes = dataset.read(finite=True)
-    widths = [episodes.actions.shape[1], episodes.state_width]
-    chunker_for, checks = chunker_maker(dataset, stats, widths, episodes, dtype)
-    for check in checks:
-        check(episodes)
+    chunker_for, check = chunker_maker(dataset, stats, episodes._widths, episodes, dtype)
+    check(episodes)
     return chunker_for(episodes)
 
 
@@ -116,24 +114,21 @@ def chunker_maker(
     widths: list[int],
     held: Episodes | None = None,
     dtype: object = None,
-) -> tuple[Callable[[Episodes], Chunker], list[Callable[[Episodes], object]]]:
+) -> tuple[Callable[[Episodes], Chunker], Callable[[Episodes], None]]:
     """What makes a chunker of the `held` episodes or of a shard, and the rules left for those."""
     options, model_widths = dataset.options, dataset.options.model_widths(*widths)
     made: dict[Role, Normalizer] = {}
-    of_state = []
     if stats is not None:
         options, by_role = adopt(dataset, stats, model_widths)
         made = normalizers(by_role, options)
         if (record := stats.origin.record) is not None:
             check_ranges(by_role, record.options.changed(**stats.origin.options), options)
-        if "state" in made:
-            of_state = rules.check_state(dataset, options, by_role["state"], made["state"], held)
-    rules.check_values(dataset, options, held=held)
-    checks: list[Callable[[Episodes], object]] = []
-    if held is None and dataset.shards().streams:
-        checks += filter(None, [rules.shard_check(dataset, options, *of_state)])
-    if not rules.is_finite_as_read(dataset, options):
-        checks.append(functools.partial(check_finite, options=options))
+    own = rules.value_rules(dataset, options, made.get("state"))
+    rules.check_values(dataset, own, held=held)
+    streams = held is None and dataset.shards().streams
+    # The reader has refused all NaN, but it sees no arrays, and decodes no rotations.
+    has_rotations = options.relative or options.state_relative or options.state_sincos
+    is_finite = not has_rotations and all(member.files for member in dataset.members)
     make = functools.partial(
         Chunker._of,
         chunk=Options().taking(options, CHUNKER_OPTIONS),
@@ -141,4 +136,11 @@ def chunker_maker(
         state=made.get("state"),
         dtype=dtype,
     )
-    return make, checks
+    return make, functools.partial(_check_rest, own, streams, is_finite)
+
+
+def _check_rest(own: ValueRules, streams: bool, is_finite: bool, episodes: Episodes) -> None:
+    if streams:
+        own.check_shard(episodes)
+    if not is_finite:
+        check_finite(episodes, own.options)

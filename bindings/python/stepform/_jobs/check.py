@@ -1,7 +1,6 @@
 """Audits statistics against a dataset, each part against the values that it should be of."""
 
 import dataclasses
-import importlib.util
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -16,14 +15,14 @@ from stepform._formats import FILE_FORMATS, lerobot, load
 from stepform._formats.matching import Match, joined, match
 from stepform._jobs import rules
 from stepform._jobs.audit import Audit, CheckReport, KeyReport, Remedy, Values
+from stepform._jobs.figures import plot_file
 from stepform._jobs.statistics import Selection, chunk_stats
 from stepform._jobs.tokens import token_report
 from stepform._messages import option
 from stepform._options import OPTION_NAMES, USUAL_QUANTILES, Options
 from stepform._recipe import Recipe
 from stepform._stats import PER_TIMESTAMP, NormStats, Part, StatsByKey, keyed, quantile_of
-from stepform._system.atomic import check_writable
-from stepform._system.urls import on_disk, without_secrets
+from stepform._system.urls import without_secrets
 
 
 @collective
@@ -48,11 +47,7 @@ def check_stats(
         raise ValueError(f"{option('tolerance')} must be 0 or more, not {tolerance}")
     if options.get("resume") is not None:
         raise TypeError("a check cannot be resumed")
-    if plot is not None:
-        if importlib.util.find_spec("matplotlib") is None:
-            raise ImportError(f"{option('plot')} needs the 'plot' extra, which has matplotlib")
-        plot = on_disk(plot)
-        check_writable(plot.parent)
+    plot = plot_file(plot)
     if embodiment is not None and not isinstance(stats_or_recipe, str | os.PathLike):
         raise ValueError(f"{option('embodiment')} needs the path of a checkpoint to choose in")
     given = {name: options.pop(name) for name in OPTION_NAMES if name in options}
@@ -117,12 +112,11 @@ def check(
             values = _values(dataset, role, part, options, known)
             per_step = options.per_timestamp and part.counts == "chunks"
             view = dataclasses.replace(own.of_dimensions(values.rows[0]), per_timestamp=per_step)
-            labels = [names[dimension] for dimension in values.rows[0]]
-            of_role.append(
-                Audit(part.key, part.stats, values, labels, view, "mode" not in given, tolerance)
-            )
-            for dimension, found in zip(values.rows[0], of_role[-1].dimensions, strict=True):
+            audit = Audit(part.key, part.stats, values, view, "mode" not in given, tolerance)
+            for dimension, found in zip(values.rows[0], audit.report.dimensions, strict=True):
+                found.name = names[dimension]
                 found.problems = [] if unscaled[dimension] else found.problems
+            of_role.append(audit)
         reports[role] = _report(of_role, names)
         audits += of_role
     reports["actions"].problems[:0] = differences
@@ -132,7 +126,7 @@ def check(
             raise ValueError("nothing is normalized in mode identity, so there is nothing to plot")
         from stepform._jobs.audit_plot import draw
 
-        draw(audits, plot)
+        draw(audits, all(report.fits for report in reports.values()), plot)
     return CheckReport(
         all(report.fits for report in reports.values()),
         options.horizon,
@@ -193,14 +187,16 @@ def _report(audits: list[Audit], names: list[str]) -> KeyReport:
         dataclasses.replace(found, dimension=dimension, name=names[dimension])
         for audit in audits
         for row in audit.values.rows
-        for dimension, found in zip(row, audit.dimensions, strict=True)
+        for dimension, found in zip(row, audit.report.dimensions, strict=True)
     ]
+    each = [audit.report for audit in audits]
+    problems = [problem for own in each for problem in own.problems]
     return KeyReport(
-        ", ".join(dict.fromkeys(audit.key for audit in audits)),
-        all(audit.fits for audit in audits),
-        audits[0].mode,
-        any(audit.per_timestamp for audit in audits),
-        [problem for audit in audits for problem in audit.problems],
+        ", ".join(dict.fromkeys(own.key for own in each)),
+        not problems and not any(found.problems for found in dimensions),
+        each[0].mode,
+        any(own.per_timestamp for own in each),
+        problems,
         sorted(dimensions, key=lambda found: found.dimension),
     )
 

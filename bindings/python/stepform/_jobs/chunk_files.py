@@ -146,9 +146,9 @@ def write_chunks(
         has_state = bool(dataset.schema().state) and not dataset.is_prepared
         match(stats, dataset.schema(), dataset.options, has_state).refuse_misuse()
     extents = _measure(dataset)
-    chunker_for, checks = chunker_maker(dataset, stats, [extents[0].width, extents[0].state_width])
+    chunker_for, check = chunker_maker(dataset, stats, [extents[0].width, extents[0].state_width])
     with staged_folder(folder, _earlier_output) as staging:
-        shapes = _write_files(dataset, extents, chunker_for, checks, staging.absolute())
+        shapes = _write_files(dataset, extents, chunker_for, check, staging.absolute())
     return {folder / name: shape for name, shape in shapes.items()}
 
 
@@ -156,7 +156,7 @@ def _write_files(
     dataset: Dataset,
     extents: list[_Extent],
     chunker_for: Callable[[Episodes], Chunker],
-    checks: list[Callable[[Episodes], object]],
+    check: Callable[[Episodes], None],
     folder: Path,
 ) -> dict[str, tuple[int, ...]]:
     """Gives each file's shape."""
@@ -181,7 +181,7 @@ def _write_files(
     shards = dataset.shards().anew()
     with progress_bar(dataset.progress, "Writing", chunks, " chunks") as advance:
         by_batch = advance if shards.is_local else None
-        writer = _Writer(chunker_for, checks, folder, row_bytes, extents, firsts, by_batch)
+        writer = _Writer(chunker_for, check, folder, row_bytes, extents, firsts, by_batch)
         try:
             for shard, _ in shards.map(writer):
                 advance(0 if by_batch else extents[shard.number].chunks)
@@ -198,7 +198,7 @@ class _Writer:
     """Writes one shard's chunks. It does not map the files, so a full disk is no crash."""
 
     chunker_for: Callable[[Episodes], Chunker]
-    checks: list[Callable[[Episodes], object]]
+    check: Callable[[Episodes], None]
     folder: Path
     row_bytes: dict[str, int]
     extents: list[_Extent]
@@ -215,8 +215,7 @@ class _Writer:
             raise DataError(
                 f"a worker cannot see {self.folder.parent}: write to storage that all nodes share"
             )
-        for check in self.checks:
-            check(episodes)
+        self.check(episodes)
         try:
             with tracing.span("stepform.write", **tracing.describe(episodes.actions)):
                 self._write(episodes, *self.firsts[shard.number])

@@ -1,7 +1,6 @@
 """Applies the rules about data to each source of a dataset."""
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from stepform import _core
 from stepform._arguments import FUNCTIONS, ROLES
@@ -12,8 +11,8 @@ from stepform._messages import option, refuse, setting
 from stepform._normalizer import Normalizer
 from stepform._options import Options
 from stepform._record import MASK, UNKNOWN_FUNCTION, Record
-from stepform._rules import values
 from stepform._rules.functions import Probe, give_the_same
+from stepform._rules.values import ValueRules, check_columns
 from stepform._stats import NormStats
 
 # 64 MB in float32. A batch of larger chunks fits no GPU, so it is a slip of the keyboard.
@@ -36,76 +35,35 @@ def check_metadata(dataset: Dataset, options: Options) -> None:
     check_chunk_size(options)
     if not dataset.is_prepared:  # It may have moved the dimensions.
         for name, layout in dataset.layouts.items():
-            values.check_columns(layout, options, name)
+            check_columns(layout, options, name)
+
+
+def value_rules(dataset: Dataset, options: Options, state: Normalizer | None = None) -> ValueRules:
+    return ValueRules(options, Layout() if dataset.is_prepared else dataset.schema(), state)
 
 
 def check_values(
     dataset: Dataset,
-    options: Options,
-    stats: Mapping[str, NormStats] | None = None,
+    rules: ValueRules,
+    exact: Mapping[str, NormStats] | None = None,
     held: Episodes | None = None,
 ) -> None:
-    """`stats` are the exact ones of this chunk, and `held` the episodes if they have been read."""
-    if not values.has_rules(options):
-        return
-    layout = None if dataset.is_prepared else dataset.schema()
-    firsts = _first_episodes(dataset) if held is None else [held]
-    for member, episodes in zip(dataset.members, firsts, strict=True):
-        values.check_episodes(episodes, options, stats, layout, member.name)
-
-
-def shard_check(
-    dataset: Dataset, options: Options, *more: Callable[[Episodes], None]
-) -> Callable[[Episodes], Episodes] | None:
-    """What judges each shard of data that streams, as it passes. `more` are further rules."""
-    layout = None if dataset.is_prepared else dataset.schema()
-    has_rules = more or values.has_rules(options)
-    return functools.partial(_checked, options, layout, more) if has_rules else None
-
-
-def _checked(
-    options: Options,
-    layout: Layout | None,
-    more: tuple[Callable[[Episodes], None], ...],
-    episodes: Episodes,
-) -> Episodes:
-    is_long = episodes.num_frames >= _core.LEAST_STRETCH  # Else only a lost press is beyond chance.
-    values.check_episodes(episodes, options if is_long else options.single_frames(), None, layout)
-    for check in more if is_long else ():
-        check(episodes)
-    return episodes
-
-
-def check_state(
-    dataset: Dataset, options: Options, stats: NormStats, scaling: Normalizer, held: Episodes | None
-) -> list[Callable[[Episodes], None]]:
-    """Refuses a state that is far from its statistics. Gives that rule, if it applies."""
-    track = options.track("state")
-    if not track.modes or track.clip or "large_state" in options.accept:
-        return []
-    layout = Layout() if dataset.is_prepared else dataset.schema()
-    check = functools.partial(values.check_state, stats, scaling.normalize, options, layout)
-    for episodes in _first_episodes(dataset) if held is None else [held]:
-        check(episodes)
-    return [check]
+    """`exact` are this chunk's statistics, and `held` the episodes if they have been read."""
+    if rules.apply:
+        firsts = _first_episodes(dataset) if held is None else [held]
+        for member, episodes in zip(dataset.members, firsts, strict=True):
+            rules.check(episodes, exact, member.name)
 
 
 def misfit_deltas(dataset: Dataset, options: Options) -> set[int]:
     """The dimensions whose deltas would be refused, for a caller that chooses them itself."""
-    found = (values.find_misfits(episodes, options) for episodes in _first_episodes(dataset))
-    is_held = _core.MisfitKind.lost_press
-    return {misfit.dimension for some in found for misfit in some if misfit.kind is not is_held}
+    firsts = _first_episodes(dataset)
+    return {d for episodes in firsts for d in _core.misfit_dimensions(episodes, options.native)}
 
 
 def _first_episodes(dataset: Dataset) -> list[Episodes]:
     width = sum(map(dataset.schema().width, ROLES))
     return dataset.first_episodes(min(_FIRST_FRAMES, _FIRST_VALUES // max(width, 1)))
-
-
-def is_finite_as_read(dataset: Dataset, options: Options) -> bool:
-    """Whether the reader has refused all NaN. It sees no arrays, and decodes no rotations."""
-    has_rotations = options.relative or options.state_relative or options.state_sincos
-    return not has_rotations and all(member.files is not None for member in dataset.members)
 
 
 def probes_of(dataset: Dataset, widths: list[int]) -> dict[str, list[Probe]]:

@@ -93,9 +93,12 @@ def chunk_stats(
 ) -> dict[str, NormStats]:
     """Exact statistics by role, of data that meets the rules. The actions' remember their chunk."""
     rules.check_metadata(dataset, chunk)
-    stats = exact_stats(dataset, chunk, quantiles, part, check=rules.shard_check(dataset, chunk))
+    own = rules.value_rules(dataset, chunk)
+    stats = exact_stats(
+        dataset, chunk, quantiles, part, check=own.check_shard if own.apply else None
+    )
     _stats.remember(stats["actions"], chunk)
-    rules.check_values(dataset, chunk, stats)
+    rules.check_values(dataset, own, stats)
     return stats
 
 
@@ -104,7 +107,8 @@ def fitted_stats(
 ) -> dict[str, NormStats]:
     """The statistics to train with: exact, but for the range of a cell that is rarely used."""
     rules.check_chunk_size(options)
-    return with_rare_ranges(chunk_stats(dataset, options.chunk, quantiles, part), options, options)
+    exact = chunk_stats(dataset, options.chunk, quantiles, part)
+    return {r: with_rare_ranges(exact[r], r, options, options) for r in ROLES if r in exact}
 
 
 def _num_starts(_: Shard, episodes: Episodes) -> int:
@@ -219,11 +223,9 @@ def recipe_stats(dataset: Dataset, earlier: StatsByKey, format: Format) -> RoleS
         for_files |= {name: columns for name, form in FILE_FORMATS.items() if form.is_by_column}
     if layout.groups and (options.changes_actions or options.steps != range(1)):
         single = options.unchunked()
-        exact = exact_stats(dataset, single.chunk, quantiles, "frames")
-        frames = with_rare_ranges(exact, options, single)
-        columns = by_column(
-            dataset, record_of(dataset, single, frames), frames, quantiles, "frames"
-        )
+        frames = fitted_stats(dataset, single, quantiles, "frames")
+        record = record_of(dataset, single, frames)
+        columns = by_column(dataset, record, frames, quantiles, "frames")
         for_files |= {name: columns for name, form in FILE_FORMATS.items() if form.has_groups}
     return stats.changed(for_files=for_files)
 
@@ -311,6 +313,4 @@ def _of_pooled_rows(
     assert selection.rows is not None
     folder = f"{part}-{selection.role}-{selection.rows[0][0]}"
     exact = exact_stats(dataset, selection.chunk, quantiles, folder, selection)["actions"]
-    return with_rare_ranges({selection.role: exact}, dataset.options, selection.chunk)[
-        selection.role
-    ]
+    return with_rare_ranges(exact, selection.role, dataset.options, selection.chunk)

@@ -1,0 +1,310 @@
+// Takes the rules' samples of episodes on any device, and refuses what they find.
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <utility>
+
+#include "host/checks.hpp"
+#include "host/message.hpp"
+#include "host/rules/misfits.hpp"
+#include "host/rules/remedies.hpp"
+#include "host/rules/words.hpp"
+#include "stepform/chunker.hpp"
+#include "stepform/codec.hpp"
+#include "stepform/rules.hpp"
+
+namespace stepform {
+namespace host {
+namespace {
+
+using std::int64_t;
+
+// Of the data that statistics were made from, at most 2% lies outside their usual quantiles.
+constexpr double kMostLargeShare = 0.1;
+// So many sampled frames on end show a stretch in other units.
+constexpr int64_t kLargeRun = 16;
+
+/// The episodes of one of the pooled datasets. Judged with others, one that fits could hide it.
+class Pooled {
+ public:
+  static std::vector<Pooled> each_of(const EpisodesView& episodes, const DataNames& names,
+                                     const Context& context) {
+    check_episodes(episodes, context);
+    const Array copy = copy_to(episodes.offsets, Device::cpu(), context.stream);
+    const std::span offsets = checked_offsets(copy.view(), episodes.actions.shape[0]);
+    const int64_t* const datasets = names.dataset_index;
+    std::vector<Pooled> each;
+    for (int64_t first = 0, end = 1; end < std::ssize(offsets); ++end) {
+      const bool goes_on =
+          datasets == nullptr || end + 1 == std::ssize(offsets) || datasets[end] == datasets[first];
+      if (goes_on && end + 1 < std::ssize(offsets)) continue;
+      if (offsets[end] > offsets[first])
+        each.push_back({episodes, copy, first, end, names, context});
+      first = end;
+    }
+    return each;
+  }
+
+  int64_t frames() const { return offsets_.back() - offsets_.front(); }
+
+  /// The same rows, with the state in place of the actions.
+  Pooled of_state() const {
+    Pooled states = *this;
+    states.episodes_.actions = *episodes_.state;
+    return states;
+  }
+
+  /// What a message begins with.
+  std::string place() const {
+    const std::string place = names_->place.empty() ? "" : names_->place + ": ";
+    if (names_->dataset_index == nullptr) return place;
+    return message(place, "dataset ", names_->dataset_index[first_], ": ");
+  }
+
+  /// "episode 3, frame 20", of a row of all the episodes.
+  std::string frame_at(int64_t row) const {
+    const auto start = std::ranges::upper_bound(offsets_, row) - 1;
+    const int64_t place = first_ + (start - offsets_.begin());
+    const int64_t* const numbers = names_->episode_index;
+    return message("episode ", numbers == nullptr ? place : numbers[place], ", frame ",
+                   row - *start);
+  }
+
+  /// `[3, frames]`: the rows before, at and after some evenly spread frames.
+  std::vector<int64_t> sample(int64_t hold_window) const {
+    const int64_t state_width = episodes_.state ? episodes_.state->shape[1] : 0;
+    return sample_rows(offsets_, episodes_.actions.shape[1] + state_width, hold_window);
+  }
+
+  /// The actions and the state at these rows, on the host. No others leave a GPU.
+  Episodes gathered(std::span<const int64_t> rows, const ChunkerOptions& options = {}) const {
+    const Chunker chunker(episodes_, options, context_);
+    const ChunkShapes shapes = chunker.shapes(std::ssize(rows));
+    const Device device = context_.device;
+    const Array frames = copy_to({rows.data(), {std::ssize(rows)}}, device, context_.stream);
+    const Array actions(DType::kFloat32, shapes.actions, device);
+    const Array is_pad(DType::kBool, shapes.is_pad, device);
+    std::optional<Array> state;
+    std::optional<Array> state_is_pad;
+    Chunks out{actions.view(), {}, is_pad.view()};
+    if (shapes.state) out.state = state.emplace(DType::kFloat32, *shapes.state, device).view();
+    if (shapes.state_is_pad)
+      out.state_is_pad = state_is_pad.emplace(DType::kBool, *shapes.state_is_pad, device).view();
+    chunker(frames.view(), out, context_);
+    Episodes found;
+    found.actions = device.is_cuda() ? to_host(actions.view()) : actions;
+    if (state) found.state = device.is_cuda() ? to_host(state->view()) : *state;
+    return found;
+  }
+
+  /// Gives what `scan` makes of all the rows, on the host.
+  template <class Scan>
+  auto scanned(const Scan& scan) const {
+    std::vector<Array> copies;
+    const auto own = [&](const ConstView& all) -> ConstView {
+      check_dense("the episodes", all, DType::kFloat32, all.shape, context_);
+      const ConstView rows(static_cast<const float*>(all.data) + offsets_.front() * all.shape[1],
+                           {frames(), all.shape[1]}, all.device);
+      if (!all.device.is_cuda()) return rows;
+      return copies.emplace_back(to_host(rows)).view();
+    };
+    std::vector<int64_t> offsets(offsets_.begin(), offsets_.end());
+    for (int64_t& offset : offsets) offset -= offsets_.front();
+    EpisodesView rows{own(episodes_.actions), {}, {offsets.data(), {std::ssize(offsets)}}};
+    if (episodes_.state) rows.state = own(*episodes_.state);
+    return scan(rows);
+  }
+
+  std::vector<Misfit> misfits(const Delta& parts, const ChunkWindow& window,
+                              const Statistics* exact = nullptr) const {
+    const int64_t hold = std::max<int64_t>(window.hold_window, 1);
+    const auto scan = [&](const EpisodesView& rows) {
+      return find_extremes(rows, parts, hold, window.horizon > 1 || window.first_step != 0);
+    };
+    const Extremes extremes = exact == nullptr
+                                  ? scanned(scan)
+                                  : extremes_in(*exact, parts, window, episodes_.actions.shape[1]);
+    const std::vector<int64_t> rows = sample(hold);
+    const Episodes found = gathered(rows);
+    const auto in_three = [&](const std::optional<Array>& values) {
+      return ConstView(values ? values->data<const float>() : nullptr,
+                       {3, std::ssize(rows) / 3, values ? values->shape()[-1] : 0});
+    };
+    std::vector<Misfit> misfits =
+        find_misfits({in_three(found.actions), in_three(found.state)}, frames(), extremes, parts);
+    for (Misfit& misfit : misfits) {
+      if (misfit.from >= 0) misfit.from = rows[rows.size() / 3 + misfit.from];
+    }
+    return misfits;
+  }
+
+  /// With its row among all the episodes.
+  std::optional<Press> lost_press(int64_t hold_window) const {
+    if (hold_window <= 1) return {};
+    auto press = scanned([&](const auto& rows) { return find_lost_press(rows, hold_window); });
+    if (press) press->row += offsets_.front();
+    return press;
+  }
+
+ private:
+  Pooled(const EpisodesView& episodes, const Array& offsets, int64_t first, int64_t end,
+         const DataNames& names, const Context& context)
+      : episodes_{episodes.actions, episodes.state, episodes.offsets},
+        all_offsets_(offsets),
+        offsets_(offsets.data<int64_t>() + first, end - first + 1),
+        first_(first),
+        names_(&names),
+        context_(context) {}
+
+  Array to_host(const ConstView& view) const {
+    return copy_to(view, Device::cpu(), context_.stream);
+  }
+
+  EpisodesView episodes_;  ///< Of all the datasets.
+  Array all_offsets_;
+  std::span<const int64_t> offsets_;
+  int64_t first_;
+  const DataNames* names_;
+  Context context_;
+};
+
+void check_quaternion_names(const Delta& parts, Role role, const RecipeOptions& options,
+                            const DataNames& names) {
+  const auto check = [&](const Pose& pose, const auto& own, int64_t at, Rotation form) {
+    const std::optional<Rotation> named = named_quaternion(own, at + 3);
+    if (!named || named == form || rotation_width(form) != 4) return;
+    refuse("rotation",
+           message(names.place, names.place.empty() ? "" : ": ", "the pose at ", pose.at,
+                   " is declared as ", to_string(form), ", but its quaternion begins with '",
+                   own[at + 3], "': declare it as ", to_string(*named)),
+           options.accept);
+  };
+  for (const Pose& pose : parts.poses) {
+    check(pose, role == Role::kState ? names.state : names.actions, pose.at, pose.rotation);
+    if (pose.frame == PoseFrame::kAbsolute) continue;
+    check(pose, names.state, pose.state_at.value_or(pose.at),
+          pose.state_rotation.value_or(pose.rotation));
+  }
+}
+
+/// The rules on rotations, for the state's own parts. What has a sine is an angle in radians.
+void check_state_parts(const Pooled& data, const RecipeOptions& options, const DataNames& names) {
+  Delta parts = options.parts(Role::kState);
+  std::vector<int64_t> sines;
+  for (const Sincos& span : std::exchange(parts.sincos, {})) {
+    for (int64_t at = span.at; at < span.at + span.count; ++at)
+      parts.angles.push_back({sines.emplace_back(at)});
+  }
+  const bool moves = std::ranges::any_of(options.window.state_steps, std::identity());
+  for (const Misfit& misfit : data.of_state().misfits(parts, {.horizon = moves ? 2 : 1})) {
+    const bool has_sine = std::ranges::count(sines, misfit.dimension) > 0;
+    if (has_sine && misfit.kind == Misfit::Kind::kDegrees) {
+      refuse("rotation",
+             message(data.place(), option_name(names, "state_sincos"), " takes radians, and state ",
+                     label(names.state, misfit.dimension), " reaches ", digits(misfit.value, 4),
+                     ", as degrees do: convert it in ", option_name(names, "prepare")),
+             options.accept);
+    } else if (!has_sine && cause_of(misfit.kind) == std::string_view("rotation")) {
+      refuse("rotation", data.place() + describe(misfit, {}, parts, Role::kState, names),
+             options.accept);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace host
+
+void check_data(const EpisodesView& episodes, const RecipeOptions& options, const DataNames& names,
+                const Statistics* exact, const Context& context) {
+  const Delta& parts = options.parts(Role::kActions);
+  const bool changes_state = episodes.state && options.parts(Role::kState).changes_rows();
+  if (changes_state) exact = nullptr;  // They lack the stored state's extremes.
+  for (const Role role : {Role::kActions, Role::kState})
+    host::check_quaternion_names(options.parts(role), role, options, names);
+  for (const host::Pooled& data : host::Pooled::each_of(episodes, names, context)) {
+    std::vector<host::Misfit> found;
+    if (parts.changes_rows()) found = data.misfits(parts, options.window, exact);
+    for (const host::Misfit& misfit : found) {
+      const std::string from =
+          misfit.from < 0 ? "" : "from about " + data.frame_at(misfit.from) + ": ";
+      refuse(cause_of(misfit.kind),
+             data.place() + from + describe(misfit, found, parts, Role::kActions, names),
+             options.accept);
+    }
+    if (const auto press = data.lost_press(options.window.hold_window)) {
+      refuse("held_rows",
+             host::message(data.place(), data.frame_at(press->row), ": action ",
+                           host::label(names.actions, press->dimension),
+                           " is pressed and released between two rows that ",
+                           names.as_flags ? "--hold-window " : "hold_window=",
+                           options.window.hold_window, " keeps, so the press would vanish: ",
+                           "give the window that the log was written with"),
+             options.accept);
+    }
+    if (changes_state) host::check_state_parts(data, options, names);
+  }
+}
+
+std::vector<std::int64_t> misfit_dimensions(const EpisodesView& episodes,
+                                            const RecipeOptions& options, const Context& context) {
+  std::vector<std::int64_t> dimensions;
+  const DataNames names;
+  for (const host::Pooled& data : host::Pooled::each_of(episodes, names, context)) {
+    for (const host::Misfit& misfit : data.misfits(options.parts(Role::kActions), options.window))
+      dimensions.push_back(misfit.dimension);
+  }
+  return dimensions;
+}
+
+void check_state(const EpisodesView& episodes, const RecipeOptions& options, const NormStats& stats,
+                 const Normalizer& normalizer, const DataNames& names, const Context& context) {
+  using std::int64_t;
+  const TrackOptions track = options.track(Role::kState);
+  if (!episodes.state || track.mode == Scaling::kIdentity || track.clip) return;
+  ChunkerOptions cut{.state_relative = options.parts(Role::kState)};
+  if (pools_history(cut.state_relative)) cut.window.state_steps = options.window.state_steps;
+  const std::vector<int64_t>& history = cut.window.state_steps;
+  const int64_t steps = std::max<int64_t>(std::ssize(history), 1);
+  const int64_t farthest =
+      std::ranges::max_element(history, {}, [](int64_t step) { return std::abs(step); }) -
+      history.begin();
+
+  for (const host::Pooled& data : host::Pooled::each_of(episodes, names, context)) {
+    const std::vector<int64_t> rows = data.sample(1);
+    const int64_t count = std::ssize(rows) / 3;
+    const Array state = *data.gathered(std::span(rows).subspan(count, count), cut).state;
+    const int64_t width = state.shape()[-1];
+    const Array encoded(DType::kFloat32, state.shape());
+    normalizer.normalize(state.view(), encoded.view());
+    const auto bound = [&](const char* name, int64_t d) {
+      const bool is_there = stats.contains(name) && stats.at(name).shape() == Dims{width};
+      return is_there ? stats.at(name).data<double>()[d] : NAN;
+    };
+    for (int64_t d = 0; d < width; ++d) {
+      const double low = bound("min", d);
+      const double high = bound("max", d);
+      int64_t large = 0;
+      int64_t run = 0;
+      float most = 0;
+      for (int64_t row = 0; row < count && run < host::kLargeRun; ++row) {
+        const int64_t at = (row * steps + farthest) * width + d;
+        const float size = std::abs(encoded.data<float>()[at]);
+        const bool was_seen = state.data<float>()[at] >= low && state.data<float>()[at] <= high;
+        run = size > Codec::kLargestState && !was_seen ? run + 1 : 0;
+        large += static_cast<int64_t>(run > 0);
+        most = std::max(most, size);
+      }
+      const double share = static_cast<double>(large) / static_cast<double>(count);
+      if (run < host::kLargeRun && share <= host::kMostLargeShare) continue;
+      refuse("large_state",
+             host::message(data.place(), "state ", host::label(names.state, d), " encodes to ",
+                           host::digits(most, 4),
+                           ", far outside its statistics: ", "check its units, fit again, or give ",
+                           host::option_name(names, "clip")),
+             options.accept);
+    }
+  }
+}
+
+}  // namespace stepform
