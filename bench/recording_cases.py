@@ -1,9 +1,11 @@
-"""From HDF5 and Zarr to episodes, beside h5py and zarr, which decode for stepform too.
+"""From HDF5, Zarr and RLDS to episodes, beside h5py and zarr, which decode for stepform too.
 
 The bare decode only reads the arrays. The peer also joins them, and finds the episodes' offsets.
+RLDS is set against only reading its files, into one buffer that stays in the cache.
 """
 
 import importlib.util
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -132,6 +134,30 @@ def recording(work: str, write: Callable[[Path], Reader], folder: Path, device: 
     return Case(work, {}, ours, {f"{library} and NumPy": joined}, {"bare decode": read}, rounds=5)
 
 
+def write_rlds(folder: Path) -> Callable[[], None]:
+    """Shaped as Bridge is: a picture of 10 kB in each step, and 64 MB in a shard."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
+    writer = importlib.import_module("rlds_on_disk")
+    actions, state = values(64).reshape(2, -1, 40, WIDTH)
+    episodes = [{"action": a, "observation/state": s} for a, s in zip(actions, state, strict=True)]
+    pictures = [np.random.default_rng(0).bytes(10_000)] * 40
+    writer.write_rlds(folder, per_shard=160, pictures=pictures, train=episodes)
+    buffer = bytearray(1 << 18)
+
+    def read() -> None:
+        for path in folder.glob("*.tfrecord-*"):
+            with path.open("rb", buffering=0) as file:
+                while file.readinto(buffer):
+                    pass
+
+    return read
+
+
+def rlds(folder: Path, device: str) -> Case:
+    bare = {"reading the files": write_rlds(folder)}
+    return Case("RLDS", {}, lambda: sf.read_episodes(folder, device=device).actions, {}, bare)
+
+
 WORKS: dict[str, Callable[[Path], Reader]] = {
     "HDF5, as ALOHA": aloha,
     "HDF5, as robomimic": robomimic,
@@ -147,3 +173,5 @@ def cases(device: str, quick: bool) -> Iterator[Case]:
         if importlib.util.find_spec("zarr" if work.startswith("Zarr") else "h5py"):
             with tempfile.TemporaryDirectory() as folder:
                 yield recording(work, write, Path(folder), device)
+    with tempfile.TemporaryDirectory() as folder:
+        yield rlds(Path(folder), device)

@@ -14,6 +14,10 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/plan.cpp
   native/reader.cpp
   native/recipe.cpp
+  native/recordings.cpp
+  native/recordings/extraction.cpp
+  native/recordings/layout.cpp
+  native/recordings/tree.cpp
   native/relative.cpp
   native/rlds.cpp
   native/rlds_steps.cpp

@@ -4,10 +4,8 @@
 
 #include "host/reader/clock.hpp"
 #include "host/reader/gaps.hpp"
-#include "stepform/reader.hpp"
 
-namespace stepform {
-namespace host {
+namespace stepform::host {
 namespace {
 
 using std::int64_t;
@@ -72,15 +70,4 @@ void find_pauses(std::span<const double> times, std::vector<int64_t>& gaps) {
   }
 }
 
-}  // namespace host
-
-std::vector<std::int64_t> episode_ends(const std::vector<std::uint8_t>& flags) {
-  std::vector<std::int64_t> ends;
-  for (std::int64_t row = 1; row < std::ssize(flags); ++row) {
-    if (flags[row - 1] != 0 && flags[row] == 0) ends.push_back(row);
-  }
-  if (!flags.empty()) ends.push_back(std::ssize(flags));
-  return ends;
-}
-
-}  // namespace stepform
+}  // namespace stepform::host

@@ -1,9 +1,8 @@
 #include <algorithm>
-#include <cctype>
 #include <span>
-#include <string_view>
 
 #include "host/message.hpp"
+#include "host/reader/episode_marks.hpp"
 #include "host/reader/select_columns.hpp"
 #include "stepform/reader.hpp"
 
@@ -13,20 +12,6 @@ namespace {
 using Names = std::vector<std::string>;
 
 constexpr std::array kFrameColumns{"frame_index", "index", "timestamp"};
-
-/// Such as `episode_id`, `traj_idx` or `demo`.
-bool names_an_episode(std::string name) {
-  if (name.size() > sizeof("trajectory_number")) return false;
-  std::erase(name, '_');
-  for (char& letter : name) letter = static_cast<char>(std::tolower(std::uint8_t(letter)));
-  for (const std::string_view word : {"episode", "ep", "trajectory", "traj", "demo"}) {
-    if (!name.starts_with(word)) continue;
-    for (const std::string_view end : {"", "id", "ids", "idx", "index", "num", "number"}) {
-      if (std::string_view(name).substr(word.size()) == end) return true;
-    }
-  }
-  return false;
-}
 
 [[noreturn]] void fail_missing(const std::string& wanted, const Names& available,
                                const std::string& source) {

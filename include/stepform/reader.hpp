@@ -20,7 +20,7 @@ namespace stepform {
 inline constexpr std::array kActionColumns{"action", "actions"};
 inline constexpr std::array kStateColumns{"observation.state", "state"};
 /// Without an `episode_index`, a column such as `episode_id` takes its place, or else these flags
-/// end episodes, as `episode_ends` has it. Every `is_last` ends one, even in a run.
+/// end episodes. A run of them ends one, at its last row, but every `is_last` ends one.
 inline constexpr std::array kEndColumns{
     "done",         "next.done", "dones",       "terminal",       "terminals",
     "timeouts",     "is_last",   "is_terminal", "next.truncated", "terminated",
@@ -71,10 +71,6 @@ STEPFORM_API Columns select_columns(const std::vector<std::string>& available,
 /// The glob pattern of a LeRobot folder's files, from the `data_path` of its `meta/info.json`,
 /// which may be empty. Throws `DataError`, naming `source`, if that leads out of the folder.
 STEPFORM_API std::string lerobot_files(const std::string& data_path, const std::string& source);
-
-/// One past the last row of each episode. A run of flags ends one episode, at its last row, and the
-/// last row ends one whatever its flag.
-STEPFORM_API std::vector<std::int64_t> episode_ends(const std::vector<std::uint8_t>& flags);
 
 /// Throws `DataError`, naming `place`, if float32 loses a quarter of the movement of a dimension of
 /// one episode's `values` `[frames, width]`, unless "precision" is accepted.

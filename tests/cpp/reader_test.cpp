@@ -2,6 +2,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "host/reader/episode_marks.hpp"
 #include "tests/cpp/arrow_table.hpp"
 #include "tests/cpp/backend.hpp"
 
@@ -80,7 +81,7 @@ TEST_P(Reader, CutsAnEpisodeAtItsGaps) {
 
 TEST_P(Reader, EndsAnEpisodeAtTheLastRowOfARunOfFlags) {
   const std::vector<std::uint8_t> done{0, 1, 1, 0, 1, 0};
-  EXPECT_EQ(episode_ends(done), (std::vector<int64_t>{3, 5, 6}));
+  EXPECT_EQ(host::episode_ends(done), (std::vector<int64_t>{3, 5, 6}));
   for (const int64_t rows_per_batch : {1, 2, 3, 6}) {
     ArrowTable table(6, rows_per_batch);
     table.scalars("action", "C", done.data()).scalars("done", "C", done.data());

@@ -56,16 +56,17 @@ def declaration(steps, encodings):
     return {"featuresDict": {"features": {"steps": {"sequence": {"feature": top}}}}}
 
 
-def write_rlds(folder, encodings=(), per_shard=5, **splits):
+def write_rlds(folder, encodings=(), per_shard=5, pictures=(b"not a JPEG",), **splits):
     """Each split is a list of episodes, and each episode has its steps' arrays by their paths."""
     folder.mkdir(parents=True, exist_ok=True)
     encodings, listed = dict(encodings), []
+    picture = field(1, b"".join(field(1, each) for each in pictures))
     for split, episodes in splits.items():
         shards = [episodes[at : at + per_shard] for at in range(0, len(episodes), per_shard)]
         listed.append({"name": split, "shardLengths": [str(len(shard)) for shard in shards]})
         for place, shard in enumerate(shards):
             examples = (
-                {"steps/picture": field(1, field(1, b"not a JPEG")), "action": b"\xff"}
+                {"steps/picture": picture, "action": b"\xff"}
                 | {f"steps/{p}": feature(v, encodings.get(p, "none")) for p, v in steps.items()}
                 for steps in shard
             )

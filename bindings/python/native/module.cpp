@@ -67,6 +67,7 @@ NB_MODULE(_core, module) {
   python::bind_recipe(module);
   python::bind_executor(module);
   python::bind_reader(module);
+  python::bind_recordings(module);
   python::bind_rlds(module);
   python::bind_chunker(module);
   python::bind_loader_rows(module);

@@ -13,6 +13,7 @@ void bind_tokens(nanobind::module_& module);
 void bind_recipe(nanobind::module_& module);
 void bind_executor(nanobind::module_& module);
 void bind_reader(nanobind::module_& module);
+void bind_recordings(nanobind::module_& module);
 void bind_rlds(nanobind::module_& module);
 void bind_chunker(nanobind::module_& module);
 void bind_loader_rows(nanobind::module_& module);

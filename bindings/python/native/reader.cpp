@@ -135,14 +135,12 @@ void bind_reader(nb::module_& module) {
   module.def("lerobot_files", &lerobot_files);
   module.attr("ACTION_COLUMNS") = Names(kActionColumns.begin(), kActionColumns.end());
   module.attr("STATE_COLUMNS") = Names(kStateColumns.begin(), kStateColumns.end());
+  module.attr("BEGIN_COLUMNS") = Names(kBeginColumns.begin(), kBeginColumns.end());
   module.attr("END_COLUMNS") = Names(kEndColumns.begin(), kEndColumns.end());
   module.attr("SAME_RATE") = kSameRate;
   module.attr("LARGE_VALUE") = kLargeValue;
   module.def("is_key_column", [](const std::string& name) {
     return !select_columns({name}, {.actions = Names{name}}, name).keys.empty();
-  });
-  module.def("episode_ends", [](nb::handle flags) {
-    return to_numpy(episode_ends(elements<std::uint8_t>(input(flags, "flags"), DType::kBool)));
   });
   module.def("check_precision", [](nb::handle rows, std::int64_t width, const std::string& place,
                                    const Names& accept) {

@@ -1,8 +1,8 @@
 """The native module. A device is a CUDA index, or -1 for the host."""
 
 import enum
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -304,6 +304,7 @@ class Columns:
 
 ACTION_COLUMNS: list[str]
 STATE_COLUMNS: list[str]
+BEGIN_COLUMNS: list[str]
 END_COLUMNS: list[str]
 SAME_RATE: float
 LARGE_VALUE: float
@@ -314,10 +315,48 @@ def select_columns(
     available: Sequence[str], actions: Sequence[str] | None, state: Sequence[str], source: str
 ) -> Columns: ...
 def is_key_column(name: str, /) -> bool: ...
-def episode_ends(flags: NDArray[np.bool_], /) -> NDArray[np.int64]: ...
 def check_precision(
     rows: NDArray[np.float64], width: int, place: str, accept: Sequence[str], /
 ) -> None: ...
+
+class _StoredArray(Protocol):
+    shape: tuple[int, ...]
+    dtype: np.dtype[np.generic]
+    chunk_rows: int  # The rows that are decoded together. A reading starts at a chunk's first.
+    refusal: str  # Why it must not be read, though it holds numbers.
+
+    def read(self, first: int, stop: int) -> NDArray[np.generic]: ...
+    def has_holes(self) -> bool: ...
+
+class _Store(Protocol):
+    """A tree of arrays, as native/recordings/tree.hpp describes. `demos` may list those to read."""
+
+    block_bytes: int
+
+    def node(self, path: str) -> _StoredArray | str | bool:
+        """An array, or why it is not opened, or else whether a group is there."""
+
+    def children(self, folder: str) -> list[str]: ...
+
+def can_be_column(shape: Sequence[int], dtype: np.dtype[np.generic], /) -> bool: ...
+def numeric_arrays(store: _Store, folder: str, /) -> list[str]: ...
+
+class Recording:
+    is_numbered: bool
+    ends: list[int]
+
+    def __init__(
+        self, store: _Store, name: str, path: bytes, container: str, accepted: Sequence[str], /
+    ) -> None: ...
+    def extract(
+        self,
+        select: Callable[[list[str], list[str], list[str]], list[str]],
+        named: Sequence[str],
+        is_final: bool,
+        episodes: Sequence[int] | None,
+    ) -> Iterator[int | tuple[dict[str, NDArray[np.generic]], int]]: ...
+    def numeric_columns(self) -> list[str] | None: ...
+    def first_actions(self, episodes: int, rows: int, /) -> list[NDArray[np.generic]]: ...
 
 class StepReader:
     """The episodes of an RLDS shard, some at a time: their lengths, and each wanted feature."""

@@ -20,11 +20,9 @@ void EpisodeNumbers::bind(const BatchStream& stream, const std::string& source) 
     if (name == "episode_index") {
       numbers_.emplace(stream.schema(), position, name, source);
       is_one_episode_ = false;
-    } else if (const bool begins = std::ranges::count(kBeginColumns, name) > 0;
-               begins || std::ranges::count(kEndColumns, name) > 0) {
-      const Mark ends = name == "is_last" ? kLast : kEnding;
+    } else if (const EpisodeMark mark = mark_of(name); mark != kNoMark) {
       if (auto flags = Column::if_usable(stream, name, source)) {
-        flags_.push_back({*std::move(flags), begins ? kFirst : ends});
+        flags_.push_back({*std::move(flags), mark});
       }
     } else if (holds_text(*type)) {
       names_ = type;
@@ -91,13 +89,12 @@ void EpisodeNumbers::count_by_flags(const BatchRows& rows) {
     column.read(rows, flags.data(), width);
     for (int64_t i = 0; i < std::ssize(flags); ++i) {
       // A column such as `episode_start` may also hold a row's number, or a time.
-      if (mark == kFirst ? flags[i] == 1 : flags[i] > 0) marks[i / width] |= mark;
+      if (mark == kFirstRow ? flags[i] == 1 : flags[i] > 0) marks[i / width] |= mark;
     }
   }
   for (int64_t row = 0; row < rows.count; ++row) {
     if (const auto before = std::exchange(last_marks_, marks[row])) {
-      const bool run_ends = (*before & ~marks[row] & kEnding) != 0;
-      count_ += run_ends || (*before & kLast) != 0 || (marks[row] & kFirst) != 0 ? 1 : 0;
+      count_ += begins_episode(*before, marks[row]) ? 1 : 0;
     }
     values_[row] = count_;
   }

@@ -9,6 +9,7 @@
 
 #include "host/reader/arrow/column.hpp"
 #include "host/reader/arrow/stream.hpp"
+#include "host/reader/episode_marks.hpp"
 
 namespace stepform::host {
 
@@ -45,11 +46,9 @@ class EpisodeNumbers {
   std::int64_t last() const { return shifted(count_); }
 
  private:
-  /// What a flag says of its row.
-  enum Mark : std::uint8_t { kFirst = 1, kLast = 2, kEnding = 4 };
   struct Flags {
     Column column;
-    Mark mark;
+    EpisodeMark mark;
   };
 
   std::int64_t shifted(std::int64_t count) const;

@@ -159,6 +159,11 @@ def test_terminals_that_cannot_be_trusted(hdf5, flags, message):
         *(({flag: [0, 0, 1, 0, 0, 1]}, [0, 3, 6]) for flag in sf._core.END_COLUMNS),
         ({"terminated": [0, 1, 0, 0, 0, 0], "truncated": [0, 0, 0, 1, 0, 0]}, [0, 2, 4, 6]),
         ({"terminals": [0, 1, 0, 0, 0, 0], "truncated": [0, 0, 0, 1, 0, 0]}, [0, 2, 4, 6]),
+        ({"is_first": [1, 0, 0, 1, 0, 0]}, [0, 3, 6]),
+        ({"is_last": [0, 1, 1, 0, 0, 1]}, [0, 2, 3, 6]),
+        ({"terminals": [0, 1, 0, 0, 0, 0], "is_first": [1, 0, 1, 0, 1, 0]}, [0, 2, 4, 6]),
+        ({"episode_num": [0, 1, 1, 1, 1, 1]}, [0, 1, 6]),
+        ({"eps": [6, 5, 4, 3, 2, 1]}, [0, 6]),
         ({"episode_index": [4, 4, 7, 7, 7, 7]}, [0, 2, 6]),
         ({"traj_id": [0, 0, 0, 0, 1, 1]}, [0, 4, 6]),
     ],
@@ -178,7 +183,7 @@ def test_flags_and_numbers_divide_flat_arrays(hdf5, other, offsets):
     [
         ({"actions": np.zeros((2, 40, 1))}, r"\[2, 40, 1\].*layout"),
         ({"actions": np.zeros((3, 10, 7))}, r"\[3, 10, 7\].*layout"),
-        ({"is_first": [1, 0, 0, 1, 0, 0]}, "'is_first' seems to tell episodes apart"),
+        ({"episode_start": [0, 0, 2, 2, 4, 4]}, "'episode_start' seems to tell episodes apart"),
         ({"episode_lengths": [3, 3]}, "'episode_lengths'"),
     ],
 )

@@ -29,7 +29,7 @@ def refused(path, message, **options):
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize("order", "CF")
 def test_flat_arrays_stream_in_blocks(tmp_path, monkeypatch, save, order):
-    monkeypatch.setattr("stepform.corpus._store.Store.block_bytes", 40)
+    monkeypatch.setattr("stepform.corpus._npz._Archive.block_bytes", 40)
     actions, state = np.asarray(ROWS[:5], ">f4", order), np.asarray(ROWS, "i2", order)
     save(tmp_path / "a.npz", actions=actions, observations=state, terminals=[0, 1, 0, 0, 1], fps=30)
     found = sf.read_episodes(tmp_path)
@@ -95,7 +95,7 @@ def test_ordinary_variants_give_the_same_frames(tmp_path, monkeypatch, contents,
     [
         (LINES[2][:-9], "line 4: this is not valid JSON"),
         ("[1, 2]", "line 4: this is not a JSON object"),
-        (LINES[2].replace("7", '"7"'), "dx.* changed from number to string"),
+        (LINES[2].replace("7", '"7"'), "line 4: .*dx.* changed from number to string"),
         (LINES[2].replace("dx", "dz"), "'mouse.dx', row 2: a value is null"),
         (LINES[2].replace("5, 6", "5"), "'pos', row 2: a list has 1 values"),
     ],
@@ -110,12 +110,17 @@ def test_a_bad_line_is_named(tmp_path, last, message):
     [
         [{}, {"done": True}, {}],
         [{"next": {"done": 0}}, {"next": {"done": 1}}, {"next.other": 0}],
+        [{"reward": 0}, {"done": True}, {"reward": 1}],
+        [{"done": None}, {"done": True}, {"done": False}],
+        [{"is_first": 1}, {}, {"is_first": 1}],
         [{"episode": name} for name in "aab"],
         [{"episode_index": 2**60 + n} for n in (0, 0, 1)],
     ],
     ids=str,
 )
-def test_episodes_in_one_log(tmp_path, keys):
+@pytest.mark.parametrize("block", [1, 1000])
+def test_episodes_in_one_log(tmp_path, monkeypatch, keys, block):
+    monkeypatch.setattr("stepform.corpus._json_lines._BLOCK_CHARACTERS", block)
     (tmp_path / "a.log").write_text("\n".join(json.dumps({"action": 1} | own) for own in keys))
     assert_equal(sf.read_episodes(JsonLinesCorpus(tmp_path / "a.log")).offsets, [0, 2, 3])
 

@@ -248,7 +248,7 @@ def test_a_chunk_changes_between_passes(tmp_path):
 
 
 def test_a_large_flat_file_streams_in_blocks(tmp_path, random, monkeypatch):
-    monkeypatch.setattr("stepform.corpus._hdf5_store._File.block_bytes", 1 << 18)
+    monkeypatch.setattr("stepform.corpus._hdf5._File.block_bytes", 1 << 18)
     rows = 200_000
     actions, state = random.standard_normal((2, rows, 8))
     with h5py.File(tmp_path / "flat.h5", "w") as file:
@@ -263,6 +263,19 @@ def test_a_large_flat_file_streams_in_blocks(tmp_path, random, monkeypatch):
     finally:
         tracemalloc.stop()
     assert_same_statistics(found, expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"userblock_size": 512}])
+def test_large_plain_arrays_at_any_place_in_a_file(tmp_path, random, options):
+    actions, state = random.standard_normal((2, 40_001, 7))
+    with h5py.File(path := tmp_path / "flat.h5", "w", **options) as file:
+        file["terminals"] = np.arange(40_001) == 30_002  # So that what follows is not aligned.
+        file["actions"], file["observations"] = actions, np.float32(state)
+    found = sf.read_episodes(path, episodes=[1])
+    assert_equal([found.actions, found.state], np.float32([actions, state])[:, 30_003:])
+    os.truncate(path, path.stat().st_size - 8)
+    with pytest.raises(sf.DataError, match=r"flat\.h5: cannot be read as HDF5"):
+        sf.read_episodes(path)
 
 
 def test_large_chunks_are_decoded_side_by_side(tmp_path, random, threads):

@@ -18,9 +18,9 @@ from stepform._layout import Group, Layout, Orders, conformed, merged
 from stepform._messages import option, refuse
 from stepform._options import ColumnSpec, Options
 from stepform.corpus import Corpus
+from stepform.corpus._arrow import FieldName
 from stepform.corpus._contract import DefaultAction, DefaultState, Table
 from stepform.corpus._faults import is_bad_file
-from stepform.corpus._structs import FieldName
 
 
 @dataclass(frozen=True)

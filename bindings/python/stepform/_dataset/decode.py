@@ -20,8 +20,8 @@ from stepform._layout import Column, Layout
 from stepform._messages import add_note
 from stepform._system.ahead import map_ahead
 from stepform.corpus import NEXT_EPISODE, Corpus, Reader, Request, Unit
+from stepform.corpus._arrow import column_names, with_fields
 from stepform.corpus._contract import Marker, Part, Table
-from stepform.corpus._structs import column_names, with_fields
 
 # A larger file is split, so that threads share it and memory stays bounded.
 _WHOLE_FILE_BYTES = 8 << 20

@@ -34,8 +34,8 @@ from stepform._episodes import Episodes, summed_steps
 from stepform._options import Options
 from stepform._relative import Pose
 from stepform.corpus import Reader
+from stepform.corpus._arrow import numeric_columns
 from stepform.corpus._faults import is_bad_file
-from stepform.corpus._structs import numeric_columns
 
 # Episodes with NaN are looked at this many frames at a time.
 _FRAMES_JUDGED_AT_ONCE = 1 << 17

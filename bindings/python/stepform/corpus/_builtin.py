@@ -22,9 +22,9 @@ from stepform._system.json_files import Json
 from stepform._system.urls import without_secrets
 from stepform.corpus import _remote, _rlds, _search
 from stepform.corpus._contract import Corpus, FileReader, Reader, Unit, no_splits
-from stepform.corpus._hdf5 import Hdf5Reader
 from stepform.corpus._parquet import ParquetReader
 from stepform.corpus._pickles import PickleReader
+from stepform.corpus._recordings import Hdf5Reader
 from stepform.corpus._remote import is_hidden
 from stepform.corpus._search import HDF5, LEROBOT_INFO, PARQUET, PICKLE, READERS, RLDS, Files
 

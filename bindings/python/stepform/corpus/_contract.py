@@ -6,10 +6,9 @@ import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from stepform._core import DataError, is_key_column
 from stepform._messages import option, printable
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Table: TypeAlias = "pa.Table | pa.RecordBatch"
-_Result = TypeVar("_Result")
+KEYS = ("episode_index", "frame_index", "index")  # The columns that say where a row belongs.
 
 
 @dataclass(frozen=True, repr=False)
@@ -183,19 +182,6 @@ class FileReader(Reader):
 def started(parts: Iterator[Part]) -> Iterator[Part]:
     """A small file is read and closed at once, on this thread. A large one goes on to stream."""
     return itertools.chain(list(itertools.islice(parts, 2)), parts)
-
-
-def until_failure(step: Callable[..., _Result], *arguments: Iterable[object]) -> list[_Result]:
-    """`map`, as far as the first call that fails.
-
-    Readers take several small files through each step in turn, so that its code stays in the
-    processor's cache. The files from a failure on are left to `read`, which words the error.
-    """
-    results = []
-    with suppress(Exception):
-        for each in zip(*arguments, strict=False):
-            results.append(step(*each))
-    return results
 
 
 class Corpus(ABC):

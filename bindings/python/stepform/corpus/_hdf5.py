@@ -1,187 +1,221 @@
-"""HDF5 files: where the episodes lie in each tool's layout."""
+"""An HDF5 file, through h5py's low-level calls: its objects cost more than a short read."""
 
-import re
-from collections import Counter
-from collections.abc import Collection, Iterable
-from contextlib import AbstractContextManager
+import errno
+import importlib
+import math
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from h5py import Dataset, h5d, h5f, h5g, h5i, h5l, h5o, h5p, h5s, h5t, h5z
 
-from stepform import _core
 from stepform._core import DataError
-from stepform._messages import option, refuse
+from stepform._messages import option
+from stepform.corpus._arrow import Values
 from stepform.corpus._contract import no_splits
-from stepform.corpus._recordings import RecordingReader
-from stepform.corpus._store import ENDS, GROUP, Array, Layout, Refusal, Store, Values, replay_buffer
 
-_DEMO = re.compile(r"demo_([0-9]{1,18})")
-_TOP_GROUP = re.compile(r"(traj|episode)_[0-9]{1,18}")
-# The default states of robomimic, ManiSkill and Minari, by what each calls an episode's group.
-_GROUP_STATES = {
-    "demo": (),
-    "traj": ("obs", "obs/state", "obs/agent/qpos"),
-    "episode": ("observations", "observations/observation"),
-}
-_STATES = ("observations/qpos", "observations")
-_MOBILE_ALOHA_ACTIONS = ("action", "base_action")
-_D4RL_FLAGS = ("terminals", "timeouts")
-_EPISODE_NUMBERS = re.compile(r"(episode|ep|traj|trajectory|demo)s?(_?(ids?|idx|index))?")
-# Other names of arrays that may tell episodes apart.
-_OTHER_FLAGS = re.compile(
-    r"next\.dones|terminal|timeout|(termina|trunca)tions?|is_(first|terminal)|episode_starts?"
-)
-_OTHER_BOUNDS = re.compile(r"(episode|ep|traj|trajectory|demo)s?_?(ends|lens?|lengths?|offsets?)")
-_MARKER = re.compile(
-    "|".join(
-        [names.pattern for names in (_EPISODE_NUMBERS, _OTHER_FLAGS, _OTHER_BOUNDS)]
-        + [*map(re.escape, _core.END_COLUMNS)]
-    )
-)
+_MOST_SOFT_LINKS = 16  # HDF5's own limit.
+_USUAL_TYPES = ((h5t.IEEE_F32LE, np.dtype("<f4")), (h5t.IEEE_F64LE, np.dtype("<f8")))
+_MOST_NAME_BYTES = 64 << 20
+_LEAST_MAPPED_BYTES = 1 << 20
+_NOT_FOLLOWED = "links to other files are not followed"
 
 
-class Hdf5Reader(RecordingReader):
-    """Reads the layouts of ALOHA, robomimic, LIBERO, Isaac Lab, ManiSkill, Minari and D4RL.
-
-    A file of several episodes has a numbering of its own. `split` is a filter key of robomimic's.
-    """
-
-    file_kind, suffixes, _library = "HDF5", (".hdf5", ".h5", ".hdf"), "h5py"
-    _split: str | None = None
-
-    def __init__(self, split: str | None = None) -> None:
-        self._split = split
-
-    def _open(self, path: Path, name: str) -> AbstractContextManager[Store]:
-        from stepform.corpus import _hdf5_store
-
-        return _hdf5_store.opened(path, name)
-
-    def _layout(self, store: Store, accepted: Collection[str]) -> Layout:
-        layout = layout_of(store, accepted)
-        return layout if self._split is None else _filtered(store, layout, self._split)
-
-    def _reads_together(self, size: int, is_one_episode: bool) -> bool:
-        """However large it is with its images."""
-        return is_one_episode and type(self).read is Hdf5Reader.read
-
-
-def layout_of(store: Store, accepted: Collection[str]) -> Layout:
-    top = store.children("")
-    if "meta" in top and store.node(ENDS) is not None:
-        return replay_buffer(store, accepted)
-    if flags := [flag for flag in _D4RL_FLAGS if flag in top]:
-        return _d4rl(store, top, flags)
-    data = store.node("data") if "data" in top else None
-    if isinstance(data, Refusal) and data.may_hold_numbers:
-        raise DataError(f"{store.name}: 'data' {data.reason}")
-    if data is GROUP:
-        inner = store.children("data/")
-        if any(map(_DEMO.fullmatch, inner)) or (not inner and set(top) <= {"data", "mask"}):
-            return _groups(store, "data/", "demo", accepted)
-    if set(top).isdisjoint(_core.ACTION_COLUMNS):
-        for found in filter(None, map(_TOP_GROUP.fullmatch, top)):
-            return _groups(store, "", found[1], accepted)
-    return _flat(store, top, accepted)
+@contextmanager
+def opened(path: Path, name: str, split: str | None) -> Iterator["_File"]:
+    try:
+        file = h5f.open(os.fsencode(path), h5f.ACC_RDONLY)
+    except OSError as error:
+        if error.errno == errno.EAGAIN:
+            raise DataError(
+                f"{name}: it is locked, since another program has it open for writing: "
+                "wait until that has closed it"
+            ) from None
+        # Some file systems have no locks, and this process may have the file open without one.
+        access = h5p.create(h5p.FILE_ACCESS)
+        access.set_file_locking(False, False)
+        file = h5f.open(os.fsencode(path), h5f.ACC_RDONLY, access)
+    try:
+        yield _File(file, path, name, split)
+    except BaseException:
+        # A traceback keeps the arrays, which would keep the file locked against whoever mends it.
+        for inside in h5f.get_obj_ids(file, h5f.OBJ_LOCAL | h5f.OBJ_GROUP | h5f.OBJ_DATASET):
+            while inside.valid:
+                h5i.dec_ref(inside)
+        raise
+    finally:
+        file.close()
 
 
-def _groups(store: Store, folder: str, word: str, accepted: Collection[str]) -> Layout:
-    """A group for each episode, called `word` and its number."""
-    names = {n: re.fullmatch(rf"{word}_([0-9]{{1,18}})", n) for n in store.children(folder)}
-    numbered = sorted((int(found[1]), f"{folder}{n}/") for n, found in names.items() if found)
-    for number, count in Counter(number for number, _ in numbered).most_common(1):
-        if count > 1:
-            where = folder.rstrip("/") or "/"
-            raise DataError(f"{store.name}: {count} groups in '{where}' have the number {number}")
-    beside = [folder + name for name, found in names.items() if not found]
-    outside = [name for name in store.children("") if folder and name not in ("data", "mask")]
-    for other in beside + outside:
-        if _may_hold_episodes(store, other, numbered[-1][1] if other in beside else ""):
-            problem = (
-                f"{store.name}: '{other}' would be left out, since only groups that are called "
-                f"{folder}{word}_N are episodes: rename it, or move it to a file of its own"
+def _text(name: bytes) -> str:
+    return name.decode(errors="backslashreplace")
+
+
+class _File:
+    """It follows each link itself, since HDF5 would open the file that an external one names."""
+
+    block_bytes = 1 << 21
+
+    def __init__(self, file: h5f.FileID, path: Path, name: str, split: str | None) -> None:
+        self._root, self._links, self._path, self._name = file, file.links, path, name
+        self._listed: dict[bytes, dict[bytes, int]] = {}  # The kinds of some groups' links.
+        self._groups: dict[bytes, bytes] = {b"": b""}  # Their paths through hard links alone.
+        self.demos = None if split is None else self._demos_of(split)
+
+    def _demos_of(self, key: str) -> list[str]:
+        """robomimic lists those of each filter key in an array under 'mask'."""
+        if self.node("mask") is not True or not (keys := self.children("mask/")):
+            raise no_splits(self._name)
+        if key not in keys:
+            remedy = f"give {option('split')} one of {', '.join(keys)}"
+            raise DataError(f"{self._name}: there is no filter key '{key}': {remedy}")
+        found = self.node(f"mask/{key}")
+        if isinstance(found, _Dataset) and len(found.shape) == 1 and found.size < _MOST_NAME_BYTES:
+            return [*Dataset(found._dataset).asstr(errors="replace")[:]] if found.shape[0] else []
+        reason = found if isinstance(found, str) else "is not a list of names"
+        raise DataError(f"{self._name}: 'mask/{key}' {reason}")
+
+    def node(self, path: str) -> "_Dataset | str | bool":
+        real = self._resolved(b"/" + path.strip("/").encode(), _MOST_SOFT_LINKS)
+        if not isinstance(real, bytes):
+            return real or False
+        found = h5o.open(self._root, real or b"/")
+        if not isinstance(found, h5d.DatasetID):
+            return isinstance(found, h5g.GroupID)
+        # These come before its shape, for which a virtual dataset may open its sources.
+        creation = found.get_create_plist()
+        layout = creation.get_layout()
+        if layout == h5d.VIRTUAL:
+            return f"is a virtual dataset, and {_NOT_FOLLOWED}"
+        if creation.get_external_count():
+            other = _text(creation.get_external(0)[0])
+            return f"is stored in another file, '{other}', and {_NOT_FOLLOWED}"
+        return _Dataset(found, creation, layout, self._path, f"{self._name}: '{path}'")
+
+    def children(self, folder: str) -> list[str]:
+        real = self._resolved(f"/{folder}".rstrip("/").encode(), _MOST_SOFT_LINKS)
+        if not isinstance(real, bytes):
+            return []
+        if real not in self._listed:
+            kinds: dict[bytes, int] = {}
+            self._links.iterate(
+                lambda name, link: kinds.__setitem__(name, link.type),
+                info=True,
+                obj_name=real or b"/",
             )
-            refuse("episodes", problem, accepted)
-    return Layout(numbered, _GROUP_STATES[word])
+            self._listed[real] = kinds
+        return list(map(_text, self._listed[real]))
+
+    def _resolved(self, path: bytes, hops: int) -> bytes | str | None:
+        """An absolute path through hard links alone, or why there is none. The root's is empty."""
+        if path in self._groups:
+            return self._groups[path]
+        above, _, name = path.rpartition(b"/")
+        parent = self._resolved(above, hops)
+        if not isinstance(parent, bytes) or name in (b"", b"."):
+            return parent
+        real = parent + b"/" + name
+        kind = self._kind(parent, name)
+        if kind is not None:
+            self._groups[above] = parent
+        if kind is None or kind == h5l.TYPE_HARD:
+            return None if kind is None else real
+        if kind != h5l.TYPE_SOFT:
+            other = _text(self._links.get_val(real)[0]) if kind == h5l.TYPE_EXTERNAL else "?"
+            return f"lies behind a link to '{other}', and {_NOT_FOLLOWED}"
+        target = self._links.get_val(real)
+        absolute = target if target.startswith(b"/") else parent + b"/" + target
+        found = self._resolved(absolute, hops - 1) if hops else None
+        return f"lies behind a broken link to '{_text(target)}'" if found is None else found
+
+    def _kind(self, parent: bytes, name: bytes) -> int | None:
+        if parent in self._listed:
+            return self._listed[parent].get(name)
+        try:
+            return int(self._links.get_info(parent + b"/" + name).type)
+        except (KeyError, RuntimeError, ValueError):
+            group = h5o.open(self._root, parent or b"/")
+            if isinstance(group, h5g.GroupID) and group.links.exists(name):
+                raise  # It is there, and damaged.
+            return None
 
 
-def _may_hold_episodes(store: Store, path: str, sibling: str) -> bool:
-    """Beside an episode, a link or a group like it may. Elsewhere it takes actions or demos."""
-    if (node := store.node(path)) is not GROUP:
-        return bool(sibling) and isinstance(node, Refusal) and node.may_hold_numbers
-    usual = {*_core.ACTION_COLUMNS, *(store.children(sibling) if sibling else ())}
-    return any(n in usual or _DEMO.fullmatch(n) for n in store.children(f"{path}/"))
+class _Dataset:
+    refusal = ""
 
+    def __init__(
+        self, dataset: h5d.DatasetID, creation: h5p.PropDCID, layout: int, file: Path, label: str
+    ) -> None:
+        self._dataset, self._creation, self._file, self._label = dataset, creation, file, label
+        self._chunk = creation.get_chunk() if layout == h5d.CHUNKED else None
+        self.chunk_rows = self._chunk[0] if self._chunk else 1
+        self._has_holes: bool | None = None
+        self.shape: tuple[int, ...] = dataset.shape or ()
+        self._type: h5t.TypeID | None
+        self.dtype: np.dtype[np.generic]
+        stored = dataset.get_type()
+        # h5py takes longer to translate a float's type, each way, than to read a short episode.
+        usual = (pair for pair in _USUAL_TYPES if stored.equal(pair[0]))
+        try:
+            self._type, self.dtype = next(usual, None) or (None, stored.dtype)
+        except (TypeError, ValueError):  # NumPy has no such type.
+            self._type, self.dtype = None, np.dtype(object)
+        self.size = math.prod(self.shape) * self.dtype.itemsize  # In bytes.
 
-def _filtered(store: Store, layout: Layout, key: str) -> Layout:
-    """robomimic lists the demos of each filter key in an array under 'mask'."""
-    if not (keys := store.children("mask/") if store.node("mask") is GROUP else []):
-        raise no_splits(store.name)
-    if key not in keys:
-        remedy = f"give {option('split')} one of {', '.join(keys)}"
-        raise DataError(f"{store.name}: there is no filter key '{key}': {remedy}")
-    wanted = {f"data/{name}/" for name in store.texts(f"mask/{key}")}
-    if absent := wanted.difference(folder for _, folder in layout.folders):
-        raise DataError(f"{store.name}: 'mask/{key}' lists {min(absent)}, which is not there")
-    return layout._replace(folders=[pair for pair in layout.folders if pair[1] in wanted])
+    def read(self, first: int, stop: int) -> Values:
+        is_large = self._type is not None and self.size >= _LEAST_MAPPED_BYTES
+        if is_large and (mapped := self._mapped(first, stop)) is not None:
+            return mapped
+        values = np.empty((stop - first, *self.shape[1:]), self.dtype)
+        memory = stored = h5s.ALL
+        if values.shape != self.shape:
+            memory, stored = h5s.create_simple(values.shape), self._dataset.get_space()
+            stored.select_hyperslab((first,) + (0,) * (values.ndim - 1), values.shape)
+        try:
+            self._dataset.read(memory, stored, values, self._type)
+        except OSError:
+            if not self._load_filters():
+                raise
+            self._dataset.read(memory, stored, values, self._type)
+        return values
 
+    def _mapped(self, first: int, stop: int) -> Values | None:
+        """Many floats that are stored as they stand, which then take one copy and not two."""
+        row_bytes, start = self.size // self.shape[0], self._dataset.get_offset()
+        if start is None or self._dataset.get_storage_size() != self.size:
+            return None
+        size = (stop - first) * row_bytes
+        pages, before = divmod(start + first * row_bytes, mmap.PAGESIZE)
+        options = (mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)
+        with self._file.open("rb") as file:  # A map of HDF5's descriptor would keep its lock.
+            memory = mmap.mmap(file.fileno(), before + size, *options, offset=pages * mmap.PAGESIZE)
+        return np.frombuffer(memory, self.dtype, offset=before)
 
-def _d4rl(store: Store, top: list[str], flags: list[str]) -> Layout:
-    arrays = {flag: store.vector(flag) for flag in flags}
-    rows = {flag: array.shape[0] for flag, array in arrays.items()}
-    if len(set(rows.values())) > 1:
-        raise DataError(f"{store.name}: the arrays differ in length: {rows}")
-    others = _vectors(store, (p for p in top if p in _core.END_COLUMNS and p not in flags))
-    others = {path: values for path, values in others.items() if len(values) == rows[flags[0]]}
-    ends = _ends(store, {flag: array.whole() for flag, array in arrays.items()} | others)
-    return Layout([(0, "")], _STATES, ends=ends, ends_in=flags[0], is_numbered=len(ends) > 1)
+    def has_holes(self) -> bool:
+        if self._has_holes is None:
+            self._has_holes = self._lacks_storage()
+        return self._has_holes
 
+    def _lacks_storage(self) -> bool:
+        if self._chunk is None:
+            return bool(self._dataset.get_storage_size() == 0)
+        counts = (-(-size // step) for size, step in zip(self.shape, self._chunk, strict=True))
+        return bool(self._dataset.get_num_chunks() < math.prod(counts))
 
-def _vectors(store: Store, paths: Iterable[str]) -> dict[str, Values]:
-    """The values of those that have one in each row."""
-    arrays = {path: node for path in paths if isinstance(node := store.node(path), Array)}
-    return {path: a.whole() for path, a in arrays.items() if a.is_vector and store.could_hold(a)}
-
-
-def _ends(store: Store, flags: dict[str, Values]) -> NDArray[np.int64]:
-    """A run of flags ends one episode, and the last episode ends with the arrays."""
-    for flag, values in flags.items():
-        for row in np.flatnonzero((values != 0) & (values != 1))[:1]:
-            problem = f"'{flag}' must be 0 or 1, but row {row} is {values[row]}"
-            raise DataError(f"{store.name}: {problem}")
-    is_set = np.logical_or.reduce([values != 0 for values in flags.values()])
-    return _core.episode_ends(is_set) if len(is_set) else np.zeros(1, np.int64)
-
-
-def _flat(store: Store, top: list[str], accepted: Collection[str]) -> Layout:
-    """ALOHA's, of one episode, unless an array beside the actions divides them as in a table."""
-    joined = _MOBILE_ALOHA_ACTIONS if set(_MOBILE_ALOHA_ACTIONS) <= set(top) else ()
-    layout = Layout([(0, "")], _STATES, joined, is_numbered=False)
-    if not (markers := _vectors(store, filter(_MARKER.fullmatch, top))):
-        return layout
-    actions = (store.node(column) for column in _core.ACTION_COLUMNS)
-    frames = next((array.shape[0] for array in actions if isinstance(array, Array)), None)
-    per_frame = {path: v for path, v in markers.items() if frames in (None, len(v)) and len(v)}
-    for path in filter(_EPISODE_NUMBERS.fullmatch, per_frame):
-        if np.any(per_frame[path] != per_frame[path][0]):
-            return layout._replace(numbers_in=path, is_numbered=True)
-    flags = {path: values for path, values in per_frame.items() if path in _core.END_COLUMNS}
-    if len({*map(len, flags.values())}) == 1 and len(ends := _ends(store, flags)) > 1:
-        return layout._replace(ends=ends, ends_in=min(flags), is_numbered=True)
-    for path, values in markers.items():
-        if _seems_to_divide(path, values):
-            problem = (
-                f"{store.name}: '{path}' seems to tell episodes apart, but the file would be read "
-                "as one: mark the last row of each in an array 'terminals' or 'timeouts'"
-            )
-            refuse("episodes", problem, accepted)
-    return layout
-
-
-def _seems_to_divide(path: str, values: Values) -> bool:
-    """A flag may change once within an episode, and a number may not."""
-    if _OTHER_BOUNDS.fullmatch(path) and "len" in path:
-        return len(values) > 1
-    is_flag = path in _core.END_COLUMNS or bool(_OTHER_FLAGS.fullmatch(path))
-    return bool(np.count_nonzero(values[1:] != values[:-1]) > is_flag)
+    def _load_filters(self) -> bool:
+        """Whether any was missing. That is a fault of this machine, and not of the file."""
+        filters = map(self._creation.get_filter, range(self._creation.get_nfilters()))
+        missing = {code: name for code, _, _, name in filters if not h5z.filter_avail(code)}
+        if missing:
+            with suppress(ImportError):
+                importlib.import_module("hdf5plugin")
+        for code, name in missing.items():
+            if not h5z.filter_avail(code):
+                raise ImportError(
+                    f"{self._label} is compressed with filter {code} ({_text(name)}), which h5py "
+                    "does not have: pip install hdf5plugin"
+                )
+        return bool(missing)

@@ -1,20 +1,24 @@
 """JSON Lines, with a frame on each line, parsed by pyarrow."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stepform._core import END_COLUMNS, DataError
+from stepform._core import BEGIN_COLUMNS, END_COLUMNS, DataError
 from stepform._system.json_files import Json, parse_json
+from stepform.corpus._arrow import with_fields
 from stepform.corpus._contract import FileReader, Part, Request, started
 from stepform.corpus._faults import naming
 from stepform.corpus._pickles import flattened, holds_numbers
-from stepform.corpus._structs import with_fields
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _BLOCK_CHARACTERS = 1 << 21
+_FLAGS = [*END_COLUMNS, *BEGIN_COLUMNS]
+_FLAG = re.compile(f'"({"|".join(map(re.escape, _FLAGS))})"')
 
 
 class JsonLinesReader(FileReader):
@@ -27,32 +31,26 @@ class JsonLinesReader(FileReader):
 
     def _parts(self, path: Path, request: Request) -> Iterator[Part]:
         import pyarrow as pa
-        from pyarrow import json
 
-        options = None
+        samples: dict[object, dict[str, Json]] = {}
         with naming(path, request.name, self.file_kind):
             for first, lines in _blocks(path):
-                if options is None:
-                    samples = _samples(lines, first, request.name)
-                    columns = request.select(
-                        [*dict.fromkeys(c for s in samples for c in flattened(s))]
-                    )
-                    schema = pa.unify_schemas([pa.schema(_fields(s, columns)) for s in samples])
-                    options = json.ParseOptions(schema, unexpected_field_behavior="ignore")
-                text = "".join(lines).encode()
+                if _add_samples(samples, lines, first, request.name):
+                    keys = (key for sample in samples.values() for key in flattened(sample))
+                    columns = request.select([*dict.fromkeys(keys)])
+                    schema = _schema(samples.values(), columns)
                 try:
-                    rows = json.read_json(
-                        pa.BufferReader(text), json.ReadOptions(False, len(text)), options
-                    )
+                    rows = _table("".join(lines), schema)
                 except pa.ArrowInvalid:  # It does not count blank lines, or earlier blocks.
                     for number, line in enumerate(lines, first):
-                        _parsed(line, number, request.name)
+                        _check_line(line, schema, f"{request.name}, line {number}")
                     raise
                 yield _with_flags(with_fields(rows, columns))
 
     def _numeric_columns(self, path: Path, name: str) -> list[str] | None:
         for first, lines in _blocks(path):
-            values = flattened(_samples(lines, first, name)[0])
+            _add_samples(samples := dict[object, dict[str, Json]](), lines, first, name)
+            values = flattened(next(iter(samples.values())))
             return [column for column, value in values.items() if holds_numbers(value)]
         return None
 
@@ -67,27 +65,55 @@ def _blocks(path: Path) -> Iterator[tuple[int, list[str]]]:
             first += len(lines)
 
 
-def _parsed(line: str, number: int, name: str) -> dict[str, Json]:
-    record = parse_json(line.strip().encode() or b"{}", f"{name}, line {number}")
-    if not isinstance(record, dict):
-        raise DataError(f"{name}, line {number}: this is not a JSON object, as each line must be")
+def _parsed(line: str, place: str) -> dict[str, Json]:
+    if not isinstance(record := parse_json(line.encode(), place), dict):
+        raise DataError(f"{place}: this is not a JSON object, as each line must be")
     return record
 
 
-def _samples(lines: list[str], first: int, name: str) -> list[dict[str, Json]]:
-    """The first line with each number of keys, which shows keys that only some lines have."""
-    places: dict[int, int] = {}
-    for place, line in enumerate(lines):
-        if not line.isspace():
-            places.setdefault(line.count('":'), place)
-    return [_parsed(lines[place], first + place, name) for place in places.values()]
+def _add_samples(samples: dict[object, Json], lines: list[str], first: int, name: str) -> bool:
+    """Parses the first line of each form, since some keys are only on some lines. Any new ones?"""
+    count = len(samples)
+    for number, line in enumerate(lines, first):
+        form = (line.count('":'), line.count("null"), *_FLAG.findall(line))
+        if form not in samples and not line.isspace():
+            samples[form] = _parsed(line, f"{name}, line {number}")
+    return len(samples) > count
+
+
+def _schema(samples: Iterable[Json], columns: list[str]) -> "pa.Schema":
+    """A key has the type of its first value that is not null."""
+    import pyarrow as pa
+
+    schema = pa.schema([])
+    for sample in samples:
+        with suppress(pa.ArrowException):  # Reading names the line of another type.
+            schema = pa.unify_schemas([schema, pa.schema(_fields(sample, columns))])
+    return schema
+
+
+def _table(text: str, schema: "pa.Schema") -> "pa.Table":
+    import pyarrow as pa
+    from pyarrow import json
+
+    options = json.ParseOptions(schema, unexpected_field_behavior="ignore")
+    buffer = pa.py_buffer(text.encode())
+    return json.read_json(pa.BufferReader(buffer), json.ReadOptions(False, buffer.size), options)
+
+
+def _check_line(line: str, schema: "pa.Schema", place: str) -> None:
+    if not line.isspace() and _parsed(line, place):
+        try:
+            _table(line, schema)
+        except ValueError as error:
+            raise DataError(f"{place}: {str(error).removesuffix(' in row 0')}") from None
 
 
 def _with_flags(rows: "pa.Table") -> "pa.Table":
     """A line that has no `done` is not done."""
     for place, (name, values) in enumerate(zip(rows.column_names, rows.columns, strict=True)):
-        if name in END_COLUMNS and values.null_count and values.type in ("bool", "double"):
-            rows = rows.set_column(place, name, values.cast("bool").fill_null(False))
+        if name in _FLAGS and values.null_count and values.type in ("bool", "double"):
+            rows = rows.set_column(place, name, values.cast("double").fill_null(0))
     return rows
 
 
@@ -107,7 +133,8 @@ def _type_of(value: Json) -> "pa.DataType":
     import pyarrow as pa
 
     if isinstance(value, list):
-        return pa.list_(_type_of(value[0] if value else 0))
-    if isinstance(value, bool | str) or (isinstance(value, int) and 2**53 < abs(value) < 2**63):
+        return pa.list_(_type_of(next((item for item in value if item is not None), 0)))
+    is_long = isinstance(value, int) and 2**53 < abs(value) < 2**63
+    if value is None or isinstance(value, bool | str) or is_long:
         return pa.scalar(value).type
     return pa.float64()

@@ -6,14 +6,14 @@ import io
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from stepform import _core
-from stepform.corpus._contract import FileReader, Part, Request, RowGroup, until_failure
+from stepform.corpus._arrow import column_names, numeric_columns, with_fields
+from stepform.corpus._contract import FileReader, Part, Request, RowGroup
 from stepform.corpus._faults import naming
-from stepform.corpus._structs import column_names, numeric_columns, with_fields
 
 if TYPE_CHECKING:
     import pyarrow.parquet as pq
@@ -70,23 +70,21 @@ def _may_hold(row_group: "pq.RowGroupMetaData", episodes: Sequence[int] | None) 
 class _Selection(NamedTuple):
     columns: list[str]
     has_fields: bool  # Whether any has to be lifted out of a struct.
-    lists: list[int]  # The places, among the stored columns, of those that hold lists.
+    leaves: list[int]  # The stored columns that make them up, by their places.
+    lists: list[int]  # Those that hold lists, unless they go to an adapter.
 
     @classmethod
-    def of(cls, parquet: "pq.ParquetFile", request: Request) -> "_Selection":
-        schema = parquet.schema_arrow
+    def of(cls, parquet: "pq.ParquetReader", request: Request) -> "_Selection":
+        schema, stored = parquet.schema_arrow, parquet.metadata.schema
         columns = request.select(column_names(schema))
         fields = [name for name in columns if not schema.get_all_field_indices(name)]
         # The field of a struct that is read whole stays in it.
         inside = [name for name in fields if any(name.startswith(f"{c}.") for c in columns)]
-        prefixes = () if request._is_adapted else tuple(f"{name}." for name in columns)
-        stored = map(parquet.schema.column, range(parquet.metadata.num_columns))
-        lists = [
-            place
-            for place, leaf in enumerate(stored)
-            if leaf.max_repetition_level and f"{leaf.path}.".startswith(prefixes)
-        ]
-        return cls([c for c in columns if c not in inside], len(fields) > len(inside), lists)
+        columns = [name for name in columns if name not in inside]
+        names = [{*itertools.accumulate(path, "{}.{}".format)} for path in parquet.column_paths]
+        leaves = [place for column in columns for place, own in enumerate(names) if column in own]
+        lists = [p for p in leaves if stored.column(p).max_repetition_level]
+        return cls(columns, len(fields) > len(inside), leaves, [] if request._is_adapted else lists)
 
     def check_widths(self, footer: "pq.FileMetaData", groups: range, name: str) -> None:
         """A few stored bytes can decode to gigabytes, so the footer's counts come first."""
@@ -120,22 +118,20 @@ class ParquetReader(FileReader):
     def _read_together(
         self, paths: Sequence[str], requests: Sequence[Request]
     ) -> Iterator[Iterable[Part]]:
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-
-        buffers = until_failure(lambda path: pa.BufferReader(_contents(path)), paths)
-        files = until_failure(functools.partial(pq.ParquetFile, **_OPTIONS), buffers)
-        footers = [file.metadata for file in files]
+        """Each step takes them all in turn, so that its code stays in the processor's cache."""
+        files: list[pq.ParquetReader] = []
+        with suppress(Exception):  # The files from a failure on are left to `read`, which words it.
+            files += map(_in_memory, paths)
         stored = None
-        for path, request, file, footer in itertools.zip_longest(paths, requests, files, footers):
-            if file is None or not 0 < rows_in(footer) <= _ROWS_PER_PIECE:
+        for path, request, file in itertools.zip_longest(paths, requests, files):
+            if file is None or not 0 < rows_in(footer := file.metadata) <= _ROWS_PER_PIECE:
                 yield self.read(Path(path), request)
                 continue
             with naming(path, request.name, self.file_kind):
                 if stored is None or not footer.schema.equals(stored):
                     stored, selection = footer.schema, _Selection.of(file, request)
                 selection.check_widths(footer, groups := range(footer.num_row_groups), request.name)
-                parts = _read_whole(file, groups, selection.columns, request.episodes)
+                parts = _read_whole(file, groups, selection.leaves, request.episodes)
             yield selection.lifted(parts)
 
     def check_whole(self, path: Path) -> None:
@@ -176,32 +172,37 @@ def _read_groups(
         groups = groups or range(metadata.num_row_groups)
         if (rows := rows_in(metadata, groups)) == 0:
             return []
-        selection = _Selection.of(parquet, request)
+        selection = _Selection.of(parquet.reader, request)
         selection.check_widths(metadata, groups, request.name)
         parts: Iterable[Part]
         if rows > 2 * _ROWS_PER_PIECE:
             parts = _stream(path, metadata, groups, selection.columns, request)
         else:
-            parts = _read_whole(parquet, groups, selection.columns, request.episodes)
+            parts = _read_whole(parquet.reader, groups, selection.leaves, request.episodes)
     return selection.lifted(parts)
 
 
 def _read_whole(
-    parquet: "pq.ParquetFile", groups: range, columns: list[str], episodes: Sequence[int] | None
+    parquet: "pq.ParquetReader", groups: range, leaves: list[int], episodes: Sequence[int] | None
 ) -> list[Part]:
     if episodes is None:
-        return [parquet.read_row_groups(groups, columns, use_threads=False)]
+        return [parquet.read_row_groups(groups, leaves, use_threads=False)]
     return [
-        parquet.read_row_group(group, columns, use_threads=False)
+        parquet.read_row_group(group, leaves, use_threads=False)
         if _may_hold(footer, episodes)
         else footer.num_rows
         for group, footer in zip(groups, map(parquet.metadata.row_group, groups), strict=True)
     ]
 
 
-def _contents(path: str) -> bytes:
+def _in_memory(path: str) -> "pq.ParquetReader":
+    """`ParquetFile` wraps this, and takes a tenth of a small file's time to index its columns."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     with io.FileIO(path) as file:
-        return file.readall()
+        (parquet := pq.ParquetReader()).open(pa.BufferReader(file.readall()), **_OPTIONS)
+    return parquet
 
 
 def _stream(

@@ -12,8 +12,15 @@ from numpy.typing import NDArray
 
 from stepform._core import ACTION_COLUMNS, DataError
 from stepform._messages import refuse
-from stepform.corpus._contract import GAP, NEXT_EPISODE, FileReader, Part, Request, is_optional
-from stepform.corpus._store import KEYS
+from stepform.corpus._contract import (
+    GAP,
+    KEYS,
+    NEXT_EPISODE,
+    FileReader,
+    Part,
+    Request,
+    is_optional,
+)
 from stepform.corpus._unpickle import load_plain
 
 if TYPE_CHECKING:

@@ -9,12 +9,21 @@ from pathlib import Path
 
 import numpy as np
 
-from stepform._core import DataError, StepReader
+from stepform._core import DataError, StepReader, can_be_column
 from stepform._messages import option, refuse
 from stepform._system import urls
 from stepform._system.json_files import Json
-from stepform.corpus import _remote, _store
-from stepform.corpus._contract import DefaultState, FileReader, Part, Request, is_optional, started
+from stepform.corpus import _remote
+from stepform.corpus._arrow import batch_of
+from stepform.corpus._contract import (
+    KEYS,
+    DefaultState,
+    FileReader,
+    Part,
+    Request,
+    is_optional,
+    started,
+)
 from stepform.corpus._faults import naming
 
 INFO = "dataset_info.json"
@@ -39,10 +48,8 @@ class RldsReader(FileReader):
         return started(self._parts(path, request))
 
     def _parts(self, path: Path, request: Request) -> Iterator[Part]:
-        wanted = request.select(
-            [DefaultState(name) if name in _STATES else name for name in self._features]
-            + [_store.NUMBER]
-        )
+        available = [DefaultState(name) if name in _STATES else name for name in self._features]
+        wanted = request.select([*available, "episode_index"])
         features = [
             (name, dtype, encoding, math.prod(row), name in wanted)
             for name, (dtype, encoding, row) in self._features.items()
@@ -53,7 +60,7 @@ class RldsReader(FileReader):
             for lengths, flat in StepReader(request.name, file.fileno(), file.seek(0, 2), features):
                 columns = {c: v.reshape(-1, *self._features[c][2]) for c, v in flat.items()}
                 numbers = np.arange(end, end := end + len(lengths)).repeat(lengths)
-                yield _store.batch_of(columns | {_store.NUMBER: numbers}, len(numbers))
+                yield batch_of(columns | {"episode_index": numbers}, len(numbers))
         if end != self._episodes.stop:
             raise DataError(
                 f"{request.name}: {INFO} lists {len(self._episodes)} episodes in this shard, but "
@@ -127,5 +134,5 @@ def _tensors(feature: Json, path: str = "") -> Iterator[tuple[str, _Feature]]:
     row = tuple(map(int, tensor.get("shape", {}).get("dimensions", ())))
     with suppress(TypeError, KeyError):  # NumPy has no such type as "string".
         dtype = np.dtype(tensor["dtype"])
-        if -1 not in row and path not in _store.KEYS and not _store.refusal_of((1, *row), dtype):
+        if path not in KEYS and can_be_column((1, *row), dtype):  # An open length, -1, cannot.
             yield path, (dtype.name, tensor.get("encoding") or "none", row)

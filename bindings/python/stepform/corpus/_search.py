@@ -18,12 +18,11 @@ from stepform._system import urls
 from stepform._system.urls import without_secrets
 from stepform.corpus import _remote, _rlds
 from stepform.corpus._contract import FileReader, Unit
-from stepform.corpus._hdf5 import Hdf5Reader
 from stepform.corpus._json_lines import JsonLinesReader
 from stepform.corpus._npz import NpzReader
 from stepform.corpus._parquet import ParquetReader
 from stepform.corpus._pickles import PickleReader, holds_frames
-from stepform.corpus._recordings import RecordingReader
+from stepform.corpus._recordings import Hdf5Reader, RecordingReader
 from stepform.corpus._remote import is_hidden
 from stepform.corpus._zarr import ZarrReader, is_store
 

@@ -8,7 +8,7 @@ import math
 import os
 import re
 import zipfile
-from collections.abc import Callable, Collection, Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,12 +17,13 @@ from typing import Protocol
 
 import numpy as np
 
+from stepform import _core
 from stepform._core import DataError, get_num_threads
+from stepform._messages import printable
 from stepform._system.ahead import map_ahead
 from stepform._system.json_files import Json, parse_json
-from stepform.corpus import _store
+from stepform.corpus._arrow import Values
 from stepform.corpus._recordings import RecordingReader
-from stepform.corpus._store import GROUP, Array, Layout, Node, Refusal, Store, Values
 
 # In the order in which the zarr library looks for them.
 METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
@@ -52,15 +53,12 @@ class ZarrReader(RecordingReader):
     file_kind, suffixes, _library = "Zarr", (".zarr", ".zarr.zip"), "zarr"
 
     @contextmanager
-    def _open(self, path: Path, name: str) -> Iterator[Store]:
+    def _open(self, path: Path, name: str) -> Iterator["_Tree"]:
         if path.is_dir():
-            yield _Tree(Folder(path), path, name)
+            yield _Tree(Folder(path), name)
         else:
             with zipfile.ZipFile(path) as archive:
-                yield _Tree(_Zip(archive), path, name)
-
-    def _layout(self, store: Store, accepted: Collection[str]) -> Layout:
-        return _store.replay_buffer(store, accepted)
+                yield _Tree(_Zip(archive), name)
 
 
 class Files(Protocol):
@@ -84,7 +82,7 @@ class Folder:
 
     def folders(self, folder: str) -> list[str]:
         try:
-            return [entry.name for entry in os.scandir(self.root / folder) if entry.is_dir()]
+            return [printable(e.name) for e in os.scandir(self.root / folder) if e.is_dir()]
         except (FileNotFoundError, NotADirectoryError):
             return []
 
@@ -96,7 +94,7 @@ def is_store(folder: str, names: Iterable[str] = ()) -> bool:
 
 def numeric_arrays(files: Files, name: str) -> list[str]:
     """The paths of the arrays that can be columns. Only they are watched and fetched."""
-    return [path for path, node in _Tree(files, Path(), name).leaves("") if isinstance(node, Array)]
+    return _core.numeric_arrays(_Tree(files, name), "")
 
 
 class _Zip:
@@ -140,41 +138,40 @@ class _Zip:
         return list(self._folders.get(self._root + folder, ()))
 
 
-class _Tree(Store):
-    def __init__(self, files: Files, path: Path, name: str) -> None:
-        self.block_bytes = _BYTES_PER_THREAD * _threads()
-        self.files, self.path, self.name = files, path, name
+class _Tree:
+    def __init__(self, files: Files, name: str) -> None:
+        self.files, self.name, self.block_bytes = files, name, _BYTES_PER_THREAD * _threads()
 
-    def node(self, path: str) -> Node:
+    def node(self, path: str) -> "_Array | str | bool":
         *above, name = path.strip("/").split("/")
         folder = "".join(f"{part}/" for part in above)
         if ".." in above or name not in self.children(folder):
-            return None
+            return False
         path = folder + name
         for file in METADATA_FILES:
             if (text := self.files.read(f"{path}/{file}")) is not None:
                 try:
                     fields = parse_json(text, file)
                     if file == ".zgroup" or fields.get("node_type") == "group":
-                        return GROUP
-                    array = _Array(self, path, file, text, fields)
+                        return True
+                    return _Array(self, path, file, text, fields)
                 except (ValueError, LookupError, TypeError, AttributeError) as error:
-                    return Refusal(f"has a damaged {file}: {error!r}")
-                return array.refusal() or array
+                    return f"has a damaged {file}: {error!r}"
         # Chunks lie in an array's own folder, in numbered ones, or in format 3 under "c".
         if above and all(n.isdigit() or n == "c" for n in self.children(f"{path}/")):
-            return Refusal("has no .zarray or zarr.json: were hidden files left out of a copy?")
-        return GROUP
+            return "has no .zarray or zarr.json: were hidden files left out of a copy?"
+        return True
 
     def children(self, folder: str) -> list[str]:
         return [name for name in self.files.folders(folder) if not name.startswith(".")]
 
     @cached_property
     def columns(self) -> "list[_Array]":
-        return [node for _, node in self.leaves("data/") if isinstance(node, _Array)]
+        nodes = map(self.node, _core.numeric_arrays(self, "data/"))
+        return [node for node in nodes if isinstance(node, _Array)]
 
 
-class _Array(Array):
+class _Array:
     def __init__(self, tree: _Tree, path: str, file: str, text: bytes, fields: Json) -> None:
         self._tree, self.path, self._name = tree, path, tree.name
         self._format = 2 if file == ".zarray" else 3
@@ -190,19 +187,16 @@ class _Array(Array):
             self.dtype = np.dtype(dtype if isinstance(dtype, str) else object)
         except TypeError:
             self.dtype = np.dtype(object)
-        self._codecs = list(_codec_names(codecs, "id" if self._format == 2 else "name"))
+        names = list(_codec_names(codecs, "id" if self._format == 2 else "name"))
+        odd = (ascii(name) for name in names if name not in _PLAIN_CODECS)
+        self.refusal = next((f"has the codec {name}, which is never run" for name in odd), "")
         self._fields = fields
         self._has_whole_rows = (
             self._format == 2
             and (fields["order"], chunks[1:]) == ("C", fields["shape"][1:])
             and not fields.get("filters")
         )
-        self._chunks = _Chunks(tree.files, path, file, text, self._codecs[-1:] == ["blosc"])
-
-    def refusal(self) -> Refusal | None:
-        odd = (codec for codec in self._codecs if codec not in _PLAIN_CODECS)
-        refusals = (Refusal(f"has the codec '{codec}', which is never run") for codec in odd)
-        return _store.refusal_of(self.shape, self.dtype) or next(refusals, None)
+        self._chunks = _Chunks(tree.files, path, file, text, names[-1:] == ["blosc"])
 
     @cached_property
     def _rows(self) -> Callable[[slice], Values]:

@@ -1,12 +1,34 @@
-"""The fields of struct columns, as columns of their own, named with dots."""
+"""Arrow's columns: made from arrays, and from the fields of structs, which are named with dots."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stepform.corpus._contract import Table
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+
+Values: TypeAlias = NDArray[np.generic]
+
+
+def batch_of(columns: Mapping[str, Values], rows: int) -> "pa.RecordBatch":
+    """Shares the memory of dense arrays of numbers. `pa.array` would import pandas."""
+    import pyarrow as pa
+
+    if not columns:
+        return pa.RecordBatch.from_arrays([pa.nulls(rows)], [""]).select([])
+    arrays = []
+    for values in columns.values():
+        kind = pa.uint8() if values.dtype == bool else pa.from_numpy_dtype(values.dtype)
+        array = pa.Array.from_buffers(kind, values.size, [None, pa.py_buffer(values)])
+        for size in reversed(values.shape[1:]):
+            array = pa.FixedSizeListArray.from_arrays(array, size)
+        arrays.append(array)
+    return pa.RecordBatch.from_arrays(arrays, list(columns))
 
 
 class FieldName(str):
