@@ -249,6 +249,39 @@ STEPFORM_VECTOR_CODE void apply_flat(const FlatAffineArgs& args, int64_t begin, 
   apply_periods<T, kClamp>(x, y, table, period, args.decodes, begin, end);
 }
 
+/// The rows that a robot sends: dense float32, with one state for each chunk.
+/// They go straight from `x` to `y`. A buffer between would stall on a row of 14, since
+/// a load cannot take its bytes from two stores that overlap.
+template <bool kDecodes, bool kClamp>
+void apply_short_rows(const StridedAffineArgs& args, int64_t begin, int64_t end) {
+  std::array<float, kRunLength> bases;
+  const int64_t width = args.width;
+  const int64_t y_width = args.y_width;
+  const Table table = args.table;
+  for (int64_t row = begin, chunk = begin / args.steps; row < end; ++chunk) {
+    for (int64_t i = 0; i < width; ++i) bases[i] = args.state.base<float, kDecodes>(row, chunk, i);
+    const int64_t first = chunk * args.steps;
+    for (const int64_t stop = std::min(end, first + args.steps); row < stop; ++row) {
+      const float* x = static_cast<const float*>(args.x) + args.rows.offset(row);
+      float* y = static_cast<float*>(args.y) + row * y_width;
+      const float* cells =
+          static_cast<const float*>(table.data) + (row - first) * table.step_stride;
+      cover(width, [&](int64_t i) {
+        const Cell<float> cell = load_cell<kClamp>(cells + i, table.plane_size);
+        y[i] = kDecodes
+                   ? Relative::inverse(cell.template apply<kClamp>(finite_or_nan(x[i])), bases[i])
+                   : cell.template apply<kClamp>(Relative::forward(x[i], bases[i]));
+      });
+      if constexpr (!kDecodes) cover(y_width - width, [&](int64_t i) { y[width + i] = 0; });
+    }
+  }
+}
+
+bool has_short_rows(const StridedAffineArgs& args) {
+  return args.x_dtype == DType::kFloat32 && args.y_dtype == DType::kFloat32 && args.x != args.y &&
+         args.column_stride == 1 && args.width <= kRunLength && !args.state.per_row;
+}
+
 template <class T, bool kDecodes>
 void apply_rows(const StridedAffineArgs& args, int64_t begin, int64_t end) {
   using Compute = ComputeType<T>;
@@ -321,6 +354,16 @@ void affine(const FlatAffineArgs& args, const Context& context) {
 
 void affine(const StridedAffineArgs& args, const Context& context) {
   const int64_t bytes = args.rows.size() * args.y_width * size_of(args.y_dtype);
+  if (has_short_rows(args)) {
+    return runtime::parallel_ranges(
+        args.rows.size(), bytes, context, [&](int64_t begin, int64_t end) {
+          with_flag(args.decodes, [&]<bool kDecodes>(std::bool_constant<kDecodes>) {
+            with_flag(args.table.clamps, [&]<bool kClamp>(std::bool_constant<kClamp>) {
+              vectorized([&] { apply_short_rows<kDecodes, kClamp>(args, begin, end); });
+            });
+          });
+        });
+  }
   with_floating_type(args.y_dtype, [&]<class T>(T) {
     runtime::parallel_ranges(args.rows.size(), bytes, context, [&](int64_t begin, int64_t end) {
       with_flag(args.decodes, [&]<bool kDecodes>(std::bool_constant<kDecodes>) {

@@ -12,8 +12,8 @@
 #include <algorithm>
 #include <array>
 
+#include "bindings/python/native/foreign_arrays.hpp"
 #include "bindings/python/native/module.hpp"
-#include "bindings/python/native/operand.hpp"
 #include "runtime/gpu.hpp"
 #include "stepform/error.hpp"
 
@@ -27,6 +27,7 @@ using Loan = nb::ndarray<nb::ro>;
 constexpr int kDTypeCount = static_cast<int>(DType::kFloat64) + 1;
 // What DLPack's `stream` means below the handles of real streams. 0 is forbidden, as ambiguous.
 constexpr std::intptr_t kNoHandshake = -1;
+constexpr std::intptr_t kLegacyDefaultStream = 1;
 constexpr std::intptr_t kPerThreadStream = 2;
 
 nb::tuple shape_of(const Array& array) {
@@ -144,6 +145,12 @@ std::optional<Array> borrow(const Loan& loan) {
 }
 
 }  // namespace
+
+nb::object foreign::borrowed(nb::handle array) {
+  if (!gpu_of(array)) return nb::none();
+  const nb::object capsule = array.attr("__dlpack__")("stream"_a = kLegacyDefaultStream);
+  return nb::cast(borrow(nb::cast<Loan>(capsule)));
+}
 
 void bind_device_array(nb::module_& module) {
   nb::enum_<DType> dtypes(module, "DType");

@@ -60,11 +60,13 @@ NB_MODULE(_core, module) {
   python::bind_errors(module);
   python::bind_backends(module);
   python::bind_device_array(module);
+  python::bind_foreign_arrays(module);
   python::bind_relative(module);
   python::bind_plan(module);
   python::bind_ops(module);
   python::bind_tokens(module);
   python::bind_recipe(module);
+  python::bind_codec(module);
   python::bind_executor(module);
   python::bind_reader(module);
   python::bind_recordings(module);

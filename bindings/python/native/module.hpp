@@ -6,11 +6,13 @@ namespace stepform::python {
 
 // The parts of `stepform._core`, which _core.pyi describes. A device is a CUDA index, or -1.
 void bind_device_array(nanobind::module_& module);
+void bind_foreign_arrays(nanobind::module_& module);
 void bind_relative(nanobind::module_& module);
 void bind_plan(nanobind::module_& module);
 void bind_ops(nanobind::module_& module);
 void bind_tokens(nanobind::module_& module);
 void bind_recipe(nanobind::module_& module);
+void bind_codec(nanobind::module_& module);
 void bind_executor(nanobind::module_& module);
 void bind_reader(nanobind::module_& module);
 void bind_recordings(nanobind::module_& module);

@@ -107,8 +107,12 @@ Operand output(nb::handle object, const char* name) {
   return describe(nb::borrow(object));
 }
 
+Operand empty(DType dtype, const Dims& shape) {
+  return describe(create(descriptor_of(dtype), shape, nullptr));
+}
+
 Operand empty_like(const Operand& like, DType dtype, const Dims& shape) {
-  if (dtype != like.view.dtype) return describe(create(descriptor_of(dtype), shape, nullptr));
+  if (dtype != like.view.dtype) return empty(dtype, shape);
   PyArray_Descr* same = PyArray_DESCR(as_array(like.object));
   Py_INCREF(same);
   return describe(create(same, shape, nullptr));

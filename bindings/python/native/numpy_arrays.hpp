@@ -13,6 +13,7 @@ bool is_array(nb::handle object);
 /// Copies an array that is misaligned or in a foreign byte order.
 Operand input(nb::handle object);
 Operand output(nb::handle object, const char* name);
+Operand empty(DType dtype, const Dims& shape);
 Operand empty_like(const Operand& like, DType dtype, const Dims& shape);
 nb::object wrap(const Array& array);
 

@@ -6,9 +6,8 @@
 #include <algorithm>
 
 #include "bindings/opaque.hpp"
+#include "bindings/python/native/foreign_arrays.hpp"
 #include "bindings/python/native/module.hpp"
-#include "bindings/python/native/operand.hpp"
-#include "bindings/python/native/torch_tensors.hpp"
 #include "stepform/add_products.hpp"
 #include "stepform/normalizer.hpp"
 
@@ -17,8 +16,8 @@ namespace {
 
 using namespace nb::literals;
 
-nb::object hold_last_op(nb::handle x_object, std::int64_t window, std::int64_t dim,
-                        nb::handle out) {
+nb::object hold_last_op(nb::handle x_object, nb::handle out, std::int64_t window,
+                        std::int64_t dim) {
   const Operand x = any_input(x_object);
   Operand y = output_or_empty(out, x, x.view.dtype, x.view.shape);
   if ((x.opaque_size != 0 || y.opaque_size != 0) &&
@@ -44,7 +43,7 @@ void add_products_op(nb::handle chunks_object, nb::handle mean_object, nb::handl
       chunks, [&] { add_products(chunks.view, mean.view, left_out.view, products.view, context); });
 }
 
-nb::object normalize(const Normalizer& normalizer, nb::handle x_object, nb::handle out) {
+nb::object normalize(nb::handle x_object, nb::handle out, const Normalizer& normalizer) {
   const Operand x = input(x_object, "x");
   Operand y = output_or_empty(out, x, result_dtype(x.view.dtype), x.view.shape);
   const Context context = context_of(x);
@@ -52,7 +51,7 @@ nb::object normalize(const Normalizer& normalizer, nb::handle x_object, nb::hand
   return std::move(y.object);
 }
 
-nb::object unnormalize(const Normalizer& normalizer, nb::handle y_object, nb::handle out,
+nb::object unnormalize(nb::handle y_object, nb::handle out, const Normalizer& normalizer,
                        nb::handle state_object, const Delta* delta,
                        std::optional<std::int64_t> width) {
   Operand y = input(y_object, "y");
@@ -78,31 +77,10 @@ nb::object unnormalize(const Normalizer& normalizer, nb::handle y_object, nb::ha
   } else if (state_object.is_none()) {
     run_released(x, [&] { normalizer.unnormalize(y.view, *delta, x.view, context); });
   } else {
-    const Operand state = input(state_object, "state");
+    const Operand state = input_beside(y, state_object, "state");
     run_released(x, [&] { normalizer.unnormalize(y.view, state.view, *delta, x.view, context); });
   }
   return std::move(x.object);
-}
-
-/// Calls `Normalizer::encode` or `decode`, with a new output whose rows have `width` columns.
-template <auto kMethod>
-nb::object code_rows(const Normalizer& normalizer, nb::handle rows_object, nb::handle state_object,
-                     const Delta& delta, std::int64_t width, std::int64_t step,
-                     std::optional<std::int64_t> most_steps,
-                     const std::vector<std::int64_t>& slots) {
-  const Operand rows = input(rows_object, "the data");
-  ConstView used = rows.view;
-  if (most_steps && used.rank() > 1) used.shape[-2] = std::min(used.shape[-2], *most_steps);
-  const auto state =
-      state_object.is_none() ? std::nullopt : std::optional(input(state_object, "state"));
-  const auto state_view = state ? std::optional<ConstView>(state->view) : std::nullopt;
-  Dims shape = used.shape;
-  if (shape.rank() > 0) shape[-1] = width;
-  Operand out = empty_like(rows, result_dtype(rows.view.dtype), shape);
-  const Context context = context_of(rows);
-  run_released(
-      out, [&] { (normalizer.*kMethod)(used, state_view, delta, out.view, step, context, slots); });
-  return std::move(out.object);
 }
 
 void create_normalizer(Normalizer* self, const nb::dict& fields, Mode mode, bool per_timestamp,
@@ -131,23 +109,34 @@ void bind_ops(nb::module_& module) {
       .value("openvla", Convention::kOpenvla)
       .value("gr00t_n15", Convention::kGr00tN15);
 
-  module.def("is_recorded", &torch::is_recorded);
+  module.def("is_recorded", &torch::is_recorded, "x"_a.none(), "state"_a = nb::none());
   module.def("quantile_field", &quantile_field);
   module.def("add_products", &add_products_op);
-  module.def("hold_last", &hold_last_op, "x"_a.none(), "window"_a, "dim"_a, "out"_a.none());
+  module.def(
+      "hold_last",
+      [](nb::handle x, std::int64_t window, std::int64_t dim, nb::handle out) {
+        return foreign::lending(hold_last_op, x, out, window, dim);
+      },
+      "x"_a.none(), "window"_a, "dim"_a, "out"_a.none());
   nb::class_<Normalizer>(module, "Normalizer")
       .def("__init__", &create_normalizer, "fields"_a, "mode"_a, "per_timestamp"_a, "convention"_a,
            "quantiles"_a, "clip"_a.none(), "mask"_a.none(), "min_spread"_a.none(), "eps"_a.none())
       .def("except_on", &Normalizer::except_on, "flags"_a, "other"_a)
       .def_prop_ro("width", &Normalizer::width)
       .def_prop_ro("has_pooled_fields", &Normalizer::has_pooled_fields)
-      .def("normalize", &normalize, "x"_a.none(), "out"_a.none())
-      .def("unnormalize", &unnormalize, "y"_a.none(), "out"_a.none(), "state"_a.none(),
-           "delta"_a.none(), "width"_a.none())
-      .def("encode", &code_rows<&Normalizer::encode>, "x"_a, "state"_a.none(), "delta"_a, "width"_a,
-           "step"_a, "most_steps"_a.none(), "slots"_a)
-      .def("decode", &code_rows<&Normalizer::decode>, "y"_a, "state"_a.none(), "delta"_a, "width"_a,
-           "step"_a, "most_steps"_a.none(), "slots"_a)
+      .def(
+          "normalize",
+          [](const Normalizer& self, nb::handle x, nb::handle out) {
+            return foreign::lending(normalize, x, out, self);
+          },
+          "x"_a.none(), "out"_a.none())
+      .def(
+          "unnormalize",
+          [](const Normalizer& self, nb::handle y, nb::handle out, nb::handle state,
+             const Delta* delta, std::optional<std::int64_t> width) {
+            return foreign::lending(unnormalize, y, out, self, state, delta, width);
+          },
+          "y"_a.none(), "out"_a.none(), "state"_a.none(), "delta"_a.none(), "width"_a.none())
       .def("table", [](const Normalizer& normalizer, bool inverse, bool has_steps,
                        std::int64_t width, DType dtype) {
         const Direction direction = inverse ? Direction::kUnnormalize : Direction::kNormalize;

@@ -5,14 +5,12 @@
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/values.hpp"
-#include "stepform/codec.hpp"
 #include "stepform/error.hpp"
 #include "stepform/presets.hpp"
+#include "stepform/recipe.hpp"
 
 namespace stepform::python {
 namespace {
-
-using namespace nb::literals;
 
 Role role_named(std::string_view name) { return name == "state" ? Role::kState : Role::kActions; }
 
@@ -63,42 +61,6 @@ nb::object track_values(const RecipeOptions& options, std::string_view role) {
   alike.state_relative = {};
   alike.sincos_names.clear();
   return option_values(alike);
-}
-
-template <Direction kDirection>
-nb::object run_on_state(const Codec& codec, nb::handle given) {
-  constexpr bool kEncodes = kDirection == Direction::kNormalize;
-  const Operand x = input(given, kEncodes ? "state" : "y");
-  Operand y = empty_like(x, result_dtype(x.view.dtype),
-                         kEncodes ? codec.encoded_shape(Role::kState, x.view.shape)
-                                  : codec.decoded_shape(Role::kState, x.view.shape));
-  run_released(y, [&] {
-    kEncodes ? codec.encode_state(x.view, y.view) : codec.decode_state(x.view, y.view);
-  });
-  return std::move(y.object);
-}
-
-template <Direction kDirection>
-nb::object run_on_actions(const Codec& codec, nb::handle given, nb::handle state_object,
-                          std::int64_t step) {
-  constexpr bool kEncodes = kDirection == Direction::kNormalize;
-  Operand x = input(given, kEncodes ? "chunks" : "y");
-  if (!kEncodes && is_floating(x.view.dtype) && x.view.dtype < DType::kFloat32) {
-    // Half precision would round the commands.
-    x = input(x.kind == Kind::kTorch ? x.object.attr("float")() : x.object.attr("astype")("f4"),
-              "y");
-  }
-  Operand y = empty_like(x, result_dtype(x.view.dtype),
-                         kEncodes ? codec.encoded_shape(Role::kActions, x.view.shape, step)
-                                  : codec.decoded_shape(Role::kActions, x.view.shape, step));
-  const auto run = [&](const auto&... state) {
-    run_released(y, [&] {
-      kEncodes ? codec.encode_actions(x.view, state..., y.view, step)
-               : codec.decode_actions(x.view, state..., y.view, step);
-    });
-  };
-  state_object.is_none() || !codec.needs_state() ? run() : run(input(state_object, "state").view);
-  return std::move(y.object);
 }
 
 void bind_options(nb::module_& module) {
@@ -166,14 +128,6 @@ void bind_recipe(nb::module_& module) {
       .def("normalizer", [](const Recipe& self, std::string_view role) {
         return self.normalizer(role_named(role));
       });
-  nb::class_<Codec>(module, "Codec")
-      .def(nb::init<Recipe>())
-      .def("encode_state", &run_on_state<Direction::kNormalize>, "state"_a.none())
-      .def("decode_state", &run_on_state<Direction::kUnnormalize>, "y"_a.none())
-      .def("encode_actions", &run_on_actions<Direction::kNormalize>, "chunks"_a.none(),
-           "state"_a.none(), "step"_a)
-      .def("decode_actions", &run_on_actions<Direction::kUnnormalize>, "y"_a.none(),
-           "state"_a.none(), "step"_a);
 }
 
 }  // namespace stepform::python

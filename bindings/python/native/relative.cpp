@@ -1,8 +1,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/python/native/foreign_arrays.hpp"
 #include "bindings/python/native/module.hpp"
-#include "bindings/python/native/operand.hpp"
 #include "stepform/delta.hpp"
 
 namespace stepform::python {
@@ -22,10 +22,8 @@ void create_pose(Pose* self, std::int64_t at, std::string_view rotation, std::st
                   degrees};
 }
 
-nb::object convert_rotation_op(nb::handle x_object, std::string_view source_name,
-                               std::string_view target_name, bool degrees) {
-  const Rotation source = parse_rotation(source_name);
-  const Rotation target = parse_rotation(target_name);
+nb::object convert_rotation_op(nb::handle x_object, nb::handle /*out*/, Rotation source,
+                               Rotation target, bool degrees) {
   const Operand x = input(x_object, "x");
   Dims shape = x.view.shape;
   if (shape.rank() > 0) shape[-1] = rotation_width(target);
@@ -63,8 +61,13 @@ void bind_relative(nb::module_& module) {
              [](std::string_view form) { return static_cast<int>(parse_rotation(form)); });
   module.def("rotation_name",
              [](std::uint8_t number) { return to_string(static_cast<Rotation>(number)); });
-  module.def("convert_rotation", &convert_rotation_op, "x"_a.none(), "source"_a, "target"_a,
-             "degrees"_a);
+  module.def(
+      "convert_rotation",
+      [](nb::handle x, std::string_view source, std::string_view target, bool degrees) {
+        return foreign::lending(convert_rotation_op, x, nb::none(), parse_rotation(source),
+                                parse_rotation(target), degrees);
+      },
+      "x"_a.none(), "source"_a, "target"_a, "degrees"_a);
 }
 
 }  // namespace stepform::python

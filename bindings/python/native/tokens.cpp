@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "bindings/python/native/foreign_arrays.hpp"
 #include "bindings/python/native/module.hpp"
-#include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/values.hpp"
 #include "host/message.hpp"
 #include "host/tokens/bins.hpp"
@@ -18,7 +18,7 @@ namespace {
 using namespace nb::literals;
 
 template <bool kEncodes>
-nb::object run_bins(nb::handle given, int convention) {
+nb::object run_own_bins(nb::handle given, nb::handle /*out*/, int convention) {
   const Operand in = input(given, kEncodes ? "x" : "ids");
   Operand out = empty_like(in, kEncodes ? DType::kInt32 : DType::kFloat32, in.view.shape);
   const Context context = context_of(in);
@@ -27,6 +27,11 @@ nb::object run_bins(nb::handle given, int convention) {
     kEncodes ? bins.encode(in.view, out.view, context) : bins.decode(in.view, out.view, context);
   });
   return std::move(out.object);
+}
+
+template <bool kEncodes>
+nb::object run_bins(nb::handle given, int convention) {
+  return foreign::lending(run_own_bins<kEncodes>, given, nb::none(), convention);
 }
 
 /// The text of each chunk, which a vocabulary is fitted to, and the fields of its processor.

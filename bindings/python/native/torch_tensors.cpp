@@ -1,3 +1,5 @@
+#include <nanobind/ndarray.h>
+
 #include <array>
 #include <string>
 
@@ -18,10 +20,29 @@ nb::handle private_function(nb::handle torch, const char* name) {
   return keep(nb::getattr(nb::getattr(torch, "_C", nb::none()), name, nb::handle()));
 }
 
+/// `DLPackExchangeAPI`, as far as it is used. A major version keeps its layout.
+struct Exchange {
+  std::uint32_t major;
+  std::uint32_t minor;
+  const void* older;
+  std::array<const void*, 3> for_owned_tensors;
+  int (*describe)(void* object, nb::dlpack::dltensor* out);
+};
+
+/// Null where Torch has none.
+const Exchange* exchange_of(nb::handle tensor_type) {
+  constexpr const char* kName = "dlpack_exchange_api";
+  const nb::object capsule = nb::getattr(tensor_type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return nullptr;
+  const auto* table = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  return table->major == 1 && table->describe != nullptr ? table : nullptr;
+}
+
 /// What is looked up in Torch once. The references are never dropped, like the module's own.
 struct Api {
   nb::handle module;
   nb::handle tensor_type = keep(module.attr("Tensor"));
+  const Exchange* exchange = exchange_of(tensor_type);
   nb::handle empty_like = keep(module.attr("empty_like"));
   nb::handle increment_version =
       keep(module.attr("autograd").attr("graph").attr("increment_version"));
@@ -60,6 +81,15 @@ Dims to_dims(const nb::object& tuple) {
   return dims;
 }
 
+nb::object to_tuple(const Dims& dims) {
+  nb::object tuple = nb::steal(PyTuple_New(dims.rank()));
+  if (!tuple.is_valid()) throw nb::python_error();
+  for (int axis = 0; axis < dims.rank(); ++axis) {
+    PyTuple_SET_ITEM(tuple.ptr(), axis, nb::int_(dims[axis]).release().ptr());
+  }
+  return tuple;
+}
+
 void* address(nb::handle tensor) { return PyLong_AsVoidPtr(tensor.attr(api->data_ptr)().ptr()); }
 
 Device device_of(nb::handle tensor) {
@@ -75,10 +105,44 @@ nb::object stream_object(Device device) {
   return api->module.attr("cuda").attr("current_stream")(device.cuda_index);
 }
 
+std::optional<DType> usual_dtype(nb::dlpack::dtype dtype) {
+  constexpr nb::dlpack::dtype kHalf{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Float), 16,
+                                    1};
+  constexpr nb::dlpack::dtype kBrain{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bfloat), 16,
+                                     1};
+  if (dtype == nb::dtype<float>()) return DType::kFloat32;
+  if (dtype == nb::dtype<double>()) return DType::kFloat64;
+  if (dtype == nb::dtype<std::int64_t>()) return DType::kInt64;
+  if (dtype == kHalf) return DType::kFloat16;
+  return dtype == kBrain ? std::optional(DType::kBFloat16) : std::nullopt;
+}
+
+/// In one C call, where the attributes take five of Python's. False for an unusual tensor.
+bool describe_by_exchange(nb::handle tensor, View& view) {
+  if (api->exchange == nullptr || !tensor.type().is(api->tensor_type)) return false;
+  nb::dlpack::dltensor facts;
+  if (api->exchange->describe(tensor.ptr(), &facts) != 0) {
+    PyErr_Clear();  // Its attributes give the better message.
+    return false;
+  }
+  const std::optional<DType> dtype = usual_dtype(facts.dtype);
+  const bool is_cuda = facts.device.device_type == nb::device::cuda::value;
+  if (!dtype || (!is_cuda && facts.device.device_type != nb::device::cpu::value)) return false;
+  view.data = static_cast<const char*>(facts.data) + facts.byte_offset;
+  view.dtype = *dtype;
+  view.device = is_cuda ? Device::cuda(facts.device.device_id) : Device::cpu();
+  for (int axis = 0; axis < facts.ndim; ++axis) {
+    view.shape.push_back(facts.shape[axis]);
+    view.strides.push_back(facts.strides[axis]);
+  }
+  return true;
+}
+
 Operand describe(nb::object tensor) {
   Operand operand{std::move(tensor), Kind::kTorch, {}};
   const nb::handle object = operand.object;
   View& view = operand.view;
+  if (describe_by_exchange(object, view)) return operand;
   view.device = device_of(object);
   view.data = address(object);
   view.shape = to_dims(object.attr(api->shape));
@@ -112,10 +176,14 @@ bool is_tensor(nb::handle object) {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(api->tensor_type.ptr()));
 }
 
-bool is_recorded(nb::handle tensor) {
+bool is_recorded(nb::handle x, nb::handle state) {
   const auto is_true = [](const nb::object& value) { return PyObject_IsTrue(value.ptr()) != 0; };
-  if (!is_tensor(tensor)) return false;
-  if (is_true(tensor.attr(api->requires_grad)) && is_true(api->is_grad_enabled())) return true;
+  const auto is_watched = [&](nb::handle tensor) {
+    return !tensor.type().is(api->tensor_type) ||
+           (is_true(tensor.attr(api->requires_grad)) && is_true(api->is_grad_enabled()));
+  };
+  if (!is_tensor(x)) return false;
+  if (is_watched(x) || (is_tensor(state) && is_watched(state))) return true;
   // Where Torch cannot be asked, the answer is yes: an op is slower, and right either way.
   if (api->is_tracing.is_valid() ? is_true(api->is_tracing()) : api->has_tracer) return true;
   return !api->count_dispatch_modes.is_valid() || is_true(api->count_dispatch_modes());
@@ -148,8 +216,7 @@ Operand empty_like(const Operand& like, DType dtype, const Dims& shape) {
   if (same_dtype && like.opaque_size == 0 && shape == like.view.shape && like.view.is_dense()) {
     tensor = api->empty_like(like.object);
   } else {
-    nb::list extents;
-    for (const std::int64_t extent : shape) extents.append(extent);
+    const nb::object extents = to_tuple(shape);
     const auto new_empty = like.object.attr(api->new_empty);
     tensor = same_dtype ? new_empty(extents)
                         : new_empty(extents, "dtype"_a = api->dtypes.at(static_cast<int>(dtype)));

@@ -1,7 +1,8 @@
 #pragma once
 
-// Tensors are read through their Python attributes. That links nothing, so it works with every
-// Torch, and it costs less than the dispatcher. Calls that Torch must see go to the custom ops.
+// Tensors are read through DLPack's table of C functions, which Torch has from 2.10, or else
+// through their Python attributes. That links nothing, so it works with every Torch, and it costs
+// less than the dispatcher. Calls that Torch must see go to the custom ops.
 
 #include "bindings/python/native/operand.hpp"
 
@@ -9,8 +10,9 @@ namespace stepform::python::torch {
 
 /// False, without importing it, if Torch is not imported.
 bool is_tensor(nb::handle object);
-/// Whether autograd, a tracer or a dispatch mode may note an op on this tensor.
-bool is_recorded(nb::handle tensor);
+/// Whether `x` is a tensor, and autograd, a tracer, a dispatch mode or a subclass may note an op on
+/// it and `state`.
+bool is_recorded(nb::handle x, nb::handle state);
 /// Whether the operand is a tensor whose memory is no longer where its view says.
 bool has_moved(const Operand& operand);
 Operand input(nb::handle tensor);

@@ -9,7 +9,7 @@ from typing_extensions import NotRequired, TypedDict
 
 from stepform import _core
 from stepform._arguments import ROLES, Booleans, Integers, Role, native_dtype
-from stepform._arrays import arrays, dlpack
+from stepform._arrays import arrays
 from stepform._arrays.arrays import HOST, Array, SameKind
 from stepform._arrays.gpu_memory import shareable
 from stepform._episodes import Episodes, summed_steps
@@ -162,8 +162,8 @@ class Chunker:
         batch = batch or self._native.run(self._place(frames), out)
         if self._device != HOST and out is None:
             batch = shareable(batch)
-            if (from_dlpack := self.episodes._from_dlpack) is not None:
-                batch = {key: dlpack.returned(x, from_dlpack) for key, x in batch.items()}
+            if self.episodes._from_dlpack is not None:
+                batch = {key: self.episodes._of_own_kind(x) for key, x in batch.items()}
         return batch  # type: ignore[return-value]
 
     @property

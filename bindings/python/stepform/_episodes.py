@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from multiprocessing.context import get_spawning_popen
 from pathlib import Path
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from stepform import _core
 from stepform._arguments import ROLES
-from stepform._arrays import arrays, dlpack
+from stepform._arrays import arrays
 from stepform._arrays.arrays import HOST, Array, as_kind_of
 from stepform._layout import Layout
 from stepform._messages import option, refuse
@@ -25,7 +25,7 @@ from stepform._rules.functions import Probe
 def as_rows(values: Array, name: str) -> Array:
     """Dense float32 `[frames, width]`, of the same kind. An array that is so already is shared."""
     is_tensor = arrays.is_tensor(values)
-    if (borrowed := dlpack.borrowed(values)) is not None:
+    if (borrowed := _core.borrowed(values)) is not None:
         if borrowed.dtype == "float32" and borrowed.ndim == 2:
             return as_rows(borrowed, name)
         return arrays.as_kind_of(as_rows(np.asarray(values), name), borrowed)
@@ -83,7 +83,7 @@ class Episodes:
     _summing: tuple[set[int], int, int] | None = None  # As `Options.summing`, of their rows.
     _cache: Path | None = None  # The folder whose files they map.
     # For another library's GPU arrays: what makes a batch of its kind.
-    _from_dlpack: dlpack.FromDlpack | None = None
+    _from_dlpack: Callable[[_core.DeviceArray], object] | None = None
 
     def __init__(
         self,
@@ -99,7 +99,7 @@ class Episodes:
     ) -> None:
         self.actions: Array = as_rows(actions, "actions")
         if isinstance(self.actions, _core.DeviceArray):
-            self._from_dlpack = dlpack.from_dlpack_of(actions)
+            self._from_dlpack = _core.from_dlpack_of(actions)
         self.state: Array | None = None
         frames = self.actions.shape[0]
         if state is not None:
@@ -165,6 +165,12 @@ class Episodes:
     def _starts_beside_actions(self) -> Array | None:
         """As the statistics' kernels take them."""
         return None if self.starts is None else as_kind_of(self.starts, self.actions)
+
+    def _of_own_kind(self, array: Array) -> Array:
+        """An array of a batch, as the library of the episodes has them."""
+        if self._from_dlpack is None or not isinstance(array, _core.DeviceArray):
+            return array
+        return self._from_dlpack(array)
 
     @property
     def num_frames(self) -> int:

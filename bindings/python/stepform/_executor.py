@@ -2,8 +2,6 @@
 
 from typing import Literal, cast
 
-import numpy as np
-
 from stepform import _core
 from stepform._arrays.arrays import Array, SameKind, as_kind_of, to_numpy
 from stepform._recipe import Recipe
@@ -27,7 +25,6 @@ class Executor:
     ) -> None:
         self.recipe = recipe
         self._native = _core.Executor(recipe._native, merge, decay, blend_steps)
-        self._dtype = np.dtype(np.float32)
 
     def observe(self, state: SameKind, tick: float) -> SameKind:
         """Keep the robot's state `[S]` at a whole tick, and return the model's input.
@@ -35,21 +32,12 @@ class Executor:
         With `state_steps` that is the history, so observe every tick. Positive steps cannot be
         observed, and their rows are left out. Without a state, give None.
         """
-        if state is None:
-            self._native.observe_tick(tick)
-            return state
-        values = to_numpy(state)
-        x = np.empty(self._native.observation_shape, "f8" if values.dtype == "f8" else "f4")
-        self._native.observe(values, tick, x)
-        return cast(SameKind, as_kind_of(x, state))
+        x = self._native.observe(None if state is None else to_numpy(state), tick)
+        return state if state is None else cast(SameKind, as_kind_of(x, state))
 
     def push(self, y: Array, tick: float) -> None:
         """Take the model's chunk `[horizon, width]` for what was observed at `tick`."""
-        values = to_numpy(y)
-        if values.itemsize == 2 and values.dtype.kind not in "iu":  # It would round the commands.
-            values = values.astype(np.float32)
-        self._native.push(values, tick)
-        self._dtype = values.dtype.newbyteorder("=")
+        self._native.push(to_numpy(y), tick)
 
     def push_tokens(self, ids: Array, tick: float) -> None:
         """The same for the ids of a recipe with `tokens`."""
@@ -64,17 +52,14 @@ class Executor:
 
         It is a NumPy array of float32, or of float64 if the last chunk was.
         """
-        command = np.empty(self._native.command_shape, self._dtype)
-        self._native.command(tick, command)
-        return command
+        return self._native.command(tick)
 
     def prefix(self, tick: float) -> tuple[Array, int]:
         """The commands that are due, as the model's chunk for an observed tick, and their count.
 
         The later steps repeat the last of those commands. With a count of 0, the chunk is zeros.
         """
-        y = np.empty(self._native.chunk_shape, self._dtype)
-        return y, self._native.prefix(tick, y)
+        return self._native.prefix(tick)
 
     def reset(self) -> None:
         """Forget all states and chunks, for a new episode."""

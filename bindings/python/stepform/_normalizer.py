@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from stepform import _arguments, _core
 from stepform._arguments import Booleans, Convention, Integers, Mode, Role, booleans, integer
-from stepform._arrays import arrays, dlpack
+from stepform._arrays import arrays
 from stepform._arrays.arrays import Array, SameKind, dtype_name, is_compiling, needs_dispatcher
 from stepform._arrays.tables import Tables
 from stepform._options import Options, native_delta
@@ -143,13 +143,10 @@ class Normalizer:
 
     def normalize(self, x: SameKind, out: SameKind | None = None) -> SameKind:
         """Data narrower or shorter than the statistics uses their first columns and steps."""
-        if type(x) is not ndarray:
-            if needs_dispatcher(x):
-                from stepform._arrays import recorded
+        if type(x) is not ndarray and needs_dispatcher(x):
+            from stepform._arrays import recorded
 
-                return recorded.deliver(recorded.normalize(self._tables, x), out)
-            if (borrowed := dlpack.borrowed(x, out)) is not None:
-                return dlpack.like(x, self._native.normalize(borrowed, out), out)
+            return recorded.deliver(recorded.normalize(self._tables, x), out)
         return self._native.normalize(x, out)
 
     def unnormalize(
@@ -183,7 +180,7 @@ class Normalizer:
             y = _widened_for(y, out)
         if (relative or delta is not None) and not is_compiling():
             self._check_step(delta, state_index, relative)
-        if type(y) is not ndarray and (needs_dispatcher(y) or needs_dispatcher(state)):
+        if type(y) is not ndarray and needs_dispatcher(y, state):
             from stepform._arrays import recorded
 
             result = recorded.unnormalize(
@@ -194,9 +191,6 @@ class Normalizer:
         added = (
             native_delta(delta, state_index, relative) if relative or delta is not None else None
         )
-        if type(y) is not ndarray and (borrowed := dlpack.borrowed(y, out)) is not None:
-            state = None if state is None else arrays.as_kind_of(state, borrowed)
-            return dlpack.like(y, self._native.unnormalize(borrowed, out, state, added, width), out)
         return self._native.unnormalize(y, out, state, added, width)
 
     def table(

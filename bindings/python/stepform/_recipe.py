@@ -6,11 +6,12 @@ from dataclasses import KW_ONLY, InitVar, dataclass, field
 from functools import cached_property
 from typing import Any
 
+from numpy import ndarray
 from typing_extensions import Unpack
 
 from stepform import _core, _migrations, tracing
 from stepform._arguments import ROLES, Format, Location, Role, freeze
-from stepform._arrays.arrays import Array, SameKind, is_plain_host, to_numpy
+from stepform._arrays.arrays import Array, SameKind, needs_dispatcher, to_numpy
 from stepform._arrays.tracks import Track
 from stepform._chunker import Chunker
 from stepform._dataset import Dataset, ReadOptions, RunOptions, collective, refuse_mixture
@@ -133,18 +134,18 @@ class Recipe(OptionFields):
 
         It also takes a history `[..., K, S]`, and needs one if that is relative to the present.
         """
-        if is_plain_host(state):
-            return self._codec.encode_state(state)
-        return self._track("state").encode(state)
+        if type(state) is not ndarray and needs_dispatcher(state):
+            return self._track("state").encode(state)
+        return self._codec.encode_state(state)
 
     def decode_state(self, y: SameKind) -> SameKind:
         """The inverse of `encode_state`. A value that `clip` bounded comes back as that bound.
 
         A state with relative parts, sines or cosines has none, and is refused.
         """
-        if is_plain_host(y):
-            return self._codec.decode_state(y)
-        return self._track("state").decode(y)
+        if type(y) is not ndarray and needs_dispatcher(y):
+            return self._track("state").decode(y)
+        return self._codec.decode_state(y)
 
     def encode_actions(
         self, chunks: SameKind, state: Array | None = None, step: int = 0
@@ -153,9 +154,9 @@ class Recipe(OptionFields):
 
         `state` and `step` are as in `decode_actions`, of which this is the inverse.
         """
-        if is_plain_host(chunks) and is_plain_host(state):
-            return self._codec.encode_actions(chunks, state, step)
-        return self._track("actions").encode(chunks, state, step)
+        if type(chunks) is not ndarray and needs_dispatcher(chunks, state):
+            return self._track("actions").encode(chunks, state, step)
+        return self._codec.encode_actions(chunks, state, step)
 
     def decode_actions(self, y: SameKind, state: Array | None = None, step: int = 0) -> SameKind:
         """The robot's commands for a model's chunks `[..., steps, width]`, with the padding cut.
@@ -165,9 +166,9 @@ class Recipe(OptionFields):
         commands are float32, whatever precision the model has, or float64 for float64. The first
         row of `y` is step `step` of the chunk, and rows past the horizon are cut.
         """
-        if is_plain_host(y) and is_plain_host(state):
-            return self._codec.decode_actions(y, state, step)
-        return self._track("actions").decode(y, state, step)
+        if type(y) is not ndarray and needs_dispatcher(y, state):
+            return self._track("actions").decode(y, state, step)
+        return self._codec.decode_actions(y, state, step)
 
     def encode_state_tokens(self, state: SameKind) -> SameKind:
         """The "state_tokens" that a batch would have for a robot's own state."""

@@ -8,7 +8,6 @@ from typing import Literal, TypeAlias
 
 from stepform import _core
 from stepform._arguments import Location, check_choice, integer
-from stepform._arrays import dlpack
 from stepform._arrays.arrays import Array, SameKind, as_kind_of, needs_dispatcher, to_numpy
 from stepform._core import DataError
 from stepform._messages import accepted_causes
@@ -45,12 +44,13 @@ class BinTokenizer:
 
     def _run(self, op: str, x: SameKind) -> SameKind:
         convention = _BINS.index(self.convention)
+        ops: object = _core
         if needs_dispatcher(x):
             from stepform._arrays.torch_ops import serving_ops
 
-            result: SameKind = getattr(serving_ops(), op)(x, convention)
-            return result
-        return dlpack.like(x, getattr(_core, op)(dlpack.borrowed(x) or x, convention))
+            ops = serving_ops()
+        result: SameKind = getattr(ops, op)(x, convention)
+        return result
 
 
 @dataclass(frozen=True, repr=False)
@@ -172,7 +172,7 @@ def tokenizer_of(option: object) -> Tokenizer | None:
 
 def beside(result: Array, given: SameKind) -> SameKind:
     """A result from the host, as the kind of array that was given, and on its device."""
-    return dlpack.like(given, as_kind_of(result, given))
+    return _core.like_foreign(given, as_kind_of(result, given))
 
 
 def _vocabulary_file(folder: Path) -> Path:

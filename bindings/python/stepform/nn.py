@@ -13,8 +13,14 @@ from stepform._arguments import Booleans, Integers, Mode
 from stepform._arrays.exporting import is_scripting, keep_custom_ops
 from stepform._arrays.tables import Tables
 from stepform._arrays.torch_ops import LIBRARY, first_steps, serving_ops
-from stepform._arrays.tracks import Track, base_step, check_axes, present_step, steps_left
-from stepform._core import DataError
+from stepform._arrays.tracks import (
+    Track,
+    base_step,
+    check_output,
+    check_stored,
+    present_step,
+    steps_left,
+)
 from stepform._normalizer import Normalizer
 from stepform._options import native_delta
 from stepform._recipe import Recipe
@@ -274,8 +280,7 @@ class EncodeState(torch.nn.Module):
         super().__setstate__(_migrations.recipe_module(state))  # type: ignore[no-untyped-call]
 
     def forward(self, state: Tensor) -> Tensor:
-        if state.size(-1) != self.width:
-            raise ValueError("the state must have the width that the robot's has")
+        check_stored("state", self.width, list(state.shape))
         if len(self.relative) > 0:
             place = base_step(self.state_steps, list(state.shape))
             base = state if place < 0 else state.select(-2, place)
@@ -316,9 +321,9 @@ class _OfChunks(torch.nn.Module):
             return None
         if state is None:
             raise ValueError("this recipe's actions are relative to the state: give the robot's")
-        if state.size(-1) != self.state_width:
-            raise ValueError("the state must be the robot's own, not encoded or padded")
-        place = present_step(self.state_steps, list(chunks.shape), list(state.shape))
+        place = present_step(
+            self.state_steps, self.state_width, list(chunks.shape), list(state.shape)
+        )
         return state if place < 0 else state.select(-2, place)
 
 
@@ -341,8 +346,7 @@ class EncodeActions(_Tables, _OfChunks):
     def forward(
         self, chunks: Tensor, state: Tensor | None = None, step: int | None = None
     ) -> Tensor:
-        if chunks.size(-1) != self.width:
-            raise ValueError("the chunks must be as they are recorded, not encoded or padded")
+        check_stored("actions", self.width, list(chunks.shape))
         base = self._present(state, chunks)
         columns: Tensor | None = None
         codes: list[int] | None = None
@@ -381,9 +385,7 @@ class DecodeActions(_OfChunks):
         self.widths = [track.least_width, track.padded_width]
 
     def forward(self, y: Tensor, state: Tensor | None = None, step: int | None = None) -> Tensor:
-        if not y.is_floating_point():
-            raise DataError("y must hold a model's floating-point output, not integers")
-        check_axes(self.horizon, self.widths, list(y.shape))
+        check_output(y.is_floating_point(), self.horizon, self.widths, list(y.shape))
         base = self._present(state, y)
         y = self.pick(self._within_horizon(y, step))
         y = y if y.dtype == torch.float64 else y.float()

@@ -78,7 +78,8 @@ def without_the_count_of_modes():
 
 
 def without_the_raw_stream():
-    hide((torch._C, "_cuda_getCurrentRawStream"))
+    """And without DLPack's C functions, as before Torch 2.10, so that attributes are read."""
+    hide((torch._C, "_cuda_getCurrentRawStream"), (torch.Tensor, "__dlpack_c_exchange_api__"))
     results_are_right()
     if _core.backends().cuda_devices:
         with (

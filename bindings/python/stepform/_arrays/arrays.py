@@ -15,7 +15,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
-from stepform._arrays import dlpack
 from stepform._messages import setting
 
 Array: TypeAlias = Any
@@ -37,23 +36,12 @@ def is_compiling() -> bool:
     return torch is not None and bool(torch.compiler.is_dynamo_compiling())
 
 
-def needs_dispatcher(x: object) -> bool:
+def needs_dispatcher(x: object, state: object = None) -> bool:
     """Whether Torch must see the call, to record a gradient or a graph."""
     torch = sys.modules.get("torch")
-    if torch is None:
-        return False
-    if torch.compiler.is_dynamo_compiling() or type(x) is not torch.Tensor:
+    if torch is not None and torch.compiler.is_dynamo_compiling():
         return isinstance(x, torch.Tensor)
-    return _core.is_recorded(x)
-
-
-def is_plain_host(x: object) -> bool:
-    """Whether its values can be looked at now: it is on no GPU, and Torch is recording nothing."""
-    if type(x) is np.ndarray or x is None:
-        return True
-    if is_tensor(x):
-        return not needs_dispatcher(x) and bool(cast(Array, x).is_cpu)
-    return not isinstance(x, _core.DeviceArray) and dlpack.gpu_of(x) is None
+    return _core.is_recorded(x, state)
 
 
 def parse_device(device: object) -> int:
@@ -145,8 +133,8 @@ def to_device(array: Array, device: int) -> Array:
 def _without_torch(array: Array, device: int) -> Array:
     if device == HOST:
         return to_numpy(array)
-    if dlpack.gpu_of(array) == device:
-        array = dlpack.borrowed(array) or array
+    if _core.foreign_gpu(array) == device:
+        array = _core.borrowed(array) or array
     if isinstance(array, _core.DeviceArray) and device_of(array) == device:
         return array
     return _core.upload(np.ascontiguousarray(to_numpy(array)), device)
@@ -162,7 +150,7 @@ def as_kind_of(array: Array, like: Array) -> Array:
     """`array` as the same kind of array as `like`, on its device."""
     if is_tensor(like):
         return as_tensor(array, like.device)
-    foreign_gpu = dlpack.gpu_of(like)
+    foreign_gpu = _core.foreign_gpu(like)
     return _without_torch(array, device_of(like) if foreign_gpu is None else foreign_gpu)
 
 
@@ -176,7 +164,7 @@ def widened(array: SameKind, dtype: object) -> SameKind:
         raise TypeError(f"the result for {own} data can be {own}, or a wider float, not {name}")
     if is_tensor(given):
         return cast(SameKind, given.double() if name == "float64" else given.float())
-    if name == "float32" and dlpack.gpu_of(given) is not None:
+    if name == "float32" and _core.foreign_gpu(given) is not None:
         return cast(SameKind, given.astype(name))
     return cast(SameKind, _without_torch(to_numpy(given).astype(name), device_of(given)))
 

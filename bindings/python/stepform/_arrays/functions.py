@@ -3,7 +3,6 @@
 from numpy import ndarray
 
 from stepform import _core
-from stepform._arrays import dlpack
 from stepform._arrays.arrays import SameKind, needs_dispatcher
 
 
@@ -16,13 +15,10 @@ def hold_last(
     """
     if window <= 1 and (out is None or out is x):
         return x
-    if type(x) is not ndarray:
-        if needs_dispatcher(x):
-            from stepform._arrays import recorded
+    if type(x) is not ndarray and needs_dispatcher(x):
+        from stepform._arrays import recorded
 
-            return recorded.deliver(recorded.hold_last(x, window, dim), out)
-        if (borrowed := dlpack.borrowed(x, out)) is not None:
-            return dlpack.like(x, _core.hold_last(borrowed, window, dim, out), out)
+        return recorded.deliver(recorded.hold_last(x, window, dim), out)
     return _core.hold_last(x, window, dim, out)
 
 
@@ -38,6 +34,4 @@ def convert_rotation(x: SameKind, source: str, target: str, *, degrees: bool = F
         from stepform._arrays import recorded
 
         return recorded.deliver(recorded.convert_rotation(x, source, target, bool(degrees)), None)
-    if (borrowed := dlpack.borrowed(x)) is not None:
-        return dlpack.like(x, _core.convert_rotation(borrowed, source, target, bool(degrees)))
     return _core.convert_rotation(x, source, target, bool(degrees))

@@ -1,19 +1,25 @@
-"""A recipe's actions and state, for arrays that its Codec does not take: tensors and a GPU's.
+"""A recipe's actions and state, for the modules and the calls that Torch records.
 
-TorchScript compiles the functions on shapes, so they take only numbers and lists of them.
+Sizes may be symbols there, so the Codec's rules on shapes are said again. TorchScript compiles
+them, so they take only numbers and lists of them.
 """
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from stepform import _core
 from stepform._arguments import Role
-from stepform._arrays import arrays, dlpack
-from stepform._arrays.arrays import Array, SameKind
+from stepform._arrays.arrays import Array, SameKind, as_tensor
 from stepform._arrays.tables import Tables
 from stepform._core import DataError
 from stepform._options import Options
+
+
+def check_stored(name: str, width: int, shape: list[int]) -> None:
+    if len(shape) == 0 or shape[-1] != width:
+        raise ValueError(
+            f"{name} must have the width that the robot's has, {width}, and not shape {shape}: "
+            "give what is recorded, not encoded or padded"
+        )
 
 
 def steps_left(horizon: int, step: int, per_timestamp: bool, shape: list[int]) -> int:
@@ -30,11 +36,14 @@ def steps_left(horizon: int, step: int, per_timestamp: bool, shape: list[int]) -
     return horizon - step
 
 
-def present_step(state_steps: list[int], shape: list[int], state_shape: list[int]) -> int:
+def present_step(
+    state_steps: list[int], width: int, shape: list[int], state_shape: list[int]
+) -> int:
     """Where the present state lies in a history `[..., K, S]`, or -1 for one state `[..., S]`.
 
     Only the number of axes tells them apart: `K` may happen to equal the horizon.
     """
+    check_stored("state", width, state_shape)
     if len(state_shape) == max(len(shape) - 1, 1):
         return -1
     length = len(state_steps)
@@ -64,8 +73,12 @@ def base_step(state_steps: list[int], shape: list[int]) -> int:
     return state_steps.index(0)
 
 
-def check_axes(horizon: int, widths: list[int], shape: list[int]) -> None:
-    """Refuses a model's output that is `[..., width, steps]`."""
+def check_output(is_floating: bool, horizon: int, widths: list[int], shape: list[int]) -> None:
+    """`widths` are those of a model's row, without padding and with it, if they are known."""
+    if not is_floating:
+        raise DataError("y must hold a model's floating-point output, not integers")
+    if len(widths) > 0 and (len(shape) == 0 or shape[-1] < widths[0]):
+        raise ValueError(f"y has shape {shape}, but the model's rows have width {widths[0]}")
     ends_in_steps = len(shape) > 1 and shape[-1] not in widths and shape[-1] == horizon
     if ends_in_steps and shape[-2] > 1 and shape[-2] in widths:
         raise DataError(
@@ -75,30 +88,25 @@ def check_axes(horizon: int, widths: list[int], shape: list[int]) -> None:
 
 
 class Track:
-    """One role of a recipe, in both directions. `widths` are the model's, by role, unpadded.
+    """One role of a recipe, as the custom ops take it. `widths` are the model's, by role, unpadded.
 
-    It takes the shapes that the Codec takes, and gives its bits. It looks at no value, so it never
-    waits for a GPU: where the Codec would refuse a model's output, the result is NaN.
+    It takes the shapes that the Codec takes, and gives its bits. It looks at no value, so where the
+    Codec would refuse a model's output, the result is NaN.
     """
 
     def __init__(
         self, normalizer: _core.Normalizer, options: Options, role: Role, widths: Mapping[str, int]
     ) -> None:
-        own = options.track(role)
+        own, delta = options.track(role), options.native.parts(role)
         self.role = role
         self.tables = Tables(normalizer, f"mode={own.mode!r}, convention={own.convention!r}")
         self.chunk = options.chunk
         self.per_timestamp = own.per_timestamp
-        self._delta = options.native.parts(role)
-        self.needs_state = self._delta.reads_state
+        self.needs_state = delta.reads_state
         stored = options.stored_widths(widths)
-        self.width, self.stored_width, self.state_width = (
-            widths[role],
-            stored[role],
-            stored["state"],
-        )
-        slots = options.slots if role == "actions" else options.state_slots
-        self.slots = [] if slots is None else list(slots)
+        self.width, self.stored_width = widths[role], stored[role]
+        self.state_width = stored["state"]
+        self.slots = list((options.slots if role == "actions" else options.state_slots) or ())
         # Of a model's row, without padding and with it.
         self.least_width = _core.padded_width(self.width, self.slots, 0, "slots")
         self.padded_width = max(self.least_width, own.pad_to or 0)
@@ -106,83 +114,56 @@ class Track:
         self.op_width = self.width + 1 if self.slots else self.padded_width
         dimensions = {slot: d for d, slot in enumerate(self.slots)}
         self.picks = [dimensions.get(c, self.width) for c in range(self.padded_width) if self.slots]
-        # The relative step as the custom ops take it: a plan's codes, or plain deltas' columns.
-        has_plan = role == "state" or not self._delta.is_plain
-        self.codes = self._delta.codes() if has_plan else []
-        self.columns = [] if has_plan else self._delta.columns(self.width, self.state_width)
+        # The relative step: a plan's codes, or plain deltas' columns.
+        has_plan = role == "state" or not delta.is_plain
+        self.codes = delta.codes() if has_plan else []
+        self.columns = [] if has_plan else delta.columns(self.width, self.state_width)
 
     def encode(self, x: SameKind, state: Array | None = None, step: int = 0) -> SameKind:
-        """From stored rows to the model's."""
-        if _shape(x)[-1:] != [self.stored_width]:
-            raise _other_width(self.role, x, self.stored_width)
-        return self._run(False, x, state, step)
+        """From a tensor of stored rows to the model's."""
+        from stepform._arrays import recorded
+
+        given: Array = x
+        check_stored(self.role, self.stored_width, list(given.shape))
+        rows, base = self._real_steps(x, step), self._present(state, x)
+        step_of = self.columns, self.codes, self.width, step
+        rows = recorded.encode_rows(self.tables, rows, base, *step_of, self.op_width)
+        return recorded.deliver(recorded.picked(self.tables, rows, self.picks), None)
 
     def decode(self, y: SameKind, state: Array | None = None, step: int = 0) -> SameKind:
         """The inverse. Commands are float32, whatever precision the model has, or float64."""
+        from stepform._arrays import recorded
+
         if self.role == "state" and (self.needs_state or self.chunk.state_sincos):
             cause = "is relative to the present" if self.needs_state else "has sines and cosines"
             raise DataError(f"this recipe's state cannot be decoded, since it {cause}")
-        if (_shape(y) or [0])[-1] < self.least_width:
-            raise ValueError(
-                f"y has shape {_shape(y)}, but the {self.role} have width {self.least_width}"
-            )
-        if self.role == "actions":
-            check_axes(self.chunk.horizon, [self.least_width, self.padded_width], _shape(y))
-        dtype = arrays.dtype_name(getattr(y, "dtype", "float64"))
-        if "float" not in dtype:
-            raise DataError(f"y must hold a model's floating-point output, not {dtype}")
-        if self.role == "actions" and dtype != "float64":
-            y = arrays.widened(y, "float32")
-        return self._run(True, y, state, step)
+        given: Array = y
+        horizon = self.chunk.horizon if self.role == "actions" else 0
+        widths = [self.least_width, self.padded_width]
+        check_output(given.is_floating_point(), horizon, widths, list(given.shape))
+        given = given.float() if self.role == "actions" and given.element_size() < 4 else given
+        rows = recorded.picked(self.tables, self._real_steps(given, step), self.slots)
+        step_of = self.columns, self.codes, self.width, step
+        rows = recorded.decode_rows(self.tables, rows, self._present(state, y), *step_of)
+        return recorded.deliver(rows, None)
 
-    def _run(self, decodes: bool, x: SameKind, state: Array | None, step: int) -> SameKind:
-        steps = None
-        if self.role == "actions":
-            steps = steps_left(self.chunk.horizon, step, self.per_timestamp, _shape(x))
-        state = self._present(state, x) if self.needs_state else None
-        if arrays.needs_dispatcher(x) or (arrays.is_tensor(x) and arrays.needs_dispatcher(state)):
-            from stepform._arrays import recorded
-            from stepform._arrays.torch_ops import first_steps
+    def _real_steps(self, x: Array, step: int) -> Array:
+        from stepform._arrays.torch_ops import first_steps
 
-            rows: Array = x
-            rows = rows if steps is None or rows.dim() < 2 else first_steps(rows, steps)
-            state = None if state is None else arrays.as_tensor(state, rows.device)
-            arguments = state, self.columns, self.codes, self.width, step
-            if decodes:
-                rows = recorded.picked(self.tables, rows, self.slots)
-                return recorded.deliver(recorded.decode_rows(self.tables, rows, *arguments), None)
-            rows = recorded.encode_rows(self.tables, rows, *arguments, self.op_width)
-            return recorded.deliver(recorded.picked(self.tables, rows, self.picks), None)
-
-        borrowed = dlpack.borrowed(x)
-        rows = x if borrowed is None else borrowed
-        state = None if state is None else arrays.as_kind_of(state, rows)
-        run = self.tables.native.decode if decodes else self.tables.native.encode
-        width = self.stored_width if decodes else self.padded_width
-        result: SameKind = run(rows, state, self._delta, width, step, steps, self.slots)
-        return result if borrowed is None else dlpack.like(x, result)
-
-    def _present(self, state: Array | None, x: Array) -> Array:
         if self.role == "state":
-            state, place = x, base_step(self.chunk.history, _shape(x))
+            return x
+        steps = steps_left(self.chunk.horizon, step, self.per_timestamp, list(x.shape))
+        return x if x.dim() < 2 else first_steps(x, steps)
+
+    def _present(self, state: Array | None, x: Array) -> Array | None:
+        if not self.needs_state:
+            return None
+        if self.role == "state":
+            state, place = x, base_step(self.chunk.history, list(x.shape))
         elif state is None:
             raise ValueError("this recipe's actions are relative to the state: give the robot's")
-        elif _shape(state)[-1:] != [self.state_width]:
-            raise _other_width("state", state, self.state_width)
         else:
-            place = present_step(self.chunk.history, _shape(x), _shape(state))
-        if place < 0:
-            return state
-        return (state if arrays.is_tensor(state) else arrays.to_numpy(state))[..., place, :]
-
-
-def _shape(array: Array) -> list[int]:
-    return list(array.shape if hasattr(array, "shape") else np.shape(array))
-
-
-def _other_width(role: Role, array: Array, width: int) -> ValueError:
-    given, own = ("state has",) * 2 if role == "state" else ("the chunks have", "actions have")
-    return ValueError(
-        f"{given} shape {_shape(array)}, but the robot's {own} width {width}: give what is "
-        "recorded, not encoded or padded"
-    )
+            state = as_tensor(state, x.device)
+            shapes = list(x.shape), list(state.shape)
+            place = present_step(self.chunk.history, self.state_width, *shapes)
+        return state if place < 0 else state.select(-2, place)

@@ -6,7 +6,6 @@ host a block is one batch, which the caller then finds in the cache.
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from stepform import _core
-from stepform._arrays import arrays, dlpack
+from stepform._arrays import arrays
 from stepform._arrays.arrays import HOST, Array
 from stepform._arrays.gpu_memory import shareable
 from stepform._chunker import Chunker
@@ -204,13 +203,11 @@ class Batcher:
         return map_ahead(upload, spans, threads=1, ahead=ahead)
 
     def _batches_of(self, block: Arrays) -> Iterator[tuple[Array, ...]]:
-        from_dlpack = self._chunkers[0].episodes._from_dlpack
+        episodes = self._chunkers[0].episodes
         parts = [[x] if self._per_block == 1 else self._split(x) for x in block.values()]
-        if from_dlpack is None:
+        if episodes._from_dlpack is None:
             return zip(*parts, strict=True)
-        return zip(
-            *(map(dlpack.returned, xs, itertools.repeat(from_dlpack)) for xs in parts), strict=True
-        )
+        return zip(*(map(episodes._of_own_kind, part) for part in parts), strict=True)
 
     def _split(self, array: Array) -> Sequence[Array]:
         size, pitch, total = self._batch_size, self._pitch, array.shape[0]
