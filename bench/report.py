@@ -83,7 +83,7 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
         Target("normalize", BATCH | F32 | {"width": 32}, 2),
     ),
     **{
-        f"One small tensor, `{work}`": (Target(work, {"size": 1}, 1, "Torch"), None)
+        f"One small tensor, `{work}`": (Target(work, {"size": 1}, 1), None)
         for work in ("normalize", "hold_last", "Chunker")
     },
     **{
@@ -154,6 +154,7 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
         )
     },
     "`decode_actions`, one NumPy chunk": (Target("decode_actions, one chunk", {}, 2), None),
+    "`decode_actions`, one tensor": (Target("decode_actions, one tensor", {}, 1.5), None),
     "`stepform stats`, the whole process": (Target("stepform stats", {}, 10), None),
 }
 # Each row of `scaling.py --streaming`: its title, the most that its figure should be, and its unit.

@@ -1,8 +1,9 @@
-"""A robot's calls on one chunk, beside the three NumPy operations that do the same arithmetic."""
+"""A robot's calls on one chunk, beside the three NumPy or Torch operations that do the same arithmetic."""
 
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 
 import stepform as sf
 from sweep import HORIZON
@@ -29,4 +30,12 @@ def cases(device: str, quick: bool) -> Iterator[Case]:
         {},
         lambda: recipe.decode_actions(y, state),
         {"NumPy": lambda: y * scale + centre + state},
+    )
+    y_t, scale_t, centre_t, state_t = map(torch.tensor, (y, scale, centre, state))
+    yield Case(
+        "decode_actions, one tensor",
+        {},
+        lambda: recipe.decode_actions(y_t, state_t),
+        {"Torch": lambda: y_t * scale_t + centre_t + state_t},
+        {"Torch, in two operations": lambda: torch.addcmul(centre_t, y_t, scale_t).add_(state_t)},
     )
