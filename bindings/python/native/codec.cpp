@@ -25,6 +25,14 @@ class DeviceCodecs : public Codec {
   host::Prepared<Device, Codec> on_gpus_;
 };
 
+/// Wrapping a new NumPy array takes half the time of `new_empty`, which is the largest part of a
+/// call on one chunk.
+nb::object tensor_over(nb::handle array) {
+  static const nb::handle from_numpy =
+      nb::object(nb::module_::import_("torch").attr("from_numpy")).release();
+  return from_numpy(array);
+}
+
 template <Role kRole, bool kEncodes>
 void run_codec(const Codec& codec, const ConstView& x, const Operand* state, const View& out,
                std::int64_t step, void* stream) {
@@ -47,9 +55,12 @@ nb::object serve(DeviceCodecs& codecs, nb::handle given, nb::handle state_object
     if (kRole == Role::kActions && !kEncodes && would_round_commands(x.view.dtype)) {
       return serve<kRole, kEncodes>(codecs, in_float32(given), state_object, step);
     }
-    Operand out = empty_like(x, result_dtype(x.view.dtype),
-                             kEncodes ? codecs.encoded_shape(kRole, x.view.shape, step)
-                                      : codecs.decoded_shape(kRole, x.view.shape, step));
+    const DType dtype = result_dtype(x.view.dtype);
+    const Dims shape = kEncodes ? codecs.encoded_shape(kRole, x.view.shape, step)
+                                : codecs.decoded_shape(kRole, x.view.shape, step);
+    const bool wraps_numpy =
+        x.kind == Kind::kTorch && !x.view.device.is_cuda() && dtype >= DType::kFloat32;
+    Operand out = wraps_numpy ? numpy::empty(dtype, shape) : empty_like(x, dtype, shape);
     const Context context = context_of(x);
     const Codec& codec = codecs.on(context);
     const auto run = [&](const Operand* state) {
@@ -63,7 +74,7 @@ nb::object serve(DeviceCodecs& codecs, nb::handle given, nb::handle state_object
       const Operand state = input_beside(x, state_object, "state");
       run(&state);
     }
-    return std::move(out.object);
+    return wraps_numpy ? tensor_over(out.object) : std::move(out.object);
   };
   return foreign::lending(call, given, nb::none());
 }

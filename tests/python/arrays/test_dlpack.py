@@ -79,6 +79,17 @@ def test_episodes_share_the_other_librarys_memory_and_batches_are_its_kind(devic
     assert_equal(np.asarray(commands), recipe.decode_actions(X[:, :3], rows[:2]))
 
 
+def test_a_recipe_serves_half_precision_and_a_history_on_a_gpu(device):
+    rows = X.reshape(12, 4)
+    recipe = sf.Recipe(horizon=3, delta=[True], state_steps=(-1, 0), slots=[4, 0, 1, 2])
+    recipe = recipe.fit(sf.Episodes(rows + 1, rows))
+    y, history = np.ones((2, 5, 6), np.float16), X[:, :2].copy()
+    for state in (history, _core.upload(history, 0), Foreign(history)):
+        commands = recipe.decode_actions(_core.upload(y, 0), state)
+        assert_equal(commands.numpy(), recipe.decode_actions(y, state))
+    assert_equal(np.asarray(recipe.encode_state(Foreign(history))), recipe.encode_state(history))
+
+
 def test_an_array_that_is_spread_over_devices_goes_through_the_host(device):
     class Sharded(Foreign):
         def __dlpack_device__(self):

@@ -39,6 +39,12 @@ def test_autograd_notices_a_write_to_out(stats):
         assert sf.Normalizer(stats).normalize(torch.zeros(4), out=out) is out
 
 
+def test_a_write_to_out_leaves_its_lazy_clone_alone(stats):
+    original = torch.ones(6, 4)
+    sf.Normalizer(stats).normalize(torch.zeros(6, 4), out=torch._lazy_clone(original))
+    assert original.eq(1).all()
+
+
 def test_gradients_flow(torch_device, stats):
     x = torch.randn(2, 6, 4, dtype=torch.float64, device=torch_device, requires_grad=True)
     state = torch.randn(2, 4, device=torch_device)
