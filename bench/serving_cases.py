@@ -1,4 +1,4 @@
-"""A robot's calls on one chunk, beside the three NumPy or Torch operations that do the same arithmetic."""
+"""A robot's calls on one chunk, beside the same arithmetic in NumPy and in Torch."""
 
 from collections.abc import Iterator
 

@@ -330,6 +330,7 @@ void Executor::command(double tick, const View& out) {
   const std::lock_guard lock(own.commanding);
   if (!own.schedule.covers(tick)) own.schedule.refuse(tick);
   own.schedule.merge(tick, own.for_command);
+  own.schedule.share_out_increments(own.for_command);
   write_row(own.for_command.command.data(), out, 0);
   own.last_commanded = tick;
 }

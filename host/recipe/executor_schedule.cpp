@@ -4,6 +4,7 @@
 #include <iomanip>
 
 #include "host/message.hpp"
+#include "host/reader/summed_rows.hpp"
 #include "host/recipe/executor_schedule.hpp"
 #include "kernels/scalar.hpp"
 #include "stepform/rotation.hpp"
@@ -15,6 +16,14 @@ using UnitQuaternion = kernels::Quaternion<double>;
 
 constexpr Context kThisThread{Device::cpu(), nullptr, 1};
 constexpr std::int64_t kRotationOffset = 3;  ///< In a pose, after its position.
+
+std::vector<std::int64_t> flagged_columns(const std::vector<bool>& flags, std::int64_t width) {
+  std::vector<std::int64_t> columns;
+  for (std::int64_t column = 0; column < std::min(std::ssize(flags), width); ++column) {
+    if (flags[column]) columns.push_back(column);
+  }
+  return columns;
+}
 
 UnitQuaternion read_quaternion(const double* xyzw) {
   return {{xyzw[0], xyzw[1], xyzw[2]}, xyzw[3]};
@@ -50,11 +59,10 @@ Schedule::Schedule(const RecipeOptions& recipe, std::int64_t width, const Execut
       width_(width),
       capacity_(capacity),
       poses_(recipe.delta.poses),
-      angles_(recipe.delta.angles) {
-  const std::vector<bool> binary = recipe.actions.binary.value_or(std::vector<bool>());
-  for (std::int64_t column = 0; column < std::ssize(binary); ++column) {
-    if (binary[column]) binary_columns_.push_back(column);
-  }
+      angles_(recipe.delta.angles),
+      binary_columns_(flagged_columns(recipe.actions.binary.value_or(std::vector<bool>()), width)),
+      summed_columns_(flagged_columns(recipe.summed, width)),
+      summed_ticks_(summed_columns_.empty() ? 1 : static_cast<double>(summed_rows(recipe.window))) {
   const std::int64_t size = quaternion_at(std::ssize(poses_), 0);
   memory_.resize((capacity + 1) * size);
   for (std::int64_t i = 0; i <= capacity; ++i) {
@@ -226,6 +234,10 @@ void Schedule::merge(double tick, Workspace& workspace) const {
   }
   mean_of_rows(shares, command);
   for (const std::int64_t column : binary_columns_) command[column] = newest[column];
+  for (const std::int64_t column : summed_columns_) {  // Interpolating would change their sum.
+    command[column] = 0;
+    for (const Share& share : shares) command[column] += share.weight * row_of(share)[column];
+  }
   for (const Angle& angle : angles_) command[angle.at] = mean_of_angle(shares, angle);
   for (std::int64_t index = 0; index < std::ssize(poses_); ++index) {
     const Pose& pose = poses_[index];
@@ -235,6 +247,10 @@ void Schedule::merge(double tick, Workspace& workspace) const {
     convert_rotation({xyzw.data(), {4}}, Rotation::kQuatXyzw, pose.rotation, pose.degrees, stored,
                      kThisThread);
   }
+}
+
+void Schedule::share_out_increments(Workspace& workspace) const {
+  for (const std::int64_t column : summed_columns_) workspace.command[column] /= summed_ticks_;
 }
 
 }  // namespace stepform::host

@@ -47,6 +47,8 @@ class Schedule {
   bool covers(double tick) const;
   /// Leaves the command for a tick that is covered in `workspace.command`.
   void merge(double tick, Workspace& workspace) const;
+  /// Makes the increments of that command, which are a whole step's, those of one tick.
+  void share_out_increments(Workspace& workspace) const;
   /// Throws `FrameError`, with the reason why `tick` is not covered.
   [[noreturn]] void refuse(double tick) const;
 
@@ -82,6 +84,8 @@ class Schedule {
   std::vector<Pose> poses_;
   std::vector<Angle> angles_;
   std::vector<std::int64_t> binary_columns_;
+  std::vector<std::int64_t> summed_columns_;
+  double summed_ticks_;          ///< Those whose increments a step adds up.
   std::vector<double> decayed_;  ///< `exp(-|decay| * i)`, which cannot overflow.
 
   std::vector<double> memory_;

@@ -270,8 +270,19 @@ def mix_chunks(
 
 _Rows: TypeAlias = NDArray[np.int64]
 
-def shuffle_rows(rows: _Rows, words: bytes, /) -> None: ...
-def take_turns(turns: _Rows, sources: Sequence[_Rows], /) -> None: ...
+def shuffle_rows(rows: _Rows, key: Sequence[int], /) -> None: ...
+def mixed_order(
+    frames: _Rows,
+    sizes: Sequence[int],
+    begins: Sequence[int],
+    ends: Sequence[int],
+    key: Sequence[int],
+    epoch: int,
+    /,
+) -> _Rows: ...
+def rows_of_rank(
+    order: _Rows, start: int, rounds: int, rank: int, world_size: int, seats_turn: bool, /
+) -> _Rows: ...
 def group_by_source(
     rows: _Rows, first_rows: Sequence[int], block_rows: int, /
 ) -> tuple[_Rows, _Rows, _Rows, _Rows, list[list[int]]]: ...

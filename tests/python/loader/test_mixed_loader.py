@@ -11,9 +11,10 @@ import pytest
 import stepform as sf
 from datasets_on_disk import random_episodes
 from reference import assert_equal
+from stepform import _core
 from stepform._arrays.arrays import to_numpy
 from stepform._loader import batches
-from stepform._loader.order import Shuffler, quotas
+from stepform._loader.order import quotas, seed_key
 
 
 def episodes_of(lengths, width=4, seed=0, **options):
@@ -112,7 +113,7 @@ def test_without_weights_an_epoch_is_every_start_once():
 @pytest.mark.parametrize("size", [0, 1, 2, 3, 128, 129, 130, 1023, 1024, 1025, 100_000])
 def test_a_shuffle_is_numpys_legacy_one(size):
     rows = np.arange(size)
-    Shuffler(2**32 + 5)(rows, 7, 2)
+    _core.shuffle_rows(rows, [*seed_key(2**32 + 5), 7, 2])
     assert_equal(rows, np.random.RandomState([1, 5, 7, 2]).permutation(size))
 
 

@@ -268,6 +268,23 @@ def test_a_binary_dimension_is_never_mixed(random):
     assert_equal(commands, [[0.75, 1], [0.5, 0], [0.6875, 0], [0.75, 1], [0.375, 1]])
 
 
+@pytest.mark.parametrize("merge", MERGES)
+@pytest.mark.parametrize("window", [{"stride": 3}, {"hold_window": 3}])
+def test_increments_are_shared_among_the_ticks_of_their_step(random, merge, window):
+    episodes = sf.Episodes(random.normal(size=(60, 2)))
+    recipe = sf.Recipe(horizon=6, summed=[True], **window).fit(episodes)
+    robot, targets = sf.Executor(recipe, merge), recipe.chunker(episodes)(range(30))["actions"]
+    commands = []
+    for tick in range(30):
+        if tick % 3 == 0:
+            robot.observe(None, tick)
+            robot.push(targets[tick], tick)
+        commands.append(robot.command(tick)[0])
+    steps = episodes.actions[:30, 0].reshape(10, 3)
+    np.testing.assert_allclose(commands, steps.mean(axis=1).repeat(3), rtol=0, atol=1e-6)
+    np.testing.assert_allclose(robot.prefix(27)[0], targets[27], rtol=0, atol=1e-6)
+
+
 def test_a_history_without_the_present_still_checks_it(deltas):
     recipe, states = deltas
     robot = sf.Executor(dataclasses.replace(recipe, state_steps=(-1,)))

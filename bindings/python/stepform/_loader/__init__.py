@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stepform import _migrations
+from stepform import _core, _migrations
 from stepform._arguments import Weights, integer, shares
 from stepform._arrays import arrays
 from stepform._arrays.arrays import HOST, Array
@@ -17,7 +17,7 @@ from stepform._arrays.gpu_memory import free_memory
 from stepform._chunker import Chunker
 from stepform._core import DataError
 from stepform._loader.batches import Batcher, first_rows, has_host_tokens, is_plain, row_shapes
-from stepform._loader.order import Rows, Shuffler, mixed_order, share_of_rank
+from stepform._loader.order import Rows, epoch_order
 from stepform._loader.workers import SharedEpoch, worker
 
 STATE_VERSION = 2
@@ -119,8 +119,8 @@ class ChunkLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next iteration's epoch. A position that was loaded for that epoch is kept."""
-        if integer(epoch, "epoch") < 0:
-            raise ValueError(f"epoch must be at least 0, not {epoch}")
+        if not 0 <= integer(epoch, "epoch") < 2**32:
+            raise ValueError(f"epoch must be at least 0, and under 2**32, not {epoch}")
         self._shared.clear()
         if self._resumes and self._just_ended and epoch == self.epoch - 1:
             self.epoch, self._position, self._just_ended = epoch, self._frames.size, False
@@ -195,26 +195,13 @@ class ChunkLoader:
         if len(self) == 0:
             raise ValueError(f"{self._frames.size} frames are left to load, which is not one batch")
 
-    def _order(self) -> Rows:
-        key = self._order_key
-        shuffle = Shuffler(key["seed"] if key["shuffle"] else None)
-        if "sources" not in key:
-            order: Rows = self._frames.copy()
-            shuffle(order, self.epoch)
-            return order
-        starts = np.split(self._frames, np.cumsum(key["sources"])[:-1])
-        return mixed_order(starts, key["weights"] or key["sources"], shuffle, self.epoch)
-
     def _rows_of_rank(self, start: int, rank: int, world_size: int) -> Rows:
-        order = self._order()
-        rest = order[start:]
-        if self.drop_last:
-            rest = rest[: rest.size - rest.size % (self.batch_size * world_size)]
-        elif lacking := -rest.size % world_size:
-            rest = np.concatenate([rest, np.resize(order[:lacking], lacking)])
-        if self._order_key["shuffle"] or "sources" not in self._order_key:
-            return np.ascontiguousarray(rest[rank::world_size])
-        return share_of_rank(rest, start // world_size, rank, world_size)
+        key, left = self._order_key, self._frames.size - start
+        whole = left // (self.batch_size * world_size) * self.batch_size
+        rounds = whole if self.drop_last else -(-left // world_size)
+        order = epoch_order(self._frames, key, self.epoch)
+        seats_turn = "sources" in key and not key["shuffle"]
+        return _core.rows_of_rank(order, start, rounds, rank, world_size, seats_turn)
 
 
 def _checked_ranks(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
