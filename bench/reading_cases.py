@@ -72,6 +72,6 @@ def reading(folder: Path, device: str, files: int, episodes_per_file: int) -> Ca
 
 
 def cases(device: str, quick: bool) -> Iterator[Case]:
-    for files, episodes_per_file in ((3, 1000), (200, 20), (2000, 1))[: 1 if quick else None]:
+    for files, episodes_per_file in ((3, 1000), (200, 20), (1000, 1))[: 1 if quick else None]:
         with tempfile.TemporaryDirectory() as folder:
             yield reading(Path(folder), device, files, episodes_per_file)

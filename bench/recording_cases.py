@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
 import torch
 
 import stepform as sf
-from timing import Case
+from timing import Call, Case
 
 WIDTH, EPISODE = 14, 400
 # Each of these reads a file's arrays, as lists of the actions and the state, and any more.
@@ -134,28 +135,30 @@ def recording(work: str, write: Callable[[Path], Reader], folder: Path, device: 
     return Case(work, {}, ours, {f"{library} and NumPy": joined}, {"bare decode": read}, rounds=5)
 
 
-def write_rlds(folder: Path) -> Callable[[], None]:
-    """Shaped as Bridge is: a picture of 10 kB in each step, and 64 MB in a shard."""
+def rlds(folder: Path, device: str) -> Case:
+    """As in Bridge, the actions and the state are 0.4% of the bytes. A shard has 180 MB."""
     sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
-    writer = importlib.import_module("rlds_on_disk")
-    actions, state = values(64).reshape(2, -1, 40, WIDTH)
+    write_rlds = importlib.import_module("rlds_on_disk").write_rlds
+    actions, state = values(48).reshape(2, -1, 40, WIDTH)
     episodes = [{"action": a, "observation/state": s} for a, s in zip(actions, state, strict=True)]
-    pictures = [np.random.default_rng(0).bytes(10_000)] * 40
-    writer.write_rlds(folder, per_shard=160, pictures=pictures, train=episodes)
+    pictures = [np.random.default_rng(0).bytes(28_000)] * 40
+    shards = [*write_rlds(folder, per_shard=160, pictures=pictures, train=episodes).glob("*.tf*")]
     buffer = bytearray(1 << 18)
 
     def read() -> None:
-        for path in folder.glob("*.tfrecord-*"):
+        for path in shards:
             with path.open("rb", buffering=0) as file:
                 while file.readinto(buffer):
                     pass
 
-    return read
+    def ours() -> Any:
+        return sf.read_episodes(folder, device=device).actions
 
+    def checksums() -> list[int]:
+        return [google_crc32c.value(np.memmap(path, mode="r")) for path in shards]
 
-def rlds(folder: Path, device: str) -> Case:
-    bare = {"reading the files": write_rlds(folder)}
-    return Case("RLDS", {}, lambda: sf.read_episodes(folder, device=device).actions, {}, bare)
+    context: dict[str, Call] = {"reading the files": read, "their checksums alone": checksums}
+    return Case("RLDS", {}, ours, {}, context, rounds=5)
 
 
 WORKS: dict[str, Callable[[Path], Reader]] = {

@@ -137,10 +137,10 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
     ),
     **{
         f"Parquet to device, {files:,} files": (
-            Target("reading", {"files": files}, 0.85 if files == 2000 else 0.9, "bare decode"),
+            Target("reading", {"files": files}, 0.85 if files == 1000 else 0.9, "bare decode"),
             Target("reading", {"files": files}, 0.9, "bare decode"),
         )
-        for files in (3, 200, 2000)
+        for files in (3, 200, 1000)
     },
     **{
         work: (Target(work, {}, 0.85, "bare decode"), None)
@@ -153,6 +153,7 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
             "Zarr, a zip",
         )
     },
+    "RLDS": (Target("RLDS", {}, 0.8, "reading the files"), None),
     "`decode_actions`, one NumPy chunk": (Target("decode_actions, one chunk", {}, 2), None),
     "`decode_actions`, one tensor": (Target("decode_actions, one tensor", {}, 1.5), None),
     "`stepform stats`, the whole process": (Target("stepform stats", {}, 10), None),
@@ -176,7 +177,7 @@ CHARTED: dict[str, tuple[str, dict[str, Any]]] = {
     "hold_last, 1 GiB": ("hold_last", LARGE | F32 | {"width": 32}),
     "hold_last, one small tensor": ("hold_last", F32 | {"size": 1, "width": 32}),
     "Parquet to episodes, 3 large files": ("reading", {"files": 3}),
-    "Parquet to episodes, 2,000 small files": ("reading", {"files": 2000}),
+    "Parquet to episodes, 1,000 small files": ("reading", {"files": 1000}),
 }
 
 

@@ -125,6 +125,22 @@ def test_episodes_in_one_log(tmp_path, monkeypatch, keys, block):
     assert_equal(sf.read_episodes(JsonLinesCorpus(tmp_path / "a.log")).offsets, [0, 2, 3])
 
 
+@pytest.mark.parametrize("memory", [None, 400])
+def test_a_nan_counts_only_where_it_is_read(tmp_path, memory):
+    rows = [{"action": n, "reward": np.nan, "done": n == 2} for n in (1, 2, np.nan)]
+    (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert sf.compute_stats(path, skip_bad=True, memory=memory)["actions"].mean == 1.5
+    with pytest.raises(sf.DataError, match="'action', row 2: element 0 is NaN"):
+        sf.compute_stats(path, memory=memory)
+    assert sf.compute_stats(path, episodes=[0], memory=memory)["actions"].max == 2
+
+
+def test_a_log_of_one_episode_with_a_nan_streams(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.jsonl").write_text('{"action": 2, "reward": NaN}\n' * 20)
+    assert sf.compute_stats(tmp_path, memory=500)["actions"].count == 40
+
+
 def test_logs_and_statistics_beside_other_data_are_passed_over(tmp_path):
     (tmp_path / "log.jsonl").write_text('{"action": 1}')
     np.savez(tmp_path / "a.npz", action=[1, 2])

@@ -152,7 +152,10 @@ class Reader(ABC):
     def _read_together(
         self, paths: Sequence[str], requests: Sequence[Request]
     ) -> Iterator[Iterable[Part]]:
-        """What `read` gives, or raises, for each of some files that it `_reads_together`."""
+        """What `read` gives, or raises, for each of some files that it `_reads_together`.
+
+        A reader takes them all through each step in turn, whose code then stays in the cache.
+        """
         return map(self.read, map(Path, paths), requests)
 
     def _known_rows(self, path: Path, name: str) -> int:

@@ -3,7 +3,6 @@
 import errno
 import importlib
 import math
-import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,7 +19,7 @@ from stepform.corpus._contract import no_splits
 _MOST_SOFT_LINKS = 16  # HDF5's own limit.
 _USUAL_TYPES = ((h5t.IEEE_F32LE, np.dtype("<f4")), (h5t.IEEE_F64LE, np.dtype("<f8")))
 _MOST_NAME_BYTES = 64 << 20
-_LEAST_MAPPED_BYTES = 1 << 20
+_LEAST_MAPPED_BYTES, _MAPPED_BLOCK_BYTES = 1 << 20, 8 << 20
 _NOT_FOLLOWED = "links to other files are not followed"
 
 
@@ -164,12 +163,19 @@ class _Dataset:
         except (TypeError, ValueError):  # NumPy has no such type.
             self._type, self.dtype = None, np.dtype(object)
         self.size = math.prod(self.shape) * self.dtype.itemsize  # In bytes.
+        # Many floats that are stored as they stand are mapped, and so take one copy and not two.
+        is_large = self._type is not None and self.size >= _LEAST_MAPPED_BYTES
+        is_whole = is_large and layout == h5d.CONTIGUOUS and dataset.get_storage_size() == self.size
+        self._offset = dataset.get_offset() if is_whole else None
+        if self._offset is not None:
+            self.chunk_rows = _MAPPED_BLOCK_BYTES * self.shape[0] // self.size
 
     def read(self, first: int, stop: int) -> Values:
-        is_large = self._type is not None and self.size >= _LEAST_MAPPED_BYTES
-        if is_large and (mapped := self._mapped(first, stop)) is not None:
-            return mapped
-        values = np.empty((stop - first, *self.shape[1:]), self.dtype)
+        shape = (stop - first, *self.shape[1:])
+        if self._offset is not None:
+            offset = self._offset + first * self.size // self.shape[0]
+            return np.memmap(self._file, self.dtype, "r", offset, shape)
+        values = np.empty(shape, self.dtype)
         memory = stored = h5s.ALL
         if values.shape != self.shape:
             memory, stored = h5s.create_simple(values.shape), self._dataset.get_space()
@@ -181,18 +187,6 @@ class _Dataset:
                 raise
             self._dataset.read(memory, stored, values, self._type)
         return values
-
-    def _mapped(self, first: int, stop: int) -> Values | None:
-        """Many floats that are stored as they stand, which then take one copy and not two."""
-        row_bytes, start = self.size // self.shape[0], self._dataset.get_offset()
-        if start is None or self._dataset.get_storage_size() != self.size:
-            return None
-        size = (stop - first) * row_bytes
-        pages, before = divmod(start + first * row_bytes, mmap.PAGESIZE)
-        options = (mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)
-        with self._file.open("rb") as file:  # A map of HDF5's descriptor would keep its lock.
-            memory = mmap.mmap(file.fileno(), before + size, *options, offset=pages * mmap.PAGESIZE)
-        return np.frombuffer(memory, self.dtype, offset=before)
 
     def has_holes(self) -> bool:
         if self._has_holes is None:

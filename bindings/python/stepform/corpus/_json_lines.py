@@ -41,10 +41,8 @@ class JsonLinesReader(FileReader):
                     schema = _schema(samples.values(), columns)
                 try:
                     rows = _table("".join(lines), schema)
-                except pa.ArrowInvalid:  # It does not count blank lines, or earlier blocks.
-                    for number, line in enumerate(lines, first):
-                        _check_line(line, schema, f"{request.name}, line {number}")
-                    raise
+                except pa.ArrowInvalid:
+                    rows = _table_by_line(lines, first, schema, request.name)
                 yield _with_flags(with_fields(rows, columns))
 
     def _numeric_columns(self, path: Path, name: str) -> list[str] | None:
@@ -66,7 +64,7 @@ def _blocks(path: Path) -> Iterator[tuple[int, list[str]]]:
 
 
 def _parsed(line: str, place: str) -> dict[str, Json]:
-    if not isinstance(record := parse_json(line.encode(), place), dict):
+    if not isinstance(record := parse_json(line.strip().encode(), place), dict):
         raise DataError(f"{place}: this is not a JSON object, as each line must be")
     return record
 
@@ -101,12 +99,24 @@ def _table(text: str, schema: "pa.Schema") -> "pa.Table":
     return json.read_json(pa.BufferReader(buffer), json.ReadOptions(False, buffer.size), options)
 
 
-def _check_line(line: str, schema: "pa.Schema", place: str) -> None:
-    if not line.isspace() and _parsed(line, place):
-        try:
-            _table(line, schema)
-        except ValueError as error:
-            raise DataError(f"{place}: {str(error).removesuffix(' in row 0')}") from None
+def _table_by_line(lines: list[str], first: int, schema: "pa.Schema", name: str) -> "pa.Table":
+    """Python's parser takes the NaN that Python writes, and lets a fault be placed by its line."""
+    import pyarrow as pa
+
+    kind, rows = pa.struct(schema), []
+    for number, line in enumerate(lines, first):
+        if not line.isspace():
+            record = _parsed(line, place := f"{name}, line {number}")
+            try:
+                rows.append(pa.scalar(record, kind))
+            except (pa.ArrowException, OverflowError) as error:
+                reason = str(error)
+                try:
+                    _table(line, schema)
+                except pa.ArrowInvalid as own:  # This names the key.
+                    reason = str(own).removesuffix(" in row 0")
+                raise DataError(f"{place}: {reason}") from None
+    return pa.Table.from_struct_array(pa.array(rows, kind))
 
 
 def _with_flags(rows: "pa.Table") -> "pa.Table":

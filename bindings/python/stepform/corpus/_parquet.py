@@ -118,7 +118,6 @@ class ParquetReader(FileReader):
     def _read_together(
         self, paths: Sequence[str], requests: Sequence[Request]
     ) -> Iterator[Iterable[Part]]:
-        """Each step takes them all in turn, so that its code stays in the processor's cache."""
         files: list[pq.ParquetReader] = []
         with suppress(Exception):  # The files from a failure on are left to `read`, which words it.
             files += map(_in_memory, paths)

@@ -2,10 +2,11 @@
 
 import hashlib
 import importlib
+import itertools
 import os
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -56,15 +57,8 @@ class RecordingReader(_contract.FileReader):
         return _contract.started(self._parts(path, request))
 
     def _parts(self, path: Path, request: Request) -> Iterator[Part]:
-        def select(actions: list[str], state: list[str], others: list[str]) -> list[str]:
-            own = [*map(DefaultAction, actions), *map(DefaultState, state)]
-            return request.select([*own, *others])
-
         with self._opened(path, request.name, request.accepted) as recording:
-            request._has_own_numbering = recording.is_numbered
-            episodes = None if request.episodes is None else [*map(int, request.episodes)]
-            for part in recording.extract(select, request._named, request._is_final, episodes):
-                yield part if isinstance(part, int) else batch_of(*part)
+            yield from _extraction(recording, request)
 
     def check_whole(self, path: Path) -> None:
         """HDF5 stores its own length, and a zip ends with its directory."""
@@ -99,6 +93,15 @@ class RecordingReader(_contract.FileReader):
             return recording.numeric_columns()
 
 
+def _extraction(recording: _core.Recording, request: Request) -> Iterator[Part]:
+    def select(actions: list[str], state: list[str], others: list[str]) -> list[str]:
+        return request.select([*map(DefaultAction, actions), *map(DefaultState, state), *others])
+
+    request._has_own_numbering = recording.is_numbered
+    parts = recording.extract(select, request._named, request._is_final, request.episodes)
+    return (part if isinstance(part, int) else batch_of(*part) for part in parts)
+
+
 class Hdf5Reader(RecordingReader):
     """Reads the layouts of ALOHA, robomimic, LIBERO, Isaac Lab, ManiSkill, Minari and D4RL.
 
@@ -119,3 +122,18 @@ class Hdf5Reader(RecordingReader):
     def _reads_together(self, size: int, is_one_episode: bool) -> bool:
         """However large it is with its images."""
         return is_one_episode and type(self).read is Hdf5Reader.read
+
+    def _read_together(
+        self, paths: Sequence[str], requests: Sequence[Request]
+    ) -> Iterator[Iterable[Part]]:
+        """From a file that fails or must stream, the rest are left to `read`."""
+        done: list[Iterable[Part]] = []
+        with ExitStack() as stack, suppress(Exception):
+            stores = [stack.enter_context(self._open(Path(path), "")) for path in paths]
+            each = zip(stores, map(os.fsencode, paths), requests, strict=True)
+            found = [_core.Recording(s, "", p, self.file_kind, [*r.accepted]) for s, p, r in each]
+            for parts in list(map(_extraction, found, requests)):
+                (only,) = itertools.islice(parts, 2)
+                done.append([only])
+        yield from done
+        yield from super()._read_together(paths[len(done) :], requests[len(done) :])

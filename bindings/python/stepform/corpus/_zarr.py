@@ -8,7 +8,8 @@ import math
 import os
 import re
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from collections import UserDict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -104,12 +105,11 @@ class _Zip:
         self._archive = archive
         self._folders: dict[str, set[str]] = {"": set()}
         names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
-        for folder in {name[: name.rfind("/") + 1] for name in names}:
-            self._folders.setdefault(folder, set())
-            while folder:
-                folder, _, name = folder[:-1].rpartition("/")
-                folder += "/" * bool(folder)
-                self._folders.setdefault(folder, set()).add(name)
+        for path in {name[: name.rfind("/") + 1] for name in names}:
+            folder = ""
+            for name in path.split("/")[:-1]:
+                self._folders[folder].add(name)
+                self._folders.setdefault(folder := f"{folder}{name}/", set())
         roots = list(self._stores(set(names), ""))
         if len(roots) != 1:
             found = sorted(roots) or names
@@ -287,10 +287,11 @@ def _codec_names(codecs: Json, key: str) -> Iterator[str]:
             yield str(codec[key]).removeprefix("numcodecs.")
 
 
-class _Chunks(MutableMapping[str, object]):
+class _Chunks(UserDict[str, object]):
     """One array as a store: its chunks, and the very metadata that was judged."""
 
     def __init__(self, files: Files, path: str, file: str, text: bytes, is_blosc: bool) -> None:
+        super().__init__({file: text})
         self._files, self._path, self._is_blosc = files, path, is_blosc
         self._metadata = {file: text}
         self._asked: tuple[str, bytes | None] = ("", None)  # Zarr 2 asks before it takes.
@@ -320,15 +321,3 @@ class _Chunks(MutableMapping[str, object]):
         ):
             raise ValueError(f"chunk {key} is cut short, or is not a chunk")
         return contents
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._metadata)
-
-    def __len__(self) -> int:
-        return len(self._metadata)
-
-    def __setitem__(self, key: str, value: object) -> None:
-        raise PermissionError("a recording is only read")
-
-    def __delitem__(self, key: str) -> None:
-        raise PermissionError("a recording is only read")
