@@ -42,6 +42,7 @@ add_library(stepform SHARED
   host/ops/rotation.cpp
   host/ops/slot_plan.cpp
   host/ops/table.cpp
+  host/reader/budget.cpp
   host/reader/clock.cpp
   host/reader/episode_order.cpp
   host/reader/episode_times.cpp
@@ -49,10 +50,12 @@ add_library(stepform SHARED
   host/reader/interpolator.cpp
   host/reader/lerobot_files.cpp
   host/reader/precision.cpp
+  host/reader/prepared_values.cpp
   host/reader/resample.cpp
   host/reader/row_store.cpp
   host/reader/select_columns.cpp
   host/reader/spill.cpp
+  host/reader/survey.cpp
   host/reader/uploader.cpp
   host/recipe/causes.cpp
   host/recipe/checksum.cpp

@@ -25,6 +25,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/rlds_steps.cpp
   native/rules.cpp
   native/stats.cpp
+  native/survey.cpp
   native/tokens.cpp
   native/torch_tensors.cpp
   native/values.cpp)

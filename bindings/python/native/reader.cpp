@@ -11,7 +11,9 @@
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/pickle_limits.hpp"
+#include "bindings/python/native/survey.hpp"
 #include "host/message.hpp"
+#include "host/reader/prepared_values.hpp"
 #include "stepform/reader.hpp"
 #include "stepform/recipe.hpp"
 
@@ -49,7 +51,50 @@ void append(Reader& reader, nb::handle source) {
   reader.append(static_cast<ArrowArrayStream*>(stream));
 }
 
-nb::tuple finish(EpisodeReader& reader, std::optional<std::int64_t> shard) {
+/// A reader or a counter, with how far it is in a file, of which it takes at most `rows`.
+template <class Taker>
+struct Fed : Taker {
+  using Taker::Taker;
+
+  void begin(std::string file, std::optional<std::int64_t> most) {
+    name = std::move(file);
+    rows = most;
+    row = record = 0;
+  }
+
+  std::string name;
+  std::optional<std::int64_t> rows;
+  std::int64_t row = 0;
+  std::int64_t record = 0;
+};
+
+using FedReader = Fed<EpisodeReader>;
+using FedCounter = Fed<EpisodeCounter>;
+
+/// A part is a table, a number of rows to pass over, the counts of dropped rows, or `NEXT_EPISODE`.
+template <class Taker>
+void take(Fed<Taker>& fed, nb::handle part) {
+  constexpr bool kReads = std::is_same_v<Taker, EpisodeReader>;
+  const auto within_limit = [&](std::int64_t count) {
+    return fed.rows ? std::min(count, *fed.rows - fed.row) : count;
+  };
+  if (nb::hasattr(part, "num_rows")) {
+    const auto all = nb::cast<std::int64_t>(part.attr("num_rows"));
+    const std::int64_t count = within_limit(all);
+    append(fed, count == all ? nb::borrow(part) : part.attr("slice")(0, count));
+    fed.row += count;
+  } else if (nb::isinstance<nb::int_>(part)) {
+    const std::int64_t count = within_limit(nb::cast<std::int64_t>(part));
+    if constexpr (kReads) fed.skip(count);
+    fed.row += count;
+  } else if (nb::hasattr(part, "dtype")) {
+    if constexpr (kReads) fed.drop(elements<std::int64_t>(input(part, "counts"), DType::kInt64));
+  } else {
+    fed.begin_record(host::message(fed.name, ", record ", ++fed.record));
+  }
+}
+
+nb::tuple finish(FedReader& reader, std::optional<std::int64_t> shard) {
   Episodes episodes;
   {
     const nb::gil_scoped_release released;
@@ -63,7 +108,7 @@ nb::tuple finish(EpisodeReader& reader, std::optional<std::int64_t> shard) {
                         or_none(episodes.index), to_numpy(reader.datasets()));
 }
 
-nb::tuple finish_counting(EpisodeCounter& counter) {
+nb::dict finish_counting(FedCounter& counter) {
   FileContents contents;
   {
     const nb::gil_scoped_release released;
@@ -74,11 +119,16 @@ nb::tuple finish_counting(EpisodeCounter& counter) {
     faults.append(nb::make_tuple(episode, problem, is_not_finite));
   }
   const auto* runs = reinterpret_cast<const std::int64_t*>(contents.runs.data());
-  return nb::make_tuple(to_numpy(runs, {std::ssize(contents.runs), 2}), contents.is_numbered,
-                        contents.numbers, contents.widths, faults);
+  nb::dict plain;
+  plain["runs"] = to_numpy(runs, {2 * std::ssize(contents.runs)});
+  plain["is_numbered"] = contents.is_numbered;
+  plain["numbers"] = contents.numbers;
+  plain["widths"] = contents.widths;
+  plain["faults"] = faults;
+  return plain;
 }
 
-void spill(EpisodeReader& reader, int descriptor,
+void spill(FedReader& reader, int descriptor,
            const std::vector<std::array<std::int64_t, 3>>& shards) {
   std::vector<ShardPlan> plans;
   plans.reserve(shards.size());
@@ -93,19 +143,14 @@ nb::tuple resample_op(nb::handle episodes, nb::handle times, const RecipeOptions
                         to_python(made.offsets), to_python(made.rows));
 }
 
-/// The interpolated columns that hold an angle, or a pose's rotation.
-Integers turned_columns(const Interpolation& track) {
-  constexpr std::int64_t kPosition = 3;
-  Integers columns;
-  for (std::int64_t d = 0; d < std::ssize(track.dimensions); ++d) {
-    const auto has_it = [&](const Pose& pose) {
-      return d - kPosition >= pose.at && d - kPosition - pose.at < rotation_width(pose.rotation);
-    };
-    const bool turns = std::ranges::any_of(track.poses, has_it) ||
-                       std::ranges::count(track.angles, d, &Angle::at) > 0;
-    if (track.dimensions[d] && turns) columns.push_back(d);
-  }
-  return columns;
+std::string find_not_finite_op(nb::handle episodes, std::int64_t hold_window) {
+  const BoundEpisodes bound(episodes);
+  const Integers numbers =
+      elements<std::int64_t>(input(episodes.attr("episode_index"), "episode_index"), DType::kInt64);
+  if (std::ssize(numbers) + 1 != bound.view().offsets.size())
+    host::fail("an episode has no number");
+  const nb::gil_scoped_release released;
+  return host::find_not_finite(bound.view(), numbers.data(), hold_window);
 }
 
 void raise_as_os_error(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -119,6 +164,7 @@ void raise_as_os_error(const std::exception_ptr& thrown, void* /*payload*/) {
 }  // namespace
 
 void bind_reader(nb::module_& module) {
+  bind_survey(module);
   nb::register_exception_translator(raise_as_os_error);
   nb::class_<Columns>(module, "Columns")
       .def_ro("actions", &Columns::actions)
@@ -147,9 +193,11 @@ void bind_reader(nb::module_& module) {
     check_precision(elements<double>(input(rows, "rows"), DType::kFloat64), width, place, accept);
   });
   module.def("resample", &resample_op);
-  module.def("turned_columns", [](const RecipeOptions& options) {
-    const Resampling asked = resampling_of(options).value_or(Resampling{});
-    return nb::make_tuple(turned_columns(asked.actions), turned_columns(asked.state));
+  module.def("find_not_finite", &find_not_finite_op);
+  module.def("find_changed_rotation", [](nb::handle stored, nb::handle prepared,
+                                         const RecipeOptions& options) {
+    return host::find_changed_rotation(BoundEpisodes(stored).view(), BoundEpisodes(prepared).view(),
+                                       resampling_of(options).value_or(Resampling{}));
   });
   module.def("sum_steps", [](nb::handle episodes, const RecipeOptions& options) {
     return to_python(sum_steps(BoundEpisodes(episodes).view(), options.summed, options.window));
@@ -160,28 +208,30 @@ void bind_reader(nb::module_& module) {
     check_pickle(
         {static_cast<const char*>(pickle.view.data), static_cast<std::size_t>(pickle.view.size())});
   });
-  nb::class_<EpisodeCounter>(module, "EpisodeCounter")
-      .def("__init__",
-           [](EpisodeCounter* self, std::string name, Names actions, Names state,
-              bool is_one_episode, bool keeps_order) {
-             new (self) EpisodeCounter(std::move(name), {std::move(actions), std::move(state),
-                                                         is_one_episode, keeps_order});
-           })
-      .def("begin_record", &EpisodeCounter::begin_record)
-      .def("append", &append<EpisodeCounter>)
-      .def("finish", &finish_counting);
-  nb::class_<EpisodeReader>(module, "EpisodeReader")
+  nb::class_<FedCounter>(module, "EpisodeCounter")
       .def(
           "__init__",
-          [](EpisodeReader* self, const Names& actions, const Names& state,
+          [](FedCounter* self, const std::string& name, Names actions, Names state,
+             bool is_one_episode, bool keeps_order, std::optional<std::int64_t> rows) {
+            new (self) FedCounter(
+                name, {std::move(actions), std::move(state), is_one_episode, keeps_order});
+            self->begin(name, rows);
+          },
+          "name"_a, "actions"_a, "state"_a, "is_one_episode"_a, "keeps_order"_a, "rows"_a.none())
+      .def("take", &take<EpisodeCounter>)
+      .def("finish", &finish_counting);
+  nb::class_<FedReader>(module, "EpisodeReader")
+      .def(
+          "__init__",
+          [](FedReader* self, const Names& actions, const Names& state,
              std::optional<Integers> episodes, int device, bool require_finite, nb::handle allocate,
              Names accept, bool keep_rounding, const RecipeOptions* resampled,
              std::optional<double> source_fps) {
             auto resampling = resampled == nullptr ? std::nullopt : resampling_of(*resampled);
             if (resampling) resampling->window = {};  // Steps are summed after `prepare`.
-            new (self) EpisodeReader({actions, state, std::move(episodes), Device{device},
-                                      require_finite, allocator_of(allocate), std::move(accept),
-                                      keep_rounding, std::move(resampling), source_fps});
+            new (self) FedReader({actions, state, std::move(episodes), Device{device},
+                                  require_finite, allocator_of(allocate), std::move(accept),
+                                  keep_rounding, std::move(resampling), source_fps});
           },
           "actions"_a, "state"_a, "episodes"_a.none() = nb::none(), "device"_a = -1,
           "require_finite"_a = false, "allocate"_a.none() = nb::none(), "accept"_a = Names{},
@@ -190,10 +240,11 @@ void bind_reader(nb::module_& module) {
       .def("reserve", &EpisodeReader::reserve)
       .def(
           "begin_source",
-          [](EpisodeReader& self, std::string name, std::int64_t dataset,
+          [](FedReader& self, std::string name, std::int64_t dataset,
              std::optional<std::int64_t> number, bool is_one_episode, std::string partition,
              Integers left_out, Integers action_order, Integers state_order,
-             std::optional<double> fps) {
+             std::optional<double> fps, std::optional<std::int64_t> rows) {
+            self.begin(name, rows);
             self.begin_source(
                 std::move(name),
                 {dataset, number, is_one_episode, std::move(partition), std::move(left_out),
@@ -201,20 +252,16 @@ void bind_reader(nb::module_& module) {
           },
           "name"_a, "dataset"_a = 0, "number"_a.none() = nb::none(), "is_one_episode"_a = false,
           "partition"_a = "", "left_out"_a = Integers{}, "action_order"_a = Integers{},
-          "state_order"_a = Integers{}, "fps"_a.none() = nb::none())
-      .def("begin_record", &EpisodeReader::begin_record)
+          "state_order"_a = Integers{}, "fps"_a.none() = nb::none(), "rows"_a.none() = nb::none())
+      .def("take", &take<EpisodeReader>)
+      .def_ro("row", &FedReader::row)
       .def_prop_ro("frames", &EpisodeReader::frames)
       .def_prop_ro("has_index", &EpisodeReader::has_index)
       .def_prop_ro("has_broken_index", &EpisodeReader::has_broken_index)
-      .def("skip", &EpisodeReader::skip)
-      .def("drop",
-           [](EpisodeReader& self, nb::handle counts) {
-             self.drop(elements<std::int64_t>(input(counts, "counts"), DType::kInt64));
-           })
-      .def("append", &append<EpisodeReader>)
+      .def("append", &append<FedReader>)
       .def(
           "rates",
-          [](const EpisodeReader& self, std::optional<double> usual) {
+          [](const FedReader& self, std::optional<double> usual) {
             const FrameRates rates = self.rates(usual);
             return nb::make_tuple(rates.usual, rates.other, rates.place);
           },

@@ -1,8 +1,8 @@
 """The native module. A device is a CUDA index, or -1 for the host."""
 
 import enum
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -367,8 +367,57 @@ class StepReader:
 def resample(
     episodes: object, times: NDArray[np.float64], options: Options, /
 ) -> tuple[Any, Any, NDArray[np.int64], NDArray[np.int64]]: ...
-def turned_columns(options: Options, /) -> tuple[list[int], list[int]]: ...
+def find_not_finite(episodes: object, hold_window: int, /) -> str: ...
+def find_changed_rotation(stored: object, prepared: object, options: Options, /) -> str: ...
 def sum_steps(episodes: object, options: Options, /) -> NDArray[np.float32]: ...
+
+LEAST_WORKSPACE: int
+
+def available_memory() -> int: ...
+def sample_size(shards: list[int], share: float, frames: int, count: int, /) -> tuple[int, int]: ...
+
+class FrameCost:
+    values: int
+    growth: float
+    held_bytes: int
+    def __init__(self, values: int, is_prepared: bool, growth: float, /) -> None: ...
+
+class Budget:
+    def __init__(self, size: str | None, free_memory: Callable[[int], int]) -> None: ...
+    def less(self, held_bytes: int, device: int, /) -> Budget: ...
+    def workspace(self, device: int, sources: int, /) -> int: ...
+    def episodes(self, device: int, /) -> int: ...
+    def frames(self, cost: FrameCost, device: int, through_host: bool, /) -> int: ...
+
+_File = TypeVar("_File")
+_Reasons: TypeAlias = dict[tuple[int, int], str]
+
+class Survey(Generic[_File]):
+    files: list[_File]
+    holding_files: list[_File]
+    contents: list[object]
+    records: dict[str, int]
+    skipped: dict[str, str]
+    left_out: _Reasons
+    frames: int
+    malformed: int
+    declined: int
+    numbers: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+    faults: list[tuple[int, tuple[int, int], str, bool]]
+    def __init__(
+        self,
+        files: Sequence[_File],
+        contents: Iterable[object],
+        episodes: Iterable[int] | None,
+        max_frames: int | None,
+        left_out: _Reasons,
+    ) -> None: ...
+    def divide(
+        self, most_frames: int, places: Sequence[int] | None = None
+    ) -> list[tuple[list[_File], NDArray[np.int64], int]]: ...
+    def stretches(self, frames: int, worth: int, /) -> list[int]: ...
+    def repeated_rows(self, most_frames: int, groups: Callable[[_File], object], /) -> int: ...
 
 class EpisodeCounter:
     def __init__(
@@ -378,16 +427,14 @@ class EpisodeCounter:
         state: Sequence[str],
         is_one_episode: bool,
         keeps_order: bool,
-        /,
+        rows: int | None,
     ) -> None: ...
-    def begin_record(self, name: str, /) -> None: ...
-    def append(self, stream: object, /) -> None: ...
-    def finish(
-        self,
-    ) -> tuple[NDArray[np.int64], bool, int, list[int], list[tuple[int, str, bool]]]: ...
+    def take(self, part: object, /) -> None: ...
+    def finish(self) -> dict[str, object]: ...
 
 class EpisodeReader:
     frames: int
+    row: int
     has_index: bool
     has_broken_index: bool
     def __init__(
@@ -415,10 +462,9 @@ class EpisodeReader:
         action_order: Sequence[int] = (),
         state_order: Sequence[int] = (),
         fps: float | None = None,
+        rows: int | None = None,
     ) -> None: ...
-    def begin_record(self, name: str, /) -> None: ...
-    def skip(self, rows: int, /) -> None: ...
-    def drop(self, counts: NDArray[np.int64], /) -> None: ...
+    def take(self, part: object, /) -> None: ...
     def append(self, stream: object, /) -> None: ...
     def rates(self, usual: float | None = None) -> tuple[float | None, float | None, str]: ...
     def spill(self, descriptor: int, shards: Sequence[tuple[int, int, int]], /) -> None: ...

@@ -219,6 +219,16 @@ class Episodes:
         moved.offsets = as_kind_of(self._host_offsets, moved.actions)
         return moved
 
+    def _part(self, first: int, stop: int) -> "Episodes":
+        """Views of a run of them."""
+        if (first, stop) == (0, self.num_episodes):
+            return self
+        bounds = self._host_offsets[first : stop + 1]
+        rows = slice(bounds[0], bounds[-1])
+        state, starts = (None if each is None else each[rows] for each in (self.state, self.starts))
+        numbers, offsets = self.episode_index[first:stop], bounds - bounds[0]
+        return Episodes(self.actions[rows], state, offsets, episode_index=numbers, starts=starts)
+
     def positions(self, index: Array) -> Array:
         """The rows of `actions` that hold the dataset's own `index` values."""
         shape = np.shape(index)
@@ -263,6 +273,23 @@ class Episodes:
             f"Episodes({self.num_episodes} episodes, actions={list(self.actions.shape)}, "
             f"state={state}, {starts}device={self.device!r})"
         )
+
+
+def joined(parts: Sequence[Episodes]) -> Episodes:
+    """Episodes of one width, end to end, on the host."""
+    if len(parts) == 1:
+        return parts[0]._on(HOST)
+    states = [arrays.to_numpy(part.state) for part in parts if part.state is not None]
+    starts = [part.starts for part in parts if part.starts is not None]
+    datasets = [part.dataset_index for part in parts if part.dataset_index is not None]
+    return Episodes(
+        np.concatenate([arrays.to_numpy(part.actions) for part in parts]),
+        np.concatenate(states) if states else None,
+        np.cumsum(np.concatenate([[0], *(np.diff(part._host_offsets) for part in parts)])),
+        episode_index=np.concatenate([part.episode_index for part in parts]),
+        starts=np.concatenate(starts) if starts else None,
+        dataset_index=np.concatenate(datasets) if len(datasets) == len(parts) else None,
+    )
 
 
 def resampled(episodes: Episodes, rate: float | None, options: Options) -> Episodes:

@@ -47,14 +47,14 @@ def test_a_gpu_holds_what_its_free_memory_allows(tmp_path, monkeypatch, free, ke
 
 def test_data_larger_than_the_memory_says_what_it_needs(data, monkeypatch):
     recipe = sf.Recipe().fit(data)
-    monkeypatch.setattr(division, "_available_memory", lambda: 300_000)
+    monkeypatch.setattr(division, "available_memory", lambda: 300_000)
     for read in (sf.read_episodes, recipe.chunker):
         with pytest.raises(sf.DataError, match=r"10,000 frames need 0\.5 MB, and 0\.3 MB is free"):
             read(data)
     with pytest.raises(sf.DataError, match="a stream is read only once"):
         sf.compute_stats(table_of(EPISODES))
     assert sf.read_episodes(data, episodes=range(12)).num_frames == 6000
-    monkeypatch.setattr(division, "_available_memory", lambda: 480_000)
+    monkeypatch.setattr(division, "available_memory", lambda: 480_000)
     assert_equal(sf.read_episodes(data).actions, EPISODES.actions)
 
 

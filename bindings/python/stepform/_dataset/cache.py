@@ -117,7 +117,7 @@ def _write(folder: Path, files: Source, shards: Shards, progress: bool) -> None:
     contents = {"version": VERSION, **found, "summary": vars(files.summary)}
     (folder / _CONTENTS).write_text(json.dumps(contents) + "\n")
     if files.reading.skip_bad:  # So that later runs need not look for the bad files again.
-        (folder / "plan.json").write_text(json.dumps(resume.plan_of(files, 0)) + "\n")
+        (folder / "plan.json").write_text(resume.as_json(resume.plan_of(files, 0)) + "\n")
 
 
 def _arrays(part: Episodes) -> dict[str, Array]:

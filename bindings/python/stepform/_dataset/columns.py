@@ -150,7 +150,7 @@ class Metadata:
     """The metadata of pooled corpora. The first that names a joint decides its place."""
 
     def __init__(self, corpora: Sequence[Corpus], source_fps: float | None) -> None:
-        self._corpora, self.source_fps = corpora, source_fps
+        self._corpora, self._source_fps = corpora, source_fps
         self._groups: dict[str, tuple[Group, ...]] = {}  # By corpus id.
         # Why there are no groups, which concerns only those who need them.
         self._problem = "" if corpora else "they need a LeRobot folder as the data"
@@ -167,12 +167,11 @@ class Metadata:
         return () if self._problem else next(iter(self._groups.values()))
 
     @cached_property
-    def rates(self) -> dict[str, float]:
-        """By corpus id, the `fps` of each that declares one."""
+    def rates(self) -> dict[str, float | None]:
+        """By corpus id, the `fps` of each that declares one, and under "" that of the others."""
         each = {c.id: lerobot.member(c.metadata("info.json"), "fps") for c in self._corpora}
-        return {
-            key: n for key, n in each.items() if isinstance(n, int | float) and 0 < n < math.inf
-        }
+        known = {key: n for key, n in each.items() if isinstance(n, int | float)}
+        return {key: n for key, n in known.items() if 0 < n < math.inf} | {"": self._source_fps}
 
     def choice(self, options: Options, needs_state: bool) -> ColumnChoice:
         return ColumnChoice(self._picks(options).columns, options.accept, self.groups, needs_state)
@@ -215,7 +214,7 @@ class Metadata:
             tuple(lerobot.declared_column(info, c) for c in stored.columns(role)) for role in ROLES
         )
         groups = self._groups.get(corpus.id, ()) if corpus else ()
-        fps = self.rates.get(corpus.id if corpus else "", self.source_fps)
+        fps = self.rates.get(corpus.id if corpus else "", self._source_fps)
         return Layout(actions, state, stored.available, groups, self._problem, fps)
 
     def pictures(self) -> set[str]:

@@ -16,15 +16,15 @@ from stepform._arrays.arrays import as_kind_of, to_numpy
 from stepform._core import DataError
 from stepform._dataset.cache import cached
 from stepform._dataset.distributed import running_engine
-from stepform._dataset.division import Budget, Division, read_whole
+from stepform._dataset.division import Division, budget_of, read_whole
 from stepform._dataset.engines import Engine
 from stepform._dataset.keywords import ENGINE_NAMES, ReadSpec, RunOptions, RunSpec
 from stepform._dataset.ray import RayEngine
-from stepform._dataset.resume import ResumeFolder, plan_name, recorded_survey
-from stepform._dataset.shards import Member, Shards, joined
+from stepform._dataset.resume import ResumeFolder, plan_name, recorded_plan
+from stepform._dataset.shards import Member, Shards
 from stepform._dataset.source import Source
 from stepform._dataset.sources import discover, weighted
-from stepform._episodes import Episodes, resampled, summed_steps
+from stepform._episodes import Episodes, joined, resampled, summed_steps
 from stepform._layout import Column, Layout, conformed, merged
 from stepform._messages import accepted_causes, arising_in, logger, option, refuse
 from stepform._options import Options
@@ -61,7 +61,7 @@ class Dataset:
         if unknown := set(keywords).difference(RunOptions.__annotations__):
             raise TypeError(f"there is no option '{min(unknown)}'")
         self.reading, self.running = spec_from(ReadSpec, keywords), spec_from(RunSpec, keywords)
-        self.budget = Budget.of(self.running.memory)
+        self.budget = budget_of(self.running)
         given = cast(RunOptions, keywords)
         if self.running.cache is not None and self.running.engine != "local":
             raise ValueError("only the local engine reads a cache")
@@ -113,7 +113,7 @@ class Dataset:
             self.progress,
             self._needs_state,
             (like or Layout(), like_name),
-            functools.partial(recorded_survey, *plans),
+            functools.partial(recorded_plan, *plans),
         )
         read = replace(self.reading, prepare=None, starts=None), self.function_names
         sizes = [file.size for file in member.files.sources.files]

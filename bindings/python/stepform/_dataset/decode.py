@@ -19,7 +19,7 @@ from stepform._episodes import Episodes
 from stepform._layout import Column, Layout
 from stepform._messages import add_note
 from stepform._system.ahead import map_ahead
-from stepform.corpus import NEXT_EPISODE, Corpus, Reader, Request, Unit
+from stepform.corpus import GAP, NEXT_EPISODE, Corpus, Reader, Request, Unit
 from stepform.corpus._arrow import column_names, with_fields
 from stepform.corpus._contract import Marker, Part, Table
 
@@ -34,14 +34,8 @@ _ROW = "stepform.row"  # A column of row numbers, which shows what an adapter ke
 
 # From a file's columns and its name, those to decode.
 Select = Callable[[list[str], str], list[str]]
-Parts: TypeAlias = "Iterable[Part | Dropped]"
-
-
-@dataclass(frozen=True)
-class Dropped:
-    """How many rows are missing before each row of the next table, and after its last."""
-
-    counts: NDArray[np.int64]
+# Counts say how many rows are missing before each row of the next table, and after its last.
+Parts: TypeAlias = "Iterable[Part | NDArray[np.int64]]"
 
 
 @dataclass(slots=True)
@@ -58,8 +52,8 @@ class Piece:
     has_own_numbering: bool = False
 
 
-def has_rows(part: "Part | Dropped") -> TypeGuard[Table]:
-    return not isinstance(part, (int, Marker, Dropped)) and part.num_rows > 0
+def has_rows(part: object) -> TypeGuard[Table]:
+    return getattr(part, "num_rows", 0) > 0
 
 
 def has_adapter(corpus: Corpus) -> bool:
@@ -160,7 +154,7 @@ class Decoder:
                 rows = part if of is None else selected(part, self._select, of.unit.name)
                 yield self._columns.renamed(rows)
             else:
-                yield part
+                yield np.ones(1, np.int64) if part is GAP else part
 
     def _stored_columns(self, corpus: Corpus, available: list[str], name: str) -> list[str]:
         if not has_adapter(corpus):
@@ -228,10 +222,9 @@ def _adapted(parts: Iterable[Part], piece: Piece, request: Request) -> "Parts":
         frames = adapt(valid)
         piece.malformed += len(rows) - len(valid)
         piece.declined += max(len(valid) - len(frames), 0)
-        if len(frames) < len(rows) and "frame_index" not in frames.column_names:
-            kept = _kept_rows(adapt, valid, len(frames))
-            if kept is not None:
-                yield Dropped(np.diff(places[kept], prepend=-1, append=len(rows)) - 1)
+        hides_gaps = len(frames) < len(rows) and "frame_index" not in frames.column_names
+        if hides_gaps and (kept := _kept_rows(adapt, valid, len(frames))) is not None:
+            yield np.diff(places[kept], prepend=-1, append=len(rows)) - 1
         yield frames
     piece.malformed += request.malformed
 

@@ -11,12 +11,11 @@ from contextvars import ContextVar
 from typing import Any, ParamSpec
 
 from stepform._core import DataError
-from stepform._dataset.engines import Engine, Item, Result, run_all
+from stepform._dataset.engines import Engine, Item, Result, in_blocks
 from stepform._messages import add_note, setting
 
 Arguments = ParamSpec("Arguments")
 
-_SMALL_TASKS_PER_BLOCK = 64
 _END = "the end of the job"
 _running: ContextVar["DistributedEngine | None"] = ContextVar("the ranks' engine", default=None)
 
@@ -76,10 +75,7 @@ class DistributedEngine(Engine):
     def map_in_order(
         self, task: Callable[[Item], Result], items: Sequence[Item]
     ) -> Iterator[Result]:
-        size = min(len(items) // self._ranks + 1, _SMALL_TASKS_PER_BLOCK)
-        blocks = [items[first : first + size] for first in range(0, len(items), size)]
-        for _, results in self.map(functools.partial(run_all, task), blocks):
-            yield from results
+        return in_blocks(self, task, items, len(items) // self._ranks + 1)
 
     def shard_frames(self, frames: int, gpu: bool) -> int:
         return frames * 21 // (20 * self._ranks) + 1  # Whole episodes do not fill a shard.

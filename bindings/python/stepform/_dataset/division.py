@@ -1,22 +1,18 @@
 """Fits a dataset into a memory budget: which sources stay in memory, and how large a shard is."""
 
 import copy
-import dataclasses
-import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
 
 from stepform._arrays.arrays import HOST, device_of
 from stepform._arrays.gpu_memory import free_memory
-from stepform._core import DataError
+from stepform._core import Budget, DataError, available_memory
 from stepform._dataset.engines import Engine, auto_device
 from stepform._dataset.keywords import RunSpec
 from stepform._dataset.reading import OverBudgetError
 from stepform._dataset.resume import ResumeFolder
-from stepform._dataset.shards import Member, Shard, Shards, slices_of
-from stepform._dataset.source import Load, Source
+from stepform._dataset.shards import Member, Shard, Shards
+from stepform._dataset.source import Source
 from stepform._episodes import Episodes
 from stepform._messages import arising_in, logger, option, setting
 
@@ -26,54 +22,10 @@ _FRAMES_BETWEEN_CHECKPOINTS = 1 << 17
 _READ_FRAMES_BETWEEN_CHECKPOINTS = 1 << 20
 # An episode may be this much larger than a shard, out of the allowance beyond the budget.
 _SPARE_FRAMES = 100_000
-_INDEX_BYTES = 16  # A frame's `index` and `frame_index`.
-_DEFAULT_MEMORY = 4 << 30
-# This comes out of the allowance beyond the budget, which also covers the interpreter and pyarrow.
-LEAST_WORKSPACE = 64 << 20
-# Each source of a mixture reserves room of its own, of which it seldom touches much.
-_WORKSPACE_OF_A_SOURCE = 2 << 20
-# What reading keeps on the host for each frame beside its values, at most: the keys that order it.
-_KEY_BYTES = 64
 
 
-@dataclass(frozen=True)
-class Budget:
-    """A quarter of the memory is the statistics' workspace, and the rest holds episodes.
-
-    On a GPU it is at most half of the free memory. By default it is that half.
-    """
-
-    total: int = _DEFAULT_MEMORY
-    is_default: bool = True
-
-    @classmethod
-    def of(cls, memory: int | str | None) -> "Budget":
-        if memory is None:
-            return cls()
-        size = re.fullmatch(r"\s*(\d+\.?\d*)\s*(?:([KMGT])(i?))?B?\s*", str(memory), re.IGNORECASE)
-        if size is None or float(size[1]) == 0:
-            raise ValueError(f"memory must be a size such as 4GiB or 500MB, not {memory!r}")
-        unit = (1024 if size[3] else 1000) ** "_KMGT".index((size[2] or "_").upper())
-        return cls(min(int(float(size[1]) * unit), 1 << 60), is_default=False)
-
-    def less(self, episodes: int, device: int) -> "Budget":
-        """What is left for other episodes while so many bytes of them are held on the device."""
-        if device != HOST and self.is_default:
-            return self  # The GPU's free memory has shrunk by them.
-        return dataclasses.replace(self, total=max(self.total - episodes * 4 // 3, 1))
-
-    def workspace(self, device: int, sources: int) -> int:
-        least = min(LEAST_WORKSPACE + (sources - 1) * _WORKSPACE_OF_A_SOURCE, 4 * LEAST_WORKSPACE)
-        return max(min(self.total, self._on(device)) // 4, least)
-
-    def episodes(self, device: int) -> int:
-        return self._on(device) * 3 // 4
-
-    def _on(self, device: int) -> int:
-        if device == HOST:
-            return self.total
-        half = free_memory(device) // 2
-        return half if self.is_default else min(self.total, half)
+def budget_of(running: RunSpec) -> Budget:
+    return Budget(None if running.memory is None else str(running.memory), free_memory)
 
 
 class Division:
@@ -91,7 +43,7 @@ class Division:
         may_hold: bool = True,
     ) -> None:
         self.members = [copy.copy(member) for member in members]
-        self._budget = self._left = Budget.of(running.memory)
+        self._budget = self._left = budget_of(running)
         self._engine, self._device = engine, engine.device(running.device)
         # A resumed run digests its shards, on the host.
         device = self._device if running.resume is None else HOST
@@ -115,23 +67,14 @@ class Division:
             return
         if files.sources.streams:  # They cannot be read twice, so they have to fit.
             member.held = read_whole(files, device, finite=True)
-        elif (
-            not files.recall_survey() and may_hold and (room := self._frames_within(files, device))
-        ):
+        elif not files.recall_survey() and may_hold:
+            room = self._left.frames(files.cost, device, files.plan.lands_on_host)
             with suppress(OverBudgetError):
-                member.held = files.read(device, finite=True, most_frames=room)
+                member.held = files.read(device, finite=True, most_frames=room) if room else None
         if (held := member.held) is None:
             files.surveyed()
         else:
             self._left = self._left.less(4 * sum(held._widths) * held.num_frames, device)
-
-    def _frames_within(self, files: Source, device: int, streams: bool = False) -> int:
-        """How many frames still fit. Reordering takes a second copy, and `prepare` a third."""
-        size = (3 if files.reading.prepare else 2) * 4 * files.frame_values
-        size = int(size * (1 + files.growth))
-        lands_on_host = device == HOST or streams or files.plan.lands_on_host
-        on_host = int(_KEY_BYTES * (1 + files.growth)) + (size if lands_on_host else 0)
-        return min(self._left.episodes(HOST) // on_host, self._left.episodes(device) // size)
 
     def shards(self, folder: ResumeFolder | None) -> Shards:
         """A resumed run keeps the size of its shards, whatever the memory and workers are now."""
@@ -142,7 +85,9 @@ class Division:
                 most = most or self._shard_frames(member, folder is not None)
                 if folder is not None:
                     folder.save_plan(member, most)
-                for frames, load in self._divided(member, most):
+                if member.held and member.held.num_frames <= most:  # It is uploaded only once.
+                    member.held = member.held._on(self._device)
+                for frames, load in member.divide(most):
                     shards.append(Shard(len(shards), frames, load, member.place, member.name))
         is_read_again = folder is not None or any(member.streamed for member in self.members)
         digests: dict[int, int] | None = {} if is_read_again else None
@@ -152,11 +97,11 @@ class Division:
         if (files := member.streamed) is not None:
             # A Ray worker's GPU cannot be asked how much of its memory is free.
             survey, device = files.surveyed(), self._device if self._engine.is_local else HOST
-            most = self._frames_within(files, device, streams=True)
-            if (longest := survey.frames.max()) > most + _SPARE_FRAMES:
+            most = self._left.frames(files.cost, device, True)
+            if (longest := survey.lengths.max()) > most + _SPARE_FRAMES:
                 said = "an episode of %d frames is held whole, which takes more than %s allows"
                 logger.info(said, longest, option("memory"))
-            most = min(most, self._engine.shard_frames(survey.summary.frames, self._device != HOST))
+            most = min(most, self._engine.shard_frames(survey.frames, self._device != HOST))
             return min(most, _READ_FRAMES_BETWEEN_CHECKPOINTS) if is_resumable else most
         assert member.held is not None
         most = member.held.num_frames
@@ -164,29 +109,23 @@ class Division:
             most = min(most, self._budget.episodes(self._device) // (4 * sum(member.held._widths)))
         return min(most, _FRAMES_BETWEEN_CHECKPOINTS) if is_resumable else most
 
-    def _divided(self, member: Member, most_frames: int) -> list[tuple[int, Load]]:
-        if member.streamed is not None:
-            return member.streamed.divide(most_frames)
-        assert member.held is not None
-        if member.held.num_frames <= most_frames:  # It is uploaded once, for all passes.
-            member.held = member.held._on(self._device)
-        return slices_of(member.held, most_frames)
-
 
 def read_whole(files: Source, device: int, finite: bool) -> Episodes:
     """All of a source. One that the host's memory cannot hold is refused, with what it needs."""
     if device != HOST and not (files.reading.functions or files.options.fps):
         return files.read(device, finite)
-    frame_bytes = 4 * files.frame_values * (2 if files.reading.prepare else 1) + _INDEX_BYTES
-    frame_bytes = int(frame_bytes * (1 + files.growth))
-    available, streams = _available_memory(), files.sources.streams
+    available, streams, frame_bytes = (
+        available_memory(),
+        files.sources.streams,
+        files.cost.held_bytes,
+    )
     most = available // frame_bytes
     limit = f"{_size(available)} is free"
     try:
         # Linux ends a process that takes the last of the memory, so files are counted long before.
         with suppress(OverBudgetError):
             return files.read(device, finite, most * 9 // 10 if streams else most // 2)
-        if not streams and files.surveyed().summary.frames <= most:
+        if not streams and files.surveyed().frames <= most:
             return files.read(device, finite)
     except MemoryError:
         limit = "the system refused that"
@@ -194,7 +133,7 @@ def read_whole(files: Source, device: int, finite: bool) -> Episodes:
         needs = "a stream is read only once, so all of it is held"
         remedy = "write it to Parquet files, which are read in shards, or with cache="
     else:
-        frames = files.surveyed().summary.frames
+        frames = files.surveyed().frames
         needs = f"its {frames:,} frames need {_size(frames * frame_bytes)}"
         remedy = "give cache= a folder, in which the episodes are kept on disk"
     names = ", ".join(corpus.label for corpus in files.sources.corpora[:3]) or "the stream"
@@ -202,15 +141,6 @@ def read_whole(files: Source, device: int, finite: bool) -> Episodes:
         f"{names}: this does not fit the memory: {needs}, and {limit}: read a part with "
         f"{option('episodes')} or {option('max_frames')}, or {remedy}"
     )
-
-
-def _available_memory() -> int:
-    """The bytes that this process can still take before Linux, or its container, ends it."""
-    sizes = dict(re.findall(r"(\w+): +(\d+) kB", Path("/proc/meminfo").read_text()))
-    available = (int(sizes["MemAvailable"]) + int(sizes["SwapFree"])) << 10
-    with suppress(OSError, ValueError):  # There is no container, or its limit is "max".
-        available = min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return available
 
 
 def _size(count: int) -> str:

@@ -1,5 +1,6 @@
 """Where a job's tasks run: the local engine, which the others build on, and progress bars."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
@@ -16,6 +17,7 @@ Result = TypeVar("Result")
 
 # With fewer values than this, the CPU is done about as soon as CUDA has started.
 _VALUES_WORTH_A_GPU = 1 << 31
+_SMALL_TASKS_PER_BLOCK = 64
 
 
 class Engine:
@@ -58,7 +60,21 @@ class Engine:
         """Waits for all the processes that run the job. Refuses a value that they differ in."""
 
 
-def run_all(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def in_blocks(
+    engine: Engine, task: Callable[[Item], Result], items: Sequence[Item], size: int
+) -> Iterator[Result]:
+    """`map_in_order` on other processes, which take at most `size` items at a time."""
+    size = max(min(size, _SMALL_TASKS_PER_BLOCK), 1)
+    blocks = [items[first : first + size] for first in range(0, len(items), size)]
+    early, turn = dict[int, list[Result]](), 0
+    for place, results in engine.map(functools.partial(_run_all, task), blocks):
+        early[place] = results
+        while turn in early:
+            yield from early.pop(turn)
+            turn += 1
+
+
+def _run_all(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     return [task(item) for item in items]
 
 

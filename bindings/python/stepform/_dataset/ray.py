@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepform import _core, tracing
 from stepform._arrays.arrays import HOST
-from stepform._dataset.engines import Engine, Item, Result, run_all
+from stepform._dataset.engines import Engine, Item, Result, in_blocks
 
 if TYPE_CHECKING:
     from ray import ObjectRef
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 Row = TypeVar("Row")
 
-_SMALL_TASKS_PER_BLOCK = 64
 _MOST_ATTEMPTS = 8
 _SHARDS_PER_WORKER = 2
 _CLUSTER_FILE = "ray_bootstrap_config.yaml"
@@ -257,17 +256,7 @@ class RayEngine(Engine):
     def map_in_order(
         self, task: Callable[[Item], Result], items: Sequence[Item]
     ) -> Iterator[Result]:
-        size = max(
-            min(len(items) // (4 * max(self._workers(gpu=False), 1)), _SMALL_TASKS_PER_BLOCK), 1
-        )
-        blocks = [items[first : first + size] for first in range(0, len(items), size)]
-        early: dict[int, list[Result]] = {}
-        turn = 0
-        for place, results in self.map(functools.partial(run_all, task), blocks):
-            early[place] = results
-            while turn in early:
-                yield from early.pop(turn)
-                turn += 1
+        return in_blocks(self, task, items, len(items) // (4 * max(self._workers(gpu=False), 1)))
 
     def records(
         self, read: Callable[[Sequence[Item]], Iterable[object]], items: Sequence[Item]

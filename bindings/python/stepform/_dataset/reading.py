@@ -1,32 +1,40 @@
 """Makes episodes of decoded tables, and runs the trainer's `prepare` and `starts` on each."""
 
+import errno
 import itertools
+import tempfile
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core, tracing
-from stepform._arguments import ROLES, Prepare, Starts
+from stepform._arguments import Prepare, Starts
 from stepform._arrays import arrays, gpu_memory
 from stepform._arrays.arrays import HOST, Array
 from stepform._dataset.columns import Columns
-from stepform._dataset.decode import Decoder, Dropped, Piece, is_read_by_column, selected
-from stepform._dataset.sources import File, Stream
-from stepform._episodes import Episodes, as_starts, summed_steps
+from stepform._dataset.decode import Decoder, Piece, is_read_by_column, selected
+from stepform._dataset.sources import File, Stream, check_unchanged
+from stepform._episodes import Episodes, as_starts, joined, summed_steps
 from stepform._layout import Layout, Orders, check_rates
 from stepform._messages import add_note, option, refuse
 from stepform._options import Options
-from stepform.corpus import NEXT_EPISODE, Summary
-from stepform.corpus._contract import Marker, Table
+from stepform.corpus import Summary
 
 # Beside decoding a file of this size, a look at its footer costs nothing.
 _WORTH_ASKING_BYTES = 8 << 20
 # Ctrl-C is noticed between native calls, so a stream's batch is taken this many rows at a time.
 _STREAM_ROWS = 1 << 20
+
+
+# Whole episodes of one dataset: the files that hold them, their numbers, and their frames.
+EpisodeSet: TypeAlias = tuple[list[File], NDArray[np.int64], int]
 
 
 class OverBudgetError(Exception):
@@ -39,13 +47,12 @@ class Reading:
 
     columns: Columns
     options: Options
-    orders: Mapping[str, Orders] = field(default_factory=dict)  # By owner's id, and "" for streams.
+    layout: Layout  # Before `prepare`.
+    orders: Mapping[str, Orders]  # By owner's id, and "" for streams.
+    rates: Mapping[str, float | None]  # Those declared, by owner's id, and "" for the others.
     prepare: Prepare | None = None
     starts: Starts | None = None
     keeps_rounding: bool = False  # Whether `prepare` may get values that float32 cannot hold.
-    # Those that are declared, by owner's id, and under "" that of the others.
-    rates: Mapping[str, float | None] = field(default_factory=dict)
-    fps: float | None = None  # The rate that the other episodes should have, if it is known.
     finite: bool = True  # Whether a NaN or an infinity that would reach a chunk is refused.
     files: Sequence[File] = ()
     episodes: Iterable[int] | None = None
@@ -115,34 +122,22 @@ class Loader:
 
     def _add_files(self, pieces: Iterable[Piece], advance: Callable[[int], object]) -> None:
         """If the frames that are wanted are known, a row group is decoded only to the last."""
-        row, record, wanted = 0, 0, self._reading.frames
+        reader = self.reader
         for piece in pieces:
             file = piece.file.placed(piece.has_own_numbering)
             if piece.is_first:
-                row = record = 0
                 self._begin(file)
-            first_row = row
+            first_row = reader.row
             with tracing.span("stepform.read", unit=file.id, bytes=piece.size):
-                for part in piece.parts if row != file.rows else ():
-                    if part is NEXT_EPISODE:
-                        record += 1
-                        self.reader.begin_record(f"{file.unit.name}, record {record}")
-                    elif isinstance(part, Marker):
-                        self.reader.drop(np.ones(1, np.int64))
-                    elif isinstance(part, Dropped):
-                        self.reader.drop(part.counts)
-                    else:
-                        row += self._take(part, None if file.rows is None else file.rows - row)
-                    if (
-                        wanted is not None
-                        and self.reader.frames == wanted
-                        and is_read_by_column(file)
-                    ):
-                        self.reader.skip((file.rows or row) - row)
-                        return
+                for part in piece.parts if reader.row != file.rows else ():
+                    self._take(part)
+                    if reader.frames == self._reading.frames and is_read_by_column(file):
+                        return reader.take((file.rows or reader.row) - reader.row)
             self.summary.malformed += piece.malformed
             self.summary.declined += piece.declined
-            self.records[file.corpus.id] += row - first_row + piece.malformed + piece.declined
+            self.records[file.corpus.id] += (
+                reader.row - first_row + piece.malformed + piece.declined
+            )
             advance(piece.size)
 
     def _begin(self, file: File) -> None:
@@ -159,6 +154,7 @@ class Loader:
             orders.get("actions", ()),
             orders.get("state", ()),
             self._reading.rates.get(file.owner.id),
+            file.rows,
         )
 
     def _add_stream(self, stream: Stream) -> None:
@@ -172,57 +168,80 @@ class Loader:
             batch = columns.renamed(selected(batch, columns.select, stream.name))
             while batch.num_rows > 0 and self.reader.frames != most:
                 wanted = _STREAM_ROWS if most is None else most - self.reader.frames
-                batch = batch.slice(self._take(batch, min(wanted, _STREAM_ROWS)))
+                self._take(some := batch.slice(0, min(wanted, _STREAM_ROWS)))
+                batch = batch.slice(some.num_rows)
             if self.reader.frames == most:
                 break
 
-    def _take(self, part: "Table | int", most: int | None) -> int:
-        """Appends a table, or passes over a number of rows. Gives how many, at most `most`."""
-        rows = part if isinstance(part, int) else part.num_rows
-        taken = rows if most is None else min(rows, most)
-        if isinstance(part, int):
-            self.reader.skip(taken)
-        else:
-            self.reader.append(part if taken == rows else part.slice(0, taken))
+    def _take(self, part: object) -> None:
+        self.reader.take(part)
         if self._most_frames is not None and self.reader.frames > self._most_frames:
             raise OverBudgetError
-        return taken
 
     def finish(self, shard: int | None = None) -> Episodes:
         """All the episodes, or those of a shard that was spilled."""
-        reading, options = self._reading, self._reading.options
+        reading, reader, options = self._reading, self.reader, self._reading.options
         place = arrays.device_name(self._landing)
-        with tracing.span(
-            "stepform.order", frames=self.reader.frames, dtype="float32", device=place
-        ):
-            actions, state, offsets, numbers, index, datasets = self.reader.finish(shard)
-        episodes = Episodes(actions, state, offsets, index=index, episode_index=numbers)
+        with tracing.span("stepform.order", frames=reader.frames, dtype="float32", device=place):
+            actions, state, offsets, numbers, index, datasets = reader.finish(shard)
+        stored = made = Episodes(actions, state, offsets, index=index, episode_index=numbers)
         if None not in self._origins.values():
             origins = [self._origins.get(d, 0) for d in range(max(self._origins) + 1)]
-            episodes.dataset_index = np.array(origins, np.int64)[datasets]
-        is_selection = reading.is_selection and not self.reader.has_index
-        episodes._index_is_lost = is_selection or self.reader.has_broken_index
-        usual, other, where = (None, None, "") if options.fps else self.reader.rates(reading.fps)
+            stored.dataset_index = np.array(origins, np.int64)[datasets]
+        stored._index_is_row = not reader.has_index
+        is_selection = reading.is_selection and not reader.has_index
+        stored._index_is_lost = is_selection or reader.has_broken_index
+        usual, other, where = (None, None, "") if options.fps else reader.rates(reading.layout.fps)
         if usual and other:
-            rates = Layout(fps=other), Layout(fps=usual)
-            check_rates(*rates, reading.options, where, "the first data")
+            stored._rates = usual, other
+            check_rates(Layout(fps=other), Layout(fps=usual), options, where, "the first data")
         if reading.prepare:
-            with tracing.span("stepform.prepare", episodes=episodes.num_episodes):
-                accept, stored = reading.columns.accept, episodes
-                episodes = prepared(episodes, reading.prepare, accept, reading.keeps_rounding)
-                _check_kept_in_place(stored, episodes, options, 1 + reading.keeps_rounding)
-        unsummed, episodes = episodes, summed_steps(episodes, options)
+            with tracing.span("stepform.prepare", episodes=stored.num_episodes):
+                accept = reading.columns.accept
+                made = prepared(stored, reading.prepare, accept, reading.keeps_rounding)
+            _check_kept_in_place(stored, made, reading)
+        episodes = summed_steps(made, options)
         if self._checks_later:
-            check_finite(
-                episodes, reading.options.hold_window, is_prepared=reading.prepare is not None
-            )
-            _check_held_after_gaps(episodes, reading.options.hold_window, reading.columns.accept)
+            _check_values(episodes, reading)
         if reading.starts:
-            with tracing.span("stepform.starts", episodes=episodes.num_episodes):
-                episodes.starts = find_starts(unsummed, reading.starts)
-        episodes._index_is_row = not self.reader.has_index
-        episodes._rates = (usual, other) if usual and other else ()
+            with tracing.span("stepform.starts", episodes=made.num_episodes):
+                episodes.starts = find_starts(made, reading.starts)
         return episodes if self._landing == self._device else episodes._on(self._device)
+
+
+class Spill:
+    """Shards that share row groups, decoded once and kept in a temporary file.
+
+    The file has no name, so it goes with this object or with the process, however that ends.
+    """
+
+    def __init__(
+        self, whole: Reading, parts: Sequence[EpisodeSet], advance: Callable[[int], object]
+    ) -> None:
+        """`whole` reads the episodes of all the `parts`."""
+        self._files, self._loader = whole.files, Loader(whole)
+        file = tempfile.TemporaryFile(prefix="stepform-")  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        plans = [(files[0].dataset, int(numbers[0]), frames) for files, numbers, frames in parts]
+        self._loader.reader.spill(file.fileno(), plans)
+        with self._faults(), tracing.span("stepform.spill", frames=sum(p[2] for p in plans)):
+            self._loader.fill(advance)
+
+    def load(self, number: int) -> Episodes:
+        with self._faults():
+            return self._loader.finish(number)
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except _core.DataError:
+            check_unchanged(self._files)  # It can name the file.
+            raise
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
+                error.filename = tempfile.gettempdir()
+            raise
 
 
 def _least_rows(file: File) -> int:
@@ -234,63 +253,40 @@ def _least_rows(file: File) -> int:
     return file.corpus.reader_for(file.unit)._known_rows(Path(file.unit.path or ""), file.unit.name)
 
 
-def _check_kept_in_place(stored: Episodes, made: Episodes, options: Options, halves: int) -> None:
+def _check_kept_in_place(stored: Episodes, made: Episodes, reading: Reading) -> None:
     """`fps` acts before `prepare`, with dimensions that the options declare for after it."""
-    if not options.fps:
-        return
-    width, new_width = stored._widths[0] // halves, made._widths[0]
-    if options.summing and options.summing[1] > 1 and width != new_width:
+    options, widths = reading.options, (reading.layout.width("actions"), made._widths[0])
+    if options.fps and options.summing and options.summing[1] > 1 and widths[0] != widths[1]:
         raise ValueError(
             f"{option('summed')} counts the columns both before and after {option('prepare')}, "
-            f"which makes {new_width} of {width}: resample with read_episodes, and give its result"
+            f"which makes {widths[1]} of {widths[0]}: resample with read_episodes first"
         )
-    for role, columns in zip(ROLES, _core.turned_columns(options.native), strict=True):
-        old, new = (getattr(each, role) for each in (stored, made))
-        for d in columns:
-            is_there = new is not None and d < min(old.shape[1] // halves, new.shape[1])
-            first = old[: stored._host_offsets[1]]
-            if not is_there or not np.isin(new[: made._host_offsets[1], d], first[:, d]).all():
-                problem = (
-                    f"{option('prepare')} changes column {d} of the {role}, so the stored rotation "
-                    "that is interpolated there may not be the declared one: take the nearest "
-                    "frame for it, or resample with read_episodes first"
-                )
-                refuse("rotation", problem, options.accept)
+    if column := _core.find_changed_rotation(stored, made, options.native):
+        problem = (
+            f"{option('prepare')} changes {column}, so the stored rotation that is interpolated "
+            "there may not be the declared one: take the nearest frame for it, or resample with "
+            "read_episodes first"
+        )
+        refuse("rotation", problem, options.accept)
 
 
-def _check_held_after_gaps(episodes: Episodes, hold_window: int, accept: Sequence[str]) -> None:
-    """Hold-last counts rows anew after a gap, and may then miss the presses, however late it is."""
-    numbers, bounds = episodes.episode_index, episodes._host_offsets
-    for place in np.flatnonzero(numbers[1:] == numbers[:-1]) + 1 if hold_window > 1 else ():
-        piece = Episodes(episodes.actions[bounds[place] : bounds[place + 1]])
-        if _core.find_lost_press(piece, hold_window):
+def _check_values(episodes: Episodes, reading: Reading) -> None:
+    """Refuses a NaN or an infinity that would reach a chunk, and presses that would not."""
+    window, numbers = reading.options.hold_window, episodes.episode_index
+    if found := _core.find_not_finite(episodes, window):
+        raise _core.DataError(
+            f"{found}{' after prepare' * bool(reading.prepare)}: leave such episodes out with "
+            f"{option('skip_bad')}, or mend them in {option('prepare')}"
+        )
+    # Hold-last counts rows anew after a gap, and may then miss the presses, however late it is.
+    for place in (np.flatnonzero(numbers[1:] == numbers[:-1]) + 1).tolist() if window > 1 else ():
+        if _core.find_lost_press(episodes._part(place, place + 1), window):
             problem = (
                 f"episode {numbers[place]}: after a gap, its presses lie between the rows that "
                 f"{option('hold_window')} keeps: cut the rows before the next held one in "
                 f"{option('prepare')}"
             )
-            refuse("held_rows", problem, accept)
-
-
-def check_finite(episodes: Episodes, hold_window: int, is_prepared: bool = False) -> None:
-    """Refuses a NaN or an infinity that would reach a chunk, in episodes on the host."""
-    bounds = episodes._host_offsets
-    for role, values in (("actions", episodes.actions), ("state", episodes.state)):
-        if values is None or (is_finite := np.isfinite(values)).all():
-            continue
-        rows = np.flatnonzero(~is_finite.all(axis=1))
-        places = np.searchsorted(bounds, rows, "right") - 1
-        frames = rows - bounds[places]
-        step = max(hold_window, 1) if role == "actions" else 1
-        for i in np.flatnonzero(frames % step == 0)[:1]:
-            dimension = is_finite[rows[i]].argmin()
-            kind = "NaN" if np.isnan(values[rows[i], dimension]) else "infinite"
-            kind += " after prepare" if is_prepared else ""
-            raise _core.DataError(
-                f"episode {episodes.episode_index[places[i]]}, frame {frames[i]}: dimension "
-                f"{dimension} of the {role} is {kind}: leave such episodes out with "
-                f"{option('skip_bad')}, or mend them in {option('prepare')}"
-            )
+            refuse("held_rows", problem, reading.columns.accept)
 
 
 def each_episode(episodes: Episodes) -> Iterator[tuple[int, slice, Array, Array | None]]:
@@ -319,20 +315,13 @@ def prepared(
         except Exception as error:
             add_note(error, f"while preparing episode {number}")
             raise
-
-    offsets = np.cumsum([0, *(part.num_frames for part in parts)])
-    same_frames = np.array_equal(offsets, episodes.offsets)
-    states = [part.state for part in parts if part.state is not None]
-    result = Episodes(
-        np.concatenate([part.actions for part in parts]),
-        np.concatenate(states) if states else None,
-        offsets,
-        index=episodes._index if same_frames else None,
-        episode_index=episodes.episode_index,
-        dataset_index=episodes.dataset_index,
-    )
-    result._index_is_lost = episodes._index_is_lost or not same_frames
-    return result
+    made = joined(parts)
+    same_frames = np.array_equal(made.offsets, episodes.offsets)
+    made._index = episodes._index if same_frames else None
+    made._index_is_lost = episodes._index_is_lost or not same_frames
+    made._index_is_row, made._rates = episodes._index_is_row, episodes._rates
+    made.dataset_index = episodes.dataset_index
+    return made
 
 
 def _exact(rows: NDArray[np.float32]) -> Array:

@@ -1,6 +1,5 @@
 """A resume folder, in which a run records its finished work. docs/corpora.md has the format."""
 
-import dataclasses
 import fcntl
 import hashlib
 import inspect
@@ -9,20 +8,20 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from stepform import _core, _migrations, tracing
-from stepform._arguments import ROLES, Location, spec_from
+from stepform._arguments import ROLES, Location
 from stepform._core import DataError
 from stepform._dataset.engines import Engine
 from stepform._dataset.keywords import RunSpec
 from stepform._dataset.shards import Member, Shards, changed_data
 from stepform._dataset.source import Source
 from stepform._messages import logger
-from stepform._options import CHUNK_OPTIONS, RATE_OPTIONS, ColumnSpec, Options
+from stepform._options import CHUNK_OPTIONS, RATE_OPTIONS, Options
 from stepform._record import MixtureRecord
 from stepform._system.atomic import staged_folder
 from stepform._system.json_files import Json, parse_json, read_json
@@ -32,23 +31,8 @@ from stepform.corpus import Summary
 VERSION = 1
 # However slow the disk, the wait between checkpoints is this many times what the last one took.
 _WAIT_PER_COST = 20
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """How far the statistics are."""
-
-    number: int  # Of the pass.
-    shards: list[int]  # Those that this pass has taken in.
-    widths: list[int]
-    workspace: int
-    gpu: bool
-    state: bytes
-    # `save_checkpoint` fills in the rest. Earlier releases stored only some of it.
-    summary: Summary | None = None
-    digests: Mapping[int, int] | None = None  # By shard.
-    division: int | None = None  # A checksum of the shards' sizes.
-    reading: int | None = None  # A checksum of all else that decided the shards' values.
+# What a checkpoint has of `Passes`. Earlier releases stored only some of its other fields.
+PROGRESS = ("number", "shards", "widths", "workspace", "gpu", "state")
 
 
 @contextmanager
@@ -128,7 +112,7 @@ class ResumeFolder:
 
     def _save(self, name: str, value: object) -> None:
         with staged_folder(self.folder) as staging:
-            (staging / name).write_text(json.dumps(value) + "\n")
+            (staging / name).write_text(as_json(value) + "\n")
 
     def planned_frames(self, member: Member) -> int | None:
         """The most frames in a shard, as planned. A wrong number is found out by `goes_on_from`."""
@@ -139,38 +123,31 @@ class ResumeFolder:
         if self._writes:
             self._save(plan_name(member), plan_of(member.streamed, frames))
 
-    def load_checkpoint(self) -> Checkpoint | None:
-        file = self.folder / "checkpoint"
-        if not file.exists():
-            return None
+    def load_checkpoint(self) -> Json:
+        """Its fields, or none."""
+        if not (file := self.folder / "checkpoint").exists():
+            return {}
         checksum, _, contents = file.read_bytes().partition(b"\n")
         if checksum != b"%08x" % crc32(contents):
             raise DataError(f"{file}: this is damaged; delete it to start the statistics again")
         line, _, state = contents.partition(b"\n")
         header = parse_json(line, file)
-        header |= {
-            "number": header["pass"],
-            "state": state,
-            "summary": Summary(**header["summary"]),
-        }
-        if "digests" in header:
-            header["digests"] = dict(header["digests"])
-        return spec_from(Checkpoint, header)
+        return header | {"number": header["pass"], "state": state}
 
-    def trusts(self, checkpoint: Checkpoint) -> bool:
+    def trusts(self, checkpoint: Json) -> bool:
         """Whether the shards must still hold the values that the checkpoint was made of.
 
         Only what the user's code returns shows its arguments, its globals and what it calls.
         """
-        return checkpoint.reading == self._reading and not self._users_code
+        return checkpoint.get("reading") == self._reading and not self._users_code
 
-    def goes_on_from(self, checkpoint: Checkpoint, shards: Shards) -> bool:
+    def goes_on_from(self, checkpoint: Json, shards: Shards) -> bool:
         """Whether the checkpoint is of these very shards. If so, they take on its digests."""
-        digests, numbers = checkpoint.digests, set(range(len(shards.shards)))
+        digests, numbers = dict(checkpoint.get("digests", ())), set(range(len(shards.shards)))
         if (
-            digests is not None
-            and checkpoint.division in (None, _division(shards))
-            and (numbers >= digests.keys() if checkpoint.number == 1 else numbers == {*digests})
+            "digests" in checkpoint
+            and checkpoint.get("division") in (None, _division(shards))
+            and (numbers >= digests.keys() if checkpoint["number"] == 1 else numbers == {*digests})
         ):
             if self.trusts(checkpoint) or shards.digests_of(digests) == digests:
                 assert shards.digests is not None
@@ -185,53 +162,40 @@ class ResumeFolder:
     def wants_checkpoint(self, is_last: bool) -> bool:
         return self._writes and (is_last or time.monotonic() >= self._due)
 
-    def save_checkpoint(self, checkpoint: Checkpoint, shards: Shards, summary: Summary) -> None:
-        start, state = time.monotonic(), checkpoint.state
-        header = {
-            "pass": checkpoint.number,
-            "shards": checkpoint.shards,
-            "widths": checkpoint.widths,
-            "workspace": checkpoint.workspace,
-            "gpu": checkpoint.gpu,
-            "summary": dataclasses.asdict(summary),
-            "digests": sorted((shards.digests or {}).items()),
-            "division": _division(shards),
-            "reading": self._reading,
-        }
+    def save_checkpoint(self, progress: Json, shards: Shards, summary: Summary) -> None:
+        start, header = time.monotonic(), {name: progress[name] for name in PROGRESS}
+        state, header["pass"] = header.pop("state"), header.pop("number")
+        header |= {"summary": vars(summary), "digests": sorted((shards.digests or {}).items())}
+        header |= {"division": _division(shards), "reading": self._reading}
         line = json.dumps(header).encode() + b"\n"
-        checksum = b"%08x\n" % crc32(state, crc32(line))
         with (
             tracing.span("stepform.checkpoint", bytes=len(state)),
             staged_folder(self.folder) as staging,
             (staging / "checkpoint").open("wb") as file,
         ):
-            file.writelines([checksum, line, state])
+            file.writelines([b"%08x\n" % crc32(state, crc32(line)), line, state])
         now = time.monotonic()
         self._due = now + (self._seconds and max(self._seconds, _WAIT_PER_COST * (now - start)))
 
 
 def plan_of(streamed: Source | None, frames: int) -> dict[str, object]:
     """The most `frames` in a shard, and what the files hold if they stream."""
-    plan: dict[str, object] = {"frames": frames, "findings": None}
-    if streamed is not None:
-        plan |= {"findings": streamed.surveyed().to_plain(), "columns": vars(streamed.layout.names)}
-        plan["checksum"] = _survey_checksum(plan, streamed)
-    return plan
+    if streamed is None:
+        return {"frames": frames, "findings": None}
+    survey, columns = streamed.surveyed(), vars(streamed.layout.names)
+    left_out = [[*key, why] for key, why in survey.left_out.items()]
+    plan = {"findings": {"files": survey.contents, "left_out": left_out}, "columns": columns}
+    return {"frames": frames, **plan, "checksum": _survey_checksum(plan, streamed)}
 
 
-def recorded_survey(
-    folder: Location | None, pattern: str, files: Source
-) -> tuple[Json, ColumnSpec] | None:
-    """The files' contents and columns, if any part of the folder has a whole survey of them."""
-    if folder is None or files.sources.has_users_corpus:
+def recorded_plan(folder: Location | None, pattern: str, files: Source) -> Json:
+    """One with a whole survey of the files, if any part of the folder has it."""
+    # Under `skip_bad`, `prepare` has a say in which files are bad.
+    is_judged = files.reading.skip_bad and files.reading.prepare
+    if folder is None or files.sources.has_users_corpus or is_judged:
         return None
-    if files.reading.skip_bad and files.reading.prepare:  # It has a say in which files are bad.
-        return None
-    for file in on_disk(folder).glob(pattern):
-        plan = _read_plan(file)
-        if plan.get("checksum") == _survey_checksum(plan, files):
-            return plan["findings"], ColumnSpec(**plan["columns"])
-    return None
+    plans = map(_read_plan, on_disk(folder).glob(pattern))
+    return next((p for p in plans if p.get("checksum") == _survey_checksum(p, files)), None)
 
 
 def plan_name(member: Member) -> str:
@@ -246,8 +210,12 @@ def _read_plan(file: Path) -> dict[str, Json]:
     return {}
 
 
+def as_json(value: object) -> str:
+    return json.dumps(value, default=np.ndarray.tolist)
+
+
 def _checksum(value: object) -> int:
-    return crc32(json.dumps(value).encode())
+    return crc32(as_json(value).encode())
 
 
 def _division(shards: Shards) -> int:

@@ -50,6 +50,11 @@ class Member:
             return self.files.summary
         return Summary(frames=0 if self.held is None else self.held.num_frames)
 
+    def divide(self, most_frames: int) -> list[tuple[int, Load]]:
+        if self.held is not None:
+            return slices_of(self.held, most_frames)
+        return self.files.divide(most_frames) if self.files else []
+
     @property
     def users_code(self) -> list[str]:
         """What messages call the user's own code that its values come through."""
@@ -78,7 +83,7 @@ class Shards:
     device: int  # On Ray, any GPU stands for each worker's own.
     # Each shard's digest when it was first loaded. None if the episodes are read only once.
     digests: dict[int, int] | None = None
-    change: Change | None = None
+    change: Change | None = None  # Of each shard, on the host, as it is loaded.
 
     @property
     def shares(self) -> list[float]:
@@ -115,16 +120,20 @@ class Shards:
             pass
         return fresh.digests or {}
 
-    def through(self, change: Change | None) -> "Shards":
-        """The same shards, each changed on the host as it is loaded."""
-        return dataclasses.replace(self, change=change)
-
     def on_host(self) -> "Shards":
         return dataclasses.replace(self, device=HOST)
 
     def anew(self) -> "Shards":
         """For work that does not build on an earlier pass, so that `prepare` may be random."""
         return dataclasses.replace(self, digests=None if self.digests is None else {})
+
+    def check_repeatable(self) -> None:
+        """Refuses a random function after a single pass, as a second pass would."""
+        first = next((shard for shard in self.shards if self.members[shard.source].streamed), None)
+        if first and self.digests and (users_code := self.members[first.source].users_code):
+            again = self.digests_of([first.number])[first.number]
+            if self.digests.get(first.number, again) != again:
+                raise changed_data(users_code, "between two passes")
 
     def _check_same(self, shard: Shard, frames: int, digest: int) -> None:
         """Exact statistics need the frames that were surveyed, and the same values in each pass."""
@@ -182,37 +191,6 @@ def slices_of(episodes: Episodes, most_frames: int) -> list[tuple[int, Load]]:
         stop = int(np.searchsorted(bounds, bounds[first] + most_frames, "right")) - 1
         stop = min(max(stop, first + 1), episodes.num_episodes)
         frames = int(bounds[stop] - bounds[first])
-        slices.append((frames, functools.partial(_slice, episodes, first, stop)))
+        slices.append((frames, functools.partial(episodes._part, first, stop)))
         first = stop
     return slices
-
-
-def _slice(episodes: Episodes, first: int, stop: int) -> Episodes:
-    if (first, stop) != (0, episodes.num_episodes):
-        bounds = episodes._host_offsets
-        rows = slice(bounds[first], bounds[stop])
-        episodes = Episodes(
-            episodes.actions[rows],
-            None if episodes.state is None else episodes.state[rows],
-            bounds[first : stop + 1] - bounds[first],
-            episode_index=episodes.episode_index[first:stop],
-            starts=None if episodes.starts is None else episodes.starts[rows],
-        )
-    return episodes
-
-
-def joined(parts: Sequence[Episodes]) -> Episodes:
-    """Episodes of one width, end to end, on the host."""
-    if len(parts) == 1:
-        return parts[0]._on(HOST)
-    states = [to_numpy(part.state) for part in parts if part.state is not None]
-    starts = [part.starts for part in parts if part.starts is not None]
-    datasets = [part.dataset_index for part in parts if part.dataset_index is not None]
-    return Episodes(
-        np.concatenate([to_numpy(part.actions) for part in parts]),
-        np.concatenate(states) if states else None,
-        np.cumsum(np.concatenate([[0], *(np.diff(part._host_offsets) for part in parts)])),
-        episode_index=np.concatenate([part.episode_index for part in parts]),
-        starts=np.concatenate(starts) if starts else None,
-        dataset_index=np.concatenate(datasets) if len(datasets) == len(parts) else None,
-    )

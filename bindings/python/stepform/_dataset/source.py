@@ -1,32 +1,26 @@
 """One source of a dataset: files and streams whose frames are pooled."""
 
-import bisect
 import copy
-import dataclasses
-import errno
 import functools
 import itertools
 import shutil
 import tempfile
-import weakref
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias, cast
 
 import numpy as np
 
-from stepform import tracing
-from stepform._core import MAX_WIDTH, DataError
+from stepform._core import MAX_WIDTH, DataError, FrameCost
 from stepform._dataset.columns import ColumnChoice, Columns, Metadata
 from stepform._dataset.decode import FirstRows, first_rows, is_read_by_column
 from stepform._dataset.engines import Engine, progress_bar
 from stepform._dataset.keywords import ReadSpec
-from stepform._dataset.reading import Loader, Reading
+from stepform._dataset.reading import EpisodeSet, Loader, Reading, Spill
 from stepform._dataset.sources import File, Sources, Stream, check_numbers, check_unchanged
-from stepform._dataset.survey import EpisodeSet, Survey
-from stepform._dataset.surveyor import SideCheck, Surveyor, each_first_rows, usable
+from stepform._dataset.surveyor import SideCheck, Survey, Surveyor, each_first_rows, usable
 from stepform._episodes import Episodes
 from stepform._layout import Column, Layout
 from stepform._messages import logger, option, ranges
@@ -37,20 +31,16 @@ from stepform.corpus import Summary
 # Decoding so few rows again takes less than a tenth of a second.
 _LEAST_REPEATED_ROWS = 1 << 17
 _KEY_BYTES = 48  # What a spill's file takes for a frame, beside its values.
-# Passing over a row group takes about as long as decoding this many rows.
-_ROWS_PER_FOOTER = 50
 _MOST_GROWTH = 1000  # The reader refuses more.
 _MORE_FILES = 8  # That are looked into for a rate.
 
 Load: TypeAlias = Callable[[], Episodes]
-# The survey that a resume folder has, and the columns that were read then.
-Recorded: TypeAlias = "Callable[[Source], tuple[Json, ColumnSpec] | None]"
 
 
 class Source:
     """Reads, surveys and divides them, with their joints in the order of the layout in `like`.
 
-    `like` also has what messages call that layout. `recorded` looks up an earlier run's survey.
+    `like` also has what messages call that layout. `recorded` looks up an earlier run's plan.
     """
 
     def __init__(
@@ -62,15 +52,15 @@ class Source:
         progress: bool,
         needs_state: bool,
         like: tuple[Layout, str],
-        recorded: Recorded,
+        recorded: "Callable[[Source], Json]",
     ) -> None:
         self.sources, self.options, self.reading = sources, options, reading
-        self.summary, self.paired = Summary(), options
+        self.summary, self.paired = Summary(), options  # The dataset pairs its joints by name.
         self._metadata = Metadata(sources.owners, cast(float | None, reading.source_fps))
         self._choice = self._metadata.choice(options, needs_state)
         # A stream may have the episodes that the files lack.
-        of_files = dataclasses.replace(reading, episodes=None) if sources.streams else reading
-        self._surveyor = Surveyor(sources.files, of_files, options.chunk, engine, progress)
+        of_files = replace(reading, episodes=None) if sources.streams else reading
+        self._surveyor = Surveyor(sources.files, of_files, engine, progress)
         self._like, self._recorded = like, recorded
         self._survey: Survey | None = None
         self._has_read = False
@@ -81,10 +71,10 @@ class Source:
         choice: ColumnChoice | Columns = self._choice
         if self.reading.skip_bad:
             columns, survey = self._recorded_survey() or self._surveyor.survey_skipping(
-                self._choice, lambda first: self._planned(first)[1]
+                self._choice, self._planned
             )
             files = self._adopt(survey).files
-            choice = columns if survey.summary.frames else choice
+            choice = columns if survey.frames else choice
         each: list[File | Stream] = [*files, *streams]
         firsts = ((data, rows) for data in each if (rows := first_rows(data, choice)))
         data, first = next(firsts, (None, None))
@@ -101,32 +91,20 @@ class Source:
             with suppress(DataError):
                 later = (rows.layout.fps for _, rows in itertools.islice(firsts, _MORE_FILES))
                 fps = next(filter(None, later), None)
-        first.layout = dataclasses.replace(first.layout, fps=fps)
+        first.layout = replace(first.layout, fps=fps)
         return first
 
-    def _planned(self, first: FirstRows) -> tuple[Layout, Reading]:
+    def _planned(self, first: FirstRows) -> Reading:
         layout, orders = self._metadata.pooled(first.layout, self.options, *self._like)
-        prepare, starts = self.reading.prepare, self.reading.starts
+        prepare, starts, rates = self.reading.prepare, self.reading.starts, self._metadata.rates
         has_room = 2 * max(layout.width("actions"), layout.width("state")) <= MAX_WIDTH
-        keeps_rounding = prepare is not None and first.is_finer_than_float32 and has_room
-        reading = Reading(first.columns, self.options, orders, prepare, starts, keeps_rounding)
-        rates = self._metadata.rates | {"": self._metadata.source_fps}
-        return layout, dataclasses.replace(reading, rates=rates, fps=layout.fps)
+        rounds = prepare is not None and first.is_finer_than_float32 and has_room
+        return Reading(first.columns, self.options, layout, orders, rates, prepare, starts, rounds)
 
     @cached_property
-    def _plan(self) -> tuple[Layout, Reading]:
-        return self._planned(self._first)
-
-    @property
     def plan(self) -> Reading:
         """How any of its files are read."""
-        return dataclasses.replace(self._plan[1], options=self.paired)
-
-    @property
-    def growth(self) -> float:
-        """About how many frames `fps` makes of a stored one, at most. 0 without it."""
-        rates = [*filter(None, [self._first.layout.fps, *self.plan.rates.values()])]
-        return min((fps := self.options.fps or 0) / min(rates, default=fps or 1), _MOST_GROWTH)
+        return self._planned(self._first)
 
     @property
     def first_sample(self) -> Episodes | None:
@@ -135,29 +113,33 @@ class Source:
     @property
     def layout(self) -> Layout:
         """The columns that the job names, as the episodes have them before `prepare`."""
-        return self._plan[0]
+        return self.plan.layout
 
     @property
-    def frame_values(self) -> int:
-        """The float32 values that a frame takes while it is read."""
+    def cost(self) -> FrameCost:
         values = self.layout.width("actions") + self.layout.width("state")
-        return 2 * values if self.plan.keeps_rounding else values
+        fps, rates = self.options.fps or 0, [self._first.layout.fps, *self.plan.rates.values()]
+        growth = min(fps / min(filter(None, rates), default=fps or 1), _MOST_GROWTH)
+        return FrameCost(values * (1 + self.plan.keeps_rounding), bool(self.plan.prepare), growth)
+
+    def _recalled(self, plan: Json) -> Survey:
+        left_out = {(dataset, number): why for dataset, number, why in plan["findings"]["left_out"]}
+        return self._surveyor.of(plan["findings"]["files"], left_out)
 
     def _recorded_survey(self) -> tuple[Columns, Survey] | None:
         """An earlier run's, so that a run that is often killed need not check every file again."""
-        if (recorded := self._recorded(self)) is None:
-            return None
-        survey = Survey.from_plain(self.sources.files, recorded[0], self._surveyor.spec)
-        for first in each_first_rows(survey.files, self._choice, {}):
-            if self._planned(first)[0].names == recorded[1]:
-                return first.columns, survey
+        if plan := self._recorded(self):
+            survey = self._recalled(plan)
+            for first in each_first_rows(survey.files, self._choice, {}):
+                if self._planned(first).layout.names == ColumnSpec(**plan["columns"]):
+                    return first.columns, survey
         return None
 
     def recall_survey(self) -> bool:
         """Whether an earlier run has recorded what the files hold. If so, that is the survey."""
-        if (recorded := self._recorded(self)) is not None and self._survey is None:
-            self._adopt(Survey.from_plain(self.sources.files, recorded[0], self._surveyor.spec))
-        return recorded is not None
+        if (plan := self._recorded(self)) and self._survey is None:
+            self._adopt(self._recalled(plan))
+        return bool(plan)
 
     def surveyed(self) -> Survey:
         """What the files hold. They are looked into once."""
@@ -166,25 +148,26 @@ class Source:
         return self._survey or self._adopt(self._surveyor.survey(reading))
 
     def _adopt(self, survey: Survey) -> Survey:
-        summary, asked = survey.summary, self._surveyor.spec.episodes
-        if asked is not None and summary.frames != self.reading.max_frames:
+        frames, skipped, asked = survey.frames, survey.skipped, self._surveyor.spec.episodes
+        if asked is not None and frames != self.reading.max_frames:
             absent = np.setdiff1d(np.array([*asked], np.int64), survey.numbers).tolist()
-            if absent and not summary.skipped:
+            if absent and not skipped:
                 raise DataError(
                     f"episode {absent[0]} was asked for, but the data has no such episode"
                 )
             if absent:
                 logger.warning("episodes %s are absent, or were left out", ranges(absent))
-        if not summary.frames and not self.sources.streams:
-            raise DataError("; ".join(["there are no frames", *summary.skipped.values()][:4]))
+        if not frames and not self.sources.streams:
+            raise DataError("; ".join(["there are no frames", *skipped.values()][:4]))
+        summary = Summary(len(survey.files), frames, survey.malformed, survey.declined, skipped)
         self._count(summary, survey.records)
         self._survey = survey
         return survey
 
-    def _count(self, summary: Summary, records: Counter[str]) -> None:
-        vars(self.summary).update(vars(summary), skipped=dict(summary.skipped))
+    def _count(self, summary: Summary, records: Mapping[str, int]) -> None:
+        vars(self.summary).update(vars(summary))
         if self.reading.episodes is None and self.reading.max_frames != summary.frames:
-            held = {corpus.id: records[corpus.id] for corpus in self.sources.corpora}
+            held = {corpus.id: records.get(corpus.id, 0) for corpus in self.sources.corpora}
             for file in self.sources.files if summary.skipped else ():
                 if file.unit.name in summary.skipped:
                     held.pop(file.corpus.id, None)
@@ -194,17 +177,16 @@ class Source:
         self, files: Sequence[File], episodes: Iterable[int] | None, frames: int | None = None
     ) -> Reading:
         is_selection = self.reading.episodes is not None or bool(self.summary.skipped)
-        return dataclasses.replace(
-            self.plan, files=files, episodes=episodes, frames=frames, is_selection=is_selection
-        )
+        whole = replace(self.plan, options=self.paired, is_selection=is_selection)
+        return replace(whole, files=files, episodes=episodes, frames=frames)
 
     def divide(self, most_frames: int) -> list[tuple[int, Load]]:
         """Sets of whole episodes, in order: each one's frames, and what loads it."""
-        parts = list(self.surveyed().divide(most_frames))
+        parts = self.surveyed().divide(most_frames)
         # A temporary file is of use only to tasks in this process.
-        if self._surveyor.engine.is_local and (spill := self._spilled(parts)):
-            return [(p.frames, functools.partial(spill.load, n)) for n, p in enumerate(parts)]
-        return [(part.frames, self._part(*part).load) for part in parts]
+        if self._surveyor.engine.is_local and (spill := self._spilled(parts, most_frames)):
+            return [(p[2], functools.partial(spill.load, n)) for n, p in enumerate(parts)]
+        return [(part[2], self._part(*part).load) for part in parts]
 
     def first_parts(self, frames: int) -> Iterator[Episodes]:
         """The first episodes, straight from the files, until they have so many frames."""
@@ -216,16 +198,16 @@ class Source:
     def sample(self, frames: int, worth: int) -> list[Load]:
         """What loads about `frames` frames, for a part of the cost of reading `worth` frames."""
         survey = self.surveyed()
-        parts = survey.divide(survey.summary.frames, survey.stretches(frames, worth))
+        parts = survey.divide(survey.frames, survey.stretches(frames, worth))
         return [self._part(*part).load for part in parts]
 
-    def _spilled(self, parts: Sequence[EpisodeSet]) -> "Spill | None":
+    def _spilled(self, parts: Sequence[EpisodeSet], most_frames: int) -> Spill | None:
         """The `parts` on disk, if reading each from the files would cost much more."""
         survey = self.surveyed()
-        frames = survey.summary.frames
-        if _repeated_rows(parts) <= max(frames // 2, _LEAST_REPEATED_ROWS):
+        repeated = survey.repeated_rows(most_frames, _row_groups)
+        if repeated <= max(survey.frames // 2, _LEAST_REPEATED_ROWS):
             return None
-        size = frames * (4 * self.frame_values + _KEY_BYTES)
+        size = survey.frames * (4 * self.cost.values + _KEY_BYTES)
         if shutil.disk_usage(folder := tempfile.gettempdir()).free < size:
             logger.info(
                 f"{folder} has no room to sort {size / 1e6:,.0f} MB of rows into shards, so the "
@@ -250,7 +232,7 @@ class Source:
             files = survey.files
             if episodes is not None and not streams:
                 episodes = survey.numbers  # Some may have been cut off, or left out.
-        reading = dataclasses.replace(
+        reading = replace(
             self._part(files, episodes), finite=finite, streams=streams, max_frames=spec.max_frames
         )
         loader, size = Loader(reading, device, most_frames), sum(file.size for file in files)
@@ -273,8 +255,7 @@ class Source:
         is_cut = spec.episodes is not None or spec.max_frames is not None
         survey = self.surveyed() if is_cut else self._survey
         files = self.sources.files if survey is None else survey.holding_files
-        episodes = None if spec.episodes is None else {*spec.episodes}
-        check = SideCheck(columns, episodes, {*columns.all_names, *self._metadata.pictures()})
+        check = SideCheck(columns, spec.episodes, {*columns.all_names, *self._metadata.pictures()})
         verdicts = zip(files, self._surveyor.engine.map_in_order(check, files), strict=True)
         shapes, faults = usable((f.unit.name, found) for f, found in verdicts if found is not None)
         kept: list[Column] = []
@@ -295,65 +276,12 @@ class Source:
         chosen = Columns(names, accept=accept, beside=main.columns.all_names)
         other._first = FirstRows(chosen, Layout(tuple(columns), (), main.layout.available))
         other.options = other.paired = Options(names, ()).taking(self.options, ("fps", "accept"))
-        other.reading = dataclasses.replace(self.reading, prepare=None, starts=None)
+        other.reading = replace(self.reading, prepare=None, starts=None)
         other._like, other._has_read = (Layout(tuple(columns)), "the other sources"), True
-        vars(other).pop("_plan", None)
+        vars(other).pop("plan", None)
         return other
 
 
-def _repeated_rows(parts: Sequence[EpisodeSet]) -> int:
-    """The rows that would be decoded again, if each part were read from the files by itself."""
-    sharers: dict[str, tuple[File, list[EpisodeSet]]] = {}
-    for part in parts:
-        for file in part.files:
-            sharers.setdefault(file.id, (file, []))[1].append(part)
-    return sum(_repeated_in(file, some) for file, some in sharers.values() if some[1:])
-
-
-def _repeated_in(file: File, parts: Sequence[EpisodeSet]) -> int:
-    reader, unit = file.corpus.reader_for(file.unit), file.unit
-    groups = is_read_by_column(file) and reader._row_groups(file.local_path(), unit.name)
-    if not groups:
-        return (len(parts) - 1) * (file.rows or 0)
-    firsts, lasts = ([part.episodes[end] for part in parts] for end in (0, -1))
-    repeated = _ROWS_PER_FOOTER * len(groups) * (len(parts) - 1)
-    for rows, bounds in groups:
-        least, greatest = bounds or (firsts[0], lasts[-1])
-        readers = bisect.bisect_right(firsts, greatest) - bisect.bisect_left(lasts, least)
-        repeated += rows * max(readers - 1, 0)
-    return repeated
-
-
-class Spill:
-    """Shards that share row groups, decoded once and kept in a temporary file.
-
-    The file has no name, so it goes with this object or with the process, however that ends.
-    """
-
-    def __init__(
-        self, whole: Reading, parts: Sequence[EpisodeSet], advance: Callable[[int], object]
-    ) -> None:
-        """`whole` reads the episodes of all the `parts`."""
-        self._files, self._loader = whole.files, Loader(whole)
-        file = tempfile.TemporaryFile(prefix="stepform-")  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        plans = [(part.files[0].dataset, int(part.episodes[0]), part.frames) for part in parts]
-        self._loader.reader.spill(file.fileno(), plans)
-        with self._faults(), tracing.span("stepform.spill", frames=sum(p.frames for p in parts)):
-            self._loader.fill(advance)
-
-    def load(self, number: int) -> Episodes:
-        with self._faults():
-            return self._loader.finish(number)
-
-    @contextmanager
-    def _faults(self) -> Iterator[None]:
-        try:
-            yield
-        except DataError:
-            check_unchanged(self._files)  # It can name the file.
-            raise
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
-                error.filename = tempfile.gettempdir()
-            raise
+def _row_groups(file: File) -> Sequence[object]:
+    reader = file.corpus.reader_for(file.unit)
+    return reader._row_groups(file.local_path(), file.unit.name) if is_read_by_column(file) else ()

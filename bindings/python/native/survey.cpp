@@ -1,0 +1,215 @@
+// The survey and the memory budget. A file is a `_dataset.sources.File`, and its contents are the
+// plain values that an `EpisodeCounter` gives, as a resume folder stores them.
+
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "bindings/python/native/operand.hpp"
+#include "bindings/python/native/survey.hpp"
+#include "host/message.hpp"
+#include "host/reader/budget.hpp"
+#include "host/reader/survey.hpp"
+
+namespace stepform::python {
+namespace {
+
+using namespace nb::literals;
+using Places = std::vector<std::int64_t>;
+using Reasons = std::map<host::EpisodeKey, std::string>;
+
+template <class T>
+T member_or(nb::handle contents, const char* name, T usual) {
+  return nb::borrow<nb::dict>(contents).contains(name) ? nb::cast<T>(contents[name]) : usual;
+}
+
+FileContents contents_of(nb::handle plain) {
+  FileContents contents;
+  contents.is_numbered = member_or(plain, "is_numbered", false);
+  contents.numbers = member_or<std::int64_t>(plain, "numbers", 1);
+  contents.widths = member_or(plain, "widths", Places{});
+  if (const auto given = member_or<nb::object>(plain, "runs", nb::tuple()); nb::len(given) > 0) {
+    const Operand runs = input(given, "runs");
+    if (runs.view.dtype != DType::kInt64 || !runs.view.is_dense()) host::fail("runs must be int64");
+    const auto* values = static_cast<const std::int64_t*>(runs.view.data);
+    for (std::int64_t i = 0; i + 1 < runs.view.size(); i += 2) {
+      contents.runs.push_back({values[i], values[i + 1]});
+    }
+  }
+  for (const nb::handle fault : member_or<nb::object>(plain, "faults", nb::tuple())) {
+    contents.faults.push_back({nb::cast<std::int64_t>(fault[0]), nb::cast<std::string>(fault[1]),
+                               nb::cast<bool>(fault[2])});
+  }
+  return contents;
+}
+
+nb::object array_of(const Places& values) {
+  return to_python(copy_to({values.data(), {std::ssize(values)}}, Device::cpu()));
+}
+
+struct BoundSurvey {
+  /// It takes no more of `all_contents` than `max_frames` needs.
+  BoundSurvey(const nb::sequence& all_files, nb::object all_contents,
+              std::optional<Places> episodes, std::optional<std::int64_t> max_frames,
+              const Reasons& bad)
+      : left_out(bad), native({}) {
+    std::vector<Places> widths;
+    if (!max_frames) {
+      all_contents = nb::list(all_contents);
+      for (const nb::handle own : all_contents)
+        widths.push_back(member_or(own, "widths", Places{}));
+    }
+    native = host::Survey({std::move(episodes), max_frames, bad, host::usual_widths(widths)});
+    for (const nb::handle own : all_contents) {
+      add(all_files[contents.size()], own);
+      if (native.is_full()) break;
+    }
+    native.finish();
+  }
+
+  void add(nb::handle given, nb::handle own) {
+    contents.append(own);
+    const nb::object file = given.attr("placed")(member_or(own, "has_own_numbering", false));
+    const auto extent =
+        native.add({nb::cast<std::string>(file.attr("unit").attr("name")),
+                    nb::cast<std::int64_t>(file.attr("dataset")),
+                    nb::cast<std::optional<std::int64_t>>(file.attr("number")), contents_of(own),
+                    member_or<std::optional<std::string>>(own, "error", {})});
+    if (!extent) return;
+    files.append(file.attr("_replace")("first_episode"_a = extent->first_episode,
+                                       "rows"_a = extent->rows,
+                                       "left_out"_a = nb::tuple(nb::cast(extent->left_out))));
+    const auto own_malformed = member_or<std::int64_t>(own, "malformed", 0);
+    const auto own_declined = member_or<std::int64_t>(own, "declined", 0);
+    malformed += own_malformed;
+    declined += own_declined;
+    const nb::object corpus = file.attr("corpus").attr("id");
+    records[corpus] = nb::cast<std::int64_t>(records.get(corpus, nb::int_(0))) + extent->rows +
+                      own_malformed + own_declined;
+  }
+
+  nb::dict skipped() const {
+    nb::dict reasons;
+    for (const auto& [name, reason] : native.skipped()) reasons[nb::cast(name)] = reason;
+    return reasons;
+  }
+
+  nb::list files_at(const Places& places) const {
+    nb::list some;
+    for (const std::int64_t place : places) some.append(files[place]);
+    return some;
+  }
+
+  std::vector<host::EpisodeSet> sets(std::int64_t most_frames, std::optional<Places> places) const {
+    if (!places) {
+      places.emplace(native.episodes().size());
+      std::iota(places->begin(), places->end(), 0);
+    }
+    return native.divide(most_frames, *places);
+  }
+
+  nb::list divide(std::int64_t most_frames, std::optional<Places> places) const {
+    nb::list found;
+    for (const host::EpisodeSet& set : sets(most_frames, std::move(places))) {
+      found.append(nb::make_tuple(files_at(set.files), array_of(set.numbers), set.frames));
+    }
+    return found;
+  }
+
+  nb::list faults() const {
+    nb::list found;
+    for (std::int64_t place = 0; place < std::ssize(native.episodes()); ++place) {
+      if (const FileContents::Fault* fault = native.fault(place)) {
+        found.append(nb::make_tuple(place, native.episodes()[place].key, fault->problem,
+                                    fault->is_not_finite));
+      }
+    }
+    return found;
+  }
+
+  template <class Field>
+  nb::object column(Field field) const {
+    Places values(native.episodes().size());
+    std::ranges::transform(native.episodes(), values.begin(), field);
+    return array_of(values);
+  }
+
+  nb::list files;
+  nb::list contents;
+  nb::dict records;
+  Reasons left_out;
+  std::int64_t malformed = 0;
+  std::int64_t declined = 0;
+  host::Survey native;
+};
+
+void bind_budget(nb::module_& module) {
+  using host::Budget;
+  using host::FrameCost;
+  module.attr("LEAST_WORKSPACE") = host::kLeastWorkspace;
+  module.def("available_memory", &host::available_memory);
+  module.def("sample_size", &host::sample_size);
+  nb::class_<FrameCost>(module, "FrameCost")
+      .def(nb::init<std::int64_t, bool, double>())
+      .def_ro("values", &FrameCost::values)
+      .def_ro("growth", &FrameCost::growth)
+      .def_prop_ro("held_bytes", &FrameCost::held_bytes);
+  nb::class_<Budget>(module, "Budget")
+      .def(nb::init<std::optional<std::string>, std::function<std::int64_t(int)>>(),
+           "size"_a.none(), "free_memory"_a)
+      .def("less", [](const Budget& self, std::int64_t bytes,
+                      int device) { return self.less(bytes, Device{device}); })
+      .def("workspace",
+           [](const Budget& self, int device, std::int64_t sources) {
+             return self.workspace(Device{device}, sources);
+           })
+      .def("episodes", [](const Budget& self, int device) { return self.episodes(Device{device}); })
+      .def("frames", [](const Budget& self, const FrameCost& cost, int device, bool through_host) {
+        return self.frames(cost, Device{device}, through_host);
+      });
+}
+
+}  // namespace
+
+void bind_survey(nb::module_& module) {
+  using Episode = host::Survey::Episode;
+  bind_budget(module);
+  nb::class_<BoundSurvey>(module, "Survey")
+      .def(nb::init<nb::sequence, nb::object, std::optional<Places>, std::optional<std::int64_t>,
+                    Reasons>(),
+           "files"_a, "contents"_a, "episodes"_a.none(), "max_frames"_a.none(), "left_out"_a)
+      .def_ro("files", &BoundSurvey::files)
+      .def_ro("contents", &BoundSurvey::contents)
+      .def_ro("records", &BoundSurvey::records)
+      .def_ro("left_out", &BoundSurvey::left_out)
+      .def_ro("malformed", &BoundSurvey::malformed)
+      .def_ro("declined", &BoundSurvey::declined)
+      .def_prop_ro("skipped", &BoundSurvey::skipped)
+      .def_prop_ro("faults", &BoundSurvey::faults)
+      .def_prop_ro("frames", [](const BoundSurvey& self) { return self.native.frames(); })
+      .def_prop_ro("lengths", [](const BoundSurvey& self) { return self.column(&Episode::frames); })
+      .def_prop_ro("numbers",
+                   [](const BoundSurvey& self) {
+                     return self.column([](const Episode& own) { return own.key.second; });
+                   })
+      .def_prop_ro(
+          "holding_files",
+          [](const BoundSurvey& self) { return self.files_at(self.native.holding_files()); })
+      .def("divide", &BoundSurvey::divide, "most_frames"_a, "places"_a.none() = nb::none())
+      .def("stretches", [](const BoundSurvey& self, std::int64_t frames,
+                           std::int64_t worth) { return self.native.stretches(frames, worth); })
+      .def("repeated_rows",
+           [](const BoundSurvey& self, std::int64_t most_frames, nb::handle groups_of) {
+             return self.native.repeated_rows(self.sets(most_frames, {}), [&](std::int64_t file) {
+               return nb::cast<std::vector<host::RowGroup>>(groups_of(self.files[file]));
+             });
+           });
+}
+
+}  // namespace stepform::python
