@@ -1,5 +1,9 @@
 // Finds a recipe's file, and checks it against the statistics that it was recorded with.
 
+#include <dirent.h>
+#include <sys/file.h>
+
+#include <memory>
 #include <vector>
 
 #include "host/io/json_file.hpp"
@@ -24,6 +28,25 @@ bool is_file(const fs::path& path) {
 }
 
 fs::path place_of_recipe(fs::path statistics) { return statistics.replace_extension(kSuffix); }
+
+struct CloseFolder {
+  void operator()(DIR* folder) const { closedir(folder); }
+};
+using FolderLock = std::unique_ptr<DIR, CloseFolder>;
+
+/// Keeps Python's saves out of the folders that `path` may mean, so that files which belong
+/// together are read so. Both take the locks in the order of the folders' names.
+std::vector<FolderLock> keep_writers_out(const fs::path& path) {
+  std::error_code ignored;
+  const fs::path place = weakly_canonical(absolute(path, ignored), ignored);
+  const fs::path folder = is_directory(place, ignored) ? place : place.parent_path();
+  std::vector<FolderLock> locks;
+  for (const fs::path& each : {folder, folder / "meta"}) {
+    locks.emplace_back(opendir(each.c_str()));
+    if (locks.back()) flock(dirfd(locks.back().get()), LOCK_SH);  // Some file systems have none.
+  }
+  return locks;
+}
 
 /// A tool's statistics file, and the one that has its recipe: the same for openpi's.
 struct Files {
@@ -122,6 +145,7 @@ Recipe recipe_in(const Value& document, const Files& files) {
 }  // namespace
 
 Recipe load_recipe(const fs::path& path) {
+  const std::vector<FolderLock> locks = keep_writers_out(path);
   const Files files = find_files(path);
   const std::string name = files.recipe.string();
   const json beside = files.recipe == files.statistics ? json() : read_json(name);

@@ -65,6 +65,12 @@ void collect(const json& object, const std::string& key, const std::string& file
     } else if (depth > 0 || is_flat(object)) {
       if (auto array = to_array(value, host::message(file, ": key '", key, "': ", name))) {
         stats[key][name] = *array;
+        // Other tools write p01 or quantile_01 for q01.
+        const std::string stem = name.substr(0, std::max<std::size_t>(name.size(), 2) - 2);
+        if (stem == "p" || stem == "quantile_") {
+          const std::string usual = "q" + name.substr(stem.size());
+          if (is_statistic(usual)) stats[key].try_emplace(usual, *array);
+        }
       }
     }
   }

@@ -55,7 +55,7 @@ std::vector<Preset> preset_table() {
       // N1.5 takes GR00T's later fingerprints for a column, and then overwrites the file.
       {"gr00t/n1.5",
        "lerobot",
-       scaled_as("gr00t_n15", "min_max", {{"pad_to", {32}}}),
+       scaled_as("gr00t_n15", "min_max", {{"pad_to", {32}}, {"state_pad_to", {64}}}),
        {},
        "Isaac-GR00T 4af2b62: experiment/data_config.py, Normalizer in "
        "data/transform/state_action.py"},
@@ -63,7 +63,7 @@ std::vector<Preset> preset_table() {
        scaled_as("gr00t", "min_max", {{"edge", {"drop"}}, {"clip", {1}}, {"pad_to", {128}}}),
        by_step,
        "Isaac-GR00T ead5283: the defaults of Gr00tN1d6Processor, data/stats.py. The width is the "
-       "published model's, which fine-tuning keeps."},
+       "published model's, as in tests/fixtures/processor_config, which fine-tuning keeps."},
       {"gr00t/n1.7", "gr00t",
        scaled_as("gr00t", "quantile", {{"edge", {"drop"}}, {"clip", {1}}, {"pad_to", {132}}}),
        by_step,

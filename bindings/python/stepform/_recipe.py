@@ -228,11 +228,8 @@ class Recipe(OptionFields):
         with reading_recipe("the dict"):
             if plain.keys() == {"version", "options"} and plain["version"] == _core.RECIPE_VERSION:
                 return cls(**plain["options"])
-            record = Record.from_plain(plain)
-            by_role, for_files = _norm_stats(plain["stats"]), plain["for_files"].items()
-            stats = RoleStats.fitted(by_role, record, plain["parts"])
-            stats = stats.changed(for_files={f: _norm_stats(keys) for f, keys in for_files})
-            return cls._of(record.options, stats)
+            stats = RoleStats.from_plain(plain)
+            return cls._of(stats.record.options, stats)
 
     @cached_property
     def _options(self) -> Options:
@@ -297,10 +294,6 @@ class Recipe(OptionFields):
         if isinstance(self.stats, RoleStats):
             return Recipe.from_dict, (self.to_dict(),), rest
         return _unpickled, (self._options.values, self.stats), rest  # Only data can match these.
-
-
-def _norm_stats(keys: Mapping[str, Mapping[str, object]]) -> dict[str, NormStats]:
-    return {key: NormStats(**fields) for key, fields in keys.items()}
 
 
 def _unpickled(options: Mapping[str, object], stats: Mapping[str, NormStats] | None) -> Recipe:

@@ -355,6 +355,17 @@ class RoleStats(StatsByKey):
         return cls.cut(stats, Origin(format=record.format, record=record, parts=parts))
 
     @classmethod
+    def from_plain(cls, plain: Json) -> "RoleStats":
+        """From what `Recipe.to_dict` gave. Use it inside `reading_recipe`."""
+
+        def held(keys: Json) -> dict[str, NormStats]:
+            return {key: NormStats(**fields) for key, fields in keys.items()}
+
+        record = Record.from_plain(plain)
+        stats = cls.fitted(held(plain["stats"]), record, plain["parts"])
+        return stats.changed(for_files={f: held(keys) for f, keys in plain["for_files"].items()})
+
+    @classmethod
     def cut(cls, stats: Mapping[str, NormStats], origin: Origin) -> "RoleStats":
         """`origin` has the record, and the parts of each role."""
         assert origin.record is not None

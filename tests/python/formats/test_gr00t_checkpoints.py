@@ -178,13 +178,56 @@ def test_several_embodiments_need_a_choice(tmp_path, data):
     assert run("check", data, "--recipe", tmp_path, "--embodiment=robot") == 0
 
 
+def test_sines_and_cosines_and_a_width_for_each_role(tmp_path, data, stats):
+    configure(tmp_path, {"sin_cos_embedding_keys": ["hand"], "mean_std_embedding_keys": ["arm"]})
+    assert not sf.load_recipe(tmp_path).state_sincos
+
+    def change(top):
+        top["processor_kwargs"] |= {"apply_sincos_state_encoding": True, "max_state_dim": 8}
+        top["processor_kwargs"] |= {"use_mean_std": True}  # GR00T ignores it.
+
+    edit_json(tmp_path / "processor_config.json", change)
+    recipe, hand = sf.load_recipe(tmp_path), STATE[:, :2]
+    arm = standardized(STATE[:, 2:], stats["state"]["arm"])
+    seen = np.hstack([np.sin(hand), np.cos(hand), arm, 0 * arm])
+    batch = recipe.chunker(data)(STARTS)
+    assert (recipe.mode, batch["actions"].shape[-1]) == ("quantile", 6)
+    assert_close(batch["state"], seen[STARTS])
+    assert_close(recipe.encode_state(STATE), seen)
+    assert sf.check_stats(data, recipe).fits
+
+
 @pytest.mark.usefixtures("stats")
-def test_another_encoding_of_the_state_is_refused(tmp_path):
-    configure(tmp_path, {"sin_cos_embedding_keys": ["arm"]})
-    assert sf.load_recipe(tmp_path).horizon == 3
-    configure(tmp_path, {"sin_cos_embedding_keys": ["arm"]}, apply_sincos_state_encoding=True)
-    with pytest.raises(sf.DataError, match="sin_cos_embedding_keys changes the state"):
-        sf.load_recipe(tmp_path)
+def test_an_excluded_state_is_refused(tmp_path):
+    with pytest.raises(sf.DataError, match="exclude_state changes the state"):
+        sf.load_recipe(configure(tmp_path, exclude_state=True))
+
+
+def test_n15(tmp_path, data, stats):
+    kinds = {"base": {"continuous": False}, "hand": {"rotation_type": "axis_angle"}}
+    metadata = {"statistics": {part: stats[part] for part in ("state", "action")}}
+    folder = tmp_path / "n15"
+    metadata["modalities"] = {"action": kinds}
+    write_json(folder / "experiment_cfg/metadata.json", {"robot": metadata})
+    assert sf.check_stats(data, folder).fits
+    with pytest.raises(sf.DataError, match=r"give mode .*; actions .*; horizon .*; state_sincos"):
+        sf.load_recipe(folder)
+    options = {"policy": "gr00t/n1.5", "horizon": 3, "state": ["state/arm"], "state_sincos": None}
+    with pytest.raises(sf.DataError, match=r"'action/hand' is a rotation.*target_rotations"):
+        sf.load_recipe(folder, actions=["action/hand"], **options)
+    recipe = sf.load_recipe(folder, actions=["action/arm", "action/base"], **options)
+    low, high = (stats["action"]["arm"][end] for end in ("min", "max"))
+    assert_close(recipe.decode_actions(np.full(32, 1.2)), [*(low + 1.1 * (high - low)), 1])
+    assert recipe.encode_state(np.zeros(2)).shape == (64,)
+
+
+def test_the_real_sample_of_n15(real_data):
+    folder = real_data / "data/stats/gr00t_n15"
+    top = json.loads((folder / "experiment_cfg/metadata.json").read_text())
+    groups = top["new_embodiment"]["statistics"]["action"]
+    columns = {"actions": [f"action/{g}" for g in groups], "state": [f"state/{g}" for g in groups]}
+    recipe = sf.load_recipe(folder, policy="gr00t/n1.5", horizon=16, state_sincos=None, **columns)
+    assert_close(recipe.decode_actions(np.ones(32)), np.hstack([g["max"] for g in groups.values()]))
 
 
 def test_the_real_sample(real_data):

@@ -137,3 +137,41 @@ def test_a_format_that_is_keyed_by_column_needs_the_data(file, data, tmp_path):
     recipe.with_stats(recipe.stats, data).save(tmp_path / "saved", "lerobot")
     y = np.full((1, 4), 0.25)
     assert_close(sf.load_recipe(tmp_path / "saved").decode_actions(y), inverse(y, ACTION))
+
+
+def test_a_base_models_config_has_statistics_until_it_is_tuned(tmp_path):
+    config = {"model_type": "openvla", "norm_stats": {"base": {"action": ACTION}}}
+    for path in (write_json(tmp_path / "config.json", config), tmp_path):
+        assert_close(sf.load_recipe(path).decode_actions(OUTPUTS), inverse(OUTPUTS, ACTION))
+    tuned = ACTION | {"q99": ACTION["q99"] + 1}
+    write_json(tmp_path / "dataset_statistics.json", {"own": {"action": tuned}})
+    assert_close(sf.load_recipe(tmp_path).decode_actions(OUTPUTS), inverse(OUTPUTS, tuned))
+
+
+def renamed(prefix):
+    return {name.replace("q", prefix): values for name, values in ACTION.items()}
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"action": ACTION | {"mask": [True] * 4}},
+        {"action": ACTION, "state": summary(EPISODES.state)},
+        {"action": renamed("p")},
+    ],
+)
+def test_other_writers_of_its_file_need_a_mode(tmp_path, entry):
+    write_json(tmp_path / "dataset_statistics.json", {"data": entry})
+    with pytest.raises(sf.DataError, match=r"give mode .*; convention .*policy sets"):
+        sf.load_recipe(tmp_path)
+    recipe = sf.load_recipe(tmp_path, policy="openvla")
+    fields = ACTION | {"mask": entry["action"]["mask"]}
+    assert_close(recipe.decode_actions(OUTPUTS), inverse(OUTPUTS, fields))
+    assert (recipe.state == ()) == ("state" not in entry)
+
+
+@pytest.mark.parametrize("prefix", ["p", "quantile_"])
+def test_other_names_of_quantiles(tmp_path, prefix):
+    for top in (renamed(prefix), {"action": renamed(prefix)}):
+        stats = sf.load_stats(write_json(tmp_path / "other.json", top))["actions"]
+        assert_close([stats.q01, stats.q99], [ACTION["q01"], ACTION["q99"]])

@@ -1,9 +1,12 @@
 import json
+import pickle
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
 
 import stepform as sf
+from stepform._system.atomic import locked
 from datasets_on_disk import write_openpi
 
 
@@ -119,3 +122,32 @@ def test_a_file_that_is_something_else_is_not_written_over(tmp_path, stats, text
     with pytest.raises(sf.DataError, match="move it away"):
         sf.save_stats({"actions": stats}, tmp_path / "x.json")
     assert (tmp_path / "x.json").read_text() == text
+
+
+def test_a_field_too_deep_to_pickle_is_refused_on_loading(tmp_path):
+    sf.Recipe().fit(sf.Episodes(np.eye(3))).save(tmp_path)
+    file = tmp_path / "norm_stats.json"
+    text = file.read_text()
+    for note in ("[" * 90 + "]" * 90, json.dumps('\\"' + "[" * 500)):
+        file.write_text(text.replace('"mean"', f'"note": {note}, "mean"'))
+        recipe = sf.load_recipe(file)
+        assert pickle.loads(pickle.dumps(recipe)) == recipe
+    file.write_text(text.replace('"mean"', f'"note": {"[" * 600}{"]" * 600}, "mean"'))
+    for load in (sf.load_recipe, sf.load_stats):
+        with pytest.raises(sf.DataError, match="nested too deeply"):
+            load(file)
+
+
+@pytest.mark.parametrize("load", [sf.load_recipe, sf.load_stats])
+def test_loading_waits_for_a_save(tmp_path, load):
+    recipe = sf.Recipe(actions="action").fit(sf.Episodes(np.eye(3)))
+    recipe.save(tmp_path, "lerobot")
+    file = tmp_path / "meta/stats.recipe.json"
+    whole = file.read_text()
+    with ThreadPoolExecutor(1) as pool:
+        with locked(file):
+            file.write_text("{}")
+            loading = pool.submit(load, tmp_path)
+            assert not wait([loading], 0.1).done
+            file.write_text(whole)
+        assert loading.result()

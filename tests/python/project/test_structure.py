@@ -25,7 +25,7 @@ LAYERS = [
     ["corpus"],
     ["_dataset"],
     ["_jobs", "_recipe", "_executor"],
-    ["transforms", "nn"],
+    ["transforms", "nn", "openpi"],
     ["__init__"],
     ["cli", "__main__"],
 ]

@@ -1,4 +1,4 @@
-"""What a trained policy's files say. This also reads the simplest: OpenVLA's, and flat ones."""
+"""What a trained policy's files say. This also reads those that have their statistics by role."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from pathlib import Path
 from stepform import _stats
 from stepform._arguments import CONVENTIONS, FUNCTIONS, MODES, ROLES, Format
 from stepform._core import DataError
-from stepform._formats.document import stats_in
+from stepform._formats.document import OPENPI_KEY, stats_in, with_usual_names
 from stepform._formats.matching import recorded
 from stepform._layout import Layout
 from stepform._messages import option, printable
@@ -16,7 +16,8 @@ from stepform._record import UNKNOWN_FUNCTION, Record
 from stepform._stats import NormStats, Origin, StatsByKey
 from stepform._system.json_files import Json
 
-OPENVLA_FILE = "dataset_statistics.json"
+# What to ask for where a file does not say how its trainer scales.
+SCALING_HINTS = {"mode": ", ".join(MODES), "convention": ", ".join(CONVENTIONS)}
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,9 @@ class Checkpoint:
         missing = [f"{option(o)} ({hint})" for o, hint in self.unsaid.items() if o not in given]
         if missing and to_use:
             raise DataError(
-                f"{name}: nothing here says how the policy used these statistics: give "
-                + "; ".join(missing)
+                f"{name}: there is no recipe here, and nothing says how the policy used these "
+                f"statistics: give {'; '.join(missing)}. {option('for', 'policy')} sets those that "
+                "a trainer's preset has"
             )
         decided = {**self.usual, **given, **self.said}
         chunk = Options.of(decided).chunk
@@ -71,7 +73,7 @@ class Checkpoint:
 
 
 def checked_stats(file: Path, key: str, fields: Mapping[str, Json], prefix: str = "") -> NormStats:
-    stats, fault = stats_in(fields, prefix)
+    stats, fault = stats_in(with_usual_names(fields), prefix)
     if not _stats.arrays_of(stats):
         raise DataError(f"{file}: key '{key}': {fault or 'it has no mean, std or the like'}")
     return stats
@@ -89,58 +91,57 @@ def chosen(file: Path, names: Collection[str], kind: str, embodiment: str | None
     return embodiment
 
 
+def _has_fields(entry: Json) -> bool:
+    fields = with_usual_names(entry) if isinstance(entry, dict) else {}
+    return any(_stats.is_statistic(name) and isinstance(v, list) for name, v in fields.items())
+
+
 def is_openvla(top: Json) -> bool:
-    """Whether each key is a dataset's, with its "action" and maybe its "proprio"."""
-
-    def is_dataset(entry: Json) -> bool:
-        action = entry.get("action") if isinstance(entry, dict) else None
-        return isinstance(action, dict) and any(
-            _stats.is_statistic(name) and isinstance(value, list) for name, value in action.items()
-        )
-
-    return isinstance(top, dict) and bool(top) and all(map(is_dataset, top.values()))
+    """Whether each key is a dataset's, with its "action". A config.json has them under one key."""
+    datasets = top.get(OPENPI_KEY, top) if isinstance(top, dict) else None
+    entries = datasets.values() if isinstance(datasets, dict) and datasets else [None]
+    return all(isinstance(entry, dict) and _has_fields(entry.get("action")) for entry in entries)
 
 
 def read_openvla(file: Path, top: Json, embodiment: str | None) -> Checkpoint:
-    name = chosen(file, top, "dataset", embodiment)
-    stats = {
-        key: checked_stats(file, f"{name}/{key}", fields)
-        for key, fields in top[name].items()
-        if isinstance(fields, dict)
-    }
-    # A policy that takes no state has zeros there, of the actions' width.
-    has_state = "proprio" in stats and any(
-        v.any() for v in _stats.arrays_of(stats["proprio"]).values()
-    )
-    return Checkpoint(
-        file,
-        stats,
-        said={"convention": "openvla", "mask": _stats.own_mask(stats["action"])},
-        usual={"mode": "quantile", "state": None if has_state else ()},
-        role_keys={"actions": "action"} | ({"state": "proprio"} if has_state else {}),
-        embodiment=name,
-    )
+    datasets = top.get(OPENPI_KEY, top)
+    name = chosen(file, datasets, "dataset", embodiment)
+    entries = {key: fields for key, fields in datasets[name].items() if isinstance(fields, dict)}
+    stats = {key: checked_stats(file, f"{name}/{key}", fields) for key, fields in entries.items()}
+    roles = {"actions": "action"}
+    for key in stats.keys() & {"proprio", "state"}:
+        # A policy that takes no state has zeros there, of the actions' width.
+        if any(values.any() for values in _stats.arrays_of(stats[key]).values()):
+            roles["state"] = key
+    mask = _stats.own_mask(stats["action"])
+    usual = {"mode": "quantile", "convention": "openvla", "state": None if "state" in roles else ()}
+    # Others write this file too, and scale otherwise: starVLA has a "state", Octo has "p01", and
+    # OpenVLA-OFT has a mask for joints, which leaves no gripper out.
+    is_foreign = "state" in entries or "q01" not in entries["action"] or all(mask or [False])
+    unsaid = SCALING_HINTS if is_foreign else {}
+    return Checkpoint(file, stats, {"mask": mask}, usual, unsaid, role_keys=roles, embodiment=name)
 
 
 def is_flat(top: Json) -> bool:
     """Whether the actions' fields lie at the top, under no key."""
-    return (
-        isinstance(top, dict)
-        and any(
-            _stats.is_statistic(name) and isinstance(value, list) for name, value in top.items()
-        )
-        and not any(isinstance(v, dict) and any(map(_stats.is_statistic, v)) for v in top.values())
-    )
+    return _has_fields(top) and not any(map(_has_fields, top.values()))
 
 
 def read_flat(file: Path, top: Json) -> Checkpoint:
-    stats = checked_stats(file, "actions", top)
-    mask = _stats.own_mask(stats)
-    return Checkpoint(
-        file,
-        {"actions": stats},
-        said={} if mask is None else {"mask": mask},
-        usual={"state": ()},
-        unsaid={"mode": ", ".join(MODES), "convention": ", ".join(CONVENTIONS)},
-        role_keys={"actions": "actions"},
-    )
+    stats = {"actions": checked_stats(file, "actions", top)}
+    said = {"mask": mask} if (mask := _stats.own_mask(stats["actions"])) else {}
+    roles = {"actions": "actions"}
+    return Checkpoint(file, stats, said, {"state": ()}, SCALING_HINTS, role_keys=roles)
+
+
+def of_openpi(file: Path, stats: StatsByKey) -> Checkpoint:
+    """openpi's own file says nothing of the config that it was made for."""
+    unsaid = {
+        "mode": "mean_std for pi0, and else quantile",
+        "horizon": "the model's action_horizon",
+        "delta": "the mask of the config's DeltaActions, if any",
+    }
+    if _stats.steps_of(stats["actions"]):
+        unsaid["per_timestamp"] = "whether each step has its own fields"
+    usual = {} if "state" in stats else {"state": ()}
+    return Checkpoint(file, stats, {}, usual, unsaid, role_keys=stats.origin.role_keys)

@@ -1,6 +1,7 @@
 """A statistics file: a JSON object of keys, each with its fields, in some trainer's format."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,10 +75,7 @@ class Document:
         return found if isinstance(found, dict) else {}
 
     def text(self) -> bytes:
-        try:
-            return (json.dumps(self.top, indent=2) + "\n").encode()
-        except RecursionError:
-            raise DataError(f"{self.file}: this is nested too deeply to be written") from None
+        return (json.dumps(self.top, indent=2) + "\n").encode()
 
 
 class FileFormat:
@@ -129,6 +127,11 @@ def fields_of(stats: object) -> Fields:
     """As JSON has them."""
     fields = vars(stats) if isinstance(stats, NormStats) else arrays_of(stats)
     return {name: v.tolist() if hasattr(v, "tolist") else v for name, v in fields.items()}
+
+
+def with_usual_names(fields: Mapping[str, Json]) -> Fields:
+    """The fields, with q01 and so on for the p01 or quantile_01 that other tools write."""
+    return {re.sub(r"^(p|quantile_)(?=\d\d$)", "q", n): v for n, v in fields.items()} | {**fields}
 
 
 def stats_in(fields: Mapping[str, Json], prefix: str = "") -> tuple[NormStats, str | None]:

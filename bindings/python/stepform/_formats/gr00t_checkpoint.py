@@ -1,4 +1,8 @@
-"""A GR00T checkpoint: statistics.json, by embodiment and joint group, and processor_config.json."""
+"""A GR00T checkpoint: statistics by embodiment and joint group, and how they were used.
+
+N1.6 and later have statistics.json and processor_config.json. N1.5 has only metadata.json, since
+the rest is in the code of its data config.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -10,31 +14,32 @@ from stepform._arguments import MODES, ROLES, Role, spec_from
 from stepform._core import DataError
 from stepform._formats.checkpoint import Checkpoint, checked_stats, chosen
 from stepform._formats.groups import FORMS, PREFIXES, RELATIVE_PREFIX, layout_of
+from stepform._formats.lerobot import member
 from stepform._layout import Column, Layout
-from stepform._messages import logger, setting
+from stepform._messages import accepted_causes, refuse, setting
 from stepform._options import ColumnSpec
 from stepform._relative import Pose
 from stepform._stats import PER_TIMESTAMP, NormStats, arrays_of, prefix_for, steps_of, width_of
 from stepform._system.json_files import Json, read_json
 
-FILE = "statistics.json"
+FILES = ("statistics.json", "processor/statistics.json", "experiment_cfg/metadata.json")
 CONFIG_FILE = "processor_config.json"
 _ROTATIONS = {name: form for form, name in FORMS.items()}
 
 
 def holds(top: Json) -> bool:
     def is_embodiment(entry: Json) -> bool:
-        groups = entry.get("action") if isinstance(entry, dict) else None
+        groups = member(member(entry, "statistics") or entry, "action")
         return isinstance(groups, dict) and all(isinstance(g, dict) for g in groups.values())
 
     return isinstance(top, dict) and bool(top) and all(map(is_embodiment, top.values()))
 
 
-def read(file: Path, top: Json, embodiment: str | None, given: Mapping[str, object]) -> Checkpoint:
+def read(file: Path, top: Json, embodiment: str | None, given: Mapping[str, Json]) -> Checkpoint:
     tag = chosen(file, top, "embodiment", embodiment)
-    stats = {}
+    stats, parts = {}, top[tag].get("statistics", top[tag])
     for prefix in (*PREFIXES.values(), RELATIVE_PREFIX):
-        for group, fields in top[tag].get(prefix.removesuffix("/"), {}).items():
+        for group, fields in parts.get(prefix.removesuffix("/"), {}).items():
             is_by_step = prefix == RELATIVE_PREFIX and np.ndim(fields.get("min")) == 2
             key = prefix + group
             stats[key] = checked_stats(file, f"{tag}/{key}", fields, prefix_for(is_by_step))
@@ -42,11 +47,31 @@ def read(file: Path, top: Json, embodiment: str | None, given: Mapping[str, obje
     bare = Checkpoint(
         file, stats, {"convention": "gr00t"}, {"edge": "drop"}, format="gr00t", embodiment=tag
     )
+    if "statistics" in top[tag]:
+        return _of_n15(_unconfigured(bare, given), top[tag].get("modalities", {}), given)
     config = file.with_name(CONFIG_FILE)
     settings = read_json(config)["processor_kwargs"] if config.is_file() else {}
     if tag not in settings.get("modality_configs", ()):
         return _unconfigured(bare, given)
     return _configured(bare, settings, settings["modality_configs"][tag])
+
+
+def _of_n15(found: Checkpoint, modalities: Json, given: Mapping[str, Json]) -> Checkpoint:
+    usual = {**found.usual, "edge": "repeat", "pad_to": 32, "state_pad_to": 64}
+    for role, binary in zip(ROLES, ("binary", "state_binary"), strict=True):
+        groups = modalities.get(PREFIXES[role].removesuffix("/"), {})
+        discrete = [name for name in groups if not groups[name].get("continuous", True)]
+        usual[binary] = _flags(found.layout, role, discrete)
+        for group, _ in found.layout.group_spans(role):
+            if "mode" in given and groups.get(group.name, {}).get("rotation_type"):
+                problem = (
+                    f"{found.file}: group '{group.column}' is a rotation, and stepform does not "
+                    "reproduce the target_rotations that its data config may have"
+                )
+                refuse("rotation", problem, accepted_causes(given.get("accept")))
+    unsaid = {name: hint for name, hint in found.unsaid.items() if name != "clip"}
+    unsaid["state_sincos"] = "the groups in the data config's StateActionSinCosTransform, if any"
+    return replace(found, said={"convention": "gr00t_n15"}, usual=usual, unsaid=unsaid)
 
 
 def _layout(checkpoint: Checkpoint, names: ColumnSpec) -> Layout:
@@ -91,16 +116,14 @@ def _unconfigured(bare: Checkpoint, given: Mapping[str, object]) -> Checkpoint:
 
 
 def _configured(bare: Checkpoint, settings: Json, modalities: Json) -> Checkpoint:
-    """A setting that the file lacks has the value that GR00T gives it."""
+    """A setting that the file lacks has GR00T's default. It stores `use_mean_std`, and ignores it."""
     config = bare.file.with_name(CONFIG_FILE)
     parts: dict[Role, Json] = {"actions": modalities["action"], "state": modalities["state"]}
-    for name, is_set in {
-        "sin_cos_embedding_keys": settings.get("apply_sincos_state_encoding")
-        and parts["state"].get("sin_cos_embedding_keys"),
-        "exclude_state": settings.get("exclude_state") or parts["state"].get("exclude_state"),
-    }.items():
-        if is_set:
-            raise DataError(f"{config}: {name} changes the state in a way that stepform does not")
+    if settings.get("exclude_state") or parts["state"].get("exclude_state"):
+        raise DataError(f"{config}: exclude_state changes the state in a way that stepform does not")
+    has_sines = settings.get("apply_sincos_state_encoding")
+    sines = (has_sines and parts["state"].get("sin_cos_embedding_keys")) or ()
+    by_moments = {role: parts[role].get("mean_std_embedding_keys") or () for role in ROLES}
     names = ColumnSpec(*([PREFIXES[r] + key for key in parts[r]["modality_keys"]] for r in ROLES))
     layout = _layout(bare, names)
     steps, history = (list(parts[role]["delta_indices"]) for role in ROLES)
@@ -111,33 +134,25 @@ def _configured(bare: Checkpoint, settings: Json, modalities: Json) -> Checkpoin
         "state_steps": None if history == [0] else history,
         "mode": "quantile" if settings.get("use_percentiles") else "min_max",
         "clip": 1 if settings.get("clip_outliers", True) else None,
-        "mean_std_on": _flags(layout, "actions", parts["actions"]),
-        "state_mean_std_on": _flags(layout, "state", parts["state"]),
+        "mean_std_on": _flags(layout, "actions", by_moments["actions"]),
+        "state_mean_std_on": _flags(layout, "state", by_moments["state"], doubled=sines),
+        "state_sincos": [(s.start, len(s)) for g, s in layout.group_spans("state") if g.name in sines],
     }
     if settings.get("use_relative_action"):
         said |= _relative(config, layout, parts["actions"].get("action_configs") or (), history)
-    unsaid, usual = {}, dict(bare.usual)
-    if settings.get("use_mean_std"):
-        usual["mode"] = said.pop("mode")
-        unsaid["mode"] = "use_mean_std is set, which not every release of GR00T heeds"
-    widths = [settings.get(f"max_{part}_dim") for part in ("action", "state")]
-    if widths[0] == widths[1]:
-        usual["pad_to"] = widths[0]
-    else:
-        text = "%s: GR00T pads the actions to %s and the state to %s; this recipe pads neither"
-        logger.info(text, config, *widths)
+    widths = {"pad_to": settings.get("max_action_dim"), "state_pad_to": settings.get("max_state_dim")}
     stats = {
         key: _at_each_step(value, len(steps)) if key.startswith(RELATIVE_PREFIX) else value
         for key, value in bare.stats.items()
     }
-    return replace(bare, stats=stats, said=said, usual=usual, unsaid=unsaid, layout=layout)
+    return replace(bare, stats=stats, said=said, usual={**bare.usual, **widths}, layout=layout)
 
 
 def _steps_as_options(steps: list[int]) -> dict[str, object]:
     """The chunk whose steps lie at these distances from its frame."""
     stride = steps[1] - steps[0] if len(steps) > 1 else 1
-    if steps[0] > 0 or stride < 1 or steps != list(range(steps[0], steps[-1] + 1, stride)):
-        raise ValueError(f"a chunk's steps must be even, and start at 0 or before, unlike {steps}")
+    if stride < 1 or steps != list(range(steps[0], steps[-1] + 1, stride)):
+        raise ValueError(f"a chunk's steps must be evenly spaced, unlike {steps}")
     return {"horizon": len(steps), "first_step": steps[0], "stride": stride}
 
 
@@ -148,9 +163,13 @@ def _at_each_step(stats: NormStats, horizon: int) -> NormStats:
     return NormStats(**{PER_TIMESTAMP + f: np.tile(values, (horizon, 1)) for f, values in fields})
 
 
-def _flags(layout: Layout, role: Role, part: Json) -> list[bool] | None:
-    groups = part.get("mean_std_embedding_keys") or ()
-    flags = [group.name in groups for group, span in layout.group_spans(role) for _ in span]
+def _flags(
+    layout: Layout, role: Role, names: Collection[str], doubled: Collection[str] = ()
+) -> list[bool] | None:
+    """One for each of the model's dimensions, of which sines and cosines make two for an angle."""
+    flags = []
+    for group, span in layout.group_spans(role):
+        flags += [False] * 2 * len(span) if group.name in doubled else [group.name in names] * len(span)
     return flags if any(flags) else None
 
 

@@ -1,7 +1,9 @@
 """Finds and reads statistics files, checkpoints, and the recipes recorded with them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,21 +11,33 @@ import numpy as np
 from stepform._arguments import ROLES, Format, Location
 from stepform._core import DataError
 from stepform._formats import checkpoint, gr00t, gr00t_checkpoint, lerobot, lerobot_checkpoint
-from stepform._formats.checkpoint import Checkpoint
-from stepform._formats.document import FINGERPRINTS_KEY, Document, FileFormat, stats_in
+from stepform._formats.document import (
+    FINGERPRINTS_KEY,
+    Document,
+    FileFormat,
+    stats_in,
+    with_usual_names,
+)
 from stepform._formats.matching import as_recorded, recorded
-from stepform._formats.recipe_file import SUFFIX, RecordedRecipe, UnusableRecipeError, recorded_with
+from stepform._formats.recipe_file import (
+    SUFFIX,
+    RecordedRecipe,
+    UnusableRecipeError,
+    carried_in,
+    recorded_with,
+)
 from stepform._messages import accepted_causes, option, refuse
 from stepform._options import Options
+from stepform._record import reading_recipe
 from stepform._stats import NormStats, Origin, RoleStats, StatsByKey, arrays_of, prefix_for
+from stepform._system.atomic import unchanging
 from stepform._system.json_files import Json, read_json
 from stepform._system.urls import on_disk
 
 _FILES = (FileFormat.file_name, lerobot.FILE, lerobot.EPISODES_FILE, gr00t.RELATIVE_FILE)
-_CHECKPOINT_FILES = (
-    *(Path(folder, gr00t_checkpoint.FILE) for folder in ("", "processor")),
-    Path(checkpoint.OPENVLA_FILE),
-)
+# A fine-tuned OpenVLA keeps its base model's statistics in config.json, so that comes last.
+_CHECKPOINT_FILES = (*gr00t_checkpoint.FILES, "dataset_statistics.json")
+_OPENVLA_CONFIG = "config.json"
 
 
 def load_stats(
@@ -33,7 +47,7 @@ def load_stats(
 
     Keys are as the file has them, and "actions" also names "action", and "state"
     "observation.state". GR00T's relative statistics come as per-timestamp fields. `embodiment`
-    chooses among a checkpoint's embodiments or datasets. A file whose recorded recipe is stale or
+    chooses among a checkpoint's embodiments, datasets or asset ids. A file whose recorded recipe is stale or
     damaged is refused, unless `accept` has "unknown_statistics".
     """
     return read_stats(path, embodiment, {"accept": accept}, whole=on_disk(path).is_dir())
@@ -53,25 +67,22 @@ def read_stats(
     `whole`, GR00T's two files are read together, whichever way they are named.
     """
     path, given = on_disk(path), given or {}
-    files = _files_at(path)
-    if not files:
-        raise DataError(
-            f"{path}: there is no {', '.join(_FILES)} here or in meta/, and no checkpoint"
-        )
+    files = _files_at(path, embodiment)
     # The other two files belong with a stats.json.
     if rivals := [f for f in files[1:] if f.name not in _FILES[2:]]:
         raise DataError(
             f"{files[0]} and {rivals[0]} each have statistics: name the file that you mean"
         )
-    found = _read(files[0], embodiment, given, to_use)
-    if isinstance(found, StatsByKey):
-        return found
-    try:
-        recipe = recorded_with(found)
-    except UnusableRecipeError as error:
-        refuse("unknown_statistics", str(error), accepted_causes(given.get("accept")))
-        recipe = None
-    return _stats(found, recipe, whole)
+    with unchanging(*files):
+        found = _read(files[0], embodiment, given, to_use)
+        if isinstance(found, StatsByKey):
+            return found
+        try:
+            recipe = recorded_with(found)
+        except UnusableRecipeError as error:
+            refuse("unknown_statistics", str(error), accepted_causes(given.get("accept")))
+            recipe = None
+        return _stats(found, recipe, whole)
 
 
 def read_recipe(
@@ -81,14 +92,18 @@ def read_recipe(
     path = on_disk(path)
     if path.name.endswith(SUFFIX):
         path = path.with_name(path.name.removesuffix(SUFFIX) + ".json")
-    files = _files_at(path)
+    files = _files_at(path, embodiment)
     recipes: dict[Path, StatsByKey] = {}
-    for file in files:
-        found = _read(file, embodiment if file == files[-1] else None, given, to_use=True)
-        if isinstance(found, StatsByKey):
-            recipes[file] = found
-        elif (recipe := recorded_with(found)) is not None:
-            recipes[file] = _recipe_stats(found, recipe, given)
+    with unchanging(*files):
+        for file in files:
+            found = _read(file, embodiment if file == files[-1] else None, given, to_use=True)
+            if isinstance(found, StatsByKey):
+                recipes[file] = found
+            elif (recipe := recorded_with(found)) is not None:
+                recipes[file] = _recipe_stats(found, recipe, given)
+            elif len(files) == 1 and found.is_openpi and "actions" in found.entries:
+                stock = checkpoint.of_openpi(file, _stats(found, None, whole=False))
+                recipes[file] = stock.as_stats(given, to_use=True)
     if not recipes:
         raise DataError(
             f"{path}: there is no recipe here; stepform records one with the statistics that it "
@@ -130,75 +145,80 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def _checkpoint_in(folder: Path) -> list[Path]:
-    others = (folder / name for name in _CHECKPOINT_FILES)
-    return [file for file in (*lerobot_checkpoint.files_of(folder), *others) if file.is_file()][:1]
+    files = [*lerobot_checkpoint.files_of(folder), *(folder / name for name in _CHECKPOINT_FILES)]
+    with suppress(DataError, OSError):
+        if checkpoint.is_openvla(read_json(folder / _OPENVLA_CONFIG)):
+            files.append(folder / _OPENVLA_CONFIG)
+    return [file for file in files if file.is_file()][:1]
 
 
-def _files_at(path: Path) -> list[Path]:
-    """The files that a path may mean, with a checkpoint's last."""
+def _assets_in(folder: Path) -> dict[str, Path]:
+    """The files of an openpi checkpoint, by their asset ids, which may have slashes."""
+    files = sorted(folder.glob(f"assets/**/{FileFormat.file_name}"))
+    return {str(file.parent.relative_to(folder / "assets")): file for file in files}
+
+
+def _files_at(path: Path, embodiment: str | None) -> list[Path]:
+    """The files that a path may mean, with a checkpoint's last. Refuses a folder that has none."""
     if not path.is_dir():
         if path.is_file() and path in lerobot_checkpoint.files_of(path.parent):
             return _checkpoint_in(path.parent)
         is_config = path.name == gr00t_checkpoint.CONFIG_FILE
-        return [path.with_name(gr00t_checkpoint.FILE) if is_config else path]
+        return [path.with_name(gr00t_checkpoint.FILES[0]) if is_config else path]
     if files := files_in(path) + _checkpoint_in(path):
         return files
-    inside = [*path.glob("*/"), *path.glob("checkpoints/*/")]
-    if found := sorted(str(inner.relative_to(path)) for inner in inside if _checkpoint_in(inner)):
-        raise DataError(f"{path}: name one of the checkpoints in it: {', '.join(found)}")
-    return []
+    if assets := _assets_in(path):
+        return [assets[checkpoint.chosen(path, assets, "asset id", embodiment)]]
+    inside = [f for f in (*path.glob("*/"), *path.glob("checkpoints/*/")) if is_checkpoint(f)]
+    if names := ", ".join(sorted(str(folder.relative_to(path)) for folder in inside)):
+        raise DataError(f"{path}: name one of the checkpoints in it: {names}")
+    raise DataError(
+        f"{path}: there is no recipe here: no {', '.join(_FILES)} in it or in meta/, and no checkpoint"
+    )
 
 
 def is_checkpoint(path: Path) -> bool:
-    files = _checkpoint_in(path) if path.is_dir() else _files_at(path)
-    return any(f.is_file() and f.suffix == ".json" and _is_trained(f, read_json(f)) for f in files)
+    if path.is_dir():
+        return bool(_checkpoint_in(path) or (not files_in(path) and _assets_in(path)))
+    (file,) = _files_at(path, None)
+    return file.suffix == ".json" and file.is_file() and bool(_reader_of(file, read_json(file)))
 
 
-def _is_trained(file: Path, top: Json) -> bool:
-    tests = (checkpoint.is_flat, checkpoint.is_openvla, gr00t_checkpoint.holds)
-    return lerobot_checkpoint.holds(file, top) or any(holds(top) for holds in tests)
+def _reader_of(file: Path, top: Json) -> Callable[[str | None, Json], checkpoint.Checkpoint] | None:
+    """What reads a checkpoint's file, given the embodiment and the user's options."""
+    if lerobot_checkpoint.holds(file, top):
+        return lambda embodiment, _: lerobot_checkpoint.read(file.parent, embodiment)
+    if checkpoint.is_flat(top):
+        return lambda *_: checkpoint.read_flat(file, top)
+    if checkpoint.is_openvla(top):
+        return lambda embodiment, _: checkpoint.read_openvla(file, top, embodiment)
+    return partial(gr00t_checkpoint.read, file, top) if gr00t_checkpoint.holds(top) else None
 
 
 def _read(
     file: Path, embodiment: str | None, given: Mapping[str, Json], to_use: bool
 ) -> Document | StatsByKey:
     """A statistics file, or a checkpoint's statistics."""
-    found: Document | Checkpoint
     if file.suffix.lower() == ".jsonl":
-        found = lerobot.read_episodes_file(file)
+        document = lerobot.read_episodes_file(file)
     elif file.suffix == lerobot_checkpoint.TENSORS_SUFFIX:
         tensors = lerobot_checkpoint.read_tensors(file)
-        found = Document.of(file, {key: vars(value) for key, value in tensors.items()})
-    elif _is_trained(file, top := read_json(file)):
-        found = _read_checkpoint(file, top, embodiment, given)
+        document = Document.of(file, {key: vars(value) for key, value in tensors.items()})
+    elif (read := _reader_of(file, top := read_json(file))) is None:
+        document = Document.of(file, top)
     else:
-        found = Document.of(file, top)
-    if embodiment is not None and (isinstance(found, Document) or found.embodiment is None):
+        with reading_recipe(file, problem="this checkpoint cannot be read"):
+            found = read(embodiment, given)
+            Options.of({**found.usual, **found.said})  # A bad value is the file's, not the user's.
+        _check_choice(file, embodiment, is_made=found.embodiment is not None)
+        return found.as_stats(given, to_use=to_use)
+    _check_choice(file, embodiment, is_made=str(file.parent).endswith(f"assets/{embodiment}"))
+    return carried_in(document) or document
+
+
+def _check_choice(file: Path, embodiment: str | None, is_made: bool) -> None:
+    if embodiment is not None and not is_made:
         raise DataError(f"{file} has nothing for {option('embodiment')} to choose among")
-    return found if isinstance(found, Document) else found.as_stats(given, to_use=to_use)
-
-
-def _read_checkpoint(
-    file: Path, top: Json, embodiment: str | None, given: Mapping[str, Json]
-) -> Checkpoint:
-    try:
-        if lerobot_checkpoint.holds(file, top):
-            found = lerobot_checkpoint.read(file.parent, embodiment)
-        elif checkpoint.is_flat(top):
-            found = checkpoint.read_flat(file, top)
-        elif checkpoint.is_openvla(top):
-            found = checkpoint.read_openvla(file, top, embodiment)
-        else:
-            found = gr00t_checkpoint.read(file, top, embodiment, given)
-        Options.of({**found.usual, **found.said})  # A bad value here is the file's, not the user's.
-        return found
-    except DataError:
-        raise
-    except KeyError as error:
-        problem = f"it lacks {error}"
-    except (ValueError, TypeError, AttributeError, IndexError) as error:
-        problem = str(error)
-    raise DataError(f"{file}: this checkpoint cannot be read: {problem}")
 
 
 def _stats(document: Document, recipe: RecordedRecipe | None, whole: bool) -> StatsByKey:
@@ -231,7 +251,7 @@ def _keys(document: Document) -> tuple[dict[str, NormStats], dict[str, str]]:
     prefix = prefix_for(by_column and gr00t.is_relative_file(document.file))
     stats, faults = {}, {}
     for key, fields in document.entries.items():
-        stats[key], fault = stats_in(fields, prefix)
+        stats[key], fault = stats_in(with_usual_names(fields), prefix)
         stats[key]._column = key if by_column else None
         stats[key]._fingerprint = document.fingerprints.get(key)
         if fault is not None:

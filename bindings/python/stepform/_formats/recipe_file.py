@@ -14,10 +14,13 @@ from stepform._core import DataError
 from stepform._formats.document import OPENPI_KEY, Document, fields_of, stats_in
 from stepform._record import Record, reading_recipe
 from stepform._stats import RoleStats, arrays_of
-from stepform._system.json_files import Json, read_json
+from stepform._system.json_files import Json, parse_json, read_json
 
 RECIPE_KEY = "stepform_recipe"
 PARTS_KEY = "parts"
+# openpi keeps only a mean and a std of each key in a checkpoint, so there the "mean" of this key is
+# the text of `Recipe.to_dict`. openpi without stepform stops at this key, and names it.
+CARRIER_KEY = "stepform.openpi.with_recipe"
 SUFFIX = ".recipe.json"
 
 
@@ -115,6 +118,16 @@ def recorded_with(document: Document) -> RecordedRecipe | None:
         stats = {key: stats_in(fields)[0] for key, fields in entries.items()}
         by_role = RoleStats.fitted(stats, record, recipe.get(PARTS_KEY)) if stats else None
         return RecordedRecipe(record, files, keys, by_role)
+
+
+def carried_in(document: Document) -> RoleStats | None:
+    """The recipe in a checkpoint that `with_recipe` trained."""
+    if CARRIER_KEY not in document.entries:
+        return None
+    with reading_recipe(document.file):
+        text = "".join(piece for (piece,) in document.entries[CARRIER_KEY]["mean"])
+        stats = RoleStats.from_plain(parse_json(text.encode(), document.file))
+    return stats.changed(file=str(document.file), options=stats.record.options.values)
 
 
 def _entries(file: Path, document: Document) -> Mapping[str, Mapping[str, Json]]:

@@ -70,13 +70,28 @@ def _locked_folder(folder: Path) -> Iterator[None]:
         yield
 
 
+def _folders_to_lock(files: Iterable[Path]) -> list[Path]:
+    """In one order, so that nobody waits for ever."""
+    folders = {place.resolve() for file in files for place in (file.parent, file.resolve().parent)}
+    return sorted(folders.difference(_held.get()))
+
+
 @contextmanager
 def locked(*files: Path) -> Iterator[None]:
-    """Keeps other writers out of these files' folders, from reading a file to replacing it."""
-    folders = {place.resolve() for file in files for place in (file.parent, file.resolve().parent)}
+    """Keeps all others out of these files' folders, from reading a file to replacing it."""
     with ExitStack() as stack:
-        for folder in sorted(folders.difference(_held.get())):  # One order, so none waits for ever.
+        for folder in _folders_to_lock(files):
             stack.enter_context(_locked_folder(folder))
+        yield
+
+
+@contextmanager
+def unchanging(*files: Path) -> Iterator[None]:
+    """Keeps writers out of these files' folders, so that files which belong together are read so."""
+    with ExitStack() as stack:
+        for folder in _folders_to_lock(files):
+            with suppress(OSError):  # A missing folder is the reader's to report.
+                fcntl.flock(stack.enter_context(_opened(folder)), fcntl.LOCK_SH)
         yield
 
 
