@@ -17,8 +17,11 @@ Value::Fields scaled_as(const char* convention, const char* mode, Value::Fields 
                             {"mode", {mode}},
                             {"edge", {"repeat"}},
                             {"state_mode", {}},
+{"state_clip", {}},
                             {"clip", {}},
                             {"pad_to", {}},
+{"state_pad_to", {}},
+{"clip_output", {}},
                             {"tokens", {}},
                             {"state_tokens", {}}};
   for (const Value::Field& field : usual) {
@@ -52,14 +55,14 @@ std::vector<Preset> preset_table() {
        "openpi 15a9616: use_quantile_norm, and no padding in ModelTransformFactory, in "
        "training/config.py, FASTTokenizer in models/tokenizer.py"},
 
-      // N1.5 takes GR00T's later fingerprints for a column, and then overwrites the file.
+      // N1.5 has no relative actions of its own, so they are counted as N1.6 counts them.
       {"gr00t/n1.5",
-       "lerobot",
+       "gr00t_n16",
        scaled_as("gr00t_n15", "min_max", {{"pad_to", {32}}, {"state_pad_to", {64}}}),
-       {},
+       {{"per_timestamp", {true}}, {"edge", {"drop"}}},
        "Isaac-GR00T 4af2b62: experiment/data_config.py, Normalizer in "
        "data/transform/state_action.py"},
-      {"gr00t/n1.6", "gr00t",
+      {"gr00t/n1.6", "gr00t_n16",
        scaled_as("gr00t", "min_max", {{"edge", {"drop"}}, {"clip", {1}}, {"pad_to", {128}}}),
        by_step,
        "Isaac-GR00T ead5283: the defaults of Gr00tN1d6Processor, data/stats.py. The width is the "

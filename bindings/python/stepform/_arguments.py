@@ -27,7 +27,7 @@ Mode: TypeAlias = Literal["mean_std", "quantile", "min_max"]
 RecipeMode: TypeAlias = Literal[Mode, "identity"]
 Convention: TypeAlias = Literal["openpi", "lerobot", "gr00t", "openvla", "gr00t_n15"]
 Edge: TypeAlias = Literal["repeat", "drop", "mask"]
-Format: TypeAlias = Literal["openpi", "lerobot", "gr00t"]
+Format: TypeAlias = Literal["openpi", "lerobot", "gr00t", "gr00t_n16"]
 Role: TypeAlias = Literal["actions", "state"]
 
 MODES: tuple[Mode, ...] = get_args(Mode)

@@ -63,6 +63,18 @@ def test_the_flag_and_the_call_give_the_same_commands(tmp_path, data, name, is_r
         assert run("check", data, "--recipe", tmp_path / way) == 0
 
 
+@pytest.mark.parametrize("name", ["gr00t/n1.5", "gr00t/n1.6"])
+def test_older_gr00ts_get_only_the_fields_that_they_can_read(tmp_path, data, name):
+    assert run("stats", data, "--format=lerobot", "-o", tmp_path) == 0
+    for preset in ("gr00t/n1.7", name):
+        assert run("stats", data, "--for", preset, *ARM, "-o", tmp_path) == 0
+    for file in ("stats.json", "relative_stats.json"):
+        for fields in json.loads((tmp_path / "meta" / file).read_text()).values():
+            assert "mean" in fields
+            assert "count" not in fields
+    assert run("check", data, "--recipe", tmp_path) == 0
+
+
 def test_gr00t_counts_arrays_as_it_does_files():
     options = {"horizon": 3, "delta": [True] * 3, "accept": ["delta"]}
     recipe = sf.Recipe.for_policy("gr00t/n1.7", **options).fit(EPISODES)

@@ -131,7 +131,7 @@ def test_a_field_too_deep_to_pickle_is_refused_on_loading(tmp_path):
     for note in ("[" * 90 + "]" * 90, json.dumps('\\"' + "[" * 500)):
         file.write_text(text.replace('"mean"', f'"note": {note}, "mean"'))
         recipe = sf.load_recipe(file)
-        assert pickle.loads(pickle.dumps(recipe)) == recipe
+        assert pickle.loads(pickle.dumps(recipe)).stats["actions"].note == json.loads(note)
     file.write_text(text.replace('"mean"', f'"note": {"[" * 600}{"]" * 600}, "mean"'))
     for load in (sf.load_recipe, sf.load_stats):
         with pytest.raises(sf.DataError, match="nested too deeply"):

@@ -1,12 +1,12 @@
 """Statistics files: one module for each tool, and the recipe that is recorded with them."""
 
-from stepform._arguments import Format
+from stepform._arguments import FORMATS, Format
 from stepform._formats.document import FileFormat
-from stepform._formats.gr00t import Gr00t
+from stepform._formats.gr00t import Gr00t, Gr00tN16
 from stepform._formats.lerobot import LeRobot
 from stepform._options import Options
 
-FILE_FORMATS = {kind.name: kind() for kind in (FileFormat, LeRobot, Gr00t)}
+FILE_FORMATS = dict(zip(FORMATS, (FileFormat(), LeRobot(), Gr00t(), Gr00tN16()), strict=True))
 
 
 def usual_format(format: Format, options: Options) -> Format:

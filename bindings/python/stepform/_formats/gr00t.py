@@ -106,6 +106,18 @@ class Gr00t(FileFormat):
         return list(documents.values())
 
 
+class Gr00tN16(Gr00t):
+    """The same files for N1.6, which fails on fingerprints, and N1.5, which also fails on a count."""
+
+    def updated(self, file: Path, stats: Mapping[str, object]) -> list[Document]:
+        documents = super().updated(file, stats)
+        for document in documents:
+            document.top.pop(FINGERPRINTS_KEY, None)
+            for fields in document.entries.values():
+                fields.pop("count", None)
+        return documents
+
+
 def keys_of_groups(stats: RoleStats, file: Path) -> dict[str, NormStats]:
     """The keys of relative_stats.json for a fitted recipe, if GR00T would count as it did."""
     options, record = stats.record.options, stats.record

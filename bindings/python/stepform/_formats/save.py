@@ -13,7 +13,7 @@ from stepform import _stats
 from stepform._arguments import FORMATS, FUNCTIONS, ROLES, Format, Location, Role, check_choice
 from stepform._core import DataError
 from stepform._formats import FILE_FORMATS, gr00t, lerobot, load, recipe_file
-from stepform._formats.document import Document
+from stepform._formats.document import Document, FileFormat
 from stepform._formats.matching import as_recorded, recorded
 from stepform._layout import Column, Layout
 from stepform._messages import logger, option, refuse
@@ -43,6 +43,7 @@ def save_stats(
     The options that stepform computed the statistics with are recorded beside them.
     """
     file, given = stats_file(path, format), _stats.keyed(stats)
+    form, format = FILE_FORMATS[format], FILE_FORMATS[format].name
     names = {key: _name(key, given[key], format, keys or {}) for key in given}
     if len({*names.values()}) < len(names):
         raise ValueError(f"two keys would be saved under one name: {', '.join(names.values())}")
@@ -54,7 +55,7 @@ def save_stats(
         if format == "gr00t" and any(part.is_relative for part in own.origin.parts["actions"]):
             options = options.unchunked()  # Those of its columns are absolute.
         lerobot.refuse_relative_values(file, options, _ran(own.record))
-    write(file, format, {names[key]: value for key, value in stats.items()}, own)
+    write(file, form, {names[key]: value for key, value in stats.items()}, own)
 
 
 def _name(key: str, stats: NormStats, format: Format, keys: Mapping[str, str]) -> str:
@@ -105,7 +106,7 @@ def stats_file(path: Location, format: Format) -> Path:
         file = (file if format == "openpi" else in_meta) / FILE_FORMATS[format].file_name
     if file.name.endswith(suffix := recipe_file.SUFFIX):
         raise ValueError(f"{file}: names that end in {suffix} are kept for recipes; choose another")
-    other = file.with_name(gr00t.RELATIVE_FILE if format == "gr00t" else lerobot.EPISODES_FILE)
+    other = file.with_name(lerobot.EPISODES_FILE if format == "lerobot" else gr00t.RELATIVE_FILE)
     beside = [] if format == "openpi" else [recipe_file.place_of(file), other]
     for target in (file, *filter(Path.exists, beside)):
         check_replaceable(target)
@@ -157,10 +158,10 @@ def save_recipe(
     file, record, form = stats_file(path, format), stats.record, FILE_FORMATS[format]
     tag = form.embodiment and (embodiment or record.embodiment or form.embodiment)
     options = options.taking(record.options, ROLES)
-    record = replace(record, options=options, format=format, embodiment=tag)
+    record = replace(record, options=options, format=form.name, embodiment=tag)
     stats = stats.changed(record=record)
     if format == "openpi":
-        return write(file, format, stats, stats)
+        return write(file, form, stats, stats)
     lerobot.refuse_changed_state(format, options)
     reading = _ran(record)
     if record.frames not in (0, lerobot.dataset_info(file).get("total_frames", record.frames)):
@@ -175,7 +176,7 @@ def save_recipe(
             "with `write_stats`"
         )
         refuse("trainer_file", problem, options.accept)
-    return write(file, format, keys, stats)
+    return write(file, form, keys, stats)
 
 
 def _keys_of_recipe(stats: RoleStats, file: Path) -> StatsByKey:
@@ -229,7 +230,7 @@ def _difference(record: Record, in_file: Options) -> str | None:
 
 def write(
     file: Path,
-    format: Format,
+    form: FileFormat,
     keys: Mapping[str, object],
     recipe: RoleStats | None,
     *,
@@ -238,7 +239,7 @@ def write(
 ) -> None:
     """Replaces these keys, removes the `outdated` ones, and records the recipe that uses them."""
     with locked(file):
-        documents = FILE_FORMATS[format].updated(file, keys)
+        documents, format = form.updated(file, keys), form.name
         if not documents:
             return
         main = documents[0]

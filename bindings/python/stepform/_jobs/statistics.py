@@ -220,13 +220,13 @@ def recipe_stats(dataset: Dataset, earlier: StatsByKey, format: Format) -> RoleS
         return stats
     if any(len(column.shape) > 1 for column in layout.actions + layout.state):
         columns = by_column(dataset, record, stats, quantiles)
-        for_files |= {name: columns for name, form in FILE_FORMATS.items() if form.is_by_column}
+        for_files |= {form.name: columns for form in FILE_FORMATS.values() if form.is_by_column}
     if layout.groups and (options.changes_actions or options.steps != range(1)):
         single = options.unchunked()
         frames = fitted_stats(dataset, single, quantiles, "frames")
         record = record_of(dataset, single, frames)
         columns = by_column(dataset, record, frames, quantiles, "frames")
-        for_files |= {name: columns for name, form in FILE_FORMATS.items() if form.has_groups}
+        for_files |= {form.name: columns for form in FILE_FORMATS.values() if form.has_groups}
     return stats.changed(for_files=for_files)
 
 

@@ -75,7 +75,7 @@ def write_stats(
     if correlation:
         factor = correlation_cholesky(dataset, dataset.options, own["actions"])
         keys["actions"].action_correlation_cholesky = factor
-    save.write(file, format, keys, own)
+    save.write(file, form, keys, own)
     return {file: list(keys)}
 
 
@@ -161,7 +161,7 @@ def _write_by_column(
     document = Document.to_update(file, form.name)
     entries = lerobot.entries_of(document) if wants_episodes else document.entries
     outdated = _left_out(entries, {*layout.available} - keys.keys())
-    save.write(file, form.name, keys, recipe, outdated=outdated, by_episode=by_episode)
+    save.write(file, form, keys, recipe, outdated=outdated, by_episode=by_episode)
     return list(keys)
 
 
