@@ -22,7 +22,7 @@ SANITIZERS_tsan := thread
 OWN_AVX512 = -DSTEPFORM_AVX512=$(if $(shell grep -l avx512_vbmi2 /proc/cpuinfo),ON,OFF)
 
 .PHONY: build programs system-packages demo test test-native test-asan test-tsan test-python cpp-examples
-.PHONY: harness-asan harness-tsan test-lerobot test-packages lint format bench gpu-traffic gpu-bundle clean
+.PHONY: harness-asan harness-tsan test-lerobot test-trainers test-packages lint format bench gpu-traffic gpu-bundle clean
 .PHONY: test-export test-zarr2 test-large test-platforms fuzz fuzzers
 
 $(BIN)/uv:
@@ -117,6 +117,23 @@ test-lerobot: .venv/ready
 	for version in 0.3.3 0.5.1; do $(BIN)/uv pip install --quiet --python build/lerobot --no-deps \
 	  --target build/lerobot/older/$$version lerobot==$$version || exit; done
 	build/lerobot/bin/pytest --quiet tests/peers/test_lerobot*.py
+
+# Against the trainers' own sources, at the commits that the presets cite, in openpi's environment.
+PEERS := $(CURDIR)/build/peers
+peer = test -d $(PEERS)/$(1) || git clone --quiet --filter=blob:none https://github.com/$(2) $(PEERS)/$(1); \
+  git -C $(PEERS)/$(1) checkout --quiet $(3)
+test-trainers: export GIT_LFS_SKIP_SMUDGE = 1
+test-trainers: .venv/ready
+	$(call peer,openpi,Physical-Intelligence/openpi,15a9616)
+	$(call peer,gr00t-n1.5,NVIDIA/Isaac-GR00T,4af2b62)
+	$(call peer,gr00t-n1.6,NVIDIA/Isaac-GR00T,ead5283)
+	$(call peer,gr00t-n1.7,NVIDIA/Isaac-GR00T,376ba89)
+	$(call peer,openvla,openvla/openvla,c8f03f4)
+	$(call peer,openvla-oft,moojink/openvla-oft,213c5ff)
+	$(BIN)/uv sync --quiet --frozen --project $(PEERS)/openpi
+	STEPFORM_CUDA=OFF STEPFORM_TORCH=OFF $(BIN)/uv pip install --quiet --python $(PEERS)/openpi/.venv .
+	$(PEERS)/openpi/.venv/bin/pytest --quiet tests/peers/test_openpi.py
+	STEPFORM_PEERS=$(PEERS) $(PEERS)/openpi/.venv/bin/pytest --quiet tests/peers/test_trainers.py
 
 # Every exporter, AOTInductor included, on hard inputs. The files run where stepform cannot load.
 test-export: .venv/ready build

@@ -16,6 +16,7 @@ from openpi.shared.normalize import NormStats
 from openpi.training import config as configs
 
 import stepform as sf
+import timing
 from stepform.openpi import with_recipe
 from timing import Case, measure
 
@@ -67,6 +68,7 @@ def cases() -> Iterator[Case]:
 
 def main() -> None:
     sf.set_num_threads(1)
+    timing.clock = timing.cpu_time
     for case in cases():
         result = measure(case, "cpu")
         print(f"{case.work}: {result['microseconds']} µs, {result['speedup']} times as fast")

@@ -34,8 +34,8 @@ struct CloseFolder {
 };
 using FolderLock = std::unique_ptr<DIR, CloseFolder>;
 
-/// Keeps Python's saves out of the folders that `path` may mean, so that files which belong
-/// together are read so. Both take the locks in the order of the folders' names.
+/// Keeps Python's saves out of the folders that `path` may mean, so that no half-replaced set of
+/// files is read. Both take the locks in the order of the folders' names.
 std::vector<FolderLock> keep_writers_out(const fs::path& path) {
   std::error_code ignored;
   const fs::path place = weakly_canonical(absolute(path, ignored), ignored);

@@ -13,17 +13,10 @@ namespace {
 /// nothing stays of the preset that a recipe was made with.
 Value::Fields scaled_as(const char* convention, const char* mode, Value::Fields more = {}) {
   Value fields{std::move(more)};
-  const Value::Fields usual{{"convention", {convention}},
-                            {"mode", {mode}},
-                            {"edge", {"repeat"}},
-                            {"state_mode", {}},
-{"state_clip", {}},
-                            {"clip", {}},
-                            {"pad_to", {}},
-{"state_pad_to", {}},
-{"clip_output", {}},
-                            {"tokens", {}},
-                            {"state_tokens", {}}};
+  const Value::Fields usual{
+      {"convention", {convention}}, {"mode", {mode}}, {"edge", {"repeat"}}, {"state_mode", {}},
+      {"state_clip", {}},           {"clip", {}},     {"pad_to", {}},       {"state_pad_to", {}},
+      {"clip_output", {}},          {"tokens", {}},   {"state_tokens", {}}};
   for (const Value::Field& field : usual) {
     if (fields.find(field.name) == nullptr) std::get<Value::Fields>(fields.held).push_back(field);
   }

@@ -53,7 +53,10 @@ def write_dataset(repo_id):
 
 def write_tokenizer(cache):
     """Where openpi finds PaliGemma's, and so downloads none."""
-    words, text = " ".join(["Task: reach, State: ; Action:", *map(str, range(-1, 256))]), io.BytesIO()
+    words, text = (
+        " ".join(["Task: reach, State: ; Action:", *map(str, range(-1, 256))]),
+        io.BytesIO(),
+    )
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter([words]),
         model_writer=text,

@@ -9,11 +9,10 @@ import tempfile
 from pathlib import Path
 
 # openpi and LeRobot read these as they are imported, and so do the loader's workers.
-SCRATCH = tempfile.TemporaryDirectory()
-HOME = Path(SCRATCH.name)
-os.environ |= {name: str(HOME / name) for name in ("HF_HOME", "HF_LEROBOT_HOME", "OPENPI_DATA_HOME")}
-os.environ |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "JAX_PLATFORMS": "cpu"}
-os.environ |= {"WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false"}
+os.environ["HF_HOME"] = os.environ["OPENPI_DATA_HOME"] = tempfile.mkdtemp()
+os.environ["HF_LEROBOT_HOME"] = os.environ["HF_HOME"] + "/lerobot"
+os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", JAX_PLATFORMS="cpu")
+os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false")
 
 import numpy as np
 import openpi
@@ -24,13 +23,20 @@ from openpi.policies.policy_config import create_trained_policy
 from openpi.shared import normalize
 from openpi.training import config as configs
 from openpi.training import data_loader
-from openpi_samples import HORIZON, LENGTH, EchoFast, EchoPi0, recorded
-
-from openpi_samples import write_tokenizer, write_dataset
+from openpi_samples import (
+    HORIZON,
+    LENGTH,
+    EchoFast,
+    EchoPi0,
+    recorded,
+    write_dataset,
+    write_tokenizer,
+)
 
 import stepform as sf
 from stepform.openpi import main, with_recipe
 
+HOME = Path(os.environ["HF_HOME"])
 ACTIONS, STATE = recorded()
 CHUNKS = ACTIONS[:, np.minimum(np.arange(LENGTH)[:, None] + range(HORIZON), LENGTH - 1)]
 CHUNKS, STATE = CHUNKS.reshape(-1, HORIZON, 14), STATE.reshape(-1, 14)
@@ -41,8 +47,9 @@ MODELS = {"pi0": EchoPi0(), "pi05": EchoPi0(pi05=True), "pi0_fast": EchoFast()}
 
 @pytest.fixture(scope="module", autouse=True)
 def data():
-    write_tokenizer(HOME / "OPENPI_DATA_HOME")
-    return write_dataset("local/arms")
+    write_tokenizer(HOME)
+    yield write_dataset("local/arms")
+    shutil.rmtree(HOME)
 
 
 def aloha(folder, model="pi05", adapt_to_pi=False, **settings):
@@ -172,7 +179,8 @@ def test_a_preset_gives_openpis_own_samples(tmp_path, data, model, adapt_to_pi):
         assert own.keys() == expected.keys()
         for key in ("state", "actions"):
             assert_close(own[key], expected[key])
-            assert adapt_to_pi or assert_close(chunker([frame])[key][0], expected[key]) is None
+            if not adapt_to_pi:
+                assert_close(chunker([frame])[key][0], expected[key])
         assert np.array_equal(own["tokenized_prompt_mask"], expected["tokenized_prompt_mask"])
         assert model == "pi0_fast" or np.array_equal(
             own["tokenized_prompt"], expected["tokenized_prompt"]
@@ -257,7 +265,9 @@ def test_a_transform_that_stepform_cannot_follow_is_named(tmp_path):
     config = aloha(tmp_path)
     data = config.data.create(config.assets_dirs, config.model)
     for step in (transforms.SubsampleActions(2), transforms.DeltaActions([False, True])):
-        group = transforms.Group([data.data_transforms.inputs[0], step, transforms.InjectDefaultPrompt("")])
+        group = transforms.Group(
+            [data.data_transforms.inputs[0], step, transforms.InjectDefaultPrompt("")]
+        )
         factory = configs.SimpleDataConfig(
             "local/arms", base_config=data, data_transforms=lambda _, group=group: group
         )

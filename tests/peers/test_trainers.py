@@ -19,7 +19,9 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 
 import numpy as np
 import numpydantic  # noqa: F401  These two look for the libraries that are replaced below.
+import pandas
 import pytest
+from scipy.spatial.transform import Rotation
 import transformers  # noqa: F401
 
 import stepform as sf
@@ -31,6 +33,8 @@ VISION = ["albumentations", "cv2", "pytorch3d", "pytorch3d.transforms", "gr00t.u
 VISION += ["gr00t.utils.video_utils", "gr00t.model.backbone.eagle_backbone"]
 GROUPS = ["left_arm", "right_arm", "left_hand", "right_hand", "waist"]
 COLUMNS = {"actions": [f"action/{g}" for g in GROUPS], "state": [f"state/{g}" for g in GROUPS]}
+POSES = ["XYZ_ROT6D", "XYZ_ROTVEC"]  # Groups, named for their forms.
+ROLES = {"actions": "action", "state": "state"}
 FRAMES = range(0, 300, 23)
 
 
@@ -63,13 +67,19 @@ def gr1(tmp_path):
 def register(gr00t, tag, groups, relative, state=None, action=None, state_keys=False):
     types = gr00t("data.types")
     configs = [
-        {"rep": "RELATIVE" if g in relative else "ABSOLUTE", "state_key": g if state_keys else None}
-        | {"type": "EEF" if g == "eef" else "NON_EEF", "format": "XYZ_ROTVEC" if g == "eef" else "DEFAULT"}
-        for g in groups
+        {
+            "rep": "RELATIVE" if group in relative else "ABSOLUTE",
+            "type": "EEF" if group in POSES else "NON_EEF",
+            "format": group if group in POSES else "DEFAULT",
+            "state_key": group if state_keys else None,
+        }
+        for group in groups
     ]
     modalities = {
         "state": types.ModalityConfig([0], groups, **state or {}),
-        "action": types.ModalityConfig([*range(16)], groups, action_configs=configs, **action or {}),
+        "action": types.ModalityConfig(
+            [*range(16)], groups, action_configs=configs, **action or {}
+        ),
     }
     gr00t("configs.data.embodiment_configs").MODALITY_CONFIGS[tag.value] = modalities
     return modalities
@@ -80,12 +90,18 @@ def processor_of(gr00t, version, data, tag, modalities, **settings):
     gr00t("data.stats").generate_stats(data)
     gr00t("data.stats").generate_rel_stats(data, tag)
     loader = gr00t("data.dataset.lerobot_episode_loader").LeRobotEpisodeLoader(data, modalities)
-    merge, own = gr00t("data.dataset.sharded_mixture_dataset").merge_statistics, loader.get_dataset_statistics()
+    merge, own = (
+        gr00t("data.dataset.sharded_mixture_dataset").merge_statistics,
+        loader.get_dataset_statistics(),
+    )
     statistics = {part: merge([own[part]], [1.0], part == "relative_action") for part in own}
     name = version.replace(".", "d")
     sys.modules[f"gr00t.model.gr00t_{name}.image_augmentations"] = MagicMock()
     module = gr00t(f"model.gr00t_{name}.processing_gr00t_{name}")
-    module.build_processor, module.build_image_transformations = MagicMock(), lambda *_, **__: (0, 0)
+    module.build_processor, module.build_image_transformations = (
+        MagicMock(),
+        lambda *_, **__: (0, 0),
+    )
     kind = getattr(module, f"Gr00t{name.capitalize()}Processor")
     kind._get_vlm_inputs = lambda *_, **__: {}
     video = {"video": gr00t("data.types").ModalityConfig([0], ["view"])}
@@ -118,10 +134,14 @@ SETTINGS = {
 @pytest.mark.parametrize("version", SETTINGS)
 def test_a_preset_counts_and_scales_as_gr00t(gr00t, version, gr1, relative):
     tag = gr00t("data.types").EmbodimentTag.NEW_EMBODIMENT
-    recipe = sf.Recipe.for_policy(f"gr00t/{version}", horizon=16, delta=relative, **COLUMNS).fit(gr1)
+    recipe = sf.Recipe.for_policy(f"gr00t/{version}", horizon=16, delta=relative, **COLUMNS).fit(
+        gr1
+    )
     modalities = register(gr00t, tag, GROUPS, relative)
     settings = SETTINGS[version] | {"use_relative_action": True}
-    assert_serves_as(recipe, *processor_of(gr00t, version, gr1, tag, modalities, **settings), tag, GROUPS)
+    assert_serves_as(
+        recipe, *processor_of(gr00t, version, gr1, tag, modalities, **settings), tag, GROUPS
+    )
 
 
 @pytest.mark.parametrize(
@@ -159,7 +179,9 @@ def test_gr00t_trains_on_the_files_as_they_are(gr00t, version, gr1, tag):
 def test_a_checkpoint_serves_as_gr00t(gr00t, version, gr1, tmp_path, settings):
     tag = gr00t("data.types").EmbodimentTag.NEW_EMBODIMENT
     state = {"sin_cos_embedding_keys": GROUPS[:2], "mean_std_embedding_keys": GROUPS[1:3]}
-    modalities = register(gr00t, tag, GROUPS, GROUPS[:2], state, {"mean_std_embedding_keys": GROUPS[1:3]})
+    modalities = register(
+        gr00t, tag, GROUPS, GROUPS[:2], state, {"mean_std_embedding_keys": GROUPS[1:3]}
+    )
     settings = {"max_state_dim": 64, "max_action_dim": 32} | settings
     if version == "n1.6":
         settings.pop("use_mean_std", None)
@@ -170,6 +192,31 @@ def test_a_checkpoint_serves_as_gr00t(gr00t, version, gr1, tmp_path, settings):
     recipe.save(tmp_path / "saved")
     assert_serves_as(sf.load_recipe(tmp_path / "saved"), processor, episode, tag, GROUPS)
     assert sf.check_stats(gr1, recipe).fits
+
+
+@pytest.mark.parametrize("version", SETTINGS)
+def test_end_effectors(gr00t, version, gr1, tmp_path):
+    """The episodes get a real arm's poses, in place of their first joints."""
+    names = {r: [f"{p}.eef_position", f"{p}.eef_rotation"] for r, p in ROLES.items()}
+    franka = sf.read_episodes(DATA / "lerobot/franka", **names)
+    for file in gr1.glob("data/*/*.parquet"):
+        table = pandas.read_parquet(file)
+        for column, poses in (("action", franka.actions), ("observation.state", franka.state)):
+            poses = np.float64(poses[: len(table)])
+            turns = Rotation.from_euler("xyz", poses[:, 3:])
+            rows = turns.as_matrix()[:, :2].reshape(-1, 6)
+            rest = np.stack(table[column])[:, 15:]
+            values = np.hstack([poses[:, :3], rows, poses[:, :3], turns.as_rotvec(), rest])
+            table[column] = [*np.float64(np.float32(values))]
+        table.to_parquet(file)
+    groups = dict(zip(POSES, ({"start": 0, "end": 9}, {"start": 9, "end": 15}), strict=True))
+    write_json(gr1 / "meta/modality.json", {"action": groups, "state": groups})
+    tag = gr00t("data.types").EmbodimentTag.NEW_EMBODIMENT
+    settings = SETTINGS[version] | {"use_relative_action": True}
+    modalities = register(gr00t, tag, POSES, POSES)
+    processor, episode = processor_of(gr00t, version, gr1, tag, modalities, **settings)
+    processor.save_pretrained(tmp_path / "checkpoint")
+    assert_serves_as(sf.load_recipe(tmp_path / "checkpoint"), processor, episode, tag, POSES)
 
 
 @pytest.mark.parametrize("version", ["n1.5"])
@@ -189,7 +236,9 @@ def test_n15(gr00t, gr1, tmp_path, name):
     steps = [step for step in transform.transforms if "StateAction" in type(step).__name__]
     transform.transforms = steps
     modalities = {part: config.modality_config()[part] for part in ("state", "action")}
-    dataset = gr00t("data.dataset").LeRobotSingleDataset(gr1, modalities, "gr1", transforms=transform)
+    dataset = gr00t("data.dataset").LeRobotSingleDataset(
+        gr1, modalities, "gr1", transforms=transform
+    )
     assert (gr1 / "meta/stats.json").read_text() == written
     metadata = {"gr1": dataset.metadata.model_dump(mode="json")}
     write_json(tmp_path / "checkpoint/experiment_cfg/metadata.json", metadata)
@@ -251,7 +300,9 @@ def test_openvla(tmp_path, preset):
     commands = run(lines, np=np, self=model, normalized_actions=y, **names)["actions"]
 
     write_json(tmp_path / "tuned/dataset_statistics.json", {"data": stats})
-    write_json(tmp_path / "base/config.json", {"model_type": "openvla", "norm_stats": {"data": stats}})
+    write_json(
+        tmp_path / "base/config.json", {"model_type": "openvla", "norm_stats": {"data": stats}}
+    )
     for recipe in (
         sf.Recipe.for_policy(preset, mask=mask).fit(episodes),
         sf.load_recipe(tmp_path / "tuned", policy=preset if is_oft else None),

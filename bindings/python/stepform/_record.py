@@ -153,19 +153,16 @@ class Record:
 
 
 @contextmanager
-def reading_recipe(
-    name: object, kind: type[DataError] = DataError, problem: str = "this recipe is damaged"
-) -> Iterator[None]:
+def reading_recipe(name: object, kind: type[DataError] = DataError) -> Iterator[None]:
     """Turns whatever plain values raise, as they are read, into a refusal that names the recipe."""
     try:
         yield
     except DataError as error:
-        is_placed = str(error).startswith(os.path.dirname(str(name)) or str(name))
-        raise kind(str(error) if is_placed else f"{name}: {error}") from None
+        raise kind(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None
     except LookupError as error:
-        raise kind(f"{name}: {problem}: it lacks {error}") from None
+        raise kind(f"{name}: this recipe is damaged: it lacks {error}") from None
     except (ValueError, TypeError, AttributeError) as error:
-        raise kind(f"{name}: {problem}: {error}") from None
+        raise kind(f"{name}: this recipe is damaged: {error}") from None
 
 
 def _column(

@@ -264,11 +264,15 @@ class _Inputs:
     def _split(self, role: str, rows: Rows) -> Sample:
         shapes = {key: self._shapes[key] for key in self.columns[role]}
         parts = np.split(rows, np.cumsum([math.prod(s) for s in shapes.values()])[:-1], axis=1)
-        return {k: p.reshape(len(rows), *s) for (k, s), p in zip(shapes.items(), parts, strict=True)}
+        return {
+            k: p.reshape(len(rows), *s) for (k, s), p in zip(shapes.items(), parts, strict=True)
+        }
 
     def __call__(self, actions: Rows, state: Rows) -> tuple[Rows, Rows]:
         columns = self._split("state", state)
-        states = [self._run({k: v[t] for k, v in columns.items()})["state"] for t in range(len(state))]
+        states = [
+            self._run({k: v[t] for k, v in columns.items()})["state"] for t in range(len(state))
+        ]
         return self._run(self._split("actions", actions))["actions"], np.stack(states)
 
     @property
@@ -288,7 +292,9 @@ class _Inputs:
             refuse("other_joints", f"{problem}: fit a recipe to those", options.accept)
         dataset = Dataset(self.folder, options.changed(**self.columns), {"prepare": self.prepare})
         for role in conformed(dataset.schema(), record.layout, options, self._name)[1]:
-            raise DataError(f"{self._name} has the {role} in another order than the recipe: fit again")
+            raise DataError(
+                f"{self._name} has the {role} in another order than the recipe: fit again"
+            )
         check_reading(dataset, record, "the recipe, beside the config's transforms")
 
 
@@ -313,7 +319,7 @@ def _write_stats(config: Openpi, accept: Sequence[str]) -> Path:
     if not all((meta.root / meta.get_data_file_path(e)).is_file() for e in meta.episodes):
         meta.pull_from_repo(allow_patterns="data/")
     inputs = _Inputs(data)
-    recipe = dataclasses.replace(recipe, **inputs.columns)
+    recipe = Recipe._of(recipe._options.changed(**inputs.columns), None)
     keywords: RunOptions = {"prepare": inputs.prepare, "accept": accept, "progress": True}
     (file,) = write_stats(inputs.folder, folder, recipe, format="openpi", **keywords)
     return file

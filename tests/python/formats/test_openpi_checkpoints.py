@@ -29,10 +29,17 @@ def test_the_assets_are_found_and_the_config_is_asked_for(tmp_path):
     np.testing.assert_allclose(recipe.decode_actions(np.ones((2, 32)), state), [highest] * 2, 1e-6)
 
     write_json(step / "assets/trossen/norm_stats.json", {"norm_stats": STATS})
-    with pytest.raises(sf.DataError, match="several asset ids: .* among lab/arm, trossen"):
+    with pytest.raises(sf.DataError, match=r"several asset ids: .* among lab/arm, trossen"):
         sf.load_stats(step)
     data = write_lerobot(tmp_path / "data", EPISODES)
-    flags = ["--recipe", step, "--embodiment=lab/arm", "--for=openpi/pi0", "--horizon=1", "--delta="]
+    flags = [
+        "--recipe",
+        step,
+        "--embodiment=lab/arm",
+        "--for=openpi/pi0",
+        "--horizon=1",
+        "--delta=",
+    ]
     assert run("check", data, *flags) == 0
     assert run("stats", data, *flags, "-o", tmp_path / "again") == 0
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import stepform as sf
-from stepform._system.atomic import locked
 from datasets_on_disk import write_openpi
+from stepform._system.atomic import locked
 
 
 def test_a_file_or_its_folder(tmp_path, stats):

@@ -107,7 +107,7 @@ class Gr00t(FileFormat):
 
 
 class Gr00tN16(Gr00t):
-    """The same files for N1.6, which fails on fingerprints, and N1.5, which also fails on a count."""
+    """The same files for N1.6, which fails on fingerprints, and N1.5, which fails on a count."""
 
     def updated(self, file: Path, stats: Mapping[str, object]) -> list[Document]:
         documents = super().updated(file, stats)

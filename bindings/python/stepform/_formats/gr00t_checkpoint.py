@@ -116,11 +116,13 @@ def _unconfigured(bare: Checkpoint, given: Mapping[str, object]) -> Checkpoint:
 
 
 def _configured(bare: Checkpoint, settings: Json, modalities: Json) -> Checkpoint:
-    """A setting that the file lacks has GR00T's default. It stores `use_mean_std`, and ignores it."""
+    """A setting that the file lacks has GR00T's default. GR00T never reads `use_mean_std`."""
     config = bare.file.with_name(CONFIG_FILE)
     parts: dict[Role, Json] = {"actions": modalities["action"], "state": modalities["state"]}
     if settings.get("exclude_state") or parts["state"].get("exclude_state"):
-        raise DataError(f"{config}: exclude_state changes the state in a way that stepform does not")
+        raise DataError(
+            f"{config}: exclude_state changes the state in a way that stepform does not"
+        )
     has_sines = settings.get("apply_sincos_state_encoding")
     sines = (has_sines and parts["state"].get("sin_cos_embedding_keys")) or ()
     by_moments = {role: parts[role].get("mean_std_embedding_keys") or () for role in ROLES}
@@ -136,11 +138,16 @@ def _configured(bare: Checkpoint, settings: Json, modalities: Json) -> Checkpoin
         "clip": 1 if settings.get("clip_outliers", True) else None,
         "mean_std_on": _flags(layout, "actions", by_moments["actions"]),
         "state_mean_std_on": _flags(layout, "state", by_moments["state"], doubled=sines),
-        "state_sincos": [(s.start, len(s)) for g, s in layout.group_spans("state") if g.name in sines],
+        "state_sincos": [
+            (s.start, len(s)) for g, s in layout.group_spans("state") if g.name in sines
+        ],
     }
     if settings.get("use_relative_action"):
         said |= _relative(config, layout, parts["actions"].get("action_configs") or (), history)
-    widths = {"pad_to": settings.get("max_action_dim"), "state_pad_to": settings.get("max_state_dim")}
+    widths = {
+        "pad_to": settings.get("max_action_dim"),
+        "state_pad_to": settings.get("max_state_dim"),
+    }
     stats = {
         key: _at_each_step(value, len(steps)) if key.startswith(RELATIVE_PREFIX) else value
         for key, value in bare.stats.items()
@@ -169,7 +176,9 @@ def _flags(
     """One for each of the model's dimensions, of which sines and cosines make two for an angle."""
     flags = []
     for group, span in layout.group_spans(role):
-        flags += [False] * 2 * len(span) if group.name in doubled else [group.name in names] * len(span)
+        flags += (
+            [False] * 2 * len(span) if group.name in doubled else [group.name in names] * len(span)
+        )
     return flags if any(flags) else None
 
 

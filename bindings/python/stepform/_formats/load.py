@@ -28,7 +28,6 @@ from stepform._formats.recipe_file import (
 )
 from stepform._messages import accepted_causes, option, refuse
 from stepform._options import Options
-from stepform._record import reading_recipe
 from stepform._stats import NormStats, Origin, RoleStats, StatsByKey, arrays_of, prefix_for
 from stepform._system.atomic import unchanging
 from stepform._system.json_files import Json, read_json
@@ -47,8 +46,8 @@ def load_stats(
 
     Keys are as the file has them, and "actions" also names "action", and "state"
     "observation.state". GR00T's relative statistics come as per-timestamp fields. `embodiment`
-    chooses among a checkpoint's embodiments, datasets or asset ids. A file whose recorded recipe is stale or
-    damaged is refused, unless `accept` has "unknown_statistics".
+    chooses among a checkpoint's embodiments, datasets or asset ids. A file whose recorded recipe
+    is stale or damaged is refused, unless `accept` has "unknown_statistics".
     """
     return read_stats(path, embodiment, {"accept": accept}, whole=on_disk(path).is_dir())
 
@@ -173,7 +172,7 @@ def _files_at(path: Path, embodiment: str | None) -> list[Path]:
     if names := ", ".join(sorted(str(folder.relative_to(path)) for folder in inside)):
         raise DataError(f"{path}: name one of the checkpoints in it: {names}")
     raise DataError(
-        f"{path}: there is no recipe here: no {', '.join(_FILES)} in it or in meta/, and no checkpoint"
+        f"{path}: there is no recipe here, no checkpoint, and no {', '.join(_FILES)}, nor in meta/"
     )
 
 
@@ -207,9 +206,14 @@ def _read(
     elif (read := _reader_of(file, top := read_json(file))) is None:
         document = Document.of(file, top)
     else:
-        with reading_recipe(file, problem="this checkpoint cannot be read"):
+        try:
             found = read(embodiment, given)
             Options.of({**found.usual, **found.said})  # A bad value is the file's, not the user's.
+        except DataError:
+            raise
+        except (LookupError, ValueError, TypeError, AttributeError) as error:
+            problem = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise DataError(f"{file}: this checkpoint cannot be read: {problem}") from None
         _check_choice(file, embodiment, is_made=found.embodiment is not None)
         return found.as_stats(given, to_use=to_use)
     _check_choice(file, embodiment, is_made=str(file.parent).endswith(f"assets/{embodiment}"))

@@ -87,7 +87,7 @@ def locked(*files: Path) -> Iterator[None]:
 
 @contextmanager
 def unchanging(*files: Path) -> Iterator[None]:
-    """Keeps writers out of these files' folders, so that files which belong together are read so."""
+    """Keeps writers out of these files' folders, so that no half-replaced set of files is read."""
     with ExitStack() as stack:
         for folder in _folders_to_lock(files):
             with suppress(OSError):  # A missing folder is the reader's to report.
