@@ -21,8 +21,8 @@ import numpy as np
 import numpydantic  # noqa: F401  These two look for the libraries that are replaced below.
 import pandas
 import pytest
-from scipy.spatial.transform import Rotation
 import transformers  # noqa: F401
+from scipy.spatial.transform import Rotation
 
 import stepform as sf
 from checkpoints_on_disk import summary, write_json
