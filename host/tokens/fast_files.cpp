@@ -11,7 +11,6 @@
 namespace stepform::host {
 namespace {
 
-constexpr std::int64_t kMostTokens = 1 << 20;
 constexpr std::int64_t kFarthestMinToken = 1 << 20;
 
 Value text_value(std::string_view text) { return {std::string(text)}; }

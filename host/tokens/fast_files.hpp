@@ -9,6 +9,8 @@
 
 namespace stepform::host {
 
+inline constexpr std::int64_t kMostTokens = 1 << 20;
+
 /// What `tokenizer.json` and `processor_config.json` say.
 struct FastFiles {
   double scale = 0;

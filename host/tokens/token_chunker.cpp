@@ -234,7 +234,7 @@ TokenSurvey TokenChunker::survey(const ConstView& frames, bool with_errors) cons
                                   : tokens.ids.view().size() / own.size();
         int64_t& longest = survey.longest[static_cast<int>(role)];
         longest = std::max(longest, count);
-        survey.total[static_cast<int>(role)] += count;
+        if (role == Role::kActions) survey.total += count;
       }
       if (!with_errors || role == Role::kState) continue;
       const Array rounded(DType::kFloat32, values.of(role).shape);
@@ -292,7 +292,7 @@ void TokenChunker::add_errors(const ConstView& frames, const std::array<ConstVie
     for (int64_t column = 0; column < width; ++column) {
       const double error = std::fabs(errors[row * width + column]);
       survey.squares[column] += error * error / static_cast<double>(horizon);
-      if (error > survey.largest[column] || std::isnan(error)) survey.largest[column] = error;
+      keep_larger(error, survey.largest[column]);
     }
   }
 }

@@ -4,6 +4,7 @@
 // that they are the ids that a robot's codec gives, whatever the batch's dtype is.
 
 #include <array>
+#include <cmath>
 #include <functional>
 #include <optional>
 #include <span>
@@ -24,13 +25,18 @@ struct TokenOptions {
 
 /// What tokens make of some chunks.
 struct TokenSurvey {
-  std::array<std::int64_t, 2> total{};    ///< The ids of all of them, by role.
-  std::array<std::int64_t, 2> longest{};  ///< The most of one.
+  std::int64_t total = 0;                 ///< The ids of all their actions.
+  std::array<std::int64_t, 2> longest{};  ///< The most ids of one, by role.
   /// For each stored column of the actions, how far tokens move a command: the sum over the chunks
   /// of the mean square, and the largest. A rotation's columns all have the angle of the turn.
   std::vector<double> squares;
   std::vector<double> largest;
 };
+
+/// A NaN stays, so that a chunk that does not decode is seen.
+inline void keep_larger(double error, double& largest) {
+  if (error > largest || std::isnan(error)) largest = error;
+}
 
 class STEPFORM_API TokenChunker {
  public:

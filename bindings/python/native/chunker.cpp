@@ -1,4 +1,3 @@
-#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
@@ -146,7 +145,8 @@ struct Cutter {
     nb::dict found;
     found["chunks"] = frames.view.size();
     found["total"] = survey.total;
-    found["longest"] = survey.longest;
+    found["action_tokens"] = survey.longest[0];
+    found["state_tokens"] = survey.longest[1];
     found["squares"] = survey.squares;
     found["largest"] = survey.largest;
     return found;

@@ -29,7 +29,9 @@ void create_options(RecipeOptions* self, const nb::dict& given) {
   for_each_tokenizer(objects, [&](const char* name, std::optional<Tokenizer>& field) {
     if (!values.contains(name)) return;
     const nb::object wrapped = values[name];
-    const nb::object tokenizer = nb::getattr(wrapped, "_native", wrapped);
+    // The package's two classes hold what the option is under these names.
+    const nb::object tokenizer =
+        nb::getattr(wrapped, "_native", nb::getattr(wrapped, "convention", wrapped));
     if (nb::isinstance<FastTokenizer>(tokenizer)) field = nb::cast<FastTokenizer>(tokenizer);
     values[name] = field ? nb::none() : tokenizer;
   });

@@ -1,4 +1,5 @@
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -9,7 +10,9 @@
 #include "bindings/python/native/values.hpp"
 #include "host/message.hpp"
 #include "host/tokens/bins.hpp"
+#include "host/tokens/fast_files.hpp"
 #include "host/tokens/text.hpp"
+#include "host/tokens/token_chunker.hpp"
 #include "stepform/codec.hpp"
 
 namespace stepform::python {
@@ -35,8 +38,13 @@ nb::object run_bins(nb::handle given, int convention) {
 }
 
 /// The text of each chunk, which a vocabulary is fitted to, and the fields of its processor.
-nb::tuple fast_texts(nb::handle given, double scale, std::optional<std::int64_t> min_token) {
+nb::tuple fast_texts(nb::handle given, std::int64_t vocab_size, double scale,
+                     std::optional<std::int64_t> min_token) {
   constexpr std::int64_t kPublishedMinToken = -354;
+  if (vocab_size < 256 || vocab_size > host::kMostTokens) {
+    host::fail("vocab_size must be from 256, for the bytes, to ", host::kMostTokens, ", not ",
+               vocab_size);
+  }
   const Operand x = input(given, "x");
   const Operand out = empty_like(x, DType::kInt32, x.view.shape);
   run_released(out, [&] { FastTokenizer::coefficients(x.view, scale, out.view); });
@@ -66,6 +74,18 @@ nb::tuple fast_texts(nb::handle given, double scale, std::optional<std::int64_t>
   return nb::make_tuple(texts, config);
 }
 
+/// From the contents of its two files. A refusal names their `place`.
+FastTokenizer fast_tokenizer(nb::handle tokenizer, nb::handle config, const std::string& place) {
+  try {
+    return FastTokenizer::from_value({Value::Fields{{"tokenizer", to_value(tokenizer)},
+                                                    {"processor_config", to_value(config)}}});
+  } catch (const ArgumentError& error) {
+    host::fail<DataError>(place, ": ", error.what());
+  } catch (const DataError& error) {
+    host::fail<DataError>(place, ": ", error.what());
+  }
+}
+
 /// The ids that a codec's call gives, or its array. `call` takes the state as an optional view.
 template <class Call>
 nb::object run_on_codec(nb::handle given, nb::handle state_object, const Call& call) {
@@ -78,6 +98,60 @@ nb::object run_on_codec(nb::handle given, nb::handle state_object, const Call& c
     result = call(x.view, state ? std::optional<ConstView>(state->view) : std::nullopt);
   }
   return to_python(result);
+}
+
+/// The fields of a `TokenReport`, from what `survey_tokens` found in each shard of each source.
+nb::dict pooled_survey(const std::vector<std::pair<std::size_t, nb::dict>>& shards,
+                       const std::vector<double>& shares) {
+  std::vector<double> chunks(shares.size());
+  for (const auto& [source, found] : shards) chunks.at(source) += nb::cast<double>(found["chunks"]);
+  double mean = 0;
+  std::int64_t most = 0;
+  std::vector<double> rms;
+  std::vector<double> largest;
+  for (const auto& [source, found] : shards) {
+    const double weight = shares[source] / std::max(chunks[source], 1.0);
+    if (weight == 0) continue;
+    mean += weight * nb::cast<double>(found["total"]);
+    most = std::max(most, nb::cast<std::int64_t>(found["action_tokens"]));
+    const auto squares = nb::cast<std::vector<double>>(found["squares"]);
+    const auto errors = nb::cast<std::vector<double>>(found["largest"]);
+    rms.resize(squares.size());
+    largest.resize(squares.size());
+    for (std::size_t column = 0; column < squares.size(); ++column) {
+      rms[column] += weight * squares[column];
+      host::keep_larger(errors.at(column), largest[column]);
+    }
+  }
+  for (double& square : rms) square = std::sqrt(square);
+  nb::dict fields;
+  fields["mean_tokens"] = mean;
+  fields["most_tokens"] = most;
+  fields["rms_error"] = rms;
+  fields["largest_error"] = largest;
+  return fields;
+}
+
+/// A batch's ids, with -1 after each row up to `row_bytes`. Bins have that size already.
+nb::object lengthened(nb::handle given, std::int64_t row_bytes) {
+  const Operand ids = input(given, "ids");
+  if (ids.view.rank() != 2) return ids.object;
+  if (ids.view.dtype != DType::kInt32 || !ids.view.is_dense() || ids.view.device.is_cuda()) {
+    host::fail("ids must be dense int32, on the host");
+  }
+  const std::int64_t length = ids.view.shape[1];
+  const std::int64_t wanted = row_bytes / size_of(DType::kInt32);
+  if (length > wanted) {
+    host::fail<DataError>("a chunk now has ", length, " tokens, but the longest had ", wanted,
+                          " when they were measured: prepare must give the same values each time");
+  }
+  const Array longer(DType::kInt32, {ids.view.shape[0], wanted});
+  for (std::int64_t row = 0; row < ids.view.shape[0]; ++row) {
+    std::int32_t* out = longer.data<std::int32_t>() + row * wanted;
+    const auto* own = static_cast<const std::int32_t*>(ids.view.data) + row * length;
+    std::fill(std::copy_n(own, length, out), out + wanted, -1);
+  }
+  return to_python(longer);
 }
 
 void bind_codec_tokens(nb::module_& module) {
@@ -151,7 +225,10 @@ void bind_tokens(nb::module_& module) {
   module.attr("NO_BIN") = BinTokenizer::kNoBin;
 
   bind_codec_tokens(module);
-  module.def("fast_texts", &fast_texts, "x"_a, "scale"_a, "min_token"_a.none());
+  module.def("fast_tokenizer", &fast_tokenizer, "tokenizer"_a.none(), "config"_a.none(), "place"_a);
+  module.def("pooled_survey", &pooled_survey);
+  module.def("lengthened", &lengthened);
+  module.def("fast_texts", &fast_texts, "x"_a, "vocab_size"_a, "scale"_a, "min_token"_a.none());
   const auto files = [](const FastTokenizer& self) { return to_python(self.to_value(), false); };
   const auto from_files = [](FastTokenizer* self, nb::handle given) {
     new (self) FastTokenizer(FastTokenizer::from_value(to_value(given)));
@@ -172,9 +249,13 @@ void bind_tokens(nb::module_& module) {
              return host::message("FastTokenizer(vocab_size=", self.vocab_size(),
                                   ", scale=", self.scale(), ", min_token=", self.min_token(), ")");
            })
-      .def_prop_ro("scale", &FastTokenizer::scale)
-      .def_prop_ro("min_token", &FastTokenizer::min_token)
-      .def_prop_ro("vocab_size", &FastTokenizer::vocab_size)
+      .def("constants",
+           [](const FastTokenizer& self) {
+             return to_python({Value::Fields{{"vocab_size", {self.vocab_size()}},
+                                             {"scale", {self.scale()}},
+                                             {"min_token", {self.min_token()}}}},
+                              false);
+           })
       .def("encode", &encode_fast)
       .def("decode", &decode_fast, "ids"_a, "counts"_a.none(), "horizon"_a.none(),
            "width"_a.none());

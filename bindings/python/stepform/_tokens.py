@@ -2,15 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from stepform import _core
-from stepform._arguments import Location, check_choice, integer
+from stepform._arguments import Location, check_choice, freeze
 from stepform._arrays.arrays import Array, SameKind, as_kind_of, needs_dispatcher, to_numpy
-from stepform._core import DataError
-from stepform._messages import accepted_causes
+from stepform._messages import accepted_causes, printable
 from stepform._system.atomic import replace_files
 from stepform._system.json_files import read_json
 
@@ -38,10 +37,6 @@ class BinTokenizer:
         """The bins' middles, as float32. An id of no bin is refused, or on a GPU gives NaN."""
         return self._run("decode_bins", ids)
 
-    @property
-    def _native(self) -> str:
-        return self.convention
-
     def _run(self, op: str, x: SameKind) -> SameKind:
         convention = _BINS.index(self.convention)
         ops: object = _core
@@ -53,27 +48,29 @@ class BinTokenizer:
         return result
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class FastTokenizer:
     """FAST: a chunk's cosine transform along time, rounded, and compressed by byte-pair encoding.
 
-    `load` and `fit` make one. It works on the host, and gives results where its input was.
+    `load` and `fit` make one. It works on the host, and gives results where its input was. Every
+    id is below `vocab_size`. A coefficient is multiplied by `scale` before it is rounded, and the
+    lowest that can be encoded is `min_token`.
     """
 
-    _native: _core.FastTokenizer
+    _native: _core.FastTokenizer = field(repr=False)
+    vocab_size: int = field(init=False)
+    scale: float = field(init=False)
+    min_token: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        freeze(self, **self._native.constants())
 
     @classmethod
     def load(cls, folder: Location) -> "FastTokenizer":
         """Read a folder's `tokenizer.json` and `processor_config.json`. No code in it is run."""
         home = Path(folder)
-        files = {
-            "tokenizer": read_json(_vocabulary_file(home)),
-            "processor_config": read_json(home / "processor_config.json"),
-        }
-        try:
-            return cls(_core.FastTokenizer(files))
-        except ValueError as error:
-            raise DataError(f"{home}: {error}") from None
+        files = read_json(_vocabulary_file(home)), read_json(home / "processor_config.json")
+        return cls(_core.fast_tokenizer(*files, printable(home)))
 
     def save(self, folder: Location) -> None:
         """Write those two files."""
@@ -102,10 +99,7 @@ class FastTokenizer:
         except ImportError as error:
             raise ImportError(f"fitting needs the 'tokenizers' extra: {error}") from None
 
-        if integer(vocab_size, "vocab_size") < 256:
-            raise ValueError(f"vocab_size must be at least 256, for the bytes, not {vocab_size}")
-        texts, config = _core.fast_texts(to_numpy(chunks), scale, min_token)
-
+        texts, config = _core.fast_texts(to_numpy(chunks), vocab_size, scale, min_token)
         bpe = Tokenizer(models.BPE())
         bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         bpe.decoder = decoders.ByteLevel()
@@ -114,23 +108,7 @@ class FastTokenizer:
             vocab_size=vocab_size, min_frequency=2, show_progress=False, initial_alphabet=alphabet
         )
         bpe.train_from_iterator(texts, trainer)
-        files = {"tokenizer": json.loads(bpe.to_str()), "processor_config": config}
-        return cls(_core.FastTokenizer(files))
-
-    @property
-    def scale(self) -> float:
-        """What a coefficient is multiplied by before it is rounded."""
-        return self._native.scale
-
-    @property
-    def min_token(self) -> int:
-        """The lowest coefficient that can be encoded."""
-        return self._native.min_token
-
-    @property
-    def vocab_size(self) -> int:
-        """Every id is less than this."""
-        return self._native.vocab_size
+        return cls(_core.fast_tokenizer(json.loads(bpe.to_str()), config, "the new vocabulary"))
 
     def encode(self, x: SameKind, *, accept: Sequence[str] = ()) -> tuple[SameKind, SameKind]:
         """Chunks `[..., H, D]` as int32 ids `[..., longest]`, padded with -1, and their counts.
@@ -155,9 +133,6 @@ class FastTokenizer:
         counts = None if counts is None else to_numpy(counts)
         x, valid = self._native.decode(to_numpy(ids), counts, horizon, width)
         return beside(x, ids), beside(valid, ids)
-
-    def __repr__(self) -> str:
-        return repr(self._native)
 
 
 Tokenizer: TypeAlias = BinTokenizer | FastTokenizer | Literal["openpi", "openvla"]

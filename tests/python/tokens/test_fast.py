@@ -251,4 +251,4 @@ def test_it_is_saved_and_copied_whole(fast, tmp_path):
     fast.save(tmp_path / "new")
     assert len({fast, sf.FastTokenizer.load(tmp_path / "new"), copy.deepcopy(fast)}) == 1
     assert fast != small_fast(scale=11)
-    assert repr(fast) == f"FastTokenizer(vocab_size={fast.vocab_size}, scale=10, min_token=-354)"
+    assert repr(fast) == f"FastTokenizer(vocab_size={fast.vocab_size}, scale=10.0, min_token=-354)"

@@ -127,6 +127,7 @@ def check(
         from stepform._jobs.audit_plot import draw
 
         draw(audits, all(report.fits for report in reports.values()), plot)
+    has_tokens = options.tokens is not None and not reports["actions"].problems
     return CheckReport(
         all(report.fits for report in reports.values()),
         options.horizon,
@@ -135,7 +136,7 @@ def check(
         _remedy(matched, given, exact["actions"].mean.size, bool(differences)),
         options.fields("quantile"),
         options.track("state").fields("quantile"),
-        None if reports["actions"].problems else token_report(dataset, matched, exact),
+        token_report(dataset, matched, exact["actions"].mean.size) if has_tokens else None,
     )
 
 

@@ -13,7 +13,7 @@ from tokenize import TokenError
 import numpy as np
 from typing_extensions import Unpack
 
-from stepform import tracing
+from stepform import _core, tracing
 from stepform._arguments import Location
 from stepform._arrays.arrays import Array, to_numpy
 from stepform._chunker import Chunker
@@ -24,7 +24,7 @@ from stepform._formats.lerobot import joints_of
 from stepform._formats.matching import match
 from stepform._jobs import rules
 from stepform._jobs.adopt import chunker_maker
-from stepform._jobs.tokens import lengthened, longest_sequences
+from stepform._jobs.tokens import surveys
 from stepform._messages import option
 from stepform._options import SCALING_OPTIONS, Options
 from stepform._recipe import Recipe
@@ -32,10 +32,8 @@ from stepform._stats import keyed
 from stepform._system.atomic import check_writable, staged_folder
 from stepform._system.urls import on_disk
 
-FILES: tuple[str, ...] = ("actions.npy", "state.npy", "actions_is_pad.npy", "state_is_pad.npy")
-FILES += tuple(
-    f"{r}_{kind}.npy" for r in ("action", "state") for kind in ("tokens", "token_counts")
-)
+FILES = ("actions.npy", "state.npy", "actions_is_pad.npy", "state_is_pad.npy")
+_TOKEN_COUNTS = {"action_tokens": "action_token_counts", "state_tokens": "state_token_counts"}
 # Where only some frames start a chunk: for each chunk, its frame's row among all that were read.
 START_ROWS = "start_rows"
 _VALUES_PER_BATCH = 1 << 21
@@ -66,7 +64,8 @@ def _was_written_here(file: Path) -> bool:
 
 def _earlier_output(folder: Path) -> list[Path]:
     """The chunk files in `folder`. Refuses a file of such a name that stepform did not write."""
-    files = [folder / name for name in (*FILES, f"{START_ROWS}.npy")]
+    keys = (START_ROWS, *_TOKEN_COUNTS, *_TOKEN_COUNTS.values())
+    files = [folder / name for name in (*FILES, *(f"{key}.npy" for key in keys))]
     files = [file for file in files if os.path.lexists(file)]
     for file in files:
         if not _was_written_here(file):
@@ -163,7 +162,9 @@ def _write_files(
     width, state_width = extents[0].width, extents[0].state_width
     one_frame = Episodes(np.zeros((1, width)), np.zeros((1, state_width)) if state_width else None)
     samples: dict[str, Array] = dict(chunker_for(one_frame)([]))
-    samples |= longest_sequences(dataset, chunker_for, samples)
+    if ragged := [key for key, counts in _TOKEN_COUNTS.items() if counts in samples]:
+        found = surveys(dataset, chunker_for)  # FAST's rows are as long as the longest of all.
+        samples |= {key: np.empty((0, max(own[key] for _, own in found)), "i4") for key in ragged}
     if dataset.has_starts:
         samples[START_ROWS] = one_frame.start_rows()
     firsts = np.cumsum([(0, 0), *((e.frames, e.chunks) for e in extents)], axis=0).tolist()
@@ -236,8 +237,8 @@ class _Writer:
                 batch = chunker(rows, out=batch if rows.size == step else None)
                 for key, file in files.items():
                     values = first_frame + rows if key == START_ROWS else batch[key]
-                    if key.endswith("tokens"):
-                        values = lengthened(to_numpy(values), self.row_bytes[key])
+                    if key in _TOKEN_COUNTS:
+                        values = _core.lengthened(to_numpy(values), self.row_bytes[key])
                     file.write(to_numpy(values).data)
                 if self.advance is not None:
                     self.advance(rows.size)

@@ -16,7 +16,7 @@ from stepform._arrays.arrays import HOST, Array
 from stepform._arrays.gpu_memory import free_memory
 from stepform._chunker import Chunker
 from stepform._core import DataError
-from stepform._loader.batches import Batcher, first_rows, has_host_tokens, is_plain, row_shapes
+from stepform._loader.batches import Batcher, first_rows, is_plain, row_shapes
 from stepform._loader.order import Rows, epoch_order
 from stepform._loader.workers import SharedEpoch, worker
 
@@ -279,7 +279,7 @@ def _placed(
 ) -> list[Chunker]:
     """All on one device: `device` if their episodes are to live there, and else the host."""
     homes = {chunker._device for chunker in chunkers}
-    if has_host_tokens(chunkers) and resident is None:
+    if _core.tokens_are_on_host([chunker._native for chunker in chunkers]) and resident is None:
         resident = False  # Each batch would wait for the GPU.
     if device is None:
         if len(homes) > 1:

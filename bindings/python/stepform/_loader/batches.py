@@ -44,15 +44,9 @@ def is_plain(chunker: Chunker) -> bool:
 
 def row_shapes(chunker: Chunker) -> dict[str, tuple[list[int], str]]:
     """For each array of a batch but its tokens, the shape of a row and the dtype."""
-    empty = chunker._native.run(chunker._place(np.empty(0, np.int64)), None).items()
-    return {
-        k: (list(x.shape[1:]), arrays.dtype_name(x.dtype)) for k, x in empty if "token" not in k
-    }
-
-
-def has_host_tokens(chunkers: Sequence[Chunker]) -> bool:
-    """Whether only the host can make their tokens. Refuses chunkers whose tokenizers differ."""
-    return _core.tokens_are_on_host([chunker._native for chunker in chunkers])
+    empty = chunker._native.run(chunker._place(np.empty(0, np.int64)), None)
+    keys = (key for key in empty if "token" not in key)
+    return {key: (list(empty[key].shape[1:]), arrays.dtype_name(empty[key].dtype)) for key in keys}
 
 
 def first_rows(chunkers: Sequence[Chunker]) -> Rows:
@@ -111,11 +105,8 @@ class Batcher:
         self._pitch = pitch if self._per_block > 1 else batch_size
 
     def _batches_per_block(self, pitch: int) -> int:
-        if (
-            self._device == HOST
-            or not is_plain(self._chunkers[0])
-            or has_host_tokens(self._chunkers)
-        ):
+        is_ragged = _core.tokens_are_on_host([chunker._native for chunker in self._chunkers])
+        if self._device == HOST or not is_plain(self._chunkers[0]) or is_ragged:
             return 1
         row_bytes = sum(
             math.prod(shape) * (2 if dtype == "bfloat16" else np.dtype(dtype).itemsize)
