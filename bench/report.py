@@ -156,6 +156,8 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
     "RLDS": (Target("RLDS", {}, 0.8, "reading the files"), None),
     "`decode_actions`, one NumPy chunk": (Target("decode_actions, one chunk", {}, 2), None),
     "`decode_actions`, one tensor": (Target("decode_actions, one tensor", {}, 1.5), None),
+    "FAST, encoding 256 chunks": (Target("FAST encode", {}, 10), None),
+    "FAST, decoding them": (Target("FAST decode", {}, 5), None),
     "`stepform stats`, the whole process": (Target("stepform stats", {}, 10), None),
 }
 # Each row of `scaling.py --streaming`: its title, the most that its figure should be, and its unit.

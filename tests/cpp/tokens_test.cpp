@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numbers>
 
+#include "host/tokens/token_chunker.hpp"
 #include "tests/cpp/backend.hpp"
 #include "tests/fuzz/fast_vocabulary.hpp"
 
@@ -114,9 +116,14 @@ TEST_P(CosineTransform, IsTheOrthonormalOne) {
   }
 }
 
+/// A zero is the id 13, two zeros are 14, and a one is 7 and then 9.
+FastTokenizer fast_of_zeros_and_ones() {
+  fuzz::Choices choose("\x02\x07\x08\x0D\x0D");
+  return FastTokenizer::from_value(fuzz::fast_tokenizer_files(choose));
+}
+
 TEST(FastTokens, AreTheSameOnAnyNumberOfThreadsAndDecodeOrSayWhyNot) {
-  fuzz::Choices choose("\x02\x07\x08\x0D\x0D");  // Merges a zero's two bytes, and then two zeros.
-  const FastTokenizer fast = FastTokenizer::from_value(fuzz::fast_tokenizer_files(choose));
+  const FastTokenizer fast = fast_of_zeros_and_ones();
   const Dims shape{3000, 1, 5};
   std::vector<float> x(count_of(shape));
   for (std::size_t i = 8; i < x.size(); i += 7) x[i] = 1;
@@ -133,6 +140,69 @@ TEST(FastTokens, AreTheSameOnAnyNumberOfThreadsAndDecodeOrSayWhyNot) {
   tokens.ids.data<std::int32_t>()[0] = 13;
   EXPECT_ERROR(DataError, "ids[0] spells 4 coefficients, but a chunk has 5",
                fast.decode(tokens.ids.view(), std::nullopt, {y.data(), shape}));
+}
+
+TEST(CodecTokens, BecomeCommandsOrAreRefused) {
+  Recipe recipe;
+  recipe.options.actions = {.mode = Scaling::kIdentity,
+                            .quantiles = std::array{0.0, 1.0},
+                            .slots = {3, 0, 1},
+                            .tokens = fast_of_zeros_and_ones()};
+  recipe.options.state.tokens = BinTokenizer();
+  recipe.options.delta.dimensions = {true};
+  recipe.actions.width = 3;
+  recipe.state.width = 1;
+  const Codec codec(Recipe::from_value(recipe.to_value()));
+  const Array state = host_array({0.5}, {1});
+  const Array chunk = host_array({1.5, 0, 0}, {1, 3});
+  EXPECT_EQ(values_of(codec.encode_state_tokens(state.view()).ids.view()), Values{192});
+  const Array ids = codec.encode_tokens(chunk.view(), state.view()).ids;
+  EXPECT_EQ(values_of(ids.view()), (Values{7, 9, 14}));
+  EXPECT_EQ(values_of(codec.chunks_of_tokens(ids.view()).view()), (Values{0, 0, 0, 1}));
+  EXPECT_EQ(values_of(codec.decode_tokens(ids.view(), state.view()).view()), (Values{1.5, 0, 0}));
+  ids.data<std::int32_t>()[2] = 13;
+  EXPECT_ERROR(DataError, "spells 2 coefficients", codec.decode_tokens(ids.view(), state.view()));
+}
+
+class BatchTokens : public BackendTest {
+ protected:
+  /// Of two frames, all 0 and all 1, as the actions and as the state.
+  host::TokenChunker source(int64_t width, const host::TokenOptions& tokens) {
+    Values rows(2 * width);
+    std::fill_n(rows.begin() + width, width, 1);
+    const View view = input(rows, DType::kFloat32, {2, width});
+    return {
+        {view, view, indices({0, 2})}, {.pad_to = 4, .dtype = DType::kFloat16}, tokens, context};
+  }
+
+  /// Frames 0 and 1 of the first source go to rows 2 and 0, and frame 1 of the second to row 1.
+  std::map<std::string, Values> mixed(int64_t first_width, const host::TokenOptions& tokens) {
+    const host::TokenChunker first = source(first_width, tokens);
+    const host::TokenChunker second = source(2, tokens);
+    const std::array<host::TokenSource, 2> sources{{{&first, 2}, {&second, 1}}};
+    std::map<std::string, View> outputs;
+    const auto add = [&](const char* key, const Dims& shape) {
+      return outputs[key] = output(DType::kInt32, shape);
+    };
+    host::cut_tokens(sources, indices({0, 1, 1}), indices({2, 0, 1}), add, context);
+    std::map<std::string, Values> results;
+    for (const auto& [key, view] : outputs) results[key] = result(view);
+    return results;
+  }
+};
+
+STEPFORM_BACKEND_SUITE(BatchTokens);
+
+TEST_P(BatchTokens, GoToTheirRowsWithoutThePadding) {
+  using Results = std::map<std::string, Values>;
+  constexpr double kNone = BinTokenizer::kNoBin;
+  const Values bins{255, 255, 255, 255, 128, 128};
+  EXPECT_EQ(mixed(2, {{BinTokenizer(), std::nullopt}, {}}), (Results{{"action_tokens", bins}}));
+  EXPECT_EQ(mixed(2, {{std::nullopt, BinTokenizer()}, {}}), (Results{{"state_tokens", bins}}));
+  EXPECT_EQ(mixed(1, {{fast_of_zeros_and_ones(), BinTokenizer()}, {}}),
+            (Results{{"action_tokens", {7, 9, -1, -1, 7, 9, 7, 9, 13, -1, -1, -1}},
+                     {"action_token_counts", {2, 4, 1}},
+                     {"state_tokens", {255, kNone, 255, 255, 128, kNone}}}));
 }
 
 }  // namespace

@@ -157,3 +157,15 @@ def test_pickled_statistics_of_a_file():
     stats = pickle.loads((STORED / "recipes-v2/statistics.pkl").read_bytes())
     assert stats == sf.load_stats(STORED / "recipes-v2/openpi")
     assert sf.Recipe(horizon=2, delta=[True], stats=stats).stats.keys() == {"actions", "state"}
+
+
+@pytest.mark.parametrize("name", ["norm_stats.json", "recipe.pkl", "chunker.pkl"])
+def test_a_stored_recipe_with_tokens(name):
+    """Of ACTIONS as the actions and the state, in mode min_max, by FAST and in openpi's bins."""
+    file = STORED / "recipes-v2/tokens" / name
+    stored = pickle.loads(file.read_bytes()) if name.endswith("pkl") else sf.load_recipe(file)
+    if name != "chunker.pkl":
+        assert_close(stored.decode_tokens(IDS), COMMANDS)
+        stored = stored.chunker(sf.Episodes(ACTIONS, ACTIONS, [0, 3, 4]))
+    assert stored([0])["action_tokens"].tolist() == [IDS]
+    assert stored([0])["state_tokens"].tolist() == [[0, 0]]

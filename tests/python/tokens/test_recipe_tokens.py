@@ -77,14 +77,14 @@ def test_batches_have_the_tokens_of_unpadded_float32(tokenizer, roles, state_ste
     assert_tokens(pickle.loads(pickle.dumps(chunker.to("cpu")))(FRAMES), expected(FRAMES))
 
 
-@pytest.mark.parametrize("resident", [None, True, False])
+@pytest.mark.parametrize("resident", [True, False])
 @pytest.mark.parametrize("widths", [[3], [3, 3], [2, 3]])
 @pytest.mark.parametrize("name", ["tokens", "state_tokens"])
 def test_loaders(tokenizer, name, widths, resident, device):
     sources = [walks(width, seed) for seed, width in enumerate(widths)]
     chunkers = [fitted(s, pad_to=4, **{name: tokenizer}).chunker(s) for s in sources]
     given = chunkers if len(widths) > 1 else chunkers[0]
-    place = {"device": device, "resident": resident} if resident is not None else {}
+    place = {"device": device, "resident": resident} if resident or device == "cuda" else {}
     for batch in sf.ChunkLoader(given, 250, **place):
         frames = to_numpy(batch["frames"])
         source = to_numpy(batch["source"]) if len(widths) > 1 else 0 * frames
