@@ -164,8 +164,11 @@ def test_a_stored_recipe_with_tokens(name):
     """Of ACTIONS as the actions and the state, in mode min_max, by FAST and in openpi's bins."""
     file = STORED / "recipes-v2/tokens" / name
     stored = pickle.loads(file.read_bytes()) if name.endswith("pkl") else sf.load_recipe(file)
+    ids = [129, 245, 129, 248, 258, 250]
     if name != "chunker.pkl":
-        assert_close(stored.decode_tokens(IDS), COMMANDS)
+        # The coefficients are -11 and -8, and then -4 and -6, at a scale of 10.
+        y = np.array([[-1.5, -1.4], [-0.7, -0.2]]) / 2**0.5
+        assert_close(stored.decode_tokens(ids), (y + 1) * [4, 25] + [0, 10], 10)
         stored = stored.chunker(sf.Episodes(ACTIONS, ACTIONS, [0, 3, 4]))
-    assert stored([0])["action_tokens"].tolist() == [IDS]
+    assert stored([0])["action_tokens"].tolist() == [ids]
     assert stored([0])["state_tokens"].tolist() == [[0, 0]]
