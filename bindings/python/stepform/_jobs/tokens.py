@@ -10,6 +10,7 @@ from stepform._chunker import Chunker
 from stepform._dataset import Dataset, Shard
 from stepform._episodes import Episodes
 from stepform._formats.matching import Match, joined
+from stepform._messages import table
 from stepform._normalizer import Normalizer
 
 ChunkerFor = Callable[[Episodes], Chunker]
@@ -26,14 +27,10 @@ class TokenReport:
     largest_error: list[float]
 
     def lines(self) -> list[str]:
-        width = max(map(len, ["dimension", *self.names]))
         errors = zip(self.names, self.rms_error, self.largest_error, strict=True)
-        return [
-            f"tokens: {self.mean_tokens:.1f} a chunk, and at most {self.most_tokens}",
-            f"{'dimension':{width}}  rms error  largest error",
-            *(f"{name:{width}} {rms:10.3g} {largest:14.3g}" for name, rms, largest in errors),
-            "",
-        ]
+        rows = [(name, f"{rms:.3g}", f"{largest:.3g}") for name, rms, largest in errors]
+        title = f"tokens: {self.mean_tokens:.1f} a chunk, and at most {self.most_tokens}"
+        return [title, *table([("dimension", "rms error", "largest error"), *rows]), ""]
 
 
 def _survey(make: ChunkerFor, with_errors: bool, _: Shard, episodes: Episodes) -> dict[str, Array]:
