@@ -39,7 +39,7 @@ class _Peer:
         coefficients = np.rint(dct(x.astype(np.float64), axis=1, norm="ortho") * self.scale)
         points = (coefficients - self.min_token).astype("<u4")
         texts = [chunk.tobytes().decode("utf-32-le") for chunk in points]
-        rows = [encoding.ids for encoding in self.bpe.encode_batch(texts)]
+        rows = [encoding.ids for encoding in self.bpe.encode_batch_fast(texts)]
         ids = np.full((len(rows), max(map(len, rows))), -1, np.int32)
         for padded, row in zip(ids, rows, strict=True):
             padded[: len(row)] = row

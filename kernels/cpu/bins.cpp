@@ -14,6 +14,17 @@ constexpr int64_t kStagedElements = 1024;
 bool is_bad(std::int32_t id) { return id == BinEdges::kNoBin; }
 bool is_bad(float middle) { return std::isnan(middle); }
 
+/// All of its arguments are copies, or a store might change them, and the loop would not vectorize.
+template <class In, class Out, class Map>
+bool map_dense(const In* in, int64_t count, const Map map, Out* out) {
+  int bad = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    out[i] = map(in[i]);
+    bad |= is_bad(out[i]) ? 1 : 0;
+  }
+  return bad == 0;
+}
+
 /// Writes `map(element)` for each. Input that is not dense `In` is first made so, a part at a time.
 template <class In, class Out, class Map>
 bool map_elements(const BinsArgs& args, const Context& context, const Map& map) {
@@ -33,14 +44,8 @@ bool map_elements(const BinsArgs& args, const Context& context, const Map& map) 
       }
       const In* in = is_direct ? static_cast<const In*>(args.in) + first : staged.data();
       Out* out = static_cast<Out*>(args.out) + first;
-      vectorized([&, map, count, in, out] {
-        int bad = 0;
-#pragma omp simd reduction(| : bad)
-        for (int64_t i = 0; i < count; ++i) {
-          out[i] = map(in[i]);
-          bad |= is_bad(out[i]) ? 1 : 0;
-        }
-        if (bad != 0) is_good = false;
+      vectorized([&] {
+        if (!map_dense(in, count, map, out)) is_good = false;
       });
     }
   });
