@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 
 import stepform as sf
 from sweep import HORIZON, RANDOM
-from timing import Case
+from timing import Call, Case
 
 CHUNKS = 256
 Floats = NDArray[np.float32]
@@ -56,9 +56,9 @@ def _fast_cases(width: int) -> Iterator[Case]:
     ids, counts = fast.encode(x)
     rows = [row[:count].tolist() for row, count in zip(ids, counts, strict=True)]
     peer, labels, name = _Peer(fast), {"chunks": CHUNKS, "width": width}, "SciPy and tokenizers"
-    encoders = {name: functools.partial(peer.encode, x)}
+    encoders: dict[str, Call] = {name: functools.partial(peer.encode, x)}
     yield Case("FAST encode", labels, lambda: fast.encode(x)[0], encoders, tolerance=0, rounds=5)
-    decoders = {name: functools.partial(peer.decode, rows)}
+    decoders: dict[str, Call] = {name: functools.partial(peer.decode, rows)}
     yield Case("FAST decode", labels, lambda: fast.decode(ids, counts)[0], decoders)
     edges, bins = np.linspace(-1, 1, 257)[:-1], sf.BinTokenizer()
     yield Case("bins", labels, lambda: bins.encode(x), {"NumPy": lambda: np.digitize(x, edges) - 1})
