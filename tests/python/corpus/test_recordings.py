@@ -12,6 +12,7 @@ import pytest
 import stepform as sf
 from commands import run
 from datasets_on_disk import random_episodes, write, write_lerobot
+from interruptions import resumed_after_each_shard
 from recordings_on_disk import (
     LAYOUTS,
     h5py,
@@ -234,6 +235,14 @@ def test_a_resume_notices_a_changed_file_or_chunk(tmp_path, memory):
         os.utime(changed, (0, 0))
         with pytest.raises(sf.DataError, match=path.name):
             sf.compute_stats(path, **options)
+
+
+@pytest.mark.parametrize("kind", ["minari", "npz", "json lines"])
+def test_a_job_that_is_stopped_goes_on(tmp_path, kind):
+    data = LAYOUTS[kind][0](tmp_path / "data", episodes := random_episodes([5, 4, 6]))
+    stats, stops = resumed_after_each_shard(data, tmp_path / "resume", memory="2kB", **CHUNK)
+    assert stops > 0
+    assert_same_statistics(stats, sf.compute_stats(episodes, **CHUNK))
 
 
 def test_a_chunk_changes_between_passes(tmp_path):
