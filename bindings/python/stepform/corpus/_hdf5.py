@@ -163,17 +163,18 @@ class _Dataset:
         except (TypeError, ValueError):  # NumPy has no such type.
             self._type, self.dtype = None, np.dtype(object)
         self.size = math.prod(self.shape) * self.dtype.itemsize  # In bytes.
+        self._row_size = math.prod(self.shape[1:]) * self.dtype.itemsize
         # Many floats that are stored as they stand are mapped, and so take one copy and not two.
         is_large = self._type is not None and self.size >= _LEAST_MAPPED_BYTES
         is_whole = is_large and layout == h5d.CONTIGUOUS and dataset.get_storage_size() == self.size
         self._offset = dataset.get_offset() if is_whole else None
         if self._offset is not None:
-            self.chunk_rows = _MAPPED_BLOCK_BYTES * self.shape[0] // self.size
+            self.chunk_rows = _MAPPED_BLOCK_BYTES // self._row_size
 
     def read(self, first: int, stop: int) -> Values:
         shape = (stop - first, *self.shape[1:])
         if self._offset is not None:
-            offset = self._offset + first * self.size // self.shape[0]
+            offset = self._offset + first * self._row_size
             return np.memmap(self._file, self.dtype, "r", offset, shape)
         values = np.empty(shape, self.dtype)
         memory = stored = h5s.ALL
