@@ -16,6 +16,7 @@ import pyarrow
 import torch
 
 import affine_cases
+import cache_cases
 import command_cases
 import gather_chunks_cases
 import hold_last_cases
@@ -49,6 +50,7 @@ GROUPS = {
     "trainer": trainer_cases.cases,
     "serving": serving_cases.cases,
     "loader": loader_cases.cases,
+    "cache": cache_cases.cases,
     "tokens": token_cases.cases,
 }
 KERNELS = ["affine", "hold_last", "gather_chunks"]

@@ -35,8 +35,11 @@ def each_scans_a_share_and_all_get_the_result():
     assert len({*on_all(stats["actions"].mean.tobytes())}) == 1
     assert_same_statistics(stats, sf.compute_stats(data, prepare=prepare, horizon=4))
     mixture, recipe = sf.Mixture([data, other], [1, 3]), sf.Recipe(**OPTIONS)
-    fitted = recipe.fit(mixture, memory="40kB", **RANKS)
+    fitted = recipe.fit(mixture, memory="120kB", **RANKS)
     assert_same_statistics(fitted.stats, recipe.fit(mixture).stats)
+    timed = {"fps": 20, "source_fps": [30, 15], "interpolate": [True], "horizon": 2}
+    stats = sf.compute_stats(mixture, **timed, **RANKS)
+    assert_same_statistics(stats, sf.compute_stats(mixture, **timed))
     assert sf.check_stats(mixture, fitted, **RANKS).fits
 
 
@@ -91,4 +94,5 @@ each_scans_a_share_and_all_get_the_result()
 all_get_the_error()
 a_run_is_resumed()
 torch.distributed.destroy_process_group()
-sys.exit(main(["stats", str(data), "--horizon=4", "--engine=distributed", f"-o={folder}/out"]))
+assert main(["stats", str(data), "--horizon=4", "--engine=distributed", f"-o={folder}/out"]) == 0
+sys.stdout.flush()

@@ -166,7 +166,7 @@ from stepform._dataset import cache
 
 data, folder = sys.argv[1:]
 sf.set_num_threads(1)
-recipe = sf.Recipe(horizon=4, mode="identity").fit(data, episodes=[0])
+recipe = sf.Recipe(horizon=2, mode="identity").fit(data, episodes=[0])
 write, arrays = cache._write, cache._arrays
 cache._write = lambda *given: (print("builds", flush=True), write(*given))
 
