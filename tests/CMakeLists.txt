@@ -25,6 +25,7 @@ add_executable(stepform_tests
   cpp/normalizer_test.cpp
   cpp/poses_test.cpp
   cpp/reader_test.cpp
+  cpp/resample_test.cpp
   cpp/state_and_slots_test.cpp
   cpp/stats_test.cpp
   cpp/threads_test.cpp

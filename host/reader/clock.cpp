@@ -75,6 +75,18 @@ double mean_step(std::span<const double> times) {
   return (times.back() - times.front()) / static_cast<double>(times.size() - 1);
 }
 
+/// Whether the times are those of the declared rate, as LeRobot checks it. Those of gr1 fall behind
+/// by 0.00002 s in an episode, which would cost it its last frame.
+bool keeps_to_rate(std::span<const double> times, double tick, const Clock& clock) {
+  constexpr double kToleranceSeconds = 1e-4;
+  if (!clock.fps) return false;
+  for (std::size_t i = 0; i < times.size(); ++i) {
+    const double due = static_cast<double>(i) / *clock.fps;
+    if (std::abs((times[i] - times[0]) * tick - due) > kToleranceSeconds) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 double median(std::vector<double> values) {
@@ -115,7 +127,7 @@ bool to_seconds(std::span<const double> times, const Clock& clock, std::span<dou
   if (const std::optional<double> tick = tick_of(mean_step(times), clock)) {
     std::size_t repeats = 0;
     for (std::size_t i = 1; i < times.size(); ++i) repeats += times[i] == times[i - 1] ? 1 : 0;
-    if (4 * repeats < times.size()) {
+    if (4 * repeats < times.size() && !keeps_to_rate(times, *tick, clock)) {
       std::ranges::transform(times, seconds.begin(), [&](double time) { return time * *tick; });
       return true;
     }

@@ -1,4 +1,4 @@
-"""What each of three ranks does for test_distributed.py. It fails unless every check holds."""
+"""What each of two ranks does for test_distributed.py. It fails unless every check holds."""
 
 import os
 import sys
@@ -9,6 +9,7 @@ import torch.distributed
 
 import stepform as sf
 from reference import assert_same_statistics
+from stepform._dataset.passes import Passes
 from stepform.cli import main
 
 folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
@@ -18,22 +19,24 @@ RANKS = {"engine": "distributed"}
 
 
 def on_all(value):
-    each = [None] * 3
+    each = [None] * 2
     torch.distributed.all_gather_object(each, value)
     return each
 
 
 def each_scans_a_share_and_all_get_the_result():
-    seen = []
+    scan, frames = Passes.scan, []
 
-    def prepare(actions, state):
-        seen.append(len(actions))
-        return -actions, state
+    def counted(passes, shard, episodes):
+        frames.append(episodes.num_frames if passes.number == 1 else 0)
+        scan(passes, shard, episodes)
 
-    stats = sf.compute_stats(data, prepare=prepare, horizon=4, **RANKS)
-    assert all(0 < count < 30 for count in on_all(seen.count(101)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Passes, "scan", counted)
+        stats = sf.compute_stats(data, horizon=4, **RANKS)
+    assert on_all(sum(frames)) == [1515, 1515]
     assert len({*on_all(stats["actions"].mean.tobytes())}) == 1
-    assert_same_statistics(stats, sf.compute_stats(data, prepare=prepare, horizon=4))
+    assert_same_statistics(stats, sf.compute_stats(data, horizon=4))
     mixture, recipe = sf.Mixture([data, other], [1, 3]), sf.Recipe(**OPTIONS)
     fitted = recipe.fit(mixture, memory="120kB", **RANKS)
     assert_same_statistics(fitted.stats, recipe.fit(mixture).stats)
@@ -48,7 +51,7 @@ def all_get_the_error():
         pass
 
     def fails_on_one(actions, state):
-        if rank == 2:
+        if rank == 1:
             raise UnpicklableError("no luck")
         return actions, state
 
@@ -57,7 +60,7 @@ def all_get_the_error():
         (folder / "missing" if rank == 1 else data, {}, "missing"),
         (data, {"horizon": 0 if rank == 0 else 2}, "horizon"),
         (data, {"horizon": 2 + rank}, "ranks 0 and 1 differ in what they read"),
-        (other if rank == 2 else data, {}, "ranks 0 and 2 differ in what they read"),
+        (other if rank == 1 else data, {}, "ranks 0 and 1 differ in what they read"),
         (data, {"quantiles": [0.5 if rank else 0.1]}, "differ in the statistics"),
         (data, {"resume": folder / f"own-{rank}"}, "differ in seeing the resume folder"),
         (folder / "nan.parquet", {}, "NaN"),
@@ -89,7 +92,7 @@ def a_run_is_resumed():
         assert_same_statistics(found, expected)
 
 
-torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=3)
+torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
 each_scans_a_share_and_all_get_the_result()
 all_get_the_error()
 a_run_is_resumed()

@@ -1,4 +1,4 @@
-"""Statistics on three ranks under torchrun, with gloo on loopback."""
+"""Statistics on two ranks under torchrun, with gloo on loopback."""
 
 import os
 import socket
@@ -25,7 +25,7 @@ def test_ranks_share_the_work_and_all_get_the_result_or_the_error(tmp_path):
     write(with_nan, tmp_path / "nan.parquet")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    launch = ["--nproc-per-node=3", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     launch += ["--start-method=fork", "--run-path"]
     script = Path(__file__).with_name("on_ranks.py")
     done = subprocess.run(

@@ -96,6 +96,13 @@ def cluster():
         cluster.shutdown()
 
 
+def test_workers_resample(cluster, data):
+    options = OPTIONS | {"fps": 20, "source_fps": 30, "state_interpolate": [True], "stride": 2}
+    options |= {"summed": [False, False, False, True], "delta": None}
+    stats = sf.compute_stats(data, engine="ray", **options)
+    assert_same_statistics(stats, sf.compute_stats(data, **options))
+
+
 def test_two_nodes_give_the_local_result_though_a_worker_is_killed(cluster, data, tmp_path, spans):
     def prepare(actions, state):
         import ray

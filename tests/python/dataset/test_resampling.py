@@ -227,6 +227,13 @@ def test_uneven_times_a_gap_and_the_index(tmp_path):
         assert_equal(sf.read_episodes(tmp_path, fps=4, **running).positions([3, 8]), [2, 6])
 
 
+def test_a_clock_that_drifts_by_microseconds_loses_no_frame():
+    table = pa.table({"action": np.arange(400.0), "timestamp": np.arange(400) * 0.04999995})
+    for fps, step in ((20, 1), (10, 2)):
+        episodes = sf.read_episodes(table, source_fps=20, fps=fps, interpolate=[True])
+        assert_equal(episodes.actions.ravel(), np.arange(0, 400, step))
+
+
 def test_prepare_gets_the_new_frames_with_their_precision():
     table = pa.table({"action": 5e6 + np.arange(3) / 100})
     options = {"source_fps": 1, "fps": 2, "interpolate": [True]}
