@@ -68,6 +68,7 @@ Schedule::Schedule(const RecipeOptions& recipe, std::int64_t width, const Execut
   for (std::int64_t i = 0; i <= capacity; ++i) {
     spare_.push_back(&memory_[i * size]);
     decayed_.push_back(std::exp(-std::fabs(options.decay) * static_cast<double>(i)));
+    total_weights_.push_back(total_weights_.back() + decayed_.back());
   }
   chunks_.reserve(capacity + 1);
 }
@@ -141,43 +142,43 @@ void Schedule::refuse(double tick) const {
 }
 
 /// All chunks are equally long, so those that cover a tick are neighbours.
-void Schedule::find_shares(double tick, std::vector<Share>& shares) const {
+Schedule::Shares Schedule::find_shares(double tick, std::span<Share> shares) const {
   const auto end = after(tick);
   const auto begin = std::partition_point(chunks_.begin(), end, [&](const Chunk& chunk) {
     return static_cast<double>(chunk.start + duration_) < tick;
   });
   const std::int64_t count = options_.merge == Merge::kReplace ? 1 : end - begin;
   const double whole = std::floor(tick);
-  double unshared = 1;
-  shares.clear();
-  for (std::int64_t age = 0; age < count && unshared > 0; ++age) {
+  const auto share_of = [&](std::int64_t age, double weight) {
     const Chunk& chunk = end[-1 - age];
-    Share share{chunk.values, static_cast<std::int64_t>(whole) - chunk.start, tick - whole,
-                unshared};
+    Share share{chunk.values, static_cast<std::int64_t>(whole) - chunk.start, tick - whole, weight};
     if (stride_ > 1) {
       share.fraction += static_cast<double>(share.step % stride_);
       share.fraction /= static_cast<double>(stride_);
       share.step /= stride_;
     }
-    if (options_.merge == Merge::kEnsemble) {
-      share.weight = decayed_[options_.decay < 0 ? age : count - 1 - age];
-    } else if (const double faded = tick - chunk.fades_in_from;
-               age < count - 1 && faded < options_.blend_steps) {
-      share.weight *= faded > 0 ? faded / options_.blend_steps : 0;
-      unshared -= share.weight;
-    } else {
-      unshared = 0;
+    return share;
+  };
+  if (options_.merge == Merge::kEnsemble) {
+    const double scale = 1 / total_weights_[count];
+    for (std::int64_t age = 0; age < count; ++age) {
+      shares[age] = share_of(age, scale * decayed_[options_.decay < 0 ? age : count - 1 - age]);
     }
-    shares.push_back(share);
+    return shares.first(count);
   }
-  if (options_.merge != Merge::kEnsemble) return;
-  double total = 0;
-  for (const Share& share : shares) total += share.weight;
-  for (Share& share : shares) share.weight *= 1 / total;
+  std::int64_t age = 0;
+  for (double unshared = 1; unshared > 0; ++age) {
+    const double faded = tick - end[-1 - age].fades_in_from;
+    const bool is_fading = age < count - 1 && faded < options_.blend_steps;
+    const double part = !is_fading ? 1 : faded > 0 ? faded / options_.blend_steps : 0;
+    shares[age] = share_of(age, unshared * part);
+    unshared -= shares[age].weight;
+  }
+  return shares.first(age);
 }
 
 /// It sums differences from the newest chunk, so a value on which all agree comes out exactly.
-void Schedule::mean_of_rows(const std::vector<Share>& shares, double* command) const {
+void Schedule::mean_of_rows(Shares shares, double* command) const {
   const double* newest = row_of(shares.front());
   std::fill_n(command, width_, 0);
   for (const Share& share : shares) {
@@ -193,7 +194,7 @@ void Schedule::mean_of_rows(const std::vector<Share>& shares, double* command) c
   for (std::int64_t i = 0; i < width_; ++i) command[i] += newest[i];
 }
 
-double Schedule::mean_of_angle(const std::vector<Share>& shares, const Angle& angle) const {
+double Schedule::mean_of_angle(Shares shares, const Angle& angle) const {
   const auto value_of = [&](const Share& share) {
     const double* due = row_of(share) + angle.at;
     if (share.fraction == 0) return *due;
@@ -208,8 +209,7 @@ double Schedule::mean_of_angle(const std::vector<Share>& shares, const Angle& an
 }
 
 /// Not of unit length.
-Schedule::Quaternion Schedule::mean_of_rotation(const std::vector<Share>& shares,
-                                                std::int64_t pose) const {
+Schedule::Quaternion Schedule::mean_of_rotation(Shares shares, std::int64_t pose) const {
   const auto value_of = [&](const Share& share) {
     const double* due = share.chunk + quaternion_at(pose, share.step);
     if (share.fraction == 0) return read_quaternion(due);
@@ -224,8 +224,7 @@ Schedule::Quaternion Schedule::mean_of_rotation(const std::vector<Share>& shares
 }
 
 void Schedule::merge(double tick, Workspace& workspace) const {
-  find_shares(tick, workspace.shares);
-  const std::vector<Share>& shares = workspace.shares;
+  const Shares shares = find_shares(tick, workspace.shares);
   double* command = workspace.command.data();
   const double* newest = row_of(shares.front());
   if (shares.size() == 1 && shares.front().fraction == 0) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <span>
 #include <vector>
 
 #include "kernels/rotation/quaternion.hpp"
@@ -26,7 +27,7 @@ class Schedule {
 
   /// The memory that `merge` works in. Threads that merge at once need one each.
   struct Workspace {
-    std::vector<Share> shares;  ///< The newest first.
+    std::vector<Share> shares;
     std::vector<double> command;
   };
 
@@ -62,13 +63,15 @@ class Schedule {
     double* values;
   };
   using Chunks = std::vector<Chunk>;
+  using Shares = std::span<const Share>;
 
   /// The first chunk that starts after `tick`.
   Chunks::const_iterator after(double tick) const;
-  void find_shares(double tick, std::vector<Share>& shares) const;
-  void mean_of_rows(const std::vector<Share>& shares, double* command) const;
-  double mean_of_angle(const std::vector<Share>& shares, const Angle& angle) const;
-  Quaternion mean_of_rotation(const std::vector<Share>& shares, std::int64_t pose) const;
+  /// Returns those of `shares` that it has filled, the newest first.
+  Shares find_shares(double tick, std::span<Share> shares) const;
+  void mean_of_rows(Shares shares, double* command) const;
+  double mean_of_angle(Shares shares, const Angle& angle) const;
+  Quaternion mean_of_rotation(Shares shares, std::int64_t pose) const;
   const double* row_of(const Share& share) const { return share.chunk + share.step * width_; }
   std::int64_t quaternion_at(std::int64_t pose, std::int64_t step) const {
     return horizon_ * width_ + 4 * (pose * horizon_ + step);
@@ -85,8 +88,9 @@ class Schedule {
   std::vector<Angle> angles_;
   std::vector<std::int64_t> binary_columns_;
   std::vector<std::int64_t> summed_columns_;
-  double summed_ticks_;          ///< Those whose increments a step adds up.
-  std::vector<double> decayed_;  ///< `exp(-|decay| * i)`, which cannot overflow.
+  double summed_ticks_;                   ///< Those whose increments a step adds up.
+  std::vector<double> decayed_;           ///< `exp(-|decay| * i)`, which cannot overflow.
+  std::vector<double> total_weights_{0};  ///< Of so many of those.
 
   std::vector<double> memory_;
   std::vector<double*> spare_;  ///< Never empty. The last is where `stage` writes.
