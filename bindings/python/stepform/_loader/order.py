@@ -33,7 +33,7 @@ def epoch_order(frames: Rows, order_key: Mapping[str, Any], epoch: int) -> Rows:
     """In a mixture each source has its quota, and goes on from where the last epoch left it."""
     key = seed_key(order_key["seed"]) if order_key["shuffle"] else []
     if "sources" not in order_key:
-        order = frames.copy()
+        order: Rows = frames.copy()
         _core.shuffle_rows(order, key and [*key, epoch])
         return order
     sizes = order_key["sources"]
