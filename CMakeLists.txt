@@ -28,6 +28,10 @@ add_library(stepform SHARED
   host/array.cpp
   host/checks.cpp
   host/context.cpp
+  host/inspect/inspector.cpp
+  host/inspect/outliers.cpp
+  host/inspect/profile.cpp
+  host/inspect/relations.cpp
   host/ops/add_products.cpp
   host/ops/affine.cpp
   host/ops/chunker.cpp
@@ -71,6 +75,7 @@ add_library(stepform SHARED
   host/rules/audit.cpp
   host/rules/check_data.cpp
   host/rules/misfits.cpp
+  host/rules/probe.cpp
   host/rules/rare_ranges.cpp
   host/rules/remedies.cpp
   host/rules/scans.cpp

@@ -57,6 +57,7 @@ DEMO := build/demo/sample
 RECIPE := build/demo/norm_stats.json
 demo: build
 	$(BIN)/python examples/make_sample.py $(DEMO)
+	$(BIN)/stepform inspect $(DEMO)
 	$(BIN)/stepform stats $(DEMO) --horizon 50 --delta 0-5 --mode quantile --per-timestamp -o $(RECIPE)
 	$(BIN)/stepform check $(DEMO) --recipe $(RECIPE) --plot build/demo/check.png
 	$(BIN)/stepform transform $(DEMO) --recipe $(RECIPE) -o build/demo/chunks

@@ -1,4 +1,7 @@
-"""`stepform stats` as a whole process, from Parquet to JSON, beside a pyarrow and NumPy script."""
+"""`stepform stats` as a whole process, from Parquet to JSON, beside a pyarrow and NumPy script.
+
+`stepform inspect` is timed beside that.
+"""
 
 import os
 import subprocess
@@ -17,14 +20,18 @@ from timing import Case
 DELTA = [str(dimension) for dimension in range(14) if dimension % 7 != 6]
 
 
+def environment_in(folder: Path) -> dict[str, str]:
+    threads = str(sf.get_num_threads())
+    # All start from compiled bytecode, as installed programs do.
+    environment = {name: v for name, v in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    environment |= {"OMP_NUM_THREADS": threads, "STEPFORM_NUM_THREADS": threads}
+    return environment | {"PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+
+
 def whole_process(folder: Path) -> Case:
     (folder / "data").mkdir()
     write_files(folder / "data", files=10, episodes_per_file=1267)
-    threads = str(sf.get_num_threads())
-    # Both start from compiled bytecode, as installed programs do.
-    environment = {name: v for name, v in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    environment |= {"OMP_NUM_THREADS": threads, "STEPFORM_NUM_THREADS": threads}
-    environment |= {"PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+    environment = environment_in(folder)
 
     def run(*arguments: str) -> Any:
         (folder / "out.json").unlink(missing_ok=True)
@@ -44,7 +51,21 @@ def whole_process(folder: Path) -> Case:
     )
 
 
+def inspection(folder: Path) -> Case:
+    """Of the files that `whole_process` wrote. Noise has no joints, so every column is searched."""
+
+    def run(*arguments: str) -> Any:
+        command = [sys.executable, "-m", "stepform", *arguments, "data", "--device=cpu", "--quiet"]
+        subprocess.check_output(command, cwd=folder, env=environment_in(folder))
+        return []
+
+    options = ["-o", "out.json", "--horizon=50", f"--delta={','.join(DELTA)}"]
+    context = {"stepform stats": lambda: run("stats", *options)}
+    return Case("stepform inspect", {}, lambda: run("inspect"), {}, context, rounds=3)
+
+
 def cases(device: str, quick: bool) -> Iterator[Case]:
     if device == "cpu":
         with tempfile.TemporaryDirectory() as folder:
             yield whole_process(Path(folder))
+            yield inspection(Path(folder))

@@ -159,6 +159,7 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
     "FAST, encoding 256 chunks": (Target("FAST encode", {}, 10), None),
     "FAST, decoding them": (Target("FAST decode", {}, 5), None),
     "`stepform stats`, the whole process": (Target("stepform stats", {}, 10), None),
+    "`stepform inspect`, against `stats`": (Target("stepform inspect", {}, 0.5), None),
 }
 # Each row of `scaling.py --streaming`: its title, the most that its figure should be, and its unit.
 STREAMING = {

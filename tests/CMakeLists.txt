@@ -20,6 +20,7 @@ add_executable(stepform_tests
   cpp/fuzz_test.cpp
   cpp/gather_chunks_test.cpp
   cpp/hold_last_test.cpp
+  cpp/inspect_test.cpp
   cpp/large_test.cpp
   cpp/mix_chunks_test.cpp
   cpp/normalizer_test.cpp

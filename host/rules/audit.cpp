@@ -162,6 +162,7 @@ class Auditor {
   NormStats expected_quantiles(const std::string& prefix) const {
     const std::vector<bool> of_role = relative_dimensions(given_.parts, given_.width);
     std::vector<bool> is_relative;
+    is_relative.reserve(width_);
     for (const int64_t place : given_.places) is_relative.push_back(of_role.at(place));
     NormStats wide = widened(given_.exact, track_, is_relative);
     const FieldPair pair = fields_of(Scaling::kQuantile, track_);

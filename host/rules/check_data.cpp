@@ -57,7 +57,7 @@ class Pooled {
 
   /// What a message begins with.
   std::string place() const {
-    const std::string place = names_->place.empty() ? "" : names_->place + ": ";
+    std::string place = names_->place.empty() ? "" : names_->place + ": ";
     if (names_->dataset_index == nullptr) return place;
     return message(place, "dataset ", names_->dataset_index[first_], ": ");
   }
@@ -174,11 +174,11 @@ void check_quaternion_names(const Delta& parts, Role role, const RecipeOptions& 
   const auto check = [&](const Pose& pose, const auto& own, int64_t at, Rotation form) {
     const std::optional<Rotation> named = named_quaternion(own, at + 3);
     if (!named || named == form || rotation_width(form) != 4) return;
-    refuse("rotation",
-           message(names.place, names.place.empty() ? "" : ": ", "the pose at ", pose.at,
-                   " is declared as ", to_string(form), ", but its quaternion begins with '",
-                   own[at + 3], "': declare it as ", to_string(*named)),
-           options.accept);
+    refuse_named(names, "rotation",
+                 message(names.place, names.place.empty() ? "" : ": ", "the pose at ", pose.at,
+                         " is declared as ", to_string(form), ", but its quaternion begins with '",
+                         own[at + 3], "': declare it as ", to_string(*named)),
+                 options.accept);
   };
   for (const Pose& pose : parts.poses) {
     check(pose, role == Role::kState ? names.state : names.actions, pose.at, pose.rotation);
@@ -200,14 +200,15 @@ void check_state_parts(const Pooled& data, const RecipeOptions& options, const D
   for (const Misfit& misfit : data.of_state().misfits(parts, {.horizon = moves ? 2 : 1})) {
     const bool has_sine = std::ranges::count(sines, misfit.dimension) > 0;
     if (has_sine && misfit.kind == Misfit::Kind::kDegrees) {
-      refuse("rotation",
-             message(data.place(), option_name(names, "state_sincos"), " takes radians, and state ",
-                     label(names.state, misfit.dimension), " reaches ", digits(misfit.value, 4),
-                     ", as degrees do: convert it in ", option_name(names, "prepare")),
-             options.accept);
+      refuse_named(
+          names, "rotation",
+          message(data.place(), option_name(names, "state_sincos"), " takes radians, and state ",
+                  label(names.state, misfit.dimension), " reaches ", digits(misfit.value, 4),
+                  ", as degrees do: convert it in ", option_name(names, "prepare")),
+          options.accept);
     } else if (!has_sine && cause_of(misfit.kind) == std::string_view("rotation")) {
-      refuse("rotation", data.place() + describe(misfit, {}, parts, Role::kState, names),
-             options.accept);
+      refuse_named(names, "rotation",
+                   data.place() + describe(misfit, {}, parts, Role::kState, names), options.accept);
     }
   }
 }
@@ -228,19 +229,21 @@ void check_data(const EpisodesView& episodes, const RecipeOptions& options, cons
     for (const host::Misfit& misfit : found) {
       const std::string from =
           misfit.from < 0 ? "" : "from about " + data.frame_at(misfit.from) + ": ";
-      refuse(cause_of(misfit.kind),
-             data.place() + from + describe(misfit, found, parts, Role::kActions, names),
-             options.accept);
+      host::refuse_named(
+          names, cause_of(misfit.kind),
+          data.place() + from + describe(misfit, found, parts, Role::kActions, names),
+          options.accept);
     }
     if (const auto press = data.lost_press(options.window.hold_window)) {
-      refuse("held_rows",
-             host::message(data.place(), data.frame_at(press->row), ": action ",
-                           host::label(names.actions, press->dimension),
-                           " is pressed and released between two rows that ",
-                           names.as_flags ? "--hold-window " : "hold_window=",
-                           options.window.hold_window, " keeps, so the press would vanish: ",
-                           "give the window that the log was written with"),
-             options.accept);
+      host::refuse_named(
+          names, "held_rows",
+          host::message(data.place(), data.frame_at(press->row), ": action ",
+                        host::label(names.actions, press->dimension),
+                        " is pressed and released between two rows that ",
+                        names.as_flags ? "--hold-window " : "hold_window=",
+                        options.window.hold_window, " keeps, so the press would vanish: ",
+                        "give the window that the log was written with"),
+          options.accept);
     }
     if (changes_state) host::check_state_parts(data, options, names);
   }
@@ -297,12 +300,12 @@ void check_state(const EpisodesView& episodes, const RecipeOptions& options, con
       }
       const double share = static_cast<double>(large) / static_cast<double>(count);
       if (run < host::kLargeRun && share <= host::kMostLargeShare) continue;
-      refuse("large_state",
-             host::message(data.place(), "state ", host::label(names.state, d), " encodes to ",
-                           host::digits(most, 4),
-                           ", far outside its statistics: ", "check its units, fit again, or give ",
-                           host::option_name(names, "clip")),
-             options.accept);
+      host::refuse_named(
+          names, "large_state",
+          host::message(data.place(), "state ", host::label(names.state, d), " encodes to ",
+                        host::digits(most, 4), ", far outside its statistics: ",
+                        "check its units, fit again, or give ", host::option_name(names, "clip")),
+          options.accept);
     }
   }
 }

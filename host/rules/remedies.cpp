@@ -60,6 +60,15 @@ std::string option_name(const DataNames& names, std::string name) {
   return "--" + name;
 }
 
+void refuse_named(const DataNames& names, std::string_view cause, const std::string& problem,
+                  const std::vector<std::string>& accepted) {
+  if (std::ranges::count(accepted, cause) > 0) return;
+  const std::vector<Cause> known = causes();
+  const auto own = std::ranges::find(known, cause, &Cause::name);
+  fail<DataError>(problem, ". If ", own->claim, ", give ",
+                  names.as_flags ? message("--accept ", cause) : message("accept=['", cause, "']"));
+}
+
 const char* cause_of(Misfit::Kind kind) {
   using enum Misfit::Kind;
   const bool is_of_pair =

@@ -1,16 +1,23 @@
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <array>
+#include <cmath>
+
 #include "bindings/python/native/bound_episodes.hpp"
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/values.hpp"
 #include "host/rules/audit.hpp"
 #include "host/rules/misfits.hpp"
+#include "host/rules/probe.hpp"
 #include "host/rules/rare_ranges.hpp"
 #include "stepform/error.hpp"
+#include "stepform/inspect.hpp"
 #include "stepform/rules.hpp"
 
 namespace stepform::python {
@@ -119,9 +126,74 @@ nb::dict audit_op(const nb::dict& stored, const nb::dict& exact, const RecipeOpt
   return result;
 }
 
+nb::list plain_dimensions(const std::vector<Inspection::Dimension>& dimensions) {
+  const auto number = [](double x, bool is_there) { return is_there ? nb::cast(x) : nb::none(); };
+  nb::list plain;
+  for (const Inspection::Dimension& own : dimensions) {
+    nb::dict fields;
+    fields["min"] = number(own.min, !std::isnan(own.min));
+    fields["max"] = number(own.max, !std::isnan(own.max));
+    fields["period"] = number(own.period, own.period > 0);
+    fields["begins_quaternion"] = own.begins_quaternion;
+    fields["notes"] = to_string(own);
+    fields["follows"] = nb::none();
+    if (const auto& follows = own.follows) {
+      nb::dict relation;
+      relation["state"] = follows->column;
+      relation["kind"] =
+          std::array{"position", "other_units", "motion"}.at(static_cast<int>(follows->kind));
+      relation["lag"] = follows->lag;
+      relation["factor"] = follows->factor;
+      fields["follows"] = relation;
+    }
+    plain.append(fields);
+  }
+  return plain;
+}
+
+nb::dict finish_inspection(Inspector& inspector, std::optional<double> fps) {
+  const Inspection found = inspector.finish(fps);
+  const auto array = [](const std::vector<std::int64_t>& values) {
+    return to_python(copy_to({values.data(), {std::ssize(values)}}, Device::cpu()));
+  };
+  nb::list marked;
+  for (const Inspection::Marked& own : found.marked) {
+    marked.append(
+        nb::make_tuple(own.dataset, own.episode, own.reasons, own.dimensions, own.has_only_gaps));
+  }
+  nb::dict result;
+  result["actions"] = plain_dimensions(found.actions);
+  result["state"] = plain_dimensions(found.state);
+  result["episodes"] = array(found.episodes);
+  result["lengths"] = array(found.lengths);
+  result["idle_frames"] = found.idle_frames;
+  result["marked"] = marked;
+  result["advice"] = to_python(found.advice.to_value(), true);
+  return result;
+}
+
+void bind_probe(nb::module_& module) {
+  using Flat = nb::ndarray<const double, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+  module.attr("ONLY_SETTINGS") = host::kOnlySettings;
+  module.def("made_up_episodes",
+             [](std::int64_t columns) { return to_python(host::made_up_episodes(columns)); });
+  module.def("summary_of", [](const Flat& x) { return host::summary_of({x.data(), x.size()}); });
+  module.def("means_of", [](const std::vector<std::vector<Flat>>& runs) {
+    std::vector<std::vector<std::span<const double>>> spans(runs.size());
+    for (std::size_t run = 0; run < runs.size(); ++run) {
+      for (const Flat& x : runs[run]) spans[run].emplace_back(x.data(), x.size());
+    }
+    return host::means_of(spans);
+  });
+  module.def("give_the_same", [](const std::vector<double>& a, const std::vector<double>& b) {
+    return host::give_the_same(a, b);
+  });
+}
+
 }  // namespace
 
 void bind_rules(nb::module_& module) {
+  bind_probe(module);
   module.attr("LEAST_STRETCH") = host::kLeastStretch;
   module.attr("NO_SPREAD") = host::kNoSpread;
   nb::class_<DataNames>(module, "DataNames")
@@ -148,6 +220,21 @@ void bind_rules(nb::module_& module) {
                return missed_dimensions(to_norm_stats(fields), options, ruled_role(role));
              });
   module.def("audit", &audit_op);
+  nb::class_<Inspector>(module, "Inspector")
+      .def("__init__",
+           [](Inspector* self, std::array<std::int64_t, 2> widths, DataNames names,
+              std::vector<std::int64_t> namesakes, std::vector<std::int64_t> deltas) {
+             new (self) Inspector(widths[0], widths[1],
+                                  {std::move(names), std::move(namesakes), std::move(deltas)});
+           })
+      .def("add",
+           [](Inspector& inspector, nb::handle episodes) {
+             const Named data(episodes, {});
+             data.judge([&](const EpisodesView& view, const Context& /*context*/) {
+               inspector.add(view, data.names.episode_index, data.names.dataset_index);
+             });
+           })
+      .def("finish", &finish_inspection, nb::arg().none());
 }
 
 }  // namespace stepform::python

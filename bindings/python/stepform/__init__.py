@@ -20,6 +20,7 @@ from stepform._formats.save import save_stats
 from stepform._jobs.audit import CheckReport
 from stepform._jobs.check import check_stats
 from stepform._jobs.chunk_files import write_chunks
+from stepform._jobs.inspection import InspectReport, inspect
 from stepform._jobs.read import read_episodes, read_records
 from stepform._jobs.statistics import compute_stats
 from stepform._jobs.write_stats import compute_correlation, write_stats
@@ -45,6 +46,7 @@ __all__ = [
     "Episodes",
     "Executor",
     "FastTokenizer",
+    "InspectReport",
     "Mixture",
     "NormStats",
     "Normalizer",
@@ -58,6 +60,7 @@ __all__ = [
     "corpus",
     "get_num_threads",
     "hold_last",
+    "inspect",
     "load_recipe",
     "load_stats",
     "read_episodes",

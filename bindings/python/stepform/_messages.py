@@ -3,13 +3,15 @@
 import contextvars
 import itertools
 import logging
+import os
 import shlex
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from stepform import _core
 from stepform._core import DataError
 from stepform._relative import Angle, Pose
+from stepform._system.urls import without_secrets
 
 logger = logging.getLogger("stepform")
 
@@ -88,6 +90,22 @@ def setting(name: str, value: object) -> str:
         chosen = ranges(place for place, is_set in enumerate(value) if is_set)
         return f"{name} on dimensions {chosen}" if chosen else f"{name}=None"
     return f"{name}={list(value) if isinstance(value, tuple) else value!r}"
+
+
+def shell_command(name: str, sources: Iterable[str], settings: Mapping[str, object]) -> str:
+    flags = [word for item in settings.items() for word in flag_words(*item)]
+    return " ".join(map(_shell_word, ["stepform", name, *map(without_secrets, sources), *flags]))
+
+
+def _shell_word(word: str) -> str:
+    """Quoted for any POSIX shell. printf spells the bytes that a terminal would not show."""
+    if word.isprintable():
+        return shlex.quote(word)
+    plain = b"/._=,"
+    spelled = (
+        chr(b) if b in plain or bytes([b]).isalnum() else f"\\{b:03o}" for b in os.fsencode(word)
+    )
+    return f"\"$(printf '{''.join(spelled)}')\""
 
 
 def printable(path: object) -> str:

@@ -345,6 +345,33 @@ def test_a_function_that_gives_nothing_to_compare_goes_by_its_name(tmp_path):
         recipe.chunker(data, prepare=millimetres)
 
 
+def test_functions_that_fail_on_other_episodes_are_told_apart_by_their_settings(tmp_path):
+    def scaled_strictly(actions, state, by):
+        return scaled(*strict(actions, state), by)
+
+    data = write_lerobot(tmp_path, following(JOINTS))
+    for first, second in (
+        [functools.partial(scaled_strictly, by=by) for by in (1000, 1)],
+        [lambda *pair: scaled_strictly(*pair, 1000), lambda *pair: scaled_strictly(*pair, 1)],
+    ):
+        recipe = sf.Recipe().fit(data, prepare=first)
+        recipe.chunker(data, prepare=first)
+        with pytest.raises(sf.DataError, match="one of that name that gives other values"):
+            recipe.chunker(data, prepare=second)
+
+
+def test_what_a_function_gives_is_recorded_as_it_always_was(tmp_path):
+    recipe = sf.Recipe().fit(write_lerobot(tmp_path, following(JOINTS)), prepare=millimetres)
+    outputs = recipe.stats.origin.record.function_outputs["prepare"]
+    assert outputs[:5] == pytest.approx((3, 3, 3058.8637, 3071.93238, 3078.12082), abs=1e-4)
+
+
+def test_a_datasets_own_file_is_not_of_some_starts(tmp_path):
+    data = write_lerobot(tmp_path / "data", following(JOINTS))
+    with pytest.raises(sf.DataError, match=r"made with starts.*trainer_file"):
+        sf.write_stats(data, data, format="lerobot", starts=moving)
+
+
 def test_random_functions_are_compared_by_what_they_give_on_average(tmp_path, random):
     def noisy(actions, state, by):
         return by * (actions + random.normal(0, 0.01, actions.shape)), state

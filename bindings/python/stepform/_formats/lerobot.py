@@ -97,6 +97,7 @@ def refuse_relative_values(file: Path, options: Options, reading: Collection[str
         "delta": options.pairs,
         "relative": options.relative,
         "prepare": "prepare" in reading,
+        "starts": "starts" in reading,
         "fps": options.fps,
         "summed": options.summing and options.summing[1] > 1,
     }

@@ -11,7 +11,7 @@ from stepform._messages import option, refuse, setting
 from stepform._normalizer import Normalizer
 from stepform._options import Options
 from stepform._record import MASK, UNKNOWN_FUNCTION, Record
-from stepform._rules.functions import Probe, give_the_same
+from stepform._rules.functions import Probe
 from stepform._rules.values import ValueRules, check_columns
 from stepform._stats import NormStats
 
@@ -66,10 +66,12 @@ def _first_episodes(dataset: Dataset) -> list[Episodes]:
     return dataset.first_episodes(min(_FIRST_FRAMES, _FIRST_VALUES // max(width, 1)))
 
 
-def probes_of(dataset: Dataset, widths: list[int]) -> dict[str, list[Probe]]:
-    """By option, for each source that has one. `widths` are those of the episodes, as prepared."""
+def probes_of(dataset: Dataset, prepared: Record | list[int]) -> dict[str, list[Probe]]:
+    """By option, for each source that has one. `prepared` tells the episodes' widths."""
+    if isinstance(prepared, Record):
+        prepared = [*prepared.options.stored_widths(prepared.widths).values()]
     layout = dataset.schema()
-    takes = {"prepare": [layout.width("actions"), layout.width("state")], "starts": widths}
+    takes = {"prepare": [layout.width("actions"), layout.width("state")], "starts": prepared}
     probes = {name: [Probe(function, takes[name])] for name, function in dataset.functions.items()}
     for member in dataset.members:
         for name, probe in (member.held._probes if member.held else {}).items():
@@ -79,10 +81,11 @@ def probes_of(dataset: Dataset, widths: list[int]) -> dict[str, list[Probe]]:
 
 def function_outputs(probes: Mapping[str, list[Probe]]) -> dict[str, tuple[float, ...]]:
     """By option, where they are known and the same for all sources."""
+    each = {name: [probe.outputs for probe in some] for name, some in probes.items()}
     return {
-        name: first.outputs
-        for name, (first, *others) in probes.items()
-        if first.outputs and all(give_the_same(first.outputs, other.outputs) for other in others)
+        name: first
+        for name, (first, *others) in each.items()
+        if first and all(first == other or _core.give_the_same(first, other) for other in others)
     }
 
 
@@ -110,12 +113,14 @@ def other_functions(dataset: Dataset, record: Record) -> list[str]:
     """How `prepare` and `starts` differ from the record's: by what they give, or else by name."""
     if not record.frames and not record.functions:  # Another tool made them, and does not say.
         return []
-    probes, names = probes_of(dataset, stored_widths(record)), dataset.function_names
+    probes, names = probes_of(dataset, record), dataset.function_names
     outputs = function_outputs({f: probes[f] for f in probes if f in record.function_outputs})
     differences = []
     for function in FUNCTIONS:
         then, now = record.functions.get(function), names.get(function)
-        same = give_the_same(record.function_outputs.get(function, ()), outputs.get(function, ()))
+        same = _core.give_the_same(
+            *(o.get(function, ()) for o in (record.function_outputs, outputs))
+        )
         if not (_are_named_alike(then, now) if same is None else same):
             differences.append(_difference(function, then, now))
     return differences
@@ -132,11 +137,6 @@ def other_weights(dataset: Dataset, record: Record) -> list[str]:
         for m in (then, now)
     )
     return [f"made with {made}, but used with {used}"]
-
-
-def stored_widths(record: Record) -> list[int]:
-    """Of the episodes' actions and state, before poses change their form."""
-    return [*record.options.stored_widths(record.widths).values()]
 
 
 def _are_named_alike(*names: str | None) -> bool:

@@ -134,7 +134,7 @@ def record_of(dataset: Dataset, options: Options, stats: dict[str, NormStats]) -
 
 def with_functions(record: Record, dataset: Dataset) -> Record:
     """The record, with the dataset's `prepare` and `starts`: their names, and what they give."""
-    probes = rules.probes_of(dataset, rules.stored_widths(record))
+    probes = rules.probes_of(dataset, record)
     return replace(
         record,
         functions=dataset.function_names,

@@ -1,9 +1,11 @@
 """What a trainer's `prepare` or `starts` does, as a few numbers that a recipe can record.
 
 A name says little: two lambdas share one, and a function may be renamed. So the function is run on
-made-up episodes. What it gives there is the same for any dataset, and holds no user's data.
+made-up episodes. host/rules makes those, and sums up and compares what it gives.
 """
 
+import inspect
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -11,54 +13,31 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from stepform import _core
 from stepform._arrays.arrays import to_numpy
 
-_FRAMES = 1024
-_MOST_VALUES = 1 << 18
-# Another machine's rounding moves a sum by far less, and an offset of 0.001 in a column by more.
-_TOLERANCE = 1e-3
-# A random function is run so often. Its outputs begin with this number, which is no sum.
-_DRAWS = 8
-_RANDOM = -1.0
-
+_DRAWS = 8  # A random function is run so often.
 _Rows = NDArray[np.float32]
 
 
-def _noise(shape: tuple[int, ...], seed: int) -> NDArray[np.float64]:
-    """From -1 to 1. Recipes store sums of it, and only NumPy's legacy generator never changes."""
-    return np.random.RandomState(seed).uniform(-1, 1, shape)
-
-
 def _made_up(width: int, state_width: int) -> list[tuple[_Rows, _Rows | None]]:
-    """Episodes that rest, creep and leap, in several units, and one of buttons."""
-    columns = max(width, state_width)
-    frames = min(_FRAMES, _MOST_VALUES // columns)
-    speed = 10 ** (2.5 * _noise((frames, 1), 0) - 2) * (_noise((frames, 1), 1) > -0.8)
-    walk = np.cumsum(speed * _noise((frames, columns), 2), axis=0)
-    values = np.sin(3 * _noise((columns,), 3) + walk)
-    episodes = np.stack([*(values * scale for scale in (0.05, 1, 4, 30, 400)), np.round(values)])
     return [
-        (
-            rows[:, :width].astype(np.float32),
-            np.roll(rows[:, :state_width], 1, axis=0).astype(np.float32) if state_width else None,
-        )
-        for rows in episodes
+        (rows[:, :width].copy(), np.roll(rows[:, :state_width], 1, axis=0) if state_width else None)
+        for rows in _core.made_up_episodes(max(width, state_width))
     ]
-
-
-def _summary(values: NDArray[np.float64]) -> float:
-    """A sum in which every value counts, whatever its size and its place."""
-    flat = np.arcsinh(np.nan_to_num(values.reshape(-1), nan=0.5, posinf=1e30, neginf=-1e30))
-    return round(float((flat * _noise(flat.shape, 4)).sum()) + flat.size, 5)
-
-
-def _size(values: NDArray[np.float64]) -> float:
-    """Unlike a summary, this changes little where frames are dropped at random."""
-    return float(np.arcsinh(np.abs(values[np.isfinite(values)])).sum() / max(values.size, 1))
 
 
 def _rows_of(values: NDArray[np.generic]) -> set[bytes]:
     return {row.tobytes() for row in values.astype(np.float32) + 0}
+
+
+def _settings(function: Callable[..., object]) -> list[float]:
+    """The numbers that tell functions of one name apart: a partial's, and those in a lambda."""
+    own = inspect.unwrap(function)
+    bound = [*getattr(own, "args", ()), *getattr(own, "keywords", {}).values()]
+    if getattr(own, "__name__", "") == "<lambda>":
+        bound += [*own.__code__.co_consts, *(own.__defaults__ or ())]
+    return [float(x) for x in bound if isinstance(x, int | float) and math.isfinite(x)]
 
 
 class Probe:
@@ -69,20 +48,13 @@ class Probe:
 
     @cached_property
     def outputs(self) -> tuple[float, ...]:
-        """The widths, and a sum for each array that it gives. Empty if it fails.
-
-        Of a random function: the mean of each sum and of each array's size, each with its margin.
-        """
-        runs = [[a for given in run for a in given] for run in self._runs]
-        if (first := [*map(_summary, runs[0])]) == [*map(_summary, runs[1])]:
-            return (*self._widths, *first) if first else ()
-        runs += [[a for given in self._run() for a in given] for _ in range(_DRAWS - len(runs))]
-        if len({*map(len, runs)}) > 1:
-            return ()
-        draws = np.array([[*map(_summary, run), *map(_size, run)] for run in runs])
-        # Two margins are 11 standard errors of a difference, which chance passes once in 10^7.
-        pairs = np.column_stack([draws.mean(axis=0), 3 * draws.std(axis=0)])
-        return (*self._widths, _RANDOM, *pairs.round(5).ravel().tolist())
+        """The widths, and a sum for each array that it gives, or its settings if it fails."""
+        runs = [[a.ravel() for given in run for a in given] for run in self._runs]
+        first, second = ([*map(_core.summary_of, run)] for run in runs)
+        if first == second:
+            return (*self._widths, *(first or [_core.ONLY_SETTINGS, *_settings(self._function)]))
+        runs += [[a.ravel() for given in self._run() for a in given] for _ in range(_DRAWS - 2)]
+        return (*self._widths, *_core.means_of(runs)) if len({*map(len, runs)}) == 1 else ()
 
     @cached_property
     def changes_values(self) -> bool:
@@ -127,21 +99,3 @@ class Probe:
     def __getstate__(self) -> dict[str, object]:
         """A lambda cannot be pickled, and its episodes must be."""
         return {name: getattr(self, name) for name in ("outputs", "changes_values", "changes_rate")}
-
-
-def give_the_same(first: Sequence[float], second: Sequence[float]) -> bool | None:
-    """None if the outputs do not tell: one has none, or they are of episodes of other widths."""
-    if not first or not second or first[:2] != second[:2]:
-        return None
-    (own, count), (theirs, other_count) = _with_margins(first[2:]), _with_margins(second[2:])
-    return count == other_count and all(
-        abs(a - b) <= _TOLERANCE + margin + other
-        for (a, margin), (b, other) in zip(own, theirs, strict=False)
-    )
-
-
-def _with_margins(outputs: Sequence[float]) -> tuple[list[tuple[float, float]], int]:
-    """And the number of arrays that they are of."""
-    if outputs and outputs[0] == _RANDOM:
-        return [*zip(outputs[1::2], outputs[2::2], strict=False)], len(outputs) // 4
-    return [(value, 0) for value in outputs], len(outputs)

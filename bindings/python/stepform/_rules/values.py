@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from stepform import _core
+from stepform._arguments import ROLES
 from stepform._arrays.arrays import device_of
 from stepform._episodes import Episodes
 from stepform._layout import Layout
@@ -59,6 +60,11 @@ def check_finite(episodes: Episodes, options: Options) -> None:
         refuse("not_finite", f"{error}: {remedy}", options.accept)
 
 
+def data_names(layout: Layout, widths: list[int], place: str = "") -> _core.DataNames:
+    actions, state = ([*map(escaped, labels)] for labels in map(layout.labels, ROLES, widths))
+    return _core.DataNames(actions, state, escaped(place), uses_flags())
+
+
 @dataclass(frozen=True)
 class ValueRules:
     """Those that these options, and the `state`'s normalizer, set. `layout` names the columns."""
@@ -76,21 +82,16 @@ class ValueRules:
         self, episodes: Episodes, exact: Mapping[str, NormStats] | None = None, place: str = ""
     ) -> None:
         """Raises DataError for the first misfit. The chunk's `exact` statistics save a scan."""
-        native, (width, state_width) = self.options.native, episodes._widths
-
-        def names(state: list[str]) -> _core.DataNames:
-            each = ([*map(escaped, own)] for own in (self.layout.labels("actions", width), state))
-            return _core.DataNames(next(each), next(each), escaped(place), uses_flags())
-
+        native, widths = self.options.native, episodes._widths
         if self.state is not None:
-            of_model = native.parts("state").model_state_width(state_width)
-            named = names(self.layout.model_labels("state", of_model, self.options))
+            width = native.parts("state").model_state_width(widths[1])
+            labels = [*map(escaped, self.layout.model_labels("state", width, self.options))]
+            names = _core.DataNames([], labels, escaped(place), uses_flags())
             fields = native_fields(self.state._stats)
-            _core.check_state(episodes, native, named, fields, self.state._native)
+            _core.check_state(episodes, native, names, fields, self.state._native)
         if self.apply:
             by_role = {role: native_fields(stats) for role, stats in (exact or {}).items()}
-            named = names(self.layout.labels("state", state_width))
-            _core.check_data(episodes, native, named, by_role)
+            _core.check_data(episodes, native, data_names(self.layout, widths, place), by_role)
 
     def check_shard(self, episodes: Episodes) -> Episodes:
         """In one that is short, only a lost press is beyond chance."""

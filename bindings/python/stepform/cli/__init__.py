@@ -39,6 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"stepform {__version__}")
     parsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for name, summary, add_arguments, run in (
+        ("inspect", None, commands.add_inspect_arguments, commands.inspect),
         ("transform", None, commands.add_transform_arguments, commands.transform),
         ("stats", None, commands.add_stats_arguments, commands.stats),
         ("check", None, commands.add_check_arguments, commands.check),

@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 import json
 import os
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,12 +14,33 @@ from stepform._formats import FILE_FORMATS, lerobot, usual_format
 from stepform._formats.load import is_checkpoint, read_stats
 from stepform._formats.presets import PRESETS
 from stepform._jobs.audit import Remedy
-from stepform._messages import escaped, flag_words
+from stepform._messages import escaped, shell_command
 from stepform._record import MASK, MixtureRecord
-from stepform._system.urls import without_secrets
 from stepform.cli import options
 
 DOES_NOT_FIT = 3
+
+
+def add_inspect_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--json", action="store_true", help="print JSON in place of tables")
+    add("--plot", type=Path, metavar="FILE.png", help="draw the episodes over each other")
+    for role in ("actions", "state"):
+        add(f"--{role}", type=options.names, metavar="COLUMNS", help="default: the usual column")
+    options.add_data_arguments(parser, shows_weights=False)
+
+
+def inspect(flags: argparse.Namespace) -> int:
+    """Describe a dataset, mark its odd episodes, and give a `stats` command to start from."""
+    with options.reading(flags) as (source, running):
+        report = sf.inspect(
+            source, actions=flags.actions, state=flags.state, plot=flags.plot, **running
+        )
+    # Only the flags say what the corpora and the functions are called.
+    functions = {name: getattr(flags, name) for name in FUNCTIONS}
+    report.command = report.command and report._command(flags.data, functions)
+    print(json.dumps(report.to_dict(), indent=2) if flags.json else report)
+    return 0
 
 
 def add_stats_arguments(parser: argparse.ArgumentParser) -> None:
@@ -168,23 +188,10 @@ def _in_order_of(recorded: MixtureRecord, given: Sequence[str]) -> Sequence[str]
     return given if are_others and len(given) == len(recorded.sources) else recorded.sources
 
 
-def _shell_word(word: str) -> str:
-    """Quoted for any POSIX shell. printf spells the bytes that a terminal would not show."""
-    if word.isprintable():
-        return shlex.quote(word)
-    plain = b"/._=,"
-    spelled = (
-        chr(b) if b in plain or bytes([b]).isalnum() else f"\\{b:03o}" for b in os.fsencode(word)
-    )
-    return f"\"$(printf '{''.join(spelled)}')\""
-
-
 def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
     def command(name: str, sources: Sequence[str], **settings: object) -> str:
         reading = {name: getattr(flags, name) for name in ("weights", *vars(ReadSpec()))}
-        words = [w for item in (reading | settings).items() for w in flag_words(*item)]
-        words = ["stepform", name, *map(without_secrets, sources), *words]
-        return "  " + " ".join(map(_shell_word, words))
+        return "  " + shell_command(name, sources, reading | settings)
 
     file, record = Path(remedy.origin.file or "."), remedy.origin.record
     if remedy.recipe_differs:

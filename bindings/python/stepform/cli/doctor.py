@@ -22,31 +22,29 @@ def run(options: argparse.Namespace) -> int:
     _show("python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
     for package in ("numpy", "pyarrow", "torch"):
         _show(package, _version(package))
-    ops_problem = _custom_ops_problem()
-    _show("custom ops", ops_problem or "loaded")
+    try:
+        import stepform.nn  # noqa: F401
+
+        ops = "loaded"
+    except (ImportError, OSError) as error:
+        ops = f"unavailable: {error}"
+    _show("custom ops", ops)
     _show("cpu", f"{backends.cpu_isa}, {sf.get_num_threads()} threads")
     if backends.cuda_runtime:
-        _show(
-            "cuda build",
-            f"CUDA {backends.cuda_runtime}, for GPU architectures {backends.cuda_architectures}",
-        )
+        built = f"CUDA {backends.cuda_runtime}, for GPU architectures {backends.cuda_architectures}"
+        _show("cuda build", built)
     if backends.cuda_driver:
         _show("cuda driver", f"for CUDA up to {backends.cuda_driver}")
     if not backends.cuda_devices:
         _show("cuda", f"unavailable: {backends.cuda_problem}")
 
     # Minor versions are compatible.
-    healthy = not backends.cuda_driver or _major(backends.cuda_driver) >= _major(
-        backends.cuda_runtime
-    )
+    driver, runtime = (v.partition(".")[0] for v in (backends.cuda_driver, backends.cuda_runtime))
+    healthy = not driver or int(driver) >= int(runtime)
     for device, name in enumerate(backends.cuda_devices):
         _show(f"cuda:{device}", name)
-        healthy &= _examine(device, with_ops=ops_problem is None)
+        healthy &= _examine(device, with_ops=ops == "loaded")
     return 0 if healthy else 1
-
-
-def _major(version: str) -> int:
-    return int(version.partition(".")[0])
 
 
 def _examine(device: int, with_ops: bool) -> bool:
@@ -89,11 +87,3 @@ def _version(package: str) -> str:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
         return "not installed"
-
-
-def _custom_ops_problem() -> str | None:
-    try:
-        import stepform.nn  # noqa: F401
-    except (ImportError, OSError) as error:
-        return f"unavailable: {error}"
-    return None
