@@ -51,7 +51,7 @@ def add_stats_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--embodiment",
         metavar="TAG",
-        help="the tag that GR00T trains this data under (default: new_embodiment), and the one "
+        help="the tag that the trainer knows this data by (default: new_embodiment), and the one "
         "to take from a checkpoint given as --recipe",
     )
     add("--correlation", action="store_true", help="add the actions' action_correlation_cholesky")
