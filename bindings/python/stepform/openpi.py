@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from stepform._arguments import ROLES, Location
+from stepform._arguments import ROLES, Location, Role
 from stepform._core import DataError
 from stepform._dataset import Dataset, RunOptions
 from stepform._formats.recipe_file import CARRIER_KEY
@@ -261,7 +261,7 @@ class _Inputs:
                     places[key] = changed[0]
         return sorted(places, key=places.__getitem__)
 
-    def _split(self, role: str, rows: Rows) -> Sample:
+    def _split(self, role: Role, rows: Rows) -> Sample:
         shapes = {key: self._shapes[key] for key in self.columns[role]}
         parts = np.split(rows, np.cumsum([math.prod(s) for s in shapes.values()])[:-1], axis=1)
         return {
