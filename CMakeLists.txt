@@ -48,6 +48,7 @@ add_library(stepform SHARED
   host/ops/table.cpp
   host/reader/budget.cpp
   host/reader/clock.cpp
+  host/reader/column_choice.cpp
   host/reader/episode_order.cpp
   host/reader/episode_times.cpp
   host/reader/gaps.cpp

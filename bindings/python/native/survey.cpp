@@ -1,5 +1,5 @@
-// The survey and the memory budget. A file is a `_dataset.sources.File`, and its contents are the
-// plain values that an `EpisodeCounter` gives, as a resume folder stores them.
+// The choice of columns, the memory budget and the survey. A file is a `_dataset.sources.File`, and
+// its contents are the plain values that an `EpisodeCounter` gives, as a resume folder stores them.
 
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
@@ -15,6 +15,7 @@
 #include "bindings/python/native/survey.hpp"
 #include "host/message.hpp"
 #include "host/reader/budget.hpp"
+#include "host/reader/column_choice.hpp"
 #include "host/reader/survey.hpp"
 
 namespace stepform::python {
@@ -149,6 +150,52 @@ struct BoundSurvey {
   host::Survey native;
 };
 
+/// A reader marks the names that are not plain columns, with subclasses of `str`.
+std::vector<host::AvailableColumn> available_in(nb::handle names) {
+  using Kind = host::AvailableColumn::Kind;
+  std::vector<host::AvailableColumn> columns;
+  for (const nb::handle name : names) {
+    Kind kind = Kind::kColumn;
+    if (nb::hasattr(name, "holds_numbers")) {
+      kind = nb::bool_(name.attr("holds_numbers")) ? Kind::kNumericField : Kind::kOtherField;
+    } else if (nb::hasattr(name, "is_state")) {
+      kind = nb::bool_(name.attr("is_state")) ? Kind::kLayoutsState : Kind::kLayoutsAction;
+    }
+    columns.push_back({nb::cast<std::string>(name), kind});
+  }
+  return columns;
+}
+
+/// A choice and its result are `_dataset.columns`'s `ColumnChoice` and `Columns`.
+void bind_column_choice(nb::module_& module) {
+  using Words = std::vector<std::string>;
+  module.def("choose_columns", [](nb::handle choice, nb::handle names, const std::string& file) {
+    host::WantedColumns wanted{nb::cast<std::optional<Words>>(choice.attr("asked").attr("actions")),
+                               nb::cast<std::optional<Words>>(choice.attr("asked").attr("state")),
+                               {},
+                               nb::cast<bool>(choice.attr("needs_state"))};
+    for (const nb::handle group : choice.attr("groups")) {
+      wanted.groups.push_back({nb::cast<std::string>(group.attr("role")) == "state",
+                               nb::cast<std::string>(group.attr("name")),
+                               nb::cast<std::string>(group.attr("column"))});
+    }
+    const host::ChosenColumns chosen = host::choose_columns(available_in(names), wanted, file);
+    return nb::make_tuple(nb::tuple(nb::cast(chosen.actions)), nb::tuple(nb::cast(chosen.state)),
+                          chosen.stand_in);
+  });
+  module.def("match_columns",
+             [](nb::handle columns, nb::handle names, const std::string& file, bool as_flags) {
+               const auto defaults = nb::cast<Words>(columns.attr("defaults"));
+               const host::ChosenColumns chosen{nb::cast<Words>(columns.attr("actions")),
+                                                nb::cast<Words>(columns.attr("state")),
+                                                std::ranges::count(defaults, "actions") > 0,
+                                                std::ranges::count(defaults, "state") > 0,
+                                                nb::cast<std::string>(columns.attr("chosen_in")),
+                                                nb::cast<std::string>(columns.attr("stand_in"))};
+               return host::match_columns(available_in(names), chosen, file, as_flags);
+             });
+}
+
 void bind_budget(nb::module_& module) {
   using host::Budget;
   using host::FrameCost;
@@ -179,6 +226,7 @@ void bind_budget(nb::module_& module) {
 
 void bind_survey(nb::module_& module) {
   using Episode = host::Survey::Episode;
+  bind_column_choice(module);
   bind_budget(module);
   nb::class_<BoundSurvey>(module, "Survey")
       .def(nb::init<nb::sequence, nb::object, std::optional<Places>, std::optional<std::int64_t>,

@@ -133,6 +133,14 @@ def test_a_mixture_of_three_rates_has_numpys_statistics(tmp_path):
         assert_near(sf.compute_stats(in_memory, source_fps=rates, **options, **TIME), stats)
 
 
+def test_a_run_is_not_resumed_with_another_rate_of_any_source(tmp_path):
+    files = [write({"action": np.arange(9.0)}, tmp_path / f"{n}.parquet") for n in "ab"]
+    mixture, options = sf.Mixture(files, [1, 1]), {"fps": 5, "resume": tmp_path / "resume"}
+    sf.compute_stats(mixture, source_fps=[10, 20], **options)
+    with pytest.raises(sf.DataError, match=r"source_fps was \[10\.0, 20\.0\]"):
+        sf.compute_stats(mixture, source_fps=[10, 30], **options)
+
+
 def test_a_recipe_trains_at_its_rate_and_records_it(tmp_path):
     files = [stored(tmp_path, rate) for rate in RATES[:2]]
     plain = sf.Recipe(horizon=4, relative=[POSE, ANGLE])

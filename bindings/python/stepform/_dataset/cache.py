@@ -87,7 +87,7 @@ def _settings(corpus: object) -> object:
 
 def _write(folder: Path, files: Source, shards: Shards, progress: bool) -> None:
     shapes: dict[str, tuple[int, ...]] = {}
-    rates, index_is_lost = set[float](), False
+    rates, index_is_lost, are_rows = set[float](), False, set[bool]()
 
     firsts = np.cumsum([0, *(shard.frames for shard in shards.shards)])
 
@@ -95,7 +95,8 @@ def _write(folder: Path, files: Source, shards: Shards, progress: bool) -> None:
         nonlocal index_is_lost
         if part._index is not None and part._index_is_row:
             part._index = part._index + firsts[shard.number]
-        index_is_lost |= part._index_is_lost
+        are_rows.add(part._index_is_row)  # Rows and a column's numbers make no one index.
+        index_is_lost |= part._index_is_lost or bool(files.options.fps and len(are_rows) > 1)
         rates.update(part._rates)
         for name, rows in _arrays(part).items():
             count, *row = shapes.get(name, (0, *rows.shape[1:]))

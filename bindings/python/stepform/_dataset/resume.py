@@ -251,6 +251,8 @@ def identity(
     options, columns = _reading_options(sources[0]), [vars(own.layout.names) for own in sources]
     if mixture is None:
         return options | {"columns": columns[0]}, _units(sources[0])
+    if "source_fps" in options:
+        options["source_fps"] = [own.reading.source_fps for own in sources]
     numbers = [number for number, share in enumerate(mixture.shares) if share > 0]
     return options | {"columns": columns, "weights": mixture.shares}, {
         f"source {number}'s {unit}": facts

@@ -105,9 +105,13 @@ def is_optional(column: str, request: Request) -> bool:
 class DefaultAction(str):
     """The name of one of the columns that a file's layout joins as the actions."""
 
+    is_state = False
+
 
 class DefaultState(str):
     """The name of the column that a file's layout has for the state."""
+
+    is_state = True
 
 
 class Marker(enum.Enum):
