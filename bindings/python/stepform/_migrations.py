@@ -132,7 +132,7 @@ def alias_moved_modules() -> None:
         sys.modules[old] = importlib.import_module(new)
 
 
-def unnormalize_module(state: dict[str, Any]) -> dict[str, Any]:
+def unnormalize_module(state: dict[str, object]) -> dict[str, object]:
     """The attributes of a pickled `nn.Unnormalize`, which may be from before poses."""
     return {"relative": [], **state}
 
@@ -148,7 +148,7 @@ def loader_state(state: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**state, "version": 2} if state.get("version") == 1 else state
 
 
-def loader_attributes(state: dict[str, Any]) -> dict[str, Any]:
+def loader_attributes(state: dict[str, object]) -> dict[str, object]:
     """Those of a pickled ChunkLoader, which may hold the ranks that it was made under."""
     if "rank" in state:
         ranks = state.pop("rank"), state.pop("world_size")
