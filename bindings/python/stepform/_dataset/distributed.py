@@ -8,6 +8,7 @@ import functools
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from types import ModuleType
 from typing import Any, ParamSpec
 
 from stepform._core import DataError
@@ -53,9 +54,9 @@ class DistributedEngine(Engine):
     def __init__(self) -> None:
         import torch.distributed
 
-        self._torch = torch.distributed
+        self._torch: ModuleType = torch.distributed
         # A group of its own, on the host, so that no collective of the trainer's comes between.
-        self._group: Any = self._torch.new_group(backend="gloo")
+        self._group = self._torch.new_group(backend="gloo")
         self._rank, self._ranks = self._torch.get_rank(), self._torch.get_world_size()
         self._failure: Exception | None = None  # Why the ranks can no longer meet.
         self.is_first = self._rank == 0
