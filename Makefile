@@ -114,7 +114,7 @@ test-lerobot: .venv/ready
 	$(BIN)/uv venv --quiet --allow-existing --python $(LEROBOT_PYTHON) build/lerobot
 	STEPFORM_CUDA=OFF STEPFORM_TORCH=OFF $(BIN)/uv pip install --quiet --python build/lerobot \
 	  --reinstall-package stepform --reinstall-package lerobot_policy_stepform \
-	  . ./integrations/lerobot 'lerobot[diffusion,pi,smolvla]' imageio pytest
+	  . ./integrations/lerobot 'lerobot[diffusion,pi,smolvla]' deepdiff imageio pyserial pytest
 	for version in 0.3.3 0.5.1; do $(BIN)/uv pip install --quiet --python build/lerobot --no-deps \
 	  --target build/lerobot/older/$$version lerobot==$$version || exit; done
 	build/lerobot/bin/pytest --quiet tests/peers/test_lerobot*.py

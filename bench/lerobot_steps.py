@@ -21,12 +21,13 @@ from lerobot.processor import (
 from lerobot.utils.import_utils import register_third_party_plugins
 
 import stepform as sf
+import timing
 from timing import Case, measure
 
 STATE, HORIZON, WIDTH = "observation.state", 100, 14
 
 
-def made(recipe: sf.Recipe, kind: str, **settings: Any) -> tuple[Any, Any, Any]:
+def made(recipe: sf.Recipe, kind: str, /, **settings: Any) -> tuple[Any, Any, Any]:
     world = {"observation.environment_state": PolicyFeature(FeatureType.ENV, (1,))}
     config = make_policy_config(
         kind,
@@ -80,6 +81,7 @@ def cases() -> Iterator[Case]:
 
 
 def main() -> None:
+    timing.clock = timing.cpu_time  # There is one thread.
     register_third_party_plugins()
     torch.set_num_threads(1)
     sf.set_num_threads(1)

@@ -1,6 +1,8 @@
 // The one table of what each trainer does to its data.
 
 #include <algorithm>
+#include <initializer_list>
+#include <iterator>
 
 #include "host/recipe/fields.hpp"
 #include "host/recipe/preset_names.hpp"
@@ -21,6 +23,38 @@ Value::Fields scaled_as(const char* convention, const char* mode, Value::Fields 
     if (fields.find(field.name) == nullptr) std::get<Value::Fields>(fields.held).push_back(field);
   }
   return std::get<Value::Fields>(std::move(fields.held));
+}
+
+/// A policy that pads inside its network, as pi0 does, has no padding here.
+std::vector<Preset> lerobot_presets() {
+  std::vector<Preset> table;
+  // For the types that can subtract the state, LeRobot counts only whole chunks.
+  const Value::Fields whole{{"edge", {"drop"}}};
+  const auto add = [&](std::initializer_list<const char*> types, const char* mode,
+                       const Value::Fields& more = {}, const Value::Fields& when_relative = {}) {
+    for (const char* type : types) {
+      table.push_back({std::string("lerobot/") + type, "lerobot", scaled_as("lerobot", mode, more),
+                       when_relative,
+                       "LeRobot 0.7.1: the defaults of that type's config, and its processors"});
+    }
+  };
+  add({"act", "smolvla", "eo1", "wall_x"}, "mean_std");
+  add({"pi0", "pi0_fast", "fastwam"}, "mean_std", {}, whole);
+  add({"pi05", "fineart_vla"}, "quantile", {}, whole);
+  add({"diffusion", "multi_task_dit", "vqbet"}, "min_max");
+  add({"cosmos3_edge", "cosmos3_nano"}, "quantile", {{"state_mode", {"identity"}}});
+  add({"dm05"}, "quantile", {{"clip", {1}}}, whole);
+  add({"evo1"}, "min_max", {{"pad_to", {24}}});
+  add({"lawam"}, "min_max", {{"pad_to", {32}}});
+  add({"lingbot_vla_v2"}, "mean_std", {{"pad_to", {55}}}, whole);
+  add({"longwam"}, "min_max", {{"clip", {5}}});
+  add({"molmoact2"}, "quantile",
+      {{"clip", {1}}, {"clip_output", {1}}, {"pad_to", {32}}, {"state_pad_to", {1}}});
+  add({"nat_vla"}, "min_max", {{"state_mode", {"quantile"}}});
+  add({"tdmpc"}, "min_max", {{"state_mode", {"identity"}}});
+  add({"vla_jepa"}, "min_max", {{"state_mode", {"mean_std"}}, {"clip_output", {1}}}, whole);
+  add({"xvla"}, "identity");
+  return table;
 }
 
 std::vector<Preset> preset_table() {
@@ -82,7 +116,11 @@ std::vector<Preset> preset_table() {
 }  // namespace
 
 const std::vector<Preset>& presets() {
-  static const std::vector<Preset> table = preset_table();
+  static const std::vector<Preset> table = [] {
+    std::vector<Preset> all = preset_table();
+    std::ranges::move(lerobot_presets(), std::back_inserter(all));
+    return all;
+  }();
   return table;
 }
 

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 from lerobot.configs.types import FeatureType, NormalizationMode, PolicyFeature
+from lerobot.datasets.compute_stats import compute_relative_action_stats
 from lerobot.datasets.io_utils import load_stats
 from lerobot.policies.factory import make_policy_config, make_pre_post_processors
 from lerobot.policies.lingbot_vla_v2.configuration_lingbot_vla_v2 import SlotMapping
@@ -23,7 +24,7 @@ from lerobot.processor import (
     RelativeActionsProcessorStep,
     TransitionKey,
 )
-from lerobot_samples import IMAGE, NAMES, STATE, recorded
+from lerobot_samples import IMAGE, LENGTH, NAMES, STATE, recorded
 
 import stepform as sf
 from stepform._formats import lerobot_checkpoint
@@ -107,10 +108,14 @@ def offline(monkeypatch):
         return transition | {TransitionKey.COMPLEMENTARY_DATA: dict.fromkeys(names.split())}
 
     def config_of(kind, **settings):
-        importlib.import_module(f"lerobot.policies.{kind}.processor_{kind}")
+        family = re.sub("_(edge|nano)$", "", kind)
+        module = importlib.import_module(f"lerobot.policies.{family}.processor_{family}")
+        monkeypatch.setattr(module, "downloaded", lambda *where: Path(), raising=False)
         calls = {"molmoact2_pack_inputs": packed, "lawam_qwen_inputs": with_text}
         for name in ProcessorStepRegistry.list():
-            if re.search("token|qwen|template|prompt|render|v2_image|molmoact2_pack", name):
+            if re.search(
+                "token|qwen|template|prompt|render|v2_image|molmoact2_pack|canvas|idle", name
+            ):
                 step = ProcessorStepRegistry.get(name)
                 monkeypatch.setattr(step, "__call__", calls.get(name, lambda step, given: given))
                 monkeypatch.setattr(step, "__post_init__", lambda step: None, raising=False)
@@ -128,6 +133,9 @@ def spans(key, **joints):
 
 
 NEEDED = {
+    "eo1": {"vlm_config": {}},
+    "fastwam": {"image_size": (32, 32)},
+    "nat_vla": {"vlm_config": {"text_config": {"vocab_size": 8}}},
     "lingbot_vla_v2": {
         "action_slots": spans("action", effector=[(6, 7)], arm=[(3, 6), (0, 3)]),
         "state_slots": spans(STATE, arm=[(0, 6)], head=[(6, 8)]),
@@ -197,13 +205,25 @@ def test_what_a_recipe_cannot_do_is_refused_by_name(tmp_path, offline, kind, set
 
 @pytest.mark.parametrize("name", [name for name in PRESETS if name.startswith("lerobot/")])
 def test_each_preset_is_its_policys_default(tmp_path, offline, name):
-    config = offline(name.removeprefix("lerobot/"))
+    kind = name.removeprefix("lerobot/")
+    config = offline(kind, **({"flow_use_state": True} if kind == "lawam" else {}))
     options = {"actions": "action", "state": STATE, "horizon": 5}
+    if kind == "lingbot_vla_v2":  # Those of NEEDED: they depend on the robot.
+        options |= {"slots": [3, 4, 5, 0, 1, 2, 28], "state_slots": [0, 1, 2, 3, 4, 5, 46, 47]}
     recipe = sf.Recipe.for_policy(name, **options).fit(sf.Episodes(ACTIONS, STATES))
     recipe.save(tmp_path / "meta")
     assert_same(recipe, *saved(tmp_path, config, stats=load_stats(tmp_path)), beyond=8)
     edge = sf.Recipe.for_policy(name, delta=[True]).edge
     assert edge == ("drop" if hasattr(config, "use_relative_actions") else "repeat")
+
+
+def test_a_preset_counts_relative_chunks_as_lerobot_does():
+    rows = {"action": MOVING, STATE: STATES[:, :7], "episode_index": np.arange(2).repeat(LENGTH)}
+    theirs = compute_relative_action_stats(rows, {"action": {"shape": (7,)}}, chunk_size=8)
+    episodes = sf.Episodes(MOVING, STATES, [0, LENGTH, 2 * LENGTH])
+    recipe = sf.Recipe.for_policy("lerobot/pi0", horizon=8, delta=[True] * 7).fit(episodes)
+    for field in ("mean", "std", "min", "max"):
+        assert_close(getattr(recipe.stats["actions"], field), theirs[field])
 
 
 @pytest.mark.parametrize("version", ["0.3.3", "0.5.1"])
@@ -279,12 +299,12 @@ def test_half_precision_statistics(tmp_path):
 
 
 # That is an older release's name for pi0_fast.
-POLICIES = lerobot_checkpoint._HORIZONS.keys() - {"pi0fast"}
+POLICIES = lerobot_checkpoint.STEPS["horizons"].keys() - {"pi0fast"}
 
 
 @pytest.mark.parametrize("kind", [*sorted(POLICIES), "diffusion", "multi_task_dit", "vqbet"])
 def test_the_frames_of_each_policy(tmp_path, kind):
-    config = make_policy_config(kind, device="cpu")
+    config = make_policy_config(kind, device="cpu", **(NEEDED[kind] if kind == "eo1" else {}))
     config.save_pretrained(tmp_path)
     frames = lerobot_checkpoint.frames_of(tmp_path)
     first = frames.get("first_step", 0)
@@ -297,8 +317,8 @@ def test_the_known_steps_are_lerobots():
     """From its source, since many policies need packages of their own to be imported."""
     files = Path(lerobot.__file__).parent.rglob("*processor*.py")
     names = {name for file in files for name in re.findall(r'"(\w+)"', file.read_text())}
-    known = {*lerobot_checkpoint._PRE_STEPS, *lerobot_checkpoint._POST_STEPS}
-    known |= {*lerobot_checkpoint._SWITCHES, *lerobot_checkpoint.HARMLESS}
+    tables = map(lerobot_checkpoint.STEPS.get, ("pre", "post", "switches", "harmless"))
+    known = {name for table in tables for name in table}
     (by_class,) = known - names - set(ProcessorStepRegistry.list())
     module, _, name = by_class.rpartition(".")
     assert hasattr(importlib.import_module(module), name)

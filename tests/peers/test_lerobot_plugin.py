@@ -50,6 +50,7 @@ KINDS = ["act", "diffusion", "smolvla", "pi0", "pi05"]
 QUIET = ["--trackio.enable=false", "--num_workers=0", "--batch_size=2"]
 DELTAS = {"horizon": 8, "delta": [True] * 6, "per_timestamp": True}
 HISTORY = {"mode": "min_max", "first_step": -1, "state_steps": (-1, 0)}
+MEMORY = {"memory_frames": 2, "memory_stride": 2, "memory_temporal_attention_every": 2}
 POSE = {"delta": None, "relative": [sf.Pose(0, "euler_xyz", to="rot6d_rows")], "accept": "rotation"}
 
 
@@ -64,7 +65,7 @@ def small(tmp_path_factory):
     language = str(write_language_model(tmp_path_factory.mktemp("language")))
     chunk, vision = {"chunk_size": 8, "n_action_steps": 5}, {"pretrained_backbone_weights": None}
     pi = chunk | {"text_tokenizer_name": language, "image_resolution": (28, 28)}
-    unet = {"down_dims": (8, 16), "num_inference_steps": 2}
+    unet = {"down_dims": (8, 16), "num_inference_steps": 2, "use_group_norm": True}
     with pytest.MonkeyPatch.context() as patch:
         shrink_pi_models(patch)
         yield {
@@ -84,7 +85,7 @@ def fitted(root, kind="act", **options):
 def build(root, small, tmp_path):
     """A policy with its processors, as the trainer makes them."""
 
-    def build(kind, recipe, meta=None, rename_map=None, **settings):
+    def build(kind, recipe, /, meta=None, rename_map=None, **settings):
         recipe.save(tmp_path / "recipe.json")
         settings = small[kind] | {"device": "cpu", "recipe": tmp_path / "recipe.json"} | settings
         config = make_policy_config(f"stepform_{kind}", **settings)
@@ -239,7 +240,7 @@ def test_fine_tuning_a_stock_model_that_had_relative_actions(root, train, tmp_pa
         ("diffusion", {"state_delta": [True] * 3}, {}),
         ("diffusion", {"first_step": 0, "state_steps": None}, {"n_obs_steps": 1}),
         ("smolvla", {}, {}),
-        ("pi05", {}, {"use_visual_memory": True, "memory_frames": 2, "memory_stride": 2}),
+        ("pi05", {}, MEMORY | {"use_visual_memory": True}),
     ],
 )
 def test_batches_are_the_chunkers_and_are_served(root, build, kind, options, settings):

@@ -22,7 +22,7 @@ from stepform._formats.load import read_recipe
 from stepform._formats.matching import as_recorded, held
 from stepform._formats.presets import PRESETS, with_preset
 from stepform._formats.save import save_recipe
-from stepform._jobs.adopt import adopt, normalizers, read_chunker
+from stepform._jobs.adopt import adopt, check_features, normalizers, read_chunker
 from stepform._jobs.statistics import recipe_stats
 from stepform._options import OPTION_NAMES, OptionFields, Options
 from stepform._record import Record, reading_recipe
@@ -99,6 +99,21 @@ class Recipe(OptionFields):
         like = joints_of(keyed(stats).origin, self._options)
         dataset = Dataset(source, self._options, options, like=like)
         return self._of(*adopt(dataset, stats), self.format)
+
+    def check_features(
+        self,
+        features: Mapping[str, Any],
+        fps: float | None = None,
+        *,
+        actions: str = "action",
+        state: str = "observation.state",
+    ) -> None:
+        """Raises DataError unless a robot's or another loader's values can be encoded as they come.
+
+        `features` has each column's "shape" and any "names", as LeRobot's meta/info.json does. The
+        two named columns must have the recipe's widths and joints, in its order and at its rate.
+        """
+        check_features(self._record, self._options, features, fps, (actions, state))
 
     def save(
         self,
@@ -209,6 +224,20 @@ class Recipe(OptionFields):
     def state_names(self) -> tuple[str, ...] | None:
         """The same for the state."""
         return self.stats.record.names("state") if isinstance(self.stats, RoleStats) else None
+
+    @property
+    def stored_widths(self) -> dict[str, int]:
+        """The widths of the robot's own "actions" and "state". The state's is 0 if it has none."""
+        return self._serving.stored_widths(self._record.widths)
+
+    @property
+    def model_widths(self) -> dict[str, int]:
+        """The same for the model's rows, with their padding."""
+        tracks = ((r, self._serving.track(r), self._record.widths[r]) for r in ROLES)
+        return {
+            r: n and _core.padded_width(n, t.slots or (), t.pad_to or 0, "slots")
+            for r, t, n in tracks
+        }
 
     def to_dict(self) -> dict[str, Any]:
         """The whole recipe, with its statistics, as values that JSON can hold."""

@@ -10,7 +10,7 @@ from lerobot.policies import ACTConfig, DiffusionConfig, PI0Config, PI05Config, 
 from lerobot.utils.constants import ACTION, OBS_STATE
 
 import stepform as sf
-from lerobot_policy_stepform.checks import check_dataset, check_options, model_width
+from lerobot_policy_stepform.checks import check_dataset, check_options
 
 # As a real base, it would put its own defaults in place of each policy's.
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ class RecipeConfig(_Config):
         # take it for a language recipe, and leave out a pretrained model's processors.
         self.recipe, self.recipe_json = None, _RecipeText(json.dumps(self.stepform.to_dict()))
         self._has_policy = False
+        if names := self.stepform.action_names:  # lerobot-rollout orders a robot's joints by these.
+            self.action_feature_names = list(names)
 
     @property
     def action_delta_indices(self) -> list[int]:
@@ -66,7 +68,7 @@ class RecipeConfig(_Config):
         """Checks the dataset, if there is one, and gives the features the model's widths."""
         if meta is not None:
             check_dataset(self.stepform, meta, getattr(self, "_renamed_features", meta.features))
-        state, actions = model_width(self.stepform, "state"), model_width(self.stepform, "actions")
+        state, actions = map(self.stepform.model_widths.__getitem__, ("state", "actions"))
         for name, width in (("max_state_dim", state), ("max_action_dim", actions)):
             if width > getattr(self, name, width):
                 raise self._unsuited(f"width {width}", f"{name}={getattr(self, name)}")
@@ -119,7 +121,8 @@ class StepformDiffusionConfig(RecipeConfig, DiffusionConfig):
     def _check_recipe(self) -> None:
         super()._check_recipe()
         recipe = self.stepform
-        if recipe.mode == "identity" or not all(recipe.mask or ()):
+        width = recipe.to_dict()["widths"]["actions"]
+        if recipe.mode == "identity" or (recipe.mask is not None and sum(recipe.mask) < width):
             reach = None
         elif recipe.mode == "min_max" and not any(recipe.mean_std_on or ()):
             reach = min(1.0, recipe.clip or 1.0)

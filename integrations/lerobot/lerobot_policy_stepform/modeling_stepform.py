@@ -16,11 +16,11 @@ from lerobot.policies.pi05.modeling_pi05 import PI05Policy
 from lerobot.policies.smolvla.modeling_smolvla import SmolVLAPolicy
 from lerobot.policies.utils import populate_queues
 from lerobot.utils.constants import OBS_ENV_STATE, OBS_IMAGES, OBS_STATE
+from numpy.typing import NDArray
 from torch import Tensor
 
 import stepform as sf
 from lerobot_policy_stepform import configuration_stepform as configs
-from lerobot_policy_stepform.checks import model_width, stored_width
 from lerobot_policy_stepform.processor_stepform import PRESENT_STATE
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ else:
     _Policy = object
 
 Batch: TypeAlias = dict[str, Any]
+States: TypeAlias = NDArray[np.floating[Any]]
 
 _PREFIX = "prev_chunk_left_over"
 
@@ -41,9 +42,9 @@ def _check_encoded(batch: Batch) -> None:
         )
 
 
-def _present_state(batch: Batch) -> Tensor:
+def _present_state(batch: Batch) -> States:
     _check_encoded(batch)
-    state: Tensor = batch[PRESENT_STATE].cpu()
+    state: States = batch[PRESENT_STATE]
     return state
 
 
@@ -79,13 +80,13 @@ class RecipePolicy(_Policy):
         batch = self._remember(batch)
         self._tick += 1
         if tick >= self._next_prediction:
-            state = torch.stack(seen).to(self._device)
+            state = torch.from_numpy(np.stack(seen)).to(self._device)
             chunks = self._predict(batch | {OBS_STATE: state}, **kwargs).float().cpu()
             for executor, chunk in zip(executors, chunks, strict=True):
                 executor.push(chunk, tick)
             frames = self.config.n_action_steps * self.config.stepform.stride
             self._next_prediction = tick + min(frames, self.config.action_delta_indices[-1] + 1)
-        return torch.from_numpy(np.stack([executor.command(tick) for executor in executors]))
+        return torch.from_numpy(np.array([executor.command(tick) for executor in executors]))
 
     @torch.no_grad()
     def predict_action_chunk(self, batch: Batch, **kwargs: Any) -> Tensor:
@@ -106,7 +107,7 @@ class RecipePolicy(_Policy):
         """LeRobot's asynchronous engines ask this before they start."""
         self._check_rows_are_frames()
         recipe = self.config.stepform
-        if model_width(recipe, "actions") != stored_width(recipe, "actions"):
+        if recipe.model_widths["actions"] != recipe.stored_widths["actions"]:
             raise sf.DataError(
                 f"{self.name}: the recipe changes the actions' width, and LeRobot's asynchronous "
                 "engines take the model's for the robot's: use --inference.type=sync"
@@ -146,12 +147,12 @@ class RecipePolicy(_Policy):
             )
 
     @torch.compiler.disable
-    def _encoded(self, commands: Tensor, state: Tensor) -> Tensor:
+    def _encoded(self, commands: Tensor, state: States) -> Tensor:
         chunks = commands.cpu().expand(len(state), -1, -1)
         return self.config.stepform.encode_actions(chunks, state).to(self._device)
 
     @torch.compiler.disable
-    def _decoded(self, chunks: Tensor, state: Tensor) -> Tensor:
+    def _decoded(self, chunks: Tensor, state: States) -> Tensor:
         return self.config.stepform.decode_actions(chunks.cpu(), state).to(chunks.device)
 
 

@@ -17,6 +17,7 @@ from lerobot.policies.pi05.processor_pi05 import make_pi05_pre_post_processors
 from lerobot.policies.smolvla.processor_smolvla import make_smolvla_pre_post_processors
 from lerobot.processor import (
     AbsoluteActionsProcessorStep,
+    DeviceProcessorStep,
     EnvTransition,
     NormalizerProcessorStep,
     PolicyProcessorPipeline,
@@ -35,7 +36,8 @@ from lerobot_policy_stepform.configuration_stepform import RecipeConfig
 Processors: TypeAlias = tuple[PolicyProcessorPipeline, PolicyProcessorPipeline]
 
 RECIPE_FOLDER = "stepform_recipe"  # Where `sf.load_recipe` looks in a checkpoint.
-PRESENT_STATE = "observation.stepform_present_state"  # `[B, S]`, as the robot measured it.
+# `[B, S]`, as the robot measured it. It is a NumPy array, which no later step moves or rounds.
+PRESENT_STATE = "observation.stepform_present_state"
 
 
 @ProcessorStepRegistry.register("stepform_encode")
@@ -54,7 +56,7 @@ class EncodeStep(ProcessorStep):
         recipe, observation = self._bound_recipe(), dict(transition[TransitionKey.OBSERVATION])
         given, chunks = observation.pop(OBS_STATE), transition.get(TransitionKey.ACTION)
         state, has_history = given.cpu(), given.ndim == 3
-        present = observation[PRESENT_STATE] = state[:, -1] if has_history else state
+        present = observation[PRESENT_STATE] = (state[:, -1] if has_history else state).numpy()
         if has_history or not recipe.state_steps:  # Else the policy keeps the history.
             observation[OBS_STATE] = recipe.encode_state(state).to(given.device)
         # A sample that is handed to `select_action` may bring its action, which is no target.
@@ -90,7 +92,8 @@ def _with_recipe(config: RecipeConfig, processors: Processors) -> Processors:
         elif isinstance(step, RelativeActionsProcessorStep | AbsoluteActionsProcessorStep):
             step.enabled = False  # A pretrained model may have had them on.
     steps = [step for step in pre.steps if not isinstance(step, EncodeStep)]
-    place = next(i for i, step in enumerate(steps) if isinstance(step, NormalizerProcessorStep))
+    changes_values = DeviceProcessorStep | NormalizerProcessorStep  # The first may round them.
+    place = next(i for i, step in enumerate(steps) if isinstance(step, changes_values))
     pre.steps = [*steps[:place], EncodeStep(config.stepform), *steps[place:]]
     return pre, post
 

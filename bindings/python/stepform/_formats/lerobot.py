@@ -130,7 +130,7 @@ def _flattened(names: Json) -> list[str]:
         if all(isinstance(value, int) for value in names.values()):
             return sorted(names, key=names.__getitem__)
         names = list(names.values())
-    if isinstance(names, list):
+    if isinstance(names, list | tuple):
         return [name for part in names for name in _flattened(part)]
     return [names] if isinstance(names, str) else []
 
@@ -158,7 +158,7 @@ def declared_columns(info: Json) -> list[Column]:
     return [
         declared_column(info, Column(name, tuple(shape)))
         for name, shape in shapes.items()
-        if isinstance(shape, list) and all(isinstance(size, int) for size in shape)
+        if isinstance(shape, list | tuple) and all(isinstance(size, int) for size in shape)
     ]
 
 

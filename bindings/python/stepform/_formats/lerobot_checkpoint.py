@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -40,89 +40,7 @@ RENAME = "rename_observations_processor"
 RELATIVE, ABSOLUTE = "relative_actions_processor", "absolute_actions_processor"
 NORMALIZE, UNNORMALIZE = "normalizer_processor", "unnormalizer_processor"
 _MASKED = "molmoact2_masked_normalizer"
-_OTHER_NAMES = {"delta_actions_processor": RELATIVE, "molmoact2_masked_unnormalizer": UNNORMALIZE}
-# Steps that do nothing while this setting is off.
-_SWITCHES = {
-    RENAME: "rename_map",
-    **dict.fromkeys((RELATIVE, ABSOLUTE), "enabled"),
-    "molmoact2_state_frame_transform": "joint_signs",
-    "molmoact2_action_frame_transform": "joint_signs",
-    "longwam_action_toggle": "dimensions",
-}
-# The steps that a recipe stands for, in their order. Each gives its options, from its config.
-_PRE_STEPS: dict[str, Callable[[Json], dict[str, object]]] = {
-    RENAME: lambda c: {},
-    "evo1_pad_state_processor": lambda c: {"state_pad_to": c["max_state_dim"]},
-    "evo1_pad_action_processor": lambda c: {"pad_to": c["max_action_dim"]},
-    **dict.fromkeys((RELATIVE, NORMALIZE, _MASKED), lambda c: {}),
-    "dm05_clip_normalized_processor": lambda c: {
-        option: 1 for option, on in (("clip", "clip_action"), ("state_clip", "clip_state")) if c[on]
-    },
-    "longwam_observations": lambda c: {"state_clip": 5},
-    "longwam_action_clamp": lambda c: {"clip": 5},
-    "molmoact2_clamp_normalized": lambda c: {"clip": 1, "state_clip": 1},
-    "molmoact2_pack_inputs": lambda c: {"pad_to": c["max_action_dim"], "state_pad_to": 1},
-    "wall_oss_05_clamp_normalized": lambda c: {"clip": 1, "state_clip": 1},
-    "wall_oss_05_pad_state": lambda c: {"state_pad_to": c["max_state_dim"]},
-    "wall_oss_05_pad_action": lambda c: {"pad_to": c["max_action_dim"]},
-    "lawam_prepare_batch": lambda c: {"pad_to": c["action_dim"], "state_pad_to": c["state_dim"]},
-    "lingbot_vla_v2_slot_mapping": lambda c: {
-        "slots": _slots(c, "action_spans"),
-        "state_slots": _slots(c, "state_spans"),
-        "pad_to": c["max_action_dim"],
-        "state_pad_to": c["max_state_dim"],
-    },
-}
-_POST_STEPS: dict[str, Callable[[Json], dict[str, object]]] = {
-    "lingbot_vla_v2_inverse_slot_mapping": lambda c: {"slots": _slots(c, "action_spans")},
-    "lawam_clip_actions": lambda c: {"clip_output": 1},
-    "molmoact2_clamp_action": lambda c: {"clip_output": 1},
-    "vla_jepa_clip_actions": lambda c: {"clip_output": 1},
-    "wall_oss_05_crop_action": lambda c: {"action_dim": c["action_dim"]},
-    **dict.fromkeys((UNNORMALIZE, ABSOLUTE), lambda c: {}),
-    "evo1_action_processor": lambda c: {key: c[key] for key in ("action_dim", "binarize_gripper")},
-}
-
-# As of LeRobot 0.7.1. Some read the state or the actions, to make tokens, but none changes them.
-HARMLESS = frozenset(
-    """
-    lerobot.processor.pipeline.IdentityProcessorStep device_processor to_batch_processor
-    to_batch_processor_action to_batch_processor_complementary_data to_batch_processor_observation
-    numpy2torch_action_processor torch2numpy_action_processor
-    action_tokenizer_processor tokenizer_processor
-    render_runtime_messages_processor render_training_messages_processor
-    image_augmentation_processor image_crop_resize_processor
-    add_teleop_action_as_complementary_data add_teleop_action_as_info gripper_penalty_processor
-    reward_classifier_processor time_limit_processor robometer_encoder topreward_encoder
-    cosmos3_idle_frame_processor cosmos3_prompt_processor cosmos3_tokenizer_processor
-    cosmos3_video_canvas_processor
-    dm05_state_bins_processor dm05_task_processor dm05_tokenizer_processor
-    eo1_conversation_template_processor eo1_qwen_processor fineart_vla_text_tokenizer
-    flux3_camera_resize g05_action_operation_mask g05_image_transform g05_tokenizer
-    groot_n1_7_vlm_encode_v1 lawam_qwen_inputs lawam_resize_images
-    lingbot_vla_v2_chat_template lingbot_vla_v2_image longwam_prompt
-    multi_task_dit_task_tokenizer nat_vla_tokenizer_processor
-    pi0_new_line_processor pi05_prepare_state_tokenizer_processor_step
-    pi0_fast_prepare_state_tokenizer_processor_step smolvla_new_line_processor
-    praxis_tile_views_processor praxis_tokenizer_processor vla_jepa_image_prep
-    wall_oss_05_task_passthrough wall_oss_05_tokenizer
-    wall_x_prompt wall_x_task_processor wall_x_tokenizer
-    xvla_add_domain_id xvla_image_scale xvla_image_to_float xvla_imagenet_normalize
-    """.split()  # noqa: SIM905
-)
-
-# By type of policy, the setting that counts its steps, where they start at the frame.
-_HORIZONS = {
-    **dict.fromkeys(
-        """
-        act cosmos3_edge cosmos3_nano dm05 eo1 evo1 fineart_vla lingbot_vla_v2 molmoact2 nat_vla pi0
-        pi05 pi0_fast pi0fast smolvla vla_jepa wall_oss_05 wall_x xvla
-        """.split(),  # noqa: SIM905
-        "chunk_size",
-    ),
-    **dict.fromkeys(("fastwam", "lawam", "longwam"), "action_horizon"),
-    "tdmpc": "horizon",
-}
+STEPS = read_json(Path(__file__).with_name("lerobot_steps.json"))
 
 
 def _read_steps(file: Path, order: Mapping[str, object]) -> dict[str, Json]:
@@ -133,8 +51,9 @@ def _read_steps(file: Path, order: Mapping[str, object]) -> dict[str, Json]:
     found: list[tuple[str, Json]] = []
     for entry in read_json(file)["steps"]:
         name, config = entry.get("registry_name") or entry["class"], entry.get("config") or {}
-        name = _OTHER_NAMES.get(name, name)
-        if name not in HARMLESS and (name not in _SWITCHES or config.get(_SWITCHES[name])):
+        name = STEPS["other_names"].get(name, name)
+        switch = STEPS["switches"].get(name)
+        if name not in STEPS["harmless"] and (switch is None or config.get(switch)):
             found.append((name, entry | {"config": config}))
     names = [name for name, _ in found]
     if unknown := [f"'{name}'" for name in names if name not in order]:
@@ -169,8 +88,11 @@ def _step_options(folder: Path, steps: Json, forward: "_Scaling", width: int) ->
     fixed |= {option: None for option, key in clipped.items() if forward.mode(key) == "IDENTITY"}
     found = dict(fixed)
     for name, step in steps.items():
-        for option, value in (_PRE_STEPS | _POST_STEPS)[name](step["config"]).items():
-            if found.setdefault(option, value) != value:
+        config = step["config"]
+        for option, value in (STEPS["pre"] | STEPS["post"])[name].items():
+            if isinstance(value, str):
+                value = _slots(config, value) if option.endswith("slots") else int(config[value])
+            if value and found.setdefault(option, value) != value:
                 raise DataError(f"{folder}: stepform cannot do '{name}' with {option}={value} here")
     if "clip" in found.keys() - fixed:
         found.setdefault("state_clip", math.inf)
@@ -192,7 +114,7 @@ def frames_of(folder: Path) -> dict[str, object]:
                 horizon = config["horizon"]
             history = range(first, 1) if first else None
             return {"horizon": horizon, "first_step": first, "state_steps": history}
-        frames = {"horizon": config[_HORIZONS[kind]]}
+        frames = {"horizon": config[STEPS["horizons"][kind]]}
         if kind == "tdmpc":
             frames["state_steps"] = range(config["horizon"] + 1)
         if config.get("use_proprioceptive_memory"):
@@ -271,10 +193,6 @@ class _Scaling:
         return cls(file, {"features": features, "norm_map": config["normalization_mapping"]}, stats)
 
     @property
-    def features(self) -> dict[str, Json]:
-        return dict(self.config["features"])
-
-    @property
     def eps(self) -> float:
         return float(self.config.get("eps", _USUAL_EPS))
 
@@ -298,10 +216,10 @@ class _Scaling:
         return self.declared_mode(key) if key in self.stats else "IDENTITY"
 
     def declared_mode(self, key: str) -> str:
-        only = self.config.get("normalize_observation_keys")
-        if key != _ACTION and (key not in self.features or not (only is None or key in only)):
+        features, only = self.config["features"], self.config.get("normalize_observation_keys")
+        if key != _ACTION and (key not in features or not (only is None or key in only)):
             return "IDENTITY"
-        kind = "ACTION" if key == _ACTION else self.features[key]["type"]
+        kind = "ACTION" if key == _ACTION else features[key]["type"]
         mode = str(self.config["norm_map"].get(kind, "IDENTITY"))
         if mode not in _VIEWS:
             raise DataError(f"{self.file}: mode {mode} is none of {', '.join(_VIEWS)}")
@@ -309,7 +227,8 @@ class _Scaling:
 
     def shape(self, key: str) -> tuple[int, ...] | None:
         """A base model's config may declare its padded width, so statistics know better."""
-        declared = tuple(self.features[key]["shape"]) if key in self.features else None
+        features = self.config["features"]
+        declared = tuple(features[key]["shape"]) if key in features else None
         width = width_of(self.stats.get(key, NormStats()))
         return (width,) if width and len(declared or ()) < 2 else declared
 
@@ -338,7 +257,7 @@ def read(folder: Path, embodiment: str | None) -> Checkpoint:
         pre_file, pre, post = folder / CONFIG_FILE, {}, {}
         forward, back = (_Scaling.of_buffers(pre_file, p) for p in ("normalize_", "unnormalize_"))
     else:
-        pre, post = _read_steps(pre_file, _PRE_STEPS), _read_steps(post_file, _POST_STEPS)
+        pre, post = _read_steps(pre_file, STEPS["pre"]), _read_steps(post_file, STEPS["post"])
         forward = _Scaling.of(pre_file, pre.get(NORMALIZE, pre.get(_MASKED)))
         back = _Scaling.of(post_file, post.get(UNNORMALIZE))
     if "evo1_pad_state_processor" in pre:  # It pads before it scales, and its statistics too.
@@ -378,9 +297,7 @@ def read(folder: Path, embodiment: str | None) -> Checkpoint:
         )
     unsaid = _unsaid(forward, layout, embodiment)
     if not frames:
-        unsaid["horizon"] = (
-            f"the steps of a chunk, which {CONFIG_FILE} does not say for this policy"
-        )
+        unsaid["horizon"] = f"a chunk's steps, which {CONFIG_FILE} does not say for this policy"
     return Checkpoint(
         pre_file,
         _by_column(forward.stats, renames),
@@ -401,9 +318,7 @@ def _unsaid(forward: _Scaling, layout: Layout, embodiment: str | None) -> dict[s
         if not layout.columns(role) or forward.declared_mode(key) == forward.mode(key):
             continue
         if forward.datasets and embodiment is None:
-            return {
-                "embodiment": f"the dataset whose statistics to use: {', '.join(forward.datasets)}"
-            }
+            return {"embodiment": f"whose statistics to use: {', '.join(forward.datasets)}"}
         unsaid[name] = (
             f"'{key}' has mode {forward.declared_mode(key)} but no statistics; identity leaves it "
             "unchanged, as LeRobot does"
@@ -459,7 +374,7 @@ def _layout(
     names = joints if (len(joints),) == shape else ()
     layout = Layout((Column(_column_of(_ACTION, renames) or _ACTION, shape, names),))
     state = _column_of(_STATE, renames)
-    if state is None or _STATE not in forward.features:
+    if state is None or _STATE not in forward.config["features"]:
         return layout
     return replace(layout, state=(Column(state, forward.shape(_STATE) or ()),))
 

@@ -1,7 +1,7 @@
 """Applies statistics from anywhere to a dataset, once they are known to suit it."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +11,11 @@ from stepform._chunker import Chunker
 from stepform._core import DataError
 from stepform._dataset import Dataset
 from stepform._episodes import Episodes
+from stepform._formats.lerobot import declared_columns
 from stepform._formats.matching import joined, match
 from stepform._jobs import rules
 from stepform._jobs.statistics import named_layout, with_functions
-from stepform._layout import Layout, check_rates
+from stepform._layout import Layout, check_rates, conformed
 from stepform._messages import refuse
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options
@@ -22,6 +23,7 @@ from stepform._record import Record
 from stepform._rules.ranges import check_ranges
 from stepform._rules.values import ValueRules, check_finite
 from stepform._stats import NormStats, RoleStats, StatsByKey, by_dimension, keyed, refuse_misuse
+from stepform._system.json_files import Json
 
 
 def adopt(
@@ -80,6 +82,32 @@ def _check_widths(
                 f"{name}: column '{column.name}' had width {then[column.name]}, but the data has "
                 f"width {column.width} there: fit again"
             )
+
+
+def check_features(
+    record: Record, options: Options, features: Json, fps: float | None, names: Sequence[str]
+) -> None:
+    """For values that stepform does not read, and so cannot put in order. `names` is by role."""
+    declared, layout = (
+        {c.name: c for c in declared_columns({"features": features})},
+        Layout(fps=fps),
+    )
+    widths, remedy = record.options.stored_widths(record.widths), "fit a recipe to this data"
+    for role, name in zip(ROLES, names, strict=True):
+        if not widths[role]:
+            continue
+        if name not in declared:
+            raise DataError(f"the data has no '{name}' with a shape, only {', '.join(declared)}")
+        if (width := declared[name].width) != widths[role]:
+            raise DataError(
+                f"'{name}' has width {width}, and the recipe has {widths[role]}: {remedy}"
+            )
+        layout = layout.with_columns(role, [declared[name]])
+    for role in conformed(layout, record.layout, options, "the data")[1]:
+        own, theirs = (", ".join(s.labels(role, widths[role])) for s in (layout, record.layout))
+        raise DataError(
+            f"the data has the {role} {own}, and the recipe has them in the order {theirs}: {remedy}"
+        )
 
 
 def normalizers(stats: RoleStats, options: Options) -> dict[Role, Normalizer]:
