@@ -116,7 +116,8 @@ test-lerobot: .venv/ready
 	  --reinstall-package stepform --reinstall-package lerobot_policy_stepform \
 	  . ./integrations/lerobot 'lerobot[diffusion,pi,smolvla]' deepdiff imageio pyserial pytest
 	for version in 0.3.3 0.5.1; do $(BIN)/uv pip install --quiet --python build/lerobot --no-deps \
-	  --target build/lerobot/older/$$version lerobot==$$version || exit; done
+	  --target build/lerobot/older/$$version lerobot==$$version draccus==0.10.0 \
+	  pyyaml-include==1.4.1 || exit; done
 	build/lerobot/bin/pytest --quiet tests/peers/test_lerobot*.py
 
 # Against the trainers' own sources, at the commits that the presets cite, in openpi's environment.

@@ -43,6 +43,7 @@ def made(recipe: sf.Recipe, kind: str, /, **settings: Any) -> tuple[Any, Any, An
     }
     policy, output = get_policy_class(kind)(config), torch.ones(1, HORIZON, WIDTH)
     policy.model.forward = lambda batch: (output, None)
+    policy.eval = lambda: policy  # The stock one walks all its modules at each frame.
     pre, post = make_pre_post_processors(config, dataset_stats=stats)
     if recipe.delta and kind == "act":
         step = RelativeActionsProcessorStep(True)

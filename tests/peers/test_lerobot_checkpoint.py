@@ -237,7 +237,8 @@ def test_older_releases(tmp_path, version):
     script = Path(__file__).with_name("older_lerobot.py")
     environment = os.environ | {"PYTHONPATH": str(release)}
     subprocess.run([sys.executable, script, tmp_path], check=True, env=environment)
-    assert len(results := [*tmp_path.glob("*/results.npz")]) == 2
+    results = [*tmp_path.glob("*/results.npz")]
+    assert len(results) == 2
     for file in results:
         recipe, theirs = sf.load_recipe(file.parent), np.load(file)
         assert_close(recipe.encode_actions(chunks, states), theirs["targets"])

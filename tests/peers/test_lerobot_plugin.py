@@ -129,7 +129,7 @@ def replace_network(policy, predict):
         policy.model.forward = lambda batch: (predict(batch[STATE]), None)
     elif policy.name == "stepform_diffusion":
         width = policy.config.robot_state_feature.shape[0]
-        policy.diffusion.conditional_sample = lambda size, condition, noise: predict(
+        policy.diffusion.conditional_sample = lambda size, condition: predict(
             condition.view(size, policy.config.n_obs_steps, -1)[..., :width]
         )
     else:

@@ -102,7 +102,7 @@ class Recipe(OptionFields):
 
     def check_features(
         self,
-        features: Mapping[str, Any],
+        features: Mapping[str, object],
         fps: float | None = None,
         *,
         actions: str = "action",
@@ -233,11 +233,11 @@ class Recipe(OptionFields):
     @property
     def model_widths(self) -> dict[str, int]:
         """The same for the model's rows, with their padding."""
-        tracks = ((r, self._serving.track(r), self._record.widths[r]) for r in ROLES)
-        return {
-            r: n and _core.padded_width(n, t.slots or (), t.pad_to or 0, "slots")
-            for r, t, n in tracks
-        }
+        options, widths = self._serving, dict(self._record.widths)
+        for role, name in zip(ROLES, ("slots", "state_slots"), strict=True):
+            slots, pad_to = getattr(options, name) or (), options.track(role).pad_to or 0
+            widths[role] = widths[role] and _core.padded_width(widths[role], slots, pad_to, name)
+        return widths
 
     def to_dict(self) -> dict[str, Any]:
         """The whole recipe, with its statistics, as values that JSON can hold."""

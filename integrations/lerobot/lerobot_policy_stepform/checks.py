@@ -26,8 +26,8 @@ def check_options(recipe: sf.Recipe, policy: str) -> None:
         is_followed = name in _FOLLOWED or name.removeprefix("state_") in _FOLLOWED
         if not is_followed and value != usual.get(name):
             raise sf.DataError(
-                f"{policy}: the recipe has {name}={getattr(recipe, name)!r}, which LeRobot's batches cannot "
-                "follow: fit a recipe without it"
+                f"{policy}: the recipe has {name}={getattr(recipe, name)!r}, which LeRobot's "
+                "batches cannot follow: fit a recipe without it"
             )
     if not recipe.first_step <= 0 <= recipe.first_step + (recipe.horizon - 1) * recipe.stride:
         raise sf.DataError(

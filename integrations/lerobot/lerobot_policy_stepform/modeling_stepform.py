@@ -68,20 +68,23 @@ class RecipePolicy(_Policy):
         _check_encoded(batch)
         return super().forward(batch, *args, **kwargs)
 
-    @torch.no_grad()
     def select_action(self, batch: Batch, **kwargs: Any) -> Tensor:
         """The command `[B, width]` for this frame. Call it once for each frame."""
-        self.eval()
         states, tick = _present_state(batch), self._tick
-        executors = self._executors = self._executors or [self._executor() for _ in states]
+        if not self._executors:
+            self._executors = [self._executor() for _ in states]
+        executors, is_due = self._executors, tick >= self._next_prediction
         if len(states) != len(executors):
             raise ValueError(f"the batch had size {len(executors)} until now: call reset() first")
-        seen = [e.observe(state, tick) for e, state in zip(executors, states, strict=True)]
+        if is_due or self.config.stepform.state_steps:
+            seen = [e.observe(state, tick) for e, state in zip(executors, states, strict=True)]
         batch = self._remember(batch)
         self._tick += 1
-        if tick >= self._next_prediction:
+        if is_due:
+            self.eval()
             state = torch.from_numpy(np.stack(seen)).to(self._device)
-            chunks = self._predict(batch | {OBS_STATE: state}, **kwargs).float().cpu()
+            with torch.no_grad():
+                chunks = self._predict(batch | {OBS_STATE: state}, **kwargs).float().cpu()
             for executor, chunk in zip(executors, chunks, strict=True):
                 executor.push(chunk, tick)
             frames = self.config.n_action_steps * self.config.stepform.stride
@@ -100,7 +103,7 @@ class RecipePolicy(_Policy):
         if kwargs.get(_PREFIX) is not None:
             self._check_rows_are_frames()
             kwargs[_PREFIX] = self._encoded(kwargs[_PREFIX], state)
-        commands = self._decoded(self._predict(batch, **kwargs), state)
+        commands: Tensor = self._decoded(self._predict(batch, **kwargs), state)
         return commands[:, sum(offset < 0 for offset in self.config.action_delta_indices) :]
 
     def chunk_inference_spec(self) -> ChunkPolicySpec:
@@ -190,7 +193,7 @@ class StepformDiffusionPolicy(RecipePolicy, DiffusionPolicy):
         frames = populate_queues(self._frames, batch)
         return batch | {key: torch.stack([*own], dim=1) for key, own in frames.items() if own}
 
-    def _predict(self, batch: Batch, noise: Tensor | None = None) -> Tensor:
+    def _predict(self, batch: Batch, **kwargs: Any) -> Tensor:
         """The stock policy cuts its chunks, and an executor takes whole ones."""
         size = len(batch[OBS_STATE])
         shape = (size, self.config.n_obs_steps)
@@ -198,7 +201,7 @@ class StepformDiffusionPolicy(RecipePolicy, DiffusionPolicy):
         if images := [batch[key] for key in self.config.image_features]:
             inputs[OBS_IMAGES] = torch.stack([i.reshape(*shape, *i.shape[-3:]) for i in images], 2)
         condition = self.diffusion._prepare_global_conditioning(inputs)
-        chunks: Tensor = self.diffusion.conditional_sample(size, condition, noise=noise)
+        chunks: Tensor = self.diffusion.conditional_sample(size, condition, **kwargs)
         return chunks
 
 

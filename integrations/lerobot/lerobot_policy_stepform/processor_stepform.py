@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import torch
 from lerobot.configs import FeatureType
 from lerobot.policies.act.processor_act import make_act_pre_post_processors
 from lerobot.policies.diffusion.processor_diffusion import make_diffusion_pre_post_processors
@@ -55,10 +56,10 @@ class EncodeStep(ProcessorStep):
     def __call__(self, transition: EnvTransition) -> EnvTransition:
         recipe, observation = self._bound_recipe(), dict(transition[TransitionKey.OBSERVATION])
         given, chunks = observation.pop(OBS_STATE), transition.get(TransitionKey.ACTION)
-        state, has_history = given.cpu(), given.ndim == 3
-        present = observation[PRESENT_STATE] = (state[:, -1] if has_history else state).numpy()
+        state, has_history = given.cpu().numpy(), given.ndim == 3
+        present = observation[PRESENT_STATE] = state[:, -1] if has_history else state
         if has_history or not recipe.state_steps:  # Else the policy keeps the history.
-            observation[OBS_STATE] = recipe.encode_state(state).to(given.device)
+            observation[OBS_STATE] = torch.from_numpy(recipe.encode_state(state)).to(given.device)
         # A sample that is handed to `select_action` may bring its action, which is no target.
         targets = None
         if chunks is not None and chunks.ndim == 3:

@@ -106,7 +106,8 @@ def check_features(
     for role in conformed(layout, record.layout, options, "the data")[1]:
         own, theirs = (", ".join(s.labels(role, widths[role])) for s in (layout, record.layout))
         raise DataError(
-            f"the data has the {role} {own}, and the recipe has them in the order {theirs}: {remedy}"
+            f"the data has the {role} {own}, and the recipe has them in the order {theirs}: "
+            + remedy
         )
 
 
