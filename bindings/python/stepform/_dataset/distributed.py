@@ -57,7 +57,7 @@ class DistributedEngine(Engine):
         self._torch: ModuleType = torch.distributed
         # A group of its own, on the host, so that no collective of the trainer's comes between.
         self._group = self._torch.new_group(backend="gloo")
-        self._rank, self._ranks = self._torch.get_rank(), self._torch.get_world_size()
+        self._rank, self._ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
         self._failure: Exception | None = None  # Why the ranks can no longer meet.
         self.is_first = self._rank == 0
 
