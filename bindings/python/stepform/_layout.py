@@ -398,6 +398,8 @@ def merged(first: Layout, other: Layout) -> Layout:
     columns: dict[str, str] = {}  # The first's name for each of the other's columns.
     for role in ROLES:
         own, theirs = first.columns(role), other.columns(role)
+        if not own:
+            first = first.with_columns(role, own := theirs)
         if [column.width for column in own] == [column.width for column in theirs]:
             columns |= {their.name: column.name for column, their in zip(own, theirs, strict=True)}
         names = [*filter(None, other.declared_names(role))]

@@ -1,5 +1,6 @@
 """Joints and rates across the sources of a mixture, and in episodes that were read already."""
 
+import dataclasses
 import json
 import shutil
 
@@ -138,3 +139,19 @@ def test_a_side_column_is_reordered_or_left_out(robot, tmp_path, names, means):
     sf.write_stats(sf.Mixture(sources, [1, 1]), tmp_path / "out", recipe, format="lerobot")
     stored = json.loads(next((tmp_path / "out").rglob("stats.json")).read_text())
     assert stored.get("action", {}).get("mean") == means
+
+
+def test_writing_a_recipes_statistics_again_keeps_its_joints(robot, tmp_path):
+    recipe = sf.Recipe(mask=[True, False, False]).fit(robot("abc"))
+    sf.write_stats(robot("cba", fps=10), tmp_path / "again", recipe)
+    again = sf.load_recipe(tmp_path / "again")
+    assert (again.action_names, again.fps) == (("a", "b", "c"), 10)
+    assert again.encode_actions(np.float32([[1, 101, 7]])).tolist() == [[0, 101, 7]]
+
+
+def test_a_new_fit_takes_the_order_that_the_options_name(robot):
+    data = robot("abc")
+    recipe = sf.Recipe(mask=[True]).fit(data)
+    again = dataclasses.replace(recipe, state=["state/c", "state/b", "state/a"]).fit(data)
+    assert again.state_names == ("c", "b", "a")
+    assert again.stats["state"].mean.tolist() == [7, 101, 1]

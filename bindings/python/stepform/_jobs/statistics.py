@@ -208,6 +208,21 @@ class Selection:
         )
 
 
+def joints_to_refit(earlier: StatsByKey, options: Options) -> Layout | None:
+    """The joints that a new fit must keep in their order, since options count them by place.
+
+    The earlier rate binds nothing, and nor does an order that the options now spell out anew.
+    """
+    like = earlier.origin.layout
+    if like is None or not options.counts_places:
+        return None
+    for role in ROLES:
+        now, then = getattr(options, role) or (), getattr(like.names, role) or ()
+        if now != then and ({*now} == {*then} or any("/" in name for name in now)):
+            like = like.with_columns(role, ())
+    return replace(like, fps=None, pooled_fps=())
+
+
 def recipe_stats(dataset: Dataset, earlier: StatsByKey, format: Format) -> RoleStats:
     """The statistics that `fit` gives, with what it takes to save them in any format that suits."""
     options, layout = dataset.options, dataset.schema()

@@ -59,7 +59,9 @@ def write_stats(
         raise ValueError(f"{option('pad_stats')} needs {option('pad_to')}")
     edge = edge or (form.edge if recipe.edge == "repeat" else recipe.edge)
     asked = Options.of(vars(recipe)).changed(edge=edge)
-    dataset = Dataset(source, asked, options, needs_state=form.has_groups and asked.horizon > 1)
+    like = statistics.joints_to_refit(earlier, asked)
+    needs_state = form.has_groups and asked.horizon > 1
+    dataset = Dataset(source, asked, options, like=like, needs_state=needs_state)
     if (record := earlier.origin.record) is not None:
         rules.check_nothing_forgotten(dataset, record, "the recipe")
         embodiment = embodiment or record.embodiment
@@ -86,7 +88,8 @@ def compute_correlation(source: object, recipe: Recipe, **options: Unpack[RunOpt
     It is `[H * W, H * W]`, for chunks padded to width `W`.
     """
     check_cells(recipe.horizon, recipe.pad_to or 1)
-    dataset = Dataset(source, Options.of(vars(recipe)), options)
+    like = keyed(recipe.stats or {}).origin.layout
+    dataset = Dataset(source, recipe._options, options, like=like)
     _check_cells_of(dataset)
     exact = statistics.chunk_stats(dataset, dataset.options.chunk, ())
     return correlation_cholesky(dataset, dataset.options, exact["actions"])
