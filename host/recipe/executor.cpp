@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <mutex>
+#include <numbers>
 #include <system_error>
 #include <utility>
 
@@ -128,6 +129,34 @@ Codec executable(Recipe recipe, const ExecutorOptions& options) {
   return codec;
 }
 
+/// A recipe's options, with an angle for each plain dimension whose recorded values go all the way
+/// round, as a gripper's roll does when it points down. Halfway between its ends is the far side.
+RecipeOptions with_wrapping_angles(const Recipe& recipe) {
+  constexpr double kTurn = 2 * std::numbers::pi;
+  constexpr double kGap = 0.02;  // Of a turn, between an end and the nearest recorded value.
+  RecipeOptions options = recipe.options;
+  const NormStats& stats = recipe.actions.stats;
+  const std::int64_t width = recipe.actions.width;
+  const auto has = [&](const char* field) {
+    return stats.contains(field) && stats.at(field).view().size() >= width;
+  };
+  if (!has("min") || !has("max")) return options;
+  const std::vector<bool> plain = options.scaled_as_stored(Role::kActions, width);
+  const auto columns = stored_columns(options.delta, stored_width(options.delta, width));
+  for (std::int64_t d = 0; d < width; ++d) {
+    const std::int64_t column = columns[d];
+    if (!plain[d] || (column < std::ssize(options.summed) && options.summed[column])) continue;
+    // 0 to 360 is left out: it may as well be the rows of a picture.
+    for (const auto& [low, turn] : {std::pair{-kTurn / 2, kTurn}, {0, kTurn}, {-180, 360}}) {
+      if (std::fabs(stats.at("min").data<double>()[d] - low) < kGap * turn &&
+          std::fabs(stats.at("max").data<double>()[d] - low - turn) < kGap * turn) {
+        options.delta.angles.push_back({.at = column, .period = turn});
+      }
+    }
+  }
+  return options;
+}
+
 void check_tick(std::int64_t tick) {
   if (tick < -kLargestTick || tick > kLargestTick) fail("a tick must be within 2^52, not ", tick);
 }
@@ -191,7 +220,8 @@ struct Executor::Parts {
 
   Parts(Recipe recipe, const ExecutorOptions& options)
       : codec(executable(std::move(recipe), options)),
-        schedule(codec.recipe().options, command_shape[0], options, chunks_to_hold(window)) {}
+        schedule(with_wrapping_angles(codec.recipe()), command_shape[0], options,
+                 chunks_to_hold(window)) {}
 
   ConstView base_view() const { return {base.data(), {state_width}}; }
 

@@ -23,6 +23,8 @@ class Executor:
         decay: float = 0.01,
         blend_steps: float = 5,
     ) -> None:
+        if not isinstance(recipe, Recipe):
+            raise TypeError(f"recipe must be a Recipe, as load_recipe gives, not {recipe!r}")
         self.recipe = recipe
         self._native = _core.Executor(recipe._native, merge, decay, blend_steps)
 

@@ -359,3 +359,17 @@ def test_it_takes_a_models_own_arrays(deltas, torch_device):
 def test_bad_options_are_refused(plain, options, message):
     with pytest.raises(ValueError, match=message):
         sf.Executor(plain[0], **options)
+
+
+@pytest.mark.parametrize(("low", "turn"), [(-np.pi, 2 * np.pi), (0, 2 * np.pi), (-180, 360)])
+def test_an_undeclared_angle_that_wraps_goes_the_short_way(low, turn):
+    actions = np.array([[low + 0.99 * turn, 0], [low + 0.01 * turn, 6]])
+    robot = sf.Executor(sf.Recipe(horizon=2, mode="identity").fit(sf.Episodes(actions)))
+    robot.observe(None, 0)
+    robot.push(actions, 0)
+    np.testing.assert_allclose(robot.command(0.25), [low + 0.995 * turn, 1.5])
+
+
+def test_a_path_is_no_recipe():
+    with pytest.raises(TypeError, match="load_recipe"):
+        sf.Executor("assets")
