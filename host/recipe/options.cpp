@@ -183,6 +183,17 @@ void RecipeOptions::check() const {
   if (history.empty() && !chosen(state_relative.dimensions).empty()) {
     fail("state_delta would make the state 0, since there is no history: give state_steps");
   }
+  const auto is_own_base = [](const auto& part) {
+    return part.state_at.value_or(part.at) == part.at;
+  };
+  const auto vanishes = [&](const Pose& pose) {
+    return pose.frame != PoseFrame::kAbsolute && is_own_base(pose);
+  };
+  if (history.empty() && (std::ranges::any_of(state_relative.poses, vanishes) ||
+                          std::ranges::any_of(state_relative.angles, is_own_base))) {
+    fail("state_relative would make a state relative to itself, and so constant, since there is ",
+         "no history: give state_steps, another state_at, or a pose in frame 'absolute'");
+  }
   check_time(*this);
   check_track(track(Role::kActions), "");
   check_track(track(Role::kState), "state_");

@@ -333,3 +333,16 @@ def test_what_would_be_wrong_is_refused(random, tmp_path):
         sf.Recipe(state_sincos=[(3, 3)]).fit(degrees)
     with pytest.raises(sf.DataError, match=r"state_relative=.*add degrees"):
         sf.Recipe(state_relative=[dataclasses.replace(OWN, frame="absolute")]).fit(degrees)
+
+
+@pytest.mark.parametrize("part", [OWN, sf.Angle(0)])
+def test_a_state_is_not_relative_to_itself(part):
+    with pytest.raises(ValueError, match="give state_steps"):
+        sf.Recipe(state_relative=[part])
+
+
+@pytest.mark.parametrize("ends", [(0, 0.08), (2, 100)])
+def test_a_binary_gripper_must_cross_a_half(ends):
+    episodes = sf.Episodes(np.float32(ends)[:, None])
+    with pytest.raises(sf.DataError, match="never crosses"):
+        sf.Recipe(binary=[True]).fit(episodes).chunker(episodes)

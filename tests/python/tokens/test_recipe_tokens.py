@@ -228,3 +228,17 @@ def test_the_report_takes_rotations_the_short_way():
     largest = sf.check_stats(episodes, recipe).tokens.largest_error
     assert 0 < largest[3] == largest[4] == largest[5] < 0.002
     assert 0 < largest[6] < 0.002
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"mode": "identity"}, {"mode": "min_max", "mask": [True, True]}]
+)
+def test_actions_that_bins_would_cut_off_are_refused(options):
+    episodes = sf.Episodes(EPISODES.actions * 100)
+    recipe = sf.Recipe(tokens="openpi", **options).fit(episodes)
+    with pytest.raises(sf.DataError, match="token_range"):
+        recipe.chunker(episodes)
+    with pytest.raises(sf.DataError, match="token_range"):
+        recipe.decode_tokens(np.int32([0, 1, 2]))
+    accepting = dataclasses.replace(recipe, accept=["token_range"])
+    assert accepting.decode_tokens(np.int32([0, 1, 2])).shape == (1, 3)

@@ -1,4 +1,4 @@
-"""Cells whose quantiles miss all of their motion, as a rarely used gripper's do."""
+"""Cells whose motion is lost to their quantiles, as a rarely used gripper's is, or to a bound."""
 
 import copy
 from collections.abc import Iterator
@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from stepform import _core
 from stepform._arguments import Role
 from stepform._core import DataError
-from stepform._messages import option, setting
+from stepform._messages import option, refuse, setting
 from stepform._normalizer import Normalizer
 from stepform._options import Options
 from stepform._stats import NormStats, RoleStats, native_fields
+
+_GRIPPER_NOISE = 0.02  # Half of the 0.04 m that a Franka's finger travels.
+_BINS_REACH = 1.01  # Beyond 1 by about one bin.
 
 
 def with_rare_ranges(exact: NormStats, role: Role, options: Options, chunk: Options) -> NormStats:
@@ -24,6 +27,8 @@ def check_ranges(stats: RoleStats, made_with: Options, options: Options) -> None
 
     They cannot be widened here, since a policy may have been trained on them already.
     """
+    if isinstance(options.tokens, str):
+        _check_bins(stats, options)
     for role in stats.origin.parts if stats.record.frames else ():  # Else another tool made them.
         if made_with.track(role).mode != "quantile":
             fields = native_fields(stats[role])
@@ -33,6 +38,39 @@ def check_ranges(stats: RoleStats, made_with: Options, options: Options) -> None
                     "that its quantiles miss it, and these statistics were made for another mode: "
                     f"fit again with {setting('mode', 'quantile')}, or give {option('clip')}"
                 )
+
+
+def _extents(stats: RoleStats, options: Options) -> Iterator[tuple[int, bool, float, float, str]]:
+    """Each action dimension of an own fit, whether it is binary, its ends, and those in words."""
+    own, width = stats["actions"], stats.record.widths["actions"]
+    if stats.record.frames and own.min is not None and own.max is not None:
+        for d, is_binary in enumerate(options.native.unscaled("actions", width)):
+            low, high = own.min[d], own.max[d]
+            found = f"dimension {d} of the actions goes from {low:.4g} to {high:.4g}"
+            yield d, is_binary, low, high, f"{stats.origin.name}: {found}"
+
+
+def check_grippers(stats: RoleStats, options: Options) -> None:
+    """Refuses to train on a `binary` action that would lose all of its motion."""
+    for _, is_binary, low, high, found in _extents(stats, options) if options.binary else ():
+        if is_binary and high - low > _GRIPPER_NOISE and not low <= 0.5 < high:
+            raise DataError(
+                f"{found} and never crosses 0.5, so {option('binary')} would always give the same "
+                f"command: leave it out, or bring it to 0 and 1 in {option('prepare')}"
+            )
+
+
+def _check_bins(stats: RoleStats, options: Options) -> None:
+    """Refuses actions that bins would cut off, and so turn into other commands."""
+    for d, is_binary, low, high, found in _extents(stats, options):
+        is_masked = options.mask is not None and not any(options.mask[d : d + 1])
+        if is_binary or is_masked or not options.modes:
+            if not is_binary and max(-low, high) > _BINS_REACH:
+                problem = f"{found} and is not scaled, but bins end at -1 and 1: scale it"
+                refuse("token_range", problem, options.accept)
+        elif options.modes == ["mean_std"] or any((options.mean_std_on or ())[d : d + 1]):
+            problem = f"{found}, but under mean_std bins end one std from its mean"
+            refuse("token_range", f"{problem}: use {setting('mode', 'quantile')}", options.accept)
 
 
 def check_normalizer(normalizer: Normalizer, chunk: Options, role: Role) -> None:
