@@ -1,5 +1,6 @@
 """Episodes that are kept on disk, and mapped."""
 
+import argparse
 import functools
 import multiprocessing.context
 import os
@@ -107,6 +108,39 @@ def test_other_files_options_or_code_give_another(tmp_path):
         assert len(folders(tmp_path / "c")) == len(cases)
     write({"action": -np.arange(5000.0)}, file)
     assert sf.read_episodes(file, cache=tmp_path / "c").actions[-1] == -4999
+
+
+LIMIT = 0
+
+
+def limited(actions):
+    return np.where(actions == LIMIT, 0, actions)
+
+
+class Limiter:
+    def __init__(self, limit):
+        self.limit = np.array([limit])
+
+    def __call__(self, actions, state):
+        return np.where(actions == self.limit, 0, actions), state
+
+
+def test_a_setting_that_only_a_late_episode_shows_gives_another(tmp_path, monkeypatch):
+    for number in range(2):
+        write({"action": [number * 7001.0, number * 7002.0]}, tmp_path / f"ep_{number}.parquet")
+    job = argparse.Namespace()
+    for job.rank, limit in enumerate((7001, 7002, 7001)):
+        job.limit = limit
+        monkeypatch.setitem(globals(), "LIMIT", limit)
+        for prepare in (
+            lambda a, s: (limited(a), s),
+            lambda a, s, limit=limit: (np.where(a == limit, 0, a), s),
+            lambda a, s: (np.where(a == job.limit, 0, a), s),
+            Limiter(limit),
+        ):
+            found = sf.read_episodes(tmp_path, cache=tmp_path / "c", prepare=prepare)
+            assert_equal(found.actions, sf.read_episodes(tmp_path, prepare=prepare).actions)
+    assert len(folders(tmp_path / "c")) == 8
 
 
 def test_what_cannot_be_cached_is_refused(tmp_path, data, random):

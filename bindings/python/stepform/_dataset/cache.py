@@ -13,6 +13,7 @@ import numpy as np
 from stepform._arrays.arrays import Array
 from stepform._core import DataError
 from stepform._dataset import resume
+from stepform._dataset.captured import captured
 from stepform._dataset.engines import progress_bar
 from stepform._dataset.reading import find_starts, prepared
 from stepform._dataset.shards import Member, Shard, Shards, changed_data, digest_of
@@ -55,6 +56,7 @@ def _key(member: Member, files: Source) -> str:
     options |= files.options.to_plain(["hold_window", *judged_by])
     facts = [VERSION, options, units, resume.conditions(files), files.plan.orders]
     if member.users_code:
+        facts.append(captured([*files.reading.functions.values()], {}))
         facts += [_outputs(files), *map(_settings, files.sources.corpora)]
         if _outputs(files) not in facts:
             raise changed_data(member.users_code, "between two readings")
