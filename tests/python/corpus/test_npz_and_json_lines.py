@@ -147,3 +147,11 @@ def test_logs_and_statistics_beside_other_data_are_passed_over(tmp_path):
     assert sf.read_episodes(tmp_path).num_frames == 2
     write({"action": [1, 2, 3]}, tmp_path / "a.parquet")
     assert sf.read_episodes(tmp_path).num_frames == 3
+
+
+def test_first_rows_and_parallel_environments_are_not_one_episode(tmp_path):
+    np.savez(file := tmp_path / "a.npz", actions=ROWS, episode_starts=[0, 4])
+    refused(file, "'episode_starts' seems to tell episodes apart")
+    np.savez(file, actions=np.stack([ROWS] * 4, axis=1), dones=np.zeros((6, 4), bool))
+    refused(file, "'dones' is .* 4 environments")
+    assert sf.read_episodes(file, accept="episodes").actions.shape == (6, 8)

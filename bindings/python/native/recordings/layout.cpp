@@ -203,10 +203,24 @@ bool may_tell_episodes_apart(const std::string& name) {
          speaks_of_several(name, {"ends", "offset", "offsets", "id", "ids", "idx", "index"});
 }
 
-/// A flag may change once within an episode, and a number may not.
-bool seems_to_divide(const std::string& name, const Array& values) {
+/// A flag may change once within an episode, and a number may not. Without a value for each row,
+/// `episode_starts` lists rows.
+bool seems_to_divide(const std::string& name, const Array& values, bool is_by_row) {
   if (is_lengths_name(name)) return values.shape()[0] > 1;
-  return name != "first" && count_changes(values) > (is_flag_name(name) ? 1 : 0);
+  const bool lists_rows = !is_by_row && host::mark_of(name) == host::kFirstRow;
+  return name != "first" && count_changes(values) > (is_flag_name(name) && !lists_rows ? 1 : 0);
+}
+
+/// A vectorized simulator saves actions of [steps, environments, width], and a flag for each.
+void refuse_environments(const Tree& tree, const std::string& name, const Dims& flags) {
+  if (host::mark_of(name) == host::kNoMark || flags.rank() < 2 || flags[1] < 2) return;
+  const auto actions = usual_actions(tree, "");
+  if (!actions || actions->shape.rank() < 2 || actions->shape[1] != flags[1]) return;
+  refuse("episodes",
+         host::message(tree.name, ": '", name, "' is ", flags, ", as if of ", flags[1],
+                       " environments, whose actions would be read side by side as one episode: "
+                       "store each one's rows after the other's, with a flag on its last"),
+         tree.accepted);
 }
 
 /// One episode, unless an array beside the actions divides them as in a table.
@@ -229,6 +243,7 @@ Layout flat(const Tree& tree, const Names& top) {
   for (const std::string& name : top) {
     if (vectors.contains(name) || !may_tell_episodes_apart(name)) continue;
     const auto array = tree.node(name).array;
+    if (array) refuse_environments(tree, name, array->shape);
     if (array && array->is_vector() && tree.could_hold(*array)) vectors[name] = array->whole();
   }
   if (rows) {
@@ -252,7 +267,8 @@ Layout flat(const Tree& tree, const Names& top) {
   if (rows) divide_by_flags(tree, vectors, *rows, divided);
   if (divided.is_numbered) return divided;
   for (const auto& [name, values] : vectors) {
-    if (!seems_to_divide(name, values)) continue;
+    const bool is_by_row = !actions || values.shape()[0] >= actions->rows();
+    if (!seems_to_divide(name, values, is_by_row)) continue;
     refuse("episodes",
            host::message(tree.name, ": '", name,
                          "' seems to tell episodes apart, but the file would be read as one: mark "
