@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "host/message.hpp"
 #include "host/ops/rotation.hpp"
 #include "host/reader/interpolator.hpp"
+#include "host/rules/turns.hpp"
 #include "kernels/rotation/single.hpp"
 
 namespace stepform::host {
@@ -61,6 +63,17 @@ RotationValues written_like(const kernels::Form& form, RotationValues values,
   return values;
 }
 
+/// Whether two vectors point opposite ways, and have `length`, or the share `least` of it.
+bool are_opposite(const float* from, const float* to, int count, double length, double least) {
+  const auto product = [&](const float* a, const float* b) {
+    return std::inner_product(a, a + count, b, 0.0) / (length * length);
+  };
+  const double own = product(from, from);
+  const double other = product(to, to);
+  return std::min(own, other) > least * least && std::max(own, other) < 1.002 &&
+         product(from, to) < -0.99 * std::sqrt(own * other);
+}
+
 }  // namespace
 
 std::vector<int64_t> flagged_dimensions(const char* name, const std::vector<bool>& flags,
@@ -75,7 +88,7 @@ std::vector<int64_t> flagged_dimensions(const char* name, const std::vector<bool
 
 Interpolator::Interpolator(const char* name, const Interpolation& interpolation, int64_t row_width,
                            bool has_rounding)
-    : rounding_at_(has_rounding ? row_width / 2 : 0) {
+    : name_(name), rounding_at_(has_rounding ? row_width / 2 : 0) {
   const int64_t width = row_width - rounding_at_;
   lines_ = flagged_dimensions(name, interpolation.dimensions, width);
   constexpr int64_t kPosition = 3;
@@ -89,6 +102,40 @@ Interpolator::Interpolator(const char* name, const Interpolation& interpolation,
   for (const Angle& angle : interpolation.angles) {
     if (!(angle.period > 0)) fail("an angle's period must be positive, not ", angle.period);
     if (std::erase(lines_, angle.at) > 0) angles_.push_back(angle);
+  }
+}
+
+void Interpolator::check_step(const float* from, const float* to) const {
+  constexpr double kLeastJump = 0.9;  // A unit quaternion has a part of 0.5 or more.
+  const auto jumps = [&](int64_t d) { return std::abs(to[d] - from[d]) > kLeastJump; };
+  if (std::ranges::none_of(lines_, jumps)) return;
+  const auto refuse_jump = [&](const auto&... fault) {
+    fail<DataError>(name_, " has ", fault...,
+                    " between two frames, so the values between would be wrong: declare that pose "
+                    "or angle, or leave it out of ",
+                    name_);
+  };
+  for (std::size_t i = 0; i < lines_.size(); ++i) {
+    const int64_t d = lines_[i];
+    const auto flips = [&](int count, double length, double least) {
+      return i + count <= lines_.size() && lines_[i + count - 1] == d + count - 1 &&
+             are_opposite(from + d, to + d, count, length, least);
+    };
+    if (flips(4, 1, 0.999)) {
+      refuse_jump("dimensions ", d, " to ", d + 3, ", a quaternion that changes its sign");
+    }
+    if (flips(3, std::numbers::pi, 1 - 2 * kNearEnd)) {
+      refuse_jump("dimensions ", d, " to ", d + 2, ", a rotation that wraps at half a turn");
+    }
+    const ValueRange step{std::min(from[d], to[d]), std::max(from[d], to[d])};
+    const auto wraps = [&](double turn) {
+      // GR1's hands switch between -3 and 3, which is 0.955 of a turn.
+      const bool is_switch = step.low == -step.high && step.high - step.low < 0.99 * turn;
+      return step.ends_reached(turn) == 2 && !is_switch;
+    };
+    if (wraps(kRadianTurn) || wraps(kDegreeTurn)) {
+      refuse_jump("dimension ", d, ", an angle that wraps from ", from[d], " to ", to[d]);
+    }
   }
 }
 

@@ -24,12 +24,17 @@ class Interpolator {
   /// Writes the flagged dimensions of the row that lies `share` of the way between two others.
   void operator()(const float* from, const float* to, double share, float* out) const;
 
+  /// Throws `DataError` if a rotation that is not declared wraps or changes sign between the rows:
+  /// a straight line would pass through values that the robot never had.
+  void check_step(const float* from, const float* to) const;
+
  private:
   struct Turn {
     std::int64_t column;
     kernels::Form form;
   };
 
+  const char* name_;
   std::int64_t rounding_at_;  // 0 if the rows have none.
   std::vector<std::int64_t> lines_;
   std::vector<Angle> angles_;

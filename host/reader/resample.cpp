@@ -123,6 +123,11 @@ Array resample_track(const char* name, const float* rows, int64_t width,
                      const Timeline& timeline) {
   const host::Interpolator interpolate(name, interpolation, width, has_rounding);
   const int64_t frames = std::ssize(timeline.nearest);
+  for (int64_t frame = 0; frame < frames; ++frame) {
+    const double share = timeline.shares[frame];
+    const float* before = rows + (timeline.nearest[frame] - (share < 0 ? 1 : 0)) * width;
+    if (share != 0) interpolate.check_step(before, before + width);
+  }
   Array result(DType::kFloat32, {frames, width});
   const int64_t bytes = frames * width * int64_t{sizeof(float)};
   runtime::parallel_ranges(frames, bytes, {}, [&](int64_t begin, int64_t end) {

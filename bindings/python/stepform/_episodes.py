@@ -301,7 +301,8 @@ def resampled(episodes: Episodes, rate: float | None, options: Options) -> Episo
         remedy = f"give their files in their place, or their rate with {option('source_fps')}"
         refuse("other_fps", f"{problem}: {remedy}", options.accept)
         return episodes
-    _check_summed_once(episodes, options.changed(stride=1, hold_window=1), is_thinned=True)
+    by_frame = options.changed(stride=1, hold_window=1)
+    _check_summed_once(episodes, by_frame, is_thinned=True)
     bounds, host = episodes._host_offsets, episodes._on(HOST)
     times = (np.arange(host.num_frames) - np.repeat(bounds[:-1], np.diff(bounds))) / rate
     *values, host._host_offsets, rows = _core.resample(host, times, options.native)
@@ -310,6 +311,7 @@ def resampled(episodes: Episodes, rate: float | None, options: Options) -> Episo
     host._index = rows if host._index is None else host._index[rows]
     host._starts = None if host.starts is None else host.starts[rows]
     host._fps, host._from_dlpack = options.fps, episodes._from_dlpack
+    host._summing = by_frame.summing
     vars(host).pop("_sorted_index", None)
     return host
 
@@ -333,6 +335,11 @@ def _check_summed_once(episodes: Episodes, options: Options, is_thinned: bool) -
         raise ValueError(
             f"these episodes are a chunker's, with increments that are summed over {rows} rows: "
             "give the episodes that it was made from"
+        )
+    if options.summing and episodes._fps and not dimensions:
+        raise ValueError(
+            f"these episodes were resampled without {option('summed')}, which lost or repeated "
+            "increments: read them with it, or give their files in their place"
         )
     if is_thinned and not dimensions <= (options.summing or [set()])[0]:
         raise ValueError(

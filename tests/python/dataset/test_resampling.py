@@ -278,11 +278,37 @@ def test_what_cannot_be_right_is_refused(tmp_path):
         "has dimension 2": lambda: sf.compute_stats(bare, stride=2, summed=[False, False, True]),
         "summed over 2 rows": lambda: sf.Chunker(summed, 2, stride=3, summed=[True]),
         "read with summed": lambda: sf.Chunker(sf.read_episodes(bare, summed=[True]), 2, stride=2),
+        "resampled without summed": lambda: sf.Recipe(fps=1, summed=[True]).fit(
+            sf.read_episodes(bare, fps=1, source_fps=2)
+        ),
         "made with stride=2": lambda: dataclasses.replace(fitted, stride=3).chunker(bare),
         "made with summed": lambda: dataclasses.replace(fitted, summed=None).chunker(bare),
         "prepare changes column 3": lambda: sf.compute_stats(
-            stored(tmp_path, 20), relative=[POSE], prepare=lambda a, s: (-a, s), **TIME
+            stored(tmp_path, 20), relative=[POSE, ANGLE], prepare=lambda a, s: (-a, s), **TIME
         ),
     }.items():
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize(
+    ("rows", "fault"),
+    [
+        ([[3.1], [-3.12]], "dimension 0, an angle that wraps"),
+        ([[0, 358], [0, 1]], "dimension 1, an angle that wraps"),
+        ([[7, 0, 0.6, 0.8, 0], [7, 0, -0.6, -0.8, 0.01]], "dimensions 1 to 4, a quaternion"),
+        ([[2.2, -2.2, 0], [-2.21, 2.2, 0]], "dimensions 0 to 2, a rotation that wraps"),
+    ],
+)
+def test_no_line_is_drawn_through_a_rotation_that_is_not_declared(rows, fault):
+    table, flags = pa.table({"action": rows, "state": rows}), [True] * len(rows[0])
+    for name in ("interpolate", "state_interpolate"):
+        with pytest.raises(sf.DataError, match=f"^{name} has {fault}"):
+            sf.read_episodes(table, source_fps=1, fps=2, **{name: flags})
+    assert sf.read_episodes(table, source_fps=1, fps=1, interpolate=flags).num_frames == 2
+
+
+def test_a_hand_that_opens_at_once_is_no_angle():
+    table = pa.table({"action": [[-3.0, 0, -1], [3, 255, 1]]})
+    episodes = sf.read_episodes(table, source_fps=1, fps=2, interpolate=[True] * 3)
+    assert_equal(episodes.actions[1], [0, 127.5, 0])

@@ -138,7 +138,8 @@ class Metadata:
             if stored.fps and not own.fps:
                 own = dataclasses.replace(own, fps=stored.fps, fps_is_measured=True)
             own = own.at_rate(options.fps)
-            for other, name in ((like, like_name), (pool, " and ".join(described[:2]))):
+            pool_name = " and ".join(described[:2]) or "the other data"
+            for other, name in ((like, like_name), (pool, pool_name)):
                 own, further = conformed(own, other, options, label, name)
                 for role, order in further.items():
                     moved[role] = [moved[role][d] for d in order] if role in moved else order

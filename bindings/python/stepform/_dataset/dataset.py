@@ -224,6 +224,7 @@ class Dataset:
             arrays.prefer_tensors(place)
             episodes = self._cached(member).held or read_whole(member.files, place, finite)
             episodes._layout, episodes._summing = self.schema(), self._asked.summing
+            episodes._fps = self._asked.fps
             if episodes._rates:
                 episodes._layout = replace(self.schema(), fps=None, pooled_fps=episodes._rates)
             self._count()
