@@ -15,6 +15,7 @@ _FOLLOWED = {
     *("delta", "state_index", "relative", "state_sincos"),
     *("mode", "convention", "per_timestamp", "quantiles", "clip", "clip_output", "min_spread"),
     *("eps", "pad_to", "slots", "mask", "mean_std_on", "binary"),
+    "tokens",  # They change no value, and these policies take none.
 }
 
 
