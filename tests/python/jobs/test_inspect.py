@@ -169,6 +169,7 @@ def test_pooled_datasets_of_two_rates(tmp_path, inspected):
     report = inspected(*folders)
     assert [(own["dataset"], own["episode"]) for own in report["episodes"]] == [(1, 1)]
     assert {"--fps", "--skip-bad"} <= {*shlex.split(report["command"])}
+    assert "unless you give their columns as summed" in str(sf.inspect(folders))
 
 
 @pytest.mark.parametrize("blank", [0, np.nan])

@@ -71,6 +71,9 @@ class InspectReport:
         if self.problems:
             lines += ["", "Other commands refuse this data, unless they are told as below:"]
             lines += [f"  {problem}" for problem in self.problems[:_MOST_SHOWN]]
+        if self.command and self.recipe._options.fps:
+            lost = "Resampling loses increments, such as a mouse's motion"
+            lines += ["", f"{lost}, unless you give their columns as {option('summed')}."]
         if self.command is None:
             lines += ["", f"Every episode has NaN or infinity: mend them in {option('prepare')}."]
         else:
