@@ -18,8 +18,6 @@ CMAKE := $(ALONE) $(BIN)/cmake
 CXX_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.[ch]pp' '*.cu' '*.cuh' '*.h'))
 SANITIZERS_asan := address,undefined
 SANITIZERS_tsan := thread
-# Builds that only run here need no code that this processor cannot run.
-OWN_AVX512 = -DSTEPFORM_AVX512=$(if $(shell grep -l avx512_vbmi2 /proc/cpuinfo),ON,OFF)
 
 .PHONY: build programs system-packages demo test test-native test-asan test-tsan test-python cpp-examples
 .PHONY: harness-asan harness-tsan test-lerobot test-trainers test-packages lint format bench gpu-traffic gpu-bundle clean
@@ -77,10 +75,11 @@ test-native: programs
 	$(BIN)/python scripts/check-sass build/dev/bin/libstepform.so $$(find build/dev -name libstepform_small_gpus.a)
 
 # The CUDA sources in the CPU harness, and the CPU kernels, under sanitizers.
+# AVX-512 is left out, to save compiling, and since compilers have misaligned its vectors under ASan.
 build/asan/build.ninja build/tsan/build.ninja: build/%/build.ninja: .venv/ready | system-packages
 	$(CMAKE) -S . -B build/$* -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Sanitize \
 	  -DCMAKE_CXX_FLAGS_SANITIZE='-O1 -g1' -DPython_EXECUTABLE=$(BIN)/python -DSTEPFORM_TESTS=ON \
-	  -DSTEPFORM_CUDA=HARNESS -DSTEPFORM_SANITIZE=$(SANITIZERS_$*) $(OWN_AVX512)
+	  -DSTEPFORM_CUDA=HARNESS -DSTEPFORM_SANITIZE=$(SANITIZERS_$*) -DSTEPFORM_AVX512=OFF
 
 harness-asan harness-tsan: harness-%: build/%/build.ninja
 	$(CMAKE) --build build/$* --parallel $$(nproc) -- --quiet
@@ -94,7 +93,7 @@ test-asan test-tsan: test-%: harness-%
 cpp-examples: .venv/ready | system-packages
 	$(CMAKE) -S . -B build/cpp -G Ninja --log-level=WARNING -DSTEPFORM_CUDA=OFF -DSTEPFORM_IO=ON \
 	  -DSTEPFORM_STRICT=ON -DSTEPFORM_FUZZERS=ON -DPython_EXECUTABLE=$(BIN)/python \
-	  -DCMAKE_BUILD_TYPE=Plain $(OWN_AVX512)
+	  -DCMAKE_BUILD_TYPE=Plain -DSTEPFORM_AVX512=OFF
 	$(CMAKE) --build build/cpp --parallel $$(nproc) -- --quiet
 	$(CMAKE) --install build/cpp --prefix build/installed >/dev/null
 	$(CMAKE) -S examples/cpp -B build/examples -G Ninja --log-level=WARNING \

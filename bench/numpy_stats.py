@@ -35,7 +35,7 @@ def by_partition(values: Floats) -> Floats:
     return np.array(found)
 
 
-def _moments(values: Floats) -> tuple[float, float]:
+def moments(values: Floats) -> tuple[float, float]:
     """The mean and variance in float64, a block at a time to stay in the cache."""
     total = squares = 0.0
     for first in range(0, len(values), 1 << 15):
@@ -72,7 +72,7 @@ def chunk_stats(
             for step, row in enumerate(deltas):
                 np.subtract(column[step:], base[: frames - step], out=row[: frames - step])
                 row[padded[step]] = column[repeated[step]] - base[padded[step]]
-                steps.append([*_moments(row), *quantiles(row)])
+                steps.append([*moments(row), *quantiles(row)])
             means, variances = np.array(steps).T[:2]
             pooled = quantiles(deltas.reshape(-1)) if horizon > 1 else steps[0][2:]
             fields = np.array([*steps, [means.mean(), variances.mean() + means.var(), *pooled]]).T

@@ -41,6 +41,7 @@ GROUPS = {
     "strides": stride_cases.cases,
     "widths": width_cases.cases,
     "statistics": statistics_cases.cases,
+    "robot_statistics": statistics_cases.robot_cases,
     "sampled_statistics": statistics_cases.sampling_cases,
     "mixtures": mixture_cases.cases,
     "poses": pose_cases.cases,
@@ -89,7 +90,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="only float32, at width 32")
     parser.add_argument("--cpu-time", action="store_true", help="in place of the wall clock")
     parser.add_argument("--json", type=Path, metavar="FILE")
-    parser.add_argument("--update", action="store_true", help="keep that file's other cases")
+    parser.add_argument("--update", action="store_true", help="mark these, and keep the others")
     options = parser.parse_args()
     if options.cpu_time:
         timing.clock = timing.cpu_time
@@ -98,14 +99,12 @@ def main() -> None:
     pyarrow.set_cpu_count(options.threads)
     torch.set_num_threads(options.threads)
 
-    results: list[dict[str, object]] = []
-    if options.update:
-        results = json.loads(options.json.read_text())["results"]
-    report = describe_machine(options.device, options.threads) | {"results": results}
+    machine = describe_machine(options.device, options.threads)
+    report = json.loads(options.json.read_text()) if options.update else machine | {"results": []}
     for group in (g for name in options.only for g in (KERNELS if name == "kernels" else [name])):
         for case in GROUPS[group](options.device, options.quick):
             result = timing.measure(case, options.device)
-            put(result, results)
+            put(result | ({"updated": True} if options.update else {}), report["results"])
             times = ", ".join(f"{name} {us:,.2f}" for name, us in result["microseconds"].items())
             print(
                 case.work, *case.labels.values(), f"{result['speedup']}x (us: {times})", flush=True

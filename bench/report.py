@@ -22,11 +22,13 @@ class Target:
     least: float
     against: str | None = None
 
+    def cases(self, results: list[Result]) -> list[Result]:
+        return [r for r in results if r["work"] == self.work and self.where.items() <= r.items()]
+
     def ratios(self, results: list[Result]) -> list[float]:
         return [
             r["microseconds"][self.against or r["fastest_peer"]] / r["microseconds"]["stepform"]
-            for r in results
-            if r["work"] == self.work and self.where.items() <= r.items()
+            for r in self.cases(results)
         ]
 
     def text(self, ratio: float) -> str:
@@ -41,6 +43,7 @@ class Target:
         if not (ratios := self.ratios(results)):
             return "not measured"
         span = " to ".join(dict.fromkeys(self.text(end(ratios)) for end in (min, max)))
+        span += mark(*self.cases(results))
         missed = sum(ratio < self.least for ratio in ratios)
         if missed in (0, len(ratios)):
             return f"{span}, {'**missed**' if missed else 'met'}"
@@ -56,6 +59,7 @@ SIMPLER_JOBS = (
     "plain chunks",
     "one source",
 )
+ROBOT_LIKE = ("a random walk", "a real robot")
 LARGE, BATCH = {"size": "1 GiB"}, {"size": 256}
 F32, BF16 = {"dtype": "float32"}, {"dtype": "bfloat16"}
 # Each row's targets on the CPU and on an H100.
@@ -82,6 +86,7 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
         Target("normalize", BATCH | F32, 0.85, "copy"),
         Target("normalize", BATCH | F32 | {"width": 32}, 2),
     ),
+    "The same, bfloat16": (Target("normalize", BATCH | BF16, 0.85, "copy"), None),
     **{
         f"One small tensor, `{work}`": (Target(work, {"size": 1}, 1), None)
         for work in ("normalize", "hold_last", "Chunker")
@@ -97,6 +102,7 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
         Target("Chunker", BATCH, 2.5, "torch.compile"),
         Target("Chunker", BATCH, 2),
     ),
+    "The same, width 32": (Target("Chunker", BATCH | {"width": 32}, 3, "torch.compile"), None),
     "The same, widths 1, 33 and 64": (Target("Chunker by width", {}, 2.5, "torch.compile"), None),
     **{
         f"{title} with {option}": (Target(f"{work} with {option}", {}, 1 / 1.3, "plain chunks"),)
@@ -106,7 +112,20 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
     },
     "`Chunker`, 65,536 chunks": (None, Target("Chunker", F32 | {"size": 65536}, 0.85, "copy")),
     "Statistics without delta": (Target("statistics without delta", {}, 1 / 3, "horizon 1"), None),
-    "Five quantiles": (Target("statistics with five quantiles", {}, 0.4, "two quantiles"), None),
+    **{
+        f"Five quantiles of {data}": (Target(work, {}, 0.5, "two quantiles"), None)
+        for data, work in (
+            ("noise", "statistics with five quantiles"),
+            *((data, f"five quantiles of {data}") for data in ROBOT_LIKE),
+        )
+    },
+    **{
+        f"No delta, starts in runs of {run}": (
+            Target(f"statistics without delta, starts in runs of {run}", {}, 0.5, "plain chunks"),
+            None,
+        )
+        for run in (6, 150)
+    },
     **{
         f"A mixture's statistics, {name}": (
             Target(f"mixed statistics {name}", {}, 1 / 1.3, "unweighted"),
@@ -130,7 +149,12 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
     "The same, compiled": (Target("poses", {"chunks": 256}, 3, "torch.compile"), None),
     "Poses, 65,536 chunks": (None, Target("poses", {"chunks": 65536}, 0.8, "copy")),
     "Statistics of poses": (Target("pose statistics", {}, 0.4, "plain deltas"), None),
-    "Exact statistics": (Target("statistics", {}, 12), Target("statistics", {}, 50)),
+    **{
+        f"Statistics of {data}, {peer}": (Target(f"statistics of {data}", {}, 12, peer), None)
+        for data in ROBOT_LIKE
+        for peer in ("NumPy sort", "Polars")
+    },
+    "Statistics of noise": (Target("statistics", {}, 12), Target("statistics", {}, 50)),
     "The same at width 32, against `torch.sort`": (
         None,
         Target("statistics", {"width": 32}, 50, "torch.sort"),
@@ -158,12 +182,12 @@ TARGETS: dict[str, tuple[Target | None, Target | None]] = {
     "`decode_actions`, one tensor": (Target("decode_actions, one tensor", {}, 1.5), None),
     "FAST, encoding 256 chunks": (Target("FAST encode", {}, 10), None),
     "FAST, decoding them": (Target("FAST decode", {}, 5), None),
-    "`stepform stats`, the whole process": (Target("stepform stats", {}, 10), None),
+    "`stepform stats`, the whole process": (Target("stepform stats", {}, 15), None),
     "`stepform inspect`, against `stats`": (Target("stepform inspect", {}, 0.5), None),
 }
 # Each row of `scaling.py --streaming`: its title, the most that its figure should be, and its unit.
 STREAMING = {
-    "streamed": ("Streamed (`--memory` a third of the data), against held", 2, TIMES),
+    "streamed": ("Streamed (`--memory` a third of the data), against held", 1.5, TIMES),
     "default row groups": ("One file with default row groups, ten times the frames", 12, TIMES),
     "shuffled": ("The same, with shuffled rows", 12, TIMES),
     "interleaved": ("Peak memory: 64 interleaved episodes, 5M frames, `--memory 10MB`", 510, " MB"),
@@ -171,7 +195,7 @@ STREAMING = {
 }
 CHARTED: dict[str, tuple[str, dict[str, Any]]] = {
     "ChunkLoader, an epoch": ("ChunkLoader, 200,000 chunks", {}),
-    "Exact statistics, in memory": ("statistics", {"width": 32}),
+    "Exact statistics of a random walk": ("statistics of a random walk", {}),
     "stepform stats, 3.8M frames, whole process": ("stepform stats", {}),
     "Chunker, 256 chunks": ("Chunker", BATCH | F32 | {"width": 32}),
     "normalize, one NumPy chunk": ("one NumPy chunk", {}),
@@ -186,6 +210,11 @@ CHARTED: dict[str, tuple[str, dict[str, Any]]] = {
 
 def times(ratio: float) -> str:
     return f"{ratio:.{2 if ratio < 1.2 else 1}f}{TIMES}"
+
+
+def mark(*results: Result) -> str:
+    """For cases that are from a later run than the others."""
+    return "\N{DAGGER}" if any("updated" in result for result in results) else ""
 
 
 def duration(microseconds: float) -> str:
@@ -209,14 +238,15 @@ def targets_table() -> str:
         rows.append([title])
         for target, found in zip(targets, results, strict=True):
             rows[-1] += [target.goal(), target.outcome(found)] if target else ["", ""]
-    return table(["Work", "CPU goal", "CPU", "H100 goal", "H100"], rows)
+    header = ["Work", "CPU goal", "CPU", "H100 goal", "H100"][: 5 if results[1] else 4]
+    return table(header, [row[: len(header)] for row in rows])
 
 
 def sweep_table(device: str) -> str:
     cells: dict[tuple[str, ...], dict[int, str]] = {}
     for result in load(device)["results"]:
         if "size" in result:
-            ratio = times(result["speedup"])
+            ratio = times(result["speedup"]) + mark(result)
             cell = ratio if result["speedup"] >= 1 else f"**{ratio}** ({result['fastest_peer']})"
             row = result["work"], str(result["size"]), result["dtype"]
             cells.setdefault(row, {})[result["width"]] = cell
@@ -238,9 +268,20 @@ def others_table() -> str:
             ]
             ours, *others = result["microseconds"].items()
             against = "; ".join(f"{name} {duration(time)}" for name, time in others)
-            title = ", ".join([result["work"], *labels])
+            title = ", ".join([result["work"], *labels]) + mark(result)
             rows.append([title, duration(ours[1]), times(result["speedup"]), against])
     return table(["Work", "stepform", "Speed-up", "Others"], rows)
+
+
+def statistics_table() -> str:
+    peers, rows = ("NumPy partition", "NumPy sort", "Polars"), []
+    sizes = (f"100,000 {TIMES} 32", f"35,965 {TIMES} 26, in 100 episodes")
+    for data, size in zip(ROBOT_LIKE, sizes, strict=True):
+        for result in Target(f"statistics of {data}", {}, 0).cases(load("cpu")["results"]):
+            ours, *others = (result["microseconds"][name] for name in ("stepform", *peers))
+            ratios = [times(other / ours) for other in others]
+            rows.append([data.capitalize() + mark(result), size, duration(ours), *ratios])
+    return table(["Data", "Frames and width", "stepform", *(f"Against {p}" for p in peers)], rows)
 
 
 def streaming_table() -> str:
@@ -272,7 +313,7 @@ def draw_chart() -> None:
         for place, (_, result) in enumerate(bars):
             ratio = result["speedup"]
             axes.barh(place, ratio - 1, 0.7, left=1, color="#2a6fb0" if ratio >= 1 else "#c4572e")
-            label = f" {times(ratio)}  vs {result['fastest_peer']}"
+            label = f" {times(ratio)}{mark(result)}  vs {result['fastest_peer']}"
             axes.text(max(ratio, 1), place, label, va="center", fontsize=9)
         axes.set(xscale="log", xlim=(0.1, 3000), ylim=(len(bars) - 0.5, -0.5))
         axes.set_yticks(range(len(bars)), [title for title, _ in bars])
@@ -288,6 +329,7 @@ def draw_chart() -> None:
 
 TABLES: dict[str, Callable[[], str]] = {
     "targets": targets_table,
+    "statistics": statistics_table,
     "cpu sweep": lambda: sweep_table("cpu"),
     "cuda sweep": lambda: sweep_table("cuda"),
     "others": others_table,

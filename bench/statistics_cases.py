@@ -1,18 +1,22 @@
 """Exact statistics: mean, std, q01 and q99 of delta chunks, pooled and per timestamp."""
 
 import functools
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 import stepform as sf
-from numpy_stats import FIELDS, QUANTILES, Floats, by_partition, chunk_stats
+from numpy_stats import FIELDS, QUANTILES, Floats, by_partition, chunk_stats, moments
 from sweep import HORIZON, WIDTHS
 from timing import Call, Case
 
 FRAMES, EPISODE, WIDTH = 200_000, 500, 32
+WALK_FRAMES = 100_000
+FIVE_QUANTILES = (0.01, 0.1, 0.5, 0.9, 0.99)
 
 
 def make_episodes(frames: int = FRAMES, kind: str = "random", width: int = WIDTH) -> sf.Episodes:
@@ -27,6 +31,21 @@ def make_episodes(frames: int = FRAMES, kind: str = "random", width: int = WIDTH
     elif kind == "sorted":
         actions, state = np.sort(actions, axis=0), np.zeros_like(state)
     return sf.Episodes(actions, state, np.arange(0, frames + 1, EPISODE))
+
+
+def random_walk() -> sf.Episodes:
+    """One episode, whose actions lead its state by a little."""
+    random = np.random.default_rng(0)
+    state = 0.01 * random.standard_normal((WALK_FRAMES, WIDTH)).cumsum(axis=0)
+    actions = state + 0.01 * random.standard_normal(state.shape)
+    return sf.Episodes(actions.astype(np.float32), state.astype(np.float32))
+
+
+def robot_like() -> Iterator[tuple[str, sf.Episodes]]:
+    """The random walk, and a recording of a Unitree G1 if the tests' real data is there."""
+    yield "a random walk", random_walk()
+    if folder := os.environ.get("STEPFORM_TEST_DATA"):
+        yield "a real robot", sf.read_episodes(Path(folder, "data/lerobot/g1"), device="cpu")
 
 
 def with_stepform(episodes: sf.Episodes) -> Floats:
@@ -103,6 +122,44 @@ def statistics(device: str, width: int) -> Case:
     return Case("statistics", {"width": width}, ours, peers, tolerance=1e-4, rounds=3)
 
 
+def against_columns(name: str, episodes: Any) -> Case:
+    """The peers get their columns beforehand, and compute neither pooled fields nor the state's."""
+    actions, state = episodes.actions.T.copy(), episodes.state.T.copy()
+    last = np.repeat(episodes.offsets[1:] - 1, np.diff(episodes.offsets))
+    whole = np.flatnonzero(np.arange(episodes.num_frames) + HORIZON - 1 <= last)
+    frames = slice(len(whole)) if len(episodes.offsets) == 2 else whole
+    bases = state[:, frames].copy()
+
+    def ours() -> Floats:
+        delta = [True] * len(actions)
+        found = sf.compute_stats(episodes, horizon=HORIZON, delta=delta, edge="drop", device="cpu")
+        return np.stack([getattr(found["actions"], f"per_timestamp_{f}") for f in FIELDS])
+
+    def peer(quantiles: Callable[[Floats], Floats]) -> Floats:
+        found, values = np.empty((len(FIELDS), HORIZON, len(actions))), np.empty_like(bases[0])
+        for d, (column, base) in enumerate(zip(actions, bases, strict=True)):
+            for step in range(HORIZON):
+                np.subtract(column[step:][frames], base, out=values)
+                found[:, step, d] = *moments(values), *quantiles(values)
+        found[1] **= 0.5
+        return found
+
+    ways = {"NumPy partition": by_partition, "NumPy sort": _by_sort, "Polars": _by_polars}
+    peers: dict[str, Call] = {name: functools.partial(peer, way) for name, way in ways.items()}
+    return Case(f"statistics of {name}", {}, ours, peers, tolerance=1e-6, rounds=5)
+
+
+def robot_cases(device: str, quick: bool) -> Iterator[Case]:
+    for name, episodes in robot_like() if device == "cpu" else ():
+        yield against_columns(name, episodes)
+        delta = [True] * episodes.actions.shape[1]
+        two = functools.partial(
+            sf.compute_stats, episodes, horizon=HORIZON, delta=delta, device="cpu"
+        )
+        five = functools.partial(_means, functools.partial(two, quantiles=FIVE_QUANTILES))
+        yield Case(f"five quantiles of {name}", {}, five, {}, {"two quantiles": two}, rounds=7)
+
+
 def own_costs() -> Iterator[Case]:
     """Jobs against stepform's own time for a simpler one."""
     stats = functools.partial(sf.compute_stats, make_episodes(), device="cpu")
@@ -115,7 +172,7 @@ def own_costs() -> Iterator[Case]:
         ),
         (
             "statistics with five quantiles",
-            functools.partial(deltas, quantiles=(0.01, 0.1, 0.5, 0.9, 0.99)),
+            functools.partial(deltas, quantiles=FIVE_QUANTILES),
             {"two quantiles": deltas},
         ),
     ):

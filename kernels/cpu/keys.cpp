@@ -2,6 +2,7 @@
 #include <array>
 #include <bit>
 #include <memory>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -65,6 +66,49 @@ Filtered filter(std::span<const Key> keys, Key low, Key high, Key* out, Key* low
     below += key < low ? 1 : 0;
   }
   return {std::ssize(keys), below, kept};
+}
+
+/// As many gaps as AVX2 has registers for.
+constexpr std::size_t kGapsAtOnce = 4;
+
+/// `drop_gaps` for the keys that make whole vectors, with one compaction for all the gaps.
+template <class Simd>
+STEPFORM_VECTOR_CODE Filtered drop_from_vectors(std::span<Key> keys,
+                                                std::span<CountedGap, kGapsAtOnce> gaps) {
+  using Ints = typename Simd::Ints;
+  // A signed comparison is that of distances from a gap's low end, once both have their top bit
+  // turned over.
+  const auto turned = [](auto bits) { return static_cast<Key>(bits ^ 0x80000000U); };
+  Ints lows[kGapsAtOnce];
+  Ints spans[kGapsAtOnce];
+  Ints outside[kGapsAtOnce];
+  for (std::size_t g = 0; g < kGapsAtOnce; ++g) {
+    lows[g] = Ints::all(turned(gaps[g].low));
+    spans[g] = Ints::all(turned(distance(gaps[g].low, gaps[g].high)));
+    outside[g] = Ints::all(0);
+  }
+  Key* const data = keys.data();
+  const int64_t count = std::ssize(keys) / Simd::kLanes * Simd::kLanes;
+  int64_t kept = 0;
+  for (int64_t i = 0; i < count; i += Simd::kLanes) {
+    const Ints vector = Ints::load(data + i);
+    auto lanes = Simd::Mask::first(Simd::kLanes);
+#pragma GCC unroll 4
+    for (std::size_t g = 0; g < kGapsAtOnce; ++g) {
+      const auto is_outside = (vector - lows[g]).above(spans[g]);
+      outside[g] = outside[g].counting(is_outside);
+      lanes = lanes & is_outside;
+    }
+    vector.store_compacted(data + kept, lanes.bits());
+    kept += std::popcount(lanes.bits());
+  }
+#pragma GCC unroll 4
+  for (std::size_t g = 0; g < kGapsAtOnce; ++g) {
+    std::array<int, Simd::kLanes> counts;
+    outside[g].store(counts.data());
+    gaps[g].count += count - std::reduce(counts.begin(), counts.end());
+  }
+  return {.done = count, .kept = kept};
 }
 
 constexpr int kFewKeys = 32;
@@ -164,6 +208,30 @@ int64_t keep_outside(std::span<const Key> keys, Key low, Key high, Key* out) {
   return filter<Keep::kOutside>(keys, low, high, out).kept;
 }
 
+int64_t drop_gaps(std::span<Key> keys, std::span<CountedGap> gaps) {
+  // A filter for each gap meets ever fewer keys, which is quicker if the first gaps are full.
+  int64_t done = 0;
+  int64_t kept = 0;
+  if (gaps.size() >= kGapsAtOnce && gaps.front().share < 0.75F) {
+    const auto together = gaps.first<kGapsAtOnce>();
+    const Filtered found = with_widest_simd(
+        [&]<class Simd>(Simd) {
+          return Simd::run([&] { return drop_from_vectors<Simd>(keys, together); });
+        },
+        [] { return Filtered{}; });
+    done = found.done;
+    kept = drop_gaps(keys.first(found.kept), gaps.subspan(kGapsAtOnce));
+  }
+  Key* const out = keys.data() + kept;
+  std::span<const Key> left = keys.subspan(done);
+  for (CountedGap& gap : gaps) {
+    const int64_t size = keep_outside(left, gap.low, gap.high, out);
+    gap.count += std::ssize(left) - size;
+    left = {out, out + size};
+  }
+  return kept + std::ssize(left);
+}
+
 IntervalCounts count_against(std::span<const Key> keys, Key low, Key high) {
   IntervalCounts counts;
   vectorized([=, &counts] {
@@ -184,7 +252,9 @@ IntervalCounts count_against(std::span<const Key> keys, Key low, Key high) {
 }
 
 IntervalCounts split(std::span<const Key> keys, Key low, Key high, Key* out) {
+  if (keys.empty()) return {};
   const Filtered inside = filter<Keep::kInside>(keys, low, high, out);
+  if (inside.kept == 0) return {.below = inside.below};
   const std::span kept(out, inside.kept);
   IntervalCounts counts = count_against(kept, low, high);
   counts.below = inside.below;

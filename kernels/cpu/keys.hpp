@@ -13,6 +13,21 @@ namespace stepform::kernels::cpu {
 /// Filters store whole vectors, so their output needs this much room past the input's length.
 inline constexpr int64_t kFilterSlack = 16;
 
+/// The keys between two intervals, where most of the data should be. Empty if `high < low`.
+struct Gap {
+  Key low = 0;
+  Key high = -1;
+};
+
+struct CountedGap : Gap {
+  float share;    ///< Of the values that are expected in it.
+  int64_t count;  ///< Of those that were dropped.
+};
+
+/// Drops and counts the keys in any of the gaps, which are apart and not empty. Returns how many
+/// are left, at the front. There are fewer than 2^31.
+int64_t drop_gaps(std::span<Key> keys, std::span<CountedGap> gaps);
+
 /// Copies the keys that do not lie from `low` to `high` (at least `low`). Returns how many. `out`
 /// may be where the keys are.
 int64_t keep_outside(std::span<const Key> keys, Key low, Key high, Key* out);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <unordered_map>
+#include <utility>
 
 #include "kernels/cpu/shared_scan.hpp"
 #include "kernels/cpu/sieve.hpp"
@@ -11,54 +12,63 @@ namespace {
 
 using Shape = StepWeights::Shape;
 
-/// Moments and counts for each step. They are a segment tree, so that a class reaches a range of
-/// steps in few additions, and nothing is ever subtracted.
+/// Moments and counts for each step, which a class reaches a range of in few additions. The counts
+/// are kept as their changes from step to step. The moments would lose precision so, and are a
+/// segment tree.
 class StepTotals {
  public:
   StepTotals(int64_t horizon, int64_t intervals)
       : horizon_(horizon),
         intervals_(intervals),
         moments_(2 * horizon, kNoMoments),
-        counts_(2 * horizon * intervals) {}
+        changes_((horizon + 1) * intervals) {}
 
   void add(StepWeights weights, const Moments& moments, std::span<const IntervalCounts> counts) {
     if (weights.shape != Shape::kOnce) {
-      for (int64_t step = 0; step < horizon_; ++step) {
-        if (const int64_t times = weights.at(step)) add_to(horizon_ + step, moments, counts, times);
+      for (int64_t step = 0, before = 0; step < horizon_; ++step) {
+        const int64_t times = weights.at(step);
+        if (times > 0) merge(horizon_ + step, moments.repeated(times));
+        if (times != before) change(step, counts, times - before);
+        before = times;
       }
       return;
     }
+    change(weights.begin, counts, 1);
+    change(weights.end, counts, -1);
     int64_t end = horizon_ + weights.end;
     for (int64_t begin = horizon_ + weights.begin; begin < end; begin /= 2, end /= 2) {
-      if (begin % 2 == 1) add_to(begin++, moments, counts, 1);
-      if (end % 2 == 1) add_to(--end, moments, counts, 1);
+      if (begin % 2 == 1) merge(begin++, moments);
+      if (end % 2 == 1) merge(--end, moments);
     }
   }
 
   /// Calls `body(step, moments, counts)` for each step. Nothing may be added after it.
   template <class Body>
   void finish(const Body& body) {
-    for (int64_t node = 2; node < 2 * horizon_; ++node) {
-      add_to(node, moments_[node / 2], counts_of(node / 2), 1);
-      if (node >= horizon_) body(node - horizon_, moments_[node], counts_of(node));
+    for (int64_t node = 2; node < 2 * horizon_; ++node) merge(node, moments_[node / 2]);
+    for (int64_t step = 0; step < horizon_; ++step) {
+      body(step, moments_[horizon_ + step], at(step));
+      change(step + 1, at(step), 1);
     }
   }
 
  private:
-  std::span<IntervalCounts> counts_of(int64_t node) {
-    return std::span(counts_).subspan(node * intervals_, intervals_);
+  std::span<IntervalCounts> at(int64_t step) {
+    return std::span(changes_).subspan(step * intervals_, intervals_);
   }
 
-  void add_to(int64_t node, const Moments& moments, std::span<const IntervalCounts> counts,
-              int64_t times) {
-    moments_[node] = moments_[node].merged(moments.repeated(times));
-    for (int64_t i = 0; i < intervals_; ++i) counts_of(node)[i] += counts[i].repeated(times);
+  void merge(int64_t node, const Moments& moments) {
+    moments_[node] = moments_[node].merged(moments);
+  }
+
+  void change(int64_t step, std::span<const IntervalCounts> counts, int64_t times) {
+    for (int64_t i = 0; i < intervals_; ++i) at(step)[i] += counts[i].repeated(times);
   }
 
   int64_t horizon_;
   int64_t intervals_;
   std::vector<Moments> moments_;
-  std::vector<IntervalCounts> counts_;
+  std::vector<IntervalCounts> changes_;
 };
 
 /// Copies the rows' values into `values`, and calls `body(count)` for up to a sweep's worth.

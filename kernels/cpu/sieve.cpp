@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <utility>
 
 #include "kernels/cpu/sieve.hpp"
 
@@ -13,25 +12,22 @@ void Sieve::consider_gap(int64_t low, int64_t high, float share) {
 }
 
 void Sieve::add(std::span<const FrameRun> runs) {
-  sift(runs, sweep(runs, fullest(), &waiting_[waiting_count_]));
+  sift(runs, sweep(runs, swept_gap(), &waiting_[waiting_count_]));
 }
 
 Moments Sieve::add(std::span<const FrameRun> runs, const Moments& seen) {
   Moments added = kNoMoments;
-  sift(runs, sweep(runs, fullest(), &waiting_[waiting_count_], seen, added));
+  sift(runs, sweep(runs, swept_gap(), &waiting_[waiting_count_], seen, added));
   return added;
 }
 
 void Sieve::sift(std::span<const FrameRun> runs, int64_t kept) {
-  Key* const keys = &waiting_[waiting_count_];
-  int64_t before = 0;
-  for (const FrameRun& run : runs) before += run.values();
-  for (CountedGap& gap : gaps_) {
-    if (&gap != gaps_.data())
-      kept = keep_outside({keys, keys + kept}, gap.keys.low, gap.keys.high, keys);
-    gap.count += std::exchange(before, kept) - kept;
+  if (sweep_drops()) {
+    for (const FrameRun& run : runs) gaps_[0].count += run.values();
+    gaps_[0].count -= kept;
   }
-  waiting_count_ += kept;
+  waiting_count_ += drop_gaps(std::span(waiting_).subspan(waiting_count_, kept),
+                              std::span(gaps_).subspan(sweep_drops() ? 1 : 0));
 }
 
 }  // namespace stepform::kernels::cpu

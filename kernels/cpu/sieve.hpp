@@ -13,8 +13,8 @@ namespace stepform::kernels::cpu {
 
 /// Counts the values in the gaps between some intervals, and lets only the others meet them.
 ///
-/// With q01 and q99 one gap has some 97% of the values, and the sweep drops those. Any further gap
-/// takes a filter over what is left.
+/// With q01 and q99 one gap has some 97% of the values, and the sweep drops those. Other gaps take
+/// a filter over what is left.
 class Sieve {
  public:
   static constexpr int64_t kRun = kSweptFrames;
@@ -54,12 +54,6 @@ class Sieve {
  private:
   static constexpr std::size_t kLeastHalved = 128;
 
-  struct CountedGap {
-    Gap keys;
-    float share;
-    int64_t count;
-  };
-
   /// Halves the intervals, and the keys with them, so that each key meets only those near it.
   /// `spare` has room for the keys, and `below` others were cut off from under them.
   template <class T, class Body>
@@ -86,7 +80,7 @@ class Sieve {
         found = split(keys, interval->low, interval->high, spare);
         found.below += below;
         for (const CountedGap& gap : gaps_) {
-          if (gap.keys.high < interval->low) found.below += gap.count;
+          if (gap.high < interval->low) found.below += gap.count;
         }
         last = interval;
       }
@@ -95,7 +89,9 @@ class Sieve {
   }
 
   void consider_gap(int64_t low, int64_t high, float share);
-  Gap fullest() const { return gaps_.empty() ? Gap{} : gaps_[0].keys; }
+  /// A sweep drops the fullest gap only if that leaves few vectors with anything to keep.
+  bool sweep_drops() const { return !gaps_.empty() && gaps_[0].share > 0.75F; }
+  Gap swept_gap() const { return sweep_drops() ? Gap{gaps_[0].low, gaps_[0].high} : Gap{}; }
   /// Counts what a sweep of `runs` has dropped, and filters the keys that it has kept.
   void sift(std::span<const FrameRun> runs, int64_t kept);
 

@@ -110,11 +110,11 @@ struct Search : Interval {
            std::ceil(position) < static_cast<double>(counts.below + counts.inside());
   }
 
-  /// The values that a quantile spans by chance: four or five deviations of its rank. It stays
+  /// How far a quantile may stray by chance: three deviations of its rank, in values. It stays
   /// finite in a range that holds nothing.
   double noise(double wanted, const Moments& cell) const {
     const double ranks =
-        6 * std::sqrt(static_cast<double>(cell.count) * wanted * (1 - wanted)) + 16;
+        3 * std::sqrt(static_cast<double>(cell.count) * wanted * (1 - wanted)) + 16;
     const double span =
         double{value_of(std::min(high, cell.max))} - value_of(std::max(low, cell.min));
     return span * ranks / (static_cast<double>(counts.inside()) + ranks / 2);

@@ -68,8 +68,9 @@ int64_t sweep_plainly(std::span<const FrameRun> runs, Gap gap, Key* out, Moments
 /// What a vector sweep does besides filtering.
 struct SweepOptions {
   bool sums;
-  bool shifts;  ///< Whether it sums around a value of the data, and not around 0.
-  bool ranges;  ///< Whether values in the gap could be the least or the greatest.
+  bool shifts;        ///< Whether it sums around a value of the data, and not around 0.
+  bool ranges;        ///< Whether values in the gap could be the least or the greatest.
+  bool drops = true;  ///< If not, the gap must be empty.
 };
 
 /// Subtracts, sums and filters a vector of values at a time, without their leaving the registers.
@@ -140,7 +141,7 @@ class VectorSweep {
   /// Turns the kept values into keys, and returns how many there are.
   STEPFORM_VECTOR_CODE int64_t finish(float first) {
     if constexpr (kOptions.sums && !kOptions.ranges) Floats::all(first).bits().store(out_);
-    for (Key* at = begin_; at < out_; at += kLanes) {
+    for (Key* at = begin_; kOptions.drops && at < out_; at += kLanes) {
       const Floats kept = Floats::of_bits(Simd::Ints::load(at));
       if constexpr (kOptions.sums && !kOptions.ranges) widen_range(kept);
       kept.keys().store(at);
@@ -184,15 +185,20 @@ class VectorSweep {
 
   template <int kChain>
   STEPFORM_VECTOR_CODE void add_whole(const Floats& values) {
-    values.store(aside_);
-    aside_ += kLanes * int64_t{values.outside(low_, high_).any()};
+    if constexpr (kOptions.drops) {
+      values.store(aside_);
+      aside_ += kLanes * int64_t{values.outside(low_, high_).any()};
+    } else {
+      values.keys().store(out_);
+      out_ += kLanes;
+    }
     add_moments<kChain>(values);
   }
 
   /// Only `lanes` have values, so these are compacted at once.
   STEPFORM_VECTOR_CODE void add(const Floats& values, unsigned lanes) {
     const unsigned kept = values.outside(low_, high_).bits() & lanes;
-    values.bits().store_compacted(out_, kept);
+    (kOptions.drops ? values.bits() : values.keys()).store_compacted(out_, kept);
     out_ += std::popcount(kept);
     add_moments<0>(values);
   }
@@ -255,6 +261,7 @@ int64_t sweep_vectors(std::span<const FrameRun> runs, Gap gap, Key* out, Moments
 /// The loop is bound by its vector operations, and `seen` usually spares it a quarter of them.
 template <class Simd>
 auto* summing_sweep(const Moments& seen, Gap gap) {
+  if (gap.high < gap.low) return sweep_vectors<Simd, SweepOptions{true, true, true, false}>;
   if (seen.min > gap.low || seen.max < gap.high)
     return sweep_vectors<Simd, SweepOptions{true, true, true}>;
   // With the mean within four deviations of 0, sums around 0 cancel some four bits.

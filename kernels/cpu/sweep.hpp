@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "kernels/cpu/keys.hpp"
 #include "kernels/stats/moments.hpp"
 
 namespace stepform::kernels::cpu {
@@ -27,12 +28,6 @@ struct FrameRun {
   const std::int32_t* starts = nullptr;
 
   int values() const { return count - skipped; }
-};
-
-/// The keys between two intervals, where most of the data should be. Empty if `high < low`.
-struct Gap {
-  Key low = 0;
-  Key high = -1;
 };
 
 /// Writes the keys that lie outside `gap`, and returns how many. `out` has room for all the values,

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "host/stats/one_pass.hpp"
+#include "kernels/cpu/stats_sample.hpp"
 #include "kernels/cuda/tuning.hpp"
 #include "kernels/stats/scan.hpp"
 #include "tests/cpp/backend.hpp"
@@ -239,6 +240,46 @@ TEST_P(Stats, FollowDataThatLeavesItsFirstRange) {
     data.actions[20'002 * data.width] = -3e6;
     expect_exact(compute_stats(shard(data), {}, context), data, {});
   }
+}
+
+/// Enough frames and steps for the CPU to forecast each step's brackets from the steps before.
+constexpr int64_t kForecastFrames = 4'100;
+constexpr int64_t kForecastSteps = 8;
+
+TEST_P(Stats, AreExactWhereStepsAreForecast) {
+  if (context.device.is_cuda()) return;
+  const Delta delta{{true, true, false, true, true, true, true}};
+  const std::vector five{0.01, 0.1, 0.5, 0.9, 0.99};
+  Data data({1, 0, 7, 92, kForecastFrames - 100}, 7, 0);
+  for (const StatsOptions& options : {StatsOptions{{kForecastSteps}, delta, Edge::kDrop, five},
+                                      {{kForecastSteps, -3, 2, 3}, delta, Edge::kRepeat}}) {
+    expect_exact(compute_stats(shard(data), options, context), data, options);
+    data.starts.clear();
+    data.with_starts(9, 0);
+  }
+
+  // More dimensions than are taken at once, of which a later one has the first fault.
+  Data wide({kForecastFrames}, 18, 0);
+  wide.actions[900 * wide.width] = wide.actions[5 * wide.width + 17] = NAN;
+  EXPECT_ERROR(DataError, "frame 5, dimension 17",
+               compute_stats(shard(wide), {{kForecastSteps}, {std::vector(18, true)}}, context));
+}
+
+TEST_P(Stats, MendForecastsAndSamplesThatMiss) {
+  if (context.device.is_cuda()) return;
+  // One step leaps in chunks of 8 frames. The frames of the pooled sample are unlike the others.
+  Data data(std::vector<int64_t>(kForecastFrames / kForecastSteps + 1, kForecastSteps), 1, 0);
+  const int64_t frames = data.offsets.back();
+  for (int64_t frame = 6; frame < frames; frame += kForecastSteps) data.actions[frame] = 50;
+  const int64_t sampled = std::llround(std::pow(frames, 2.0 / 3) * std::sqrt(kForecastSteps));
+  for (const int64_t frame : kernels::cpu::sample_frames(frames, sampled)) data.state[frame] = 1e3;
+  const StatsOptions options{{kForecastSteps}, {{true}}, Edge::kMask, {0.5, 0.7}};
+  const EpisodesView all = shard(data);
+  StatsEngine engine(1, 1, options, context.device);
+  engine.first_pass(all, context);
+  EXPECT_FALSE(engine.done());
+  for (; !engine.done(); engine.end_pass(context)) engine.add(all, context);
+  expect_exact(engine.result(), data, options);
 }
 
 TEST_P(Stats, StreamAndMergeToTheSameBits) {

@@ -40,6 +40,7 @@ struct Mask : ByAddress {
   }
   [[STEPFORM_AVX2]] unsigned bits() const { return _mm256_movemask_ps(_mm256_castsi256_ps(lanes)); }
   [[STEPFORM_AVX2]] bool any() const { return bits() != 0; }
+  [[STEPFORM_AVX2]] Mask operator&(const Mask& other) const { return {{}, lanes & other.lanes}; }
 };
 
 struct Ints : ByAddress {
@@ -62,6 +63,12 @@ struct Ints : ByAddress {
   [[STEPFORM_AVX2]] void store_compacted(void* y, unsigned bits) const {
     Ints{{}, _mm256_permutevar8x32_epi32(lanes, load(kCompaction[bits].data()).lanes)}.store(y);
   }
+  /// It wraps around.
+  [[STEPFORM_AVX2]] Ints operator-(const Ints& other) const {
+    return {{}, _mm256_sub_epi32(lanes, other.lanes)};
+  }
+  /// With one more in the mask's lanes.
+  [[STEPFORM_AVX2]] Ints counting(const Mask& mask) const { return *this - Ints{{}, mask.lanes}; }
   [[STEPFORM_AVX2]] Mask above(const Ints& other) const {
     return {{}, _mm256_cmpgt_epi32(lanes, other.lanes)};
   }

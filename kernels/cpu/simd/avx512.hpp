@@ -38,6 +38,7 @@ struct Mask {
   }
   unsigned bits() const { return lanes; }
   bool any() const { return lanes != 0; }
+  Mask operator&(Mask other) const { return {static_cast<__mmask16>(lanes & other.lanes)}; }
 };
 
 struct Ints : ByAddress {
@@ -53,6 +54,12 @@ struct Ints : ByAddress {
   /// the wait for an unrelated register that the zeroing form has there.
   [[STEPFORM_AVX512]] void store_compacted(void* y, unsigned bits) const {
     _mm512_storeu_si512(y, _mm512_mask_compress_epi32(lanes, static_cast<__mmask16>(bits), lanes));
+  }
+  [[STEPFORM_AVX512]] Ints operator-(const Ints& other) const {
+    return {{}, _mm512_sub_epi32(lanes, other.lanes)};
+  }
+  [[STEPFORM_AVX512]] Ints counting(const Mask& mask) const {
+    return {{}, _mm512_mask_sub_epi32(lanes, mask.lanes, lanes, _mm512_set1_epi32(-1))};
   }
   [[STEPFORM_AVX512]] Mask above(const Ints& other) const {
     return {_mm512_cmpgt_epi32_mask(lanes, other.lanes)};

@@ -35,6 +35,7 @@ struct Mask {
   }
   unsigned bits() const { return vaddvq_u32(vandq_u32(lanes, uint32x4_t{1, 2, 4, 8})); }
   bool any() const { return vmaxvq_u32(lanes) != 0; }
+  Mask operator&(const Mask& other) const { return {vandq_u32(lanes, other.lanes)}; }
 };
 
 struct Ints {
@@ -51,6 +52,11 @@ struct Ints {
     vst1q_u8(static_cast<std::uint8_t*>(y),
              vqtbl1q_u8(vreinterpretq_u8_s32(lanes), vld1q_u8(kCompaction[bits].data())));
   }
+  Ints operator-(const Ints& other) const {
+    return {
+        vreinterpretq_s32_u32(vreinterpretq_u32_s32(lanes) - vreinterpretq_u32_s32(other.lanes))};
+  }
+  Ints counting(const Mask& mask) const { return *this - Ints{vreinterpretq_s32_u32(mask.lanes)}; }
   Mask above(const Ints& other) const { return {vcgtq_s32(lanes, other.lanes)}; }
   Mask outside(const Ints& low, const Ints& high) const {
     return {vorrq_u32(vcltq_s32(lanes, low.lanes), vcgtq_s32(lanes, high.lanes))};

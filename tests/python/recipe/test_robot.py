@@ -4,8 +4,11 @@ tests/robot/robot.cpp itself fails if a codec or an executor allocates or starts
 """
 
 import json
+import os
+import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,10 +39,13 @@ WITHOUT_INVERSE = ("relative history", "history of deltas", "sines")
 
 @pytest.fixture
 def robot(build_dir):
-    program = build_dir / "robot/robot"
-    if not program.exists():
+    """scripts/check-platforms gives the command of a robot with another instruction set."""
+    command = shlex.split(os.environ.get("STEPFORM_TEST_ROBOT", "")) or [build_dir / "robot/robot"]
+    if not Path(command[-1]).exists():
         pytest.skip("needs the program that `make cpp-examples` builds")
-    return lambda path, given=b"": subprocess.run([program, path], input=given, capture_output=True)
+    return lambda path, given=b"": subprocess.run(
+        [*command, path], input=given, capture_output=True
+    )
 
 
 def fitted(random, **options):

@@ -22,6 +22,8 @@ from stepform._stats import NormStats
 # What loads some of a source's episodes, and the frames that they stand for. 0 says all of them.
 _Sample: TypeAlias = tuple[Sequence[Load], int]
 _Advance: TypeAlias = Callable[[int], object]
+# The CPU gains from one call only with so many. Separate calls show as spans of their own.
+_FORECAST_FRAMES = range(1 << 12, (1 << 19) + 1)
 
 
 def exact_stats(
@@ -119,7 +121,7 @@ class Passes:
     def guess(self, shards: Shards) -> None:
         """Aims the first pass at the quantiles of a sample, which usually saves two passes."""
         is_one = shards.is_local and len(shards.shards) == 1 and not self.weights
-        self.is_at_once = is_one and shards.device != HOST
+        self.is_at_once = is_one and (shards.device != HOST or shards.frames in _FORECAST_FRAMES)
         if self.is_at_once:
             return
         with tracing.span("stepform.sample"):

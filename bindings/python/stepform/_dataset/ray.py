@@ -93,6 +93,18 @@ class _Attempts:
         return self._counts[task, place] <= self._most
 
 
+def _connection(ray: ModuleType) -> str:
+    """A driver's own ID follows from its job's number, which a new cluster gives out again."""
+    context = ray.get_runtime_context()
+    return f"{context.get_node_id()} {context.get_worker_id()}"
+
+
+@functools.lru_cache(maxsize=1)
+def _attempts_of(ray: ModuleType, connection: str, most: int) -> Any:
+    """Runs on one connection share it, since it is a process, which takes a second to start."""
+    return ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(_Attempts).remote(most)
+
+
 def _run(
     task: Callable[[Any], Any], recording: Any, attempts: Any, row: dict[str, Any]
 ) -> dict[str, Any]:
@@ -191,7 +203,7 @@ _ALIVE: "weakref.WeakValueDictionary[str, GpuWorkers]" = weakref.WeakValueDictio
 
 def gpu_workers(ray: ModuleType, count: int) -> GpuWorkers:
     """Runs share them: else a failed one, kept by its traceback, would make the next one wait."""
-    connection = ray.get_runtime_context().get_worker_id()
+    connection = _connection(ray)
     workers = _ALIVE.get(connection)
     if workers is None or not workers.count:
         workers = _ALIVE[connection] = GpuWorkers(ray, count)
@@ -203,8 +215,7 @@ class RayEngine(Engine):
 
     def __init__(self) -> None:
         self._ray = connect()
-        as_actor = self._ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
-        self._attempts = as_actor(_Attempts).remote(_MOST_ATTEMPTS)
+        self._attempts = _attempts_of(self._ray, _connection(self._ray), _MOST_ATTEMPTS)
 
     def _workers(self, gpu: bool) -> int:
         return int(self._ray.cluster_resources().get("GPU" if gpu else "CPU", 0))
