@@ -363,13 +363,21 @@ def test_bad_options_are_refused(plain, options, message):
 
 @pytest.mark.parametrize(("low", "turn"), [(-np.pi, 2 * np.pi), (0, 2 * np.pi), (-180, 360)])
 def test_an_undeclared_angle_that_wraps_goes_the_short_way(low, turn):
-    actions = np.array([[low + 0.99 * turn, 0], [low + 0.01 * turn, 6]])
+    actions = np.array([[low + 0.996 * turn, 0], [low + 0.004 * turn, 6]])
     robot = sf.Executor(sf.Recipe(horizon=2, mode="identity").fit(sf.Episodes(actions)))
     robot.observe(None, 0)
     robot.push(actions, 0)
-    np.testing.assert_allclose(robot.command(0.25), [low + 0.995 * turn, 1.5])
+    np.testing.assert_allclose(robot.command(0.25), [low + 0.998 * turn, 1.5])
 
 
 def test_a_path_is_no_recipe():
     with pytest.raises(TypeError, match="load_recipe"):
         sf.Executor("assets")
+
+
+def test_an_undeclared_quaternion_of_both_signs_is_refused():
+    episodes = sf.Episodes(np.float32([[1, 2, 3, 0.8, 0.6, 0, 0], [1, 2, 3, -0.8, -0.6, 0, 0]]))
+    with pytest.raises(sf.DataError, match="3 to 6 of the actions are a quaternion"):
+        sf.Executor(sf.Recipe().fit(episodes))
+    declared = sf.Recipe(relative=[sf.Pose(0, "quat_xyzw", frame="absolute")])
+    assert not sf.Executor(declared.fit(episodes)).covers(0)
