@@ -1,7 +1,6 @@
 """Chunks with a stride or a state history, against the same chunks with neither."""
 
 import functools
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,9 +12,10 @@ from gather_chunks_cases import EPISODE, FRAMES, Draws
 from sweep import HORIZON
 from timing import Call, Case
 
+MADE_UP = ["unknown_statistics"]
+
 
 def cases(device: str, quick: bool) -> Iterator[Case]:
-    warnings.filterwarnings("ignore", ".*nothing says")  # The statistics are made up.
     batch = 256 if device == "cpu" else 65536
     for width in (32,) if quick else (*sweep.WIDTHS, None):
         if width is None:
@@ -27,7 +27,9 @@ def cases(device: str, quick: bool) -> Iterator[Case]:
             labels = {"chunks": batch, "width": width}
             make = functools.partial(sf.Chunker, delta=[True] * width)
         normalizer = sweep.make_normalizer(width or pose_cases.MODEL_WIDTH)
-        make = functools.partial(make, episodes.to(device), HORIZON, actions=normalizer)
+        make = functools.partial(
+            make, episodes.to(device), HORIZON, actions=normalizer, accept=MADE_UP
+        )
         draw = Draws(FRAMES, batch, device)
         for name, chunker in (
             ("stride 2", make(stride=2)),
