@@ -63,7 +63,7 @@ Tokens tokens_of_rows(const Recipe& recipe, Role role, const Tokenizer& tokenize
 Dims chunk_axes(const Tokenizer& tokenizer, const Dims& ids, const Dims& chunk) {
   if (ids.rank() == 0) host::fail("ids must be [..., length], not a single number");
   const bool are_bins = std::holds_alternative<BinTokenizer>(tokenizer);
-  const bool has_steps = are_bins && ids.rank() > 1 && Dims{ids[-2], ids[-1]} == chunk;
+  const bool has_steps = are_bins && ids.rank() > 1 && ids[-2] == chunk[0] && ids[-1] == chunk[1];
   if (are_bins && !has_steps && ids[-1] != chunk[0] * chunk[1]) {
     host::fail<DataError>("ids has shape ", ids, ", but a chunk has ", chunk, " bins, or ",
                           chunk[0] * chunk[1], " in a row");
