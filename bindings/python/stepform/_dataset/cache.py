@@ -1,4 +1,4 @@
-"""Episodes on disk, as .npy files: written once, and mapped. docs/large-jobs.md has the format."""
+"""Episodes on disk, as .npy files: written once, and mapped. docs/files.md has the format."""
 
 import copy
 import fcntl

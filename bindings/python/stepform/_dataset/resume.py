@@ -1,4 +1,4 @@
-"""A resume folder, in which a run records its finished work. docs/corpora.md has the format."""
+"""A resume folder, in which a run records its finished work. docs/files.md has the format."""
 
 import fcntl
 import hashlib

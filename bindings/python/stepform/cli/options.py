@@ -180,7 +180,7 @@ def add_data_arguments(parser: argparse.ArgumentParser, shows_weights: bool = Tr
         metavar="MODULE:FUNCTION",
         help="which frames begin a chunk, called on each episode as (actions, state) -> booleans",
     )
-    add("--skip-bad", action="store_true", help="leave bad files out, and list them at the end")
+    add("--skip-bad", action="store_true", help="leave out bad files and episodes, and list them")
     add("--max-frames", type=integer, metavar="N", help="stop after the first N frames")
     add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     add(
