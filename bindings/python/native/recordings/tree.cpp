@@ -24,7 +24,7 @@ double product(const int64_t* first, const int64_t* last) {
 
 std::string with_commas(int64_t count) {
   std::string digits = std::to_string(count);
-  for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
+  for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, 1, ',');
   return digits;
 }
 
