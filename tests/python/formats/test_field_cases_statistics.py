@@ -324,6 +324,8 @@ def test_a_read_only_file_and_a_link(data, tmp_path, capsys):
 def test_lerobots_editing_tools_are_mentioned(data, capsys):
     assert run("stats", data, "--format=lerobot", "-o", data) == 0
     assert "Run this again after LeRobot's tools delete" in capsys.readouterr().out
+    assert run("stats", data, "--format=lerobot", "-o", data.parent / "elsewhere") == 0
+    assert "Run this again" not in capsys.readouterr().out
 
 
 # Ordinary input that was refused, or unclear.

@@ -169,11 +169,11 @@ def save_recipe(
     form.check(file, options, record.layout, reading)
     keys = _keys_of_recipe(stats, file)
     in_file = as_recorded(keys, options)
-    if not _gives_the_same(stats, *in_file) and (cause := _difference(record, in_file[0])):
+    if not _gives_the_same(stats, *in_file):
         problem = (
             f"{file}: the {format} format cannot say all that the recipe does, so its trainer "
-            f"would normalize otherwise, as it {cause}: use the openpi format, or make the file "
-            "with `write_stats`"
+            f"would normalize otherwise, as it {_difference(record, in_file[0])}: use the openpi "
+            "format, or make the file with `write_stats`"
         )
         refuse("trainer_file", problem, options.accept)
     return write(file, form, keys, stats)
@@ -212,8 +212,8 @@ def _gives_the_same(own: RoleStats, other_options: Options, other: RoleStats) ->
     return True
 
 
-def _difference(record: Record, in_file: Options) -> str | None:
-    """Why a trainer gets other numbers than a recipe has. None if only the counting differs."""
+def _difference(record: Record, in_file: Options) -> str:
+    """Why a trainer gets other numbers than a recipe has."""
     options, layout = record.options, record.layout
     if any(len(column.shape) > 1 for column in layout.actions + layout.state):
         return "pools the rows of a matrix column"
@@ -224,7 +224,7 @@ def _difference(record: Record, in_file: Options) -> str | None:
             f"scales relative groups step by step, and the recipe lacks {option('per_timestamp')}"
         )
     if FILE_FORMATS[record.format].has_groups and not options.changes_actions:
-        return None  # It counts each frame once, and the recipe once for each chunk that has it.
+        return "counts each frame once, as only a recipe fitted with format='gr00t' does"
     return "has only one key for each column"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from stepform import _stats
-from stepform._arguments import ROLES, Location, Role
+from stepform._arguments import ROLES, Format, Location, Role
 from stepform._dataset import Dataset, collective, exact_stats
 from stepform._formats import FILE_FORMATS, lerobot, load
 from stepform._formats.matching import Match, joined, match
@@ -133,7 +133,7 @@ def check(
         options.horizon,
         reports["actions"],
         reports.get("state"),
-        _remedy(matched, given, exact["actions"].mean.size, bool(differences)),
+        _remedy(stats, matched, given, exact["actions"].mean.size, bool(differences)),
         options.fields("quantile"),
         options.track("state").fields("quantile"),
         token_report(dataset, matched, exact["actions"].mean.size) if has_tokens else None,
@@ -202,7 +202,9 @@ def _report(audits: list[Audit], names: list[str]) -> KeyReport:
     )
 
 
-def _remedy(matched: Match, given: Collection[str], width: int, differs: bool) -> Remedy:
+def _remedy(
+    stats: StatsByKey, matched: Match, given: Collection[str], width: int, differs: bool
+) -> Remedy:
     options, origin, form = matched.options, matched.origin, FILE_FORMATS[matched.format]
     usual, stored = Options(edge=form.edge).values, matched.parts["actions"][0].stats
     # Unless they are given, these follow from the format and the data.
@@ -218,4 +220,8 @@ def _remedy(matched: Match, given: Collection[str], width: int, differs: bool) -
     flags["correlation"] = "action_correlation_cholesky" in vars(stored)
     if origin.record and (origin.record.embodiment != form.embodiment or origin.is_checkpoint):
         flags["embodiment"] = origin.record.embodiment
-    return Remedy(origin, form.name, flags, differs)
+    has_fingerprints = any(
+        key._fingerprint for key in origin.for_files.get("gr00t", stats).values()
+    )
+    format: Format = "gr00t_n16" if form.has_groups and not has_fingerprints else form.name
+    return Remedy(origin, format, flags, differs)

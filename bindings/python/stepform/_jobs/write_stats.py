@@ -57,6 +57,11 @@ def write_stats(
         check_cells(recipe.horizon, recipe.pad_to or 1)
     if pad_stats and not recipe.pad_to:
         raise ValueError(f"{option('pad_stats')} needs {option('pad_to')}")
+    if pad_stats and (recipe.slots or recipe.state_slots):
+        raise ValueError(
+            f"{option('pad_stats')} cannot go with {option('slots')} or {option('state_slots')}, "
+            "since the statistics stay in the data's order: leave it out"
+        )
     edge = edge or (form.edge if recipe.edge == "repeat" else recipe.edge)
     asked = Options.of(vars(recipe)).changed(edge=edge)
     like = statistics.joints_to_refit(earlier, asked)

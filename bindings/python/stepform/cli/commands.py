@@ -84,6 +84,8 @@ def stats(flags: argparse.Namespace) -> int:
     recipe = dataclasses.replace(earlier, **stated)
     if flags.policy and not flags.format:
         flags.format = usual_format(PRESETS[flags.policy]["format"], recipe._options)
+    # The one trainer that takes a correlation pads first.
+    pads = flags.correlation and "pad_to" in stated and not (recipe.slots or recipe.state_slots)
     with options.reading(flags) as (source, running):
         running["resume"], running["checkpoint_seconds"] = flags.resume, flags.checkpoint_seconds
         written = sf.write_stats(
@@ -92,8 +94,7 @@ def stats(flags: argparse.Namespace) -> int:
             recipe,
             format=flags.format,
             quantiles=quantiles,
-            # The one trainer that takes a correlation pads first.
-            pad_stats=flags.pad_stats or (flags.correlation and "pad_to" in stated),
+            pad_stats=flags.pad_stats or pads,
             correlation=flags.correlation,
             embodiment=flags.embodiment,
             edge=stated.get("edge"),
@@ -101,7 +102,7 @@ def stats(flags: argparse.Namespace) -> int:
         )
     for file, keys in written.items():
         print(escaped(f"{file}: {', '.join(keys)}"))
-    if flags.format == "lerobot":
+    if flags.format == "lerobot" and any(map(lerobot.dataset_info, written)):
         print(
             "Run this again after LeRobot's tools delete, split or merge episodes: they rebuild "
             "the file from each episode's older statistics."
