@@ -80,6 +80,7 @@ add_library(stepform SHARED
   host/rules/rare_ranges.cpp
   host/rules/remedies.cpp
   host/rules/scans.cpp
+  host/rules/units.cpp
   host/stats/brackets.cpp
   host/stats/count_between.cpp
   host/stats/engine.cpp
@@ -172,6 +173,7 @@ if(STEPFORM_ARROW_INCLUDE_DIR)
     host/reader/arrow/column_group.cpp
     host/reader/arrow/counter.cpp
     host/reader/arrow/episode_numbers.cpp
+    host/reader/arrow/hidden_episodes.cpp
     host/reader/arrow/reader.cpp
     host/reader/arrow/tensor_order.cpp
     host/reader/arrow/text_column.cpp

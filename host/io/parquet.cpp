@@ -16,6 +16,7 @@
 
 #include "host/io/json_file.hpp"
 #include "host/message.hpp"
+#include "host/reader/episode_marks.hpp"
 #include "stepform/gather_chunks.hpp"
 #include "stepform/io.hpp"
 #include "stepform/recipe.hpp"
@@ -187,7 +188,11 @@ std::vector<int> wanted_leaves(const parquet::arrow::FileReader& file, const Col
     const auto has_it = [&](const std::vector<std::string>& wanted) {
       return std::ranges::count(wanted, field.field->name()) > 0;
     };
-    if (has_it(columns.actions) || has_it(columns.state) || has_it(columns.keys)) {
+    // A `frame` may be a picture.
+    const bool is_no_counter = std::ranges::count(host::kCounterColumns, field.field->name()) > 0 &&
+                               !arrow::is_primitive(field.field->type()->id());
+    if (has_it(columns.actions) || has_it(columns.state) ||
+        (has_it(columns.keys) && !is_no_counter)) {
       add_leaves(field, leaves);
     }
   }

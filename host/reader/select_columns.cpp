@@ -63,6 +63,11 @@ Columns select_columns(const Names& available, const ReadOptions& options,
       columns.keys.push_back(name);
     }
   }
+  if (columns.episodes.empty() && std::ranges::count(available, "frame_index") == 0) {
+    for (const char* name : host::kCounterColumns) {
+      if (std::ranges::count(available, name) == 1) columns.keys.emplace_back(name);
+    }
+  }
   if (columns.actions.empty()) {
     fail_missing(host::message("'", kActionColumns[0], "' or '", kActionColumns[1], "'"), available,
                  source);

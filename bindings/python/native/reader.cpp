@@ -13,6 +13,7 @@
 #include "bindings/python/native/pickle_limits.hpp"
 #include "bindings/python/native/survey.hpp"
 #include "host/message.hpp"
+#include "host/reader/episode_marks.hpp"
 #include "host/reader/prepared_values.hpp"
 #include "stepform/reader.hpp"
 #include "stepform/recipe.hpp"
@@ -183,6 +184,9 @@ void bind_reader(nb::module_& module) {
   module.attr("STATE_COLUMNS") = Names(kStateColumns.begin(), kStateColumns.end());
   module.attr("BEGIN_COLUMNS") = Names(kBeginColumns.begin(), kBeginColumns.end());
   module.attr("END_COLUMNS") = Names(kEndColumns.begin(), kEndColumns.end());
+  module.attr("COUNTER_COLUMNS") =
+      Names(host::kCounterColumns.begin(), host::kCounterColumns.end());
+  module.attr("LEAST_STEPS_IN_A_ROW") = host::kLeastStepsInARow;
   module.attr("SAME_RATE") = kSameRate;
   module.attr("LARGE_VALUE") = kLargeValue;
   module.def("is_key_column", [](const std::string& name) {

@@ -16,6 +16,7 @@
 #include "host/rules/misfits.hpp"
 #include "host/rules/probe.hpp"
 #include "host/rules/rare_ranges.hpp"
+#include "host/rules/units.hpp"
 #include "stepform/error.hpp"
 #include "stepform/inspect.hpp"
 #include "stepform/rules.hpp"
@@ -79,6 +80,14 @@ void check_state_op(nb::handle episodes, const RecipeOptions& options, const Dat
   const Named data(episodes, names);
   data.judge([&](const EpisodesView& view, const Context& context) {
     check_state(view, options, stats, normalizer, data.names, context);
+  });
+}
+
+void check_units_op(nb::handle episodes, const RecipeOptions& options, const DataNames& names,
+                    const host::Magnitudes& like, const std::string& like_name) {
+  const Named data(episodes, names);
+  data.judge([&](const EpisodesView& view, const Context& context) {
+    host::check_units(view, options, data.names, like, like_name, context);
   });
 }
 
@@ -206,6 +215,17 @@ void bind_rules(nb::module_& module) {
            });
   module.def("check_data", &check_data_op);
   module.def("check_state", &check_state_op);
+  module.def("check_units", &check_units_op);
+  module.def("magnitudes_in",
+             [](const nb::dict& fields, const RecipeOptions& options, std::string_view role) {
+               return host::magnitudes_in(to_norm_stats(fields), options, ruled_role(role));
+             });
+  module.def("magnitudes_of", [](nb::handle episodes) {
+    const Named data(episodes, {});
+    return data.judge([&](const EpisodesView& view, const Context& context) {
+      return host::magnitudes_of(view, data.names, context);
+    });
+  });
   module.def("misfit_dimensions", [](nb::handle episodes, const RecipeOptions& options) {
     return Named(episodes, {}).judge([&](const EpisodesView& view, const Context& context) {
       return misfit_dimensions(view, options, context);

@@ -170,6 +170,12 @@ Column::Values Column::locate(const BatchRows& rows) {
 
 int64_t Column::width(const BatchRows& rows) { return locate(rows.part(0, 1)).count; }
 
+std::vector<int64_t> Column::shape() const {
+  std::vector<int64_t> shape(levels_.size());
+  std::ranges::transform(levels_, shape.begin(), &Level::size);
+  return shape;
+}
+
 template <class T>
 void Column::convert(const Values& values, const BatchRows& rows, T* out, int64_t stride) const {
   const int64_t width = values.count / rows.count;

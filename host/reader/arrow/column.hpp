@@ -49,6 +49,9 @@ class Column {
   /// Values per row. For lists of no fixed size, the first row that is read decides.
   std::int64_t width(const BatchRows& rows);
 
+  /// The lengths of a row's lists, outermost first, once a row has been read.
+  std::vector<std::int64_t> shape() const;
+
   /// Refuses rows of any other width from now on.
   void expect_width(std::int64_t width) { expected_width_ = width; }
 

@@ -21,6 +21,7 @@ class ColumnGroup {
             const std::string& source, std::vector<std::int64_t> order = {});
 
   bool empty() const { return columns_.empty(); }
+  const std::vector<Column>& columns() const { return columns_; }
   bool is_finer_than_float() const;
 
   /// The values that it gives of a row, which the first rows decide.

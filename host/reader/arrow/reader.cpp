@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "host/reader/arrow/episode_numbers.hpp"
+#include "host/reader/arrow/hidden_episodes.hpp"
 #include "host/reader/arrow/track_reader.hpp"
 #include "host/reader/episode_order.hpp"
 #include "host/reader/episode_times.hpp"
@@ -13,6 +14,7 @@
 #include "host/reader/summed_rows.hpp"
 #include "runtime/range.hpp"
 #include "stepform/reader.hpp"
+#include "stepform/recipe.hpp"
 
 namespace stepform {
 namespace {
@@ -77,6 +79,7 @@ class EpisodeReader::Impl {
     }
     std::ranges::sort(source_.left_out);
     dropped_.clear();
+    counters_ = {};
     const int64_t last = datasets_[source_.dataset].last;
     const int64_t next = last == std::numeric_limits<int64_t>::max() ? last : last + 1;
     numbers_ = {source_.number.value_or(next), source_.is_one_episode};
@@ -86,6 +89,7 @@ class EpisodeReader::Impl {
   void begin_record(std::string name) {
     current();
     numbers_.begin_record();
+    counters_ = {};
     sources_.push_back({std::move(name), numbers_.last(), source_.partition, {source_.fps}});
   }
 
@@ -113,6 +117,13 @@ class EpisodeReader::Impl {
       if (batch->length == 0) continue;  // Writers give an empty table any schema, or none.
       if (!columns) columns = bind(stream);
       const BatchRows rows{*batch, 0, batch->length, current().rows};
+      if (const auto restart = counters_.find_restart(rows)) {
+        refuse("episodes",
+               *restart +
+                   ", as if an episode began, but the rows would be read as one: add a column "
+                   "'episode_index', or a flag 'is_first'",
+               options_.accept);
+      }
       for (const host::EpisodeRows& some : numbers_.split(rows)) append_runs(rows, some, *columns);
       current().rows += batch->length;
       dropped_.erase(dropped_.begin(),
@@ -163,6 +174,8 @@ class EpisodeReader::Impl {
     options_.actions = columns.actions;
     if (!columns.state.empty()) options_.state = columns.state;
     numbers_.bind(stream, source);
+    counters_.bind(stream, columns.keys, source);
+    has_marks_ = has_marks_ || !columns.episodes.empty();
     current().is_one_episode = numbers_.is_one_episode();
     agree(has_state_, !columns.state.empty(), "a state column");
     agree(datasets_[source_.dataset].numbered, numbers_.is_numbered(), "'episode_index'");
@@ -274,6 +287,7 @@ class EpisodeReader::Impl {
     state_.check_precision(sources_);
     host::EpisodeOrder order = host::order_episodes(rows.keys, sources_, options_.accept);
     if (!spill_) check_all_found(order.episode_index);
+    if (rows.keys.frame_index.empty()) check_rows_are_frames(order.offsets);
     Episodes episodes{std::move(rows.actions), std::move(rows.state),
                       to_array(order.offsets, options_.device), to_array(order.episode_index),
                       std::nullopt};
@@ -296,6 +310,20 @@ class EpisodeReader::Impl {
       }
     }
     return episodes;
+  }
+
+  /// Refuses matrices that are longer than every episode, or episodes that are one matrix each.
+  void check_rows_are_frames(const std::vector<int64_t>& offsets) {
+    const int64_t steps = host::steps_in_a_row(actions_.columns(), state_.columns());
+    const int64_t enough = has_marks_ ? 2 : steps;
+    const auto is_long = [&](int64_t first, int64_t end) { return end - first >= enough; };
+    if (steps == 0 || std::ranges::adjacent_find(offsets, is_long) != offsets.end()) return;
+    refuse("episodes",
+           host::message(actions_.columns().columns()[0].label(),
+                         ": each row seems to be an episode of ", steps,
+                         " steps, but would be read as one frame: store a row for each step, with "
+                         "an 'episode_index'"),
+           options_.accept);
   }
 
   Episodes resampled(const Episodes& episodes, const Resampling& resampling) const {
@@ -325,6 +353,8 @@ class EpisodeReader::Impl {
   std::vector<host::Source> sources_;
   SourceOptions source_;
   host::EpisodeNumbers numbers_;
+  host::StepCounters counters_;
+  bool has_marks_ = false;        // Whether any source has a column that tells episodes apart.
   std::vector<int64_t> dropped_;  // Before each of its next rows, and not yet counted.
   std::map<int64_t, Dataset> datasets_;
   Agreed has_state_;

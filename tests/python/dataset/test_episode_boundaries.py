@@ -1,7 +1,9 @@
 """Where episodes and chunks end. Each case is the same in memory, streamed, spilled and resumed."""
 
+import json
 import os
 import pickle
+import shutil
 import tempfile
 
 import numpy as np
@@ -354,3 +356,61 @@ def test_a_row_of_millions_of_values_is_refused_by_the_limit(tmp_path):
     for source in (pa.table({"action": row}), write({"action": row}, tmp_path / "a.parquet")):
         with pytest.raises(sf.DataError, match=r"65,?536"):
             sf.read_episodes(source)
+
+
+def tables(folder, **columns):
+    """The same rows as Parquet and as JSON Lines."""
+    table = pa.table({name: np.asarray(values).tolist() for name, values in columns.items()})
+    pq.write_table(table, folder / "log.parquet")
+    (folder / "log.jsonl").write_text("\n".join(map(json.dumps, table.to_pylist())))
+    return [folder / "log.parquet", folder / "log.jsonl"]
+
+
+@pytest.mark.parametrize("name", ["step", "t", "timestep", "frame"])
+def test_a_counter_that_restarts_is_not_one_episode(tmp_path, name):
+    columns = {"action": np.ones((12, 2)), name: np.arange(12) % 4 + 1}
+    np.savez(tmp_path / "log.npz", **columns)
+    (tmp_path / "log.pkl").write_bytes(pickle.dumps(columns))
+    for path in (*tables(tmp_path, **columns), tmp_path / "log.npz", tmp_path / "log.pkl"):
+        with pytest.raises(sf.DataError, match=f"'{name}', row 4: it goes back from 4 to 1"):
+            sf.read_episodes(path)
+        assert sf.read_episodes(path, accept="episodes").num_episodes == 1
+    for path in tables(tmp_path, **columns, episode_id=[0] * 12):
+        assert sf.read_episodes(path).num_episodes == 1
+
+
+@pytest.mark.parametrize("frame", [[*range(6)], [0, 1] * 3, ["a.png"] * 6, np.ones((6, 2, 2, 3))])
+def test_other_columns_of_a_counters_name_stop_nothing(tmp_path, frame):
+    columns = {"action": np.ones((6, 2)), "frame": frame}
+    (tmp_path / "log.pkl").write_bytes(pickle.dumps(columns))
+    for path in (*tables(tmp_path, **columns), tmp_path / "log.pkl"):
+        copy = shutil.copy(path, path.with_stem("next"))
+        assert sf.read_episodes([path, copy]).offsets.tolist() == [0, 6, 12]
+
+
+def test_a_picture_called_frame_is_not_decoded(tmp_path):
+    pixels = pa.FixedSizeListArray.from_arrays(np.zeros(1 << 22, np.uint8), 1 << 21)
+    pq.write_table(pa.table({"action": [1.0, 2.0], "frame": pixels}), tmp_path / "log.parquet")
+    assert sf.read_episodes(tmp_path).num_frames == 2
+
+
+@pytest.mark.parametrize(("rows", "marks"), [(6, {}), (60, {"episode_id": range(60)})])
+def test_an_episode_in_each_row_is_not_a_frame(tmp_path, rows, marks):
+    columns = {"actions": np.ones((rows, 50, 3)), "state": np.ones((rows, 51, 2))}
+    for path in tables(tmp_path, **columns, **marks):
+        with pytest.raises(sf.DataError, match="seems to be an episode"):
+            sf.read_episodes(path)
+        assert sf.read_episodes(path, accept="episodes").actions.shape == (rows, 150)
+
+
+def test_matrices_that_are_frames(tmp_path):
+    for columns in (
+        {"action": np.ones((6, 2, 7))},
+        {"action": np.ones((2, 21, 3)), "frame_index": [0, 1]},
+    ):
+        for path in tables(tmp_path, **columns):
+            assert sf.read_episodes(path).num_frames == len(columns["action"])
+    parquet, lines = tables(tmp_path, action=np.ones((30, 21, 3)))
+    assert sf.read_episodes(parquet).num_frames == 30
+    with pytest.raises(sf.DataError, match="seems to be an episode"):
+        sf.read_episodes(lines)

@@ -298,7 +298,43 @@ def test_a_state_in_other_units_is_not_trained_on(data, tmp_path):
         with pytest.raises(sf.DataError, match=r"state 0 .*encodes to .*units.*large_state"):
             use()
     assert abs(recipe.chunker(large, accept="large_state")([0])["state"]).max() > 1000
-    assert abs(dataclasses.replace(recipe, clip=5).chunker(large)([0])["state"]).max() == 5
+    clipped = dataclasses.replace(recipe, clip=5)
+    assert abs(clipped.chunker(large, accept="large_state")([0])["state"]).max() == 5
+
+
+@pytest.mark.parametrize("scale", [57.3, 1 / 57.3])
+def test_degrees_do_not_go_with_radians(data, tmp_path, scale):
+    recipe, other = sf.Recipe(clip=5).fit(data), robot(tmp_path / "other", "abcd", scale=scale)
+    for use in (
+        lambda: recipe.chunker(other),
+        lambda: sf.write_chunks(other, tmp_path / "out", recipe),
+        lambda: sf.compute_stats([data, other]),
+        lambda: sf.compute_stats(sf.read_episodes([data, other])),
+        lambda: sf.compute_stats(sf.Mixture([data, other], [1, 1]), memory=4000),
+    ):
+        with pytest.raises(sf.DataError, match=r"most dimensions .*other units.*large_state"):
+            use()
+    assert sf.compute_stats([data, other], accept="large_state")["state"].count == 420
+    odd = robot(tmp_path / "odd", "abcd", scale=np.float32([scale, 1, 1, 1]))
+    assert recipe.chunker(odd)([0])["actions"].shape == (1, 1, 4)
+
+
+def test_gr00ts_file_has_the_numbers_of_the_recipe_that_saved_it(tmp_path):
+    data, out = robot(tmp_path / "data", "abcd", "groups"), tmp_path / "out"
+    recipe = sf.Recipe(horizon=3, stride=3)
+    with pytest.raises(sf.DataError, match=r"counts each frame once.*format='gr00t'"):
+        recipe.fit(data).save(out, "gr00t")
+    fitted = dataclasses.replace(recipe, format="gr00t").fit(data)
+    fitted.save(out)
+    assert_equal(batch(recipe.with_stats(sf.load_stats(out), data), data), batch(fitted, data))
+
+
+@pytest.mark.parametrize("format", ["gr00t", "gr00t_n16"])
+def test_the_remedy_keeps_gr00ts_format(tmp_path, format):
+    data, out = robot(tmp_path / "data", "abcd", "groups"), tmp_path / "out"
+    sf.write_stats(data, out, sf.Recipe(), format=format)
+    for stats in (out, sf.load_recipe(out)):
+        assert sf.check_stats(data, stats).remedy.format == format
 
 
 def test_the_state_that_was_fitted_is_never_too_large():
@@ -310,7 +346,7 @@ def test_the_state_that_was_fitted_is_never_too_large():
 
 
 def test_absolute_chunks_are_saved_for_gr00t(data, tmp_path):
-    recipe = sf.Recipe(horizon=8).fit(data)
+    recipe = sf.Recipe(horizon=8, accept=["trainer_file"]).fit(data)
     recipe.save(data, "gr00t")
     assert sf.load_recipe(data) == recipe
     assert_close(sf.load_stats(data)["action"].mean, np.float64(EPISODES.actions).mean(0))

@@ -336,7 +336,7 @@ def test_statistics_from_elsewhere(data, episodes, stats, random, tmp_path):
     for served in (plain.with_stats(theirs, episodes), sf.load_recipe(tmp_path)):
         assert_close(served.decode_actions(y, state), expected)
         assert_close(served.encode_state(state)[:4], reference.normalize(state, stats))
-        assert served.chunker(data)([0])["actions"].shape == (1, 6, 8)
+        assert served.chunker(data, accept="large_state")([0])["actions"].shape == (1, 6, 8)
 
 
 def test_gr00ts_own_files_serve(data, episodes, tmp_path):

@@ -346,3 +346,19 @@ def test_a_binary_gripper_must_cross_a_half(ends):
     episodes = sf.Episodes(np.float32(ends)[:, None])
     with pytest.raises(sf.DataError, match="never crosses"):
         sf.Recipe(binary=[True]).fit(episodes).chunker(episodes)
+
+
+@pytest.mark.parametrize("scaling", [{"mode": "quantile", "mask": [True]}, {"mode": "identity"}])
+def test_a_bound_may_not_cut_off_what_is_not_scaled(random, scaling):
+    recipe, values = sf.Recipe(clip_output=1, **scaling), random.uniform(-1, 1, (50, 2))
+    within, degrees = sf.Episodes(values), sf.Episodes(values * [1, 180])
+    assert len(recipe.fit(within).chunker(within)([0])["actions"]) == 1
+    with pytest.raises(sf.DataError, match=r"dimension 1 .*is not scaled, so clip_output=1"):
+        recipe.fit(degrees).chunker(degrees)
+
+
+@pytest.mark.parametrize("name", ["slots", "state_slots"])
+def test_padded_statistics_have_no_slots(tmp_path, name):
+    episodes, recipe = sf.Episodes(np.eye(2), np.eye(2)), sf.Recipe(pad_to=4, **{name: [3, 1]})
+    with pytest.raises(ValueError, match="pad_stats cannot go with slots"):
+        sf.write_stats(episodes, tmp_path, recipe, pad_stats=True)

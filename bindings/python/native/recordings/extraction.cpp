@@ -3,6 +3,7 @@
 
 #include "bindings/python/native/recordings/extraction.hpp"
 #include "host/message.hpp"
+#include "host/reader/episode_marks.hpp"
 #include "stepform/reader.hpp"
 #include "stepform/recipe.hpp"
 
@@ -104,6 +105,9 @@ Names Extraction::select() {
   for (const std::string& column : layout_.actions) find(column);
   for (const char* column : kStateColumns) find(column);
   find("timestamp");
+  if (!layout_.is_numbered) {
+    for (const char* column : host::kCounterColumns) find(column);
+  }
   const auto state = std::ranges::find_if(
       layout_.states, [&](const std::string& column) { return find(column).may_hold_numbers; });
   if (state != layout_.states.end()) state_ = {*state};

@@ -163,6 +163,14 @@ class Dataset:
         return any(member.files for member in self.members)
 
     @property
+    def has_several(self) -> bool:
+        """Whether it mixes or pools datasets."""
+        first, *others = self.members
+        if first.files is not None:
+            return bool(others) or len(first.files.sources.owners) > 1
+        return bool(others) or getattr(first.held, "dataset_index", None) is not None
+
+    @property
     def has_starts(self) -> bool:
         return "starts" in self.function_names
 

@@ -20,7 +20,7 @@ from stepform._messages import refuse
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options
 from stepform._record import Record
-from stepform._rules.ranges import check_grippers, check_ranges
+from stepform._rules.ranges import check_grippers, check_output_bound, check_ranges
 from stepform._rules.values import ValueRules, check_finite
 from stepform._stats import NormStats, RoleStats, StatsByKey, by_dimension, keyed, refuse_misuse
 from stepform._system.json_files import Json
@@ -147,13 +147,15 @@ def chunker_maker(
     """What makes a chunker of the `held` episodes or of a shard, and the rules left for those."""
     options, model_widths = dataset.options, dataset.options.model_widths(*widths)
     made: dict[Role, Normalizer] = {}
+    by_role = None
     if stats is not None:
         options, by_role = adopt(dataset, stats, model_widths)
         made = normalizers(by_role, options)
         check_grippers(by_role, options)
+        check_output_bound(by_role, options)
         if (record := stats.origin.record) is not None:
             check_ranges(by_role, record.options.changed(**stats.origin.options), options)
-    own = rules.value_rules(dataset, options, made.get("state"))
+    own = rules.value_rules(dataset, options, made.get("state"), by_role)
     rules.check_values(dataset, own, held=held)
     streams = held is None and dataset.shards().streams
     # The reader has refused all NaN, but it sees no arrays, and decodes no rotations.

@@ -13,7 +13,7 @@ from stepform._options import Options
 from stepform._record import MASK, UNKNOWN_FUNCTION, Record
 from stepform._rules.functions import Probe
 from stepform._rules.values import ValueRules, check_columns
-from stepform._stats import NormStats
+from stepform._stats import NormStats, native_fields
 
 # 64 MB in float32. A batch of larger chunks fits no GPU, so it is a slip of the keyboard.
 MAX_CHUNK_VALUES = 1 << 24
@@ -38,8 +38,20 @@ def check_metadata(dataset: Dataset, options: Options) -> None:
             check_columns(layout, options, name)
 
 
-def value_rules(dataset: Dataset, options: Options, state: Normalizer | None = None) -> ValueRules:
-    return ValueRules(options, Layout() if dataset.is_prepared else dataset.schema(), state)
+def value_rules(
+    dataset: Dataset,
+    options: Options,
+    state: Normalizer | None = None,
+    stats: Mapping[str, NormStats] | None = None,
+) -> ValueRules:
+    """The data must have the units of the `stats`, or else of the first dataset among several."""
+    units = None
+    if stats is not None:
+        fields = {role: native_fields(stats.get(role, NormStats())) for role in ROLES}
+        units = [_core.magnitudes_in(fields[r], options.native, r) for r in ROLES], "the statistics"
+    elif dataset.has_several:
+        units = _core.magnitudes_of(_first_episodes(dataset)[0]), "the first dataset"
+    return ValueRules(options, Layout() if dataset.is_prepared else dataset.schema(), state, units)
 
 
 def check_values(

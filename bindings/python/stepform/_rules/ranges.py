@@ -60,11 +60,25 @@ def check_grippers(stats: RoleStats, options: Options) -> None:
             )
 
 
+def check_output_bound(stats: RoleStats, options: Options) -> None:
+    """Refuses to train on an action that is not scaled, and that `clip_output` would cut off."""
+    for d, is_binary, low, high, found in _extents(stats, options) if options.clip_output else ():
+        is_past = max(-low, high) > _BINS_REACH * (options.clip_output or 0)
+        if is_past and not is_binary and _is_unscaled(options, d):
+            raise DataError(
+                f"{found} and is not scaled, so {setting('clip_output', options.clip_output)} "
+                "would cut its commands off: scale it, or leave that out"
+            )
+
+
+def _is_unscaled(options: Options, d: int) -> bool:
+    return not options.modes or (options.mask is not None and not any(options.mask[d : d + 1]))
+
+
 def _check_bins(stats: RoleStats, options: Options) -> None:
     """Refuses actions that bins would cut off, and so turn into other commands."""
     for d, is_binary, low, high, found in _extents(stats, options):
-        is_masked = options.mask is not None and not any(options.mask[d : d + 1])
-        if is_binary or is_masked or not options.modes:
+        if is_binary or _is_unscaled(options, d):
             if not is_binary and max(-low, high) > _BINS_REACH:
                 problem = f"{found} and is not scaled, but bins end at -1 and 1: scale it"
                 refuse("token_range", problem, options.accept)

@@ -1,7 +1,7 @@
 """Refuses data that contradicts its options or its statistics. host/rules judges the values."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from stepform import _core
@@ -72,11 +72,17 @@ class ValueRules:
     options: Options
     layout: Layout
     state: Normalizer | None = None
+    # By role, the magnitudes that show the units which the data must have, and whose they are.
+    units: tuple[Sequence[object], str] | None = None
 
     @property
     def apply(self) -> bool:
+        return self._has_parts or bool(self.state or self.units)
+
+    @property
+    def _has_parts(self) -> bool:
         own = self.options
-        return bool(own.changes_actions or own.changes_state or own.hold_window > 1 or self.state)
+        return bool(own.changes_actions or own.changes_state or own.hold_window > 1)
 
     def check(
         self, episodes: Episodes, exact: Mapping[str, NormStats] | None = None, place: str = ""
@@ -89,9 +95,11 @@ class ValueRules:
             names = _core.DataNames([], labels, escaped(place), uses_flags())
             fields = native_fields(self.state._stats)
             _core.check_state(episodes, native, names, fields, self.state._native)
-        if self.apply:
+        if self._has_parts:
             by_role = {role: native_fields(stats) for role, stats in (exact or {}).items()}
             _core.check_data(episodes, native, data_names(self.layout, widths, place), by_role)
+        if self.units:
+            _core.check_units(episodes, native, data_names(Layout(), widths, place), *self.units)
 
     def check_shard(self, episodes: Episodes) -> Episodes:
         """In one that is short, only a lost press is beyond chance."""

@@ -75,8 +75,14 @@ class _Selection(NamedTuple):
 
     @classmethod
     def of(cls, parquet: "pq.ParquetReader", request: Request) -> "_Selection":
+        from pyarrow.types import is_primitive
+
         schema, stored = parquet.schema_arrow, parquet.metadata.schema
         columns = request.select(column_names(schema))
+        if request._named and not request._is_adapted:  # A `frame` may be a picture.
+            unasked = {*_core.COUNTER_COLUMNS} - {*request._named, *request.required}
+            heavy = [f.name for f in schema if f.name in unasked and not is_primitive(f.type)]
+            columns = [name for name in columns if name not in heavy]
         fields = [name for name in columns if not schema.get_all_field_indices(name)]
         # The field of a struct that is read whole stays in it.
         inside = [name for name in fields if any(name.startswith(f"{c}.") for c in columns)]

@@ -85,6 +85,10 @@ class PickleReader(FileReader):
             return []
 
         columns = request.select(list(dict.fromkeys(key for r in records.values() for key in r)))
+        first = next(iter(records.values()))  # Its `frame` may be a picture.
+        columns = [
+            c for c in columns if not (shape_of(first.get(c))[2:] and is_optional(c, request))
+        ]
         deciding = (*request._beside, *KEYS) if request._beside else columns
         main = [c for c in columns if c in deciding and (c in KEYS or not is_optional(c, request))]
         if isinstance(contents, dict):
@@ -113,9 +117,9 @@ class PickleReader(FileReader):
 
     def _is_episode(self, record: Record, columns: list[str], request: Request) -> bool:
         """A lone dict is, unless it could as well be one frame and `layout` says that it is."""
-        shapes = [_shape(record.get(name)) for name in columns if name not in KEYS]
+        shapes = [shape_of(record.get(name)) for name in columns if name not in KEYS]
         is_open = len(set(shapes)) == 1 and len(shape := shapes[0]) == 1 and shape != (1,)
-        if not is_open or any(_shape(record.get(key)) for key in KEYS):
+        if not is_open or any(shape_of(record.get(key)) for key in KEYS):
             return True
         if self.layout is None and len(shapes) > 1 and shape[0] <= _MOST_LIKELY_WIDTH:
             _refuse(request, f"its dict, of columns {list(shape)},", "an episode")
@@ -126,16 +130,16 @@ class PickleReader(FileReader):
         if self.layout is not None or not values:
             return self.layout == "episodes"
         action = _lead(values, request)
-        first = {name: _shape(value) for name, value in records[0].items()}
+        first = {name: shape_of(value) for name, value in records[0].items()}
         shape = first.get(action, ())
         subject = f"each dict, with '{action}' {list(shape)},"
         if not shape or first.get("frame_index") == ():
             return False
         if len(shape) > 1:
-            if len(records) > 1 and all(_shape(r.get(action))[:1] == (1,) for r in records):
+            if len(records) > 1 and all(shape_of(r.get(action))[:1] == (1,) for r in records):
                 _refuse(request, subject, "an episode")
             return True
-        if len({_shape(record.get(action)) for record in records}) > 1:
+        if len({shape_of(record.get(action)) for record in records}) > 1:
             if len(values) > 1 or any(first.get(key) == shape for key in KEYS):
                 return all(_has_a_row_each(record, action, values) for record in records)
             return False
@@ -164,7 +168,7 @@ def holds_frames(path: Path) -> bool:
     with suppress(DataError, OSError):
         contents = load_plain(path, str(path))
         if isinstance(contents, dict):
-            return any(_shape(contents.get(column)) for column in ACTION_COLUMNS)
+            return any(shape_of(contents.get(column)) for column in ACTION_COLUMNS)
         return isinstance(contents, list | tuple) and dict in map(type, contents)
     return False
 
@@ -176,7 +180,7 @@ def _lead(columns: Sequence[str], request: Request) -> str:
 
 def _has_a_row_each(record: Record, action: str, columns: Sequence[str]) -> bool:
     """Whether the columns are as long as the action, or also have the state after the last one."""
-    frames, *lengths = (sum(_shape(record.get(name))[:1]) for name in (action, *columns))
+    frames, *lengths = (sum(shape_of(record.get(name))[:1]) for name in (action, *columns))
     return all(length - frames in (0, 1) for length in lengths)
 
 
@@ -207,12 +211,12 @@ def _unless_optional(column: str, request: Request) -> AbstractContextManager[No
     return suppress(DataError) if is_optional(column, request) else nullcontext()
 
 
-def _shape(value: object) -> tuple[int, ...]:
+def shape_of(value: object) -> tuple[int, ...]:
     """Of lists, by their first items."""
     if isinstance(value, np.ndarray):
         return tuple(value.shape)
     if isinstance(value, list | tuple):
-        return (len(value), *_shape(value[0] if value else None))
+        return (len(value), *shape_of(value[0] if value else None))
     return ()
 
 
@@ -264,9 +268,9 @@ def _as_array(values: object, where: str) -> NDArray[np.generic]:
         pass
     rows = values if isinstance(values, list | tuple) else [values]
     for row, value in enumerate(rows):
-        if _shape(value) != _shape(rows[0]) and value is not None:
+        if shape_of(value) != shape_of(rows[0]) and value is not None:
             raise DataError(
-                f"{where}, row {row}: the shape is {_shape(value)}, after {_shape(rows[0])}"
+                f"{where}, row {row}: the shape is {shape_of(value)}, after {shape_of(rows[0])}"
             )
         if any(not isinstance(v, int | float | np.generic) for v in np.array(value, object).flat):
             raise DataError(f"{where}, row {row}: a value is missing, or is not a number")
