@@ -67,11 +67,12 @@ TWO_AT_A_TIME := --no-print-directory --jobs=2 --output-sync=target
 BUILDS := programs cpp-examples harness-asan
 test: system-packages .venv/ready
 	@$(MAKE) $(TWO_AT_A_TIME) $(BUILDS)
-	@$(MAKE) $(TWO_AT_A_TIME) $(BUILDS:%=--assume-old=%) test-python test-tsan test-asan test-native $(ALSO)
+	@$(MAKE) $(TWO_AT_A_TIME) $(BUILDS:%=--assume-old=%) test-python test-asan test-native $(ALSO)
 
 test-native: programs
 	build/dev/bin/stepform_tests --gtest_brief=1
-	$(CMAKE) --build build/dev --target stepform_small_gpus -- --quiet
+	$(CMAKE) --build build/dev --target stepform_executor_races stepform_small_gpus -- --quiet
+	build/dev/bin/stepform_executor_races --gtest_brief=1
 	$(BIN)/python scripts/check-sass build/dev/bin/libstepform.so $$(find build/dev -name libstepform_small_gpus.a)
 
 # The CUDA sources in the CPU harness, and the CPU kernels, under sanitizers.

@@ -54,4 +54,13 @@ elseif(STEPFORM_CUDA)
   target_sources(stepform_tests PRIVATE cpp/stream_test.cpp)
   target_link_libraries(stepform_tests PRIVATE CUDA::cudart_static)
 endif()
+
+# The executor under TSan, beside the plain library. A whole build with TSan takes minutes.
+add_executable(stepform_executor_races EXCLUDE_FROM_ALL cpp/backend.cpp cpp/executor_test.cpp
+  ../host/checks.cpp ../host/recipe/executor.cpp ../host/recipe/executor_schedule.cpp)
+set_target_properties(stepform_executor_races PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_compile_options(stepform_executor_races PRIVATE -O0 -g1 -fsanitize=thread)
+target_link_options(stepform_executor_races PRIVATE -fsanitize=thread)
+target_link_libraries(stepform_executor_races PRIVATE stepform stepform_internal GTest::gtest_main)
+
 add_test(NAME stepform_tests COMMAND stepform_tests)

@@ -18,6 +18,7 @@ jobs:
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: bash .ci/run
+      - run: make test-tsan
 
   wheels:
     if: github.event_name == 'push'

@@ -206,6 +206,7 @@ void read(const Value& value, std::string_view name, SincosSpans<RecipeOptions> 
 
 Value write(SincosSpans<const RecipeOptions> field) {
   std::vector<std::array<std::int64_t, 2>> spans;
+  spans.reserve(field.options.state_relative.sincos.size());
   for (const Sincos& span : field.options.state_relative.sincos)
     spans.push_back({span.at, span.count});
   return spans.empty() ? host::write_unless_empty(field.options.sincos_names) : write(spans);

@@ -32,9 +32,9 @@ struct Section {
   std::string path;  ///< Empty, or with a final dot.
 
   Section operator[](std::string_view name) const {
-    static const Value kAbsent;
+    static const Value absent;
     const Value* found = value.find(name);
-    return {found == nullptr ? kAbsent : *found, message(path, name, '.')};
+    return {found == nullptr ? absent : *found, message(path, name, '.')};
   }
 
   bool has(std::string_view name, std::string_view text) const {

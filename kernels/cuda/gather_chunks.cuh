@@ -86,18 +86,21 @@ class StateWriter {
     });
     // Neighbouring threads take the same part, so that they do not diverge.
     const int rows = chunks * steps_.divisor();
+    int row = thread_in_block();
 #pragma unroll 1
-    for (int i = thread_in_block(); i < rows * parts.count; i += threads_in_block()) {
-      const int row = i % rows;
-      const auto [chunk, step] = steps_.divide(row);
-      const History history = history_of(chunk);
-      if (!history.exists()) continue;
-      const int64_t out = first + int64_t{row} * width_.divisor();
-      write_part<T>(args.state, parts.data[i / rows], history.row(args.state_steps.offsets[step]),
-                    history.frame, [&](int dimension, T value) {
-                      store(out + args.state_slots.column_of(dimension),
-                            args.state_table.apply<Compute>(value, 0, dimension));
-                    });
+    for (int part = 0; part < parts.count; ++part, row -= rows) {
+#pragma unroll 1
+      for (; row < rows; row += threads_in_block()) {
+        const auto [chunk, step] = steps_.divide(row);
+        const History history = history_of(chunk);
+        if (!history.exists()) continue;
+        const int64_t out = first + int64_t{row} * width_.divisor();
+        write_part<T>(args.state, parts.data[part], history.row(args.state_steps.offsets[step]),
+                      history.frame, [&](int dimension, T value) {
+                        store(out + args.state_slots.column_of(dimension),
+                              args.state_table.apply<Compute>(value, 0, dimension));
+                      });
+      }
     }
     write_flags(args, first_chunk, chunks, history_of);
   }

@@ -223,6 +223,7 @@ nb::dict mix(const std::vector<BoundChunker*>& chunkers, const std::vector<std::
 bool tokens_are_on_host(const std::vector<BoundChunker*>& chunkers) {
   std::vector<std::shared_ptr<const Cutter>> cutters;
   std::vector<host::TokenSource> sources;
+  sources.reserve(chunkers.size());
   for (BoundChunker* chunker : chunkers) {
     sources.push_back(cutters.emplace_back(chunker->current())->token_source(0));
   }

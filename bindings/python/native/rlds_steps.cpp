@@ -185,7 +185,9 @@ std::string_view StepReader::next_record() {
     position_ += std::ssize(bytes);
     return bytes.substr(0, size);
   };
-  return take_checked(load_unaligned<std::uint64_t>(take_checked(sizeof(std::uint64_t)).data()));
+  std::uint64_t length = 0;
+  take_checked(sizeof(length)).copy(reinterpret_cast<char*>(&length), sizeof(length));
+  return take_checked(length);
 }
 
 int64_t StepReader::parse(std::string_view example) {

@@ -26,7 +26,7 @@ using Places = std::vector<std::int64_t>;
 using Reasons = std::map<host::EpisodeKey, std::string>;
 
 template <class T>
-T member_or(nb::handle contents, const char* name, T usual) {
+T member_or(nb::handle contents, const char* name, const T& usual) {
   return nb::borrow<nb::dict>(contents).contains(name) ? nb::cast<T>(contents[name]) : usual;
 }
 

@@ -11,8 +11,8 @@ import pytest
 import stepform as sf
 from commands import run
 from datasets_on_disk import random_episodes, write_lerobot
-from stepform import nn
 from stepform._formats.presets import PRESETS
+from stepform.nn import DecodeActions
 
 EPISODES = random_episodes((80, 70, 60))
 Y = np.full((3, 4), 0.5, np.float32)
@@ -103,7 +103,7 @@ def test_statistics_with_no_mode_are_not_served(tmp_path, data, writer):
         for serve in (
             lambda r: r.decode_actions(Y[:1]),
             lambda r: r.encode_state(Y),
-            nn.DecodeActions,
+            DecodeActions,
         ):
             with pytest.raises(sf.DataError, match=r"neither --mode nor --for.*openpi/pi05"):
                 serve(each)

@@ -13,7 +13,7 @@ from harness import WITHOUT_TORCH
 
 GPU_CHECK = Path(__file__).parents[3] / "scripts/gpu-check"
 COMMAND = WITHOUT_TORCH + "import stepform.__main__"
-NEEDS_TORCH = r"^(import |from |pytest.importorskip\(.)torch"
+NEEDS_TORCH = r"^(import |from |pytest.importorskip\(.)(torch|stepform\.nn)"
 
 
 @pytest.fixture

@@ -230,12 +230,15 @@ class Dataset:
             assert member.files is not None
             place = arrays.HOST if device == "auto" else arrays.parse_device(device)
             arrays.prefer_tensors(place)
-            episodes = self._cached(member).held or read_whole(member.files, place, finite)
+            cached = self._cached(member).held
+            episodes = cached or read_whole(member.files, place, finite)
             episodes._layout, episodes._summing = self.schema(), self._asked.summing
             episodes._fps = self._asked.fps
             if episodes._rates:
                 episodes._layout = replace(self.schema(), fps=None, pooled_fps=episodes._rates)
             self._count()
+            if cached is None:
+                return episodes
         return episodes if device == "auto" else episodes.to(device)
 
     def _cached(self, member: Member) -> Member:
