@@ -61,13 +61,12 @@ demo: build
 	$(BIN)/stepform transform $(DEMO) --recipe $(RECIPE) -o build/demo/chunks
 	$(BIN)/python examples/serve_recipe.py $(DEMO) $(RECIPE)
 
-# The suites mostly use one core, so they run two at a time, once the longest has what it needs.
-# That one ends last, so a target named in ALSO takes the core that would be idle.
+# The suites mostly use one core, so they run two at a time, the longest first.
 TWO_AT_A_TIME := --no-print-directory --jobs=2 --output-sync=target
 BUILDS := programs cpp-examples harness-asan
 test: system-packages .venv/ready
 	@$(MAKE) $(TWO_AT_A_TIME) $(BUILDS)
-	@$(MAKE) $(TWO_AT_A_TIME) $(BUILDS:%=--assume-old=%) test-python test-asan test-native $(ALSO)
+	@$(MAKE) $(TWO_AT_A_TIME) $(BUILDS:%=--assume-old=%) test-python $(ALSO) test-native test-asan
 
 test-native: programs
 	build/dev/bin/stepform_tests --gtest_brief=1
@@ -104,8 +103,15 @@ cpp-examples: .venv/ready | system-packages
 	  -DCMAKE_PREFIX_PATH=$(CURDIR)/build/installed
 	$(CMAKE) --build build/robot -- --quiet
 
-test-python: $(BUILDS)
-	$(ALONE) $(BIN)/pytest --quiet
+# In two parts, so that neither core is left to finish it alone.
+.PHONY: test-package test-project
+test-python: test-package test-project
+
+test-package: $(BUILDS)
+	$(ALONE) $(BIN)/pytest --quiet --ignore tests/python/project
+
+test-project: $(BUILDS)
+	$(ALONE) $(BIN)/pytest --quiet tests/python/project
 	$(BIN)/pytest --quiet tests/peers/test_jax.py
 
 # Against LeRobot itself, which is large and pins its own Torch. It needs Python 3.12. Two older
