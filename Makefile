@@ -104,15 +104,18 @@ cpp-examples: .venv/ready | system-packages
 	$(CMAKE) --build build/robot -- --quiet
 
 # In two parts, so that neither core is left to finish it alone.
-.PHONY: test-package test-project
+.PHONY: test-package test-project test-slow
 test-python: test-package test-project
 
 test-package: $(BUILDS)
-	$(ALONE) $(BIN)/pytest --quiet --ignore tests/python/project
+	$(ALONE) $(BIN)/pytest --quiet -m 'not slow' --ignore tests/python/project
 
 test-project: $(BUILDS)
-	$(ALONE) $(BIN)/pytest --quiet tests/python/project
+	$(ALONE) $(BIN)/pytest --quiet -m 'not slow' tests/python/project
 	$(BIN)/pytest --quiet tests/peers/test_jax.py
+
+test-slow: $(BUILDS)
+	$(ALONE) $(BIN)/pytest --quiet -m slow
 
 # Against LeRobot itself, which is large and pins its own Torch. It needs Python 3.12. Two older
 # releases write their own kinds of checkpoint.

@@ -18,7 +18,7 @@ jobs:
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: bash .ci/run
-      - run: make test-tsan
+      - run: make test-tsan test-slow
 
   wheels:
     if: github.event_name == 'push'

@@ -3,6 +3,7 @@ find_package(nlohmann_json 3.9 REQUIRED)
 add_library(stepform_json SHARED json_file.cpp recipe_file.cpp stats_file.cpp tokenizer_files.cpp)
 add_library(stepform::json ALIAS stepform_json)
 set_target_properties(stepform_json PROPERTIES EXPORT_NAME json)
+set_target_properties(stepform_json PROPERTIES UNITY_BUILD ON)  # nlohmann-json is slow to compile.
 target_link_libraries(stepform_json
   PUBLIC stepform
   PRIVATE "$<BUILD_INTERFACE:stepform_internal>" "$<BUILD_INTERFACE:nlohmann_json::nlohmann_json>")

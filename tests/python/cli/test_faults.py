@@ -137,13 +137,17 @@ class TestOnAGpu:
         assert os.waitpid(child, 0)[1] == 0
         assert_equal(sf.hold_last(x, 2), np.ones((4, 2)))
 
+    def test_a_state_on_the_host_is_uploaded(self, put, stats):
+        x, normalizer = np.ones((6, 4), np.float32), sf.Normalizer(stats)
+        found, expected = (normalizer.unnormalize(y, state=x[0], delta=[True]) for y in (put(x), x))
+        assert_equal(found, expected)
+
     def test_mixed_devices_are_refused(self, device, put, stats):
         x, normalizer = np.ones((6, 4), np.float32), sf.Normalizer(stats)
         on_host = sf.Chunker(sf.Episodes(x), 2)
         for call in (
             lambda: sf.hold_last(put(x), out=x.copy()),
             lambda: normalizer.normalize(x, put(x)),
-            lambda: normalizer.unnormalize(put(x), state=x[0], delta=[True]),
             lambda: on_host.to(device)([0], out=on_host([0])),
         ):
             with pytest.raises(ValueError, match=r"is on (cpu|cuda:0), but the call runs on"):

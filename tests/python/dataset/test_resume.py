@@ -53,6 +53,7 @@ def scans(monkeypatch):
     return frames
 
 
+@pytest.mark.slow
 def test_killed_at_20_seeded_moments(data, tmp_path):
     def start(name):
         options = [

@@ -32,6 +32,7 @@ def test_the_cuda_cases_pass_in_the_harness(harness):
     assert re.search(r"^\d+ passed, \d+ deselected", output, re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_the_first_stage_of_gpu_check(harness, real_data, tmp_path):
     out = tmp_path / "results.json"
     command = [sys.executable, GPU_CHECK, f"--harness={harness.library}", f"--out={out}"]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pytest
 import torch
 
 import stepform as sf
@@ -58,6 +59,7 @@ def assert_steady(calls, rounds, watched):
     } == {}
 
 
+@pytest.mark.slow
 def test_a_million_calls(stats):
     episodes, normalizer = random_episodes(), sf.Normalizer(stats, per_timestamp=True)
     x, frames, bad = episodes.actions[:6].copy(), np.array([3]), np.array([99])
@@ -79,6 +81,7 @@ def test_a_million_calls(stats):
     assert_steady(calls, 100_000, [x, tensor, out, frames, indices, x.dtype, table])
 
 
+@pytest.mark.slow
 def test_a_thousand_reads(tmp_path):
     episodes = random_episodes((400, 300), 14, 14)
     table, root = table_of(episodes), write_lerobot(tmp_path / "data", random_episodes())
