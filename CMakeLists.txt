@@ -54,6 +54,7 @@ add_library(stepform SHARED
   host/reader/gaps.cpp
   host/reader/interpolator.cpp
   host/reader/lerobot_files.cpp
+  host/reader/lost_presses.cpp
   host/reader/precision.cpp
   host/reader/prepared_values.cpp
   host/reader/resample.cpp
@@ -177,6 +178,7 @@ if(STEPFORM_ARROW_INCLUDE_DIR)
     host/reader/arrow/reader.cpp
     host/reader/arrow/tensor_order.cpp
     host/reader/arrow/text_column.cpp
+    host/reader/arrow/time_column.cpp
     host/reader/arrow/track_reader.cpp
     host/reader/arrow/value_type.cpp)
   target_include_directories(stepform SYSTEM PRIVATE "${STEPFORM_ARROW_INCLUDE_DIR}")

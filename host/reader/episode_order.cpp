@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <numeric>
 #include <optional>
@@ -180,6 +181,19 @@ class Orderer {
     return scratch;
   }
 
+  /// An episode with no time at all is as one with no such column.
+  void refuse_missing_times(std::span<const double> times, std::span<const Run> runs) const {
+    const auto is_missing = [](double time) { return std::isnan(time); };
+    const auto missing = std::ranges::find_if(times, is_missing);
+    if (missing == times.end() || std::ranges::all_of(times, is_missing)) return;
+    const int64_t row = rows_[missing - times.begin()];
+    refuse("episodes",
+           message(locate(row, runs),
+                   ": column 'timestamp' has no time here, so a pause in episode ", runs[0].episode,
+                   " or another rate would go unseen: fill it in, or rename the column"),
+           accept_);
+  }
+
   const std::vector<int64_t>& ends_of_pieces(std::span<const Run> runs, bool has_frames) {
     ends_.assign(1, std::ssize(rows_));
     if (has_frames) {
@@ -189,7 +203,10 @@ class Orderer {
       if (frames_.size() == 2 && frames_[1] > 1) ends_.push_back(1);  // Too few to be thinned.
       find_missing_frames(frames_, ends_);
     }
-    if (!keys_.timestamp.empty()) find_pauses(in_order(keys_.timestamp, times_), ends_);
+    if (!keys_.timestamp.empty()) {
+      const std::span<const double> times = in_order(keys_.timestamp, times_);
+      if (!find_pauses(times, ends_)) refuse_missing_times(times, runs);
+    }
     std::ranges::sort(ends_);
     ends_.erase(std::ranges::unique(ends_).begin(), ends_.end());
     return ends_;

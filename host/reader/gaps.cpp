@@ -41,16 +41,16 @@ void find_missing_frames(std::span<const int64_t> frames, std::vector<int64_t>& 
   }
 }
 
-void find_pauses(std::span<const double> times, std::vector<int64_t>& gaps) {
+bool find_pauses(std::span<const double> times, std::vector<int64_t>& gaps) {
   double least = std::numeric_limits<double>::infinity();
   double most = 0;
   for (std::size_t i = 1; i < times.size(); ++i) {
     const double step = times[i] - times[i - 1];
-    if (std::isnan(step)) return;
+    if (std::isnan(step)) return false;
     least = std::min(least, step);
     most = std::max(most, step);
   }
-  if (most <= kLongestStep * least) return;
+  if (most <= kLongestStep * least) return true;
 
   const double usual = usual_step(times);
   // How many rows from `row` on, in one direction, come hard upon their neighbour.
@@ -68,6 +68,7 @@ void find_pauses(std::span<const double> times, std::vector<int64_t>& gaps) {
         std::abs(step) > (kLongestStep + std::max(burst(i - 1, -1), burst(i + 1, 1))) * usual;
     if (is_pause || (step < 0 && times[i] == times[0])) gaps.push_back(i);
   }
+  return true;
 }
 
 }  // namespace stepform::host

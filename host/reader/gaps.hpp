@@ -17,7 +17,8 @@ inline constexpr double kLongestStep = 5;
 void find_missing_frames(std::span<const std::int64_t> frames, std::vector<std::int64_t>& gaps);
 
 /// Adds each place that follows a pause of over five usual steps, or where the clock starts again.
-/// A wait that a burst of rows makes up for is none. Times with a NaN among them tell nothing.
-void find_pauses(std::span<const double> times, std::vector<std::int64_t>& gaps);
+/// A wait that a burst of rows makes up for is none. Returns false, and adds none, if a time is
+/// NaN.
+bool find_pauses(std::span<const double> times, std::vector<std::int64_t>& gaps);
 
 }  // namespace stepform::host

@@ -6,6 +6,7 @@
 #include "host/checks.hpp"
 #include "host/message.hpp"
 #include "host/reader/interpolator.hpp"
+#include "host/reader/lost_presses.hpp"
 #include "host/reader/summed_rows.hpp"
 #include "runtime/threads.hpp"
 #include "stepform/recipe.hpp"
@@ -178,15 +179,22 @@ Interpolation of_state(const RecipeOptions& options) {
 
 std::optional<Resampling> resampling_of(const RecipeOptions& options) {
   if (!options.fps && std::ranges::count(options.summed, true) == 0) return std::nullopt;
-  return Resampling{options.fps,
-                    {options.interpolate, options.delta.poses, options.delta.angles},
-                    of_state(options),
-                    options.summed,
-                    options.window};
+  return Resampling{
+      options.fps,       {options.interpolate, options.delta.poses, options.delta.angles},
+      of_state(options), options.summed,
+      options.window,    false,
+      options.accept};
 }
 
 Resampled resample(const EpisodesView& episodes, const ConstView& times,
                    const Resampling& resampling) {
+  return host::resample(episodes, times, resampling, [](int64_t place) {
+    return host::message("the episode at place ", place);
+  });
+}
+
+Resampled host::resample(const EpisodesView& episodes, const ConstView& times,
+                         const Resampling& resampling, const EpisodeName& name) {
   const double fps = resampling.fps.value_or(0);
   if (!(fps > 0 && fps < HUGE_VAL)) host::fail("fps must be positive and finite, not ", fps);
   const EpisodesOnHost source(episodes);
@@ -200,12 +208,24 @@ Resampled resample(const EpisodesView& episodes, const ConstView& times,
     summed.push_back(summed[i] + values);
   }
 
+  const bool keeps_presses = std::ranges::count(resampling.accept, "held_rows") == 0;
   Timeline timeline;
   const std::span seconds(static_cast<const double*>(times.data), rows);
   for (std::size_t e = 0; e + 1 < source.offsets.size(); ++e) {
     const int64_t first = source.offsets[e];
     add_episode(seconds.subspan(first, source.offsets[e + 1] - first), first, fps, timeline);
+    const std::span kept = std::span(timeline.nearest).subspan(timeline.offsets.back());
     timeline.offsets.push_back(std::ssize(timeline.nearest));
+    if (!keeps_presses) continue;
+    const StoredActions stored{source.actions, width, values, first, source.offsets[e + 1]};
+    if (const auto press = find_vanishing_press(stored, kept, summed)) {
+      refuse("held_rows",
+             message(name(static_cast<int64_t>(e)), ", frame ", press->frame, ": action ",
+                     press->dimension, " is pressed and released between two frames at ", fps,
+                     " fps, so the press would vanish: add that action to summed (--summed), "
+                     "which counts its pressed rows in each step"),
+             resampling.accept);
+    }
   }
 
   const int64_t frames = timeline.offsets.back();

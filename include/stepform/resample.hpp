@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "stepform/array.hpp"
@@ -35,6 +36,8 @@ struct Resampling {
   ChunkWindow window{};
   /// Whether each row goes on with what float32 rounded off its values: see `ReadOptions`.
   bool has_rounding = false;
+  /// Causes of refusal to overrule: "held_rows" lets a press vanish between two new frames.
+  std::vector<std::string> accept{};
 };
 
 /// What a recipe's `fps` and `summed` ask for, if anything, with the poses and angles that it
@@ -49,7 +52,8 @@ struct Resampled {
 };
 
 /// Brings dense float32 episodes to a new rate. `times` is float64 `[frames]` on the host, in
-/// seconds. An episode whose first time is NaN stays as it is.
+/// seconds. An episode whose first time is NaN stays as it is. Throws `DataError` if an action
+/// that is only 0 or 1, and is not summed, is pressed and released between two new frames.
 ///
 /// The work is done on the host, and the result is on the episodes' device.
 STEPFORM_API Resampled resample(const EpisodesView& episodes, const ConstView& times,

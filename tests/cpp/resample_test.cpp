@@ -33,6 +33,16 @@ TEST_P(Resample, TakesTheNearestFrameWithItsIndexOrInterpolates) {
   EXPECT_EQ(values_of(read_with(table, recipe, context).actions.view()), (Values{0, 1.5, 3}));
 }
 
+TEST_P(Resample, RefusesToLoseAPress) {
+  const std::vector<double> action{0, 1, 0, 0};
+  ArrowTable table(4);
+  table.scalars("action", "g", action.data());
+  RecipeOptions recipe{.fps = 1};
+  EXPECT_THROW(read_with(table, recipe, context, 2), DataError);
+  recipe.summed = {true};
+  EXPECT_EQ(values_of(read_with(table, recipe, context, 2).actions.view()), (Values{1, 0}));
+}
+
 TEST_P(Resample, TurnsTheStateOfADeclaredPoseAndAngleTheShortWay) {
   const std::vector<float> values{0, 0, 0, 0, 0, 0, 1, 350, 4, 0, 0, 0, 0, 1, 0, 30};
   const std::vector<std::int32_t> offsets{0, 8, 16};

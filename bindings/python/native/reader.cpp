@@ -186,7 +186,6 @@ void bind_reader(nb::module_& module) {
   module.attr("END_COLUMNS") = Names(kEndColumns.begin(), kEndColumns.end());
   module.attr("COUNTER_COLUMNS") =
       Names(host::kCounterColumns.begin(), host::kCounterColumns.end());
-  module.attr("LEAST_STEPS_IN_A_ROW") = host::kLeastStepsInARow;
   module.attr("SAME_RATE") = kSameRate;
   module.attr("LARGE_VALUE") = kLargeValue;
   module.def("is_key_column", [](const std::string& name) {

@@ -88,15 +88,16 @@ class PythonTree final : public recordings::Tree {
     if (nb::isinstance<nb::str>(found))
       return {.refusal = nb::cast<std::string>(found), .may_hold_numbers = true};
     const auto array = std::make_shared<PythonArray>(found);
-    if (std::string refusal = declare(found.attr("shape"), found.attr("dtype"), *array);
-        !refusal.empty()) {
-      return {.refusal = std::move(refusal)};
+    const nb::object shape = found.attr("shape");
+    const int64_t rows = nb::len(shape) > 0 ? declared_extent(shape[0]) : -1;
+    if (std::string refusal = declare(shape, found.attr("dtype"), *array); !refusal.empty()) {
+      return {.refusal = std::move(refusal), .rows = rows};
     }
     if (auto refusal = nb::cast<std::string>(found.attr("refusal")); !refusal.empty()) {
-      return {.refusal = std::move(refusal), .may_hold_numbers = true};
+      return {.refusal = std::move(refusal), .may_hold_numbers = true, .rows = rows};
     }
     array->chunk_rows = std::max<int64_t>(declared_extent(found.attr("chunk_rows")), 1);
-    return {.array = array, .may_hold_numbers = true};
+    return {.array = array, .may_hold_numbers = true, .rows = rows};
   }
 
   Names children(const std::string& folder) const override {

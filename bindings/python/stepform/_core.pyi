@@ -298,7 +298,6 @@ STATE_COLUMNS: list[str]
 BEGIN_COLUMNS: list[str]
 END_COLUMNS: list[str]
 COUNTER_COLUMNS: list[str]
-LEAST_STEPS_IN_A_ROW: int
 SAME_RATE: float
 LARGE_VALUE: float
 

@@ -50,6 +50,7 @@ Column::Column(const ArrowSchema& schema, int64_t position, const std::string& n
     : position_(position), label_(message(source, ": column '", name, "'")) {
   const ArrowSchema* type = schema.children[position];
   order_ = tensor_order(*type, label_);
+  is_tensor_ = declares_tensor(*type);
   for (;; type = type->children[0]) {
     const std::string_view format = type->format;
     if (format == "+l" || format == "+L") {

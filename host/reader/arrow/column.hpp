@@ -46,6 +46,9 @@ class Column {
     return type_.dtype != DType::kFloat32 && size_of(type_.dtype) >= 4;
   }
 
+  /// Whether its type declares that each row is one tensor.
+  bool is_tensor() const { return is_tensor_; }
+
   /// Values per row. For lists of no fixed size, the first row that is read decides.
   std::int64_t width(const BatchRows& rows);
 
@@ -91,6 +94,7 @@ class Column {
   std::string label_;
   std::vector<Level> levels_;  // Outermost first.
   bool all_null_ = false;
+  bool is_tensor_ = false;
   ValueType type_;
   std::optional<ValueType> dictionary_index_;
   std::vector<std::int64_t> order_;  // See `tensor_order`.

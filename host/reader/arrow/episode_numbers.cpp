@@ -83,8 +83,10 @@ void EpisodeNumbers::count_by_name(const BatchRows& rows) {
 
 void EpisodeNumbers::count_by_flags(const BatchRows& rows) {
   std::vector<std::uint8_t> marks(rows.count);
+  bool are_scalars = true;
   for (auto& [column, mark] : flags_) {
     const int64_t width = column.width(rows);
+    are_scalars = are_scalars && width < kLeastStepsInARow;
     std::vector<float> flags(rows.count * width);
     column.read(rows, flags.data(), width);
     for (int64_t i = 0; i < std::ssize(flags); ++i) {
@@ -98,6 +100,7 @@ void EpisodeNumbers::count_by_flags(const BatchRows& rows) {
     }
     values_[row] = count_;
   }
+  has_unflagged_row_ = has_unflagged_row_ || (are_scalars && std::ranges::count(marks, 0) > 0);
 }
 
 }  // namespace stepform::host

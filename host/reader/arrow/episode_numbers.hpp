@@ -40,6 +40,9 @@ class EpisodeNumbers {
   /// Whether the numbers are those of a column, and are not counted.
   bool is_numbered() const { return numbers_ && !is_one_episode_; }
   bool is_one_episode() const { return is_one_episode_; }
+  /// Whether a column has told episodes apart in a way that a row for each episode could not:
+  /// by numbers or names, which may then repeat, or by a flag in each row, not all of them set.
+  bool marks_frames() const { return numbers_ || names_ != nullptr || has_unflagged_row_; }
   /// What an error adds to name an episode, if the source has several.
   std::string naming(std::int64_t episode) const;
   /// The last number that has been counted.
@@ -63,6 +66,7 @@ class EpisodeNumbers {
   std::int64_t names_position_ = 0;
   std::string names_label_;
   std::vector<Flags> flags_;
+  bool has_unflagged_row_ = false;
 
   std::int64_t count_ = 0;  // The episodes before the newest one.
   std::map<std::string, std::int64_t, std::less<>> counts_by_name_;

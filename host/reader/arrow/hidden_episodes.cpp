@@ -26,6 +26,12 @@ std::optional<std::string> StepCounters::find_restart(const BatchRows& rows) {
   return std::nullopt;
 }
 
+bool StepCounters::counts_rows() const {
+  return std::ranges::any_of(counters_, [](const Counter& counter) {
+    return counter.rises > 1 && counter.last - *counter.first == static_cast<double>(counter.rises);
+  });
+}
+
 std::optional<std::string> StepCounters::restart_of(Counter& counter, const BatchRows& rows) try {
   if (!counter.column) return std::nullopt;
   std::vector<double> values(rows.count);
@@ -54,7 +60,7 @@ int64_t steps_in_a_row(const ColumnGroup& actions, const ColumnGroup& state) {
   for (const ColumnGroup* group : {&actions, &state}) {
     for (const Column& column : group->columns()) {
       const std::vector<int64_t> shape = column.shape();
-      if (shape.empty()) return 0;
+      if (shape.empty() || column.is_tensor()) return 0;
       if (steps == 0) steps = shape[0];
       if (shape[0] != steps && shape[0] != steps + 1) return 0;  // The state after the last step.
       has_matrix = has_matrix || shape.size() > 1;

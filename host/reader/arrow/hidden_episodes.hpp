@@ -23,6 +23,9 @@ class StepCounters {
   /// Names a row where one that has been rising is back at 0, 1 or its first value.
   std::optional<std::string> find_restart(const BatchRows& rows);
 
+  /// Whether one has gone up by 1 from row to row, as only a frame's number does.
+  bool counts_rows() const;
+
  private:
   struct Counter {
     std::optional<Column> column;
@@ -37,7 +40,8 @@ class StepCounters {
 };
 
 /// The length of a first axis that all the columns share, as they would if each row were an
-/// episode. 0 if there is none, if it is short, or if no column is a matrix.
+/// episode. 0 if there is none, if it is short, if no column is a matrix, or if the type of one
+/// declares it a tensor.
 std::int64_t steps_in_a_row(const ColumnGroup& actions, const ColumnGroup& state);
 
 }  // namespace stepform::host

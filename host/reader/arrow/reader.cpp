@@ -7,9 +7,11 @@
 
 #include "host/reader/arrow/episode_numbers.hpp"
 #include "host/reader/arrow/hidden_episodes.hpp"
+#include "host/reader/arrow/time_column.hpp"
 #include "host/reader/arrow/track_reader.hpp"
 #include "host/reader/episode_order.hpp"
 #include "host/reader/episode_times.hpp"
+#include "host/reader/lost_presses.hpp"
 #include "host/reader/spill.hpp"
 #include "host/reader/summed_rows.hpp"
 #include "runtime/range.hpp"
@@ -27,33 +29,24 @@ using std::int64_t;
 /// Rows are spilled once they take this much memory, with their keys and runs.
 constexpr int64_t kUnspilledBytes = int64_t{32} << 20;
 constexpr int64_t kBytesBesideValues = 3 * sizeof(int64_t) + sizeof(host::Run);
+/// Rows that are over a second apart may each be an episode.
+constexpr double kLeastFrameRate = 1;
 constexpr double kNoTime = std::numeric_limits<double>::quiet_NaN();
 
 /// The columns that say where a row belongs in its episode. Any may be absent.
 struct FrameColumns {
   std::optional<Column> frame_index;
   std::optional<Column> index;  // Data frames store times and labels under this name too.
-  std::optional<Column> timestamp;
+  std::optional<host::TimeColumn> timestamp;
 
   FrameColumns(const host::BatchStream& stream, const std::string& source)
-      : index(Column::if_usable(stream, "index", source)),
-        timestamp(Column::if_usable(stream, "timestamp", source, /*may_be_time=*/true)) {
-    if (timestamp) timestamp->expect_width(1);
+      : index(Column::if_usable(stream, "index", source)) {
+    if (std::ranges::count(stream.names(), "timestamp") == 1) timestamp.emplace(stream, source);
     if (std::ranges::count(stream.names(), "frame_index") > 0) {
       frame_index.emplace(stream.schema(), stream.position("frame_index"), "frame_index", source);
     }
   }
 };
-
-/// What the Arrow format of a `timestamp` column says of its unit.
-void read_unit(std::string_view format, host::Clock& clock) {
-  constexpr std::string_view kUnits = "smun";
-  constexpr std::array kSeconds{1.0, 1e-3, 1e-6, 1e-9};
-  const bool is_time = format.size() > 2 && format[0] == 't';
-  const std::size_t unit = is_time ? kUnits.find(format[2]) : std::string_view::npos;
-  if (unit < kSeconds.size()) clock.tick = kSeconds[unit];
-  clock.counts_whole_ticks = format.size() == 1 && format.find_first_of("cCsSiIlL") == 0;
-}
 
 Array to_array(const std::vector<int64_t>& values, Device device = {}) {
   return copy_to({values.data(), {std::ssize(values)}}, device);
@@ -65,7 +58,10 @@ class EpisodeReader::Impl {
  public:
   explicit Impl(ReadOptions options) : options_(std::move(options)) {
     if (options_.episodes) std::ranges::sort(*options_.episodes);
-    if (options_.resampling) options_.resampling->has_rounding = options_.keep_rounding;
+    if (std::optional<Resampling>& asked = options_.resampling) {
+      asked->has_rounding = options_.keep_rounding;
+      asked->accept.insert(asked->accept.end(), options_.accept.begin(), options_.accept.end());
+    }
   }
 
   void reserve(int64_t frames) { expected_frames_ = frames; }
@@ -125,6 +121,8 @@ class EpisodeReader::Impl {
                options_.accept);
       }
       for (const host::EpisodeRows& some : numbers_.split(rows)) append_runs(rows, some, *columns);
+      has_marks_ = has_marks_ || numbers_.marks_frames();
+      is_counted_ = is_counted_ || numbers_.is_one_episode() || counters_.counts_rows();
       current().rows += batch->length;
       dropped_.erase(dropped_.begin(),
                      dropped_.begin() + std::min(rows.count, std::ssize(dropped_)));
@@ -175,7 +173,6 @@ class EpisodeReader::Impl {
     if (!columns.state.empty()) options_.state = columns.state;
     numbers_.bind(stream, source);
     counters_.bind(stream, columns.keys, source);
-    has_marks_ = has_marks_ || !columns.episodes.empty();
     current().is_one_episode = numbers_.is_one_episode();
     agree(has_state_, !columns.state.empty(), "a state column");
     agree(datasets_[source_.dataset].numbered, numbers_.is_numbered(), "'episode_index'");
@@ -183,9 +180,6 @@ class EpisodeReader::Impl {
     state_.columns().bind(stream, columns.state, source, source_.state_order);
     FrameColumns frames(stream, source);
     has_index_ = has_index_ && frames.index;
-    if (frames.timestamp) {
-      read_unit(stream.schema().children[stream.position("timestamp")]->format, current().clock);
-    }
     return frames;
   }
 
@@ -240,7 +234,7 @@ class EpisodeReader::Impl {
     }
     if (columns.frame_index) append_keys(*columns.frame_index, rows, keys_.frame_index);
     if (columns.index && has_index_) append_index(*columns.index, rows);
-    if (columns.timestamp) append_times(*columns.timestamp, rows);
+    if (columns.timestamp) append_times(*columns.timestamp, rows, of.episode);
     held_frames_ += rows.count;
   }
 
@@ -258,12 +252,14 @@ class EpisodeReader::Impl {
     has_broken_index_ = true;
   }
 
-  /// Nor does `timestamp`: an episode with a null there has no times.
-  void append_times(Column& column, const BatchRows& rows) try {
+  void append_times(host::TimeColumn& column, const BatchRows& rows, int64_t episode) try {
     keys_.timestamp.resize(held_frames_ + rows.count, kNoTime);
-    column.read(rows, keys_.timestamp.data() + held_frames_, 1);
-  } catch (const DataError&) {
-    keys_.timestamp.back() = kNoTime;
+    column.read(rows, episode, keys_.timestamp.data() + held_frames_, current().clock);
+  } catch (const DataError& error) {
+    refuse("episodes",
+           host::message(error.what(), ", so a pause or another rate would go unseen: store one ",
+                         "time in each row, or rename the column"),
+           options_.accept);
   }
 
   /// Those that are in memory, if any are.
@@ -287,7 +283,6 @@ class EpisodeReader::Impl {
     state_.check_precision(sources_);
     host::EpisodeOrder order = host::order_episodes(rows.keys, sources_, options_.accept);
     if (!spill_) check_all_found(order.episode_index);
-    if (rows.keys.frame_index.empty()) check_rows_are_frames(order.offsets);
     Episodes episodes{std::move(rows.actions), std::move(rows.state),
                       to_array(order.offsets, options_.device), to_array(order.episode_index),
                       std::nullopt};
@@ -303,6 +298,7 @@ class EpisodeReader::Impl {
                              [&](int64_t row) { return index[row]; });
     }
     finished_ = {std::move(order), std::move(rows.keys.timestamp)};
+    if (rows.keys.frame_index.empty()) check_rows_are_frames();
     if (const std::optional<Resampling>& asked = options_.resampling) {
       if (asked->fps) episodes = resampled(episodes, *asked);
       if (!asked->summed.empty() && host::summed_rows(asked->window) > 1) {
@@ -312,22 +308,32 @@ class EpisodeReader::Impl {
     return episodes;
   }
 
-  /// Refuses matrices that are longer than every episode, or episodes that are one matrix each.
-  void check_rows_are_frames(const std::vector<int64_t>& offsets) {
+  /// Refuses matrices that may be whole episodes, unless something shows that they are frames.
+  void check_rows_are_frames() {
     const int64_t steps = host::steps_in_a_row(actions_.columns(), state_.columns());
-    const int64_t enough = has_marks_ ? 2 : steps;
-    const auto is_long = [&](int64_t first, int64_t end) { return end - first >= enough; };
-    if (steps == 0 || std::ranges::adjacent_find(offsets, is_long) != offsets.end()) return;
+    if (steps == 0) return;
+    const auto has_episode_of = [&](int64_t frames) {
+      const std::vector<int64_t>& offsets = finished_.order.offsets;
+      const auto is_long = [&](int64_t first, int64_t end) { return end - first >= frames; };
+      return std::ranges::adjacent_find(offsets, is_long) != offsets.end();
+    };
+    if (has_marks_ && has_episode_of(2)) return;
+    const bool is_timed = rates(std::nullopt).usual.value_or(0) >= kLeastFrameRate;
+    if ((is_counted_ || is_timed) && has_episode_of(steps)) return;
     refuse("episodes",
            host::message(actions_.columns().columns()[0].label(),
                          ": each row seems to be an episode of ", steps,
                          " steps, but would be read as one frame: store a row for each step, with "
-                         "an 'episode_index'"),
+                         "an 'episode_index', or add a 'frame_index' if the rows are frames"),
            options_.accept);
   }
 
   Episodes resampled(const Episodes& episodes, const Resampling& resampling) const {
-    const Resampled made = resample(episodes.view(), times().view(), resampling);
+    const auto name = [&](int64_t place) {
+      return host::message(sources_[finished_.order.sources[place]].name, ": episode ",
+                           finished_.order.episode_index[place]);
+    };
+    const Resampled made = host::resample(episodes.view(), times().view(), resampling, name);
     if (episodes.index) {
       const int64_t* index = episodes.index->data<int64_t>();
       for (int64_t& row : std::span(made.rows.data<int64_t>(), made.rows.shape()[0])) {
@@ -354,7 +360,8 @@ class EpisodeReader::Impl {
   SourceOptions source_;
   host::EpisodeNumbers numbers_;
   host::StepCounters counters_;
-  bool has_marks_ = false;        // Whether any source has a column that tells episodes apart.
+  bool has_marks_ = false;   // Whether any source has a column that tells episodes apart.
+  bool is_counted_ = false;  // Whether a counter, or a path's number, says that rows are frames.
   std::vector<int64_t> dropped_;  // Before each of its next rows, and not yet counted.
   std::map<int64_t, Dataset> datasets_;
   Agreed has_state_;

@@ -56,6 +56,12 @@ std::vector<int64_t> integers_at(std::string_view json, const std::string& membe
 
 }  // namespace
 
+bool declares_tensor(const ArrowSchema& column) {
+  const std::string_view name = metadata_at(column.metadata, "ARROW:extension:name");
+  return name == "arrow.fixed_shape_tensor" || name.starts_with("ray.data.arrow_tensor") ||
+         name.starts_with("datasets.features.features.Array");
+}
+
 std::vector<int64_t> tensor_order(const ArrowSchema& column, const std::string& label) {
   if (metadata_at(column.metadata, "ARROW:extension:name") != "arrow.fixed_shape_tensor") return {};
   const std::string_view json = metadata_at(column.metadata, "ARROW:extension:metadata");

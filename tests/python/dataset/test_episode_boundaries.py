@@ -72,15 +72,45 @@ def test_missing_frames_end_chunks(tmp_path, episodes_of, frames, lengths):
         ([0, 0.1, 0, 0.1], [2, 2]),
         ([7, 7, 7, 8, 8, 8, 9], [7]),  # A clock of whole seconds.
         (np.array([0, 10, 500, 510], "datetime64[ms]"), [2, 2]),
-        ([0, 0.1, None, 9], [4]),
-        (["a", "b"], [2]),
-        ([[0, 1], [2, 3]], [2]),
+        (["0", "0.1", "0.7", "8e-1"], [2, 2]),
+        (["23:59:58.9", "23:59:59", "23:59:59.6", "23:59:59,7"], [2, 2]),
+        (
+            ["2024-02-29T23:59:59.9Z", "2024-03-01 02:00:00+02:00", "2024-02-29T23:30:00.1-0030"],
+            [3],
+        ),
+        (["2023-12-31T23:59:59.9", "2024-01-01T00:00:00", "2024-01-02T00:00:00.1"], [2, 1]),
+        (["monday", "monday"], [2]),
+        ([None, None], [2]),
     ],
     ids=str,
 )
 def test_a_pause_ends_chunks(tmp_path, episodes_of, times, lengths):
     file = logged(tmp_path, timestamp=times, frame_index=range(len(times)))
     assert [*map(len, episodes_of(file))] == lengths
+
+
+@pytest.mark.parametrize(
+    "times",
+    [[0, 0.1, None, 9], [0, 0.1, np.nan, 9], ["0", "0.1", None, "9"], [*"abcd"], [[0, 1]] * 4],
+    ids=str,
+)
+def test_times_that_cannot_be_used_are_refused(tmp_path, times):
+    frames = [{"action": 1.0, "timestamp": time} for time in times]
+    (tmp_path / "log.pkl").write_bytes(pickle.dumps(frames))
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, frames)))
+    pq.write_table(pa.Table.from_pylist(frames), tmp_path / "log.parquet")
+    if None not in times:
+        np.savez(tmp_path / "log.npz", action=np.ones(4), timestamp=times)
+    for path in tmp_path.iterdir():
+        with pytest.raises(sf.DataError, match=rf"{path.name}.*'timestamp'.*unseen.*rename"):
+            sf.read_episodes(path)
+        assert sf.read_episodes(path, accept="episodes").offsets.tolist() == [0, 4]
+
+
+def test_times_in_text_give_the_rate():
+    times = [f"2024-05-01T12:00:0{frame / 10}" for frame in range(9)]
+    table = pa.table({"action": range(9), "timestamp": times})
+    assert sf.read_episodes(table, fps=5).actions.ravel().tolist() == [0, 2, 4, 6, 8]
 
 
 def in_bursts(sizes, is_late):
@@ -394,7 +424,17 @@ def test_a_picture_called_frame_is_not_decoded(tmp_path):
     assert sf.read_episodes(tmp_path).num_frames == 2
 
 
-@pytest.mark.parametrize(("rows", "marks"), [(6, {}), (60, {"episode_id": range(60)})])
+@pytest.mark.parametrize(
+    ("rows", "marks"),
+    [
+        (6, {}),
+        (60, {}),
+        (60, {"episode_id": range(60)}),
+        (60, {"done": np.eye(50)[[-1] * 60]}),
+        (60, {"terminated": np.arange(60) % 2, "truncated": 1 - np.arange(60) % 2}),
+        (60, {"timestamp": np.arange(60) ** 2 * 20.0, "step": np.arange(60) * 1000}),
+    ],
+)
 def test_an_episode_in_each_row_is_not_a_frame(tmp_path, rows, marks):
     columns = {"actions": np.ones((rows, 50, 3)), "state": np.ones((rows, 51, 2))}
     for path in tables(tmp_path, **columns, **marks):
@@ -404,13 +444,19 @@ def test_an_episode_in_each_row_is_not_a_frame(tmp_path, rows, marks):
 
 
 def test_matrices_that_are_frames(tmp_path):
+    hands = np.ones((30, 21, 3))
     for columns in (
         {"action": np.ones((6, 2, 7))},
         {"action": np.ones((2, 21, 3)), "frame_index": [0, 1]},
+        {"action": hands, "state": np.ones((30, 14))},
+        {"action": hands, "episode_index": np.arange(30) // 15},
+        {"action": hands, "done": np.arange(30) == 29},
+        {"action": hands, "timestamp": np.arange(30) / 30},
+        {"action": hands, "step": range(30)},
     ):
         for path in tables(tmp_path, **columns):
             assert sf.read_episodes(path).num_frames == len(columns["action"])
-    parquet, lines = tables(tmp_path, action=np.ones((30, 21, 3)))
-    assert sf.read_episodes(parquet).num_frames == 30
-    with pytest.raises(sf.DataError, match="seems to be an episode"):
-        sf.read_episodes(lines)
+    parquet, _ = tables(tmp_path, action=hands)
+    assert sf.read_episodes(parquet.rename(tmp_path / "ep_3.parquet")).num_frames == 30
+    declared = pa.table({"action": pa.FixedShapeTensorArray.from_numpy_ndarray(hands)})
+    assert sf.read_episodes(declared).num_frames == 30

@@ -16,7 +16,7 @@ from interruptions import resumed_after_each_shard
 from reference import assert_close, assert_equal, assert_same_statistics
 from stepform.cli import main
 
-# A pose with a quaternion, an angle, a mouse and a button.
+# A pose with a quaternion, an angle, a mouse, and a switch of three positions.
 POSE, ANGLE, MOUSE = sf.Pose(0, "quat_xyzw"), sf.Angle(7), 8
 TIME = {
     "fps": 24,
@@ -36,8 +36,8 @@ def recording(rate, lengths=(61, 1, 47, 90)):
         turns = Rotation.from_rotvec(values[:, 3:6]).as_quat()
         return np.c_[values[:, :3], turns, np.angle(np.exp(1j * values[:, 6]))]
 
-    mouse, button = random.integers(-9, 10, frames), random.random(frames) < 0.4
-    actions = np.c_[track(walk + random.normal(0, 0.01, walk.shape)), mouse, button]
+    mouse, switch = random.integers(-9, 10, frames), random.integers(-1, 2, frames)
+    actions = np.c_[track(walk + random.normal(0, 0.01, walk.shape)), mouse, switch]
     return sf.Episodes(actions, track(walk), np.cumsum([0, *lengths]))
 
 
@@ -312,3 +312,25 @@ def test_a_hand_that_opens_at_once_is_no_angle():
     table = pa.table({"action": [[-3.0, 0, -1], [3, 255, 1]]})
     episodes = sf.read_episodes(table, source_fps=1, fps=2, interpolate=[True] * 3)
     assert_equal(episodes.actions[1], [0, 127.5, 0])
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_a_press_between_two_frames_is_refused_or_summed(tmp_path, in_memory):
+    rows = np.float32([np.arange(9) % 3, np.arange(9) == 4, np.arange(9) // 3 == 1]).T
+    source = sf.Episodes(rows) if in_memory else write({"action": rows.tolist()}, tmp_path / "a.pq")
+
+    def read(**options):
+        recipe = sf.Recipe(mode="identity", fps=10, **options).fit(source, source_fps=30)
+        return recipe.chunker(source, source_fps=30)(range(3))["actions"][:, 0].tolist()
+
+    with pytest.raises(sf.DataError, match=r"frame 4: action 1 is pressed.*summed.*held_rows"):
+        read()
+    assert read(summed=[False, True]) == [[0, 0, 0], [0, 1, 1], [0, 0, 0]]
+    assert read(accept="held_rows") == [[0, 0, 0], [0, 0, 1], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("path", ["zarr/xarm.zarr", "rlds/bridge", "hdf5/isaac_lab.hdf5"])
+def test_real_grippers_can_be_resampled(real_data, path):
+    stored = sf.read_episodes(real_data / "data" / path)
+    slower = sf.read_episodes(real_data / "data" / path, fps=2, source_fps=10)
+    assert stored.num_episodes <= slower.num_episodes < slower.num_frames < stored.num_frames

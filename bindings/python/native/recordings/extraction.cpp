@@ -87,14 +87,18 @@ Extraction::Extraction(const Tree& tree, const Layout& layout, Request request)
       leads, [&](const std::string& column) { return find(column).is_leaf(); });
   lead_ = lead == leads.end() ? leads[0] : *lead;
   std::erase_if(columns_, [&, frames = find(lead_).array](const std::string& column) {
-    const auto own = find(column).array;
-    return is_optional(column) &&
-           !(own && frames && own->is_vector() && has_row_for_each(*own, frames->rows()));
+    const Node own = find(column);
+    if (!is_optional(column)) return false;
+    if (!frames || (own.rows != frames->rows() && own.rows - 1 != frames->rows())) return true;
+    if (own.array && own.array->is_vector()) return false;
+    if (column == "timestamp") refuse_times(own);
+    return true;
   });
   if (is_among(selected, kNumber)) {
     adds_numbers_ = layout.numbers_in.empty();
     if (!adds_numbers_) columns_.emplace_back(kNumber);
   }
+  usual_columns_ = columns_;
   if (!layout.ends.empty()) check_ends(open(first_));
 }
 
@@ -207,6 +211,15 @@ void Extraction::refuse_stacked(const std::string& folder, const Dims& lead) con
          tree_.accepted);
 }
 
+void Extraction::refuse_times(const Node& times) const {
+  refuse("episodes",
+         host::message(tree_.name, ": '", first_, "timestamp' ",
+                       times.array ? "has several values in a row" : times.refusal,
+                       ", so a pause or another rate would go unseen: store one number in each "
+                       "row, or rename it"),
+         tree_.accepted);
+}
+
 void Extraction::refuse_holes(const std::string& folder) const {
   for (std::size_t i = 0; i < columns_.size(); ++i) {
     if (!is_optional(columns_[i])) tree_.refuse_holes(folder + columns_[i], cursors_[i].array());
@@ -260,11 +273,13 @@ bool Extraction::next_folder() {
     }
   }
   row_ = stop_ = 0;
+  if (columns_ != usual_columns_) flush();
+  columns_ = usual_columns_;
   try {
     stop_ = open(folder);
   } catch (const DataError&) {
     if (is_unstepped(tree_, folder)) return true;
-    flush();  // A column such as `timestamp` may be in just the first episodes.
+    flush();  // A column such as `timestamp` may be in just some episodes.
     std::erase_if(columns_, [&](const std::string& column) { return is_optional(column); });
     stop_ = open(folder);
   }

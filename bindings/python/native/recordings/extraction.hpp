@@ -68,6 +68,7 @@ class Extraction {
   /// Makes a cursor for each column, and returns the lead's rows.
   int64_t open(const std::string& folder);
   void refuse_stacked(const std::string& folder, const Dims& lead) const;
+  void refuse_times(const Node& times) const;
   void refuse_holes(const std::string& folder) const;
   void check_ends(int64_t rows) const;
 
@@ -87,7 +88,8 @@ class Extraction {
   Names absent_;       // What it has turned out not to hold.
   Names state_;        // The layout's default, if it is there.
   std::string lead_;
-  Names columns_;
+  Names usual_columns_;
+  Names columns_;  // Of the current folder.
   bool adds_numbers_ = false;
   std::map<std::string, Dims> row_shapes_;
 

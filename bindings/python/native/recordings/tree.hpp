@@ -42,6 +42,7 @@ struct Node {
   std::string refusal{};          ///< The rest of a sentence that starts with its name.
   bool may_hold_numbers = false;  ///< So that passing over it in silence would lose them.
   bool is_group = false;
+  int64_t rows = -1;  ///< Of any array, also one that is refused.
 
   bool is_leaf() const { return array || !refusal.empty(); }
 };

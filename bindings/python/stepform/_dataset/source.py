@@ -272,7 +272,7 @@ class Source:
         """The same frames of the same files, with these as their actions, as they are stored."""
         main, other = self._first, copy.copy(self)
         names = tuple(column.name for column in columns)
-        accept = (*self.options.accept, "precision")  # Only summaries are made of them.
+        accept = (*self.options.accept, "precision", "held_rows")  # They are only summarized.
         chosen = Columns(names, accept=accept, beside=main.columns.all_names)
         other._first = FirstRows(chosen, Layout(tuple(columns), (), main.layout.available))
         other.options = other.paired = Options(names, ()).taking(self.options, ("fps", "accept"))

@@ -1,24 +1,17 @@
 """JSON Lines, with a frame on each line, parsed by pyarrow."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stepform._core import (
-    ACTION_COLUMNS,
-    BEGIN_COLUMNS,
-    END_COLUMNS,
-    LEAST_STEPS_IN_A_ROW,
-    DataError,
-)
-from stepform._messages import refuse
+from stepform._core import BEGIN_COLUMNS, END_COLUMNS, DataError
 from stepform._system.json_files import Json, parse_json
 from stepform.corpus._arrow import with_fields
 from stepform.corpus._contract import FileReader, Part, Request, started
 from stepform.corpus._faults import naming
-from stepform.corpus._pickles import flattened, holds_numbers, shape_of
+from stepform.corpus._pickles import flattened, holds_numbers
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -46,7 +39,6 @@ class JsonLinesReader(FileReader):
                     keys = (key for sample in samples.values() for key in flattened(sample))
                     columns = request.select([*dict.fromkeys(keys)])
                     schema = _schema(samples.values(), columns)
-                    _check_is_frame(flattened(next(iter(samples.values()))), columns, request)
                 try:
                     rows = _table("".join(lines), schema)
                 except pa.ArrowInvalid:
@@ -85,19 +77,6 @@ def _add_samples(samples: dict[object, Json], lines: list[str], first: int, name
         if form not in samples and not line.isspace():
             samples[form] = _parsed(line, f"{name}, line {number}")
     return len(samples) > count
-
-
-def _check_is_frame(line: Mapping[str, object], columns: list[str], request: Request) -> None:
-    """However many lines there are, actions of [steps, width] are more likely episodes."""
-    for column in {*request._named[:1], *ACTION_COLUMNS}.intersection(columns):
-        shape = shape_of(line.get(column))
-        if shape[1:] and shape[0] >= LEAST_STEPS_IN_A_ROW and shape_of(line.get("frame_index", [])):
-            problem = (
-                f"{request.name}: each line, with '{column}' {list(shape)}, seems to be an "
-                "episode, but would be read as one frame: write a line for each step, with an "
-                "'episode_index'"
-            )
-            refuse("episodes", problem, request.accepted)
 
 
 def _schema(samples: Iterable[Json], columns: list[str]) -> "pa.Schema":

@@ -3,7 +3,7 @@
 import itertools
 import pickletools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from stepform._core import ACTION_COLUMNS, DataError
 from stepform._messages import refuse
+from stepform.corpus._arrow import Values
 from stepform.corpus._contract import (
     GAP,
     KEYS,
@@ -207,8 +208,21 @@ def holds_numbers(value: object) -> bool:
     return isinstance(value, int | float)
 
 
-def _unless_optional(column: str, request: Request) -> AbstractContextManager[None]:
-    return suppress(DataError) if is_optional(column, request) else nullcontext()
+def _arrays(columns: Mapping[str, object], where: str, request: Request) -> dict[str, Values]:
+    """An optional column that is no array is left out, but times are not left out unasked."""
+    arrays = {}
+    for column, values in columns.items():
+        try:
+            arrays[column] = _as_array(values, f"{where}: column '{column}'")
+        except DataError as error:
+            if not is_optional(column, request):
+                raise
+            rows = values if isinstance(values, list | tuple) else [values]
+            if column == "timestamp" and any(row is not None for row in rows):
+                remedy = "store one time in each row, or rename the column"
+                problem = f"{error}, so a pause or another rate would go unseen: {remedy}"
+                refuse("episodes", problem, request.accepted)
+    return arrays
 
 
 def shape_of(value: object) -> tuple[int, ...]:
@@ -222,12 +236,8 @@ def shape_of(value: object) -> tuple[int, ...]:
 
 def _frames(records: dict[int, Record], columns: list[str], request: Request) -> Iterator[Part]:
     """Where records between them were dropped, the frames have a gap."""
-    arrays = {}
-    for column in columns:
-        with _unless_optional(column, request):
-            values = [record.get(column) for record in records.values()]
-            arrays[column] = _as_array(values, f"{request.name}: column '{column}'")
-    table = _table(arrays)
+    values = {column: [record.get(column) for record in records.values()] for column in columns}
+    table = _table(_arrays(values, request.name, request))
     gaps = np.flatnonzero(np.diff(list(records)) > 1) + 1
     for first, stop in itertools.pairwise([0, *gaps.tolist(), len(records)]):
         if first > 0:
@@ -237,12 +247,8 @@ def _frames(records: dict[int, Record], columns: list[str], request: Request) ->
 
 def _episodes(records: dict[int, Record], columns: list[str], request: Request) -> Iterator[Part]:
     for place, (number, record) in enumerate(records.items()):
-        where, arrays = f"{request.name}, record {number}", {}
-        for column in columns:
-            with _unless_optional(column, request):
-                if record.get(column) is None:
-                    raise DataError(f"{where}: column '{column}' is missing")
-                arrays[column] = _as_array(record[column], f"{where}: column '{column}'")
+        where = f"{request.name}, record {number}"
+        arrays = _arrays({column: record.get(column) for column in columns}, where, request)
         lengths = {column: len(array) for column, array in arrays.items() if array.ndim > 0}
         needed = [column for column in lengths if not is_optional(column, request)]
         frames = lengths[_lead(needed, request)] if needed else 1
@@ -260,6 +266,8 @@ def _episodes(records: dict[int, Record], columns: list[str], request: Request) 
 
 def _as_array(values: object, where: str) -> NDArray[np.generic]:
     """The rows as one array. If they will not stack, the first that differs is named."""
+    if values is None:
+        raise DataError(f"{where} is missing")
     try:
         array = np.asarray(values)
         if array.dtype.kind in "biufU":
