@@ -36,8 +36,8 @@ void refuse(std::string_view cause, const std::string& problem,
   if (std::ranges::find(accepted, cause) != accepted.end()) return;
   for (const Cause& known : causes()) {
     if (known.name != cause) continue;
-    host::fail<DataError>(problem, ". If ", known.claim, ", give accept=['", cause,
-                          "'] or --accept ", cause);
+    throw Refusal(known, host::message(problem, ". If ", known.claim, ", give accept=['", cause,
+                                       "'] or --accept ", cause));
   }
   host::fail("there is no cause '", cause, "'");
 }

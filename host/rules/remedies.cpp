@@ -65,8 +65,9 @@ void refuse_named(const DataNames& names, std::string_view cause, const std::str
   if (std::ranges::count(accepted, cause) > 0) return;
   const std::vector<Cause> known = causes();
   const auto own = std::ranges::find(known, cause, &Cause::name);
-  fail<DataError>(problem, ". If ", own->claim, ", give ",
-                  names.as_flags ? message("--accept ", cause) : message("accept=['", cause, "']"));
+  const std::string how =
+      names.as_flags ? message("--accept ", cause) : message("accept=['", cause, "']");
+  throw Refusal(*own, message(problem, ". If ", own->claim, ", give ", how));
 }
 
 const char* cause_of(Misfit::Kind kind) {

@@ -9,6 +9,7 @@
 
 #include "stepform/chunker.hpp"
 #include "stepform/delta.hpp"
+#include "stepform/error.hpp"
 #include "stepform/export.hpp"
 #include "stepform/gather_chunks.hpp"
 #include "stepform/norm_stats.hpp"
@@ -118,7 +119,13 @@ struct Cause {
 
 STEPFORM_API std::vector<Cause> causes();
 
-/// Throws `DataError` with `problem` and how to accept it, unless `cause` is among `accepted`.
+/// A `DataError` that a user may overrule.
+struct STEPFORM_API Refusal : DataError {
+  Refusal(const Cause& known, const std::string& text) : DataError(text), cause(known.name) {}
+  const char* cause;  ///< What to put in `accept`.
+};
+
+/// Throws `Refusal` with `problem` and how to accept it, unless `cause` is among `accepted`.
 STEPFORM_API void refuse(std::string_view cause, const std::string& problem,
                          const std::vector<std::string>& accepted);
 
@@ -127,6 +134,8 @@ struct FittedTrack {
   std::int64_t width = 0;            ///< The model's, before padding. 0 where there is no state.
   std::vector<std::string> names{};  ///< Of the stored dimensions. Empty if they are not known.
   NormStats stats{};
+  /// How a stored recipe scaled it. A model may have been trained so, so only changes are judged.
+  std::optional<TrackOptions> stored_with{};
 };
 
 /// Options with their statistics. A `Codec` serves one.
@@ -152,7 +161,8 @@ struct STEPFORM_API Recipe {
   const FittedTrack& fitted(Role role) const { return role == Role::kActions ? actions : state; }
   /// What scales a role, in training and on the robot.
   Normalizer normalizer(Role role) const;
-  /// Those of the `Chunker` that gives a model its batches.
+  /// Those of the `Chunker` that gives a model its batches. Throws `DataError` for options that
+  /// would turn the fitted actions into others. `make_chunker` also judges the episodes.
   ChunkerOptions chunker_options() const;
 };
 

@@ -6,12 +6,25 @@
 #include "bindings/python/native/operand.hpp"
 #include "runtime/out_of_memory.hpp"
 #include "stepform/error.hpp"
+#include "stepform/recipe.hpp"
 
 namespace stepform::python {
 namespace {
 
 void bind_errors(nb::module_& module) {
   const nb::exception<DataError> data_error(module, "DataError", PyExc_ValueError);
+  data_error.attr("cause") = nb::none();
+  const auto with_cause = [](const std::exception_ptr& thrown, void* kind) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Refusal& refusal) {
+      const nb::handle type(static_cast<PyObject*>(kind));
+      const nb::object error = type(nb::bytes(refusal.what()).attr("decode")("utf-8", "replace"));
+      error.attr("cause") = refusal.cause;
+      PyErr_SetObject(type.ptr(), error.ptr());
+    }
+  };
+  nb::register_exception_translator(with_cause, data_error.ptr());
   const nb::exception<CudaError> cuda_error(module, "CudaError", PyExc_RuntimeError);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
     try {

@@ -13,7 +13,9 @@ _Batch: TypeAlias = Any  # `Batch`, which this module cannot import.
 __version__: str
 MAX_WIDTH: int
 
-class DataError(ValueError): ...
+class DataError(ValueError):
+    cause: str | None  # What to `accept`, if this refusal can be overruled.
+
 class CudaError(RuntimeError): ...
 
 class DType(enum.Enum):

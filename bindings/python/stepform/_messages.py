@@ -135,9 +135,11 @@ def accepted_causes(accept: str | Iterable[str] | None) -> tuple[str, ...]:
 def refuse(cause: str, problem: str, accepted: Collection[str]) -> None:
     """Raises DataError, unless the cause is accepted. `problem` has the place and the remedy."""
     if cause not in accepted:
-        raise DataError(
+        error = DataError(
             f"{escaped(problem)}. If {CAUSES[cause]}, give {setting('accept', (cause,))}"
         )
+        error.cause = cause
+        raise error
 
 
 def add_note(error: BaseException, note: str) -> None:

@@ -325,6 +325,7 @@ def test_a_bad_value_drops_only_its_episode(tmp_path, episodes_of, bad, prepare)
     summary = sf.corpus.Summary()
     sf.compute_stats(sources, skip_bad=True, prepare=prepare, summary=summary)
     assert [*summary.skipped] == [f"{tmp_path}/a/0.parquet, episode 1"]
+    assert [bad[:2] for bad in summary.skipped_episodes] == [(0, 1)]
     with pytest.raises(sf.DataError, match="episode 1"):
         sf.compute_stats(sources, prepare=prepare)
 

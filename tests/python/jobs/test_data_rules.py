@@ -91,8 +91,9 @@ def test_every_entry_point_refuses_a_misfit_until_it_is_accepted(name, tmp_path)
         functools.partial(recipe.fit, episodes),
         functools.partial(sf.write_chunks, data, out, recipe),
     ):
-        with pytest.raises(sf.DataError, match=f"{message}.*accept=.'{cause}'"):
+        with pytest.raises(sf.DataError, match=f"{message}.*accept=.'{cause}'") as raised:
             use()
+        assert pickle.loads(pickle.dumps(raised.value)).cause == cause
         assert not out.exists()
         use(accept=[cause])
     fitted = recipe.fit(data, accept=[cause])

@@ -289,9 +289,10 @@ class Dataset:
     def _count(self) -> None:
         """Adds up what the sources have read, in the summary."""
         each = [member.summary for member in self.members]
-        for name in vars(self.summary).keys() - {"skipped"}:
+        for name in vars(self.summary).keys() - {"skipped", "skipped_episodes"}:
             setattr(self.summary, name, sum(getattr(own, name) for own in each))
         self.summary.skipped = {name: why for own in each for name, why in own.skipped.items()}
+        self.summary.skipped_episodes = [bad for own in each for bad in own.skipped_episodes]
         for name, reason in self.summary.skipped.items():
             if name not in self._logged:
                 self._logged.add(name)

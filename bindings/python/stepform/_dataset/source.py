@@ -160,6 +160,7 @@ class Source:
         if not frames and not self.sources.streams:
             raise DataError("; ".join(["there are no frames", *skipped.values()][:4]))
         summary = Summary(len(survey.files), frames, survey.malformed, survey.declined, skipped)
+        summary.skipped_episodes = [(*key, why) for key, why in survey.left_out.items()]
         self._count(summary, survey.records)
         self._survey = survey
         return survey

@@ -1,7 +1,6 @@
 """A first look at a dataset. host/inspect has the rules; this module reads, and lays out."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -121,8 +120,8 @@ def inspect(
     ]
     for why in dataset.summary.skipped.values():
         problems += [f"left out {why}"] * all(why not in problem for problem in problems)
-        if number := re.search(r", (?:in|and) episode (-?\d+)", why):
-            marked.append({"episode": int(number[1]), "reasons": [f"left out: {why}"]})
+    for _, episode, why in dataset.summary.skipped_episodes:
+        marked.append({"episode": episode, "reasons": [f"left out: {why}"]})
     reading = {"skip_bad": True} if dataset.reading.skip_bad else {}
     reading |= (choice := _leaving_out(found)) or {}
     advice = Options.of(found["advice"]).taking(asked, ROLES)
@@ -175,11 +174,10 @@ def _overruling(
         try:
             return (dataset := Dataset(source, asked, given)), job(dataset)
         except _core.DataError as error:
-            cause = re.search(r"give (?:accept=\['|--accept )(\w+)", str(error))
             if dataset is not None and not _is_of_files(dataset):
                 raise
-            if cause and cause[1] not in asked.accept:
-                asked = asked.accepting(cause[1])
+            if error.cause and error.cause not in asked.accept:
+                asked = asked.accepting(error.cause)
             elif given.get("skip_bad"):
                 raise (first or error) from None
             else:

@@ -65,6 +65,8 @@ class Summary:
     malformed: int = 0  # Records that lack something required.
     declined: int = 0  # Records that the adapter, or `keep`, turned down.
     skipped: dict[str, str] = field(default_factory=dict)  # Each bad file's name, and the reason.
+    # The dataset, the number and the reason of each bad episode that was left out.
+    skipped_episodes: list[tuple[int, int, str]] = field(default_factory=list)
 
 
 @dataclass
