@@ -32,6 +32,14 @@ add_library(stepform SHARED
   host/inspect/outliers.cpp
   host/inspect/profile.cpp
   host/inspect/relations.cpp
+  host/layout/groups.cpp
+  host/layout/joints.cpp
+  host/layout/layout.cpp
+  host/layout/metadata.cpp
+  host/layout/pairing.cpp
+  host/layout/picks.cpp
+  host/layout/pool.cpp
+  host/layout/record.cpp
   host/ops/add_products.cpp
   host/ops/affine.cpp
   host/ops/chunker.cpp
@@ -67,6 +75,7 @@ add_library(stepform SHARED
   host/recipe/checksum.cpp
   host/recipe/codec.cpp
   host/recipe/codec_tokens.cpp
+  host/recipe/derived.cpp
   host/recipe/executor.cpp
   host/recipe/executor_schedule.cpp
   host/recipe/option_table.cpp
@@ -82,6 +91,7 @@ add_library(stepform SHARED
   host/rules/remedies.cpp
   host/rules/scans.cpp
   host/rules/units.cpp
+  host/spelling.cpp
   host/stats/brackets.cpp
   host/stats/count_between.cpp
   host/stats/engine.cpp

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host/message.hpp"
+#include "host/spelling.hpp"
 #include "stepform/recipe.hpp"
 
 namespace stepform {
@@ -36,8 +37,9 @@ void refuse(std::string_view cause, const std::string& problem,
   if (std::ranges::find(accepted, cause) != accepted.end()) return;
   for (const Cause& known : causes()) {
     if (known.name != cause) continue;
-    throw Refusal(known, host::message(problem, ". If ", known.claim, ", give accept=['", cause,
-                                       "'] or --accept ", cause));
+    const Value value{Value::List{{std::string(cause)}}};
+    throw Refusal(known, host::message(host::escaped(problem), ". If ", known.claim, ", give ",
+                                       host::setting("accept", value)));
   }
   host::fail("there is no cause '", cause, "'");
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "host/recipe/checksum.hpp"
+#include "host/recipe/derived.hpp"
 #include "host/recipe/fields.hpp"
 #include "stepform/recipe.hpp"
 
@@ -177,6 +179,8 @@ Value write(OrNone<List> field) {
 }
 
 void read(const Value& value, std::string_view name, DeltaDimensions<RecipeOptions> field) {
+  field.options.delta_names.clear();
+  field.options.delta.dimensions.clear();
   const auto* list = value.as<Value::List>();
   const Value& first = list == nullptr || list->empty() ? value : list->front();
   if (first.as<std::string>() != nullptr) return read(value, name, field.options.delta_names);
@@ -190,10 +194,12 @@ Value write(DeltaDimensions<const RecipeOptions> field) {
 }
 
 void read(const Value& value, std::string_view name, SincosSpans<RecipeOptions> field) {
+  std::vector<Sincos>& spans = field.options.state_relative.sincos;
+  spans.clear();
+  field.options.sincos_names.clear();
   const auto* list = value.as<Value::List>();
   if (list == nullptr || list->empty() || list->front().as<std::string>() != nullptr)
     return read(value, name, field.options.sincos_names);
-  std::vector<Sincos>& spans = field.options.state_relative.sincos;
   for (const Value& item : *list) {
     const auto* pair = item.as<Value::List>();
     if (pair == nullptr || pair->size() != 2)
@@ -212,31 +218,55 @@ Value write(SincosSpans<const RecipeOptions> field) {
   return spans.empty() ? host::write_unless_empty(field.options.sincos_names) : write(spans);
 }
 
+/// Refuses a pose or an angle that has a field other than the `known` ones.
+void check_settings(const Value& item, std::initializer_list<std::string_view> known) {
+  for (const auto& field : *item.as<Value::Fields>()) {
+    if (field.name == "kind" || std::ranges::count(known, field.name) > 0) continue;
+    host::fail<DTypeError>("a ", to_string(item.at("kind")), " has no '", field.name, "'");
+  }
+}
+
+Pose pose_in(const Value& item) {
+  check_settings(item, {"at", "rotation", "to", "frame", "state_at", "state_rotation", "degrees"});
+  Pose pose;
+  read(item.at("at"), "at", pose.at);
+  read(item.at("rotation"), "rotation", pose.rotation);
+  read_field(item, "to", pose.to);
+  read_field(item, "frame", pose.frame);
+  read_field(item, "state_at", pose.state_at);
+  read_field(item, "state_rotation", pose.state_rotation);
+  read_field(item, "degrees", pose.degrees);
+  return pose;
+}
+
+Angle angle_in(const Value& item) {
+  check_settings(item, {"at", "period", "state_at"});
+  Angle angle;
+  read(item.at("at"), "at", angle.at);
+  read_field(item, "period", angle.period);
+  read_field(item, "state_at", angle.state_at);
+  return angle;
+}
+
+/// A single one may stand for a list.
 void read(const Value& value, std::string_view name, PosesAndAngles<Delta> field) {
+  field.parts.poses.clear();
+  field.parts.angles.clear();
   if (value.is_null()) return;
-  const auto* items = value.as<Value::List>();
-  if (items == nullptr) host::wrong_type(name, "hold poses and angles", value);
-  for (const Value& item : *items) {
+  const auto* list = value.as<Value::List>();
+  for (const Value& item : list == nullptr ? Value::List{value} : *list) {
     std::string kind;
-    read(item.at("kind"), "kind", kind);
+    read_field(item, "kind", kind);
     if (kind == "pose") {
-      Pose& pose = field.parts.poses.emplace_back();
-      read(item.at("at"), "at", pose.at);
-      read(item.at("rotation"), "rotation", pose.rotation);
-      read_field(item, "to", pose.to);
-      read_field(item, "frame", pose.frame);
-      read_field(item, "state_at", pose.state_at);
-      read_field(item, "state_rotation", pose.state_rotation);
-      read_field(item, "degrees", pose.degrees);
+      field.parts.poses.push_back(pose_in(item));
     } else if (kind == "angle") {
-      Angle& angle = field.parts.angles.emplace_back();
-      read(item.at("at"), "at", angle.at);
-      read_field(item, "period", angle.period);
-      read_field(item, "state_at", angle.state_at);
+      field.parts.angles.push_back(angle_in(item));
     } else {
-      host::wrong_type(name, "hold poses and angles", item.at("kind"));
+      host::wrong_type(name, "hold Pose and Angle", kind.empty() ? item : item.at("kind"));
     }
   }
+  std::ranges::sort(field.parts.poses, {}, &Pose::at);
+  std::ranges::sort(field.parts.angles, {}, &Angle::at);
 }
 
 /// By column, and with every default written out.
@@ -278,6 +308,31 @@ std::vector<std::string> choices_of(const T& field) {
   }
 }
 
+/// Copies an option that a `Value` would not carry well, if it is one: there every `state_at` is
+/// written out, and a FAST tokenizer takes milliseconds to read.
+bool copy_directly(std::string_view name, const RecipeOptions& from, RecipeOptions& to) {
+  if (name == "relative" || name == "state_relative") {
+    const auto parts = name == "relative" ? &RecipeOptions::delta : &RecipeOptions::state_relative;
+    (to.*parts).poses = (from.*parts).poses;
+    (to.*parts).angles = (from.*parts).angles;
+    return true;
+  }
+  if (name != "tokens" && name != "state_tokens") return false;
+  const auto track = name == "tokens" ? &RecipeOptions::actions : &RecipeOptions::state;
+  (to.*track).tokens = (from.*track).tokens;
+  return true;
+}
+
+/// All but the tokenizers and what is accepted.
+std::string compared_bytes(const RecipeOptions& options) {
+  std::string bytes;
+  for_each_option(options, [&](const OptionInfo& info, const auto& field) {
+    const std::string_view kind = info.kind;
+    if (kind != "tokenizer" && kind != "causes") bytes += host::canonical(write(field));
+  });
+  return bytes;
+}
+
 }  // namespace
 
 std::vector<OptionInfo> option_table() {
@@ -290,27 +345,7 @@ std::vector<OptionInfo> option_table() {
   return table;
 }
 
-RecipeOptions RecipeOptions::from_value(const Value& value) {
-  if (value.as<Value::Fields>() == nullptr) host::wrong_type("options", "have names", value);
-  RecipeOptions options;
-  for_each_option(options, [&](const OptionInfo& info, auto&& field) {
-    if (const Value* given = value.find(info.name)) read(*given, info.name, field);
-  });
-  const Value* history = value.find("state_steps");
-  if (history != nullptr && !history->is_null() && options.window.state_steps.empty()) {
-    host::fail("state_steps must not be empty: None gives the frame's own state");
-  }
-  // JSON has no infinity.
-  for (auto* bound :
-       {&options.actions.clip, &options.actions.clip_output, &options.state.clip_output}) {
-    if (*bound == HUGE_VAL) bound->reset();
-  }
-  if (options.state.clip == HUGE_VAL) options.state.clip = host::kNoClip;
-  std::ranges::sort(options.accept);
-  options.accept.erase(std::ranges::unique(options.accept).begin(), options.accept.end());
-  options.check();
-  return options;
-}
+RecipeOptions RecipeOptions::from_value(const Value& value) { return host::changed({}, value); }
 
 Value RecipeOptions::to_value() const {
   Value::Fields fields;
@@ -318,6 +353,72 @@ Value RecipeOptions::to_value() const {
     fields.emplace_back(info.name, write(field));
   });
   return {std::move(fields)};
+}
+
+host::OptionNames host::options_in(std::string_view group) {
+  OptionNames names;
+  for (const OptionInfo& info : option_table()) {
+    if (info.group == group) names.emplace_back(info.name);
+  }
+  return names;
+}
+
+Value host::option_value(const RecipeOptions& options, std::string_view name) {
+  std::optional<Value> value;
+  for_each_option(options, [&](const OptionInfo& info, const auto& field) {
+    if (info.name == name) value = write(field);
+  });
+  if (!value) fail("there is no option '", name, "'");
+  return std::move(*value);
+}
+
+RecipeOptions host::changed(RecipeOptions options, const Value& fields) {
+  if (fields.as<Value::Fields>() == nullptr) wrong_type("options", "have names", fields);
+  for_each_option(options, [&](const OptionInfo& info, auto&& field) {
+    if (const Value* given = fields.find(info.name)) read(*given, info.name, field);
+  });
+  const Value* history = fields.find("state_steps");
+  if (history != nullptr && !history->is_null() && options.window.state_steps.empty()) {
+    fail("state_steps must not be empty: None gives the frame's own state");
+  }
+  // JSON has no infinity.
+  for (auto* bound :
+       {&options.actions.clip, &options.actions.clip_output, &options.state.clip_output}) {
+    if (*bound == HUGE_VAL) bound->reset();
+  }
+  if (options.state.clip == HUGE_VAL) options.state.clip = kNoClip;
+  std::ranges::sort(options.accept);
+  options.accept.erase(std::ranges::unique(options.accept).begin(), options.accept.end());
+  options.check();
+  return options;
+}
+
+RecipeOptions host::taking(RecipeOptions options, const RecipeOptions& other,
+                           const OptionNames& names) {
+  Value::Fields fields;
+  for (const std::string& name : names) {
+    if (!copy_directly(name, other, options)) fields.emplace_back(name, option_value(other, name));
+  }
+  return changed(std::move(options), {std::move(fields)});
+}
+
+bool host::are_equal(const RecipeOptions& first, const RecipeOptions& second) {
+  return compared_bytes(first) == compared_bytes(second) &&
+         first.actions.tokens == second.actions.tokens && first.state.tokens == second.state.tokens;
+}
+
+std::size_t host::hash_of(const RecipeOptions& options) {
+  return std::hash<std::string>{}(compared_bytes(options));
+}
+
+bool host::counts_places(const RecipeOptions& options) {
+  constexpr std::array<std::string_view, 5> kByPlace{"dimensions", "flags", "columns", "relative",
+                                                     "spans"};
+  return std::ranges::any_of(option_table(), [&](const OptionInfo& info) {
+    if (std::ranges::count(kByPlace, info.kind) == 0) return false;
+    const Value value = option_value(options, info.name);
+    return !value.is_null() && !value.as<Value::List>()->empty();
+  });
 }
 
 }  // namespace stepform

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
-#include <set>
 
 #include "host/checks.hpp"
 #include "host/ops/delta_plan.hpp"
 #include "host/reader/summed_rows.hpp"
 #include "host/recipe/checksum.hpp"
+#include "host/recipe/derived.hpp"
 #include "host/recipe/fields.hpp"
 #include "stepform/recipe.hpp"
 
@@ -16,6 +15,7 @@ namespace stepform {
 namespace {
 
 using host::fail;
+using host::flagged;
 using Flags = std::optional<std::vector<bool>>;
 
 /// `prefix` turns an option's name into its twin's.
@@ -47,7 +47,6 @@ void check_track(const TrackOptions& track, const char* prefix) {
 
 /// The stored columns that some parts take.
 std::vector<bool> columns_in(const Delta& parts) {
-  constexpr std::int64_t kPositionWidth = 3;
   std::vector<bool> taken = parts.dimensions;
   const auto take = [&](std::int64_t at, std::int64_t count) {
     at = std::clamp<std::int64_t>(at, 0, kMaxWidth);
@@ -55,8 +54,7 @@ std::vector<bool> columns_in(const Delta& parts) {
     taken.resize(std::max(at + count, std::ssize(taken)));
     std::fill_n(taken.begin() + at, count, true);
   };
-  for (const Pose& pose : parts.poses)
-    take(pose.at, kPositionWidth + rotation_width(pose.rotation));
+  for (const Pose& pose : parts.poses) take(pose.at, host::pose_width(pose.rotation));
   for (const Angle& angle : parts.angles) take(angle.at, 1);
   for (const Sincos& span : parts.sincos) take(span.at, span.count);
   return taken;
@@ -73,39 +71,20 @@ void check_parts(const Delta& parts, const Flags& binary, const char* prefix) {
   }
 }
 
-/// The state column that each delta dimension subtracts.
-std::map<std::int64_t, std::int64_t> pairs_of(const Delta& delta) {
-  const auto columns = delta_columns(delta, std::ssize(delta.dimensions), kMaxWidth);
-  std::map<std::int64_t, std::int64_t> pairs;
-  for (std::int64_t d = 0; d < std::ssize(columns); ++d) {
-    if (columns[d] >= 0) pairs[d] = columns[d];
-  }
-  return pairs;
-}
-
-/// The dimensions that are flagged. Those past the last flag count as false.
-std::vector<std::int64_t> chosen(const Flags& flags) {
-  std::vector<std::int64_t> dimensions;
-  for (std::int64_t d = 0; flags && d < std::ssize(*flags); ++d) {
-    if ((*flags)[d]) dimensions.push_back(d);
-  }
-  return dimensions;
-}
-
 void check_time(const RecipeOptions& options) {
   if (options.fps && !(*options.fps > 0 && *options.fps < HUGE_VAL)) {
     fail("fps must be positive and finite, not ", *options.fps);
   }
   if (!options.fps &&
-      !(chosen(options.interpolate).empty() && chosen(options.state_interpolate).empty())) {
+      !(flagged(options.interpolate).empty() && flagged(options.state_interpolate).empty())) {
     fail("interpolate and state_interpolate need fps, the rate to resample to");
   }
-  const std::vector<std::int64_t> summed = chosen(options.summed);
+  const std::vector<std::int64_t> summed = flagged(options.summed);
   for (const auto& [flags, what] :
        {std::pair<Flags, const char*>{options.interpolate, "interpolated"},
         {options.actions.binary, "binary"},
         {columns_in(options.delta), "a delta, an angle or in a pose"}}) {
-    const std::vector<std::int64_t> others = chosen(flags);
+    const std::vector<std::int64_t> others = flagged(flags);
     if (const auto both = std::ranges::find_first_of(summed, others); both != summed.end()) {
       fail("summed has column ", *both, ", which is also ", what, ": leave it out of one");
     }
@@ -116,7 +95,7 @@ void check_time(const RecipeOptions& options) {
 Flags of_width(const Flags& given, const char* name, std::int64_t width) {
   if (!given) return std::nullopt;
   std::vector<bool> flags(width);
-  for (const std::int64_t d : chosen(given)) {
+  for (const std::int64_t d : flagged(given)) {
     if (d >= width) fail(name, " has a dimension past the data's ", width);
     flags[d] = true;
   }
@@ -127,7 +106,7 @@ Flags of_width(const Flags& given, const char* name, std::int64_t width) {
 std::vector<bool> of_model(const Flags& stored, const char* name, const Delta& parts,
                            std::int64_t width) {
   std::vector<bool> flags(width);
-  if (chosen(stored).empty()) return flags;
+  if (flagged(stored).empty()) return flags;
   const std::int64_t columns = stored_width(parts, width);
   const std::vector<bool> all = of_width(stored, name, columns).value_or(flags);
   const std::vector<std::int64_t> sources = stored_columns(parts, columns);
@@ -180,7 +159,7 @@ void RecipeOptions::check() const {
   if (state_relative.reads_state() && !history.empty() && std::ranges::count(history, 0) == 0) {
     fail("the history is relative to the present state, so state_steps must have 0");
   }
-  if (history.empty() && !chosen(state_relative.dimensions).empty()) {
+  if (history.empty() && !flagged(state_relative.dimensions).empty()) {
     fail("state_delta would make the state 0, since there is no history: give state_steps");
   }
   const auto is_own_base = [](const auto& part) {
@@ -261,17 +240,11 @@ ChunkerOptions RecipeOptions::chunker_options() const {
 }
 
 StatsOptions RecipeOptions::stats_options() const {
-  StatsOptions options{.window = window,
-                       .delta = parts(Role::kActions),
-                       .edge = edge,
-                       .quantiles = {},
-                       .state_relative = parts(Role::kState)};
-  std::set<double> wanted;
-  for (const Role role : {Role::kActions, Role::kState}) {
-    if (const auto ends = track(role).quantiles) wanted.insert(ends->begin(), ends->end());
-  }
-  options.quantiles.assign(wanted.begin(), wanted.end());
-  return options;
+  return {.window = window,
+          .delta = parts(Role::kActions),
+          .edge = edge,
+          .quantiles = host::all_quantiles(*this),
+          .state_relative = parts(Role::kState)};
 }
 
 std::vector<std::string> RecipeOptions::differences(const RecipeOptions& made_with) const {
@@ -279,13 +252,13 @@ std::vector<std::string> RecipeOptions::differences(const RecipeOptions& made_wi
   RecipeOptions theirs = made_with;
   theirs.accept = accept;
   if (!pools_history(state_relative)) theirs.window.state_steps = window.state_steps;
-  if (chosen(state_relative.dimensions) == chosen(theirs.state_relative.dimensions))
+  if (flagged(state_relative.dimensions) == flagged(theirs.state_relative.dimensions))
     theirs.state_relative.dimensions = state_relative.dimensions;
   if (window.horizon <= theirs.window.horizon) theirs.window.horizon = window.horizon;
-  if (window.horizon == 1 && chosen(summed).empty()) theirs.window.stride = window.stride;
+  if (window.horizon == 1 && flagged(summed).empty()) theirs.window.stride = window.stride;
   for (const auto flags :
        {&RecipeOptions::interpolate, &RecipeOptions::state_interpolate, &RecipeOptions::summed}) {
-    if (chosen(this->*flags) == chosen(theirs.*flags)) theirs.*flags = this->*flags;
+    if (flagged(this->*flags) == flagged(theirs.*flags)) theirs.*flags = this->*flags;
   }
   if (std::max(window.hold_window, theirs.window.hold_window) <= 1) {
     theirs.window.hold_window = window.hold_window;
@@ -305,9 +278,9 @@ std::vector<std::string> RecipeOptions::differences(const RecipeOptions& made_wi
              mine.mode != Scaling::kQuantile || mine.quantiles == other.quantiles);
     equal_if(&TrackOptions::pad_to, !mine.pad_to || !other.pad_to);
     equal_if(&TrackOptions::mask,
-             mine.mask && other.mask && chosen(mine.mask) == chosen(other.mask));
-    equal_if(&TrackOptions::mean_std_on, chosen(mine.mean_std_on) == chosen(other.mean_std_on));
-    equal_if(&TrackOptions::binary, chosen(mine.binary) == chosen(other.binary));
+             mine.mask && other.mask && flagged(mine.mask) == flagged(other.mask));
+    equal_if(&TrackOptions::mean_std_on, flagged(mine.mean_std_on) == flagged(other.mean_std_on));
+    equal_if(&TrackOptions::binary, flagged(mine.binary) == flagged(other.binary));
     if (role == Role::kActions) continue;
     // What the state only inherits is named once, as the actions'.
     for (const auto field : {&TrackOptions::clip, &TrackOptions::min_spread})
@@ -315,8 +288,8 @@ std::vector<std::string> RecipeOptions::differences(const RecipeOptions& made_wi
   }
 
   if (delta_names.empty() && theirs.delta_names.empty()) {
-    const auto mine = pairs_of(delta);
-    const auto other = pairs_of(made_with.delta);
+    const auto mine = host::pairs_of(*this);
+    const auto other = host::pairs_of(made_with);
     const auto dimension = &decltype(mine)::value_type::first;
     if (std::ranges::equal(mine, other, {}, dimension, dimension)) {
       theirs.delta.dimensions = delta.dimensions;
@@ -357,7 +330,7 @@ Normalizer RecipeOptions::normalizer(Role role, const NormStats& stats, std::int
                             .clip_output = own.clip_output};
   Normalizer normalizer(stats, options);
   const Flags apart = of_width(own.mean_std_on, "mean_std_on", width);
-  if (options.mode != Mode::kMeanStd && apart && !chosen(apart).empty()) {
+  if (options.mode != Mode::kMeanStd && apart && !flagged(apart).empty()) {
     options.mode = Mode::kMeanStd;
     if (role == Role::kState) options.clip.reset();  // GR00T bounds these only in the actions.
     normalizer = normalizer.except_on(*apart, Normalizer(stats, options));

@@ -44,6 +44,10 @@ constexpr auto kSpelledBytes = [] {
 
 }  // namespace
 
+bool is_letter(std::int32_t point) { return class_of(point) == CharacterClass::kLetter; }
+
+bool is_number(std::int32_t point) { return class_of(point) == CharacterClass::kNumber; }
+
 std::size_t first_piece(std::span<const std::int32_t> text) {
   if (text[0] == '\'') {
     for (const std::string_view ending : {"s", "t", "re", "ve", "m", "ll", "d"}) {

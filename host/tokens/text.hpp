@@ -72,6 +72,9 @@ class Utf8Reader {
   std::int32_t missing_ = 0;
 };
 
+bool is_letter(std::int32_t point);
+bool is_number(std::int32_t point);
+
 /// GPT-2's pattern. No token spans two of the pieces that it cuts text into.
 inline constexpr std::string_view kPiecePattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
