@@ -55,6 +55,9 @@ void SlabColumns::set_parts(std::vector<Part> parts) {
       if (part.reads_state()) bases_.push_back({part.state.column + i, bases(part.slot + i)});
     }
   }
+  // Neighbouring columns are transposed together, in whatever order their parts are scanned.
+  std::ranges::sort(actions_, {}, &TakenColumn::column);
+  std::ranges::sort(bases_, {}, &TakenColumn::column);
 }
 
 Fault SlabColumns::load(const Slab& slab, const Context& context) {
@@ -150,45 +153,50 @@ void SlabColumns::make_values(const Part& part, const FrameRun& run, Columns<flo
                 run.count);
 }
 
+FrameRun SlabColumns::from_first_start(FrameRun run, int64_t frame) const {
+  const int64_t at = frame - frames_.begin;
+  const int values = starts_before_[at + run.count] - starts_before_[at];
+  if (values == 0) return {};
+  for (run.starts = &starts_[at]; *run.starts == 0; ++run.starts, ++run.bases, --run.count)
+    run.actions += run.repeats ? 0 : 1;
+  run.skipped = run.count - values;
+  return run;
+}
+
 std::span<const FrameRun> SlabColumns::read(int64_t slot, int64_t step, Cursor& cursor,
                                             int64_t room, std::span<FrameRun> runs) const {
+  // This loop meets every episode for every cell, so what it needs is taken once.
   const int64_t shift = series_.rows.offset(step);
+  const Episode margins = series_.counted({0, 0}, step);
+  const float* const actions = column(slot);
+  const float* const base = bases(slot);
+  const int64_t first_row = rows_.begin;
+  const bool has_starts = !starts_.empty();
+  const std::span stretches(stretches_);
+  Cursor next = cursor;
   std::size_t used = 0;
   const auto emit = [&](int64_t begin, int64_t end, int64_t row, bool repeats) {
     if (begin >= end) return;
-    int skipped = 0;
-    const std::int32_t* starts = nullptr;
-    if (!starts_.empty()) {
-      const int values =
-          starts_before_[end - frames_.begin] - starts_before_[begin - frames_.begin];
-      if (values == 0) return;
-      for (starts = &starts_[begin - frames_.begin]; *starts == 0; ++starts, ++begin)
-        row += repeats ? 0 : 1;
-      skipped = static_cast<int>(end - begin) - values;
-    }
-    runs[used++] = {column(slot) + (row - rows_.begin),
-                    bases(slot) + (begin - rows_.begin),
-                    static_cast<int>(end - begin),
-                    repeats,
-                    skipped,
-                    starts};
-    room -= end - begin;
+    FrameRun& run = runs[used] = {actions + (row - first_row), base + (begin - first_row),
+                                  static_cast<int>(end - begin), repeats};
+    if (has_starts) run = from_first_start(run, begin);
+    used += run.count > 0 ? 1 : 0;
+    room -= run.count;
   };
-  while (room > 0 && used + 3 <= runs.size() && cursor.stretch < stretches_.size()) {
-    const auto [episode, frames] = stretches_[cursor.stretch];
-    const Episode counted = series_.counted(episode, step);
-    const int64_t begin = std::max({cursor.frame, counted.begin, frames.begin});
-    const int64_t end = std::min({counted.end, frames.end, begin + room});
+  while (room > 0 && used + 3 <= runs.size() && next.stretch < stretches.size()) {
+    const auto [episode, frames] = stretches[next.stretch];
+    const int64_t begin = std::max({next.frame, episode.begin + margins.begin, frames.begin});
+    const int64_t last = std::min(episode.end + margins.end, frames.end);
+    const int64_t end = std::min(last, begin + room);
     // Frames `[from, to)` read their own row. Those before and after repeat the nearest one.
     const int64_t from = clamp(episode.begin - shift, begin, std::max(begin, end));
     const int64_t to = clamp(episode.end - shift, from, std::max(begin, end));
     emit(begin, from, episode.begin, true);
     emit(from, to, from + shift, false);
     emit(to, end, episode.end - 1, true);
-
-    const bool is_over = end >= std::min(counted.end, frames.end);
-    cursor = is_over ? Cursor{cursor.stretch + 1, frames.end} : Cursor{cursor.stretch, end};
+    next = end == last ? Cursor{next.stretch + 1, frames.end} : Cursor{next.stretch, end};
   }
+  cursor = next;
   return runs.first(used);
 }
 

@@ -62,6 +62,8 @@ class SlabColumns {
   };
 
   void find_stretches();
+  /// A run of the frames from `frame`, with its starts. It is empty if it has none.
+  FrameRun from_first_start(FrameRun run, int64_t frame) const;
   Fault load_rows(int64_t begin, int64_t end);
   Fault load_rotation(const Part& pose, bool in_state, std::span<const int64_t> rows,
                       int64_t at) const;
