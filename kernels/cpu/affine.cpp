@@ -69,6 +69,7 @@ template <class Simd, class T, bool kClamp, bool kStream>
 class BlockRun {
   using Block = typename Simd::template Block<T>;
   using Floats = typename Simd::Floats;
+  using Ints = typename Simd::Ints;
   static constexpr int kPlanes = kClamp ? kClampedPlanes : kPlainPlanes;
 
  public:
@@ -110,6 +111,16 @@ class BlockRun {
   }
 
  private:
+  static constexpr int kParts = kSize / Simd::kLanes;
+
+  /// Whole blocks of a line, whose cells follow each other.
+  struct Stretch {
+    int64_t at;
+    int64_t size;
+    const float* cells;
+    int64_t plane_size;
+  };
+
   /// Takes lines of whole `repeat`s that are `gap` apart, while any fit. Returns where they end.
   template <int kCount>
   STEPFORM_VECTOR_CODE int64_t fold(int64_t at, int64_t end, int64_t repeat, int64_t gap) const {
@@ -128,67 +139,61 @@ class BlockRun {
 
   template <int kCount>
   STEPFORM_VECTOR_CODE void apply_lines(int64_t at, int64_t line) const {
-    const bool decodes = decodes_;
-    const auto* cells = static_cast<const float*>(table_.data);
-    const int64_t plane_size = table_.plane_size;
-    const T* x = x_ + at;
-    T* y = y_ + at;
-    const T* const last = x + line;
-    for (int64_t cell = at < period_ ? at : at % period_; x < last;) {
-      const int64_t count = std::min(period_ - cell, last - x) / kSize * kSize;
-#pragma GCC unroll 2
-      for (int64_t i = 0; i < count; i += kSize) {
-        apply_column<kCount>(x + i, y + i, line, cells + cell + i, plane_size, decodes);
+    for (int64_t cell = at < period_ ? at : at % period_, end = at + line; at < end;) {
+      const int64_t whole = std::min(period_ - cell, end - at) / kSize * kSize;
+      const Stretch stretch =
+          whole > 0
+              ? Stretch{at, whole, static_cast<const float*>(table_.data) + cell, table_.plane_size}
+              : Stretch{at, kSize, &seam_[kSize + cell - period_], 2 * kSize};
+      decodes_ ? apply_stretch<kCount, true>(stretch, line)
+               : apply_stretch<kCount, false>(stretch, line);
+      at += stretch.size;
+      cell += stretch.size;
+      if (cell >= period_) cell -= period_;
+    }
+  }
+
+  /// A column's blocks are all loaded first, since a load waits for an earlier store to the same
+  /// place in another page. They are then widened one at a time, or the registers would run out.
+  template <int kCount, bool kDecodes>
+  STEPFORM_VECTOR_CODE void apply_stretch(const Stretch stretch, int64_t line) const {
+    const float* cells = stretch.cells;
+    const T* x = x_ + stretch.at;
+    T* y = y_ + stretch.at;
+    for (const T* const end = x + stretch.size; x < end; x += kSize, y += kSize, cells += kSize) {
+      Floats planes[kParts][kPlanes];
+      for (int plane = 0; plane < kPlanes; ++plane) {
+        const Block block = Block::matching(cells + plane * stretch.plane_size);
+        for (int part = 0; part < kParts; ++part) planes[part][plane] = block.parts[part];
       }
-      x += count;
-      y += count;
-      cell += count - period_;
-      if (cell < 0 && x < last) {
-        apply_column<kCount>(x, y, line, &seam_[kSize + cell], 2 * kSize, decodes);
-        x += kSize;
-        y += kSize;
-        cell += kSize;
+      Ints column[kCount];
+#pragma GCC unroll 6
+      for (int i = 0; i < kCount; ++i) {
+        if constexpr (kStream) prefetch_line(x + i * line, kPrefetchedBytes);
+        column[i] = Ints::load(x + i * line);
+      }
+#pragma GCC unroll 6
+      for (int i = 0; i < kCount; ++i) {
+        const Ints bytes = applied<kDecodes>(column[i], planes);
+        if constexpr (kStream) {
+          bytes.stream(y + i * line);
+        } else {
+          bytes.store(y + i * line);
+        }
       }
     }
   }
 
-  template <int kCount>
-  STEPFORM_VECTOR_CODE static void apply_column(const T* x, T* y, int64_t line, const float* cells,
-                                                int64_t plane_size, bool decodes) {
-    constexpr int kParts = kSize / Simd::kLanes;
-    Floats planes[kParts][kPlanes];
-    for (int plane = 0; plane < kPlanes; ++plane) {
-      const Block block = Block::matching(cells + plane * plane_size);
-      for (int part = 0; part < kParts; ++part) planes[part][plane] = block.parts[part];
+  template <bool kDecodes>
+  STEPFORM_VECTOR_CODE static Ints applied(const Ints& bytes,
+                                           const Floats (&planes)[kParts][kPlanes]) {
+    Block block = Block::of(bytes);
+    for (int part = 0; part < kParts; ++part) {
+      Floats& values = block.parts[part];
+      if constexpr (kDecodes) values = finite_or_nan(values);
+      values = load_cell<kClamp>(planes[part], 1).template apply<kClamp>(values);
     }
-    Block blocks[kCount];
-#pragma GCC unroll 6
-    for (int i = 0; i < kCount; ++i) {
-      if constexpr (kStream) prefetch_line(x + i * line, kPrefetchedBytes);
-      blocks[i] = Block::of(Simd::Ints::load(x + i * line));
-    }
-    if (decodes) {  // One branch for the column costs less than compiling every loop twice.
-#pragma GCC unroll 6
-      for (int i = 0; i < kCount; ++i) {
-        for (int part = 0; part < kParts; ++part)
-          blocks[i].parts[part] = finite_or_nan(blocks[i].parts[part]);
-      }
-    }
-#pragma GCC unroll 6
-    for (int i = 0; i < kCount; ++i) {
-      for (int part = 0; part < kParts; ++part) {
-        blocks[i].parts[part] =
-            load_cell<kClamp>(planes[part], 1).template apply<kClamp>(blocks[i].parts[part]);
-      }
-    }
-#pragma GCC unroll 6
-    for (int i = 0; i < kCount; ++i) {
-      if constexpr (kStream) {
-        blocks[i].bytes().stream(y + i * line);
-      } else {
-        blocks[i].bytes().store(y + i * line);
-      }
-    }
+    return block.bytes();
   }
 
   const T* x_;

@@ -211,31 +211,30 @@ struct Block<Float16> {
   }
 };
 
-/// The even elements, then the odd ones: neither direction then moves a value across lanes.
+/// The first four elements of each half, then the last four: no value then moves between halves.
 template <>
 struct Block<BFloat16> {
   Floats parts[2];
 
   [[STEPFORM_AVX2]] static Block matching(const float* x) {
-    const __m256 low = _mm256_loadu2_m128(x + 8, x);
-    const __m256 high = _mm256_loadu2_m128(x + 12, x + 4);
-    return {{{{}, _mm256_shuffle_ps(low, high, 0x88)}, {{}, _mm256_shuffle_ps(low, high, 0xDD)}}};
+    return {{{{}, _mm256_loadu2_m128(x + 8, x)}, {{}, _mm256_loadu2_m128(x + 12, x + 4)}}};
   }
   [[STEPFORM_AVX2]] static Block of(const Ints& bytes) {
-    return {
-        {{{}, _mm256_castsi256_ps(_mm256_slli_epi32(bytes.lanes, 16))},
-         {{}, _mm256_castsi256_ps(_mm256_and_si256(bytes.lanes, _mm256_set1_epi32(-0x10000)))}}};
+    const __m256i zero = _mm256_setzero_si256();
+    return {{{{}, _mm256_castsi256_ps(_mm256_unpacklo_epi16(zero, bytes.lanes))},
+             {{}, _mm256_castsi256_ps(_mm256_unpackhi_epi16(zero, bytes.lanes))}}};
   }
   /// Rounds all sixteen at once. A NaN must have no payload in its low half, or that could carry.
   [[STEPFORM_AVX2]] Ints bytes() const {
-    const __m256i even = _mm256_castps_si256(parts[0].lanes);
-    const __m256i odd = _mm256_castps_si256(parts[1].lanes);
-    const __m256i kept = _mm256_blend_epi16(_mm256_srli_epi32(even, 16), odd, 0xAA);
-    const __m256i dropped = _mm256_blend_epi16(even, _mm256_slli_epi32(odd, 16), 0xAA);
-    // Above 0x8000 rounds up, and the kept half's last bit tips a tie over that.
-    const __m256i one = _mm256_set1_epi16(1);
-    const __m256i tipped = _mm256_or_si256(dropped, _mm256_and_si256(kept, one));
-    return {{}, _mm256_add_epi16(kept, _mm256_srli_epi16(_mm256_subs_epu16(tipped, one), 15))};
+    const __m256i low_halves_first = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+    const __m256i first = _mm256_shuffle_epi8(parts[0].bits().lanes, low_halves_first);
+    const __m256i last = _mm256_shuffle_epi8(parts[1].bits().lanes, low_halves_first);
+    const __m256i kept = _mm256_unpackhi_epi64(first, last);
+    const __m256i dropped = _mm256_unpacklo_epi64(first, last);
+    // From 0x8000 it rounds up. An even kept half takes one off first, so that a tie stays even.
+    const __m256i is_even = _mm256_andnot_si256(kept, _mm256_set1_epi16(1));
+    return {{}, _mm256_add_epi16(kept, _mm256_srli_epi16(_mm256_subs_epu16(dropped, is_even), 15))};
   }
 };
 

@@ -195,16 +195,16 @@ struct Block<BFloat16> {
         {{{}, _mm512_castsi512_ps(_mm512_slli_epi32(bytes.lanes, 16))},
          {{}, _mm512_castsi512_ps(_mm512_and_si512(bytes.lanes, _mm512_set1_epi32(-0x10000)))}}};
   }
-  /// As with AVX2. The instruction that rounds to bfloat16 would flush subnormals to zero.
+  /// It rounds as with AVX2. The instruction that rounds to bfloat16 would flush subnormals to
+  /// zero.
   [[STEPFORM_AVX512]] Ints bytes() const {
     constexpr __mmask32 kHighHalves = 0xAAAAAAAA;
     const __m512i even = _mm512_castps_si512(parts[0].lanes);
     const __m512i odd = _mm512_castps_si512(parts[1].lanes);
     const __m512i kept = _mm512_mask_blend_epi16(kHighHalves, _mm512_srli_epi32(even, 16), odd);
     const __m512i dropped = _mm512_mask_blend_epi16(kHighHalves, even, _mm512_slli_epi32(odd, 16));
-    const __m512i one = _mm512_set1_epi16(1);
-    const __m512i tipped = _mm512_or_si512(dropped, _mm512_and_si512(kept, one));
-    return {{}, _mm512_add_epi16(kept, _mm512_srli_epi16(_mm512_subs_epu16(tipped, one), 15))};
+    const __m512i is_even = _mm512_andnot_si512(kept, _mm512_set1_epi16(1));
+    return {{}, _mm512_add_epi16(kept, _mm512_srli_epi16(_mm512_subs_epu16(dropped, is_even), 15))};
   }
 };
 
