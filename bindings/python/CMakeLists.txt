@@ -27,6 +27,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/stats.cpp
   native/survey.cpp
   native/tokens.cpp
+  native/torch_arguments.cpp
   native/torch_tensors.cpp
   native/values.cpp)
 target_compile_definitions(_core PRIVATE STEPFORM_VERSION="${PROJECT_VERSION}")

@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <exception>
 #include <optional>
+#include <string_view>
 
 #include "bindings/torch/library.hpp"
 #include "stepform/error.hpp"
@@ -10,6 +11,15 @@ namespace {
 
 /// 2.10. Later releases lay out a kernel's stack as this one does, if they are told to.
 constexpr std::uint64_t kStackVersion = 0x020a000000000000;
+
+std::string with_lists_as_tensors(std::string schema) {
+  for (const std::string_view list : {"int[]", "float[]"}) {
+    for (std::size_t at = schema.find(list); at != std::string::npos; at = schema.find(list)) {
+      schema.replace(at, list.size(), "Tensor");
+    }
+  }
+  return schema;
+}
 
 std::optional<Library> load() noexcept {
   try {
@@ -44,19 +54,14 @@ void Library::define(const std::string& schema, BoxedKernel kernel, Capture capt
   }
   std::string name = schema.substr(0, schema.find('('));
   if (!torch.get_list_size && schema.find("[]") != std::string::npos) {
-    packed_ += name + " ";
     name = "_packed_" + name;
+    torch.add_schema(schemas_.get(), ("_packed_" + with_lists_as_tensors(schema)).c_str());
   }
   if (torch.add_versioned_kernel) {
     torch.add_versioned_kernel(kernels_.get(), name.c_str(), kernel, kStackVersion);
   } else {
     torch.add_kernel(kernels_.get(), name.c_str(), kernel);
   }
-}
-
-/// `Library::packed`, or null if the ops could not be registered.
-extern "C" STEPFORM_API const char* stepform_packed_ops() {
-  return loaded ? loaded->packed().c_str() : nullptr;
 }
 
 }  // namespace stepform::libtorch

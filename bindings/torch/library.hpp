@@ -20,11 +20,9 @@ class Library {
   /// One kernel serves the CPU and CUDA, and picks the back end from its tensors.
   ///
   /// Before 2.10, Torch cannot hand a list to a kernel. There the kernel of an op that takes one is
-  /// registered as `_packed_NAME`, and torch_ops.py passes it each list in a tensor.
+  /// registered as `_packed_NAME`, and torch_ops.py passes it each list in a tensor. The op keeps
+  /// its schema, so graphs and saved modules are the same on every Torch.
   void define(const std::string& schema, BoxedKernel kernel, Capture capture = Capture::kSafe);
-
-  /// The names of the ops that wait for torch_ops.py, with spaces between.
-  const std::string& packed() const { return packed_; }
 
  private:
   struct Close {
@@ -33,7 +31,6 @@ class Library {
 
   std::unique_ptr<LibraryObject, Close> schemas_;
   std::unique_ptr<LibraryObject, Close> kernels_;
-  std::string packed_;
 };
 
 /// In ops.cpp.

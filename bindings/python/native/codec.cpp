@@ -2,6 +2,7 @@
 
 #include "bindings/python/native/foreign_arrays.hpp"
 #include "bindings/python/native/module.hpp"
+#include "bindings/python/native/torch_arguments.hpp"
 #include "host/ops/prepared.hpp"
 #include "stepform/codec.hpp"
 
@@ -97,6 +98,7 @@ void bind_codec(nb::module_& module) {
            "step"_a)
       .def("decode_actions", &serve<Role::kActions, false>, "y"_a.none(), "state"_a.none(),
            "step"_a);
+  bind_torch_arguments(module);
 }
 
 }  // namespace stepform::python

@@ -1,6 +1,7 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -8,6 +9,10 @@
 #include "bindings/opaque.hpp"
 #include "bindings/python/native/foreign_arrays.hpp"
 #include "bindings/python/native/module.hpp"
+#include "bindings/python/native/torch_arguments.hpp"
+#include "bindings/python/native/values.hpp"
+#include "host/message.hpp"
+#include "host/recipe/fields.hpp"
 #include "stepform/add_products.hpp"
 #include "stepform/normalizer.hpp"
 
@@ -56,15 +61,9 @@ nb::object unnormalize(nb::handle y_object, nb::handle out, const Normalizer& no
                        std::optional<std::int64_t> width) {
   Operand y = input(y_object, "y");
   Dims shape = y.view.shape;
-  if (width && shape.rank() > 0) {
-    if (*width < 1 || *width > shape[-1]) {
-      throw ArgumentError("width must be from 1 to the data's " + std::to_string(shape[-1]) +
-                          ", not " + std::to_string(*width));
-    }
-    shape[-1] = *width;
-  }
-  if (delta != nullptr && !delta->is_plain() && shape.rank() > 0) {
-    shape[-1] = stored_width(*delta, width.value_or(std::min(shape[-1], normalizer.width())));
+  if (shape.rank() > 0) {
+    shape[-1] = used_width(normalizer, delta, width, shape[-1]);
+    if (delta != nullptr && !delta->is_plain()) shape[-1] = stored_width(*delta, shape[-1]);
   }
   Operand x = output_or_empty(out, y, result_dtype(y.view.dtype), shape);
   if (x.view.shape != shape) {
@@ -83,32 +82,39 @@ nb::object unnormalize(nb::handle y_object, nb::handle out, const Normalizer& no
   return std::move(x.object);
 }
 
-void create_normalizer(Normalizer* self, const nb::dict& fields, Mode mode, bool per_timestamp,
-                       Convention convention, std::array<double, 2> quantiles,
-                       std::optional<double> clip, std::optional<std::vector<bool>> mask,
-                       std::optional<double> min_spread, std::optional<double> eps) {
-  NormStats stats;
-  for (const auto& [name, values] : fields) {
-    stats[nb::cast<std::string>(name)] = copy_to(input(values, "a field").view, Device::cpu());
+/// The value of an enumeration, from its name. Python has checked that.
+template <class Enum>
+Enum choice_named(std::string_view name) {
+  const auto names = host::names_of(Enum{});
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) host::fail("'", name, "' is not one of ", host::joined(names));
+  return static_cast<Enum>(found - names.begin());
+}
+
+void create_normalizer(Normalizer* self, const nb::dict& fields, std::string_view mode,
+                       bool per_timestamp, std::string_view convention,
+                       std::array<double, 2> quantiles, std::optional<double> clip,
+                       std::optional<std::vector<bool>> mask, std::optional<double> min_spread,
+                       std::optional<double> eps) {
+  new (self) Normalizer(to_norm_stats(fields), {static_cast<Mode>(choice_named<Scaling>(mode)),
+                                                per_timestamp, choice_named<Convention>(convention),
+                                                quantiles, clip, std::move(mask), min_spread, eps});
+}
+
+nb::object table_on_host(const Normalizer& normalizer, bool inverse, bool has_steps,
+                         std::int64_t width, std::string_view dtype) {
+  if (dtype != "float32" && dtype != "float64") {
+    host::fail<DTypeError>("a table must be float32 or float64, not ", dtype);
   }
-  new (self) Normalizer(
-      stats, {mode, per_timestamp, convention, quantiles, clip, std::move(mask), min_spread, eps});
+  const Array& table =
+      normalizer.table(inverse ? Direction::kUnnormalize : Direction::kNormalize, has_steps, width,
+                       dtype == "float32" ? DType::kFloat32 : DType::kFloat64);
+  return to_python(copy_to(table.view(), Device::cpu()));
 }
 
 }  // namespace
 
 void bind_ops(nb::module_& module) {
-  nb::enum_<Mode>(module, "Mode")
-      .value("mean_std", Mode::kMeanStd)
-      .value("quantile", Mode::kQuantile)
-      .value("min_max", Mode::kMinMax);
-  nb::enum_<Convention>(module, "Convention")
-      .value("openpi", Convention::kOpenpi)
-      .value("lerobot", Convention::kLerobot)
-      .value("gr00t", Convention::kGr00t)
-      .value("openvla", Convention::kOpenvla)
-      .value("gr00t_n15", Convention::kGr00tN15);
-
   module.def("is_recorded", &torch::is_recorded, "x"_a.none(), "state"_a = nb::none());
   module.def("quantile_field", &quantile_field);
   module.def("add_products", &add_products_op);
@@ -137,12 +143,7 @@ void bind_ops(nb::module_& module) {
             return foreign::lending(unnormalize, y, out, self, state, delta, width);
           },
           "y"_a.none(), "out"_a.none(), "state"_a.none(), "delta"_a.none(), "width"_a.none())
-      .def("table", [](const Normalizer& normalizer, bool inverse, bool has_steps,
-                       std::int64_t width, DType dtype) {
-        const Direction direction = inverse ? Direction::kUnnormalize : Direction::kNormalize;
-        return to_python(
-            copy_to(normalizer.table(direction, has_steps, width, dtype).view(), Device::cpu()));
-      });
+      .def("table", &table_on_host);
 }
 
 }  // namespace stepform::python

@@ -1,5 +1,7 @@
 // The kernels' plan of a row, and their limits, for the plain Torch form that is exported.
 
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -51,6 +53,40 @@ std::vector<Part> plan_parts(const Delta& delta, std::int64_t width, std::int64_
   return {first, first + plan.parts().shape[0]};
 }
 
+/// Whether two single columns that are neighbours can be taken in one slice.
+bool are_one_run(const Part& first, const Part& next, bool decodes) {
+  const auto kind = [&](const Part& part) {
+    return decodes && part.kind == Part::Kind::kAngle ? Part::Kind::kPlain : part.kind;
+  };
+  const int apart = next.stored.column - first.stored.column;
+  if (kind(first) != kind(next) || first.reads_state() != next.reads_state()) return false;
+  if (kind(first) == Part::Kind::kSincos) return apart < first.cosine;
+  return kind(first) == Part::Kind::kPlain &&
+         (!first.reads_state() || next.state.column - first.state.column == apart);
+}
+
+/// The first part of each run, and the parts in it. `width` is the model's if it `decodes`.
+std::vector<std::pair<Part, int>> plan_runs(const std::vector<std::int64_t>& codes,
+                                            std::int64_t width, std::int64_t state_width,
+                                            bool decodes) {
+  const Delta delta = from_codes(codes);
+  std::vector<std::pair<Part, int>> runs;
+  for (const Part& part :
+       plan_parts(delta, decodes ? stored_width(delta, width) : width, state_width)) {
+    if (runs.empty() || !are_one_run(runs.back().first, part, decodes)) runs.emplace_back(part, 0);
+    ++runs.back().second;
+  }
+  return runs;
+}
+
+/// The kernels' form of the `Rotation` with this number.
+void create_form(Form* self, std::uint8_t number, bool degrees) {
+  const Pose pose{
+      .rotation = static_cast<Rotation>(number), .frame = PoseFrame::kAbsolute, .degrees = degrees};
+  const std::int64_t width = kernels::kPositionWidth + rotation_width(pose.rotation);
+  new (self) Form(plan_parts({.poses = {pose}}, width, 0).front().stored.form);
+}
+
 void bind_form(nb::module_& module) {
   nb::enum_<Family>(module, "Family")
       .value("quaternion", Family::kQuaternion)
@@ -63,13 +99,17 @@ void bind_form(nb::module_& module) {
       .def_ro("lock", &RotationLimits::lock)
       .def_ro("parallel", &RotationLimits::parallel);
   nb::class_<Form>(module, "Form")
+      .def("__init__", &create_form)
+      .def_ro("width", &Form::width)
       .def_ro("family", &Form::family)
       .def_ro("is_odd", &Form::is_odd)
       .def_ro("is_extrinsic", &Form::is_extrinsic)
       .def_ro("is_transposed", &Form::is_transposed)
       .def_ro("degrees", &Form::degrees)
       .def_prop_ro("places", &places_of)
-      .def("axis", &Form::axis)
+      .def_prop_ro(
+          "axes",
+          [](const Form& form) { return std::array{form.axis(0), form.axis(1), form.axis(2)}; })
       .def("limits", [](const Form& form, bool is_float64) {
         return is_float64 ? RotationLimits::of<double>(form) : RotationLimits::of<float>(form);
       });
@@ -98,6 +138,7 @@ void bind_plan(nb::module_& module) {
       .def_ro("model", &Part::model)
       .def_ro("state", &Part::state);
   module.def("plan_parts", &plan_parts);
+  module.def("plan_runs", &plan_runs);
 }
 
 }  // namespace stepform::python

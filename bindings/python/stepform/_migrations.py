@@ -140,7 +140,8 @@ def unnormalize_module(state: dict[str, object]) -> dict[str, object]:
 def recipe_module(state: dict[str, Any]) -> dict[str, Any]:
     """Those of a recipe's module. The first `nn.DecodeActions` held no horizon to cut to."""
     state["_modules"].setdefault("pick", sys.modules["torch"].nn.Identity())
-    return {"horizon": 2**20, "state_steps": [], "relative": [], "widths": [], **state}
+    earlier = {"horizon": 2**20, "state_steps": [], "relative": [], "widths": []}
+    return {**earlier, "reads_state": True, **state}
 
 
 def loader_state(state: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -1,6 +1,7 @@
 """Normalization, in both directions."""
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,14 +10,20 @@ from numpy.typing import DTypeLike, NDArray
 
 from stepform import _arguments, _core
 from stepform._arguments import Booleans, Convention, Integers, Mode, Role, booleans, integer
-from stepform._arrays import arrays
-from stepform._arrays.arrays import Array, SameKind, dtype_name, is_compiling, needs_dispatcher
-from stepform._arrays.tables import Tables
+from stepform._arrays.arrays import (
+    NORMALIZERS,
+    Array,
+    SameKind,
+    dtype_name,
+    needs_dispatcher,
+    widened,
+)
 from stepform._options import Options, native_delta
 from stepform._relative import Relative, in_order
 from stepform._stats import NormStats, arrays_of, made_for, native_fields, own_mask, refuse_misuse
 
 _OPTIONS = ("mode", "per_timestamp", "convention", "quantiles", "clip", "mask", "min_spread", "eps")
+_numbers = itertools.count()
 
 
 class Normalizer:
@@ -59,28 +66,23 @@ class Normalizer:
             self._stats._chunk, self._stats._joints = stats._chunk, stats._joints
         if mask is None and convention == "openvla":
             mask = own_mask(stats)
-        flags = None if mask is None else booleans(mask, "mask")
-        self._options = {
+        self._options: dict[str, object] = {
             "mode": mode,
             "per_timestamp": bool(per_timestamp),
             "convention": convention,
             "quantiles": tuple(quantiles),
             "clip": clip,
-            "mask": None if flags is None else list(flags),
+            "mask": None if mask is None else list(booleans(mask, "mask")),
             "min_spread": min_spread,
-        } | ({} if eps is None else {"eps": eps})
-        self._native = _core.Normalizer(
-            native_fields(self._stats),
-            _core.Mode[mode],
-            bool(per_timestamp),
-            _core.Convention[convention],
-            tuple(quantiles),
-            clip,
-            flags,
-            min_spread,
-            eps,
-        )
-        self._tables = Tables(self._native, self._description())
+            "eps": eps,
+        }
+        self._hold(_core.Normalizer(native_fields(self._stats), **self._options))
+
+    def _hold(self, native: _core.Normalizer) -> None:
+        self._native = native
+        self._tensors: dict[object, Array] = {}  # Those of recorded calls, on their devices.
+        self._token = f"normalizer {next(_numbers)}"
+        NORMALIZERS[self._token] = self
 
     @classmethod
     def _of(
@@ -90,8 +92,7 @@ class Normalizer:
         made, track = object.__new__(cls), options.track(role)
         made._stats = stats
         made._options = {name: vars(track)[name] for name in _OPTIONS}
-        made._native = options.native.normalizer(role, native_fields(stats), width, own_fit)
-        made._tables = Tables(made._native, made._description())
+        made._hold(options.native.normalizer(role, native_fields(stats), width, own_fit))
         made._of_recipe = (options, role, width, own_fit)
         return made
 
@@ -102,8 +103,7 @@ class Normalizer:
         chosen = booleans(flags, "flags")
         result = object.__new__(type(self))
         vars(result).update(vars(self), _made_of=(self, chosen, other))
-        result._native = self._native.except_on(chosen, other._native)
-        result._tables = Tables(result._native, repr(result))
+        result._hold(self._native.except_on(chosen, other._native))
         return result
 
     @functools.cached_property
@@ -120,16 +120,16 @@ class Normalizer:
             return [self._stats]
         return self._made_of[0]._all_stats() + self._made_of[2]._all_stats()
 
-    def _check_step(
+    def _step(
         self, delta: Booleans | None, state_index: Integers | None, relative: Relative
-    ) -> None:
+    ) -> _core.Delta:
         """Refuses to undo other poses than the statistics have, or to drop their `state_index`."""
-        if (made_with := self._chunk) is None:
-            return
-        if relative and made_with.relative != in_order(relative):
-            refuse_misuse("the statistics", made_with, made_with.changed(relative=relative))
-        if delta is not None and state_index is None and not self._is_paired_in_place:
-            refuse_misuse("the statistics", made_with, made_with.changed(state_index=None))
+        if (made_with := self._chunk) is not None:
+            if relative and made_with.relative != (parts := in_order(relative)):
+                refuse_misuse("the statistics", made_with, made_with.changed(relative=parts))
+            if delta is not None and state_index is None and not self._is_paired_in_place:
+                refuse_misuse("the statistics", made_with, made_with.changed(state_index=None))
+        return native_delta(delta, state_index, relative)
 
     @property
     def width(self) -> int:
@@ -146,7 +146,7 @@ class Normalizer:
         if type(x) is not ndarray and needs_dispatcher(x):
             from stepform._arrays import recorded
 
-            return recorded.deliver(recorded.normalize(self._tables, x), out)
+            return recorded.deliver(recorded.normalize(self._token, x), out)
         return self._native.normalize(x, out)
 
     def unnormalize(
@@ -175,23 +175,17 @@ class Normalizer:
         ):
             raise ValueError("state and delta must be given together, and state_index needs both")
         if dtype is not None:
-            y = arrays.widened(y, dtype)
+            y = widened(y, dtype)
         elif out is not None and out is not y:
             y = _widened_for(y, out)
-        if (relative or delta is not None) and not is_compiling():
-            self._check_step(delta, state_index, relative)
+        width = None if width is None else integer(width, "width")
         if type(y) is not ndarray and needs_dispatcher(y, state):
             from stepform._arrays import recorded
 
-            result = recorded.unnormalize(
-                self._tables, y, state, delta, state_index, relative, width
-            )
-            return recorded.deliver(result, out)
-        width = None if width is None else integer(width, "width")
-        added = (
-            native_delta(delta, state_index, relative) if relative or delta is not None else None
-        )
-        return self._native.unnormalize(y, out, state, added, width)
+            x = recorded.unnormalize(self._token, y, state, delta, state_index, relative, width)
+            return recorded.deliver(x, out)
+        step = self._step(delta, state_index, relative) if relative or delta is not None else None
+        return self._native.unnormalize(y, out, state, step, width)
 
     def table(
         self,
@@ -202,7 +196,7 @@ class Normalizer:
         dtype: DTypeLike = "float32",
     ) -> NDArray[np.generic]:
         """The prepared table for data of `width` columns, as the custom ops take it."""
-        return self._tables.on_host(inverse, has_steps, integer(width, "width"), dtype)
+        return self._native.table(inverse, has_steps, integer(width, "width"), dtype_name(dtype))
 
     def __reduce__(self) -> tuple[object, ...]:
         if self._made_of is not None:
@@ -215,10 +209,8 @@ class Normalizer:
         if self._made_of is not None:
             first, flags, other = self._made_of
             return f"{first!r}.except_on({list(flags)}, {other!r})"
-        return f"Normalizer({self._description()})"
-
-    def _description(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self._options.items() if value)
+        options = (f"{name}={value!r}" for name, value in self._options.items() if value)
+        return f"Normalizer({', '.join(options)})"
 
 
 def _widened_for(y: SameKind, out: object) -> SameKind:
@@ -227,4 +219,4 @@ def _widened_for(y: SameKind, out: object) -> SameKind:
     if own is wanted or own is None or wanted is None:
         return y
     is_wider = dtype_name(own) != "float64" and dtype_name(wanted) in ("float32", "float64")
-    return arrays.widened(y, wanted) if is_wider else y
+    return widened(y, wanted) if is_wider else y

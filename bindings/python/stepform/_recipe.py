@@ -10,9 +10,8 @@ from numpy import ndarray
 from typing_extensions import Unpack
 
 from stepform import _core, _migrations, tracing
-from stepform._arguments import ROLES, Format, Location, Role, freeze
+from stepform._arguments import ROLES, Format, Location, freeze
 from stepform._arrays.arrays import Array, SameKind, needs_dispatcher, to_numpy
-from stepform._arrays.tracks import Track
 from stepform._chunker import Chunker
 from stepform._dataset import Dataset, ReadOptions, RunOptions, collective, refuse_mixture
 from stepform._formats import usual_format
@@ -150,7 +149,7 @@ class Recipe(OptionFields):
         It also takes a history `[..., K, S]`, and needs one if that is relative to the present.
         """
         if type(state) is not ndarray and needs_dispatcher(state):
-            return self._track("state").encode(state)
+            return self._recorded("EncodeState", state)
         return self._codec.encode_state(state)
 
     def decode_state(self, y: SameKind) -> SameKind:
@@ -159,7 +158,7 @@ class Recipe(OptionFields):
         A state with relative parts, sines or cosines has none, and is refused.
         """
         if type(y) is not ndarray and needs_dispatcher(y):
-            return self._track("state").decode(y)
+            return self._recorded("_DecodeState", y)
         return self._codec.decode_state(y)
 
     def encode_actions(
@@ -170,7 +169,7 @@ class Recipe(OptionFields):
         `state` and `step` are as in `decode_actions`, of which this is the inverse.
         """
         if type(chunks) is not ndarray and needs_dispatcher(chunks, state):
-            return self._track("actions").encode(chunks, state, step)
+            return self._recorded("EncodeActions", chunks, state, step)
         return self._codec.encode_actions(chunks, state, step)
 
     def decode_actions(self, y: SameKind, state: Array | None = None, step: int = 0) -> SameKind:
@@ -182,7 +181,7 @@ class Recipe(OptionFields):
         row of `y` is step `step` of the chunk, and rows past the horizon are cut.
         """
         if type(y) is not ndarray and needs_dispatcher(y, state):
-            return self._track("actions").decode(y, state, step)
+            return self._recorded("DecodeActions", y, state, step)
         return self._codec.decode_actions(y, state, step)
 
     def encode_state_tokens(self, state: SameKind) -> SameKind:
@@ -307,16 +306,15 @@ class Recipe(OptionFields):
         return _core.Codec(self._native)
 
     @cached_property
-    def _tracks(self) -> dict[str, Track]:
-        _ = self._codec  # It refuses a recipe that cannot be served.
-        widths = self._record.widths
-        roles = (role for role in ROLES if widths[role])
-        return {r: Track(self._native.normalizer(r), self._serving, r, widths) for r in roles}
+    def _modules(self) -> dict[str, object]:
+        return {}
 
-    def _track(self, role: Role) -> Track:
-        if role not in self._tracks:
-            raise ValueError("this recipe has no state")
-        return self._tracks[role]
+    def _recorded(self, module: str, x: SameKind, *rest: Array) -> SameKind:
+        """A call that Torch must record, for a gradient or a graph, is that of a module."""
+        from stepform import nn
+
+        result: SameKind = nn.call_module(self, module, x, *rest)
+        return result
 
     def __reduce__(self) -> tuple[object, ...]:
         rest = {"format": self.format}

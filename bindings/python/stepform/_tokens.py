@@ -38,13 +38,10 @@ class BinTokenizer:
         return self._run("decode_bins", ids)
 
     def _run(self, op: str, x: SameKind) -> SameKind:
-        convention = _BINS.index(self.convention)
         ops: object = _core
         if needs_dispatcher(x):
-            from stepform._arrays.torch_ops import serving_ops
-
-            ops = serving_ops()
-        result: SameKind = getattr(ops, op)(x, convention)
+            from stepform._arrays import torch_ops as ops
+        result: SameKind = getattr(ops, op)(x, _BINS.index(self.convention))
         return result
 
 

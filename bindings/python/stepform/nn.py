@@ -3,27 +3,20 @@
 A `step` is None by default, and not 0, which the legacy ONNX exporter would make an input.
 """
 
-from typing import Any
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Protocol, TypeAlias
 
 import torch
 from torch import Tensor
 
 from stepform import _core, _migrations
 from stepform._arguments import Booleans, Integers, Mode
-from stepform._arrays.exporting import is_scripting, keep_custom_ops
-from stepform._arrays.tables import Tables
-from stepform._arrays.torch_ops import LIBRARY, first_steps, serving_ops
-from stepform._arrays.tracks import (
-    Track,
-    base_step,
-    check_output,
-    check_stored,
-    present_step,
-    steps_left,
-)
+from stepform._arrays import torch_ops
+from stepform._arrays.arrays import Array, as_tensor
+from stepform._core import DataError, ModuleTrack
 from stepform._normalizer import Normalizer
 from stepform._options import native_delta
-from stepform._recipe import Recipe
 from stepform._relative import Relative
 from stepform._stats import NormStats
 
@@ -39,10 +32,12 @@ __all__ = [
     "relative_codes",
 ]
 
+_Fields: TypeAlias = dict[str, Any]
+
 
 def library_path() -> str:
     """The library that a C++ program loads before it opens a module that uses the ops."""
-    return str(LIBRARY)
+    return str(torch_ops.LIBRARY)
 
 
 def relative_codes(
@@ -50,6 +45,21 @@ def relative_codes(
 ) -> list[int]:
     """Poses, angles and the plain deltas beside them, as the ops take them in `relative`."""
     return native_delta(delta, state_index, relative).codes()
+
+
+@contextlib.contextmanager
+def keep_custom_ops() -> Iterator[None]:
+    """Within this, `torch.export` records the custom ops, and not their standalone form.
+
+    Such a program gives the kernels' own bits in one launch, and needs `stepform.nn` to load.
+    """
+    from stepform._arrays.standalone import keeps_custom_ops
+
+    token = keeps_custom_ops.set(True)
+    try:
+        yield
+    finally:
+        keeps_custom_ops.reset(token)
 
 
 class HoldLast(torch.nn.Module):
@@ -61,18 +71,14 @@ class HoldLast(torch.nn.Module):
         self.dim = dim
 
     def forward(self, x: Tensor) -> Tensor:
-        if is_scripting():
-            y: Tensor = torch.ops.stepform.hold_last(x, self.window, self.dim)
-        else:
-            y = serving_ops().hold_last(x, self.window, self.dim)
-        return y
+        return torch_ops.hold_last(x, self.window, self.dim)
 
     def extra_repr(self) -> str:
         return f"window={self.window}, dim={self.dim}"
 
 
-def _prepared(stats: object, mode: Mode, options: dict[str, Any]) -> Normalizer | Tables:
-    if not isinstance(stats, Normalizer | Tables):
+def _prepared(stats: object, mode: Mode, options: _Fields) -> Normalizer | ModuleTrack:
+    if not isinstance(stats, Normalizer | ModuleTrack):
         return Normalizer(stats, mode, **options)
     if options or mode != "mean_std":
         raise TypeError("a Normalizer brings its own options")
@@ -91,20 +97,12 @@ class _Tables(torch.nn.Module):
     steps32: Tensor
     steps64: Tensor
 
-    def __init__(self, stats: Normalizer | Tables, inverse: bool) -> None:
+    def __init__(self, made: Normalizer | ModuleTrack, inverse: bool) -> None:
         super().__init__()
-        made = stats if isinstance(stats, Tables) else stats._tables
-        self.description = made.description
-        width = made.width
-        for bits in (32, 64):
-            steps = pooled = made.on_host(inverse, True, width + inverse, f"float{bits}")
-            if steps.ndim == 3 and made.native.has_pooled_fields:
-                pooled = made.on_host(inverse, False, width, f"float{bits}")
-            tables = {"steps": steps[..., :width], "pooled": pooled[..., :width]}
-            if inverse:
-                tables["padding"] = steps.reshape(len(steps), -1)[:, -1]
-            for name, table in tables.items():
-                self.register_buffer(f"{name}{bits}", torch.tensor(table.copy().view(f"int{bits}")))
+        self.description = repr(made).removeprefix("Normalizer(").removesuffix(")")
+        native = made._native if isinstance(made, Normalizer) else made.normalizer
+        for name, bits in _core.module_tables(native, inverse):
+            self.register_buffer(name, torch.tensor(bits))
 
     def table_for(self, x: Tensor, step: int | None = None) -> Tensor:
         if x.dtype == torch.float64:
@@ -113,8 +111,8 @@ class _Tables(torch.nn.Module):
             table = self.steps32 if x.dim() > 1 else self.pooled32
         return table[:, step:] if step is not None and table.dim() == 3 else table
 
-    def _hold_step(self, columns: list[int], codes: list[int]) -> None:
-        """Keeps the relative step: plain deltas' columns, or the codes of poses and angles."""
+    def _hold_step(self, codes: list[int], columns: list[int]) -> None:
+        """Keeps the relative step: the codes of poses and angles, or plain deltas' columns."""
         self.relative = codes
         self.register_buffer("delta_columns", torch.tensor(columns, dtype=torch.int64))
         if codes:  # A graph takes them as constants, so a checkpoint's can only be compared.
@@ -124,7 +122,7 @@ class _Tables(torch.nn.Module):
         return self.description
 
     def _load_from_state_dict(
-        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+        self, state_dict: _Fields, prefix: str, *args: Any, **kwargs: Any
     ) -> None:
         for name, buffer in self.named_buffers(recurse=False):
             given = state_dict.get(prefix + name, buffer)
@@ -150,11 +148,7 @@ class Normalize(_Tables):
         super().__init__(_prepared(stats, mode, options), False)
 
     def forward(self, x: Tensor) -> Tensor:
-        if is_scripting():
-            y: Tensor = torch.ops.stepform.affine_bits(x, self.table_for(x))
-        else:
-            y = serving_ops().affine_bits(x, self.table_for(x), None, None, False)
-        return y
+        return torch_ops.affine_bits(x, self.table_for(x), None, None, False)
 
 
 class Unnormalize(_Tables):
@@ -182,23 +176,22 @@ class Unnormalize(_Tables):
         **options: object,
     ) -> None:
         made = _prepared(stats, mode, options)
-        if isinstance(made, Normalizer):
-            made._check_step(delta, state_index, relative)
+        if isinstance(made, ModuleTrack):
+            step = made.step
+        else:
+            step = made._step(delta, state_index, relative)
         super().__init__(made, True)
         if width is not None and width < 1:
             raise ValueError(f"width must be at least 1, not {width}")
         self.width = width or 0
-        native = native_delta(delta, state_index, relative)
-        stored_width = native.stored_width(width or self.steps32.shape[-1])
-        native.model_width(stored_width, _core.MAX_WIDTH)  # It refuses columns that overlap.
-        columns = [] if relative else native.columns(stored_width, _core.MAX_WIDTH)
-        self._hold_step(columns, native.codes() if relative else [])
-        self.takes_state = delta is not None
+        codes, columns = _core.step_for_ops(step, width or self.steps32.shape[-1])
+        self._hold_step(codes, columns)
+        self.takes_state = delta is not None or step.reads_state
         self.last_delta = max((d for d, column in enumerate(columns) if column >= 0), default=-1)
-        if relative:
-            self.description += f", relative={list(relative)}"
+        if codes:
+            self.description += f", relative={list(relative) or codes}"
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: _Fields) -> None:
         super().__setstate__(_migrations.unnormalize_module(state))  # type: ignore[no-untyped-call]
 
     def forward(self, y: Tensor, state: Tensor | None = None, step: int | None = None) -> Tensor:
@@ -218,28 +211,15 @@ class Unnormalize(_Tables):
         table = self.table_for(y, step)
         if width > table.size(-1):
             cell = self.padding64 if y.dtype == torch.float64 else self.padding32
-            extra = width - table.size(-1)
-            if table.dim() == 2:
-                cells = cell[:, None].expand(-1, extra)
-            else:
-                cells = cell[:, None, None].expand(-1, table.size(1), extra)
-            table = torch.cat([table, cells], -1)
+            cell = cell[:, None] if table.dim() == 2 else cell[:, None, None]
+            extra = cell.expand(list(table.shape[:-1]) + [width - table.size(-1)])  # noqa: RUF005
+            table = torch.cat([table, extra], -1)
         if has_parts:
-            if is_scripting():
-                stored: Tensor = torch.ops.stepform.affine_relative(y, table, state, self.relative)
-            else:
-                stored = serving_ops().affine_relative(y, table, state, self.relative)
-            return stored
-        columns: Tensor | None = None
-        if state is not None:
-            columns = self.delta_columns[:width]
-            if columns.size(0) < width:
-                columns = torch.cat([columns, columns.new_full([width - columns.size(0)], -1)])
-        if is_scripting():
-            x: Tensor = torch.ops.stepform.affine_bits(y, table, state, columns, True)
-        else:
-            x = serving_ops().affine_bits(y, table, state, columns, True)
-        return x
+            return torch_ops.affine_relative(y, table, state, self.relative)
+        columns = None if state is None else self.delta_columns
+        if columns is not None and columns.size(0) != width:
+            columns = torch.cat([columns, columns.new_full([width], -1)])[:width]
+        return torch_ops.affine_bits(y, table, state, columns, True)
 
 
 class _Picked(torch.nn.Module):
@@ -260,35 +240,77 @@ def _picking(columns: list[int]) -> torch.nn.Module:
     return _Picked(columns) if columns else torch.nn.Identity()
 
 
+class _Recipe(Protocol):
+    """A `stepform.Recipe`, which itself calls these modules."""
+
+    @property
+    def _codec(self) -> _core.Codec: ...
+    @property
+    def _modules(self) -> _Fields: ...
+
+
+# Sizes may be symbols here, and a scripted module has no Codec, so its rules on shapes are said
+# again. Values are not looked at: where the Codec would refuse one, the result is NaN.
+
+
+def _check_stored(name: str, width: int, x: Tensor) -> None:
+    if x.dim() == 0 or x.shape[-1] != width:
+        raise ValueError(
+            f"{name} must have the width that the robot's has, {width}, and not shape "
+            f"{list(x.shape)}: give what is recorded, not encoded or padded"
+        )
+
+
+def _check_output(y: Tensor, horizon: int, widths: list[int]) -> None:
+    """`widths` are those of a model's row, without padding and with it, if they are known."""
+    shape = list(y.shape)
+    if not y.is_floating_point():
+        raise DataError("y must hold a model's floating-point output, not integers")
+    if len(widths) > 0 and (len(shape) == 0 or shape[-1] < widths[0]):
+        raise ValueError(f"y has shape {shape}, but the model's rows have width {widths[0]}")
+    ends_in_steps = len(shape) > 1 and shape[-1] not in widths and shape[-1] == horizon
+    if ends_in_steps and shape[-2] > 1 and shape[-2] in widths:
+        raise DataError(
+            f"y has shape {shape}, as if its dimensions came before its steps: transpose it to "
+            "[..., steps, width], or give the recipe its pad_to"
+        )
+
+
 class EncodeState(torch.nn.Module):
     """`Recipe.encode_state` as a module."""
 
     relative: list[int]
     state_steps: list[int]
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: _Recipe) -> None:
         super().__init__()
-        track = recipe._track("state")
-        self.normalize = Normalize(track.tables)
+        track = ModuleTrack(recipe._codec, "state", inverse=False)
+        self.normalize = Normalize(track)
         self.pick = _picking(track.picks)
         self.width = track.stored_width
         self.padding = track.op_width - track.width
-        self.relative = track.codes
-        self.state_steps = track.chunk.history if track.needs_state else []
+        self.relative = track.step.codes()
+        self.reads_state = track.step.reads_state
+        self.state_steps = track.history if self.reads_state else []
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: _Fields) -> None:
         super().__setstate__(_migrations.recipe_module(state))  # type: ignore[no-untyped-call]
 
+    def _present(self, state: Tensor) -> Tensor:
+        length = len(self.state_steps)
+        if length > 0 and (state.dim() < 2 or state.shape[-2] != length):
+            raise DataError(
+                f"state has shape {list(state.shape)}, but this recipe's history is relative to "
+                f"the present state: give it whole, as [..., {length}, S]"
+            )
+        return state.select(-2, self.state_steps.index(0)) if length > 0 else state
+
     def forward(self, state: Tensor) -> Tensor:
-        check_stored("state", self.width, list(state.shape))
+        _check_stored("state", self.width, state)
         if len(self.relative) > 0:
-            place = base_step(self.state_steps, list(state.shape))
-            base = state if place < 0 else state.select(-2, place)
             table = self.normalize.table_for(state)
-            if is_scripting():
-                y = torch.ops.stepform.encode_rows(state, table, base, None, 0, self.relative)
-            else:
-                y = serving_ops().encode_rows(state, table, base, None, 0, self.relative)
+            base = self._present(state) if self.reads_state else None
+            y = torch_ops.encode_rows(state, table, base, None, 0, self.relative)
         else:
             y = self.normalize(state)
         y = torch.nn.functional.pad(y, [0, self.padding]) if self.padding > 0 else y
@@ -296,35 +318,67 @@ class EncodeState(torch.nn.Module):
         return row
 
 
+class _DecodeState(torch.nn.Module):
+    def __init__(self, recipe: _Recipe) -> None:
+        super().__init__()
+        track = ModuleTrack(recipe._codec, "state", inverse=True)
+        self.pick, self.unnormalize = _picking(track.slots), Unnormalize(track, width=track.width)
+        self.widths = track.widths
+
+    def forward(self, y: Tensor) -> Array:
+        _check_output(y, 0, self.widths)
+        return self.unnormalize(self.pick(y))
+
+
 class _OfChunks(torch.nn.Module):
     """What a recipe's actions need in both directions: the horizon, and the present state."""
 
-    def _hold_chunk(self, track: Track) -> None:
-        self.takes_state = track.needs_state
+    def _hold_chunk(self, track: ModuleTrack) -> None:
+        self.takes_state = track.step.reads_state
         self.needs_steps = track.per_timestamp
-        self.horizon = track.chunk.horizon
-        self.state_steps = track.chunk.history
+        self.horizon = track.horizon
+        self.state_steps = track.history
         self.state_width = track.state_width
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: _Fields) -> None:
         super().__setstate__(_migrations.recipe_module(state))  # type: ignore[no-untyped-call]
 
     def _within_horizon(self, x: Tensor, step: int | None) -> Tensor:
-        first = 0 if step is None else step
-        steps = steps_left(self.horizon, first, self.needs_steps, list(x.shape))
-        if x.dim() < 2:
-            return x
-        return x[..., :steps, :] if is_scripting() else first_steps(x, steps)
+        """Without the rows that are a model's padding, for chunks that start at `step`."""
+        first, shape = 0 if step is None else step, list(x.shape)
+        if first < 0 or first >= self.horizon:
+            raise ValueError(f"step must be from 0 to {self.horizon - 1}, not {first}")
+        if self.needs_steps and x.dim() < 2:
+            raise ValueError(f"the actions must be chunks [..., steps, width], not shape {shape}")
+        if self.horizon == 1 and x.dim() == 2 and shape[0] > 1:
+            raise DataError(
+                f"the horizon is 1, so shape {shape} may be a batch, or one chunk with padding: "
+                "give a batch a step axis, as [B, 1, width], or give the recipe its horizon"
+            )
+        return x if x.dim() < 2 else torch_ops.first_steps(x, self.horizon - first)
 
     def _present(self, state: Tensor | None, chunks: Tensor) -> Tensor | None:
+        """Only the number of axes tells a history from one state: it may be as long as a chunk."""
         if not self.takes_state:
             return None
         if state is None:
             raise ValueError("this recipe's actions are relative to the state: give the robot's")
-        place = present_step(
-            self.state_steps, self.state_width, list(chunks.shape), list(state.shape)
-        )
-        return state if place < 0 else state.select(-2, place)
+        _check_stored("state", self.state_width, state)
+        if state.dim() == max(chunks.dim() - 1, 1):
+            return state
+        length = len(self.state_steps)
+        if length == 0 or state.dim() != chunks.dim() or state.shape[-2] != length:
+            history = f" or a history [{length}, S]" if length > 0 else ""
+            raise DataError(
+                f"state has shape {list(state.shape)}, but the chunks have shape "
+                f"{list(chunks.shape)}: for each chunk [steps, width], give one state [S]{history}"
+            )
+        if 0 not in self.state_steps:
+            raise ValueError(
+                "the actions are relative to the present state, which state_steps leaves out: give "
+                "that one state for each chunk, in place of the history"
+            )
+        return state.select(-2, self.state_steps.index(0))
 
 
 class EncodeActions(_Tables, _OfChunks):
@@ -334,10 +388,10 @@ class EncodeActions(_Tables, _OfChunks):
     relative: list[int]
     state_steps: list[int]
 
-    def __init__(self, recipe: Recipe) -> None:
-        track = recipe._track("actions")
-        super().__init__(track.tables, False)
-        self._hold_step(track.columns, track.codes)
+    def __init__(self, recipe: _Recipe) -> None:
+        track = ModuleTrack(recipe._codec, "actions", inverse=False)
+        super().__init__(track, False)
+        self._hold_step(*_core.step_for_ops(track.step, track.width))
         self._hold_chunk(track)
         self.width = track.stored_width
         self.pad_to = track.op_width
@@ -346,20 +400,16 @@ class EncodeActions(_Tables, _OfChunks):
     def forward(
         self, chunks: Tensor, state: Tensor | None = None, step: int | None = None
     ) -> Tensor:
-        check_stored("actions", self.width, list(chunks.shape))
-        base = self._present(state, chunks)
-        columns: Tensor | None = None
-        codes: list[int] | None = None
-        if len(self.relative) > 0:
-            codes = self.relative
-        elif self.takes_state:
-            columns = self.delta_columns
-        x = self._within_horizon(chunks, step)
+        _check_stored("actions", self.width, chunks)
+        base, x = self._present(state, chunks), self._within_horizon(chunks, step)
         table = self.table_for(x, step)
-        if is_scripting():
-            y: Tensor = torch.ops.stepform.encode_rows(x, table, base, columns, self.pad_to, codes)
+        if len(self.relative) > 0:
+            y = torch_ops.encode_rows(x, table, base, None, self.pad_to, self.relative)
+        elif self.takes_state or self.pad_to > self.width:
+            columns = self.delta_columns if self.takes_state else None
+            y = torch_ops.encode_rows(x, table, base, columns, self.pad_to, None)
         else:
-            y = serving_ops().encode_rows(x, table, base, columns, self.pad_to, codes)
+            y = torch_ops.affine_bits(x, table, None, None, False)
         rows: Tensor = self.pick(y)
         return rows
 
@@ -370,24 +420,32 @@ class DecodeActions(_OfChunks):
     state_steps: list[int]
     widths: list[int]
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: _Recipe) -> None:
         super().__init__()
-        track = recipe._track("actions")
+        track = ModuleTrack(recipe._codec, "actions", inverse=True)
         self._hold_chunk(track)
-        self.unnormalize = Unnormalize(
-            track.tables,
-            delta=track.chunk.delta_flags if self.takes_state else None,
-            state_index=track.chunk.state_index if self.takes_state else None,
-            relative=track.chunk.relative,
-            width=track.width,
-        )
+        self.unnormalize = Unnormalize(track, width=track.width)
         self.pick = _picking(track.slots)
-        self.widths = [track.least_width, track.padded_width]
+        self.widths = track.widths
 
     def forward(self, y: Tensor, state: Tensor | None = None, step: int | None = None) -> Tensor:
-        check_output(y.is_floating_point(), self.horizon, self.widths, list(y.shape))
+        _check_output(y, self.horizon, self.widths)
         base = self._present(state, y)
         y = self.pick(self._within_horizon(y, step))
         y = y if y.dtype == torch.float64 else y.float()
         commands: Tensor = self.unnormalize(y, base, step)
         return commands
+
+
+def call_module(recipe: _Recipe, name: str, x: Array, state: Array = None, step: int = 0) -> Array:
+    """Calls a recipe's module of that name, which is made once for each device."""
+    key = f"{name} on {x.device}"
+    if (module := recipe._modules.get(key)) is None:
+        with torch.device(x.device), torch.inference_mode(False):
+            module = globals()[name](recipe)
+        if all(type(table) is Tensor for table in module.buffers()):  # Not one trace's stand-ins.
+            recipe._modules[key] = module
+    if not isinstance(module, _OfChunks):
+        return module.forward(x)
+    state = as_tensor(state, x.device) if module.takes_state and state is not None else None
+    return module.forward(x, state, step or None)

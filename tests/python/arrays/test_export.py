@@ -8,7 +8,7 @@ import stepform as sf
 from export_cases import Poses, Tables, round_the_forms
 from poses import EULERS, FORMS, FRAMES, hard_rotations, read, written
 from reference import assert_equal
-from stepform._arrays.exporting import wants_standalone
+from stepform._arrays.standalone import is_wanted
 from stepform.nn import HoldLast, Normalize, Unnormalize, keep_custom_ops
 
 pytestmark = pytest.mark.filterwarnings("ignore:Gimbal lock")
@@ -21,7 +21,7 @@ def standalone(monkeypatch):
     def call(function, *arguments):
         with monkeypatch.context() as patch:
             patch.setattr(torch.compiler, "_is_exporting_flag", True)
-            assert wants_standalone()
+            assert is_wanted()
             return function(*arguments)
 
     return call

@@ -22,10 +22,11 @@ LAYERS = [
     ["_formats", "_migrations"],
     ["_arrays"],
     ["_episodes", "_rules", "_normalizer", "_tokens", "_chunker", "_loader"],
+    ["nn"],
     ["corpus"],
     ["_dataset"],
     ["_jobs", "_recipe", "_executor"],
-    ["transforms", "nn", "openpi"],
+    ["transforms", "openpi"],
     ["__init__"],
     ["cli", "__main__"],
 ]

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import re
 import sys
+import weakref
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar, cast
@@ -22,6 +23,9 @@ SameKind = TypeVar("SameKind")
 
 HOST = -1
 
+# torch.compile takes a string as a constant, and recompiles when it changes, but not an object.
+NORMALIZERS: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
+
 # Describing a GPU takes milliseconds.
 _backends = functools.cache(_core.backends)
 
@@ -29,11 +33,6 @@ _backends = functools.cache(_core.backends)
 def is_tensor(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
-
-
-def is_compiling() -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and bool(torch.compiler.is_dynamo_compiling())
 
 
 def needs_dispatcher(x: object, state: object = None) -> bool:

@@ -16,9 +16,9 @@ def hold_last(
     if window <= 1 and (out is None or out is x):
         return x
     if type(x) is not ndarray and needs_dispatcher(x):
-        from stepform._arrays import recorded
+        from stepform._arrays import recorded, torch_ops
 
-        return recorded.deliver(recorded.hold_last(x, window, dim), out)
+        return recorded.deliver(torch_ops.hold_last(x, window, dim), out)
     return _core.hold_last(x, window, dim, out)
 
 
@@ -31,7 +31,8 @@ def convert_rotation(x: SameKind, source: str, target: str, *, degrees: bool = F
     if not isinstance(source, str) or not isinstance(target, str):
         raise TypeError(f"source and target must be forms of rotation, not {source!r}, {target!r}")
     if type(x) is not ndarray and needs_dispatcher(x):
-        from stepform._arrays import recorded
+        from stepform._arrays import recorded, torch_ops
 
-        return recorded.deliver(recorded.convert_rotation(x, source, target, bool(degrees)), None)
+        forms = recorded.rotation_number(source), recorded.rotation_number(target)
+        return recorded.deliver(torch_ops.convert_rotation(x, *forms, bool(degrees)), None)
     return _core.convert_rotation(x, source, target, bool(degrees))

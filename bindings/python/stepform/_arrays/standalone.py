@@ -3,36 +3,29 @@
 A graph of them has no device in it, and takes its tables from the module's buffers.
 """
 
-import functools
-import itertools
-from collections.abc import Callable
-from typing import TypeVar, cast
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor
 
 from stepform import _core
-from stepform._arrays.exporting import compute_dtype, conversion_as_pose, wants_standalone
 from stepform._arrays.standalone_rotations import FormCodec, Quaternion, clamp, exact, sine_cosine
-from stepform._relative import POSITION_WIDTH
 
-_Form = TypeVar("_Form", bound=Callable[..., Tensor])
-
-
-def _kept_whole(form: _Form) -> _Form:
-    """Dynamo does not look into it, so it runs when the graph is traced again."""
-    return cast(_Form, torch.compiler.allow_in_graph(form))
+keeps_custom_ops = ContextVar("keeps_custom_ops", default=False)
 
 
-def _stands_for_the_op(form: _Form) -> _Form:
-    """A call of the form for an exporter that wants it, and else of the op of its name."""
-    op = getattr(torch.ops.stepform, form.__name__)
+def is_wanted() -> bool:
+    is_exporting = torch.compiler.is_exporting() or torch.onnx.is_in_onnx_export()
+    return is_exporting and not keeps_custom_ops.get()
 
-    @functools.wraps(form)
-    def call(*arguments: object) -> Tensor:
-        return cast(Tensor, (form if wants_standalone() else op)(*arguments))
 
-    return _kept_whole(cast(_Form, call))
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def in_place_of(op: str, *arguments: object) -> object:
+    """The function of this name here, for an exporter that wants it, and else the op.
+
+    Dynamo does not look into it, so it runs when the graph is traced again.
+    """
+    return (globals()[op] if is_wanted() else getattr(torch.ops.stepform, op))(*arguments)
 
 
 def _cast(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -42,6 +35,11 @@ def _cast(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 def _wide(x: Tensor) -> Tensor:
     return _cast(x, torch.float64)
+
+
+def _computed(x: Tensor) -> Tensor:
+    """In the dtype that the kernels compute in."""
+    return x if x.dtype == torch.float64 else _cast(x, torch.float32)
 
 
 def _result(y: Tensor, x: Tensor) -> Tensor:
@@ -81,13 +79,12 @@ def _through_table(x: Tensor, table: Tensor, decodes: bool) -> Tensor:
                 f"the data has {steps} steps, but the per-timestamp statistics have {rows}"
             )
         cells = cells.index_select(1, _steps(x, -2))  # A slice of one step would be broadcast.
-    dtype = compute_dtype(x)
     centre, scale, offset, *bounds = cells.unbind()
-    x = _cast(x, dtype)
+    x = _computed(x)
     if decodes:
         x = torch.where(x.isinf(), x - x, x)  # NaN, which no bound turns into a command.
-    y = _wide(x - _cast(centre, dtype)) * scale + offset
-    return _cast(clamp(y, *bounds) if bounds else y, dtype)
+    y = _wide(x - _cast(centre, x.dtype)) * scale + offset
+    return _cast(clamp(y, *bounds) if bounds else y, x.dtype)
 
 
 def _beside(state: Tensor, y: Tensor) -> Tensor:
@@ -107,8 +104,8 @@ def _beside(state: Tensor, y: Tensor) -> Tensor:
 
 
 def _read_pose(row: Tensor, at: _core.Placement) -> tuple[Tensor, Quaternion]:
-    codec, first = FormCodec(at.form, row.dtype), at.column + POSITION_WIDTH
-    rotation = codec.decode(_wide(row[..., first : first + codec.width]))
+    codec, first = FormCodec(at.form, row.dtype), at.column + 3
+    rotation = codec.decode(_wide(row[..., first : first + at.form.width]))
     return _wide(row[..., at.column : first]), rotation
 
 
@@ -137,41 +134,28 @@ def _wrapped(part: _core.Part, angle: Tensor, base: Tensor) -> Tensor:
     return clamp(rest, least, most).type_as(angle)
 
 
+def _run(part: _core.Part, count: int, x: Tensor, state: Tensor, decodes: bool) -> Tensor:
+    """What becomes of a part and the neighbours that are like it, which are `count` in all."""
+    if part.is_pose:
+        return _pose(part, x, state, decodes)
+    first = (part.model if decodes else part.stored).column
+    values = x[..., first : first + count]
+    if part.cosine:
+        return torch.cat(sine_cosine(_wide(values)), -1).type_as(x)
+    if not part.reads_state:
+        return values
+    base = state[..., part.state.column : part.state.column + count]
+    if decodes:
+        return values + base
+    return _wrapped(part, values, base) if part.is_angle else values - base
+
+
 def _stepped(relative: list[int], x: Tensor, state: Tensor | None, decodes: bool) -> Tensor:
     """Rows through the relative step, or with `decodes` through its inverse."""
-
-    def column(part: _core.Part) -> int:
-        return (part.model if decodes else part.stored).column
-
-    def run_of(part: _core.Part) -> tuple[str, int]:
-        """Neighbours that give the same can be taken in one slice."""
-        if part.is_pose or (part.is_angle and not decodes):
-            return "pose" if part.is_pose else "angle", column(part)
-        if part.cosine:
-            return "sincos", part.model.column - column(part)
-        return ("delta", part.state.column - column(part)) if part.reads_state else ("kept", 0)
-
-    delta, width = _core.Delta.from_codes(relative), int(x.shape[-1])
     state_width = 0 if state is None else int(state.shape[-1])
-    parts = _core.plan_parts(delta, delta.stored_width(width) if decodes else width, state_width)
+    runs = _core.plan_runs(relative, int(x.shape[-1]), state_width, decodes)
     base = x if state is None else _beside(state, x)  # Without one, no part reads it.
-    pieces = []
-    for (kind, _), run in itertools.groupby(parts, run_of):
-        first, *rest = run
-        if kind == "pose":
-            pieces.append(_pose(first, x, base, decodes))
-            continue
-        values = x[..., column(first) : column(first) + 1 + len(rest)]
-        if kind == "sincos":
-            values = torch.cat(sine_cosine(_wide(values)), -1).type_as(x)
-        elif kind != "kept":
-            other = base[..., first.state.column : first.state.column + 1 + len(rest)]
-            if kind == "angle":
-                values = _wrapped(first, values, other)
-            else:
-                values = values + other if decodes else values - other
-        pieces.append(values)
-    return torch.cat(pieces, -1)
+    return torch.cat([_run(*run, x, base, decodes) for run in runs], -1)
 
 
 def _with_deltas(x: Tensor, state: Tensor | None, columns: Tensor | None, decodes: bool) -> Tensor:
@@ -182,7 +166,7 @@ def _with_deltas(x: Tensor, state: Tensor | None, columns: Tensor | None, decode
     return torch.where(columns >= 0, x + base if decodes else x - base, x)
 
 
-@_kept_whole
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def first_steps(x: Tensor, most: int) -> Tensor:
     """A slice would fix on which side of `most` a dynamic number of steps lies."""
     if not isinstance(steps := x.shape[-2], torch.SymInt):
@@ -191,13 +175,11 @@ def first_steps(x: Tensor, most: int) -> Tensor:
     return x.index_select(-2, kept.cumsum(0) - 1)
 
 
-@_stands_for_the_op
 def hold_last(x: Tensor, window: int, dim: int) -> Tensor:
     steps = _steps(x, dim)
     return x.index_select(dim, steps - steps % max(window, 1))
 
 
-@_stands_for_the_op
 def affine(
     x: Tensor, table: Tensor, state: Tensor | None, delta_columns: Tensor | None, inverse: bool
 ) -> Tensor:
@@ -205,20 +187,14 @@ def affine(
     return _result(_with_deltas(y, state, delta_columns, decodes=True), x)
 
 
-@_stands_for_the_op
-def affine_bits(
-    x: Tensor, table: Tensor, state: Tensor | None, delta_columns: Tensor | None, inverse: bool
-) -> Tensor:
-    return affine(x, table, state, delta_columns, inverse)
+affine_bits = affine
 
 
-@_stands_for_the_op
 def affine_relative(x: Tensor, table: Tensor, state: Tensor | None, relative: list[int]) -> Tensor:
     y = _through_table(x, table, decodes=True)
     return _result(_stepped(relative, y, state, decodes=True), x)
 
 
-@_stands_for_the_op
 def encode_rows(
     x: Tensor,
     table: Tensor,
@@ -227,7 +203,7 @@ def encode_rows(
     pad_to: int,
     relative: list[int] | None,
 ) -> Tensor:
-    rows = _cast(x, compute_dtype(x))
+    rows = _computed(x)
     if relative is None:
         rows = _with_deltas(rows, state, delta_columns, decodes=False)
     else:
@@ -237,19 +213,15 @@ def encode_rows(
     return torch.nn.functional.pad(y, (0, padding)) if padding > 0 else y
 
 
-@_stands_for_the_op
 def convert_rotation(x: Tensor, source: int, target: int, degrees: bool) -> Tensor:
-    delta, dtype = conversion_as_pose(source, target, degrees), compute_dtype(x)
-    width = POSITION_WIDTH + _core.rotation_width(_core.rotation_name(target))
-    (part,) = _core.plan_parts(delta, width, 0)
-    read, written = FormCodec(part.model.form, dtype), FormCodec(part.stored.form, dtype)
-    if x.dim() == 0 or x.shape[-1] != read.width:
+    values = _computed(x)
+    read, written = (FormCodec(_core.Form(n, degrees), values.dtype) for n in (source, target))
+    if x.dim() == 0 or x.shape[-1] != read.form.width:
         name = _core.rotation_name(source)
-        raise ValueError(f"{name} needs x of shape [..., {read.width}], not {list(x.shape)}")
-    return _result(_cast(written.encode(read.decode(_wide(_cast(x, dtype)))), dtype), x)
+        raise ValueError(f"{name} needs x of shape [..., {read.form.width}], not {list(x.shape)}")
+    return _result(_cast(written.encode(read.decode(_wide(values))), values.dtype), x)
 
 
-@_stands_for_the_op
 def encode_bins(x: Tensor, convention: int) -> Tensor:
     """`BinEdges::id_of`."""
     spans, offset, least, most = _core.bin_edges(convention)
@@ -260,7 +232,6 @@ def encode_bins(x: Tensor, convention: int) -> Tensor:
     return _cast(torch.where(x.isnan(), exact(_core.NO_BIN, x), ids), torch.int32)
 
 
-@_stands_for_the_op
 def decode_bins(ids: Tensor, convention: int) -> Tensor:
     """`BinEdges::middle_of`."""
     spans, offset, least, most = _core.bin_edges(convention)

@@ -102,10 +102,8 @@ class FormCodec:
 
     def __init__(self, form: Form, dtype: torch.dtype) -> None:
         self.form = form
-        self.width = len(form.places)
         self._limits = form.limits(dtype == torch.float64)
         self._radians = math.pi / 180 if form.degrees else 1.0
-        self._axes = [form.axis(index) for index in range(3)]
         self._decode, self._encode = {
             Family.quaternion: (self._from_quaternion, self._to_quaternion),
             Family.rotvec: (self._from_rotvec, self._to_rotvec),
@@ -155,11 +153,11 @@ class FormCodec:
             ca * sb * cc - sa * cb * (-sc if self.form.is_odd else sc),
             ca * cb * sc + sa * turned * cc,
         )
-        return Quaternion(_placed(own, self._axes), ca * cb * cc - sa * turned * sc)
+        return Quaternion(_placed(own, self.form.axes), ca * cb * cc - sa * turned * sc)
 
     def _to_euler(self, q: Quaternion) -> Tensor:
         """From two complex numbers, as in the kernels. At gimbal lock one of them vanishes."""
-        x, y, z = _picked(q.v, self._axes).split(1, -1)
+        x, y, z = _picked(q.v, self.form.axes).split(1, -1)
         y = -y if self.form.is_odd else y
         plus, minus = _joined(q.w + y, x + z), _joined(q.w - y, x - z)
         sizes = _dot(plus, plus), _dot(minus, minus)
@@ -209,4 +207,4 @@ class FormCodec:
             (x * y - z * w, 0.5 - x * x - z * z, y * z + x * w),
             (x * z + y * w, y * z - x * w, 0.5 - x * x - y * y),
         ]
-        return 2 * _joined(*(value for column in halves[: self.width // 3] for value in column))
+        return 2 * _joined(*(value for axis in halves[: self.form.width // 3] for value in axis))

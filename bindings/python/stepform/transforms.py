@@ -1,19 +1,43 @@
-"""Normalization of the leaves of a nested dict."""
+"""Drop-ins for the transforms of openpi, the BEHAVIOR-1K solution and game world models."""
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 from numpy import ndarray
+from numpy.typing import NDArray
 
+from stepform import _core
 from stepform._arguments import small_array
-from stepform._arrays.arrays import Array, is_tensor
+from stepform._arrays.arrays import HOST, Array, SameKind, is_tensor
+from stepform._arrays.functions import hold_last
 from stepform._core import DataError
+from stepform._messages import printable
 from stepform._normalizer import Normalizer
 from stepform._stats import LEROBOT_NAMES, PER_TIMESTAMP, StatsByKey, key_for
+from stepform.corpus._parquet import opened, rows_in
+
+if TYPE_CHECKING:
+    import torch
+
+__all__ = [
+    "GameProfile",
+    "Normalize",
+    "NormalizeWithPerTimestamp",
+    "Unnormalize",
+    "UnnormalizeWithPerTimestamp",
+    "get_action_op",
+    "hold_last_upsample",
+]
+
+# Stored pickles name these modules.
+sys.modules[f"{__name__}._normalize"] = sys.modules[f"{__name__}._buttons"] = sys.modules[__name__]
 
 Tree: TypeAlias = Mapping[str, Any]
 _Call: TypeAlias = Callable[[Array], Array]
@@ -137,16 +161,19 @@ def _reworded(error: Exception, path: str, value: object) -> Exception:
     return (TypeError if isinstance(error, TypeError) else ValueError)(f"'{path}': {error}")
 
 
+@dataclass(frozen=True)
 class _Transform:
     norm_stats: Tree | None
-    use_quantiles: bool
-    _tree: _TreeNormalizer | None = None
+    use_quantiles: bool = False
+    _inverse: ClassVar[bool] = False
+    _tree: ClassVar[_TreeNormalizer | None] = None
 
-    def _prepare(self, *, inverse: bool, strict: bool, per_timestamp: bool = False) -> None:
+    def __post_init__(self) -> None:
         if self.norm_stats is None:
             return
-        tree = _TreeNormalizer(self.norm_stats, self.use_quantiles, per_timestamp, inverse, strict)
-        if per_timestamp and self.norm_stats and not tree.has_per_timestamp:
+        by_step, strict = getattr(self, "use_per_timestamp", False), getattr(self, "strict", True)
+        tree = _TreeNormalizer(self.norm_stats, self.use_quantiles, by_step, self._inverse, strict)
+        if by_step and self.norm_stats and not tree.has_per_timestamp:
             raise DataError(
                 "use_per_timestamp is set, but no key of the statistics has per-timestamp fields. "
                 "openpi's checkpoints drop those: load the file that stepform wrote, or leave the "
@@ -165,45 +192,100 @@ class Normalize(_Transform):
     Data with none of the keys is refused, and with `strict` data that lacks any.
     """
 
-    norm_stats: Tree | None
-    use_quantiles: bool = False
     strict: bool = False
-
-    def __post_init__(self) -> None:
-        self._prepare(inverse=False, strict=self.strict)
 
 
 @dataclass(frozen=True)
 class Unnormalize(_Transform):
     """The inverse of `Normalize`. The data must have every key."""
 
-    norm_stats: Tree | None
-    use_quantiles: bool = False
-
-    def __post_init__(self) -> None:
-        self._prepare(inverse=True, strict=True)
+    _inverse = True
 
 
 @dataclass(frozen=True)
-class NormalizeWithPerTimestamp(_Transform):
+class NormalizeWithPerTimestamp(Normalize):
     """`Normalize`, with each step's own statistics for the keys that have them."""
 
-    norm_stats: Tree | None
-    use_quantiles: bool = False
-    strict: bool = False
     use_per_timestamp: bool = False
-
-    def __post_init__(self) -> None:
-        self._prepare(inverse=False, strict=self.strict, per_timestamp=self.use_per_timestamp)
 
 
 @dataclass(frozen=True)
-class UnnormalizeWithPerTimestamp(_Transform):
+class UnnormalizeWithPerTimestamp(Unnormalize):
     """The inverse of `NormalizeWithPerTimestamp`. The data must have every key."""
 
-    norm_stats: Tree | None
-    use_quantiles: bool = False
     use_per_timestamp: bool = False
 
-    def __post_init__(self) -> None:
-        self._prepare(inverse=True, strict=True, per_timestamp=self.use_per_timestamp)
+
+@dataclass(frozen=True)
+class GameProfile:
+    """A game's button columns, in the model's order, and the frames that each press is held for."""
+
+    button_cols: Sequence[str]
+    default_action_hold_window: int = 10
+
+
+class _Profile(Protocol):
+    """A GameProfile, or the world model's own."""
+
+    @property
+    def button_cols(self) -> Sequence[str]: ...
+    @property
+    def default_action_hold_window(self) -> int: ...
+
+
+def hold_last_upsample(btn: SameKind, window: int = 10) -> SameKind:
+    """`hold_last`, with time on axis 0."""
+    return hold_last(btn, window, dim=0)
+
+
+def get_action_op(
+    profile: "_Profile",
+    base_path: str | os.PathLike[str],
+    num_frames: int,
+    hold_window: int | None = None,
+    device: "str | torch.device" = "cpu",
+) -> Callable[[str | os.PathLike[str]], "torch.Tensor"]:
+    """A function from a Parquet path under `base_path` to a float32 tensor `[1, T, buttons]`.
+
+    It takes the first `num_frames` rows as stored, or as many as there are, then applies hold-last.
+    """
+    if isinstance(profile.button_cols, str) or not len(profile.button_cols):
+        raise ValueError(f"button_cols must be a list of columns, not {profile.button_cols!r}")
+    if num_frames < 0:
+        raise ValueError(f"num_frames cannot be {num_frames}")
+    window = profile.default_action_hold_window if hold_window is None else hold_window
+    return _ActionOp(tuple(profile.button_cols), Path(base_path), num_frames, window, device)
+
+
+@dataclass(frozen=True)
+class _ActionOp:
+    columns: tuple[str, ...]
+    base_path: Path
+    num_frames: int
+    window: int
+    device: "str | torch.device"
+
+    def __call__(self, path: str | os.PathLike[str]) -> "torch.Tensor":
+        import torch
+
+        rows = hold_last(self._read(self.base_path / path), self.window)
+        return torch.from_numpy(rows[None]).to(self.device)
+
+    def _read(self, path: Path) -> NDArray[np.float32]:
+        distinct = list(dict.fromkeys(self.columns))
+        reader = _core.EpisodeReader(
+            self.columns, [], None, HOST, False, None, ["precision"], False
+        )
+        name = printable(path)
+        reader.begin_source(name)
+        with opened(path, name) as parquet:
+            _core.select_columns(parquet.schema_arrow.names, self.columns, [], name)
+            wanted = min(self.num_frames, rows_in(parquet.metadata))
+            if wanted == 0:
+                return np.empty((0, len(self.columns)), np.float32)
+            for batch in parquet.iter_batches(wanted, columns=distinct, use_threads=False):
+                reader.append(batch.slice(0, wanted - reader.frames))
+                if reader.frames == wanted:
+                    break
+        rows: NDArray[np.float32] = reader.finish()[0]
+        return rows
