@@ -27,7 +27,9 @@ include(Precompile)
 add_library(stepform SHARED
   host/array.cpp
   host/checks.cpp
+  host/cli/flags.cpp
   host/context.cpp
+  host/doctor/self_check.cpp
   host/inspect/inspector.cpp
   host/inspect/outliers.cpp
   host/inspect/profile.cpp
@@ -40,6 +42,10 @@ add_library(stepform SHARED
   host/layout/picks.cpp
   host/layout/pool.cpp
   host/layout/record.cpp
+  host/loader/blocks.cpp
+  host/loader/order.cpp
+  host/loader/plan.cpp
+  host/loader/weights.cpp
   host/ops/add_products.cpp
   host/ops/affine.cpp
   host/ops/chunker.cpp

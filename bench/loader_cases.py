@@ -9,7 +9,8 @@ import torch
 
 import stepform as sf
 from statistics_cases import EPISODE, WIDTH, make_episodes
-from stepform._loader.batches import MOST_BATCHES, Batcher
+from stepform import _core
+from stepform._loader import MOST_BATCHES, Batcher, Block
 from sweep import HORIZON
 from timing import Case
 
@@ -26,9 +27,9 @@ def _epoch(loader: sf.ChunkLoader) -> object:
 def _epoch_uncut(loader: sf.ChunkLoader) -> object:
     """The host's share of a GPU's epoch: blocks are planned, allocated and split, but not cut."""
 
-    def blocks(batcher: Batcher, _: object, spans: list[tuple[int, int]]) -> Iterator[object]:
-        shapes = batcher._shapes.items()
-        for _, size in spans:
+    def blocks(batcher: Batcher, _: object, spans: list[Block]) -> Iterator[object]:
+        shapes = _core.row_shapes(batcher._natives[0]).items()
+        for _, size, _ in spans:
             yield {key: torch.empty(size, *row) for key, (row, _) in shapes}
 
     with mock.patch.multiple(Batcher, _batches_per_block=lambda *_: MOST_BATCHES, _blocks=blocks):

@@ -22,11 +22,13 @@ add_executable(stepform_tests
   cpp/hold_last_test.cpp
   cpp/inspect_test.cpp
   cpp/large_test.cpp
+  cpp/loader_test.cpp
   cpp/mix_chunks_test.cpp
   cpp/normalizer_test.cpp
   cpp/poses_test.cpp
   cpp/reader_test.cpp
   cpp/resample_test.cpp
+  cpp/self_check_test.cpp
   cpp/state_and_slots_test.cpp
   cpp/stats_test.cpp
   cpp/threads_test.cpp

@@ -3,11 +3,12 @@ find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_dir}/cmake")
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/chunker.cpp
+  native/cli.cpp
   native/codec.cpp
   native/device_array.cpp
   native/executor.cpp
   native/foreign_arrays.cpp
-  native/loader_rows.cpp
+  native/loader.cpp
   native/module.cpp
   native/numpy_arrays.cpp
   native/operand.cpp

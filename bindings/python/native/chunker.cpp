@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "bindings/python/native/bound_chunker.hpp"
 #include "bindings/python/native/bound_episodes.hpp"
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/numpy_arrays.hpp"
@@ -231,6 +232,11 @@ bool tokens_are_on_host(const std::vector<BoundChunker*>& chunkers) {
 }
 
 }  // namespace
+
+std::shared_ptr<const Chunker> chunker_in(nb::handle bound) {
+  const std::shared_ptr<const Cutter> cutter = nb::cast<BoundChunker&>(bound).current();
+  return {cutter, &cutter->chunker};
+}
 
 void bind_chunker(nb::module_& module) {
   module.attr("MAX_WIDTH") = kMaxWidth;

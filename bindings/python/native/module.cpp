@@ -85,7 +85,8 @@ NB_MODULE(_core, module) {
   python::bind_recordings(module);
   python::bind_rlds(module);
   python::bind_chunker(module);
-  python::bind_loader_rows(module);
+  python::bind_loader(module);
+  python::bind_cli(module);
   python::bind_stats(module);
   python::bind_rules(module);
 }

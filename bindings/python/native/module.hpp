@@ -18,7 +18,8 @@ void bind_reader(nanobind::module_& module);
 void bind_recordings(nanobind::module_& module);
 void bind_rlds(nanobind::module_& module);
 void bind_chunker(nanobind::module_& module);
-void bind_loader_rows(nanobind::module_& module);
+void bind_loader(nanobind::module_& module);
+void bind_cli(nanobind::module_& module);
 void bind_stats(nanobind::module_& module);
 void bind_rules(nanobind::module_& module);
 

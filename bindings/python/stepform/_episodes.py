@@ -2,9 +2,9 @@
 
 import copy
 import itertools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from multiprocessing.context import get_spawning_popen
 from pathlib import Path
 from types import MappingProxyType
 
@@ -262,7 +262,7 @@ class Episodes:
 
     def __getstate__(self) -> dict[str, object]:
         """A process that is being spawned maps a cache anew. Any other pickle holds the values."""
-        is_shared = self._cache is not None and get_spawning_popen() is not None
+        is_shared = self._cache is not None and is_spawning()
         files = {name: _file_of(value) for name, value in vars(self).items() if is_shared}
         return vars(self) | {name: _MappedAnew(file) for name, file in files.items() if file}
 
@@ -346,6 +346,12 @@ def _check_summed_once(episodes: Episodes, options: Options, is_thinned: bool) -
             f"these episodes were read with {option('summed')}, and steps that pass over rows "
             "would lose their increments: give that here too"
         )
+
+
+def is_spawning() -> bool:
+    """Whether what is being pickled goes to a new process."""
+    context = sys.modules.get("multiprocessing.context")
+    return context is not None and context.get_spawning_popen() is not None
 
 
 def _file_of(rows: Array) -> str | None:

@@ -144,16 +144,13 @@ def recipe_module(state: dict[str, Any]) -> dict[str, Any]:
     return {**earlier, "reads_state": True, **state}
 
 
-def loader_state(state: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Version 1 is version 2 of one source with no starts."""
-    return {**state, "version": 2} if state.get("version") == 1 else state
-
-
-def loader_attributes(state: dict[str, object]) -> dict[str, object]:
-    """Those of a pickled ChunkLoader, which may hold the ranks that it was made under."""
+def loader_attributes(state: dict[str, Any]) -> dict[str, Any]:
+    """Those of a pickled ChunkLoader, which may hold its first ranks, and its plan in parts."""
     if "rank" in state:
         ranks = state.pop("rank"), state.pop("world_size")
-        state |= {"_given_ranks": ranks, "_parent_ranks": ranks, "_just_ended": False}
+        place = {"version": 2, "epoch": state.pop("epoch"), "position": state.pop("_position")}
+        plan = state.pop("_frames"), place | state.pop("_order_key"), state.pop("_resumes")
+        state |= {"_given_ranks": ranks, "_parent_ranks": ranks, "_plan": plan, "_finished": None}
     return state
 
 

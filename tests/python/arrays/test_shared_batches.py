@@ -13,7 +13,7 @@ import stepform as sf
 from datasets_on_disk import random_episodes
 from reference import assert_equal
 from stepform._arrays import gpu_memory
-from stepform._loader import batches
+from stepform._loader import prefetched
 
 
 @pytest.fixture
@@ -69,5 +69,5 @@ def test_every_epoch_uploads_on_one_stream(monkeypatch):
     cuda = mock.MagicMock()
     monkeypatch.setattr(torch, "cuda", cuda)
     for _ in range(2):
-        assert list(batches.prefetched(lambda *_: {}, [(0, 1)], {}, "a stand-in", 1)) == [{}]
+        assert list(prefetched(lambda *_: {}, [(0, 1, [])], {}, "a stand-in", 1)) == [{}]
     assert (cuda.Stream.call_count, cuda.stream.call_count) == (1, 2)

@@ -10,7 +10,7 @@ import torch
 import stepform as sf
 from datasets_on_disk import random_episodes
 from reference import STORED, assert_equal
-from stepform._loader.batches import Batcher
+from stepform._loader import Batcher
 from stepform.nn import Normalize
 
 LENGTHS = (20, 1, 9, 13)
@@ -133,7 +133,7 @@ def test_ranks_are_read_when_iteration_starts(monkeypatch):
 
     monkeypatch.undo()
     assert spawned.world_size == 1
-    worker = types.SimpleNamespace(id=1, num_workers=2)
+    worker = types.SimpleNamespace(id=1, num_workers=2, seed=1)
     monkeypatch.setattr(torch.utils.data, "get_worker_info", lambda: worker)
     assert frames_of(itertools.islice(spawned, 1)) == expected[1:2]
     spawned.load_state_dict(spawned.state_dict())

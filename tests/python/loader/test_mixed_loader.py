@@ -2,7 +2,10 @@
 
 import itertools
 import json
+import math
 import pickle
+import zlib
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +14,8 @@ import pytest
 import stepform as sf
 from datasets_on_disk import random_episodes
 from reference import assert_equal
-from stepform import _core
+from stepform import _loader
 from stepform._arrays.arrays import to_numpy
-from stepform._loader import batches
-from stepform._loader.order import quotas, seed_key
 
 
 def episodes_of(lengths, width=4, seed=0, **options):
@@ -52,8 +53,8 @@ def frames_from(source, rows):
 @pytest.mark.parametrize("resident", [None, False])
 @pytest.mark.parametrize("batch_size", [5, 16])
 def test_each_row_is_its_own_chunkers(device, resident, batch_size, monkeypatch):
-    monkeypatch.setattr(batches, "MOST_BATCHES", 3)
-    monkeypatch.setattr(batches, "PLANNED_ROWS", 40)
+    monkeypatch.setattr(_loader, "MOST_BATCHES", 3)
+    monkeypatch.setattr(_loader, "PLANNED_ROWS", 40)
     chunkers, options = robots(), {"weights": [1, 2, 1], "seed": 3}
     on = {"device": None if device == "cpu" else device, "resident": resident}
     loader = sf.ChunkLoader(chunkers, batch_size, **options, **on)
@@ -110,11 +111,11 @@ def test_without_weights_an_epoch_is_every_start_once():
         assert rows != sorted(rows, key=lambda row: row[0])
 
 
-@pytest.mark.parametrize("size", [0, 1, 2, 3, 128, 129, 130, 1023, 1024, 1025, 100_000])
+@pytest.mark.parametrize("size", [1, 2, 3, 128, 129, 130, 1023, 1024, 1025, 100_000])
 def test_a_shuffle_is_numpys_legacy_one(size):
-    rows = np.arange(size)
-    _core.shuffle_rows(rows, [*seed_key(2**32 + 5), 7, 2])
-    assert_equal(rows, np.random.RandomState([1, 5, 7, 2]).permutation(size))
+    loader = sf.ChunkLoader(sf.Chunker(sf.Episodes(np.zeros(size)), 1), size, seed=2**32 + 5)
+    loader.set_epoch(7)
+    assert_equal(next(iter(loader))["frames"], np.random.RandomState([1, 5, 7]).permutation(size))
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 8, 9])
@@ -127,15 +128,27 @@ def test_each_of_any_number_of_sources_is_found(count):
     assert_equal(np.concatenate([batch["actions"][:, 0] for batch in given]), np.array(expected))
 
 
-def test_quotas_follow_the_weights_and_never_fall(random):
-    for _ in range(30):
-        weights = (random.random(5) ** 8 * (random.random(5) > 0.2) + [1e-3, 0, 0, 0, 0]).tolist()
-        counts = np.array([quotas(total, weights) for total in range(60)])
-        assert (np.diff(counts, axis=0) >= 0).all()
-        assert counts.sum(axis=1).tolist() == [*range(60)]
-        exact = np.outer(range(60), weights) / sum(weights)
-        assert abs(counts - exact).max() < len(weights)
-        assert not counts[:, np.equal(weights, 0)].any()
+def exact_quotas(total, weights):
+    counts, left = [], sum(map(Fraction, weights))
+    for weight in map(Fraction, weights):
+        counts.append(total * weight // left if weight else 0)
+        total, left = total - counts[-1], left - weight
+    return np.array(counts)
+
+
+def test_quotas_follow_the_weights_exactly(random):
+    chunkers = [sf.Chunker(episodes_of((size,)), 1) for size in (1, 2, 1, 2, 1)]
+    extremes = [[1e308] * 5, [1, 5e-324, 0, 1e-310, 0], [1, 2**-53, 2**-900, 0, 0], [0.1] * 5]
+    drawn = random.random((30, 5)) ** 8 * (random.random((30, 5)) > 0.2) + [1e-3, 0, 0, 0, 0]
+    for weights in (*extremes, *drawn):
+        loader = sf.ChunkLoader(chunkers, 7, weights=weights)
+        scaled = np.ldexp(weights, -math.frexp(max(weights))[1])
+        shares = loader.state_dict()["weights"]
+        assert shares == (scaled / math.fsum(scaled)).tolist()
+        for epoch in (0, 1, 2, 7, 2**32 - 1):
+            loader.set_epoch(epoch)
+            begins, ends = (exact_quotas(7 * number, shares) for number in (epoch, epoch + 1))
+            assert_equal(np.bincount(next(iter(loader))["source"], minlength=5), ends - begins)
 
 
 def test_ranks_share_the_mixture_and_resume_in_other_numbers():
@@ -171,6 +184,7 @@ def test_a_state_is_refused_by_a_loader_that_would_differ():
         return sf.ChunkLoader(sf.Chunker(episodes_of((4,), starts=np.array(mask) > 0), 2), 2)
 
     assert with_starts([1, 1, 1, 1]).state_dict()["version"] == 2
+    assert with_starts([0, 1, 1, 0]).state_dict()["starts"] == f"{zlib.crc32(np.int64([1, 2])):08x}"
     with pytest.raises(ValueError, match="saved with starts="):
         with_starts([1, 1, 0, 0]).load_state_dict(with_starts([0, 0, 1, 1]).state_dict())
 

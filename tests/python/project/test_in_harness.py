@@ -58,9 +58,12 @@ def test_doctor_goes_on_past_a_gpu_with_no_code(harness):
         "general gather, float16",
         "statistics",
         "poses, float64",
+        "affine, bfloat16",
+        "a loader's batches",
     ):
         assert re.search(rf"{name} +matches the CPU", second)
-    assert re.search(r"affine, bfloat16 +not run", second)
+    assert re.search(r"custom ops +not run", second)
+    assert "DIFFERS" not in second
     labels = re.findall(r"^(  .*  )(?:matches|not run)", second, re.MULTILINE)
     assert (len(labels), len(set(map(len, labels)))) == (second.count("\n  "), 1)
 

@@ -13,7 +13,8 @@ from stepform import tracing
 from stepform._core import CudaError, __version__
 from stepform._messages import as_flags, escaped, logger
 from stepform._system.urls import without_secrets
-from stepform.cli import commands, doctor
+from stepform.cli import commands
+from stepform.cli.doctor import doctor
 
 _BAD_INPUT = (ValueError, TypeError, LookupError, OSError, ImportError, MemoryError, CudaError)
 
@@ -38,14 +39,14 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"stepform {__version__}")
     parsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for name, summary, add_arguments, run in (
-        ("inspect", None, commands.add_inspect_arguments, commands.inspect),
-        ("transform", None, commands.add_transform_arguments, commands.transform),
-        ("stats", None, commands.add_stats_arguments, commands.stats),
-        ("check", None, commands.add_check_arguments, commands.check),
-        ("doctor", doctor.__doc__, doctor.add_arguments, doctor.run),
+    for run, add_arguments in (
+        (commands.inspect, commands.add_inspect_arguments),
+        (commands.transform, commands.add_transform_arguments),
+        (commands.stats, commands.add_stats_arguments),
+        (commands.check, commands.add_check_arguments),
+        (doctor, lambda _: None),
     ):
-        text = summary or run.__doc__
+        name, text = run.__name__, run.__doc__
         subparser = parsers.add_parser(name, help=text, description=text, allow_abbrev=False)
         add_arguments(subparser)
         subparser.set_defaults(run=run, command=name)

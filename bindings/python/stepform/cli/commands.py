@@ -25,9 +25,9 @@ def add_inspect_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--json", action="store_true", help="print JSON in place of tables")
     add("--plot", type=Path, metavar="FILE.png", help="draw the episodes over each other")
-    for role in ("actions", "state"):
-        add(f"--{role}", type=options.names, metavar="COLUMNS", help="default: the usual column")
-    options.add_data_arguments(parser, shows_weights=False)
+    for flag in ("--actions", "--state"):
+        add(flag, type=options.parser_of("names"), metavar="COLUMNS", help="default: the usual one")
+    options.add_data_arguments(parser, shows_weights=False, has_engine=False)
 
 
 def inspect(flags: argparse.Namespace) -> int:
@@ -87,7 +87,6 @@ def stats(flags: argparse.Namespace) -> int:
     # The one trainer that takes a correlation pads first.
     pads = flags.correlation and "pad_to" in stated and not (recipe.slots or recipe.state_slots)
     with options.reading(flags) as (source, running):
-        running["resume"], running["checkpoint_seconds"] = flags.resume, flags.checkpoint_seconds
         written = sf.write_stats(
             source,
             flags.output,

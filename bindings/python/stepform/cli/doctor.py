@@ -1,30 +1,30 @@
-"""Print versions and back ends, and compare each CUDA op with its CPU twin."""
+"""`stepform doctor`. host/doctor has the checks of the kernels."""
 
 import argparse
+import functools
+import importlib
 import platform
-from importlib import metadata
+from collections.abc import Callable
 
 import numpy as np
 
 import stepform as sf
 from stepform import _core
 from stepform._arrays import arrays
-from stepform.cli.doctor_cases import Case, cases
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """There are none."""
+def doctor(_: argparse.Namespace) -> int:
+    """Print versions and back ends, and compare each CUDA op with its CPU twin."""
+    from importlib import metadata  # It would slow the start of every command.
 
-
-def run(options: argparse.Namespace) -> int:
     backends = _core.backends()
     _show("stepform", backends.version)
     _show("python", f"{platform.python_version()} on {platform.system()} {platform.machine()}")
     for package in ("numpy", "pyarrow", "torch"):
-        _show(package, _version(package))
+        found = next(iter(metadata.distributions(name=package)), None)
+        _show(package, found.version if found else "not installed")
     try:
-        import stepform.nn  # noqa: F401
-
+        importlib.import_module("stepform.nn")
         ops = "loaded"
     except (ImportError, OSError) as error:
         ops = f"unavailable: {error}"
@@ -52,38 +52,45 @@ def _examine(device: int, with_ops: bool) -> bool:
         _show("  kernels", f"FAILED: {problem}")
         return False
     arrays.prefer_tensors(device)
-    with_torch = arrays.torch_on_gpu() is not None
-    healthy, every_case = True, list(cases(with_torch))
-    width = max(len(case.name) for case in every_case)
-    for case in every_case:
-        if case.needs_torch and not with_torch:
-            outcome = "not run: it needs a Torch with CUDA"
-        elif case.needs_ops and not with_ops:
-            outcome = "not run: it needs the custom ops"
-        else:
-            problem = _difference(case, device)
-            outcome = problem or "matches the CPU"
-            healthy &= not problem
-        _show(f"  {case.name:<{width}}", outcome)
+    checks = {name: functools.partial(_core.matches_cpu, name) for name in _core.self_checks()}
+    checks["a loader's batches"] = functools.partial(_matches_cpu, _batches)
+    checks["custom ops"] = functools.partial(_matches_cpu, _custom_ops)
+    healthy, width = True, max(map(len, checks))
+    for name, check in checks.items():
+        try:
+            if name == "custom ops" and not (with_ops and arrays.torch_on_gpu()):
+                outcome = "not run: it needs them, and a Torch with CUDA"
+            else:
+                outcome = "matches the CPU" if check(device) else "DIFFERS from the CPU"
+        except RuntimeError as error:  # Ours, or Torch's.
+            outcome = f"FAILED: {error}"
+        healthy &= not outcome.startswith(("DIFFERS", "FAILED"))
+        _show(f"  {name:<{width}}", outcome)
     return healthy
 
 
-def _difference(case: Case, device: int) -> str:
-    """The back ends round alike, so there is no tolerance."""
-    try:
-        found = [arrays.to_numpy(array) for array in case.run(device)]
-    except RuntimeError as error:  # Ours, or Torch's.
-        return f"FAILED: {error}"
-    expected = map(arrays.to_numpy, case.run(arrays.HOST))
-    return "" if all(map(np.array_equal, found, expected)) else "DIFFERS from the CPU"
+def _matches_cpu(run: Callable[[arrays.Array, str], list[arrays.Array]], device: int) -> bool:
+    x = np.random.default_rng(0).normal(size=(450, 6)).astype(np.float32)
+    found, expected = (map(arrays.to_numpy, run(x, on)) for on in (f"cuda:{device}", "cpu"))
+    return all(map(np.array_equal, found, expected))
+
+
+def _batches(x: arrays.Array, device: str) -> list[arrays.Array]:
+    """On a GPU they are tensors if there is Torch, whose memory and streams are then used."""
+    chunkers = [sf.Chunker(sf.Episodes(rows, x).to(device), 4) for rows in (x, -x)]
+    loader = sf.ChunkLoader(chunkers, 301, weights=[1, 2], rank=0, world_size=1)
+    return [part for batch in loader for part in batch.values()]
+
+
+def _custom_ops(x: arrays.Array, device: str) -> list[arrays.Array]:
+    import torch
+
+    y, state, mean, std = (arrays.as_tensor(own, device) for own in (x, x[0], x[1], abs(x[2]) + 1))
+    scaling = sf.Normalizer(sf.NormStats(mean=mean, std=std))
+    poses = scaling.unnormalize(y.requires_grad_(), state=state, relative=[sf.Pose(0, "rotvec")])
+    poses.sum().backward()
+    return [poses, y.grad, torch.ops.stepform.normalize(y.detach(), mean, std)]
 
 
 def _show(label: str, text: str) -> None:
     print(f"{label:<14}  {text}", flush=True)
-
-
-def _version(package: str) -> str:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return "not installed"
