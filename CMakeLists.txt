@@ -63,6 +63,7 @@ add_library(stepform SHARED
   host/reader/budget.cpp
   host/reader/clock.cpp
   host/reader/column_choice.cpp
+  host/reader/division.cpp
   host/reader/episode_order.cpp
   host/reader/episode_times.cpp
   host/reader/gaps.cpp
@@ -107,7 +108,9 @@ add_library(stepform SHARED
   host/stats/mixture.cpp
   host/stats/narrowing.cpp
   host/stats/one_pass.cpp
+  host/stats/passes.cpp
   host/stats/plan_pass.cpp
+  host/stats/resumed_run.cpp
   host/stats/selection.cpp
   host/stats/shard.cpp
   host/stats/shared_ranks.cpp
@@ -186,7 +189,8 @@ stepform_add_cuda(stepform
 
 if(STEPFORM_ARROW_INCLUDE_DIR)
   target_sources(stepform PRIVATE
-    host/reader/arrow/column.cpp
+    host/reader/agreement.cpp
+  host/reader/arrow/column.cpp
     host/reader/arrow/column_group.cpp
     host/reader/arrow/counter.cpp
     host/reader/arrow/episode_numbers.cpp

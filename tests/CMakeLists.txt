@@ -30,6 +30,7 @@ add_executable(stepform_tests
   cpp/resample_test.cpp
   cpp/self_check_test.cpp
   cpp/state_and_slots_test.cpp
+  cpp/stats_passes_test.cpp
   cpp/stats_test.cpp
   cpp/threads_test.cpp
   cpp/tokens_test.cpp

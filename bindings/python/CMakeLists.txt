@@ -5,6 +5,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/chunker.cpp
   native/cli.cpp
   native/codec.cpp
+  native/dataset.cpp
   native/device_array.cpp
   native/executor.cpp
   native/foreign_arrays.cpp

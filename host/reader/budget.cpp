@@ -3,7 +3,6 @@
 #include <cmath>
 #include <fstream>
 #include <limits>
-#include <numeric>
 #include <utility>
 
 #include "host/message.hpp"
@@ -22,6 +21,8 @@ constexpr int64_t kWorkspaceOfASource = int64_t{2} << 20;
 /// it.
 constexpr int64_t kKeyBytes = 64;
 constexpr int64_t kIndexBytes = 16;  // A frame's `index` and `frame_index`.
+
+constexpr double kMostFrameGrowth = 1000;  // The reader refuses more.
 
 constexpr int64_t kSampleFrames = int64_t{1} << 16;
 /// A source reserves room for what its sample may have missed, so many take a larger sample.
@@ -55,6 +56,15 @@ int64_t with_growth(int64_t bytes, const FrameCost& cost) {
 }
 
 }  // namespace
+
+double FrameCost::growth_of(std::optional<double> fps,
+                            const std::vector<std::optional<double>>& rates) {
+  double growth = 0;
+  for (const std::optional<double> rate : rates) {
+    if (fps && rate > 0) growth = std::max(growth, *fps / *rate);
+  }
+  return fps && growth == 0 ? 1 : std::min(growth, kMostFrameGrowth);
+}
 
 int64_t FrameCost::held_bytes() const {
   return with_growth((is_prepared ? 2 : 1) * values * int64_t{sizeof(float)} + kIndexBytes, *this);
@@ -106,10 +116,19 @@ int64_t available_memory() {
   return container >> limit ? std::min(available, limit) : available;
 }
 
-std::pair<int64_t, int64_t> sample_size(const std::vector<int64_t>& shards, double share,
-                                        int64_t all_frames, int64_t sources) {
-  if (shards.empty()) return {0, 0};
-  const auto own = static_cast<double>(std::reduce(shards.begin(), shards.end()));
+SampleSize sample_size(const std::vector<ShardSize>& shards, std::size_t source, double share,
+                       const FrameCost& cost) {
+  int64_t all_frames = 0;
+  int64_t largest = 0;
+  double own = 0;
+  for (const ShardSize& shard : shards) {
+    all_frames += shard.frames;
+    if (shard.source != source) continue;
+    own += static_cast<double>(shard.frames);
+    largest = std::max(largest, shard.frames);
+  }
+  if (largest == 0) return {};
+  const auto sources = static_cast<int64_t>(shards.back().source) + 1;
   const auto part_of = [&](int64_t frames) {
     const double weight = std::max(share, own / static_cast<double>(all_frames));
     return static_cast<int64_t>(std::ceil(weight * static_cast<double>(frames)));
@@ -117,7 +136,8 @@ std::pair<int64_t, int64_t> sample_size(const std::vector<int64_t>& shards, doub
   const int64_t worth = part_of(all_frames);
   const int64_t wanted =
       std::max(part_of(kSampleFrames), std::min(kSampleOfASource, kSampleOfAllSources / sources));
-  return {std::min({wanted, worth / 4, std::ranges::max(shards)}), worth};
+  const double resampled = std::ceil(own * (cost.growth > 0 ? cost.growth : 1));
+  return {std::min({wanted, worth / 4, largest}), worth, static_cast<int64_t>(resampled)};
 }
 
 }  // namespace stepform::host

@@ -6,11 +6,11 @@
 #include <functional>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "stepform/context.hpp"
 #include "stepform/export.hpp"
+#include "stepform/stats_passes.hpp"
 
 namespace stepform::host {
 
@@ -23,6 +23,9 @@ struct FrameCost {
   bool is_prepared = false;
   double growth = 0;  ///< The new frames that resampling makes of it.
 
+  /// Of data at these `rates`, where they are known, that is resampled to any `fps`.
+  STEPFORM_API static double growth_of(std::optional<double> fps,
+                                       const std::vector<std::optional<double>>& rates);
   /// Once it is read.
   STEPFORM_API std::int64_t held_bytes() const;
 };
@@ -54,10 +57,15 @@ class STEPFORM_API Budget {
 /// The bytes that this process can still take before Linux, or its container, ends it.
 STEPFORM_API std::int64_t available_memory();
 
-/// How many frames to sample of a source that streams, in shards of these sizes, and the frames
-/// whose reading that sample may cost a part of. A small source with a large share gets many.
-STEPFORM_API std::pair<std::int64_t, std::int64_t> sample_size(
-    const std::vector<std::int64_t>& shards, double share, std::int64_t all_frames,
-    std::int64_t sources);
+struct SampleSize {
+  std::int64_t frames = 0;
+  std::int64_t worth = 0;       ///< It may cost a part of reading so many frames.
+  std::int64_t stands_for = 0;  ///< The source's frames, once they are resampled.
+};
+
+/// For a source that streams, among all the shards. A small one with a large share gets many
+/// frames.
+STEPFORM_API SampleSize sample_size(const std::vector<ShardSize>& shards, std::size_t source,
+                                    double share, const FrameCost& cost);
 
 }  // namespace stepform::host

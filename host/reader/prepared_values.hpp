@@ -3,10 +3,9 @@
 // Rules for episodes on the host, dense and float32, that a trainer's `prepare` may have changed.
 
 #include <cstdint>
-#include <optional>
 #include <string>
 
-#include "stepform/resample.hpp"
+#include "stepform/recipe.hpp"
 
 namespace stepform::host {
 
@@ -15,10 +14,13 @@ namespace stepform::host {
 STEPFORM_API std::string find_not_finite(const EpisodesView& episodes, const std::int64_t* numbers,
                                          std::int64_t hold_window);
 
-/// Names a column of a rotation or an angle that was interpolated in the first `stored` episode,
-/// and has other values in the `prepared` one. Empty if there is none.
-STEPFORM_API std::string find_changed_rotation(const EpisodesView& stored,
-                                               const EpisodesView& prepared,
-                                               const Resampling& resampling);
+/// Throws `DataError` for such a value, and for presses after a gap that would reach no chunk.
+STEPFORM_API void check_read_values(const EpisodesView& episodes, const std::int64_t* numbers,
+                                    const RecipeOptions& options, bool is_prepared);
+
+/// `fps` acts before `prepare`, with dimensions that the options declare for after it. This throws
+/// if `prepare` has moved those. The `stored` actions have `width` columns of their own.
+STEPFORM_API void check_prepared(const EpisodesView& stored, const EpisodesView& prepared,
+                                 std::int64_t width, const RecipeOptions& options);
 
 }  // namespace stepform::host

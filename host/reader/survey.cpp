@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <iterator>
 
 #include "host/message.hpp"
 #include "host/reader/survey.hpp"
+#include "host/spelling.hpp"
 
 namespace stepform::host {
 namespace {
@@ -15,6 +17,8 @@ constexpr int64_t kRowGroupFrames = int64_t{1} << 20;
 constexpr int64_t kPassPerSample = 8;
 /// Passing over a row group takes about as long as decoding this many rows.
 constexpr int64_t kRowsPerFooter = 50;
+constexpr int64_t kFramesJudgedAtOnce = int64_t{1} << 17;
+constexpr std::size_t kMostReasonsShown = 3;
 
 /// Numbers from a path or a column may be any, so they wrap where they would overflow.
 int64_t number_after(int64_t number, int64_t count) {
@@ -44,7 +48,7 @@ std::vector<int64_t> usual_widths(const std::vector<std::vector<int64_t>>& of_fi
 }
 
 Survey::Survey(Options options) : options_(std::move(options)) {
-  if (options_.episodes) std::ranges::sort(*options_.episodes);
+  if (options_.episodes) keep_each_once(*options_.episodes);
 }
 
 std::optional<std::string> Survey::problem_of(const SurveyedFile& file) {
@@ -117,9 +121,50 @@ void Survey::finish() {
   }
 }
 
-const FileContents::Fault* Survey::fault(int64_t place) const {
-  const auto found = faults_.find(episodes_.at(place).key);
+const FileContents::Fault* Survey::fault(const EpisodeKey& key) const {
+  const auto found = faults_.find(key);
   return found == faults_.end() ? nullptr : &found->second;
+}
+
+std::map<EpisodeKey, std::string> Survey::problems() const {
+  std::map<EpisodeKey, std::string> found;
+  for (const Episode& episode : episodes_) {
+    if (const FileContents::Fault* own = fault(episode.key)) found[episode.key] = own->problem;
+  }
+  return found;
+}
+
+Survey::Judged Survey::judge(bool reaches_chunks, bool has_poses) const {
+  Judged judged;
+  std::vector<int64_t> suspects;
+  for (int64_t place = 0; place < std::ssize(episodes_); ++place) {
+    const EpisodeKey& key = episodes_[place].key;
+    const FileContents::Fault* own = fault(key);
+    if (own != nullptr && (reaches_chunks || !own->is_not_finite)) {
+      judged.bad[key] = message(own->problem, ", in episode ", key.second);
+    } else if (own != nullptr || has_poses) {
+      suspects.push_back(place);
+    }
+  }
+  judged.suspects = divide(kFramesJudgedAtOnce, suspects);
+  return judged;
+}
+
+std::string Survey::check_found(bool may_be_empty) const {
+  std::vector<int64_t> absent;
+  if (options_.episodes && !is_full()) {
+    std::vector<int64_t> found(episodes_.size());
+    std::ranges::transform(episodes_, found.begin(), [](const Episode& e) { return e.key.second; });
+    keep_each_once(found);
+    std::ranges::set_difference(*options_.episodes, found, std::back_inserter(absent));
+  }
+  if (!absent.empty() && skipped_.empty())
+    fail<DataError>("episode ", absent.front(), " was asked for, but the data has no such episode");
+  if (frames_ > 0 || may_be_empty) return ranges(absent);
+  std::string reasons;
+  for (std::size_t i = 0; i < std::min(skipped_.size(), kMostReasonsShown); ++i)
+    reasons += "; " + skipped_[i].second;
+  fail<DataError>("there are no frames", reasons);
 }
 
 std::vector<int64_t> Survey::holding_files() const {

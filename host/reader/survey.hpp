@@ -64,6 +64,12 @@ class STEPFORM_API Survey {
     std::size_t first_run = 0;
   };
 
+  /// Under `skip_bad`: the episodes that cannot be used, and those that must be read to tell.
+  struct Judged {
+    std::map<EpisodeKey, std::string> bad;
+    std::vector<EpisodeSet> suspects;
+  };
+
   explicit Survey(Options options);
 
   /// Nothing if the whole file is left out. Throws `DataError` if it is numbered otherwise than
@@ -77,8 +83,13 @@ class STEPFORM_API Survey {
   const std::vector<Episode>& episodes() const { return episodes_; }
   /// What was left out, with the reasons, in order.
   const std::vector<std::pair<std::string, std::string>>& skipped() const { return skipped_; }
-  /// Of the episode at `place`, if it has one.
-  const FileContents::Fault* fault(std::int64_t place) const;
+  /// Of the episodes that have a fault.
+  std::map<EpisodeKey, std::string> problems() const;
+  /// A NaN makes an episode bad if it `reaches_chunks` for sure. Any may have a bad rotation.
+  Judged judge(bool reaches_chunks, bool has_poses) const;
+  /// Throws `DataError` if there are no frames, or if an episode that was asked for is absent.
+  /// Where something was left out, it lists those episodes instead.
+  std::string check_found(bool may_be_empty) const;
   /// The files with any frame that is read.
   std::vector<std::int64_t> holding_files() const;
 
@@ -108,6 +119,7 @@ class STEPFORM_API Survey {
     std::map<bool, std::string> numbering{};  // The first file with numbers, and without.
   };
 
+  const FileContents::Fault* fault(const EpisodeKey& key) const;
   std::optional<std::string> problem_of(const SurveyedFile& file);
   void add_runs(const SurveyedFile& file, std::int64_t first, Extent& extent);
 

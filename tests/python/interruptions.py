@@ -8,7 +8,7 @@ from stepform._dataset import passes
 
 def resumed_after_each_shard(data, folder, **options):
     """The statistics, and how often their job was stopped."""
-    scan, scanned = passes.Passes.scan, []
+    scan, scanned = passes._scan, []
 
     def scan_once(*arguments, **keywords):
         if scanned:
@@ -17,7 +17,7 @@ def resumed_after_each_shard(data, folder, **options):
 
     stops = 0
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(passes.Passes, "scan", scan_once)
+        patch.setattr(passes, "_scan", scan_once)
         while True:
             scanned.clear()
             try:

@@ -87,6 +87,7 @@ NB_MODULE(_core, module) {
   python::bind_chunker(module);
   python::bind_loader(module);
   python::bind_cli(module);
+  python::bind_dataset(module);
   python::bind_stats(module);
   python::bind_rules(module);
 }

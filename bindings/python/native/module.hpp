@@ -20,6 +20,7 @@ void bind_rlds(nanobind::module_& module);
 void bind_chunker(nanobind::module_& module);
 void bind_loader(nanobind::module_& module);
 void bind_cli(nanobind::module_& module);
+void bind_dataset(nanobind::module_& module);
 void bind_stats(nanobind::module_& module);
 void bind_rules(nanobind::module_& module);
 

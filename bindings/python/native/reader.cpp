@@ -144,14 +144,26 @@ nb::tuple resample_op(nb::handle episodes, nb::handle times, const RecipeOptions
                         to_python(made.offsets), to_python(made.rows));
 }
 
-std::string find_not_finite_op(nb::handle episodes, std::int64_t hold_window) {
-  const BoundEpisodes bound(episodes);
-  const Integers numbers =
+Integers episode_numbers_of(nb::handle episodes, const BoundEpisodes& bound) {
+  Integers numbers =
       elements<std::int64_t>(input(episodes.attr("episode_index"), "episode_index"), DType::kInt64);
   if (std::ssize(numbers) + 1 != bound.view().offsets.size())
     host::fail("an episode has no number");
+  return numbers;
+}
+
+std::string find_not_finite_op(nb::handle episodes, std::int64_t hold_window) {
+  const BoundEpisodes bound(episodes);
+  const Integers numbers = episode_numbers_of(episodes, bound);
   const nb::gil_scoped_release released;
   return host::find_not_finite(bound.view(), numbers.data(), hold_window);
+}
+
+void check_read_values_op(nb::handle episodes, const RecipeOptions& options, bool is_prepared) {
+  const BoundEpisodes bound(episodes);
+  const Integers numbers = episode_numbers_of(episodes, bound);
+  const nb::gil_scoped_release released;
+  host::check_read_values(bound.view(), numbers.data(), options, is_prepared);
 }
 
 void raise_as_os_error(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -197,10 +209,11 @@ void bind_reader(nb::module_& module) {
   });
   module.def("resample", &resample_op);
   module.def("find_not_finite", &find_not_finite_op);
-  module.def("find_changed_rotation", [](nb::handle stored, nb::handle prepared,
-                                         const RecipeOptions& options) {
-    return host::find_changed_rotation(BoundEpisodes(stored).view(), BoundEpisodes(prepared).view(),
-                                       resampling_of(options).value_or(Resampling{}));
+  module.def("check_read_values", &check_read_values_op);
+  module.def("check_prepared", [](nb::handle stored, nb::handle prepared, std::int64_t width,
+                                  const RecipeOptions& options) {
+    host::check_prepared(BoundEpisodes(stored).view(), BoundEpisodes(prepared).view(), width,
+                         options);
   });
   module.def("sum_steps", [](nb::handle episodes, const RecipeOptions& options) {
     return to_python(sum_steps(BoundEpisodes(episodes).view(), options.summed, options.window));

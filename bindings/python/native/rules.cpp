@@ -231,9 +231,6 @@ void bind_rules(nb::module_& module) {
       return misfit_dimensions(view, options, context);
     });
   });
-  module.def("find_lost_press", [](nb::handle episodes, std::int64_t hold_window) {
-    return host::find_lost_press(BoundEpisodes(episodes).view(), hold_window).has_value();
-  });
   module.def("rare_ranges", &rare_ranges_op);
   module.def("missed_dimensions",
              [](const nb::dict& fields, const RecipeOptions& options, std::string_view role) {

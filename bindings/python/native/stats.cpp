@@ -6,6 +6,7 @@
 
 #include "bindings/python/native/bound_episodes.hpp"
 #include "bindings/python/native/module.hpp"
+#include "bindings/python/native/shard_sizes.hpp"
 #include "stepform/error.hpp"
 #include "stepform/recipe.hpp"
 #include "stepform/stats.hpp"
@@ -46,7 +47,8 @@ class Scanned {
 };
 
 /// From each source's episodes on the host, and the frames that they stand for.
-void guess_from_each(StatsEngine& engine,
+template <class Engine>
+void guess_from_each(Engine& engine,
                      const std::vector<std::pair<nb::object, std::int64_t>>& sources) {
   std::deque<Scanned> scanned;
   std::vector<SourceSample> samples;
@@ -63,7 +65,8 @@ nb::dict to_dict(const NormStats& stats) {
   return fields;
 }
 
-nb::dict result_of(const StatsEngine& engine) {
+template <class Engine>
+nb::dict result_of(const Engine& engine) {
   const Statistics statistics = engine.result();
   nb::dict keys;
   keys["actions"] = to_dict(statistics.actions);
@@ -83,6 +86,62 @@ nb::object count_between_op(nb::handle episodes, const StatsOptions& options, nb
                            scanned.observer);
   }
   return to_python(counts);
+}
+
+/// The fields of a checkpoint's header, and the engine's state.
+nb::tuple save_passes(StatsPasses& passes) {
+  const StatsPasses::Saved saved = passes.save();
+  nb::dict fields;
+  fields["pass"] = saved.pass;
+  fields["shards"] = saved.shards;
+  fields["widths"] = saved.widths;
+  fields["workspace"] = saved.workspace;
+  fields["gpu"] = saved.gpu;
+  return nb::make_tuple(fields, nb::bytes(saved.engine.data(), saved.engine.size()));
+}
+
+void load_passes(StatsPasses* self, const StatsOptions& options, const nb::dict& fields,
+                 const nb::bytes& engine) {
+  new (self) StatsPasses(options, {nb::cast<std::int64_t>(fields["pass"]),
+                                   nb::cast<std::vector<std::int64_t>>(fields["shards"]),
+                                   nb::cast<std::vector<std::int64_t>>(fields["widths"]),
+                                   nb::cast<std::int64_t>(fields["workspace"]),
+                                   nb::cast<bool>(fields["gpu"]),
+                                   {engine.c_str(), engine.size()}});
+}
+
+void bind_passes(nb::module_& module) {
+  nb::class_<StatsPasses>(module, "StatsPasses")
+      .def("__init__",
+           [](StatsPasses* self, const StatsOptions& options, bool gpu) {
+             new (self) StatsPasses(options, gpu ? Device{0} : Device{});
+           })
+      .def("__init__", &load_passes)
+      .def("samples_itself",
+           [](StatsPasses& passes, const SizePairs& shards) {
+             return passes.samples_itself(shard_sizes(shards));
+           })
+      .def("guess_from", &guess_from_each<StatsPasses>)
+      .def("tasks", [](const StatsPasses& passes, const SizePairs& shards,
+                       std::int64_t workers) { return passes.tasks(shard_sizes(shards), workers); })
+      .def("scan",
+           [](StatsPasses& passes, std::int64_t shard, std::size_t source, nb::handle episodes,
+              nb::handle progress) {
+             const Scanned scanned(episodes, progress);
+             const nb::gil_scoped_release released;
+             passes.scan(shard, source, scanned.view, scanned.context, scanned.observer);
+           })
+      .def("fork", &StatsPasses::fork)
+      .def("merge", &StatsPasses::merge, nb::call_guard<nb::gil_scoped_release>())
+      .def(
+          "end_pass", [](StatsPasses& passes) { passes.end_pass(); },
+          nb::call_guard<nb::gil_scoped_release>())
+      .def("save", &save_passes)
+      .def_prop_ro("number", &StatsPasses::pass)
+      .def_prop_ro("finished", &StatsPasses::finished)
+      .def_prop_ro("gpu", &StatsPasses::is_for_gpu)
+      .def_prop_ro("done", &StatsPasses::done)
+      .def("result", &result_of<StatsPasses>);
 }
 
 }  // namespace
@@ -110,7 +169,7 @@ void bind_stats(nb::module_& module) {
              const nb::gil_scoped_release released;
              engine.guess(scanned.view, scanned.context, scanned.observer);
            })
-      .def("guess_from", &guess_from_each)
+      .def("guess_from", &guess_from_each<StatsEngine>)
       .def(
           "add",
           [](StatsEngine& engine, nb::handle episodes, nb::handle progress, std::size_t source) {
@@ -138,7 +197,8 @@ void bind_stats(nb::module_& module) {
       .def("load", [](StatsEngine& engine,
                       const nb::bytes& state) { engine.load({state.c_str(), state.size()}); })
       .def_prop_ro("done", &StatsEngine::done)
-      .def("result", &result_of);
+      .def("result", &result_of<StatsEngine>);
+  bind_passes(module);
   module.def("count_between", &count_between_op);
 }
 

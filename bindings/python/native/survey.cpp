@@ -1,7 +1,6 @@
-// The choice of columns, the memory budget and the survey. A file is a `_dataset.sources.File`, and
+// The choice of columns, and the survey. A file is a `_dataset.sources.File`, and
 // its contents are the plain values that an `EpisodeCounter` gives, as a resume folder stores them.
 
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -14,9 +13,9 @@
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/survey.hpp"
 #include "host/message.hpp"
-#include "host/reader/budget.hpp"
 #include "host/reader/column_choice.hpp"
 #include "host/reader/survey.hpp"
+#include "stepform/recipe.hpp"
 
 namespace stepform::python {
 namespace {
@@ -115,30 +114,35 @@ struct BoundSurvey {
     return native.divide(most_frames, *places);
   }
 
-  nb::list divide(std::int64_t most_frames, std::optional<Places> places) const {
+  nb::list with_files(const std::vector<host::EpisodeSet>& some) const {
     nb::list found;
-    for (const host::EpisodeSet& set : sets(most_frames, std::move(places))) {
+    for (const host::EpisodeSet& set : some)
       found.append(nb::make_tuple(files_at(set.files), array_of(set.numbers), set.frames));
-    }
     return found;
   }
 
-  nb::list faults() const {
-    nb::list found;
-    for (std::int64_t place = 0; place < std::ssize(native.episodes()); ++place) {
-      if (const FileContents::Fault* fault = native.fault(place)) {
-        found.append(nb::make_tuple(place, native.episodes()[place].key, fault->problem,
-                                    fault->is_not_finite));
-      }
-    }
-    return found;
+  nb::list divide(std::int64_t most_frames, std::optional<Places> places) const {
+    return with_files(sets(most_frames, std::move(places)));
   }
 
-  template <class Field>
-  nb::object column(Field field) const {
-    Places values(native.episodes().size());
-    std::ranges::transform(native.episodes(), values.begin(), field);
+  nb::tuple judge(bool reaches_chunks, const RecipeOptions& options) const {
+    const bool has_poses = !options.delta.poses.empty() || !options.state_relative.poses.empty();
+    const host::Survey::Judged judged = native.judge(reaches_chunks, has_poses);
+    return nb::make_tuple(judged.bad, with_files(judged.suspects));
+  }
+
+  nb::object numbers() const {
+    Places values;
+    for (const host::Survey::Episode& episode : native.episodes())
+      values.push_back(episode.key.second);
     return array_of(values);
+  }
+
+  std::int64_t longest() const {
+    std::int64_t most = 0;
+    for (const host::Survey::Episode& episode : native.episodes())
+      most = std::max(most, episode.frames);
+    return most;
   }
 
   nb::list files;
@@ -196,38 +200,10 @@ void bind_column_choice(nb::module_& module) {
              });
 }
 
-void bind_budget(nb::module_& module) {
-  using host::Budget;
-  using host::FrameCost;
-  module.attr("LEAST_WORKSPACE") = host::kLeastWorkspace;
-  module.def("available_memory", &host::available_memory);
-  module.def("sample_size", &host::sample_size);
-  nb::class_<FrameCost>(module, "FrameCost")
-      .def(nb::init<std::int64_t, bool, double>())
-      .def_ro("values", &FrameCost::values)
-      .def_ro("growth", &FrameCost::growth)
-      .def_prop_ro("held_bytes", &FrameCost::held_bytes);
-  nb::class_<Budget>(module, "Budget")
-      .def(nb::init<std::optional<std::string>, std::function<std::int64_t(int)>>(),
-           "size"_a.none(), "free_memory"_a)
-      .def("less", [](const Budget& self, std::int64_t bytes,
-                      int device) { return self.less(bytes, Device{device}); })
-      .def("workspace",
-           [](const Budget& self, int device, std::int64_t sources) {
-             return self.workspace(Device{device}, sources);
-           })
-      .def("episodes", [](const Budget& self, int device) { return self.episodes(Device{device}); })
-      .def("frames", [](const Budget& self, const FrameCost& cost, int device, bool through_host) {
-        return self.frames(cost, Device{device}, through_host);
-      });
-}
-
 }  // namespace
 
 void bind_survey(nb::module_& module) {
-  using Episode = host::Survey::Episode;
   bind_column_choice(module);
-  bind_budget(module);
   nb::class_<BoundSurvey>(module, "Survey")
       .def(nb::init<nb::sequence, nb::object, std::optional<Places>, std::optional<std::int64_t>,
                     Reasons>(),
@@ -239,16 +215,20 @@ void bind_survey(nb::module_& module) {
       .def_ro("malformed", &BoundSurvey::malformed)
       .def_ro("declined", &BoundSurvey::declined)
       .def_prop_ro("skipped", &BoundSurvey::skipped)
-      .def_prop_ro("faults", &BoundSurvey::faults)
+      .def_prop_ro("problems", [](const BoundSurvey& self) { return self.native.problems(); })
       .def_prop_ro("frames", [](const BoundSurvey& self) { return self.native.frames(); })
-      .def_prop_ro("lengths", [](const BoundSurvey& self) { return self.column(&Episode::frames); })
-      .def_prop_ro("numbers",
-                   [](const BoundSurvey& self) {
-                     return self.column([](const Episode& own) { return own.key.second; });
-                   })
+      .def_prop_ro("longest", &BoundSurvey::longest)
+      .def_prop_ro("numbers", &BoundSurvey::numbers)
       .def_prop_ro(
           "holding_files",
           [](const BoundSurvey& self) { return self.files_at(self.native.holding_files()); })
+      .def(
+          "check_found",
+          [](const BoundSurvey& self, bool may_be_empty) {
+            return self.native.check_found(may_be_empty);
+          },
+          "may_be_empty"_a)
+      .def("judge", &BoundSurvey::judge)
       .def("divide", &BoundSurvey::divide, "most_frames"_a, "places"_a.none() = nb::none())
       .def("stretches", [](const BoundSurvey& self, std::int64_t frames,
                            std::int64_t worth) { return self.native.stretches(frames, worth); })

@@ -9,7 +9,7 @@ import torch.distributed
 
 import stepform as sf
 from reference import assert_same_statistics
-from stepform._dataset.passes import Passes
+from stepform._dataset import passes
 from stepform.cli import main
 
 folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
@@ -25,14 +25,14 @@ def on_all(value):
 
 
 def each_scans_a_share_and_all_get_the_result():
-    scan, frames = Passes.scan, []
+    scan, frames = passes._scan, []
 
-    def counted(passes, shard, episodes):
-        frames.append(episodes.num_frames if passes.number == 1 else 0)
-        scan(passes, shard, episodes)
+    def counted(own, advance, shard, episodes):
+        frames.append(episodes.num_frames if own.number == 1 else 0)
+        scan(own, advance, shard, episodes)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Passes, "scan", counted)
+        patch.setattr(passes, "_scan", counted)
         stats = sf.compute_stats(data, horizon=4, **RANKS)
     assert on_all(sum(frames)) == [1515, 1515]
     assert len({*on_all(stats["actions"].mean.tobytes())}) == 1

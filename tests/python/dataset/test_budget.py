@@ -10,8 +10,8 @@ import stepform as sf
 from datasets_on_disk import random_episodes, table_of, vectors, write, write_lerobot
 from reference import assert_equal
 from stepform._arrays import arrays
-from stepform._dataset import division
-from stepform._dataset.source import Source
+from stepform._dataset import keywords as run_keywords
+from stepform._dataset import source as sources
 
 GIB = 1 << 30
 EPISODES = random_episodes([500] * 20)  # A frame takes 48 bytes, with its indices.
@@ -36,9 +36,9 @@ def test_a_gpu_holds_what_its_free_memory_allows(tmp_path, monkeypatch, free, ke
     def read(source, device, finite, most_frames):
         raise InterruptedError(most_frames)
 
-    monkeypatch.setattr(division, "free_memory", lambda device: free)
+    monkeypatch.setattr(run_keywords, "free_memory", lambda device: free)
     monkeypatch.setattr(arrays, "parse_device", lambda device: 0)
-    monkeypatch.setattr(Source, "read", read)
+    monkeypatch.setattr(sources.Files, "read", read)
     wide = write_lerobot(tmp_path, random_episodes(width=128, state_width=128))
     with pytest.raises(InterruptedError) as asked:
         sf.compute_stats(wide, device="cuda", **keywords)
@@ -47,14 +47,14 @@ def test_a_gpu_holds_what_its_free_memory_allows(tmp_path, monkeypatch, free, ke
 
 def test_data_larger_than_the_memory_says_what_it_needs(data, monkeypatch):
     recipe = sf.Recipe().fit(data)
-    monkeypatch.setattr(division, "available_memory", lambda: 300_000)
+    monkeypatch.setattr(sources, "available_memory", lambda: 300_000)
     for read in (sf.read_episodes, recipe.chunker):
         with pytest.raises(sf.DataError, match=r"10,000 frames need 0\.5 MB, and 0\.3 MB is free"):
             read(data)
     with pytest.raises(sf.DataError, match="a stream is read only once"):
         sf.compute_stats(table_of(EPISODES))
     assert sf.read_episodes(data, episodes=range(12)).num_frames == 6000
-    monkeypatch.setattr(division, "available_memory", lambda: 480_000)
+    monkeypatch.setattr(sources, "available_memory", lambda: 480_000)
     assert_equal(sf.read_episodes(data).actions, EPISODES.actions)
 
 
@@ -62,7 +62,7 @@ def test_an_allocation_that_fails_says_the_same(data, monkeypatch):
     def read(*arguments):
         raise MemoryError("std::bad_alloc")
 
-    monkeypatch.setattr(Source, "read", read)
+    monkeypatch.setattr(sources.Files, "read", read)
     with pytest.raises(sf.DataError, match=r"need 0\.5 MB, and the system refused.*max_frames"):
         sf.read_episodes(data)
 

@@ -15,7 +15,8 @@ import pytest
 import stepform as sf
 from datasets_on_disk import random_episodes, table_of, write, write_lerobot
 from reference import assert_same_statistics
-from stepform._dataset.passes import Passes
+from stepform._dataset import passes
+from stepform._dataset.resume import ResumeFolder
 from stepform.cli import main
 from stepform.corpus import Corpus, Reader, Summary, Unit
 
@@ -41,15 +42,15 @@ class StopError(Exception):
 @pytest.fixture
 def scans(monkeypatch):
     """The frames of each scan so far. Appending None makes the scan after the next two fail."""
-    frames, scan = [], Passes.scan
+    frames, scan = [], passes._scan
 
-    def counted(passes, shard, episodes, advance):
+    def counted(own, advance, shard, episodes):
         if frames[-3:-2] == [None]:
             raise StopError
         frames.append(episodes.num_frames)
-        scan(passes, shard, episodes, advance)
+        scan(own, advance, shard, episodes)
 
-    monkeypatch.setattr(Passes, "scan", counted)
+    monkeypatch.setattr(passes, "_scan", counted)
     return frames
 
 
@@ -100,7 +101,8 @@ def test_killed_at_20_seeded_moments(data, tmp_path):
 
 @pytest.mark.parametrize("memory", [None, "200kB"])
 def test_finished_shards_are_not_scanned_again(data, tmp_path, monkeypatch, scans, device, memory):
-    monkeypatch.setattr("stepform._dataset.division._FRAMES_BETWEEN_CHECKPOINTS", 1000)
+    planned = ResumeFolder.planned_frames
+    monkeypatch.setattr(ResumeFolder, "planned_frames", lambda *of: min(planned(*of), 1000))
     options = OPTIONS | {"memory": memory, "checkpoint_seconds": 0, "device": device}
     expected = sf.compute_stats(data, resume=tmp_path / "whole", **options)
     uninterrupted, resumed = scans.copy(), []

@@ -9,7 +9,7 @@ import pytest
 
 from commands import run
 from datasets_on_disk import random_episodes, write_lerobot
-from stepform._dataset.passes import Passes
+from stepform._dataset import passes
 from stepform._system.ahead import map_ahead
 
 
@@ -46,7 +46,7 @@ def test_a_signal_in_a_finalizer_ends_the_command(tmp_path, monkeypatch, number)
         weakref.finalize(threading.Event(), signal.raise_signal, number)
         time.sleep(30)
 
-    monkeypatch.setattr(Passes, "scan", scan)
+    monkeypatch.setattr(passes, "_scan", scan)
     data = write_lerobot(tmp_path / "data", random_episodes())
     try:
         status = run("stats", data, "-o", tmp_path / "out")

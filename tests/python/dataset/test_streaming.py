@@ -14,7 +14,7 @@ import pytest
 
 import stepform as sf
 from reference import assert_same_statistics
-from stepform._dataset.source import Source
+from stepform._dataset.source import Files
 from stepform.cli import main
 
 EPISODES, FRAMES = 12, 50
@@ -156,13 +156,13 @@ def test_a_failed_write_names_the_folder(tmp_path, scratch):
 
 @pytest.mark.parametrize("rows", [np.r_[ROWS[:-1], 0], ROWS[:-1]])
 def test_a_file_that_changes_after_the_survey_is_named(tmp_path, monkeypatch, rows):
-    spilled = Source._spilled
+    has_disk_for = Files._has_disk_for
 
     def late(*arguments):
         write(tmp_path, rows, drop=["frame_index"])
-        return spilled(*arguments)
+        return has_disk_for(*arguments)
 
-    monkeypatch.setattr(Source, "_spilled", late)
+    monkeypatch.setattr(Files, "_has_disk_for", late)
     with pytest.raises(sf.DataError, match=r"0\.parquet: this file changed"):
         sf.compute_stats(write(tmp_path, ROWS, drop=["frame_index"]), **SMALL)
 

@@ -118,14 +118,8 @@ def test_streaming_holds_a_bounded_number_of_frames(tmp_path, monkeypatch):
     episodes = random_episodes([50] * 40)
     root = write_lerobot(tmp_path, episodes)
     held = []
-    scan = _passes.Passes.scan
-    monkeypatch.setattr(
-        _passes.Passes,
-        "scan",
-        lambda self, shard, own, advance: (
-            held.append(own.num_frames) or scan(self, shard, own, advance)
-        ),
-    )
+    scan = _passes._scan
+    monkeypatch.setattr(_passes, "_scan", lambda *of: held.append(of[-1].num_frames) or scan(*of))
     options = {"horizon": 3, "episodes": range(3, 40), "prepare": lambda a, s: (-a, s)}
     streamed = sf.compute_stats(root, memory=40_000, **options)
     assert 0 < max(held) * 32 <= 40_000 / 3

@@ -69,7 +69,7 @@ def test_doctor_goes_on_past_a_gpu_with_no_code(harness):
 
 
 def test_auto_passes_over_a_gpu_with_no_code(harness, data, tmp_path):
-    program = "from stepform._dataset import engines; engines._VALUES_WORTH_A_GPU = 0\n" + COMMAND
+    program = "from stepform import _dataset; _dataset._VALUES_WORTH_A_GPU = 0\n" + COMMAND
     stats = ["stats", data, "-o", tmp_path]
     assert "on the CPU" not in harness.run(program, *stats)
     output = harness.run(program, *stats, HARNESS_NO_CODE_FOR="0")

@@ -2,71 +2,82 @@
 
 import copy
 import fcntl
+import functools
 import hashlib
 import json
-from collections.abc import Callable
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 
 import numpy as np
 
-from stepform._arrays.arrays import Array
-from stepform._core import DataError
+from stepform._arrays.arrays import HOST, Array
+from stepform._core import DataError, Division
 from stepform._dataset import resume
-from stepform._dataset.captured import captured
 from stepform._dataset.engines import progress_bar
 from stepform._dataset.reading import find_starts, prepared
-from stepform._dataset.shards import Member, Shard, Shards, changed_data, digest_of
-from stepform._dataset.source import Source
+from stepform._dataset.shards import Shard, changed_data, digest_of, shards_of
+from stepform._dataset.source import Files
 from stepform._episodes import Episodes
 from stepform._layout import Layout, check_rates
 from stepform._rules.functions import Probe
 from stepform._system.atomic import staged_folder
 from stepform._system.json_files import Json, read_json
+from stepform._system.urls import on_disk
 
 VERSION = 1
 _CONTENTS = "episodes.json"
+# Larger shards would not write a cache any faster.
+_USUAL_MEMORY = 128 << 20
+_PLAIN = (type(None), bool, int, float, str, bytes, range, slice, PurePath, np.generic)
 
 
-def cached(root: Path, member: Member, shards: Callable[[], Shards], progress: bool) -> Episodes:
-    """The member's episodes, from a folder in `root`. If there is none, the `shards` make it."""
-    assert member.files is not None
-    folder = root / _key(member, member.files)
+def cached(files: Files) -> Episodes | None:
+    """Their episodes, from a folder in the job's `cache` if it has one. A new one is written."""
+    if files.running.cache is None:
+        return None
+    if not files.can_be_read_again:
+        raise ValueError("only a run over files can be cached")
+    folder = on_disk(files.running.cache) / _key(files)
     if not any(folder.glob("*")):
-        root.mkdir(parents=True, exist_ok=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
         with folder.with_suffix(".lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # It dies with the process, however that is killed.
             if not any(folder.glob("*")):
                 with staged_folder(folder) as staging:  # It appears whole, in one rename.
-                    _write(staging, member.files, shards(), progress)
+                    _write(staging, files)
     try:
-        episodes = _mapped(folder, read_json(folder / _CONTENTS), member.files)
+        episodes = _mapped(folder, read_json(folder / _CONTENTS), files)
     except (FileNotFoundError, EOFError, ValueError, LookupError, TypeError) as error:
         problem = f"this cache is damaged ({error}): delete the folder, and it is written again"
         raise DataError(f"{folder}: {problem}") from None
-    check_rates(Layout(pooled_fps=episodes._rates), Layout(), member.files.options, "the data", "")
+    check_rates(Layout(pooled_fps=episodes._rates), Layout(), files.options, "the data", "")
     return episodes
 
 
-def _key(member: Member, files: Source) -> str:
+def _key(files: Files) -> str:
     """Of all that a resume folder compares, and of what the user's code gives."""
-    options, units = resume.identity([member], None)
+    options, units = resume.identity([files], None)
     options |= {"actions": None, "state": None}  # Its "columns" are those read, named or not.
     judged_by = ["relative", "state_relative"] if files.reading.skip_bad else []
     options |= files.options.to_plain(["hold_window", *judged_by])
     facts = [VERSION, options, units, resume.conditions(files), files.plan.orders]
-    if member.users_code:
-        facts.append(captured([*files.reading.functions.values()], {}))
-        facts += [_outputs(files), *map(_settings, files.sources.corpora)]
+    if files.users_code:
+        facts.append(_captured([*files.reading.functions.values()], {}))
+        facts += [_outputs(files), *map(_settings, files.found.corpora)]
         if _outputs(files) not in facts:
-            raise changed_data(member.users_code, "between two readings")
+            raise changed_data(files.users_code, "between two readings")
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]
 
 
-def _outputs(files: Source) -> list[object]:
+def _outputs(files: Files) -> list[object]:
     """What the corpus, `prepare` and `starts` give on the first rows, and those on made-up ones."""
     found: list[object] = []
-    if (sample := copy.deepcopy(files.first_sample)) is not None:  # The code may write to it.
+    if (sample := copy.deepcopy(files.first.sample)) is not None:  # The code may write to it.
         found.append(digest_of(sample))
         with suppress(Exception):  # The last episode is cut short, and the code may object.
             if prepare := files.reading.prepare:
@@ -87,10 +98,11 @@ def _settings(corpus: object) -> object:
     return values, [*map(resume.source_code_of, type(corpus).__mro__[:-1])]
 
 
-def _write(folder: Path, files: Source, shards: Shards, progress: bool) -> None:
+def _write(folder: Path, files: Files) -> None:
+    budget = replace(files.running, memory=files.running.memory or _USUAL_MEMORY).budget
+    shards = shards_of([files], Division(budget, HOST), files.engine, None)
     shapes: dict[str, tuple[int, ...]] = {}
     rates, index_is_lost, are_rows = set[float](), False, set[bool]()
-
     firsts = np.cumsum([0, *(shard.frames for shard in shards.shards)])
 
     def write(shard: Shard, part: Episodes) -> None:
@@ -111,7 +123,7 @@ def _write(folder: Path, files: Source, shards: Shards, progress: bool) -> None:
                 file.seek(0, 2)
                 file.write(rows.data)
 
-    with progress_bar(progress, "Caching", shards.frames, " frames") as advance:
+    with progress_bar(files.running.progress, "Caching", shards.frames, " frames") as advance:
         for shard, _ in shards.map(write):
             advance(shard.frames)
     if shapes.get("index", (0,))[0] != shapes["actions"][0]:  # Only some files have one.
@@ -130,7 +142,7 @@ def _arrays(part: Episodes) -> dict[str, Array]:
     return {name: rows for name, rows in arrays.items() if rows is not None}
 
 
-def _mapped(folder: Path, contents: Json, files: Source) -> Episodes:
+def _mapped(folder: Path, contents: Json, files: Files) -> Episodes:
     arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in contents["shapes"]}
     if {name: [*rows.shape] for name, rows in arrays.items()} != contents["shapes"]:
         raise ValueError(f"its arrays are not those that {_CONTENTS} lists")
@@ -139,3 +151,84 @@ def _mapped(folder: Path, contents: Json, files: Source) -> Episodes:
     episodes._rates = tuple(contents["rates"])
     vars(files.summary).update(contents["summary"])
     return episodes
+
+
+def _captured(value: object, seen: dict[int, object]) -> object:
+    """The code and plain values that `value` reaches outside installed packages, as JSON.
+
+    A function's results on a sample would miss a change that only some episodes show.
+    """
+    if isinstance(value, _PLAIN):
+        return repr(value)
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return [value.shape, value.dtype.str, hashlib.sha256(value.tobytes()).hexdigest()]
+    if id(value) in seen and not isinstance(value, tuple):
+        return None
+    seen[id(value)] = value  # Holding it keeps its id from being used again.
+    parts = [_captured(part, seen) for part in _parts(value)]
+    # A set's order differs from process to process.
+    return sorted(parts, key=repr) if isinstance(value, set | frozenset) else parts
+
+
+def _parts(value: object) -> Iterator[object]:
+    if isinstance(value, dict):
+        yield from value.items()
+    elif isinstance(value, list | tuple | set | frozenset):
+        yield from value
+    elif isinstance(value, functools.partial):
+        yield from (value.func, value.args, value.keywords)
+    elif isinstance(value, MethodType):
+        yield from (value.__func__, value.__self__)
+    elif isinstance(value, CodeType):
+        yield from (value.co_code, value.co_consts, value.co_names)
+    elif isinstance(value, FunctionType):
+        if _is_users(value.__module__):
+            yield from (value.__code__, value.__defaults__, value.__kwdefaults__)
+            yield from _named_by(value)
+    elif isinstance(value, type):
+        for kind in value.__mro__:
+            if _is_users(kind.__module__):
+                yield {n: v for n, v in vars(kind).items() if n == "__call__" or n[:2] != "__"}
+    elif _has_settings(value):
+        yield from (type(value), _own(value))
+
+
+def _named_by(function: FunctionType) -> Iterator[object]:
+    """Its closure and the globals that it names."""
+    names = [*_names_in(function.__code__)]
+    values = [function.__globals__.get(name) for name in names]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # It is not bound yet.
+            values.append(cell.cell_contents)
+    for value in values:
+        yield [*map(vars(value).get, names)] if _is_read_by_name(value, names) else value
+
+
+def _is_read_by_name(value: object, names: list[str]) -> bool:
+    """Whether only the named attributes count: a job's settings also hold its rank and its name."""
+    if isinstance(value, ModuleType):
+        return _is_users(value.__name__)
+    if callable(value) or any(hasattr(type(value), n) and n not in _own(value) for n in names):
+        return False
+    return _has_settings(value) and not _own(value).keys().isdisjoint(names)
+
+
+def _has_settings(value: object) -> bool:
+    return isinstance(value, Namespace | SimpleNamespace) or _is_users(type(value).__module__)
+
+
+def _own(value: object) -> dict[str, object]:
+    return getattr(value, "__dict__", {})
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)
+
+
+def _is_users(module: str | None) -> bool:
+    file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
+    is_standard = (module or "").partition(".")[0] in {*sys.stdlib_module_names, "stepform"}
+    return not is_standard and not {"site-packages", "dist-packages"} & {*PurePath(file).parts}

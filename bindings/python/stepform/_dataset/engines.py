@@ -1,23 +1,34 @@
-"""Where a job's tasks run: the local engine, which the others build on, and progress bars."""
+"""Where a job's tasks run: in this process, on Ray, or on the ranks of a torch.distributed job."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TypeVar
+import logging
+import os
+import pickle
+import tempfile
+import weakref
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from types import ModuleType
+from typing import Any, ParamSpec, TypeVar
 
-from stepform import _core
+from stepform import _core, tracing
+from stepform._arguments import check_choice
 from stepform._arrays import arrays
-from stepform._arrays.arrays import HOST
-from stepform._episodes import Episodes
-from stepform._messages import logger
+from stepform._dataset.keywords import ENGINE_NAMES
+from stepform._messages import add_note, setting
 from stepform._system.ahead import map_ahead
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
-# With fewer values than this, the CPU is done about as soon as CUDA has started.
-_VALUES_WORTH_A_GPU = 1 << 31
 _SMALL_TASKS_PER_BLOCK = 64
+_MOST_ATTEMPTS = 8
+_CLUSTER_FILE = "ray_bootstrap_config.yaml"
+_running: ContextVar["DistributedEngine | None"] = ContextVar("the ranks' engine", default=None)
 
 
 class Engine:
@@ -25,6 +36,10 @@ class Engine:
 
     is_local = True
     is_first = True  # Of the processes that all run the job.
+    shards_per_worker = 1
+
+    def workers(self, gpu: bool = False) -> int:
+        return 1
 
     def map(
         self, task: Callable[[Item], Result], items: Sequence[Item], gpu: bool = False
@@ -39,57 +54,34 @@ class Engine:
         self, task: Callable[[Item], Result], items: Sequence[Item]
     ) -> Iterator[Result]:
         """The results of many small tasks, in the order of the items."""
-        threads = min(_core.get_num_threads(), 4)
-        return map_ahead(task, items, threads, ahead=threads)
-
-    def records(
-        self, read: Callable[[Sequence[Item]], Iterable[object]], items: Sequence[Item]
-    ) -> object:
-        """All that `read` gives of the items, lazily, in the engine's own kind of collection."""
-        return read(items)
-
-    def shard_frames(self, frames: int, gpu: bool) -> int:
-        """The largest shard that keeps every worker busy."""
-        return frames
+        if self.is_local:
+            threads = min(_core.get_num_threads(), 4)
+            yield from map_ahead(task, items, threads, ahead=threads)
+            return
+        size = min(len(items) // (4 * self.workers()) + 1, _SMALL_TASKS_PER_BLOCK)
+        blocks = [items[first : first + size] for first in range(0, len(items), size)]
+        early, turn = dict[int, list[Result]](), 0
+        for place, results in self.map(lambda block: [*map(task, block)], blocks):
+            early[place] = results
+            while turn in early:
+                yield from early.pop(turn)
+                turn += 1
 
     def device(self, asked: object) -> int:
         """Where to read to. With "auto" that is the host, as only the size says if a GPU pays."""
-        return HOST if asked == "auto" else arrays.parse_device(asked)
+        return arrays.HOST if asked == "auto" else arrays.parse_device(asked)
 
     def agree(self, what: str, value: object) -> None:
         """Waits for all the processes that run the job. Refuses a value that they differ in."""
 
 
-def in_blocks(
-    engine: Engine, task: Callable[[Item], Result], items: Sequence[Item], size: int
-) -> Iterator[Result]:
-    """`map_in_order` on other processes, which take at most `size` items at a time."""
-    size = max(min(size, _SMALL_TASKS_PER_BLOCK), 1)
-    blocks = [items[first : first + size] for first in range(0, len(items), size)]
-    early, turn = dict[int, list[Result]](), 0
-    for place, results in engine.map(functools.partial(_run_all, task), blocks):
-        early[place] = results
-        while turn in early:
-            yield from early.pop(turn)
-            turn += 1
-
-
-def _run_all(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    return [task(item) for item in items]
-
-
-def auto_device(episodes: Episodes, horizon: int) -> int:
-    """The episodes' own GPU, or for much work a GPU that this build runs on, or the CPU."""
-    device = arrays.device_of(episodes.actions)
-    values = episodes.num_frames * horizon * episodes.actions.shape[1]
-    # Not the cached answer: a forked child may have lost the GPU that its parent had.
-    if device != HOST or values < _VALUES_WORTH_A_GPU or not _core.backends().cuda_devices:
-        return device
-    try:
-        return arrays.parse_device("cuda")
-    except _core.CudaError as error:
-        logger.info("%s; running on the CPU", error)
-        return HOST
+def engine_named(name: str) -> Engine:
+    check_choice(name, "engine", ENGINE_NAMES)
+    if name != "distributed":
+        return RayEngine() if name == "ray" else Engine()
+    if (engine := _running.get()) is None:
+        raise ValueError("the distributed engine only computes and checks statistics")
+    return engine
 
 
 @contextmanager
@@ -105,3 +97,274 @@ def progress_bar(
     with tqdm(desc=title, total=total, unit=unit, unit_scale=True) as bar:
         # Work may count more than was foreseen, as when `prepare` adds frames.
         yield lambda amount: bar.update(min(amount, total - bar.n) if total else amount)
+
+
+class RayEngine(Engine):
+    is_local = False
+    shards_per_worker = 2  # Its workers may differ in speed.
+
+    def __init__(self) -> None:
+        self.ray = _connect()
+
+    def workers(self, gpu: bool = False) -> int:
+        return max(int(self.ray.cluster_resources().get("GPU" if gpu else "CPU", 0)), 1)
+
+    def device(self, asked: object) -> int:
+        """A GPU stands for each worker's own.
+
+        "auto" is the CPUs. Most of a task is decoding its files, and a cluster has many CPUs to
+        decode on for each process that it has on a GPU.
+        """
+        if asked not in ("auto", "cpu", "cuda"):
+            raise ValueError(f"on Ray the device must be auto, cpu or cuda, not {asked!r}")
+        if asked == "cuda":
+            dict(self.map(bool, [0], gpu=True))  # It fails unless some GPU can be used.
+        return 0 if asked == "cuda" else arrays.HOST
+
+    def map(
+        self, task: Callable[[Item], Result], items: Sequence[Item], gpu: bool = False
+    ) -> Iterator[tuple[int, Result]]:
+        from ray.cloudpickle import dumps  # With Ray's own pickling, arrays arrive read-only.
+        from ray.exceptions import RayError, RayTaskError
+
+        def send(worker: Any, place: int) -> object:
+            return worker.remote(shared, dumps(items[place]))
+
+        shared = self.ray.put(dumps((task, tracing.recording())))
+        waiting, deaths = deque(range(len(items))), Counter[int]()
+        for place, answer in self._schedule(send, waiting, gpu):
+            try:
+                result, error, spans = self.ray.get(answer)
+            except RayTaskError:
+                raise
+            except RayError as death:
+                deaths[place] += 1
+                if gpu or deaths[place] == _MOST_ATTEMPTS:  # Ray itself has retried on a GPU.
+                    raise ChildProcessError(
+                        "every Ray worker that took one of the tasks has died: if they run out of "
+                        "memory, lower `memory`, and otherwise see their logs for a crash"
+                    ) from death
+                waiting.append(place)
+                continue
+            tracing.replay(spans)
+            if error is not None:
+                raise error
+            yield place, result
+
+    def _schedule(
+        self, send: Callable[[Any, int], object], waiting: deque[int], gpu: bool
+    ) -> Iterator[tuple[int, object]]:
+        """Each answer as it comes. A GPU joins in once it has said that the build runs on it."""
+        # Ray's own retries would never end for a task that it kills for its memory.
+        on_cpu = self.ray.remote(num_cpus=1, max_retries=0, scheduling_strategy="SPREAD")(_run)
+        idle, starting = ([], {**self._gpus}) if gpu else ([on_cpu] * 2 * self.workers(), {})
+        busy, problem = {}, "the Ray cluster has no GPU"
+        try:
+            while waiting or busy:
+                while waiting and idle:
+                    worker, place = idle.pop(), waiting.popleft()
+                    busy[send(worker, place)] = worker, place
+                if not busy and not starting:
+                    self._gpus.clear()
+                    raise _core.CudaError(f"cannot use cuda: {problem}")
+                (answer,), _ = self.ray.wait([*starting, *busy])
+                if (actor := starting.pop(answer, None)) is None:
+                    worker, place = busy.pop(answer)
+                    idle.append(worker)
+                    yield place, answer
+                elif fault := self.ray.get(answer):
+                    problem = f"on Ray's workers, {fault}"
+                else:
+                    idle.append(actor.run)
+        finally:
+            for abandoned in busy if self.ray.is_initialized() else ():
+                self.ray.cancel(abandoned)
+
+    @functools.cached_property
+    def _gpus(self) -> "_Gpus":
+        """Runs share them: else a failed one, kept by its traceback, would make the next wait."""
+        context = self.ray.get_runtime_context()
+        # A driver's own ID follows from its job's number, which a new cluster gives out again.
+        gpus = _ALIVE.setdefault((context.get_node_id(), context.get_worker_id()), _Gpus())
+        # They take no CPU, so that the run's other tasks always have room beside them.
+        needs = {"num_gpus": 1, "num_cpus": 0, "max_task_retries": _MOST_ATTEMPTS - 1}
+        for _ in range(0 if gpus else int(self.ray.cluster_resources().get("GPU", 0))):
+            actor = self.ray.remote(max_restarts=-1, **needs)(_GpuWorker).remote()
+            gpus[actor.problem.remote()] = actor
+        return gpus
+
+
+def _run(task: bytes, item: bytes) -> tuple[object, Exception | None, object]:
+    """On a worker. An exception is sent back as a value, so that the driver raises it as it was."""
+    work, recording = pickle.loads(task)
+    with tracing.recorded(recording) as spans:
+        try:
+            return work(pickle.loads(item)), None, spans
+        except Exception as error:
+            return None, error, spans
+
+
+class _GpuWorker:
+    """Ray would start a new process for each task that has a GPU, which has to start CUDA again.
+
+    Reusing those is no cure: one stays on its first GPU, whichever it is given next.
+    """
+
+    def problem(self) -> str:
+        return _core.device_problem(0)
+
+    def run(self, task: bytes, item: bytes) -> object:
+        return _run(task, item)
+
+
+class _Gpus(dict[object, Any]):
+    """A worker on each GPU, by its `problem`. Unusable ones stay, so that no other lands there."""
+
+
+_ALIVE = weakref.WeakValueDictionary[tuple[str, str], _Gpus]()
+
+
+@contextmanager
+def _environment(settings: dict[str, str]) -> Iterator[None]:
+    previous = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            os.environ.pop(name, None)
+        os.environ.update(previous)
+
+
+def _connect() -> Any:
+    """The `ray` module: connected as it was, or to RAY_ADDRESS, or to a new Ray on this machine."""
+    own_cluster = not os.environ.get("RAY_ADDRESS")
+    # Ray's name for a cluster of one machine, which listens on loopback only.
+    settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if own_cluster else {}
+    with _environment(settings | {"RAY_USAGE_STATS_ENABLED": "0"}):
+        try:
+            import ray
+        except ImportError as error:
+            raise ImportError(f"the ray engine needs the 'ray' extra: {error}") from None
+        if own_cluster and not ray.is_initialized():
+            with _environment({"HOME": _quiet_home().name}):
+                ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
+        elif not ray.is_initialized():
+            ray.init(logging_level=logging.ERROR)
+    return ray
+
+
+@functools.cache
+def _quiet_home() -> tempfile.TemporaryDirectory[str]:
+    """A home with links to all that the real one has, and an empty cluster configuration.
+
+    Even with usage statistics off, Ray's head asks the cloud metadata addresses where it is
+    running, unless it finds such a configuration.
+    """
+    home = tempfile.TemporaryDirectory(prefix="stepform-ray-")
+    with suppress(OSError):  # A home may be read-only, or missing.
+        (Path.home() / ".cache").mkdir(exist_ok=True)  # So that workers' downloads stay.
+    for entry in Path.home().glob("*"):
+        if entry.name not in (_CLUSTER_FILE, ".ray"):  # It makes a token of its own in .ray.
+            Path(home.name, entry.name).symlink_to(entry)
+    Path(home.name, _CLUSTER_FILE).write_text("{}\n")
+    return home
+
+
+def collective(job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Lets a job take `engine="distributed"`. Then it returns on all ranks, or raises on all."""
+
+    @functools.wraps(job)
+    def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        if keywords.get("engine") != "distributed":
+            return job(*arguments, **keywords)
+        token = _running.set(engine := DistributedEngine())
+        try:
+            result = job(*arguments, **keywords)
+        except Exception as error:
+            engine.leave(error)
+            raise
+        finally:
+            _running.reset(token)
+        engine.leave(None)
+        return result
+
+    return run
+
+
+class DistributedEngine(Engine):
+    """Every rank runs the same job, takes its turn among the tasks, and gets all their results.
+
+    Ranks meet only in `_exchange`. One that leaves the job goes there too, so none is left waiting.
+    """
+
+    is_local = False
+
+    def __init__(self) -> None:
+        import torch.distributed as ranks
+
+        self._torch: ModuleType = ranks
+        # A group of its own, on the host, so that no collective of the trainer's comes between.
+        self._group = self._torch.new_group(backend="gloo")
+        self._rank, self._ranks = ranks.get_rank(), ranks.get_world_size()
+        self._failure: Exception | None = None  # Why the ranks can no longer meet.
+        self.is_first = self._rank == 0
+
+    def map(
+        self, task: Callable[[Item], Result], items: Sequence[Item], gpu: bool = False
+    ) -> Iterator[tuple[int, Result]]:
+        for first in range(0, len(items), self._ranks):
+            some, result, error = items[first : first + self._ranks], None, None
+            try:
+                result = task(some[self._rank]) if self._rank < len(some) else None
+            except Exception as raised:
+                error = raised
+            results = self._exchange(f"task {first} of {len(items)}, {gpu=}", result, error)
+            yield from enumerate(results[: len(some)], first)
+
+    def workers(self, gpu: bool = False) -> int:
+        return self._ranks
+
+    def agree(self, what: str, value: object) -> None:
+        self._exchange(what, same=value)
+
+    def leave(self, error: Exception | None) -> None:
+        try:
+            if error is None or self._failure is None:
+                self._exchange("the end of the job", error=error)
+        finally:
+            self._torch.destroy_process_group(self._group)
+
+    def _exchange(
+        self, step: str, result: object = None, error: Exception | None = None, same: object = None
+    ) -> list[Any]:
+        """Every rank's result. Raises on all if one has an error, or is at another step."""
+        if self._failure is not None:
+            raise self._failure
+        each: list[Any] = [None] * self._ranks
+        try:
+            own = (step, same, result, error and _portable(error, self._rank))
+            self._torch.all_gather_object(each, own, self._group)
+            steps, values, results, errors = zip(*each, strict=True)
+            if failure := error or next(filter(None, errors), None):
+                raise failure
+            for rank, other in enumerate(zip(steps, values, strict=True)):
+                if other != (steps[0], values[0]):
+                    raise _core.DataError(
+                        f"ranks 0 and {rank} differ in {steps[0]}: give all the same data, options "
+                        f"and memory, or give each {setting('engine', 'local')}"
+                    )
+        except Exception as raised:
+            self._failure = raised
+            raise
+        return list(results)
+
+
+def _portable(error: Exception, rank: int) -> Exception:
+    """A copy for the other ranks."""
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:
+        copy = RuntimeError(repr(error))
+    add_note(copy, f"on rank {rank}")
+    return copy

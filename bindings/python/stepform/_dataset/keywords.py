@@ -2,21 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, TypeAlias, TypedDict, get_args
 
-import numpy as np
-
-from stepform._arguments import (
-    FUNCTIONS,
-    Location,
-    Prepare,
-    Starts,
-    freeze,
-    integer,
-    integers,
-)
-from stepform._messages import option
+from stepform._arguments import FUNCTIONS, Location, Prepare, Starts, freeze, integer, integers
+from stepform._arrays.gpu_memory import free_memory
+from stepform._core import Budget
 from stepform.corpus import Summary
 
 EngineName: TypeAlias = Literal["local", "ray", "distributed"]
@@ -76,22 +67,12 @@ class ReadSpec:
                 "starts must be a function of an episode's (actions, state), not "
                 f"{type(self.starts).__name__}: a mask goes to Episodes(starts=)"
             )
-        if self.max_frames is not None and integer(self.max_frames, "max_frames") < 1:
-            raise ValueError(f"max_frames must be at least 1, not {self.max_frames}")
+        if self.max_frames is not None:
+            freeze(self, max_frames=integer(self.max_frames, "max_frames"))
+            if self.max_frames < 1:
+                raise ValueError(f"max_frames must be at least 1, not {self.max_frames}")
         if self.episodes is not None:
             freeze(self, episodes=integers(self.episodes, "episodes"))
-
-    def of_source(self, number: int, count: int) -> "ReadSpec":
-        """With the one rate of that source of a mixture."""
-        if self.source_fps is None:
-            return self
-        rates = np.ravel(self.source_fps)
-        if rates.dtype.kind not in "iuf" or not (np.isfinite(rates) & (rates > 0)).all():
-            raise ValueError(f"{option('source_fps')} must be positive, not {self.source_fps!r}")
-        if len(rates) not in (1, count):
-            problem = f"must be one rate, or one for each of the {count} sources that have weights"
-            raise ValueError(f"{option('source_fps')} {problem}")
-        return replace(self, source_fps=float(rates[number % len(rates)]))
 
     @property
     def functions(self) -> dict[str, Prepare | Starts]:
@@ -122,3 +103,7 @@ class RunSpec:
     checkpoint_seconds: float = CHECKPOINT_SECONDS
     progress: bool = False
     cache: Location | None = None
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(None if self.memory is None else str(self.memory), free_memory)

@@ -6,8 +6,8 @@ import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -20,10 +20,11 @@ from stepform._arrays import arrays, gpu_memory
 from stepform._arrays.arrays import HOST, Array
 from stepform._dataset.columns import Columns
 from stepform._dataset.decode import Decoder, Piece, is_read_by_column, selected
+from stepform._dataset.engines import Result
 from stepform._dataset.sources import File, Stream, check_unchanged
 from stepform._episodes import Episodes, as_starts, joined, summed_steps
 from stepform._layout import Layout, Orders, check_rates
-from stepform._messages import add_note, option, refuse
+from stepform._messages import add_note
 from stepform._options import Options
 from stepform.corpus import Summary
 
@@ -32,7 +33,7 @@ _WORTH_ASKING_BYTES = 8 << 20
 # Ctrl-C is noticed between native calls, so a stream's batch is taken this many rows at a time.
 _STREAM_ROWS = 1 << 20
 
-
+Load: TypeAlias = Callable[[], Episodes]
 # Whole episodes of one dataset: the files that hold them, their numbers, and their frames.
 EpisodeSet: TypeAlias = tuple[list[File], NDArray[np.int64], int]
 
@@ -63,6 +64,9 @@ class Reading:
 
     def load(self) -> Episodes:
         return Loader(self).fill().finish()
+
+    def of_set(self, part: EpisodeSet) -> "Reading":
+        return replace(self, files=part[0], episodes=part[1], frames=part[2])
 
     @property
     def chunks_get_every_value(self) -> bool:
@@ -199,49 +203,42 @@ class Loader:
             with tracing.span("stepform.prepare", episodes=stored.num_episodes):
                 accept = reading.columns.accept
                 made = prepared(stored, reading.prepare, accept, reading.keeps_rounding)
-            _check_kept_in_place(stored, made, reading)
+            _core.check_prepared(stored, made, reading.layout.width("actions"), options.native)
         episodes = summed_steps(made, options)
         if self._checks_later:
-            _check_values(episodes, reading)
+            _core.check_read_values(episodes, options.native, bool(reading.prepare))
         if reading.starts:
             with tracing.span("stepform.starts", episodes=made.num_episodes):
                 episodes.starts = find_starts(made, reading.starts)
         return episodes if self._landing == self._device else episodes._on(self._device)
 
 
-class Spill:
-    """Shards that share row groups, decoded once and kept in a temporary file.
+def spilled(
+    whole: Reading, parts: Sequence[EpisodeSet], advance: Callable[[int], object]
+) -> list[Load]:
+    """Decodes the `whole` once, into a temporary file, and gives what loads each of its `parts`.
 
-    The file has no name, so it goes with this object or with the process, however that ends.
+    The file has no name, so it goes with those functions or with the process, however that ends.
     """
 
-    def __init__(
-        self, whole: Reading, parts: Sequence[EpisodeSet], advance: Callable[[int], object]
-    ) -> None:
-        """`whole` reads the episodes of all the `parts`."""
-        self._files, self._loader = whole.files, Loader(whole)
-        file = tempfile.TemporaryFile(prefix="stepform-")  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        plans = [(files[0].dataset, int(numbers[0]), frames) for files, numbers, frames in parts]
-        self._loader.reader.spill(file.fileno(), plans)
-        with self._faults(), tracing.span("stepform.spill", frames=sum(p[2] for p in plans)):
-            self._loader.fill(advance)
-
-    def load(self, number: int) -> Episodes:
-        with self._faults():
-            return self._loader.finish(number)
-
-    @contextmanager
-    def _faults(self) -> Iterator[None]:
+    def on_disk(step: Callable[[], Result]) -> Result:
         try:
-            yield
+            return step()
         except _core.DataError:
-            check_unchanged(self._files)  # It can name the file.
+            check_unchanged(whole.files)  # It can name the file.
             raise
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
                 error.filename = tempfile.gettempdir()
             raise
+
+    loader, file = Loader(whole), tempfile.TemporaryFile(prefix="stepform-")  # noqa: SIM115
+    weakref.finalize(loader, file.close)
+    plans = [(files[0].dataset, int(numbers[0]), frames) for files, numbers, frames in parts]
+    loader.reader.spill(file.fileno(), plans)
+    with tracing.span("stepform.spill", frames=sum(part[2] for part in parts)):
+        on_disk(partial(loader.fill, advance))
+    return [partial(on_disk, partial(loader.finish, shard)) for shard in range(len(parts))]
 
 
 def _least_rows(file: File) -> int:
@@ -251,42 +248,6 @@ def _least_rows(file: File) -> int:
     if file.rows is not None or file.stamp is None or not is_read_by_column(file):
         return file.rows or 0
     return file.corpus.reader_for(file.unit)._known_rows(Path(file.unit.path or ""), file.unit.name)
-
-
-def _check_kept_in_place(stored: Episodes, made: Episodes, reading: Reading) -> None:
-    """`fps` acts before `prepare`, with dimensions that the options declare for after it."""
-    options, widths = reading.options, (reading.layout.width("actions"), made._widths[0])
-    if options.fps and options.summing and options.summing[1] > 1 and widths[0] != widths[1]:
-        raise ValueError(
-            f"{option('summed')} counts the columns both before and after {option('prepare')}, "
-            f"which makes {widths[1]} of {widths[0]}: resample with read_episodes first"
-        )
-    if column := _core.find_changed_rotation(stored, made, options.native):
-        problem = (
-            f"{option('prepare')} changes {column}, so the stored rotation that is interpolated "
-            "there may not be the declared one: take the nearest frame for it, or resample with "
-            "read_episodes first"
-        )
-        refuse("rotation", problem, options.accept)
-
-
-def _check_values(episodes: Episodes, reading: Reading) -> None:
-    """Refuses a NaN or an infinity that would reach a chunk, and presses that would not."""
-    window, numbers = reading.options.hold_window, episodes.episode_index
-    if found := _core.find_not_finite(episodes, window):
-        raise _core.DataError(
-            f"{found}{' after prepare' * bool(reading.prepare)}: leave such episodes out with "
-            f"{option('skip_bad')}, or mend them in {option('prepare')}"
-        )
-    # Hold-last counts rows anew after a gap, and may then miss the presses, however late it is.
-    for place in (np.flatnonzero(numbers[1:] == numbers[:-1]) + 1).tolist() if window > 1 else ():
-        if _core.find_lost_press(episodes._part(place, place + 1), window):
-            problem = (
-                f"episode {numbers[place]}: after a gap, its presses lie between the rows that "
-                f"{option('hold_window')} keeps: cut the rows before the next held one in "
-                f"{option('prepare')}"
-            )
-            refuse("held_rows", problem, reading.columns.accept)
 
 
 def each_episode(episodes: Episodes) -> Iterator[tuple[int, slice, Array, Array | None]]:

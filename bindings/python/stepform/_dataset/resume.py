@@ -7,21 +7,21 @@ import json
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from stepform import _core, _migrations, tracing
-from stepform._arguments import ROLES, Location
+from stepform._arguments import ROLES
 from stepform._core import DataError
 from stepform._dataset.engines import Engine
 from stepform._dataset.keywords import RunSpec
-from stepform._dataset.shards import Member, Shards, changed_data
-from stepform._dataset.source import Source
+from stepform._dataset.shards import Shards, changed_data
+from stepform._dataset.source import Files, Source
 from stepform._messages import logger
-from stepform._options import CHUNK_OPTIONS, RATE_OPTIONS, Options
+from stepform._options import RATE_OPTIONS
 from stepform._record import MixtureRecord
 from stepform._system.atomic import staged_folder
 from stepform._system.json_files import Json, parse_json, read_json
@@ -31,56 +31,43 @@ from stepform.corpus import Summary
 VERSION = 1
 # However slow the disk, the wait between checkpoints is this many times what the last one took.
 _WAIT_PER_COST = 20
-# What a checkpoint has of `Passes`. Earlier releases stored only some of its other fields.
-PROGRESS = ("number", "shards", "widths", "workspace", "gpu", "state")
-
-
-@contextmanager
-def resume_folder(
-    running: RunSpec,
-    engine: Engine,
-    part: str,
-    members: Sequence[Member],
-    mixture: MixtureRecord | None,
-    statistics: Mapping[str, object],
-) -> Iterator["ResumeFolder | None"]:
-    """Holds the run's folder, if any. It must be new, or of these `statistics` of these sources."""
-    if running.resume is None:
-        yield None
-        return
-    folder = on_disk(running.resume) / part
-    options, units = identity(members, mixture)
-    run = {"version": VERSION, "options": {**statistics, **options}, "units": units}
-    if not engine.is_first:
-        engine.agree("the resume folder", True)
-        engine.agree("seeing the resume folder", (folder / "run.json").exists())
-        yield ResumeFolder(folder, None, members, running.checkpoint_seconds)
-        return
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("a") as lock:
-        try:
-            # The lock dies with the process, however it is killed.
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            problem = "another run is using this folder; wait for it, or stop it"
-            raise DataError(f"{folder}: {problem}") from None
-        for leftover in folder.glob(".stepform-*.partial"):
-            shutil.rmtree(leftover)
-        claimed = ResumeFolder(folder, run, members, running.checkpoint_seconds)
-        engine.agree("the resume folder", True)  # Only now may the other ranks read it.
-        engine.agree("seeing the resume folder", True)
-        yield claimed
 
 
 class ResumeFolder:
-    def __init__(self, folder: Path, run: Json, members: Sequence[Member], seconds: float) -> None:
-        """Without a `run` it only reads, while another rank of the job writes."""
-        self.folder, self._writes = folder, run is not None
+    """Only the first rank of a job writes to it."""
+
+    def __init__(
+        self, running: RunSpec, part: str, members: Sequence[Source], engine: Engine
+    ) -> None:
+        self.folder, self._engine = on_disk(running.resume or "") / part, engine
+        self._members = [member for member in members if isinstance(member, Files)]
+        if not all(member.can_be_read_again for member in members):
+            raise ValueError("only a run over files can be resumed")
         self._users_code = [*dict.fromkeys(name for m in members for name in m.users_code)]
-        self._reading = _checksum([conditions(m.files) for m in members if m.files])
-        self._seconds, self._due = seconds, time.monotonic() + seconds
-        if self._writes:
-            self._claim(run)
+        self._reading = _checksum([*map(conditions, self._members)])
+        self._seconds = running.checkpoint_seconds
+        self._due = time.monotonic() + self._seconds
+
+    @contextmanager
+    def claimed(self, statistics: Json, mixture: MixtureRecord | None) -> Iterator[Json]:
+        """Holds it, and gives its checkpoint. It must be new, or of these `statistics`."""
+        options, units = identity(self._members, mixture)
+        with ExitStack() as held:
+            if self._engine.is_first:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                lock = held.enter_context((self.folder / "lock").open("a"))
+                try:
+                    # The lock dies with the process, however it is killed.
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    problem = "another run is using this folder; wait for it, or stop it"
+                    raise DataError(f"{self.folder}: {problem}") from None
+                for leftover in self.folder.glob(".stepform-*.partial"):
+                    shutil.rmtree(leftover)
+                self._claim({"version": VERSION, "options": statistics | options, "units": units})
+            self._engine.agree("the resume folder", True)  # Only now may the other ranks read it.
+            self._engine.agree("seeing the resume folder", (self.folder / "run.json").exists())
+            yield self._load_checkpoint()
 
     def _claim(self, run: Json) -> None:
         if not (file := self.folder / "run.json").exists():
@@ -96,17 +83,12 @@ class ResumeFolder:
             raise DataError(
                 f"{self.folder}: this stepform reads only resume folders of version {VERSION}"
             )
-        run = json.loads(json.dumps(run))
         try:
-            changes = _changes(_migrations.resumed_run(stored, run), run)
+            changes = _core.run_changes(_migrations.resumed_run(stored, run), run)
         except (LookupError, TypeError, ValueError, AttributeError):
             raise DataError(f"{file}: this is damaged; start again with an empty folder") from None
         if changes:
-            more = f"; and {len(changes) - 5} more" if changes[5:] else ""
-            raise DataError(
-                f"{self.folder}: this is not the run that it recorded: "
-                f"{'; '.join(changes[:5])}{more}. Undo that, or start again with an empty folder"
-            )
+            raise DataError(f"{self.folder}: {changes}")
         if list(stored["units"]) != list(run["units"]):  # So that no stored token stays.
             self._save(file.name, stored | {"units": run["units"]})
 
@@ -114,25 +96,26 @@ class ResumeFolder:
         with staged_folder(self.folder) as staging:
             (staging / name).write_text(as_json(value) + "\n")
 
-    def planned_frames(self, member: Member) -> int | None:
-        """The most frames in a shard, as planned. A wrong number is found out by `goes_on_from`."""
-        frames = _read_plan(self.folder / plan_name(member)).get("frames")
-        return frames if isinstance(frames, int) and frames > 0 else None
+    def planned_frames(self, member: Source, most: int) -> int:
+        """The most frames in a shard: as first planned, whatever the memory and workers are now.
 
-    def save_plan(self, member: Member, frames: int) -> None:
-        if self._writes:
-            self._save(plan_name(member), plan_of(member.streamed, frames))
+        A wrong number is found out by `goes_on_from`.
+        """
+        assert isinstance(member, Files)
+        frames = _read_plan(self.folder / member.plan_name).get("frames")
+        frames = frames if isinstance(frames, int) and frames > 0 else most
+        if self._engine.is_first:
+            self._save(member.plan_name, plan_of(member, frames))
+        return frames
 
-    def load_checkpoint(self) -> Json:
-        """Its fields, or none."""
+    def _load_checkpoint(self) -> Json:
         if not (file := self.folder / "checkpoint").exists():
             return {}
         checksum, _, contents = file.read_bytes().partition(b"\n")
         if checksum != b"%08x" % crc32(contents):
             raise DataError(f"{file}: this is damaged; delete it to start the statistics again")
         line, _, state = contents.partition(b"\n")
-        header = parse_json(line, file)
-        return header | {"number": header["pass"], "state": state}
+        return parse_json(line, file) | {"state": state}
 
     def trusts(self, checkpoint: Json) -> bool:
         """Whether the shards must still hold the values that the checkpoint was made of.
@@ -146,8 +129,8 @@ class ResumeFolder:
         digests, numbers = dict(checkpoint.get("digests", ())), set(range(len(shards.shards)))
         if (
             "digests" in checkpoint
-            and checkpoint.get("division") in (None, _division(shards))
-            and (numbers >= digests.keys() if checkpoint["number"] == 1 else numbers == {*digests})
+            and checkpoint.get("division") in (None, _checksum_of(shards))
+            and (numbers >= digests.keys() if checkpoint["pass"] == 1 else numbers == {*digests})
         ):
             if self.trusts(checkpoint) or shards.digests_of(digests) == digests:
                 assert shards.digests is not None
@@ -160,13 +143,12 @@ class ResumeFolder:
         return False
 
     def wants_checkpoint(self, is_last: bool) -> bool:
-        return self._writes and (is_last or time.monotonic() >= self._due)
+        return self._engine.is_first and (is_last or time.monotonic() >= self._due)
 
-    def save_checkpoint(self, progress: Json, shards: Shards, summary: Summary) -> None:
-        start, header = time.monotonic(), {name: progress[name] for name in PROGRESS}
-        state, header["pass"] = header.pop("state"), header.pop("number")
+    def save_checkpoint(self, header: Json, shards: Shards, summary: Summary) -> None:
+        start, state = time.monotonic(), header.pop("state")
         header |= {"summary": vars(summary), "digests": sorted((shards.digests or {}).items())}
-        header |= {"division": _division(shards), "reading": self._reading}
+        header |= {"division": _checksum_of(shards), "reading": self._reading}
         line = json.dumps(header).encode() + b"\n"
         with (
             tracing.span("stepform.checkpoint", bytes=len(state)),
@@ -178,28 +160,26 @@ class ResumeFolder:
         self._due = now + (self._seconds and max(self._seconds, _WAIT_PER_COST * (now - start)))
 
 
-def plan_of(streamed: Source | None, frames: int) -> dict[str, object]:
+def plan_of(files: Files, frames: int) -> dict[str, object]:
     """The most `frames` in a shard, and what the files hold if they stream."""
-    if streamed is None:
+    if files.held is not None:
         return {"frames": frames, "findings": None}
-    survey, columns = streamed.surveyed(), vars(streamed.layout.names)
+    survey, columns = files.surveyed(), vars(files.layout.names)
     left_out = [[*key, why] for key, why in survey.left_out.items()]
     plan = {"findings": {"files": survey.contents, "left_out": left_out}, "columns": columns}
-    return {"frames": frames, **plan, "checksum": _survey_checksum(plan, streamed)}
+    return {"frames": frames, **plan, "checksum": _survey_checksum(plan, files)}
 
 
-def recorded_plan(folder: Location | None, pattern: str, files: Source) -> Json:
-    """One with a whole survey of the files, if any part of the folder has it."""
+def recorded_plan(files: Files) -> Json:
+    """One with a whole survey of the files, if any part of the resume folder or cache has it."""
+    resume, cache = files.running.resume, files.running.cache
+    folder, name = (cache, "*/plan.json") if resume is None else (resume, f"**/{files.plan_name}")
     # Under `skip_bad`, `prepare` has a say in which files are bad.
     is_judged = files.reading.skip_bad and files.reading.prepare
-    if folder is None or files.sources.has_users_corpus or is_judged:
+    if folder is None or files.found.has_users_corpus or is_judged:
         return None
-    plans = map(_read_plan, on_disk(folder).glob(pattern))
+    plans = map(_read_plan, on_disk(folder).glob(name))
     return next((p for p in plans if p.get("checksum") == _survey_checksum(p, files)), None)
-
-
-def plan_name(member: Member) -> str:
-    return f"plan-of-source-{member.place}.json" if member.name else "plan.json"
 
 
 def _read_plan(file: Path) -> dict[str, Json]:
@@ -218,11 +198,11 @@ def _checksum(value: object) -> int:
     return crc32(as_json(value).encode())
 
 
-def _division(shards: Shards) -> int:
-    return _checksum([(shard.source, shard.frames) for shard in shards.shards])
+def _checksum_of(shards: Shards) -> int:
+    return _checksum([(source, frames) for frames, source in shards.sizes])
 
 
-def _survey_checksum(plan: Mapping[str, object], files: Source) -> int:
+def _survey_checksum(plan: Mapping[str, object], files: Files) -> int:
     """It covers the survey, and all that decides what a survey finds."""
     of_state = ["state_relative"] if files.options.state_relative else []
     judged_by = files.options.to_plain(["hold_window", "relative", "accept", *of_state])
@@ -230,24 +210,19 @@ def _survey_checksum(plan: Mapping[str, object], files: Source) -> int:
     return _checksum([plan.get("findings"), plan.get("columns"), asked])
 
 
-def conditions(files: Source) -> object:
+def conditions(files: Files) -> object:
     """What may change a source's values or refusals, though its files and options stay."""
     described = ("info.json", "modality.json")
     return (
         _core.__version__,
         files.options.accept,
         [files.layout.declared_names(role) for role in ROLES],
-        [corpus.metadata(name) for corpus in files.sources.owners for name in described],
+        [corpus.metadata(name) for corpus in files.found.owners for name in described],
     )
 
 
-def identity(
-    members: Sequence[Member], mixture: MixtureRecord | None
-) -> tuple[dict[str, object], dict[str, object]]:
+def identity(sources: Sequence[Files], mixture: MixtureRecord | None) -> tuple[Json, Json]:
     """The options of reading, and each file's size and version by its resume id."""
-    sources = [m.files for m in members if m.files is not None and not m.files.sources.streams]
-    if len(sources) < len(members):
-        raise ValueError("only a run over files can be resumed or cached")
     options, columns = _reading_options(sources[0]), [vars(own.layout.names) for own in sources]
     if mixture is None:
         return options | {"columns": columns[0]}, _units(sources[0])
@@ -261,7 +236,7 @@ def identity(
     }
 
 
-def _reading_options(files: Source) -> dict[str, object]:
+def _reading_options(files: Files) -> dict[str, object]:
     reading = files.reading
     options = {name: value for name, value in vars(reading).items() if name != "starts"}
     for name in ("split", "source_fps"):  # Earlier runs have no such entries.
@@ -276,8 +251,8 @@ def _reading_options(files: Source) -> dict[str, object]:
     return vars(files.options.columns) | options | functions
 
 
-def _units(files: Source) -> dict[str, object]:
-    return {file.id: [file.unit.size, file.unit.version] for file in files.sources.files}
+def _units(files: Files) -> dict[str, object]:
+    return {file.id: [file.unit.size, file.unit.version] for file in files.found.files}
 
 
 def source_code_of(given: Callable[..., object]) -> str:
@@ -287,25 +262,3 @@ def source_code_of(given: Callable[..., object]) -> str:
     with suppress(OSError, TypeError):
         name += " " + hashlib.sha256(inspect.getsource(function).encode()).hexdigest()[:12]
     return str(name)
-
-
-def _changes(stored: Json, run: Json) -> list[str]:
-    """How a run differs from the stored one, in words."""
-    usual = Options().to_plain(CHUNK_OPTIONS)  # An option that is not stored is at its default.
-    old, new = (usual | side["options"] for side in (stored, run))
-    deltas = [{name: side[name] for name in ("delta", "state_index")} for side in (old, new)]
-    if Options.of(deltas[0]).pairs == Options.of(deltas[1]).pairs:  # However they are spelled.
-        old |= deltas[1]
-    changes = [
-        f"{name} was {old.get(name)!r} and is {new.get(name)!r}"
-        for name in new | old
-        if old.get(name) != new.get(name)
-    ]
-    old, new = stored["units"], run["units"]
-    changes += [f"{unit} is gone" for unit in old if unit not in new]
-    changes += [
-        f"{unit} {'has changed' if unit in old else 'is new'}"
-        for unit in new
-        if old.get(unit) != new[unit]
-    ]
-    return changes if changes or list(old) == list(new) else ["the files come in another order"]

@@ -1,70 +1,32 @@
 """A dataset's episodes in shards: sets of whole episodes, each of which fits the memory."""
 
-import dataclasses
-import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
-from stepform import tracing
-from stepform._arrays.arrays import HOST, to_numpy
+from stepform import _core, tracing
+from stepform._arrays.arrays import HOST, device_of, to_numpy
 from stepform._core import DataError
 from stepform._dataset.engines import Engine, Result
-from stepform._dataset.source import Load, Source
+from stepform._dataset.reading import Load
+from stepform._dataset.source import Source
 from stepform._dataset.sources import check_unchanged
 from stepform._episodes import Episodes
-from stepform._layout import Layout
-from stepform._messages import arising_in, option
-from stepform.corpus import Summary
+from stepform._messages import arising_in
 
-Change = Callable[[Episodes], Episodes]
-
-
-@dataclass
-class Member:
-    """One of a dataset's weighted sources. It has `files`, or is `held` in memory, or both."""
-
-    place: int
-    name: str  # Empty, unless it is one of a mixture's.
-    share: float
-    files: Source | None = None
-    held: Episodes | None = None
-    fps: float | None = None  # The rate that episodes in memory were given at.
-
-    @property
-    def streamed(self) -> Source | None:
-        """Its files, if they are read anew for each pass."""
-        return self.files if self.held is None else None
-
-    @property
-    def layout(self) -> Layout | None:
-        if self.files is not None:
-            return self.files.layout
-        return None if self.held is None else self.held._layout
-
-    @property
-    def summary(self) -> Summary:
-        if self.files is not None:
-            return self.files.summary
-        return Summary(frames=0 if self.held is None else self.held.num_frames)
-
-    def divide(self, most_frames: int) -> list[tuple[int, Load]]:
-        if self.held is not None:
-            return slices_of(self.held, most_frames)
-        return self.files.divide(most_frames) if self.files else []
-
-    @property
-    def users_code(self) -> list[str]:
-        """What messages call the user's own code that its values come through."""
-        if self.files is None:
-            return []
-        corpus = ["the corpus"] if self.files.sources.has_users_corpus else []
-        return [*map(option, self.files.reading.functions), *corpus]
+Change: TypeAlias = Callable[[Episodes], Episodes]
+# It runs a task on each shard of a group, one at a time, and gives the results.
+Each: TypeAlias = "Callable[[Callable[[Shard, Episodes], object]], list[Any]]"
+# It turns the most frames that a source's shards may have into those that a resumed run gives them.
+Planned: TypeAlias = Callable[[Source, int], int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shard:
     number: int
     frames: int  # Of a streamed source, before `prepare`.
@@ -73,82 +35,82 @@ class Shard:
     source_name: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Shards:
     """The shards of one member after another, in the order of their episodes."""
 
     shards: list[Shard]
-    members: Sequence[Member]
+    members: Sequence[Source]
     engine: Engine
     device: int  # On Ray, any GPU stands for each worker's own.
     # Each shard's digest when it was first loaded. None if the episodes are read only once.
     digests: dict[int, int] | None = None
     change: Change | None = None  # Of each shard, on the host, as it is loaded.
 
-    @property
-    def shares(self) -> list[float]:
-        return [member.share for member in self.members]
-
-    @property
-    def frames(self) -> int:
-        return sum(shard.frames for shard in self.shards)
-
-    @property
-    def is_local(self) -> bool:
-        return self.engine.is_local
-
-    @property
-    def streams(self) -> bool:
-        return any(member.streamed for member in self.members)
+    def __post_init__(self) -> None:
+        self.sizes = [(shard.frames, shard.source) for shard in self.shards]
+        self.frames, self.is_local = (
+            sum(shard.frames for shard in self.shards),
+            self.engine.is_local,
+        )
+        self.shares = [member.share for member in self.members]
+        # By place, the members that are read anew for each pass.
+        self._streamed = {place: m for place, m in enumerate(self.members) if m.held is None}
+        self.streams = bool(self._streamed)
 
     def map(
         self, task: Callable[[Shard, Episodes], Result], skip: Collection[int] = ()
     ) -> Iterator[tuple[Shard, Result]]:
         """Runs `task` on each shard, in any order, with one in a worker's memory at a time."""
-        shards = [shard for shard in self.shards if shard.number not in skip]
-        run = functools.partial(_run, task, self.change, self.device, self.digests is not None)
-        for place, (result, frames, digest) in self.engine.map(run, shards, self.device != HOST):
-            self._check_same(shards[place], frames, digest)
-            yield shards[place], result
+        alone = ([shard.number] for shard in self.shards if shard.number not in skip)
+        for (shard,), (result,) in self.map_groups(lambda each: each(task), alone):
+            yield shard, result
+
+    def map_groups(
+        self, work: Callable[[Each], Result], groups: Iterable[Sequence[int]]
+    ) -> Iterator[tuple[list[Shard], Result]]:
+        """Runs `work` for each group of shards' numbers, in any order, and on one worker."""
+        items = [[self.shards[number] for number in group] for group in groups]
+        run = partial(_run, work, (self.change, self.device, self.digests is not None))
+        for place, (result, seen) in self.engine.map(run, items, self.device != HOST):
+            for shard, (frames, digest) in zip(items[place], seen, strict=True):
+                self._check_same(shard, frames, digest)
+            yield items[place], result
         self._check_files()
 
     def digests_of(self, numbers: Collection[int]) -> dict[int, int]:
         """Loads these shards, only to tell what they hold now."""
-        fresh = dataclasses.replace(self, device=HOST, digests={}, change=None)
-        others = set(range(len(self.shards))).difference(numbers)
-        for _ in fresh.map(lambda shard, episodes: None, skip=others):
-            pass
+        fresh = replace(self, device=HOST, digests={}, change=None)
+        dict(fresh.map(lambda shard, episodes: None, {*range(len(self.shards))} - {*numbers}))
         return fresh.digests or {}
 
     def on_host(self) -> "Shards":
-        return dataclasses.replace(self, device=HOST)
+        return replace(self, device=HOST)
 
     def anew(self) -> "Shards":
         """For work that does not build on an earlier pass, so that `prepare` may be random."""
-        return dataclasses.replace(self, digests=None if self.digests is None else {})
+        return replace(self, digests=None if self.digests is None else {})
 
     def check_repeatable(self) -> None:
         """Refuses a random function after a single pass, as a second pass would."""
-        first = next((shard for shard in self.shards if self.members[shard.source].streamed), None)
-        if first and self.digests and (users_code := self.members[first.source].users_code):
+        first = next((shard for shard in self.shards if shard.source in self._streamed), None)
+        if first and self.digests and (users_code := self._streamed[first.source].users_code):
             again = self.digests_of([first.number])[first.number]
             if self.digests.get(first.number, again) != again:
                 raise changed_data(users_code, "between two passes")
 
     def _check_same(self, shard: Shard, frames: int, digest: int) -> None:
         """Exact statistics need the frames that were surveyed, and the same values in each pass."""
-        member = self.members[shard.source]
-        files = member.streamed
+        files = self._streamed.get(shard.source)
         keeps_frames = files is not None and not (files.reading.prepare or files.options.fps)
         first = digest if self.digests is None else self.digests.setdefault(shard.number, digest)
         if digest != first or (keeps_frames and frames != shard.frames):
             self._check_files()  # It can name the file.
-            raise changed_data(member.users_code, "between two passes")
+            raise changed_data(self.members[shard.source].users_code, "between two passes")
 
     def _check_files(self) -> None:
-        for member in self.members:
-            if member.streamed is not None:
-                check_unchanged(member.streamed.surveyed().files)
+        for files in self._streamed.values():
+            check_unchanged(files.surveyed().files)
 
 
 def changed_data(users_code: Sequence[str], when: str) -> DataError:
@@ -156,22 +118,50 @@ def changed_data(users_code: Sequence[str], when: str) -> DataError:
     return DataError(f"the data changed {when}: {causes}a file was rewritten")
 
 
+def shards_of(
+    members: Sequence[Source], division: _core.Division, engine: Engine, planned: Planned | None
+) -> Shards:
+    shards, size = list[Shard](), planned or (lambda _, most: most)
+    for place, member in enumerate(members):
+        with arising_in(member.name):
+            if member.held is None:
+                most = division.streamed_shard(member.cost, member.surveyed().frames)
+                parts = member.divide(size(member, most))
+            else:
+                frames, values = member.held.num_frames, sum(member.held._widths)
+                most = size(
+                    member, division.held_shard(frames, values, device_of(member.held.actions))
+                )
+                if frames <= most:  # It is uploaded only once.
+                    member.held = member.held._on(division.device)
+                parts = slices_of(member.held, most)
+        shards += [Shard(n, *part, place, member.name) for n, part in enumerate(parts, len(shards))]
+    is_read_again = planned is not None or any(member.held is None for member in members)
+    return Shards(shards, members, engine, division.device, {} if is_read_again else None)
+
+
+def slices_of(episodes: Episodes, most_frames: int) -> list[tuple[int, Load]]:
+    """The frames and the load of each run of episodes."""
+    bounds = episodes._host_offsets
+    runs = itertools.pairwise(_core.cut_episodes(bounds, most_frames))
+    return [(int(bounds[b] - bounds[a]), partial(episodes._part, a, b)) for a, b in runs]
+
+
 def _run(
-    task: Callable[[Shard, Episodes], Result],
-    change: Change | None,
-    device: int,
-    digests: bool,
-    shard: Shard,
-) -> tuple[Result, int, int]:
-    """The task's result, and the shard's frames and digest."""
-    with (
-        tracing.span("stepform.shard", number=shard.number, frames=shard.frames),
-        arising_in(shard.source_name),
-    ):
-        episodes = shard.load()
-        frames, digest = episodes.num_frames, digest_of(episodes) if digests else 0
-        episodes = episodes if change is None else change(episodes._on(HOST))
-        return task(shard, episodes._on(device)), frames, digest
+    work: Callable[[Each], Result], loading: tuple[Change | None, int, bool], shards: list[Shard]
+) -> tuple[Result, list[tuple[int, int]]]:
+    """The work's result, and each shard's frames and digest."""
+    (change, device, digests), seen = loading, []
+
+    def run(task: Callable[[Shard, Episodes], object], shard: Shard) -> object:
+        span = tracing.span("stepform.shard", number=shard.number, frames=shard.frames)
+        with span, arising_in(shard.source_name):
+            episodes = shard.load()
+            seen.append((episodes.num_frames, digest_of(episodes) if digests else 0))
+            episodes = episodes if change is None else change(episodes._on(HOST))
+            return task(shard, episodes._on(device))
+
+    return work(lambda task: [run(task, shard) for shard in shards]), seen
 
 
 def digest_of(episodes: Episodes) -> int:
@@ -181,16 +171,3 @@ def digest_of(episodes: Episodes) -> int:
         if values is not None:
             digest = crc32(to_numpy(values).reshape(-1).view(np.uint8).data, digest)
     return digest
-
-
-def slices_of(episodes: Episodes, most_frames: int) -> list[tuple[int, Load]]:
-    """The frames and the load of each run of episodes. Only a single episode may be too long."""
-    slices: list[tuple[int, Load]] = []
-    bounds, first = episodes._host_offsets, 0
-    while first < episodes.num_episodes or not slices:
-        stop = int(np.searchsorted(bounds, bounds[first] + most_frames, "right")) - 1
-        stop = min(max(stop, first + 1), episodes.num_episodes)
-        frames = int(bounds[stop] - bounds[first])
-        slices.append((frames, functools.partial(episodes._part, first, stop)))
-        first = stop
-    return slices

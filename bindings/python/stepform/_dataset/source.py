@@ -1,77 +1,129 @@
-"""One source of a dataset: files and streams whose frames are pooled."""
+"""The two kinds of a dataset's sources: `Files` that are read, and `Given` episodes."""
 
 import copy
-import functools
 import itertools
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import TypeAlias, cast
 
 import numpy as np
 
-from stepform._core import MAX_WIDTH, DataError, FrameCost
+from stepform import _core
+from stepform._arguments import ROLES
+from stepform._arrays.arrays import HOST, as_kind_of, to_numpy
+from stepform._core import MAX_WIDTH, DataError, Division, FrameCost, available_memory
 from stepform._dataset.columns import ColumnChoice, Columns, Metadata
 from stepform._dataset.decode import FirstRows, first_rows, is_read_by_column
 from stepform._dataset.engines import Engine, progress_bar
-from stepform._dataset.keywords import ReadSpec
-from stepform._dataset.reading import EpisodeSet, Loader, Reading, Spill
+from stepform._dataset.keywords import ReadSpec, RunSpec
+from stepform._dataset.reading import Load, Loader, OverBudgetError, Reading, spilled
 from stepform._dataset.sources import File, Sources, Stream, check_numbers, check_unchanged
-from stepform._dataset.surveyor import SideCheck, Survey, Surveyor, each_first_rows, usable
-from stepform._episodes import Episodes
-from stepform._layout import Column, Layout
-from stepform._messages import logger, option, ranges
-from stepform._options import ColumnSpec, Options
+from stepform._dataset.surveyor import Shape, SideCheck, Survey, Surveyor, usable
+from stepform._episodes import Episodes, joined, resampled, summed_steps
+from stepform._layout import Column, Layout, conformed
+from stepform._messages import logger, option, printable, refuse
+from stepform._options import Options
 from stepform._system.json_files import Json
 from stepform.corpus import Summary
 
 # Decoding so few rows again takes less than a tenth of a second.
 _LEAST_REPEATED_ROWS = 1 << 17
-_KEY_BYTES = 48  # What a spill's file takes for a frame, beside its values.
-_MOST_GROWTH = 1000  # The reader refuses more.
 _MORE_FILES = 8  # That are looked into for a rate.
 
-Load: TypeAlias = Callable[[], Episodes]
+
+@dataclass(eq=False)
+class _Weighted:
+    name: str  # Empty, unless it is one of a mixture's.
+    share: float
+    options: Options
+    reading: ReadSpec
+    like: Layout | None  # Its joints are put in this order.
+    like_name: str
 
 
-class Source:
-    """Reads, surveys and divides them, with their joints in the order of the layout in `like`.
+@dataclass(eq=False)
+class Given(_Weighted):
+    """Episodes in memory. They keep their layout only if it has the columns that are named."""
 
-    `like` also has what messages call that layout. `recorded` looks up an earlier run's plan.
-    """
+    held: Episodes
+    users_code, can_be_read_again = (), False
 
-    def __init__(
-        self,
-        sources: Sources,
-        options: Options,
-        reading: ReadSpec,
-        engine: Engine,
-        progress: bool,
-        needs_state: bool,
-        like: tuple[Layout, str],
-        recorded: "Callable[[Source], Json]",
-    ) -> None:
-        self.sources, self.options, self.reading = sources, options, reading
-        self.summary, self.paired = Summary(), options  # The dataset pairs its joints by name.
-        self._metadata = Metadata(sources.owners, cast(float | None, reading.source_fps))
-        self._choice = self._metadata.choice(options, needs_state)
+    def __post_init__(self) -> None:
+        if given := [n for n, value in vars(self.reading).items() if value and n != "source_fps"]:
+            raise TypeError(f"{', '.join(given)} can be given only with a source to read")
+        held = self.held = copy.copy(self.held)
+        self.widths, self.is_pooled = held._widths, held.dataset_index is not None
+        self.function_names = {"prepare": held._prepare_name, "starts": held._starts_name}
+        self._rate = held._fps or (held._layout or Layout()).fps
+        probe = held._probes.get("prepare")
+        if self.options.fps not in (None, self._rate) and probe and probe.changes_rate:
+            self._rate = None
+        # Their arrays may have been replaced since they were read.
+        layout = held._present_layout if held._prepare_name is None else held._layout
+        self.layout = held._layout = layout and self._conform(layout.at_rate(self.options.fps))
+
+    def _conform(self, layout: Layout) -> Layout | None:
+        held, options, name = self.held, self.options, self.name or "the Episodes object"
+        layout, orders = conformed(layout, self.like or layout, options, name, self.like_name)
+        if orders and held._prepare_name is not None:
+            problem = f"was prepared with its joints in another order than {self.like_name} has"
+            remedy = f"give its files in its place, with {option('prepare')}"
+            refuse("other_joints", f"{name} {problem}: {remedy}", options.accept)
+            orders = {}
+        for role, order in orders.items():
+            values = getattr(held, role)
+            if role == "actions" and held._summing:
+                moved = {place for place, stored in enumerate(order) if stored in held._summing[0]}
+                held._summing = moved, *held._summing[1:]
+            setattr(held, role, as_kind_of(np.take(to_numpy(values), order, axis=1), values))
+        is_as_named = all(getattr(options, r) in (None, getattr(layout.names, r)) for r in ROLES)
+        return layout if is_as_named else None
+
+    def pair(self, options: Options) -> None:
+        rate = self._rate or cast(float | None, self.reading.source_fps)
+        self.held = summed_steps(resampled(self.held, rate, options), options)
+        self.summary = Summary(frames=self.held.num_frames)
+
+
+@dataclass(eq=False)
+class Files(_Weighted):
+    """Files and streams, whose frames are pooled. Once read whole for a job, they are `held`."""
+
+    found: Sources
+    running: RunSpec
+    engine: Engine
+    needs_state: bool
+    plan_name: str
+    recorded: "Callable[[Files], Json]"  # It looks up an earlier run's plan.
+    held: Episodes | None = None
+
+    def __post_init__(self) -> None:
+        found, reading = self.found, self.reading
+        self.summary, self.paired, self.size = Summary(), self.options, _size_of(found.files)
+        self.can_be_read_again, self.is_pooled = not found.streams, len(found.owners) > 1
+        self.function_names = reading.function_names
+        # What messages call the user's own code that its values come through.
+        self.users_code = [
+            *map(option, reading.functions),
+            *["the corpus"] * found.has_users_corpus,
+        ]
+        self._metadata = Metadata(found.owners, cast(float | None, reading.source_fps))
         # A stream may have the episodes that the files lack.
-        of_files = replace(reading, episodes=None) if sources.streams else reading
-        self._surveyor = Surveyor(sources.files, of_files, engine, progress)
-        self._like, self._recorded = like, recorded
+        of_files = replace(reading, episodes=None) if found.streams else reading
+        self._surveyor = Surveyor(found.files, of_files, self.engine, self.running.progress)
         self._survey: Survey | None = None
         self._has_read = False
+        self._plan_for(self._first_rows(self._metadata.choice(self.options, self.needs_state)))
 
-    @cached_property
-    def _first(self) -> FirstRows:
-        files, streams = self.sources.files, self.sources.streams
-        choice: ColumnChoice | Columns = self._choice
+    def _first_rows(self, asked: ColumnChoice) -> FirstRows:
+        files, streams = self.found.files, self.found.streams
+        choice: ColumnChoice | Columns = asked
         if self.reading.skip_bad:
-            columns, survey = self._recorded_survey() or self._surveyor.survey_skipping(
-                self._choice, self._planned
+            columns, survey = self._surveyor.survey_skipping(
+                asked, self._planned, self.recorded(self)
             )
             files = self._adopt(survey).files
             choice = columns if survey.frames else choice
@@ -83,7 +135,7 @@ class Source:
             where = f"{names[0]}: " if len(names) == 1 else ""
             raise DataError(f"{where}there are no frames")
         if self.reading.episodes is not None and not first.is_numbered:
-            check_numbers(self.sources.files, self.reading.episodes, self.options.accept)
+            check_numbers(self.found.files, self.reading.episodes, self.options.accept)
         fps = first.layout.fps
         if isinstance(data, File) and data.owner.id in self._metadata.rates:
             fps = None
@@ -95,149 +147,119 @@ class Source:
         return first
 
     def _planned(self, first: FirstRows) -> Reading:
-        layout, orders = self._metadata.pooled(first.layout, self.options, *self._like)
+        like = self.like or Layout(), self.like_name
+        layout, orders = self._metadata.pooled(first.layout, self.options, *like)
         prepare, starts, rates = self.reading.prepare, self.reading.starts, self._metadata.rates
         has_room = 2 * max(layout.width("actions"), layout.width("state")) <= MAX_WIDTH
         rounds = prepare is not None and first.is_finer_than_float32 and has_room
         return Reading(first.columns, self.options, layout, orders, rates, prepare, starts, rounds)
 
-    @cached_property
-    def plan(self) -> Reading:
-        """How any of its files are read."""
-        return self._planned(self._first)
+    def _plan_for(self, first: FirstRows) -> None:
+        """The `plan` reads any of its files. The `layout` is the episodes' before `prepare`."""
+        plan = self.plan = self._planned(first)
+        self.first, self.layout, widths = first, plan.layout, [*map(plan.layout.width, ROLES)]
+        self.widths = None if plan.prepare else widths  # Then the first pass tells.
+        values, rates = (
+            sum(widths) * (1 + plan.keeps_rounding),
+            [first.layout.fps, *plan.rates.values()],
+        )
+        self.cost = FrameCost(values, bool(plan.prepare), self.options.fps, rates)
 
-    @property
-    def first_sample(self) -> Episodes | None:
-        return self._first.sample
-
-    @property
-    def layout(self) -> Layout:
-        """The columns that the job names, as the episodes have them before `prepare`."""
-        return self.plan.layout
-
-    @property
-    def cost(self) -> FrameCost:
-        values = self.layout.width("actions") + self.layout.width("state")
-        fps, rates = self.options.fps or 0, [self._first.layout.fps, *self.plan.rates.values()]
-        growth = min(fps / min(filter(None, rates), default=fps or 1), _MOST_GROWTH)
-        return FrameCost(values * (1 + self.plan.keeps_rounding), bool(self.plan.prepare), growth)
-
-    def _recalled(self, plan: Json) -> Survey:
-        left_out = {(dataset, number): why for dataset, number, why in plan["findings"]["left_out"]}
-        return self._surveyor.of(plan["findings"]["files"], left_out)
-
-    def _recorded_survey(self) -> tuple[Columns, Survey] | None:
-        """An earlier run's, so that a run that is often killed need not check every file again."""
-        if plan := self._recorded(self):
-            survey = self._recalled(plan)
-            for first in each_first_rows(survey.files, self._choice, {}):
-                if self._planned(first).layout.names == ColumnSpec(**plan["columns"]):
-                    return first.columns, survey
-        return None
-
-    def recall_survey(self) -> bool:
-        """Whether an earlier run has recorded what the files hold. If so, that is the survey."""
-        if (plan := self._recorded(self)) and self._survey is None:
-            self._adopt(self._recalled(plan))
-        return bool(plan)
+    def pair(self, options: Options) -> None:
+        """Takes the options with their joints' names placed, which may need all the sources."""
+        self.paired = options
 
     def surveyed(self) -> Survey:
         """What the files hold. They are looked into once."""
-        reading = self.plan  # Under `skip_bad` it comes with a survey.
-        self._first.piece = None
-        return self._survey or self._adopt(self._surveyor.survey(reading))
+        self.first.piece = None
+        return self._survey or self._adopt(self._surveyor.survey(self.plan, self.recorded(self)))
 
     def _adopt(self, survey: Survey) -> Survey:
-        frames, skipped, asked = survey.frames, survey.skipped, self._surveyor.spec.episodes
-        if asked is not None and frames != self.reading.max_frames:
-            absent = np.setdiff1d(np.array([*asked], np.int64), survey.numbers).tolist()
-            if absent and not skipped:
-                raise DataError(
-                    f"episode {absent[0]} was asked for, but the data has no such episode"
-                )
-            if absent:
-                logger.warning("episodes %s are absent, or were left out", ranges(absent))
-        if not frames and not self.sources.streams:
-            raise DataError("; ".join(["there are no frames", *skipped.values()][:4]))
-        summary = Summary(len(survey.files), frames, survey.malformed, survey.declined, skipped)
-        summary.skipped_episodes = [(*key, why) for key, why in survey.left_out.items()]
-        self._count(summary, survey.records)
+        if absent := survey.check_found(may_be_empty=bool(self.found.streams)):
+            logger.warning("episodes %s are absent, or were left out", absent)
+        counts = len(survey.files), survey.frames, survey.malformed, survey.declined
+        bad = [(*key, why) for key, why in survey.left_out.items()]
+        self._count(Summary(*counts, survey.skipped, bad), survey.records)
         self._survey = survey
         return survey
 
     def _count(self, summary: Summary, records: Mapping[str, int]) -> None:
         vars(self.summary).update(vars(summary))
         if self.reading.episodes is None and self.reading.max_frames != summary.frames:
-            held = {corpus.id: records.get(corpus.id, 0) for corpus in self.sources.corpora}
-            for file in self.sources.files if summary.skipped else ():
+            held = {corpus.id: records.get(corpus.id, 0) for corpus in self.found.corpora}
+            for file in self.found.files if summary.skipped else ():
                 if file.unit.name in summary.skipped:
                     held.pop(file.corpus.id, None)
             self._metadata.check_counts(held, self.options.accept)
 
-    def _part(
-        self, files: Sequence[File], episodes: Iterable[int] | None, frames: int | None = None
-    ) -> Reading:
+    @property
+    def _whole(self) -> Reading:
         is_selection = self.reading.episodes is not None or bool(self.summary.skipped)
-        whole = replace(self.plan, options=self.paired, is_selection=is_selection)
-        return replace(whole, files=files, episodes=episodes, frames=frames)
+        return replace(self.plan, options=self.paired, is_selection=is_selection)
+
+    def hold(self, division: Division) -> None:
+        """Reads all of it if it fits what is left of the budget, and else surveys it."""
+        room = division.room(self.cost, self.plan.lands_on_host)
+        if self.found.streams:  # They cannot be read twice, so they have to fit.
+            self.held = self.read_whole(division.landing, finite=True)
+        elif room and not self.recorded(self):
+            with suppress(OverBudgetError):
+                self.held = self.read(division.landing, finite=True, most_frames=room)
+        if self.held is not None:
+            division.hold(sum(self.held._widths) * self.held.num_frames)
+        elif note := division.stream(self.cost, self.surveyed().longest):
+            logger.info("%s", note)
 
     def divide(self, most_frames: int) -> list[tuple[int, Load]]:
         """Sets of whole episodes, in order: each one's frames, and what loads it."""
-        parts = self.surveyed().divide(most_frames)
+        survey, whole = self.surveyed(), self._whole
+        parts = survey.divide(most_frames)
+        loads: list[Load] = [whole.of_set(part).load for part in parts]
         # A temporary file is of use only to tasks in this process.
-        if self._surveyor.engine.is_local and (spill := self._spilled(parts, most_frames)):
-            return [(p[2], functools.partial(spill.load, n)) for n, p in enumerate(parts)]
-        return [(part[2], self._part(*part).load) for part in parts]
+        repeated = survey.repeated_rows(most_frames, _row_groups) if self.engine.is_local else 0
+        if repeated > max(survey.frames // 2, _LEAST_REPEATED_ROWS) and self._has_disk_for(survey):
+            files, episodes = survey.holding_files, self.reading.episodes and survey.numbers
+            with progress_bar(self.running.progress, "Sorting", _size_of(files), "B") as advance:
+                loads = spilled(replace(whole, files=files, episodes=episodes), parts, advance)
+        return [(part[2], load) for part, load in zip(parts, loads, strict=True)]
 
-    def first_parts(self, frames: int) -> Iterator[Episodes]:
-        """The first episodes, straight from the files, until they have so many frames."""
+    def _has_disk_for(self, survey: Survey) -> bool:
+        free = shutil.disk_usage(folder := tempfile.gettempdir()).free
+        if problem := _core.spill_problem(survey.frames, self.cost, free):
+            logger.info("%s %s", folder, problem)
+        return not problem
+
+    def first_episodes(self, frames: int) -> Episodes:
+        """Straight from the files, until they have so many frames."""
+        found = []
         for part in self.surveyed().divide(frames):
-            yield (episodes := self._part(*part).load())
-            if (frames := frames - episodes.num_frames) <= 0:
-                return
+            found.append(self._whole.of_set(part).load())
+            if sum(episodes.num_frames for episodes in found) >= frames:
+                break
+        return joined(found)
 
     def sample(self, frames: int, worth: int) -> list[Load]:
         """What loads about `frames` frames, for a part of the cost of reading `worth` frames."""
         survey = self.surveyed()
         parts = survey.divide(survey.frames, survey.stretches(frames, worth))
-        return [self._part(*part).load for part in parts]
-
-    def _spilled(self, parts: Sequence[EpisodeSet], most_frames: int) -> Spill | None:
-        """The `parts` on disk, if reading each from the files would cost much more."""
-        survey = self.surveyed()
-        repeated = survey.repeated_rows(most_frames, _row_groups)
-        if repeated <= max(survey.frames // 2, _LEAST_REPEATED_ROWS):
-            return None
-        size = survey.frames * (4 * self.cost.values + _KEY_BYTES)
-        if shutil.disk_usage(folder := tempfile.gettempdir()).free < size:
-            logger.info(
-                f"{folder} has no room to sort {size / 1e6:,.0f} MB of rows into shards, so the "
-                f"files are decoded many times: set TMPDIR, or raise {option('memory')}"
-            )
-            return None
-        files = survey.holding_files
-        size = sum(file.size for file in files)
-        with progress_bar(self._surveyor.progress, "Sorting", size, "B") as advance:
-            episodes = None if self.reading.episodes is None else survey.numbers
-            return Spill(self._part(files, episodes), parts, advance)
+        return [self._whole.of_set(part).load for part in parts]
 
     def read(self, device: int, finite: bool = False, most_frames: int | None = None) -> Episodes:
         """All of it. Raises OverBudgetError as soon as that is more than `most_frames`.
 
         With `finite`, it refuses a NaN or an infinity that would reach a chunk.
         """
-        spec, streams = self.reading, self.sources.streams
-        files, episodes = self.sources.files, spec.episodes
-        piece, self._first.piece = self._first.piece, None
+        spec, streams = self.reading, self.found.streams
+        files, episodes = self.found.files, spec.episodes
+        piece, self.first.piece = self.first.piece, None
         if (survey := self.surveyed() if spec.max_frames else self._survey) is not None:
             files = survey.files
             if episodes is not None and not streams:
                 episodes = survey.numbers  # Some may have been cut off, or left out.
-        reading = replace(
-            self._part(files, episodes), finite=finite, streams=streams, max_frames=spec.max_frames
-        )
-        loader, size = Loader(reading, device, most_frames), sum(file.size for file in files)
-        with progress_bar(self._surveyor.progress, "Reading", size, "B") as advance:
+        reading = replace(self._whole, files=files, episodes=episodes, finite=finite)
+        reading = replace(reading, streams=streams, max_frames=spec.max_frames)
+        loader = Loader(reading, device, most_frames)
+        with progress_bar(self.running.progress, "Reading", _size_of(files), "B") as advance:
             found = loader.fill(advance, piece).finish()
         if self._has_read or survey is not None:
             check_unchanged(files)
@@ -247,40 +269,56 @@ class Source:
         self.summary.frames = loader.summary.frames
         return found
 
-    def side_columns(self) -> tuple[Column, ...]:
-        """The other numeric columns that can be summarized. The log says why the rest cannot."""
-        columns, spec = self._first.columns, self.reading
-        if self.sources.streams:
+    def read_whole(self, device: int, finite: bool) -> Episodes:
+        """As `read`. What the host's memory cannot hold is refused, with what it needs."""
+        if device != HOST and not (self.reading.functions or self.options.fps):
+            return self.read(device, finite)
+        free: int | None
+        free, streams = available_memory(), self.found.streams
+        most = free // self.cost.held_bytes
+        try:
+            # Linux ends a process that takes the last of the memory, so files are counted early.
+            with suppress(OverBudgetError):
+                return self.read(device, finite, most * 9 // 10 if streams else most // 2)
+            if not streams and self.surveyed().frames <= most:
+                return self.read(device, finite)
+        except MemoryError:
+            free = None
+        names = [printable(corpus.label) for corpus in self.found.corpora]
+        _core.refuse_too_large(names, None if streams else self.surveyed().frames, self.cost, free)
+
+    def side_shapes(self) -> dict[str, Shape]:
+        """Of the other numeric columns that can be summarized."""
+        columns, spec = self.first.columns, self.reading
+        if self.found.streams:
             logger.info("left out all but the actions and the state: a stream is read only once")
-            return ()
+            return {}
         is_cut = spec.episodes is not None or spec.max_frames is not None
         survey = self.surveyed() if is_cut else self._survey
-        files = self.sources.files if survey is None else survey.holding_files
+        files = self.found.files if survey is None else survey.holding_files
         check = SideCheck(columns, spec.episodes, {*columns.all_names, *self._metadata.pictures()})
-        verdicts = zip(files, self._surveyor.engine.map_in_order(check, files), strict=True)
-        shapes, faults = usable((f.unit.name, found) for f, found in verdicts if found is not None)
-        kept: list[Column] = []
-        for name, shape in shapes.items():
-            try:
-                kept += self.of_columns([Column(name, shape)]).layout.actions
-            except DataError as error:  # Pooled datasets give it other joints.
-                faults[name] = str(error)
-        for name, fault in faults.items():
-            logger.info("left out column '%s': %s", name, fault)
-        return tuple(kept)
+        verdicts = zip(files, self.engine.map_in_order(check, files), strict=True)
+        return usable((file.unit.name, found) for file, found in verdicts if found is not None)
 
-    def of_columns(self, columns: Sequence[Column]) -> "Source":
+    def of_columns(self, columns: Sequence[Column], options: Options, like: Layout) -> "Files":
         """The same frames of the same files, with these as their actions, as they are stored."""
-        main, other = self._first, copy.copy(self)
-        names = tuple(column.name for column in columns)
+        main, other = self.first, copy.copy(self)
         accept = (*self.options.accept, "precision", "held_rows")  # They are only summarized.
+        names = tuple(column.name for column in columns)
         chosen = Columns(names, accept=accept, beside=main.columns.all_names)
-        other._first = FirstRows(chosen, Layout(tuple(columns), (), main.layout.available))
-        other.options = other.paired = Options(names, ()).taking(self.options, ("fps", "accept"))
+        other.options = other.paired = options
         other.reading = replace(self.reading, prepare=None, starts=None)
-        other._like, other._has_read = (Layout(tuple(columns)), "the other sources"), True
-        vars(other).pop("plan", None)
+        other.like, other.like_name, other._has_read = like, "the other sources", True
+        other._plan_for(FirstRows(chosen, Layout(tuple(columns), (), main.layout.available)))
         return other
+
+
+Source: TypeAlias = Files | Given
+Common: TypeAlias = tuple[str, float, Options, ReadSpec, Layout | None, str]  # Their first fields.
+
+
+def _size_of(files: Sequence[File]) -> int:
+    return sum(file.size for file in files)
 
 
 def _row_groups(file: File) -> Sequence[object]:

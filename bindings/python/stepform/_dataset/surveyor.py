@@ -5,7 +5,6 @@ It has the one rule for what `skip_bad` leaves out.
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -23,9 +22,8 @@ from stepform._dataset.keywords import ReadSpec
 from stepform._dataset.reading import Reading, prepared
 from stepform._dataset.sources import File
 from stepform._episodes import Episodes, summed_steps
-from stepform._messages import printable
-from stepform._options import Options
-from stepform._relative import Pose
+from stepform._messages import logger, printable
+from stepform._options import ColumnSpec, Options
 from stepform._system.json_files import Json
 from stepform.corpus import Reader
 from stepform.corpus._arrow import numeric_columns
@@ -35,14 +33,9 @@ from stepform.corpus._faults import is_bad_file
 Survey: TypeAlias = "_core.Survey[File]"
 # Why episodes are bad, by their dataset and their number in it.
 Reasons: TypeAlias = Mapping[tuple[int, int], str]
-
-# Episodes with NaN are looked at this many frames at a time.
-_FRAMES_JUDGED_AT_ONCE = 1 << 17
 Shape: TypeAlias = tuple[int, ...]
 # For each numeric column of a file: a row's shape, or its fault, or None if no row is read.
-Verdicts: TypeAlias = dict[str, Shape | str | None]
-
-_MOST_WIDTH = MAX_WIDTH // 4
+Verdicts: TypeAlias = Mapping[str, Shape | str | None]
 
 
 @dataclass(frozen=True)
@@ -56,7 +49,11 @@ class Surveyor:
         spec = self.spec
         return _core.Survey(self.files, contents, spec.episodes, spec.max_frames, {**left_out})
 
-    def survey(self, reading: Reading) -> Survey:
+    def survey(self, reading: Reading, plan: Json) -> Survey:
+        """An earlier run's `plan` saves one that is often killed from checking every file again."""
+        if plan and ColumnSpec(**plan["columns"]) == reading.layout.names:
+            left_out = {(dataset, n): why for dataset, n, why in plan["findings"]["left_out"]}
+            return self.of(plan["findings"]["files"], left_out)
         size, is_cut = sum(file.size for file in self.files), self.spec.max_frames is not None
         with (
             tracing.span("stepform.survey", units=len(self.files)),
@@ -74,18 +71,18 @@ class Surveyor:
             return survey
 
     def survey_skipping(
-        self, choice: ColumnChoice, reading_of: Callable[[FirstRows], Reading]
+        self, choice: ColumnChoice, reading_of: Callable[[FirstRows], Reading], plan: Json
     ) -> tuple[Columns, Survey]:
         """The first file's default columns stand, unless a skipped file's keep more files."""
         unopened: dict[str, str] = {}
         if (first := next(each_first_rows(self.files, choice, unopened), None)) is None:
             return choice.sought, self.of(({"error": unopened.get(f.id)} for f in self.files), {})
-        survey = self.survey(reading_of(first))
+        survey = self.survey(reading_of(first), plan)
         skipped, kept = survey.skipped, len(survey.files)
         odd = [file for file in self.files if file.unit.name in skipped]
         for other in each_first_rows(odd, choice, {}) if len(odd) >= kept else ():
             if other.columns.names != first.columns.names:
-                if len((second := self.survey(reading_of(other))).files) > kept:
+                if len((second := self.survey(reading_of(other), plan)).files) > kept:
                     return other.columns, second
                 break
         return first.columns, survey
@@ -93,17 +90,9 @@ class Surveyor:
     def _bad_episodes(self, survey: Survey, reading: Reading) -> dict[tuple[int, int], str]:
         """Those that cannot be read, or whose NaN or infinity would reach a chunk, and why."""
         is_sure = reading.chunks_get_every_value and not reading.orders and not self.spec.max_frames
-        # A rotation that cannot be read counts as NaN, and may be in any episode.
-        items = (*reading.options.relative, *reading.options.state_relative)
-        is_suspect = np.full(len(survey.numbers), any(isinstance(item, Pose) for item in items))
-        bad, problems = {}, {}
-        for place, key, problem, is_not_finite in survey.faults:
-            is_suspect[place], problems[key] = is_not_finite and not is_sure, problem
-            if not is_suspect[place]:
-                bad[key] = f"{problem}, in episode {key[1]}"
-        sets = survey.divide(_FRAMES_JUDGED_AT_ONCE, np.flatnonzero(is_suspect).tolist())
-        parts = [replace(reading, files=files, episodes=numbers) for files, numbers, _ in sets]
-        for place, endings in sorted(self.engine.map(_not_finite, parts) if parts else ()):
+        (bad, suspects), problems = survey.judge(is_sure, reading.options.native), survey.problems
+        parts = [*map(reading.of_set, suspects)]
+        for place, endings in sorted(self.engine.map(_not_finite, parts)):
             file = parts[place].files[0]
             usual = f"{file.corpus.label}: a rotation cannot be read"
             for number, ending in endings.items():
@@ -163,11 +152,8 @@ def each_first_rows(
 
 def _not_finite(reading: Reading) -> dict[int, str]:
     """By number, the episodes whose NaN or infinity survives `prepare` and reaches a chunk."""
-    options, prepare, accept = (
-        reading.options,
-        reading.prepare,
-        [*reading.columns.accept, "precision"],
-    )
+    options, prepare = reading.options, reading.prepare
+    accept = [*reading.columns.accept, "precision"]
     plain = replace(reading, prepare=None, starts=None, keeps_rounding=False, finite=False)
     frames = options.changed(horizon=1, stride=1, hold_window=1).accepting("other_fps")
     stored = replace(plain, columns=replace(reading.columns, accept=accept), options=frames).load()
@@ -231,41 +217,27 @@ class SideCheck:
             if len(names) == 1:
                 return {names[0]: str(error)}
         half = len(names) // 2
-        return self._verdicts(file, names[:half]) | self._verdicts(file, names[half:])
+        return {**self._verdicts(file, names[:half]), **self._verdicts(file, names[half:])}
 
     def _shapes(self, file: File, names: list[str]) -> Verdicts:
         columns = Columns(tuple(names), accept=self.main.accept, beside=self.main.all_names)
         if (first := first_rows(file, columns)) is None:
             return dict.fromkeys(names)
         for column in first.layout.actions:
-            if column.width > _MOST_WIDTH:
+            if column.width > MAX_WIDTH // 4:
                 raise DataError(f"its shape, {column.shape}, is too wide to summarize")
         contents = _contents(file, Decoder(columns).decode([file], first.piece), columns, False)
         alone = file._replace(number=file.first_episode or 0, own_dataset=None)
         bad = {(file.dataset, number): "" for number in file.left_out}
         survey = _core.Survey([alone], [contents], self.episodes, None, bad)
-        for _, _, problem, _ in survey.faults:
+        for problem in survey.problems.values():
             raise DataError(problem)
         return {c.name: c.shape if survey.frames else None for c in first.layout.actions}
 
 
-def usable(files: Iterable[tuple[str, Verdicts]]) -> tuple[dict[str, Shape], dict[str, str]]:
-    """From each file's name and verdicts: the columns that all agree on, and the others' faults."""
-    shapes: dict[str, Shape] = {}
-    faults: dict[str, str] = {}
-    first: tuple[str, Verdicts] | None = None
-    for name, verdicts in files:
-        first = first or (name, verdicts)
-        for column in first[1] | verdicts:
-            verdict = verdicts.get(column, f"{name} has no such numbers")
-            if column not in first[1]:
-                verdict = f"{first[0]} has no such numbers"
-            if isinstance(verdict, tuple) and verdict != shapes.setdefault(column, verdict):
-                verdict = f"its shape is {verdict} in {name}, and {shapes[column]} elsewhere"
-            if isinstance(verdict, str):
-                faults.setdefault(column, verdict)
-    shapes = {column: shape for column, shape in shapes.items() if column not in faults}
-    while sum(map(math.prod, shapes.values())) > MAX_WIDTH:
-        widest = max(shapes, key=lambda column: math.prod(shapes[column]))
-        faults[widest] = f"its shape, {shapes.pop(widest)}, is too wide beside the other columns"
-    return shapes, faults
+def usable(places: Iterable[tuple[str, Verdicts]]) -> dict[str, Shape]:
+    """The columns that all these files, or sources, agree on. The log says why others do not."""
+    kept, left_out = _core.side_columns([(name, [*own.items()]) for name, own in places])
+    for column, fault in left_out:
+        logger.info("left out column '%s': %s", column, fault)
+    return {column: tuple(shape) for column, shape in kept}

@@ -160,7 +160,7 @@ def chunker_maker(
     streams = held is None and dataset.shards().streams
     # The reader has refused all NaN, but it sees no arrays, and decodes no rotations.
     has_rotations = options.relative or options.state_relative or options.state_sincos
-    is_finite = not has_rotations and all(member.files for member in dataset.members)
+    is_finite = not has_rotations and dataset.has_only_files
     make = functools.partial(
         Chunker._of,
         chunk=Options().taking(options, CHUNKER_OPTIONS),

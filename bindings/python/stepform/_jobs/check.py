@@ -10,7 +10,8 @@ import numpy as np
 
 from stepform import _stats
 from stepform._arguments import ROLES, Format, Location, Role
-from stepform._dataset import Dataset, collective, exact_stats
+from stepform._dataset import Dataset, collective
+from stepform._dataset.passes import exact_stats
 from stepform._formats import FILE_FORMATS, lerobot, load
 from stepform._formats.matching import Match, joined, match
 from stepform._jobs import rules

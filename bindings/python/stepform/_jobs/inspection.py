@@ -128,7 +128,9 @@ def inspect(
     if len(rates := found["rates"]) > 1 and rates[-1] > _core.SAME_RATE * rates[0]:
         advice = advice.changed(fps=round(rates[0], 2))
     causes = dataset.options.accept
-    if ("episodes" in reading or rates[1:]) and _is_of_files(dataset):  # These may be refused anew.
+    if (
+        "episodes" in reading or rates[1:]
+    ) and dataset.can_be_read_again:  # These may be refused anew.
         tried = advice.accepting(causes), given | reading, problems
         causes = _overruling(source, *tried, Dataset.schema)[0].options.accept
     advice = advice.changed(accept={*causes} - {"not_finite"})
@@ -158,12 +160,6 @@ def inspect(
     return report
 
 
-def _is_of_files(dataset: Dataset) -> bool:
-    """Whether it can be read again, and with other options."""
-    files = dataset.members[0].files
-    return files is not None and not files.sources.streams
-
-
 def _overruling(
     source: object, asked: Options, given: Json, noted: list[str], job: Callable[[Dataset], _Result]
 ) -> tuple[Dataset, _Result]:
@@ -174,7 +170,7 @@ def _overruling(
         try:
             return (dataset := Dataset(source, asked, given)), job(dataset)
         except _core.DataError as error:
-            if dataset is not None and not _is_of_files(dataset):
+            if dataset is not None and not dataset.can_be_read_again:
                 raise
             if error.cause and error.cause not in asked.accept:
                 asked = asked.accepting(error.cause)

@@ -1,6 +1,5 @@
 """Reads a source into memory: as episodes, or as the pickled records that it has."""
 
-import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ from stepform import tracing
 from stepform._arguments import Booleans, ColumnNames, Location, Prepare, Starts
 from stepform._core import DataError
 from stepform._dataset import Dataset, ReadOptions, refuse_mixture
-from stepform._dataset.dataset import engine_named
+from stepform._dataset.engines import RayEngine, engine_named
 from stepform._dataset.sources import discover
 from stepform._dataset.surveyor import reason
 from stepform._episodes import Episodes
@@ -77,29 +76,20 @@ def read_episodes(
 
 
 Record = dict[Any, Any]
+Keep = Callable[[Record], object]
 
 
-class Records:
+class Records(Iterator[Record]):
     """An iterator of dicts, whose `summary` counts what it has met so far."""
 
-    def __init__(
-        self,
-        units: Iterable[Unit],
-        required: Sequence[str],
-        keep: Callable[[Record], object] | None,
-    ) -> None:
+    def __init__(self, units: Iterable[Unit], required: Sequence[str], keep: Keep | None) -> None:
         self.summary = Summary()
         self._records = (r for unit in units for r in self._of_unit(unit, required, keep))
-
-    def __iter__(self) -> "Records":
-        return self
 
     def __next__(self) -> Record:
         return next(self._records)
 
-    def _of_unit(
-        self, unit: Unit, required: Sequence[str], keep: Callable[[Record], object] | None
-    ) -> Iterator[Record]:
+    def _of_unit(self, unit: Unit, required: Sequence[str], keep: Keep | None) -> Iterator[Record]:
         try:
             records = load_plain(local_path(PickleCorpus([]), unit), unit.name)
             if not isinstance(records, list) or not all(isinstance(r, dict) for r in records):
@@ -124,7 +114,7 @@ class Records:
 def read_records(
     paths: Location | Iterable[Location],
     required: Sequence[str] = (),
-    keep: Callable[[Record], object] | None = None,
+    keep: Keep | None = None,
     *,
     engine: str = "local",
 ) -> Any:
@@ -135,6 +125,7 @@ def read_records(
     """
     required = [required] if isinstance(required, str) else list(required)
     units = [file.unit for file in discover(PickleCorpus(paths)).files]
-    return engine_named(engine).records(
-        functools.partial(Records, required=required, keep=keep), units
-    )
+    if not isinstance(cluster := engine_named(engine), RayEngine):
+        return Records(units, required, keep)
+    places = cluster.ray.data.range(len(units), override_num_blocks=len(units))
+    return places.flat_map(lambda row: list(Records([units[row["id"]]], required, keep)))

@@ -11,16 +11,9 @@ from stepform import _stats, tracing
 from stepform._arguments import ROLES, Booleans, ColumnNames, Edge, Format, Integers, Location, Role
 from stepform._arrays.arrays import HOST, to_numpy
 from stepform._chunker import Chunker
-from stepform._dataset import (
-    Dataset,
-    FrameOptions,
-    Mixture,
-    RunOptions,
-    Shard,
-    collective,
-    exact_stats,
-)
-from stepform._dataset.keywords import CHECKPOINT_SECONDS, EngineName
+from stepform._dataset import Dataset, Mixture, RunOptions, Shard, collective
+from stepform._dataset.keywords import CHECKPOINT_SECONDS, EngineName, FrameOptions
+from stepform._dataset.passes import exact_stats
 from stepform._episodes import Episodes
 from stepform._formats import FILE_FORMATS, groups, matching, save
 from stepform._jobs import rules

@@ -10,7 +10,8 @@ from typing_extensions import Unpack
 
 from stepform._arguments import ROLES, Edge, Floats, Format, Location
 from stepform._arrays.arrays import to_numpy
-from stepform._dataset import Dataset, RunOptions, Shard, collective, exact_stats
+from stepform._dataset import Dataset, RunOptions, Shard, collective
+from stepform._dataset.passes import exact_stats
 from stepform._episodes import Episodes
 from stepform._formats import FILE_FORMATS, lerobot, save, usual_format
 from stepform._formats.document import Document, Fields, FileFormat
