@@ -2,6 +2,7 @@ stepform_find_python_package(nanobind_dir nanobind)
 find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_dir}/cmake")
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
+  native/casters.cpp
   native/chunker.cpp
   native/cli.cpp
   native/codec.cpp
@@ -9,11 +10,13 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/device_array.cpp
   native/executor.cpp
   native/foreign_arrays.cpp
+  native/layout.cpp
   native/loader.cpp
   native/module.cpp
   native/numpy_arrays.cpp
   native/operand.cpp
   native/ops.cpp
+  native/options.cpp
   native/pickle_limits.cpp
   native/plan.cpp
   native/reader.cpp

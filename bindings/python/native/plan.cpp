@@ -137,7 +137,6 @@ void bind_plan(nb::module_& module) {
       .def_ro("stored", &Part::stored)
       .def_ro("model", &Part::model)
       .def_ro("state", &Part::state);
-  module.def("plan_parts", &plan_parts);
   module.def("plan_runs", &plan_runs);
 }
 

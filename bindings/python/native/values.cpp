@@ -12,12 +12,6 @@ using host::fail;
 
 constexpr int kMaxValueDepth = 100;
 
-std::string text_of(nb::handle text) {
-  const nb::object encoded = text.attr("encode")("utf-8", "backslashreplace");
-  const auto bytes = nb::borrow<nb::bytes>(encoded);
-  return {bytes.c_str(), bytes.size()};
-}
-
 /// `name` is that of the field that it is in.
 Value convert(nb::handle object, const std::string& name, int depth) {
   PyObject* const raw = object.ptr();
@@ -48,6 +42,8 @@ Value convert(nb::handle object, const std::string& name, int depth) {
     }
   }
   if (!PyList_Check(raw) && !PyTuple_Check(raw)) {
+    if (nb::hasattr(object, "_to_plain"))
+      return convert(object.attr("_to_plain")(), name, depth + 1);
     if (nb::isinstance<Array>(object)) return convert(object.attr("numpy")(), name, depth + 1);
     if (nb::hasattr(object, "tolist")) return convert(object.attr("tolist")(), name, depth + 1);
     if (nb::hasattr(object, "__index__")) return convert(nb::int_(object), name, depth + 1);
@@ -63,7 +59,34 @@ Value convert(nb::handle object, const std::string& name, int depth) {
 
 }  // namespace
 
-Value to_value(nb::handle object) { return convert(object, "the value", 0); }
+Value to_value(nb::handle object, const char* name) { return convert(object, name, 0); }
+
+Value json_value(nb::handle object, int depth) {
+  PyObject* const raw = object.ptr();
+  if (depth > kMaxValueDepth) return {};
+  if (PyDict_Check(raw)) {
+    Value::Fields fields;
+    for (const auto& [key, field] : nb::borrow<nb::dict>(object)) {
+      fields.emplace_back(text_of(nb::str(key)), json_value(field, depth + 1));
+    }
+    return {std::move(fields)};
+  }
+  if (PyList_Check(raw) || PyTuple_Check(raw)) {
+    Value::List items;
+    for (const nb::handle item : object) items.push_back(json_value(item, depth + 1));
+    return {std::move(items)};
+  }
+  if (PyBool_Check(raw) || PyFloat_Check(raw) || PyUnicode_Check(raw)) return to_value(object);
+  std::int64_t integer = 0;
+  return nb::try_cast(object, integer) ? Value{integer} : Value{};
+}
+
+std::string text_of(nb::handle text) {
+  if (std::string plain; nb::try_cast(text, plain)) return plain;
+  const nb::object encoded = text.attr("encode")("utf-8", "backslashreplace");
+  const auto bytes = nb::borrow<nb::bytes>(encoded);
+  return {bytes.c_str(), bytes.size()};
+}
 
 nb::object to_python(const Value& value, bool frozen) {
   if (const auto* flag = value.as<bool>()) return nb::bool_(*flag);

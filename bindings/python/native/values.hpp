@@ -10,8 +10,15 @@
 namespace stepform::python {
 
 /// Arrays, tensors and any iterable become lists, except that a float64 NumPy array under a
-/// statistic's name stays an array.
-Value to_value(nanobind::handle object);
+/// statistic's name stays an array. Errors call it `name`.
+Value to_value(nanobind::handle object, const char* name = "the value");
+
+/// For another tool's JSON, of which little is needed. It refuses nothing: what a `Value` cannot
+/// hold becomes a null.
+Value json_value(nanobind::handle object, int depth = 0);
+
+/// A `str` as UTF-8, with the bytes of a path that are no text spelled out.
+std::string text_of(nanobind::handle text);
 
 /// Lists become tuples if `frozen`, so that the result can be hashed. Arrays become nested lists.
 nanobind::object to_python(const Value& value, bool frozen);

@@ -1,16 +1,18 @@
-"""Refusals, and options in messages, spelled as their reader gives them: as keywords or flags."""
+"""Text for users: notes on errors, tables and commands. host/spelling.hpp spells the options."""
 
-import contextvars
-import itertools
 import logging
 import os
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from stepform import _core
-from stepform._core import DataError
-from stepform._relative import Angle, Pose
+from stepform._core import escaped as escaped
+from stepform._core import option as option
+from stepform._core import ranges as ranges
+from stepform._core import refuse as refuse
+from stepform._core import setting as setting
+from stepform._core import uses_flags as uses_flags
 from stepform._system.urls import without_secrets
 
 logger = logging.getLogger("stepform")
@@ -18,83 +20,27 @@ logger = logging.getLogger("stepform")
 # What a user can accept, and what they then vouch for.
 CAUSES = _core.causes()
 
-_as_flags = contextvars.ContextVar("as_flags", default=False)
-
 
 @contextmanager
 def as_flags() -> Iterator[None]:
-    token = _as_flags.set(True)
+    """Messages spell options as the command line has them, on every thread."""
+    before = uses_flags()
+    _core.spell_as_flags(True)
     try:
         yield
     finally:
-        _as_flags.reset(token)
-
-
-def uses_flags() -> bool:
-    return _as_flags.get()
-
-
-def ranges(values: Iterable[int]) -> str:
-    """Numbers as the command line reads them: "0-5,7"."""
-    runs = (list(run) for _, run in itertools.groupby(enumerate(values), lambda p: p[1] - p[0]))
-    ends = ((run[0][1], run[-1][1]) for run in runs)
-    return ",".join(f"{first}-{last}" if last > first else str(first) for first, last in ends)
-
-
-def option(name: str, keyword: str | None = None) -> str:
-    """`keyword` is what Python calls it, where that is not the flag's name."""
-    if not _as_flags.get():
-        return keyword or name
-    flag = "--" + name.replace("_", "-")
-    start = flag.removesuffix("relative")
-    return flag if start == flag else f"{start}pose or {start}angle"
-
-
-def flag_words(name: str, value: object) -> list[str]:
-    """The words that give an option this value: none, where leaving it out does."""
-    flag = "--" + name.replace("_", "-")
-    if name.endswith("relative") and isinstance(value, tuple):
-        start = flag.removesuffix("relative")
-        return [word for item in value for word in _relative_words(start, item)]
-    if value is None or isinstance(value, bool):
-        return [flag] if value else []
-    if not isinstance(value, tuple | list):
-        return [flag, "FOLDER" if isinstance(value, _core.FastTokenizer) else str(value)]
-    if value and isinstance(value[0], bool):
-        chosen = ranges(place for place, is_set in enumerate(value) if is_set)
-        return [flag, chosen] if chosen else []
-    if value and isinstance(value[0], tuple):
-        return [flag, ",".join(ranges(range(at, at + count)) for at, count in value)]
-    if name == "weights":
-        return [flag, ",".join(str(weight).removesuffix(".0") for weight in value)]
-    if name == "episodes":
-        return [flag, ranges(value)]
-    return [flag, ",".join(map(str, value))]
-
-
-def _relative_words(start: str, item: Pose | Angle) -> list[str]:
-    plain: Pose | Angle  # The same, with every setting left out.
-    if isinstance(item, Pose):
-        flag, head, plain = "pose", f"{item.at}:{item.rotation}", Pose(item.at, item.rotation)
-    else:
-        flag, head, plain = "angle", str(item.at), Angle(item.at)
-    rest = (n if v is True else f"{n}={v}" for n, v in vars(item).items() if v != vars(plain)[n])
-    return [start + flag, ",".join([head, *rest])]
-
-
-def setting(name: str, value: object) -> str:
-    """Such as "--delta 0-4" and "no --delta", or "horizon=50"."""
-    if _as_flags.get():
-        return shlex.join(flag_words(name, value)) or f"no {option(name)}"
-    if isinstance(value, tuple) and value and isinstance(value[0], bool):
-        chosen = ranges(place for place, is_set in enumerate(value) if is_set)
-        return f"{name} on dimensions {chosen}" if chosen else f"{name}=None"
-    return f"{name}={list(value) if isinstance(value, tuple) else value!r}"
+        _core.spell_as_flags(before)
 
 
 def shell_command(name: str, sources: Iterable[str], settings: Mapping[str, object]) -> str:
-    flags = [word for item in settings.items() for word in flag_words(*item)]
+    flags = [word for item in settings.items() for word in _flag_words(*item)]
     return " ".join(map(_shell_word, ["stepform", name, *map(without_secrets, sources), *flags]))
+
+
+def _flag_words(name: str, value: object) -> list[str]:
+    if isinstance(value, str | os.PathLike):  # Its bytes need not be text.
+        return [_core.flag_words(name, "")[0], os.fspath(value)]
+    return _core.flag_words(name, value)
 
 
 def _shell_word(word: str) -> str:
@@ -113,11 +59,6 @@ def printable(path: object) -> str:
     return str(path).encode(errors="backslashreplace").decode()
 
 
-def escaped(text: object) -> str:
-    """Text for a terminal: one line, with escape codes and bytes that are not text spelled out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
-
-
 def table(rows: Iterable[Iterable[str]]) -> Iterator[str]:
     """Lines in which the first column is flush left, and the others flush right."""
     cells = [[*map(escaped, row)] for row in rows]
@@ -128,18 +69,7 @@ def table(rows: Iterable[Iterable[str]]) -> Iterator[str]:
 
 def accepted_causes(accept: str | Iterable[str] | None) -> tuple[str, ...]:
     """Checked, and in order."""
-    causes: tuple[str, ...] = _core.Options({"accept": accept}).values()["accept"]
-    return causes
-
-
-def refuse(cause: str, problem: str, accepted: Collection[str]) -> None:
-    """Raises DataError, unless the cause is accepted. `problem` has the place and the remedy."""
-    if cause not in accepted:
-        error = DataError(
-            f"{escaped(problem)}. If {CAUSES[cause]}, give {setting('accept', (cause,))}"
-        )
-        error.cause = cause
-        raise error
+    return _core.Options(accept=accept).accept
 
 
 def add_note(error: BaseException, note: str) -> None:

@@ -91,7 +91,7 @@ class Normalizer:
         """What a recipe with these options scales a role's `width` dimensions with."""
         made, track = object.__new__(cls), options.track(role)
         made._stats = stats
-        made._options = {name: vars(track)[name] for name in _OPTIONS}
+        made._options = {name: getattr(track, name) for name in _OPTIONS}
         made._hold(options.native.normalizer(role, native_fields(stats), width, own_fit))
         made._of_recipe = (options, role, width, own_fit)
         return made

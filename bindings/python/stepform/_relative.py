@@ -1,6 +1,5 @@
 """Actions that are relative to the state, and that a subtraction gets wrong: poses and angles."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -77,12 +76,11 @@ class Pose:
         first = self.state_at or 0
         return range(first, first if self.frame == "absolute" else first + width)
 
-    @property
-    def _model_width(self) -> int:
-        return POSITION_WIDTH + _core.rotation_width(str(self.to))
-
     def _native(self) -> "_core.Pose":
         return _core.Pose(*vars(self).values())
+
+    def _to_plain(self) -> dict[str, object]:
+        return _plain("pose", self)
 
 
 @dataclass(frozen=True)
@@ -114,12 +112,11 @@ class Angle:
     def _state_span(self) -> range:
         return range(self.state_at or 0, (self.state_at or 0) + 1)
 
-    @property
-    def _model_width(self) -> int:
-        return 1
-
     def _native(self) -> "_core.Angle":
         return _core.Angle(*vars(self).values())
+
+    def _to_plain(self) -> dict[str, object]:
+        return _plain("angle", self)
 
 
 Relative: TypeAlias = Sequence[Pose | Angle]
@@ -127,7 +124,7 @@ _KINDS: dict[str, type[Pose | Angle]] = {"pose": Pose, "angle": Angle}
 
 
 def in_order(relative: Iterable[object] | Pose | Angle | None) -> tuple[Pose | Angle, ...]:
-    """By column, from poses and angles or from what `to_plain` made of them."""
+    """By column, from poses and angles or from dicts of their kind and fields."""
     items = [relative] if isinstance(relative, Pose | Angle) else relative or ()
     return tuple(sorted(map(_item, items), key=lambda item: item.at))
 
@@ -140,5 +137,7 @@ def _item(item: object) -> Pose | Angle:
     return item
 
 
-def to_plain(item: Pose | Angle) -> dict[str, object]:
-    return {"kind": type(item).__name__.lower(), **dataclasses.asdict(item)}
+def _plain(kind: str, item: Pose | Angle) -> dict[str, object]:
+    """As the native module takes it."""
+    state_at = None if isinstance(item.state_at, DefaultColumn) else item.state_at
+    return {"kind": kind, **vars(item), "state_at": state_at}

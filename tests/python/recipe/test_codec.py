@@ -32,7 +32,7 @@ def test_keywords_and_the_manual_follow_the_table():
     table, manual = _core.option_table(), MANUAL.read_text()
     keywords = {f.name for f in dataclasses.fields(sf.Recipe)} - {"stats", "format"}
     assert keywords == {r.name for r in table}
-    assert _core.Options({}).values() == sf.Recipe()._options.values
+    assert _core.Options().values == sf.Recipe()._options.values
     assert "".join(f"| `{r.name}` | {r.usual} | {r.meaning} |\n" for r in table) in manual
     assert "".join(f"| `{name}` | {claim} |\n" for name, claim in _core.causes().items()) in manual
 

@@ -3,19 +3,14 @@
 One choice of columns serves every file of a source. host/reader/column_choice.hpp has its rules.
 """
 
-import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from stepform import _core
 from stepform._arguments import ROLES, Role
-from stepform._dataset.picks import Picks
-from stepform._formats import lerobot
-from stepform._formats.groups import PICKED_BY_NAME, groups_of, names_groups
-from stepform._layout import Group, Layout, Orders, conformed, merged
-from stepform._messages import option, refuse, uses_flags
+from stepform._layout import Group, Layout, Orders
+from stepform._messages import uses_flags
 from stepform._options import ColumnSpec, Options
 from stepform.corpus import Corpus
 from stepform.corpus._contract import Table
@@ -78,7 +73,8 @@ class ColumnChoice:
 
     def among(self, available: list[str], name: str) -> Columns:
         actions = self.asked.actions
-        if actions and names_groups(self.asked) and not self.groups and actions[0] not in available:
+        is_group = not self.groups and _core.names_groups(self.asked)
+        if actions and is_group and actions[0] not in available:
             raise _core.DataError(
                 f"{name}: there is no column '{actions[0]}', and no meta/modality.json that has it "
                 f"as a joint group; the columns are {', '.join(available)}"
@@ -89,38 +85,17 @@ class ColumnChoice:
 
 
 class Metadata:
-    """The metadata of pooled corpora. The first that names a joint decides its place."""
+    """The metadata of pooled corpora. host/layout/pool.hpp has the rules."""
 
     def __init__(self, corpora: Sequence[Corpus], source_fps: float | None) -> None:
-        self._corpora, self._source_fps = corpora, source_fps
-        self._groups: dict[str, tuple[Group, ...]] = {}  # By corpus id.
-        # Why there are no groups, which concerns only those who need them.
-        self._problem = "" if corpora else "they need a LeRobot folder as the data"
-        for corpus in corpora:
-            try:
-                self._groups[corpus.id] = groups_of(corpus.metadata("modality.json"), corpus.label)
-            except (_core.DataError, OSError) as error:
-                if not is_bad_file(error):
-                    raise
-                self._problem = self._problem or str(error)
-
-    @property
-    def groups(self) -> tuple[Group, ...]:
-        return () if self._problem else next(iter(self._groups.values()))
-
-    @cached_property
-    def rates(self) -> dict[str, float | None]:
-        """By corpus id, the `fps` of each that declares one, and under "" that of the others."""
-        each = {c.id: lerobot.member(c.metadata("info.json"), "fps") for c in self._corpora}
-        known = {key: n for key, n in each.items() if isinstance(n, int | float)}
-        return {key: n for key, n in known.items() if 0 < n < math.inf} | {"": self._source_fps}
+        self._each = {corpus.id: _metadata_of(corpus) for corpus in corpora}
+        self._pool = _core.Pool([*self._each.values()], source_fps)
+        # By corpus id, the `fps` of each that declares one, and under "" that of the others.
+        self.rates = {key: own.fps for key, own in self._each.items() if own.fps} | {"": source_fps}
 
     def choice(self, options: Options, needs_state: bool) -> ColumnChoice:
-        return ColumnChoice(self._picks(options).columns, options.accept, self.groups, needs_state)
-
-    def _picks(self, options: Options) -> Picks:
-        info = self._corpora[0].metadata("info.json") if self._corpora else None
-        return Picks(options.columns, lerobot.declared_columns(info), self.groups)
+        asked = self._pool.stored_columns(options)
+        return ColumnChoice(asked, options.accept, self._pool.groups, needs_state)
 
     def pooled(
         self, stored: Layout, options: Options, like: Layout, like_name: str
@@ -129,57 +104,26 @@ class Metadata:
 
         The orders are by corpus id, and "" for streams. Refuses what cannot be pooled.
         """
-        picks = self._picks(options)
-        pool, orders = Layout(), dict[str, Orders]()
-        described: list[str] = []
-        for corpus in self._corpora if picks.names else [*self._corpora, None]:
-            own, label = self._declared(corpus, stored), corpus.label if corpus else "the stream"
-            own, moved = picks.of(own, label)
-            if stored.fps and not own.fps:
-                own = dataclasses.replace(own, fps=stored.fps, fps_is_measured=True)
-            own = own.at_rate(options.fps)
-            pool_name = " and ".join(described[:2]) or "the other data"
-            for other, name in ((like, like_name), (pool, pool_name)):
-                own, further = conformed(own, other, options, label, name)
-                for role, order in further.items():
-                    moved[role] = [moved[role][d] for d in order] if role in moved else order
-            pool = merged(pool, own) if pool.actions else own
-            orders[corpus.id if corpus else ""] = moved
-            if corpus and corpus.metadata("info.json"):
-                described.append(label)
-        if self._problem and pool.groups_problem != PICKED_BY_NAME:
-            pool = dataclasses.replace(pool, groups=(), groups_problem=self._problem)
-        return pool, {key: moved for key, moved in orders.items() if moved}
-
-    def _declared(self, corpus: Corpus | None, stored: Layout) -> Layout:
-        info = corpus and corpus.metadata("info.json")
-        actions, state = (
-            tuple(lerobot.declared_column(info, c) for c in stored.columns(role)) for role in ROLES
-        )
-        groups = self._groups.get(corpus.id, ()) if corpus else ()
-        fps = self.rates.get(corpus.id if corpus else "", self._source_fps)
-        return Layout(actions, state, stored.available, groups, self._problem, fps)
+        layout, orders = self._pool.layout(stored, options, like, like_name)
+        return layout, {key: own for key, own in zip([*self._each, ""], orders, strict=True) if own}
 
     def pictures(self) -> set[str]:
         """The columns that are declared as images or videos."""
-        declared = (
-            lerobot.member(corpus.metadata("info.json"), "features") for corpus in self._corpora
-        )
-        return {
-            name
-            for features in declared
-            for name in (features if isinstance(features, dict) else ())
-            if lerobot.member(features[name], "dtype") in ("image", "video")
-        }
+        return {name for own in self._each.values() for name in own.pictures}
 
     def check_counts(self, held: Mapping[str, int], accept: Sequence[str]) -> None:
         """Refuses a folder that lacks frames. `held` has the rows of each that was read whole."""
-        for corpus in self._corpora:
-            listed = lerobot.member(corpus.metadata("info.json"), "total_frames")
-            if listed and listed != (rows := held.get(corpus.id, listed)):
-                problem = (
-                    f"{corpus.label}: meta/info.json lists {listed} frames, but the files hold "
-                    f"{rows}: fetch the files that are missing, or name the episodes to read with "
-                    f"{option('episodes')}"
-                )
-                refuse("incomplete", problem, accept)
+        for key, own in self._each.items():
+            if key in held:
+                own.check_frames(held[key], accept)
+
+
+def _metadata_of(corpus: Corpus) -> _core.Metadata:
+    modality, problem = None, ""
+    try:
+        modality = corpus.metadata("modality.json")
+    except (_core.DataError, OSError) as error:  # It concerns only those who need the groups.
+        if not is_bad_file(error):
+            raise
+        problem = str(error)
+    return _core.Metadata(corpus.label, corpus.metadata("info.json"), modality, problem)

@@ -15,9 +15,11 @@ import numpy as np
 from stepform import _core
 from stepform._arguments import ROLES, Format
 from stepform._core import DataError
+from stepform._core import declared_column as declared_column
+from stepform._core import declared_columns as declared_columns
 from stepform._formats.document import FINGERPRINTS_KEY, Document, Fields, FileFormat, fields_of
-from stepform._formats.groups import PICKED_BY_NAME, groups_of, is_of_groups
-from stepform._layout import Column, Feature, Group, Layout, conformed
+from stepform._formats.groups import PICKED_BY_NAME, is_of_groups
+from stepform._layout import Layout, conformed
 from stepform._messages import logger, option, refuse
 from stepform._options import STATE_PARTS, Options
 from stepform._stats import PER_TIMESTAMP, Origin
@@ -124,42 +126,8 @@ def dataset_info(file: Path) -> Json:
     return read_json(info) if info.is_file() else {}
 
 
-def _flattened(names: Json) -> list[str]:
-    """LeRobot has names as a list, a list in a list, or under a key such as "motors"."""
-    if isinstance(names, dict):
-        if all(isinstance(value, int) for value in names.values()):
-            return sorted(names, key=names.__getitem__)
-        names = list(names.values())
-    if isinstance(names, list | tuple):
-        return [name for part in names for name in _flattened(part)]
-    return [names] if isinstance(names, str) else []
-
-
 def member(value: Json, key: str) -> Json:
     return value.get(key) if isinstance(value, dict) else None
-
-
-def declared_column(info: Json, stored: Column) -> Column:
-    """The column, with what a meta/info.json says of it."""
-    declared = member(member(info, "features"), stored.name)
-    names = tuple(_flattened(member(declared, "names")))
-    dtype, sizes = member(declared, "dtype"), member(declared, "shape")
-    is_whole = isinstance(sizes, list) and not any(isinstance(n, list | dict) for n in sizes)
-    feature = Feature(dtype, tuple(sizes)) if is_whole and isinstance(dtype, str) else None
-    return Column(stored.name, stored.shape, names if len(names) == stored.width else (), feature)
-
-
-def declared_columns(info: Json) -> list[Column]:
-    """All that a meta/info.json gives a shape."""
-    features = member(info, "features")
-    shapes = (
-        {n: member(features[n], "shape") for n in features} if isinstance(features, dict) else {}
-    )
-    return [
-        declared_column(info, Column(name, tuple(shape)))
-        for name, shape in shapes.items()
-        if isinstance(shape, list | tuple) and all(isinstance(size, int) for size in shape)
-    ]
 
 
 def dataset_metadata(file: Path) -> dict[str, Json]:
@@ -173,11 +141,7 @@ def dataset_metadata(file: Path) -> dict[str, Json]:
 
 def declared_layout(metadata: Mapping[str, Json], stored: Layout) -> Layout:
     """The `stored` columns, with the joint names and groups that `dataset_metadata` gives them."""
-    info, groups = metadata.get("info.json"), tuple[Group, ...]()
-    with suppress(DataError):
-        groups = groups_of(metadata.get("modality.json"), "")
-    actions, state = (tuple(declared_column(info, c) for c in stored.columns(r)) for r in ROLES)
-    return Layout(actions, state, groups=groups)
+    return _core.declared_layout(metadata.get("info.json"), metadata.get("modality.json"), stored)
 
 
 def joints_of(origin: Origin, options: Options) -> Layout | None:
