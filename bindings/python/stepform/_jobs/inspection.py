@@ -165,12 +165,14 @@ def _overruling(
 ) -> tuple[Dataset, _Result]:
     """Runs the job, and after a refusal again, with its cause accepted or bad files left out."""
     asked, first = asked.accepting("not_finite"), None
+    items = source if isinstance(source, list | tuple) else [source]
+    has_stream = any(hasattr(item, "__arrow_c_stream__") for item in items)
     while True:
         dataset = None
         try:
             return (dataset := Dataset(source, asked, given)), job(dataset)
         except _core.DataError as error:
-            if dataset is not None and not dataset.can_be_read_again:
+            if has_stream or (dataset is not None and not dataset.can_be_read_again):
                 raise
             if error.cause and error.cause not in asked.accept:
                 asked = asked.accepting(error.cause)
