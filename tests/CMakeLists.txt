@@ -22,6 +22,7 @@ add_executable(stepform_tests
   cpp/hold_last_test.cpp
   cpp/inspect_test.cpp
   cpp/large_test.cpp
+  cpp/layout_test.cpp
   cpp/loader_test.cpp
   cpp/mix_chunks_test.cpp
   cpp/normalizer_test.cpp

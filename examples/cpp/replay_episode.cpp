@@ -76,8 +76,7 @@ void replay(const Recipe& recipe, const Episodes& episodes, const char* merge) {
 int main(int argc, char** argv) try {
   if (argc != 3) throw std::invalid_argument("usage: replay_episode DATA RECIPE");
   const Recipe recipe = io::load_recipe(argv[2]);
-  const Episodes episodes =
-      io::read_episodes(argv[1], {recipe.options.actions.columns, recipe.options.state.columns});
+  const Episodes episodes = io::read_episodes(recipe, argv[1]);
   if (episodes.actions.shape()[1] != Codec(recipe).stored_width(Role::kActions)) {
     throw std::invalid_argument("the recipe is for actions of another width");
   }

@@ -16,6 +16,8 @@
 #include <vector>
 
 #include "host/io/json_file.hpp"
+#include "host/layout/pool.hpp"
+#include "host/layout/record.hpp"
 #include "host/message.hpp"
 #include "host/reader/episode_marks.hpp"
 #include "stepform/gather_chunks.hpp"
@@ -215,12 +217,42 @@ void check_widths(const parquet::FileMetaData& footer, const std::vector<int>& l
   }
 }
 
+std::unique_ptr<parquet::arrow::FileReader> opened(const std::string& name) {
+  PARQUET_ASSIGN_OR_THROW(const auto input, arrow::io::ReadableFile::Open(name));
+  PARQUET_ASSIGN_OR_THROW(auto file, parquet::arrow::OpenFile(input, arrow::default_memory_pool()));
+  return file;
+}
+
+/// The wanted columns, with the widths that a file's footer shows. Unset if it has no rows.
+std::optional<Layout> stored_layout(const std::string& name, const ReadOptions& options) try {
+  const auto file = opened(name);
+  const auto footer = file->parquet_reader()->metadata();
+  for (int group = 0; group < footer->num_row_groups(); ++group) {
+    const auto rows = footer->RowGroup(group);
+    if (rows->num_rows() <= 0) continue;
+    const Columns columns = wanted_columns(*file, options, name);
+    check_widths(*footer, wanted_leaves(*file, columns), name);
+    Layout layout;
+    for (const Role role : host::kRoles) {
+      for (const std::string& column : role == Role::kActions ? columns.actions : columns.state) {
+        std::int64_t width = 0;
+        for (const int leaf : wanted_leaves(*file, {{column}, {}, {}, {}})) {
+          width += rows->ColumnChunk(leaf)->num_values() / rows->num_rows();
+        }
+        layout.columns(role).push_back({column, {width}});
+      }
+    }
+    return layout;
+  }
+  return std::nullopt;
+} catch (const parquet::ParquetException& error) {
+  fail<DataError>(name, ": cannot be read as Parquet: ", error.what());
+}
+
 void read_file(const File& stored, const ReadOptions& options, EpisodeReader& reader) try {
   const std::string name = stored.path.string();
   reader.begin_source(name, stored.source);
-  PARQUET_ASSIGN_OR_THROW(const auto input, arrow::io::ReadableFile::Open(name));
-  PARQUET_ASSIGN_OR_THROW(const auto file,
-                          parquet::arrow::OpenFile(input, arrow::default_memory_pool()));
+  const auto file = opened(name);
   std::vector<int> row_groups(file->num_row_groups());
   std::iota(row_groups.begin(), row_groups.end(), 0);
   // The row groups are asked, since some writers leave the file's own count at 0.
@@ -242,23 +274,38 @@ void read_file(const File& stored, const ReadOptions& options, EpisodeReader& re
   fail<DataError>(stored.path.string(), ": cannot be read as Parquet: ", error.what());
 }
 
-}  // namespace
+/// The files at a path, and a LeRobot folder's metadata.
+struct Data {
+  std::vector<File> files;
+  std::vector<host::Metadata> metadata{};
+};
 
-Episodes read_episodes(const fs::path& path, const ReadOptions& options) try {
-  EpisodeReader reader(options);
-  const bool is_dataset = is_lerobot(path);
-  const nlohmann::json info =
-      is_dataset ? read_json(path / "meta" / "info.json") : nlohmann::json();
-  for (const File& file : is_dataset ? dataset_files(path, info) : plain_files(path)) {
-    read_file(file, options, reader);
+Data data_at(const fs::path& path) try {
+  if (!is_lerobot(path)) return {plain_files(path)};
+  const nlohmann::json info = read_json(path / "meta" / "info.json");
+  Data data{dataset_files(path, info)};
+  Value modality;
+  std::string problem;
+  try {
+    modality = value_of(read_json(path / "meta" / "modality.json"));
+  } catch (const DataError& error) {
+    problem = error.what();
   }
-  const nlohmann::json listed = is_dataset ? info.value("total_frames", nlohmann::json()) : info;
-  if (listed.is_number() && listed != 0 && listed != reader.frames() && !options.episodes) {
-    refuse("incomplete",
-           host::message(path.string(), ": meta/info.json lists ", listed,
-                         " frames, but the files hold ", reader.frames(),
-                         ": fetch the files that are missing, or name the episodes to read"),
-           options.accept);
+  data.metadata.emplace_back(path.string(), value_of(info), modality, problem);
+  return data;
+} catch (const ArgumentError& error) {
+  fail<DataError>((path / "meta").string(), ": ", error.what());
+} catch (const fs::filesystem_error& error) {
+  fail<DataError>(error.path1().empty() ? path.string() : error.path1().string(), ": ",
+                  error.code().message());
+}
+
+/// With the rate that their timestamps show, if they declare none.
+std::pair<Episodes, std::optional<double>> read_data(const Data& data, const ReadOptions& options) {
+  EpisodeReader reader(options);
+  for (const File& file : data.files) read_file(file, options, reader);
+  if (!data.metadata.empty() && !options.episodes) {
+    data.metadata[0].check_frames(reader.frames(), options.accept);
   }
   Episodes episodes = reader.finish();
   const FrameRates rates = reader.rates();
@@ -268,10 +315,56 @@ Episodes read_episodes(const fs::path& path, const ReadOptions& options) try {
                          *rates.usual, ": bring them to one rate with a resampling"),
            options.accept);
   }
-  return episodes;
-} catch (const fs::filesystem_error& error) {
-  fail<DataError>(error.path1().empty() ? path.string() : error.path1().string(), ": ",
-                  error.code().message());
+  return {std::move(episodes), rates.usual};
+}
+
+/// The data that a recipe was fitted to. Refuses one that was fitted through a function.
+Layout fitted_layout(const Recipe& recipe, const std::vector<std::string>& accept) {
+  if (recipe.provenance.empty()) return {.fps = recipe.fps};
+  const host::Record record = host::Record::of(recipe);
+  for (const auto& [function, name] : record.functions) {
+    if (name.empty()) continue;  // Another tool made it, and does not say.
+    refuse("other_reading",
+           host::message("the recipe was fitted with ", function, "='", name,
+                         "', which only the Python package runs: read the episodes there"),
+           accept);
+  }
+  return record.layout;
+}
+
+}  // namespace
+
+Episodes read_episodes(const fs::path& path, const ReadOptions& options) {
+  return read_data(data_at(path), options).first;
+}
+
+Episodes read_episodes(const Recipe& recipe, const fs::path& path, ReadOptions options) {
+  RecipeOptions asked = recipe.options;
+  asked.accept.insert(asked.accept.end(), options.accept.begin(), options.accept.end());
+  const Layout like = fitted_layout(recipe, asked.accept);
+  Data data = data_at(path);
+  const host::Pool pool(data.metadata, options.source_fps);
+  const ColumnSpec columns = pool.stored_columns(asked);
+  options.actions = columns.actions;
+  options.state = columns.state;
+  options.accept = asked.accept;
+  options.resampling = resampling_of(asked);
+
+  Orders orders;
+  for (const File& file : data.files) {
+    const std::optional<Layout> stored = stored_layout(file.path.string(), options);
+    if (!stored) continue;
+    orders = pool.layout(*stored, asked, like, "the recipe").orders[0];
+    break;
+  }
+  for (File& file : data.files) {
+    file.source.action_order = orders[Role::kActions];
+    file.source.state_order = orders[Role::kState];
+  }
+  auto [episodes, fps] = read_data(data, options);
+  const Layout measured = Layout{.fps = fps, .fps_is_measured = true}.at_rate(asked.fps);
+  check_rates(measured, like, asked, path.string(), "the recipe");
+  return std::move(episodes);
 }
 
 }  // namespace stepform::io

@@ -18,4 +18,11 @@ namespace stepform::io {
 STEPFORM_API Episodes read_episodes(const std::filesystem::path& path,
                                     const ReadOptions& options = {});
 
+/// Reads the episodes that a recipe takes: its columns, groups or dimensions, at its `fps`, with
+/// the joints in the order that it was fitted to. The recipe decides the options' `actions`,
+/// `state` and `resampling`. Also throws `DataError` for other joints, for another rate, and for a
+/// recipe that was fitted with a `prepare` or `starts` function.
+STEPFORM_API Episodes read_episodes(const Recipe& recipe, const std::filesystem::path& path,
+                                    ReadOptions options = {});
+
 }  // namespace stepform::io

@@ -12,7 +12,7 @@ import torch
 
 import stepform as sf
 import stepform.nn
-from datasets_on_disk import write
+from datasets_on_disk import write, write_lerobot
 from reference import assert_close, assert_equal
 from torch_forms import needs_torchscript
 
@@ -82,6 +82,23 @@ def test_replay_episode(sample, replayed, tmp_path, capsys):
 
 def test_cpp_replay_episode(run_cpp, sample, replayed):
     assert_replayed(run_cpp("replay_episode", sample, replayed).stdout)
+
+
+def test_cpp_puts_joints_in_the_order_of_a_recipe(run_cpp, tmp_path):
+    """The recipe's range clips any joint that is in another's place."""
+    time = np.arange(200)[:, None]
+    rows = np.sin(time / [30, 40, 50]) / 10 + [0, 1, -1]
+
+    def dataset(names, order):
+        episodes = sf.Episodes(rows[:, order], rows[:, order], [0, 200])
+        return write_lerobot(tmp_path / names, episodes, names=[*names], state_names=[*names])
+
+    fitted, moved = dataset("abc", [0, 1, 2]), dataset("cab", [2, 0, 1])
+    for actions in ("action", ["action/c", "action/a"]):
+        sf.Recipe(actions, horizon=20, mode="min_max", clip=1).fit(fitted).save(tmp_path / "recipe")
+        assert_replayed(run_cpp("replay_episode", moved, tmp_path / "recipe").stdout)
+    other = run_cpp("replay_episode", dataset("acd", [0, 1, 2]), tmp_path / "recipe")
+    assert "has the state a, c, d, and the recipe has a, b, c" in other.stderr
 
 
 def test_train_policy(sample):
