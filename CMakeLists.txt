@@ -30,6 +30,24 @@ add_library(stepform SHARED
   host/cli/flags.cpp
   host/context.cpp
   host/doctor/self_check.cpp
+  host/formats/checkpoint.cpp
+  host/formats/digest.cpp
+  host/formats/file_format.cpp
+  host/formats/gr00t_checkpoint.cpp
+  host/formats/gr00t_keys.cpp
+  host/formats/key_joints.cpp
+  host/formats/key_parts.cpp
+  host/formats/lerobot_checkpoint.cpp
+  host/formats/lerobot_scaling.cpp
+  host/formats/lerobot_steps.cpp
+  host/formats/matching.cpp
+  host/formats/misuse.cpp
+  host/formats/openvla_checkpoint.cpp
+  host/formats/parts.cpp
+  host/formats/recipe_file.cpp
+  host/formats/stats_fields.cpp
+  host/formats/trainer_file.cpp
+  host/formats/version_one.cpp
   host/inspect/inspector.cpp
   host/inspect/outliers.cpp
   host/inspect/profile.cpp

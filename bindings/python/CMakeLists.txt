@@ -12,6 +12,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/foreign_arrays.cpp
   native/layout.cpp
   native/loader.cpp
+  native/formats.cpp
   native/module.cpp
   native/numpy_arrays.cpp
   native/operand.cpp

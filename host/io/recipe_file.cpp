@@ -1,4 +1,4 @@
-// Finds a recipe's file, and checks it against the statistics that it was recorded with.
+// Finds and reads a recipe's files. host/formats checks them.
 
 #include <dirent.h>
 #include <sys/file.h>
@@ -6,20 +6,21 @@
 #include <memory>
 #include <vector>
 
+#include "host/formats/file_format.hpp"
+#include "host/formats/recipe_file.hpp"
 #include "host/io/json_file.hpp"
 #include "host/message.hpp"
-#include "host/recipe/fields.hpp"
 #include "stepform/json.hpp"
 
 namespace stepform::io {
 namespace {
 
 namespace fs = std::filesystem;
+using formats::kRecipeKey;
+using formats::kStatsKey;
 using host::fail;
 using nlohmann::json;
 
-constexpr const char* kRecipeKey = "stepform_recipe";
-constexpr const char* kOpenpiKey = "norm_stats";
 constexpr std::string_view kSuffix = ".recipe.json";
 
 bool is_file(const fs::path& path) {
@@ -61,7 +62,7 @@ std::optional<Files> files_of(fs::path statistics) {
     statistics = weakly_canonical(statistics, ignored);
   }
   json top = read_json(statistics.string());
-  const bool is_openpi = top.contains(kOpenpiKey);
+  const bool is_openpi = top.contains(kStatsKey);
   fs::path recipe = is_openpi ? statistics : place_of_recipe(statistics);
   if (is_openpi ? !top.contains(kRecipeKey) : !is_file(recipe)) return std::nullopt;
   return Files{std::move(statistics), std::move(top), std::move(recipe)};
@@ -97,49 +98,22 @@ Files find_files(const fs::path& path) {
   return *std::move(found);
 }
 
-void check_fresh(const Value& cover, const Files& files) {
-  std::string name = files.statistics.filename().string();
-  host::read_field(cover, "file", name);
-  if (fs::path(name).filename() != name) fail("'", name, "' is not a file beside it");
-  const fs::path file = files.statistics.parent_path() / name;
-  const bool is_other = cover.find("file") != nullptr;
-  const json other = is_other && is_file(file) ? read_json(file.string()) : json();
-  const json& top = is_other ? other : files.top;
-  const json& entries = top.contains(kOpenpiKey) ? top[kOpenpiKey] : top;
+Value keys_in(const json& top) { return value_of(top.contains(kStatsKey) ? top[kStatsKey] : top); }
 
-  std::vector<std::string> keys;
-  std::string recorded;
-  host::read(cover.at("keys"), "keys", keys);
-  host::read(cover.at("checksum"), "checksum", recorded);
-  Value::Fields covered;
-  for (const std::string& key : keys) {
-    covered.emplace_back(key, entries.contains(key) ? value_of(entries[key]) : Value{});
-  }
-  if (statistics_checksum({std::move(covered)}) != recorded) {
-    fail<DataError>("this recipe is stale: the statistics of ", host::joined(keys), " in ", name,
-                    " have changed since it was recorded; make both again");
-  }
-}
-
-Recipe recipe_in(const Value& document, const Files& files) {
-  const Value& recorded = document.at(kRecipeKey);
-  if (recorded.as<Value::Fields>() == nullptr)
-    host::wrong_type(kRecipeKey, "have fields", recorded);
-  Value with_stats = recorded;
-  const Value* stats = document.find(kOpenpiKey);
-  std::get<Value::Fields>(with_stats.held).emplace_back("stats", stats ? *stats : Value{});
-  Recipe recipe = Recipe::from_value(with_stats);
-
-  const auto* covers = recorded.at("covers").as<Value::List>();
-  if (covers == nullptr || covers->empty()) fail("it has no checksum of its statistics");
-  for (const Value& cover : *covers) check_fresh(cover, files);
-  std::string checksum;
-  host::read(recorded.at("checksum"), "checksum", checksum);
-  // In openpi's file the statistics are the tool's, which `covers` has answered for.
-  if (checksum != fit_checksum(files.recipe == files.statistics ? recorded : with_stats)) {
-    fail("its columns, its chunk or its own statistics have been edited");
-  }
-  return recipe;
+Recipe recipe_in(const Files& files, const json& top) {
+  const auto field = [&](const char* name) {
+    return top.contains(name) ? value_of(top[name]) : Value{};
+  };
+  const auto keys_beside = [&](const std::string& name) {
+    const fs::path file = files.statistics.parent_path() / name;
+    if (file == files.statistics) return keys_in(files.top);
+    return is_file(file) ? keys_in(read_json(file.string())) : Value{};
+  };
+  if (!top.contains(kRecipeKey)) fail("it lacks '", kRecipeKey, "'");
+  return formats::open_recipe({.recipe = field(kRecipeKey),
+                               .own_keys = &top == &files.top ? Value{} : field(kStatsKey),
+                               .name = files.statistics.filename().string(),
+                               .keys_in = keys_beside});
 }
 
 }  // namespace
@@ -150,7 +124,7 @@ Recipe load_recipe(const fs::path& path) {
   const std::string name = files.recipe.string();
   const json beside = files.recipe == files.statistics ? json() : read_json(name);
   try {
-    return recipe_in(value_of(files.recipe == files.statistics ? files.top : beside), files);
+    return recipe_in(files, files.recipe == files.statistics ? files.top : beside);
   } catch (const ArgumentError& error) {
     fail<DataError>(name, ": this recipe is damaged: ", error.what());
   } catch (const DataError& error) {

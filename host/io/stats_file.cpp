@@ -2,6 +2,8 @@
 #include <optional>
 #include <vector>
 
+#include "host/formats/file_format.hpp"
+#include "host/formats/stats_fields.hpp"
 #include "host/io/json_file.hpp"
 #include "host/message.hpp"
 #include "stepform/json.hpp"
@@ -65,12 +67,7 @@ void collect(const json& object, const std::string& key, const std::string& file
     } else if (depth > 0 || is_flat(object)) {
       if (auto array = to_array(value, host::message(file, ": key '", key, "': ", name))) {
         stats[key][name] = *array;
-        // Other tools write p01 or quantile_01 for q01.
-        const std::string stem = name.substr(0, std::max<std::size_t>(name.size(), 2) - 2);
-        if (stem == "p" || stem == "quantile_") {
-          const std::string usual = "q" + name.substr(stem.size());
-          if (is_statistic(usual)) stats[key].try_emplace(usual, *array);
-        }
+        stats[key].try_emplace(formats::usual_name(name), *array);
       }
     }
   }
@@ -92,7 +89,8 @@ std::map<std::string, NormStats> load_stats(const std::filesystem::path& path) {
   const json document = read_json(name);
 
   std::map<std::string, NormStats> stats;
-  const json& keys = document.contains("norm_stats") ? document["norm_stats"] : document;
+  const json& keys =
+      document.contains(formats::kStatsKey) ? document[formats::kStatsKey] : document;
   if (keys.is_object()) collect(keys, "actions", name, 0, stats);
   if (stats.empty() && !keys.contains(kFingerprints)) {
     fail<DataError>(name, ": this is not a statistics file");

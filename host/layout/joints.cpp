@@ -29,8 +29,7 @@ constexpr std::array<std::u32string_view, 7> kBeforeAJoint{
     U"main_", U"leader_", U"follower_", U"action_", U"actions_", U"state_", U"observation_state_"};
 constexpr std::array<std::u32string_view, 2> kAfterAJoint{U"_pos", U"_position"};
 
-/// As Python's `casefold`.
-std::u32string case_folded(std::int32_t point) {
+std::u32string folded_point(std::int32_t point) {
   for (const auto& [first, last, step, shift] : host::kFoldedRuns) {
     if (point < first) break;
     if (point <= last && (point - first) % step == 0) return {static_cast<char32_t>(point + shift)};
@@ -46,16 +45,10 @@ std::u32string case_folded(std::int32_t point) {
 /// the words that are around a joint.
 Joint joint_named(const std::string& name) {
   Joint joint;
-  host::Utf8Reader reader;
-  for (const char byte : name) {
-    const std::int32_t point = reader.read(byte);
-    if (point == host::Utf8Reader::kIncomplete) continue;
-    if (point < 0) reader = {};
-    for (const char32_t folded : case_folded(point < 0 ? '_' : point)) {
-      const auto own = static_cast<std::int32_t>(folded);
-      const bool is_kept = host::is_letter(own) || host::is_number(own);
-      if (is_kept || !joint.ends_with(U'_')) joint += is_kept ? folded : U'_';
-    }
+  for (const char32_t folded : host::case_folded(name)) {
+    const auto own = static_cast<std::int32_t>(folded);
+    const bool is_kept = host::is_letter(own) || host::is_number(own);
+    if (is_kept || !joint.ends_with(U'_')) joint += is_kept ? folded : U'_';
   }
   const auto before = std::ranges::find_if(
       kBeforeAJoint, [&](std::u32string_view word) { return joint.starts_with(word); });
@@ -291,6 +284,18 @@ void merge_rates(Layout& first, const Layout& other) {
 }
 
 }  // namespace
+
+std::u32string host::case_folded(const std::string& text) {
+  std::u32string folded;
+  Utf8Reader reader;
+  for (const char byte : text) {
+    const std::int32_t point = reader.read(byte);
+    if (point == Utf8Reader::kIncomplete) continue;
+    if (point < 0) reader = {};
+    folded += folded_point(point < 0 ? '_' : point);
+  }
+  return folded;
+}
 
 Joints host::joints_in(const Layout& layout, Role role) {
   return {layout.declared_names(role), spans_by_name(layout.group_spans(role)),

@@ -21,6 +21,9 @@ struct Joints {
   NamedSpans columns;
 };
 
+/// As Python's `casefold`. A byte that is no UTF-8 becomes '_'.
+std::u32string case_folded(const std::string& text);
+
 STEPFORM_API Joints joints_in(const Layout& layout, Role role);
 
 /// Refuses episodes of this layout, for statistics of other joints or of another order.

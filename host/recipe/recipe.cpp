@@ -55,7 +55,7 @@ void check_version(const Value& value) {
   if (version > Recipe::kVersion) newer("it is of version ", version);
   if (version < Recipe::kVersion) {
     fail<DataError>("this recipe is of version ", version,
-                    ", which only Python opens: save it again with load_recipe(OLD).save(NEW)");
+                    ", which only load_recipe opens, from its file");
   }
   const Value& options = value.at("options");
   for (const char* name : kStoredOptions) options.at(name);

@@ -1,6 +1,7 @@
 """Checkpoints that LeRobot itself saves, and its presets. `make test-lerobot` runs this."""
 
 import importlib
+import json
 import os
 import re
 import subprocess
@@ -27,8 +28,8 @@ from lerobot.processor import (
 from lerobot_samples import IMAGE, LENGTH, NAMES, STATE, recorded
 
 import stepform as sf
-from stepform._formats import lerobot_checkpoint
-from stepform._formats.presets import PRESETS
+from stepform import _core
+from stepform._formats import PRESETS
 
 MODES = [mode.value for mode in NormalizationMode]
 RANDOM = np.random.default_rng(0)
@@ -300,26 +301,30 @@ def test_half_precision_statistics(tmp_path):
 
 
 # That is an older release's name for pi0_fast.
-POLICIES = lerobot_checkpoint.STEPS["horizons"].keys() - {"pi0fast"}
+POLICIES = {*_core.known_lerobot_policies()} - {"pi0fast"}
 
 
-@pytest.mark.parametrize("kind", [*sorted(POLICIES), "diffusion", "multi_task_dit", "vqbet"])
+@pytest.mark.parametrize("kind", sorted(POLICIES))
 def test_the_frames_of_each_policy(tmp_path, kind):
     config = make_policy_config(kind, device="cpu", **(NEEDED[kind] if kind == "eo1" else {}))
     config.save_pretrained(tmp_path)
-    frames = lerobot_checkpoint.frames_of(tmp_path)
-    first = frames.get("first_step", 0)
-    assert [*range(first, first + frames["horizon"])] == config.action_delta_indices
-    if frames.get("state_steps"):
-        assert [*frames["state_steps"]] == config.observation_delta_indices
+    features = {key: {"type": "STATE", "shape": [2]} for key in ("action", "observation.state")}
+    scaling = {"features": features, "norm_map": {}}
+    for stage, name in (("pre", "normalizer_processor"), ("post", "unnormalizer_processor")):
+        steps = [{"registry_name": name, "config": scaling}]
+        (tmp_path / f"policy_{stage}processor.json").write_text(json.dumps({"steps": steps}))
+    recipe = sf.load_recipe(tmp_path)
+    first = recipe.first_step
+    assert [*range(first, first + recipe.horizon)] == config.action_delta_indices
+    if recipe.state_steps:
+        assert [*recipe.state_steps] == config.observation_delta_indices
 
 
 def test_the_known_steps_are_lerobots():
     """From its source, since many policies need packages of their own to be imported."""
     files = Path(lerobot.__file__).parent.rglob("*processor*.py")
     names = {name for file in files for name in re.findall(r'"(\w+)"', file.read_text())}
-    tables = map(lerobot_checkpoint.STEPS.get, ("pre", "post", "switches", "harmless"))
-    known = {name for table in tables for name in table}
+    known = {*_core.known_lerobot_steps()}
     (by_class,) = known - names - set(ProcessorStepRegistry.list())
     module, _, name = by_class.rpartition(".")
     assert hasattr(importlib.import_module(module), name)

@@ -55,6 +55,9 @@ auto tuple_of(std::vector<T> Owner::* member) {
   return [member](const Owner& self) { return as_tuple(self.*member); };
 }
 
+/// A record that was read from a file or a pickle, with its mixture checked.
+host::Record as_stored(host::Record record);
+
 // Parts of `bind_recipe`.
 void bind_options(nanobind::module_& module);
 void bind_layout(nanobind::module_& module);

@@ -219,11 +219,7 @@ void bind_groups(nb::module_& module) {
 }
 
 host::Record record_in(nb::handle plain) {
-  host::Record record = host::Record::from_value(to_value(as_dict(plain)));
-  if (record.mixture) {
-    record.mixture = nb::cast<host::MixtureRecord>(nb::cast(*record.mixture).attr("checked")());
-  }
-  return record;
+  return as_stored(host::Record::from_value(to_value(as_dict(plain))));
 }
 
 void bind_record(nb::module_& module) {
@@ -271,6 +267,13 @@ void bind_record(nb::module_& module) {
 }
 
 }  // namespace
+
+host::Record as_stored(host::Record record) {
+  if (record.mixture) {
+    record.mixture = nb::cast<host::MixtureRecord>(nb::cast(*record.mixture).attr("checked")());
+  }
+  return record;
+}
 
 void bind_layout(nb::module_& module) {
   bind_columns(module);

@@ -79,6 +79,7 @@ NB_MODULE(_core, module) {
   python::bind_ops(module);
   python::bind_tokens(module);
   python::bind_recipe(module);
+  python::bind_formats(module);
   python::bind_codec(module);
   python::bind_executor(module);
   python::bind_reader(module);

@@ -12,6 +12,7 @@ void bind_plan(nanobind::module_& module);
 void bind_ops(nanobind::module_& module);
 void bind_tokens(nanobind::module_& module);
 void bind_recipe(nanobind::module_& module);
+void bind_formats(nanobind::module_& module);
 void bind_codec(nanobind::module_& module);
 void bind_executor(nanobind::module_& module);
 void bind_reader(nanobind::module_& module);

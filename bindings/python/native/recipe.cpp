@@ -26,9 +26,6 @@ void bind_recipe(nb::module_& module) {
     return to_python({std::move(table)}, true);
   });
   module.def("is_statistic", &is_statistic);
-  module.def("statistics_checksum",
-             [](nb::handle entries) { return statistics_checksum(to_value(entries)); });
-  module.def("fit_checksum", [](nb::handle recipe) { return fit_checksum(to_value(recipe)); });
   module.attr("RECIPE_VERSION") = Recipe::kVersion;
   nb::class_<Recipe>(module, "Recipe")
       .def("__init__",

@@ -57,6 +57,25 @@ Value convert(nb::handle object, const std::string& name, int depth) {
   return {std::move(items)};
 }
 
+/// Equally long lists of floats, as per-timestamp fields are. As values they take 30 times the
+/// room.
+std::optional<Array> float_rows(nb::handle object) {
+  if (!PyList_Check(object.ptr())) return std::nullopt;
+  std::vector<double> numbers;
+  std::int64_t width = 0;
+  for (const nb::handle row : object) {
+    if (!PyList_Check(row.ptr())) return std::nullopt;
+    if (numbers.empty()) width = PyList_GET_SIZE(row.ptr());
+    if (width == 0 || PyList_GET_SIZE(row.ptr()) != width) return std::nullopt;
+    for (const nb::handle cell : row) {
+      if (!PyFloat_Check(cell.ptr())) return std::nullopt;
+      numbers.push_back(PyFloat_AS_DOUBLE(cell.ptr()));
+    }
+  }
+  if (numbers.empty()) return std::nullopt;
+  return copy_to({numbers.data(), {std::ssize(numbers) / width, width}}, Device::cpu());
+}
+
 }  // namespace
 
 Value to_value(nb::handle object, const char* name) { return convert(object, name, 0); }
@@ -67,7 +86,11 @@ Value json_value(nb::handle object, int depth) {
   if (PyDict_Check(raw)) {
     Value::Fields fields;
     for (const auto& [key, field] : nb::borrow<nb::dict>(object)) {
-      fields.emplace_back(text_of(nb::str(key)), json_value(field, depth + 1));
+      const std::string name = text_of(nb::str(key));
+      // The correlation may have 67 million numbers, and no rule reads them.
+      if (name == "action_correlation_cholesky") continue;
+      const std::optional<Array> rows = is_statistic(name) ? float_rows(field) : std::nullopt;
+      fields.emplace_back(name, rows ? Value{*rows} : json_value(field, depth + 1));
     }
     return {std::move(fields)};
   }
@@ -77,8 +100,9 @@ Value json_value(nb::handle object, int depth) {
     return {std::move(items)};
   }
   if (PyBool_Check(raw) || PyFloat_Check(raw) || PyUnicode_Check(raw)) return to_value(object);
-  std::int64_t integer = 0;
-  return nb::try_cast(object, integer) ? Value{integer} : Value{};
+  if (std::int64_t integer = 0; nb::try_cast(object, integer)) return {integer};
+  double large = 0;
+  return PyLong_Check(raw) && nb::try_cast(object, large) ? Value{large} : Value{};
 }
 
 std::string text_of(nb::handle text) {

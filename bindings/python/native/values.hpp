@@ -14,7 +14,7 @@ namespace stepform::python {
 Value to_value(nanobind::handle object, const char* name = "the value");
 
 /// For another tool's JSON, of which little is needed. It refuses nothing: what a `Value` cannot
-/// hold becomes a null.
+/// hold becomes a null. A statistic's rows of floats become an array.
 Value json_value(nanobind::handle object, int depth = 0);
 
 /// A `str` as UTF-8, with the bytes of a path that are no text spelled out.

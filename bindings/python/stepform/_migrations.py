@@ -1,22 +1,16 @@
 """All that opens what earlier releases stored."""
 
-import hashlib
 import importlib
-import json
-import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from stepform import _stats
+from stepform import _core, _stats
 from stepform._arguments import ROLES
-from stepform._formats.document import stats_in
 from stepform._formats.matching import as_recorded, recorded
-from stepform._options import SCALING_OPTIONS, Options
-from stepform._record import UNKNOWN_FUNCTION, Record
+from stepform._options import Options
+from stepform._record import Record
 from stepform._system.json_files import Json
 from stepform._system.urls import without_secrets
 
@@ -26,53 +20,6 @@ MOVED = {
     "stepform._norm_stats": "stepform._stats",
     "stepform._stats_keys": "stepform._migrations",
 }
-
-
-# A recipe of version 1 has these options, and any other only if it used it.
-_FIRST_OPTIONS = (
-    *("actions", "state", "horizon", "first_step", "hold_window", "delta", "state_index", "edge"),
-    *("mode", "convention", "per_timestamp", "quantiles", "clip", "min_spread", "pad_to"),
-)
-# What a recipe of joint groups may have as its `prepare`, with or without a trainer's own.
-_PICKING = "stepform._reading.groups:Picking"
-
-
-def recipe_fields(old: Json) -> dict[str, Any]:
-    """A recipe's fields of version 1, as version 2. It is served whatever its `prepare` did."""
-    first = {name: old["options"][name] for name in _FIRST_OPTIONS}
-    usual: Json = {"starts": None, "mixture": None, "is_of_frames": False, "function_outputs": {}}
-    return {
-        **usual,
-        **old,
-        "version": 2,
-        "options": Options().to_plain() | first | old["options"],
-        "prepare": UNKNOWN_FUNCTION if old["prepare"] == _PICKING else old["prepare"],
-        "prepare_changes_values": False,
-    }
-
-
-def record_of(old: Json) -> Record:
-    return replace(Record.from_plain(recipe_fields(old)), version=1)
-
-
-def statistics_digest(entries: Mapping[str, Mapping[str, Json]], keys: Iterable[str]) -> str:
-    """What a recipe of version 1 has in place of the checksum of its statistics."""
-    digest = hashlib.sha256()
-    for key in keys:
-        for name, values in sorted(_stats.arrays_of(stats_in(entries.get(key, {}))[0]).items()):
-            digest.update(json.dumps([key, name, values.shape]).encode())
-            digest.update((values.astype("<f8") + np.float64(0)).tobytes())
-    return "sha256:" + digest.hexdigest()
-
-
-def is_recipe_intact(old: Json, own_stats: Mapping[str, Json]) -> bool:
-    """Whether a recipe of version 1 still has its own columns, chunk and statistics."""
-    editable = {*SCALING_OPTIONS, "state_steps", "accept"}
-    made_for = {k: v for k, v in old["options"].items() if k not in editable}
-    facts = [made_for, old["widths"], statistics_digest(own_stats, sorted(own_stats))]
-    # Whole numbers were written alike, since an editor may drop the ".0".
-    text = re.sub(r"(\d)\.0\b", r"\1", json.dumps(facts, sort_keys=True))
-    return bool(old["seal"] == "sha256:" + hashlib.sha256(text.encode()).hexdigest())
 
 
 def stats_of_groups(groups: Mapping[str, Json], record: Record, file: str) -> _stats.RoleStats:
@@ -88,7 +35,7 @@ class StatsByKey(_stats.StatsByKey):
     __setitem__ = dict.__setitem__  # Its keys come back as they were stored.
 
     def __setstate__(self, state: Json) -> None:
-        record = state["record"] and record_of(state["record"])
+        record = state["record"] and _core.record_of_version_one(state["record"])
         if state["is_by_role"] and (source := state["matched_from"]) is not None:
             stats = source
         else:

@@ -14,14 +14,12 @@ from stepform._arguments import ROLES, Format, Location, freeze
 from stepform._arrays.arrays import Array, SameKind, needs_dispatcher, to_numpy
 from stepform._chunker import Chunker
 from stepform._dataset import Dataset, ReadOptions, RunOptions, collective, refuse_mixture
-from stepform._formats import usual_format
+from stepform._formats import PRESETS, usual_format, with_preset
 from stepform._formats.document import fields_of
-from stepform._formats.lerobot import joints_of
 from stepform._formats.load import read_recipe
-from stepform._formats.matching import as_recorded, held
-from stepform._formats.presets import PRESETS, with_preset
+from stepform._formats.matching import as_recorded, held, joints_of
 from stepform._formats.save import save_recipe
-from stepform._jobs.adopt import adopt, check_features, normalizers, read_chunker
+from stepform._jobs.adopt import adopt, normalizers, read_chunker
 from stepform._jobs.statistics import joints_to_refit, recipe_stats
 from stepform._options import OPTION_NAMES, OptionFields, Options
 from stepform._record import Record, reading_recipe
@@ -112,7 +110,8 @@ class Recipe(OptionFields):
         `features` has each column's "shape" and any "names", as LeRobot's meta/info.json does. The
         two named columns must have the recipe's widths and joints, in its order and at its rate.
         """
-        check_features(self._record, self._options, features, fps, (actions, state))
+        columns = {"actions": actions, "state": state}
+        _core.check_features(self._record, self._options, dict(features), fps, columns)
 
     def save(
         self,

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
 from typing_extensions import Self
 
 from stepform import _core
 from stepform._arguments import ROLES, Floats, Format, Role, integers, small_array
-from stepform._core import DataError
+from stepform._core import refuse_misuse as refuse_misuse
 from stepform._layout import Layout, PlainJoints
-from stepform._messages import printable, refuse, setting
-from stepform._options import CHUNK_OPTIONS, RATE_OPTIONS, SCALING_OPTIONS, Options
+from stepform._messages import printable
+from stepform._options import CHUNK_OPTIONS, Options
 from stepform._record import Record
 from stepform._system.json_files import Json
 
@@ -21,10 +21,7 @@ LEROBOT_NAMES = {"actions": _core.ACTION_COLUMNS[0], "state": _core.STATE_COLUMN
 _OTHER_NAME = LEROBOT_NAMES | {column: role for role, column in LEROBOT_NAMES.items()}
 PER_TIMESTAMP = "per_timestamp_"
 
-
-def prefix_for(per_timestamp: bool) -> str:
-    """What the names of the pooled fields start with, or those of each step's."""
-    return PER_TIMESTAMP if per_timestamp else ""
+Counts: TypeAlias = Literal["chunks", "frames"]
 
 
 def is_statistic(name: str) -> bool:
@@ -96,7 +93,8 @@ def arrays_of(stats: object) -> dict[str, Floats]:
     if isinstance(stats, Mapping):
         values = {name: value for name, value in stats.items() if is_statistic(str(name))}
     else:
-        values = {name: getattr(stats, name) for name in dir(stats) if is_statistic(name)}
+        names = sorted(vars(stats)) if type(stats) is NormStats else dir(stats)
+        values = {name: getattr(stats, name) for name in names if is_statistic(name)}
     return {
         name: _as_array(name, value)
         for name, value in values.items()
@@ -113,8 +111,11 @@ def own_mask(stats: object) -> list[bool] | None:
 def native_fields(stats: NormStats) -> dict[str, Floats]:
     """As the native module takes them, with their own mask."""
     mask = own_mask(stats)
-    fields = {**arrays_of(stats), **({} if mask is None else {"mask": mask})}
-    return {name: np.asarray(values, np.float64, order="C") for name, values in fields.items()}
+    return _numbers(stats) | ({} if mask is None else {"mask": np.array(mask, np.float64)})
+
+
+def _numbers(stats: NormStats) -> dict[str, Floats]:
+    return {name: np.asarray(v, np.float64, order="C") for name, v in arrays_of(stats).items()}
 
 
 def by_dimension(stats: NormStats) -> dict[str, Floats]:
@@ -147,12 +148,6 @@ def only_per_timestamp(stats: NormStats) -> NormStats:
     return NormStats(**{f: v for f, v in vars(stats).items() if f.startswith(PER_TIMESTAMP)})
 
 
-def steps_of(stats: NormStats) -> int | None:
-    """The horizon of the per-timestamp fields."""
-    fields = arrays_of(only_per_timestamp(stats)).values()
-    return max((len(values) for values in fields if values.ndim == 2), default=None)
-
-
 def width_of(stats: NormStats) -> int:
     fields = by_dimension(stats).values()
     return max((values.shape[-1] if values.ndim else 1 for values in fields), default=0)
@@ -166,46 +161,6 @@ def made_for(stats: NormStats) -> Options | None:
 def remember(stats: NormStats, options: Options) -> None:
     """Makes the statistics remember that they were taken over this chunk."""
     stats._chunk = options.counted().to_plain(CHUNK_OPTIONS)
-
-
-def misuses(made_with: Options, options: Options) -> list[str]:
-    """The options under which a model would get other values than the statistics were taken of."""
-    harmless = {*SCALING_OPTIONS, "edge"}
-    if not (options.changes_actions or options.per_timestamp):
-        harmless |= {"horizon", "first_step"}  # Every step holds some frame's action.
-        harmless |= set() if options.summing else {"stride"}
-    if not (options.fps and made_with.fps):
-        harmless |= {*RATE_OPTIONS}  # The rates of the data itself are compared instead.
-    if options.state == ():
-        harmless.add("state")
-    if "other_joints" in options.accept:
-        harmless |= {*ROLES}
-    return [name for name in options.differences(made_with) if name not in harmless]
-
-
-def contradictions(name: str, made_with: Options, options: Options) -> list[str]:
-    """The `misuses`, in words."""
-    return [
-        f"{name}: made with {setting(o, getattr(made_with, o))}, but used with "
-        + setting(o, getattr(options, o))
-        for o in misuses(made_with, options)
-    ]
-
-
-def refuse_misuse(name: str, made_with: Options | None, options: Options) -> None:
-    """Raises DataError unless statistics suit the options. None says that their own are unknown."""
-    if made_with is not None and (problems := contradictions(name, made_with, options)):
-        problem = f"{problems[0]}: use the same options, or fit again"
-        if misuses(made_with, options)[-1] in ROLES:
-            refuse("other_joints", problem, ())
-        raise DataError(problem)
-    if made_with is None and options.per_timestamp and options.stride > 1 and options.horizon > 1:
-        problem = (
-            f"{name}: nothing says that these per-timestamp fields were made with "
-            f"{setting('stride', options.stride)}, and those of another stride belong to other "
-            "steps: fit again, or see whether they fit with `stepform check`"
-        )
-        refuse("unknown_statistics", problem, options.accept)
 
 
 def key_for(column: str, keys: Collection[str], available: Collection[str]) -> str | None:
@@ -227,8 +182,12 @@ class Part:
     key: str
     stats: NormStats
     rows: tuple[Sequence[int], ...] | None = None
-    counts: Literal["chunks", "frames"] = "chunks"
+    counts: Counts = "chunks"
     is_relative: bool = False  # It has each step's own fields, beside parts that may be pooled.
+
+    def native(self) -> _core.StatsPart:
+        fields, rows = _numbers(self.stats), self.rows or ()
+        return _core.StatsPart(self.key, fields, rows, self.counts == "frames", self.is_relative)
 
     def to_plain(self) -> dict[str, object]:
         rows = self.rows and [list(row) for row in self.rows]
@@ -268,6 +227,10 @@ class Origin:
         """That of the data which they were made from, if it is known."""
         return self.record.layout if self.record else None
 
+    def native(self) -> _core.Origin:
+        roles, dataset = dict(self.role_keys), dict(self.metadata)
+        return _core.Origin(self.name, self.format, self.record, self.is_checkpoint, roles, dataset)
+
 
 class StatsByKey(dict[str, NormStats]):
     """Statistics under a file's keys. "actions" and "state" also name the usual columns."""
@@ -290,6 +253,15 @@ class StatsByKey(dict[str, NormStats]):
                 if key in self and (is_by_role or len(columns) == 1):
                     self[key]._joints = record.layout.joints(role), record.functions.get("prepare")
         return self
+
+    def native(self) -> _core.KeyedStats:
+        origin = self.origin
+        keys = [
+            _core.StatsKey(k, _numbers(v), bool(v._column), made_for(v), origin.faults.get(k, ""))
+            for k, v in self.items()
+        ]
+        parts = {role: [part.native() for part in some] for role, some in origin.parts.items()}
+        return _core.KeyedStats(origin.native(), keys, parts, isinstance(self, RoleStats))
 
     def _actual(self, key: str) -> str:
         if self.origin.role_keys.get(key) in self.keys():
@@ -346,7 +318,7 @@ class RoleStats(StatsByKey):
         cls, stats: Mapping[str, NormStats], record: Record, plain_parts: Json = None
     ) -> "RoleStats":
         """From statistics by role, which may be padded, and what `plain_parts` gave for them."""
-        counts: Literal["chunks", "frames"] = "chunks"
+        counts: Counts = "chunks"
         if record.is_of_frames and not record.options.changes_actions:
             counts = "frames"
         roles = [role for role in ROLES if record.widths[role]]
@@ -385,6 +357,10 @@ class RoleStats(StatsByKey):
     def changed(self, **origin: Any) -> "RoleStats":
         """The same numbers, with other fields in their origin."""
         return self.cut(self, replace(self.origin, **origin))
+
+    def numbers(self) -> dict[str, dict[str, Floats]]:
+        """By role, as the native module takes them."""
+        return {role: native_fields(stats) for role, stats in self.items()}
 
     def plain_parts(self) -> dict[str, Json]:
         """As JSON can hold them, of the roles that are not one part."""

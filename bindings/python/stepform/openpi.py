@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from stepform._arguments import ROLES, Location, Role
 from stepform._core import DataError
 from stepform._dataset import Dataset, RunOptions
-from stepform._formats.recipe_file import CARRIER_KEY
+from stepform._formats.document import CARRIER_KEY
 from stepform._jobs.rules import check_reading
 from stepform._jobs.write_stats import write_stats
 from stepform._layout import conformed

@@ -11,7 +11,7 @@ import pytest
 import stepform as sf
 from commands import run
 from datasets_on_disk import random_episodes, write_lerobot
-from stepform._formats.presets import PRESETS
+from stepform._formats import PRESETS
 from stepform.nn import DecodeActions
 
 EPISODES = random_episodes((80, 70, 60))

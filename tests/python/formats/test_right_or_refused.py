@@ -288,6 +288,46 @@ def test_a_file_with_no_recipe_has_the_joints_of_its_dataset(tmp_path, named_by)
     assert sf.check_stats(second, first).fits
 
 
+@pytest.mark.parametrize("has_recipe", [True, False])
+@pytest.mark.parametrize("format", ["lerobot", "gr00t"])
+@pytest.mark.parametrize(
+    ("named_by", "joints"), [("names", "ca"), ("names", "dcba"), ("groups", "db")]
+)
+def test_picked_dimensions_take_their_own_statistics(
+    tmp_path, named_by, joints, format, has_recipe
+):
+    first, second = (robot(tmp_path / order, order, named_by) for order in ("abcd", "badc"))
+    sf.write_stats(first, first, format=format)
+    if not has_recipe:
+        (first / "meta/stats.recipe.json").unlink()
+    columns = {"actions": [f"action/{joint}" for joint in joints], "state": ["state/b"]}
+    expected = sf.Recipe(**columns).fit(first).chunker(first)(range(9))
+    for data in (first, second):
+        recipe = sf.Recipe(**columns).with_stats(sf.load_stats(first), data)
+        recipe.save(tmp_path / "saved.json")
+        for each in (recipe, sf.load_recipe(tmp_path / "saved.json")):
+            for role in columns:
+                assert_close(each.chunker(data)(range(9))[role], expected[role])
+        assert sf.check_stats(data, first, **columns).fits
+
+
+def test_nothing_is_picked_from_statistics_of_deltas(tmp_path):
+    data, file = robot(tmp_path / "data", "abcd"), tmp_path / "s.json"
+    sf.write_stats(data, file, sf.Recipe(delta=[True]), format="lerobot")
+    recipe = sf.Recipe(["action/b", "action/a"], ["state/b", "state/a"], delta=[True])
+    with pytest.raises(sf.DataError, match="no key for column 'action/b'"):
+        recipe.with_stats(sf.load_stats(file), data)
+
+
+def test_a_column_called_actions_has_absolute_statistics_too(tmp_path):
+    columns = {"actions": EPISODES.actions[:60].tolist(), "state": EPISODES.state[:60].tolist()}
+    data, file = write(columns, tmp_path / "a.parquet"), tmp_path / "s.json"
+    sf.write_stats(data, file, format="lerobot")
+    (tmp_path / "s.recipe.json").unlink()
+    with pytest.raises(sf.DataError, match="own statistics are of absolute actions"):
+        sf.Recipe(delta=DELTA).with_stats(sf.load_stats(file), data)
+
+
 def test_a_state_in_other_units_is_not_trained_on(data, tmp_path):
     recipe, large = sf.Recipe().fit(data), robot(tmp_path / "large", "abcd", scale=10_000)
     for use in (

@@ -86,16 +86,31 @@ def test_it_links_no_arrow(robot, build_dir):
 @pytest.mark.parametrize("name", ["openpi", "lerobot", "gr00t"])
 def test_it_opens_each_format(robot, name, random, tmp_path):
     recipe = sf.load_recipe(STORED / "recipes-v1" / name)
-    assert b"save it again" in robot(STORED / "recipes-v1" / name).stderr
     recipe.save(tmp_path, format=name)
-    for path in (tmp_path, STORED / "recipes-v2" / name):
+    for path in (tmp_path, STORED / "recipes-v1" / name, STORED / "recipes-v2" / name):
         assert_serves_alike(robot, path, recipe, np.float32([3, 20]), random)
 
 
 def test_it_opens_a_checkpoint_that_python_saved(robot, random, tmp_path):
     recipe = sf.load_recipe(STORED / "recipes-v1/checkpoint.json")
     recipe.save(tmp_path)
-    assert_serves_alike(robot, tmp_path, recipe, np.float32([3, 2]), random)
+    for path in (tmp_path, STORED / "recipes-v1/checkpoint.json"):
+        assert_serves_alike(robot, path, recipe, np.float32([3, 2]), random)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("meta/stats.json", "60.0", "61.0", "stale"),
+        ("meta/stats.recipe.json", '"horizon": 2', '"horizon": 1', "edited"),
+    ],
+)
+def test_version_1_is_checked_too(robot, tmp_path, name, old, new, message):
+    shutil.copytree(STORED / "recipes-v1/lerobot", tmp_path, dirs_exist_ok=True)
+    (tmp_path / name).write_text((tmp_path / name).read_text().replace(old, new))
+    assert message in robot(tmp_path).stderr.decode()
+    with pytest.raises(sf.DataError, match=message):
+        sf.load_recipe(tmp_path)
 
 
 @pytest.mark.parametrize(

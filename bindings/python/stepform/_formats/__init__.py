@@ -1,15 +1,23 @@
-"""Statistics files: one module for each tool, and the recipe that is recorded with them."""
+"""Trainers: their presets, and their statistics files. host/formats has the files' rules."""
 
-from stepform._arguments import FORMATS, Format
-from stepform._formats.document import FileFormat
-from stepform._formats.gr00t import Gr00t, Gr00tN16
-from stepform._formats.lerobot import LeRobot
+from collections.abc import Mapping
+
+from stepform import _core
+from stepform._arguments import FORMATS, check_choice
+from stepform._core import usual_format as usual_format
 from stepform._options import Options
+from stepform._system.json_files import Json
 
-FILE_FORMATS = dict(zip(FORMATS, (FileFormat(), LeRobot(), Gr00t(), Gr00tN16()), strict=True))
+FILE_FORMATS = {name: _core.file_format(name) for name in FORMATS}
+PRESETS: dict[str, Json] = _core.presets()
 
 
-def usual_format(format: Format, options: Options) -> Format:
-    """A trainer's own, but for what its file cannot hold: LeRobot takes that by the plug-in."""
-    is_beyond = options.changes_state or (format == "lerobot" and options.per_timestamp)
-    return "openpi" if is_beyond else format
+def with_preset(policy: str | None, given: Mapping[str, Json]) -> dict[str, Json]:
+    """The given options, and for the rest those of the policy's preset, if one is named."""
+    if policy is None:
+        return dict(given)
+    check_choice(policy, "policy", tuple(PRESETS))
+    chunk = Options.of({name: given[name] for name in ("delta", "relative") if name in given})
+    is_relative = chunk.delta_names or chunk.changes_actions
+    preset = PRESETS[policy]
+    return {**preset["options"], **(preset["when_relative"] if is_relative else {}), **given}

@@ -1,147 +1,138 @@
-"""What a trained policy's files say. This also reads those that have their statistics by role."""
+"""Finds a trained policy's files, and reads them for host/formats, which knows what they say."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from stepform import _stats
-from stepform._arguments import CONVENTIONS, FUNCTIONS, MODES, ROLES, Format
+import numpy as np
+
+from stepform import _core
+from stepform._arguments import Floats
 from stepform._core import DataError
-from stepform._formats.document import OPENPI_KEY, stats_in, with_usual_names
+from stepform._formats import FILE_FORMATS
+from stepform._formats.document import Document, stats_in, with_usual_names
 from stepform._formats.matching import recorded
-from stepform._layout import Layout
-from stepform._messages import option, printable
-from stepform._options import Options
-from stepform._record import UNKNOWN_FUNCTION, Record
 from stepform._stats import NormStats, Origin, StatsByKey
-from stepform._system.json_files import Json
+from stepform._system.json_files import Json, read_json
 
-# What to ask for where a file does not say how its trainer scales.
-SCALING_HINTS = {"mode": ", ".join(MODES), "convention": ", ".join(CONVENTIONS)}
+_CONFIG = "config.json"
+# The plug-in's recipe is the best of these.
+_LEROBOT_FILES = (
+    "stepform_recipe/norm_stats.json",
+    "policy_preprocessor.json",
+    "policy_postprocessor.json",
+)
+_GR00T_FILES = ("statistics.json", "processor/statistics.json", "experiment_cfg/metadata.json")
+_GR00T_CONFIG = "processor_config.json"
+# Statistics take kilobytes, so anything larger is a model's weights.
+_MAX_BYTES = 64 << 20
+_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4"}
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """A policy's statistics, with the options that its files state, imply and leave open."""
+def _config_of(kind: str, folder: Path) -> Iterator[Path]:
+    with suppress(DataError, OSError):
+        if _core.checkpoint_kind(_CONFIG, read_json(folder / _CONFIG)) == kind:
+            yield folder / _CONFIG
 
-    file: Path
-    stats: Mapping[str, NormStats]
-    said: Mapping[str, object]  # The options that the files state.
-    usual: Mapping[str, object] = field(default_factory=dict)  # Those that hold unless told.
-    unsaid: Mapping[str, str] = field(default_factory=dict)  # Those to ask for, each with a hint.
-    layout: Layout = field(default_factory=Layout)
-    role_keys: Mapping[str, str] = field(default_factory=dict)  # Where there is no layout.
-    format: Format = "openpi"
-    embodiment: str | None = None
 
-    def as_stats(self, given: Mapping[str, object], *, to_use: bool) -> StatsByKey:
-        """With a record, if all is known. `to_use` refuses those of which something is unsaid."""
-        name = printable(self.file)
-        missing = [f"{option(o)} ({hint})" for o, hint in self.unsaid.items() if o not in given]
-        if missing and to_use:
-            raise DataError(
-                f"{name}: there is no recipe here, and nothing says how the policy used these "
-                f"statistics: give {'; '.join(missing)}. {option('for', 'policy')} sets those that "
-                "a trainer's preset has"
-            )
-        decided = {**self.usual, **given, **self.said}
-        chunk = Options.of(decided).chunk
-        lacks_state = bool(self.role_keys) and "state" not in self.role_keys
-        is_sized = not (lacks_state and (chunk.delta_names or chunk.needs_state))
-        if not is_sized:  # The data's state is subtracted, and is not normalized.
-            decided |= {"state": given.get("state"), "state_mode": "identity"}
-        record = self._record(Options.of(decided)) if is_sized and not missing else None
-        origin = Origin(
-            str(self.file), self.format, record, decided, True, role_keys=self.role_keys
-        )
-        return recorded(self.stats, origin)
+def _lerobot_files(folder: Path) -> Iterator[Path]:
+    for inner in (folder, folder / "pretrained_model"):
+        yield from (inner / name for name in _LEROBOT_FILES)
+        yield from _config_of("lerobot", inner)
 
-    def _record(self, options: Options) -> Record:
-        if self.layout.actions:
-            chunk = self.layout.with_flags(options.chunk, prepared=False)
-            options = options.with_chunk(chunk).changed(**vars(self.layout.names))
-            widths = chunk.model_widths(*(self.layout.width(role) for role in ROLES))
+
+def file_in(folder: Path) -> list[Path]:
+    """The file that says how the checkpoint in a folder scales, if there is one."""
+    files = [*_lerobot_files(folder), *(folder / name for name in _GR00T_FILES)]
+    # A fine-tuned OpenVLA keeps its base model's statistics in config.json, so that comes last.
+    files += [folder / "dataset_statistics.json", *_config_of("openvla", folder)]
+    return [file for file in files if file.is_file()][:1]
+
+
+def main_file(file: Path) -> Path:
+    """The one to read first, of the checkpoint that has this file. Any other file is itself."""
+    if file.is_file() and file in _lerobot_files(file.parent):
+        return file_in(file.parent)[0]
+    return file.with_name(_GR00T_FILES[0]) if file.name == _GR00T_CONFIG else file
+
+
+def assets_in(folder: Path) -> dict[str, Path]:
+    """The files of an openpi checkpoint, by their asset ids, which may have slashes."""
+    files = sorted(folder.glob(f"assets/**/{FILE_FORMATS['openpi'].file_name}"))
+    return {str(file.parent.relative_to(folder / "assets")): file for file in files}
+
+
+def read(
+    file: Path, top: Json, embodiment: str | None, given: Mapping[str, Json], to_use: bool
+) -> StatsByKey | None:
+    """None if the file is no checkpoint's. `to_use` refuses one that leaves an option unsaid."""
+    found = _core.read_checkpoint(_folder(file), file.name, top, embodiment, _plain(given), to_use)
+    if found is None:
+        return None
+    stats = {key: stats_in(with_usual_names(fields))[0] for key, fields in found.keys.items()}
+    for key in stats if FILE_FORMATS[found.format].is_by_column else ():
+        stats[key]._column = key
+    return _with_origin(stats, found, file, given)
+
+
+def of_openpi(document: Document, given: Mapping[str, Json]) -> StatsByKey:
+    """openpi's own file says nothing of its config, so the user must."""
+    file = document.file
+    found = _core.read_openpi_checkpoint(_folder(file), file.name, document.entries, _plain(given))
+    return _with_origin(document.statistics()[0], found, file, given)
+
+
+def _folder(file: Path) -> _core.Folder:
+    return _core.Folder(
+        str(file.parent),
+        lambda name: read_json(other) if (other := file.with_name(name)).is_file() else None,
+        lambda name, prefix: read_tensors(file.with_name(name), prefix),
+    )
+
+
+def _plain(given: Mapping[str, Json]) -> dict[str, Json]:
+    """Without tokenizers, which are objects, and of which no checkpoint says anything."""
+    return {name: value for name, value in given.items() if not name.endswith("tokens")}
+
+
+def _with_origin(
+    stats: Mapping[str, NormStats], found: _core.Checkpoint, file: Path, given: Mapping[str, Json]
+) -> StatsByKey:
+    options, name = {**found.usual, **given, **found.said}, str(file.with_name(found.file))
+    origin = Origin(name, found.format, found.record, options, True, role_keys=found.role_keys)
+    return recorded(stats, origin)
+
+
+def read_tensors(file: Path, prefix: str | None = None) -> dict[str, dict[str, Floats]]:
+    """Statistics, as tensors named FEATURE.STAT: a whole file, or those among weights."""
+    try:
+        import safetensors.numpy
+    except ImportError:
+        raise ImportError(
+            f"{file}: a LeRobot checkpoint needs the 'safetensors' extra, which has safetensors"
+        ) from None
+    if prefix is None and file.stat().st_size > _MAX_BYTES:
+        raise DataError(f"{file}: this is over {_MAX_BYTES >> 20} MiB, so it is not a normalizer's")
+    with file.open("rb") as stream:
+        contents = stream.read(_MAX_BYTES if prefix is None else 100)
+    if contents.startswith(b"version https://git-lfs"):
+        raise DataError(f"{file}: this is a Git LFS pointer, not the file: run `git lfs pull`")
+    try:
+        if prefix is not None:
+            with safetensors.safe_open(file, "numpy") as weights:
+                names = [name for name in weights.keys() if name.startswith(prefix)]  # noqa: SIM118
+                contents = safetensors.numpy.save({n: weights.get_tensor(n) for n in names})
+        tensors = safetensors.deserialize(contents)  # type: ignore[no-untyped-call]
+    except safetensors.SafetensorError as error:
+        raise DataError(f"{file}: this is not a whole safetensors file: {error}") from None
+    fields: dict[str, dict[str, Floats]] = {}
+    for name, tensor in sorted(tensors):
+        key, _, field = name.rpartition(".")
+        if tensor["dtype"] == "BF16":  # NumPy lacks it. It is the upper half of a float32.
+            values = (np.frombuffer(tensor["data"], "<u2").astype("<u4") << 16).view("<f4")
+        elif tensor["dtype"] in _DTYPES:
+            values = np.frombuffer(tensor["data"], _DTYPES[tensor["dtype"]])
         else:
-            widths = {"state": 0} | {
-                r: _stats.width_of(self.stats[k]) for r, k in self.role_keys.items()
-            }
-            widths = options.model_widths(widths["actions"] - options.added_width, widths["state"])
-            options = options.changed(actions=None)
-        unknown = dict.fromkeys(FUNCTIONS, UNKNOWN_FUNCTION)
-        tag = self.embodiment if self.format == "gr00t" else None
-        return Record(options, self.layout, widths, 0, unknown, self.format, tag, is_of_frames=True)
-
-
-def checked_stats(file: Path, key: str, fields: Mapping[str, Json], prefix: str = "") -> NormStats:
-    stats, fault = stats_in(with_usual_names(fields), prefix)
-    if not _stats.arrays_of(stats):
-        raise DataError(f"{file}: key '{key}': {fault or 'it has no mean, std or the like'}")
-    return stats
-
-
-def chosen(file: Path, names: Collection[str], kind: str, embodiment: str | None) -> str:
-    """`kind` is what the tool calls them."""
-    if embodiment is None and len(names) == 1:
-        return next(iter(names))
-    if embodiment is None or embodiment not in names:
-        problem = f"several {kind}s" if embodiment is None else f"no {kind} '{embodiment}'"
-        raise DataError(
-            f"{file} has {problem}: choose with {option('embodiment')} among {', '.join(names)}"
-        )
-    return embodiment
-
-
-def _has_fields(entry: Json) -> bool:
-    fields = with_usual_names(entry) if isinstance(entry, dict) else {}
-    return any(_stats.is_statistic(name) and isinstance(v, list) for name, v in fields.items())
-
-
-def is_openvla(top: Json) -> bool:
-    """Whether each key is a dataset's, with its "action". A config.json has them under one key."""
-    datasets = top.get(OPENPI_KEY, top) if isinstance(top, dict) else None
-    entries = datasets.values() if isinstance(datasets, dict) and datasets else [None]
-    return all(isinstance(entry, dict) and _has_fields(entry.get("action")) for entry in entries)
-
-
-def read_openvla(file: Path, top: Json, embodiment: str | None) -> Checkpoint:
-    datasets = top.get(OPENPI_KEY, top)
-    name = chosen(file, datasets, "dataset", embodiment)
-    entries = {key: fields for key, fields in datasets[name].items() if isinstance(fields, dict)}
-    stats = {key: checked_stats(file, f"{name}/{key}", fields) for key, fields in entries.items()}
-    roles = {"actions": "action"}
-    for key in stats.keys() & {"proprio", "state"}:
-        # A policy that takes no state has zeros there, of the actions' width.
-        if any(values.any() for values in _stats.arrays_of(stats[key]).values()):
-            roles["state"] = key
-    mask = _stats.own_mask(stats["action"])
-    usual = {"mode": "quantile", "convention": "openvla", "state": None if "state" in roles else ()}
-    # Others write this file too, and scale otherwise: starVLA has a "state", Octo has "p01", and
-    # OpenVLA-OFT has a mask for joints, which leaves no gripper out.
-    is_foreign = "state" in entries or "q01" not in entries["action"] or all(mask or [False])
-    unsaid = SCALING_HINTS if is_foreign else {}
-    return Checkpoint(file, stats, {"mask": mask}, usual, unsaid, role_keys=roles, embodiment=name)
-
-
-def is_flat(top: Json) -> bool:
-    """Whether the actions' fields lie at the top, under no key."""
-    return _has_fields(top) and not any(map(_has_fields, top.values()))
-
-
-def read_flat(file: Path, top: Json) -> Checkpoint:
-    stats = {"actions": checked_stats(file, "actions", top)}
-    said = {"mask": mask} if (mask := _stats.own_mask(stats["actions"])) else {}
-    roles = {"actions": "actions"}
-    return Checkpoint(file, stats, said, {"state": ()}, SCALING_HINTS, role_keys=roles)
-
-
-def of_openpi(file: Path, stats: StatsByKey) -> Checkpoint:
-    """openpi's own file says nothing of the config that it was made for."""
-    unsaid = {
-        "mode": "mean_std for pi0, and else quantile",
-        "horizon": "the model's action_horizon",
-        "delta": "the mask of the config's DeltaActions, if any",
-    }
-    if _stats.steps_of(stats["actions"]):
-        unsaid["per_timestamp"] = "whether each step has its own fields"
-    usual = {} if "state" in stats else {"state": ()}
-    return Checkpoint(file, stats, {}, usual, unsaid, role_keys=stats.origin.role_keys)
+            raise DataError(f"{file}: tensor '{name}' has dtype {tensor['dtype']}")
+        fields.setdefault(key, {})[field] = values.astype(np.float64).reshape(tensor["shape"])
+    return fields

@@ -1,25 +1,31 @@
-"""A statistics file: a JSON object of keys, each with its fields, in some trainer's format."""
+"""A statistics file: a JSON object of keys, each with its fields, as its trainer lays it out."""
 
 import json
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
-from stepform._arguments import Edge, Format
+from stepform import _core
+from stepform._arguments import Format
 from stepform._core import DataError
-from stepform._layout import Layout
-from stepform._options import Options
-from stepform._stats import NormStats, arrays_of, is_statistic
+from stepform._formats import lerobot
+from stepform._formats.lerobot import Fields
+from stepform._layout import Column
+from stepform._messages import logger
+from stepform._stats import PER_TIMESTAMP, NormStats, arrays_of, is_statistic
 from stepform._system.json_files import Json, read_json
 
 OPENPI_KEY = "norm_stats"
 FINGERPRINTS_KEY = "__fingerprints__"
-
-Fields: TypeAlias = dict[str, Json]
+RELATIVE_FILE = "relative_stats.json"
+RECIPE_KEY = "stepform_recipe"
+RECIPE_SUFFIX = ".recipe.json"
+# openpi keeps only a mean and a std of each key in a checkpoint, so there the "mean" of this key is
+# the text of `Recipe.to_dict`. openpi without stepform stops at this key, and names it.
+CARRIER_KEY = "stepform.openpi.with_recipe"
 
 
 @dataclass
@@ -74,53 +80,112 @@ class Document:
         found = self.top.get(FINGERPRINTS_KEY)
         return found if isinstance(found, dict) else {}
 
+    @property
+    def real_file(self) -> Path:
+        """A link's target, if the link has no recipe beside it."""
+        is_elsewhere = self.file.is_symlink() and not place_of_recipe(self.file).exists()
+        return self.file.resolve() if is_elsewhere else self.file
+
+    def statistics(self) -> tuple[dict[str, NormStats], dict[str, str]]:
+        """Each key's, and what was wrong with any."""
+        prefix = PER_TIMESTAMP if not self.is_openpi and is_relative_file(self.file) else ""
+        stats, faults = {}, {}
+        for key, fields in self.entries.items():
+            stats[key], fault = stats_in(with_usual_names(fields), prefix)
+            stats[key]._column = None if self.is_openpi else key
+            stats[key]._fingerprint = self.fingerprints.get(key)
+            if fault is not None:
+                faults[key] = f"{self.file}: key '{key}': {fault}"
+        arrays = (values for some in stats.values() for values in arrays_of(some).values())
+        if faults and not any(np.isfinite(values).all() for values in arrays):
+            raise DataError(next(iter(faults.values())))
+        return stats, faults
+
+    def set_fingerprint(self, key: str, fingerprint: str | None) -> None:
+        """GR00T trusts an entry that has the right one, so it must never outlive its numbers."""
+        others = {name: text for name, text in self.fingerprints.items() if name != key}
+        if fingerprint is not None:
+            self.top.pop(FINGERPRINTS_KEY, None)  # So that it stays the last key.
+            self.top[FINGERPRINTS_KEY] = others | {key: fingerprint}
+        elif key in self.fingerprints:
+            self.top[FINGERPRINTS_KEY] = others
+            logger.info(
+                "%s: it is not known what the new '%s' was made for, so it has no fingerprint, and "
+                "GR00T will compute it again",
+                self.file,
+                key,
+            )
+
     def text(self) -> bytes:
         return (json.dumps(self.top, indent=2) + "\n").encode()
 
 
-class FileFormat:
-    """What a trainer asks of its statistics file. This one is openpi's: by role, with every field.
+def place_of_recipe(file: Path) -> Path:
+    """Where the recipe of a file by column lies."""
+    return file.with_name(file.stem + RECIPE_SUFFIX)
 
-    The other trainers' modules each have a subclass.
-    """
 
-    name: Format = "openpi"
-    file_name = "norm_stats.json"
-    is_by_column = False
-    has_groups = False  # Whether columns count single frames, and only joint groups count chunks.
-    edge: Edge = "repeat"  # How the trainer counts the chunks at an episode's end.
-    embodiment: str | None = None  # The usual tag, if its files have one.
+def is_relative_file(path: Path) -> bool:
+    return path.name.startswith("relative_stats")
 
-    def quantiles(self, file: Path) -> set[float]:
-        """Those that the file must have."""
-        return set()
 
-    def check(self, file: Path, options: Options, layout: Layout, reading: Collection[str]) -> None:
-        """Refuses statistics that the file cannot hold, or that the trainer would misapply.
+def updated(file: Path, form: _core.FileFormat, stats: Mapping[str, object]) -> list[Document]:
+    """The file, and any that belongs with it, with these keys replaced."""
+    if form.has_groups:
+        return _updated_with_groups(file, form, stats)
+    document = Document.to_update(file, form.name)
+    if form.is_by_column:
+        document.top.pop(FINGERPRINTS_KEY, None)  # LeRobot's normalizer takes it for a column.
+    for key, value in stats.items():
+        document.keys[key] = _pooled_fields(value) if form.is_by_column else fields_of(value)
+        if not document.keys[key] and fields_of(value):
+            raise ValueError(f"'{key}' has only per-timestamp fields, which LeRobot's format lacks")
+    return [document]
 
-        `reading` names the options, such as "prepare" and "episodes", that the data was read with.
-        """
 
-    def group_keys(
-        self,
-        options: Options,
-        layout: Layout,
-        misfits: Callable[[Options], set[int]],
-        count: Callable[[Options], NormStats],
-        tag: str | None,
-    ) -> tuple[Options, dict[str, NormStats]]:
-        """The options as the file decides them, and the keys of its relative joint groups.
+def _updated_with_groups(
+    file: Path, form: _core.FileFormat, stats: Mapping[str, object]
+) -> list[Document]:
+    """Keys with only per-timestamp fields go to the relative file."""
+    documents: dict[Path, Document] = {}
+    for key, value in stats.items():
+        pooled = _pooled_fields(value)
+        steps = {
+            name.removeprefix(PER_TIMESTAMP): values
+            for name, values in fields_of(value).items()
+            if name.startswith(PER_TIMESTAMP) and values is not None
+        }
+        is_relative = is_relative_file(file) or bool(steps and not pooled)
+        if is_relative and not steps:
+            raise ValueError(f"{file} holds per-timestamp fields, and '{key}' has none")
+        target = file if is_relative == is_relative_file(file) else file.with_name(RELATIVE_FILE)
+        if target not in documents:
+            documents[target] = Document.to_update(target, form.name)
+        document, fields = documents[target], steps if is_relative else pooled
+        # GR00T has no count. One that is there is LeRobot's, which cannot merge without it.
+        if getattr(value, "_column", None) is None and "count" not in document.entries.get(key, {}):
+            fields.pop("count", None)
+        document.keys[key] = fields
+        fingerprint = getattr(value, "_fingerprint", None)
+        if not is_relative:
+            # By the info.json beside the file, which is the one that GR00T will read.
+            column = _core.declared_column(lerobot.dataset_info(file), Column(key, ()))
+            fingerprint = _core.column_fingerprint(column) or fingerprint
+        document.set_fingerprint(key, fingerprint)
+    # N1.6 fails on fingerprints, and N1.5 on a count.
+    for document in () if form.has_fingerprints else documents.values():
+        document.top.pop(FINGERPRINTS_KEY, None)
+        for fields in document.entries.values():
+            fields.pop("count", None)
+    return list(documents.values())
 
-        Of a chunk, `misfits` gives the dimensions whose deltas the data contradicts, and `count`
-        the actions' statistics.
-        """
-        return options, {}
 
-    def updated(self, file: Path, stats: Mapping[str, object]) -> list[Document]:
-        """The file, and any that belongs with it, with these keys replaced."""
-        document = Document.to_update(file, self.name)
-        document.keys.update({key: fields_of(value) for key, value in stats.items()})
-        return [document]
+def _pooled_fields(stats: object) -> Fields:
+    """LeRobot weighs datasets by `count` when it merges them, so that counts frames, not values."""
+    fields = {name: value for name, value in fields_of(stats).items() if value is not None}
+    if "count" in fields and fields.get(PER_TIMESTAMP + "count"):
+        fields["count"] = [max(fields[PER_TIMESTAMP + "count"])]
+    return {name: value for name, value in fields.items() if not name.startswith(PER_TIMESTAMP)}
 
 
 def fields_of(stats: object) -> Fields:

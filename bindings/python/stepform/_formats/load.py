@@ -1,42 +1,35 @@
 """Finds and reads statistics files, checkpoints, and the recipes recorded with them."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-import numpy as np
-
+from stepform import _core, _migrations
 from stepform._arguments import ROLES, Format, Location
 from stepform._core import DataError
-from stepform._formats import checkpoint, gr00t, gr00t_checkpoint, lerobot, lerobot_checkpoint
+from stepform._formats import FILE_FORMATS, checkpoint, lerobot
 from stepform._formats.document import (
+    CARRIER_KEY,
     FINGERPRINTS_KEY,
+    OPENPI_KEY,
+    RECIPE_KEY,
+    RECIPE_SUFFIX,
+    RELATIVE_FILE,
     Document,
-    FileFormat,
+    is_relative_file,
+    place_of_recipe,
     stats_in,
-    with_usual_names,
 )
 from stepform._formats.matching import as_recorded, recorded
-from stepform._formats.recipe_file import (
-    SUFFIX,
-    RecordedRecipe,
-    UnusableRecipeError,
-    carried_in,
-    recorded_with,
-)
-from stepform._messages import accepted_causes, option, refuse
+from stepform._messages import accepted_causes, option, printable, refuse
 from stepform._options import Options
-from stepform._stats import NormStats, Origin, RoleStats, StatsByKey, arrays_of, prefix_for
+from stepform._record import reading_recipe
+from stepform._stats import NormStats, Origin, RoleStats, StatsByKey
 from stepform._system.atomic import unchanging
-from stepform._system.json_files import Json, read_json
+from stepform._system.json_files import Json, parse_json, read_json
 from stepform._system.urls import on_disk
 
-_FILES = (FileFormat.file_name, lerobot.FILE, lerobot.EPISODES_FILE, gr00t.RELATIVE_FILE)
-# A fine-tuned OpenVLA keeps its base model's statistics in config.json, so that comes last.
-_CHECKPOINT_FILES = (*gr00t_checkpoint.FILES, "dataset_statistics.json")
-_OPENVLA_CONFIG = "config.json"
+_FILES = (FILE_FORMATS["openpi"].file_name, lerobot.FILE, lerobot.EPISODES_FILE, RELATIVE_FILE)
 
 
 def load_stats(
@@ -77,11 +70,11 @@ def read_stats(
         if isinstance(found, StatsByKey):
             return found
         try:
-            recipe = recorded_with(found)
-        except UnusableRecipeError as error:
+            recipe, own = recorded_with(found)
+        except DataError as error:
             refuse("unknown_statistics", str(error), accepted_causes(given.get("accept")))
-            recipe = None
-        return _stats(found, recipe, whole)
+            recipe, own = None, None
+        return _stats(found, recipe, own, whole)
 
 
 def read_recipe(
@@ -89,8 +82,8 @@ def read_recipe(
 ) -> tuple[Options, RoleStats]:
     """The recorded recipe, or a checkpoint's, with the given options in place of its own."""
     path = on_disk(path)
-    if path.name.endswith(SUFFIX):
-        path = path.with_name(path.name.removesuffix(SUFFIX) + ".json")
+    if path.name.endswith(RECIPE_SUFFIX):
+        path = path.with_name(path.name.removesuffix(RECIPE_SUFFIX) + ".json")
     files = _files_at(path, embodiment)
     recipes: dict[Path, StatsByKey] = {}
     with unchanging(*files):
@@ -98,11 +91,10 @@ def read_recipe(
             found = _read(file, embodiment if file == files[-1] else None, given, to_use=True)
             if isinstance(found, StatsByKey):
                 recipes[file] = found
-            elif (recipe := recorded_with(found)) is not None:
-                recipes[file] = _recipe_stats(found, recipe, given)
+            elif (own := _recipe_stats(found, given)) is not None:
+                recipes[file] = own
             elif len(files) == 1 and found.is_openpi and "actions" in found.entries:
-                stock = checkpoint.of_openpi(file, _stats(found, None, whole=False))
-                recipes[file] = stock.as_stats(given, to_use=True)
+                recipes[file] = checkpoint.of_openpi(found, given)
     if not recipes:
         raise DataError(
             f"{path}: there is no recipe here; stepform records one with the statistics that it "
@@ -124,50 +116,20 @@ def read_recipe(
     return decided.taking(options, ROLES), own
 
 
-def _recipe_stats(
-    document: Document, recipe: RecordedRecipe, given: Mapping[str, Json]
-) -> StatsByKey:
-    """A recipe's own statistics. GR00T's files also serve other relative groups than its own."""
-    stats, options = _stats(document, recipe, whole=True), recipe.record.options
-    chunk = {name: given[name] for name in ("delta", "relative") if name in given}
-    origin, own = stats.origin, recipe.own
-    if own is None or (origin.format == "gr00t" and options.changed(**chunk) != options):
-        return stats
-    for_files = own.origin.for_files if document.is_openpi else {origin.format: dict(stats)}
-    return own.changed(file=origin.file, options=origin.options, for_files=for_files)
-
-
 def files_in(folder: Path) -> list[Path]:
     """A folder's statistics files, the one to read first."""
     places = (inner / name for inner in (folder, folder / "meta") for name in _FILES)
     return [place for place in places if place.is_file()]
 
 
-def _checkpoint_in(folder: Path) -> list[Path]:
-    files = [*lerobot_checkpoint.files_of(folder), *(folder / name for name in _CHECKPOINT_FILES)]
-    with suppress(DataError, OSError):
-        if checkpoint.is_openvla(read_json(folder / _OPENVLA_CONFIG)):
-            files.append(folder / _OPENVLA_CONFIG)
-    return [file for file in files if file.is_file()][:1]
-
-
-def _assets_in(folder: Path) -> dict[str, Path]:
-    """The files of an openpi checkpoint, by their asset ids, which may have slashes."""
-    files = sorted(folder.glob(f"assets/**/{FileFormat.file_name}"))
-    return {str(file.parent.relative_to(folder / "assets")): file for file in files}
-
-
 def _files_at(path: Path, embodiment: str | None) -> list[Path]:
     """The files that a path may mean, with a checkpoint's last. Refuses a folder that has none."""
     if not path.is_dir():
-        if path.is_file() and path in lerobot_checkpoint.files_of(path.parent):
-            return _checkpoint_in(path.parent)
-        is_config = path.name == gr00t_checkpoint.CONFIG_FILE
-        return [path.with_name(gr00t_checkpoint.FILES[0]) if is_config else path]
-    if files := files_in(path) + _checkpoint_in(path):
+        return [checkpoint.main_file(path)]
+    if files := files_in(path) + checkpoint.file_in(path):
         return files
-    if assets := _assets_in(path):
-        return [assets[checkpoint.chosen(path, assets, "asset id", embodiment)]]
+    if assets := {printable(name): file for name, file in checkpoint.assets_in(path).items()}:
+        return [assets[_core.chosen(str(path), list(assets), "asset id", embodiment)]]
     inside = [f for f in (*path.glob("*/"), *path.glob("checkpoints/*/")) if is_checkpoint(f)]
     if names := ", ".join(sorted(str(folder.relative_to(path)) for folder in inside)):
         raise DataError(f"{path}: name one of the checkpoints in it: {names}")
@@ -178,89 +140,101 @@ def _files_at(path: Path, embodiment: str | None) -> list[Path]:
 
 def is_checkpoint(path: Path) -> bool:
     if path.is_dir():
-        return bool(_checkpoint_in(path) or (not files_in(path) and _assets_in(path)))
-    (file,) = _files_at(path, None)
-    return file.suffix == ".json" and file.is_file() and bool(_reader_of(file, read_json(file)))
-
-
-def _reader_of(file: Path, top: Json) -> Callable[[str | None, Json], checkpoint.Checkpoint] | None:
-    """What reads a checkpoint's file, given the embodiment and the user's options."""
-    if lerobot_checkpoint.holds(file, top):
-        return lambda embodiment, _: lerobot_checkpoint.read(file.parent, embodiment)
-    if checkpoint.is_flat(top):
-        return lambda *_: checkpoint.read_flat(file, top)
-    if checkpoint.is_openvla(top):
-        return lambda embodiment, _: checkpoint.read_openvla(file, top, embodiment)
-    return partial(gr00t_checkpoint.read, file, top) if gr00t_checkpoint.holds(top) else None
+        return bool(checkpoint.file_in(path) or (not files_in(path) and checkpoint.assets_in(path)))
+    file = checkpoint.main_file(path)
+    is_json = file.suffix == ".json" and file.is_file()
+    return is_json and _core.checkpoint_kind(file.name, read_json(file)) is not None
 
 
 def _read(
     file: Path, embodiment: str | None, given: Mapping[str, Json], to_use: bool
 ) -> Document | StatsByKey:
     """A statistics file, or a checkpoint's statistics."""
+    top: Json
     if file.suffix.lower() == ".jsonl":
-        document = lerobot.read_episodes_file(file)
-    elif file.suffix == lerobot_checkpoint.TENSORS_SUFFIX:
-        tensors = lerobot_checkpoint.read_tensors(file)
-        document = Document.of(file, {key: vars(value) for key, value in tensors.items()})
-    elif (read := _reader_of(file, top := read_json(file))) is None:
-        document = Document.of(file, top)
+        top = lerobot.read_episodes_file(file)
+    elif file.suffix == ".safetensors":
+        top = checkpoint.read_tensors(file)
     else:
-        try:
-            found = read(embodiment, given)
-            Options.of({**found.usual, **found.said})  # A bad value is the file's, not the user's.
-        except DataError:
-            raise
-        except (LookupError, ValueError, TypeError, AttributeError) as error:
-            problem = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise DataError(f"{file}: this checkpoint cannot be read: {problem}") from None
-        _check_choice(file, embodiment, is_made=found.embodiment is not None)
-        return found.as_stats(given, to_use=to_use)
-    _check_choice(file, embodiment, is_made=str(file.parent).endswith(f"assets/{embodiment}"))
-    return carried_in(document) or document
+        top = read_json(file)
+        if (found := checkpoint.read(file, top, embodiment, given, to_use)) is not None:
+            return found
+    document = Document.of(file, top)
+    if embodiment is not None and not str(file.parent).endswith(f"assets/{embodiment}"):
+        _core.refuse_choice(str(file))
+    if CARRIER_KEY not in document.entries:
+        return document
+    with reading_recipe(file):
+        text = "".join(piece for (piece,) in document.entries[CARRIER_KEY]["mean"])
+        stats = RoleStats.from_plain(parse_json(text.encode(), file))
+    return stats.changed(file=str(file), options=stats.record.options.values)
 
 
-def _check_choice(file: Path, embodiment: str | None, is_made: bool) -> None:
-    if embodiment is not None and not is_made:
-        raise DataError(f"{file} has nothing for {option('embodiment')} to choose among")
+def recorded_with(document: Document) -> tuple[_core.RecordedRecipe | None, RoleStats | None]:
+    """The file's recipe, and its statistics unless version 1 left them to be matched from the keys.
+
+    Raises DataError if it is damaged, stale or newer.
+    """
+    main = document.real_file
+    file = main if document.is_openpi else place_of_recipe(main)
+    if not (RECIPE_KEY in document.top if document.is_openpi else file.exists()):
+        return None, None
+
+    def keys_in(name: str) -> Json:
+        if name == printable(main.name):
+            return document.entries
+        return Document.read(other).entries if (other := main.with_name(name)).exists() else None
+
+    with reading_recipe(file):
+        top = document.top if document.is_openpi else read_json(file)
+        fields, own = top[RECIPE_KEY], None if document.is_openpi else top.get(OPENPI_KEY)
+        recipe = _core.checked_recipe(fields, own, main.name, keys_in)
+        if recipe.record.version == 1 and fields.get("groups"):
+            return recipe, _migrations.stats_of_groups(fields["groups"], recipe.record, str(file))
+        entries = document.entries if document.is_openpi else own or {}
+        stats = {key: stats_in(some)[0] for key, some in entries.items()}
+        by_role = RoleStats.fitted(stats, recipe.record, fields.get("parts")) if stats else None
+        return recipe, by_role
 
 
-def _stats(document: Document, recipe: RecordedRecipe | None, whole: bool) -> StatsByKey:
+def _recipe_stats(document: Document, given: Mapping[str, Json]) -> StatsByKey | None:
+    """A recipe's own statistics. GR00T's files also serve other relative groups than its own."""
+    recipe, own = recorded_with(document)
+    if recipe is None:
+        return None
+    stats, options = _stats(document, recipe, own, whole=True), recipe.record.options
+    chunk = {name: given[name] for name in ("delta", "relative") if name in given}
+    origin = stats.origin
+    has_other_groups = (
+        FILE_FORMATS[origin.format].has_groups and options.changed(**chunk) != options
+    )
+    if own is None or has_other_groups:
+        return stats
+    for_files = own.origin.for_files if document.is_openpi else {origin.format: dict(stats)}
+    return own.changed(file=origin.file, options=origin.options, for_files=for_files)
+
+
+def _stats(
+    document: Document, recipe: _core.RecordedRecipe | None, own: RoleStats | None, whole: bool
+) -> StatsByKey:
     file = document.file
-    stats, faults = _keys(document)
-    relative = recipe.files[1:] if recipe else []
+    stats, faults = document.statistics()
+    relative = [document.real_file.with_name(name) for name in recipe.files[1:]] if recipe else []
     if not relative and file.name == lerobot.FILE and not document.is_openpi:
-        relative = [*filter(Path.is_file, [file.with_name(gr00t.RELATIVE_FILE)])]
+        relative = [*filter(Path.is_file, [file.with_name(RELATIVE_FILE)])]
     if relative and whole:
-        groups, more_faults = _keys(Document.read(relative[0]))
+        groups, more_faults = Document.read(relative[0]).statistics()
         faults |= more_faults
         for key, fields in groups.items():
             vars(stats.setdefault(key, fields)).update(vars(fields))
+    roles = {role: role for role in ROLES if document.is_openpi and role in stats}
+    origin = Origin(str(file), faults=faults, role_keys=roles)
+    if recipe is not None:
+        record, parts = recipe.record, own.origin.parts if own and roles else {}
+        origin = replace(origin, format=record.format, record=record, parts=parts)
+        return recorded(stats, replace(origin, options=record.options.values))
     format: Format = "openpi" if document.is_openpi else "lerobot"
-    if relative or (FINGERPRINTS_KEY in document.top and not gr00t.is_relative_file(file)):
+    if relative or (FINGERPRINTS_KEY in document.top and not is_relative_file(file)):
         format = "gr00t"
-    roles: dict[str, str] = {role: role for role in ROLES if document.is_openpi and role in stats}
-    if recipe is None:
-        metadata = {} if document.is_openpi else lerobot.dataset_metadata(file)
-        origin = Origin(str(file), format, faults=faults, role_keys=roles, metadata=metadata)
-        return StatsByKey.of(stats, origin)
-    record, parts = recipe.record, recipe.own.origin.parts if recipe.own and roles else {}
-    origin = Origin(str(file), record.format, record, record.options.values, faults=faults)
-    return recorded(stats, replace(origin, role_keys=roles, parts=parts))
-
-
-def _keys(document: Document) -> tuple[dict[str, NormStats], dict[str, str]]:
-    """Each key's statistics, and what was wrong with any."""
-    by_column = not document.is_openpi
-    prefix = prefix_for(by_column and gr00t.is_relative_file(document.file))
-    stats, faults = {}, {}
-    for key, fields in document.entries.items():
-        stats[key], fault = stats_in(with_usual_names(fields), prefix)
-        stats[key]._column = key if by_column else None
-        stats[key]._fingerprint = document.fingerprints.get(key)
-        if fault is not None:
-            faults[key] = f"{document.file}: key '{key}': {fault}"
-    arrays = (values for some in stats.values() for values in arrays_of(some).values())
-    if faults and not any(np.isfinite(values).all() for values in arrays):
-        raise DataError(next(iter(faults.values())))
-    return stats, faults
+    metadata = {} if document.is_openpi else lerobot.dataset_metadata(file)
+    return StatsByKey.of(stats, replace(origin, format=format, metadata=metadata))

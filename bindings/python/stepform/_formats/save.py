@@ -7,19 +7,27 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from stepform import _stats
+from stepform import _core, _stats
 from stepform._arguments import FORMATS, FUNCTIONS, ROLES, Format, Location, Role, check_choice
 from stepform._core import DataError
-from stepform._formats import FILE_FORMATS, gr00t, lerobot, load, recipe_file
-from stepform._formats.document import Document, FileFormat
-from stepform._formats.matching import as_recorded, recorded
+from stepform._formats import FILE_FORMATS, lerobot, load
+from stepform._formats.document import (
+    OPENPI_KEY,
+    RECIPE_KEY,
+    RECIPE_SUFFIX,
+    RELATIVE_FILE,
+    Document,
+    fields_of,
+    is_relative_file,
+    place_of_recipe,
+    updated,
+)
+from stepform._formats.matching import as_recorded, joined, recorded
 from stepform._layout import Column, Layout
-from stepform._messages import logger, option, refuse
+from stepform._messages import logger, option
 from stepform._options import Options
 from stepform._record import UNKNOWN_FUNCTION, Record
-from stepform._stats import LEROBOT_NAMES, NormStats, Origin, RoleStats, StatsByKey, prefix_for
+from stepform._stats import LEROBOT_NAMES, NormStats, Origin, RoleStats, StatsByKey
 from stepform._system.atomic import check_replaceable, locked, replace_files
 from stepform._system.json_files import Json, parse_json
 from stepform._system.urls import on_disk
@@ -47,14 +55,11 @@ def save_stats(
     names = {key: _name(key, given[key], format, keys or {}) for key in given}
     if len({*names.values()}) < len(names):
         raise ValueError(f"two keys would be saved under one name: {', '.join(names.values())}")
-    own = None if gr00t.is_relative_file(file) else _recipe_of(given, names, format)
-    if own is not None and format != "openpi":
+    own = None if is_relative_file(file) else _recipe_of(given, names, format)
+    if own is not None and form.is_by_column:
+        has_groups = any(part.is_relative for part in own.origin.parts["actions"])
         options = own.record.options.accepting(accept)
-        lerobot.refuse_changed_state(format, options)
-        lerobot.check_joints(file, own.record.layout, options)
-        if format == "gr00t" and any(part.is_relative for part in own.origin.parts["actions"]):
-            options = options.unchunked()  # Those of its columns are absolute.
-        lerobot.refuse_relative_values(file, options, _ran(own.record))
+        trainer_file(file, form).check_keys(own.record, options, has_groups)
     write(file, form, {names[key]: value for key, value in stats.items()}, own)
 
 
@@ -83,7 +88,7 @@ def _recipe_of(stats: StatsByKey, names: Mapping[str, str], format: Format) -> R
         named.origin = replace(stats.origin, format=format, record=record, role_keys=roles)
         with suppress(DataError):  # The record's columns are not all here under their names.
             own = as_recorded(named, record.options)[1]
-            if not _stats.misuses(own.record.options, record.options):
+            if not _core.misuses(own.record.options, record.options):
                 return own
     by_role = {"actions": actions} | {key: key for key in ("state",) if key in names}
     widths = {"state": 0} | {role: _stats.width_of(stats[key]) for role, key in by_role.items()}
@@ -104,19 +109,20 @@ def stats_file(path: Location, format: Format) -> Path:
     if file.is_dir() or not (file.suffix.startswith(".json") or file.is_file()):
         in_meta = file if file.resolve().name == "meta" else file / "meta"
         file = (file if format == "openpi" else in_meta) / FILE_FORMATS[format].file_name
-    if file.name.endswith(suffix := recipe_file.SUFFIX):
+    if file.name.endswith(suffix := RECIPE_SUFFIX):
         raise ValueError(f"{file}: names that end in {suffix} are kept for recipes; choose another")
-    other = file.with_name(lerobot.EPISODES_FILE if format == "lerobot" else gr00t.RELATIVE_FILE)
-    beside = [] if format == "openpi" else [recipe_file.place_of(file), other]
+    other = file.with_name(lerobot.EPISODES_FILE if format == "lerobot" else RELATIVE_FILE)
+    beside = [] if format == "openpi" else [place_of_recipe(file), other]
     for target in (file, *filter(Path.exists, beside)):
         check_replaceable(target)
     Document.to_update(file, format)
     return file
 
 
-def _ran(record: Record) -> list[str]:
-    """Those of `prepare` and `starts` that are known to have run."""
-    return [name for name in FUNCTIONS if record.functions.get(name)]
+def trainer_file(file: Path, form: _core.FileFormat) -> _core.TrainerFile:
+    """What judges whether a file by column can hold some statistics."""
+    dataset = lerobot.dataset_metadata(file) | {"info.json": lerobot.dataset_info(file)}
+    return _core.TrainerFile(str(file), str(file.parent), form, dataset)
 
 
 def sliced_by_column(stats: NormStats, role: Role, record: Record) -> dict[str, NormStats]:
@@ -134,18 +140,27 @@ def sliced_by_column(stats: NormStats, role: Role, record: Record) -> dict[str, 
     return {c.name: _stats.of_dimensions(pooled, span) for c, span in spans if len(c.shape) == 1}
 
 
+def sliced_by_group(actions: NormStats, groups: Sequence[_core.GroupKey]) -> dict[str, NormStats]:
+    """Each step's fields of each joint group."""
+    stats, steps = {}, _stats.only_per_timestamp(actions)
+    for group in groups:
+        stats[group.name] = _stats.of_dimensions(steps, group.dimensions)
+        stats[group.name]._fingerprint = group.fingerprint
+    return stats
+
+
 def file_keys(
     record: Record, columns: Mapping[str, NormStats], groups: Mapping[str, NormStats]
 ) -> StatsByKey:
     """The keys of a file by column, with the count of frames and the columns' fingerprints."""
     if both := columns.keys() & groups.keys():
         raise ValueError(f"'{min(both)}' names both a column and a joint group")
-    features = {c.name: c.feature for c in record.layout.actions + record.layout.state}
+    read = {column.name: column for column in record.layout.actions + record.layout.state}
     copies = {}
     for name, stats in columns.items():
-        count = {"count": [record.frames]} if name in features and record.frames else {}
+        count = {"count": [record.frames]} if name in read and record.frames else {}
         copies[name] = NormStats(**vars(stats) | count)
-        fingerprint = gr00t.column_fingerprint(name, features.get(name))
+        fingerprint = _core.column_fingerprint(read[name]) if name in read else None
         copies[name]._fingerprint = fingerprint or stats._fingerprint
     return recorded({**copies, **groups}, Origin(format=record.format, record=record))
 
@@ -160,29 +175,23 @@ def save_recipe(
     options = options.taking(record.options, ROLES)
     record = replace(record, options=options, format=form.name, embodiment=tag)
     stats = stats.changed(record=record)
-    if format == "openpi":
+    if not form.is_by_column:
         return write(file, form, stats, stats)
-    lerobot.refuse_changed_state(format, options)
-    reading = _ran(record)
-    if record.frames not in (0, lerobot.dataset_info(file).get("total_frames", record.frames)):
-        reading.append("episodes")
-    form.check(file, options, record.layout, reading)
-    keys = _keys_of_recipe(stats, file)
-    in_file = as_recorded(keys, options)
-    if not _gives_the_same(stats, *in_file):
-        problem = (
-            f"{file}: the {format} format cannot say all that the recipe does, so its trainer "
-            f"would normalize otherwise, as it {_difference(record, in_file[0])}: use the openpi "
-            "format, or make the file with `write_stats`"
-        )
-        refuse("trainer_file", problem, options.accept)
+    target = trainer_file(file, form)
+    target.check_recipe(record)
+    keys = _keys_of_recipe(stats, target)
+    decided, in_file = as_recorded(keys, options)
+    target.check_scaling(record, stats.numbers(), decided, in_file.numbers())
     return write(file, form, keys, stats)
 
 
-def _keys_of_recipe(stats: RoleStats, file: Path) -> StatsByKey:
+def _keys_of_recipe(stats: RoleStats, target: _core.TrainerFile) -> StatsByKey:
     record, options, layout = stats.record, stats.record.options, stats.record.layout
-    is_apart = FILE_FORMATS[record.format].has_groups and options.changes_actions
-    groups = gr00t.keys_of_groups(stats, file) if is_apart else {}
+    groups = {}
+    if FILE_FORMATS[record.format].has_groups and options.changes_actions:
+        # The parts' own fields, not those that a model gets, whose quantiles may be min and max.
+        actions = joined(stats.origin.parts["actions"], Options())
+        groups = sliced_by_group(actions, target.group_keys(record))
     known = sliced_by_column(stats["state"], "state", record) if layout.state else {}
     if not groups:
         known = sliced_by_column(stats["actions"], "actions", record) | known
@@ -200,37 +209,9 @@ def _keys_of_recipe(stats: RoleStats, file: Path) -> StatsByKey:
     return file_keys(record, {name: _stats.only_pooled(known[name]) for name in names}, groups)
 
 
-def _gives_the_same(own: RoleStats, other_options: Options, other: RoleStats) -> bool:
-    """Whether a tool's keys normalize as the recipe's own statistics do."""
-    for role in own.origin.parts:
-        mine, theirs = own.record.options.track(role), other_options.track(role)
-        for name in (name for mode in mine.modes for name in mine.fields(mode)):
-            first = getattr(own[role], prefix_for(mine.per_timestamp) + name)
-            second = getattr(other[role], prefix_for(theirs.per_timestamp) + name)
-            if second is None or not np.allclose(first, second, 1e-9, 1e-12):
-                return False
-    return True
-
-
-def _difference(record: Record, in_file: Options) -> str:
-    """Why a trainer gets other numbers than a recipe has."""
-    options, layout = record.options, record.layout
-    if any(len(column.shape) > 1 for column in layout.actions + layout.state):
-        return "pools the rows of a matrix column"
-    if options.per_timestamp:
-        return "has each step's fields only for relative groups, and scales those by min and max"
-    if in_file.per_timestamp:
-        return (
-            f"scales relative groups step by step, and the recipe lacks {option('per_timestamp')}"
-        )
-    if FILE_FORMATS[record.format].has_groups and not options.changes_actions:
-        return "counts each frame once, as only a recipe fitted with format='gr00t' does"
-    return "has only one key for each column"
-
-
 def write(
     file: Path,
-    form: FileFormat,
+    form: _core.FileFormat,
     keys: Mapping[str, object],
     recipe: RoleStats | None,
     *,
@@ -239,7 +220,7 @@ def write(
 ) -> None:
     """Replaces these keys, removes the `outdated` ones, and records the recipe that uses them."""
     with locked(file):
-        documents, format = form.updated(file, keys), form.name
+        documents, format = updated(file, form, keys), form.name
         if not documents:
             return
         main = documents[0]
@@ -250,24 +231,48 @@ def write(
         if format == "lerobot":
             changed = {key: main.entries.get(key) for key in (*keys, *outdated)}
             contents |= lerobot.updated_episodes(file, changed, by_episode or {})
-        if recipe is None and not gr00t.is_relative_file(file) and not _stays(file, format, keys):
+        if recipe is None and not is_relative_file(file) and not _stays(file, format, keys):
             recipe = _recipe_after(file, format, keys)
             if recipe is None and main.is_openpi:
-                main.top.pop(recipe_file.RECIPE_KEY, None)
-            elif recipe is None and recipe_file.place_of(file).exists():
-                contents[recipe_file.place_of(file)] = None
+                main.top.pop(RECIPE_KEY, None)
+            elif recipe is None and place_of_recipe(file).exists():
+                contents[place_of_recipe(file)] = None
         if recipe is not None:
             if not any(document.file == file for document in documents):
                 documents.append(Document.to_update(file, format))
             documents.sort(key=lambda document: document.file != file)
-            documents = recipe_file.with_recipe(documents, recipe)
+            documents = _with_recipe(documents, recipe)
         _replace({document.file: document.text() for document in documents} | contents)
+
+
+def _with_recipe(documents: list[Document], stats: RoleStats) -> list[Document]:
+    """The documents with the recipe recorded. It goes stale when a key that it uses changes."""
+    main, keys, layout = documents[0], list(stats), stats.record.layout
+    if not main.is_openpi:
+        keys = [column.name for column in layout.actions + layout.state]
+        keys += [group for document in documents[1:] for group in document.entries]
+    covers = []
+    for document in documents:
+        names = [key for key in keys if key in document.entries]
+        checksum = _core.statistics_checksum({key: document.entries[key] for key in names})
+        file = {} if document is main else {"file": document.file.name}
+        covers.append({"keys": names, "checksum": checksum, **file})
+    recipe = stats.record.to_plain() | {"covers": covers}
+    if parts := stats.plain_parts():
+        recipe["parts"] = parts
+    own = {} if main.is_openpi else {role: fields_of(value) for role, value in stats.items()}
+    recipe["checksum"] = _core.fit_checksum(recipe | {"stats": own})
+    if main.is_openpi:
+        main.top[RECIPE_KEY] = recipe
+        return documents
+    top = {RECIPE_KEY: recipe, OPENPI_KEY: own}
+    return [*documents, Document(place_of_recipe(main.file), top, own)]
 
 
 def _stays(file: Path, format: Format, keys: Collection[str]) -> bool:
     """Whether replacing these keys leaves the file's recipe as it is, or the file has none."""
-    with suppress(recipe_file.UnusableRecipeError):
-        old = recipe_file.recorded_with(Document.to_update(file, format))
+    with suppress(DataError):
+        old = load.recorded_with(Document.to_update(file, format))[0]
         return old is None or {*old.keys}.isdisjoint(keys)
     return False
 

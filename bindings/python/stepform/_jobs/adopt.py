@@ -1,7 +1,7 @@
 """Applies statistics from anywhere to a dataset, once they are known to suit it."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,19 +11,16 @@ from stepform._chunker import Chunker
 from stepform._core import DataError
 from stepform._dataset import Dataset
 from stepform._episodes import Episodes
-from stepform._formats.lerobot import declared_columns
-from stepform._formats.matching import joined, match
+from stepform._formats.matching import Match
 from stepform._jobs import rules
 from stepform._jobs.statistics import named_layout, with_functions
-from stepform._layout import Layout, check_rates, conformed
-from stepform._messages import refuse
+from stepform._layout import Layout, check_rates
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options
 from stepform._record import Record
 from stepform._rules.ranges import check_grippers, check_output_bound, check_ranges
 from stepform._rules.values import ValueRules, check_finite
-from stepform._stats import NormStats, RoleStats, StatsByKey, by_dimension, keyed, refuse_misuse
-from stepform._system.json_files import Json
+from stepform._stats import NormStats, RoleStats, StatsByKey, keyed, refuse_misuse
 
 
 def adopt(
@@ -41,19 +38,7 @@ def adopt(
         widths = options.model_widths(*stored)
     if not layout.actions:
         layout = earlier.layout if earlier else named_layout(options, dict(widths))
-    if isinstance(stats, RoleStats):
-        _check_widths(stats, layout, widths, options)
-    matched = match(stats, layout, options, widths["state"] > 0)
-    matched.refuse_misuse()
-    for role, parts in matched.parts.items():
-        fields = by_dimension(joined(parts, matched.options)).values()
-        wider = (values[..., widths[role] :] for values in fields if values.ndim)
-        if matched.options.track(role).modes and any(values.any() for values in wider):
-            problem = (
-                f"{name}: key '{parts[0].key}' is wider than the data's {widths[role]} columns, "
-                "and not by padding, so it is of other data: fit again"
-            )
-            refuse("unknown_statistics", problem, options.accept)
+    matched = Match(stats, stats.native().match_to_data(layout, options, dict(widths)))
     rules.check_metadata(dataset, matched.options)
     if earlier is None:
         record = Record(options, layout, widths, format=stats.origin.format)
@@ -62,53 +47,9 @@ def adopt(
         rules.check_reading(dataset, earlier, name)
         layout = earlier.keyed_layout(layout)
         record = replace(earlier, options=options, layout=layout, widths=widths)
-    own = matched.by_role(record, stats)
+    own = matched.by_role(record)
     normalizers(own, matched.options)
     return matched.options, own
-
-
-def _check_widths(
-    stats: RoleStats, layout: Layout, widths: Mapping[str, int], options: Options
-) -> None:
-    name, record = stats.origin.name, stats.record
-    if widths != {**record.widths, **({"state": 0} if options.state == () else {})}:
-        raise DataError(
-            f"{name}: the recipe was fitted to widths {record.widths}, not to {widths}: fit again"
-        )
-    then = {column.name: column.width for column in record.layout.actions + record.layout.state}
-    for column in layout.actions + layout.state:
-        if then.get(column.name, column.width) != column.width:
-            raise DataError(
-                f"{name}: column '{column.name}' had width {then[column.name]}, but the data has "
-                f"width {column.width} there: fit again"
-            )
-
-
-def check_features(
-    record: Record, options: Options, features: Json, fps: float | None, names: Sequence[str]
-) -> None:
-    """For values that stepform does not read, and so cannot put in order. `names` is by role."""
-    declared, layout = (
-        {c.name: c for c in declared_columns({"features": features})},
-        Layout(fps=fps),
-    )
-    widths, remedy = record.options.stored_widths(record.widths), "fit a recipe to this data"
-    for role, name in zip(ROLES, names, strict=True):
-        if not widths[role]:
-            continue
-        if name not in declared:
-            raise DataError(f"the data has no '{name}' with a shape, only {', '.join(declared)}")
-        if (width := declared[name].width) != widths[role]:
-            raise DataError(
-                f"'{name}' has width {width}, and the recipe has {widths[role]}: {remedy}"
-            )
-        layout = layout.with_columns(role, [declared[name]])
-    for role in conformed(layout, record.layout, options, "the data")[1]:
-        own, theirs = (", ".join(s.labels(role, widths[role])) for s in (layout, record.layout))
-        raise DataError(
-            f"the data has the {role} {own}, and the recipe has them in the order {theirs}: "
-            + remedy
-        )
 
 
 def normalizers(stats: RoleStats, options: Options) -> dict[Role, Normalizer]:

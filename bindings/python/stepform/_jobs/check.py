@@ -12,8 +12,8 @@ from stepform import _stats
 from stepform._arguments import ROLES, Format, Location, Role
 from stepform._dataset import Dataset, collective
 from stepform._dataset.passes import exact_stats
-from stepform._formats import FILE_FORMATS, lerobot, load
-from stepform._formats.matching import Match, joined, match
+from stepform._formats import FILE_FORMATS, load
+from stepform._formats.matching import Match, joined, joints_of, match
 from stepform._jobs import rules
 from stepform._jobs.audit import Audit, CheckReport, KeyReport, Remedy, Values
 from stepform._jobs.figures import plot_file
@@ -62,7 +62,7 @@ def check_stats(
         stats = load.read_stats(path, embodiment, given | {"accept": ["unknown_statistics"]})
     stated = {**stats.origin.options, **given}
     asked = Options.of(stated)
-    dataset = Dataset(source, asked, options, like=lerobot.joints_of(stats.origin, asked))
+    dataset = Dataset(source, asked, options, like=joints_of(stats.origin, asked))
     # A file that is named by itself may go to any trainer, so every mode's fields must fit.
     is_for_any = stats_or_recipe is not None and not stats.origin.is_checkpoint
     lacks_mode = asked.mode is None or (is_for_any and "mode" not in given)

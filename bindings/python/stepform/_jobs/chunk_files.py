@@ -20,8 +20,7 @@ from stepform._chunker import Chunker
 from stepform._core import DataError
 from stepform._dataset import Dataset, RunOptions, Shard, progress_bar, refuse_mixture
 from stepform._episodes import Episodes
-from stepform._formats.lerobot import joints_of
-from stepform._formats.matching import match
+from stepform._formats.matching import joints_of, match
 from stepform._jobs import rules
 from stepform._jobs.adopt import chunker_maker
 from stepform._jobs.tokens import surveys

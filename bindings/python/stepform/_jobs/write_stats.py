@@ -8,22 +8,24 @@ from pathlib import Path
 import numpy as np
 from typing_extensions import Unpack
 
+from stepform import _core
 from stepform._arguments import ROLES, Edge, Floats, Format, Location
 from stepform._arrays.arrays import to_numpy
 from stepform._dataset import Dataset, RunOptions, Shard, collective
 from stepform._dataset.passes import exact_stats
 from stepform._episodes import Episodes
 from stepform._formats import FILE_FORMATS, lerobot, save, usual_format
-from stepform._formats.document import Document, Fields, FileFormat
+from stepform._formats.document import Document
+from stepform._formats.lerobot import Fields
 from stepform._formats.matching import as_recorded
 from stepform._jobs import rules, statistics
 from stepform._jobs.correlation import check_cells, correlation_cholesky
 from stepform._layout import Layout
-from stepform._messages import option
+from stepform._messages import logger, option
 from stepform._options import USUAL_QUANTILES, Options
 from stepform._recipe import Recipe
 from stepform._record import Record
-from stepform._stats import NormStats, StatsByKey, keyed, padded
+from stepform._stats import NormStats, StatsByKey, keyed, padded, quantile_of
 
 
 @collective
@@ -71,7 +73,7 @@ def write_stats(
     if (record := earlier.origin.record) is not None:
         rules.check_nothing_forgotten(dataset, record, "the recipe")
         embodiment = embodiment or record.embodiment
-    wanted = sorted(_quantiles(dataset.options, quantiles or ()) | form.quantiles(file))
+    wanted = sorted(_quantiles(dataset.options, quantiles or ()) | _quantiles_of_file(file, form))
     width = recipe.pad_to if pad_stats and recipe.pad_to else 0
     if form.is_by_column:
         return {file: _write_by_column(dataset, file, form, wanted, width, embodiment)}
@@ -117,10 +119,19 @@ def _quantiles(options: Options, given: Sequence[float]) -> set[float]:
     return wanted
 
 
+def _quantiles_of_file(file: Path, form: _core.FileFormat) -> set[float]:
+    """Those that its trainer needs. A file that GR00T shares with LeRobot keeps that tool's too."""
+    if not form.has_groups:
+        return {*lerobot.QUANTILES} if form.is_by_column else set()
+    entries = Document.to_update(file, form.name).entries.values()
+    kept = {quantile_of(name) for fields in entries for name in fields}
+    return {*USUAL_QUANTILES, *(quantile for quantile in lerobot.QUANTILES if quantile in kept)}
+
+
 def _write_by_column(
     dataset: Dataset,
     file: Path,
-    form: FileFormat,
+    form: _core.FileFormat,
     quantiles: list[float],
     width: int,
     embodiment: str | None,
@@ -134,21 +145,17 @@ def _write_by_column(
             "write those to another folder, and copy them if that is meant"
         )
     asked, layout = dataset.options, dataset.schema()
-    lerobot.refuse_changed_state(form.name, asked)
+    target = save.trainer_file(file, form)
     reading = [n for n, v in vars(dataset.reading).items() if v is not None and n != "skip_bad"]
     reading = [name for name in reading if name != "source_fps"]
-    form.check(file, asked, layout, reading)
-
-    def count(chunk: Options) -> NormStats:
-        return statistics.fitted_stats(dataset, chunk, quantiles, "relative")["actions"]
+    target.check(asked, layout, reading)
 
     tag = form.embodiment and (embodiment or form.embodiment)
-    misfits = functools.partial(rules.misfit_deltas, dataset)
-    options, groups = form.group_keys(asked, layout, misfits, count, tag)
+    options, groups = _of_groups(dataset, quantiles, tag) if tag else (asked, {})
     counted = asked.unchunked() if form.has_groups else asked
     exact = statistics.fitted_stats(dataset, counted, quantiles)
     if dataset.summary.skipped:
-        form.check(file, asked, layout, ["skip_bad"])
+        target.check(asked, layout, ["skip_bad"])
     record = statistics.record_of(dataset, counted, exact)
     columns = statistics.by_column(dataset, record, exact, quantiles)
     for own in map(layout.columns, ROLES):
@@ -158,7 +165,7 @@ def _write_by_column(
     by_episode = _by_episode(dataset, layout) if wants_episodes else {}
     if side := dataset.side_columns():
         for column in side:
-            lerobot.check_joints(file, Layout((column,)), asked)
+            target.check_joints(Layout((column,)), asked)
         other = dataset.of_columns(side)
         columns |= _of_side_columns(other, Layout(side), quantiles)
         by_episode |= _by_episode(other, Layout(side)) if wants_episodes else {}
@@ -167,11 +174,29 @@ def _write_by_column(
     keys = save.file_keys(record, columns, groups)
     recipe = as_recorded(keys, options)[1]
     recipe = recipe.changed(record=replace(recipe.record, options=options))
-    document = Document.to_update(file, form.name)
-    entries = lerobot.entries_of(document) if wants_episodes else document.entries
+    entries = lerobot.episode_keys(file) if wants_episodes else {}
+    entries |= Document.to_update(file, form.name).entries
     outdated = _left_out(entries, {*layout.available} - keys.keys())
     save.write(file, form, keys, recipe, outdated=outdated, by_episode=by_episode)
     return list(keys)
+
+
+def _of_groups(
+    dataset: Dataset, quantiles: list[float], embodiment: str
+) -> tuple[Options, dict[str, NormStats]]:
+    """The options as a file with relative joint groups decides them, and those groups' keys."""
+    misfits = functools.partial(rules.misfit_deltas, dataset)
+    plan = _core.plan_group_keys(dataset.options, dataset.schema(), embodiment, misfits)
+    if plan.left_out:
+        logger.info(
+            "meta/modality.json: no relative statistics for %s: each is a rotation or a delta "
+            "already, or has no state group of its name and width that it follows",
+            ", ".join(plan.left_out),
+        )
+    if not plan.keys:
+        return plan.options, {}
+    actions = statistics.fitted_stats(dataset, plan.counted, quantiles, "relative")["actions"]
+    return plan.options, save.sliced_by_group(actions, plan.keys)
 
 
 def _of_side_columns(

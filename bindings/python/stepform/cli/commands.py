@@ -10,9 +10,8 @@ from pathlib import Path
 import stepform as sf
 from stepform._arguments import FORMATS, FUNCTIONS
 from stepform._dataset.keywords import CHECKPOINT_SECONDS, ReadSpec
-from stepform._formats import FILE_FORMATS, lerobot, usual_format
+from stepform._formats import FILE_FORMATS, PRESETS, lerobot, usual_format
 from stepform._formats.load import is_checkpoint, read_stats
-from stepform._formats.presets import PRESETS
 from stepform._jobs.audit import Remedy
 from stepform._messages import escaped, shell_command
 from stepform._record import MASK, MixtureRecord

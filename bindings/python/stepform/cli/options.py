@@ -15,7 +15,7 @@ from stepform import _core
 from stepform._arguments import FUNCTIONS
 from stepform._dataset import Mixture, RunOptions
 from stepform._dataset.keywords import ENGINE_NAMES
-from stepform._formats.presets import PRESETS, with_preset
+from stepform._formats import PRESETS, with_preset
 from stepform._messages import logger
 from stepform._options import OPTION_NAMES
 from stepform._relative import Angle, Pose
