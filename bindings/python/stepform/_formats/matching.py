@@ -1,6 +1,6 @@
 """Turns statistics under a file's keys into a recipe's, by role. host/formats decides how."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from stepform import _core, _stats
@@ -106,6 +106,18 @@ def held(given: Mapping[str, NormStats], options: Options) -> StatsByKey:
     if options.modes and not any(stats.get(key, NormStats())._chunk for key in keys):
         return stats  # The user has put others in their place.
     return as_recorded(stats, options)[1]
+
+
+def parts_counted_apart(record: Record, options: Options) -> Iterator[tuple[Role, list[Part]]]:
+    """As GR00T counts: relative actions in each chunk, and all else in single frames."""
+    moved = sorted({*options.pairs, *(d for item in options.relative for d in item._span)})
+    for role in (role for role in ROLES if record.widths[role]):
+        parts = [Part(role, NormStats(), None, "frames")]
+        if role == "actions" and moved:
+            rest = [d for d in range(record.widths[role]) if d not in moved]
+            parts = [Part(role, NormStats(), (moved,), is_relative=True)]
+            parts += [Part(role, NormStats(), (rest,), "frames")] if rest else []
+        yield role, parts
 
 
 def of_parts(origin: Origin) -> RoleStats:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from typing_extensions import Unpack
 
-from stepform import _stats, tracing
+from stepform import _core, _stats, tracing
 from stepform._arguments import ROLES, Booleans, ColumnNames, Edge, Format, Integers, Location, Role
 from stepform._arrays.arrays import HOST, to_numpy
 from stepform._chunker import Chunker
@@ -15,7 +15,7 @@ from stepform._dataset import Dataset, Mixture, RunOptions, Shard, collective
 from stepform._dataset.keywords import CHECKPOINT_SECONDS, EngineName, FrameOptions
 from stepform._dataset.passes import exact_stats
 from stepform._episodes import Episodes
-from stepform._formats import FILE_FORMATS, groups, matching, save
+from stepform._formats import FILE_FORMATS, matching, save
 from stepform._jobs import rules
 from stepform._layout import Column, Layout
 from stepform._messages import option
@@ -274,9 +274,12 @@ def by_role(
                 record, options=options, embodiment=then.embodiment, is_of_frames=then.is_of_frames
             )
             return matching.of_parts(Origin(record=record, parts=parts))
-    if FILE_FORMATS[format].has_groups and groups.can_be_counted_apart(options):
+    if FILE_FORMATS[format].has_groups and _core.can_be_counted_apart(options):
         record = record_of(dataset, counted["frames"], exact("frames"))
-        parts = {r: [again(r, p) for p in some] for r, some in groups.parts_of(record, options)}
+        parts = {
+            r: [again(r, p) for p in some]
+            for r, some in matching.parts_counted_apart(record, options)
+        }
         record = replace(record, options=options, is_of_frames=not options.changes_actions)
         return matching.of_parts(Origin(record=record, parts=parts))
     return RoleStats.fitted(exact("chunks"), record_of(dataset, options, exact("chunks")))
