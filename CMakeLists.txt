@@ -29,6 +29,7 @@ add_library(stepform SHARED
   host/checks.cpp
   host/cli/flags.cpp
   host/context.cpp
+  host/device_names.cpp
   host/doctor/self_check.cpp
   host/formats/checkpoint.cpp
   host/formats/digest.cpp
@@ -103,6 +104,7 @@ add_library(stepform SHARED
   host/recipe/derived.cpp
   host/recipe/executor.cpp
   host/recipe/executor_schedule.cpp
+  host/recipe/openpi_model.cpp
   host/recipe/option_table.cpp
   host/recipe/options.cpp
   host/recipe/presets.cpp

@@ -1,9 +1,13 @@
 // A recipe's calls on any array that Torch is not recording.
 
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
 #include "bindings/python/native/foreign_arrays.hpp"
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/torch_arguments.hpp"
 #include "host/ops/prepared.hpp"
+#include "host/recipe/openpi_model.hpp"
 #include "stepform/codec.hpp"
 
 namespace stepform::python {
@@ -25,14 +29,6 @@ class DeviceCodecs : public Codec {
  private:
   host::Prepared<Device, Codec> on_gpus_;
 };
-
-/// Wrapping a new NumPy array takes half the time of `new_empty`, which is the largest part of a
-/// call on one chunk.
-nb::object tensor_over(nb::handle array) {
-  static const nb::handle from_numpy =
-      nb::object(nb::module_::import_("torch").attr("from_numpy")).release();
-  return from_numpy(array);
-}
 
 template <Role kRole, bool kEncodes>
 void run_codec(const Codec& codec, const ConstView& x, const Operand* state, const View& out,
@@ -59,9 +55,9 @@ nb::object serve(DeviceCodecs& codecs, nb::handle given, nb::handle state_object
     const DType dtype = result_dtype(x.view.dtype);
     const Dims shape = kEncodes ? codecs.encoded_shape(kRole, x.view.shape, step)
                                 : codecs.decoded_shape(kRole, x.view.shape, step);
-    const bool wraps_numpy =
-        x.kind == Kind::kTorch && !x.view.device.is_cuda() && dtype >= DType::kFloat32;
-    Operand out = wraps_numpy ? numpy::empty(dtype, shape) : empty_like(x, dtype, shape);
+    const bool is_host_tensor = x.kind == Kind::kTorch && !x.view.device.is_cuda();
+    Operand out = is_host_tensor && dtype >= DType::kFloat32 ? torch::empty_on_host(dtype, shape)
+                                                             : empty_like(x, dtype, shape);
     const Context context = context_of(x);
     const Codec& codec = codecs.on(context);
     const auto run = [&](const Operand* state) {
@@ -75,7 +71,7 @@ nb::object serve(DeviceCodecs& codecs, nb::handle given, nb::handle state_object
       const Operand state = input_beside(x, state_object, "state");
       run(&state);
     }
-    return wraps_numpy ? tensor_over(out.object) : std::move(out.object);
+    return std::move(out.object);
   };
   return foreign::lending(call, given, nb::none());
 }
@@ -83,6 +79,14 @@ nb::object serve(DeviceCodecs& codecs, nb::handle given, nb::handle state_object
 template <bool kEncodes>
 nb::object serve_state(DeviceCodecs& codecs, nb::handle given) {
   return serve<Role::kState, kEncodes>(codecs, given, nb::none(), 0);
+}
+
+void bind_openpi_model(nb::module_& module) {
+  using host::OpenpiModel;
+  nb::class_<OpenpiModel>(module, "OpenpiModel")
+      .def(nb::init<std::string, std::int64_t, std::int64_t, bool, std::vector<bool>>())
+      .def("check_options", &host::check_options)
+      .def("check_widths", &host::check_widths);
 }
 
 }  // namespace
@@ -99,6 +103,7 @@ void bind_codec(nb::module_& module) {
       .def("decode_actions", &serve<Role::kActions, false>, "y"_a.none(), "state"_a.none(),
            "step"_a);
   bind_torch_arguments(module);
+  bind_openpi_model(module);
 }
 
 }  // namespace stepform::python

@@ -1,9 +1,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/python/native/casters.hpp"
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/numpy_arrays.hpp"
 #include "bindings/python/native/operand.hpp"
+#include "host/device_names.hpp"
 #include "runtime/out_of_memory.hpp"
 #include "stepform/error.hpp"
 #include "stepform/recipe.hpp"
@@ -56,6 +58,10 @@ void bind_backends(nb::module_& module) {
       nb::call_guard<nb::gil_scoped_release>());
   module.def(
       "device_problem", [](int device) { return device_problem(Device{device}); },
+      nb::call_guard<nb::gil_scoped_release>());
+  module.def(
+      "usable_device",
+      [](const Text& name, int usual) { return host::usable_device(name, usual).cuda_index; },
       nb::call_guard<nb::gil_scoped_release>());
   module.def("get_num_threads", &default_threads, "The most CPU threads that a call uses.");
   module.def("set_num_threads", &set_default_threads, nb::arg("threads"),

@@ -37,6 +37,15 @@ nb::object hold_last_op(nb::handle x_object, nb::handle out, std::int64_t window
   return std::move(y.object);
 }
 
+/// None where Torch must see the call. To ask that apart would cost a tenth of a small one.
+nb::object hold_last_unless_recorded(nb::handle x, std::int64_t window, std::int64_t dim,
+                                     nb::handle out) {
+  if (numpy::is_array(x) || !torch::is_tensor(x)) {
+    return foreign::lending(hold_last_op, x, out, window, dim);
+  }
+  return torch::is_recorded(x, nb::none()) ? nb::none() : hold_last_op(x, out, window, dim);
+}
+
 void add_products_op(nb::handle chunks_object, nb::handle mean_object, nb::handle left_out_object,
                      nb::handle products_object) {
   const Operand chunks = input(chunks_object, "chunks");
@@ -118,12 +127,8 @@ void bind_ops(nb::module_& module) {
   module.def("is_recorded", &torch::is_recorded, "x"_a.none(), "state"_a = nb::none());
   module.def("quantile_field", &quantile_field);
   module.def("add_products", &add_products_op);
-  module.def(
-      "hold_last",
-      [](nb::handle x, std::int64_t window, std::int64_t dim, nb::handle out) {
-        return foreign::lending(hold_last_op, x, out, window, dim);
-      },
-      "x"_a.none(), "window"_a, "dim"_a, "out"_a.none());
+  module.def("hold_last", &hold_last_unless_recorded, "x"_a.none(), "window"_a, "dim"_a,
+             "out"_a.none());
   nb::class_<Normalizer>(module, "Normalizer")
       .def("__init__", &create_normalizer, "fields"_a, "mode"_a, "per_timestamp"_a, "convention"_a,
            "quantiles"_a, "clip"_a.none(), "mask"_a.none(), "min_spread"_a.none(), "eps"_a.none())

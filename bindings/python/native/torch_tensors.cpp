@@ -1,8 +1,10 @@
 #include <nanobind/ndarray.h>
 
 #include <array>
+#include <memory>
 #include <string>
 
+#include "bindings/python/native/numpy_arrays.hpp"
 #include "bindings/python/native/torch_tensors.hpp"
 #include "stepform/error.hpp"
 
@@ -20,12 +22,23 @@ nb::handle private_function(nb::handle torch, const char* name) {
   return keep(nb::getattr(nb::getattr(torch, "_C", nb::none()), name, nb::handle()));
 }
 
+/// `DLManagedTensorVersioned`.
+struct Managed {
+  std::uint32_t major = 1;
+  std::uint32_t minor = 0;
+  void* owner = nullptr;
+  void (*release)(Managed* self) = nullptr;
+  std::uint64_t flags = 0;
+  nb::dlpack::dltensor facts{};
+};
+
 /// `DLPackExchangeAPI`, as far as it is used. A major version keeps its layout.
 struct Exchange {
   std::uint32_t major;
   std::uint32_t minor;
   const void* older;
-  std::array<const void*, 3> for_owned_tensors;
+  std::array<const void*, 2> unused;
+  int (*adopt)(Managed* tensor, void** object);
   int (*describe)(void* object, nb::dlpack::dltensor* out);
 };
 
@@ -35,7 +48,8 @@ const Exchange* exchange_of(nb::handle tensor_type) {
   const nb::object capsule = nb::getattr(tensor_type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return nullptr;
   const auto* table = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), kName));
-  return table->major == 1 && table->describe != nullptr ? table : nullptr;
+  return table->major == 1 && table->adopt != nullptr && table->describe != nullptr ? table
+                                                                                    : nullptr;
 }
 
 /// What is looked up in Torch once. The references are never dropped, like the module's own.
@@ -44,6 +58,11 @@ struct Api {
   nb::handle tensor_type = keep(module.attr("Tensor"));
   const Exchange* exchange = exchange_of(tensor_type);
   nb::handle empty_like = keep(module.attr("empty_like"));
+  nb::handle is_neg = keep(tensor_type.attr("is_neg"));
+  nb::handle from_numpy = keep(module.attr("from_numpy"));
+  // The public function wraps this in as much time again. It has taken a tuple since before 2.10.
+  nb::handle increment_versions =
+      exchange == nullptr ? nb::handle() : private_function(module, "_increment_version");
   nb::handle increment_version =
       keep(module.attr("autograd").attr("graph").attr("increment_version"));
   nb::handle is_grad_enabled = keep(module.attr("is_grad_enabled"));
@@ -58,7 +77,6 @@ struct Api {
   nb::handle is_cpu = intern("is_cpu");
   nb::handle is_cuda = intern("is_cuda");
   nb::handle get_device = intern("get_device");
-  nb::handle is_neg = intern("is_neg");
   nb::handle new_empty = intern("new_empty");
   nb::handle requires_grad = intern("requires_grad");
   nb::handle shape = intern("shape");
@@ -159,9 +177,29 @@ Operand describe(nb::object tensor) {
   return operand;
 }
 
+/// A new array on the host, which a tensor owns once Torch has adopted `managed`.
+struct HostTensor {
+  Array array;
+  Dims shape = array.shape();
+  Dims strides = array.view().strides;
+  Managed managed{};
+
+  HostTensor(DType dtype, const Dims& extents) : array(dtype, extents) {
+    managed.owner = this;
+    managed.release = [](Managed* self) { delete static_cast<HostTensor*>(self->owner); };
+    nb::dlpack::dltensor& facts = managed.facts;
+    facts.data = array.data<void>();
+    facts.device.device_type = nb::device::cpu::value;
+    facts.ndim = shape.rank();
+    facts.dtype = dtype == DType::kFloat32 ? nb::dtype<float>() : nb::dtype<double>();
+    facts.shape = &shape[0];
+    facts.strides = &strides[0];
+  }
+};
+
 /// Whether Torch has noted a negation or a conjugation, but not applied it to the memory.
 bool is_lazy(const Operand& operand) {
-  return operand.object.attr(api->is_neg)().ptr() == Py_True ||
+  return api->is_neg(operand.object).ptr() == Py_True ||
          (operand.opaque_size != 0 && nb::cast<bool>(operand.object.attr("is_conj")()));
 }
 
@@ -183,7 +221,7 @@ bool is_recorded(nb::handle x, nb::handle state) {
            (is_true(tensor.attr(api->requires_grad)) && is_true(api->is_grad_enabled()));
   };
   if (!is_tensor(x)) return false;
-  if (is_watched(x) || (is_tensor(state) && is_watched(state))) return true;
+  if (is_watched(x) || (!state.is_none() && is_tensor(state) && is_watched(state))) return true;
   // Where Torch cannot be asked, the answer is yes: an op is slower, and right either way.
   if (api->is_tracing.is_valid() ? is_true(api->is_tracing()) : api->has_tracer) return true;
   return !api->count_dispatch_modes.is_valid() || is_true(api->count_dispatch_modes());
@@ -205,7 +243,12 @@ Operand output(nb::handle tensor, const char* name) {
     throw ArgumentError(std::string(name) +
                         " must be a plain tensor: not one that requires grad, nor a negated view");
   }
-  api->increment_version(tensor);  // So that autograd notices if it had saved the old values.
+  // So that autograd notices if it had saved the old values.
+  if (api->increment_versions.is_valid()) {
+    api->increment_versions(nb::make_tuple(tensor));
+  } else {
+    api->increment_version(tensor);
+  }
   return operand;
 }
 
@@ -224,6 +267,21 @@ Operand empty_like(const Operand& like, DType dtype, const Dims& shape) {
   }
   const View view(address(tensor), dtype, shape, like.view.device);
   return {std::move(tensor), Kind::kTorch, view};
+}
+
+Operand empty_on_host(DType dtype, const Dims& shape) {
+  constexpr std::int64_t kSmall = 1
+                                  << 14;  // NumPy's large blocks are reused, and ours mapped anew.
+  if (api->exchange == nullptr || ConstView(nullptr, dtype, shape).size() > kSmall) {
+    const Operand array = numpy::empty(dtype, shape);
+    return {api->from_numpy(array.object), Kind::kTorch, array.view};
+  }
+  auto* made = new HostTensor(dtype, shape);
+  void* tensor = nullptr;
+  if (api->exchange->adopt(&made->managed, &tensor) != 0 || tensor == nullptr) {
+    throw nb::python_error();
+  }
+  return {nb::steal(static_cast<PyObject*>(tensor)), Kind::kTorch, made->array.view()};
 }
 
 void* current_stream(Device device) {

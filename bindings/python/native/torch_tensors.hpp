@@ -18,6 +18,9 @@ bool has_moved(const Operand& operand);
 Operand input(nb::handle tensor);
 Operand output(nb::handle tensor, const char* name);
 Operand empty_like(const Operand& like, DType dtype, const Dims& shape);
+/// A tensor of float32 or float64 whose memory is not Torch's, and so cannot be resized. Making one
+/// takes a fraction of the time of `empty_like`, which is the largest part of a call on one chunk.
+Operand empty_on_host(DType dtype, const Dims& shape);
 void* current_stream(Device device);
 /// Keeps Torch from reusing a GPU tensor's memory before its current stream is done with it.
 void record_stream(const Operand& operand);

@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from stepform import _core
 from stepform._arguments import ROLES, Location, Role
 from stepform._core import DataError
 from stepform._dataset import Dataset, RunOptions
@@ -25,8 +26,8 @@ from stepform._formats.document import CARRIER_KEY
 from stepform._jobs.rules import check_reading
 from stepform._jobs.write_stats import write_stats
 from stepform._layout import conformed
-from stepform._messages import refuse, setting
-from stepform._options import CHUNK_OPTIONS, STATE_PARTS, ColumnSpec, Options
+from stepform._messages import refuse
+from stepform._options import ColumnSpec
 from stepform._recipe import Recipe, load_recipe
 
 __all__ = ["with_recipe"]
@@ -35,8 +36,6 @@ Openpi: TypeAlias = Any  # One of its configs or transforms.
 Sample: TypeAlias = dict[str, Any]
 Rows: TypeAlias = NDArray[np.float32]
 
-# The options of a chunk that openpi's loader follows, or that are applied to what it cuts.
-_FOLLOWED = {"edge", "delta", "state_index", "relative", "summed", *STATE_PARTS}
 # This thread's last observation: its recipe, its state, and that state encoded.
 _observed: ContextVar[tuple[Recipe, Rows, Rows]] = ContextVar("observed")
 
@@ -161,18 +160,14 @@ class _Steps:
         return sample
 
     def _checked(self, recipe: Recipe, is_training: bool) -> Recipe:
-        _check_model(recipe, self._model, self._mask)
+        model = _native_model(self._model, self._mask)
+        model.check_options(recipe._options.native)
         if is_training and (_dataset_folder(self._data) / "meta").is_dir():
             _Inputs(self._data).check(recipe)
         # The config's own transforms are the recipe's `prepare`, and its outputs undo them.
         accept = [*recipe.accept, "prepare"]
         recipe = dataclasses.replace(recipe, pad_to=None, state_pad_to=None, accept=accept)
-        for role, slots in zip(ROLES, (recipe.slots, recipe.state_slots), strict=True):
-            width = max(slots) + 1 if slots else recipe._record.widths[role]
-            is_unpadded = role == "actions" and self._model.model_type.value == "pi0_fast"
-            if width > (most := self._model.action_dim) or (is_unpadded and width != most):
-                problem = f"the recipe gives the {role} width {width}"
-                raise DataError(f"{problem}, and the model's action_dim is {most}: change that")
+        model.check_widths(recipe._native)
         return recipe
 
 
@@ -185,24 +180,10 @@ def _decode(outputs: Sample) -> Sample:
     return rest | {"state": state, "actions": recipe.decode_actions(outputs["actions"], state)}
 
 
-def _check_model(recipe: Recipe, model: Openpi, mask: Sequence[bool]) -> None:
-    """Refuses options that openpi's samples would not follow. `mask` is that of its deltas."""
-    options, usual = recipe._options, Options(horizon=model.action_horizon)
-    for name in (name for name in CHUNK_OPTIONS if name not in _FOLLOWED):
-        if (own := getattr(options, name)) != (theirs := getattr(usual, name)):
-            problem = f"the recipe has {setting(name, own)}"
-            raise DataError(f"{problem}, and this config's chunks have {setting(name, theirs)}")
-    if any(mask) and not (options.delta_names or options.changes_actions):
-        raise DataError(
-            f"the config's DeltaActions has {setting('delta', tuple(mask))}, and the recipe, which "
-            "replaces it, has absolute actions: give the recipe that, or take the step out"
-        )
-    has_bins = model.model_type.value == "pi0_fast" or getattr(model, "discrete_state_input", False)
-    if has_bins and options.track("state").mode == "mean_std":
-        raise DataError(
-            "the model cuts the state into bins from -1 to 1, which the recipe's mean_std does not "
-            f"keep to: start from Recipe.for_policy('openpi/{model.model_type.value}')"
-        )
+def _native_model(model: Openpi, mask: Sequence[bool]) -> _core.OpenpiModel:
+    """`mask` is that of the config's deltas."""
+    kind, has_bins = model.model_type.value, bool(getattr(model, "discrete_state_input", False))
+    return _core.OpenpiModel(kind, model.action_horizon, model.action_dim, has_bins, mask)
 
 
 def _dataset_folder(data: Openpi) -> Path:
@@ -314,7 +295,7 @@ def _write_stats(config: Openpi, accept: Sequence[str]) -> Path:
         recipe = Recipe.for_policy(f"openpi/{model.model_type.value}", **chunk)
     elif not isinstance(recipe, Recipe) or recipe.stats is not None:
         raise DataError(f"the recipe of {config.name} is fitted already, so it can train")
-    _check_model(recipe, model, mask)
+    _native_model(model, mask).check_options(recipe._options.native)
     meta = LeRobotDatasetMetadata(data.repo_id)
     if not all((meta.root / meta.get_data_file_path(e)).is_file() for e in meta.episodes):
         meta.pull_from_repo(allow_patterns="data/")

@@ -132,3 +132,30 @@ def test_tensors_with_no_plain_memory_are_refused(stats):
     for odd in (x.to_sparse(), x.to("meta"), x.to_mkldnn()):
         with pytest.raises((ValueError, RuntimeError), match=r"meta|storage"):
             sf.Normalizer(stats).normalize(odd)
+
+
+def test_a_state_in_a_list_keeps_its_precision_beside_a_gradient(stats):
+    y, added = torch.zeros(4, dtype=torch.float64), {"state": [1000.1] * 4, "delta": [True]}
+    expected = sf.Normalizer(stats).unnormalize(y, **added)
+    assert_equal(sf.Normalizer(stats).unnormalize(y.requires_grad_(), **added), expected)
+
+
+def test_a_compiled_call_refuses_to_drop_the_statistics_pairing():
+    stats = sf.compute_stats(random_episodes(), horizon=2, delta=[True], state_index=[1])
+    normalizer, y = sf.Normalizer(stats["actions"]), torch.zeros(2, 4)
+
+    def commands(y):
+        return normalizer.unnormalize(y, state=y[0], delta=[True])
+
+    with pytest.raises(Exception, match="made with state_index"):
+        torch.compile(commands, fullgraph=True, backend="eager")(y)
+
+
+@pytest.mark.parametrize("chunks", [0, 1, 2000])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_commands_are_tensors_that_own_their_memory(chunks, dtype):
+    recipe = sf.Recipe(horizon=3).fit(random_episodes())
+    y = torch.randn(chunks, 3, 4, dtype=dtype)
+    rows, others = recipe.decode_actions(y)[:, 1:], recipe.decode_actions(y + 1)
+    assert (others.dtype, others.is_contiguous()) == (dtype, True)
+    assert_equal(rows, recipe.decode_actions(y.numpy())[:, 1:])

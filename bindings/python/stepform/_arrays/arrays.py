@@ -4,8 +4,6 @@ Torch is looked up among the imported modules: whoever passes a tensor has impor
 """
 
 import contextlib
-import functools
-import re
 import sys
 import weakref
 from collections.abc import Callable
@@ -16,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
-from stepform._messages import setting
 
 Array: TypeAlias = Any
 SameKind = TypeVar("SameKind")
@@ -25,9 +22,6 @@ HOST = -1
 
 # torch.compile takes a string as a constant, and recompiles when it changes, but not an object.
 NORMALIZERS: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
-
-# Describing a GPU takes milliseconds.
-_backends = functools.cache(_core.backends)
 
 
 def is_tensor(value: object) -> bool:
@@ -45,25 +39,9 @@ def needs_dispatcher(x: object, state: object = None) -> bool:
 
 def parse_device(device: object) -> int:
     """Turn "cpu", "cuda", "cuda:N" or a torch.device into HOST or the index of a usable GPU."""
-    name = re.fullmatch(r"cpu(?::0)?|(cuda)(?::(\d+))?", str(device))
-    if name is None:
-        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {device!r}")
-    if name[1] is None:
-        return HOST
-    backends = _backends()
-    if not backends.cuda_devices:
-        advice = f"the CPU gives the same results, with {setting('device', 'cpu')}"
-        raise _core.CudaError(f"cannot use {device}: {backends.cuda_problem}; {advice}")
     torch = sys.modules.get("torch")
-    if name[2] is not None:
-        index = int(name[2])
-    else:
-        index = int(torch.cuda.current_device()) if torch and torch.cuda.is_initialized() else 0
-    if index >= len(backends.cuda_devices):
-        raise _core.CudaError(f"cannot use {device}: {len(backends.cuda_devices)} GPU(s) found")
-    if problem := _core.device_problem(index):
-        raise _core.CudaError(f"cannot use {device}, the {backends.cuda_devices[index]}: {problem}")
-    return index
+    current = torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0
+    return _core.usable_device(str(device), current)
 
 
 def device_name(device: int) -> str:

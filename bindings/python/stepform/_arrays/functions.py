@@ -1,5 +1,7 @@
 """The ops that need no statistics, on arrays of any kind."""
 
+import sys
+
 from numpy import ndarray
 
 from stepform import _core
@@ -15,11 +17,15 @@ def hold_last(
     """
     if window <= 1 and (out is None or out is x):
         return x
-    if type(x) is not ndarray and needs_dispatcher(x):
-        from stepform._arrays import recorded, torch_ops
+    # Not `needs_dispatcher`: a small call is decided by the number of calls in it.
+    torch = None if type(x) is ndarray else sys.modules.get("torch")
+    if torch is None or not (torch.compiler.is_dynamo_compiling() and isinstance(x, torch.Tensor)):
+        y = _core.hold_last(x, window, dim, out)
+        if y is not None:
+            return y
+    from stepform._arrays import recorded, torch_ops
 
-        return recorded.deliver(torch_ops.hold_last(x, window, dim), out)
-    return _core.hold_last(x, window, dim, out)
+    return recorded.deliver(torch_ops.hold_last(x, window, dim), out)
 
 
 def convert_rotation(x: SameKind, source: str, target: str, *, degrees: bool = False) -> SameKind:
