@@ -11,7 +11,7 @@ from stepform import _core
 from stepform._arguments import Booleans, Integers
 from stepform._arrays import torch_ops
 from stepform._arrays.arrays import NORMALIZERS, Array, SameKind, to_numpy
-from stepform._relative import Angle, Pose, Relative
+from stepform._relative import Angle, DefaultColumn, Pose, Relative
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _TableKey: TypeAlias = tuple[bool, bool, int, torch.dtype]
@@ -29,9 +29,9 @@ def _constant(function: _Function) -> _Function:
 def _as_constants(item: Pose | Angle) -> dict[str, object]:
     """torch.compile takes no object as a constant, and makes symbols of numbers that change."""
     kind = "pose" if isinstance(item, Pose) else "angle"
+    given = [name for name in _FIELDS[kind] if not isinstance(getattr(item, name), DefaultColumn)]
     # A symbol that is made a key turns back into its number.
-    fields = {name: next(iter({getattr(item, name): None})) for name in _FIELDS[kind]}
-    return {"kind": kind, **fields}
+    return {"kind": kind, **{name: next(iter({getattr(item, name): None})) for name in given}}
 
 
 @_constant
