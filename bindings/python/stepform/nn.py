@@ -236,7 +236,10 @@ class _Picked(torch.nn.Module):
 
 
 def _picking(columns: list[int]) -> torch.nn.Module:
-    """Without slots there is nothing to pick, and nothing in a checkpoint."""
+    """Without slots there is nothing to pick, and nothing in a checkpoint.
+
+    Its `forward` is called directly, since calling a module takes longer than picking does.
+    """
     return _Picked(columns) if columns else torch.nn.Identity()
 
 
@@ -314,7 +317,7 @@ class EncodeState(torch.nn.Module):
         else:
             y = self.normalize(state)
         y = torch.nn.functional.pad(y, [0, self.padding]) if self.padding > 0 else y
-        row: Tensor = self.pick(y)
+        row: Tensor = self.pick.forward(y)
         return row
 
 
@@ -410,7 +413,7 @@ class EncodeActions(_Tables, _OfChunks):
             y = torch_ops.encode_rows(x, table, base, columns, self.pad_to, None)
         else:
             y = torch_ops.affine_bits(x, table, None, None, False)
-        rows: Tensor = self.pick(y)
+        rows: Tensor = self.pick.forward(y)
         return rows
 
 
@@ -431,7 +434,7 @@ class DecodeActions(_OfChunks):
     def forward(self, y: Tensor, state: Tensor | None = None, step: int | None = None) -> Tensor:
         _check_output(y, self.horizon, self.widths)
         base = self._present(state, y)
-        y = self.pick(self._within_horizon(y, step))
+        y = self.pick.forward(self._within_horizon(y, step))
         y = y if y.dtype == torch.float64 else y.float()
         commands: Tensor = self.unnormalize(y, base, step)
         return commands
@@ -447,5 +450,6 @@ def call_module(recipe: _Recipe, name: str, x: Array, state: Array = None, step:
             recipe._modules[key] = module
     if not isinstance(module, _OfChunks):
         return module.forward(x)
-    state = as_tensor(state, x.device) if module.takes_state and state is not None else None
+    is_beside = state is None or (isinstance(state, Tensor) and state.device == x.device)
+    state = state if is_beside or not module.takes_state else as_tensor(state, x.device)
     return module.forward(x, state, step or None)
