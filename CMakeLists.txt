@@ -27,9 +27,11 @@ include(Precompile)
 add_library(stepform SHARED
   host/array.cpp
   host/checks.cpp
+  host/cli/commands.cpp
   host/cli/flags.cpp
   host/context.cpp
   host/device_names.cpp
+  host/doctor/report.cpp
   host/doctor/self_check.cpp
   host/formats/checkpoint.cpp
   host/formats/digest.cpp
@@ -86,6 +88,7 @@ add_library(stepform SHARED
   host/reader/episode_order.cpp
   host/reader/episode_times.cpp
   host/reader/gaps.cpp
+  host/reader/held_episodes.cpp
   host/reader/interpolator.cpp
   host/reader/lerobot_files.cpp
   host/reader/lost_presses.cpp

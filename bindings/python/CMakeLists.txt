@@ -8,6 +8,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/codec.cpp
   native/dataset.cpp
   native/device_array.cpp
+  native/episodes.cpp
   native/executor.cpp
   native/foreign_arrays.cpp
   native/layout.cpp

@@ -239,7 +239,8 @@ std::vector<Flag> recipe_flags() {
     const auto add = [&](std::string name, const char* kind, std::string help) {
       std::ranges::replace(name, '_', '-');
       std::erase(help, '`');
-      flags.push_back({"--" + name, row.name, kind, flag_kind(kind).example, help, row.choices});
+      flags.push_back(
+          {"--" + name, row.name, kind, flag_kind(kind).example, help, row.choices, kRecipeFlags});
     };
     if (Text(row.kind) != "relative") {
       add(row.name, row.kind, message(row.meaning, " Default: ", row.usual, "."));

@@ -1,3 +1,4 @@
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -5,6 +6,7 @@
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/values.hpp"
 #include "host/cli/flags.hpp"
+#include "host/doctor/report.hpp"
 #include "stepform/self_check.hpp"
 
 namespace stepform::python {
@@ -16,12 +18,15 @@ void bind_cli(nanobind::module_& module) {
       .def_ro("kind", &host::Flag::kind)
       .def_ro("example", &host::Flag::example)
       .def_ro("help", &host::Flag::help)
-      .def_ro("choices", &host::Flag::choices);
-  module.def("recipe_flags", &host::recipe_flags);
+      .def_ro("choices", &host::Flag::choices)
+      .def_ro("group", &host::Flag::group);
+  module.def("command_flags", &host::command_flags);
   module.def("parse_flag", [](std::string_view kind, std::string_view text) {
     return to_python(host::parse_flag(kind, text), true);
   });
   module.def("parse_numbers", &host::parse_numbers);
+  module.def("describe_backends", &host::describe_backends);
+  module.def("driver_suffices", &host::driver_suffices);
   module.def("self_checks", &self_checks);
   module.def(
       "matches_cpu",

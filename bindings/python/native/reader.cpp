@@ -137,13 +137,6 @@ void spill(FedReader& reader, int descriptor,
   reader.spill(descriptor, plans);
 }
 
-nb::tuple resample_op(nb::handle episodes, nb::handle times, const RecipeOptions& options) {
-  const Resampled made = resample(BoundEpisodes(episodes).view(), input(times, "times").view,
-                                  resampling_of(options).value_or(Resampling{}));
-  return nb::make_tuple(to_python(made.actions), made.state ? to_python(*made.state) : nb::none(),
-                        to_python(made.offsets), to_python(made.rows));
-}
-
 Integers episode_numbers_of(nb::handle episodes, const BoundEpisodes& bound) {
   Integers numbers =
       elements<std::int64_t>(input(episodes.attr("episode_index"), "episode_index"), DType::kInt64);
@@ -203,20 +196,12 @@ void bind_reader(nb::module_& module) {
   module.def("is_key_column", [](const std::string& name) {
     return !select_columns({name}, {.actions = Names{name}}, name).keys.empty();
   });
-  module.def("check_precision", [](nb::handle rows, std::int64_t width, const std::string& place,
-                                   const Names& accept) {
-    check_precision(elements<double>(input(rows, "rows"), DType::kFloat64), width, place, accept);
-  });
-  module.def("resample", &resample_op);
   module.def("find_not_finite", &find_not_finite_op);
   module.def("check_read_values", &check_read_values_op);
   module.def("check_prepared", [](nb::handle stored, nb::handle prepared, std::int64_t width,
                                   const RecipeOptions& options) {
     host::check_prepared(BoundEpisodes(stored).view(), BoundEpisodes(prepared).view(), width,
                          options);
-  });
-  module.def("sum_steps", [](nb::handle episodes, const RecipeOptions& options) {
-    return to_python(sum_steps(BoundEpisodes(episodes).view(), options.summed, options.window));
   });
   module.def("check_pickle", [](nb::handle bytes) {
     const Operand pickle = input(bytes, "the pickle");

@@ -1,7 +1,6 @@
 """Episodes in memory."""
 
 import copy
-import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -79,6 +78,7 @@ class Episodes:
     _layout: Layout | None = None  # Of the columns that `read_episodes` read, before `prepare`.
     _rates: tuple[float, ...] = ()  # If their timestamps showed more than one.
     _fps: float | None = None  # The rate that they were resampled to.
+    _index_is_lost = False
     _index_is_row = False  # Whether their index only counts the rows that they were resampled from.
     _summing: tuple[set[int], int, int] | None = None  # As `Options.summing`, of their rows.
     _cache: Path | None = None  # The folder whose files they map.
@@ -101,29 +101,18 @@ class Episodes:
         if isinstance(self.actions, _core.DeviceArray):
             self._from_dlpack = _core.from_dlpack_of(actions)
         self.state: Array | None = None
-        frames = self.actions.shape[0]
         if state is not None:
             self.state = as_kind_of(as_rows(state, "state"), self.actions)
-            if self.state.shape[0] != frames:
-                raise ValueError(
-                    f"actions has {frames} frames, but state has {self.state.shape[0]}"
-                )
-
+        frames = self.num_frames
         bounds = arrays.host_integers([0, frames] if offsets is None else offsets, "offsets").copy()
-        if bounds.size == 0 or bounds[0] != 0 or bounds[-1] != frames or any(np.diff(bounds) < 0):
-            raise ValueError(f"offsets must rise from 0 to the {frames} frames, not be {bounds}")
         self._host_offsets = bounds
         self.offsets: Array = as_kind_of(bounds, self.actions)
-
-        self._index = None if index is None else _numbers(index, "index", frames)
-        self._index_is_lost = False
-        self.episode_index: NDArray[np.int64] = (
-            np.arange(bounds.size - 1)
-            if episode_index is None
-            else _numbers(episode_index, "episode_index", bounds.size - 1)
-        )
+        self._index = None if index is None else arrays.host_integers(index, "index")
+        numbers = np.arange(bounds.size - 1) if episode_index is None else episode_index
+        self.episode_index = numbers = arrays.host_integers(numbers, "episode_index")
         if dataset_index is not None:
-            self.dataset_index = _numbers(dataset_index, "dataset_index", bounds.size - 1)
+            self.dataset_index = arrays.host_integers(dataset_index, "dataset_index")
+        _core.check_lengths(bounds, frames, self.state, self._index, numbers, self.dataset_index)
         if starts is not None:
             self.starts = starts
         accepted = Options.of({"accept": accept}).accept if accept else ()
@@ -132,16 +121,11 @@ class Episodes:
                 self._check_precision(role, given, accepted)
 
     def _check_precision(self, role: str, given: Array, accept: Sequence[str]) -> None:
-        """Each episode is judged by itself, as when it is read from a file."""
         rows = getattr(self, role)
         rows = rows if arrays.is_tensor(rows) else arrays.to_numpy(rows)
-        if not ((rows >= _core.LARGE_VALUE).any() or (rows <= -_core.LARGE_VALUE).any()):
-            return
-        exact = np.ascontiguousarray(arrays.to_numpy(given), np.float64).reshape(rows.shape)
-        bounds = itertools.pairwise(self._host_offsets)
-        for number, (begin, end) in zip(self.episode_index, bounds, strict=True):
-            place = f"the {role} of episode {number}"
-            _core.check_precision(exact[begin:end], exact.shape[1], place, list(accept))
+        if (rows >= _core.LARGE_VALUE).any() or (rows <= -_core.LARGE_VALUE).any():
+            exact = np.ascontiguousarray(arrays.to_numpy(given), np.float64).reshape(rows.shape)
+            _core.check_precision(exact, self._host_offsets, self.episode_index, role, accept)
 
     @property
     def starts(self) -> NDArray[np.bool_] | None:
@@ -231,16 +215,9 @@ class Episodes:
 
     def positions(self, index: Array) -> Array:
         """The rows of `actions` that hold the dataset's own `index` values."""
-        shape = np.shape(index)
         wanted = arrays.host_integers(arrays.to_numpy(index).reshape(-1), "index")
         values, rows = self._sorted_index
-        places = np.searchsorted(values, wanted)
-        found = np.searchsorted(values, wanted, side="right") - places
-        if (found == 0).any():
-            raise IndexError(f"index {wanted[found == 0][0]} is not in these episodes")
-        if (found > 1).any():
-            raise IndexError(f"index {wanted[found > 1][0]} is in these episodes more than once")
-        positions = rows[places].reshape(shape)
+        positions = rows[_core.places_in_index(values, wanted)].reshape(np.shape(index))
         return as_kind_of(positions, index) if arrays.is_tensor(index) else positions
 
     @cached_property
@@ -253,12 +230,6 @@ class Episodes:
         index = np.arange(self.num_frames) if self._index is None else self._index
         rows = np.argsort(index, kind="stable")
         return index[rows], rows
-
-    @property
-    def _is_mapped(self) -> bool:
-        """Whether the arrays are still those of a cache, which never change."""
-        each = (rows for rows in (self.actions, self.state) if rows is not None)
-        return self._cache is not None and all(map(_file_of, each))
 
     def __getstate__(self) -> dict[str, object]:
         """A process that is being spawned maps a cache anew. Any other pickle holds the values."""
@@ -302,10 +273,9 @@ def resampled(episodes: Episodes, rate: float | None, options: Options) -> Episo
         refuse("other_fps", f"{problem}: {remedy}", options.accept)
         return episodes
     by_frame = options.changed(stride=1, hold_window=1)
-    _check_summed_once(episodes, by_frame, is_thinned=True)
-    bounds, host = episodes._host_offsets, episodes._on(HOST)
-    times = (np.arange(host.num_frames) - np.repeat(bounds[:-1], np.diff(bounds))) / rate
-    *values, host._host_offsets, rows = _core.resample(host, times, options.native)
+    _core.check_summed_once(episodes._summing, bool(episodes._fps), by_frame.native, True)
+    host = episodes._on(HOST)
+    *values, host._host_offsets, rows = _core.resample(host, rate, options.native)
     host.actions, host.state = (v if v is None else as_kind_of(v, episodes.actions) for v in values)
     host.offsets = as_kind_of(host._host_offsets, episodes.actions)
     host._index = rows if host._index is None else host._index[rows]
@@ -320,32 +290,14 @@ def summed_steps(episodes: Episodes, options: Options) -> Episodes:
     """With each row's `summed` dimensions added up over a step, so that chunks lose none."""
     if (summing := options.summing) == episodes._summing:
         return episodes
-    _check_summed_once(episodes, options, max(options.stride, options.hold_window) > 1)
+    is_thinned = max(options.stride, options.hold_window) > 1
+    _core.check_summed_once(episodes._summing, bool(episodes._fps), options.native, is_thinned)
     episodes = copy.copy(episodes)
     if summing and summing[1] > 1:
         sums = _core.sum_steps(episodes._on(HOST), options.native)
         episodes.actions = as_kind_of(sums, episodes.actions)
     episodes._summing = summing or episodes._summing
     return episodes
-
-
-def _check_summed_once(episodes: Episodes, options: Options, is_thinned: bool) -> None:
-    dimensions, rows, _ = episodes._summing or (set(), 1, 1)
-    if rows > 1:
-        raise ValueError(
-            f"these episodes are a chunker's, with increments that are summed over {rows} rows: "
-            "give the episodes that it was made from"
-        )
-    if options.summing and episodes._fps and not dimensions:
-        raise ValueError(
-            f"these episodes were resampled without {option('summed')}, which lost or repeated "
-            "increments: read them with it, or give their files in their place"
-        )
-    if is_thinned and not dimensions <= (options.summing or [set()])[0]:
-        raise ValueError(
-            f"these episodes were read with {option('summed')}, and steps that pass over rows "
-            "would lose their increments: give that here too"
-        )
 
 
 def is_spawning() -> bool:
@@ -369,10 +321,3 @@ class _MappedAnew(str):
 
 def _mapped(file: str) -> Array:
     return np.asarray(np.load(file, mmap_mode="r"))
-
-
-def _numbers(values: Array, name: str, count: int) -> NDArray[np.int64]:
-    numbers = arrays.host_integers(values, name)
-    if numbers.size != count:
-        raise ValueError(f"{name} must have {count} elements, not {numbers.size}")
-    return numbers

@@ -13,6 +13,8 @@ import pytest
 import stepform as sf
 from commands import run
 from datasets_on_disk import random_episodes, write_lerobot
+from stepform._arguments import FORMATS
+from stepform._dataset.keywords import ENGINE_NAMES
 from stepform.cli import main
 
 NAMES = ["pan\x1b[2J", "lift\nstepform: fine", "肘", "grip\u202e\x9b"]
@@ -73,3 +75,34 @@ def test_quiet_hides_information_and_never_a_refusal(tmp_path, capsys):
     assert not (tmp_path / "out").exists()
     accept = capsys.readouterr().err.rpartition("give ")[2]
     assert run(*words, *shlex.split(accept), "-o", tmp_path / "out") == 0
+
+
+@pytest.mark.parametrize("command", ["inspect", "transform", "stats", "check"])
+def test_a_command_offers_only_what_it_takes(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    text = capsys.readouterr().out
+    engines, formats = (",".join(names) for names in (ENGINE_NAMES, FORMATS))
+    assert ("--device" in text) == (f"--engine {{{engines}}}" in text) == (command != "inspect")
+    assert ("--resume" in text) == (f"--format {{{formats}}}" in text) == (command == "stats")
+    assert ("--weights" in text) == ("--edge" in text) == (command in ("stats", "check"))
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--episodes=3-1", "'3-1' is not a number, or a range"),
+        ("--episodes=0-10000000", "too large"),
+        ("--delta=0,elbow", "mixes numbers and names"),
+        ("--summed=65536", "there is no dimension 65536"),
+        ("--horizon=2.5", "'2.5' is not a whole number"),
+        (f"--horizon={2**63}", "is out of range"),
+        ("--state-steps=-1,x", "is not a list such as -4,-2,0"),
+    ],
+)
+def test_a_flag_that_cannot_be_read_is_named(flag, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["stats", "data", "-o", "out", flag])
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert f"argument {flag.partition('=')[0]}: " in last
+    assert message in last

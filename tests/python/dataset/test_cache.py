@@ -171,7 +171,7 @@ def test_only_a_spawned_process_gets_the_files_in_place_of_the_values(tmp_path, 
     whole = pickle.dumps(episodes)
     monkeypatch.setattr(multiprocessing.context._tls, "spawning_popen", 1, raising=False)
     shared = pickle.loads(pickle.dumps(episodes))
-    assert shared._is_mapped
+    assert all(isinstance(rows.base, np.memmap) for rows in (shared.actions, shared.state))
     assert_same_episodes(shared, episodes)
     shutil.rmtree(tmp_path / "c")
     assert_same_episodes(pickle.loads(whole), episodes)

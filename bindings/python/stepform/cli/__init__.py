@@ -15,6 +15,7 @@ from stepform._messages import as_flags, escaped, logger
 from stepform._system.urls import without_secrets
 from stepform.cli import commands
 from stepform.cli.doctor import doctor
+from stepform.cli.options import add_flags
 
 _BAD_INPUT = (ValueError, TypeError, LookupError, OSError, ImportError, MemoryError, CudaError)
 
@@ -39,17 +40,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"stepform {__version__}")
     parsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for run, add_arguments in (
-        (commands.inspect, commands.add_inspect_arguments),
-        (commands.transform, commands.add_transform_arguments),
-        (commands.stats, commands.add_stats_arguments),
-        (commands.check, commands.add_check_arguments),
-        (doctor, lambda _: None),
-    ):
+    for run in (commands.inspect, commands.transform, commands.stats, commands.check, doctor):
         name, text = run.__name__, run.__doc__
         subparser = parsers.add_parser(name, help=text, description=text, allow_abbrev=False)
-        add_arguments(subparser)
         subparser.set_defaults(run=run, command=name)
+        if run is not doctor:
+            add_flags(subparser, name)
     return parser
 
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import stepform as sf
-from stepform._arguments import FORMATS, FUNCTIONS
-from stepform._dataset.keywords import CHECKPOINT_SECONDS, ReadSpec
+from stepform._arguments import FUNCTIONS
+from stepform._dataset.keywords import ReadSpec
 from stepform._formats import FILE_FORMATS, PRESETS, lerobot, usual_format
 from stepform._formats.load import is_checkpoint, read_stats
 from stepform._jobs.audit import Remedy
@@ -18,15 +18,6 @@ from stepform._record import MASK, MixtureRecord
 from stepform.cli import options
 
 DOES_NOT_FIT = 3
-
-
-def add_inspect_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--json", action="store_true", help="print JSON in place of tables")
-    add("--plot", type=Path, metavar="FILE.png", help="draw the episodes over each other")
-    for flag in ("--actions", "--state"):
-        add(flag, type=options.parser_of("names"), metavar="COLUMNS", help="default: the usual one")
-    options.add_data_arguments(parser, shows_weights=False, has_engine=False)
 
 
 def inspect(flags: argparse.Namespace) -> int:
@@ -42,34 +33,6 @@ def inspect(flags: argparse.Namespace) -> int:
     return 0
 
 
-def add_stats_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("-o", "--output", required=True, type=Path, metavar="FILE", help="a .json file or folder")
-    add("--recipe", type=Path, metavar="FILE", help="take the options from this earlier file")
-    add("--format", choices=FORMATS, help="default: that of --for, else openpi")
-    add(
-        "--embodiment",
-        metavar="TAG",
-        help="the tag that the trainer knows this data by (default: new_embodiment), and the one "
-        "to take from a checkpoint given as --recipe",
-    )
-    add("--correlation", action="store_true", help="add the actions' action_correlation_cholesky")
-    add("--pad-stats", action="store_true", help="widen the file's statistics to --pad-to too")
-    add("--resume", type=Path, metavar="DIR", help="record finished work here, and go on from it")
-    add(
-        "--checkpoint-seconds",
-        type=float,
-        default=CHECKPOINT_SECONDS,
-        metavar="S",
-        help="the time between checkpoints (default: 30)",
-    )
-    options.add_recipe_arguments(
-        parser,
-        quantiles="those to compute; two are the range of mode quantile (default: the format's)",
-    )
-    options.add_data_arguments(parser)
-
-
 def stats(flags: argparse.Namespace) -> int:
     """Compute exact statistics in a trainer's format, and record the recipe with them."""
     earlier, stated = sf.Recipe(mode=None), options.stated(flags)
@@ -81,7 +44,7 @@ def stats(flags: argparse.Namespace) -> int:
     elif flags.recipe:
         earlier = sf.load_recipe(flags.recipe)
     recipe = dataclasses.replace(earlier, **stated)
-    if flags.policy and not flags.format:
+    if "policy" in flags and not flags.format:
         flags.format = usual_format(PRESETS[flags.policy]["format"], recipe._options)
     # The one trainer that takes a correlation pads first.
     pads = flags.correlation and "pad_to" in stated and not (recipe.slots or recipe.state_slots)
@@ -108,16 +71,6 @@ def stats(flags: argparse.Namespace) -> int:
     return 0
 
 
-def add_transform_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("-o", "--output", required=True, type=Path, metavar="DIR", help="the folder to write")
-    options.add_file_arguments(
-        parser, "normalize with these statistics; flags add to what their file records"
-    )
-    options.add_recipe_arguments(parser, edge=argparse.SUPPRESS)
-    options.add_data_arguments(parser, shows_weights=False)  # They get advice on what to do.
-
-
 def transform(flags: argparse.Namespace) -> int:
     """Write one transformed chunk per frame, as .npy files."""
     stated = options.stated(flags)
@@ -140,41 +93,15 @@ def transform(flags: argparse.Namespace) -> int:
     return 0
 
 
-def add_check_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_file_arguments(parser, "the statistics to audit (default: the dataset's own)")
-    add = parser.add_argument
-    add("--json", action="store_true", help="print JSON in place of tables")
-    add("--plot", type=Path, metavar="FILE.png", help="draw the spread and the distributions")
-    add(
-        "--tolerance",
-        type=float,
-        default=0.1,
-        metavar="SHARE",
-        help="how far a field may be off, as a share of the data's spread (default: 0.1)",
-    )
-    options.add_recipe_arguments(
-        parser,
-        horizon="steps per chunk (default: as many as the statistics were made for)",
-        mode="judge only this mode's fields (default: all of them)",
-    )
-    options.add_data_arguments(parser)
-
-
 def check(flags: argparse.Namespace) -> int:
     """Audit a statistics file against its dataset. The exit status is 3 if it does not fit."""
     stated, audited, embodiment = options.stated(flags), flags.stats, flags.embodiment
     if flags.recipe:
         audited, embodiment = sf.load_recipe(flags.recipe, embodiment=embodiment, **stated), None
     with options.reading(flags) as (source, running):
-        report = sf.check_stats(
-            source,
-            audited,
-            embodiment=embodiment,
-            tolerance=flags.tolerance,
-            plot=flags.plot,
-            **stated,
-            **running,
-        )
+        own = {"embodiment": embodiment, "tolerance": flags.tolerance, "plot": flags.plot}
+        given = {name: value for name, value in own.items() if value is not None}
+        report = sf.check_stats(source, audited, **given, **stated, **running)
     print(json.dumps(report.to_dict(), indent=2) if flags.json else report)
     if not report.fits and not flags.json:
         _print_remedy(report.remedy, flags)

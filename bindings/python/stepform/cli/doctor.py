@@ -29,18 +29,9 @@ def doctor(_: argparse.Namespace) -> int:
     except (ImportError, OSError) as error:
         ops = f"unavailable: {error}"
     _show("custom ops", ops)
-    _show("cpu", f"{backends.cpu_isa}, {sf.get_num_threads()} threads")
-    if backends.cuda_runtime:
-        built = f"CUDA {backends.cuda_runtime}, for GPU architectures {backends.cuda_architectures}"
-        _show("cuda build", built)
-    if backends.cuda_driver:
-        _show("cuda driver", f"for CUDA up to {backends.cuda_driver}")
-    if not backends.cuda_devices:
-        _show("cuda", f"unavailable: {backends.cuda_problem}")
-
-    # Minor versions are compatible.
-    driver, runtime = (v.partition(".")[0] for v in (backends.cuda_driver, backends.cuda_runtime))
-    healthy = not driver or int(driver) >= int(runtime)
+    for label, text in _core.describe_backends(backends):
+        _show(label, text)
+    healthy = _core.driver_suffices(backends)
     for device, name in enumerate(backends.cuda_devices):
         _show(f"cuda:{device}", name)
         healthy &= _examine(device, with_ops=ops == "loaded")

@@ -1,4 +1,4 @@
-"""The flags that the commands share, and the options, source and keywords that they give."""
+"""The commands' flags, which host/cli lists, and the options, source and keywords they give."""
 
 import argparse
 import functools
@@ -14,8 +14,7 @@ from typing import Any, cast
 from stepform import _core
 from stepform._arguments import FUNCTIONS
 from stepform._dataset import Mixture, RunOptions
-from stepform._dataset.keywords import ENGINE_NAMES
-from stepform._formats import PRESETS, with_preset
+from stepform._formats import with_preset
 from stepform._messages import logger
 from stepform._options import OPTION_NAMES
 from stepform._relative import Angle, Pose
@@ -27,24 +26,51 @@ _PARTS = {"pose": Pose, "angle": Angle}
 _ACTIONS = {"causes": "extend", "pose": "append", "angle": "append"}
 
 
-def parser_of(kind: str) -> Callable[[str], object]:
-    """What reads a flag's text. host/cli has the kinds."""
+def add_flags(parser: argparse.ArgumentParser, command: str) -> None:
+    """A recipe's options are in the namespace only if they are given."""
+    parser.add_argument(
+        "data",
+        nargs="+",
+        metavar="DATA",
+        help="a LeRobot or RLDS folder; Parquet, pickle, HDF5, Zarr, .npz or JSON Lines files, "
+        "folders or patterns; a URL; or corpus:MODULE:NAME",
+    )
+    # Before Python 3.14, argparse takes "-4,-2,0" for a flag, since it is not one number.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
 
-    def parse(text: str) -> object:
-        # Names are UTF-8, which a command in an ASCII locale gets as escaped bytes.
-        decoded = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
-        try:
-            if kind == "tokenizer":
-                return _tokenizer(text)
-            if kind == "episodes":
-                return _core.parse_numbers(decoded, _MOST_EPISODES)
-            value = _core.parse_flag(kind, decoded)
-            return _PARTS[kind](**value) if kind in _PARTS else value
-        except ValueError as error:
-            place = f"'{text}': " if kind in _PARTS else ""
-            raise argparse.ArgumentTypeError(f"{place}{error}") from None
+    @functools.cache
+    def group(name: str) -> argparse._ActionsContainer:
+        if name == "exclusive":
+            return parser.add_mutually_exclusive_group()
+        absent = argparse.SUPPRESS if name == "the recipe" else None
+        return parser.add_argument_group(name, argument_default=absent) if name else parser
 
-    return parse
+    for flag in _core.command_flags(command):
+        is_output, text = flag.kind == "output", flag.help or argparse.SUPPRESS
+        names = ("-o", flag.name) if is_output else (flag.name,)
+        add = functools.partial(group(flag.group).add_argument, *names, dest=flag.option, help=text)
+        if flag.kind == "switch":
+            add(action="store_true")
+        elif flag.choices:
+            add(choices=flag.choices)
+        else:
+            parse, action = functools.partial(_parsed, flag.kind), _ACTIONS.get(flag.kind, "store")
+            add(type=parse, action=action, metavar=flag.example or None, required=is_output)
+
+
+def _parsed(kind: str, text: str) -> object:
+    # Names are UTF-8, which a command in an ASCII locale gets as escaped bytes.
+    decoded = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    try:
+        if own := {"text": str, "path": Path, "output": Path, "tokenizer": _tokenizer}.get(kind):
+            return own(text)
+        if kind == "episodes":
+            return _core.parse_numbers(decoded, _MOST_EPISODES)
+        value = _core.parse_flag(kind, decoded)
+        return _PARTS[kind](**value) if kind in _PARTS else value
+    except ValueError as error:
+        place = f"'{text}': " if kind in _PARTS else ""
+        raise argparse.ArgumentTypeError(f"{place}{error}") from None
 
 
 def _tokenizer(text: str) -> FastTokenizer | str | None:
@@ -57,82 +83,18 @@ def _tokenizer(text: str) -> FastTokenizer | str | None:
 
 
 def stated(flags: argparse.Namespace) -> dict[str, Any]:
-    """The recipe's options that were given, or that --for sets. No others are in the namespace."""
-    return with_preset(flags.policy, {n: v for n, v in vars(flags).items() if n in OPTION_NAMES})
-
-
-def add_data_arguments(
-    parser: argparse.ArgumentParser, shows_weights: bool = True, has_engine: bool = True
-) -> None:
-    parser.add_argument(
-        "data",
-        nargs="+",
-        metavar="DATA",
-        help="a LeRobot or RLDS folder; Parquet, pickle, HDF5, Zarr, .npz or JSON Lines files, "
-        "folders or patterns; a URL; or corpus:MODULE:NAME",
-    )
-    add = parser.add_argument_group("reading and running").add_argument
-    numbers, episodes, integer = map(parser_of, ("weights", "episodes", "integer"))
-    text = "how much each DATA counts, whatever its size (default: every frame alike)"
-    add("--weights", type=numbers, metavar="3,1", help=text if shows_weights else argparse.SUPPRESS)
-    add("--episodes", type=episodes, metavar="0-9,20", help="values of episode_index to keep")
-    add("--split", metavar="NAME", help="an RLDS split (default: train), or a robomimic filter key")
-    text = "the rate of data that declares none, or with --weights one for each DATA"
-    add("--source-fps", type=numbers, metavar="X", help=text)
-    text = "called on each episode as (actions, state) -> (actions, state)"
-    add("--prepare", metavar="MODULE:FUNCTION", help=text)
-    text = "which frames begin a chunk, called on each episode as (actions, state) -> booleans"
-    add("--starts", metavar="MODULE:FUNCTION", help=text)
-    add("--skip-bad", action="store_true", help="leave out bad files and episodes, and list them")
-    add("--max-frames", type=integer, metavar="N", help="stop after the first N frames")
-    if has_engine:
-        add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
-        text = "default: local. Under torchrun: distributed"
-        add("--engine", choices=ENGINE_NAMES, default="local", help=text)
-    add("--memory", metavar="SIZE", help="larger data is read in shards (default: 4GiB)")
-    add("--cache", metavar="DIR", help="keep the episodes there, and map them in later runs")
-    add("--quiet", action="store_true", help="print only results and problems")
-
-
-def add_file_arguments(parser: argparse.ArgumentParser, stats: str) -> None:
-    add = parser.add_mutually_exclusive_group().add_argument
-    add(
-        "--recipe",
-        type=Path,
-        metavar="FILE",
-        help="what `stats` wrote, or a checkpoint: its statistics, and every option of the recipe",
-    )
-    add("--stats", type=Path, metavar="FILE", help=stats)
-    parser.add_argument(
-        "--embodiment", metavar="NAME", help="which of a checkpoint's embodiments or datasets"
-    )
-
-
-def add_recipe_arguments(parser: argparse.ArgumentParser, **helps: str) -> None:
-    """A flag for each of a recipe's options. `helps` replaces the help of those that it names."""
-    add = parser.add_argument_group("the recipe", argument_default=argparse.SUPPRESS).add_argument
-    # Before Python 3.14, argparse takes "-4,-2,0" for a flag, since it is not one number.
-    parser._negative_number_matcher = re.compile(r"-\.?\d")
-    text = f"Take the format and the scaling of a trainer: {', '.join(PRESETS)}."
-    add("--for", help=text, dest="policy", default=None, metavar="POLICY")
-    for flag in _core.recipe_flags():
-        own = functools.partial(add, flag.name, dest=flag.option)
-        text, action = helps.get(flag.option, flag.help), _ACTIONS.get(flag.kind, "store")
-        if flag.kind == "switch":
-            own(help=text, action="store_true")
-        elif flag.choices:
-            own(help=text, choices=flag.choices)
-        else:
-            own(help=text, action=action, type=parser_of(flag.kind), metavar=flag.example)
+    """The recipe's options that were given, or that --for sets."""
+    given = {name: value for name, value in vars(flags).items() if name in OPTION_NAMES}
+    return with_preset(vars(flags).get("policy"), given)
 
 
 @contextmanager
 def reading(flags: argparse.Namespace) -> Iterator[tuple[object, RunOptions]]:
     """The source that the flags name, and the keywords to read it with. Then says what was read."""
     sources = [_load_corpus(data) if data.startswith("corpus:") else data for data in flags.data]
-    keywords = {name: v for name, v in vars(flags).items() if name in RunOptions.__annotations__}
-    keywords.pop("accept", None)  # It goes with the recipe's options.
-    keywords |= {f: _load_function(f"--{f}", keywords[f]) for f in FUNCTIONS if keywords[f]}
+    names = RunOptions.__annotations__.keys() - OPTION_NAMES
+    keywords = {name: v for name, v in vars(flags).items() if name in names and v is not None}
+    keywords |= {f: _load_function(f"--{f}", keywords[f]) for f in FUNCTIONS if f in keywords}
     keywords |= {"summary": (counts := Summary()), "progress": not flags.quiet}
     source = sources if flags.weights is None else Mixture(sources, flags.weights)
     yield source, cast(RunOptions, keywords)
