@@ -3,6 +3,7 @@ find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_dir}/cmake")
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/casters.cpp
+  native/arguments.cpp
   native/chunker.cpp
   native/cli.cpp
   native/codec.cpp

@@ -1,4 +1,3 @@
-#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/python/native/bound_chunker.hpp"
@@ -6,8 +5,6 @@
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/values.hpp"
 #include "host/loader/blocks.hpp"
-#include "host/loader/weights.hpp"
-#include "host/recipe/fields.hpp"
 #include "stepform/loader.hpp"
 
 namespace stepform::python {
@@ -27,16 +24,6 @@ class HeldViews {
  private:
   std::vector<Operand> operands_;
 };
-
-std::vector<double> shares_op(const nb::list& weights, const nb::list& names) {
-  std::vector<std::string> texts;
-  host::read(to_value(names), "names", texts);
-  std::vector<double> numbers(weights.size());
-  for (std::size_t i = 0; i < std::min(numbers.size(), texts.size()); ++i) {
-    host::read(to_value(weights[i]), "the weight of " + texts[i], numbers[i]);
-  }
-  return host::shares(std::move(numbers), texts);
-}
 
 /// Each source is its offsets and its starts.
 void create_loader_plan(LoaderPlan* self, const std::vector<nb::tuple>& sources, bool shuffle,
@@ -148,7 +135,6 @@ nb::tuple plan_blocks(const BoundPlanner& self, nb::handle rows_object) {
 
 void bind_loader(nb::module_& module) {
   bind_loader_plan(module);
-  module.def("shares", &shares_op);
   module.def("check_alike", &check_alike_op);
   module.def("row_shapes", &row_shapes);
   nb::class_<BoundPlanner>(module, "BlockPlanner")

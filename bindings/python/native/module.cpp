@@ -92,6 +92,7 @@ NB_MODULE(_core, module) {
   python::bind_recordings(module);
   python::bind_rlds(module);
   python::bind_chunker(module);
+  python::bind_arguments(module);
   python::bind_episodes(module);
   python::bind_loader(module);
   python::bind_cli(module);

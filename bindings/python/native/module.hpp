@@ -19,6 +19,7 @@ void bind_reader(nanobind::module_& module);
 void bind_recordings(nanobind::module_& module);
 void bind_rlds(nanobind::module_& module);
 void bind_chunker(nanobind::module_& module);
+void bind_arguments(nanobind::module_& module);
 void bind_episodes(nanobind::module_& module);
 void bind_loader(nanobind::module_& module);
 void bind_cli(nanobind::module_& module);

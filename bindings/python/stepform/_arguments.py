@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform import _core
+from stepform._core import booleans as booleans
+from stepform._core import shares as shares
 
 Booleans: TypeAlias = Sequence[bool] | NDArray[np.bool_]
 Integers: TypeAlias = Sequence[int] | NDArray[np.integer]
@@ -70,14 +72,6 @@ def integers(values: Iterable[int] | Integers, name: str) -> tuple[int, ...]:
     return tuple(array.tolist())
 
 
-def booleans(values: object, name: str) -> tuple[bool, ...]:
-    """Integers are refused: [0, 1] could be two flags, or the first two dimensions."""
-    array = small_array(values)
-    if array.ndim != 1 or (array.dtype != np.bool_ and array.size > 0):
-        raise TypeError(f"{name} must be one boolean per dimension, not {values!r}")
-    return tuple(array.tolist())
-
-
 def column_names(columns: ColumnNames) -> tuple[str, ...] | None:
     if columns is None:
         return None
@@ -85,11 +79,6 @@ def column_names(columns: ColumnNames) -> tuple[str, ...] | None:
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f"columns are named with text, not {columns!r}")
     return names
-
-
-def native_dtype(name: str) -> _core.DType:
-    check_choice(name, "dtype", _core.DType.__members__)
-    return _core.DType[name]
 
 
 def freeze(spec: object, **fields: object) -> None:
@@ -102,15 +91,5 @@ _Spec = TypeVar("_Spec")
 
 def spec_from(kind: type[_Spec], options: Mapping[str, object]) -> _Spec:
     """The frozen value whose fields are among these options. Absent ones take their defaults."""
-    make: Any = kind
-    names = {part.name for part in dataclasses.fields(make)}
-    spec: _Spec = make(**{name: value for name, value in options.items() if name in names})
-    return spec
-
-
-def shares(weights: Weights, names: Sequence[str]) -> tuple[float, ...]:
-    """The weights of the sources with these names, scaled to sum to 1."""
-    given = small_array(weights).tolist() if hasattr(weights, "shape") else weights
-    if isinstance(given, str | bytes) or not isinstance(given, Sequence):
-        raise TypeError(f"weights must be a list of numbers, one for each source, not {weights!r}")
-    return tuple(_core.shares([*given], [*names]))
+    names = {part.name for part in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in options.items() if name in names})

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Generic
+from typing import Generic, TypeAlias
 
 import numpy as np
 from typing_extensions import NotRequired, TypedDict
 
 from stepform import _core
-from stepform._arguments import ROLES, Booleans, Integers, Role, native_dtype
+from stepform._arguments import ROLES, Booleans, Integers, Role, check_choice
 from stepform._arrays import arrays
 from stepform._arrays.arrays import HOST, Array, SameKind
 from stepform._arrays.gpu_memory import shareable
@@ -21,6 +21,8 @@ from stepform._rules.ranges import check_normalizer
 from stepform._rules.values import ValueRules, check_columns, check_finite
 from stepform._stats import NormStats, refuse_misuse
 from stepform._tokens import Tokenizer
+
+_ModelView: TypeAlias = tuple[Normalizer | None, Normalizer | None, object]  # And the dtype.
 
 
 class Batch(TypedDict, Generic[SameKind]):
@@ -84,14 +86,18 @@ class Chunker:
         accept: Sequence[str] = (),
     ) -> None:
         chunk = Options.of(locals() | {"actions": None, "state": None})
-        layout = episodes._present_layout if isinstance(episodes, Episodes) else None
-        if layout is not None:
+        if not isinstance(episodes, Episodes):
+            kind = type(episodes).__name__
+            raise TypeError(f"episodes must be Episodes, as read_episodes gives, not {kind}")
+        for role, normalizer in zip(ROLES, (actions, state), strict=True):
+            if not isinstance(normalizer, Normalizer | None):
+                raise TypeError(f"{role} must be a Normalizer, not {type(normalizer).__name__}")
+        if (layout := episodes._present_layout) is not None:
             chunk = layout.paired(chunk, prepared=False)
             check_columns(layout, chunk)
             check_rates(layout, Layout(), chunk, "the data", "")
-        if isinstance(episodes, Episodes):
-            episodes = summed_steps(episodes, chunk)
-        self._prepare(episodes, chunk, actions, state, dtype)
+        episodes = summed_steps(episodes, chunk)
+        self._prepare(episodes, chunk, (actions, state, dtype))
         if actions is not None:
             used = self._chunk.changed(per_timestamp=actions._options["per_timestamp"])
             refuse_misuse("the statistics", actions._chunk, used)
@@ -114,41 +120,20 @@ class Chunker:
     ) -> "Chunker":
         """For callers that hold the chunk as one value, and have checked its statistics."""
         chunker = cls.__new__(cls)
-        chunker._prepare(episodes, chunk, actions, state, dtype)
+        chunker._prepare(episodes, chunk, (actions, state, dtype))
         return chunker
 
-    def _prepare(
-        self,
-        episodes: Episodes,
-        chunk: Options,
-        actions: Normalizer | None,
-        state: Normalizer | None,
-        dtype: object,
-    ) -> None:
-        if not hasattr(episodes, "offsets"):
-            raise TypeError(
-                f"episodes must be Episodes, as read_episodes gives, not {type(episodes).__name__}"
-            )
-        for name, normalizer in (("actions", actions), ("state", state)):
-            if not isinstance(normalizer, Normalizer | None):
-                raise TypeError(f"{name} must be a Normalizer, not {type(normalizer).__name__}")
-        self.episodes = episodes
-        self.horizon = chunk.horizon
-        self._chunk = chunk
-        self._model_view = (actions, state, dtype)
-        self._dtype = "float32" if dtype is None else arrays.dtype_name(dtype)
+    def _prepare(self, episodes: Episodes, chunk: Options, model_view: _ModelView) -> None:
+        self.episodes, self.horizon = episodes, chunk.horizon
+        self._chunk, self._model_view = chunk, model_view
         self._device = arrays.device_of(episodes.actions)
-        wants_torch = str(dtype).startswith("torch.") or self._dtype == "bfloat16"
-        self._gives_tensors = arrays.is_tensor(episodes.actions) or (
-            wants_torch and self._device == HOST
-        )
-        self._native = _core.Chunker(
-            episodes,
-            chunk.native,
-            None if actions is None else actions._native,
-            None if state is None else state._native,
-            native_dtype(self._dtype),
-        )
+        actions, state, dtype = model_view
+        name = "float32" if dtype is None else arrays.dtype_name(dtype)
+        check_choice(name, "dtype", _core.DType.__members__)
+        is_torchs = self._device == HOST and (str(dtype).startswith("torch.") or name == "bfloat16")
+        self._gives_tensors = is_torchs or arrays.is_tensor(episodes.actions)
+        scalings = (actions and actions._native, state and state._native)
+        self._native = _core.Chunker(episodes, chunk, *scalings, _core.DType[name])
 
     def __call__(self, frames: Array, out: Mapping[str, object] | None = None) -> Batch[Array]:
         """The chunks at `frames`, which are rows of `episodes.actions`.
@@ -217,7 +202,7 @@ class Chunker:
 
 def _check_joints(episodes: Episodes, role: Role, stats: NormStats, accept: Sequence[str]) -> None:
     """The stored joints tell nothing if the two went through different `prepare` functions."""
-    if stats._joints is not None and isinstance(episodes, Episodes):
+    if stats._joints is not None:
         joints, prepare = stats._joints
         layout = episodes._present_layout if prepare is None else episodes._layout
         if layout is not None and prepare == episodes._prepare_name:

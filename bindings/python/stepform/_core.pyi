@@ -636,7 +636,12 @@ def mix_chunks(
 
 _Rows: TypeAlias = NDArray[np.int64]
 
-def shares(weights: list[float], names: list[str], /) -> list[float]: ...
+def shares(weights: object, names: Sequence[str], /) -> tuple[float, ...]:
+    """The weights of the sources with these names, scaled to sum to 1."""
+
+def booleans(flags: object, name: str, /) -> tuple[bool, ...]:
+    """Integers are refused: [0, 1] could be two flags, or the first two dimensions."""
+
 def check_alike(chunkers: list[Chunker], /) -> None: ...
 def row_shapes(chunker: Chunker, /) -> dict[str, tuple[list[int], str]]: ...
 

@@ -115,7 +115,7 @@ class Episodes:
         _core.check_lengths(bounds, frames, self.state, self._index, numbers, self.dataset_index)
         if starts is not None:
             self.starts = starts
-        accepted = Options.of({"accept": accept}).accept if accept else ()
+        accepted = Options(accept=accept).accept if accept else ()
         for role, given in zip(ROLES, (actions, state), strict=True):
             if given is not None and "float32" not in str(getattr(given, "dtype", "")):
                 self._check_precision(role, given, accepted)
@@ -234,8 +234,14 @@ class Episodes:
     def __getstate__(self) -> dict[str, object]:
         """A process that is being spawned maps a cache anew. Any other pickle holds the values."""
         is_shared = self._cache is not None and is_spawning()
-        files = {name: _file_of(value) for name, value in vars(self).items() if is_shared}
-        return vars(self) | {name: _MappedAnew(file) for name, file in files.items() if file}
+        files = {
+            name: file for name, x in vars(self).items() if is_shared and (file := _file_of(x))
+        }
+        return vars(self) | dict.fromkeys(files) | {"_files": files}
+
+    def __setstate__(self, state: dict[str, Array]) -> None:
+        mapped = {name: np.load(file, "r") for name, file in state.pop("_files", {}).items()}
+        vars(self).update(state | {name: np.asarray(rows) for name, rows in mapped.items()})
 
     def __repr__(self) -> str:
         state = None if self.state is None else list(self.state.shape)
@@ -272,16 +278,15 @@ def resampled(episodes: Episodes, rate: float | None, options: Options) -> Episo
         remedy = f"give their files in their place, or their rate with {option('source_fps')}"
         refuse("other_fps", f"{problem}: {remedy}", options.accept)
         return episodes
-    by_frame = options.changed(stride=1, hold_window=1)
-    _core.check_summed_once(episodes._summing, bool(episodes._fps), by_frame.native, True)
+    _core.check_summed_once(episodes._summing, bool(episodes._fps), options, True)
     host = episodes._on(HOST)
-    *values, host._host_offsets, rows = _core.resample(host, rate, options.native)
+    *values, host._host_offsets, rows = _core.resample(host, rate, options)
     host.actions, host.state = (v if v is None else as_kind_of(v, episodes.actions) for v in values)
     host.offsets = as_kind_of(host._host_offsets, episodes.actions)
     host._index = rows if host._index is None else host._index[rows]
     host._starts = None if host.starts is None else host.starts[rows]
     host._fps, host._from_dlpack = options.fps, episodes._from_dlpack
-    host._summing = by_frame.summing
+    host._summing = options.changed(stride=1, hold_window=1).summing
     vars(host).pop("_sorted_index", None)
     return host
 
@@ -291,10 +296,10 @@ def summed_steps(episodes: Episodes, options: Options) -> Episodes:
     if (summing := options.summing) == episodes._summing:
         return episodes
     is_thinned = max(options.stride, options.hold_window) > 1
-    _core.check_summed_once(episodes._summing, bool(episodes._fps), options.native, is_thinned)
+    _core.check_summed_once(episodes._summing, bool(episodes._fps), options, is_thinned)
     episodes = copy.copy(episodes)
     if summing and summing[1] > 1:
-        sums = _core.sum_steps(episodes._on(HOST), options.native)
+        sums = _core.sum_steps(episodes._on(HOST), options)
         episodes.actions = as_kind_of(sums, episodes.actions)
     episodes._summing = summing or episodes._summing
     return episodes
@@ -310,14 +315,3 @@ def _file_of(rows: Array) -> str | None:
     """The .npy file that an array maps, if it is all of one."""
     base = getattr(rows, "base", None)
     return base.filename if isinstance(base, np.memmap) and base.shape == rows.shape else None
-
-
-class _MappedAnew(str):
-    """A .npy file's name, which unpickles as its array."""
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return _mapped, (str(self),)
-
-
-def _mapped(file: str) -> Array:
-    return np.asarray(np.load(file, mmap_mode="r"))

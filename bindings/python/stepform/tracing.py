@@ -19,6 +19,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, TracerProvider
 
+    _Opened = AbstractContextManager[Span | None]
+
 __all__ = ["disable", "enable", "is_enabled", "span", "traced"]
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
@@ -54,16 +56,12 @@ def is_enabled() -> bool:
     return _tracer is not None
 
 
-def span(name: str, **attributes: object) -> "AbstractContextManager[Span | None]":
+def span(name: str, **attributes: object) -> "_Opened":
     """A child of the current span. An exception is recorded on it, marks it, and goes on."""
     if _tracer is None:
         return _NOTHING
-    named = (
-        {f"stepform.{key}": value for key, value in attributes.items()} if _with_attributes else {}
-    )
-    return cast(
-        "AbstractContextManager[Span | None]", _tracer.start_as_current_span(name, attributes=named)
-    )
+    named = {f"stepform.{key}": value for key, value in attributes.items() if _with_attributes}
+    return cast("_Opened", _tracer.start_as_current_span(name, attributes=named))
 
 
 @overload
@@ -117,11 +115,8 @@ def describe(array: object) -> dict[str, object]:
     """An array's attributes, or none for anything else."""
     if _tracer is None or not (hasattr(array, "shape") and hasattr(array, "dtype")):
         return {}
-    facts: dict[str, object] = {
-        "shape": [int(n) for n in array.shape],
-        "dtype": str(array.dtype).removeprefix("torch."),
-    }
-    facts["device"] = str(getattr(array, "device", "cpu"))
+    dtype, device = str(array.dtype).removeprefix("torch."), str(getattr(array, "device", "cpu"))
+    facts: dict[str, object] = {"shape": [*map(int, array.shape)], "dtype": dtype, "device": device}
     return facts | ({"bytes": array.nbytes} if hasattr(array, "nbytes") else {})
 
 
