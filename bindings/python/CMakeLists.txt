@@ -7,6 +7,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/chunker.cpp
   native/cli.cpp
   native/codec.cpp
+  native/corpus.cpp
   native/dataset.cpp
   native/device_array.cpp
   native/episodes.cpp
@@ -25,9 +26,6 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/reader.cpp
   native/recipe.cpp
   native/recordings.cpp
-  native/recordings/extraction.cpp
-  native/recordings/layout.cpp
-  native/recordings/tree.cpp
   native/relative.cpp
   native/rlds.cpp
   native/rlds_steps.cpp
@@ -38,9 +36,28 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/torch_arguments.cpp
   native/torch_tensors.cpp
   native/values.cpp)
+# Only Python finds and opens files, so a C++ program does not carry these.
+set(corpus_sources
+  corpus/arrow_columns.cpp
+  corpus/data_files.cpp
+  corpus/file_kinds.cpp
+  corpus/path_numbers.cpp
+  corpus/paths.cpp
+  corpus/pickle_layout.cpp
+  corpus/rlds_shards.cpp
+  corpus/search.cpp
+  corpus/units.cpp
+  corpus/urls.cpp
+  recordings/extraction.cpp
+  recordings/layout.cpp
+  recordings/tree.cpp
+  recordings/zarr.cpp)
+list(TRANSFORM corpus_sources PREPEND "${PROJECT_SOURCE_DIR}/host/")
+target_sources(_core PRIVATE ${corpus_sources})
+target_include_directories(_core SYSTEM PRIVATE "${STEPFORM_ARROW_INCLUDE_DIR}")
 target_compile_definitions(_core PRIVATE STEPFORM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE stepform stepform_internal Python::NumPy)
-stepform_compile_together(_core "^native/")
+stepform_compile_together(_core "^native/|/host/")
 # nanobind's own sources are written to compile as one file too, which is quicker.
 if(TARGET nanobind-static)
   set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -92,7 +92,7 @@ def spans():
 def server(tmp_path, monkeypatch):
     """Serves the folder `served`, with an empty cache, and with no wait between tries."""
     pytest.importorskip("fsspec")
-    monkeypatch.setattr("stepform.corpus._faults.RETRY_SECONDS", (0, 0, 0))
+    monkeypatch.setattr("stepform.corpus._remote.RETRY_SECONDS", (0, 0, 0, 0))
     monkeypatch.setenv("STEPFORM_CACHE", str(tmp_path / "cache"))
     with serving(tmp_path / "served") as server:
         yield server

@@ -89,6 +89,7 @@ NB_MODULE(_core, module) {
   python::bind_codec(module);
   python::bind_executor(module);
   python::bind_reader(module);
+  python::bind_corpus(module);
   python::bind_recordings(module);
   python::bind_rlds(module);
   python::bind_chunker(module);

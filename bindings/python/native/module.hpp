@@ -16,6 +16,7 @@ void bind_formats(nanobind::module_& module);
 void bind_codec(nanobind::module_& module);
 void bind_executor(nanobind::module_& module);
 void bind_reader(nanobind::module_& module);
+void bind_corpus(nanobind::module_& module);
 void bind_recordings(nanobind::module_& module);
 void bind_rlds(nanobind::module_& module);
 void bind_chunker(nanobind::module_& module);

@@ -193,9 +193,6 @@ void bind_reader(nb::module_& module) {
       Names(host::kCounterColumns.begin(), host::kCounterColumns.end());
   module.attr("SAME_RATE") = kSameRate;
   module.attr("LARGE_VALUE") = kLargeValue;
-  module.def("is_key_column", [](const std::string& name) {
-    return !select_columns({name}, {.actions = Names{name}}, name).keys.empty();
-  });
   module.def("find_not_finite", &find_not_finite_op);
   module.def("check_read_values", &check_read_values_op);
   module.def("check_prepared", [](nb::handle stored, nb::handle prepared, std::int64_t width,

@@ -7,8 +7,10 @@
 
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/operand.hpp"
-#include "bindings/python/native/recordings/extraction.hpp"
+#include "bindings/python/native/values.hpp"
 #include "host/message.hpp"
+#include "host/recordings/extraction.hpp"
+#include "host/recordings/zarr.hpp"
 
 namespace stepform::python {
 namespace {
@@ -152,14 +154,32 @@ nb::object next_part(recordings::Extraction& extraction) {
   return nb::make_tuple(columns, batch.rows);
 }
 
+void bind_zarr(nb::module_& module) {
+  using recordings::ZarrArray, recordings::ZippedStore;
+  nb::class_<ZarrArray>(module, "ZarrArray")
+      .def("__init__", [](ZarrArray* self, nb::handle metadata,
+                          int format) { new (self) ZarrArray(to_value(metadata), format); })
+      .def_ro("shape", &ZarrArray::shape)
+      .def_ro("dtype", &ZarrArray::dtype)
+      .def_ro("chunk_rows", &ZarrArray::chunk_rows)
+      .def_ro("refusal", &ZarrArray::refusal)
+      .def_ro("has_whole_rows", &ZarrArray::has_whole_rows)
+      .def("keys_of", &ZarrArray::keys_of)
+      .def("check_chunk",
+           [](const ZarrArray& self, const std::string& key, const nb::bytes& chunk) {
+             self.check_chunk(key, {chunk.c_str(), chunk.size()});
+           });
+  nb::class_<ZippedStore>(module, "ZippedStore")
+      .def(nb::init<Names>())
+      .def_prop_ro("root", &ZippedStore::root)
+      .def("folders", &ZippedStore::folders);
+}
+
 }  // namespace
 
 void bind_recordings(nb::module_& module) {
   using namespace nb::literals;
-  module.def("can_be_column", [](nb::handle shape, nb::handle dtype) {
-    PythonArray array{nb::object()};
-    return declare(shape, dtype, array).empty();
-  });
+  bind_zarr(module);
   module.def("numeric_arrays", [](nb::object store, const std::string& folder) {
     Names paths;
     for (const auto& [path, leaf] : PythonTree(std::move(store)).leaves(folder)) {
@@ -173,18 +193,18 @@ void bind_recordings(nb::module_& module) {
   nb::class_<Recording>(module, "Recording")
       .def("__init__", &open_recording)
       .def_prop_ro("is_numbered", [](const Recording& self) { return self.layout.is_numbered; })
-      .def_prop_ro("ends", [](const Recording& self) { return self.layout.ends; })
       .def("extract", &extract, "select"_a, "named"_a, "is_final"_a, "episodes"_a.none(),
            nb::keep_alive<0, 1>())
       .def(
           "numeric_columns",
           [](const Recording& self) { return recordings::numeric_columns(self.tree, self.layout); })
-      .def("first_actions", [](const Recording& self, int64_t episodes, int64_t rows) {
-        nb::list found;
-        for (const Array& values :
-             recordings::first_actions(self.tree, self.layout, episodes, rows))
-          found.append(to_python(values));
-        return found;
+      .def("fingerprints",
+           [](const Recording& self) { return recordings::fingerprints(self.tree, self.layout); })
+      .def("row_groups", [](const Recording& self) {
+        nb::list groups;
+        for (const auto& [rows, first, last] : recordings::row_groups(self.layout))
+          groups.append(nb::make_tuple(rows, nb::make_tuple(first, last)));
+        return groups;
       });
 }
 

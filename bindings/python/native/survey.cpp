@@ -157,14 +157,15 @@ struct BoundSurvey {
 /// A reader marks the names that are not plain columns, with subclasses of `str`.
 std::vector<host::AvailableColumn> available_in(nb::handle names) {
   using Kind = host::AvailableColumn::Kind;
+  static const std::map<std::string, Kind> ranks{{"action", Kind::kLayoutsAction},
+                                                 {"state", Kind::kLayoutsState},
+                                                 {"numeric field", Kind::kNumericField},
+                                                 {"field", Kind::kOtherField}};
   std::vector<host::AvailableColumn> columns;
   for (const nb::handle name : names) {
-    Kind kind = Kind::kColumn;
-    if (nb::hasattr(name, "holds_numbers")) {
-      kind = nb::bool_(name.attr("holds_numbers")) ? Kind::kNumericField : Kind::kOtherField;
-    } else if (nb::hasattr(name, "is_state")) {
-      kind = nb::bool_(name.attr("is_state")) ? Kind::kLayoutsState : Kind::kLayoutsAction;
-    }
+    const bool is_ranked = nb::hasattr(name, "rank");
+    const Kind kind =
+        is_ranked ? ranks.at(nb::cast<std::string>(name.attr("rank"))) : Kind::kColumn;
     columns.push_back({nb::cast<std::string>(name), kind});
   }
   return columns;

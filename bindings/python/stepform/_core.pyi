@@ -1,6 +1,7 @@
 """The native module. A device is a CUDA index, or -1 for the host."""
 
 import enum
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, NoReturn, Protocol, TypeAlias, TypeVar, overload
@@ -723,7 +724,6 @@ def check_pickle(pickle: NDArray[np.generic], /) -> None: ...
 def select_columns(
     available: Sequence[str], actions: Sequence[str] | None, state: Sequence[str], source: str
 ) -> Columns: ...
-def is_key_column(name: str, /) -> bool: ...
 def check_precision(
     values: NDArray[np.float64], offsets: _Rows, numbers: _Rows, role: str, accept: Sequence[str], /
 ) -> None: ...
@@ -745,7 +745,7 @@ class _StoredArray(Protocol):
     def has_holes(self) -> bool: ...
 
 class _Store(Protocol):
-    """A tree of arrays, as native/recordings/tree.hpp describes. `demos` may list those to read."""
+    """A tree of arrays, as host/recordings/tree.hpp describes. `demos` may list those to read."""
 
     block_bytes: int
 
@@ -754,12 +754,10 @@ class _Store(Protocol):
 
     def children(self, folder: str) -> list[str]: ...
 
-def can_be_column(shape: Sequence[int], dtype: np.dtype[np.generic], /) -> bool: ...
 def numeric_arrays(store: _Store, folder: str, /) -> list[str]: ...
 
 class Recording:
     is_numbered: bool
-    ends: list[int]
 
     def __init__(
         self, store: _Store, name: str, path: bytes, container: str, accepted: Sequence[str], /
@@ -772,7 +770,96 @@ class Recording:
         episodes: Sequence[int] | None,
     ) -> Iterator[int | tuple[dict[str, NDArray[np.generic]], int]]: ...
     def numeric_columns(self) -> list[str] | None: ...
-    def first_actions(self, episodes: int, rows: int, /) -> list[NDArray[np.generic]]: ...
+    def fingerprints(self) -> list[int]: ...
+    def row_groups(self) -> list[tuple[int, tuple[int, int]]]: ...
+
+class ZarrArray:
+    shape: list[int]
+    dtype: str
+    chunk_rows: int
+    refusal: str
+    has_whole_rows: bool
+
+    def __init__(self, metadata: object, format: int, /) -> None: ...
+    def keys_of(self, row: int, /) -> list[str]: ...
+    def check_chunk(self, key: str, contents: bytes, /) -> None: ...
+
+class ZippedStore:
+    root: str
+
+    def __init__(self, files: Sequence[str], /) -> None: ...
+    def folders(self, folder: str, /) -> list[str]: ...
+
+# host/corpus describes these. A kind of file is its name, and "" is any kind, or an unknown one.
+_Location: TypeAlias = str | os.PathLike[str]
+# Each feature's dtype, encoding and shape in one step; the first episode, and the end.
+_Shard: TypeAlias = tuple[dict[str, tuple[str, str, list[int]]], int, int]
+ZARR_METADATA: list[str]
+
+def is_url(location: _Location, /) -> bool: ...
+def without_user(text: str, /) -> str: ...
+def without_secrets(text: _Location, /) -> str: ...
+def without_secrets_of(url: str, message: str, /) -> str: ...
+def suffix_of(location: str, /) -> str: ...
+def folder_of(file: str, /) -> str: ...
+def inside(folder: _Location, name: str, /) -> str: ...
+def find_data(
+    location: str, only: str, opens_datasets: bool, storage: object, /
+) -> tuple[list[tuple[str, str]], list[str]]:
+    """The files to read, with their kinds, and the LeRobot folders."""
+
+def file_units(
+    files: Sequence[tuple[str, str]],
+    only: str,
+    split: str | None,
+    accept: Sequence[str],
+    storage: object,
+) -> list[tuple[str, str, str, tuple[str, int | None], _Shard | None]]:
+    """Each one's key, location, kind, series and number, and what it is of an RLDS dataset."""
+
+def matching_urls(url: str, pattern: str, storage: object, /) -> list[str]: ...
+def looked_for(only: str, /) -> str: ...
+def kind_to_read(file: str, only: str, /) -> str: ...
+def why_unreadable(start: bytes, name: str, kind: str, reason: str, /) -> str: ...
+def fail_split(name: str, /) -> NoReturn: ...
+def episode_in_template(data_path: str, path: str, /) -> int | None: ...
+def episode_in_partition(path: str, /) -> tuple[str, int] | None: ...
+def check_counted_files(
+    files: Sequence[tuple[str, str]], episodes: Sequence[int], accept: Sequence[str], /
+) -> None: ...
+def second_paths(files: Sequence[tuple[_Location, int, str, bool]], /) -> list[bool]: ...
+def is_optional(column: str, named: Sequence[str], /) -> bool: ...
+def schema_columns(schema: object, /) -> list[tuple[str, bool, bool]]:
+    """Each one's name, whether it is a struct's field, and whether it is numeric."""
+
+def column_shapes(table: object, columns: Sequence[str], /) -> list[tuple[tuple[int, ...], bool]]:
+    """Each one's shape, and whether its type is finer than float32."""
+
+class PickledRecords:
+    def __init__(
+        self,
+        first: Mapping[str, Sequence[int]],
+        shapes: Callable[[str], Sequence[Sequence[int]]],
+        count: int,
+        is_lone: bool,
+        share_an_episode: bool,
+        /,
+    ) -> None: ...
+
+class PickleLayout:
+    def __init__(
+        self,
+        name: str,
+        named: Sequence[str],
+        beside: Sequence[str],
+        accept: Sequence[str],
+        says_episodes: bool | None,
+    ) -> None: ...
+    def readable(self, columns: Sequence[str], records: PickledRecords, /) -> list[str]: ...
+    def are_episodes(self, records: PickledRecords, columns: Sequence[str], /) -> bool: ...
+    def frames_of(
+        self, lengths: Sequence[tuple[str, int]], place: str, is_one_of_several: bool, /
+    ) -> int: ...
 
 class StepReader:
     """The episodes of an RLDS shard, some at a time: their lengths, and each wanted feature."""

@@ -29,7 +29,7 @@ def refused(path, message, **options):
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize("order", "CF")
 def test_flat_arrays_stream_in_blocks(tmp_path, monkeypatch, save, order):
-    monkeypatch.setattr("stepform.corpus._npz._Archive.block_bytes", 40)
+    monkeypatch.setattr("stepform.corpus._recordings._Archive.block_bytes", 40)
     actions, state = np.asarray(ROWS[:5], ">f4", order), np.asarray(ROWS, "i2", order)
     save(tmp_path / "a.npz", actions=actions, observations=state, terminals=[0, 1, 0, 0, 1], fps=30)
     found = sf.read_episodes(tmp_path)

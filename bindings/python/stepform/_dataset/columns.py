@@ -14,7 +14,7 @@ from stepform._messages import uses_flags
 from stepform._options import ColumnSpec, Options
 from stepform.corpus import Corpus
 from stepform.corpus._contract import Table
-from stepform.corpus._faults import is_bad_file
+from stepform.corpus._readers import is_bad_file
 
 
 @dataclass(frozen=True)

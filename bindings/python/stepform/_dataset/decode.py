@@ -20,8 +20,8 @@ from stepform._layout import Column, Layout
 from stepform._messages import add_note
 from stepform._system.ahead import map_ahead
 from stepform.corpus import GAP, NEXT_EPISODE, Corpus, Reader, Request, Unit
-from stepform.corpus._arrow import column_names, with_fields
 from stepform.corpus._contract import Marker, Part, Table
+from stepform.corpus._readers import column_names, with_fields
 
 # A larger file is split, so that threads share it and memory stays bounded.
 _WHOLE_FILE_BYTES = 8 << 20
@@ -296,24 +296,14 @@ def first_rows(data: File | Stream, choice: ColumnChoice | Columns) -> FirstRows
 
 
 def _measured(first: FirstRows, rows: Table) -> FirstRows:
-    import pyarrow as pa
-
-    def column(name: str) -> Column:
-        kind, shape = rows[name].type, []
-        value = next((row for row in rows[name] if row.is_valid), None)
-        value = value.value if isinstance(value, pa.ExtensionScalar) else value
-        while isinstance(value, pa.ListScalar) and value.is_valid:
-            shape.append(len(value))
-            value = value[0] if len(value) else None
-        while hasattr(kind, "storage_type") or hasattr(kind, "value_type"):
-            kind = kind.storage_type if hasattr(kind, "storage_type") else kind.value_type
-        first.is_finer_than_float32 |= kind not in (pa.float32(), pa.float16(), pa.bool_())
-        return Column(name, tuple(shape) or (1,))
-
-    rows = first.columns.renamed(rows)
-    actions, state = map(column, first.columns.actions), map(column, first.columns.state)
+    columns, rows = first.columns, first.columns.renamed(rows)
+    found = dict(zip(columns.names, _core.column_shapes(rows, columns.names), strict=True))
+    first.is_finer_than_float32 = any(is_finer for _, is_finer in found.values())
+    actions, state = (
+        [Column(n, found[n][0]) for n in own] for own in (columns.actions, columns.state)
+    )
     first.layout = Layout(tuple(actions), tuple(state), first.layout.available)
-    columns, width = first.columns, sum(map(first.layout.width, ROLES))
+    width = sum(map(first.layout.width, ROLES))
     with suppress(_core.DataError):  # Reading them in earnest names the fault.
         accept = ["episodes", "precision"]
         reader = _core.EpisodeReader(columns.actions, columns.state, accept=accept)

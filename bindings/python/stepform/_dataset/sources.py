@@ -1,31 +1,28 @@
 """What a `source` argument may be, and the files and streams that it comes to."""
 
+import dataclasses
 import functools
 import itertools
 import os
-import re
-from collections import Counter, defaultdict
+import stat
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from stepform import _core
 from stepform._arguments import Weights, shares
-from stepform._core import DataError
+from stepform._core import DataError, without_secrets
 from stepform._episodes import Episodes
-from stepform._messages import option, printable, refuse
+from stepform._messages import printable
 from stepform._record import MixtureRecord
-from stepform._system import urls
-from stepform._system.urls import without_secrets
-from stepform.corpus import Corpus, FileCorpus, LeRobotCorpus, Unit
-from stepform.corpus._builtin import corpora_at, dataset_around, is_built_in
-from stepform.corpus._contract import no_splits, resume_id
-from stepform.corpus._parquet import ParquetReader
-from stepform.corpus._units import Stamp, local_path, measured_units
+from stepform.corpus import Corpus, FileCorpus, LeRobotCorpus, ParquetReader, Unit, _remote, _zarr
+from stepform.corpus._builtin import READERS, corpora_at, dataset_around, is_built_in
+from stepform.corpus._contract import resume_id
+from stepform.corpus._recordings import RecordingReader
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-_LAST_NUMBER = re.compile(r"([0-9]{1,18})[^0-9]*\.\w+$")
 
 
 class Mixture:
@@ -84,6 +81,85 @@ def _label(source: object) -> str:
     if isinstance(source, Episodes):
         return f"Episodes of {source.num_frames} frames"
     return type(source).__name__
+
+
+class Stamp(NamedTuple):
+    """A local file: which one it is, by whatever path, and the state that it was in."""
+
+    device: int
+    inode: int
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, corpus: Corpus, unit: Unit) -> "Stamp":
+        status = os.stat(path := unit.path or "")  # noqa: PTH116
+        if stat.S_ISDIR(status.st_mode) and _is_folder(corpus, unit):
+            return cls(status.st_dev, status.st_ino, *_zarr.folders_state(Path(path)))
+        return cls(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def _measured_units(corpus: Corpus) -> list[tuple[Unit, Stamp | None]]:
+    """The units with their sizes and versions, and with a stamp if that tells of a change."""
+    if not getattr(corpus, "id", "") or not getattr(corpus, "label", ""):
+        raise ValueError(f"{type(corpus).__name__} must have an id and a label")
+    units = list(corpus.discover())
+    if not units:
+        label = without_secrets(corpus.label)
+        raise DataError(f"{label}: found nothing to read, looking for {corpus.looked_for()}")
+    measured = functools.partial(_measured, corpus)
+    if all(unit.url is None for unit in units):
+        return list(map(measured, units))
+    return _remote.side_by_side(measured, units)
+
+
+def local_path(corpus: Corpus, unit: Unit) -> Path:
+    """Where to read the unit, after downloading it if need be."""
+    if _is_on_disk(unit):
+        return Path(unit.path or "")
+    if _is_folder(corpus, unit):
+        return _remote.cached(unit, lambda copy: _zarr.Listing(unit).copy_to(copy))
+    return _remote.local_path(unit, _check_of(corpus, unit))
+
+
+def _is_on_disk(unit: Unit) -> bool:
+    return unit.url is None or (unit.path is not None and Path(unit.path).exists())
+
+
+def _check_of(corpus: Corpus, unit: Unit) -> _remote.Check:
+    """A reader that a user has derived from a built-in one may read another kind of file."""
+    own = corpus.reader_for(unit)
+    alike = (
+        r for r in READERS.values() if type(own).read is type(r).read and isinstance(own, type(r))
+    )
+    return getattr(next(alike, None), "check_whole", None)
+
+
+def _is_folder(corpus: Corpus, unit: Unit) -> bool:
+    is_zarr = isinstance(corpus.reader_for(unit), _zarr.ZarrReader)
+    return is_zarr and _core.suffix_of(unit.url or "") != ".zip"
+
+
+def _measured(corpus: Corpus, unit: Unit) -> tuple[Unit, Stamp | None]:
+    if not _is_on_disk(unit):
+        if _is_folder(corpus, unit):
+            listing = _zarr.Listing(unit)
+            unit = dataclasses.replace(unit, size=listing.size, version=listing.version)
+        elif unit.size is None:
+            unit = _remote.measured(unit, _check_of(corpus, unit))
+        if (path := str(unit.url).removeprefix("file://")).startswith("/"):
+            unit = dataclasses.replace(unit, path=path)
+            return unit, Stamp.of(corpus, unit)
+        return unit, None
+    try:
+        stamp = Stamp.of(corpus, unit)
+    except OSError:
+        if not Path(unit.path or "").is_symlink():
+            raise
+        return unit, None  # A link to nothing is a bad file, as reading it will tell.
+    version = unit.version or str(stamp.modified)
+    # A corpus that gives versions says itself when a file has changed.
+    return unit._measured(stamp.size, version), None if unit.version else stamp
 
 
 class File(NamedTuple):
@@ -178,7 +254,7 @@ def discover(source: object, split: str | None = None, accept: Sequence[str] = (
     streams = list(filter(_is_stream, items))
     paths = (item for item in items if not isinstance(item, Corpus) and not _is_stream(item))
     if streams and split is not None:
-        raise no_splits("an Arrow stream")
+        _core.fail_split("an Arrow stream")
     plain, folders = corpora_at(map(_as_location, paths), split, accept)
     corpora: dict[int, Corpus] = {0: plain} if plain else {}
     pooled = [*corpora.values(), *folders, *given]
@@ -202,14 +278,14 @@ def _files_of(corpora: Mapping[int, Corpus], origins: Mapping[int, int]) -> Iter
     for place, corpus in corpora.items():
         origin = origins.get(id(corpus))
         is_plain = isinstance(corpus, FileCorpus) and is_built_in(corpus)
-        for unit, stamp in measured_units(corpus):
+        for unit, stamp in _measured_units(corpus):
             reader, owner, own = corpus.reader_for(unit), corpus, None
             if is_plain and isinstance(reader, ParquetReader):
-                owner = around(urls.split(unit.url or unit.key)[0]) or corpus
-            part, number = corpus._episode_in_path(unit) or ("", None)
+                owner = around(_core.folder_of(unit.url or unit.key)) or corpus
+            part, number = corpus._episode_in_path(unit)
             part = part if part or owner is corpus else owner.id
             dataset = datasets.setdefault((place, part), len(datasets))
-            if getattr(reader, "_may_number_apart", False):
+            if isinstance(reader, RecordingReader):
                 own = datasets.setdefault((place, f"only {unit.key}"), len(datasets))
             key, size = resume_id(corpus, unit), unit.size or 0
             yield File(corpus, unit, owner, key, size, dataset, stamp, number, own, origin)
@@ -232,60 +308,29 @@ def _owners(files: Sequence[File], read: Sequence[Corpus], items: Sequence[objec
 def _place_of(item: object) -> Path:
     """Where a path, a URL or a corpus points, in a form that can be compared."""
     text = _label(item)
-    return Path(text) if urls.is_url(text) else Path(text).expanduser().resolve()
+    return Path(text) if _core.is_url(text) else Path(text).expanduser().resolve()
 
 
 def _each_once(files: list[File]) -> list[File]:
-    """Without second paths to a file. Two names in one folder are two files, whatever they hold."""
+    """Without second paths to a file."""
     for repeated, count in Counter([file.id for file in files]).most_common(1):
         if count > 1:
             raise ValueError(f"two units have the id {repeated}")
-    paths: dict[Stamp, list[File]] = defaultdict(list)
-    for file in files:
-        if file.stamp and file.stamp.inode:  # Some file systems give every file the inode 0.
-            paths[file.stamp].append(file)
-    second: set[str] = set()
-    for found in paths.values():
-        if found[1:] and (same := [file for file in found if is_built_in(file.corpus)]):
-            second |= {file.id for file in same} - {file.id for file in _own_names(same)}
+    local = [(f, f.stamp) for f in files if f.stamp and is_built_in(f.corpus)]
+    is_second = _core.second_paths(
+        [
+            (f.unit.path or "", s.inode, str(s[:]), isinstance(f.corpus, LeRobotCorpus))
+            for f, s in local
+        ]
+    )
+    second = {file.id for file, _ in itertools.compress(local, is_second)}
     return [file for file in files if file.id not in second]
-
-
-def _own_names(files: list[File]) -> list[File]:
-    """Of paths to the same bytes, one for each name in one folder: a LeRobot folder's if any."""
-
-    def rank(file: File) -> tuple[bool, bool]:
-        path = Path(file.unit.path or "")
-        return not isinstance(file.corpus, LeRobotCorpus), path.resolve() != path
-
-    def entry(path: Path) -> Path:
-        return path.parent.resolve() / path.name
-
-    entries: dict[Path, File] = {}
-    for file in sorted(files, key=rank):
-        entries.setdefault(entry(Path(file.unit.path or "")), file)
-    folder = next(iter(entries)).parent
-    beside = {path: file for path, file in entries.items() if path.parent == folder}
-    # A link to one of them, such as `latest.parquet`, is a second path to that name.
-    return [
-        file
-        for path, file in beside.items()
-        if not path.is_symlink() or entry(folder / path.readlink()) not in beside
-    ]
 
 
 def check_numbers(files: Sequence[File], episodes: Iterable[int], accept: Sequence[str]) -> None:
     """Refuses to select, among files that count from 0, by a number that another one's path has."""
-    counted = [file for file in files if file.number is None and file.dataset == 0]
-    numbers = [int(found[1]) if (found := _LAST_NUMBER.search(f.unit.key)) else -1 for f in counted]
-    meant = {number for number, count in Counter(numbers).items() if count == 1} & {*episodes}
-    for place, (file, number) in enumerate(zip(counted, numbers, strict=True)):
-        if number in meant and number != place:
-            problem = (
-                f"{file.unit.name} is episode {place} to {option('episodes')}, since files with no "
-                "'episode_index' count from 0 in the order of their paths: name the files instead"
-            )
-            refuse("episodes", problem, accept)
+    counted = [(f.unit.name, f.unit.key) for f in files if f.number is None and f.dataset == 0]
+    _core.check_counted_files(counted, [*map(int, episodes)], accept)
 
 
 def check_unchanged(files: Iterable[File]) -> None:

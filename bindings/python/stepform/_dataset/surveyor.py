@@ -26,8 +26,7 @@ from stepform._messages import logger, printable
 from stepform._options import ColumnSpec, Options
 from stepform._system.json_files import Json
 from stepform.corpus import Reader
-from stepform.corpus._arrow import numeric_columns
-from stepform.corpus._faults import is_bad_file
+from stepform.corpus._readers import is_bad_file, numeric_columns
 
 # host/reader/survey.hpp describes it.
 Survey: TypeAlias = "_core.Survey[File]"

@@ -8,7 +8,7 @@ from stepform._arguments import Booleans, ColumnNames, Location, Prepare, Starts
 from stepform._core import DataError
 from stepform._dataset import Dataset, ReadOptions, refuse_mixture
 from stepform._dataset.engines import RayEngine, engine_named
-from stepform._dataset.sources import discover
+from stepform._dataset.sources import discover, local_path
 from stepform._dataset.surveyor import reason
 from stepform._episodes import Episodes
 from stepform._jobs import rules
@@ -16,9 +16,8 @@ from stepform._messages import logger
 from stepform._options import Options
 from stepform._relative import Relative
 from stepform.corpus import PickleCorpus, Summary, Unit
-from stepform.corpus._faults import is_bad_file
 from stepform.corpus._pickles import flattened, lacks
-from stepform.corpus._units import local_path
+from stepform.corpus._readers import is_bad_file
 from stepform.corpus._unpickle import load_plain
 
 

@@ -14,10 +14,9 @@ from stepform.corpus._builtin import (
 )
 from stepform.corpus._contract import GAP, NEXT_EPISODE, Corpus, Reader, Request, Summary, Unit
 from stepform.corpus._json_lines import JsonLinesReader
-from stepform.corpus._npz import NpzReader
 from stepform.corpus._parquet import ParquetReader
 from stepform.corpus._pickles import PickleReader
-from stepform.corpus._recordings import Hdf5Reader
+from stepform.corpus._recordings import Hdf5Reader, NpzReader
 from stepform.corpus._zarr import ZarrReader
 
 __all__ = [

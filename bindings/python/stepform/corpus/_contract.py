@@ -2,24 +2,21 @@
 
 import enum
 import functools
-import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
-from stepform._core import DataError, is_key_column
-from stepform._messages import option, printable
+from stepform._core import fail_split, without_secrets
+from stepform._messages import printable
 from stepform._system.json_files import Json
-from stepform._system.urls import without_secrets
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 Table: TypeAlias = "pa.Table | pa.RecordBatch"
-KEYS = ("episode_index", "frame_index", "index")  # The columns that say where a row belongs.
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,26 +93,6 @@ class Request:
     _has_own_numbering: bool = field(default=False, init=False, repr=False)
 
 
-def is_optional(column: str, request: Request) -> bool:
-    """Whether a selected column may be left out if it has no number for each row.
-
-    Such a column, as `timestamp` or `done`, only helps to tell where episodes begin and end.
-    """
-    return is_key_column(column) and column not in ("episode_index", "frame_index", *request._named)
-
-
-class DefaultAction(str):
-    """The name of one of the columns that a file's layout joins as the actions."""
-
-    is_state = False
-
-
-class DefaultState(str):
-    """The name of the column that a file's layout has for the state."""
-
-    is_state = True
-
-
 class Marker(enum.Enum):
     NEXT_EPISODE = enum.auto()
     GAP = enum.auto()  # Rows were dropped here, so a chunk ends.
@@ -123,11 +100,8 @@ class Marker(enum.Enum):
 
 NEXT_EPISODE, GAP = Marker.NEXT_EPISODE, Marker.GAP
 Part: TypeAlias = "Table | int | Marker"
-
-
-class RowGroup(NamedTuple):
-    rows: int
-    episodes: tuple[int, int] | None  # The least and the greatest that it holds, if that is known.
+# Its rows, and the least and the greatest episode that it holds, if those are known.
+RowGroup: TypeAlias = tuple[int, tuple[int, int] | None]
 
 
 class Reader(ABC):
@@ -135,8 +109,6 @@ class Reader(ABC):
 
     # Whether it gives just the columns that are selected, and the same rows whichever those are.
     _reads_by_column = False
-    # Whether a unit may turn out to have a numbering of its own, which its `Request` then tells.
-    _may_number_apart = False
 
     @abstractmethod
     def read(self, path: Path, request: Request) -> Iterable[Part]:
@@ -177,22 +149,6 @@ class Reader(ABC):
         return None
 
 
-class FileReader(Reader):
-    """The reader of a kind of file that paths are searched for, as `_search.READERS` lists."""
-
-    file_kind: str
-    suffixes: tuple[str, ...]
-
-    def check_whole(self, path: Path) -> None:
-        """Raises an error of any type if the file was cut short. Not every kind can tell."""
-        raise NotImplementedError
-
-
-def started(parts: Iterator[Part]) -> Iterator[Part]:
-    """A small file is read and closed at once, on this thread. A large one goes on to stream."""
-    return itertools.chain(list(itertools.islice(parts, 2)), parts)
-
-
 class Corpus(ABC):
     """A set of units that share their numbering of episodes.
 
@@ -229,22 +185,15 @@ class Corpus(ABC):
         """A JSON file of the dataset's `meta` folder, such as "info.json", or None."""
         return None
 
-    def _episode_in_path(self, unit: Unit) -> tuple[str, int | None] | None:
+    def _episode_in_path(self, unit: Unit) -> tuple[str, int | None]:
         """The part of the corpus that shares the unit's numbering, and the unit's number in it."""
-        return None
+        return "", None
 
     def _of_split(self, split: str | None, accepted: Collection[str]) -> "Corpus":
         """The corpus as a run reads it: one split, if it names any."""
         if split is not None:
-            raise no_splits(self.label)
+            fail_split(self.label)
         return self
-
-
-def no_splits(name: str) -> DataError:
-    return DataError(
-        f"{without_secrets(name)}: only RLDS and robomimic's files have splits: leave out "
-        f"{option('split')}, or choose with {option('episodes')}"
-    )
 
 
 def resume_id(corpus: Corpus, unit: Unit) -> str:

@@ -11,10 +11,9 @@ from pathlib import Path
 import numpy as np
 from h5py import Dataset, h5d, h5f, h5g, h5i, h5l, h5o, h5p, h5s, h5t, h5z
 
-from stepform._core import DataError
+from stepform._core import DataError, fail_split
 from stepform._messages import option
-from stepform.corpus._arrow import Values
-from stepform.corpus._contract import no_splits
+from stepform.corpus._readers import Values
 
 _MOST_SOFT_LINKS = 16  # HDF5's own limit.
 _USUAL_TYPES = ((h5t.IEEE_F32LE, np.dtype("<f4")), (h5t.IEEE_F64LE, np.dtype("<f8")))
@@ -67,7 +66,7 @@ class _File:
     def _demos_of(self, key: str) -> list[str]:
         """robomimic lists those of each filter key in an array under 'mask'."""
         if self.node("mask") is not True or not (keys := self.children("mask/")):
-            raise no_splits(self._name)
+            fail_split(self._name)
         if key not in keys:
             remedy = f"give {option('split')} one of {', '.join(keys)}"
             raise DataError(f"{self._name}: there is no filter key '{key}': {remedy}")

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 
 from stepform._core import BEGIN_COLUMNS, END_COLUMNS, DataError
 from stepform._system.json_files import Json, parse_json
-from stepform.corpus._arrow import with_fields
-from stepform.corpus._contract import FileReader, Part, Request, started
-from stepform.corpus._faults import naming
+from stepform.corpus._contract import Part, Reader, Request
 from stepform.corpus._pickles import flattened, holds_numbers
+from stepform.corpus._readers import naming, started, with_fields
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,10 +20,10 @@ _FLAGS = [*END_COLUMNS, *BEGIN_COLUMNS]
 _FLAG = re.compile(f'"({"|".join(map(re.escape, _FLAGS))})"')
 
 
-class JsonLinesReader(FileReader):
+class JsonLinesReader(Reader):
     """Parses only the wanted keys, so the others may hold anything. Nested keys join with dots."""
 
-    file_kind, suffixes, _reads_by_column = "JSON Lines", (".jsonl", ".ndjson"), True
+    file_kind, _reads_by_column = "JSON Lines", True
 
     def read(self, path: Path, request: Request) -> Iterator[Part]:
         return started(self._parts(path, request))

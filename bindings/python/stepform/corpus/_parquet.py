@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from stepform import _core
-from stepform.corpus._arrow import column_names, numeric_columns, with_fields
-from stepform.corpus._contract import FileReader, Part, Request, RowGroup
-from stepform.corpus._faults import naming
+from stepform.corpus._contract import Part, Reader, Request, RowGroup
+from stepform.corpus._readers import column_names, naming, numeric_columns, with_fields
 
 if TYPE_CHECKING:
     import pyarrow.parquet as pq
@@ -109,11 +108,10 @@ class _Selection(NamedTuple):
         return (p if isinstance(p, int) else with_fields(p, self.columns) for p in parts)
 
 
-class ParquetReader(FileReader):
+class ParquetReader(Reader):
     """Decodes only the wanted columns, of the row groups that may hold the wanted episodes."""
 
-    file_kind, suffixes = "Parquet", (".parquet",)
-    _reads_by_column = True
+    file_kind, _reads_by_column = "Parquet", True
 
     def read(self, path: Path, request: Request) -> Iterable[Part]:
         return _read_groups(path, None, None, request)
@@ -149,7 +147,7 @@ class ParquetReader(FileReader):
     def _row_groups(self, path: Path, name: str) -> Sequence[RowGroup]:
         footer = _footer(path, name)
         groups = map(footer.row_group, range(footer.num_row_groups))
-        return [RowGroup(group.num_rows, _episodes_in(group)) for group in groups]
+        return [(group.num_rows, _episodes_in(group)) for group in groups]
 
     def _numeric_columns(self, path: Path, name: str) -> list[str] | None:
         with opened(path, name) as parquet:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepform._core import DataError, check_pickle
-from stepform.corpus._faults import is_bad_file, unreadable
+from stepform.corpus._readers import is_bad_file, unreadable
 
 MAX_BYTES = 64 << 30
 
@@ -135,7 +135,7 @@ def load_plain(path: Path, name: str) -> object:
             if isinstance(error, MemoryError | OSError) and not is_bad_file(error):
                 raise
             reason = str(error) if isinstance(error, DataError) else repr(error)
-            raise unreadable(path, name, "a pickle", reason) from None
+            raise unreadable(path, name, "pickle", reason) from None
         if file.read(1) == pickle.PROTO:
             raise DataError(f"{name}: this holds several pickles in a row; save them as one list")
     return value

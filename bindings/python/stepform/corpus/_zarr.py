@@ -1,15 +1,13 @@
-"""Zarr stores, in folders and zips, through the zarr library, in its version 2 or 3.
+"""Zarr stores, in folders, in zips and at URLs, through version 2 or 3 of the zarr library.
 
-The metadata is judged here first. The library is given one array at a time, and only one of plain
-numbers, so it never meets an image's codec or a pickle.
+host/recordings/zarr.hpp judges the metadata first. The library is then given one array at a time.
 """
 
+import hashlib
 import math
 import os
-import re
 import zipfile
-from collections import UserDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,26 +17,18 @@ from typing import Protocol
 import numpy as np
 
 from stepform import _core
-from stepform._core import DataError, get_num_threads
+from stepform._core import ZARR_METADATA, DataError, get_num_threads, inside
 from stepform._messages import printable
 from stepform._system.ahead import map_ahead
 from stepform._system.json_files import Json, parse_json
-from stepform.corpus._arrow import Values
+from stepform.corpus import _remote
+from stepform.corpus._contract import Unit
+from stepform.corpus._readers import FetchError, Values
 from stepform.corpus._recordings import RecordingReader
 
-# In the order in which the zarr library looks for them.
-METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
-# They turn bytes into numbers and do nothing else. Others, such as `pickle`, may run code.
-_PLAIN_CODECS = frozenset(
-    {"blosc", "bz2", "gzip", "lz4", "lzma", "pcodec", "zfpy", "zlib", "zstd"}
-    | {"astype", "bitround", "delta", "fixedscaleoffset", "packbits", "quantize", "shuffle"}
-    | {"adler32", "crc32", "crc32c", "fletcher32", "jenkins_lookup3"}
-    | {"bytes", "sharding_indexed", "transpose"}
-)
 _BYTES_PER_THREAD = 1 << 21
 _MOST_THREADS = 4
 _LEAST_BYTES_FOR_A_THREAD = 1 << 18
-_BLOSC_SIZE = slice(12, 16)  # Where its header gives the length of the whole buffer.
 
 
 def _threads() -> int:
@@ -51,7 +41,7 @@ class ZarrReader(RecordingReader):
     Each store has a numbering of its own.
     """
 
-    file_kind, suffixes, _library = "Zarr", (".zarr", ".zarr.zip"), "zarr"
+    file_kind, _library = "Zarr", "zarr"
 
     @contextmanager
     def _open(self, path: Path, name: str) -> Iterator["_Tree"]:
@@ -88,54 +78,20 @@ class Folder:
             return []
 
 
-def is_store(folder: str, names: Iterable[str] = ()) -> bool:
-    """Whether a folder is a Zarr store, by its own name and the names in it."""
-    return folder.lower().rstrip("/").endswith(".zarr") or not set(METADATA_FILES).isdisjoint(names)
-
-
-def numeric_arrays(files: Files, name: str) -> list[str]:
-    """The paths of the arrays that can be columns. Only they are watched and fetched."""
-    return _core.numeric_arrays(_Tree(files, name), "")
-
-
 class _Zip:
-    """The store may lie in a folder of the archive. Of two files of one name, the later counts."""
+    """Of two files of one name, the later counts."""
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
-        self._folders: dict[str, set[str]] = {"": set()}
-        names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
-        for path in {name[: name.rfind("/") + 1] for name in names}:
-            folder = ""
-            for name in path.split("/")[:-1]:
-                self._folders[folder].add(name)
-                self._folders.setdefault(folder := f"{folder}{name}/", set())
-        roots = list(self._stores(set(names), ""))
-        if len(roots) != 1:
-            found = sorted(roots) or names
-            raise ValueError(
-                f"it holds {'several stores' if roots else 'no store, but'}: "
-                + (", ".join(found[:10]) or "nothing")
-                + ", ..." * (len(found) > 10)
-            )
-        self._root = roots[0]
-
-    def _stores(self, names: set[str], folder: str) -> Iterator[str]:
-        if is_store(folder, (n for n in METADATA_FILES if folder + n in names)):
-            yield folder
-        else:
-            for inner in self._folders[folder]:
-                yield from self._stores(names, f"{folder}{inner}/")
+        self._archive, self._store = archive, _core.ZippedStore(archive.namelist())
 
     def read(self, key: str) -> bytes | None:
         try:
-            entry = self._archive.getinfo(self._root + key)
+            return self._archive.read(self._store.root + key)
         except KeyError:
             return None
-        return self._archive.read(entry)
 
     def folders(self, folder: str) -> list[str]:
-        return list(self._folders.get(self._root + folder, ()))
+        return self._store.folders(folder)
 
 
 class _Tree:
@@ -148,7 +104,7 @@ class _Tree:
         if ".." in above or name not in self.children(folder):
             return False
         path = folder + name
-        for file in METADATA_FILES:
+        for file in ZARR_METADATA:
             if (text := self.files.read(f"{path}/{file}")) is not None:
                 try:
                     fields = parse_json(text, file)
@@ -173,151 +129,179 @@ class _Tree:
 
 class _Array:
     def __init__(self, tree: _Tree, path: str, file: str, text: bytes, fields: Json) -> None:
-        self._tree, self.path, self._name = tree, path, tree.name
-        self._format = 2 if file == ".zarray" else 3
-        if self._format == 2:
-            dtype, chunks = fields["dtype"], fields["chunks"]
-            codecs = [*(fields.get("filters") or ()), fields.get("compressor")]
-        else:
-            dtype, codecs = fields["data_type"], fields["codecs"]
-            chunks = fields["chunk_grid"]["configuration"]["chunk_shape"]
-        self.shape = tuple(map(int, fields["shape"]))
-        self.chunk_rows = max(int(chunks[0]), 1) if self.shape else 1
+        self._tree, self.path, self._format = tree, path, 2 if file == ".zarray" else 3
+        judged = {key: fields[key] for key in fields.keys() - {"attributes", "fill_value"}}
+        self._declared = declared = _core.ZarrArray(judged, self._format)
+        self.shape, self.chunk_rows = tuple(declared.shape), declared.chunk_rows
+        self.refusal, self._compressor = declared.refusal, fields.get("compressor")
         try:
-            self.dtype = np.dtype(dtype if isinstance(dtype, str) else object)
+            self.dtype = np.dtype(declared.dtype)
         except TypeError:
             self.dtype = np.dtype(object)
-        names = list(_codec_names(codecs, "id" if self._format == 2 else "name"))
-        odd = (ascii(name) for name in names if name not in _PLAIN_CODECS)
-        self.refusal = next((f"has the codec {name}, which is never run" for name in odd), "")
-        self._fields = fields
-        self._has_whole_rows = (
-            self._format == 2
-            and (fields["order"], chunks[1:]) == ("C", fields["shape"][1:])
-            and not fields.get("filters")
-        )
-        self._chunks = _Chunks(tree.files, path, file, text, names[-1:] == ["blosc"])
+        self._metadata = {file: text}  # The library gets the very text that was judged.
+        self._absent: list[int] = []  # The first rows of the chunks that were asked for in vain.
+
+    def _stored(self, key: str, row: int) -> bytes | None:
+        if (contents := self._tree.files.read(f"{self.path}/{key}")) is None:
+            self._absent.append(row)
+        else:
+            self._declared.check_chunk(key, contents)
+        return contents
+
+    def _by_library(self, first: int, stop: int) -> Values:
+        rows = range(first, stop, self.chunk_rows)
+        chunks = {key: self._stored(key, r) for r in rows for key in self._declared.keys_of(r)}
+        return self._decode({key: own for key, own in chunks.items() if own}, slice(first, stop))
 
     @cached_property
-    def _rows(self) -> Callable[[slice], Values]:
+    def _decode(self) -> Callable[[dict[str, bytes], slice], Values]:
+        """From some chunks by their keys, the rows that they hold."""
         import zarr
 
+        as_buffer: Callable[[bytes], object] = bytes
         if not zarr.__version__.startswith("2."):
-            from zarr.core.buffer import default_buffer_prototype
-            from zarr.storage import MemoryStore
-
-            self._chunks.as_buffer = default_buffer_prototype().buffer.from_bytes
-            store = MemoryStore(self._chunks, read_only=True)
-            array = zarr.open_array(store, mode="r", zarr_format=self._format)
+            as_buffer = zarr.core.buffer.default_buffer_prototype().buffer.from_bytes
+        store = {file: as_buffer(text) for file, text in self._metadata.items()}
+        if as_buffer is not bytes:
+            memory = zarr.storage.MemoryStore(store, read_only=True)
+            array = zarr.open_array(memory, mode="r", zarr_format=self._format)
         elif self._format == 2:
-            array = zarr.Array(self._chunks, read_only=True)
+            array = zarr.Array(store, read_only=True)
         else:
             raise ImportError(
-                f"{self._name} is in Zarr's format 3, which zarr {zarr.__version__} cannot read: "
-                "pip install 'zarr>=3', on Python 3.11 or later"
+                f"{self._tree.name} is in Zarr's format 3, which zarr {zarr.__version__} cannot "
+                "read: pip install 'zarr>=3', on Python 3.11 or later"
             )
-        rows: Callable[[slice], Values] = array.__getitem__
-        return rows
+
+        def decode(chunks: dict[str, bytes], rows: slice) -> Values:
+            store.update((key, as_buffer(contents)) for key, contents in chunks.items())
+            values: Values = array[rows]
+            for key in chunks:
+                del store[key]
+            return values
+
+        return decode
 
     @cached_property
     def _decompress(self) -> Callable[[bytes], bytes]:
         import numcodecs
 
-        settings = self._fields.get("compressor")
-        return numcodecs.get_codec(settings).decode if settings else bytes
+        return numcodecs.get_codec(self._compressor).decode if self._compressor else bytes
 
-    def _key(self, number: int) -> str:
-        """Of the first chunk among those that hold the same rows."""
-        places = [str(number), *"0" * len(self.shape[1:])]
-        if self._format == 2:
-            return str(self._fields.get("dimension_separator") or ".").join(places)
-        encoding = self._fields["chunk_key_encoding"]
-        places, separator = (places, ".") if encoding["name"] == "v2" else (["c", *places], "/")
-        return str((encoding.get("configuration") or {}).get("separator", separator)).join(places)
-
-    def _chunk(self, number: int) -> Values:
+    def _chunk(self, row: int) -> Values:
         """Of whole rows, which is the compressor's output as it stands."""
-        shape = (self.chunk_rows, *self.shape[1:])
-        contents = self._chunks.contents(self._key(number))
-        if contents is None:  # The library knows what the fill value means.
-            return self._rows(slice(number * self.chunk_rows, (number + 1) * self.chunk_rows))
-        return np.frombuffer(self._decompress(contents), self.dtype).reshape(shape)
+        if (contents := self._stored(self._declared.keys_of(row)[0], row)) is None:
+            return self._decode({}, slice(row, row + self.chunk_rows))  # The fill value.
+        values = np.frombuffer(self._decompress(contents), self.dtype)
+        return values.reshape(self.chunk_rows, *self.shape[1:])
 
     def _of_chunks(self, first: int, stop: int) -> Values:
         """The library would copy each chunk once more, which takes a quarter as long again."""
-        numbers = range(first // self.chunk_rows, -(-stop // self.chunk_rows))
-        if len(numbers) == 1:
-            return self._chunk(numbers[0])[: stop - first]
+        if len(rows := range(first, stop, self.chunk_rows)) == 1:
+            return self._chunk(first)[: stop - first]
         size = self.chunk_rows * math.prod(self.shape[1:]) * self.dtype.itemsize
-        chunks: Iterator[Values] = map(self._chunk, numbers)
+        chunks: Iterator[Values] = map(self._chunk, rows)
         if size >= _LEAST_BYTES_FOR_A_THREAD and (threads := _threads()) > 1:
-            chunks = map_ahead(self._chunk, numbers, threads, threads)
+            chunks = map_ahead(self._chunk, rows, threads, threads)
         return np.concatenate(list(chunks))[: stop - first]
 
     def read(self, first: int, stop: int) -> Values:
         try:
-            if self._has_whole_rows:
-                return self._of_chunks(first, stop)
-            return self._rows(slice(first, stop))
+            read = self._of_chunks if self._declared.has_whole_rows else self._by_library
+            return read(first, stop)
         except (ImportError, MemoryError, OSError):
             raise
         except Exception as error:  # Each codec has its own.
-            raise DataError(f"{self._name}: '{self.path}' cannot be decoded: {error}") from None
+            raise DataError(
+                f"{self._tree.name}: '{self.path}' cannot be decoded: {error}"
+            ) from None
 
     def has_holes(self) -> bool:
         """Format 3 leaves out chunks of fill values, so there only rows that all arrays lack."""
-        absent, self._chunks.absent = self._chunks.absent, []
+        absent, self._absent = {*self._absent}, []
         if self._format == 2 or not absent:
             return bool(absent)
-        rows = {int(re.findall("[0-9]+", key)[0]) * self.chunk_rows for key in absent}
         alike = [array for array in self._tree.columns if array.shape[0] == self.shape[0]]
-        return len(alike) > 1 and any(all(array.lacks(row) for array in alike) for row in rows)
+        return len(alike) > 1 and any(all(array.lacks(row) for array in alike) for row in absent)
 
     def lacks(self, row: int) -> bool:
-        return self._tree.files.read(f"{self.path}/{self._key(row // self.chunk_rows)}") is None
+        return self._tree.files.read(f"{self.path}/{self._declared.keys_of(row)[0]}") is None
 
 
-def _codec_names(codecs: Json, key: str) -> Iterator[str]:
-    """In the order of encoding. A shard's own codecs come before it."""
-    for codec in codecs or ():
-        if codec is not None:
-            settings = codec.get("configuration") or {}
-            for inner in ("codecs", "index_codecs"):
-                yield from _codec_names(settings.get(inner), key)
-            yield str(codec[key]).removeprefix("numcodecs.")
+def _numeric_arrays(files: Files, name: str) -> list[str]:
+    """The paths of the arrays that can be columns. Only they are watched and fetched."""
+    return _core.numeric_arrays(_Tree(files, name), "")
 
 
-class _Chunks(UserDict[str, object]):
-    """One array as a store: its chunks, and the very metadata that was judged."""
+def _digest(description: object) -> int:
+    return int.from_bytes(hashlib.sha256(ascii(description).encode()).digest()[:12], "big")
 
-    def __init__(self, files: Files, path: str, file: str, text: bytes, is_blosc: bool) -> None:
-        super().__init__({file: text})
-        self._files, self._path, self._is_blosc = files, path, is_blosc
-        self._metadata = {file: text}
-        self._asked: tuple[str, bytes | None] = ("", None)  # Zarr 2 asks before it takes.
-        self.as_buffer: Callable[[bytes], object] = bytes
-        self.absent: list[str] = []  # The keys of the chunks that were asked for in vain.
 
-    def __contains__(self, key: object) -> bool:
-        self._asked = str(key), (contents := self.contents(str(key)))
-        return contents is not None
+def folders_state(folder: Path) -> tuple[int, int]:
+    """Its size, and a version that changes with the name, size or time of any file that counts."""
 
-    def __getitem__(self, key: str) -> object:
-        asked, contents = self._asked
-        contents = contents if key == asked else self.contents(key)
-        if contents is None:
-            raise KeyError(key)
-        return self.as_buffer(contents)
+    def statuses(below: str) -> Iterator[tuple[str, int, int]]:
+        for entry in os.scandir(f"{folder}/{below}"):
+            is_shown = entry.name in ZARR_METADATA or entry.name[0] != "."
+            if entry.is_dir(follow_symlinks=False):
+                yield from statuses(f"{below}/{entry.name}")
+            elif entry.is_file() and is_shown:
+                status = entry.stat()
+                yield f"{below}/{entry.name}", status.st_size, status.st_mtime_ns
 
-    def contents(self, key: str) -> bytes | None:
-        if key in METADATA_FILES or key == ".zattrs":
-            return self._metadata.get(key)
-        contents = self._files.read(f"{self._path}/{key}")
-        if contents is None:
-            self.absent.append(key)
-        # Blosc trusts its header, and would make up the end of a chunk that was cut.
-        elif not contents or (
-            self._is_blosc and int.from_bytes(contents[_BLOSC_SIZE], "little") > len(contents)
-        ):
-            raise ValueError(f"chunk {key} is cut short, or is not a chunk")
-        return contents
+    try:
+        parts = _numeric_arrays(Folder(folder), str(folder))
+        files = sorted(file for part in parts for file in statuses(part))
+    except PermissionError:
+        return 0, 0  # It is a bad file, as reading it will tell.
+    return sum(size for _, size, _ in files), _digest(files)
+
+
+class Listing:
+    """A Zarr folder at a URL. Metadata is asked for by name, as servers hide names with a dot."""
+
+    def __init__(self, unit: Unit) -> None:
+        self._unit, self._url = unit, str(unit.url)
+        self._metadata: dict[str, bytes] = {}
+        self._inner: dict[str, list[str]] = {}
+        arrays = _numeric_arrays(self, unit.name)
+        files = [file for array in arrays for file in self._under(array)]
+        self._files = _remote.side_by_side(lambda f: f if f.version else _remote.measured(f), files)
+        self.size = sum(file.size or 0 for file in self._files)
+        state = sorted((file.key, file.size or 0, file.version) for file in self._files)
+        self.version = str(_digest([sorted(self._metadata.items()), state]))
+
+    def read(self, key: str) -> bytes | None:
+        if (text := _remote.read_bytes(inside(self._url, key))) is not None:
+            self._metadata[key] = text
+        return text
+
+    def folders(self, folder: str) -> list[str]:
+        if folder not in self._inner:
+            self._inner[folder] = [e.name for e in self._entries(folder) if e.is_folder]
+        return self._inner[folder]
+
+    def _entries(self, folder: str) -> list[_remote.Entry]:
+        held = _remote.entries(inside(self._url, folder))
+        # What a server lists must not lead a copy out of its folder.
+        return [entry for entry in held if entry.name[0] != "." and "/" not in entry.name]
+
+    def _under(self, folder: str) -> Iterator[Unit]:
+        for name, is_folder, size, version in self._entries(folder):
+            key = f"{folder}/{name}"
+            if is_folder:
+                yield from self._under(key)
+            elif name not in ZARR_METADATA:
+                yield Unit(key, size=size, url=inside(self._url, key), version=version)
+
+    def copy_to(self, copy: Path) -> None:
+        if self.version != self._unit.version:
+            name = self._unit.name
+            raise FetchError(f"{name}: cannot be fetched: it has changed since the run began")
+        copy.mkdir()
+        for folder, names in self._inner.items():
+            for name in names:
+                (copy / folder / name).mkdir(parents=True, exist_ok=True)
+        for key, text in self._metadata.items():
+            (copy / key).write_bytes(text)
+        _remote.side_by_side(lambda file: _remote.download(file, copy / file.key), self._files)

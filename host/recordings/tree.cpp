@@ -4,8 +4,8 @@
 #include <functional>
 #include <numeric>
 
-#include "bindings/python/native/recordings/tree.hpp"
 #include "host/message.hpp"
+#include "host/recordings/tree.hpp"
 #include "stepform/gather_chunks.hpp"
 #include "stepform/recipe.hpp"
 

@@ -8,7 +8,7 @@
 #include <optional>
 #include <variant>
 
-#include "bindings/python/native/recordings/layout.hpp"
+#include "host/recordings/layout.hpp"
 
 namespace stepform::recordings {
 
@@ -107,8 +107,17 @@ class Extraction {
 /// there are no frames.
 std::optional<Names> numeric_columns(const Tree& tree, const Layout& layout);
 
-/// The first `rows` of the usual actions of the first `episodes`, if the tree numbers its own.
-std::vector<Array> first_actions(const Tree& tree, const Layout& layout, int64_t episodes,
-                                 int64_t rows);
+/// Hashes of the first episodes' actions: of all of them, and of each that is not constant. Two
+/// trees that share one hold the same episodes. A tree of one episode has none.
+std::vector<std::size_t> fingerprints(const Tree& tree, const Layout& layout);
+
+struct RowGroup {
+  int64_t rows;
+  int64_t first_episode;
+  int64_t last_episode;
+};
+
+/// Stretches of rows that can be read alone. None unless the episodes share their arrays.
+std::vector<RowGroup> row_groups(const Layout& layout);
 
 }  // namespace stepform::recordings

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "bindings/python/native/recordings/extraction.hpp"
 #include "host/message.hpp"
+#include "host/reader/arrow/value_type.hpp"
 #include "host/reader/episode_marks.hpp"
+#include "host/recordings/extraction.hpp"
+#include "host/recordings/optional_columns.hpp"
 #include "stepform/reader.hpp"
 #include "stepform/recipe.hpp"
 
@@ -11,11 +13,6 @@ namespace stepform::recordings {
 namespace {
 
 constexpr const char* kNumber = "episode_index";
-
-/// The layout alone says where a row belongs, so arrays of these names are not columns.
-bool is_placing(const std::string& column) {
-  return column == kNumber || column == "frame_index" || column == "index";
-}
 
 bool is_among(const Names& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
@@ -45,6 +42,32 @@ Array concatenate(const std::vector<Array>& parts) {
   char* out = whole.data<char>();
   for (const Array& part : parts) out = std::copy_n(part.data<char>(), bytes_of(part), out);
   return whole;
+}
+
+/// The first `rows` of the usual actions of the first `episodes`, if the tree numbers its own.
+std::vector<Array> first_actions(const Tree& tree, const Layout& layout, int64_t episodes,
+                                 int64_t rows) {
+  constexpr int64_t kBlockBytes = 1 << 16;
+  std::vector<Array> found;
+  for (const Folder& folder : layout.folders) {
+    if (!layout.is_numbered) break;
+    const auto actions = usual_actions(tree, folder.path);
+    if (!actions || !tree.could_hold(*actions)) continue;
+    Cursor cursor(actions, kBlockBytes);
+    int64_t row = 0;
+    for (const int64_t end : layout.ends.empty() ? std::vector{actions->rows()} : layout.ends) {
+      std::vector<Array> parts;
+      for (const int64_t stop = std::min(row + std::min(rows, end - row), actions->rows());
+           row < stop;) {
+        parts.push_back(cursor.rows(row, std::min(cursor.load(row, stop), stop) - row));
+        row += parts.back().shape()[0];
+      }
+      if (!parts.empty()) found.push_back(concatenate(parts));
+      if (std::ssize(found) == episodes) return found;
+      row = end;
+    }
+  }
+  return found;
 }
 
 }  // namespace
@@ -139,6 +162,7 @@ Names Extraction::select() {
   }
 }
 
+/// The layout alone says where a row belongs, so arrays of such names are not columns.
 Names Extraction::select_among_found() const {
   Names others;
   for (const auto& [column, node] : found_) {
@@ -162,10 +186,8 @@ Node Extraction::find(const std::string& column) {
   return node;
 }
 
-/// A column such as `timestamp` only helps to tell where episodes begin and end.
 bool Extraction::is_optional(const std::string& column) const {
-  return !is_placing(column) && !is_among(request_.named, column) &&
-         !select_columns({column}, {.actions = Names{column}}, column).keys.empty();
+  return recordings::is_optional(column, request_.named);
 }
 
 std::shared_ptr<const StoredArray> Extraction::array(const std::string& folder,
@@ -376,29 +398,42 @@ std::optional<Names> numeric_columns(const Tree& tree, const Layout& layout) {
   return std::nullopt;
 }
 
-std::vector<Array> first_actions(const Tree& tree, const Layout& layout, int64_t episodes,
-                                 int64_t rows) {
-  constexpr int64_t kBlockBytes = 1 << 16;
-  std::vector<Array> found;
-  for (const Folder& folder : layout.folders) {
-    if (!layout.is_numbered) break;
-    const auto actions = usual_actions(tree, folder.path);
-    if (!actions || !tree.could_hold(*actions)) continue;
-    Cursor cursor(actions, kBlockBytes);
-    int64_t row = 0;
-    for (const int64_t end : layout.ends.empty() ? std::vector{actions->rows()} : layout.ends) {
-      std::vector<Array> parts;
-      for (const int64_t stop = std::min(row + std::min(rows, end - row), actions->rows());
-           row < stop;) {
-        parts.push_back(cursor.rows(row, std::min(cursor.load(row, stop), stop) - row));
-        row += parts.back().shape()[0];
-      }
-      if (!parts.empty()) found.push_back(concatenate(parts));
-      if (std::ssize(found) == episodes) return found;
-      row = end;
-    }
+std::vector<std::size_t> fingerprints(const Tree& tree, const Layout& layout) {
+  constexpr int64_t kEpisodes = 4;
+  constexpr int64_t kRows = 1024;
+  std::vector<std::size_t> found;
+  std::string all;
+  for (const Array& actions : first_actions(tree, layout, kEpisodes, kRows)) {
+    std::vector<float> values(actions.view().size());
+    host::ValueType{actions.view().dtype}.with_reader<float>(
+        actions.view().data, [&](auto value_at) {
+          for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = value_at(i);
+        });
+    const std::string_view bytes(reinterpret_cast<const char*>(values.data()),
+                                 values.size() * sizeof(float));
+    const int64_t width = std::ssize(values) / actions.shape()[0];
+    if (!std::equal(values.begin() + width, values.end(), values.begin()))
+      found.push_back(std::hash<std::string_view>()(bytes));
+    all += bytes;
   }
+  if (!all.empty()) found.push_back(std::hash<std::string>()(all));
   return found;
+}
+
+std::vector<RowGroup> row_groups(const Layout& layout) {
+  constexpr int64_t kLeastRows = 1 << 15;  // Reading fewer than this by themselves saves little.
+  constexpr int64_t kMostGroups = 1 << 16;
+  const std::vector<int64_t>& ends = layout.ends;
+  const auto episode_of = [&](int64_t row) {
+    return std::ranges::upper_bound(ends, row) - ends.begin();
+  };
+  const int64_t rows = ends.empty() ? 0 : ends.back();
+  std::vector<RowGroup> groups;
+  for (int64_t first = 0; first < rows; first += groups.back().rows) {
+    const int64_t count = std::min(std::max(kLeastRows, rows / kMostGroups), rows - first);
+    groups.push_back({count, episode_of(first), episode_of(first + count - 1)});
+  }
+  return groups;
 }
 
 }  // namespace stepform::recordings

@@ -5,10 +5,10 @@
 #include <optional>
 #include <set>
 
-#include "bindings/python/native/recordings/layout.hpp"
 #include "host/message.hpp"
 #include "host/reader/arrow/value_type.hpp"
 #include "host/reader/episode_marks.hpp"
+#include "host/recordings/layout.hpp"
 #include "stepform/recipe.hpp"
 
 namespace stepform::recordings {

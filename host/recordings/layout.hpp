@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "bindings/python/native/recordings/tree.hpp"
+#include "host/recordings/tree.hpp"
 
 namespace stepform::recordings {
 
