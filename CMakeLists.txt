@@ -124,6 +124,7 @@ add_library(stepform SHARED
   host/spelling.cpp
   host/stats/brackets.cpp
   host/stats/count_between.cpp
+  host/stats/counting.cpp
   host/stats/engine.cpp
   host/stats/fields.cpp
   host/stats/gpu_sample.cpp

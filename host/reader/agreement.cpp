@@ -5,6 +5,7 @@
 
 #include "host/message.hpp"
 #include "host/reader/agreement.hpp"
+#include "host/recipe/derived.hpp"
 #include "host/recipe/fields.hpp"
 #include "host/spelling.hpp"
 #include "stepform/gather_chunks.hpp"
@@ -67,6 +68,23 @@ std::string widths_text(const std::pair<int64_t, int64_t>& widths) {
                  widths.second > 0 ? message("a state of width ", widths.second) : "no state");
 }
 
+void check_same_widths(const ByName<std::pair<int64_t, int64_t>>& sources) {
+  for (const auto& [name, widths] : sources) {
+    const auto& [first, usual] = sources.front();
+    if (widths == usual) continue;
+    fail<DataError>(name, " has ", widths_text(widths), ", but ", first, " has ",
+                    widths_text(usual),
+                    ". A mixture pools its sources dimension by dimension: make them agree with ",
+                    option("prepare"), ", ", option("actions"), " or ", option("state"),
+                    ", or give each its own statistics");
+  }
+}
+
+std::optional<std::string> function_of(const SourceFacts& source, const std::string& function) {
+  const auto found = source.functions.find(function);
+  return found == source.functions.end() ? std::nullopt : found->second;
+}
+
 }  // namespace
 
 SideColumns side_columns(const ByName<ByName<ColumnVerdict>>& places) {
@@ -90,16 +108,65 @@ SideColumns side_columns(const ByName<ByName<ColumnVerdict>>& places) {
   return columns;
 }
 
-void check_same_widths(const ByName<std::pair<int64_t, int64_t>>& sources) {
-  for (const auto& [name, widths] : sources) {
-    const auto& [first, usual] = sources.front();
-    if (widths == usual) continue;
-    fail<DataError>(name, " has ", widths_text(widths), ", but ", first, " has ",
-                    widths_text(usual),
-                    ". A mixture pools its sources dimension by dimension: make them agree with ",
-                    option("prepare"), ", ", option("actions"), " or ", option("state"),
-                    ", or give each its own statistics");
+Agreement::Agreement(const std::vector<SourceFacts>& sources) {
+  ByName<std::pair<int64_t, int64_t>> widths;
+  for (const SourceFacts& source : sources) {
+    if (source.widths) widths.emplace_back(source.name, *source.widths);
   }
+  check_same_widths(widths);
+  for (const SourceFacts& source : sources) {
+    if (!source.layout) continue;
+    schema = columns.empty() ? *source.layout : merged(schema, *source.layout);
+    const ColumnSpec own = source.layout->names();
+    if (std::ranges::count(columns, own) == 0) columns.push_back(own);
+    is_prepared = is_prepared || !function_of(source, "prepare").value_or("").empty();
+  }
+  for (const char* function : {"prepare", "starts"}) {
+    for (const SourceFacts& source : sources) {
+      const std::optional<std::string> name = function_of(source, function);
+      if (name != function_of(sources.front(), function)) {
+        functions[function] = "";
+      } else if (name) {
+        functions.emplace(function, *name);
+      }
+    }
+  }
+}
+
+RecipeOptions Agreement::options(const RecipeOptions& asked) const {
+  RecipeOptions placed = paired(schema, asked, is_prepared);
+  if (columns.empty()) return placed;
+  ColumnSpec common = columns.front();
+  for (const ColumnSpec& own : columns) {
+    for (const Role role : kRoles) {
+      if (own.of(role) != columns.front().of(role)) common.of(role).reset();
+    }
+  }
+  placed.actions.columns = common.actions;
+  placed.state.columns = common.state;
+  placed.check();
+  return placed;
+}
+
+std::pair<std::optional<Layout>, Orders> conform_episodes(const Layout& layout, bool is_prepared,
+                                                          const std::string& name,
+                                                          const std::optional<Layout>& like,
+                                                          const std::string& like_name,
+                                                          const RecipeOptions& options) {
+  const Layout resampled = layout.at_rate(options.fps);
+  Reordered found = conformed(resampled, like.value_or(resampled), options, name, like_name);
+  if (is_prepared && !found.orders.empty()) {
+    refuse("other_joints",
+           message(name, " was prepared with its joints in another order than ", like_name,
+                   " has: give its files in its place, with ", option("prepare")),
+           options.accept);
+    found.orders.clear();
+  }
+  const ColumnSpec asked{options.actions.columns, options.state.columns};
+  const bool is_as_named = std::ranges::all_of(kRoles, [&](Role role) {
+    return !asked.of(role) || asked.of(role) == found.layout.names().of(role);
+  });
+  return {is_as_named ? std::optional(found.layout) : std::nullopt, found.orders};
 }
 
 std::vector<std::optional<double>> source_rates(const Value& source_fps, std::size_t sources) {

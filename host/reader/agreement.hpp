@@ -3,6 +3,7 @@
 // Whether the files of a source, or the sources of a mixture, can be summarized together.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "stepform/export.hpp"
+#include "stepform/layout.hpp"
 #include "stepform/value.hpp"
 
 namespace stepform::host {
@@ -30,8 +32,35 @@ struct SideColumns {
 /// fit a row together.
 STEPFORM_API SideColumns side_columns(const ByName<ByName<ColumnVerdict>>& places);
 
-/// Throws `DataError` unless all the sources have the same widths of actions and state.
-STEPFORM_API void check_same_widths(const ByName<std::pair<std::int64_t, std::int64_t>>& sources);
+struct SourceFacts {
+  std::string name;
+  std::optional<Layout> layout;  ///< Before `prepare`. Arrays have none.
+  std::optional<std::pair<std::int64_t, std::int64_t>> widths;  ///< After it, if they are known.
+  /// The names of the "prepare" and "starts" that it goes through. A name is "" if it is not known.
+  std::map<std::string, std::optional<std::string>> functions;
+};
+
+/// What holds for all the sources of a dataset.
+struct STEPFORM_API Agreement {
+  /// Throws `DataError` unless they have the same widths.
+  explicit Agreement(const std::vector<SourceFacts>& sources);
+
+  /// With the columns that are read, and with a flag for each delta dimension. Columns that the
+  /// sources call by different names stay unnamed.
+  RecipeOptions options(const RecipeOptions& asked) const;
+
+  /// The first source's columns, with the joint names and rates that any source declares.
+  Layout schema;
+  std::vector<ColumnSpec> columns;               ///< The sources' own, each once.
+  std::map<std::string, std::string> functions;  ///< A name is "" if the sources differ in it.
+  bool is_prepared = false;  ///< Whether `prepare` lies between the schema and the episodes.
+};
+
+/// For episodes that were read earlier, with this layout: the orders that put their joints in that
+/// of `like`. They keep the layout only if it has the columns that the options name.
+STEPFORM_API std::pair<std::optional<Layout>, Orders> conform_episodes(
+    const Layout& layout, bool is_prepared, const std::string& name,
+    const std::optional<Layout>& like, const std::string& like_name, const RecipeOptions& options);
 
 /// Each source's rate, from a `source_fps` that is null, one for all, or a list of one for each.
 STEPFORM_API std::vector<std::optional<double>> source_rates(const Value& source_fps,

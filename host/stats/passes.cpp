@@ -124,10 +124,14 @@ StatsPasses StatsPasses::fork() const {
   return copy;
 }
 
-void StatsPasses::merge(const StatsPasses& fork) {
+void StatsPasses::merge(StatsPasses fork) {
   if (fork.pass_ != pass_) host::fail("only a fork made during the same pass can be merged");
   check_new(fork.finished_);
-  if (fork.engine_) engine_for(fork.widths_).merge(*fork.engine_);
+  if (finished_.empty() && fork.engine_ && fork.widths_ == widths_) {
+    engine_ = std::move(fork.engine_);  // It has all that this one has, and no key need be copied.
+  } else if (fork.engine_) {
+    engine_for(fork.widths_).merge(*fork.engine_);
+  }
   finished_.insert(finished_.end(), fork.finished_.begin(), fork.finished_.end());
   std::ranges::sort(finished_);
 }

@@ -61,7 +61,8 @@ class STEPFORM_API StatsPasses {
 
   /// In the same pass, with no shard taken in.
   StatsPasses fork() const;
-  void merge(const StatsPasses& fork);
+  /// Throws `ArgumentError` if it is of another pass, or has a shard that this has had.
+  void merge(StatsPasses fork);
   void end_pass(const Context& context = {});
 
   Saved save();

@@ -56,8 +56,9 @@ TEST(StatsPasses, GoOnFromWorkersAndCheckpoints) {
     for (const std::vector<int64_t>& task : tasks) {
       StatsPasses worker(data.options, passes.fork().save());
       for (const int64_t shard : task) worker.scan(shard, 0, DriftingShards::load(shard).view());
-      passes.merge(worker);
-      EXPECT_ERROR(ArgumentError, "already", passes.merge(worker));
+      const StatsPasses::Saved reply = worker.save();
+      passes.merge({data.options, reply});
+      EXPECT_ERROR(ArgumentError, "already", passes.merge({data.options, reply}));
       passes = StatsPasses(data.options, passes.save());
     }
     EXPECT_TRUE(passes.remaining(DriftingShards::kCount).empty());

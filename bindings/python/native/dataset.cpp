@@ -1,12 +1,15 @@
-// A dataset's rules: its memory, whether its sources agree, and whether it resumes a stored run.
+// A dataset's rules: its memory, what its sources agree on, what a fit counts, and resuming.
 
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/python/native/bound_episodes.hpp"
+#include "bindings/python/native/casters.hpp"
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/shard_sizes.hpp"
@@ -14,6 +17,7 @@
 #include "host/message.hpp"
 #include "host/reader/agreement.hpp"
 #include "host/reader/division.hpp"
+#include "host/stats/counting.hpp"
 #include "host/stats/resumed_run.hpp"
 
 namespace stepform::python {
@@ -25,7 +29,6 @@ using host::Division;
 using host::FrameCost;
 
 void bind_budget(nb::module_& module) {
-  module.attr("LEAST_WORKSPACE") = host::kLeastWorkspace;
   module.def("available_memory", &host::available_memory);
   module.def("sample_size", [](const SizePairs& shards, std::size_t source, double share,
                                const FrameCost& cost) {
@@ -86,12 +89,49 @@ void bind_division(nb::module_& module) {
              "free"_a.none());
 }
 
+void bind_agreement(nb::module_& module) {
+  using host::Agreement;
+  using host::SourceFacts;
+  using Facts = std::tuple<std::string, std::optional<Layout>, decltype(SourceFacts::widths),
+                           decltype(SourceFacts::functions)>;
+  nb::class_<Agreement>(module, "Agreement")
+      .def("__init__",
+           [](Agreement* self, const std::vector<Facts>& given) {
+             std::vector<SourceFacts> sources;
+             sources.reserve(given.size());
+             for (const auto& [name, layout, widths, functions] : given)
+               sources.push_back({name, layout, widths, functions});
+             new (self) Agreement(sources);
+           })
+      .def("options", &Agreement::options)
+      .def_prop_ro("schema", [](const Agreement& self) { return self.schema; })
+      .def_prop_ro("columns", tuple_of(&Agreement::columns))
+      .def_ro("functions", &Agreement::functions)
+      .def_ro("is_prepared", &Agreement::is_prepared);
+  module.def("conform_episodes", &host::conform_episodes, "layout"_a, "is_prepared"_a, "name"_a,
+             "like"_a.none(), "like_name"_a, "options"_a);
+}
+
+void bind_counting(nb::module_& module) {
+  module.def("named_layout", &host::named_layout);
+  module.def("joints_to_refit", &host::joints_to_refit, "earlier"_a.none(), "options"_a);
+  module.def("pooled_rows", [](nb::handle episodes, Role role,
+                               const std::vector<std::vector<std::int64_t>>& rows,
+                               const RecipeOptions& chunk) {
+    const Episodes pooled = host::pooled_rows(BoundEpisodes(episodes).view(), role, rows, chunk);
+    return nb::make_tuple(to_python(pooled.actions),
+                          pooled.state ? to_python(*pooled.state) : nb::none(),
+                          to_python(pooled.offsets));
+  });
+}
+
 }  // namespace
 
 void bind_dataset(nb::module_& module) {
   bind_budget(module);
   bind_division(module);
-  module.def("check_same_widths", &host::check_same_widths);
+  bind_agreement(module);
+  bind_counting(module);
   module.def("side_columns", [](const host::ByName<host::ByName<host::ColumnVerdict>>& places) {
     const host::SideColumns columns = host::side_columns(places);
     return std::pair(columns.kept, columns.left_out);

@@ -7,6 +7,7 @@
 #include "bindings/python/native/bound_episodes.hpp"
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/shard_sizes.hpp"
+#include "host/reader/budget.hpp"
 #include "stepform/error.hpp"
 #include "stepform/recipe.hpp"
 #include "stepform/stats.hpp"
@@ -100,23 +101,31 @@ nb::tuple save_passes(StatsPasses& passes) {
   return nb::make_tuple(fields, nb::bytes(saved.engine.data(), saved.engine.size()));
 }
 
-void load_passes(StatsPasses* self, const StatsOptions& options, const nb::dict& fields,
+template <class T>
+void read_saved(const nb::dict& fields, const char* name, T& value) {
+  if (fields.contains(name)) value = nb::cast<T>(fields[name]);
+}
+
+/// From what `save_passes` gives. A new run has only some of its fields.
+void make_passes(StatsPasses* self, const RecipeOptions& chunk, std::vector<double> quantiles,
+                 const std::vector<std::pair<double, std::string>>& weights, const nb::dict& fields,
                  const nb::bytes& engine) {
-  new (self) StatsPasses(options, {nb::cast<std::int64_t>(fields["pass"]),
-                                   nb::cast<std::vector<std::int64_t>>(fields["shards"]),
-                                   nb::cast<std::vector<std::int64_t>>(fields["widths"]),
-                                   nb::cast<std::int64_t>(fields["workspace"]),
-                                   nb::cast<bool>(fields["gpu"]),
-                                   {engine.c_str(), engine.size()}});
+  StatsOptions options = chunk.stats_options();
+  options.quantiles = std::move(quantiles);
+  for (const auto& [weight, name] : weights) options.mixture.push_back({weight, name});
+  StatsPasses::Saved saved{.workspace = host::kLeastWorkspace,
+                           .engine = {engine.c_str(), engine.size()}};
+  read_saved(fields, "pass", saved.pass);
+  read_saved(fields, "shards", saved.shards);
+  read_saved(fields, "widths", saved.widths);
+  read_saved(fields, "workspace", saved.workspace);
+  read_saved(fields, "gpu", saved.gpu);
+  new (self) StatsPasses(std::move(options), saved);
 }
 
 void bind_passes(nb::module_& module) {
   nb::class_<StatsPasses>(module, "StatsPasses")
-      .def("__init__",
-           [](StatsPasses* self, const StatsOptions& options, bool gpu) {
-             new (self) StatsPasses(options, gpu ? Device{0} : Device{});
-           })
-      .def("__init__", &load_passes)
+      .def("__init__", &make_passes)
       .def("samples_itself",
            [](StatsPasses& passes, const SizePairs& shards) {
              return passes.samples_itself(shard_sizes(shards));
@@ -132,7 +141,9 @@ void bind_passes(nb::module_& module) {
              passes.scan(shard, source, scanned.view, scanned.context, scanned.observer);
            })
       .def("fork", &StatsPasses::fork)
-      .def("merge", &StatsPasses::merge, nb::call_guard<nb::gil_scoped_release>())
+      .def(
+          "merge", [](StatsPasses& passes, StatsPasses& fork) { passes.merge(std::move(fork)); },
+          nb::call_guard<nb::gil_scoped_release>())
       .def(
           "end_pass", [](StatsPasses& passes) { passes.end_pass(); },
           nb::call_guard<nb::gil_scoped_release>())

@@ -4,7 +4,7 @@ import enum
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, NoReturn, Protocol, TypeAlias, TypeVar, overload
+from typing import Any, Generic, Literal, NoReturn, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -886,7 +886,6 @@ def check_read_values(episodes: object, options: Options, is_prepared: bool, /) 
 def check_prepared(stored: object, prepared: object, width: int, options: Options, /) -> None: ...
 def sum_steps(episodes: object, options: Options, /) -> NDArray[np.float32]: ...
 
-LEAST_WORKSPACE: int
 _Sizes: TypeAlias = Sequence[tuple[int, int]]  # Each shard's frames and source.
 
 def choose_columns(
@@ -900,12 +899,32 @@ def spill_problem(frames: int, cost: FrameCost, free: int, /) -> str: ...
 def refuse_too_large(
     corpora: Sequence[str], frames: int | None, cost: FrameCost, free: int | None
 ) -> NoReturn: ...
-def check_same_widths(sources: Sequence[tuple[str, Sequence[int]]], /) -> None: ...
 def side_columns(
     places: Sequence[tuple[str, Sequence[object]]], /
 ) -> tuple[list[tuple[str, list[int]]], list[tuple[str, str]]]: ...
 def source_rates(source_fps: object, sources: int) -> list[float | None]: ...
 def run_changes(stored: object, run: object, /) -> str: ...
+def conform_episodes(
+    layout: Layout,
+    is_prepared: bool,
+    name: str,
+    like: Layout | None,
+    like_name: str,
+    options: Options,
+) -> tuple[Layout | None, dict[str, list[int]]]: ...
+def named_layout(options: Options, widths: _Widths, /) -> Layout: ...
+def joints_to_refit(earlier: Layout | None, options: Options) -> Layout | None: ...
+def pooled_rows(
+    episodes: object, role: _Role, rows: Sequence[Sequence[int]], chunk: Options, /
+) -> tuple[NDArray[np.float32], NDArray[np.float32] | None, NDArray[np.int64]]: ...
+
+class Agreement:
+    schema: Layout
+    columns: tuple[_ColumnSpec, ...]
+    functions: dict[str, str]
+    is_prepared: bool
+    def __init__(self, sources: Sequence[tuple[str, Layout | None, object, object]], /) -> None: ...
+    def options(self, asked: Options, /) -> Options: ...
 
 class FrameCost:
     held_bytes: int
@@ -1040,10 +1059,15 @@ class StatsPasses:
     finished: list[int]
     gpu: bool
     done: bool
-    @overload
-    def __init__(self, options: StatsOptions, gpu: bool, /) -> None: ...
-    @overload
-    def __init__(self, options: StatsOptions, fields: _Fields, engine: bytes, /) -> None: ...
+    def __init__(
+        self,
+        chunk: Options,
+        quantiles: Sequence[float],
+        weights: object,
+        fields: _Fields,
+        engine: bytes,
+        /,
+    ) -> None: ...
     def samples_itself(self, shards: _Sizes, /) -> bool: ...
     def guess_from(self, sources: Sequence[tuple[object, int]], /) -> None: ...
     def tasks(self, shards: _Sizes, workers: int, /) -> list[list[int]]: ...

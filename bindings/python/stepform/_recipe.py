@@ -20,7 +20,7 @@ from stepform._formats.load import read_recipe
 from stepform._formats.matching import as_recorded, held, joints_of
 from stepform._formats.save import save_recipe
 from stepform._jobs.adopt import adopt, normalizers, read_chunker
-from stepform._jobs.statistics import joints_to_refit, recipe_stats
+from stepform._jobs.statistics import recipe_stats
 from stepform._options import OPTION_NAMES, OptionFields, Options
 from stepform._record import Record, reading_recipe
 from stepform._rules.ranges import check_ranges
@@ -81,7 +81,7 @@ class Recipe(OptionFields):
         """
         with tracing.span("stepform.fit", horizon=self.horizon):
             earlier = self.stats if isinstance(self.stats, StatsByKey) else StatsByKey()
-            like = joints_to_refit(earlier, self._options)
+            like = _core.joints_to_refit(earlier.origin.layout, self._options)
             dataset = Dataset(source, self._options, options, like=like)
             stats = recipe_stats(dataset, earlier, self.format)
         return self._of(dataset.options, stats, self.format)

@@ -1,7 +1,6 @@
 """What a job reads: a weighted list of sources, which agree on their joints."""
 
 import copy
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from stepform import _core
-from stepform._arguments import FUNCTIONS, ROLES, spec_from
+from stepform._arguments import spec_from
 from stepform._arrays import arrays
 from stepform._arrays.arrays import HOST
 from stepform._dataset.cache import cached
@@ -24,7 +23,6 @@ from stepform._episodes import Episodes
 from stepform._layout import Column, Layout, merged
 from stepform._messages import arising_in, logger, setting
 from stepform._options import Options
-from stepform._record import UNKNOWN_FUNCTION
 from stepform.corpus import LeRobotCorpus, Summary
 
 __all__ = ["Dataset", "Mixture", "ReadOptions", "RunOptions", "Shard", "Shards"]
@@ -39,7 +37,7 @@ class Dataset:
 
     `options` say which columns are read, and `keywords` are the `RunOptions`. The joints are put in
     the order of `like`, or else of the first source. `needs_state` reads a state though no option
-    needs one. Each thing is read once, when it is first needed.
+    needs one. Only the first rows are read at once, and the rest when they are first needed.
     """
 
     def __init__(
@@ -92,27 +90,19 @@ class Dataset:
 
     def _describe(self) -> None:
         """What follows from all the members. It refuses those that do not go together."""
-        members, first = self.members, self.members[0]
-        _core.check_same_widths([(m.name, m.widths) for m in members if m.widths])
+        members = self.members
+        facts = [(m.name, m.layout, m.widths, m.function_names) for m in members]
+        agreed = self._agreed = _core.Agreement(facts)
+        self.function_names, self.is_prepared = agreed.functions, agreed.is_prepared
+        self.has_starts, self._schema = "starts" in self.function_names, agreed.schema
+        columns = agreed.columns if len(agreed.columns) > 1 else ()
+        self.mixture = self._mixture and replace(self._mixture, columns=columns)
+        self.layouts = {m.name: m.layout for m in members if m.layout is not None}
         self._shards: Shards | None = None
         self._files = [member for member in members if isinstance(member, Files)]
         self.has_files, self.has_only_files = bool(self._files), self._files == members
         self.can_be_read_again = all(member.can_be_read_again for member in members)
-        self.has_several = len(members) > 1 or first.is_pooled
-        self.layouts = {m.name: m.layout for m in members if m.layout is not None}
-        self._schema = functools.reduce(merged, self.layouts.values()) if self.layouts else Layout()
-        # Of the `prepare` and `starts` that the episodes go through, or went through.
-        names = {name: {m.function_names.get(name) for m in members} for name in FUNCTIONS}
-        self.function_names = {
-            name: str(*found) if len(found) == 1 else UNKNOWN_FUNCTION
-            for name, found in names.items()
-            if found != {None}
-        }
-        self.has_starts = "starts" in self.function_names
-        # Whether `prepare` lies between the `schema` and the episodes.
-        self.is_prepared = any(m.function_names.get("prepare") and m.layout for m in members)
-        columns = tuple(dict.fromkeys(layout.names for layout in self.layouts.values()))
-        self.mixture = self._mixture and replace(self._mixture, columns=columns[1:] and columns)
+        self.has_several = len(members) > 1 or members[0].is_pooled
 
     @cached_property
     def engine(self) -> Engine:
@@ -128,15 +118,8 @@ class Dataset:
 
     @cached_property
     def options(self) -> Options:
-        """The options with the columns that are read, and with a flag for each delta dimension.
-
-        Columns that the sources call by different names stay unnamed.
-        """
-        columns = {}
-        for role in ROLES if self.layouts else ():
-            first, *others = {getattr(layout.names, role) for layout in self.layouts.values()}
-            columns[role] = None if others else first
-        return self.schema().paired(self._asked, self.is_prepared).changed(**columns)
+        """With the columns that are read, and with a flag for each delta dimension."""
+        return self._agreed.options(self._asked)
 
     def read(self, finite: bool = False) -> Episodes:
         """All the episodes of the first source, on the job's device, whatever the budget.
@@ -164,13 +147,11 @@ class Dataset:
         device = engine.device(running.device)
         if not engine.is_local and not self.can_be_read_again:
             what = "streams" if self.has_only_files else "episodes in memory"
-            raise ValueError(
-                f"this engine reads files, and not {what}: give {setting('engine', 'local')}"
-            )
-        parts = (
-            None if engine.is_local else engine.workers(device != HOST) * engine.shards_per_worker
-        )
-        division = _core.Division(self.budget, device, running.resume is not None, parts)
+            remedy = f"give {setting('engine', 'local')}"
+            raise ValueError(f"this engine reads files, and not {what}: {remedy}")
+        parts = engine.workers(device != HOST) * engine.shards_per_worker
+        is_resumable, shared_in = running.resume is not None, None if engine.is_local else parts
+        division = _core.Division(self.budget, device, is_resumable, shared_in)
         for files in sorted(self._files, key=lambda files: files.size):
             with arising_in(files.name):
                 files.held = cached(files)
@@ -178,9 +159,8 @@ class Dataset:
                     files.hold(division)
         held = [member.held for member in self.members if member.held is not None]
         if running.device == "auto" and len(held) == len(self.members):
-            division.device = _auto_device(
-                max(held, key=lambda e: e.num_frames), self._asked.horizon
-            )
+            largest = max(held, key=lambda episodes: episodes.num_frames)
+            division.device = _auto_device(largest, self._asked.horizon)
         self._count()
         return division
 
@@ -219,9 +199,8 @@ class Dataset:
         each = []
         for member in self.members:
             with arising_in(member.name):
-                each.append(
-                    (member.name, member.side_shapes() if isinstance(member, Files) else {})
-                )
+                shapes = member.side_shapes() if isinstance(member, Files) else {}
+            each.append((member.name, shapes))
         kept: list[Column] = []
         for name, shape in usable(each).items():
             try:

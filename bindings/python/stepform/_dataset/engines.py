@@ -130,7 +130,7 @@ class RayEngine(Engine):
         def send(worker: Any, place: int) -> object:
             return worker.remote(shared, dumps(items[place]))
 
-        shared = self.ray.put(dumps((task, tracing.recording())))
+        shared = self.ray.put(dumps((task, tracing.recording(), _core.uses_flags())))
         waiting, deaths = deque(range(len(items))), Counter[int]()
         for place, answer in self._schedule(send, waiting, gpu):
             try:
@@ -196,7 +196,8 @@ class RayEngine(Engine):
 
 def _run(task: bytes, item: bytes) -> tuple[object, Exception | None, object]:
     """On a worker. An exception is sent back as a value, so that the driver raises it as it was."""
-    work, recording = pickle.loads(task)
+    work, recording, as_flags = pickle.loads(task)
+    _core.spell_as_flags(as_flags)
     with tracing.recorded(recording) as spans:
         try:
             return work(pickle.loads(item)), None, spans

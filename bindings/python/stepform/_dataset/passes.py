@@ -95,20 +95,16 @@ def _sample(change: Change | None, loads: Sequence[Load]) -> Episodes | None:
 
 
 def _finish(
-    passes: StatsPasses,
-    unpack: _Unpack,
-    dataset: Dataset,
-    shards: Shards,
-    folder: ResumeFolder | None,
+    passes: StatsPasses, unpack: _Unpack, job: Dataset, shards: Shards, folder: ResumeFolder | None
 ) -> None:
     def checkpoint(is_last: bool = False) -> None:
         if folder and folder.wants_checkpoint(is_last):
-            folder.save_checkpoint(_packed(passes), shards, dataset.summary)
+            folder.save_checkpoint(_packed(passes), shards, job.summary)
 
     # Checkpoints fall between tasks, so a run that takes them has a task for each shard.
     workers = len(shards.sizes) if folder else shards.engine.workers(passes.gpu)
     while not passes.done:
-        bar = progress_bar(dataset.progress, f"Pass {passes.number}", shards.frames, " frames")
+        bar = progress_bar(job.progress, f"Pass {passes.number}", shards.frames, " frames")
         with tracing.span("stepform.pass", number=passes.number), bar as advance:
             advance(sum(shards.shards[number].frames for number in passes.finished))
             if shards.is_local:
@@ -144,20 +140,14 @@ def _packed(passes: StatsPasses) -> Json:
     import pyarrow as pa
 
     fields, state = passes.save()
-    return fields | {
-        "state": b"".join([len(state).to_bytes(8, "little"), pa.compress(state, "lz4")])
-    }
+    size, state = len(state).to_bytes(8, "little"), pa.compress(state, "lz4")
+    return fields | {"state": b"".join([size, state])}
 
 
-def _unpacked(
-    chunk: Options, quantiles: list[float], weights: list[tuple[float, str]], packed: Json
-) -> StatsPasses:
-    options = chunk.native_stats(quantiles, packed.get("workspace", _core.LEAST_WORKSPACE))
-    for share, name in weights:
-        options.mix(share, name)
-    if not packed.get("widths"):
-        return StatsPasses(options, packed.get("gpu", False))
-    import pyarrow as pa
+def _unpacked(chunk: Options, quantiles: list[float], weights: object, packed: Json) -> StatsPasses:
+    if state := packed.get("state", b""):
+        import pyarrow as pa
 
-    size, state = int.from_bytes(packed["state"][:8], "little"), memoryview(packed["state"])[8:]
-    return StatsPasses(options, packed, pa.decompress(state, size, "lz4", asbytes=True))
+        size = int.from_bytes(state[:8], "little")
+        state = pa.decompress(memoryview(state)[8:], size, "lz4", asbytes=True) if size else b""
+    return StatsPasses(chunk, quantiles, weights, packed, state)

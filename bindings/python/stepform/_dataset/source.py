@@ -23,8 +23,8 @@ from stepform._dataset.reading import Load, Loader, OverBudgetError, Reading, sp
 from stepform._dataset.sources import File, Sources, Stream, check_numbers, check_unchanged
 from stepform._dataset.surveyor import Shape, SideCheck, Survey, Surveyor, usable
 from stepform._episodes import Episodes, joined, resampled, summed_steps
-from stepform._layout import Column, Layout, conformed
-from stepform._messages import logger, option, printable, refuse
+from stepform._layout import Column, Layout
+from stepform._messages import logger, option, printable
 from stepform._options import Options
 from stepform._system.json_files import Json
 from stepform.corpus import Summary
@@ -63,24 +63,23 @@ class Given(_Weighted):
             self._rate = None
         # Their arrays may have been replaced since they were read.
         layout = held._present_layout if held._prepare_name is None else held._layout
-        self.layout = held._layout = layout and self._conform(layout.at_rate(self.options.fps))
+        self.layout = held._layout = layout and self._conform(layout)
 
     def _conform(self, layout: Layout) -> Layout | None:
-        held, options, name = self.held, self.options, self.name or "the Episodes object"
-        layout, orders = conformed(layout, self.like or layout, options, name, self.like_name)
-        if orders and held._prepare_name is not None:
-            problem = f"was prepared with its joints in another order than {self.like_name} has"
-            remedy = f"give its files in its place, with {option('prepare')}"
-            refuse("other_joints", f"{name} {problem}: {remedy}", options.accept)
-            orders = {}
+        held, name, like = (
+            self.held,
+            self.name or "the Episodes object",
+            (self.like, self.like_name),
+        )
+        is_prepared = held._prepare_name is not None
+        kept, orders = _core.conform_episodes(layout, is_prepared, name, *like, self.options)
         for role, order in orders.items():
             values = getattr(held, role)
             if role == "actions" and held._summing:
                 moved = {place for place, stored in enumerate(order) if stored in held._summing[0]}
                 held._summing = moved, *held._summing[1:]
             setattr(held, role, as_kind_of(np.take(to_numpy(values), order, axis=1), values))
-        is_as_named = all(getattr(options, r) in (None, getattr(layout.names, r)) for r in ROLES)
-        return layout if is_as_named else None
+        return kept
 
     def pair(self, options: Options) -> None:
         rate = self._rate or cast(float | None, self.reading.source_fps)
@@ -106,10 +105,8 @@ class Files(_Weighted):
         self.can_be_read_again, self.is_pooled = not found.streams, len(found.owners) > 1
         self.function_names = reading.function_names
         # What messages call the user's own code that its values come through.
-        self.users_code = [
-            *map(option, reading.functions),
-            *["the corpus"] * found.has_users_corpus,
-        ]
+        corpus = ["the corpus"] if found.has_users_corpus else []
+        self.users_code = [*map(option, reading.functions), *corpus]
         self._metadata = Metadata(found.owners, cast(float | None, reading.source_fps))
         # A stream may have the episodes that the files lack.
         of_files = replace(reading, episodes=None) if found.streams else reading
@@ -122,9 +119,8 @@ class Files(_Weighted):
         files, streams = self.found.files, self.found.streams
         choice: ColumnChoice | Columns = asked
         if self.reading.skip_bad:
-            columns, survey = self._surveyor.survey_skipping(
-                asked, self._planned, self.recorded(self)
-            )
+            plan = self.recorded(self)
+            columns, survey = self._surveyor.survey_skipping(asked, self._planned, plan)
             files = self._adopt(survey).files
             choice = columns if survey.frames else choice
         each: list[File | Stream] = [*files, *streams]
@@ -159,10 +155,8 @@ class Files(_Weighted):
         plan = self.plan = self._planned(first)
         self.first, self.layout, widths = first, plan.layout, [*map(plan.layout.width, ROLES)]
         self.widths = None if plan.prepare else widths  # Then the first pass tells.
-        values, rates = (
-            sum(widths) * (1 + plan.keeps_rounding),
-            [first.layout.fps, *plan.rates.values()],
-        )
+        values = sum(widths) * (1 + plan.keeps_rounding)
+        rates = [first.layout.fps, *plan.rates.values()]
         self.cost = FrameCost(values, bool(plan.prepare), self.options.fps, rates)
 
     def pair(self, options: Options) -> None:

@@ -11,13 +11,13 @@ from stepform import _core, _stats, tracing
 from stepform._arguments import ROLES, Booleans, ColumnNames, Edge, Format, Integers, Location, Role
 from stepform._arrays.arrays import HOST, to_numpy
 from stepform._chunker import Chunker
-from stepform._dataset import Dataset, Mixture, RunOptions, Shard, collective
+from stepform._core import named_layout, pooled_rows
+from stepform._dataset import Dataset, Mixture, RunOptions, collective
 from stepform._dataset.keywords import CHECKPOINT_SECONDS, EngineName, FrameOptions
 from stepform._dataset.passes import exact_stats
 from stepform._episodes import Episodes
 from stepform._formats import FILE_FORMATS, matching, save
 from stepform._jobs import rules
-from stepform._layout import Column, Layout
 from stepform._messages import option
 from stepform._options import STATE_PARTS, USUAL_QUANTILES, Options, Spans
 from stepform._record import Record
@@ -104,10 +104,6 @@ def fitted_stats(
     return {r: with_rare_ranges(exact[r], r, options, options) for r in ROLES if r in exact}
 
 
-def _num_starts(_: Shard, episodes: Episodes) -> int:
-    return episodes.num_starts
-
-
 def record_of(dataset: Dataset, options: Options, stats: dict[str, NormStats]) -> Record:
     """What a recipe records of the data that these statistics were counted over."""
     widths = {"state": 0} | {role: value.mean.size for role, value in stats.items()}
@@ -119,7 +115,7 @@ def record_of(dataset: Dataset, options: Options, stats: dict[str, NormStats]) -
     elif dataset.summary.frames and not dataset.function_names and not options.fps:
         frames = dataset.summary.frames
     else:
-        frames = sum(count for _, count in dataset.shards().map(_num_starts))
+        frames = sum(count for _, count in dataset.shards().map(lambda _, own: own.num_starts))
     layout = dataset.schema() if dataset.schema().actions else named_layout(options, widths)
     record = Record(options, layout, widths, int(frames), mixture=dataset.mixture)
     return with_functions(record, dataset)
@@ -135,17 +131,6 @@ def with_functions(record: Record, dataset: Dataset) -> Record:
         prepare_changes_values=any(probe.changes_values for probe in probes.get("prepare", ())),
         prepare_changes_rate=any(probe.changes_rate for probe in probes.get("prepare", ())),
     )
-
-
-def named_layout(options: Options, widths: dict[str, int]) -> Layout:
-    """The layout of arrays, if the options name one column for each of them. Else it is empty."""
-    widths = options.stored_widths(widths)
-    columns = []
-    for role, names in vars(options.columns).items():
-        if widths[role] and len(names or ()) != 1:
-            return Layout()
-        columns.append((Column(names[0], (widths[role],)),) if widths[role] else ())
-    return Layout(columns[0], columns[1])
 
 
 @dataclass(frozen=True)
@@ -181,39 +166,10 @@ class Selection:
             return Episodes(states.reshape(-1, states.shape[-1]))
         if self.rows is None:
             return Episodes(values, None, episodes.offsets, starts=starts)
-        values, bounds = to_numpy(values), episodes._host_offsets
-        chunk = self.of_chunk if self.role == "actions" else Options()
-        stored = chunk.stored_dimensions(values.shape[1])
-        if max(map(max, self.rows)) >= len(stored):
-            raise ValueError("prepare changed the width, so statistics cannot be keyed by column")
-        rows = [[stored[dimension] for dimension in row] for row in self.rows]
-        bases = None
-        if pairs := chunk.pairs:
-            # A dimension that is no delta subtracts the column of zeros, which changes no bit.
-            state = np.pad(to_numpy(episodes.state), [(0, 0), (0, 1)])
-            bases = np.concatenate([state[:, [pairs.get(d, -1) for d in row]] for row in rows])
-        return Episodes(
-            np.concatenate([values[:, row] for row in rows]),
-            bases,
-            np.concatenate([[0], *(bounds[1:] + n * bounds[-1] for n in range(len(self.rows)))]),
-            episode_index=np.tile(episodes.episode_index, len(self.rows)),
-            starts=None if starts is None else np.tile(starts, len(self.rows)),
-        )
-
-
-def joints_to_refit(earlier: StatsByKey, options: Options) -> Layout | None:
-    """The joints that a new fit must keep in their order, since options count them by place.
-
-    The earlier rate binds nothing, and nor does an order that the options now spell out anew.
-    """
-    like = earlier.origin.layout
-    if like is None or not options.counts_places:
-        return None
-    for role in ROLES:
-        now, then = getattr(options, role) or (), getattr(like.names, role) or ()
-        if now != then and ({*now} == {*then} or any("/" in name for name in now)):
-            like = like.with_columns(role, ())
-    return replace(like, fps=None, pooled_fps=())
+        arrays = pooled_rows(episodes._on(HOST), self.role, self.rows, self.of_chunk)
+        numbers = np.tile(episodes.episode_index, len(self.rows))
+        starts = None if starts is None else np.tile(starts, len(self.rows))
+        return Episodes(*arrays, episode_index=numbers, starts=starts)
 
 
 def recipe_stats(dataset: Dataset, earlier: StatsByKey, format: Format) -> RoleStats:

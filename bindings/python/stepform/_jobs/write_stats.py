@@ -11,6 +11,7 @@ from typing_extensions import Unpack
 from stepform import _core
 from stepform._arguments import ROLES, Edge, Floats, Format, Location
 from stepform._arrays.arrays import to_numpy
+from stepform._core import joints_to_refit
 from stepform._dataset import Dataset, RunOptions, Shard, collective
 from stepform._dataset.passes import exact_stats
 from stepform._episodes import Episodes
@@ -67,7 +68,7 @@ def write_stats(
         )
     edge = edge or (form.edge if recipe.edge == "repeat" else recipe.edge)
     asked = Options.of(vars(recipe)).changed(edge=edge)
-    like = statistics.joints_to_refit(earlier, asked)
+    like = joints_to_refit(earlier.origin.layout, asked)
     needs_state = form.has_groups and asked.horizon > 1
     dataset = Dataset(source, asked, options, like=like, needs_state=needs_state)
     if (record := earlier.origin.record) is not None:
