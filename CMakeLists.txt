@@ -55,6 +55,10 @@ add_library(stepform SHARED
   host/inspect/outliers.cpp
   host/inspect/profile.cpp
   host/inspect/relations.cpp
+  host/inspect/report.cpp
+  host/inspect/sketch.cpp
+  host/jobs/chunk_files.cpp
+  host/jobs/correlation.cpp
   host/layout/groups.cpp
   host/layout/joints.cpp
   host/layout/layout.cpp
@@ -106,6 +110,7 @@ add_library(stepform SHARED
   host/recipe/codec_tokens.cpp
   host/recipe/derived.cpp
   host/recipe/executor.cpp
+  host/recipe/executor_flips.cpp
   host/recipe/executor_schedule.cpp
   host/recipe/openpi_model.cpp
   host/recipe/option_table.cpp
@@ -114,12 +119,17 @@ add_library(stepform SHARED
   host/recipe/recipe.cpp
   host/recipe/value.cpp
   host/rules/audit.cpp
+  host/rules/check.cpp
   host/rules/check_data.cpp
+  host/rules/finite.cpp
+  host/rules/fitted.cpp
   host/rules/misfits.cpp
   host/rules/probe.cpp
   host/rules/rare_ranges.cpp
   host/rules/remedies.cpp
+  host/rules/rules.cpp
   host/rules/scans.cpp
+  host/rules/tables.cpp
   host/rules/units.cpp
   host/spelling.cpp
   host/stats/brackets.cpp

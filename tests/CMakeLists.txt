@@ -61,7 +61,8 @@ endif()
 
 # The executor under TSan, beside the plain library. A whole build with TSan takes minutes.
 add_executable(stepform_executor_races EXCLUDE_FROM_ALL cpp/backend.cpp cpp/executor_test.cpp
-  ../host/checks.cpp ../host/recipe/executor.cpp ../host/recipe/executor_schedule.cpp)
+  ../host/checks.cpp ../host/recipe/executor.cpp ../host/recipe/executor_flips.cpp
+  ../host/recipe/executor_schedule.cpp)
 set_target_properties(stepform_executor_races PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_compile_options(stepform_executor_races PRIVATE -O0 -g1 -fsanitize=thread)
 target_link_options(stepform_executor_races PRIVATE -fsanitize=thread)

@@ -27,6 +27,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
   native/recipe.cpp
   native/recordings.cpp
   native/relative.cpp
+  native/reports.cpp
   native/rlds.cpp
   native/rlds_steps.cpp
   native/rules.cpp

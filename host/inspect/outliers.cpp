@@ -129,6 +129,7 @@ std::optional<Marked> Baseline::judge(const Profile& profile) const {
   }
   marked.has_only_gaps = marked.reasons.empty();
   if (const std::size_t gaps = profile.gaps.size(); gaps > 0) {
+    marked.kinds.emplace_back("gap");
     marked.reasons.push_back(
         message("gap: frames are missing before frame ", profile.gaps[0],
                 gaps > 1 ? message(", and in ", gaps - 1, " more places") : ""));
@@ -223,6 +224,7 @@ std::string Baseline::name(int64_t column) const {
 void Baseline::add_reason(const char* kind, const std::vector<int64_t>& columns,
                           const std::string& text, Marked& marked) const {
   const std::size_t others = columns.size() - 1;
+  marked.kinds.emplace_back(kind);
   marked.reasons.push_back(message(kind, ": ", name(columns[0]), " ", text,
                                    others > 0 ? message(" (and ", others, " more like it)") : ""));
   marked.dimensions.insert(marked.dimensions.end(), columns.begin(), columns.end());

@@ -18,6 +18,7 @@ std::vector<Cause> causes() {
       {"large_state",
        "the model can take a state that encodes beyond 1,000, or data of quite another size"},
       {"token_range", "such a chunk may get ids that do not decode to it, as in FAST's reference"},
+      {"binary", "the robot's program turns commands of 0 and 1 into those of its gripper"},
       {"delta", "each delta is taken against the right state column, and is no delta already"},
       {"rotation", "angles and poses are as they are declared"},
       {"held_rows", "the actions between held rows are dropped on purpose"},

@@ -5,6 +5,7 @@
 
 #include "host/message.hpp"
 #include "host/recipe/preset_names.hpp"
+#include "host/rules/fitted.hpp"
 #include "kernels/cell.hpp"
 #include "kernels/layout.hpp"
 #include "kernels/matrix.hpp"
@@ -32,6 +33,7 @@ Recipe servable(Recipe recipe) {
            "state and decode commands in those units, and not in the robot's",
            recipe.options.accept);
   }
+  host::check_for_serving(recipe);
   return recipe;
 }
 

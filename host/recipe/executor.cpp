@@ -1,7 +1,6 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <mutex>
 #include <system_error>
@@ -10,7 +9,6 @@
 #include "host/checks.hpp"
 #include "host/message.hpp"
 #include "host/recipe/executor_schedule.hpp"
-#include "host/rules/turns.hpp"
 #include "kernels/scalar.hpp"
 #include "stepform/executor.hpp"
 
@@ -109,38 +107,6 @@ Dims observable_part(Dims shape, const ChunkWindow& window) {
   return shape;
 }
 
-/// The statistic of each of the model's action dimensions, or null if the recipe lacks it.
-const double* action_field(const Recipe& recipe, const char* name) {
-  const auto& stats = recipe.actions.stats;
-  const bool has = stats.contains(name) && stats.at(name).view().size() >= recipe.actions.width;
-  return has ? stats.at(name).data<double>() : nullptr;
-}
-
-/// Refuses four plain dimensions that were a quaternion of both signs in the fit. Halfway between
-/// `q` and `-q`, which are one rotation, lies any other.
-void check_no_plain_quaternion(const Recipe& recipe) {
-  const std::array fields{action_field(recipe, "mean"), action_field(recipe, "std"),
-                          action_field(recipe, "min"), action_field(recipe, "max")};
-  if (std::ranges::count(fields, nullptr) > 0) return;
-  const auto [mean, spread, low, high] = fields;
-  const auto plain = recipe.options.scaled_as_stored(Role::kActions, recipe.actions.width);
-  for (std::int64_t first = 0; first + 4 <= recipe.actions.width; ++first) {
-    double squared_length = 0;
-    bool flips = false;
-    for (std::int64_t d = first; d < first + 4; ++d) {
-      squared_length += plain[d] ? mean[d] * mean[d] + spread[d] * spread[d] : HUGE_VAL;
-      // Its largest part is 0.5 or more. One that is exactly -1 is a gripper's, or a button's.
-      flips = flips || (-1 < low[d] && low[d] <= -0.5 && 0.5 <= high[d]);
-    }
-    if (!flips || std::fabs(squared_length - 1) > 1e-5) continue;
-    refuse("rotation",
-           host::message("dimensions ", first, " to ", first + 3,
-                         " of the actions are a quaternion that changes its sign, which cannot be "
-                         "mixed as numbers: fit with its pose in `relative`, in frame 'absolute'"),
-           recipe.options.accept);
-  }
-}
-
 Codec executable(Recipe recipe, const ExecutorOptions& options) {
   if (options.merge > Merge::kBlend) fail("no merge has the number ", int(options.merge));
   if (!std::isfinite(options.decay)) fail("decay must be finite, not ", options.decay);
@@ -148,7 +114,6 @@ Codec executable(Recipe recipe, const ExecutorOptions& options) {
     fail("blend_steps must be finite, and 0 or more, not ", options.blend_steps);
   }
   Codec codec(std::move(recipe));
-  check_no_plain_quaternion(codec.recipe());
   const ChunkWindow& window = codec.recipe().options.window;
   const auto bytes_of = [&](std::int64_t rows, Role role) {
     return 8 * static_cast<double>(rows) * static_cast<double>(codec.stored_width(role) + 1);
@@ -161,30 +126,6 @@ Codec executable(Recipe recipe, const ExecutorOptions& options) {
          " GB: give the recipe a shorter horizon or history");
   }
   return codec;
-}
-
-/// A recipe's options, with an angle for each plain dimension whose recorded values go all the way
-/// round, as a gripper's roll does when it points down. Halfway between its ends is the far side.
-RecipeOptions with_wrapping_angles(const Recipe& recipe) {
-  constexpr double kLeastSpan = 0.98;  // Of a turn. GR1's hands, from -3 to 3, span 0.955.
-  RecipeOptions options = recipe.options;
-  const std::int64_t width = recipe.actions.width;
-  const double* least = action_field(recipe, "min");
-  const double* most = action_field(recipe, "max");
-  if (least == nullptr || most == nullptr) return options;
-  const std::vector<bool> plain = options.scaled_as_stored(Role::kActions, width);
-  const auto columns = stored_columns(options.delta, stored_width(options.delta, width));
-  for (std::int64_t d = 0; d < width; ++d) {
-    const std::int64_t column = columns[d];
-    if (!plain[d] || (column < std::ssize(options.summed) && options.summed[column])) continue;
-    const host::ValueRange range{least[d], most[d]};
-    // 0 to 360 is left out: it may as well be the rows of a picture.
-    const double turn = range.low < -host::kRadianTurn ? host::kDegreeTurn : host::kRadianTurn;
-    if (range.ends_reached(turn) == 2 && range.high - range.low > kLeastSpan * turn) {
-      options.delta.angles.push_back({.at = column, .period = turn});
-    }
-  }
-  return options;
 }
 
 void check_tick(std::int64_t tick) {
@@ -250,8 +191,7 @@ struct Executor::Parts {
 
   Parts(Recipe recipe, const ExecutorOptions& options)
       : codec(executable(std::move(recipe), options)),
-        schedule(with_wrapping_angles(codec.recipe()), command_shape[0], options,
-                 chunks_to_hold(window)) {}
+        schedule(codec.recipe(), command_shape[0], options, chunks_to_hold(window)) {}
 
   ConstView base_view() const { return {base.data(), {state_width}}; }
 

@@ -49,21 +49,24 @@ UnitQuaternion slerp_between(const UnitQuaternion& from, UnitQuaternion to, doub
 
 }  // namespace
 
-Schedule::Schedule(const RecipeOptions& recipe, std::int64_t width, const ExecutorOptions& options,
+Schedule::Schedule(const Recipe& recipe, std::int64_t width, const ExecutorOptions& options,
                    std::int64_t capacity)
     : options_(options),
-      horizon_(recipe.window.horizon),
-      first_step_(recipe.window.first_step),
-      stride_(recipe.window.stride),
+      horizon_(recipe.options.window.horizon),
+      first_step_(recipe.options.window.first_step),
+      stride_(recipe.options.window.stride),
       duration_((horizon_ - 1) * stride_),
       width_(width),
       capacity_(capacity),
-      poses_(recipe.delta.poses),
-      angles_(recipe.delta.angles),
-      binary_columns_(flagged_columns(recipe.actions.binary.value_or(std::vector<bool>()), width)),
-      summed_columns_(flagged_columns(recipe.summed, width)),
-      summed_ticks_(summed_columns_.empty() ? 1 : static_cast<double>(summed_rows(recipe.window))) {
-  const std::int64_t size = quaternion_at(std::ssize(poses_), 0);
+      poses_(recipe.options.delta.poses),
+      angles_(recipe.options.delta.angles),
+      flips_(recipe),
+      binary_columns_(
+          flagged_columns(recipe.options.actions.binary.value_or(std::vector<bool>()), width)),
+      summed_columns_(flagged_columns(recipe.options.summed, width)),
+      summed_ticks_(
+          summed_columns_.empty() ? 1 : static_cast<double>(summed_rows(recipe.options.window))) {
+  const std::int64_t size = quaternion_at(std::ssize(poses_), 0) + 2 * std::ssize(flips_.watched());
   memory_.resize((capacity + 1) * size);
   for (std::int64_t i = 0; i <= capacity; ++i) {
     spare_.push_back(&memory_[i * size]);
@@ -74,7 +77,7 @@ Schedule::Schedule(const RecipeOptions& recipe, std::int64_t width, const Execut
 }
 
 Schedule::Workspace Schedule::workspace() const {
-  return {std::vector<Share>(capacity_), std::vector<double>(width_)};
+  return {std::vector<Share>(capacity_), std::vector<double>(width_), std::vector<double>(width_)};
 }
 
 void Schedule::stage(const ConstView& commands) {
@@ -90,10 +93,36 @@ void Schedule::stage(const ConstView& commands) {
     convert_rotation(stored, pose.rotation, Rotation::kQuatXyzw, pose.degrees,
                      {values + quaternion_at(index, 0), {horizon_, 4}}, kThisThread);
   }
+  staged_may_flip_ = stage_extremes();
+}
+
+bool Schedule::stage_extremes() {
+  double* values = spare_.back();
+  std::int64_t at = quaternion_at(std::ssize(poses_), 0);
+  bool may_flip = false;
+  for (const auto [column, jump] : flips_.watched()) {
+    double low = values[column];
+    double high = low;
+    for (std::int64_t step = 1; step < horizon_; ++step) {
+      low = std::min(low, values[step * width_ + column]);
+      high = std::max(high, values[step * width_ + column]);
+    }
+    values[at] = low;
+    values[at + 1] = high;
+    for (std::size_t i = 0; options_.merge != Merge::kReplace && i < chunks_.size(); ++i) {
+      low = std::min(low, chunks_[i].values[at]);
+      high = std::max(high, chunks_[i].values[at + 1]);
+    }
+    may_flip = may_flip || high - low >= jump;
+    at += 2;
+  }
+  return may_flip;
 }
 
 void Schedule::link(std::int64_t tick, double last_commanded) {
   const std::int64_t start = tick + first_step_;
+  if (staged_may_flip_)
+    may_flip_until_ = std::max(may_flip_until_, static_cast<double>(start + duration_));
   const auto place = std::ranges::lower_bound(chunks_, start, {}, &Chunk::start);
   if (place != chunks_.end() && place->start == start) {
     std::swap(place->values, spare_.back());  // Its fade goes on, so a repeat changes nothing.
@@ -117,6 +146,7 @@ void Schedule::clear() {
   for (const Chunk& chunk : chunks_) spare_.push_back(chunk.values);
   chunks_.clear();
   forgotten_until_ = kNever;
+  may_flip_until_ = kNever;
 }
 
 Schedule::Chunks::const_iterator Schedule::after(double tick) const {
@@ -194,6 +224,19 @@ void Schedule::mean_of_rows(Shares shares, double* command) const {
   for (std::int64_t i = 0; i < width_; ++i) command[i] += newest[i];
 }
 
+void Schedule::undo_flips(Shares shares, Workspace& workspace) const {
+  const auto add_change = [&](const double* row, double weight) {
+    for (const auto& own : flips_.watched()) workspace.row[own.column] = row[own.column];
+    flips_.bring_near(workspace.row.data(), row_of(shares.front()));
+    for (const auto& own : flips_.watched())
+      workspace.command[own.column] += weight * (workspace.row[own.column] - row[own.column]);
+  };
+  for (const Share& share : shares) {
+    add_change(row_of(share), share.weight * (1 - share.fraction));
+    if (share.fraction > 0) add_change(row_of(share) + width_, share.weight * share.fraction);
+  }
+}
+
 double Schedule::mean_of_angle(Shares shares, const Angle& angle) const {
   const auto value_of = [&](const Share& share) {
     const double* due = row_of(share) + angle.at;
@@ -232,6 +275,7 @@ void Schedule::merge(double tick, Workspace& workspace) const {
     return;
   }
   mean_of_rows(shares, command);
+  if (tick <= may_flip_until_) undo_flips(shares, workspace);
   for (const std::int64_t column : binary_columns_) command[column] = newest[column];
   for (const std::int64_t column : summed_columns_) {  // Interpolating would change their sum.
     command[column] = 0;

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "host/recipe/executor_flips.hpp"
 #include "kernels/rotation/quaternion.hpp"
 #include "stepform/executor.hpp"
 
@@ -29,10 +30,11 @@ class Schedule {
   struct Workspace {
     std::vector<Share> shares;
     std::vector<double> command;
+    std::vector<double> row;
   };
 
   /// Holds the newest `capacity` chunks, of `width` stored columns.
-  Schedule(const RecipeOptions& recipe, std::int64_t width, const ExecutorOptions& options,
+  Schedule(const Recipe& recipe, std::int64_t width, const ExecutorOptions& options,
            std::int64_t capacity);
 
   Workspace workspace() const;
@@ -59,7 +61,8 @@ class Schedule {
   struct Chunk {
     std::int64_t start;  ///< The tick of its first step.
     double fades_in_from;
-    /// `[horizon, width]`, and then its rotations as quaternions `[poses, horizon, 4]`.
+    /// `[horizon, width]`, then its rotations as quaternions `[poses, horizon, 4]`, and then the
+    /// least and the largest value of each column that may flip.
     double* values;
   };
   using Chunks = std::vector<Chunk>;
@@ -70,6 +73,10 @@ class Schedule {
   /// Returns those of `shares` that it has filled, the newest first.
   Shares find_shares(double tick, std::span<Share> shares) const;
   void mean_of_rows(Shares shares, double* command) const;
+  /// Makes that mean the one of the rows' forms beside the newest.
+  void undo_flips(Shares shares, Workspace& workspace) const;
+  /// Whether the staged chunk has a jump in a column that may flip: in itself, or against another.
+  bool stage_extremes();
   double mean_of_angle(Shares shares, const Angle& angle) const;
   Quaternion mean_of_rotation(Shares shares, std::int64_t pose) const;
   const double* row_of(const Share& share) const { return share.chunk + share.step * width_; }
@@ -86,6 +93,7 @@ class Schedule {
   std::int64_t capacity_;
   std::vector<Pose> poses_;
   std::vector<Angle> angles_;
+  Flips flips_;
   std::vector<std::int64_t> binary_columns_;
   std::vector<std::int64_t> summed_columns_;
   double summed_ticks_;                   ///< Those whose increments a step adds up.
@@ -96,6 +104,8 @@ class Schedule {
   std::vector<double*> spare_;  ///< Never empty. The last is where `stage` writes.
   Chunks chunks_;               ///< The oldest first.
   double forgotten_until_ = kNever;
+  bool staged_may_flip_ = false;
+  double may_flip_until_ = kNever;  ///< Commands for later ticks pay nothing for flips.
 };
 
 }  // namespace stepform::host

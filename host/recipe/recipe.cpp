@@ -5,6 +5,7 @@
 
 #include "host/recipe/checksum.hpp"
 #include "host/recipe/fields.hpp"
+#include "host/rules/fitted.hpp"
 #include "stepform/recipe.hpp"
 
 namespace stepform {
@@ -123,6 +124,8 @@ Recipe Recipe::from_value(const Value& value) {
   recipe.options = RecipeOptions::from_value(value.at("options"));
   recipe.actions = read_track(value, "actions", "action_names");
   recipe.state = read_track(value, "state", "state_names");
+  recipe.actions.stored_with = recipe.options.track(Role::kActions);
+  recipe.state.stored_with = recipe.options.track(Role::kState);
   read(value.at("frames"), "frames", recipe.frames);
   read(value.at("prepare_changes_values"), "prepare_changes_values", recipe.prepare_changes_values);
   read_field(value, "fps", recipe.fps);
@@ -159,6 +162,7 @@ Normalizer Recipe::normalizer(Role role) const {
 }
 
 ChunkerOptions Recipe::chunker_options() const {
+  host::check_for_training(*this);
   ChunkerOptions own = options.chunker_options();
   own.actions = normalizer(Role::kActions);
   if (state.width > 0) own.state = normalizer(Role::kState);

@@ -14,25 +14,23 @@
 
 namespace stepform::host {
 
-/// Takes float64 bounds `[2, K, H, D]`, the lows and then the highs. Gives `[K, D]`: the share of
-/// each dimension's values that lie within them.
-using ShareBetween = std::function<std::vector<double>(const Array& bounds)>;
+/// Takes float32 lows and highs `[K, H, W]`, for all of the exact statistics' dimensions. Gives
+/// `[K, W]`: the share of each one's values that lie within them. None lie within NaN.
+using ShareBetween = std::function<std::vector<double>(const Array& low, const Array& high)>;
 
 struct Audited {
-  NormStats stored;  ///< Without counts.
-  /// With per-timestamp fields. The state's are its pooled ones, as one step.
-  NormStats exact;
+  NormStats stored;  ///< Of the dimensions at `places`.
+  NormStats exact;   ///< Without per-timestamp fields, the pooled ones count as one step.
   Role role = Role::kActions;
   /// Its actions' track says how these dimensions are scaled, whatever their role.
   RecipeOptions view;
-  /// The role's parts and model width, and which of its dimensions these are.
-  Delta parts;
-  std::int64_t width = 0;
+  Delta parts;  ///< What made the values of the exact statistics.
   std::vector<std::int64_t> places;
-  bool judges_all =
-      false;             ///< Whether every field that is there must fit, and not only the mode's.
+  /// Whether every field that is there must fit, and not only the mode's.
+  bool judges_all = false;
   double tolerance = 0;  ///< The share of the exact spread by which a field may be off.
   ShareBetween share_between;
+  bool draws = false;
 };
 
 struct Audit {
@@ -49,9 +47,16 @@ struct Audit {
   bool per_timestamp = false;
   std::vector<std::string> problems;  ///< Those of no one dimension.
   std::vector<Dimension> dimensions;
-  std::optional<Normalizer> normalizer;  ///< Of the stored statistics, if they can make one.
+
+  // The rest is only for one that `draws`.
+  std::string spread_name;  ///< Such as "std" or "q99 - q01".
+  Array spreads;            ///< `[H, D]`: the data's own, and NaN where it has none.
+  /// `[bins, D]`: the share of the normalized values in even bins from `-limit` to `limit`. The end
+  /// bins take all that lies beyond. Unset if the stored statistics cannot normalize.
+  std::optional<Array> histogram;
+  double limit = 0;
 };
 
-STEPFORM_API Audit audit(const Audited& given);
+Audit audit(const Audited& given);
 
 }  // namespace stepform::host

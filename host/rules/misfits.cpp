@@ -45,6 +45,10 @@ constexpr double kSmaller = 20;
 // ticks of 4,096 are 11.4 times as large as degrees.
 constexpr double kOtherUnits = 11;
 constexpr double kMovesAlike = 0.8;
+// Between the sizes of a pair in degrees and radians, whatever its motion. In right pairs they
+// differ by up to 22 times, or by over 1,000, and the larger is then under half a turn.
+constexpr double kDegreesInRadian = kDegreeTurn / kRadianTurn;
+constexpr double kMostOffDegrees = 2;
 // A pair's distance over its larger spread. Right pairs reach 1.3, on a wobbling wrist. Unrelated
 // real columns have a pair at 2.3 to 13. Rough ones, such as short random walks, stray by chance.
 constexpr double kApart = 2;
@@ -328,18 +332,28 @@ class Judge {
     return motion > 2 * place ? Found(misfit) : Found();
   }
 
-  /// A gripper's command to open or close has no units.
   Found of_units(const Pair& pair) const {
     const Series& action = actions_[pair.dimension];
     const Series& state = state_[pair.column];
-    if (frames_ < kManyFrames || is_switch(action)) return {};
+    // A gripper's command to open or close has no units.
+    const auto is_command = [](double x) { return x == 0 || std::abs(x) == 1; };
+    if (frames_ < kManyFrames || std::ranges::all_of(action, is_command)) return {};
+    const auto misfit = [&](double times) {
+      return Misfit{Kind::kOtherUnits, pair.dimension, false, pair.column, times};
+    };
+    const double own_size = distance(action, 0);
+    const double state_size = distance(state, 0);
+    const auto [smaller, larger] = std::minmax(own_size, state_size);
+    if (gap(pair) < larger / 2) return {};
     const double times = spread(state) / spread(action);
-    if (std::max(times, 1 / times) < kOtherUnits ||
-        gap(pair) < std::max(distance(action, 0), distance(state, 0)) / 2 ||
-        correlation(action, state) < kMovesAlike) {
-      return {};
-    }
-    return Misfit{Kind::kOtherUnits, pair.dimension, false, pair.column, times};
+    if (std::max(times, 1 / times) >= kOtherUnits && correlation(action, state) >= kMovesAlike)
+      return misfit(times);
+    // A joint that is held still shows its units only by its size.
+    const double off = larger / smaller / kDegreesInRadian;
+    const bool is_in_degrees = smaller < kRadianTurn && larger > kRadianTurn &&
+                               std::max(off, 1 / off) < kMostOffDegrees &&
+                               mean(action) * mean(state) > own_size * state_size / 2;
+    return is_in_degrees ? Found(misfit(state_size / own_size)) : Found();
   }
 
   /// Pairs that move, each in its own way. Noise shows nothing, and nor does a wobble beside the

@@ -22,6 +22,7 @@ struct Misfit {
     kOtherUnits,       ///< State column `other` is `value` times as large as the action.
     kUnrelated,        ///< State column `other` does not follow the action, and is `value` away.
     kWraps,            ///< A delta, or an angle of another period, wraps at `value`.
+    kFlips,            ///< A delta is of a rotation vector that changes to its opposite form.
     kQuaternionDelta,  ///< Four plain deltas are of a quaternion.
     kDegrees,          ///< Declared as radians, the values reach `value`.
     kRadians,          ///< Declared as degrees, the values wrap at 2π.
@@ -60,6 +61,7 @@ struct Extremes {
   std::vector<double> jump;        ///< `[D]`: the largest plain delta at the steps nearest a frame
   std::vector<double> state_low;   ///< `[S]`
   std::vector<double> state_high;  ///< `[S]`
+  std::vector<double> state_step{};  ///< `[S]`: the largest from a frame to the next, if known
 };
 
 /// From the exact statistics of chunks of `width` stored columns.
@@ -74,6 +76,13 @@ Extremes find_extremes(const EpisodesView& episodes, const Delta& delta, std::in
 /// the whole sample fits, the stretches of its data's `frames` are judged, each by itself.
 std::vector<Misfit> find_misfits(const FrameSample& sample, std::int64_t frames,
                                  const Extremes& extremes, const Delta& delta);
+
+/// The plain deltas that somewhere are about as large as the whole range of their state column.
+std::vector<std::int64_t> jumping_deltas(const Extremes& extremes, const Delta& delta);
+
+/// Those of them whose state wraps, with any period, or is in a rotation vector that flips.
+std::vector<Misfit> find_wraps(const EpisodesView& episodes, std::span<const std::int64_t> suspects,
+                               const Extremes& extremes, const Delta& delta);
 
 /// A run of values other than 0 and NaN in a column, with one of those on either side.
 struct Press {

@@ -10,6 +10,7 @@
 #include "host/checks.hpp"
 #include "host/message.hpp"
 #include "host/rules/misfits.hpp"
+#include "host/rules/words.hpp"
 #include "stepform/chunker.hpp"
 #include "stepform/rules.hpp"
 
@@ -47,7 +48,7 @@ class Pooled {
 
   /// What a message begins with.
   std::string place() const {
-    std::string place = names_->place.empty() ? "" : names_->place + ": ";
+    std::string place = before(names_->place);
     if (names_->dataset_index == nullptr) return place;
     return message(place, "dataset ", names_->dataset_index[first_], ": ");
   }
@@ -126,7 +127,9 @@ class Pooled {
     for (Misfit& misfit : misfits) {
       if (misfit.from >= 0) misfit.from = rows[rows.size() / 3 + misfit.from];
     }
-    return misfits;
+    const std::vector<std::int64_t> suspects = jumping_deltas(extremes, parts);
+    if (!misfits.empty() || suspects.empty()) return misfits;
+    return scanned([&](const auto& all) { return find_wraps(all, suspects, extremes, parts); });
   }
 
   /// With its row among all the episodes.

@@ -1,38 +1,50 @@
 #pragma once
 
-// What a trainer's function does, as a few numbers that a recipe can record: what it gives on
-// made-up episodes. That is the same for any dataset, and holds no user's data.
+// What a trainer's `prepare` or `starts` does, as a few numbers that a recipe can record. A name
+// says little: two lambdas share one, and a function may be renamed. So the function is run on
+// made-up episodes, which are the same for any dataset, and hold no user's data.
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
-#include <span>
+#include <string>
 #include <vector>
 
+#include "host/layout/record.hpp"
 #include "stepform/array.hpp"
 #include "stepform/export.hpp"
 
 namespace stepform::host {
 
-/// A record has the two widths, and then a sum for each array. It may have one of these in between,
-/// which no sum is: the function is random, or it fails and has only its settings to show.
-inline constexpr double kRandomFunction = -1;
-inline constexpr double kOnlySettings = -2;
+/// One of the arrays that a function gives.
+struct GivenArray {
+  std::int64_t rows = 0;
+  std::vector<double> values;
+};
 
-/// float32 `[6, frames, columns]`: episodes that rest, creep and leap, in several units, and one of
-/// buttons. Stored recipes rely on these values.
-STEPFORM_API Array made_up_episodes(std::int64_t columns);
+/// Takes an episode's float32 actions and state, and may change them. Gives nothing if it fails.
+using EpisodeFunction =
+    std::function<std::vector<GivenArray>(const Array&, const std::optional<Array>&)>;
 
-/// A sum in which every value counts, whatever its size and its place.
-STEPFORM_API double summary_of(std::span<const double> values);
+struct Probed {
+  /// The two widths, and then a sum for each array. Empty if the function tells nothing.
+  std::vector<double> outputs;
+  bool changes_values = true;  ///< False only if it is seen to keep some rows, and to make no new.
+  bool changes_rate = true;    ///< Whatever the values, it gives a length far from the one it got.
+};
 
-/// Of a random function, from the arrays of several runs, which have equally many: the mean of each
-/// one's sum and of its size, each with its margin.
-STEPFORM_API std::vector<double> means_of(
-    const std::vector<std::vector<std::span<const double>>>& runs);
+/// `settings` are the numbers that tell apart functions which fail on all of the episodes.
+STEPFORM_API Probed probe(const EpisodeFunction& function, std::int64_t width,
+                          std::int64_t state_width, const std::vector<double>& settings);
 
-/// Nothing if the records do not tell: one is empty, they are of other widths, or they hold only
-/// equal settings.
-STEPFORM_API std::optional<bool> give_the_same(std::span<const double> first,
-                                               std::span<const double> second);
+/// The first of some functions' outputs, if all are the same function's. Else it is empty.
+STEPFORM_API std::vector<double> common_outputs(const std::vector<std::vector<double>>& each);
+
+/// In words, how the functions of these names differ from a record's: by their outputs, or else by
+/// name. Both are by option.
+STEPFORM_API std::vector<std::string> other_functions(
+    const Record& record, const std::map<std::string, std::string>& names,
+    const std::map<std::string, std::vector<double>>& outputs);
 
 }  // namespace stepform::host

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "host/recipe/derived.hpp"
 #include "host/rules/rare_ranges.hpp"
 #include "stepform/rules.hpp"
 
@@ -18,10 +19,43 @@ constexpr double kMostRanges = 40;
 constexpr double kMostRangesOfDelta = 160;
 // Far values that are rarer than this are a sensor's glitches, which quantiles are meant to ignore.
 constexpr double kLeastUsedShare = 1e-3;
+// A gripper with noise of 1% reaches only 22 ranges, and with 3% 8, so below 40 a cell must also
+// look like one. Real cells that reach out on one side have up to 5.0, but for an idle finger whose
+// whole reach is 0.007, and blank rows.
+constexpr double kMostRangesOfStroke = 7;
+// Real cells that reach as far on both sides do so by glitches, with shares of up to 0.0019.
+constexpr double kLeastShareOfBothSides = 4e-3;
+
+struct CellRange {
+  double low;  ///< This and the next are the quantiles.
+  double high;
+  double least;
+  double most;
+  double deviation;
+
+  double spread() const { return high - low; }
+  double reach() const { return std::max(most - low, high - least); }
+  /// About that of the values which lie far out.
+  double far_share() const { return deviation * deviation / (reach() * reach()); }
+  bool reaches(double ranges) const { return reach() > ranges * std::max(spread(), kNoSpread); }
+  bool is_one_sided() const { return std::min(most - high, low - least) < spread(); }
+  /// A recorder's blank rows give this to several dimensions.
+  bool has_stray_zero() const {
+    return (least == 0 && low > spread()) || (most == 0 && -high > spread());
+  }
+
+  bool is_missed(bool is_relative, bool has_blank_rows) const {
+    if (spread() >= kNoSpread && far_share() < kLeastUsedShare) return false;
+    if (is_relative) return reaches(kMostRangesOfDelta);
+    const bool is_stroke = reach() > kLeastStroke && !(has_blank_rows && has_stray_zero()) &&
+                           (is_one_sided() || far_share() > kLeastShareOfBothSides);
+    return reaches(is_stroke ? kMostRangesOfStroke : kMostRanges);
+  }
+};
 
 /// That of the low quantile's fields, or 0 if there are none.
 int64_t quantiles_width(const NormStats& stats, const TrackOptions& track) {
-  const std::string low = fields_of(Scaling::kQuantile, track)[0];
+  const std::string low = scaling_fields(track, Scaling::kQuantile)[0];
   for (const std::string& name : {low, kPerTimestampPrefix + low}) {
     if (stats.contains(name) && stats.at(name).view().rank() > 0) return stats.at(name).shape()[-1];
   }
@@ -29,13 +63,6 @@ int64_t quantiles_width(const NormStats& stats, const TrackOptions& track) {
 }
 
 }  // namespace
-
-std::array<std::string, 2> fields_of(Scaling mode, const TrackOptions& track) {
-  if (mode == Scaling::kMinMax) return {"min", "max"};
-  if (mode != Scaling::kQuantile) return {"mean", "std"};
-  const auto [low, high] = track.quantiles.value_or(NormalizerOptions{}.quantiles);
-  return {quantile_field(low), quantile_field(high)};
-}
 
 std::vector<bool> relative_dimensions(const Delta& parts, int64_t width) {
   const int64_t stored = stored_width(parts, width);
@@ -61,7 +88,7 @@ bool is_scaled_by_mode(const TrackOptions& track, int64_t dimension) {
 NormStats widened(const NormStats& exact, const TrackOptions& track,
                   const std::vector<bool>& is_relative) {
   NormStats result = exact;
-  const auto [low_name, high_name] = fields_of(Scaling::kQuantile, track);
+  const auto [low_name, high_name] = scaling_fields(track, Scaling::kQuantile);
   for (const std::string prefix : {"", kPerTimestampPrefix}) {
     const std::array names{prefix + low_name, prefix + high_name, prefix + "min", prefix + "max",
                            prefix + "std"};
@@ -73,16 +100,16 @@ NormStats widened(const NormStats& exact, const TrackOptions& track,
     std::array<double*, 5> fields{};
     for (const int i : {0, 1, 2, 3, 4}) fields[i] = result[names[i]].data<double>();
     const auto [low, high, least, most, deviation] = fields;
-    for (int64_t cell = 0, cells = exact.at(names[0]).view().size(); cell < cells; ++cell) {
-      const double spread = high[cell] - low[cell];
-      const double reach = std::max(most[cell] - low[cell], high[cell] - least[cell]);
-      const bool is_used = spread < kNoSpread ||
-                           deviation[cell] * deviation[cell] >= kLeastUsedShare * reach * reach;
-      const double ranges =
-          is_relative[cell % std::ssize(is_relative)] ? kMostRangesOfDelta : kMostRanges;
-      if (is_used && reach > ranges * std::max(spread, kNoSpread)) {
-        low[cell] = least[cell];
-        high[cell] = most[cell];
+    const int64_t width = std::ssize(is_relative);
+    std::vector<CellRange> row(width);
+    for (int64_t at = 0; at + width <= exact.at(names[0]).view().size(); at += width) {
+      for (int64_t d = 0, i = at; d < width; ++d, ++i)
+        row[d] = {low[i], high[i], least[i], most[i], deviation[i]};
+      const bool has_blank_rows = std::ranges::count_if(row, &CellRange::has_stray_zero) > 1;
+      for (int64_t d = 0; d < width; ++d) {
+        if (!row[d].is_missed(is_relative[d], has_blank_rows)) continue;
+        low[at + d] = row[d].least;
+        high[at + d] = row[d].most;
       }
     }
   }
@@ -106,7 +133,7 @@ std::vector<std::int64_t> missed_dimensions(const NormStats& stats, const Recipe
   if (track.mode != Scaling::kQuantile || is_bounded || width == 0) return {};
   const NormStats wide = with_rare_ranges(stats, track, options.parts(role));
   std::vector<bool> is_moved(width);
-  for (const std::string& field : host::fields_of(Scaling::kQuantile, track)) {
+  for (const std::string& field : host::scaling_fields(track, Scaling::kQuantile)) {
     const std::string name = track.per_timestamp ? kPerTimestampPrefix + field : field;
     for (std::int64_t cell = 0; stats.contains(name) && cell < stats.at(name).view().size();
          ++cell) {

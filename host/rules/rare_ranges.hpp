@@ -1,8 +1,6 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "stepform/recipe.hpp"
@@ -12,8 +10,8 @@ namespace stepform::host {
 /// openpi adds this to every spread, so a smaller one means nothing.
 inline constexpr double kNoSpread = 1e-6;
 
-/// The two fields that a mode normalizes with.
-std::array<std::string, 2> fields_of(Scaling mode, const TrackOptions& track);
+/// Less motion than this is no gripper's. It is half of the 0.04 m that a Franka's finger travels.
+inline constexpr double kLeastStroke = 0.02;
 
 /// Which of the model's `width` dimensions are relative to the state.
 std::vector<bool> relative_dimensions(const Delta& parts, std::int64_t width);

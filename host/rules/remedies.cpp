@@ -4,6 +4,7 @@
 #include "host/rules/remedies.hpp"
 #include "host/rules/turns.hpp"
 #include "host/rules/words.hpp"
+#include "host/spelling.hpp"
 
 namespace stepform::host {
 namespace {
@@ -18,12 +19,10 @@ struct Declared {
 };
 
 /// `twin` is what the names of the role's options begin with.
-Declared declared_at(const Delta& parts, int64_t dimension, const std::string& twin,
-                     const DataNames& names) {
+Declared declared_at(const Delta& parts, int64_t dimension, const std::string& twin) {
   const auto spelled = [&](const char* kind, int64_t at, const std::string& form) {
-    if (names.as_flags) {
-      return message(option_name(names, twin + lower_case(kind)), " ", at, form.empty() ? "" : ":",
-                     form);
+    if (uses_flags()) {
+      return message(option(twin + lower_case(kind)), " ", at, form.empty() ? "" : ":", form);
     }
     return message(twin, "relative=[", kind, "(", at, form.empty() ? "" : ", '" + form + "'", ")]");
   };
@@ -38,7 +37,7 @@ Declared declared_at(const Delta& parts, int64_t dimension, const std::string& t
 }
 
 /// The `state_index` that gives every delta the column that it follows.
-std::string right_columns(std::span<const Misfit> found, const Delta& parts, bool as_flags) {
+std::string right_columns(std::span<const Misfit> found, const Delta& parts) {
   std::vector<int64_t> columns = delta_columns(parts, std::ssize(parts.dimensions), kMaxWidth);
   while (columns.back() < 0) columns.pop_back();
   for (const Misfit& misfit : found) {
@@ -46,29 +45,13 @@ std::string right_columns(std::span<const Misfit> found, const Delta& parts, boo
     if (misfit.kind == Misfit::Kind::kWrongColumn && d < std::ssize(columns) && columns[d] >= 0)
       columns[d] = misfit.other;
   }
-  std::string list;
+  Value::List list;
   for (int64_t d = 0; d < std::ssize(columns); ++d)
-    list += message(d == 0 ? "" : as_flags ? "," : ", ", columns[d] < 0 ? d : columns[d]);
-  return as_flags ? "--state-index " + list : "state_index=[" + list + "]";
+    list.push_back({columns[d] < 0 ? d : columns[d]});
+  return setting("state_index", {std::move(list)});
 }
 
 }  // namespace
-
-std::string option_name(const DataNames& names, std::string name) {
-  if (!names.as_flags) return name;
-  std::ranges::replace(name, '_', '-');
-  return "--" + name;
-}
-
-void refuse_named(const DataNames& names, std::string_view cause, const std::string& problem,
-                  const std::vector<std::string>& accepted) {
-  if (std::ranges::count(accepted, cause) > 0) return;
-  const std::vector<Cause> known = causes();
-  const auto own = std::ranges::find(known, cause, &Cause::name);
-  const std::string how =
-      names.as_flags ? message("--accept ", cause) : message("accept=['", cause, "']");
-  throw Refusal(*own, message(problem, ". If ", own->claim, ", give ", how));
-}
 
 const char* cause_of(Misfit::Kind kind) {
   using enum Misfit::Kind;
@@ -81,12 +64,11 @@ std::string describe(const Misfit& misfit, std::span<const Misfit> found, const 
                      Role role, const DataNames& names) {
   const bool of_state = role == Role::kState;
   const std::string twin = of_state ? "state_" : "";
-  const auto option = [&](const std::string& name) { return option_name(names, name); };
   const auto part_option = [&](const char* kind) {
-    return names.as_flags ? option(twin + lower_case(kind))
-                          : message(twin, "relative=[", kind, "(...)]");
+    return uses_flags() ? option(twin + lower_case(kind))
+                        : message(twin, "relative=[", kind, "(...)]");
   };
-  const Declared declared = declared_at(parts, misfit.dimension, twin, names);
+  const Declared declared = declared_at(parts, misfit.dimension, twin);
   const std::string own = of_state ? "state " + label(names.state, misfit.dimension)
                                    : "action " + label(names.actions, misfit.dimension);
   const std::string other = misfit.other < 0 ? "" : "state " + label(names.state, misfit.other);
@@ -112,7 +94,7 @@ std::string describe(const Misfit& misfit, std::span<const Misfit> found, const 
       return message(own, " follows ", other, ", but it subtracts another column, which is ", value,
                      " away on average: give ",
                      declared.name.empty()
-                         ? right_columns(found, parts, names.as_flags)
+                         ? right_columns(found, parts)
                          : message(declared.name,
                                    " state_at=", misfit.other - misfit.dimension + declared.at));
     case kWraps:
@@ -120,7 +102,10 @@ std::string describe(const Misfit& misfit, std::span<const Misfit> found, const 
           "the delta of ", own, " jumps by a full turn of ", digits(misfit.value, 5),
           ", so it is an angle that wraps: use ", part_option("Pose"), " for an end effector, or ",
           part_option("Angle"), " for a joint",
-          misfit.value == kRadianTurn ? "" : ", with period=" + digits(misfit.value, 17));
+          misfit.value == kRadianTurn ? "" : ", with period=" + digits(misfit.value, 10));
+    case kFlips:
+      return message(own, " is in a rotation vector that turns round at half a turn, so its delta ",
+                     "jumps: use ", part_option("Pose"));
     case kQuaternionDelta:
       return message("the four deltas from ", own, " on are of a quaternion, and the difference ",
                      "of two quaternions is no rotation: use ", part_option("Pose"));

@@ -10,13 +10,6 @@
 
 namespace stepform::host {
 
-/// "state_index", or "--state-index".
-std::string option_name(const DataNames& names, std::string name);
-
-/// As `stepform::refuse`, with `accept` spelled as the reader gives it.
-void refuse_named(const DataNames& names, std::string_view cause, const std::string& problem,
-                  const std::vector<std::string>& accepted);
-
 /// The cause under which a user can accept it.
 const char* cause_of(Misfit::Kind kind);
 

@@ -3,6 +3,7 @@
 // How an angle that wraps shows in the range of its values.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -39,5 +40,19 @@ struct ValueRange {
     return turn >= 2048 && high - low > 0.98 * turn && ends_reached(turn) == 2 ? turn : 0;
   }
 };
+
+using Vector3 = std::array<double, 3>;
+
+inline double length_of(const Vector3& v) { return std::hypot(v[0], v[1], v[2]); }
+
+inline double distance_between(const Vector3& a, const Vector3& b) {
+  return length_of({a[0] - b[0], a[1] - b[1], a[2] - b[2]});
+}
+
+/// The same rotation as a vector, the other way round the opposite axis. NaN for no rotation.
+inline Vector3 flipped(const Vector3& v, double turn) {
+  const double scale = 1 - turn / length_of(v);
+  return {v[0] * scale, v[1] * scale, v[2] * scale};
+}
 
 }  // namespace stepform::host

@@ -23,12 +23,27 @@ inline std::string digits(double value, int count,
   return {text.data(), std::to_chars(text.begin(), text.end(), value, format, count).ptr};
 }
 
+/// "35,965"
+inline std::string grouped(std::int64_t count) {
+  std::string text = std::to_string(count);
+  for (auto at = std::ssize(text) - 3; at > 0; at -= 3) text.insert(text.begin() + at, ',');
+  return text;
+}
+
+/// "2.5%"
+inline std::string percent(double share) {
+  return digits(100 * share, 1, std::chars_format::fixed) + "%";
+}
+
 /// "3 ('elbow')", or "3" for a dimension with no name of its own.
 inline std::string label(const std::vector<std::string>& names, std::int64_t dimension) {
   const std::string number = std::to_string(dimension);
   const bool has_name = dimension < std::ssize(names) && names[dimension] != number;
   return has_name ? message(number, " ('", names[dimension], "')") : number;
 }
+
+/// What a message about a place begins with. It is empty if the place has no name.
+inline std::string before(const std::string& place) { return place.empty() ? "" : place + ": "; }
 
 inline std::string lower_case(std::string text) {
   for (char& letter : text)

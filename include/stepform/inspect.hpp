@@ -42,8 +42,9 @@ struct Inspection {
   struct Marked {
     std::int64_t episode = 0;
     std::int64_t dataset = 0;
-    /// Each begins with "scale", "spike", "frozen", "NaN" or "gap".
-    std::vector<std::string> reasons{};
+    std::vector<std::string>
+        kinds{};  ///< Of each reason: "scale", "spike", "frozen", "NaN" or "gap".
+    std::vector<std::string> reasons{};  ///< Each begins with its kind.
     /// The dimensions that they are of. The state's count on from the actions'.
     std::vector<std::int64_t> dimensions{};
     bool has_only_gaps = false;  ///< Chunks end at those, so it is fit to train on.

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "stepform/chunker.hpp"
 #include "stepform/context.hpp"
 #include "stepform/episodes.hpp"
 #include "stepform/export.hpp"
@@ -24,9 +25,18 @@ struct DataNames {
   const std::int64_t* episode_index = nullptr;  ///< `[episodes]`, on the host
   /// `[episodes]`, on the host: which of several pooled datasets each is from.
   const std::int64_t* dataset_index = nullptr;
-  std::string place{};    ///< Of all the episodes.
-  bool as_flags = false;  ///< Whether options are spelled as the command line has them.
+  std::string place{};  ///< Of all the episodes.
 };
+
+/// Throws `DataError` unless the recipe can be trained on these float32 episodes. It applies every
+/// rule: those of `Recipe::chunker_options` and of `check_data`, and those on a state that encodes
+/// beyond 1,000, on other units than the statistics have, and on NaN and infinity.
+STEPFORM_API void check_training(const Recipe& recipe, const EpisodesView& episodes,
+                                 const DataNames& names = {}, const Context& context = {});
+
+/// What gives a model its batches, once `check_training` has passed. The episodes must outlive it.
+STEPFORM_API Chunker make_chunker(const Recipe& recipe, const EpisodesView& episodes,
+                                  const DataNames& names = {}, const Context& context = {});
 
 /// Throws `DataError`, with the place and the remedy, if float32 episodes contradict the options'
 /// deltas, poses, angles or hold-last, unless the cause is accepted. Each pooled dataset is judged
@@ -39,12 +49,6 @@ STEPFORM_API void check_data(const EpisodesView& episodes, const RecipeOptions& 
 STEPFORM_API std::vector<std::int64_t> misfit_dimensions(const EpisodesView& episodes,
                                                          const RecipeOptions& options,
                                                          const Context& context = {});
-
-/// Throws `DataError` if a dimension of the state often encodes beyond 1,000, with values that its
-/// `stats` never saw. Here the state's names are those of the model's dimensions.
-STEPFORM_API void check_state(const EpisodesView& episodes, const RecipeOptions& options,
-                              const NormStats& stats, const Normalizer& normalizer,
-                              const DataNames& names = {}, const Context& context = {});
 
 /// The statistics to train with. Under mode quantile, a cell whose quantiles miss all of its
 /// motion, as a rarely used gripper's do, takes its min and max. `parts` are the track's own.

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <vector>
 
+#include "stepform/codec.hpp"
 #include "stepform/error.hpp"
 #include "stepform/inspect.hpp"
 #include "stepform/rules.hpp"
@@ -65,6 +66,48 @@ TEST(CheckData, RefusesADeltaAgainstTheWrongJointUntilItIsAccepted) {
   EXPECT_EQ(misfit_dimensions(arm.view(), options), (std::vector<std::int64_t>{0, 1}));
   options.accept = {"delta"};
   EXPECT_NO_THROW(check_data(arm.view(), options));
+}
+
+/// As a C++ program fits one: the arm's actions, with their exact statistics.
+Recipe fitted_to(const SwappedArm& arm, RecipeOptions options = {}) {
+  const Statistics exact = compute_stats(arm.view(), options.stats_options());
+  return {.options = std::move(options),
+          .actions = {2, {}, exact.actions},
+          .state = {2, {}, *exact.state},
+          .frames = arm.offsets.back()};
+}
+
+TEST(MakeChunker, RefusesOtherUnitsAndNaN) {
+  SwappedArm arm;
+  const Recipe recipe = fitted_to(arm);
+  EXPECT_EQ(make_chunker(recipe, arm.view()).action_width(), 2);
+  arm.state[7] = NAN;
+  EXPECT_THROW(check_training(recipe, arm.view()), Refusal);
+  arm.state[7] = 0;
+  for (float& action : arm.actions) action *= 57.3F;
+  EXPECT_THROW(make_chunker(recipe, arm.view()), Refusal);
+}
+
+TEST(FittedRecipe, RefusesOptionsThatWouldChangeItsCommands) {
+  SwappedArm arm;
+  for (std::size_t i = 0; i < arm.actions.size(); i += 2) arm.actions[i] = i == 50 ? 1 : 0;
+  const Recipe stored = Recipe::from_value(fitted_to(arm).to_value());
+  EXPECT_NO_THROW(Codec{stored});
+  for (const TrackOptions& track :
+       std::vector<TrackOptions>{{.mode = Scaling::kQuantile},
+                                 {.mode = Scaling::kMeanStd, .tokens = BinTokenizer()},
+                                 {.mode = Scaling::kIdentity, .clip_output = 1},
+                                 {.mode = Scaling::kMeanStd, .binary = std::vector{false, true}}}) {
+    Recipe recipe = stored;
+    recipe.options.actions = track;
+    recipe.options.actions.quantiles = stored.options.actions.quantiles;
+    EXPECT_THROW(Codec{recipe}, DataError);
+    EXPECT_THROW(recipe.chunker_options(), DataError);
+    // A model may have been trained with what is stored.
+    if (!track.tokens) {
+      EXPECT_NO_THROW(Codec{Recipe::from_value(recipe.to_value())});
+    }
+  }
 }
 
 }  // namespace

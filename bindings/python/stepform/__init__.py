@@ -17,8 +17,7 @@ from stepform._episodes import Episodes
 from stepform._executor import Executor
 from stepform._formats.load import load_stats
 from stepform._formats.save import save_stats
-from stepform._jobs.audit import CheckReport
-from stepform._jobs.check import check_stats
+from stepform._jobs.check import CheckReport, check_stats
 from stepform._jobs.chunk_files import write_chunks
 from stepform._jobs.inspection import InspectReport, inspect
 from stepform._jobs.read import read_episodes, read_records

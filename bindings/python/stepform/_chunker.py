@@ -17,8 +17,7 @@ from stepform._layout import Layout, check_rates
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options, Spans
 from stepform._relative import Relative
-from stepform._rules.ranges import check_normalizer
-from stepform._rules.values import ValueRules, check_columns, check_finite
+from stepform._rules import Rules, check_normalizer
 from stepform._stats import NormStats, refuse_misuse
 from stepform._tokens import Tokenizer
 
@@ -94,7 +93,7 @@ class Chunker:
                 raise TypeError(f"{role} must be a Normalizer, not {type(normalizer).__name__}")
         if (layout := episodes._present_layout) is not None:
             chunk = layout.paired(chunk, prepared=False)
-            check_columns(layout, chunk)
+            _core.check_columns(layout, chunk, "")
             check_rates(layout, Layout(), chunk, "the data", "")
         episodes = summed_steps(episodes, chunk)
         self._prepare(episodes, chunk, (actions, state, dtype))
@@ -106,8 +105,7 @@ class Chunker:
                 _check_joints(episodes, role, stats, chunk.accept)
             if normalizer is not None:
                 check_normalizer(normalizer, self._chunk, role)
-        ValueRules(self._chunk, layout or Layout()).check(episodes)
-        check_finite(episodes, self._chunk)
+        Rules(self._chunk, layout or Layout()).check(episodes)
 
     @classmethod
     def _of(

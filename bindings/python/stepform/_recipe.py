@@ -23,7 +23,7 @@ from stepform._jobs.adopt import adopt, normalizers, read_chunker
 from stepform._jobs.statistics import recipe_stats
 from stepform._options import OPTION_NAMES, OptionFields, Options
 from stepform._record import Record, reading_recipe
-from stepform._rules.ranges import check_ranges
+from stepform._rules import Rules
 from stepform._stats import NormStats, RoleStats, StatsByKey, keyed, native_fields
 from stepform._tokens import Tokenizer, beside, tokenizer_of
 
@@ -288,7 +288,7 @@ class Recipe(OptionFields):
         options = as_recorded(self._role_stats, self._options)[0]
         normalizers(self._role_stats, options)
         if self._record.version > 1:  # Those of version 1 serve as they always did.
-            check_ranges(self._role_stats, self._record.options, options)
+            Rules(options, stats=self._role_stats).check_serving()
         return options
 
     @property

@@ -74,7 +74,7 @@ def test_chunks_that_cannot_fit_are_refused_before_they_are_written(
 def test_an_unwritable_folder_is_refused_before_anything_is_read(
     options, tmp_path, monkeypatch, capsys
 ):
-    import stepform._jobs.audit_plot  # noqa: F401  Another user may not be able to read the modules.
+    import matplotlib.figure  # noqa: F401  Another user may not be able to read the modules.
 
     monkeypatch.chdir(tmp_path)
     tmp_path.chmod(0o555)

@@ -34,6 +34,10 @@ EULER = np.hstack([wrap(TIME), JOINTS[:, :1], JOINTS[:, :1] / 2])
 QUATERNION = sf.convert_rotation(EULER, "euler_xyz", "quat_wxyz")
 MOTION = np.diff(JOINTS, axis=0)
 PRESSES = (np.arange(100) % 10 == 3)[:, None] * [0.0, 1]
+STILL = 0.9 + 1e-3 * np.sin(TIME * [5, 7])
+DOWNWARD = sf.convert_rotation(
+    np.hstack([np.pi + 0.3 * np.sin(TIME), 0 * TIME, 1.4 + 0 * TIME]), "euler_xyz", "rotvec"
+)
 ALL = {"delta": [True] * 3}
 RADIANS, DEGREES = ({"relative": [sf.Pose(0, "euler_xyz", degrees=d)]} for d in (False, True))
 ANGLE = {"relative": [sf.Angle(0)]}
@@ -51,6 +55,22 @@ MISFITS = {
     "scaled deltas": (sf.Episodes(20 * MOTION, JOINTS[:-1]), ALL, "delta", "already"),
     "degrees of state": (sf.Episodes(JOINTS, np.degrees(JOINTS)), ALL, "delta", "57.3 times"),
     "millimetres": (sf.Episodes(1000 * JOINTS, JOINTS), ALL, "delta", "other units"),
+    "still, in degrees": (
+        sf.Episodes(STILL[:, :1], np.degrees(STILL[:, 1:])),
+        {"delta": [True]},
+        "delta",
+        "57.3 times",
+    ),
+    "hand in degrees": (
+        sf.Episodes(45.0 * (JOINTS[:, :1] > 0), 0.785 * np.clip(0.5 + 5 * JOINTS[:, :1], 0, 1)),
+        {"delta": [True]},
+        "delta",
+        "other units",
+    ),
+    "few ticks": (following(99 * TIME % 1024), {"delta": [True]}, "rotation", "period=1024"),
+    "tenths": (following(300 * TIME % 3600), {"delta": [True]}, "rotation", "period=3600"),
+    "whole turns": (following(0.1 * TIME % 1), {"delta": [True]}, "rotation", "period=1"),
+    "vector": (following(DOWNWARD), ALL, "rotation", "rotation vector that turns round"),
     "unrelated": (sf.Episodes(JOINTS, np.cos(TIME * [2, 3, 5]) + 4), ALL, "delta", "not follow"),
     "unrelated, as large": (
         sf.Episodes(np.sin(TIME * [0.3, 0.5, 0.7]), np.cos(TIME * [0.9, 1.1, 1.3])),
@@ -165,6 +185,7 @@ def test_a_fault_that_begins_late_is_found(tmp_path, memory, fault):
         (sf.Episodes(JOINTS[:, [0, 0]], JOINTS[:, [0, 0]] * [1, 0.3]), {"delta": [True] * 2}),
         (sf.Episodes(JOINTS, JOINTS + 9), ALL),
         (following(4095.0 * (JOINTS[:, :1] > 0)), {"delta": [True]}),
+        (following(1023.0 * (JOINTS[:, :1] > 0) + np.sin(TIME)), {"delta": [True]}),
         (sf.Episodes(np.roll(PRESSES, -3, axis=0)), {"hold_window": 10}),
         (sf.Episodes(np.hstack([JOINTS, TIME > 9])), {"hold_window": 10}),
     ],
@@ -179,6 +200,7 @@ def test_a_fault_that_begins_late_is_found(tmp_path, memory, fault):
         "blocked",
         "offset",
         "switch",
+        "trigger",
         "log",
         "dense",
     ],
@@ -205,7 +227,7 @@ def test_what_the_metadata_says(tmp_path):
         sf.compute_stats(data, accept=["delta"], **RADIANS)
 
 
-@pytest.mark.parametrize("noise", [0, 1e-5, 3e-3])
+@pytest.mark.parametrize("noise", [0, 1e-5, 3e-3, 1e-2, 2e-2])
 @pytest.mark.parametrize("per_timestamp", [False, True])
 def test_a_rarely_used_gripper_takes_its_min_and_max(tmp_path, random, noise, per_timestamp):
     grip = (np.arange(400) % 200 == 77) + noise * random.normal(size=400)
@@ -214,9 +236,8 @@ def test_a_rarely_used_gripper_takes_its_min_and_max(tmp_path, random, noise, pe
     options = {"horizon": 2, "mode": "quantile", "per_timestamp": per_timestamp}
     recipe, exact = sf.Recipe(**options).fit(data), sf.compute_stats(data, horizon=2)
     batch = recipe.chunker(data)([77])
-    assert_close(
-        np.float32([batch["actions"][0, 0, 1], batch["state"][0, 1]]), np.full(2, 1 - 2e-6)
-    )
+    target = 2 * (grip[77] - grip.min()) / (np.ptp(grip) + 1e-6) - 1
+    assert_close(np.float32([batch["actions"][0, 0, 1], batch["state"][0, 1]]), np.full(2, target))
     assert recipe.stats["actions"].q99[0] == exact["actions"].q99[0]
     assert exact["actions"].q99[1] <= 10 * noise
     assert sf.check_stats(data, recipe).fits
@@ -246,6 +267,38 @@ def test_a_glitch_does_not_widen_a_joint_that_moves(random):
     values = random.normal(size=10_000)
     values[5] = 1e6
     assert sf.Recipe(mode="quantile").fit(sf.Episodes(values)).stats["actions"].q99 < 3
+
+
+def test_blank_rows_and_an_idle_fingers_twitch_are_no_strokes(random):
+    values = [500, 300, 0] + random.normal(size=(1000, 3)) * [5, 5, 1e-4]
+    values[:4] = 0, 0, 0.007
+    episodes = sf.Episodes(values)
+    assert sf.Recipe(mode="quantile").fit(episodes).stats == sf.compute_stats(episodes)
+
+
+UNITS = {
+    "two dimensions": (JOINTS[:, :2], 57.3, {}),
+    "one dimension": (JOINTS[:, :1], 1000, {}),
+    "a position among others": (np.hstack([JOINTS, QUATERNION]), [1000] * 3 + [1] * 4, {}),
+    "deltas": (JOINTS, 1000, ALL | {"state_steps": (-1, 0), "state_delta": [True] * 3}),
+    "poses": (
+        np.hstack([JOINTS, QUATERNION]),
+        [1000] * 3 + [1] * 4,
+        {role: [sf.Pose(0, "quat_wxyz")] for role in ("relative", "state_relative")}
+        | {"state_steps": (-1, 0)},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNITS)
+def test_a_recipe_refuses_other_units(name):
+    values, factor, options = UNITS[name]
+    small, large = following(values), following(values * factor)
+    for fitted, other, word in ((small, large, "larger"), (large, small, "smaller")):
+        recipe = sf.Recipe(horizon=8, clip=5, **options).fit(fitted)
+        recipe.chunker(sf.Episodes(fitted.actions[:100], fitted.state[:100]))
+        with pytest.raises(sf.DataError, match=f"times {word} than in the statistics.*large_state"):
+            recipe.chunker(other)
 
 
 def test_check_passes_a_histograms_quantiles_of_a_constant():

@@ -370,6 +370,57 @@ def test_an_undeclared_angle_that_wraps_goes_the_short_way(low, turn):
     np.testing.assert_allclose(robot.command(0.25), [low + 0.998 * turn, 1.5])
 
 
+@pytest.mark.parametrize("merge", ["replace", "ensemble", "blend"])
+@pytest.mark.parametrize(
+    ("form", "degrees", "yaw"),
+    [
+        ("rotvec", False, 0.2),
+        ("rotvec", False, 1.5),
+        ("rotvec", True, 1.5),
+        ("euler_xyz", False, 0.2),
+    ],
+)
+def test_an_undeclared_rotation_is_mixed_across_its_flips(merge, form, degrees, yaw):
+    def downward(ticks):
+        roll = np.pi + 0.3 * np.sin(0.1 * np.atleast_1d(ticks) + 0.05)
+        return Rotation.from_euler("xyz", np.column_stack([roll, 0 * roll + 0.1, 0 * roll + yaw]))
+
+    turns = poses.written(downward(np.arange(100)), form, degrees)
+    rows = np.column_stack([np.full(100, 0.3), turns, np.arange(100) / 100])
+    robot = sf.Executor(sf.Recipe(horizon=10, mode="identity").fit(sf.Episodes(rows)), merge)
+    for tick in range(0, 80, 4):
+        robot.observe(None, tick)
+        robot.push(rows[tick + tick // 4 % 2 :][:10], tick)  # Every other chunk is a step ahead.
+        for due in tick + np.arange(0, 4, 0.5):
+            command = robot.command(due)
+            turn = command[1:4] * (np.pi / 180 if degrees else 1)
+            found = (
+                Rotation.from_rotvec(turn) if form == "rotvec" else Rotation.from_euler("xyz", turn)
+            )
+            assert (found * downward(due).inv()).magnitude() < 0.035  # A step turns by 0.03.
+            assert command[0] == 0.3
+
+
+@pytest.mark.parametrize(("low", "turn"), [(-np.pi, 2 * np.pi), (0, 360), (0, 4096)])
+def test_commands_that_are_added_to_a_wrapping_state_go_the_short_way(low, turn):
+    angle = low + turn * np.linspace(0.005, 0.995, 200)
+    recipe = sf.Recipe(horizon=2, mode="identity", delta=[True]).fit(sf.Episodes(angle, angle))
+    robot = sf.Executor(recipe, "ensemble", decay=0)
+    robot.observe(angle[-1:], 0)
+    robot.observe(angle[:1], 1)
+    for tick in (0, 1):
+        robot.push(np.zeros((2, 1)), tick)
+    assert abs(wrapped(robot.command(1)[0] - low, turn)) < 1e-6 * turn
+
+
+def test_a_hand_that_opens_by_nearly_a_turn_is_mixed_as_a_number():
+    actions = np.float64([[-3], [3]])
+    robot = sf.Executor(sf.Recipe(horizon=2, mode="identity").fit(sf.Episodes(actions)))
+    robot.observe(None, 0)
+    robot.push(actions, 0)
+    assert robot.command(0.5) == 0
+
+
 def test_a_path_is_no_recipe():
     with pytest.raises(TypeError, match="load_recipe"):
         sf.Executor("assets")

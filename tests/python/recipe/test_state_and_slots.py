@@ -34,7 +34,7 @@ ROWS = {
 
 
 def recipe_of(episodes, name):
-    return sf.Recipe(horizon=4, **{"accept": ["delta"]} | ROWS[name]).fit(episodes)
+    return sf.Recipe(horizon=4, **{"accept": ["binary", "delta"]} | ROWS[name]).fit(episodes)
 
 
 def rows_at(episodes, steps):
@@ -171,7 +171,7 @@ def test_binary_dimensions_and_a_bounded_output():
     values = np.float32([[0.5, 1], [np.nextafter(np.float32(0.5), 1), 3], [-7, 5], [90, 7]])
     episodes = sf.Episodes(values, values)
     recipe = sf.Recipe(mode="min_max", convention="gr00t", binary=[True], clip_output=0.5)
-    recipe = recipe.fit(episodes)
+    recipe = recipe.fit(episodes, accept="binary")
     assert recipe.chunker(episodes)([0, 1, 2, 3])["actions"][:, 0, 0].tolist() == [0, 1, 0, 1]
     y = np.float32([[[0.4, -9]], [[0.5, 9]], [[3, 0]]])
     assert_close(recipe.decode_actions(y)[:, 0], np.array([[0, 2.5], [0, 5.5], [0, 4]]))
@@ -256,6 +256,7 @@ def test_the_commands(named, tmp_path, capsys):
     (data, _), out = named, tmp_path / "out"
     flags = ["--horizon", 2, "--mode", "quantile", "--state-steps", "-1,0,1", "--state-angle", 3]
     flags += ["--state-sincos", "pan,elbow", "--slots", "7,0-2", "--binary", 3, "--clip-output", 1]
+    flags += ["--accept", "binary"]
     assert run("stats", data, *flags, "-o", out) == 0
     assert run("check", data, "--recipe", out) == 0
     assert run("transform", data, "--recipe", out, "-o", out / "chunks") == 0
@@ -346,6 +347,23 @@ def test_a_binary_gripper_must_cross_a_half(ends):
     episodes = sf.Episodes(np.float32(ends)[:, None])
     with pytest.raises(sf.DataError, match="never crosses"):
         sf.Recipe(binary=[True]).fit(episodes).chunker(episodes)
+
+
+@pytest.mark.parametrize("ends", [(-1, 1), (0, 100), (0, 0.6), (-1, -1)])
+def test_a_binary_gripper_must_have_had_its_commands(ends):
+    episodes = sf.Episodes(np.float32(ends)[:, None])
+    switched = dataclasses.replace(sf.Recipe().fit(episodes), binary=[True])
+    for use in (sf.Recipe(binary=[True]).fit, switched.chunker, lambda _: switched.to_dict()):
+        with pytest.raises(sf.DataError, match=r"commands 0 or 1.*accept=.'binary'"):
+            use(episodes)
+    accepted = sf.Recipe(binary=[True], accept="binary").fit(episodes)
+    assert accepted.decode_actions(np.float32([0.7])) == 1
+
+
+def test_a_bound_may_not_cut_off_a_state_that_is_not_scaled():
+    recipe = sf.Recipe(state_mode="identity", state_clip_output=1)
+    with pytest.raises(sf.DataError, match=r"dimension 0 of the state .* state_clip_output=1"):
+        recipe.fit(sf.Episodes([0, 1], [0, 90]))
 
 
 @pytest.mark.parametrize("scaling", [{"mode": "quantile", "mask": [True]}, {"mode": "identity"}])

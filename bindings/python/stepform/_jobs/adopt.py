@@ -18,8 +18,7 @@ from stepform._layout import Layout, check_rates
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options
 from stepform._record import Record
-from stepform._rules.ranges import check_grippers, check_output_bound, check_ranges
-from stepform._rules.values import ValueRules, check_finite
+from stepform._rules import Rules
 from stepform._stats import NormStats, RoleStats, StatsByKey, keyed, refuse_misuse
 
 
@@ -73,8 +72,7 @@ def read_chunker(dataset: Dataset, stats: StatsByKey, dtype: object) -> Chunker:
     """A chunker of the dataset's episodes, which must be finite and suit the statistics."""
     rules.check_metadata(dataset, dataset.options)
     episodes = dataset.read(finite=True)
-    chunker_for, check = chunker_maker(dataset, stats, episodes._widths, episodes, dtype)
-    check(episodes)
+    chunker_for, _ = chunker_maker(dataset, stats, episodes._widths, episodes, dtype)
     return chunker_for(episodes)
 
 
@@ -84,24 +82,18 @@ def chunker_maker(
     widths: list[int],
     held: Episodes | None = None,
     dtype: object = None,
-) -> tuple[Callable[[Episodes], Chunker], Callable[[Episodes], None]]:
-    """What makes a chunker of the `held` episodes or of a shard, and the rules left for those."""
+) -> tuple[Callable[[Episodes], Chunker], Callable[[Episodes], object] | None]:
+    """What makes a chunker of the `held` episodes or of a shard, and any rules left for a shard."""
     options, model_widths = dataset.options, dataset.options.model_widths(*widths)
     made: dict[Role, Normalizer] = {}
-    by_role = None
+    by_role = made_with = None
     if stats is not None:
         options, by_role = adopt(dataset, stats, model_widths)
         made = normalizers(by_role, options)
-        check_grippers(by_role, options)
-        check_output_bound(by_role, options)
         if (record := stats.origin.record) is not None:
-            check_ranges(by_role, record.options.changed(**stats.origin.options), options)
-    own = rules.value_rules(dataset, options, made.get("state"), by_role)
+            made_with = record.options.changed(**stats.origin.options)
+    own = rules.value_rules(dataset, Rules(options, stats=by_role, made_with=made_with))
     rules.check_values(dataset, own, held=held)
-    streams = held is None and dataset.shards().streams
-    # The reader has refused all NaN, but it sees no arrays, and decodes no rotations.
-    has_rotations = options.relative or options.state_relative or options.state_sincos
-    is_finite = not has_rotations and dataset.has_only_files
     make = functools.partial(
         Chunker._of,
         chunk=Options().taking(options, CHUNKER_OPTIONS),
@@ -109,11 +101,4 @@ def chunker_maker(
         state=made.get("state"),
         dtype=dtype,
     )
-    return make, functools.partial(_check_rest, own, streams, is_finite)
-
-
-def _check_rest(own: ValueRules, streams: bool, is_finite: bool, episodes: Episodes) -> None:
-    if streams:
-        own.check_shard(episodes)
-    if not is_finite:
-        check_finite(episodes, own.options)
+    return make, own.check_shard if held is None and dataset.shards().streams else None

@@ -1,29 +1,100 @@
-"""Audits statistics against a dataset, each part against the values that it should be of."""
+"""Audits statistics against a dataset. This module reads; host/rules compares, and words it."""
 
-import dataclasses
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict, astuple, dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from stepform import _stats
-from stepform._arguments import ROLES, Format, Location, Role
-from stepform._dataset import Dataset, collective
+from stepform import _core
+from stepform._arguments import ROLES, Format, Location, RecipeMode, Role
+from stepform._arrays.arrays import Array
+from stepform._chunker import Chunker
+from stepform._dataset import Dataset, Shard, collective
 from stepform._dataset.passes import exact_stats
+from stepform._episodes import Episodes
 from stepform._formats import FILE_FORMATS, load
 from stepform._formats.matching import Match, joined, joints_of, match
-from stepform._jobs import rules
-from stepform._jobs.audit import Audit, CheckReport, KeyReport, Remedy, Values
-from stepform._jobs.figures import plot_file
+from stepform._jobs import plots, rules
+from stepform._jobs.chunk_files import token_surveys
 from stepform._jobs.statistics import Selection, chunk_stats
-from stepform._jobs.tokens import token_report
 from stepform._messages import option
+from stepform._normalizer import Normalizer
 from stepform._options import OPTION_NAMES, USUAL_QUANTILES, Options
 from stepform._recipe import Recipe
-from stepform._stats import PER_TIMESTAMP, NormStats, Part, StatsByKey, keyed, quantile_of
+from stepform._stats import NormStats, Origin, Part, StatsByKey, keyed, native_fields, quantile_of
 from stepform._system.urls import without_secrets
+
+
+@dataclass
+class DimensionReport:
+    """One dimension's stored fields, beside the data's exact ones."""
+
+    dimension: int
+    name: str
+    stored: dict[str, float]
+    exact: dict[str, float]
+    outside: float | None  # The share of the values outside the stored quantiles.
+    no_spread_cells: int | None
+    largest_normalized: float | None
+    problems: list[str]
+
+
+@dataclass
+class KeyReport:
+    """The findings on the actions or on the state. `key` lists the keys of their statistics."""
+
+    key: str
+    fits: bool
+    mode: RecipeMode
+    per_timestamp: bool
+    problems: list[str]
+    dimensions: list[DimensionReport]
+
+
+@dataclass
+class TokenReport:
+    """The tokens of a chunk, and how far they move each dimension, in the robot's units."""
+
+    mean_tokens: float
+    most_tokens: int
+    names: list[str]
+    rms_error: list[float]
+    largest_error: list[float]
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """What `write_stats` needs, to replace the statistics with ones that fit."""
+
+    origin: Origin
+    format: Format
+    options: dict[str, object]  # Those of `stepform stats`, where they are not its defaults.
+    recipe_differs: bool  # Whether the check's options contradict the recipe that the file has.
+
+
+@dataclass
+class CheckReport:
+    """What a check found. `str()` gives the tables of `stepform check`, `to_dict()` its JSON."""
+
+    fits: bool
+    horizon: int
+    actions: KeyReport
+    state: KeyReport | None
+    tokens: TokenReport | None
+    remedy: Remedy = field(repr=False)
+    _text: str = field(repr=False)
+
+    def to_dict(self) -> dict[str, object]:
+        keys = {"actions": self.actions, "state": self.state, "tokens": self.tokens}
+        reports = {role: asdict(key) for role, key in keys.items() if key}
+        return {"fits": self.fits, "horizon": self.horizon, **reports}
+
+    def __str__(self) -> str:
+        return self._text
 
 
 @collective
@@ -48,7 +119,7 @@ def check_stats(
         raise ValueError(f"{option('tolerance')} must be 0 or more, not {tolerance}")
     if options.get("resume") is not None:
         raise TypeError("a check cannot be resumed")
-    plot = plot_file(plot)
+    plot = plots.plot_file(plot)
     if embodiment is not None and not isinstance(stats_or_recipe, str | os.PathLike):
         raise ValueError(f"{option('embodiment')} needs the path of a checkpoint to choose in")
     given = {name: options.pop(name) for name in OPTION_NAMES if name in options}
@@ -100,45 +171,28 @@ def check(
     exact = chunk_stats(dataset, chunk, options.all_quantiles)
     matched = match(stats, layout, options, "state" in exact)
     known = {chunk: exact}
-    audits: list[Audit] = []
-    reports: dict[str, KeyReport] = {}
+    found = _core.Check(options, differences, "mode" not in given, tolerance, plot is not None)
     for role, parts in matched.parts.items():
-        names = layout.model_labels(role, exact[role].mean.size, options.chunk)
-        of_role, own = [], options.track(role)
-        if not own.modes:
-            reports[role] = KeyReport(parts[0].key, True, "identity", False, [], [])
+        if not options.track(role).modes:
+            found.add_unscaled(role, parts[0].key)
             continue
-        unscaled = options.native.unscaled(role, len(names))
+        names = layout.model_labels(role, exact[role].mean.size, options.chunk)
         for part in _merged(parts):
-            values = _values(dataset, role, part, options, known)
-            per_step = options.per_timestamp and part.counts == "chunks"
-            view = dataclasses.replace(own.of_dimensions(values.rows[0]), per_timestamp=per_step)
-            audit = Audit(part.key, part.stats, values, view, "mode" not in given, tolerance)
-            for dimension, found in zip(values.rows[0], audit.report.dimensions, strict=True):
-                found.name = names[dimension]
-                found.problems = [] if unscaled[dimension] else found.problems
-            of_role.append(audit)
-        reports[role] = _report(of_role, names)
-        audits += of_role
-    reports["actions"].problems[:0] = differences
-    reports["actions"].fits &= not differences
+            selection, own = _exact_of(dataset, role, part, options, known)
+            fields = native_fields(part.stats), native_fields(own)
+            values = part.rows or [range(own.mean.size)], part.counts == "chunks", selection.chunk
+            shares = functools.partial(_shares_between, dataset, selection)
+            found.add(role, part.key, *fields, *values, shares, names)
     if plot is not None:
-        if not audits:
-            raise ValueError("nothing is normalized in mode identity, so there is nothing to plot")
-        from stepform._jobs.audit_plot import draw
-
-        draw(audits, all(report.fits for report in reports.values()), plot)
-    has_tokens = options.tokens is not None and not reports["actions"].problems
-    return CheckReport(
-        all(report.fits for report in reports.values()),
-        options.horizon,
-        reports["actions"],
-        reports.get("state"),
-        _remedy(stats, matched, given, exact["actions"].mean.size, bool(differences)),
-        options.fields("quantile"),
-        options.track("state").fields("quantile"),
-        token_report(dataset, matched, exact["actions"].mean.size) if has_tokens else None,
-    )
+        plots.draw_check(found, plot)
+    actions, width, tokens = _key_report(found, "actions"), exact["actions"].mean.size, None
+    if options.tokens is not None and not actions.problems:
+        tokens = _token_report(dataset, matched, width)
+        found.add_tokens(*astuple(tokens))
+    state = _key_report(found, "state") if "state" in matched.parts else None
+    remedy = _remedy(stats, matched, given, width, bool(differences))
+    text = found.text(remedy.origin.file or "It")
+    return CheckReport(found.fits, options.horizon, actions, state, tokens, remedy, text)
 
 
 def _merged(parts: list[Part]) -> Iterator[Part]:
@@ -155,52 +209,58 @@ def _merged(parts: list[Part]) -> Iterator[Part]:
         yield Part(key, joined(some, Options()), (row,), some[0].counts)
 
 
-def _values(
+def _exact_of(
     dataset: Dataset,
     role: Role,
     part: Part,
     options: Options,
     known: dict[Options, dict[str, NormStats]],
-) -> Values:
-    """`known` has the exact statistics so far, and gains any that this part needs."""
+) -> tuple[Selection, NormStats]:
+    """The values that a part should be of, and their statistics. `known` keeps those by chunk."""
     chunk = options.chunk if part.counts == "chunks" else options.single_frames()
     if part.rows is not None and len(part.rows) > 1:
         pooled = Selection(role, part.rows, chunk)
-        exact = exact_stats(dataset, pooled.chunk, options.all_quantiles, change=pooled)["actions"]
-        return Values(dataset.shards(), pooled, exact, part.rows, exact.mean.size)
-    if role == "state":
-        exact = next(iter(known.values()))[role]
-        steps = {PER_TIMESTAMP + f: v if f == "count" else v[None] for f, v in vars(exact).items()}
-        exact = NormStats(**vars(exact), **steps)
-    else:
-        if chunk not in known:
-            known[chunk] = exact_stats(dataset, chunk, options.all_quantiles)
-        exact = known[chunk][role]
-    width = exact.mean.size
-    (row,) = part.rows or (range(width),)
-    if part.rows is not None and width != dataset.schema().for_model(options.chunk).width(role):
+        exact = exact_stats(dataset, pooled.chunk, options.all_quantiles, change=pooled)
+        return pooled, exact["actions"]
+    if role == "actions" and chunk not in known:
+        known[chunk] = exact_stats(dataset, chunk, options.all_quantiles)
+    own = known[chunk if role == "actions" else next(iter(known))][role]
+    if part.rows and own.mean.size != dataset.schema().for_model(options.chunk).width(role):
         raise ValueError("prepare changed the width, so statistics cannot be keyed by column")
-    exact = _stats.of_dimensions(exact, row)
-    return Values(dataset.shards(), Selection(role, None, chunk), exact, (row,), width)
+    return Selection(role, None, chunk), own
 
 
-def _report(audits: list[Audit], names: list[str]) -> KeyReport:
-    dimensions = [
-        dataclasses.replace(found, dimension=dimension, name=names[dimension])
-        for audit in audits
-        for row in audit.values.rows
-        for dimension, found in zip(row, audit.report.dimensions, strict=True)
-    ]
-    each = [audit.report for audit in audits]
-    problems = [problem for own in each for problem in own.problems]
-    return KeyReport(
-        ", ".join(dict.fromkeys(own.key for own in each)),
-        not problems and not any(found.problems for found in dimensions),
-        each[0].mode,
-        any(own.per_timestamp for own in each),
-        problems,
-        sorted(dimensions, key=lambda found: found.dimension),
-    )
+def _count_between(of: Selection, low: Array, high: Array, _: Shard, episodes: Episodes) -> Array:
+    return _core.count_between(of(episodes), of.chunk.native_stats(), low, high).sum(axis=1)
+
+
+def _shares_between(dataset: Dataset, of: Selection, low: Array, high: Array) -> Array:
+    """`[K * D]`: the share of each dimension's values that lie within bounds `[K, H, D]`."""
+    # One more bound counts each source's values, which are as many in every dimension.
+    everything = np.full_like(low[:1], np.inf)
+    bounds = np.concatenate([low, -everything]), np.concatenate([high, everything])
+    shards = dataset.shards().on_host()
+    counts = np.zeros((len(shards.shares), len(low) + 1, low.shape[-1]))
+    for shard, own in shards.map(functools.partial(_count_between, of, *bounds)):
+        counts[shard.source] += own
+    return np.average(counts[:, :-1] / counts[:, -1:], axis=0, weights=shards.shares).ravel()
+
+
+def _key_report(found: _core.Check, role: Role) -> KeyReport:
+    fields = found.fields(role)
+    fields["dimensions"] = [DimensionReport(**own) for own in fields["dimensions"]]
+    return KeyReport(**fields)
+
+
+def _token_report(dataset: Dataset, matched: Match, width: int) -> TokenReport:
+    """Of every chunk of the model's `width`. In a mixture, each source counts by its share."""
+    options = matched.options
+    scaling = Normalizer._of(joined(matched.parts["actions"], options), options, "actions", width)
+    chunk = options.chunk.changed(tokens=options.tokens)
+    make = functools.partial(Chunker._of, chunk=chunk, actions=scaling)
+    each = token_surveys(dataset, make, with_errors=True)
+    names = dataset.schema().labels("actions", width - options.added_width)
+    return TokenReport(names=names, **_core.pooled_survey(each, dataset.shards().shares))
 
 
 def _remedy(

@@ -3,9 +3,9 @@
 import functools
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stepform import _core
+from stepform._arguments import Floats
 from stepform._arrays.arrays import HOST, Array, as_kind_of, device_of, to_numpy
 from stepform._chunker import Chunker
 from stepform._dataset import Dataset, Shard, progress_bar
@@ -13,13 +13,10 @@ from stepform._episodes import Episodes
 from stepform._options import Options
 from stepform._stats import NormStats
 
-MAX_CELLS = 8192
-_JITTER = 1e-6
-_LEAST_STD = 1e-6
 _VALUES_PER_BATCH = 1 << 22
 
 
-def _add_products(chunks: Array, mean: Array, left_out: NDArray[np.bool_], products: Array) -> None:
+def _add_products(chunks: Array, mean: Array, left_out: Array, products: Array) -> None:
     """`_core.add_products`, which on the CPU is NumPy's BLAS. It may write over `chunks`."""
     if device_of(chunks) != HOST:
         _core.add_products(chunks, mean, as_kind_of(left_out, chunks), products)
@@ -31,9 +28,7 @@ def _add_products(chunks: Array, mean: Array, left_out: NDArray[np.bool_], produ
     sums += rows.T @ rows
 
 
-def _products(
-    chunk: Options, mean: NDArray[np.float64], _: Shard, episodes: Episodes
-) -> tuple[NDArray[np.float64], int]:
+def _products(chunk: Options, mean: Floats, _: Shard, episodes: Episodes) -> tuple[Floats, int]:
     """Summed over the chunks that count, on the episodes' device, and their number."""
     chunker = Chunker._of(episodes, chunk.counted(), dtype="float64")
     own_mean = as_kind_of(mean, episodes.actions)
@@ -52,45 +47,21 @@ def _products(
     return to_numpy(products), count
 
 
-def _all_products(
-    dataset: Dataset, chunk: Options, mean: NDArray[np.float64]
-) -> NDArray[np.float64]:
-    """In a mixture, each source's mean products count by its share."""
-    shards = dataset.shards()
-    sums = np.zeros((len(shards.shares), mean.size, mean.size))
-    counts = np.zeros(len(sums))
+def correlation_cholesky(dataset: Dataset, options: Options, stats: NormStats) -> Floats:
+    """The lower Cholesky factor of the chunks' correlation plus 1e-6 I, as a model pads them.
+
+    Under edge "mask" a padded step counts as its cell's mean, which adds nothing to any sum and
+    keeps the matrix positive definite. In a mixture, each source counts by its share.
+    """
+    mean, shards = stats.per_timestamp_mean, dataset.shards()
+    _core.correlated_width(options, mean.shape[1])  # It refuses too many cells.
+    counts = np.zeros(len(shards.shares))
+    sums = np.zeros((len(counts), mean.size, mean.size))
     with progress_bar(dataset.progress, "Correlation", shards.frames, " frames") as advance:
-        for shard, (added, count) in shards.map(functools.partial(_products, chunk, mean)):
+        for shard, (added, count) in shards.map(functools.partial(_products, options.chunk, mean)):
             sums[shard.source] += added
             counts[shard.source] += count
             advance(shard.frames)
-    return np.tensordot(shards.shares / counts, sums, 1) if dataset.mixture else sums[0]
-
-
-def check_cells(horizon: int, width: int) -> None:
-    if horizon * width > MAX_CELLS:
-        raise ValueError(f"a correlation may have {MAX_CELLS} cells, not {horizon} x {width}")
-
-
-def correlation_cholesky(
-    dataset: Dataset, options: Options, stats: NormStats
-) -> NDArray[np.float64]:
-    """The lower Cholesky factor of the chunks' correlation plus 1e-6 I, as a model pads them.
-
-    Cells with no spread, padding among them, correlate with nothing. Under edge "mask" a padded
-    step counts as its cell's mean, which adds nothing to any sum and keeps the matrix positive
-    definite.
-    """
-    chunk, mean, std = options.chunk, stats.per_timestamp_mean, stats.per_timestamp_std
-    slots = [*range(mean.shape[1])] if options.slots is None else [*options.slots]
-    width = _core.padded_width(mean.shape[1], slots, options.pad_to or 0, "slots")
-    check_cells(chunk.horizon, width)
-    products = _all_products(dataset, chunk, mean)
-    varies = std >= _LEAST_STD
-    kept = np.flatnonzero(varies)
-    norms = np.sqrt(products[kept, kept])
-    places = np.add.outer(width * np.arange(chunk.horizon), slots)[varies]
-    correlation = np.eye(chunk.horizon * width)
-    correlation[np.ix_(places, places)] = products[np.ix_(kept, kept)] / np.outer(norms, norms)
-    correlation[np.diag_indices_from(correlation)] = 1 + _JITTER
+    products = np.tensordot(shards.shares / counts, sums, 1) if dataset.mixture else sums[0]
+    correlation = _core.correlation_of(products, stats.per_timestamp_std.copy(), options)
     return np.asarray(np.linalg.cholesky(correlation), np.float64)

@@ -1,62 +1,43 @@
 """Applies the rules about data to each source of a dataset."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from stepform import _core
-from stepform._arguments import FUNCTIONS, ROLES
+from stepform._arguments import ROLES
 from stepform._dataset import Dataset
 from stepform._episodes import Episodes
 from stepform._layout import Layout
 from stepform._messages import option, refuse, setting
-from stepform._normalizer import Normalizer
 from stepform._options import Options
-from stepform._record import MASK, UNKNOWN_FUNCTION, Record
+from stepform._record import Record
+from stepform._rules import Rules
 from stepform._rules.functions import Probe
-from stepform._rules.values import ValueRules, check_columns
-from stepform._stats import NormStats, native_fields
+from stepform._stats import NormStats
 
-# 64 MB in float32. A batch of larger chunks fits no GPU, so it is a slip of the keyboard.
-MAX_CHUNK_VALUES = 1 << 24
 # Of data that streams, so much is judged together, however small its shards are.
 _FIRST_FRAMES = 1 << 16
 _FIRST_VALUES = 1 << 23
 
 
-def check_chunk_size(options: Options) -> None:
-    if options.horizon * (options.pad_to or 1) > MAX_CHUNK_VALUES:
-        raise ValueError(
-            f"{setting('horizon', options.horizon)} and {setting('pad_to', options.pad_to)} pass "
-            f"the limit of {MAX_CHUNK_VALUES:,} values in a padded chunk"
-        )
-
-
 def check_metadata(dataset: Dataset, options: Options) -> None:
     """The rules that need no values, so that they come before the work."""
-    check_chunk_size(options)
+    _core.check_chunk_size(options)
     if not dataset.is_prepared:  # It may have moved the dimensions.
         for name, layout in dataset.layouts.items():
-            check_columns(layout, options, name)
+            _core.check_columns(layout, options, name)
 
 
-def value_rules(
-    dataset: Dataset,
-    options: Options,
-    state: Normalizer | None = None,
-    stats: Mapping[str, NormStats] | None = None,
-) -> ValueRules:
-    """The data must have the units of the `stats`, or else of the first dataset among several."""
-    units = None
-    if stats is not None:
-        fields = {role: native_fields(stats.get(role, NormStats())) for role in ROLES}
-        units = [_core.magnitudes_in(fields[r], options.native, r) for r in ROLES], "the statistics"
-    elif dataset.has_several:
-        units = _core.magnitudes_of(_first_episodes(dataset)[0]), "the first dataset"
-    return ValueRules(options, Layout() if dataset.is_prepared else dataset.schema(), state, units)
+def value_rules(dataset: Dataset, rules: Rules) -> Rules:
+    """With the data's names. Without statistics, it must have the units of its first dataset."""
+    if rules.stats is None and dataset.has_several:
+        rules = replace(rules, first=_core.magnitudes_of(_first_episodes(dataset)[0]))
+    return replace(rules, layout=Layout() if dataset.is_prepared else dataset.schema())
 
 
 def check_values(
     dataset: Dataset,
-    rules: ValueRules,
+    rules: Rules,
     exact: Mapping[str, NormStats] | None = None,
     held: Episodes | None = None,
 ) -> None:
@@ -70,7 +51,7 @@ def check_values(
 def misfit_deltas(dataset: Dataset, options: Options) -> set[int]:
     """The dimensions whose deltas would be refused, for a caller that chooses them itself."""
     firsts = _first_episodes(dataset)
-    return {d for episodes in firsts for d in _core.misfit_dimensions(episodes, options.native)}
+    return {d for episodes in firsts for d in _core.misfit_dimensions(episodes, options)}
 
 
 def _first_episodes(dataset: Dataset) -> list[Episodes]:
@@ -93,12 +74,8 @@ def probes_of(dataset: Dataset, prepared: Record | list[int]) -> dict[str, list[
 
 def function_outputs(probes: Mapping[str, list[Probe]]) -> dict[str, tuple[float, ...]]:
     """By option, where they are known and the same for all sources."""
-    each = {name: [probe.outputs for probe in some] for name, some in probes.items()}
-    return {
-        name: first
-        for name, (first, *others) in each.items()
-        if first and all(first == other or _core.give_the_same(first, other) for other in others)
-    }
+    each = {name: _core.common_outputs([p.outputs for p in some]) for name, some in probes.items()}
+    return {name: outputs for name, outputs in each.items() if outputs}
 
 
 def check_reading(dataset: Dataset, record: Record, name: str) -> None:
@@ -108,9 +85,9 @@ def check_reading(dataset: Dataset, record: Record, name: str) -> None:
 
 def check_nothing_forgotten(dataset: Dataset, record: Record, name: str) -> None:
     """For new statistics from an earlier recipe, which brings no functions and no weights."""
-    forgotten = [f for f, then in record.functions.items() if then]
-    forgotten = [f for f in forgotten if f not in dataset.function_names]
-    differences = [_difference(f, record.functions[f], None) for f in forgotten]
+    kept = dataset.function_names
+    forgotten = {f: then for f, then in record.functions.items() if then and f not in kept}
+    differences = _core.other_functions(replace(record, functions=forgotten), {}, {})
     weights = other_weights(dataset, record) if dataset.mixture is None else []
     _refuse_reading(dataset, name, differences + weights)
 
@@ -123,19 +100,9 @@ def _refuse_reading(dataset: Dataset, name: str, differences: list[str]) -> None
 
 def other_functions(dataset: Dataset, record: Record) -> list[str]:
     """How `prepare` and `starts` differ from the record's: by what they give, or else by name."""
-    if not record.frames and not record.functions:  # Another tool made them, and does not say.
-        return []
-    probes, names = probes_of(dataset, record), dataset.function_names
+    probes = probes_of(dataset, record)
     outputs = function_outputs({f: probes[f] for f in probes if f in record.function_outputs})
-    differences = []
-    for function in FUNCTIONS:
-        then, now = record.functions.get(function), names.get(function)
-        same = _core.give_the_same(
-            *(o.get(function, ()) for o in (record.function_outputs, outputs))
-        )
-        if not (_are_named_alike(then, now) if same is None else same):
-            differences.append(_difference(function, then, now))
-    return differences
+    return _core.other_functions(record, dataset.function_names, outputs)
 
 
 def other_weights(dataset: Dataset, record: Record) -> list[str]:
@@ -149,16 +116,3 @@ def other_weights(dataset: Dataset, record: Record) -> list[str]:
         for m in (then, now)
     )
     return [f"made with {made}, but used with {used}"]
-
-
-def _are_named_alike(*names: str | None) -> bool:
-    if MASK in names:
-        return None not in names
-    # A script's module is __main__ where it runs, and has its file's name where it is imported.
-    return UNKNOWN_FUNCTION in names or len({n and n.rpartition(":")[2] for n in names}) == 1
-
-
-def _difference(function: str, then: str | None, now: str | None) -> str:
-    is_namesake = then and now and _are_named_alike(then, now)
-    used = "one of that name that gives other values" if is_namesake else setting(function, now)
-    return f"made with {setting(function, then)}, but used with {used}"

@@ -22,7 +22,7 @@ from stepform._messages import option
 from stepform._options import STATE_PARTS, USUAL_QUANTILES, Options, Spans
 from stepform._record import Record
 from stepform._relative import Relative
-from stepform._rules.ranges import with_rare_ranges
+from stepform._rules import Rules, with_rare_ranges
 from stepform._stats import NormStats, Origin, Part, RoleStats, StatsByKey
 
 
@@ -86,7 +86,7 @@ def chunk_stats(
 ) -> dict[str, NormStats]:
     """Exact statistics by role, of data that meets the rules. The actions' remember their chunk."""
     rules.check_metadata(dataset, chunk)
-    own = rules.value_rules(dataset, chunk)
+    own = rules.value_rules(dataset, Rules(chunk, needs_finite=False))
     stats = exact_stats(
         dataset, chunk, quantiles, part, check=own.check_shard if own.apply else None
     )
@@ -99,8 +99,10 @@ def fitted_stats(
     dataset: Dataset, options: Options, quantiles: Sequence[float], part: str = ""
 ) -> dict[str, NormStats]:
     """The statistics to train with: exact, but for the range of a cell that is rarely used."""
-    rules.check_chunk_size(options)
+    _core.check_chunk_size(options)
     exact = chunk_stats(dataset, options.chunk, quantiles, part)
+    for role in (role for role in ROLES if role in exact):
+        _core.check_fit(_stats.native_fields(exact[role]), options, role)
     return {r: with_rare_ranges(exact[r], r, options, options) for r in ROLES if r in exact}
 
 

@@ -12,7 +12,7 @@ from stepform._arguments import FUNCTIONS
 from stepform._dataset.keywords import ReadSpec
 from stepform._formats import FILE_FORMATS, PRESETS, lerobot, usual_format
 from stepform._formats.load import is_checkpoint, read_stats
-from stepform._jobs.audit import Remedy
+from stepform._jobs.check import Remedy
 from stepform._messages import escaped, shell_command
 from stepform._record import MASK, MixtureRecord
 from stepform.cli import options
