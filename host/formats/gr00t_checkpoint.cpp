@@ -28,7 +28,8 @@ constexpr const char* kGr00tConfig = "processor_config.json";
 const char* modality_of(Role role) { return role == Role::kActions ? "action" : "state"; }
 
 const Value& modalities_in(const Value& embodiment) {
-  return is_on(member(embodiment, "statistics")) ? embodiment.at("statistics") : embodiment;
+  const Value* nested = embodiment.find("statistics");
+  return *(nested != nullptr && is_on(*nested) ? nested : &embodiment);
 }
 
 Value as_per_timestamp(Value fields) {
@@ -177,6 +178,7 @@ std::string enumerated(const Value& config, const char* name, const GroupNames& 
 
 Rotation end_effector_form(const Value& config, const std::string& where) {
   GroupNames names;
+  names.reserve(host::kEndEffectorForms.size());
   for (const auto& [form, name] : host::kEndEffectorForms) names.emplace_back(name);
   const std::string word = enumerated(config, "format", names, where);
   return host::kEndEffectorForms.at(std::ranges::find(names, word) - names.begin()).first;

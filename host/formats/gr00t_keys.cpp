@@ -22,6 +22,7 @@ const char* form_name(std::optional<Rotation> rotation) {
 std::string group_fingerprint(const host::RelativeGroup& group, const ChunkWindow& window,
                               const std::optional<std::string>& embodiment) {
   Value::List steps;
+  steps.reserve(window.horizon);
   for (std::int64_t step = 0; step < window.horizon; ++step)
     steps.push_back({window.first_step + step * window.stride});
   // GR00T's deltas are from a history's last state, so these numbers fit none that ends earlier.
@@ -41,6 +42,7 @@ std::string group_fingerprint(const host::RelativeGroup& group, const ChunkWindo
 std::vector<GroupKey> keys_of_groups(const host::RelativeGroups& groups, const ChunkWindow& window,
                                      const std::optional<std::string>& embodiment) {
   std::vector<GroupKey> keys;
+  keys.reserve(groups.size());
   for (const host::RelativeGroup& group : groups)
     keys.push_back({group.name, group.actions, group_fingerprint(group, window, embodiment)});
   return keys;

@@ -210,8 +210,8 @@ Parts with_group_keys(const KeyedStats& stored, const Parts& pooled,
 
 Part of_changed_state(const KeyedStats& stored, const Parts& parts, const Layout& layout,
                       const RecipeOptions& options) {
-  std::vector<std::string> keys;
-  for (const Part& part : parts) keys.push_back(part.key);
+  std::vector<std::string> keys(parts.size());
+  std::ranges::transform(parts, keys.begin(), &Part::key);
   const Delta& changes = options.parts(Role::kState);
   Part whole{host::joined(keys), joined(parts, options)};
   if (pools_history(changes)) {

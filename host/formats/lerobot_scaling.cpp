@@ -128,8 +128,9 @@ std::vector<std::int64_t> LerobotScaling::shape(const std::string& key) const {
   if (width > 0 && declared.size() < 2) return {width};
   std::int64_t size = 1;
   for (const std::int64_t extent : declared) {
-    if (extent < 0 || extent > kMaxWidth || (size *= extent) > kMaxWidth)
+    if (extent < 0 || extent > kMaxWidth || size * extent > kMaxWidth)
       fail("'", key, "' cannot have shape ", to_string(host::write(declared)));
+    size *= extent;
   }
   return declared;
 }

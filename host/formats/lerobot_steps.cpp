@@ -197,7 +197,7 @@ Value::Fields active_steps(Processor processor, const Value& top, const std::str
     const std::string name = step_name(step);
     if (!does_something(name, member(step, "config"))) continue;
     steps.push_back({name, step});
-    if (find_step(processor, name) == nullptr) unknown.push_back("'" + name + "'");
+    if (find_step(processor, name) == nullptr) unknown.push_back(host::message("'", name, "'"));
   }
   if (!unknown.empty()) {
     fail<DataError>(file, ": stepform does not implement ", host::joined(unknown),

@@ -73,7 +73,8 @@ void check_matched_keys(const KeyedStats& stored, const PartsByRole& parts,
       if (!key->fault.empty() && part.stats.empty()) throw DataError(key->fault);
       if (role == Role::kState && !stored.is_of_recipe && !is_among(key->name, action_keys) &&
           key->chunk && host::changes_actions(*key->chunk)) {
-        refuse_keys(stored, "key '" + key->name + "' is of relative actions, and not of a state");
+        refuse_keys(stored, host::message("key '", key->name,
+                                          "' is of relative actions, and not of a state"));
       }
     }
   }
@@ -101,6 +102,7 @@ Match match(const KeyedStats& stored, const Layout& asked, RecipeOptions options
   const Parts& actions = matched.parts.at(Role::kActions);
   const Key* own = role_key(stored, Role::kActions, layout, matched.options);
   std::vector<std::string> keys;
+  keys.reserve(actions.size());
   for (const Part& part : actions) keys.push_back(own != nullptr ? own->name : part.key);
   matched.is_by_column = own == nullptr;
   matched.made_with = made_with_of(stored, stored.find(keys.front()), matched, asked);
@@ -173,7 +175,7 @@ Recipe recorded_recipe(const KeyedStats& stored) {
   host::Record record = stored.origin.record.value();
   const Match matched = match_as_recorded(stored, record.options);
   record.options = matched.options;
-  Recipe recipe = record.to_recipe();
+  Recipe recipe = Recipe::from_value(record.to_value());  // So it counts as a stored one.
   for (const auto& [role, parts] : matched.parts) {
     FittedTrack& track = role == Role::kActions ? recipe.actions : recipe.state;
     track.stats = narrowed(joined(parts, matched.options), track.width);

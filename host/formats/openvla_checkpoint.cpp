@@ -17,7 +17,10 @@ bool has_statistic_lists(const Value& entry) {
   return entry.as<Value::Fields>() && std::ranges::any_of(*entry.as<Value::Fields>(), is_one);
 }
 
-const Value& datasets_in(const Value& top) { return top.find(kStatsKey) ? top.at(kStatsKey) : top; }
+const Value& datasets_in(const Value& top) {
+  const Value* nested = top.find(kStatsKey);
+  return *(nested != nullptr ? nested : &top);
+}
 
 std::vector<Unsaid> unsaid_scaling() {
   return {{"mode", kModeHint}, {"convention", host::joined(host::names_of(Convention{}))}};

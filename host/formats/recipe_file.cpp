@@ -19,6 +19,7 @@ void check_fresh(const RecipeFile& file, const Value& cover, RecordedRecipe& rec
   const auto keys = required<std::vector<std::string>>(cover, "keys");
   const Value entries = file.keys_in(name);
   Value::Fields covered;
+  covered.reserve(keys.size());
   for (const std::string& key : keys) covered.push_back({key, member(entries, key)});
   const bool is_fresh =
       recorded.record.version == 1

@@ -11,7 +11,7 @@ namespace {
 Array picked(const Array& field, const std::vector<std::int64_t>& dimensions) {
   Dims shape = field.shape().rank() == 0 ? Dims{1} : field.shape();
   const std::int64_t width = std::exchange(shape[-1], std::ssize(dimensions));
-  const Array result(DType::kFloat64, shape);
+  Array result(DType::kFloat64, shape);
   double* out = result.data<double>();
   for (std::int64_t row = 0; row < field.view().size(); row += width) {
     for (const std::int64_t d : dimensions) *out++ = field.data<double>()[row + d];
@@ -51,6 +51,7 @@ NormStats usual_statistics_in(const Value& fields) {
 
 Value value_of(const NormStats& stats) {
   Value::Fields fields;
+  fields.reserve(stats.size());
   for (const auto& [name, numbers] : stats) fields.push_back({name, {numbers}});
   return {std::move(fields)};
 }
@@ -140,7 +141,7 @@ Array reshaped(const Array& field, const Dims& shape) {
 }
 
 Array at_each_step(const Array& row, std::int64_t steps) {
-  const Array rows(DType::kFloat64, {steps, row.view().size()});
+  Array rows(DType::kFloat64, {steps, row.view().size()});
   double* out = rows.data<double>();
   for (std::int64_t step = 0; step < steps; ++step)
     out = std::ranges::copy(numbers_of(row), out).out;

@@ -227,7 +227,7 @@ def _stats(
         faults |= more_faults
         for key, fields in groups.items():
             vars(stats.setdefault(key, fields)).update(vars(fields))
-    roles = {role: role for role in ROLES if document.is_openpi and role in stats}
+    roles: dict[str, str] = {role: role for role in ROLES if document.is_openpi and role in stats}
     origin = Origin(str(file), faults=faults, role_keys=roles)
     if recipe is not None:
         record, parts = recipe.record, own.origin.parts if own and roles else {}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from stepform import _core, _stats
-from stepform._arguments import ROLES, Role
+from stepform._arguments import ROLES, Format, Role
 from stepform._formats import FILE_FORMATS
 from stepform._layout import Layout
 from stepform._options import Options
@@ -18,7 +18,6 @@ class Match:
     def __init__(self, stored: StatsByKey, native: _core.Match) -> None:
         self._stored, self._native, self.origin = stored, native, stored.origin
         self.options = native.options  # With the pairs and the fields that the file decides.
-        self.format = native.format  # The one in which they would be made again.
         self.parts = {r: [self._part(r, p) for p in some] for r, some in native.parts.items()}
 
     def _part(self, role: Role, found: _core.StatsPart) -> Part:
@@ -32,6 +31,14 @@ class Match:
         rows = tuple(map(tuple, found.rows)) or None
         counts: _stats.Counts = "frames" if found.counts_frames else "chunks"
         return Part(found.key, stats, rows, counts, found.is_relative)
+
+    @property
+    def format(self) -> Format:
+        """The one in which they would be made again."""
+        format = self._native.format
+        keys = self.origin.for_files.get(format, self._stored).values()
+        is_older = FILE_FORMATS[format].has_groups and not any(key._fingerprint for key in keys)
+        return "gr00t_n16" if is_older else format
 
     @property
     def contradictions(self) -> list[str]:

@@ -25,7 +25,7 @@ from stepform._formats.document import (
 from stepform._formats.matching import as_recorded, joined, recorded
 from stepform._layout import Column, Layout
 from stepform._messages import logger, option
-from stepform._options import Options
+from stepform._options import USUAL_QUANTILES, Options
 from stepform._record import UNKNOWN_FUNCTION, Record
 from stepform._stats import LEROBOT_NAMES, NormStats, Origin, RoleStats, StatsByKey
 from stepform._system.atomic import check_replaceable, locked, replace_files
@@ -117,6 +117,15 @@ def stats_file(path: Location, format: Format) -> Path:
         check_replaceable(target)
     Document.to_update(file, format)
     return file
+
+
+def quantiles_of_file(file: Path, form: _core.FileFormat) -> set[float]:
+    """Those that its trainer needs. A file that GR00T shares with LeRobot keeps that tool's too."""
+    if not form.has_groups:
+        return {*lerobot.QUANTILES} if form.is_by_column else set()
+    entries = Document.to_update(file, form.name).entries.values()
+    kept = {_stats.quantile_of(name) for fields in entries for name in fields}
+    return {*USUAL_QUANTILES, *(quantile for quantile in lerobot.QUANTILES if quantile in kept)}
 
 
 def trainer_file(file: Path, form: _core.FileFormat) -> _core.TrainerFile:

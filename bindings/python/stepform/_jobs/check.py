@@ -190,7 +190,7 @@ def check(
         tokens = _token_report(dataset, matched, width)
         found.add_tokens(*astuple(tokens))
     state = _key_report(found, "state") if "state" in matched.parts else None
-    remedy = _remedy(stats, matched, given, width, bool(differences))
+    remedy = _remedy(matched, given, width, bool(differences))
     text = found.text(remedy.origin.file or "It")
     return CheckReport(found.fits, options.horizon, actions, state, tokens, remedy, text)
 
@@ -263,9 +263,7 @@ def _token_report(dataset: Dataset, matched: Match, width: int) -> TokenReport:
     return TokenReport(names=names, **_core.pooled_survey(each, dataset.shards().shares))
 
 
-def _remedy(
-    stats: StatsByKey, matched: Match, given: Collection[str], width: int, differs: bool
-) -> Remedy:
+def _remedy(matched: Match, given: Collection[str], width: int, differs: bool) -> Remedy:
     options, origin, form = matched.options, matched.origin, FILE_FORMATS[matched.format]
     usual, stored = Options(edge=form.edge).values, matched.parts["actions"][0].stats
     # Unless they are given, these follow from the format and the data.
@@ -281,8 +279,4 @@ def _remedy(
     flags["correlation"] = "action_correlation_cholesky" in vars(stored)
     if origin.record and (origin.record.embodiment != form.embodiment or origin.is_checkpoint):
         flags["embodiment"] = origin.record.embodiment
-    has_fingerprints = any(
-        key._fingerprint for key in origin.for_files.get("gr00t", stats).values()
-    )
-    format: Format = "gr00t_n16" if form.has_groups and not has_fingerprints else form.name
-    return Remedy(origin, format, flags, differs)
+    return Remedy(origin, matched.format, flags, differs)

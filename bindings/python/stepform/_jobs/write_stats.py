@@ -26,7 +26,7 @@ from stepform._messages import logger, option
 from stepform._options import USUAL_QUANTILES, Options
 from stepform._recipe import Recipe
 from stepform._record import Record
-from stepform._stats import NormStats, StatsByKey, keyed, padded, quantile_of
+from stepform._stats import NormStats, StatsByKey, keyed, padded
 
 
 @collective
@@ -74,7 +74,9 @@ def write_stats(
     if (record := earlier.origin.record) is not None:
         rules.check_nothing_forgotten(dataset, record, "the recipe")
         embodiment = embodiment or record.embodiment
-    wanted = sorted(_quantiles(dataset.options, quantiles or ()) | _quantiles_of_file(file, form))
+    wanted = sorted(
+        _quantiles(dataset.options, quantiles or ()) | save.quantiles_of_file(file, form)
+    )
     width = recipe.pad_to if pad_stats and recipe.pad_to else 0
     if form.is_by_column:
         return {file: _write_by_column(dataset, file, form, wanted, width, embodiment)}
@@ -118,15 +120,6 @@ def _quantiles(options: Options, given: Sequence[float]) -> set[float]:
     if options.track("state").mode == "quantile":
         wanted.update(options.track("state").quantiles)
     return wanted
-
-
-def _quantiles_of_file(file: Path, form: _core.FileFormat) -> set[float]:
-    """Those that its trainer needs. A file that GR00T shares with LeRobot keeps that tool's too."""
-    if not form.has_groups:
-        return {*lerobot.QUANTILES} if form.is_by_column else set()
-    entries = Document.to_update(file, form.name).entries.values()
-    kept = {quantile_of(name) for fields in entries for name in fields}
-    return {*USUAL_QUANTILES, *(quantile for quantile in lerobot.QUANTILES if quantile in kept)}
 
 
 def _write_by_column(
