@@ -1,7 +1,8 @@
 find_package(benchmark REQUIRED)
 
 add_executable(stepform_bench
-  affine.cpp gather_chunks.cpp gpu_timer.cpp hold_last.cpp measure.cpp serving.cpp stats.cpp)
+  affine.cpp floors.cpp gather_chunks.cpp gpu_timer.cpp hold_last.cpp measure.cpp serving.cpp
+  stats.cpp)
 target_link_libraries(stepform_bench PRIVATE stepform stepform_internal benchmark::benchmark_main)
 if(STEPFORM_CUDA)
   target_compile_definitions(stepform_bench PRIVATE STEPFORM_BENCH_CUDA)

@@ -43,8 +43,9 @@ def into_out(device: str, point: dict[str, Any]) -> Case:
             "stepform": lambda: normalizer.normalize(x, out),
             "copy": sweep.copy(x, out),
             "Torch": lambda: torch.addcmul(offset, torch.sub(x, centre, out=wide), scale, out=out),
-            "torch.compile": lambda: fused(x, out),
         }
+        if sweep.is_worth_compiling(device, point["size"]):
+            calls["torch.compile"] = lambda: fused(x, out)
         if device == "cpu" and x.dtype == torch.float32:
             calls["NumPy"] = _with_numpy(x.numpy(), table, out.numpy())
         return calls
@@ -72,7 +73,8 @@ def one_array() -> Case:
 
 
 def cases(device: str, quick: bool) -> Iterator[Case]:
-    for point in sweep.points((1, 256, 16384, sweep.LARGE), quick):
+    sizes = (1, 256, sweep.LARGE) if device == "cpu" else (1, 256, 16384, sweep.LARGE)
+    for point in sweep.points(device, sizes, quick):
         yield into_out(device, point)
     if device == "cpu":
         yield one_array()

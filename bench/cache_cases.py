@@ -32,5 +32,5 @@ def cases(device: str, quick: bool) -> Iterator[Case]:
         context = {"memory": lambda: _last_batch(held)}
         labels = {"chunks": len(held) * BATCH}
         yield Case(
-            "ChunkLoader from a cache", labels, lambda: _last_batch(mapped), {}, context, rounds=7
+            "ChunkLoader from a cache", labels, lambda: _last_batch(mapped), {}, context, rounds=5
         )

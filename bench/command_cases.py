@@ -1,6 +1,6 @@
 """`stepform stats` as a whole process, from Parquet to JSON, beside a pyarrow and NumPy script.
 
-`stepform inspect` is timed beside that.
+`stepform inspect` is timed beside those. Noise has no joints, so it searches every column.
 """
 
 import os
@@ -13,11 +13,20 @@ from typing import Any
 
 import numpy_stats
 import stepform as sf
-from reading_cases import write_files
+from reading_cases import EPISODE, write_files
 from timing import Case
 
 # Two arms, whose grippers are absolute.
 DELTA = [str(dimension) for dimension in range(14) if dimension % 7 != 6]
+FILES, EPISODES_PER_FILE = 10, 1267
+
+# A process that has pyarrow decode the files, and keeps nothing.
+_DECODING = """
+import pathlib, pyarrow.parquet
+for file in pathlib.Path("data").iterdir():
+    for _ in pyarrow.parquet.ParquetFile(file).iter_batches(1 << 15, use_threads=False):
+        pass
+"""
 
 
 def environment_in(folder: Path) -> dict[str, str]:
@@ -30,42 +39,37 @@ def environment_in(folder: Path) -> dict[str, str]:
 
 def whole_process(folder: Path) -> Case:
     (folder / "data").mkdir()
-    write_files(folder / "data", files=10, episodes_per_file=1267)
+    write_files(folder / "data", FILES, EPISODES_PER_FILE)
     environment = environment_in(folder)
 
-    def run(*arguments: str) -> Any:
-        (folder / "out.json").unlink(missing_ok=True)
+    def python(*arguments: str) -> None:
         subprocess.check_output([sys.executable, *arguments], cwd=folder, env=environment)
+
+    def written_by(*arguments: str) -> Any:
+        (folder / "out.json").unlink(missing_ok=True)
+        python(*arguments)
         stats = sf.load_stats(folder / "out.json")
         parts = (("actions", ""), ("actions", "per_timestamp_"), ("state", ""))
         return [getattr(stats[key], p + name) for key, p in parts for name in numpy_stats.FIELDS]
 
-    options = ["--horizon=50", f"--delta={','.join(DELTA)}", "--device=cpu", "--quiet"]
+    source = ["data", "--device=cpu", "--quiet"]
+    options = ["-o", "out.json", "--horizon=50", f"--delta={','.join(DELTA)}"]
+    script = [numpy_stats.__file__, "data", "out.json", "50", *DELTA]
     return Case(
         "stepform stats",
-        {},
-        lambda: run("-m", "stepform", "stats", "data", "-o", "out.json", *options),
-        {"pyarrow and NumPy": lambda: run(numpy_stats.__file__, "data", "out.json", "50", *DELTA)},
+        {"values": FILES * EPISODES_PER_FILE * EPISODE * 50 * len(DELTA)},
+        lambda: written_by("-m", "stepform", "stats", *source, *options),
+        {"pyarrow and NumPy": lambda: written_by(*script)},
         tolerance=1e-9,
-        rounds=3,
+        rounds=2,
+        beside={
+            "decoding": lambda: python("-c", _DECODING),
+            "stepform inspect": lambda: python("-m", "stepform", "inspect", *source),
+        },
     )
-
-
-def inspection(folder: Path) -> Case:
-    """Of the files that `whole_process` wrote. Noise has no joints, so every column is searched."""
-
-    def run(*arguments: str) -> Any:
-        command = [sys.executable, "-m", "stepform", *arguments, "data", "--device=cpu", "--quiet"]
-        subprocess.check_output(command, cwd=folder, env=environment_in(folder))
-        return []
-
-    options = ["-o", "out.json", "--horizon=50", f"--delta={','.join(DELTA)}"]
-    context = {"stepform stats": lambda: run("stats", *options)}
-    return Case("stepform inspect", {}, lambda: run("inspect"), {}, context, rounds=3)
 
 
 def cases(device: str, quick: bool) -> Iterator[Case]:
     if device == "cpu":
         with tempfile.TemporaryDirectory() as folder:
             yield whole_process(Path(folder))
-            yield inspection(Path(folder))

@@ -65,10 +65,9 @@ def chunks(device: str, point: dict[str, Any]) -> Case:
         return ((y - centre) * scale + offset).to(dtype), now.to(dtype), wanted > limit
 
     draw, fused = Draws(frames, point["size"], device), sweep.compiled(formula)
-    peers: dict[str, Call] = {
-        "Torch": lambda: eager(draw()),
-        "torch.compile": lambda: fused(draw()),
-    }
+    peers: dict[str, Call] = {"Torch": lambda: eager(draw())}
+    if device != "cpu" or point["size"] != 1 or dtype != torch.float32:  # There, NumPy is faster.
+        peers["torch.compile"] = lambda: fused(draw())
     if device == "cpu" and dtype == torch.float32:
         peers["NumPy"] = lambda: with_numpy(draw().numpy())
     source = torch.ones(point["size"], HORIZON, width, dtype=dtype, device=device)
@@ -86,5 +85,5 @@ def chunks(device: str, point: dict[str, Any]) -> Case:
 
 
 def cases(device: str, quick: bool) -> Iterator[Case]:
-    for point in sweep.points((1, 256, 65536), quick):
+    for point in sweep.points(device, (1, 256) if device == "cpu" else (1, 256, 65536), quick):
         yield chunks(device, point)

@@ -25,9 +25,10 @@ def into_out(device: str, point: dict[str, Any]) -> Case:
             "stepform": lambda: sf.hold_last(x, WINDOW, out=out),
             "fill": sweep.fill(out),
             "Torch": lambda: blocks.copy_(firsts),
-            "Torch index_select": lambda: torch.index_select(x, 1, rows, out=out),
-            "torch.compile": lambda: fused(firsts, blocks),
+            "index_select": lambda: torch.index_select(x, 1, rows, out=out),
         }
+        if sweep.is_worth_compiling(device, point["size"]):
+            calls["torch.compile"] = lambda: fused(firsts, blocks)
         if device == "cpu" and point["size"] != 1:  # There, making these views is most of the work.
             source, target = (tensor.view(torch.uint8).numpy() for tensor in (x, out))
             index = rows.numpy()
@@ -61,7 +62,7 @@ def one_array() -> Case:
 
 
 def cases(device: str, quick: bool) -> Iterator[Case]:
-    for point in sweep.points((1, 256, sweep.LARGE), quick):
+    for point in sweep.points(device, (1, 256, sweep.LARGE), quick):
         yield into_out(device, point)
     if device == "cpu":
         yield one_array()

@@ -41,5 +41,5 @@ def cases(device: str, quick: bool) -> Iterator[Case]:
                 functools.partial(_means, mixture, device, delta),
                 {},
                 {"unweighted": functools.partial(_means, pooled, device, delta)},
-                rounds=5,
+                rounds=3,
             )

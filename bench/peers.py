@@ -5,11 +5,15 @@ import json
 import os
 import platform
 import re
+import sys
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 # Torch then asks for huge pages, as NumPy does. Peers that use BLAS bring their own threads.
 os.environ.update(THP_MEM_ALLOC_ENABLE="1", OPENBLAS_NUM_THREADS="1")
+os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its pool takes long to start.
 
 import numpy as np
 import pyarrow
@@ -25,6 +29,7 @@ import mixture_cases
 import pose_cases
 import reading_cases
 import recording_cases
+import scaling_cases
 import serving_cases
 import statistics_cases
 import stepform as sf
@@ -33,6 +38,7 @@ import timing
 import token_cases
 import trainer_cases
 import width_cases
+from stepform import _core
 
 GROUPS = {
     "affine": affine_cases.cases,
@@ -53,33 +59,45 @@ GROUPS = {
     "loader": loader_cases.cases,
     "cache": cache_cases.cases,
     "tokens": token_cases.cases,
+    "scaling": scaling_cases.cases,
+    "streaming": scaling_cases.streaming_cases,
+    "ray": scaling_cases.ray_cases,  # Last, since its processes stay.
 }
 KERNELS = ["affine", "hold_last", "gather_chunks"]
 
 
+def processor() -> str:
+    """A virtual machine's name may leave out the generation, which the numbers tell."""
+    found = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    if "cpu family" not in found:
+        return platform.machine()
+    return f"{found['model name']} (family {found['cpu family']}, model {found['model']})"
+
+
 def describe_machine(device: str, threads: int) -> dict[str, Any]:
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {
-        "cpu": cpu[1] if cpu else platform.machine(),
+        "cpu": processor(),
+        "isa": _core.backends().cpu_isa,
         "cores": os.cpu_count(),
         "threads": threads,
         "gpu": None if device == "cpu" else torch.cuda.get_device_name(device),
         "versions": {module.__name__: module.__version__ for module in (sf, np, pyarrow, torch)}
-        | {"python": platform.python_version(), "cuda": torch.version.cuda},
+        | {
+            "python": platform.python_version(),
+            "cuda": None if device == "cpu" else torch.version.cuda,
+        },
     }
 
 
-def put(result: dict[str, object], results: list[dict[str, object]]) -> None:
-    """In the place of the same case, if there is one."""
-
-    def case(found: dict[str, object]) -> list[object]:
-        return [
-            found.get(key)
-            for key in ("work", "size", "dtype", "width", "files", "chunks", "sources", "smallest")
-        ]
-
-    place = next((i for i, old in enumerate(results) if case(old) == case(result)), len(results))
-    results[place : place + 1] = [result]
+def measured(group: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    began = timing.clock()
+    for case in GROUPS[group](options.device, options.quick):
+        case.rounds = options.rounds or case.rounds
+        result = timing.measure(case, options.device)
+        times = ", ".join(f"{name} {us:,.2f}" for name, us in result["microseconds"].items())
+        print(case.work, *case.labels.values(), f"{result['speedup']}x (us: {times})", flush=True)
+        yield {"group": group} | result
+    print(f"The group {group} took {timing.clock() - began:.0f} s.", flush=True)
 
 
 def main() -> None:
@@ -88,9 +106,10 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1, help="for stepform and every peer")
     parser.add_argument("--only", nargs="+", choices=["kernels", *GROUPS], default=list(GROUPS))
     parser.add_argument("--quick", action="store_true", help="only float32, at width 32")
+    parser.add_argument("--rounds", type=int, help="in place of each case's own")
     parser.add_argument("--cpu-time", action="store_true", help="in place of the wall clock")
     parser.add_argument("--json", type=Path, metavar="FILE")
-    parser.add_argument("--update", action="store_true", help="mark these, and keep the others")
+    parser.add_argument("--update", action="store_true", help="keep the file's other groups")
     options = parser.parse_args()
     if options.cpu_time:
         timing.clock = timing.cpu_time
@@ -99,18 +118,25 @@ def main() -> None:
     pyarrow.set_cpu_count(options.threads)
     torch.set_num_threads(options.threads)
 
-    machine = describe_machine(options.device, options.threads)
-    report = json.loads(options.json.read_text()) if options.update else machine | {"results": []}
-    for group in (g for name in options.only for g in (KERNELS if name == "kernels" else [name])):
-        for case in GROUPS[group](options.device, options.quick):
-            result = timing.measure(case, options.device)
-            put(result | ({"updated": True} if options.update else {}), report["results"])
-            times = ", ".join(f"{name} {us:,.2f}" for name, us in result["microseconds"].items())
-            print(
-                case.work, *case.labels.values(), f"{result['speedup']}x (us: {times})", flush=True
-            )
-            if options.json:  # After each case, so that a run that is cut short leaves its results.
-                options.json.write_text(json.dumps(report, indent=1) + "\n")
+    groups = [g for name in options.only for g in (KERNELS if name == "kernels" else [name])]
+    report, results, failed = describe_machine(options.device, options.threads), [], []
+    if options.update:
+        earlier = json.loads(options.json.read_text())
+        results = [result for result in earlier.pop("results") if result["group"] not in groups]
+        if earlier != report:
+            parser.error(f"{options.json} is of another machine, or of other versions")
+    for group in groups:
+        try:
+            for result in measured(group, options):
+                results.append(result)
+                if options.json:  # Each time, so that a run that is cut short leaves its results.
+                    text = json.dumps(report | {"results": results}, indent=1)
+                    options.json.write_text(text + "\n")
+        except Exception:  # The other groups are still worth their time.
+            traceback.print_exc()
+            failed.append(group)
+    if failed:
+        sys.exit(f"These groups failed: {' '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -4,17 +4,10 @@ The peers have each frame's rotation decoded beforehand, and stepform decodes as
 """
 
 import functools
-import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
@@ -138,37 +131,7 @@ def statistics(device: str) -> Case:
         lambda: of(poses, relative=RELATIVE)["actions"].q99,
         {},
         {"plain deltas": plain},
-    )
-
-
-def whole_process(folder: Path) -> Case:
-    for name, width in (("poses", 7), ("joints", MODEL_WIDTH)):
-        episodes = recording(FRAMES, width)
-        columns = {
-            column: pa.FixedSizeListArray.from_arrays(np.asarray(rows).ravel(), width)
-            for column, rows in (
-                ("action", episodes.actions),
-                ("observation.state", episodes.state),
-            )
-        }
-        table = pa.table(columns | {"episode_index": np.arange(FRAMES) // EPISODE})
-        pq.write_table(table, folder / f"{name}.parquet")
-
-    def run(name: str, option: str) -> Any:
-        (folder / "out.json").unlink(missing_ok=True)
-        options = [option, f"--horizon={HORIZON}", "--device=cpu", "--quiet", "-o", "out.json"]
-        command = [sys.executable, "-m", "stepform", "stats", f"{name}.parquet", *options]
-        environment = os.environ | {"STEPFORM_NUM_THREADS": str(sf.get_num_threads())}
-        subprocess.check_output(command, cwd=folder, env=environment)
-        return sf.load_stats(folder / "out.json")["actions"].q99
-
-    return Case(
-        "stepform stats with a pose",
-        {},
-        lambda: run("poses", "--pose=0:euler_xyz,to=rot6d_rows"),
-        {},
-        {"plain deltas": lambda: run("joints", f"--delta=0-{MODEL_WIDTH - 1}")},
-        rounds=3,
+        rounds=5,
     )
 
 
@@ -176,6 +139,3 @@ def cases(device: str, quick: bool) -> Iterator[Case]:
     for batch in (256,) if device == "cpu" else (256, 65536):
         yield chunks(device, batch)
     yield statistics(device)
-    if device == "cpu":
-        with tempfile.TemporaryDirectory() as folder:
-            yield whole_process(Path(folder))

@@ -1,6 +1,5 @@
 """From Parquet to episodes on the device, beside pyarrow, which decodes for stepform too."""
 
-import importlib.util
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -59,16 +58,10 @@ def reading(folder: Path, device: str, files: int, episodes_per_file: int) -> Ca
         vectors = decoded(path).columns[:2]
         return [column.combine_chunks().values.to_numpy().reshape(-1, WIDTH) for column in vectors]
 
-    def from_pandas(path: Path) -> list[Any]:
-        frame = decoded(path).to_pandas()
-        return [np.stack(frame[name].to_numpy()) for name in COLUMNS[:2]]
-
     peers: dict[str, Call] = {"pyarrow and NumPy": lambda: placed(each_file(from_arrow))}
-    if importlib.util.find_spec("pandas"):
-        peers["pandas"] = lambda: placed(each_file(from_pandas))
     bare: dict[str, Call] = {"bare decode": lambda: each_file(lambda path: len(decoded(path)))}
     labels = {"files": files, "frames": episodes_per_file * EPISODE}
-    return Case("reading", labels, ours, peers, bare, rounds=5)
+    return Case("reading", labels, ours, peers, bare, rounds=3)
 
 
 def cases(device: str, quick: bool) -> Iterator[Case]:

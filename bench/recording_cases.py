@@ -132,7 +132,7 @@ def recording(work: str, write: Callable[[Path], Reader], folder: Path, device: 
         return [torch.from_numpy(array).to(device) for array in (*arrays, ends)]
 
     library = "zarr" if work.startswith("Zarr") else "h5py"
-    return Case(work, {}, ours, {f"{library} and NumPy": joined}, {"bare decode": read}, rounds=5)
+    return Case(work, {}, ours, {f"{library} and NumPy": joined}, {"bare decode": read}, rounds=3)
 
 
 def rlds(folder: Path, device: str) -> Case:
@@ -158,7 +158,7 @@ def rlds(folder: Path, device: str) -> Case:
         return [google_crc32c.value(np.memmap(path, mode="r")) for path in shards]
 
     context: dict[str, Call] = {"reading the files": read, "their checksums alone": checksums}
-    return Case("RLDS", {}, ours, {}, context, rounds=5)
+    return Case("RLDS", {}, ours, {}, context, rounds=3)
 
 
 WORKS: dict[str, Callable[[Path], Reader]] = {

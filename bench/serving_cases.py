@@ -30,6 +30,7 @@ def cases(device: str, quick: bool) -> Iterator[Case]:
         {},
         lambda: recipe.decode_actions(y, state),
         {"NumPy": lambda: y * scale + centre + state},
+        beside={"an empty result": lambda: np.empty_like(y)},
     )
     y_t, scale_t, centre_t, state_t = map(torch.tensor, (y, scale, centre, state))
     yield Case(
@@ -38,4 +39,5 @@ def cases(device: str, quick: bool) -> Iterator[Case]:
         lambda: recipe.decode_actions(y_t, state_t),
         {"Torch": lambda: y_t * scale_t + centre_t + state_t},
         {"Torch, in two operations": lambda: torch.addcmul(centre_t, y_t, scale_t).add_(state_t)},
+        beside={"an empty result": lambda: torch.empty_like(y_t)},
     )

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 import stepform as sf
+import sweep
 from numpy_stats import FIELDS, QUANTILES, Floats, by_partition, chunk_stats, moments
-from sweep import HORIZON, WIDTHS
+from sweep import HORIZON
 from timing import Call, Case
 
 FRAMES, EPISODE, WIDTH = 200_000, 500, 32
@@ -41,11 +42,16 @@ def random_walk() -> sf.Episodes:
     return sf.Episodes(actions.astype(np.float32), state.astype(np.float32))
 
 
+def real_robot() -> sf.Episodes | None:
+    """A recording of a Unitree G1, if the tests' real data is there."""
+    folder = os.environ.get("STEPFORM_TEST_DATA")
+    return sf.read_episodes(Path(folder, "data/lerobot/g1"), device="cpu") if folder else None
+
+
 def robot_like() -> Iterator[tuple[str, sf.Episodes]]:
-    """The random walk, and a recording of a Unitree G1 if the tests' real data is there."""
     yield "a random walk", random_walk()
-    if folder := os.environ.get("STEPFORM_TEST_DATA"):
-        yield "a real robot", sf.read_episodes(Path(folder, "data/lerobot/g1"), device="cpu")
+    if (robot := real_robot()) is not None:
+        yield "a real robot", robot
 
 
 def with_stepform(episodes: sf.Episodes) -> Floats:
@@ -63,10 +69,6 @@ def _by_sort(values: Floats) -> Floats:
     return np.asarray(lower + (upper - lower) * (position % 1))
 
 
-def _by_quantile(values: Floats) -> Floats:
-    return np.asarray(np.quantile(values, QUANTILES, overwrite_input=True))
-
-
 def _by_polars(values: Floats) -> Floats:
     import polars as pl
 
@@ -74,12 +76,12 @@ def _by_polars(values: Floats) -> Floats:
     return np.array([series.quantile(q, "linear") for q in QUANTILES])
 
 
-def with_numpy(episodes: Any, quantiles: Any) -> Floats:
+def with_numpy(episodes: Any) -> Floats:
     """Like stepform, it also summarizes the state."""
     actions, state, offsets = episodes.actions, episodes.state, episodes.offsets
     threads = sf.get_num_threads()
-    chunk_stats(state, state, offsets, 1, (), threads, quantiles)
-    return chunk_stats(actions, state, offsets, HORIZON, range(state.shape[1]), threads, quantiles)
+    chunk_stats(state, state, offsets, 1, (), threads)
+    return chunk_stats(actions, state, offsets, HORIZON, range(state.shape[1]), threads)
 
 
 def with_torch(episodes: Any, by_sort: bool) -> Any:
@@ -105,14 +107,11 @@ def with_torch(episodes: Any, by_sort: bool) -> Any:
 
 
 def statistics(device: str, width: int) -> Case:
-    """The slower peers run at one width only."""
+    """Of noise. The CPU's slower peers are left to `against_columns`."""
     episodes = make_episodes(width=width).to(device)
     peers: dict[str, Call]
     if device == "cpu":
-        ways = {"NumPy partition": by_partition}
-        if width == WIDTH:
-            ways |= {"NumPy sort": _by_sort, "np.quantile": _by_quantile, "Polars": _by_polars}
-        peers = {name: functools.partial(with_numpy, episodes, way) for name, way in ways.items()}
+        peers = {"NumPy partition": lambda: with_numpy(episodes)}
     else:
         peers = {
             "torch.sort": lambda: with_torch(episodes, by_sort=True),
@@ -146,37 +145,24 @@ def against_columns(name: str, episodes: Any) -> Case:
 
     ways = {"NumPy partition": by_partition, "NumPy sort": _by_sort, "Polars": _by_polars}
     peers: dict[str, Call] = {name: functools.partial(peer, way) for name, way in ways.items()}
-    return Case(f"statistics of {name}", {}, ours, peers, tolerance=1e-6, rounds=5)
+    labels = {"data": name, "values": HORIZON * bases.size}
+    return Case("robot statistics", labels, ours, peers, tolerance=1e-6, rounds=3)
+
+
+def five_quantiles(name: str, episodes: sf.Episodes) -> Case:
+    def of(*quantiles: float) -> Call:
+        delta = [True] * episodes.actions.shape[1]
+        return _means(episodes, horizon=HORIZON, delta=delta, quantiles=quantiles, device="cpu")
+
+    two, median = {"two quantiles": of(*QUANTILES)}, {"the median alone": of(0.5)}
+    labels = {"data": name}
+    return Case("five quantiles", labels, of(*FIVE_QUANTILES), {}, two, rounds=5, beside=median)
 
 
 def robot_cases(device: str, quick: bool) -> Iterator[Case]:
     for name, episodes in robot_like() if device == "cpu" else ():
         yield against_columns(name, episodes)
-        delta = [True] * episodes.actions.shape[1]
-        two = functools.partial(
-            sf.compute_stats, episodes, horizon=HORIZON, delta=delta, device="cpu"
-        )
-        five = functools.partial(_means, functools.partial(two, quantiles=FIVE_QUANTILES))
-        yield Case(f"five quantiles of {name}", {}, five, {}, {"two quantiles": two}, rounds=7)
-
-
-def own_costs() -> Iterator[Case]:
-    """Jobs against stepform's own time for a simpler one."""
-    stats = functools.partial(sf.compute_stats, make_episodes(), device="cpu")
-    deltas = functools.partial(stats, horizon=HORIZON, delta=[True] * WIDTH)
-    for work, ours, simpler in (
-        (
-            "statistics without delta",
-            functools.partial(stats, horizon=HORIZON),
-            {"horizon 1": functools.partial(stats, horizon=1)},
-        ),
-        (
-            "statistics with five quantiles",
-            functools.partial(deltas, quantiles=FIVE_QUANTILES),
-            {"two quantiles": deltas},
-        ),
-    ):
-        yield Case(work, {}, functools.partial(_means, ours), {}, dict(simpler), rounds=7)
+        yield five_quantiles(name, episodes)
 
 
 def with_idle_frames(episodes: sf.Episodes, run: int) -> sf.Episodes:
@@ -190,25 +176,26 @@ def with_idle_frames(episodes: sf.Episodes, run: int) -> sf.Episodes:
 def sampling_cases(device: str, quick: bool) -> Iterator[Case]:
     """A stride and starts, against the same job with neither."""
     episodes = make_episodes().to(device)
+    stats = functools.partial(_means, horizon=HORIZON, device=device)
     for kind, delta in (("with", [True] * WIDTH), ("without", None)):
-        stats = functools.partial(sf.compute_stats, horizon=HORIZON, delta=delta, device=device)
-        jobs = {
-            "stride 2": functools.partial(stats, episodes, stride=2),
-            "starts in runs of 6": functools.partial(stats, with_idle_frames(episodes, 6)),
-            "starts in runs of 150": functools.partial(stats, with_idle_frames(episodes, 150)),
-        }
-        for name, job in jobs.items():
-            plain: dict[str, Call] = {"plain chunks": functools.partial(stats, episodes)}
-            work = f"statistics {kind} delta, {name}"
-            yield Case(work, {}, functools.partial(_means, job), {}, plain, rounds=5)
+        plain = {"plain chunks": stats(episodes, delta=delta)}
+        strided = stats(episodes, delta=delta, stride=2)
+        yield Case(f"stride 2 {kind} delta", {}, strided, {}, plain, rounds=5)
+        for run in (6, 150):
+            idle, work = with_idle_frames(episodes, run), f"starts {kind} delta"
+            labels = {"run": run, "values": idle.num_starts * HORIZON * WIDTH}
+            yield Case(work, labels, stats(idle, delta=delta), {}, plain, rounds=5)
 
 
-def _means(compute: Call) -> Floats:
-    return np.asarray(compute()["actions"].mean)
+def _means(episodes: sf.Episodes, **options: Any) -> Call:
+    return lambda: sf.compute_stats(episodes, **options)["actions"].mean
 
 
 def cases(device: str, quick: bool) -> Iterator[Case]:
-    for width in (WIDTH,) if quick else WIDTHS:
+    for width in sweep.widths(device, quick):
         yield statistics(device, width)
     if device == "cpu":
-        yield from own_costs()
+        noise = make_episodes()
+        yield five_quantiles("noise", noise)
+        chunks, frames = (_means(noise, horizon=steps, device="cpu") for steps in (HORIZON, 1))
+        yield Case("statistics without delta", {}, chunks, {}, {"horizon 1": frames}, rounds=5)

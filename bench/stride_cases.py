@@ -17,7 +17,7 @@ MADE_UP = ["unknown_statistics"]
 
 def cases(device: str, quick: bool) -> Iterator[Case]:
     batch = 256 if device == "cpu" else 65536
-    for width in (32,) if quick else (*sweep.WIDTHS, None):
+    for width in (32,) if quick else (*sweep.widths(device, quick), None):
         if width is None:
             episodes, labels = pose_cases.recording(FRAMES), {"chunks": batch}
             make = functools.partial(sf.Chunker, relative=pose_cases.RELATIVE)

@@ -22,13 +22,26 @@ COLD_BYTES = 256 << 20
 # The calls in a graph. Fewer than fill COLD_BYTES are left only of arrays so small that a launch
 # takes longer than reading them.
 LEAST_REPLAYED, MOST_REPLAYED = 4, 1024
+# Each point of the sweep takes a compilation, so the CPU has few. Rows of 14 in bfloat16 are short
+# of a vector, which is the kernels' worst case.
+CPU_POINTS = (("float32", 7), ("float32", 32), ("bfloat16", 14))
 RANDOM = np.random.default_rng(0)
 
 
-def points(sizes: tuple[Any, ...], quick: bool) -> Iterator[dict[str, Any]]:
-    for size, dtype, width in itertools.product(sizes, DTYPES, WIDTHS):
+def points(device: str, sizes: tuple[Any, ...], quick: bool) -> Iterator[dict[str, Any]]:
+    kinds = CPU_POINTS if device == "cpu" else tuple(itertools.product(DTYPES, WIDTHS))
+    for size, (dtype, width) in itertools.product(sizes, kinds):
         if not quick or (dtype, width) == ("float32", 32):
             yield {"size": size, "dtype": dtype, "width": width}
+
+
+def widths(device: str, quick: bool) -> tuple[int, ...]:
+    return (32,) if quick else (14, 32) if device == "cpu" else WIDTHS
+
+
+def is_worth_compiling(device: str, size: Any) -> bool:
+    """On the CPU, a compiled function's guards take longer than eager Torch does for one chunk."""
+    return device != "cpu" or size != 1
 
 
 def random_chunks(device: str, steps: int, size: Any, dtype: str, width: int) -> Tensor:
@@ -78,7 +91,7 @@ def tolerance(dtype: str) -> float:
 
 
 def rounds(size: Any) -> int:
-    return 5 if size == LARGE or size > 256 else 15
+    return 3 if size == LARGE or size > 256 else 15
 
 
 def copy(source: Tensor, out: Tensor) -> Call:

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from stepform._arrays.arrays import to_numpy
-
 Call = Callable[[], Any]
 
 _CHECKED_VALUES = 1 << 20
-_SAMPLE_SECONDS = 0.02
+_SAMPLE_SECONDS = 0.01
+_LONG_SECONDS = 0.1  # A call this long is not slowed by what ran before it.
 
 clock: Callable[[], float] = time.perf_counter  # For work on the CPU.
 
@@ -39,6 +38,7 @@ class Case:
     tolerance: float = 1e-5
     rounds: int = 15
     replayed_calls: int = 0  # On a GPU, this many calls are also timed as one CUDA graph.
+    beside: dict[str, Call] = field(default_factory=dict)  # Other work: never a peer.
 
 
 def _ends_of(result: Any) -> list[Any]:
@@ -49,7 +49,10 @@ def _ends_of(result: Any) -> list[Any]:
         return [array for part in result for array in _ends_of(part)]
     flat = result.reshape(-1)
     ends = flat[:_CHECKED_VALUES], flat[-_CHECKED_VALUES:]
-    return [to_numpy(end).astype(np.float64) for end in ends]
+    return [
+        end.double().numpy(force=True) if torch.is_tensor(end) else np.array(end, np.float64)
+        for end in ends
+    ]
 
 
 def _seconds_per_call(call: Call, calls: int, device: str) -> float:
@@ -91,14 +94,16 @@ def _median_microseconds(samplers: dict[str, Callable[[], float]], rounds: int) 
 
 def _sampler(call: Call, device: str) -> Callable[[], float]:
     """A sample is warm: a short call follows one of its own kind, and not another's."""
-    once = _seconds_per_call(call, 1, device)
-    calls = 1
-    if once < _SAMPLE_SECONDS:
-        calls += int(_SAMPLE_SECONDS / _seconds_per_call(call, 5, device))
+    calls = 0  # In a sample, once the first call has shown how long one takes.
 
     def sample() -> float:
-        if once < 1:
-            _seconds_per_call(call, 1, device)
+        nonlocal calls
+        once = _seconds_per_call(call, 1, device)
+        if once >= _LONG_SECONDS and not calls:
+            return once
+        if not calls:
+            warm = _seconds_per_call(call, 5 if once < _SAMPLE_SECONDS else 1, device)
+            calls = 1 + int(_SAMPLE_SECONDS / warm)
         return _seconds_per_call(call, calls, device)
 
     return sample
@@ -112,7 +117,7 @@ def measure(case: Case, device: str) -> dict[str, Any]:
         for theirs, ours in zip(_ends_of(peer()), expected, strict=True):
             np.testing.assert_allclose(theirs, ours, case.tolerance, case.tolerance, err_msg=name)
 
-    calls = {"stepform": case.ours} | case.context | case.peers
+    calls = {"stepform": case.ours} | case.context | case.peers | case.beside
     samplers = {name: _sampler(call, device) for name, call in calls.items()}
     microseconds = _median_microseconds(samplers, case.rounds)
     fastest = min(case.peers or case.context, key=microseconds.__getitem__)

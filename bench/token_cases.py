@@ -3,7 +3,8 @@
 import functools
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from scipy.fft import dct, idct
 from tokenizers import Tokenizer
 
 import stepform as sf
+from statistics_cases import real_robot
 from sweep import HORIZON, RANDOM
 from timing import Call, Case
 
@@ -51,11 +53,19 @@ class _Peer:
         return idct(coefficients / self.scale, axis=1, norm="ortho")
 
 
-def _fast_cases(width: int) -> Iterator[Case]:
-    fast, x = sf.FastTokenizer.fit(_smooth(1000, width)), _smooth(CHUNKS, width)
+def _recorded(episodes: Any, chunks: int) -> Floats:
+    """Chunks of a recording, between about -1 and 1."""
+    low, high = np.quantile(episodes.actions, [0.01, 0.99], axis=0)
+    rows = RANDOM.integers(episodes.num_frames - HORIZON, size=(chunks, 1)) + np.arange(HORIZON)
+    x = 2 * (episodes.actions[rows] - low) / (high - low + 1e-6) - 1
+    return np.asarray(x.clip(-1, 1), np.float32)
+
+
+def _fast_cases(data: str, chunks: Callable[[int], Floats]) -> Iterator[Case]:
+    fast, x = sf.FastTokenizer.fit(chunks(1000)), chunks(CHUNKS)
     ids, counts = fast.encode(x)
     rows = [row[:count].tolist() for row, count in zip(ids, counts, strict=True)]
-    peer, labels, name = _Peer(fast), {"chunks": CHUNKS, "width": width}, "SciPy and tokenizers"
+    peer, labels, name = _Peer(fast), {"data": data, "width": x.shape[2]}, "SciPy and tokenizers"
     encoders: dict[str, Call] = {name: functools.partial(peer.encode, x)}
     yield Case("FAST encode", labels, lambda: fast.encode(x)[0], encoders, tolerance=0, rounds=5)
     decoders: dict[str, Call] = {name: functools.partial(peer.decode, rows)}
@@ -68,4 +78,6 @@ def cases(device: str, quick: bool) -> Iterator[Case]:
     os.environ["RAYON_NUM_THREADS"] = str(sf.get_num_threads())  # Those of `tokenizers`.
     if device == "cpu":
         for width in (32,) if quick else (7, 32):
-            yield from _fast_cases(width)
+            yield from _fast_cases("made up", functools.partial(_smooth, width=width))
+        if (robot := real_robot()) is not None:
+            yield from _fast_cases("a real robot", functools.partial(_recorded, robot))

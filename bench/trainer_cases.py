@@ -96,7 +96,7 @@ def loader(episodes: sf.Episodes, normalizers: dict[str, Any], tables: dict[str,
         return batch
 
     peers = {"NumPy and DataLoader": lambda: epoch(theirs)}
-    return Case("ChunkLoader, 200,000 chunks", {}, lambda: epoch(ours), dict(peers), rounds=3)
+    return Case("ChunkLoader, 200,000 chunks", {}, lambda: epoch(ours), dict(peers), rounds=2)
 
 
 def cases(device: str, quick: bool) -> Iterator[Case]:
