@@ -19,6 +19,7 @@ from timing import Call, Case
 
 FILE_FRAMES, FILE_WIDTH, ENVIRONMENTS = 2_000_000, 14, 64
 A_THIRD = FILE_FRAMES * 2 * 4 * FILE_WIDTH // 3  # Of such a file's values, in bytes.
+MADE_UP = ["delta", "rotation"]  # No robot has such columns, so these rules may refuse them.
 
 
 def write_file(path: Path, frames: int, order: str = "episodes", **options: Any) -> Path:
@@ -78,7 +79,7 @@ def cases(device: str, quick: bool) -> Iterator[Case]:
         return
 
     def stats(**options: Any) -> Call:
-        return functools.partial(with_stepform, make_episodes(**options))
+        return functools.partial(with_stepform, make_episodes(**options), accept=MADE_UP)
 
     noise = stats()
     one = {"one thread": _on_threads(1, noise)}

@@ -54,10 +54,12 @@ def robot_like() -> Iterator[tuple[str, sf.Episodes]]:
         yield "a real robot", robot
 
 
-def with_stepform(episodes: sf.Episodes) -> Floats:
+def with_stepform(episodes: sf.Episodes, **options: Any) -> Floats:
     """`[field, step, dimension]`, with the pooled values as a last step, as the peers give them."""
     delta = [True] * episodes.actions.shape[1]
-    found = sf.compute_stats(episodes, horizon=HORIZON, delta=delta, device=episodes.device)
+    found = sf.compute_stats(
+        episodes, horizon=HORIZON, delta=delta, device=episodes.device, **options
+    )
     fields = vars(found["actions"])
     return np.stack([np.vstack([fields[f"per_timestamp_{f}"], fields[f]]) for f in FIELDS])
 
