@@ -318,3 +318,8 @@ def test_a_shard_must_have_the_frames_that_were_surveyed():
 
     with pytest.raises(sf.DataError, match="the data changed between two passes: the corpus"):
         sf.compute_stats(Shrinking(), memory="30kB")
+
+
+def test_a_numpy_integer_may_cut_a_resumed_run(small, tmp_path):
+    stats = sf.compute_stats(small, max_frames=np.int64(700), resume=tmp_path)
+    assert_same_statistics(stats, sf.compute_stats(small, max_frames=700))

@@ -158,7 +158,7 @@ class RayEngine(Engine):
         # Ray's own retries would never end for a task that it kills for its memory.
         on_cpu = self.ray.remote(num_cpus=1, max_retries=0, scheduling_strategy="SPREAD")(_run)
         idle, starting = ([], {**self._gpus}) if gpu else ([on_cpu] * 2 * self.workers(), {})
-        busy, problem = {}, "the Ray cluster has no GPU"
+        busy, problem = dict[object, tuple[object, int]](), "the Ray cluster has no GPU"
         try:
             while waiting or busy:
                 while waiting and idle:

@@ -1,7 +1,7 @@
 """Exact statistics of a dataset's chunks: gives its shards to `StatsPasses`, here or on workers."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
@@ -46,7 +46,8 @@ def exact_stats(
     folder = None
     if dataset.running.resume is not None:
         folder = ResumeFolder(dataset.running, part, dataset.members, dataset.engine)
-    with folder.claimed(counted, dataset.mixture) if folder else nullcontext({}) as stored:
+    with ExitStack() as held:
+        stored = held.enter_context(folder.claimed(counted, dataset.mixture)) if folder else None
         passes = unpack(stored) if stored else passes
         if folder and passes.done and folder.trusts(stored):
             vars(dataset.summary).update(stored["summary"])
