@@ -57,6 +57,7 @@ add_library(stepform SHARED
   host/inspect/relations.cpp
   host/inspect/report.cpp
   host/inspect/sketch.cpp
+  host/jobs/check_plan.cpp
   host/jobs/chunk_files.cpp
   host/jobs/correlation.cpp
   host/layout/groups.cpp

@@ -75,8 +75,13 @@ Check::Track& Check::track_with(Role role, const std::string& key) {
 void Check::add_unscaled(Role role, const std::string& key) { track_with(role, key); }
 
 void Check::add(const CheckedPart& part, const std::vector<std::string>& names) {
-  const std::vector<int64_t>& first = part.rows.at(0);
-  const bool is_pooled = part.rows.size() > 1;
+  std::vector<std::vector<int64_t>> rows = part.rows;
+  if (rows.empty()) {
+    rows.emplace_back(names.size());
+    std::iota(rows[0].begin(), rows[0].end(), 0);
+  }
+  const std::vector<int64_t>& first = rows[0];
+  const bool is_pooled = rows.size() > 1;
   std::vector<int64_t> places = first;
   if (is_pooled) std::iota(places.begin(), places.end(), 0);
   if (places.empty() || std::ranges::max(places) >= part.exact.at("mean").view().size())
@@ -103,7 +108,7 @@ void Check::add(const CheckedPart& part, const std::vector<std::string>& names) 
   if (track.dimensions.empty()) track.mode = found.mode;
   track.per_timestamp |= found.per_timestamp;
   track.problems.insert(track.problems.end(), found.problems.begin(), found.problems.end());
-  for (const std::vector<int64_t>& row : part.rows) {
+  for (const std::vector<int64_t>& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i)
       track.dimensions[row[i]] = {names.at(row[i]), found.dimensions.at(i)};
   }

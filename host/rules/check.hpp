@@ -17,7 +17,8 @@ struct CheckedPart {
   std::string key;
   NormStats stored;
   NormStats exact;
-  /// The role's dimensions that they are. Several rows are pooled, and `exact` is then of one row.
+  /// The role's dimensions that they are, unless they are all. Several rows are pooled, and `exact`
+  /// is then of one row.
   std::vector<std::vector<std::int64_t>> rows;
   bool is_of_chunks = true;
   RecipeOptions chunk;  ///< What `exact` was counted over.

@@ -7,6 +7,7 @@
 #include "bindings/python/native/values.hpp"
 #include "host/inspect/report.hpp"
 #include "host/inspect/sketch.hpp"
+#include "host/jobs/check_plan.hpp"
 #include "host/jobs/chunk_files.hpp"
 #include "host/jobs/correlation.hpp"
 #include "host/rules/check.hpp"
@@ -18,21 +19,25 @@ std::vector<std::string> plain_texts(const std::vector<Text>& texts) {
   return {texts.begin(), texts.end()};
 }
 
-void add_to_check(host::Check& check, Role role, const Text& key, const nb::dict& stored,
-                  const nb::dict& exact, const std::vector<std::vector<std::int64_t>>& rows,
-                  bool is_of_chunks, const RecipeOptions& chunk, const nb::callable& shares,
+void add_to_check(host::Check& check, Role role, const formats::Part& part, const nb::dict& exact,
+                  const RecipeOptions& chunk, const nb::callable& shares,
                   const std::vector<std::string>& names) {
   const auto share_between = [&](const Array& low, const Array& high) {
     return nb::cast<std::vector<double>>(shares(to_python(low), to_python(high)));
   };
-  check.add({role, key, to_norm_stats(stored), to_norm_stats(exact), rows, is_of_chunks, chunk,
-             share_between},
+  check.add({role, part.key, part.stats, to_norm_stats(exact), part.rows, !part.counts_frames,
+             chunk, share_between},
             names);
 }
 
 void bind_check(nb::module_& module) {
   using host::Check;
   using Part = Check::Part;
+  module.def("audited_parts", &host::audited_parts);
+  module.def("options_to_remake", [](const formats::Match& matched, const formats::Origin& origin,
+                                     const std::vector<std::string>& given, std::int64_t width) {
+    return to_python(host::options_to_remake(matched, origin, given, width), true);
+  });
   nb::class_<Part>(module, "AuditedPart")
       .def_ro("title", &Part::title)
       .def_ro("scaling", &Part::scaling)

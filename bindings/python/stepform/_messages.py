@@ -59,14 +59,6 @@ def printable(path: object) -> str:
     return str(path).encode(errors="backslashreplace").decode()
 
 
-def table(rows: Iterable[Iterable[str]]) -> Iterator[str]:
-    """Lines in which the first column is flush left, and the others flush right."""
-    cells = [[*map(escaped, row)] for row in rows]
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    for name, *rest in cells:
-        yield "  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip()
-
-
 def accepted_causes(accept: str | Iterable[str] | None) -> tuple[str, ...]:
     """Checked, and in order."""
     return _core.Options(accept=accept).accept

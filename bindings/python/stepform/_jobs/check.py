@@ -2,30 +2,29 @@
 
 import functools
 import os
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, astuple, dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from stepform import _core
-from stepform._arguments import ROLES, Format, Location, RecipeMode, Role
+from stepform._arguments import Format, Location, RecipeMode, Role
 from stepform._arrays.arrays import Array
 from stepform._chunker import Chunker
 from stepform._dataset import Dataset, Shard, collective
 from stepform._dataset.passes import exact_stats
 from stepform._episodes import Episodes
-from stepform._formats import FILE_FORMATS, load
+from stepform._formats import load
 from stepform._formats.matching import Match, joined, joints_of, match
 from stepform._jobs import plots, rules
 from stepform._jobs.chunk_files import token_surveys
 from stepform._jobs.statistics import Selection, chunk_stats
 from stepform._messages import option
 from stepform._normalizer import Normalizer
-from stepform._options import OPTION_NAMES, USUAL_QUANTILES, Options
+from stepform._options import OPTION_NAMES, Options
 from stepform._recipe import Recipe
-from stepform._stats import NormStats, Origin, Part, StatsByKey, keyed, native_fields, quantile_of
+from stepform._stats import NormStats, Origin, StatsByKey, keyed, native_fields
 from stepform._system.urls import without_secrets
 
 
@@ -177,12 +176,10 @@ def check(
             found.add_unscaled(role, parts[0].key)
             continue
         names = layout.model_labels(role, exact[role].mean.size, options.chunk)
-        for part in _merged(parts):
+        for part in _core.audited_parts([part.native() for part in parts]):
             selection, own = _exact_of(dataset, role, part, options, known)
-            fields = native_fields(part.stats), native_fields(own)
-            values = part.rows or [range(own.mean.size)], part.counts == "chunks", selection.chunk
             shares = functools.partial(_shares_between, dataset, selection)
-            found.add(role, part.key, *fields, *values, shares, names)
+            found.add(role, part, native_fields(own), selection.chunk, shares, names)
     if plot is not None:
         plots.draw_check(found, plot)
     actions, width, tokens = _key_report(found, "actions"), exact["actions"].mean.size, None
@@ -195,31 +192,17 @@ def check(
     return CheckReport(found.fits, options.horizon, actions, state, tokens, remedy, text)
 
 
-def _merged(parts: list[Part]) -> Iterator[Part]:
-    """Parts whose statistics are of the same kind of values are audited together."""
-    alike: dict[tuple[str, int], list[Part]] = defaultdict(list)
-    for place, part in enumerate(parts):
-        alike[part.counts, place if len(part.rows or ()) > 1 else -1].append(part)
-    for some in alike.values():
-        if len(some) == 1:
-            yield some[0]
-            continue
-        key = ", ".join(dict.fromkeys(part.key for part in some))
-        row = sorted(dimension for part in some for row in part.rows or () for dimension in row)
-        yield Part(key, joined(some, Options()), (row,), some[0].counts)
-
-
 def _exact_of(
     dataset: Dataset,
     role: Role,
-    part: Part,
+    part: _core.StatsPart,
     options: Options,
     known: dict[Options, dict[str, NormStats]],
 ) -> tuple[Selection, NormStats]:
     """The values that a part should be of, and their statistics. `known` keeps those by chunk."""
-    chunk = options.chunk if part.counts == "chunks" else options.single_frames()
-    if part.rows is not None and len(part.rows) > 1:
-        pooled = Selection(role, part.rows, chunk)
+    chunk = options.single_frames() if part.counts_frames else options.chunk
+    if len(part.rows) > 1:
+        pooled = Selection(role, tuple(part.rows), chunk)
         exact = exact_stats(dataset, pooled.chunk, options.all_quantiles, change=pooled)
         return pooled, exact["actions"]
     if role == "actions" and chunk not in known:
@@ -264,19 +247,8 @@ def _token_report(dataset: Dataset, matched: Match, width: int) -> TokenReport:
 
 
 def _remedy(matched: Match, given: Collection[str], width: int, differs: bool) -> Remedy:
-    options, origin, form = matched.options, matched.origin, FILE_FORMATS[matched.format]
-    usual, stored = Options(edge=form.edge).values, matched.parts["actions"][0].stats
-    # Unless they are given, these follow from the format and the data.
-    implied = {"edge", *ROLES}.difference(given)
-    flags = {n: v for n, v in options.values.items() if v != usual[n] and n not in implied}
-    if "mode" in given or origin.options.get("mode"):  # Else the new file could not be served.
-        flags["mode"] = options.mode
-    if np.ndim(stored.mean) == 1 and stored.mean.size > width and not stored.mean[width:].any():
-        flags |= {"pad_to": stored.mean.size, "pad_stats": True}
-    quantiles = {q for q in map(quantile_of, vars(stored)) if q is not None}
-    if not form.is_by_column and quantiles > set(options.quantiles) == set(USUAL_QUANTILES):
-        flags["quantiles"] = sorted(quantiles)
-    flags["correlation"] = "action_correlation_cholesky" in vars(stored)
-    if origin.record and (origin.record.embodiment != form.embodiment or origin.is_checkpoint):
-        flags["embodiment"] = origin.record.embodiment
+    origin = matched.origin
+    stated = [*given, "mode"] if origin.options.get("mode") else [*given]
+    flags = _core.options_to_remake(matched._native, origin.native(), stated, width)
+    flags["correlation"] = "action_correlation_cholesky" in vars(matched.parts["actions"][0].stats)
     return Remedy(origin, matched.format, flags, differs)
