@@ -40,10 +40,26 @@ nb::tuple booleans_op(nb::handle flags, const std::string& name) {
   return nb::tuple(nb::cast(read));
 }
 
+/// One at a time, since a list of episodes may be too long to hold as a `Value`.
+nb::tuple integers_op(nb::handle values, const std::string& name) {
+  if (nb::isinstance<Array>(values)) return integers_op(values.attr("numpy")(), name);
+  const nb::object items =
+      nb::hasattr(values, "tolist") ? values.attr("tolist")() : nb::borrow(values);
+  if (!nb::hasattr(items, "__iter__")) host::wrong_type(name, "hold integers", to_value(items));
+  nb::list numbers;
+  for (const nb::handle item : items) {
+    const Value number = to_value(item);
+    if (number.as<std::int64_t>() == nullptr) host::wrong_type(name, "hold integers", number);
+    numbers.append(*number.as<std::int64_t>());
+  }
+  return nb::tuple(numbers);
+}
+
 }  // namespace
 
 void bind_arguments(nb::module_& module) {
   module.def("shares", &shares_op, nb::arg().none(), nb::arg());
+  module.def("integers", &integers_op, nb::arg().none(), nb::arg());
   module.def("booleans", &booleans_op, nb::arg().none(), nb::arg());
 }
 

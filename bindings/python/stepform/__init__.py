@@ -1,5 +1,8 @@
 """Recorded episodes to model-ready tensors, exactly and at memory speed."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from stepform import _migrations, corpus, tracing
 from stepform._arrays.functions import convert_rotation, hold_last
 from stepform._arrays.gpu_memory import release_memory
@@ -17,9 +20,6 @@ from stepform._episodes import Episodes
 from stepform._executor import Executor
 from stepform._formats.load import load_stats
 from stepform._formats.save import save_stats
-from stepform._jobs.check import CheckReport, check_stats
-from stepform._jobs.chunk_files import write_chunks
-from stepform._jobs.inspection import InspectReport, inspect
 from stepform._jobs.read import read_episodes, read_records
 from stepform._jobs.statistics import compute_stats
 from stepform._jobs.write_stats import compute_correlation, write_stats
@@ -29,6 +29,24 @@ from stepform._recipe import Recipe, load_recipe
 from stepform._relative import Angle, Pose
 from stepform._stats import NormStats
 from stepform._tokens import BinTokenizer, FastTokenizer
+
+if TYPE_CHECKING:
+    from stepform._jobs.check import CheckReport, check_stats
+    from stepform._jobs.chunk_files import write_chunks
+    from stepform._jobs.inspection import InspectReport, inspect
+else:
+    # They are imported at first use, so that `stepform stats` starts sooner.
+    _JOBS = {"CheckReport": "check", "check_stats": "check", "write_chunks": "chunk_files"}
+    _JOBS |= {"InspectReport": "inspection", "inspect": "inspection"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _JOBS:
+            raise AttributeError(f"module 'stepform' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"stepform._jobs.{_JOBS[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 _migrations.alias_moved_modules()
 

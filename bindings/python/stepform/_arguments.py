@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from stepform import _core
 from stepform._core import booleans as booleans
+from stepform._core import integers as integers
 from stepform._core import shares as shares
 
 Booleans: TypeAlias = Sequence[bool] | NDArray[np.bool_]
@@ -59,17 +60,6 @@ def integer(value: object, name: str) -> int:
     if abs(number) >= 2**63:
         raise ValueError(f"{name} is out of range: {number}")
     return number
-
-
-def integers(values: Iterable[int] | Integers, name: str) -> tuple[int, ...]:
-    array = small_array(values if hasattr(values, "shape") else [*values])
-    if array.dtype.kind not in "iu" and array.size > 0:
-        raise TypeError(f"{name} must hold integers, not {array.dtype}")
-    if array.ndim != 1:
-        raise ValueError(f"{name} must have one axis, not shape {list(array.shape)}")
-    if array.dtype.kind == "u" and array.size > 0:
-        integer(array.max(), name)
-    return tuple(array.tolist())
 
 
 def column_names(columns: ColumnNames) -> tuple[str, ...] | None:

@@ -18,7 +18,7 @@ from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options, Spans
 from stepform._relative import Relative
 from stepform._rules import Rules, check_normalizer
-from stepform._stats import NormStats, refuse_misuse
+from stepform._stats import refuse_misuse
 from stepform._tokens import Tokenizer
 
 _ModelView: TypeAlias = tuple[Normalizer | None, Normalizer | None, object]  # And the dtype.
@@ -101,11 +101,10 @@ class Chunker:
             used = self._chunk.changed(per_timestamp=actions._options["per_timestamp"])
             refuse_misuse("the statistics", actions._chunk, used)
         for role, normalizer in zip(ROLES, (actions, state), strict=True):
-            for stats in normalizer._all_stats() if normalizer else ():
-                _check_joints(episodes, role, stats, chunk.accept)
             if normalizer is not None:
-                check_normalizer(normalizer, self._chunk, role)
-        Rules(self._chunk, layout or Layout()).check(episodes)
+                _check_joints(episodes, role, normalizer, chunk.accept)
+                check_normalizer(normalizer, chunk, role)
+        Rules(chunk, layout or Layout()).check(episodes)
 
     @classmethod
     def _of(
@@ -130,8 +129,8 @@ class Chunker:
         check_choice(name, "dtype", _core.DType.__members__)
         is_torchs = self._device == HOST and (str(dtype).startswith("torch.") or name == "bfloat16")
         self._gives_tensors = is_torchs or arrays.is_tensor(episodes.actions)
-        scalings = (actions and actions._native, state and state._native)
-        self._native = _core.Chunker(episodes, chunk, *scalings, _core.DType[name])
+        first, second = (None if each is None else each._native for each in (actions, state))
+        self._native = _core.Chunker(episodes, chunk, first, second, _core.DType[name])
 
     def __call__(self, frames: Array, out: Mapping[str, object] | None = None) -> Batch[Array]:
         """The chunks at `frames`, which are rows of `episodes.actions`.
@@ -198,10 +197,9 @@ class Chunker:
         return rebuild, (self.episodes, actions, state, self._chunk.pad_to, dtype)
 
 
-def _check_joints(episodes: Episodes, role: Role, stats: NormStats, accept: Sequence[str]) -> None:
+def _check_joints(episodes: Episodes, role: Role, by: Normalizer, accept: Sequence[str]) -> None:
     """The stored joints tell nothing if the two went through different `prepare` functions."""
-    if stats._joints is not None:
-        joints, prepare = stats._joints
+    for joints, prepare in (stats._joints for stats in by._all_stats() if stats._joints):
         layout = episodes._present_layout if prepare is None else episodes._layout
         if layout is not None and prepare == episodes._prepare_name:
             layout.check_order(role, joints, accept)

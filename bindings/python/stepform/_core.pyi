@@ -640,6 +640,7 @@ _Rows: TypeAlias = NDArray[np.int64]
 def shares(weights: object, names: Sequence[str], /) -> tuple[float, ...]:
     """The weights of the sources with these names, scaled to sum to 1."""
 
+def integers(values: object, name: str, /) -> tuple[int, ...]: ...
 def booleans(flags: object, name: str, /) -> tuple[bool, ...]:
     """Integers are refused: [0, 1] could be two flags, or the first two dimensions."""
 

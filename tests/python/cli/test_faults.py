@@ -1,5 +1,6 @@
 """What goes wrong around a run ends it with a clear message, and loses nothing."""
 
+import importlib
 import os
 import resource
 import shutil
@@ -74,7 +75,8 @@ def test_chunks_that_cannot_fit_are_refused_before_they_are_written(
 def test_an_unwritable_folder_is_refused_before_anything_is_read(
     options, tmp_path, monkeypatch, capsys
 ):
-    import matplotlib.figure  # noqa: F401  Another user may not be able to read the modules.
+    for module in ("matplotlib.figure", "stepform._jobs.check", "stepform._jobs.chunk_files"):
+        importlib.import_module(module)  # Another user may not be able to read it.
 
     monkeypatch.chdir(tmp_path)
     tmp_path.chmod(0o555)

@@ -6,6 +6,7 @@ import logging
 import os
 import shlex
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -106,3 +107,16 @@ def test_a_flag_that_cannot_be_read_is_named(flag, message, capsys):
     last = capsys.readouterr().err.splitlines()[-1]
     assert f"argument {flag.partition('=')[0]}: " in last
     assert message in last
+
+
+def test_stats_imports_no_other_job(tmp_path):
+    data = write_lerobot(tmp_path, random_episodes())
+    program = (
+        "import sys, stepform.cli; stepform.cli.main(sys.argv[1:]); print(*sys.modules);"
+        "[getattr(stepform, name) for name in stepform.__all__]"
+    )
+    command = [sys.executable, "-c", program, "stats", data, "-o", tmp_path, "--quiet"]
+    imported = set(subprocess.check_output(command, text=True).split())
+    jobs = {f"stepform._jobs.{job}" for job in ("check", "chunk_files", "inspection")}
+    assert "stepform._jobs.write_stats" in imported
+    assert not imported & {*jobs, "torch", "multiprocessing", "importlib.metadata", "fractions"}

@@ -13,8 +13,8 @@ from stepform import tracing
 from stepform._core import CudaError, __version__
 from stepform._messages import as_flags, escaped, logger
 from stepform._system.urls import without_secrets
-from stepform.cli import commands
-from stepform.cli.doctor import doctor
+from stepform.cli import doctor
+from stepform.cli.commands import check, inspect, stats, transform
 from stepform.cli.options import add_flags
 
 _BAD_INPUT = (ValueError, TypeError, LookupError, OSError, ImportError, MemoryError, CudaError)
@@ -40,11 +40,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"stepform {__version__}")
     parsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for run in (commands.inspect, commands.transform, commands.stats, commands.check, doctor):
+    for run in (inspect, transform, stats, check, doctor.doctor):
         name, text = run.__name__, run.__doc__
         subparser = parsers.add_parser(name, help=text, description=text, allow_abbrev=False)
         subparser.set_defaults(run=run, command=name)
-        if run is not doctor:
+        if name != "doctor":
             add_flags(subparser, name)
     return parser
 

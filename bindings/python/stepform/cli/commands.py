@@ -12,7 +12,6 @@ from stepform._arguments import FUNCTIONS
 from stepform._dataset.keywords import ReadSpec
 from stepform._formats import FILE_FORMATS, PRESETS, lerobot, usual_format
 from stepform._formats.load import is_checkpoint, read_stats
-from stepform._jobs.check import Remedy
 from stepform._messages import escaped, shell_command
 from stepform._record import MASK, MixtureRecord
 from stepform.cli import options
@@ -104,7 +103,7 @@ def check(flags: argparse.Namespace) -> int:
         report = sf.check_stats(source, audited, **given, **stated, **running)
     print(json.dumps(report.to_dict(), indent=2) if flags.json else report)
     if not report.fits and not flags.json:
-        _print_remedy(report.remedy, flags)
+        _print_remedy(report, flags)
     return 0 if report.fits else DOES_NOT_FIT
 
 
@@ -114,11 +113,12 @@ def _in_order_of(recorded: MixtureRecord, given: Sequence[str]) -> Sequence[str]
     return given if are_others and len(given) == len(recorded.sources) else recorded.sources
 
 
-def _print_remedy(remedy: Remedy, flags: argparse.Namespace) -> None:
+def _print_remedy(report: "sf.CheckReport", flags: argparse.Namespace) -> None:
     def command(name: str, sources: Sequence[str], **settings: object) -> str:
         reading = {name: getattr(flags, name) for name in ("weights", *vars(ReadSpec()))}
         return "  " + shell_command(name, sources, reading | settings)
 
+    remedy = report.remedy
     file, record = Path(remedy.origin.file or "."), remedy.origin.record
     if remedy.recipe_differs:
         print("\nIt was made with other options than these. To check it with its own:")

@@ -62,8 +62,10 @@ def _parsed(kind: str, text: str) -> object:
     # Names are UTF-8, which a command in an ASCII locale gets as escaped bytes.
     decoded = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
     try:
-        if own := {"text": str, "path": Path, "output": Path, "tokenizer": _tokenizer}.get(kind):
-            return own(text)
+        if kind in ("text", "path", "output"):
+            return text if kind == "text" else Path(text)
+        if kind == "tokenizer":
+            return _tokenizer(text)
         if kind == "episodes":
             return _core.parse_numbers(decoded, _MOST_EPISODES)
         value = _core.parse_flag(kind, decoded)
