@@ -3,6 +3,7 @@
 
 #include "host/message.hpp"
 #include "host/reader/column_choice.hpp"
+#include "host/spelling.hpp"
 
 namespace stepform::host {
 namespace {
@@ -98,7 +99,7 @@ ChosenColumns choose_columns(const Available& available, const WantedColumns& wa
 }
 
 Columns match_columns(const Available& available, const ChosenColumns& chosen,
-                      const std::string& file, bool as_flags) {
+                      const std::string& file) {
   const ColumnNames names = names_in(available);
   const bool stands_in = !chosen.stand_in.empty() && !chosen.actions.empty() &&
                          !is_among(names, chosen.actions[0]) && is_among(names, chosen.stand_in);
@@ -112,7 +113,7 @@ Columns match_columns(const Available& available, const ChosenColumns& chosen,
         fail<DataError>(lacking, is_state ? ": a state" : ": an action",
                         " column is missing: there is no column '", column, "', which ", having,
                         " has. The same columns are read of every file: name them with ",
-                        as_flags ? "--" : "", is_state ? "state" : "actions");
+                        option(is_state ? "state" : "actions"));
       }
     };
     const ColumnNames& own = is_state ? chosen.state : actions;

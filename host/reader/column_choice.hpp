@@ -51,10 +51,8 @@ struct ChosenColumns {
 STEPFORM_API ChosenColumns choose_columns(const std::vector<AvailableColumn>& available,
                                           const WantedColumns& wanted, const std::string& file);
 
-/// Those to decode of another file. Throws `DataError` if it lacks one, or has other defaults. The
-/// message spells options as flags if `as_flags`.
+/// Those to decode of another file. Throws `DataError` if it lacks one, or has other defaults.
 STEPFORM_API Columns match_columns(const std::vector<AvailableColumn>& available,
-                                   const ChosenColumns& chosen, const std::string& file,
-                                   bool as_flags);
+                                   const ChosenColumns& chosen, const std::string& file);
 
 }  // namespace stepform::host

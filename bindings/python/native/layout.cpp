@@ -1,8 +1,5 @@
 // A dataset's layout, its metadata and the record of a fit, as frozen values.
 
-#include <nanobind/stl/function.h>
-#include <nanobind/stl/set.h>
-
 #include "bindings/python/native/casters.hpp"
 #include "bindings/python/native/values.hpp"
 #include "host/layout/groups.hpp"
@@ -119,17 +116,10 @@ void bind_layout_class(nb::module_& module) {
       .def_prop_ro("pooled_fps", [](Self self) { return declared_rates(self, self.pooled_fps); })
       .def_ro("fps_is_measured", &Layout::fps_is_measured)
       .def_prop_ro("rates", [](Self self) { return as_tuple(self.rates()); })
-      .def("at_rate", &Layout::at_rate, "fps"_a.none())
       .def("columns", [](Self self, Role role) { return as_tuple(self.columns(role)); })
-      .def("with_columns",
-           [](Layout self, Role role, std::vector<Column> columns) {
-             self.columns(role) = std::move(columns);
-             return self;
-           })
       .def_prop_ro("names", &Layout::names)
       .def("width", &Layout::width)
       .def("column_spans", &Layout::column_spans)
-      .def("group_spans", &Layout::group_spans)
       .def("declared_names",
            [](Self self, Role role) { return names_or_none(self.declared_names(role)); })
       .def("labels", &Layout::labels)
@@ -137,7 +127,6 @@ void bind_layout_class(nb::module_& module) {
       .def("for_model", &Layout::for_model)
       .def("with_flags", &with_flags, "options"_a, "prepared"_a)
       .def("paired", &paired, "options"_a, "prepared"_a)
-      .def("namesakes", &Layout::namesakes)
       .def("joints", &plain_joints)
       .def("check_order", &check_plain_order);
   make_value(layout, {"actions", "state", "available", "groups", "groups_problem", "fps",
@@ -161,20 +150,13 @@ void bind_metadata(nb::module_& module) {
   using host::Metadata;
   using host::Pool;
   module.def(
-      "declared_columns", [](nb::handle info) { return declared_columns(json_value(info)); },
-      "info"_a.none());
-  module.def(
       "declared_column",
       [](nb::handle info, const Column& stored) {
         return declared_column(json_value(info), stored);
       },
       "info"_a.none(), "stored"_a);
-  module.def(
-      "declared_layout",
-      [](nb::handle info, nb::handle modality, const Layout& stored) {
-        return declared_layout(json_value(info), json_value(modality), stored);
-      },
-      "info"_a.none(), "modality"_a.none(), "stored"_a);
+  module.def("names_groups", &host::names_groups);
+  module.def("can_be_counted_apart", &host::can_be_counted_apart);
   nb::class_<Metadata>(module, "Metadata")
       .def(
           "__init__",
@@ -196,26 +178,6 @@ void bind_metadata(nb::module_& module) {
         host::PooledLayout pooled = self.layout(stored, options, like, like_name);
         return std::pair(std::move(pooled.layout), std::move(pooled.orders));
       });
-}
-
-void bind_groups(nb::module_& module) {
-  using host::RelativeGroup;
-  nb::class_<RelativeGroup>(module, "RelativeGroup")
-      .def_ro("name", &RelativeGroup::name)
-      .def_ro("actions", &RelativeGroup::actions)
-      .def_ro("state_name", &RelativeGroup::state_name)
-      .def_ro("state", &RelativeGroup::state)
-      .def_prop_ro("rotation", [](const RelativeGroup& self) {
-        return to_python(host::write(self.rotation), true);
-      });
-  module.def("names_groups", &host::names_groups);
-  module.def("layout_of_groups", &host::layout_of_groups);
-  module.def("is_of_groups", &host::is_of_groups);
-  module.def("relative_groups", &host::relative_groups);
-  module.def("subtractable_groups", &host::subtractable_groups);
-  module.def("paired_by_groups", &host::paired_by_groups);
-  module.def("groups_made_with", &host::groups_made_with);
-  module.def("can_be_counted_apart", &host::can_be_counted_apart);
 }
 
 host::Record record_in(nb::handle plain) {
@@ -279,7 +241,6 @@ void bind_layout(nb::module_& module) {
   bind_columns(module);
   bind_layout_class(module);
   bind_metadata(module);
-  bind_groups(module);
   bind_record(module);
 }
 

@@ -70,7 +70,7 @@ nb::tuple relative_objects(const Value& written, const Delta& parts) {
       nb::del(settings["state_at"]);
     }
     const char* kind = settings.contains("rotation") ? "Pose" : "Angle";
-    items.append(package_class("stepform._relative", kind)(**settings));
+    items.append(package_class("stepform._options", kind)(**settings));
   }
   return nb::tuple(items);
 }
@@ -152,7 +152,6 @@ void bind_values(nb::class_<RecipeOptions>& options) {
            [](RecipeOptions* self, const nb::dict& values) {
              new (self) RecipeOptions(with_values({}, values));
            })
-      .def_prop_ro("native", [](nb::handle self) { return self; })
       .def_prop_ro("values", &option_values)
       .def("to_plain", &plain_options, "names"_a = nb::tuple())
       .def("stored", [](Self self) {
@@ -197,24 +196,18 @@ void bind_chunk_facts(nb::class_<RecipeOptions>& options) {
                    [](Self self) { return ColumnSpec{self.actions.columns, self.state.columns}; })
       .def_prop_ro("steps", steps)
       .def_prop_ro("history", [](Self self) { return self.window.state_steps; })
-      .def_prop_ro("pools_history", [](Self self) { return pools_history(self.state_relative); })
       .def_prop_ro("changes_state", &host::changes_state)
       .def_prop_ro("changes_actions", &host::changes_actions)
       .def_prop_ro("needs_state", &host::needs_state)
       .def_prop_ro("summing", summing)
-      .def_prop_ro("counts_places", &host::counts_places)
       .def_prop_ro("delta_names", tuple_of(&RecipeOptions::delta_names))
       .def_prop_ro("sincos_names", tuple_of(&RecipeOptions::sincos_names))
-      .def_prop_ro("delta_flags",
-                   [](Self self) { return as_tuple(self.parts(Role::kActions).dimensions); })
       .def_prop_ro("pairs", &host::pairs_of)
       .def("parts", &RecipeOptions::parts, nb::rv_policy::copy)
       .def_prop_ro("added_width", &host::added_width)
       .def("model_widths", &host::model_widths)
       .def("check_places", &host::check_places)
-      .def("stored_widths", &host::stored_widths)
-      .def("stored_dimensions",
-           [](Self self, std::int64_t width) { return stored_columns(self.delta, width); });
+      .def("stored_widths", &host::stored_widths);
 }
 
 void bind_scaling_facts(nb::class_<RecipeOptions>& options) {
@@ -237,7 +230,6 @@ void bind_scaling_facts(nb::class_<RecipeOptions>& options) {
       .def_prop_ro("all_quantiles", &host::all_quantiles)
       .def("fields", fields, "mode"_a = nb::none())
       .def("native_stats", native_stats, "quantiles"_a = nb::tuple(), "workspace"_a = 0)
-      .def("unscaled", &RecipeOptions::unscaled)
       .def("normalizer",
            [](Self self, Role role, const nb::dict& stats, std::int64_t width, bool own_fit) {
              return self.normalizer(role, to_norm_stats(stats), width, own_fit);
@@ -258,7 +250,6 @@ void bind_spelling(nb::module_& module) {
         return host::flag_words(name, to_value(value, name));
       },
       "name"_a, "value"_a.none());
-  module.def("ranges", &host::ranges);
   module.def(
       "escaped", [](nb::handle text) { return host::escaped(text_of(nb::str(text))); },
       "text"_a.none());

@@ -188,17 +188,16 @@ void bind_column_choice(nb::module_& module) {
     return nb::make_tuple(nb::tuple(nb::cast(chosen.actions)), nb::tuple(nb::cast(chosen.state)),
                           chosen.stand_in);
   });
-  module.def("match_columns",
-             [](nb::handle columns, nb::handle names, const std::string& file, bool as_flags) {
-               const auto defaults = nb::cast<Words>(columns.attr("defaults"));
-               const host::ChosenColumns chosen{nb::cast<Words>(columns.attr("actions")),
-                                                nb::cast<Words>(columns.attr("state")),
-                                                std::ranges::count(defaults, "actions") > 0,
-                                                std::ranges::count(defaults, "state") > 0,
-                                                nb::cast<std::string>(columns.attr("chosen_in")),
-                                                nb::cast<std::string>(columns.attr("stand_in"))};
-               return host::match_columns(available_in(names), chosen, file, as_flags);
-             });
+  module.def("match_columns", [](nb::handle columns, nb::handle names, const std::string& file) {
+    const auto defaults = nb::cast<Words>(columns.attr("defaults"));
+    const host::ChosenColumns chosen{nb::cast<Words>(columns.attr("actions")),
+                                     nb::cast<Words>(columns.attr("state")),
+                                     std::ranges::count(defaults, "actions") > 0,
+                                     std::ranges::count(defaults, "state") > 0,
+                                     nb::cast<std::string>(columns.attr("chosen_in")),
+                                     nb::cast<std::string>(columns.attr("stand_in"))};
+    return host::match_columns(available_in(names), chosen, file);
+  });
 }
 
 }  // namespace

@@ -25,8 +25,8 @@ from stepform._jobs.statistics import compute_stats
 from stepform._jobs.write_stats import compute_correlation, write_stats
 from stepform._loader import ChunkLoader
 from stepform._normalizer import Normalizer
+from stepform._options import Angle, Pose
 from stepform._recipe import Recipe, load_recipe
-from stepform._relative import Angle, Pose
 from stepform._stats import NormStats
 from stepform._tokens import BinTokenizer, FastTokenizer
 

@@ -12,11 +12,10 @@ from stepform._arguments import ROLES, Booleans, Integers, Role, check_choice
 from stepform._arrays import arrays
 from stepform._arrays.arrays import HOST, Array, SameKind
 from stepform._arrays.gpu_memory import shareable
+from stepform._core import Layout, check_rates
 from stepform._episodes import Episodes, summed_steps
-from stepform._layout import Layout, check_rates
 from stepform._normalizer import Normalizer
-from stepform._options import CHUNKER_OPTIONS, Options, Spans
-from stepform._relative import Relative
+from stepform._options import CHUNKER_OPTIONS, Options, Relative, Spans
 from stepform._rules import Rules, check_normalizer
 from stepform._stats import refuse_misuse
 from stepform._tokens import Tokenizer

@@ -14,7 +14,7 @@ from stepform import _core
 from stepform._arguments import ROLES
 from stepform._arrays import arrays
 from stepform._arrays.arrays import HOST, Array, as_kind_of
-from stepform._layout import Layout
+from stepform._core import Layout
 from stepform._messages import option, refuse
 from stepform._options import Options
 from stepform._record import MASK, UNKNOWN_FUNCTION

@@ -9,10 +9,8 @@ from contextlib import contextmanager
 from stepform import _core
 from stepform._core import escaped as escaped
 from stepform._core import option as option
-from stepform._core import ranges as ranges
 from stepform._core import refuse as refuse
 from stepform._core import setting as setting
-from stepform._core import uses_flags as uses_flags
 from stepform._system.urls import without_secrets
 
 logger = logging.getLogger("stepform")
@@ -24,7 +22,7 @@ CAUSES = _core.causes()
 @contextmanager
 def as_flags() -> Iterator[None]:
     """Messages spell options as the command line has them, on every thread."""
-    before = uses_flags()
+    before = _core.uses_flags()
     _core.spell_as_flags(True)
     try:
         yield

@@ -18,8 +18,7 @@ from stepform._arrays.arrays import (
     needs_dispatcher,
     widened,
 )
-from stepform._options import Options, native_delta
-from stepform._relative import Relative, in_order
+from stepform._options import Options, Relative, in_order, native_delta
 from stepform._stats import NormStats, arrays_of, made_for, native_fields, own_mask, refuse_misuse
 
 _OPTIONS = ("mode", "per_timestamp", "convention", "quantiles", "clip", "mask", "min_spread", "eps")
@@ -92,7 +91,7 @@ class Normalizer:
         made, track = object.__new__(cls), options.track(role)
         made._stats = stats
         made._options = {name: getattr(track, name) for name in _OPTIONS}
-        made._hold(options.native.normalizer(role, native_fields(stats), width, own_fit))
+        made._hold(options.normalizer(role, native_fields(stats), width, own_fit))
         made._of_recipe = (options, role, width, own_fit)
         return made
 

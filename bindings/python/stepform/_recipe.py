@@ -240,7 +240,7 @@ class Recipe(OptionFields):
     def to_dict(self) -> dict[str, Any]:
         """The whole recipe, with its statistics, as values that JSON can hold."""
         if self.stats is None:
-            return {"version": _core.RECIPE_VERSION, "options": self._options.native.stored()}
+            return {"version": _core.RECIPE_VERSION, "options": self._options.stored()}
         stats = self._role_stats
         for_files = stats.origin.for_files.items()
         return self._fields | {

@@ -9,8 +9,8 @@ from typing_extensions import Self
 
 from stepform import _core
 from stepform._arguments import ROLES, Floats, Format, Role, integers, small_array
+from stepform._core import Layout
 from stepform._core import refuse_misuse as refuse_misuse
-from stepform._layout import Layout, PlainJoints
 from stepform._messages import printable
 from stepform._options import CHUNK_OPTIONS, Options
 from stepform._record import Record
@@ -62,7 +62,9 @@ class NormStats:
     _chunk: dict[str, object] | None  # The options of the chunk that they were made for, if known.
     _column: str | None  # Their key in a file that is keyed by column, if they come from one.
     _fingerprint: str | None  # And that key's fingerprint there.
-    _joints: tuple[PlainJoints, str | None] | None  # The stored ones, and the name of `prepare`.
+    _joints: (
+        tuple["_core._Joints", str | None] | None
+    )  # The stored ones, and the name of `prepare`.
 
     def __init__(self, /, **fields: object) -> None:
         # Not through setattr: a file's fields may have any name, "__class__" too.

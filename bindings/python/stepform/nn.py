@@ -16,8 +16,7 @@ from stepform._arrays import torch_ops
 from stepform._arrays.arrays import Array, as_tensor
 from stepform._core import DataError, ModuleTrack
 from stepform._normalizer import Normalizer
-from stepform._options import native_delta
-from stepform._relative import Relative
+from stepform._options import Relative, native_delta
 from stepform._stats import NormStats
 
 __all__ = [

@@ -20,12 +20,11 @@ from numpy.typing import NDArray
 
 from stepform import _core
 from stepform._arguments import ROLES, Location, Role
-from stepform._core import DataError
+from stepform._core import DataError, conformed
 from stepform._dataset import Dataset, RunOptions
 from stepform._formats.document import CARRIER_KEY
 from stepform._jobs.rules import check_reading
 from stepform._jobs.write_stats import write_stats
-from stepform._layout import conformed
 from stepform._messages import refuse
 from stepform._options import ColumnSpec
 from stepform._recipe import Recipe, load_recipe
@@ -161,7 +160,7 @@ class _Steps:
 
     def _checked(self, recipe: Recipe, is_training: bool) -> Recipe:
         model = _native_model(self._model, self._mask)
-        model.check_options(recipe._options.native)
+        model.check_options(recipe._options)
         if is_training and (_dataset_folder(self._data) / "meta").is_dir():
             _Inputs(self._data).check(recipe)
         # The config's own transforms are the recipe's `prepare`, and its outputs undo them.
@@ -295,7 +294,7 @@ def _write_stats(config: Openpi, accept: Sequence[str]) -> Path:
         recipe = Recipe.for_policy(f"openpi/{model.model_type.value}", **chunk)
     elif not isinstance(recipe, Recipe) or recipe.stats is not None:
         raise DataError(f"the recipe of {config.name} is fitted already, so it can train")
-    _native_model(model, mask).check_options(recipe._options.native)
+    _native_model(model, mask).check_options(recipe._options)
     meta = LeRobotDatasetMetadata(data.repo_id)
     if not all((meta.root / meta.get_data_file_path(e)).is_file() for e in meta.episodes):
         meta.pull_from_repo(allow_patterns="data/")

@@ -12,10 +12,8 @@ LAYERS = [
     ["_system"],
     [
         "_arguments",
-        "_relative",
         "_messages",
         "_options",
-        "_layout",
         "_record",
         "_stats",
     ],

@@ -11,7 +11,7 @@ def check(kind="pi05", action_dim=4, **options):
     options = {"horizon": 3, "mode": "quantile", "delta": [True], "accept": ["delta"]} | options
     recipe = sf.Recipe(**options).fit(random_episodes())
     model = _core.OpenpiModel(kind, 3, action_dim, kind == "pi05", [True, True, False])
-    model.check_options(recipe._options.native)
+    model.check_options(recipe._options)
     model.check_widths(recipe._native)
 
 

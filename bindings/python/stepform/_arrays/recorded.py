@@ -11,7 +11,7 @@ from stepform import _core
 from stepform._arguments import Booleans, Integers
 from stepform._arrays import torch_ops
 from stepform._arrays.arrays import NORMALIZERS, Array, SameKind, to_numpy
-from stepform._relative import Angle, DefaultColumn, Pose, Relative
+from stepform._options import Angle, DefaultColumn, Pose, Relative
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _TableKey: TypeAlias = tuple[bool, bool, int, torch.dtype]

@@ -11,6 +11,7 @@ from stepform import _core
 from stepform._arguments import spec_from
 from stepform._arrays import arrays
 from stepform._arrays.arrays import HOST
+from stepform._core import Column, Layout, merged
 from stepform._dataset.cache import cached
 from stepform._dataset.engines import Engine, collective, engine_named, progress_bar
 from stepform._dataset.keywords import ReadOptions, ReadSpec, RunOptions, RunSpec
@@ -20,7 +21,6 @@ from stepform._dataset.source import Common, Files, Given, Source
 from stepform._dataset.sources import Mixture, discover, refuse_mixture, weighted
 from stepform._dataset.surveyor import usable
 from stepform._episodes import Episodes
-from stepform._layout import Column, Layout, merged
 from stepform._messages import arising_in, logger, setting
 from stepform._options import Options
 from stepform.corpus import LeRobotCorpus, Summary

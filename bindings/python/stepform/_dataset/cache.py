@@ -16,14 +16,13 @@ from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespac
 import numpy as np
 
 from stepform._arrays.arrays import HOST, Array
-from stepform._core import DataError, Division
+from stepform._core import DataError, Division, Layout, check_rates
 from stepform._dataset import resume
 from stepform._dataset.engines import progress_bar
 from stepform._dataset.reading import find_starts, prepared
 from stepform._dataset.shards import Shard, changed_data, digest_of, shards_of
 from stepform._dataset.source import Files
 from stepform._episodes import Episodes
-from stepform._layout import Layout, check_rates
 from stepform._rules.functions import Probe
 from stepform._system.atomic import staged_folder
 from stepform._system.json_files import Json, read_json

@@ -6,15 +6,18 @@ One choice of columns serves every file of a source. host/reader/column_choice.h
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 from stepform import _core
 from stepform._arguments import ROLES, Role
-from stepform._layout import Group, Layout, Orders
-from stepform._messages import uses_flags
+from stepform._core import Group, Layout
 from stepform._options import ColumnSpec, Options
 from stepform.corpus import Corpus
 from stepform.corpus._contract import Table
 from stepform.corpus._readers import is_bad_file
+
+# For each role whose joints must move, the stored dimension that belongs in each place.
+Orders: TypeAlias = dict[Role, list[int]]
 
 
 @dataclass(frozen=True)
@@ -41,12 +44,12 @@ class Columns:
 
     def select(self, available: list[str], name: str) -> list[str]:
         """The columns to decode of file `name`. Raises DataError if it does not fit the others."""
-        found = _core.match_columns(self, available, name, uses_flags())
+        found = _core.match_columns(self, available, name)
         return [*found.actions, *self.state, *found.keys]
 
     def select_episodes(self, available: list[str], name: str) -> list[str]:
         """As `select`, but only those that tell episodes apart."""
-        return _core.match_columns(self, available, name, uses_flags()).episodes
+        return _core.match_columns(self, available, name).episodes
 
     def renamed(self, rows: Table) -> Table:
         """The rows, with the stand-in under the name that it stands for."""

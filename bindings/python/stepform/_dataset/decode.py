@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from stepform import _core, tracing
 from stepform._arguments import ROLES
+from stepform._core import Column, Layout
 from stepform._dataset.columns import ColumnChoice, Columns
 from stepform._dataset.sources import File, Stream
 from stepform._episodes import Episodes
-from stepform._layout import Column, Layout
 from stepform._messages import add_note
 from stepform._system.ahead import map_ahead
 from stepform.corpus import GAP, NEXT_EPISODE, Corpus, Reader, Request, Unit

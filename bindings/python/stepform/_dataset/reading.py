@@ -18,12 +18,12 @@ from stepform import _core, tracing
 from stepform._arguments import Prepare, Starts
 from stepform._arrays import arrays, gpu_memory
 from stepform._arrays.arrays import HOST, Array
-from stepform._dataset.columns import Columns
+from stepform._core import Layout, check_rates
+from stepform._dataset.columns import Columns, Orders
 from stepform._dataset.decode import Decoder, Piece, is_read_by_column, selected
 from stepform._dataset.engines import Result
 from stepform._dataset.sources import File, Stream, check_unchanged
 from stepform._episodes import Episodes, as_starts, joined, summed_steps
-from stepform._layout import Layout, Orders, check_rates
 from stepform._messages import add_note
 from stepform._options import Options
 from stepform.corpus import Summary
@@ -101,7 +101,7 @@ class Loader:
             gpu_memory.allocator(self._landing),
             reading.columns.accept,
             reading.keeps_rounding,
-            reading.options.native,
+            reading.options,
             reading.rates.get(""),
         )
 
@@ -203,10 +203,10 @@ class Loader:
             with tracing.span("stepform.prepare", episodes=stored.num_episodes):
                 accept = reading.columns.accept
                 made = prepared(stored, reading.prepare, accept, reading.keeps_rounding)
-            _core.check_prepared(stored, made, reading.layout.width("actions"), options.native)
+            _core.check_prepared(stored, made, reading.layout.width("actions"), options)
         episodes = summed_steps(made, options)
         if self._checks_later:
-            _core.check_read_values(episodes, options.native, bool(reading.prepare))
+            _core.check_read_values(episodes, options, bool(reading.prepare))
         if reading.starts:
             with tracing.span("stepform.starts", episodes=made.num_episodes):
                 episodes.starts = find_starts(made, reading.starts)

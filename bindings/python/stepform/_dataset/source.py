@@ -14,7 +14,15 @@ import numpy as np
 from stepform import _core
 from stepform._arguments import ROLES
 from stepform._arrays.arrays import HOST, as_kind_of, to_numpy
-from stepform._core import MAX_WIDTH, DataError, Division, FrameCost, available_memory
+from stepform._core import (
+    MAX_WIDTH,
+    Column,
+    DataError,
+    Division,
+    FrameCost,
+    Layout,
+    available_memory,
+)
 from stepform._dataset.columns import ColumnChoice, Columns, Metadata
 from stepform._dataset.decode import FirstRows, first_rows, is_read_by_column
 from stepform._dataset.engines import Engine, progress_bar
@@ -23,7 +31,6 @@ from stepform._dataset.reading import Load, Loader, OverBudgetError, Reading, sp
 from stepform._dataset.sources import File, Sources, Stream, check_numbers, check_unchanged
 from stepform._dataset.surveyor import Shape, SideCheck, Survey, Surveyor, usable
 from stepform._episodes import Episodes, joined, resampled, summed_steps
-from stepform._layout import Column, Layout
 from stepform._messages import logger, option, printable
 from stepform._options import Options
 from stepform._system.json_files import Json

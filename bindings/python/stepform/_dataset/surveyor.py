@@ -89,7 +89,7 @@ class Surveyor:
     def _bad_episodes(self, survey: Survey, reading: Reading) -> dict[tuple[int, int], str]:
         """Those that cannot be read, or whose NaN or infinity would reach a chunk, and why."""
         is_sure = reading.chunks_get_every_value and not reading.orders and not self.spec.max_frames
-        (bad, suspects), problems = survey.judge(is_sure, reading.options.native), survey.problems
+        (bad, suspects), problems = survey.judge(is_sure, reading.options), survey.problems
         parts = [*map(reading.of_set, suspects)]
         for place, endings in sorted(self.engine.map(_not_finite, parts)):
             file = parts[place].files[0]

@@ -10,10 +10,9 @@ import numpy as np
 
 from stepform import _core
 from stepform._arguments import Format
-from stepform._core import DataError
+from stepform._core import Column, DataError
 from stepform._formats import lerobot
 from stepform._formats.lerobot import Fields
-from stepform._layout import Column
 from stepform._messages import logger
 from stepform._stats import PER_TIMESTAMP, NormStats, arrays_of, is_statistic
 from stepform._system.json_files import Json, read_json

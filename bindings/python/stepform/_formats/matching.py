@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from stepform import _core, _stats
 from stepform._arguments import ROLES, Format, Role
+from stepform._core import Layout
 from stepform._formats import FILE_FORMATS
-from stepform._layout import Layout
 from stepform._options import Options
 from stepform._record import Record
 from stepform._stats import NormStats, Origin, Part, RoleStats, StatsByKey

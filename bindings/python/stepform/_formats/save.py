@@ -9,7 +9,7 @@ from pathlib import Path
 
 from stepform import _core, _stats
 from stepform._arguments import FORMATS, FUNCTIONS, ROLES, Format, Location, Role, check_choice
-from stepform._core import DataError
+from stepform._core import Column, DataError, Layout
 from stepform._formats import FILE_FORMATS, lerobot, load
 from stepform._formats.document import (
     OPENPI_KEY,
@@ -23,7 +23,6 @@ from stepform._formats.document import (
     updated,
 )
 from stepform._formats.matching import as_recorded, joined, recorded
-from stepform._layout import Column, Layout
 from stepform._messages import logger, option
 from stepform._options import USUAL_QUANTILES, Options
 from stepform._record import UNKNOWN_FUNCTION, Record

@@ -8,13 +8,12 @@ import numpy as np
 
 from stepform._arguments import ROLES, Role
 from stepform._chunker import Chunker
-from stepform._core import DataError, named_layout
+from stepform._core import DataError, Layout, check_rates, named_layout
 from stepform._dataset import Dataset
 from stepform._episodes import Episodes
 from stepform._formats.matching import Match
 from stepform._jobs import rules
 from stepform._jobs.statistics import with_functions
-from stepform._layout import Layout, check_rates
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options
 from stepform._record import Record

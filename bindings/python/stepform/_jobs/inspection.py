@@ -9,9 +9,9 @@ from typing_extensions import Unpack
 
 from stepform import _core
 from stepform._arguments import ROLES, ColumnNames, Location
+from stepform._core import Layout
 from stepform._dataset import Dataset, RunOptions, progress_bar, refuse_mixture
 from stepform._jobs import plots
-from stepform._layout import Layout
 from stepform._messages import shell_command
 from stepform._options import Options
 from stepform._recipe import Recipe

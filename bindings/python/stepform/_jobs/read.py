@@ -13,8 +13,7 @@ from stepform._dataset.surveyor import reason
 from stepform._episodes import Episodes
 from stepform._jobs import rules
 from stepform._messages import logger
-from stepform._options import Options
-from stepform._relative import Relative
+from stepform._options import Options, Relative
 from stepform.corpus import PickleCorpus, Summary, Unit
 from stepform.corpus._pickles import flattened, lacks
 from stepform.corpus._readers import is_bad_file

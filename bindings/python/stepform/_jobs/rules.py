@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from stepform import _core
 from stepform._arguments import ROLES
+from stepform._core import Layout
 from stepform._dataset import Dataset
 from stepform._episodes import Episodes
-from stepform._layout import Layout
 from stepform._messages import option, refuse, setting
 from stepform._options import Options
 from stepform._record import Record

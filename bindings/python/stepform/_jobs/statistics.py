@@ -19,9 +19,8 @@ from stepform._episodes import Episodes
 from stepform._formats import FILE_FORMATS, matching, save
 from stepform._jobs import rules
 from stepform._messages import option
-from stepform._options import STATE_PARTS, USUAL_QUANTILES, Options, Spans
+from stepform._options import STATE_PARTS, USUAL_QUANTILES, Options, Relative, Spans
 from stepform._record import Record
-from stepform._relative import Relative
 from stepform._rules import Rules, with_rare_ranges
 from stepform._stats import NormStats, Origin, Part, RoleStats, StatsByKey
 

@@ -11,7 +11,7 @@ from typing_extensions import Unpack
 from stepform import _core
 from stepform._arguments import ROLES, Edge, Floats, Format, Location
 from stepform._arrays.arrays import to_numpy
-from stepform._core import check_cells, joints_to_refit
+from stepform._core import Layout, check_cells, joints_to_refit
 from stepform._dataset import Dataset, RunOptions, Shard, collective
 from stepform._dataset.passes import exact_stats
 from stepform._episodes import Episodes
@@ -21,7 +21,6 @@ from stepform._formats.lerobot import Fields
 from stepform._formats.matching import as_recorded
 from stepform._jobs import rules, statistics
 from stepform._jobs.correlation import correlation_cholesky
-from stepform._layout import Layout
 from stepform._messages import logger, option
 from stepform._options import USUAL_QUANTILES, Options
 from stepform._recipe import Recipe

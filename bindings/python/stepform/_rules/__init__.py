@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from stepform import _core
 from stepform._arguments import Role
-from stepform._layout import Layout
+from stepform._core import Layout
 from stepform._normalizer import Normalizer
 from stepform._options import Options
 from stepform._stats import NormStats, RoleStats, native_fields

@@ -16,8 +16,7 @@ from stepform._arguments import FUNCTIONS
 from stepform._dataset import Mixture, RunOptions
 from stepform._formats import with_preset
 from stepform._messages import logger
-from stepform._options import OPTION_NAMES
-from stepform._relative import Angle, Pose
+from stepform._options import OPTION_NAMES, Angle, Pose
 from stepform._tokens import FastTokenizer
 from stepform.corpus import Corpus, Summary
 
