@@ -20,6 +20,16 @@ string_view value_format(const ArrowSchema& type) {
   return has_values ? value_format(*type.children[type.n_children - 1]) : format;
 }
 
+/// Whether the first parts of a path, joined with dots, are the column.
+bool lies_under(const Names& path, string_view column) {
+  for (const std::string& part : path) {
+    if (column == part) return true;
+    if (!column.starts_with(part + ".")) return false;
+    column.remove_prefix(part.size() + 1);
+  }
+  return false;
+}
+
 bool is_null_at(const ArrowArray& array, int64_t index) {
   return array.null_count != 0 && array.n_buffers > 0 && array.buffers[0] != nullptr &&
          !host::bit_at(array.buffers[0], array.offset + index);
@@ -63,6 +73,25 @@ std::vector<SchemaColumn> columns_of(const ArrowSchema& schema) {
     }
   }
   return columns;
+}
+
+StoredLeaves stored_leaves(const Names& columns, const Names& top,
+                           const std::vector<Names>& paths) {
+  StoredLeaves found;
+  for (const std::string& column : columns) {
+    if (!contains(top, column)) {
+      const auto holds_it = [&](const std::string& other) {
+        return column.starts_with(other + ".");
+      };
+      if (std::ranges::any_of(columns, holds_it)) continue;
+      found.has_fields = true;
+    }
+    found.columns.push_back(column);
+    for (int64_t place = 0; place < std::ssize(paths); ++place) {
+      if (lies_under(paths[place], column)) found.leaves.push_back(place);
+    }
+  }
+  return found;
 }
 
 std::vector<RowShape> column_shapes(ArrowArrayStream* table, const Names& columns) {

@@ -18,6 +18,16 @@ struct SchemaColumn {
 /// name is taken.
 std::vector<SchemaColumn> columns_of(const ArrowSchema& schema);
 
+struct StoredLeaves {
+  Names columns;                ///< Less the fields of structs that are read whole.
+  bool has_fields = false;      ///< Whether any has to be lifted out of a struct.
+  std::vector<int64_t> leaves;  ///< The places of the stored columns that make them up.
+};
+
+/// What to read of a Parquet file for some `columns`. It has the columns `top`, and stores a leaf
+/// at each of `paths`.
+StoredLeaves stored_leaves(const Names& columns, const Names& top, const std::vector<Names>& paths);
+
 struct RowShape {
   std::vector<int64_t> shape{1};  ///< The lengths of its lists, in the first row that is not null.
   bool is_finer_than_float = false;

@@ -13,6 +13,7 @@
 #include "bindings/python/native/operand.hpp"
 #include "bindings/python/native/values.hpp"
 #include "host/corpus/arrow_columns.hpp"
+#include "host/corpus/kept_rows.hpp"
 #include "host/corpus/path_numbers.hpp"
 #include "host/corpus/pickle_layout.hpp"
 #include "host/corpus/units.hpp"
@@ -36,7 +37,7 @@ std::vector<Location> as_locations(const corpus::Names& paths) {
   return locations;
 }
 
-/// A `_Storage` of corpus/_builtin.py.
+/// `_STORAGE` of corpus/_builtin.py.
 class PythonStorage final : public corpus::Storage {
  public:
   explicit PythonStorage(nb::handle storage) : storage_(storage) {}
@@ -203,6 +204,12 @@ void bind_arrow_columns(nb::module_& module) {
     for (const auto& own : corpus::columns_of(*arrow_struct<ArrowSchema>(capsule, "arrow_schema")))
       columns.append(nb::make_tuple(own.name, own.is_field, own.is_numeric));
     return columns;
+  });
+  module.def("kept_rows", &corpus::kept_rows);
+  module.def("stored_leaves", [](const corpus::Names& columns, const corpus::Names& top,
+                                 const std::vector<corpus::Names>& paths) {
+    const corpus::StoredLeaves found = corpus::stored_leaves(columns, top, paths);
+    return nb::make_tuple(found.columns, found.has_fields, found.leaves);
   });
   module.def("column_shapes", [](nb::handle table, const corpus::Names& columns) {
     const nb::object capsule = table.attr("__arrow_c_stream__")();

@@ -808,6 +808,11 @@ def schema_columns(schema: object, /) -> list[tuple[str, bool, bool]]:
 def column_shapes(table: object, columns: Sequence[str], /) -> list[tuple[tuple[int, ...], bool]]:
     """Each one's shape, and whether its type is finer than float32."""
 
+def stored_leaves(
+    columns: Sequence[str], top: Sequence[str], paths: Sequence[Sequence[str]], /
+) -> tuple[list[str], bool, list[int]]: ...
+def kept_rows(rows: int, kept: int, count: Callable[[int, int], int], /) -> list[bool] | None: ...
+
 class PickledRecords:
     def __init__(
         self,

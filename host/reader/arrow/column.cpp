@@ -21,9 +21,12 @@ bool may_have_nulls(const ArrowArray& array) {
   return array.null_count != 0 && array.n_buffers > 0 && array.buffers[0] != nullptr;
 }
 
-/// The formats of time that are 64-bit integers.
-bool is_time(std::string_view format) {
-  return format.starts_with("ts") || format.starts_with("tD") || format == "ttu" || format == "ttn";
+/// That of the integers that a time or a duration is stored as. Any other format is given back.
+std::string_view ticks_format(std::string_view format) {
+  if (format == "tts" || format == "ttm") return "i";
+  const bool is_long =
+      format.starts_with("ts") || format.starts_with("tD") || format.starts_with("tt");
+  return is_long ? "l" : format;
 }
 
 template <class T, class ValueAt>
@@ -72,7 +75,7 @@ Column::Column(const ArrowSchema& schema, int64_t position, const std::string& n
   }
   all_null_ = std::string_view(type->format) == "n";
   const std::optional<ValueType> values =
-      ValueType::of(may_be_time && is_time(type->format) ? "l" : type->format);
+      ValueType::of(may_be_time ? ticks_format(type->format) : type->format);
   if (!values && !all_null_) {
     fail<DataError>(label_, " holds ", ValueType::describe(type->format),
                     ", not numbers or booleans");

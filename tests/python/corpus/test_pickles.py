@@ -181,6 +181,14 @@ def test_an_ambiguous_pickle_is_refused(tmp_path, record, count, frames):
     assert sf.read_episodes(PickleCorpus(path, layout="episodes")).num_episodes == (count or 1)
 
 
+def test_arrays_of_stacked_episodes_are_not_frames(tmp_path):
+    arrays = {"action": np.ones((60, 50, 3)), "state": np.ones((60, 51, 2))}
+    with pytest.raises(sf.DataError, match="each row seems to be an episode"):
+        sf.read_episodes(dump(tmp_path / "a.pkl", arrays))
+    numbered = dump(tmp_path / "a.pkl", arrays | {"frame_index": np.arange(60)})
+    assert sf.read_episodes(numbered).actions.shape == (60, 150)
+
+
 def test_a_chunk_ends_where_a_record_is_dropped(tmp_path):
     class Complete(PickleCorpus):
         required = ("action",)

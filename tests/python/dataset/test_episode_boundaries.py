@@ -79,6 +79,7 @@ def test_missing_frames_end_chunks(tmp_path, episodes_of, frames, lengths):
             [3],
         ),
         (["2023-12-31T23:59:59.9", "2024-01-01T00:00:00", "2024-01-02T00:00:00.1"], [2, 1]),
+        (pa.array([0, 10, 500, 510], pa.time32("ms")), [2, 2]),
         (["monday", "monday"], [2]),
         ([None, None], [2]),
     ],

@@ -25,8 +25,8 @@ from stepform.corpus._readers import column_names, with_fields
 
 # A larger file is split, so that threads share it and memory stays bounded.
 _WHOLE_FILE_BYTES = 8 << 20
-# Files that take little reading are read this many in one go.
-_SMALL_FILES_TOGETHER = 16
+# Files that take little reading are read so many in one go. Threads take fewer, to share them.
+_SMALL_FILES_ALONE, _SMALL_FILES_ON_A_THREAD = 64, 16
 # One thread takes the decoded rows in, and more than this many cannot keep it any busier.
 _MOST_THREADS = 8
 _SAMPLE_VALUES = 1 << 18
@@ -99,8 +99,9 @@ class Decoder:
                 return [first]
             return [self._decode(pieces[0])]
 
-        batches = _batches(files, first.file.unit if first else None)
         threads = min(_core.get_num_threads(), _MOST_THREADS)
+        together = _SMALL_FILES_ALONE if threads == 1 else _SMALL_FILES_ON_A_THREAD
+        batches = _batches(files, first.file.unit if first else None, together)
         if threads == 1 or (len(files) == 1 and files[0].size <= _WHOLE_FILE_BYTES):
             return itertools.chain.from_iterable(map(decoded, batches))
         return itertools.chain.from_iterable(map_ahead(decoded, batches, threads, threads + 1))
@@ -167,7 +168,7 @@ class Decoder:
         return list(dict.fromkeys([*columns, *(c for c in corpus.required if c in available)]))
 
 
-def _batches(files: Iterable[File], apart: Unit | None) -> Iterator[list[Piece]]:
+def _batches(files: Iterable[File], apart: Unit | None, most: int) -> Iterator[list[Piece]]:
     """Each piece by itself, but small local files that have one reader together."""
 
     def kind(file: File) -> tuple[int, int] | None:
@@ -178,7 +179,7 @@ def _batches(files: Iterable[File], apart: Unit | None) -> Iterator[list[Piece]]
         return (id(file.corpus), id(reader)) if is_small else None
 
     for shared, alike in itertools.groupby(files, kind):
-        while some := list(itertools.islice(alike, _SMALL_FILES_TOGETHER)):
+        while some := list(itertools.islice(alike, most)):
             if shared is not None and is_read_by_column(some[0]):
                 yield [Piece(file, file.size) for file in some]
             else:
@@ -233,27 +234,16 @@ def _kept_rows(
     adapt: Callable[[Table], Table], rows: Table, count: int
 ) -> NDArray[np.bool_] | None:
     """Marks the `count` rows that `adapt` keeps. None if it does not judge each row by itself."""
-    kept = np.zeros(len(rows), np.bool_)
     if 0 < count < len(rows):
         marked = rows
         with suppress(ValueError):  # An adapter that counts its columns cannot take one more.
             marked = adapt(rows.append_column(_ROW, [np.arange(len(rows))]))
         if _ROW in marked.column_names:
+            kept = np.zeros(len(rows), np.bool_)
             kept[np.asarray(marked[_ROW])] = True
             return kept if kept.sum() == count else None
-    # It does not pass the rows' numbers on, so it is asked about ever smaller parts of the rows.
-    spans = [(0, len(rows), count)]
-    while spans:
-        first, end, count = spans.pop()
-        if count in (0, end - first):
-            kept[first:end] = count > 0
-            continue
-        middle = (first + end) // 2
-        halves = [(a, b, len(adapt(rows[a:b]))) for a, b in ((first, middle), (middle, end))]
-        if count > end - first or halves[0][2] + halves[1][2] != count:
-            return None
-        spans += halves
-    return kept
+    found = _core.kept_rows(len(rows), count, lambda first, end: len(adapt(rows[first:end])))
+    return None if found is None else np.array(found, np.bool_)
 
 
 @dataclass

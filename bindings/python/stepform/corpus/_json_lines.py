@@ -46,8 +46,8 @@ class JsonLinesReader(Reader):
 
     def _numeric_columns(self, path: Path, name: str) -> list[str] | None:
         for first, lines in _blocks(path):
-            _add_samples(samples := dict[object, dict[str, Json]](), lines, first, name)
-            values = flattened(next(iter(samples.values())))
+            number, line = next(own for own in enumerate(lines, first) if not own[1].isspace())
+            values = flattened(_parsed(line, f"{name}, line {number}"))
             return [column for column, value in values.items() if holds_numbers(value)]
         return None
 

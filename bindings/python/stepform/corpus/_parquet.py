@@ -82,14 +82,11 @@ class _Selection(NamedTuple):
             unasked = {*_core.COUNTER_COLUMNS} - {*request._named, *request.required}
             heavy = [f.name for f in schema if f.name in unasked and not is_primitive(f.type)]
             columns = [name for name in columns if name not in heavy]
-        fields = [name for name in columns if not schema.get_all_field_indices(name)]
-        # The field of a struct that is read whole stays in it.
-        inside = [name for name in fields if any(name.startswith(f"{c}.") for c in columns)]
-        columns = [name for name in columns if name not in inside]
-        names = [{*itertools.accumulate(path, "{}.{}".format)} for path in parquet.column_paths]
-        leaves = [place for column in columns for place, own in enumerate(names) if column in own]
+        columns, has_fields, leaves = _core.stored_leaves(
+            columns, schema.names, parquet.column_paths
+        )
         lists = [p for p in leaves if stored.column(p).max_repetition_level]
-        return cls(columns, len(fields) > len(inside), leaves, [] if request._is_adapted else lists)
+        return cls(columns, has_fields, leaves, [] if request._is_adapted else lists)
 
     def check_widths(self, footer: "pq.FileMetaData", groups: range, name: str) -> None:
         """A few stored bytes can decode to gigabytes, so the footer's counts come first."""
