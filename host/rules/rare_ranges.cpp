@@ -23,7 +23,8 @@ constexpr double kLeastUsedShare = 1e-3;
 // look like one. Real cells that reach out on one side have up to 5.0, but for an idle finger whose
 // whole reach is 0.007, and blank rows.
 constexpr double kMostRangesOfStroke = 7;
-// Real cells that reach as far on both sides do so by glitches, with shares of up to 0.0019.
+// Real cells that reach as far on both sides do so by glitches, with shares of up to 0.0019, from 7
+// ranges on.
 constexpr double kLeastShareOfBothSides = 4e-3;
 
 struct CellRange {
@@ -40,14 +41,13 @@ struct CellRange {
   bool reaches(double ranges) const { return reach() > ranges * std::max(spread(), kNoSpread); }
   bool is_one_sided() const { return std::min(most - high, low - least) < spread(); }
   /// A recorder's blank rows give this to several dimensions.
-  bool has_stray_zero() const {
-    return (least == 0 && low > spread()) || (most == 0 && -high > spread());
-  }
+  bool has_stray_zero() const { return (least == 0 && low > 0) || (most == 0 && high < 0); }
 
   bool is_missed(bool is_relative, bool has_blank_rows) const {
     if (spread() >= kNoSpread && far_share() < kLeastUsedShare) return false;
     if (is_relative) return reaches(kMostRangesOfDelta);
-    const bool is_stroke = reach() > kLeastStroke && !(has_blank_rows && has_stray_zero()) &&
+    const bool is_blank = has_blank_rows && has_stray_zero() && std::max(low, -high) > spread();
+    const bool is_stroke = reach() > kLeastStroke && !is_blank &&
                            (is_one_sided() || far_share() > kLeastShareOfBothSides);
     return reaches(is_stroke ? kMostRangesOfStroke : kMostRanges);
   }

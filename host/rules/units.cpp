@@ -31,7 +31,8 @@ constexpr double kExcessOfMost = 8;
 constexpr std::size_t kLeastUnitDimensions = 3;
 // Where they are the whole role: one real column reaches 7.2, or 13 as a delta, and two reach 5.4.
 constexpr std::array kExcessOfAll{20.0, 12.0};
-// Three neighbours, as a position's are, reach 3.0, and with millimetres for metres start at 190.
+// Three neighbours, as a position's are, reach 3.0. Millimetres for metres give 1,000 over the
+// largest value in usual ones, which is 1 to 5 in the median column of a real role.
 constexpr double kExcessOfLength = 100;
 // Below this, three dimensions may be of a limb that rests at 0. A real one's reach 0.003.
 constexpr double kLeastPosition = 0.01;

@@ -117,7 +117,8 @@ def native_fields(stats: NormStats) -> dict[str, Floats]:
 
 
 def _numbers(stats: NormStats) -> dict[str, Floats]:
-    return {name: np.asarray(v, np.float64, order="C") for name, v in arrays_of(stats).items()}
+    held = {name: v for name, v in vars(stats).items() if v is not None and is_statistic(name)}
+    return {name: np.asarray(v, np.float64, order="C") for name, v in held.items()}
 
 
 def by_dimension(stats: NormStats) -> dict[str, Floats]:

@@ -270,7 +270,7 @@ def test_a_glitch_does_not_widen_a_joint_that_moves(random):
 
 
 def test_blank_rows_and_an_idle_fingers_twitch_are_no_strokes(random):
-    values = [500, 300, 0] + random.normal(size=(1000, 3)) * [5, 5, 1e-4]
+    values = [500, 200, 0] + random.normal(size=(1000, 3)) * [5, 40, 1e-4]
     values[:4] = 0, 0, 0.007
     episodes = sf.Episodes(values)
     assert sf.Recipe(mode="quantile").fit(episodes).stats == sf.compute_stats(episodes)
