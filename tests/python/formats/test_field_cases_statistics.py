@@ -454,3 +454,16 @@ def test_accented_names_are_printed_in_any_locale(tmp_path):
 def test_advice_does_not_repeat_a_signature(capsys):
     assert run("check", "memory://a.parquet?signature=secret") == 1
     assert "secret" not in capsys.readouterr().err
+
+
+def test_a_writer_may_begin_in_a_new_folder_as_another_moves_in(tmp_path, monkeypatch):
+    rename = type(tmp_path).rename
+
+    def after_another_has_begun(staging, folder):
+        (folder / ".stepform-other.partial").mkdir()
+        return rename(staging, folder)
+
+    monkeypatch.setattr(type(tmp_path), "rename", after_another_has_begun)
+    with staged_folder(tmp_path / "out") as staging:
+        (staging / "a").write_text("whole")
+    assert (tmp_path / "out/a").read_text() == "whole"

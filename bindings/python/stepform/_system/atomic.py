@@ -145,16 +145,19 @@ def _move_in(staging: Path, folder: Path, replaced: Callable[[Path], Iterable[Pa
         _flush(staging / name)
     with locked(folder / staging.name):
         outdated = [file for file in replaced(folder) if file.name not in written]
-        if any(folder.iterdir()):
-            for name in written:
-                with suppress(FileNotFoundError):
-                    shutil.copymode(folder / name, staging / name)
-                (staging / name).replace(folder / name)
-            for file in outdated:
-                file.unlink()
-            _flush(folder)  # The renames must outlast a power cut too.
-        else:
-            _flush(staging.rename(folder.resolve()).parent)
+        if not any(folder.iterdir()):
+            try:
+                return _flush(staging.rename(folder.resolve()).parent)
+            except OSError as error:  # Another writer may just have put its hidden folder there.
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+        for name in written:
+            with suppress(FileNotFoundError):
+                shutil.copymode(folder / name, staging / name)
+            (staging / name).replace(folder / name)
+        for file in outdated:
+            file.unlink()
+        _flush(folder)  # The renames must outlast a power cut too.
 
 
 def replace_files(contents: Mapping[Path, bytes]) -> None:
