@@ -210,8 +210,9 @@ class _Writer:
             arrays: dict[str, Array] = {**batch, START_ROWS: first_frame + rows}
             for key, size in self.row_bytes.items():
                 values = to_numpy(arrays[key])
+                values = _core.lengthened(values, size) if key in _TOKEN_COUNTS else values
                 with (self.folder / f"{key}.npy").open("r+b") as file:
                     file.seek(_core.CHUNK_HEADER_BYTES + (first_chunk + first) * size)
-                    file.write(_core.lengthened(values, size) if key in _TOKEN_COUNTS else values)
+                    file.write(values.data)
             if advance is not None:
                 advance(rows.size)

@@ -67,8 +67,8 @@ def draw_check(check: _core.Check, path: Path) -> None:
 def _draw_spread(part: _core.AuditedPart, axes: "Axes") -> None:
     spreads = np.ma.masked_invalid(part.spreads.T)
     low, high = (spreads.min(), spreads.max()) if spreads.count() else (1e-6, 1)
-    colours = {"norm": "log", "vmin": min(low, high / 10), "vmax": high}
-    image = axes.imshow(spreads, aspect="auto", interpolation="nearest", **colours)
+    image = axes.imshow(spreads, norm="log", aspect="auto", vmin=min(low, high / 10), vmax=high)
+    image.set_interpolation("nearest")
     axes.figure.colorbar(image, ax=axes, label=part.spread_name)
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     axes.set(xlabel="step", facecolor="lightgrey")
@@ -81,8 +81,8 @@ def _draw_histogram(part: _core.AuditedPart, axes: "Axes") -> None:
         title = f"normalized with the file ({part.scaling})"
         shares = np.ma.masked_less(100 * part.histogram.T, 1e-10)
         extent = (-part.limit, part.limit, len(shares) - 0.5, -0.5)
-        colours = {"cmap": "magma_r", "norm": "log", "vmin": 0.01, "vmax": 100}
-        image = axes.imshow(shares, aspect="auto", interpolation="none", extent=extent, **colours)
+        image = axes.imshow(shares, "magma_r", "log", aspect="auto", vmin=0.01, vmax=100)
+        image.set(extent=extent, interpolation="nearest")
         axes.figure.colorbar(image, ax=axes, label="share of the values", format="{x:g}%")
         for bound in (-1, 1):
             axes.axvline(bound, color="steelblue", linewidth=1, linestyle="--")

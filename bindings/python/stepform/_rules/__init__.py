@@ -38,8 +38,9 @@ class Rules:
         is_shard: bool = False,
     ) -> None:
         """Raises DataError for the first misfit. The chunk's `exact` statistics save a scan."""
-        data = self.layout, place, self.first, _by_role(exact)
-        _core.apply_rules(episodes, *self._recipe(), *data, self.needs_finite, is_shard)
+        data = self.layout, place, self.first, _by_role(exact), self.needs_finite, is_shard
+        recipe, name = self._recipe()
+        _core.apply_rules(episodes, recipe, name, *data)
 
     def check_shard(self, episodes: _Episodes) -> _Episodes:
         self.check(episodes, is_shard=True)
