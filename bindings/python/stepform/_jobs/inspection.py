@@ -9,7 +9,6 @@ from typing_extensions import Unpack
 
 from stepform import _core
 from stepform._arguments import ROLES, ColumnNames, Location
-from stepform._core import Layout
 from stepform._dataset import Dataset, RunOptions, progress_bar, refuse_mixture
 from stepform._jobs import plots
 from stepform._messages import shell_command
@@ -102,7 +101,7 @@ def inspect(
     if choice is not None:
         report.command = report._command(paths, dataset.reading.function_names)
     if file is not None:
-        sketch = _core.Sketch(found, Layout() if dataset.is_prepared else dataset.schema())
+        sketch = _core.Sketch(found, _core.Layout() if dataset.is_prepared else dataset.schema())
         list(dataset.shards().on_host().map(lambda _, episodes: sketch.add(episodes)))
         plots.draw_inspection(sketch, file)
     return report
@@ -133,7 +132,7 @@ def _overruling(
 
 def _scan(dataset: Dataset) -> tuple[_core.Inspection, bool, list[float]]:
     """Also whether it pools datasets, and its rates."""
-    layout = Layout() if dataset.is_prepared else dataset.schema()
+    layout = _core.Layout() if dataset.is_prepared else dataset.schema()
     shards, rates = dataset.shards().on_host(), {*dataset.schema().rates}
     inspector, pools = None, False
     with progress_bar(dataset.progress, "Inspecting", shards.frames, " frames") as advance:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from stepform import _core
 from stepform._arguments import ROLES
-from stepform._core import Layout
 from stepform._dataset import Dataset
 from stepform._episodes import Episodes
 from stepform._messages import option, refuse, setting
@@ -32,7 +31,7 @@ def value_rules(dataset: Dataset, rules: Rules) -> Rules:
     """With the data's names. Without statistics, it must have the units of its first dataset."""
     if rules.stats is None and dataset.has_several:
         rules = replace(rules, first=_core.magnitudes_of(_first_episodes(dataset)[0]))
-    return replace(rules, layout=Layout() if dataset.is_prepared else dataset.schema())
+    return replace(rules, layout=_core.Layout() if dataset.is_prepared else dataset.schema())
 
 
 def check_values(
