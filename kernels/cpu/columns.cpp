@@ -39,6 +39,28 @@ void load_squares(const Matrix& matrix, std::span<const int64_t> offsets, float*
   }
 }
 
+/// For rows of half a vector or more. The last columns overlap those before them, so no load is
+/// masked, and no value moves between a vector's halves: both are slow on some processors.
+template <class Simd>
+void load_half_squares(const Matrix& matrix, std::span<const int64_t> offsets, float* tile) {
+  constexpr int kHalf = Simd::kLanes / 2;
+  for (int64_t next = 0; next < matrix.width; next += kHalf) {
+    const int64_t column = std::min(next, matrix.width - kHalf);
+    const float* first = static_cast<const float*>(matrix.data) + column;
+    for (int64_t row = 0; row < std::ssize(offsets); row += Simd::kLanes) {
+      typename Simd::Floats halves[kHalf];
+#pragma GCC unroll 4
+      for (int i = 0; i < kHalf; ++i) {
+        halves[i] =
+            Simd::Floats::load_halves(first + offsets[row + i], first + offsets[row + kHalf + i]);
+      }
+      Simd::transpose(halves);
+#pragma GCC unroll 4
+      for (int i = 0; i < kHalf; ++i) halves[i].store(tile + (column + i) * kTileStride + row);
+    }
+  }
+}
+
 template <class T, class Out>
 void store_singly(const T* tile, int64_t width, const RowsOut& out) {
   using Compute = std::conditional_t<std::is_same_v<Out, double>, double, T>;
@@ -62,6 +84,10 @@ void store_block(const float* tile, const float* cells, int64_t given, const Row
   constexpr int kSide = Simd::kLanes;
   constexpr bool kClamp = kPlanes == kClampedPlanes;
   const auto mask = Simd::Mask::first(given);
+  const auto load_cells = [&](const float* at) STEPFORM_VECTOR_CODE {
+    if (kColumns == kSide) return given >= kColumns ? Floats::load(at) : Floats::load(at, mask);
+    return given >= kColumns ? Floats::load_halves(at, at) : Floats::load(at, mask).low_twice();
+  };
   Out* rows = static_cast<Out*>(out.data);
   for (uint64_t row = 0; row < static_cast<uint64_t>(out.vectors * kLanes);
        row += kSide, tile += kSide) {
@@ -74,8 +100,7 @@ void store_block(const float* tile, const float* cells, int64_t given, const Row
     [[maybe_unused]] Floats planes[kClampedPlanes];
     for (int plane = 0; plane < kPlanes; ++plane) {
       planes[plane] =
-          Floats::load(cells + vector * out.table.step_stride + plane * out.table.plane_size, mask);
-      if constexpr (kColumns < kSide) planes[plane] = planes[plane].low_twice();
+          load_cells(cells + vector * out.table.step_stride + plane * out.table.plane_size);
     }
     Out* first = rows + vector * out.vector_stride + lane * out.lane_stride;
 #pragma GCC unroll 8
@@ -122,14 +147,16 @@ void store_columns(const float* tile, int64_t width, int64_t column, int64_t fir
   });
 }
 
-/// A row's last vector is stored whole, on into the next row. That is why the last columns are
-/// written first. Where there is no room for that, or there are fewer rows, they go by a buffer.
+/// A row's last vector is stored whole. It overlaps the one before it, or in a short or padded row
+/// goes on into the next row, which is why the last columns are written first. Where there is no
+/// room for that, or there are fewer rows, they go by a buffer.
 template <class Simd, class Out>
 void store_squares(const float* tile, int64_t width, const RowsOut& out) {
   constexpr int64_t kSide = Simd::kLanes;
-  for (int64_t column = (out.width - 1) / kSide * kSide; column >= 0; column -= kSide) {
+  for (int64_t next = (out.width - 1) / kSide * kSide; next >= 0; next -= kSide) {
+    const int64_t columns = out.width - next > kSide / 2 ? kSide : kSide / 2;
+    const int64_t column = next > 0 && out.width == width ? std::min(next, width - columns) : next;
     Out* const first = static_cast<Out*>(out.data) + column;
-    const int64_t columns = out.width - column > kSide / 2 ? kSide : kSide / 2;
     const auto store =
         columns == kSide ? store_columns<Simd, kSide, Out> : store_columns<Simd, kSide / 2, Out>;
     RowsOut part = out;
@@ -166,7 +193,12 @@ void load_columns(const Matrix& matrix, std::span<const int64_t> offsets, T* til
       with_simd(
           [&]<class Simd>(Simd) {
             done = offsets.size() / kLanes * kLanes;
-            Simd::run([&] { load_squares<Simd>(Matrix(matrix), offsets.first(done), tile); });
+            Simd::run([&] {
+              const Matrix own = matrix;  // A local copy, which no store can alias.
+              if (own.width < Simd::kLanes / 2)
+                return load_squares<Simd>(own, offsets.first(done), tile);
+              load_half_squares<Simd>(own, offsets.first(done), tile);
+            });
           },
           [] {});
     }

@@ -14,8 +14,12 @@ constexpr int kMany = 0;
 /// How far ahead of its use each chunk's row is requested.
 constexpr int64_t kPrefetchedBytes = 1024;
 
-/// A row's last vector is loaded through a mask, which makes its spare lanes 0, and stored whole:
-/// as padding, or on into the next row, which is written after it.
+/// What is done about the lanes past a row's end. Masked loads are slow on some processors, so
+/// they are only for rows that may have nothing readable after them.
+enum class Spare : uint8_t { kNone, kCleared, kUnread };
+
+/// The spare lanes of a row's last vector become 0, and it is stored whole: as padding, or on into
+/// the next row, which is written after it.
 template <class Simd, class Out, int kVectors, int kPlanes>
 struct RowKernel {
   using Floats = typename Simd::Floats;
@@ -43,17 +47,18 @@ struct RowKernel {
   int64_t vectors() const { return kVectors == kMany ? count : kVectors; }
 
   STEPFORM_VECTOR_CODE void operator()(const float* const* rows, const float* cells,
-                                       Out* const* outs) const {
+                                       Out* const* outs, bool may_read_on) const {
     const int64_t last = (vectors() - 1) * kLanes;
-    for (int64_t at = 0; at < last; at += kLanes) apply<false>(rows, cells, outs, at);
-    apply<true>(rows, cells, outs, last);
+    for (int64_t at = 0; at < last; at += kLanes) apply<Spare::kNone>(rows, cells, outs, at);
+    if (may_read_on) return apply<Spare::kCleared>(rows, cells, outs, last);
+    apply<Spare::kUnread>(rows, cells, outs, last);
   }
 
-  template <bool kIsLast>
+  template <Spare kSpare>
   STEPFORM_VECTOR_CODE void apply(const float* const* rows, const float* cells, Out* const* outs,
                                   int64_t at) const {
     const auto load = [&](const float* row) STEPFORM_VECTOR_CODE {
-      return kIsLast ? Floats::load(row + at, mask) : Floats::load(row + at);
+      return kSpare == Spare::kUnread ? Floats::load(row + at, mask) : Floats::load(row + at);
     };
     [[maybe_unused]] Floats planes[kClampedPlanes];
     for (int plane = 0; plane < kPlanes; ++plane) planes[plane] = load(cells + plane * plane_size);
@@ -62,10 +67,24 @@ struct RowKernel {
       Floats values = Relative::forward(load(rows[c]), Floats::load(&bases[c][at]));
       if constexpr (kPlanes > 0)
         values = load_cell<kClamp>(planes, 1).template apply<kClamp>(values);
+      if constexpr (kSpare == Spare::kCleared) values = select(mask, values, Floats::all(0));
       values.store(outs[c] + at);
     }
   }
 };
+
+/// Before this step, `spare` more values can be read after each row of the chunks and the table.
+int64_t steps_with_room(const GatherChunksArgs& args, const ChunkGroup& group, int64_t spare) {
+  const int64_t horizon = args.rows.horizon;
+  if (spare == 0) return horizon;
+  const int64_t last_rows = spare <= args.relative.width ? 1 : spare;
+  for (const Chunk& chunk : group) {
+    if (args.rows.row(chunk.episode, chunk.frame, horizon - 1) + last_rows >= args.frame_count)
+      return 0;
+  }
+  if (args.action_table.data == nullptr) return horizon;
+  return args.action_table.step_stride == 0 ? 0 : horizon - last_rows;
+}
 
 template <class Simd, class Out, int kVectors, int kPlanes>
 STEPFORM_VECTOR_CODE void gather_group(const GatherChunksArgs& args, const ChunkGroup& group) {
@@ -82,6 +101,7 @@ STEPFORM_VECTOR_CODE void gather_group(const GatherChunksArgs& args, const Chunk
   const auto* actions = static_cast<const float*>(args.actions.data);
   const auto* cells = static_cast<const float*>(args.action_table.data);
   const int64_t step_stride = args.action_table.step_stride;
+  const int64_t roomy = steps_with_room(args, group, vectors * kLanes - width);
 
   // From step `inside` on, a row's stores would pass the end of its chunk, and go to a buffer.
   // Before step `plain`, every chunk also reads rows that are one stride apart.
@@ -110,7 +130,7 @@ STEPFORM_VECTOR_CODE void gather_group(const GatherChunksArgs& args, const Chunk
       // A row may end in one more line. Without a stride, the next row's request covers that.
       if (window.stride > 1) prefetch_line(actions, (row + 1) * width * 4 - 1);
     }
-    kernel(rows, cells, to);
+    kernel(rows, cells, to, step < roomy);
     cells += step_stride;
     for (int64_t at = vectors * kLanes; at < padded; at += kLanes) {
       for (int c = 0; c < kTogether; ++c) std::memset(to[c] + at, 0, kLanes * sizeof(Out));

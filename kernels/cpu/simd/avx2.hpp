@@ -106,6 +106,10 @@ struct Floats : ByAddress {
   [[STEPFORM_AVX2]] static Floats load(const float* x, const Mask& mask) {
     return {{}, _mm256_maskload_ps(x, mask.lanes)};
   }
+  /// Each half of the lanes from a place of its own.
+  [[STEPFORM_AVX2]] static Floats load_halves(const float* low, const float* high) {
+    return {{}, _mm256_loadu2_m128(high, low)};
+  }
   [[STEPFORM_AVX2]] static Floats of_bits(const Ints& bits) {
     return {{}, _mm256_castsi256_ps(bits.lanes)};
   }

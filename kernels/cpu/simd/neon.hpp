@@ -90,6 +90,9 @@ struct Floats {
     if (first.lanes[2] != 0) own = vld1q_lane_f32(x + 2, own, 2);
     return {own};
   }
+  static Floats load_halves(const float* low, const float* high) {
+    return {vcombine_f32(vld1_f32(low), vld1_f32(high))};
+  }
   static Floats of_bits(const Ints& bits) { return {vreinterpretq_f32_s32(bits.lanes)}; }
   Ints bits() const { return {vreinterpretq_s32_f32(lanes)}; }
   Ints keys() const {
