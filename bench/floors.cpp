@@ -1,8 +1,11 @@
-// The arithmetic that a kernel cannot do without, in a loop that does nothing else. The manual
+// The work that a kernel cannot do without, in a loop that does nothing else. The manual
 // sets these beside the goals that are missed.
+
+#include <random>
 
 #include "bench/measure.hpp"
 #include "kernels/cell.hpp"
+#include "kernels/cpu/cache.hpp"
 #include "kernels/cpu/simd/simd.hpp"
 
 namespace stepform::bench {
@@ -91,8 +94,57 @@ void floor_of_affine(benchmark::State& state) {
   });
 }
 
+constexpr int64_t kRowWidth = 32;
+constexpr int kChunksTogether = 4;
+
+/// Copies the rows of the chunks at the first `frames`, side by side. It requests them ahead, and
+/// at the end those of as many more frames.
+template <class Simd>
+STEPFORM_VECTOR_CODE void copy_rows(const float* actions, const int64_t* frames, int64_t stride,
+                                    float* out) {
+  constexpr int64_t kAhead = 8;
+  for (int64_t step = 0; step < kHorizon; ++step) {
+    const int64_t* wanted = step + kAhead < kHorizon ? frames : frames + kChunksTogether;
+    const int64_t wanted_row = (step + kAhead) % kHorizon * stride;
+#pragma GCC unroll 4
+    for (int c = 0; c < kChunksTogether; ++c) {
+      for (int64_t at = 0; at < kRowWidth * 4; at += cpu::kCacheLine)
+        cpu::prefetch_line(actions, (wanted[c] + wanted_row) * kRowWidth * 4 + at);
+      const float* row = actions + (frames[c] + step * stride) * kRowWidth;
+      for (int64_t at = 0; at < kRowWidth; at += Simd::kLanes)
+        Simd::Floats::load(row + at).store(out + (c * kHorizon + step) * kRowWidth + at);
+    }
+  }
+}
+
+/// Batches of 256 random chunks from 1M frames, with no episodes, state or arithmetic.
+void floor_of_chunks(benchmark::State& state) {
+  constexpr int64_t kFrames = 1'000'000;
+  constexpr int64_t kBatch = 256;
+  constexpr int64_t kDraws = 512 * kBatch;
+  const int64_t stride = state.range(0);
+  const Array actions = filled(DType::kFloat32, {kFrames + kHorizon * stride, kRowWidth}, {});
+  const Array out = filled(DType::kFloat32, {kBatch, kHorizon, kRowWidth}, {});
+  std::vector<int64_t> frames(kDraws + kChunksTogether);
+  std::mt19937_64 engine(stride);
+  for (int64_t& frame : frames) frame = static_cast<int64_t>(engine() % kFrames);
+  with_best_simd(state, [&]<class Simd>(Simd) {
+    for (int64_t first = 0; state.KeepRunning(); first = (first + kBatch) % kDraws) {
+      for (int64_t chunk = 0; chunk < kBatch; chunk += kChunksTogether) {
+        Simd::run([&] {
+          copy_rows<Simd>(actions.data<float>(), &frames[first + chunk], stride,
+                          out.data<float>() + chunk * kHorizon * kRowWidth);
+        });
+      }
+      benchmark::ClobberMemory();
+    }
+  });
+  state.SetItemsProcessed(state.iterations());
+}
+
 [[maybe_unused]] const bool kRegistered = [] {
   benchmark::RegisterBenchmark("floor/statistics", floor_of_statistics);
+  benchmark::RegisterBenchmark("floor/chunks", floor_of_chunks)->ArgName("stride")->Arg(1)->Arg(2);
   register_sweep("floor/affine/float32", floor_of_affine<float>, "chunks", {256}, {0});
   register_sweep("floor/affine/bfloat16", floor_of_affine<BFloat16>, "chunks", {256}, {0});
   return true;

@@ -127,6 +127,21 @@ def one_cell(target: Target) -> str:
     return f"{target.text(width['of_copy'] for width in found)}: no table"
 
 
+def _row_copies(stride: int) -> list[float]:
+    """The microseconds in which floors.cpp copies a batch's rows, if that was measured."""
+    return [1e6 / run["items_per_second"] for run in kernels_named(f"floor/chunks/stride:{stride}")]
+
+
+def rows_alone(target: Target) -> str:
+    speeds = (target.speed(case, taken) for case in target.cases() for taken in _row_copies(1))
+    return f"{target.text(speeds)}: the rows"
+
+
+def rows_at_both_strides(target: Target) -> str:
+    speeds = (plain / strided for plain in _row_copies(1) for strided in _row_copies(2))
+    return f"{target.text(speeds)}: the rows, at both strides"
+
+
 @dataclass(frozen=True)
 class Goal:
     """`limit` says where the time goes, and is shown if the goal is missed."""
@@ -230,13 +245,14 @@ MAIN = [
     Goal(
         "`Chunker`, 256 chunks",
         speed("Chunker", 3, "torch.compile", size=256, width=32),
-        "Waiting for rows from memory.",
-        timed_alone("copy"),
+        "Most is moving the rows. Then come the arithmetic, and each chunk's episode and state.",
+        rows_alone,
     ),
     Goal(
         "`Chunker`, stride 2",
         time("Chunker with stride 2", 1.3, "plain chunks", width=32),
         "Waiting for rows, which lie across twice as much memory.",
+        rows_at_both_strides,
     ),
     Goal(
         "`normalize`, 1 GiB",
@@ -246,7 +262,7 @@ MAIN = [
     Goal(
         "Poses, 256 chunks",
         speed("poses", 100, "SciPy"),
-        "The rotations, waiting for rows, and turning them into columns.",
+        "The rotations, turning rows into columns and back, and waiting for rows.",
         timed_alone("copy"),
     ),
     Goal("Statistics, ten times the frames", time("ten times the frames", 12, "a tenth")),

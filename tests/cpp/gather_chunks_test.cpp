@@ -1,5 +1,8 @@
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <numeric>
 
 #include "kernels/cuda/tuning.hpp"
@@ -298,6 +301,41 @@ TEST_P(GatherChunks, StaysInsideTheArraysWhateverTheOffsets) {
   const Chunks out = chunks(1, 5);
   gather_chunks(episodes, indices({1}), {5, -2}, {}, out, context);
   EXPECT_EQ(result(out.actions), (Values{1, 1, 2, 3, 3}));
+}
+
+/// Ones, with memory after them that cannot be read.
+std::shared_ptr<float> fenced_ones(int64_t count) {
+  constexpr std::size_t kBytes = 1 << 16;  // A whole number of any system's pages.
+  void* pages =
+      mmap(nullptr, 2 * kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  float* end = static_cast<float*>(pages) + kBytes / sizeof(float);
+  EXPECT_EQ(mprotect(end, kBytes, PROT_NONE), 0);
+  std::fill(end - count, end, 1.0F);
+  return {end - count, [pages](float* /*ones*/) { munmap(pages, 2 * kBytes); }};
+}
+
+TEST(GatherChunksOnTheCpu, ReadsNothingPastTheActionsOrTheTable) {
+  constexpr int64_t kFrames = 40;
+  constexpr int64_t kSteps = 10;
+  const std::vector<int64_t> offsets{0, kFrames};
+  for (int64_t width = 1; width <= 41; ++width) {
+    const auto actions = fenced_ones(kFrames * width);
+    const auto table = fenced_ones(3 * kSteps * width);
+    const float* pooled = table.get() + 3 * (kSteps - 1) * width;
+    for (const ConstView& cells :
+         {ConstView(table.get(), {3, kSteps, width}), ConstView(pooled, {3, width})}) {
+      for (int64_t frame = 0; frame < kFrames; ++frame) {
+        const std::vector<int64_t> frames{0, frame};
+        const Array out(DType::kFloat32, {2, kSteps, width});
+        const Array is_pad(DType::kBool, {2, kSteps});
+        gather_chunks({{actions.get(), {kFrames, width}}, std::nullopt, {offsets.data(), {2}}},
+                      {frames.data(), {2}}, {kSteps}, {std::nullopt, cells, std::nullopt},
+                      {out.view(), std::nullopt, is_pad.view()}, {});
+        const int64_t size = out.view().size();
+        ASSERT_EQ(std::count(out.data<float>(), out.data<float>() + size, 1.0F), size);
+      }
+    }
+  }
 }
 
 TEST_P(GatherChunks, RefusesOptionsThatDoNotFit) {
