@@ -56,6 +56,18 @@ std::vector<DeltaRun> runs_of(const std::vector<int64_t>& columns) {
 constexpr double kLeastWrap = 0.8;
 constexpr int64_t kTurningSteps = 5;
 
+// Noise crosses its range by chance. Over half of uniform noise's steps are wider than this share
+// of its range. An angle has such steps only where it wraps.
+constexpr double kWideStep = 0.25;
+
+bool is_noise(const Rows& rows, int64_t frames, int64_t column, double range) {
+  int64_t wide = 0;
+  for (int64_t row = 0; row + 1 < frames; ++row)
+    wide += static_cast<int64_t>(std::abs(rows[row + 1][column] - rows[row][column]) >
+                                 kWideStep * range);
+  return 5 * wide > frames;
+}
+
 /// The mean step of a column in the steps from `first`, if it goes steadily in `direction`. Else 0.
 double steady_step(const Rows& rows, int64_t column, int64_t first, double direction) {
   double path = 0;
@@ -215,6 +227,7 @@ std::vector<Misfit> find_wraps(const EpisodesView& episodes, std::span<const int
   const auto misfit_of = [&](int64_t d) -> std::optional<Misfit> {
     const int64_t column = columns[d];
     const double range = extremes.state_high[column] - extremes.state_low[column];
+    if (is_noise(state, offsets.back(), column, range)) return {};
     for (std::size_t episode = 0; episode + 1 < offsets.size(); ++episode) {
       const int64_t first = offsets[episode];
       const int64_t last = offsets[episode + 1] - 1;

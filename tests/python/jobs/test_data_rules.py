@@ -469,3 +469,10 @@ def test_saved_statistics_remember_their_prepare(tmp_path):
     sf.save_stats(sf.compute_stats(data, prepare=millimetres), tmp_path)
     with pytest.raises(sf.DataError, match=r"made with prepare=.*millimetres"):
         sf.load_recipe(tmp_path).chunker(data)
+
+
+@pytest.mark.parametrize("end", [1, np.pi])
+def test_noise_that_crosses_its_range_is_no_wrap(end):
+    actions, state = np.random.default_rng(0).uniform(-end, end, (2, 100_000, 6))
+    stats = sf.compute_stats(sf.Episodes(actions, state), horizon=2, delta=[True] * 6)
+    assert np.allclose(stats["actions"].std, end * np.sqrt(2 / 3), rtol=0.01)
