@@ -239,7 +239,7 @@ if(STEPFORM_ARROW_INCLUDE_DIR)
   target_include_directories(stepform SYSTEM PRIVATE "${STEPFORM_ARROW_INCLUDE_DIR}")
 endif()
 
-stepform_compile_together(stepform "^host/")
+stepform_compile_together(stepform "^host/" COLD "^host/(cli|doctor|formats|jobs|layout)/")
 
 # Optimizing instrumented code takes minutes, which the tests win back only in the kernels' loops.
 # Three of the kernels have so many instances that they do not either.

@@ -14,7 +14,10 @@ endfunction()
 
 # Compiles as one file, folder by folder, those of the target's sources that match `pattern`. Their
 # private names must therefore differ. A compiler cache does better with single files.
+# Those that also match COLD do no work for each value. They are optimized for size, or under a
+# sanitizer not at all, which halves their time to compile.
 function(stepform_compile_together target pattern)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" COLD "")
   if(CMAKE_CXX_COMPILER_LAUNCHER MATCHES "ccache")
     return()
   endif()
@@ -26,6 +29,12 @@ function(stepform_compile_together target pattern)
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)
     string(MAKE_C_IDENTIFIER "${folder}" group)
+    if(arg_COLD AND source MATCHES "${arg_COLD}")
+      string(APPEND group _cold)
+      set(unit "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/unity_${group}_cxx.cxx")
+      set_source_files_properties("${unit}" PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+        COMPILE_OPTIONS "$<$<CONFIG:Release>:-Os>;$<$<BOOL:${STEPFORM_SANITIZE}>:-O0>")
+    endif()
     set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
   endforeach()
 endfunction()

@@ -58,7 +58,8 @@ target_sources(_core PRIVATE ${corpus_sources})
 target_include_directories(_core SYSTEM PRIVATE "${STEPFORM_ARROW_INCLUDE_DIR}")
 target_compile_definitions(_core PRIVATE STEPFORM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE stepform stepform_internal Python::NumPy)
-stepform_compile_together(_core "^native/|/host/")
+stepform_compile_together(_core "^native/|/host/" COLD
+  "/host/corpus/|^native/(cli|corpus|dataset|formats|layout|options|plan|reports|rules|survey)\\.")
 # nanobind's own sources are written to compile as one file too, which is quicker.
 if(TARGET nanobind-static)
   set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

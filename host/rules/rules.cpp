@@ -19,7 +19,7 @@ using std::int64_t;
 constexpr int64_t kMostChunkValues = int64_t{1} << 24;
 
 bool names_a_rotation(const std::string& given) {
-  std::string name = "_" + lower_case(given) + "_";
+  std::string name = message("_", lower_case(given), "_");
   std::ranges::replace(name, '.', '_');
   return std::ranges::any_of(
       std::array{"quat", "euler", "rpy", "orientation", "_rotation", "_rotvec", "_rot_"},
