@@ -1,5 +1,6 @@
 #include "host/formats/checkpoint_readers.hpp"
 #include "host/formats/json_values.hpp"
+#include "host/formats/misuse.hpp"
 #include "host/formats/stats_fields.hpp"
 #include "host/spelling.hpp"
 
@@ -43,6 +44,15 @@ host::Record checkpoint_record(const Checkpoint& found, RecipeOptions options) {
           .is_of_frames = true};
 }
 
+/// A checkpoint that is keyed by role never says which actions are deltas: the user does.
+void check_given_deltas(const Checkpoint& found, const Folder& folder,
+                        const RecipeOptions& options) {
+  if (!found.role_keys.contains(Role::kActions) || !found.role_keys.contains(Role::kState)) return;
+  const Value keys{found.keys};
+  const auto of = [&](Role role) { return usual_statistics_in(keys.at(found.role_keys.at(role))); };
+  refuse_absolute_actions(folder.file(found.file), of(Role::kActions), of(Role::kState), options);
+}
+
 /// With its record, if the user gives all that it leaves unsaid.
 Checkpoint completed(Checkpoint found, const Folder& folder, const Value& given, bool to_use) {
   std::string missing;
@@ -64,6 +74,7 @@ Checkpoint completed(Checkpoint found, const Folder& folder, const Value& given,
     set_fields(found.said, {{"state", member(given, "state")}, {"state_mode", text("identity")}});
   } else if (missing.empty()) {
     found.record = checkpoint_record(found, options);
+    if (to_use) check_given_deltas(found, folder, options);
   }
   return found;
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "host/formats/json_values.hpp"
 #include "host/formats/misuse.hpp"
@@ -12,6 +13,20 @@ using host::fail;
 using host::message;
 using host::option;
 using host::setting;
+
+// A state's mean that is so many of its stds from 0 tells an absolute action from a delta.
+constexpr double kLeastTellingMean = 0.5;
+// How far the action's mean lies from it, as a share of it. In the median dimension of real data
+// and files, absolute actions reach 0.08, and deltas start at 0.99.
+constexpr double kMostAbsoluteGap = 0.25;
+// One dimension may agree by chance.
+constexpr std::int64_t kLeastAbsoluteDimensions = 2;
+
+/// Of a pooled field. NaN if there is none.
+double number_at(const NormStats& stats, const std::string& name, std::int64_t dimension) {
+  if (!stats.contains(name) || width_of(stats.at(name)) <= dimension) return NAN;
+  return numbers_of(stats.at(name))[dimension];
+}
 
 bool reads_no_state(const RecipeOptions& options) {
   return options.state.columns && options.state.columns->empty();
@@ -118,6 +133,28 @@ void refuse_misuse(const std::string& name, const std::optional<RecipeOptions>& 
   throw DataError(problem);
 }
 
+void refuse_absolute_actions(const std::string& name, const NormStats& actions,
+                             const NormStats& state, const RecipeOptions& options) {
+  // The statistics count the model's dimensions, which are then not the stored ones.
+  if (host::added_width(options) != 0 || host::changes_state(options)) return;
+  std::int64_t telling = 0;
+  std::int64_t absolute = 0;
+  for (const auto& [dimension, column] : host::pairs_of(options)) {
+    const double centre = number_at(state, "mean", column);
+    const double deviation = number_at(state, "std", column);
+    if (!(deviation > 0 && std::fabs(centre) > kLeastTellingMean * deviation)) continue;
+    ++telling;
+    const double gap = std::fabs(number_at(actions, "mean", dimension) / centre - 1);
+    if (gap < kMostAbsoluteGap) ++absolute;
+  }
+  if (absolute < kLeastAbsoluteDimensions || 2 * absolute <= telling) return;
+  refuse("unknown_statistics",
+         message(name, ": the actions have the state's means, so these statistics are of absolute ",
+                 "actions, and the state would count twice: leave out ", option("delta"),
+                 ", or fit again"),
+         options.accept);
+}
+
 void refuse_misuse(const Origin& origin, const Match& matched) {
   const RecipeOptions& options = matched.options;
   refuse_misuse(origin.name, matched.made_with, options);
@@ -139,6 +176,11 @@ Match match_to_data(const KeyedStats& stored, const Layout& layout, const Recipe
   Match matched = match(stored, layout, options, widths.at(Role::kState) > 0);
   refuse_misuse(stored.origin, matched);
   refuse_wider_stats(stored.origin, matched, widths);
+  if (!matched.made_with && matched.parts.contains(Role::kState)) {
+    const auto of = [&](Role role) { return joined(matched.parts.at(role), matched.options); };
+    refuse_absolute_actions(stored.origin.name, of(Role::kActions), of(Role::kState),
+                            matched.options);
+  }
   return matched;
 }
 

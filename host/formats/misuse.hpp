@@ -26,6 +26,11 @@ STEPFORM_API void refuse_misuse(const std::string& name,
                                 const RecipeOptions& options);
 STEPFORM_API void refuse_misuse(const Origin& origin, const Match& matched);
 
+/// Throws `DataError` if actions that are to be deltas have statistics that lie where the state's
+/// do. It is for statistics that do not say how they were made.
+void refuse_absolute_actions(const std::string& name, const NormStats& actions,
+                             const NormStats& state, const RecipeOptions& options);
+
 /// As `match`, for data whose model's values have these `widths`. Throws `DataError` unless the
 /// statistics suit those and the options.
 STEPFORM_API Match match_to_data(const KeyedStats& stored, const Layout& layout,

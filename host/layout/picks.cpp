@@ -117,7 +117,13 @@ Picks::Picks(const ColumnSpec& asked, const std::vector<Column>& declared,
     if (asked.of(role)) pick(role, declared, groups);
   }
   are_groups_ = are_groups_ && !empty();
-  if (are_groups_ && !columns_.state) columns_.state.emplace();
+  if (!are_groups_ || columns_.state) return;
+  // The whole state, as groups too, so that each is paired with the action of its name.
+  std::vector<std::string>& state = columns_.state.emplace();
+  for (const Group& group : groups) {
+    if (group.role == Role::kState) state.push_back(group_prefix(group.role) + group.name);
+  }
+  pick(Role::kState, declared, groups);
 }
 
 void Picks::pick(Role role, const std::vector<Column>& declared, const std::vector<Group>& groups) {

@@ -206,11 +206,18 @@ Dims Codec::decoded_shape(Role role, const Dims& y, std::int64_t step) const {
   const auto is_a_width = [&](std::int64_t size) {
     return size == own.least_width || size == own.padded_width;
   };
-  if (role == Role::kActions && y.rank() > 1 && y[-1] == recipe_.options.window.horizon &&
-      y[-2] > 1 && is_a_width(y[-2]) && y[-2] != y[-1] && !is_a_width(y[-1])) {
+  const std::int64_t horizon = recipe_.options.window.horizon;
+  if (role == Role::kActions && y.rank() > 1 && y[-1] == horizon && y[-2] > 1 &&
+      is_a_width(y[-2]) && y[-2] != y[-1] && !is_a_width(y[-1])) {
     fail<DataError>("y has shape ", y,
                     ", as if its dimensions came before its steps: transpose it to [..., steps, "
                     "width], or give the recipe its pad_to");
+  }
+  if (role == Role::kActions && !is_a_width(y[-1]) && y[-1] % horizon == 0 &&
+      is_a_width(y[-1] / horizon) && (y.rank() == 1 || y[-2] != horizon)) {
+    fail<DataError>("y has shape ", y,
+                    ", as if each chunk were one flat row: reshape it to [..., steps, width], or "
+                    "give the recipe its pad_to");
   }
   Dims shape = without_padded_steps(role, y, step);
   shape[-1] = own.stored_width;

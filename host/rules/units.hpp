@@ -25,8 +25,8 @@ void check_units(const EpisodesView& episodes, const RecipeOptions& options,
                  const Magnitudes& first, const DataNames& names, const Context& context);
 
 /// The same for the values that the recipe's model would get, against its statistics.
-void check_units(const EpisodesView& episodes, const Recipe& recipe, const DataNames& names,
-                 const Context& context);
+STEPFORM_API void check_units(const EpisodesView& episodes, const Recipe& recipe,
+                              const DataNames& names, const Context& context);
 
 /// Refuses a state that often encodes beyond 1,000, with values that its statistics never saw.
 void check_encoded_state(const EpisodesView& episodes, const Recipe& recipe, const DataNames& names,

@@ -6,6 +6,7 @@
 #include "bindings/python/native/module.hpp"
 #include "bindings/python/native/named_episodes.hpp"
 #include "bindings/python/native/values.hpp"
+#include "host/recipe/derived.hpp"
 #include "host/rules/fitted.hpp"
 #include "host/rules/probe.hpp"
 #include "host/rules/rules.hpp"
@@ -26,6 +27,17 @@ Recipe judged_recipe(const RecipeOptions& options, const nb::dict& by_role,
              made->options.track(role)};
   }
   return recipe;
+}
+
+void check_units_op(nb::handle episodes, const RecipeOptions& options, const nb::dict& by_role) {
+  NamedEpisodes data(episodes);
+  const EpisodesView& view = data.view;
+  const host::Widths widths =
+      host::model_widths(options, view.actions.shape[-1], view.state ? view.state->shape[-1] : 0);
+  const host::Record made{.options = options, .layout = {}, .widths = widths};
+  const Recipe recipe = judged_recipe(options, by_role, &made);
+  data.released(
+      [&](const Context& context) { host::check_units(view, recipe, data.names, context); });
 }
 
 void apply_rules(nb::handle episodes, const Recipe& recipe, const Text& recipe_name,
@@ -89,6 +101,7 @@ void bind_rules(nb::module_& module) {
   module.def("judged_recipe", &judged_recipe, "options"_a, "stats"_a, "made"_a.none());
   module.def("apply_rules", &apply_rules, "episodes"_a, "recipe"_a, "recipe_name"_a, "layout"_a,
              "place"_a, "first"_a.none(), "exact"_a, "needs_finite"_a, "is_shard"_a);
+  module.def("check_units", &check_units_op);
   module.def("judges_values", &host::judges_values);
   module.def("check_chunk_size", &host::check_chunk_size);
   module.def("check_columns", [](const Layout& layout, const RecipeOptions& options,

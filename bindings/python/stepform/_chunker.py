@@ -12,11 +12,11 @@ from stepform._arguments import ROLES, Booleans, Integers, Role, check_choice
 from stepform._arrays import arrays
 from stepform._arrays.arrays import HOST, Array, SameKind
 from stepform._arrays.gpu_memory import shareable
-from stepform._core import Layout, check_rates
+from stepform._core import DataError, Layout, check_rates
 from stepform._episodes import Episodes, summed_steps
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options, Relative, Spans
-from stepform._rules import Rules, check_normalizer
+from stepform._rules import Rules, check_normalizer, check_units
 from stepform._stats import refuse_misuse
 from stepform._tokens import Tokenizer
 
@@ -99,11 +99,15 @@ class Chunker:
         if actions is not None:
             used = self._chunk.changed(per_timestamp=actions._options["per_timestamp"])
             refuse_misuse("the statistics", actions._chunk, used)
-        for role, normalizer in zip(ROLES, (actions, state), strict=True):
-            if normalizer is not None:
-                _check_joints(episodes, role, normalizer, chunk.accept)
-                check_normalizer(normalizer, chunk, role)
+        if state is not None and state._chunk is not None and state._chunk.changes_actions:
+            raise DataError("the state has the statistics of relative actions: give it its own")
+        given = {role: n for role, n in zip(ROLES, (actions, state), strict=True) if n is not None}
+        for role, normalizer in given.items():
+            _check_joints(episodes, role, normalizer, chunk.accept)
+            check_normalizer(normalizer, chunk, role)
         Rules(chunk, layout or Layout()).check(episodes)
+        if measured := {role: n._stats for role, n in given.items() if n._is_of_data}:
+            check_units(episodes, chunk, measured)
 
     @classmethod
     def _of(

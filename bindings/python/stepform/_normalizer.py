@@ -63,6 +63,7 @@ class Normalizer:
         self._stats = NormStats(**fields)
         if isinstance(stats, NormStats):
             self._stats._chunk, self._stats._joints = stats._chunk, stats._joints
+            self._stats._column = stats._column
         if mask is None and convention == "openvla":
             mask = own_mask(stats)
         self._options: dict[str, object] = {
@@ -114,6 +115,17 @@ class Normalizer:
     def _is_paired_in_place(self) -> bool:
         return self._chunk is None or all(d == column for d, column in self._chunk.pairs.items())
 
+    @functools.cached_property
+    def _deltas(self) -> list[int]:
+        """None are known of actions that were made relative before stepform saw them."""
+        return [] if self._chunk is None else sorted(self._chunk.pairs)
+
+    @property
+    def _is_of_data(self) -> bool:
+        """Whether its statistics were measured. A scale that was given by hand may be any."""
+        own = self._stats
+        return self._made_of is None and bool(own._chunk or own._joints or own._column)
+
     def _all_stats(self) -> list[NormStats]:
         if self._made_of is None:
             return [self._stats]
@@ -122,12 +134,15 @@ class Normalizer:
     def _step(
         self, delta: Booleans | None, state_index: Integers | None, relative: Relative
     ) -> _core.Delta:
-        """Refuses to undo other poses than the statistics have, or to drop their `state_index`."""
+        """Refuses to undo other deltas or poses than the statistics have."""
         if (made_with := self._chunk) is not None:
             if relative and made_with.relative != (parts := in_order(relative)):
                 refuse_misuse("the statistics", made_with, made_with.changed(relative=parts))
             if delta is not None and state_index is None and not self._is_paired_in_place:
                 refuse_misuse("the statistics", made_with, made_with.changed(state_index=None))
+            if delta is not None and self._deltas and self._deltas != _flagged(delta):
+                given = made_with.changed(delta=delta, state_index=state_index)
+                refuse_misuse("the statistics", made_with, given)
         return native_delta(delta, state_index, relative)
 
     @property
@@ -210,6 +225,10 @@ class Normalizer:
             return f"{first!r}.except_on({list(flags)}, {other!r})"
         options = (f"{name}={value!r}" for name, value in self._options.items() if value)
         return f"Normalizer({', '.join(options)})"
+
+
+def _flagged(flags: Booleans) -> list[int]:
+    return [d for d, flag in enumerate(flags) if flag]
 
 
 def _widened_for(y: SameKind, out: object) -> SameKind:

@@ -19,12 +19,12 @@ from stepform._formats.document import fields_of
 from stepform._formats.load import read_recipe
 from stepform._formats.matching import as_recorded, held, joints_of
 from stepform._formats.save import save_recipe
-from stepform._jobs.adopt import adopt, normalizers, read_chunker
+from stepform._jobs.adopt import adopt_for_serving, normalizers, read_chunker
 from stepform._jobs.statistics import recipe_stats
 from stepform._options import OPTION_NAMES, OptionFields, Options
 from stepform._record import Record, reading_recipe
 from stepform._rules import Rules
-from stepform._stats import NormStats, RoleStats, StatsByKey, keyed, native_fields
+from stepform._stats import NormStats, RoleStats, StatsByKey, native_fields
 from stepform._tokens import Tokenizer, beside, tokenizer_of
 
 
@@ -93,9 +93,7 @@ class Recipe(OptionFields):
 
         Use it for a policy that is trained already. `check_stats` tells whether they fit the data.
         """
-        like = joints_of(keyed(stats).origin, self._options)
-        dataset = Dataset(source, self._options, options, like=like)
-        return self._of(*adopt(dataset, stats), self.format)
+        return self._of(*adopt_for_serving(source, stats, self._options, options), self.format)
 
     def check_features(
         self,

@@ -20,6 +20,7 @@ from stepform._system.json_files import Json
 LEROBOT_NAMES = {"actions": _core.ACTION_COLUMNS[0], "state": _core.STATE_COLUMNS[0]}
 _OTHER_NAME = LEROBOT_NAMES | {column: role for role, column in LEROBOT_NAMES.items()}
 PER_TIMESTAMP = "per_timestamp_"
+_FROZEN = "a recipe's statistics cannot be changed: give others, or a deep copy, to `with_stats`"
 
 Counts: TypeAlias = Literal["chunks", "frames"]
 
@@ -71,6 +72,9 @@ class NormStats:
         vars(self).update({name: _held(name, value) for name, value in fields.items()})
 
     def __setattr__(self, name: str, value: object) -> None:
+        old = vars(self).get(name) if is_statistic(name) else None
+        if isinstance(old, np.ndarray) and not old.flags.writeable:
+            raise TypeError(_FROZEN)
         super().__setattr__(name, _held(name, value))
 
     def __getattr__(self, name: str) -> Any:
@@ -348,6 +352,8 @@ class RoleStats(StatsByKey):
         for role in origin.parts:
             narrow = of_dimensions(stats[role], range(origin.record.widths[role]))
             roles[role] = NormStats(**vars(stats[role]) | vars(narrow))
+            for name in filter(is_statistic, vars(narrow)):
+                getattr(roles[role], name).flags.writeable = False
         remember(roles["actions"], origin.record.options)
         origin = replace(origin, role_keys={role: role for role in roles})
         return cls.of(roles, origin).with_joints()
@@ -371,7 +377,7 @@ class RoleStats(StatsByKey):
         return {role: [p.to_plain() for p in some] for role, some in roles if some[0].rows}
 
     def _refuse_change(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError("a recipe's statistics cannot be changed: give others to `with_stats`")
+        raise TypeError(_FROZEN)
 
     __setitem__ = __delitem__ = pop = popitem = clear = _refuse_change
 

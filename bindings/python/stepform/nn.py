@@ -276,6 +276,13 @@ def _check_output(y: Tensor, horizon: int, widths: list[int]) -> None:
             f"y has shape {shape}, as if its dimensions came before its steps: transpose it to "
             "[..., steps, width], or give the recipe its pad_to"
         )
+    for width in widths:
+        is_flat = shape[-1] == horizon * width and shape[-1] not in widths
+        if is_flat and (len(shape) == 1 or shape[-2] != horizon):
+            raise DataError(
+                f"y has shape {shape}, as if each chunk were one flat row: reshape it to "
+                "[..., steps, width], or give the recipe its pad_to"
+            )
 
 
 class EncodeState(torch.nn.Module):

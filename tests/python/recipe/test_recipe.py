@@ -327,7 +327,7 @@ def test_another_order_of_joints_is_put_right(recipe, data, episodes, tmp_path):
 def test_statistics_from_elsewhere(data, episodes, stats, random, tmp_path):
     wide = {f: reference.padded(v, 8) for f, v in vars(stats).items()}
     theirs = {"actions": sf.NormStats(**wide), "state": wide}
-    plain = sf.Recipe(horizon=6, delta=[True], pad_to=8)
+    plain = sf.Recipe(horizon=6, delta=[True], pad_to=8, accept=["large_state"])
     with pytest.raises(ValueError, match="give them to `with_stats`"):
         dataclasses.replace(plain, stats=theirs).encode_state(np.zeros(4))
     y, state = random.normal(size=(6, 32)), random.normal(size=4)
@@ -336,7 +336,7 @@ def test_statistics_from_elsewhere(data, episodes, stats, random, tmp_path):
     for served in (plain.with_stats(theirs, episodes), sf.load_recipe(tmp_path)):
         assert_close(served.decode_actions(y, state), expected)
         assert_close(served.encode_state(state)[:4], reference.normalize(state, stats))
-        assert served.chunker(data, accept="large_state")([0])["actions"].shape == (1, 6, 8)
+        assert served.chunker(data)([0])["actions"].shape == (1, 6, 8)
 
 
 def test_gr00ts_own_files_serve(data, episodes, tmp_path):

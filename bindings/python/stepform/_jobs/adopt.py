@@ -11,14 +11,16 @@ from stepform._chunker import Chunker
 from stepform._core import DataError, Layout, check_rates, named_layout
 from stepform._dataset import Dataset
 from stepform._episodes import Episodes
-from stepform._formats.matching import Match
+from stepform._formats.matching import Match, joints_of
 from stepform._jobs import rules
 from stepform._jobs.statistics import with_functions
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options
 from stepform._record import Record
-from stepform._rules import Rules
+from stepform._rules import Rules, check_units
 from stepform._stats import NormStats, RoleStats, StatsByKey, keyed, refuse_misuse
+
+_JUDGED_FRAMES = 1 << 13
 
 
 def adopt(
@@ -38,6 +40,7 @@ def adopt(
         layout = earlier.layout if earlier else named_layout(options, dict(widths))
     matched = Match(stats, stats.native().match_to_data(layout, options, dict(widths)))
     rules.check_metadata(dataset, matched.options)
+    _check_joints(dataset, matched)
     if earlier is None:
         record = Record(options, layout, widths, format=stats.origin.format)
         record = with_functions(record, dataset)
@@ -48,6 +51,32 @@ def adopt(
     own = matched.by_role(record)
     normalizers(own, matched.options)
     return matched.options, own
+
+
+def _check_joints(dataset: Dataset, matched: Match) -> None:
+    """A key remembers its joints, even once it is taken out of its file or its recipe."""
+    for role, (part, *_) in matched.parts.items():
+        joints, prepare = part.stats._joints or (None, None)
+        if joints and prepare == dataset.function_names.get("prepare"):
+            dataset.schema().check_order(role, joints, matched.options.accept)
+
+
+def adopt_for_serving(
+    source: object, given: Mapping[str, NormStats], options: Options, keywords: Mapping[str, object]
+) -> tuple[Options, RoleStats]:
+    """As `adopt`. No chunker may ever see the data, so its first frames are judged here."""
+    like = joints_of(keyed(given).origin, options)
+    dataset = Dataset(source, options, keywords, like=like)
+    decided, stats = adopt(dataset, given)
+    if dataset.has_files:
+        if not dataset.can_be_read_again:  # A stream is left for its chunker.
+            return decided, stats
+        most = min(dataset.reading.max_frames or _JUDGED_FRAMES, _JUDGED_FRAMES)
+        first = vars(dataset.reading) | {"max_frames": most, "accept": decided.accept}
+        dataset = Dataset(source, options, first, like=like)
+    for episodes in dataset.first_episodes(_JUDGED_FRAMES):
+        check_units(episodes, decided, stats)
+    return decided, stats
 
 
 def normalizers(stats: RoleStats, options: Options) -> dict[Role, Normalizer]:

@@ -61,6 +61,11 @@ def _by_role(stats: Mapping[str, NormStats] | None) -> dict[str, object]:
     return {role: native_fields(own) for role, own in (stats or {}).items()}
 
 
+def check_units(episodes: object, options: Options, stats: Mapping[str, NormStats]) -> None:
+    """Refuses episodes in other units than the statistics of any of their roles."""
+    _core.check_units(episodes, options, _by_role(stats))
+
+
 def with_rare_ranges(exact: NormStats, role: Role, options: Options, chunk: Options) -> NormStats:
     """A chunk's statistics, in which a cell whose quantiles would miss its motion has its ends."""
     stats = copy.copy(exact)

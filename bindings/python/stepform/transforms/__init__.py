@@ -20,7 +20,7 @@ from stepform._arrays.functions import hold_last
 from stepform._core import DataError
 from stepform._messages import printable
 from stepform._normalizer import Normalizer
-from stepform._stats import LEROBOT_NAMES, PER_TIMESTAMP, StatsByKey, key_for
+from stepform._stats import LEROBOT_NAMES, PER_TIMESTAMP, key_for
 from stepform.corpus._parquet import opened, rows_in
 
 if TYPE_CHECKING:
@@ -92,9 +92,8 @@ class _TreeNormalizer:
                 if getattr(value, "_column", None) in (None, *LEROBOT_NAMES.values()):
                     raise ValueError(problem) from None
                 self._calls[key] = functools.partial(_refused, problem)
-        # A file's column may serve a leaf that has its role's name, as openpi's leaves do.
-        roles = LEROBOT_NAMES.keys() - self._calls if isinstance(stats, StatsByKey) else ()
-        self._roles = frozenset(roles)
+        # A role's name and its column's stand in for each other.
+        self._roles = frozenset({*LEROBOT_NAMES, *LEROBOT_NAMES.values()} - self._calls.keys())
 
     def _call(self, stats: object, quantiles: bool, per_timestamp: bool, inverse: bool) -> _Call:
         pair = ("q01", "q99") if quantiles else ("mean", "std")
