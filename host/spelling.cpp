@@ -231,14 +231,8 @@ std::string ranges(const std::vector<std::int64_t>& numbers) {
 std::string escaped(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
-    Utf8Reader reader;
-    std::int32_t point = Utf8Reader::kIncomplete;
-    std::size_t size = 0;
-    while (point == Utf8Reader::kIncomplete && size < text.size()) {
-      point = reader.read(text[size++]);
-    }
+    const auto [point, size] = first_character(text);
     if (point < 0) {
-      size = 1;
       shown += escape_code(static_cast<std::uint8_t>(text[0]));
     } else {
       shown += is_invisible(point) ? escape_code(point) : std::string(text.substr(0, size));

@@ -107,7 +107,10 @@ std::string real_path(const std::string& path) {
   PathBuffer real;
   if (realpath(path.c_str(), real.data()) != nullptr) return real.data();
   const std::string whole = tidy_path(from_root(path));
-  return rebuilt(entry_at(whole), true);
+  std::size_t end = whole.rfind('/');  // Of the nearest folder above it that exists.
+  while (end > 0 && realpath(whole.substr(0, end).c_str(), real.data()) == nullptr)
+    end = whole.rfind('/', end - 1);
+  return rebuilt(joined(end > 0 ? real.data() : "", whole.substr(end + 1)), true);
 }
 
 bool is_folder(const std::string& path) {

@@ -1,6 +1,7 @@
 #include "host/corpus/pickle_layout.hpp"
 #include "host/message.hpp"
 #include "host/reader/episode_marks.hpp"
+#include "host/recipe/fields.hpp"
 #include "host/recordings/optional_columns.hpp"
 #include "stepform/recipe.hpp"
 
@@ -18,11 +19,7 @@ constexpr int64_t kMostChannels = 4;  // An image's first axis may match a narro
 
 int64_t length_of(const ValueShape& shape) { return shape.empty() ? 0 : shape[0]; }
 
-std::string shape_text(const ValueShape& shape) {
-  Names extents;
-  for (const int64_t extent : shape) extents.push_back(std::to_string(extent));
-  return "[" + listed(extents) + "]";
-}
+std::string shape_text(const ValueShape& shape) { return to_string(host::write(shape)); }
 
 /// The first of the actions, whose rows are an episode's frames.
 std::string lead_among(const Names& columns, const Names& named) {

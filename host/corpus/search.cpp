@@ -42,19 +42,22 @@ Found search_entries(const std::string& folder, const std::vector<Entry>& entrie
 }
 
 /// `above` has the real paths of the folders that led to it, since a link may lead back.
-Found walk_folder(const std::string& folder, Names above) {
+Found walk_folder(const std::string& folder, Names above, const Storage& storage) {
+  storage.check_interrupt();
   if (is_file(joined(folder, kLeRobotInfo))) return {.datasets = {folder}};
   const std::string real = real_path(folder);
   if (contains(above, real)) return {};
   above.push_back(real);
-  return search_entries(folder, entries_of(folder),
-                        [&](const std::string& inner) { return walk_folder(inner, above); });
+  return search_entries(folder, entries_of(folder), [&](const std::string& inner) {
+    return walk_folder(inner, above, storage);
+  });
 }
 
 Found walk_url(const std::string& url, bool is_listed, const Storage& storage) {
   constexpr std::size_t kLongestUrl = 8192;  // Servers take no more, unless their links go round.
   if (url.size() > kLongestUrl)
-    host::fail<DataError>(shown(url).substr(0, 200), "...: these folders never end");
+    host::fail<DataError>(shown(without_secrets(url).substr(0, 200)),
+                          "...: these folders never end");
   const std::vector<Entry> entries = storage.entries(url, is_listed);
   const bool has_meta = std::ranges::count(entries, "meta", &Entry::name) > 0;
   if (is_listed && has_meta && !is_named_as_zarr(path_of(url)) &&
@@ -93,7 +96,9 @@ bool matches_start(string_view pattern, string_view url) {
 Found match_url(const std::string& url, const Storage& storage) {
   const std::size_t query = next_of(url, "?");
   const string_view pattern = without_last_slashes(string_view(url).substr(0, query));
-  const std::string folder = url.substr(0, url.rfind('/', url.find('*'))) + url.substr(query);
+  const std::size_t user = url.size() - without_user(url).size();  // A password may have a star.
+  const std::size_t star = url.find('*', url.find("://") + user);
+  const std::string folder = url.substr(0, url.rfind('/', star)) + url.substr(query);
   Found found = search_url(folder, storage);
   std::erase_if(found.datasets, [&](const auto& root) { return !matches_start(pattern, root); });
   std::erase_if(found.files,
@@ -102,8 +107,8 @@ Found match_url(const std::string& url, const Storage& storage) {
   return found;
 }
 
-Found search_path(const std::string& path) {
-  if (is_folder(path)) return walk_folder(tidy_path(path), {});
+Found search_path(const std::string& path, const Storage& storage) {
+  if (is_folder(path)) return walk_folder(tidy_path(path), {}, storage);
   if (without_secrets(path) != path && !exists(path)) {
     host::fail<DataError>(shown(path),
                           ": there is no such file; give a URL as text, with its two slashes");
@@ -125,7 +130,7 @@ Found match_paths(const std::string& pattern, const Storage& storage) {
   Found found{.is_named = !matches.empty() && suffix.size() > 1 && !has_wildcard(suffix)};
   for (const std::string& match : matches) {
     if (is_inside_another(match)) continue;
-    const Found own = search_path(match);
+    const Found own = search_path(match, storage);
     found.is_named = found.is_named && own.is_named;
     add_to(found, own);
   }
@@ -157,7 +162,7 @@ Found search(const std::string& location, bool opens_datasets, const Storage& st
   if (location.find('\0') != kNowhere) host::fail("a path cannot have a null byte");
   if (!is_url(location)) {
     const bool is_pattern = has_wildcard(location) && !exists(location);
-    return is_pattern ? match_paths(location, storage) : search_path(location);
+    return is_pattern ? match_paths(location, storage) : search_path(location, storage);
   }
   const bool is_pattern = path_of(location).find('*') != kNowhere;
   Found found = is_pattern ? match_url(location, storage) : search_url(location, storage);

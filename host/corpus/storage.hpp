@@ -26,6 +26,8 @@ class Storage {
 
   virtual std::string sha256(const std::string& text) const = 0;
   virtual void log(const std::string& message) const = 0;
+  /// Throws if the user has asked to stop. It is called for each local folder.
+  virtual void check_interrupt() const = 0;
 };
 
 }  // namespace stepform::corpus

@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "host/corpus/urls.hpp"
+#include "host/tokens/text.hpp"
 
 namespace stepform::corpus {
 namespace {
@@ -52,20 +53,6 @@ std::vector<string_view> users_in(string_view text) {
     }
   }
   return users;
-}
-
-/// The length of the character that the text begins with, or 0 if that is not UTF-8.
-std::size_t character_size(string_view text) {
-  const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
-  if (byte(0) < 0x80) return 1;
-  const std::size_t size = byte(0) < 0xe0 ? 2 : byte(0) < 0xf0 ? 3 : 4;
-  if (byte(0) < 0xc2 || byte(0) > 0xf4 || text.size() < size) return 0;
-  const int least = byte(0) == 0xe0 ? 0xa0 : byte(0) == 0xf0 ? 0x90 : 0x80;
-  const int most = byte(0) == 0xed ? 0x9f : byte(0) == 0xf4 ? 0x8f : 0xbf;
-  for (std::size_t i = 2; i < size; ++i) {
-    if ((byte(i) & 0xc0) != 0x80) return 0;
-  }
-  return least <= byte(1) && byte(1) <= most ? size : 0;
 }
 
 /// Where a URL's query begins, or else the end.
@@ -137,11 +124,14 @@ std::string shown(string_view location) {
   const std::string plain = without_secrets(location);
   std::string text;
   for (string_view rest = plain; !rest.empty();) {
-    const std::size_t size = character_size(rest);
+    const auto [point, size] = host::first_character(rest);
     const auto byte = static_cast<unsigned char>(rest[0]);
-    if (size == 0) text.append("\\udc").append({kHex[byte / 16], kHex[byte % 16]});
-    text += rest.substr(0, size);
-    rest.remove_prefix(std::max<std::size_t>(size, 1));
+    if (point < 0) {
+      text.append("\\udc").append({kHex[byte / 16], kHex[byte % 16]});
+    } else {
+      text += rest.substr(0, size);
+    }
+    rest.remove_prefix(size);
   }
   return text;
 }

@@ -6,23 +6,13 @@
 #include <cstdint>
 
 #include "host/formats/digest.hpp"
+#include "host/tokens/text.hpp"
 
 namespace stepform::formats {
 namespace {
 
 void append_hex(std::uint32_t word, int digits, std::string& text) {
   while (digits-- > 0) text += "0123456789abcdef"[(word >> (4 * digits)) & 0xF];
-}
-
-/// Takes one character off the front of some UTF-8.
-std::uint32_t take_character(std::string_view& text) {
-  const auto lead = static_cast<std::uint8_t>(text.front());
-  const int ones = std::countl_one(lead);
-  const std::size_t size = std::clamp<std::size_t>(ones, 1, text.size());
-  std::uint32_t code = lead & (0x7FU >> ones);
-  for (const char byte : text.substr(1, size - 1)) code = code << 6 | (byte & 0x3FU);
-  text.remove_prefix(size);
-  return code;
 }
 
 void append_quoted(std::string_view words, std::string& text) {
@@ -32,7 +22,9 @@ void append_quoted(std::string_view words, std::string& text) {
   text += '"';
   while (!words.empty()) {
     const std::size_t escape = kEscaped.find(words.front());
-    const std::uint32_t code = take_character(words);
+    const auto [point, size] = host::first_character(words);
+    const std::uint32_t code = point < 0 ? 0xFFFD : point;
+    words.remove_prefix(size);
     if (escape != std::string_view::npos) {
       (text += '\\') += kLetters[escape];
     } else if (code >= ' ' && code <= '~') {

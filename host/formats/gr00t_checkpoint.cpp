@@ -4,7 +4,7 @@
 // the rest is in the code of its data config.
 
 #include <algorithm>
-#include <cctype>
+#include <locale>
 
 #include "host/formats/checkpoint_readers.hpp"
 #include "host/formats/json_values.hpp"
@@ -168,8 +168,8 @@ std::string enumerated(const Value& config, const char* name, const GroupNames& 
                        const std::string& where) {
   const auto written = required<std::string>(config, name);
   std::string word = written;
-  for (char& letter : word)
-    letter = letter == '+' ? '_' : static_cast<char>(std::toupper(std::uint8_t(letter)));
+  std::ranges::replace(word, '+', '_');
+  for (char& letter : word) letter = std::toupper(letter, std::locale::classic());
   if (is_among(word, known)) return word;
   std::string choices;
   for (const std::string& choice : known) (choices += choices.empty() ? "" : " or ") += choice;

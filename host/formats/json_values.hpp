@@ -10,16 +10,13 @@
 #include <vector>
 
 #include "host/recipe/fields.hpp"
+#include "host/recipe/members.hpp"
 #include "stepform/value.hpp"
 
 namespace stepform::formats {
 
-/// A null if there is no such field.
-inline const Value& member(const Value& parent, std::string_view name) {
-  static const Value none;
-  const Value* found = parent.find(name);
-  return found == nullptr ? none : *found;
-}
+using host::member;
+using host::required;
 
 /// Whether a setting is on, as Python would judge it.
 inline bool is_on(const Value& value) {
@@ -27,13 +24,6 @@ inline bool is_on(const Value& value) {
   if (const auto* list = value.as<Value::List>()) return !list->empty();
   if (const auto* fields = value.as<Value::Fields>()) return !fields->empty();
   return !value.is_null() && host::number_in(value) != 0;
-}
-
-template <class T>
-T required(const Value& parent, std::string_view name) {
-  T field{};
-  host::read(parent.at(name), name, field);
-  return field;
 }
 
 /// Empty if the field is missing or null.

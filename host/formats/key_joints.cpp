@@ -69,9 +69,11 @@ std::optional<std::int64_t> place_of(const Column& column, std::string_view name
 /// Another dataset may have a group's joints in another order, so names decide where both have
 /// them.
 std::optional<Pick> group_pick(const Column& column, const Group& group, const Column& asked) {
-  if (group.end > column.width()) return std::nullopt;
+  if (group.start < 0 || group.start >= group.end || group.end > column.width())
+    return std::nullopt;
   Pick pick{column, dimensions_from(group.start, group.end)};
-  if (asked.dimension_names.empty() || column.dimension_names.empty()) return pick;
+  if (asked.dimension_names.empty() || std::ssize(column.dimension_names) != column.width())
+    return pick;
   const auto first = column.dimension_names.begin();
   const std::vector<std::string> own(first + group.start, first + group.end);
   if (own == asked.dimension_names) return pick;

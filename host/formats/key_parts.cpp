@@ -107,11 +107,24 @@ bool are_same_stats(const NormStats& first, const NormStats& second) {
   });
 }
 
+/// No checksum covers the parts in a recipe's file.
+void check_recorded_parts(const Origin& origin, Role role, const Parts& parts) {
+  bool are_sound = !parts.empty();
+  for (const Part& part : parts) {
+    for (const std::vector<std::int64_t>& row : part.rows)
+      are_sound = are_sound && !row.empty() && std::ranges::min(row) >= 0;
+  }
+  if (are_sound) return;
+  host::fail<DataError>(origin.name, ": this recipe is damaged: the 'parts' of the ",
+                        host::name_of(role), " are not of its dimensions");
+}
+
 /// The recorded parts no longer hold once the user has put other statistics in their place.
 Parts parts_of_role_key(const KeyedStats& stored, Role role, const Key& key) {
   const Origin& origin = stored.origin;
   if (const auto recorded = stored.parts.find(role); recorded != stored.parts.end()) {
     const Parts& parts = recorded->second;
+    check_recorded_parts(origin, role, parts);
     if (stored.is_of_recipe) return parts;
     if (origin.record && !parts.at(0).rows.empty() &&
         are_same_stats(joined(parts, origin.record->options),

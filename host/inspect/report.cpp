@@ -103,12 +103,12 @@ void add_overview(const Inspection& found, const InspectedData& data, TextLines&
   const int64_t frames = frames_in(found);
   lines.push_back(message(grouped(std::ssize(found.lengths)), " episodes, ", grouped(frames),
                           " frames, at ", rate, " fps"));
-  lines.push_back("lengths: " + listed(lengths));
+  lines.push_back("lengths: " + joined(lengths));
   lines.push_back("idle frames, where the action rests: " +
                   percent(static_cast<double>(found.idle_frames) / static_cast<double>(frames)));
   const auto kinds = columns_by_kind(data.layout);
   for (const auto& [kind, names] : kinds) {
-    if (!names.empty()) lines.push_back(message(kind, ": ", listed(names)));
+    if (!names.empty()) lines.push_back(message(kind, ": ", joined(names)));
   }
   if (found.state.empty() && !kinds[2].second.empty())
     lines.push_back(

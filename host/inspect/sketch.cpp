@@ -4,8 +4,8 @@
 #include "host/checks.hpp"
 #include "host/inspect/sketch.hpp"
 #include "host/message.hpp"
+#include "host/recipe/fields.hpp"
 #include "host/rules/misfits.hpp"
-#include "host/rules/tables.hpp"
 #include "host/rules/words.hpp"
 #include "host/spelling.hpp"
 #include "kernels/matrix.hpp"
@@ -31,7 +31,7 @@ Sketch::Sketch(const Inspection& found, const Layout& layout)
     wanted_.insert(own.episode);
     blamed.insert(own.dimensions.begin(), own.dimensions.end());
     const std::set kinds(own.kinds.begin(), own.kinds.end());
-    legend.push_back(message("episode ", own.episode, ": ", listed({kinds.begin(), kinds.end()})));
+    legend.push_back(message("episode ", own.episode, ": ", joined(kinds)));
   }
   std::size_t place = 0;
   for (const std::int64_t episode : others) {

@@ -2,11 +2,11 @@
 #include <charconv>
 #include <set>
 
+#include "host/formats/json_values.hpp"
 #include "host/formats/stats_fields.hpp"
 #include "host/jobs/check_plan.hpp"
 #include "host/recipe/checksum.hpp"
 #include "host/recipe/fields.hpp"
-#include "host/rules/tables.hpp"
 
 namespace stepform::host {
 namespace {
@@ -20,7 +20,7 @@ formats::Part side_by_side(const formats::Parts& parts) {
     for (const auto& own : part.rows) row.insert(row.end(), own.begin(), own.end());
   }
   std::ranges::sort(row);
-  return {listed(keys), formats::joined(parts, {}), {row}, parts[0].counts_frames};
+  return {joined(keys), formats::joined(parts, {}), {row}, parts[0].counts_frames};
 }
 
 /// 0.01 for "q01", and 0.999 for "q99_9".
@@ -35,15 +35,6 @@ std::set<double> quantiles_among(const NormStats& stats) {
     quantiles.insert(quantile);
   }
   return quantiles;
-}
-
-void set_field(Value::Fields& fields, const std::string& name, Value value) {
-  const auto found = std::ranges::find(fields, name, &Value::Field::name);
-  if (found == fields.end()) {
-    fields.emplace_back(name, std::move(value));
-  } else {
-    found->value = std::move(value);
-  }
 }
 
 Value::Fields unusual_options(const RecipeOptions& options, Edge usual_edge,
@@ -84,17 +75,17 @@ Value options_to_remake(const formats::Match& matched, const formats::Origin& or
   const auto mean = stored.find("mean");
   if (mean != stored.end() && mean->second.shape().rank() == 1 && mean->second.shape()[0] > width &&
       !formats::reaches_past(mean->second, width)) {
-    set_field(fields, "pad_to", {mean->second.shape()[0]});
-    set_field(fields, "pad_stats", {true});
+    formats::set_field(fields, "pad_to", {mean->second.shape()[0]});
+    formats::set_field(fields, "pad_stats", {true});
   }
   const std::set<double> quantiles = quantiles_among(stored);
   const std::array usual = NormalizerOptions{}.quantiles;
   if (!format.is_by_column && matched.options.actions.quantiles == usual &&
       quantiles.size() > usual.size() && std::ranges::includes(quantiles, usual)) {
-    set_field(fields, "quantiles", write(quantiles));
+    formats::set_field(fields, "quantiles", write(quantiles));
   }
   if (origin.record && (origin.record->embodiment != format.embodiment || origin.is_checkpoint))
-    set_field(fields, "embodiment", write(origin.record->embodiment));
+    formats::set_field(fields, "embodiment", write(origin.record->embodiment));
   return {std::move(fields)};
 }
 

@@ -287,12 +287,10 @@ void merge_rates(Layout& first, const Layout& other) {
 
 std::u32string host::case_folded(const std::string& text) {
   std::u32string folded;
-  Utf8Reader reader;
-  for (const char byte : text) {
-    const std::int32_t point = reader.read(byte);
-    if (point == Utf8Reader::kIncomplete) continue;
-    if (point < 0) reader = {};
+  for (std::string_view rest = text; !rest.empty();) {
+    const auto [point, size] = first_character(rest);
     folded += folded_point(point < 0 ? '_' : point);
+    rest.remove_prefix(size);
   }
   return folded;
 }

@@ -4,6 +4,7 @@
 #include "host/layout/metadata.hpp"
 #include "host/recipe/derived.hpp"
 #include "host/recipe/fields.hpp"
+#include "host/recipe/members.hpp"
 #include "host/spelling.hpp"
 #include "stepform/reader.hpp"
 
@@ -11,13 +12,7 @@ namespace stepform {
 namespace {
 
 using host::fail;
-
-/// A null where there is no such field.
-const Value& member(const Value& value, std::string_view name) {
-  static const Value none;
-  const Value* found = value.find(name);
-  return found == nullptr ? none : *found;
-}
+using host::member;
 
 /// None if it holds something else.
 const Value::Fields& members(const Value& value) {

@@ -5,6 +5,7 @@
 
 #include "host/layout/record.hpp"
 #include "host/recipe/fields.hpp"
+#include "host/recipe/members.hpp"
 
 namespace stepform {
 namespace {
@@ -13,17 +14,11 @@ using host::fail;
 using host::MixtureRecord;
 using host::read;
 using host::read_field;
+using host::required;
 using host::write;
 
 constexpr std::array kFunctions{"prepare", "starts"};
 constexpr std::array kFormats{"openpi", "lerobot", "gr00t", "gr00t_n16"};
-
-template <class T>
-T required(const Value& fields, std::string_view name) {
-  T field{};
-  read(fields.at(name), name, field);
-  return field;
-}
 
 const Value::List& list_at(const Value& fields, std::string_view name) {
   const auto* list = fields.at(name).as<Value::List>();
@@ -50,6 +45,13 @@ Column read_column(const Value& fields) {
                 required<std::vector<std::string>>(fields, "dimension_names")};
   if (column.width() > kMaxWidth) {
     fail("column '", column.name, "' has more than ", kMaxWidth, " values");
+  }
+  if (std::ranges::any_of(column.shape, [](std::int64_t extent) { return extent < 0; })) {
+    fail("column '", column.name, "' cannot have shape ", to_string(fields.at("shape")));
+  }
+  if (const auto names = std::ssize(column.dimension_names);
+      names != 0 && names != column.width()) {
+    fail("column '", column.name, "' has ", column.width(), " values, but names for ", names);
   }
   if (const Value& feature = fields.at("feature"); !feature.is_null()) {
     column.feature = {required<std::string>(feature, "dtype"), list_at(feature, "shape")};

@@ -5,6 +5,7 @@
 
 #include "host/loader/weights.hpp"
 #include "host/message.hpp"
+#include "host/recipe/fields.hpp"
 
 namespace stepform::host {
 namespace {
@@ -83,8 +84,7 @@ std::int64_t fraction_of(std::int64_t total, const Exact& part, const Exact& who
 
 void check_weights(const std::vector<double>& weights, const std::vector<std::string>& names) {
   if (names.empty()) fail("there are no sources to weigh");
-  std::string all;
-  for (const std::string& name : names) all += (all.empty() ? "" : ", ") + name;
+  const std::string all = joined(names);
   if (weights.size() != names.size()) {
     fail("each source needs one weight, but there are ", weights.size(), " for these ",
          names.size(), ": ", all);

@@ -21,11 +21,7 @@ const T* entry_named(const ByName<T>& entries, const std::string& name) {
   return found == entries.end() ? nullptr : &found->second;
 }
 
-std::string row_shape_text(const RowShape& shape) {
-  std::string text;
-  for (const int64_t extent : shape) text += message(text.empty() ? "" : ", ", extent);
-  return "[" + text + "]";
-}
+std::string row_shape_text(const RowShape& shape) { return to_string(write(shape)); }
 
 int64_t values_in_row(const std::pair<std::string, RowShape>& column) {
   return std::accumulate(column.second.begin(), column.second.end(), int64_t{1}, std::multiplies());

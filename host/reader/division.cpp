@@ -3,6 +3,7 @@
 #include "host/message.hpp"
 #include "host/reader/division.hpp"
 #include "host/reader/spill.hpp"
+#include "host/rules/words.hpp"
 #include "host/spelling.hpp"
 
 namespace stepform::host {
@@ -18,18 +19,12 @@ constexpr int64_t kHeldBetweenCheckpoints = int64_t{1} << 17;
 constexpr int64_t kReadBetweenCheckpoints = int64_t{1} << 20;
 constexpr std::size_t kMostCorporaNamed = 3;
 
-std::string with_commas(int64_t count) {
-  std::string text = std::to_string(count);
-  for (int64_t at = std::ssize(text) - 3; at > 0; at -= 3) text.insert(at, ",");
-  return text;
-}
-
 /// Such as "1,200.5 GB".
 std::string size_text(int64_t bytes) {
   const bool is_gigabytes = bytes >= 1'000'000'000;
   const int64_t tenth = is_gigabytes ? 100'000'000 : 100'000;
   const int64_t tenths = (bytes / (tenth / 2) + 1) / 2;
-  return message(with_commas(tenths / 10), ".", tenths % 10, is_gigabytes ? " GB" : " MB");
+  return message(grouped(tenths / 10), ".", tenths % 10, is_gigabytes ? " GB" : " MB");
 }
 
 }  // namespace
@@ -102,7 +97,7 @@ void refuse_too_large(const std::vector<std::string>& corpora, std::optional<int
   std::string names = corpora.empty() ? "the stream" : corpora.front();
   for (std::size_t i = 1; i < std::min(corpora.size(), kMostCorporaNamed); ++i)
     names += ", " + corpora[i];
-  const std::string needs = frames ? message("its ", with_commas(*frames), " frames need ",
+  const std::string needs = frames ? message("its ", grouped(*frames), " frames need ",
                                              size_text(*frames * cost.held_bytes()))
                                    : "a stream is read only once, so all of it is held";
   const std::string limit = free ? size_text(*free) + " is free" : "the system refused that";

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "host/message.hpp"
 #include "stepform/reader.hpp"
 
@@ -7,6 +9,11 @@ std::string lerobot_files(const std::string& data_path, const std::string& sourc
   if (data_path.empty()) return "data/*/*.parquet";
   if (data_path.starts_with('/') || ("/" + data_path + "/").find("/../") != std::string::npos) {
     host::fail<DataError>(source, ": data_path '", data_path, "' leaves the dataset's folder");
+  }
+  // LeRobot's have two. Matching a path tries each length for each of them.
+  constexpr int kMostFields = 8;
+  if (std::ranges::count(data_path, '{') > kMostFields) {
+    host::fail<DataError>(source, ": data_path has more than ", kMostFields, " fields in braces");
   }
   std::string pattern;
   for (std::size_t i = 0; i < data_path.size(); ++i) {

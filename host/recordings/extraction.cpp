@@ -4,6 +4,7 @@
 #include "host/message.hpp"
 #include "host/reader/arrow/value_type.hpp"
 #include "host/reader/episode_marks.hpp"
+#include "host/recipe/fields.hpp"
 #include "host/recordings/extraction.hpp"
 #include "host/recordings/optional_columns.hpp"
 #include "stepform/reader.hpp"
@@ -199,7 +200,7 @@ std::shared_ptr<const StoredArray> Extraction::array(const std::string& folder,
   Names held;
   for (const auto& leaf : tree_.leaves(folder)) held.push_back(leaf.first);
   host::fail<DataError>(tree_.name, ": '", folder.substr(0, folder.size() - 1), "' has no column '",
-                        path, "', but ", held.empty() ? "no arrays" : joined(held));
+                        path, "', but ", held.empty() ? "no arrays" : host::joined(held));
 }
 
 int64_t Extraction::open(const std::string& folder) {

@@ -5,7 +5,9 @@
 #include <numeric>
 
 #include "host/message.hpp"
+#include "host/recipe/fields.hpp"
 #include "host/recordings/tree.hpp"
+#include "host/rules/words.hpp"
 #include "stepform/gather_chunks.hpp"
 #include "stepform/recipe.hpp"
 
@@ -20,12 +22,6 @@ constexpr int64_t kMostCompression = 10'000;
 /// In floating point, since a file may declare any shape.
 double product(const int64_t* first, const int64_t* last) {
   return std::accumulate(first, last, 1.0, std::multiplies());
-}
-
-std::string with_commas(int64_t count) {
-  std::string digits = std::to_string(count);
-  for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, 1, ',');
-  return digits;
 }
 
 bool has_bytes(const std::filesystem::path& location, double wanted) {
@@ -65,12 +61,6 @@ std::string refusal_of(const Dims& shape, DType dtype) {
   return host::message("has rows of ", width, " values, and the limit is ", kMaxWidth);
 }
 
-std::string joined(const Names& names) {
-  std::string text;
-  for (const std::string& name : names) text.append(text.empty() ? "" : ", ").append(name);
-  return text;
-}
-
 Leaves Tree::leaves(const std::string& folder) const {
   // Some recorders store each picture as an array of its own, and a group may hold itself.
   constexpr int kMostListed = 2000;
@@ -102,8 +92,8 @@ bool Tree::could_hold(const StoredArray& array) const {
 
 void Tree::check_size(const std::string& path, const StoredArray& array) const {
   if (could_hold(array)) return;
-  host::fail<DataError>(name, ": '", path, "' declares ", with_commas(array.rows()),
-                        " rows, which is more than the limit of ", with_commas(kMostCompression),
+  host::fail<DataError>(name, ": '", path, "' declares ", host::grouped(array.rows()),
+                        " rows, which is more than the limit of ", host::grouped(kMostCompression),
                         " times the bytes that are stored");
 }
 
@@ -130,7 +120,7 @@ void Tree::fail_unknown_layout(const std::string& expected) const {
     held.emplace_back("...");
   }
   host::fail<DataError>(name, ": the layout is unknown, as there is no ", expected, "; it holds ",
-                        held.empty() ? "nothing" : joined(held));
+                        held.empty() ? "nothing" : host::joined(held));
 }
 
 void Tree::refuse_holes(const std::string& path, const StoredArray& array) const {

@@ -52,8 +52,6 @@ using Leaves = std::vector<std::pair<std::string, Node>>;
 /// Why an array of numbers cannot be a column. Empty if it can.
 std::string refusal_of(const Dims& shape, DType dtype);
 
-std::string joined(const Names& names);
-
 class Tree {
  public:
   virtual ~Tree() = default;

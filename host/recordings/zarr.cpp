@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "host/corpus/file_kinds.hpp"
+#include "host/recipe/fields.hpp"
 #include "host/recordings/json_members.hpp"
 #include "host/recordings/zarr.hpp"
 
@@ -147,7 +148,7 @@ ZippedStore::ZippedStore(Names files) {
       named.emplace_back("...");
     }
     host::fail("it holds ", roots.empty() ? "no store, but: " : "several stores: ",
-               named.empty() ? "nothing" : joined(named));
+               named.empty() ? "nothing" : host::joined(named));
   }
   root_ = roots[0];
 }

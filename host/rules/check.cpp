@@ -139,7 +139,7 @@ Value Check::to_value(Role role) const {
                                         {"largest_normalized", write(own.found.largest_normalized)},
                                         {"problems", write(own.found.problems)}}});
   }
-  return {Value::Fields{{"key", {listed(track.keys)}},
+  return {Value::Fields{{"key", {joined(track.keys)}},
                         {"fits", {track.fits()}},
                         {"mode", write(track.mode)},
                         {"per_timestamp", {track.per_timestamp}},
@@ -149,7 +149,7 @@ Value Check::to_value(Role role) const {
 
 TextLines Check::lines_of(Role role, const Track& track) const {
   TextLines lines{
-      message(listed(track.keys), " (", scaling_words(track.mode, track.per_timestamp), ")")};
+      message(joined(track.keys), " (", scaling_words(track.mode, track.per_timestamp), ")")};
   TextLines problems = track.problems;
   if (track.mode == Scaling::kIdentity) {
     lines[0] += ": it is not normalized, so nothing can misfit";

@@ -38,10 +38,4 @@ std::string text_of_lines(const TextLines& lines) {
   return text;
 }
 
-std::string listed(const std::vector<std::string>& items) {
-  std::string text;
-  for (const std::string& item : items) (text += &item == items.data() ? "" : ", ") += item;
-  return text;
-}
-
 }  // namespace stepform::host

@@ -13,7 +13,4 @@ TextLines table_of(std::vector<TextLines> rows);
 /// The lines as text for a terminal, with escape codes spelled out.
 std::string text_of_lines(const TextLines& lines);
 
-/// With commas between them.
-std::string listed(const std::vector<std::string>& items);
-
 }  // namespace stepform::host

@@ -72,6 +72,20 @@ class Utf8Reader {
   std::int32_t missing_ = 0;
 };
 
+struct Utf8Character {
+  std::int32_t point;  ///< Negative for a byte that begins no character.
+  std::size_t size;
+};
+
+/// What `text`, which is not empty, begins with.
+inline Utf8Character first_character(std::string_view text) {
+  Utf8Reader reader;
+  std::int32_t point = Utf8Reader::kIncomplete;
+  std::size_t size = 0;
+  while (point == Utf8Reader::kIncomplete && size < text.size()) point = reader.read(text[size++]);
+  return {point, point < 0 ? 1 : size};
+}
+
 bool is_letter(std::int32_t point);
 bool is_number(std::int32_t point);
 

@@ -66,6 +66,9 @@ class PythonStorage final : public corpus::Storage {
     return nb::cast<std::string>(ask("sha256", text));
   }
   void log(const std::string& message) const override { ask("log", message); }
+  void check_interrupt() const override {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
 
  private:
   template <class... More>

@@ -46,11 +46,9 @@ void bind_backends(nb::module_& module) {
   nb::class_<Backends>(module, "Backends")
       .def_ro("version", &Backends::version)
       .def_ro("cpu_isa", &Backends::cpu_isa)
-      .def_ro("cuda_runtime", &Backends::cuda_runtime)
       .def_ro("cuda_architectures", &Backends::cuda_architectures)
       .def_ro("cuda_devices", &Backends::cuda_devices)
-      .def_ro("cuda_problem", &Backends::cuda_problem)
-      .def_ro("cuda_driver", &Backends::cuda_driver);
+      .def_ro("cuda_problem", &Backends::cuda_problem);
   module.def("backends", &backends);
   module.def("free_memory", [](int device) { return free_memory(Device{device}); });
   module.def(

@@ -125,7 +125,6 @@ nb::object table_on_host(const Normalizer& normalizer, bool inverse, bool has_st
 
 void bind_ops(nb::module_& module) {
   module.def("is_recorded", &torch::is_recorded, "x"_a.none(), "state"_a = nb::none());
-  module.def("quantile_field", &quantile_field);
   module.def("add_products", &add_products_op);
   module.def("hold_last", &hold_last_unless_recorded, "x"_a.none(), "window"_a, "dim"_a,
              "out"_a.none());

@@ -45,15 +45,9 @@ void bind_relative(nb::module_& module) {
       .def(nb::init<std::vector<bool>, std::vector<std::int64_t>, std::vector<Pose>,
                     std::vector<Angle>>(),
            "dimensions"_a, "state_index"_a, "poses"_a = nb::tuple(), "angles"_a = nb::tuple())
-      .def_static("from_codes", &from_codes)
       .def("codes", &to_codes)
-      .def("columns", &delta_columns)
-      .def("model_width", &model_width, "width"_a, "state_width"_a)
-      .def("model_state_width", &model_state_width)
-      .def("stored_columns", &stored_columns)
       .def_prop_ro("reads_state", &Delta::reads_state)
-      .def_prop_ro("is_plain", &Delta::is_plain)
-      .def("stored_width", &stored_width, "model_width"_a);
+      .def_prop_ro("is_plain", &Delta::is_plain);
   module.def("padded_width", &padded_width);
   module.def("rotation_width",
              [](std::string_view form) { return rotation_width(parse_rotation(form)); });

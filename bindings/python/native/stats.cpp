@@ -189,12 +189,6 @@ void bind_stats(nb::module_& module) {
             engine.add_to(source, scanned.view, scanned.context, scanned.observer);
           },
           nb::arg(), nb::arg(), nb::arg() = 0)
-      .def("first_pass",
-           [](StatsEngine& engine, nb::handle episodes, nb::handle progress) {
-             const Scanned scanned(episodes, progress);
-             const nb::gil_scoped_release released;
-             engine.first_pass(scanned.view, scanned.context, scanned.observer);
-           })
       .def(
           "end_pass", [](StatsEngine& engine) { engine.end_pass(); },
           nb::call_guard<nb::gil_scoped_release>())

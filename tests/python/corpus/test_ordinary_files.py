@@ -3,6 +3,7 @@
 import decimal
 import json
 import os
+import signal
 
 import numpy as np
 import pyarrow as pa
@@ -138,6 +139,34 @@ def test_the_whole_job_in_a_folder_of_any_name(name, tmp_path, monkeypatch, capf
     assert_equal(sf.read_episodes(root / "data").actions, episodes.actions)
     assert main(["stats", *data, "--actions=absent", "-o", str(stats)]) == 1
     assert b"there is no column 'absent'" in capfdbinary.readouterr().err
+
+
+def test_a_path_of_thousands_of_folders_is_refused():
+    with pytest.raises(OSError, match="File name too long"):
+        sf.read_episodes("a/" * 9000 + "../b.parquet")
+
+
+def test_a_data_path_of_thousands_of_fields_is_refused(tmp_path):
+    write_lerobot(tmp_path, random_episodes())
+    info = {"data_path": "data/chunk-000/" + "{n}" * 200_000 + ".parquet"}
+    (tmp_path / "meta/info.json").write_text(json.dumps(info))
+    with pytest.raises(sf.DataError, match="data_path has more than 8 fields"):
+        sf.read_episodes(tmp_path)
+
+
+def test_a_search_through_a_billion_folders_can_be_interrupted(tmp_path):
+    for depth in range(31):
+        (tmp_path / str(depth)).mkdir()
+        for link in "ab":
+            (tmp_path / str(depth) / link).symlink_to(tmp_path / str(depth + 1))
+    handler = signal.signal(signal.SIGPROF, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_PROF, 0.1)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            sf.read_episodes(tmp_path / "0")
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, handler)
 
 
 FIELDS = {"mean": [1.0, 0.0], "std": [2.0, 1000.0], "count": [12]}

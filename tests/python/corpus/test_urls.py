@@ -34,6 +34,11 @@ def robot(tmp_path):
     (root / "meta/info.json").write_text("{}")
 
 
+@pytest.mark.usefixtures("robot")
+def test_a_star_in_a_password_is_no_part_of_a_pattern(server):
+    assert values(f"{server.url}/rob*".replace("://", "://me:pass*word@")) == [0, 1]
+
+
 def test_a_corpus_over_http_is_cached_only_when_whole(server, tmp_path):
     episodes = random_episodes()
     write_lerobot(tmp_path / "served/robot", episodes)

@@ -219,6 +219,39 @@ def test_a_recipes_own_statistics_cannot_be_edited_and_its_scaling_can(data):
         sf.load_recipe(data)
 
 
+@pytest.mark.parametrize(
+    ("edit", "problem"),
+    [({"dimension_names": ["pan"]}, "4 values, but names for 1"), ({"shape": [-4]}, "have shape")],
+)
+def test_a_damaged_column_in_a_recipe_is_refused(data, edit, problem):
+    sf.Recipe().fit(data).save(data, "lerobot")
+    file = data / "meta/stats.recipe.json"
+    change(file, lambda document: document["stepform_recipe"]["layout"]["actions"][0].update(edit))
+    with pytest.raises(sf.DataError, match=f"damaged: column 'action' .*{problem}"):
+        sf.load_recipe(data)
+
+
+@pytest.mark.parametrize("start", [-(2**40), 3])
+def test_a_damaged_group_in_a_recipe_gives_no_statistics(data, start):
+    write_modality(data, {"arm": (0, 2), "hand": (2, 4)})
+    sf.write_stats(data, data, format="lerobot")
+    file = data / "meta/stats.recipe.json"
+    change(file, lambda top: top["stepform_recipe"]["layout"]["groups"][0].update(start=start))
+    with pytest.raises(sf.DataError, match="no key for column 'action/arm'"):
+        sf.Recipe(actions=["action/arm"]).with_stats(sf.load_stats(data), data)
+
+
+@pytest.mark.parametrize("edit", [list.clear, lambda parts: parts[0].update(rows=[[-9, 1]])])
+def test_damaged_parts_in_a_recipe_are_refused(data, edit):
+    write_modality(data, {"arm": (0, 2), "hand": (2, 4)})
+    recipe = sf.Recipe(horizon=2, delta=["arm"], mode="min_max", accept="delta")
+    sf.write_stats(data, data, recipe, format="gr00t")
+    file = data / "meta/stats.recipe.json"
+    change(file, lambda document: edit(document["stepform_recipe"]["parts"]["actions"]))
+    with pytest.raises(sf.DataError, match="damaged: the 'parts' of the actions"):
+        sf.load_recipe(data).chunker(data)
+
+
 def test_no_recipe_and_two_recipes(data):
     sf.save_stats({"actions": sf.NormStats(mean=[0], std=[1])}, data)
     with pytest.raises(sf.DataError, match="there is no recipe here"):
