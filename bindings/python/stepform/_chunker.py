@@ -14,10 +14,11 @@ from stepform._arrays.arrays import HOST, Array, SameKind
 from stepform._arrays.gpu_memory import shareable
 from stepform._core import DataError, Layout, check_rates
 from stepform._episodes import Episodes, summed_steps
+from stepform._messages import refuse
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options, Relative, Spans
 from stepform._rules import Rules, check_normalizer, check_units
-from stepform._stats import refuse_misuse
+from stepform._stats import NormStats, refuse_misuse
 from stepform._tokens import Tokenizer
 
 _ModelView: TypeAlias = tuple[Normalizer | None, Normalizer | None, object]  # And the dtype.
@@ -99,6 +100,10 @@ class Chunker:
         if actions is not None:
             used = self._chunk.changed(per_timestamp=actions._options["per_timestamp"])
             refuse_misuse("the statistics", actions._chunk, used)
+            is_of_frames = actions._is_of_data and actions._chunk is None and not used.per_timestamp
+            if is_of_frames and used.changes_actions:
+                problem = "relative actions have a stored column's statistics: compute their own"
+                refuse("unknown_statistics", problem, chunk.accept)
         if state is not None and state._chunk is not None and state._chunk.changes_actions:
             raise DataError("the state has the statistics of relative actions: give it its own")
         given = {role: n for role, n in zip(ROLES, (actions, state), strict=True) if n is not None}
@@ -106,7 +111,8 @@ class Chunker:
             _check_joints(episodes, role, normalizer, chunk.accept)
             check_normalizer(normalizer, chunk, role)
         Rules(chunk, layout or Layout()).check(episodes)
-        if measured := {role: n._stats for role, n in given.items() if n._is_of_data}:
+        measured: dict[str, NormStats] = {r: n._stats for r, n in given.items() if n._is_of_data}
+        if measured:
             check_units(episodes, chunk, measured)
 
     @classmethod

@@ -64,6 +64,8 @@ def test_a_normalizer_of_deltas_serves_only_those():
         normalizer.unnormalize(y, state=ARM.state[0], delta=[*DELTA, True])
     with pytest.raises(sf.DataError, match="the state has the statistics of relative actions"):
         sf.Chunker(ARM, 8, delta=DELTA, actions=normalizer, state=normalizer)
+    with pytest.raises(sf.DataError, match="a stored column's statistics"):
+        sf.Chunker(ARM, 8, delta=DELTA, actions=sf.Normalizer(sf.compute_stats(ARM)["state"]))
 
 
 def test_a_recipes_numbers_change_only_in_a_copy():
