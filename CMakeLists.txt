@@ -90,6 +90,7 @@ add_library(stepform SHARED
   host/reader/clock.cpp
   host/reader/column_choice.cpp
   host/reader/division.cpp
+  host/reader/episode_hints.cpp
   host/reader/episode_order.cpp
   host/reader/episode_times.cpp
   host/reader/gaps.cpp

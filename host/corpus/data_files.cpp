@@ -1,3 +1,4 @@
+#include <array>
 #include <map>
 #include <set>
 
@@ -73,6 +74,23 @@ FilesByKind files_by_kind(const Found& found, MaybeKind only, const Storage& sto
       patterns_of(has_lerobot ? FileKind::kParquet : held.rbegin()->first)[0]);
 }
 
+/// A file of the `kind` that is packed, and not also there unpacked, would be left out unseen.
+void refuse_packed(const Found& found, FileKind kind, const Names& files) {
+  constexpr std::array kPackings{".gz", ".gzip", ".zst", ".bz2", ".xz", ".lz4", ".snappy"};
+  std::set<std::string> paths;
+  for (const auto& [location, own_kind] : found.files) {
+    if (own_kind || !contains(kPackings, suffix_of(location))) continue;
+    if (paths.empty()) {
+      for (const std::string& file : files) paths.insert(path_of(file));
+    }
+    const std::string path = path_of(location);
+    const std::string unpacked = path.substr(0, path.rfind('.'));
+    if (kind_by_suffix(unpacked) != kind || paths.contains(unpacked)) continue;
+    host::fail<DataError>(shown(location), " would be left out, for its suffix: unpack or rename ",
+                          "it, or give a pattern such as **/", patterns_of(kind)[0]);
+  }
+}
+
 /// A second kind may be more data, or the same data converted, and nothing tells which.
 std::vector<FoundFile> of_one_kind(const Found& found, MaybeKind only, const std::string& place,
                                    const Storage& storage) {
@@ -90,6 +108,7 @@ std::vector<FoundFile> of_one_kind(const Found& found, MaybeKind only, const std
   if (held.size() > 1) fail_kinds(held, found.datasets, place);
   std::vector<FoundFile> files;
   for (const auto& [kind, locations] : held) {
+    if (kind != kZarr && !locations.empty()) refuse_packed(found, kind, locations);
     for (const std::string& location : locations) files.push_back({location, kind});
   }
   return files;

@@ -1,5 +1,6 @@
 #include "host/corpus/pickle_layout.hpp"
 #include "host/message.hpp"
+#include "host/reader/episode_hints.hpp"
 #include "host/reader/episode_marks.hpp"
 #include "host/recipe/fields.hpp"
 #include "host/recordings/optional_columns.hpp"
@@ -52,6 +53,7 @@ class LayoutJudge {
         std::ranges::all_of(values_, [&](const std::string& name) { return first(name) == shape; });
     const auto has_rows = [&](const char* key) { return !first(key).empty(); };
     if (!layout_.says_episodes) refuse_stacked();
+    refuse_listed_episodes();
     if (!are_alike || shape.size() != 1 || shape[0] == 1 ||
         std::ranges::any_of(kPlacingColumns, has_rows)) {
       return true;
@@ -150,6 +152,24 @@ class LayoutJudge {
            host::message(layout_.name, ": '", action, "' is ", shape_text(shape),
                          ", so each row seems to be an episode, but would be read as one frame: "
                          "store a list with a dict for each episode, or add a 'frame_index'"),
+           layout_.accept);
+  }
+
+  /// A replay buffer may have flat rows, and a value for each of its episodes.
+  void refuse_listed_episodes() const {
+    const int64_t frames = length_of(first(lead_among(values_, layout_.named)));
+    std::optional<std::string> list;
+    for (const auto& [column, shape] : records_.first) {
+      const bool marks = host::mark_of(column) != host::kNoMark || host::names_an_episode(column);
+      if (marks && length_of(shape) == frames) return;
+      const bool has_several = shape.size() == 1 && shape[0] > 1 && shape[0] < frames;
+      if (has_several && host::lists_episodes(column.substr(column.rfind('.') + 1))) list = column;
+    }
+    if (!list) return;
+    refuse("episodes",
+           host::message(layout_.name, ": '", *list,
+                         "' seems to tell episodes apart, but the file would be read as one: store "
+                         "a list with a dict for each episode, or add an 'episode_index'"),
            layout_.accept);
   }
 

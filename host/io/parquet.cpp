@@ -19,7 +19,7 @@
 #include "host/layout/pool.hpp"
 #include "host/layout/record.hpp"
 #include "host/message.hpp"
-#include "host/reader/episode_marks.hpp"
+#include "host/reader/episode_hints.hpp"
 #include "stepform/gather_chunks.hpp"
 #include "stepform/io.hpp"
 #include "stepform/recipe.hpp"
@@ -192,7 +192,7 @@ std::vector<int> wanted_leaves(const parquet::arrow::FileReader& file, const Col
       return std::ranges::count(wanted, field.field->name()) > 0;
     };
     // A `frame` may be a picture.
-    const bool is_no_counter = std::ranges::count(host::kCounterColumns, field.field->name()) > 0 &&
+    const bool is_no_counter = host::hint_of(field.field->name()) == host::Hint::kStep &&
                                !arrow::is_primitive(field.field->type()->id());
     if (has_it(columns.actions) || has_it(columns.state) ||
         (has_it(columns.keys) && !is_no_counter)) {

@@ -3,7 +3,6 @@
 // The names and flags that tell episodes apart, in a table and in flat arrays alike.
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <cstdint>
 #include <initializer_list>
@@ -15,9 +14,6 @@
 
 namespace stepform::host {
 
-/// Where nothing marks episodes, one of these that restarts shows that there are several.
-inline constexpr std::array kCounterColumns{"step",  "t",          "timestep",
-                                            "frame", "step_index", "frame_idx"};
 /// A matrix with so many rows may be an episode's steps. Arms and fingers are fewer, and the real
 /// datasets have no matrix among their actions or their state.
 inline constexpr std::int64_t kLeastStepsInARow = 8;

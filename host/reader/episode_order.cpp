@@ -194,6 +194,17 @@ class Orderer {
            accept_);
   }
 
+  void check_times_rise(std::span<const double> times, std::span<const Run> runs) const {
+    int64_t falls = 0;
+    for (std::size_t i = 1; i < times.size(); ++i) falls += times[i] < times[i - 1] ? 1 : 0;
+    if (!is_out_of_order(falls, std::ssize(times) - 1)) return;
+    refuse("episodes",
+           message(sources_[runs[0].source].name, ": column 'timestamp' goes back ", falls,
+                   " times in episode ", runs[0].episode,
+                   ", as if the rows were out of order: sort them, or add a 'frame_index'"),
+           accept_);
+  }
+
   const std::vector<int64_t>& ends_of_pieces(std::span<const Run> runs, bool has_frames) {
     ends_.assign(1, std::ssize(rows_));
     if (has_frames) {
@@ -205,6 +216,7 @@ class Orderer {
     }
     if (!keys_.timestamp.empty()) {
       const std::span<const double> times = in_order(keys_.timestamp, times_);
+      if (!has_frames) check_times_rise(times, runs);
       if (!find_pauses(times, ends_)) refuse_missing_times(times, runs);
     }
     std::ranges::sort(ends_);

@@ -25,6 +25,18 @@ std::span<const double> stamps_of(const EpisodeTimes& times, std::size_t episode
   return scratch;
 }
 
+/// The rate that an episode's times show, if it is not the one that its source declares.
+std::optional<double> undeclared_rate(std::span<const double> times, const Clock& clock) {
+  if (times.size() < 2) return std::nullopt;
+  const auto differs = [&](double fps, double error) {
+    return std::max(fps / *clock.fps, *clock.fps / fps) > kSameRate * (1 + error);
+  };
+  const double of_ends = static_cast<double>(times.size() - 1) / (times.back() - times.front());
+  if (of_ends == 1 || !differs(of_ends, 0)) return std::nullopt;  // Steps of 1 count frames.
+  const std::optional<MeasuredRate> rate = measure_rate(times, clock);
+  return rate && differs(rate->fps, rate->error) ? std::optional(rate->fps) : std::nullopt;
+}
+
 double to_three_digits(double value) {
   const double scale = std::pow(10, 2 - std::floor(std::log10(value)));
   return std::round(value * scale) / scale;
@@ -53,6 +65,17 @@ Array EpisodeTimes::seconds(std::span<const Source> sources,
 
 FrameRates EpisodeTimes::rates(std::span<const Source> sources, std::optional<double> usual) const {
   std::vector<double> scratch;
+  const auto place_of = [&](std::size_t e) {
+    return message("episode ", order.episode_index[e], " of ", sources[order.sources[e]].name);
+  };
+  for (std::size_t e = 0; e < order.sources.size(); ++e) {
+    const Clock& clock = sources[order.sources[e]].clock;
+    if (!clock.fps) continue;
+    if (const auto rate = undeclared_rate(stamps_of(*this, e, scratch), clock)) {
+      return {clock.fps, to_three_digits(*rate),
+              place_of(e) + ", by its timestamps and not as its fps is declared,"};
+    }
+  }
   const auto rate_of = [&](std::size_t e) {
     const Clock& clock = sources[order.sources[e]].clock;
     return clock.fps ? std::nullopt : measure_rate(stamps_of(*this, e, scratch), clock);
@@ -64,8 +87,7 @@ FrameRates EpisodeTimes::rates(std::span<const Source> sources, std::optional<do
   for (std::size_t e = 0; e < order.sources.size() && usual; ++e) {
     const std::optional<MeasuredRate> rate = rate_of(e);
     if (rate && std::max(rate->fps / *usual, *usual / rate->fps) > kSameRate * (1 + rate->error)) {
-      return {usual, to_three_digits(rate->fps),
-              message("episode ", order.episode_index[e], " of ", sources[order.sources[e]].name)};
+      return {usual, to_three_digits(rate->fps), place_of(e)};
     }
   }
   return {usual, std::nullopt, ""};

@@ -12,6 +12,13 @@ namespace stepform::host {
 /// In usual steps. The longest step of g1, gr1 and franka is 1.00005.
 inline constexpr double kLongestStep = 5;
 
+/// Whether a count or a time falls in so many of its steps that the rows are shuffled or reversed.
+/// Shuffled ones fall in half. Jitter of a whole step either way does so in an eighth.
+inline bool is_out_of_order(std::int64_t falls, std::int64_t steps) {
+  constexpr std::int64_t kLeastFalls = 8;
+  return falls >= kLeastFalls && 5 * falls > 2 * steps;
+}
+
 /// Adds to `gaps` each place among the rising `frames` that follows a missing frame. Frames that
 /// are thinned evenly have none.
 void find_missing_frames(std::span<const std::int64_t> frames, std::vector<std::int64_t>& gaps);

@@ -2,6 +2,7 @@
 #include <span>
 
 #include "host/message.hpp"
+#include "host/reader/episode_hints.hpp"
 #include "host/reader/episode_marks.hpp"
 #include "host/reader/select_columns.hpp"
 #include "stepform/reader.hpp"
@@ -49,6 +50,26 @@ Names host::episode_columns(const Names& available) {
   return columns;
 }
 
+Names host::hint_columns(const Names& available, const Names& marking) {
+  Names columns;
+  if (std::ranges::count(available, "frame_index") > 0) return columns;
+  const bool has_times = std::ranges::count(available, "timestamp") > 0;
+  const auto is_step = [](const std::string& name) { return hint_of(name) == Hint::kStep; };
+  // Marked episodes may have flags of their own, and their times show restarts and pauses.
+  const auto helps = [&](Hint hint) {
+    if (hint == Hint::kRow && std::ranges::any_of(available, is_step)) return false;
+    if (hint == Hint::kStep || hint == Hint::kRow) return marking.empty() || !has_times;
+    return hint == Hint::kLabel || (hint != Hint::kNone && marking.empty());
+  };
+  for (const std::string& name : available) {
+    if (helps(hint_of(name)) && std::ranges::count(marking, name) == 0 &&
+        std::ranges::count(available, name) == 1) {
+      columns.push_back(name);
+    }
+  }
+  return columns;
+}
+
 Columns select_columns(const Names& available, const ReadOptions& options,
                        const std::string& source) {
   if (options.actions && options.actions->empty()) host::fail("actions must name a column");
@@ -63,10 +84,8 @@ Columns select_columns(const Names& available, const ReadOptions& options,
       columns.keys.push_back(name);
     }
   }
-  if (columns.episodes.empty() && std::ranges::count(available, "frame_index") == 0) {
-    for (const char* name : host::kCounterColumns) {
-      if (std::ranges::count(available, name) == 1) columns.keys.emplace_back(name);
-    }
+  for (const std::string& name : host::hint_columns(available, columns.episodes)) {
+    if (name != "index") columns.keys.push_back(name);  // That is there already.
   }
   if (columns.actions.empty()) {
     fail_missing(host::message("'", kActionColumns[0], "' or '", kActionColumns[1], "'"), available,

@@ -9,4 +9,8 @@ namespace stepform::host {
 /// end them.
 std::vector<std::string> episode_columns(const std::vector<std::string>& available);
 
+/// Those that may show episodes or gaps which the `marking` ones do not. A `frame_index` is surer.
+std::vector<std::string> hint_columns(const std::vector<std::string>& available,
+                                      const std::vector<std::string>& marking);
+
 }  // namespace stepform::host

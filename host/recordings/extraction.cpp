@@ -3,6 +3,7 @@
 
 #include "host/message.hpp"
 #include "host/reader/arrow/value_type.hpp"
+#include "host/reader/episode_hints.hpp"
 #include "host/reader/episode_marks.hpp"
 #include "host/recipe/fields.hpp"
 #include "host/recordings/extraction.hpp"
@@ -133,8 +134,11 @@ Names Extraction::select() {
   for (const std::string& column : layout_.actions) find(column);
   for (const char* column : kStateColumns) find(column);
   find("timestamp");
-  if (!layout_.is_numbered) {
-    for (const char* column : host::kCounterColumns) find(column);
+  for (const std::string& column : first_.empty() ? tree_.children("") : Names{}) {
+    if (host::hint_of(column) != host::Hint::kNone && !host::names_an_episode(column) &&
+        host::mark_of(column) == host::kNoMark) {
+      find(column);
+    }
   }
   const auto state = std::ranges::find_if(
       layout_.states, [&](const std::string& column) { return find(column).may_hold_numbers; });

@@ -7,6 +7,7 @@
 
 #include "host/message.hpp"
 #include "host/reader/arrow/value_type.hpp"
+#include "host/reader/episode_hints.hpp"
 #include "host/reader/episode_marks.hpp"
 #include "host/recordings/layout.hpp"
 #include "stepform/recipe.hpp"
@@ -57,6 +58,15 @@ int64_t count_changes(const Array& values) {
     changes += std::memcmp(bytes, bytes + size, size) != 0 ? 1 : 0;
   }
   return changes;
+}
+
+bool starts_again(const Array& counts) {
+  bool falls = false;
+  with_values(counts, [&](auto value_at) {
+    for (int64_t row = 1; row < counts.shape()[0]; ++row)
+      falls |= value_at(row) < value_at(row - 1);
+  });
+  return falls;
 }
 
 // Diffusion Policy
@@ -199,13 +209,14 @@ bool is_lengths_name(const std::string& name) {
 
 bool may_tell_episodes_apart(const std::string& name) {
   return host::names_an_episode(name) || is_flag_name(name) || is_lengths_name(name) ||
-         name == "episodes" ||
-         speaks_of_several(name, {"ends", "offset", "offsets", "id", "ids", "idx", "index"});
+         name == "episodes" || name == "frame_index" || host::lists_episodes(name) ||
+         speaks_of_several(name, {"id", "ids", "idx", "index"});
 }
 
 /// A flag may change once within an episode, and a number may not. Without a value for each row,
 /// `episode_starts` lists rows.
 bool seems_to_divide(const std::string& name, const Array& values, bool is_by_row) {
+  if (name == "frame_index") return starts_again(values);
   if (is_lengths_name(name)) return values.shape()[0] > 1;
   const bool lists_rows = !is_by_row && host::mark_of(name) == host::kFirstRow;
   return name != "first" && count_changes(values) > (is_flag_name(name) && !lists_rows ? 1 : 0);

@@ -105,6 +105,7 @@ void apply(const Rules& rules, const EpisodesView& episodes, const DataNames& na
                rules.exact ? &*rules.exact : nullptr, context);
   }
   if (is_fitted) check_units(episodes, recipe, names, context);
+  if (recipe.actions.width > 0) check_resting_actions(episodes, recipe, names, context);
   if (rules.first && !is_short) check_units(episodes, options, *rules.first, names, context);
   if (rules.needs_finite) check_finite(episodes, options, names, context);
 }

@@ -8,6 +8,7 @@
 
 #include "host/recipe/derived.hpp"
 #include "host/rules/pooled.hpp"
+#include "host/rules/rare_ranges.hpp"
 #include "host/rules/series.hpp"
 #include "host/rules/units.hpp"
 #include "host/rules/words.hpp"
@@ -43,6 +44,8 @@ constexpr int64_t kMostUnitFrames = 256;
 constexpr double kMostLargeShare = 0.1;
 // So many sampled frames on end show a stretch in other units.
 constexpr int64_t kLargeRun = 16;
+// An action that was fitted with a smaller range than this may encode a step of 1 beyond 1,000.
+constexpr double kRestingRange = 1e-3;
 
 std::vector<Magnitude> magnitudes_of_rows(const Array& values) {
   const int64_t width = values.shape()[-1];
@@ -224,6 +227,26 @@ float often_far_out(const Array& state, const Array& encoded, const NormStats& s
   return run == kLargeRun || share > kMostLargeShare ? most : 0;
 }
 
+/// Widens `ends`, a low and a high one for each of the `columns`, to the rows that chunks hold.
+void widen_to_rows(const EpisodesView& rows, const ChunkWindow& window,
+                   const std::vector<int64_t>& columns, std::vector<std::array<float, 2>>& ends) {
+  const int64_t hold = std::max<int64_t>(window.hold_window, 1);
+  const int64_t unseen_first = (std::max<int64_t>(window.first_step, 0) + hold - 1) / hold * hold;
+  const int64_t unseen_last =
+      std::max<int64_t>(-window.first_step - (window.horizon - 1) * window.stride, 0);
+  const std::span offsets = checked_offsets(rows.offsets, rows.actions.shape[0]);
+  const auto* const values = static_cast<const float*>(rows.actions.data);
+  for (std::size_t e = 0; e + 1 < offsets.size(); ++e) {
+    for (int64_t row = offsets[e] + unseen_first; row < offsets[e + 1] - unseen_last; row += hold) {
+      for (std::size_t i = 0; i < columns.size(); ++i) {
+        const float value = values[row * rows.actions.shape[1] + columns[i]];
+        if (!std::isfinite(value)) continue;
+        ends[i] = {std::min(ends[i][0], value), std::max(ends[i][1], value)};
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Magnitudes magnitudes_of(const EpisodesView& episodes, const DataNames& names,
@@ -280,6 +303,55 @@ void check_encoded_state(const EpisodesView& episodes, const Recipe& recipe, con
                      digits(most, 4), ", far outside its statistics: ",
                      "check its units, fit again, or give ", option("clip")),
              recipe.options.accept);
+    }
+  }
+}
+
+void check_resting_actions(const EpisodesView& episodes, const Recipe& recipe,
+                           const DataNames& names, const Context& context) {
+  const NormStats& stats = recipe.actions.stats;
+  const int64_t width = recipe.actions.width;
+  const auto has = [&](const char* name) {
+    return stats.contains(name) && stats.at(name).view().size() >= width;
+  };
+  const bool is_plain = episodes.actions.dtype == DType::kFloat32 && episodes.actions.is_dense();
+  if (!is_plain || episodes.starts || !has("min") || !has("max")) return;
+  const double* const least = stats.at("min").data<double>();
+  const double* const most = stats.at("max").data<double>();
+  const Delta parts = recipe.options.parts(Role::kActions);
+  const std::vector<bool> is_relative = relative_dimensions(parts, width);
+  const std::vector<int64_t> stored = stored_columns(parts, episodes.actions.shape[1]);
+  std::vector<int64_t> resting;
+  std::vector<int64_t> columns;
+  std::vector<std::array<float, 2>> fitted;
+  for (int64_t d = 0; d < std::min(width, std::ssize(stored)); ++d) {
+    if (is_relative[d] || !(most[d] - least[d] < kRestingRange)) continue;
+    resting.push_back(d);
+    columns.push_back(stored[d]);
+    fitted.push_back({static_cast<float>(least[d]), static_cast<float>(most[d])});
+  }
+  if (resting.empty()) return;
+
+  const ChunkWindow& window = recipe.options.window;
+  for (const Pooled& data : Pooled::each_of(episodes, names, context)) {
+    auto ends = fitted;
+    data.scanned([&](const EpisodesView& rows) { widen_to_rows(rows, window, columns, ends); });
+    for (int end = 0; end < 2 && ends != fitted; ++end) {
+      std::vector<float> step(width);
+      for (std::size_t i = 0; i < resting.size(); ++i) step[resting[i]] = ends[i].at(end);
+      const Array encoded(DType::kFloat32, {1, width});
+      recipe.normalizer(Role::kActions).normalize({step.data(), {1, width}}, encoded.view());
+      for (std::size_t i = 0; i < resting.size(); ++i) {
+        const float target = encoded.data<float>()[resting[i]];
+        if (ends[i].at(end) == fitted[i].at(end) || std::abs(target) <= Codec::kLargestState)
+          continue;
+        refuse("large_state",
+               message(data.place(), "action ", label(names.actions, columns[i]), " rested at ",
+                       digits(fitted[i].at(end), 4), " in the fit, so its ",
+                       digits(ends[i].at(end), 4), " encodes to ", digits(target, 4),
+                       ": fit to this data too, or give ", option("clip")),
+               recipe.options.accept);
+      }
     }
   }
 }

@@ -32,4 +32,8 @@ STEPFORM_API void check_units(const EpisodesView& episodes, const Recipe& recipe
 void check_encoded_state(const EpisodesView& episodes, const Recipe& recipe, const DataNames& names,
                          const Context& context);
 
+/// Refuses an absolute action that rested in the fit, and here encodes beyond 1,000 even once.
+void check_resting_actions(const EpisodesView& episodes, const Recipe& recipe,
+                           const DataNames& names, const Context& context);
+
 }  // namespace stepform::host

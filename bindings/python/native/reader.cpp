@@ -13,7 +13,7 @@
 #include "bindings/python/native/pickle_limits.hpp"
 #include "bindings/python/native/survey.hpp"
 #include "host/message.hpp"
-#include "host/reader/episode_marks.hpp"
+#include "host/reader/episode_hints.hpp"
 #include "host/reader/prepared_values.hpp"
 #include "stepform/reader.hpp"
 #include "stepform/recipe.hpp"
@@ -189,8 +189,8 @@ void bind_reader(nb::module_& module) {
   module.attr("STATE_COLUMNS") = Names(kStateColumns.begin(), kStateColumns.end());
   module.attr("BEGIN_COLUMNS") = Names(kBeginColumns.begin(), kBeginColumns.end());
   module.attr("END_COLUMNS") = Names(kEndColumns.begin(), kEndColumns.end());
-  module.attr("COUNTER_COLUMNS") =
-      Names(host::kCounterColumns.begin(), host::kCounterColumns.end());
+  module.def("counts_frames",
+             [](const std::string& name) { return host::hint_of(name) == host::Hint::kStep; });
   module.attr("SAME_RATE") = kSameRate;
   module.attr("LARGE_VALUE") = kLargeValue;
   module.def("find_not_finite", &find_not_finite_op);

@@ -678,10 +678,10 @@ ACTION_COLUMNS: list[str]
 STATE_COLUMNS: list[str]
 BEGIN_COLUMNS: list[str]
 END_COLUMNS: list[str]
-COUNTER_COLUMNS: list[str]
 SAME_RATE: float
 LARGE_VALUE: float
 
+def counts_frames(column: str, /) -> bool: ...
 def lerobot_files(data_path: str, source: str, /) -> str: ...
 def check_pickle(pickle: NDArray[np.generic], /) -> None: ...
 def select_columns(

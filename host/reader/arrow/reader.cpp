@@ -75,7 +75,8 @@ class EpisodeReader::Impl {
     }
     std::ranges::sort(source_.left_out);
     dropped_.clear();
-    counters_ = {};
+    is_told_of_drops_ = false;
+    hints_ = {};
     const int64_t last = datasets_[source_.dataset].last;
     const int64_t next = last == std::numeric_limits<int64_t>::max() ? last : last + 1;
     numbers_ = {source_.number.value_or(next), source_.is_one_episode};
@@ -85,7 +86,7 @@ class EpisodeReader::Impl {
   void begin_record(std::string name) {
     current();
     numbers_.begin_record();
-    counters_ = {};
+    hints_ = {};
     sources_.push_back({std::move(name), numbers_.last(), source_.partition, {source_.fps}});
   }
 
@@ -100,6 +101,7 @@ class EpisodeReader::Impl {
   void skip(int64_t rows) { current().rows += rows; }
 
   void drop(std::span<const int64_t> counts) {
+    is_told_of_drops_ = true;
     dropped_.resize(std::max(dropped_.size(), counts.size()));
     std::ranges::transform(counts, dropped_, dropped_.begin(), std::plus());
     count_dropped(0);
@@ -113,16 +115,11 @@ class EpisodeReader::Impl {
       if (batch->length == 0) continue;  // Writers give an empty table any schema, or none.
       if (!columns) columns = bind(stream);
       const BatchRows rows{*batch, 0, batch->length, current().rows};
-      if (const auto restart = counters_.find_restart(rows)) {
-        refuse("episodes",
-               *restart +
-                   ", as if an episode began, but the rows would be read as one: add a column "
-                   "'episode_index', or a flag 'is_first'",
-               options_.accept);
-      }
-      for (const host::EpisodeRows& some : numbers_.split(rows)) append_runs(rows, some, *columns);
+      const std::vector<host::EpisodeRows>& episodes = numbers_.split(rows);
+      follow_hints(rows, episodes);
+      for (const host::EpisodeRows& some : episodes) append_runs(rows, some, *columns);
       has_marks_ = has_marks_ || numbers_.marks_frames();
-      is_counted_ = is_counted_ || numbers_.is_one_episode() || counters_.counts_rows();
+      is_counted_ = is_counted_ || numbers_.is_one_episode() || hints_.counts_rows();
       current().rows += batch->length;
       dropped_.erase(dropped_.begin(),
                      dropped_.begin() + std::min(rows.count, std::ssize(dropped_)));
@@ -172,7 +169,7 @@ class EpisodeReader::Impl {
     options_.actions = columns.actions;
     if (!columns.state.empty()) options_.state = columns.state;
     numbers_.bind(stream, source);
-    counters_.bind(stream, columns.keys, source);
+    hints_.bind(stream, columns, source);
     current().is_one_episode = numbers_.is_one_episode();
     agree(has_state_, !columns.state.empty(), "a state column");
     agree(datasets_[source_.dataset].numbered, numbers_.is_numbered(), "'episode_index'");
@@ -194,6 +191,18 @@ class EpisodeReader::Impl {
   bool is_wanted(int64_t episode) const {
     return (!options_.episodes || std::ranges::binary_search(*options_.episodes, episode)) &&
            !std::ranges::binary_search(source_.left_out, episode);
+  }
+
+  void follow_hints(const BatchRows& rows, std::span<const host::EpisodeRows> episodes) {
+    std::vector<int64_t> skipped;
+    if (const auto sign = hints_.follow(rows, episodes, skipped)) {
+      refuse("episodes",
+             *sign + ", but the rows would be read as one: number the episodes in a column " +
+                 "'episode_index', and their rows in a 'frame_index'",
+             options_.accept);
+    }
+    // A corpus's own counts are of the same rows.
+    if (!skipped.empty() && !is_told_of_drops_) dropped_ = std::move(skipped);
   }
 
   void count_dropped(int64_t row) {
@@ -359,10 +368,11 @@ class EpisodeReader::Impl {
   std::vector<host::Source> sources_;
   SourceOptions source_;
   host::EpisodeNumbers numbers_;
-  host::StepCounters counters_;
+  host::EpisodeHints hints_;
   bool has_marks_ = false;   // Whether any source has a column that tells episodes apart.
   bool is_counted_ = false;  // Whether a counter, or a path's number, says that rows are frames.
   std::vector<int64_t> dropped_;  // Before each of its next rows, and not yet counted.
+  bool is_told_of_drops_ = false;
   std::map<int64_t, Dataset> datasets_;
   Agreed has_state_;
   bool has_index_ = true;

@@ -462,3 +462,72 @@ def test_matrices_that_are_frames(tmp_path):
     assert sf.read_episodes(parquet.rename(tmp_path / "ep_3.parquet")).num_frames == 30
     declared = pa.table({"action": pa.FixedShapeTensorArray.from_numpy_ndarray(hands)})
     assert sf.read_episodes(declared).num_frames == 30
+
+
+TWO = np.repeat([0, 1], 10)
+COUNT = np.arange(20) % 10
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"Trial_ID": TWO},
+        {"episode_name": np.array(["a", "b"])[TWO]},
+        {"time_step": COUNT},
+        {"time": COUNT / 30},
+        {"__index_level_0__": COUNT},
+        {"is_done": COUNT == 9},
+        {"episode_index": 0 * TWO, "step": COUNT},
+        {"env_id": COUNT % 2, "done": np.arange(20) > 17},
+        {"step": np.arange(20)[::-1]},
+        {"episode_index": TWO, "timestamp": -COUNT / 30},
+    ],
+    ids=",".join,
+)
+def test_a_column_that_contradicts_the_episodes_is_refused(tmp_path, columns):
+    path = logged(tmp_path, **columns)
+    with pytest.raises(sf.DataError, match=r"as if (an episode began|the rows were out of order)"):
+        sf.read_episodes(path)
+    assert sf.read_episodes(path, accept="episodes").num_frames == 20
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"seq_id": np.arange(20)},
+        {"step": np.cos(COUNT)},
+        {"run": COUNT % 2},
+        {"is_done": np.arange(20) > 15},
+        {"episode_index": 0 * TWO, "step": COUNT // 3},
+    ],
+    ids=",".join,
+)
+def test_a_column_that_is_only_named_so_is_not(tmp_path, columns):
+    assert sf.read_episodes(logged(tmp_path, **columns)).num_episodes == 1
+
+
+@pytest.mark.parametrize("name", ["step", "__index_level_0__"])
+def test_a_counter_shows_where_rows_were_filtered_out(tmp_path, episodes_of, name):
+    path = logged(tmp_path, episode_index=[0] * 14, **{name: np.r_[0:6, 9:11, 20:26]})
+    assert list(map(len, episodes_of(path))) == [6, 2, 6]
+
+
+@pytest.mark.parametrize(
+    "other", [{"episode_ends": [10, 20]}, {"traj_lengths": [10, 10]}, {"frame_index": COUNT}]
+)
+def test_flat_arrays_that_list_their_episodes_are_not_one(tmp_path, other):
+    arrays = {"actions": np.ones((20, 2))} | other
+    np.savez(tmp_path / "a.npz", **arrays)
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps(arrays))
+    for name in ("a.npz", "a.pkl"):
+        with pytest.raises(sf.DataError, match=next(iter(other))):
+            sf.read_episodes(tmp_path / name)
+
+
+def test_a_packed_file_is_not_left_out_unseen(tmp_path):
+    path = logged(tmp_path, step=[0, 1])
+    shutil.copy(path, tmp_path / "log.parquet.gz")
+    assert sf.read_episodes(tmp_path).num_frames == 2
+    shutil.copy(path, tmp_path / "more.parquet.gzip")
+    with pytest.raises(sf.DataError, match=r"more\.parquet\.gzip would be left out"):
+        sf.read_episodes(tmp_path)

@@ -1,4 +1,4 @@
-"""The rates that timestamps show, where no metadata declares one."""
+"""The rates that timestamps show."""
 
 import json
 
@@ -66,3 +66,15 @@ def test_jitter_and_late_frames_are_no_other_rate(random):
     numbers = np.repeat(np.arange(len(lengths)), lengths)
     table = pa.table({"action": steps, "timestamp": steps.cumsum() / 30, "episode_index": numbers})
     assert sf.Recipe(horizon=2).fit(table).fps == pytest.approx(29, abs=1)
+
+
+def test_a_folder_that_was_thinned_does_not_keep_its_declared_rate(tmp_path):
+    for folder in ("meta", "data/chunk-000"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "meta/info.json").write_text(json.dumps({"fps": 30}))
+    path = log(tmp_path / "data/chunk-000/episode_000000.parquet", 15)
+    with pytest.raises(sf.DataError, match=r"by its timestamps.* has 15 fps.* has 30"):
+        sf.Recipe(horizon=2).fit(tmp_path)
+    assert sf.Recipe(horizon=2, fps=15).fit(tmp_path).stats["actions"].count == 120
+    log(path, 29)
+    assert sf.Recipe(horizon=2).fit(tmp_path).fps == 30

@@ -476,3 +476,15 @@ def test_noise_that_crosses_its_range_is_no_wrap(end):
     actions, state = np.random.default_rng(0).uniform(-end, end, (2, 100_000, 6))
     stats = sf.compute_stats(sf.Episodes(actions, state), horizon=2, delta=[True] * 6)
     assert np.allclose(stats["actions"].std, end * np.sqrt(2 / 3), rtol=0.01)
+
+
+@pytest.mark.parametrize("per_timestamp", [False, True])
+def test_an_action_that_rested_in_the_fit_is_no_target_of_a_million(per_timestamp):
+    actions = np.hstack([JOINTS, np.zeros((400, 1))])
+    options = {"horizon": 3, "per_timestamp": per_timestamp}
+    resting = sf.Episodes(actions.copy())
+    actions[123, 3] = 1
+    with pytest.raises(sf.DataError, match=r"action 3 rested at 0 in the fit, so its 1 encodes"):
+        sf.Recipe(**options).fit(resting).chunker(sf.Episodes(actions))
+    clipped = sf.Recipe(clip=5, **options).fit(resting).chunker(sf.Episodes(actions))
+    assert clipped([123])["actions"][0, 0, 3] == 5

@@ -79,7 +79,7 @@ class _Selection(NamedTuple):
         schema, stored = parquet.schema_arrow, parquet.metadata.schema
         columns = request.select(column_names(schema))
         if request._named and not request._is_adapted:  # A `frame` may be a picture.
-            unasked = {*_core.COUNTER_COLUMNS} - {*request._named, *request.required}
+            unasked = {*filter(_core.counts_frames, columns)} - {*request._named, *request.required}
             heavy = [f.name for f in schema if f.name in unasked and not is_primitive(f.type)]
             columns = [name for name in columns if name not in heavy]
         columns, has_fields, leaves = _core.stored_leaves(
