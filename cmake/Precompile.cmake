@@ -33,7 +33,7 @@ function(stepform_compile_together target pattern)
       string(APPEND group _cold)
       set(unit "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/unity_${group}_cxx.cxx")
       set_source_files_properties("${unit}" PROPERTIES SKIP_PRECOMPILE_HEADERS ON
-        COMPILE_OPTIONS "$<$<CONFIG:Release>:-Os>;$<$<BOOL:${STEPFORM_SANITIZE}>:-O0>")
+        COMPILE_OPTIONS "$<$<CONFIG:Release>:-Os>;$<$<CONFIG:Sanitize>:-O0>")
     endif()
     set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
   endforeach()
