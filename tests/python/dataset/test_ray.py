@@ -18,8 +18,8 @@ from hard_columns import assert_numpys, sampled_job
 from mixtures import hard_mixture
 from reference import assert_same_statistics
 from stepform._arrays.arrays import HOST
-from stepform._dataset import engines as on_ray
-from stepform._dataset.engines import RayEngine
+from stepform._dataset import ray as on_ray
+from stepform._dataset.ray import RayEngine
 from stepform.cli import main
 from stepform.corpus import Summary
 
@@ -171,7 +171,7 @@ def test_a_task_that_kills_every_worker_ends_the_run(cluster, data, monkeypatch)
             os.kill(os.getpid(), signal.SIGKILL)
         return actions, state
 
-    monkeypatch.setattr("stepform._dataset.engines._MOST_ATTEMPTS", 1)
+    monkeypatch.setattr("stepform._dataset.ray._MOST_ATTEMPTS", 1)
     with pytest.raises(ChildProcessError, match=r"every Ray worker .* has died"):
         sf.compute_stats(data, engine="ray", prepare=prepare)
     with pytest.raises(ChildProcessError, match=r"every Ray worker .* has died"):

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import cast
 
 from stepform import _core
-from stepform._arguments import spec_from
+from stepform._arguments import check_choice, spec_from
 from stepform._arrays import arrays
 from stepform._arrays.arrays import HOST
 from stepform._core import Column, Layout, merged
 from stepform._dataset.cache import cached
-from stepform._dataset.engines import Engine, collective, engine_named, progress_bar
-from stepform._dataset.keywords import ReadOptions, ReadSpec, RunOptions, RunSpec
+from stepform._dataset.distributed import collective, running_engine
+from stepform._dataset.engines import Engine, progress_bar
+from stepform._dataset.keywords import ENGINE_NAMES, ReadOptions, ReadSpec, RunOptions, RunSpec
+from stepform._dataset.ray import RayEngine
 from stepform._dataset.resume import recorded_plan
 from stepform._dataset.shards import Planned, Shard, Shards, shards_of
 from stepform._dataset.source import Common, Files, Given, Source
@@ -30,6 +32,11 @@ __all__ += ["collective", "progress_bar", "refuse_mixture"]
 
 # With fewer values than this, the CPU is done about as soon as CUDA has started.
 _VALUES_WORTH_A_GPU = 1 << 31
+
+
+def engine_named(name: str) -> Engine:
+    check_choice(name, "engine", ENGINE_NAMES)
+    return {"local": Engine, "ray": RayEngine, "distributed": running_engine}[name]()
 
 
 class Dataset:

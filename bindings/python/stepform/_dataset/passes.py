@@ -49,7 +49,7 @@ def exact_stats(
     with ExitStack() as held:
         stored = held.enter_context(folder.claimed(counted, dataset.mixture)) if folder else None
         passes = unpack(stored) if stored else passes
-        if folder and passes.done and folder.trusts(stored):
+        if folder and stored and passes.done and folder.trusts(stored):
             vars(dataset.summary).update(stored["summary"])
         else:
             shards = dataset.shards(folder.planned_frames if folder else None)

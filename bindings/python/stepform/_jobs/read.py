@@ -6,8 +6,8 @@ from typing import Any
 from stepform import tracing
 from stepform._arguments import Booleans, ColumnNames, Location, Prepare, Starts
 from stepform._core import DataError
-from stepform._dataset import Dataset, ReadOptions, refuse_mixture
-from stepform._dataset.engines import RayEngine, engine_named
+from stepform._dataset import Dataset, ReadOptions, engine_named, refuse_mixture
+from stepform._dataset.ray import RayEngine
 from stepform._dataset.sources import discover, local_path
 from stepform._dataset.surveyor import reason
 from stepform._episodes import Episodes
