@@ -40,7 +40,8 @@ host::OptionNames harmless_options(const RecipeOptions& made_with, const RecipeO
   };
   names.emplace_back("edge");
   // Every step then holds some frame's action.
-  const bool pools_frames = !host::changes_actions(options) && !options.actions.per_timestamp;
+  const bool is_by_step = options.actions.per_timestamp && !host::modes_of(options.actions).empty();
+  const bool pools_frames = !host::changes_actions(options) && !is_by_step;
   add(pools_frames, {"horizon", "first_step"});
   add(pools_frames && !host::summing_of(options), {"stride"});
   // The rates of the data itself are then compared instead.
@@ -133,10 +134,9 @@ void refuse_misuse(const std::string& name, const std::optional<RecipeOptions>& 
   throw DataError(problem);
 }
 
-void refuse_absolute_actions(const std::string& name, const NormStats& actions,
-                             const NormStats& state, const RecipeOptions& options) {
+bool are_absolute(const NormStats& actions, const NormStats& state, const RecipeOptions& options) {
   // The statistics count the model's dimensions, which are then not the stored ones.
-  if (host::added_width(options) != 0 || host::changes_state(options)) return;
+  if (host::added_width(options) != 0 || host::changes_state(options)) return false;
   std::int64_t telling = 0;
   std::int64_t absolute = 0;
   for (const auto& [dimension, column] : host::pairs_of(options)) {
@@ -147,7 +147,12 @@ void refuse_absolute_actions(const std::string& name, const NormStats& actions,
     const double gap = std::fabs(number_at(actions, "mean", dimension) / centre - 1);
     if (gap < kMostAbsoluteGap) ++absolute;
   }
-  if (absolute < kLeastAbsoluteDimensions || 2 * absolute <= telling) return;
+  return absolute >= kLeastAbsoluteDimensions && 2 * absolute > telling;
+}
+
+void refuse_absolute_actions(const std::string& name, const NormStats& actions,
+                             const NormStats& state, const RecipeOptions& options) {
+  if (!are_absolute(actions, state, options)) return;
   refuse("unknown_statistics",
          message(name, ": the actions have the state's means, so these statistics are of absolute ",
                  "actions, and the state would count twice: leave out ", option("delta"),

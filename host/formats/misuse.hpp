@@ -26,8 +26,11 @@ STEPFORM_API void refuse_misuse(const std::string& name,
                                 const RecipeOptions& options);
 STEPFORM_API void refuse_misuse(const Origin& origin, const Match& matched);
 
-/// Throws `DataError` if actions that are to be deltas have statistics that lie where the state's
-/// do. It is for statistics that do not say how they were made.
+/// Whether actions that are to be deltas have statistics that lie where the state's do.
+STEPFORM_API bool are_absolute(const NormStats& actions, const NormStats& state,
+                               const RecipeOptions& options);
+
+/// Throws `DataError` if they do. It is for statistics that do not say how they were made.
 void refuse_absolute_actions(const std::string& name, const NormStats& actions,
                              const NormStats& state, const RecipeOptions& options);
 

@@ -118,6 +118,10 @@ void bind_matching(nb::module_& module) {
       .def("refuse_misuse", [](const Match& self, const formats::Origin& origin) {
         formats::refuse_misuse(origin, self);
       });
+  module.def("are_absolute",
+             [](const nb::dict& actions, const nb::dict& state, const RecipeOptions& options) {
+               return formats::are_absolute(to_norm_stats(actions), to_norm_stats(state), options);
+             });
   module.def("misuses", &formats::misuses);
   module.def("contradictions", &formats::contradictions);
   module.def("refuse_misuse",

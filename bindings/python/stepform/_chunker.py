@@ -18,10 +18,12 @@ from stepform._messages import refuse
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options, Relative, Spans
 from stepform._rules import Rules, check_normalizer, check_units
-from stepform._stats import NormStats, refuse_misuse
+from stepform._stats import PER_TIMESTAMP, NormStats, by_dimension, check_rate, refuse_misuse
 from stepform._tokens import Tokenizer
 
 _ModelView: TypeAlias = tuple[Normalizer | None, Normalizer | None, object]  # And the dtype.
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+_SCANNED_STEPS = 1 << 16  # At a time.
 
 
 class Batch(TypedDict, Generic[SameKind]):
@@ -100,6 +102,9 @@ class Chunker:
         if actions is not None:
             used = self._chunk.changed(per_timestamp=actions._options["per_timestamp"])
             refuse_misuse("the statistics", actions._chunk, used)
+            if layout is not None:
+                rate = Layout(fps=episodes._fps) if episodes._fps else layout
+                check_rate(actions._stats, rate, used)
             is_of_frames = actions._is_of_data and actions._chunk is None and not used.per_timestamp
             if is_of_frames and used.changes_actions:
                 problem = "relative actions have a stored column's statistics: compute their own"
@@ -111,9 +116,11 @@ class Chunker:
             _check_joints(episodes, role, normalizer, chunk.accept)
             check_normalizer(normalizer, chunk, role)
         Rules(chunk, layout or Layout()).check(episodes)
-        measured: dict[str, NormStats] = {r: n._stats for r, n in given.items() if n._is_of_data}
+        measured: dict[str, NormStats] = {r: n._stats for r, n in given.items() if n._is_measured}
         if measured:
+            _check_widths(measured, chunk.model_widths(*episodes._widths), chunk.accept)
             check_units(episodes, chunk, measured)
+        self._check_range()
 
     @classmethod
     def _of(
@@ -140,6 +147,28 @@ class Chunker:
         self._gives_tensors = is_torchs or arrays.is_tensor(episodes.actions)
         first, second = (None if each is None else each._native for each in (actions, state))
         self._native = _core.Chunker(episodes, chunk, first, second, _core.DType[name])
+
+    def _check_range(self) -> None:
+        """Refuses float16 if a batch would overflow it. Chunks are cut only if extremes say so."""
+        dtype, accept = self._model_view[2], self._chunk.accept
+        if dtype is None or arrays.dtype_name(dtype) != "float16" or "not_finite" in accept:
+            return
+        for role, by in zip(ROLES, self._model_view[:2], strict=True):
+            if (
+                getattr(self.episodes, role) is None
+                or _reach(self.episodes, role, by) <= _LARGEST_HALF
+            ):
+                continue
+            starts, rows = self.episodes.start_rows(), max(_SCANNED_STEPS // self.horizon, 1)
+            for first in range(0, len(starts), rows):
+                batch: Mapping[str, Array] = self(starts[first : first + rows])
+                if len(places := np.argwhere(np.isinf(arrays.to_numpy(batch[role])))):
+                    problem = (
+                        f"column {places[0, -1]} of the {role} of frame "
+                        f"{starts[first + places[0, 0]]} is beyond 65,504, which float16 makes "
+                        "infinite: normalize or clip it, or use bfloat16 or float32"
+                    )
+                    refuse("not_finite", problem, accept)
 
     def __call__(self, frames: Array, out: Mapping[str, object] | None = None) -> Batch[Array]:
         """The chunks at `frames`, which are rows of `episodes.actions`.
@@ -204,6 +233,30 @@ class Chunker:
         rebuild = functools.partial(_unpickled, type(self), self._chunk.to_plain(CHUNKER_OPTIONS))
         actions, state, dtype = self._model_view
         return rebuild, (self.episodes, actions, state, self._chunk.pad_to, dtype)
+
+
+def _reach(episodes: Episodes, role: Role, by: Normalizer | None) -> float:
+    """The magnitude that a role's values may have in a batch. 0 if the statistics do not tell."""
+    if by is None:  # A delta may be as large as an action and a state together.
+        stored = [arrays.to_numpy(x) for x in (episodes.actions, episodes.state) if x is not None]
+        return 2 * max(float(max(x.max(initial=0), -x.min(initial=0))) for x in stored)
+    prefix = PER_TIMESTAMP if by._options["per_timestamp"] else ""
+    ends = [getattr(by._stats, prefix + name) for name in ("min", "max")]
+    encoded = (by.normalize(np.atleast_2d(end)) for end in ends if end is not None)
+    return max((float(abs(end).max(initial=0)) for end in encoded), default=0)
+
+
+def _check_widths(
+    stats: Mapping[str, NormStats], widths: Mapping[str, int], accept: Sequence[str]
+) -> None:
+    for role, own in stats.items():
+        past = (np.atleast_1d(field)[..., widths[role] :] for field in by_dimension(own).values())
+        if widths[role] and any(values.any() for values in past):
+            problem = (
+                f"the statistics of the {role} are wider than the data's {widths[role]} columns, "
+                "and not by padding, so they are of other data: compute them again"
+            )
+            refuse("unknown_statistics", problem, accept)
 
 
 def _check_joints(episodes: Episodes, role: Role, by: Normalizer, accept: Sequence[str]) -> None:

@@ -19,7 +19,7 @@ from stepform._arrays.arrays import (
     widened,
 )
 from stepform._options import Options, Relative, in_order, native_delta
-from stepform._stats import NormStats, arrays_of, made_for, native_fields, own_mask, refuse_misuse
+from stepform._stats import NormStats, copy_of, made_for, native_fields, own_mask, refuse_misuse
 
 _OPTIONS = ("mode", "per_timestamp", "convention", "quantiles", "clip", "mask", "min_spread", "eps")
 _numbers = itertools.count()
@@ -53,17 +53,13 @@ class Normalizer:
         min_spread: float | None = None,
         eps: float | None = None,
     ) -> None:
-        fields = arrays_of(stats)
-        if not fields and isinstance(stats, Mapping) and stats:
+        self._stats = copy_of(stats)
+        if not vars(self._stats) and isinstance(stats, Mapping) and stats:
             raise TypeError(f"stats must be those of one key, such as stats[{next(iter(stats))!r}]")
         if len(quantiles) != 2:
             raise ValueError(f"quantiles must be a low and a high one, not {quantiles!r}")
         _arguments.check_choice(mode, "mode", _arguments.MODES)
         _arguments.check_choice(convention, "convention", _arguments.CONVENTIONS)
-        self._stats = NormStats(**fields)
-        if isinstance(stats, NormStats):
-            self._stats._chunk, self._stats._joints = stats._chunk, stats._joints
-            self._stats._column = stats._column
         if mask is None and convention == "openvla":
             mask = own_mask(stats)
         self._options: dict[str, object] = {
@@ -122,9 +118,14 @@ class Normalizer:
 
     @property
     def _is_of_data(self) -> bool:
-        """Whether its statistics were measured. A scale that was given by hand may be any."""
+        """Whether its statistics are known to be of stored columns, or of a chunk of them."""
         own = self._stats
         return self._made_of is None and bool(own._chunk or own._joints or own._column)
+
+    @property
+    def _is_measured(self) -> bool:
+        """So are those of any file. A scale that was given by hand may be any."""
+        return self._is_of_data or (self._made_of is None and bool(self._stats._is_stored))
 
     def _all_stats(self) -> list[NormStats]:
         if self._made_of is None:
@@ -143,7 +144,26 @@ class Normalizer:
             if delta is not None and self._deltas and self._deltas != _flagged(delta):
                 given = made_with.changed(delta=delta, state_index=state_index)
                 refuse_misuse("the statistics", made_with, given)
-        return native_delta(delta, state_index, relative)
+        step = native_delta(delta, state_index, relative)
+        if self._may_be_absolute and delta is not None and not relative:
+            self._refuse_absolute(delta, state_index)
+        return step
+
+    @functools.cached_property
+    def _may_be_absolute(self) -> bool:
+        """Statistics of stored actions may also be of deltas, so their values must tell."""
+        is_stored = self._chunk is not None and not self._chunk.changes_actions
+        return is_stored and bool(self._stats._state)
+
+    def _refuse_absolute(self, delta: Booleans, state_index: Integers | None) -> None:
+        """Only the first call is judged, so that serving does not pay for it."""
+        options = Options(delta=delta, state_index=state_index)
+        if _core.are_absolute(native_fields(self._stats), self._stats._state or {}, options):
+            raise _core.DataError(
+                "these statistics are of absolute actions, so the state would count twice: leave "
+                "out state and delta, or compute the statistics with delta"
+            )
+        vars(self)["_may_be_absolute"] = False
 
     @property
     def width(self) -> int:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, TypeAlias, get_args
 
+from typing_extensions import Self
+
 from stepform import _arguments, _core
 from stepform._arguments import (
     Booleans,
@@ -233,3 +235,9 @@ class OptionFields:
     state_interpolate: Booleans | None = None
     summed: Booleans | None = None
     accept: Sequence[str] = field(default=(), compare=False)
+
+    def __new__(cls, *_: object, **given: object) -> Self:
+        """Notes what was left out, since a value cannot tell a default from a choice."""
+        made = super().__new__(cls)
+        freeze(made, _left_out=tuple(name for name in SCALING_OPTIONS if name not in given))
+        return made

@@ -17,11 +17,11 @@ from stepform._dataset import Dataset, ReadOptions, RunOptions, collective, refu
 from stepform._formats import PRESETS, usual_format, with_preset
 from stepform._formats.document import fields_of
 from stepform._formats.load import read_recipe
-from stepform._formats.matching import as_recorded, held, joints_of
+from stepform._formats.matching import as_recorded, held, joints_of, recorded_scaling
 from stepform._formats.save import save_recipe
 from stepform._jobs.adopt import adopt_for_serving, normalizers, read_chunker
 from stepform._jobs.statistics import recipe_stats
-from stepform._options import OPTION_NAMES, OptionFields, Options
+from stepform._options import OPTION_NAMES, SCALING_OPTIONS, OptionFields, Options
 from stepform._record import Record, reading_recipe
 from stepform._rules import Rules
 from stepform._stats import NormStats, RoleStats, StatsByKey, native_fields
@@ -50,6 +50,9 @@ class Recipe(OptionFields):
     def __post_init__(self, rates: tuple[float | None, float | None]) -> None:
         if vars(self)["fps"] is rates[0]:
             freeze(self, fps=rates[1])
+        if self.stats is not None and (left_out := vars(self)["_left_out"]):
+            taken = recorded_scaling(self.stats, Options.of(vars(self)), left_out)
+            freeze(self, **taken, _left_out=())
         freeze(self, **self._options.values)
         freeze(self, tokens=tokenizer_of(self.tokens), state_tokens=tokenizer_of(self.state_tokens))
         if self.stats is not None:
@@ -71,7 +74,10 @@ class Recipe(OptionFields):
 
         `name` is such as "openpi/pi05" or "lerobot/act". The options add to those, or replace them.
         """
-        return cls(**with_preset(name, options), format=PRESETS[name]["format"])
+        chosen = with_preset(name, options)
+        for scaling, usual in Options().to_plain(SCALING_OPTIONS).items():
+            chosen.setdefault(scaling, usual)  # A trainer leaves none to a record.
+        return cls(**chosen, format=PRESETS[name]["format"])
 
     @collective
     def fit(self, source: object, **options: Unpack[RunOptions]) -> "Recipe":
@@ -92,8 +98,11 @@ class Recipe(OptionFields):
         """A new recipe, with statistics from elsewhere, matched to the columns of a source.
 
         Use it for a policy that is trained already. `check_stats` tells whether they fit the data.
+        If they have a recipe, the scaling that this one left out, such as `mode`, is taken from it.
         """
-        return self._of(*adopt_for_serving(source, stats, self._options, options), self.format)
+        taken = recorded_scaling(stats, self._options, vars(self)["_left_out"])
+        chosen = self._options.changed(**taken)
+        return self._of(*adopt_for_serving(source, stats, chosen, options), self.format)
 
     def check_features(
         self,
@@ -314,7 +323,9 @@ class Recipe(OptionFields):
         return result
 
     def __reduce__(self) -> tuple[object, ...]:
-        rest = {"format": self.format}
+        rest: dict[str, object] = {"format": self.format}
+        if left_out := vars(self)["_left_out"]:
+            rest["_left_out"] = left_out
         if isinstance(self.stats, RoleStats):
             return Recipe.from_dict, (self.to_dict(),), rest
         return _unpickled, (self._options.values, self.stats), rest  # Only data can match these.

@@ -21,6 +21,8 @@ LEROBOT_NAMES = {"actions": _core.ACTION_COLUMNS[0], "state": _core.STATE_COLUMN
 _OTHER_NAME = LEROBOT_NAMES | {column: role for role, column in LEROBOT_NAMES.items()}
 PER_TIMESTAMP = "per_timestamp_"
 _FROZEN = "a recipe's statistics cannot be changed: give others, or a deep copy, to `with_stats`"
+# What a key remembers of where it came from, even once it is taken out of its file or its recipe.
+_MEMORIES = ("_chunk", "_column", "_is_stored", "_joints", "_rate", "_state")
 
 Counts: TypeAlias = Literal["chunks", "frames"]
 
@@ -59,13 +61,16 @@ class NormStats:
     name are kept as they are given. `vars(stats)` lists all that are there.
     """
 
-    __slots__ = ("__dict__", "_chunk", "_column", "_fingerprint", "_joints")
+    __slots__ = ("__dict__", *_MEMORIES, "_fingerprint")
     _chunk: dict[str, object] | None  # The options of the chunk that they were made for, if known.
     _column: str | None  # Their key in a file that is keyed by column, if they come from one.
     _fingerprint: str | None  # And that key's fingerprint there.
     _joints: (
         tuple["_core._Joints", str | None] | None
     )  # The stored ones, and the name of `prepare`.
+    _is_stored: bool | None  # Whether they were read from a file.
+    _rate: tuple[float, bool] | None  # The fps of the actions' data, and whether it was measured.
+    _state: dict[str, Floats] | None  # The mean and std of the state that lay beside the actions.
 
     def __init__(self, /, **fields: object) -> None:
         # Not through setattr: a file's fields may have any name, "__class__" too.
@@ -170,6 +175,21 @@ def remember(stats: NormStats, options: Options) -> None:
     stats._chunk = options.counted().to_plain(CHUNK_OPTIONS)
 
 
+def copy_of(stats: object) -> NormStats:
+    """The statistics of any object, with what it remembers if it is a NormStats."""
+    made = NormStats(**arrays_of(stats))
+    for name in _MEMORIES if isinstance(stats, NormStats) else ():
+        setattr(made, name, getattr(stats, name))
+    return made
+
+
+def check_rate(stats: NormStats, layout: Layout, options: Options) -> None:
+    """Refuses data at another rate than that of the actions' statistics, if they depend on it."""
+    if stats._rate and (options.changes_actions or options.per_timestamp or options.summing):
+        made_at = Layout(fps=stats._rate[0], fps_is_measured=stats._rate[1])
+        _core.check_rates(layout, made_at, options, "the data", "that of the statistics")
+
+
 def key_for(column: str, keys: Collection[str], available: Collection[str]) -> str | None:
     """A column's own key. Its other name stands in only if the data has no column of that name."""
     if column in keys:
@@ -251,14 +271,21 @@ class StatsByKey(dict[str, NormStats]):
         return keyed
 
     def with_joints(self) -> Self:
-        """Makes each role's statistics remember the joints that the record has for it."""
+        """Makes each role remember its joints, and the actions their rate and their state."""
         if (record := self.origin.record) is not None:
+            own: dict[Role, NormStats] = {}
             for role in ROLES:
                 columns = record.layout.columns(role)
                 is_by_role = role in self.keys() or role in self.origin.role_keys
                 key = role if is_by_role or len(columns) != 1 else columns[0].name
                 if key in self and (is_by_role or len(columns) == 1):
-                    self[key]._joints = record.layout.joints(role), record.functions.get("prepare")
+                    own[role] = self[key]
+                    own[role]._joints = record.layout.joints(role), record.functions.get("prepare")
+            if "actions" in own and record.layout.fps and not record.prepare_changes_rate:
+                own["actions"]._rate = record.layout.fps, record.layout.fps_is_measured
+            if len(own) == len(ROLES) and not record.options.changes_state:
+                fields = _numbers(own["state"]).items()
+                own["actions"]._state = {n: v for n, v in fields if n in ("mean", "std")}
         return self
 
     def native(self) -> _core.KeyedStats:

@@ -34,6 +34,7 @@ def test_the_main_job(tmp_path, stats, device, capsys, monkeypatch):
     file = write_openpi(tmp_path / "stats.json", actions=stats, state=stats)
     options = (
         f"--horizon 6 --delta 0,2-3 --mode quantile --per-timestamp --pad-to 8 --device {device}"
+        " --accept unknown_statistics"  # The actions have the same made-up numbers as the state.
     )
     assert run(data, "--stats", file, *options.split(), "-o", tmp_path / "new/out") == 0
     check_outputs(tmp_path / "new/out", episodes, sf.load_stats(file), 6, [1, 0, 1, 1], 8)

@@ -1,6 +1,9 @@
 """Statistics, data and a model's output that do not go together, on whichever way they meet."""
 
 import copy
+import dataclasses
+import json
+import pickle
 
 import numpy as np
 import pytest
@@ -103,3 +106,100 @@ def test_picked_groups_have_the_whole_state_by_default(tmp_path):
     batch = recipe.chunker(tmp_path)([0])
     assert_equal(batch["state"][0], ARM.state[0])
     assert_equal(batch["actions"][0, :, 1:], (ARM.actions[:8] - ARM.state[0])[:, :3])
+
+
+def test_the_scaling_that_is_left_out_comes_from_the_record(tmp_path):
+    scaling = {"mode": "quantile", "convention": "lerobot", "per_timestamp": True, "mask": DELTA}
+    trained, plain = sf.Recipe(horizon=8, **scaling).fit(ARM), sf.Recipe(horizon=8)
+    trained.save(tmp_path)
+    stats, y = sf.load_stats(tmp_path), np.ones((8, 4))
+    for served in (
+        plain.with_stats(stats, ARM),
+        pickle.loads(pickle.dumps(plain)).with_stats(trained.stats, ARM),
+        sf.Recipe(horizon=8, stats=stats),
+    ):
+        assert_equal(served.decode_actions(y), trained.decode_actions(y))
+    for chosen in (
+        sf.Recipe(horizon=8, mode="mean_std"),
+        dataclasses.replace(trained, mode="mean_std"),
+        sf.Recipe.for_policy("openpi/pi0", horizon=8),
+    ):
+        assert chosen.with_stats(stats, ARM).mode == "mean_std"
+
+
+def test_no_batch_overflows_float16():
+    large = sf.Episodes(1e5 * ARM.actions, 1e5 * ARM.state)
+    identity = sf.Recipe(horizon=8, mode="identity", per_timestamp=True).fit(large)
+    with pytest.raises(sf.DataError, match="column 0 of the actions of frame 0 is beyond 65,504"):
+        identity.chunker(large, dtype="float16")
+    with pytest.raises(sf.DataError, match="of the state of frame 0 is beyond 65,504"):
+        sf.Chunker(large, 2, delta=[True] * 4, dtype="float16")
+    assert np.isinf(
+        identity.chunker(large, dtype="float16", accept="not_finite")([0])["state"]
+    ).all()
+    assert np.isfinite(sf.Recipe().fit(large).chunker(large, dtype="float16")([0])["state"]).all()
+    near = sf.Episodes(10 * IN_MILLIMETRES.actions)
+    assert np.isfinite(sf.Chunker(near, 1, dtype="float16")(range(200))["actions"]).all()
+
+
+def test_a_chunker_judges_another_tools_file(tmp_path):
+    stats = sf.compute_stats(ARM)["actions"]
+    theirs = sf.NormStats(mean=stats.mean, std=stats.std, q01=stats.q01, q99=stats.q99)
+    file = write_openpi(tmp_path / "norm_stats.json", actions=theirs)
+    normalizer = sf.Normalizer(sf.load_stats(file)["actions"])
+    assert sf.Chunker(ARM, 8, actions=normalizer)([0])["actions"].shape == (1, 8, 4)
+    with pytest.raises(sf.DataError, match="other units"):
+        sf.Chunker(IN_MILLIMETRES, 8, actions=normalizer)
+    with pytest.raises(sf.DataError, match="wider than the data's 3 columns"):
+        sf.Chunker(sf.Episodes(ARM.actions[:, 1:]), 8, actions=normalizer)
+
+
+def test_statistics_of_deltas_keep_their_rate(tmp_path):
+    fast, slow = (write_lerobot(tmp_path / name, ARM) for name in ("fast", "slow"))
+    for folder, fps in ((fast, 30), (slow, 15)):
+        info = folder / "meta/info.json"
+        info.write_text(json.dumps(json.loads(info.read_text()) | {"fps": fps}))
+    chunk = {"horizon": 8, "delta": DELTA}
+    stats = dict(sf.compute_stats(fast, **chunk))
+    for use in (
+        lambda data: sf.Recipe(**chunk).with_stats(stats, data),
+        lambda data: sf.Chunker(
+            sf.read_episodes(data), **chunk, actions=sf.Normalizer(stats["actions"])
+        ),
+    ):
+        assert use(fast).horizon == 8
+        with pytest.raises(sf.DataError, match=r"has 15 fps, and .* has 30"):
+            use(slow)
+    assert sf.Recipe(horizon=8).with_stats(dict(sf.compute_stats(fast)), slow).fps == 15
+
+
+def test_a_state_is_added_to_stored_deltas_but_not_to_absolute_actions():
+    undo = {"state": ARM.state[0], "delta": DELTA}
+    with pytest.raises(sf.DataError, match="the state would count twice"):
+        sf.Normalizer(sf.compute_stats(ARM)["actions"]).unnormalize(np.zeros(4), **undo)
+    moves = sf.Episodes(ARM.actions - ARM.state, ARM.state)
+    normalizer = sf.Normalizer(sf.compute_stats(moves)["actions"])
+    commands = normalizer.unnormalize(normalizer.normalize(moves.actions[0]), **undo)
+    assert_close(commands[:3], ARM.actions[0, :3], 1e-6)
+
+
+def test_dimensions_are_picked_from_a_recipe_in_openpis_file(tmp_path):
+    data = write_lerobot(tmp_path / "data", ARM, names=list("abcd"))
+    whole, picked = (
+        sf.Recipe(horizon=8, mask=[False]),
+        sf.Recipe(["action/c", "action/a"], horizon=8),
+    )
+    whole.fit(data).save(tmp_path / "s.json")
+    served = picked.with_stats(sf.load_stats(tmp_path / "s.json"), data)
+    found, expected = (recipe.chunker(data)([5]) for recipe in (served, picked.fit(data)))
+    for role in ("actions", "state"):
+        assert_close(found[role], expected[role])
+
+
+def test_actions_that_are_not_scaled_need_no_statistics_by_step(tmp_path):
+    data = write_lerobot(tmp_path / "data", ARM)
+    write_modality(data, {"arm": (0, 3), "hand": (3, 4)})
+    recipe = sf.Recipe(horizon=8, mode="identity", per_timestamp=True)
+    recipe.fit(data).save(tmp_path / "out", "gr00t")
+    served = recipe.with_stats(sf.load_stats(tmp_path / "out"), data)
+    assert_equal(served.chunker(data)([0])["actions"][0], ARM.actions[:8])

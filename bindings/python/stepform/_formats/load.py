@@ -42,7 +42,10 @@ def load_stats(
     chooses among a checkpoint's embodiments, datasets or asset ids. A file whose recorded recipe
     is stale or damaged is refused, unless `accept` has "unknown_statistics".
     """
-    return read_stats(path, embodiment, {"accept": accept}, whole=on_disk(path).is_dir())
+    stats = read_stats(path, embodiment, {"accept": accept}, whole=on_disk(path).is_dir())
+    for own in stats.values():
+        own._is_stored = True
+    return stats
 
 
 def read_stats(

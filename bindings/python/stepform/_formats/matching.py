@@ -7,9 +7,13 @@ from stepform import _core, _stats
 from stepform._arguments import ROLES, Format, Role
 from stepform._core import Layout
 from stepform._formats import FILE_FORMATS
-from stepform._options import Options
+from stepform._options import OPTION_TABLE, Options
 from stepform._record import Record
 from stepform._stats import NormStats, Origin, Part, RoleStats, StatsByKey
+
+# A batch's width and its ids are the user's to choose, and change no value.
+_NEVER_TAKEN = ("pad_to", "state_pad_to", "tokens", "state_tokens")
+_BY_PLACE = {row.name for row in OPTION_TABLE if row.kind in ("flags", "columns")}
 
 
 class Match:
@@ -77,6 +81,24 @@ def as_recorded(stats: StatsByKey, options: Options) -> tuple[Options, RoleStats
 def joints_of(origin: Origin, options: Options) -> Layout | None:
     """The joints whose order data must take: the record's, or else those of the file's dataset."""
     return origin.native().joints(options)
+
+
+def recorded_scaling(
+    given: Mapping[str, NormStats], options: Options, left_out: Sequence[str]
+) -> dict[str, object]:
+    """What the statistics' own recipe has for the options that were left out."""
+    origin = given.origin if isinstance(given, StatsByKey) else Origin()
+    then = origin.record.options if origin.record else Options.of(origin.options)
+    taken = {name: getattr(then, name) for name in left_out if name not in _NEVER_TAKEN}
+    if FILE_FORMATS[origin.format].is_by_column and not origin.role_keys:
+        taken.pop("per_timestamp", None)  # The keys that are matched decide that.
+    for role in ROLES:
+        asked, read = getattr(options, role), getattr(then, role)
+        if asked != read and (asked is not None or "/" in "".join(read or ())):
+            for name in _BY_PLACE:  # Other columns have other dimensions in those places.
+                if name.startswith("state_") == (role == "state"):
+                    taken.pop(name, None)
+    return {name: value for name, value in taken.items() if value is not None}
 
 
 def recorded(keys: Mapping[str, NormStats], origin: Origin) -> StatsByKey:

@@ -11,14 +11,24 @@ from stepform._chunker import Chunker
 from stepform._core import DataError, Layout, check_rates, named_layout
 from stepform._dataset import Dataset
 from stepform._episodes import Episodes
-from stepform._formats.matching import Match, joints_of
+from stepform._formats import FILE_FORMATS
+from stepform._formats.matching import Match, joints_of, recorded
+from stepform._formats.save import sliced_by_column
 from stepform._jobs import rules
 from stepform._jobs.statistics import with_functions
 from stepform._normalizer import Normalizer
 from stepform._options import CHUNKER_OPTIONS, Options
 from stepform._record import Record
 from stepform._rules import Rules, check_units
-from stepform._stats import NormStats, RoleStats, StatsByKey, keyed, refuse_misuse
+from stepform._stats import (
+    NormStats,
+    Origin,
+    RoleStats,
+    StatsByKey,
+    check_rate,
+    keyed,
+    refuse_misuse,
+)
 
 _JUDGED_FRAMES = 1 << 13
 
@@ -42,6 +52,7 @@ def adopt(
     rules.check_metadata(dataset, matched.options)
     _check_joints(dataset, matched)
     if earlier is None:
+        check_rate(matched.parts["actions"][0].stats, dataset.schema(), matched.options)
         record = Record(options, layout, widths, format=stats.origin.format)
         record = with_functions(record, dataset)
     else:  # What they remember of how they were made stays.
@@ -61,11 +72,26 @@ def _check_joints(dataset: Dataset, matched: Match) -> None:
             dataset.schema().check_order(role, joints, matched.options.accept)
 
 
+def _to_pick_from(stats: StatsByKey, options: Options) -> StatsByKey:
+    """A recipe's statistics by column, if the options pick dimensions or groups from those."""
+    record = stats.origin.record
+    if record is None or FILE_FORMATS[stats.origin.format].is_by_column:
+        return stats
+    origin = Origin(stats.origin.file, "lerobot", replace(record, format="lerobot"))
+    roles = [role for role in ROLES if record.layout.columns(role) and role in stats]
+    unpicked = joints_of(origin, options)
+    if unpicked is None or all(unpicked.columns(role) for role in roles):
+        return stats
+    keys = {k: v for role in roles for k, v in sliced_by_column(stats[role], role, record).items()}
+    return recorded(keys, origin)
+
+
 def adopt_for_serving(
     source: object, given: Mapping[str, NormStats], options: Options, keywords: Mapping[str, object]
 ) -> tuple[Options, RoleStats]:
     """As `adopt`. No chunker may ever see the data, so its first frames are judged here."""
-    like = joints_of(keyed(given).origin, options)
+    given = _to_pick_from(keyed(given), options)
+    like = joints_of(given.origin, options)
     dataset = Dataset(source, options, keywords, like=like)
     decided, stats = adopt(dataset, given)
     if dataset.has_files:
@@ -101,7 +127,9 @@ def read_chunker(dataset: Dataset, stats: StatsByKey, dtype: object) -> Chunker:
     rules.check_metadata(dataset, dataset.options)
     episodes = dataset.read(finite=True)
     chunker_for, _ = chunker_maker(dataset, stats, episodes._widths, episodes, dtype)
-    return chunker_for(episodes)
+    chunker = chunker_for(episodes)
+    chunker._check_range()
+    return chunker
 
 
 def chunker_maker(
