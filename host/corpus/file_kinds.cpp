@@ -13,6 +13,8 @@ struct KindPattern {
 
 constexpr auto kPatterns = std::to_array<KindPattern>({
     {"*.parquet", kParquet},
+    {"*.parq", kParquet},
+    {"*.pq", kParquet},
     {"*.pkl", kPickle},
     {"*.pickle", kPickle},
     {"*.p", kPickle},
@@ -118,7 +120,7 @@ std::string why_unreadable(string_view start, const std::string& name, FileKind 
   if (start.empty() || (found && std::ranges::count(found->kinds, kind) > 0)) return lead + reason;
   if (found && found->remedy != nullptr) return name + ": it is " + found->remedy;
   // A file that was named is tried as Parquet if its suffix says nothing.
-  if (kind == kParquet && !lowered(name).ends_with(".parquet")) {
+  if (kind == kParquet && kind_by_suffix(name) != kParquet) {
     return name + ": this kind of file is not read" +
            (found ? std::string(", as it is ") + found->what : "") +
            ": convert it to Parquet, a pickle, HDF5, Zarr, .npz or .jsonl, or write a corpus for "

@@ -163,7 +163,11 @@ class LayoutJudge {
       const bool marks = host::mark_of(column) != host::kNoMark || host::names_an_episode(column);
       if (marks && length_of(shape) == frames) return;
       const bool has_several = shape.size() == 1 && shape[0] > 1 && shape[0] < frames;
-      if (has_several && host::lists_episodes(column.substr(column.rfind('.') + 1))) list = column;
+      if (has_several && host::may_list_episodes(column) &&
+          (host::lists_episodes(column.substr(column.rfind('.') + 1)) ||
+           host::divides_rows(records_.numbers(column), frames))) {
+        list = column;
+      }
     }
     if (!list) return;
     refuse("episodes",

@@ -15,6 +15,8 @@ struct PickledRecords {
   std::map<std::string, ValueShape> first;  ///< The shapes of the first dict's values.
   /// A column's shape in each dict. One that lacks it has an empty shape.
   std::function<std::vector<ValueShape>(const std::string&)> shapes;
+  /// The numbers in a vector of the first dict. None if it holds anything else.
+  std::function<std::vector<double>(const std::string&)> numbers;
   int64_t count;
   bool is_lone;           ///< Whether the pickle is one dict, and not a list.
   bool share_an_episode;  ///< Whether the first two have the same `episode_index`.

@@ -104,6 +104,10 @@ std::vector<File> dataset_files(const fs::path& folder, const nlohmann::json& in
   return files;
 }
 
+bool is_named_as_parquet(const std::string& name) {
+  return name.ends_with(".parquet") || name.ends_with(".parq") || name.ends_with(".pq");
+}
+
 std::vector<fs::path> files_under(const fs::path& folder) {
   std::map<std::pair<fs::path, fs::path>, fs::path> by_order;
   std::set<std::pair<dev_t, ino_t>> seen;
@@ -117,7 +121,7 @@ std::vector<fs::path> files_under(const fs::path& folder) {
                       "; name one at a time");
     } else if (entry->is_symlink() && entry->is_directory()) {
       fail<DataError>(path.string(), ": this is a link to a folder", kOnlyPython);
-    } else if (name.ends_with(".parquet") && !entry->is_directory()) {
+    } else if (is_named_as_parquet(name) && !entry->is_directory()) {
       struct stat status{};
       if (stat(path.c_str(), &status) == 0 && status.st_ino != 0 &&
           !seen.emplace(status.st_dev, status.st_ino).second) {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 #include <numeric>
+#include <utility>
 
 #include "host/reader/clock.hpp"
 #include "host/reader/gaps.hpp"
@@ -88,6 +89,38 @@ bool keeps_to_rate(std::span<const double> times, double tick, const Clock& cloc
 }
 
 }  // namespace
+
+// Years begin in March here, so that a leap day is the last of its year.
+int64_t days_of(int64_t year, int64_t month, int64_t day) {
+  constexpr int64_t kDaysTo1970 = 719'469;
+  year -= month <= 2 ? 1 : 0;
+  const int64_t before_month = (153 * ((month + 9) % 12) + 2) / 5;
+  return 365 * year + year / 4 - year / 100 + year / 400 + before_month + day - kDaysTo1970;
+}
+
+double from_calendar_digits(double time) {
+  constexpr double kEarliest = 1970e10;
+  constexpr double kLatest = 2100e10;
+  const int64_t ticks = time < kLatest ? 1 : 1000;
+  const double seconds = time / static_cast<double>(ticks);
+  if (!(seconds >= kEarliest && seconds < kLatest)) return NAN;
+  const auto whole = static_cast<int64_t>(time);
+  int64_t digits = whole / ticks;
+  const auto take = [&] { return std::exchange(digits, digits / 100) % 100; };
+  const int64_t second = take();  // It may have been rounded up to 60.
+  const int64_t minute = take();
+  const int64_t hour = take();
+  const int64_t day = take();
+  const int64_t month = take();
+  if (second > 60 || minute > 59 || hour > 23 || day < 1 || day > 31 || month < 1 || month > 12)
+    return NAN;
+  const int64_t passed = ((days_of(digits, month, day) * 24 + hour) * 60 + minute) * 60 + second;
+  return static_cast<double>(passed * ticks + whole % ticks) + (time - std::floor(time));
+}
+
+bool are_calendar_digits(std::span<const double> times) {
+  return std::ranges::none_of(times, [](double t) { return std::isnan(from_calendar_digits(t)); });
+}
 
 double median(std::vector<double> values) {
   const int64_t middle = (std::ssize(values) - 1) / 2;

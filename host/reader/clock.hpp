@@ -2,6 +2,7 @@
 
 // What one episode's timestamps say: its usual step, their unit, and its rate.
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <vector>
@@ -13,7 +14,16 @@ struct Clock {
   std::optional<double> fps{};   ///< The rate that it declares.
   std::optional<double> tick{};  ///< The seconds in a unit of `timestamp`, if its type tells.
   bool counts_whole_ticks = false;
+  bool only_shows_pauses = false;  ///< Its times are from a column such as `time`, which is unsure.
 };
+
+/// The days from 1970 to a date.
+std::int64_t days_of(std::int64_t year, std::int64_t month, std::int64_t day);
+
+/// Whether all the `times` read as YYYYMMDDhhmmss, with or without three digits of milliseconds.
+bool are_calendar_digits(std::span<const double> times);
+/// The seconds, or milliseconds, from 1970 to such a time. NaN if it is none.
+double from_calendar_digits(double time);
 
 /// The lower median.
 double median(std::vector<double> values);

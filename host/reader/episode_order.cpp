@@ -28,8 +28,7 @@ void for_each_stretch(std::span<Run> runs, const Breaks& breaks, const Visit& vi
 
 class Orderer {
  public:
-  Orderer(const RowKeys& keys, std::span<const Source> sources,
-          const std::vector<std::string>& accept)
+  Orderer(RowKeys& keys, std::span<const Source> sources, const std::vector<std::string>& accept)
       : keys_(keys), sources_(sources), accept_(accept) {}
 
   /// Appends the runs of one episode.
@@ -118,7 +117,8 @@ class Orderer {
     };
     const Run& last = runs.back();
     const bool ends_early = sources_[last.source].rows > last.source_row + last.count;
-    return rises(keys_.index) || rises(keys_.timestamp) || runs[0].source_row > 0 ||
+    const bool is_timed = !from.clock.only_shows_pauses && !to.clock.only_shows_pauses;
+    return rises(keys_.index) || (is_timed && rises(keys_.timestamp)) || runs[0].source_row > 0 ||
            (sources_[runs[0].source].number > 0 && ends_early);
   }
 
@@ -205,6 +205,26 @@ class Orderer {
            accept_);
   }
 
+  /// Leaves the episode's times as `EpisodeTimes` needs them.
+  void end_at_pauses(std::span<const Run> runs, bool has_frames) {
+    std::span<const double> times = in_order(keys_.timestamp, times_);
+    if (are_calendar_digits(times)) {
+      for (const int64_t row : rows_)
+        keys_.timestamp[row] = from_calendar_digits(keys_.timestamp[row]);
+      times = in_order(keys_.timestamp, times_);
+    }
+    const auto is_unsure = [&](const Run& run) {
+      return sources_[run.source].clock.only_shows_pauses;
+    };
+    if (std::ranges::any_of(runs, is_unsure)) {
+      if (std::ranges::is_sorted(times)) find_pauses(times, ends_);  // Else it may be a duration.
+      for (const int64_t row : rows_) keys_.timestamp[row] = NAN;
+      return;
+    }
+    if (!has_frames) check_times_rise(times, runs);
+    if (!find_pauses(times, ends_)) refuse_missing_times(times, runs);
+  }
+
   const std::vector<int64_t>& ends_of_pieces(std::span<const Run> runs, bool has_frames) {
     ends_.assign(1, std::ssize(rows_));
     if (has_frames) {
@@ -214,17 +234,13 @@ class Orderer {
       if (frames_.size() == 2 && frames_[1] > 1) ends_.push_back(1);  // Too few to be thinned.
       find_missing_frames(frames_, ends_);
     }
-    if (!keys_.timestamp.empty()) {
-      const std::span<const double> times = in_order(keys_.timestamp, times_);
-      if (!has_frames) check_times_rise(times, runs);
-      if (!find_pauses(times, ends_)) refuse_missing_times(times, runs);
-    }
+    if (!keys_.timestamp.empty()) end_at_pauses(runs, has_frames);
     std::ranges::sort(ends_);
     ends_.erase(std::ranges::unique(ends_).begin(), ends_.end());
     return ends_;
   }
 
-  const RowKeys& keys_;
+  RowKeys& keys_;
   std::span<const Source> sources_;
   const std::vector<std::string>& accept_;
   EpisodeOrder order_;

@@ -50,6 +50,15 @@ Names host::episode_columns(const Names& available) {
   return columns;
 }
 
+std::string host::other_time_column(const Names& available) {
+  std::string least;  // So that the order of the columns does not count.
+  for (const std::string& name : available) {
+    if (name == "timestamp" || name == "frame_index") return "";
+    if (names_a_time(name) && (least.empty() || name < least)) least = name;
+  }
+  return least;
+}
+
 Names host::hint_columns(const Names& available, const Names& marking) {
   Names columns;
   if (std::ranges::count(available, "frame_index") > 0) return columns;
@@ -59,10 +68,13 @@ Names host::hint_columns(const Names& available, const Names& marking) {
   const auto helps = [&](Hint hint) {
     if (hint == Hint::kRow && std::ranges::any_of(available, is_step)) return false;
     if (hint == Hint::kStep || hint == Hint::kRow) return marking.empty() || !has_times;
-    return hint == Hint::kLabel || (hint != Hint::kNone && marking.empty());
+    if (hint == Hint::kLabel) return std::ranges::count(marking, "episode_index") == 0;
+    return hint != Hint::kNone && marking.empty();
   };
+  const std::string times = other_time_column(available);
   for (const std::string& name : available) {
-    if (helps(hint_of(name)) && std::ranges::count(marking, name) == 0 &&
+    const bool is_times = !times.empty() && name == times;
+    if ((is_times || helps(hint_of(name))) && std::ranges::count(marking, name) == 0 &&
         std::ranges::count(available, name) == 1) {
       columns.push_back(name);
     }

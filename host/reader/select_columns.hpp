@@ -9,6 +9,9 @@ namespace stepform::host {
 /// end them.
 std::vector<std::string> episode_columns(const std::vector<std::string>& available);
 
+/// A column such as `time`, if there is no `timestamp` or `frame_index` to show gaps. Else empty.
+std::string other_time_column(const std::vector<std::string>& available);
+
 /// Those that may show episodes or gaps which the `marking` ones do not. A `frame_index` is surer.
 std::vector<std::string> hint_columns(const std::vector<std::string>& available,
                                       const std::vector<std::string>& marking);

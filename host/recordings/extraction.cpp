@@ -46,6 +46,29 @@ Array concatenate(const std::vector<Array>& parts) {
   return whole;
 }
 
+/// MATLAB, for one, stores [width, frames]. The times show that, or a size that no robot has,
+/// unless another array has a row for each of the few frames.
+void refuse_transposed(const Tree& tree, const std::string& folder, const std::string& column,
+                       const StoredArray& actions, int64_t times) {
+  constexpr int64_t kMostJoints = 128;  // A humanoid with both hands has fewer.
+  const Dims& shape = actions.shape;
+  if (shape.rank() != 2 || shape[0] < 2 || shape[0] > kMostJoints || shape[1] <= shape[0] + 1)
+    return;
+  const auto shows_frames = [&](const auto& leaf) {
+    const auto& other = leaf.second.array;
+    const bool has_rows = leaf.second.rows == shape[0] || leaf.second.rows == shape[0] + 1;
+    return has_rows && (!other || other->row_shape() != actions.row_shape());
+  };
+  if (times != shape[1] &&
+      (shape[1] <= kMostJoints || std::ranges::any_of(tree.leaves(folder), shows_frames))) {
+    return;
+  }
+  refuse("episodes",
+         host::message(tree.name, ": '", folder, column, "' is ", shape, ", and would be read as ",
+                       shape[0], " frames: if its last axis counts the frames, transpose it"),
+         tree.accepted);
+}
+
 /// The first `rows` of the usual actions of the first `episodes`, if the tree numbers its own.
 std::vector<Array> first_actions(const Tree& tree, const Layout& layout, int64_t episodes,
                                  int64_t rows) {
@@ -111,6 +134,10 @@ Extraction::Extraction(const Tree& tree, const Layout& layout, Request request)
   const auto lead = std::ranges::find_if(
       leads, [&](const std::string& column) { return find(column).is_leaf(); });
   lead_ = lead == leads.end() ? leads[0] : *lead;
+  if (const auto actions = find(lead_).array;
+      actions && layout.ends.empty() && std::ranges::count(kActionColumns, lead_) > 0) {
+    refuse_transposed(tree, first_, lead_, *actions, find("timestamp").rows);
+  }
   std::erase_if(columns_, [&, frames = find(lead_).array](const std::string& column) {
     const Node own = find(column);
     if (!is_optional(column)) return false;

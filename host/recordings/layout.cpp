@@ -222,6 +222,18 @@ bool seems_to_divide(const std::string& name, const Array& values, bool is_by_ro
   return name != "first" && count_changes(values) > (is_flag_name(name) && !lists_rows ? 1 : 0);
 }
 
+/// Whether an array such as `lengths` has those of episodes that make up the actions.
+bool lists_parts(const Tree& tree, const std::string& name, const StoredArray& actions) {
+  const auto array = host::may_list_episodes(name) ? tree.node(name).array : nullptr;
+  if (!array || !array->is_vector() || array->rows() >= actions.rows() || !tree.could_hold(*array))
+    return false;
+  std::vector<double> values(array->rows());
+  with_values(array->whole(), [&](auto value_at) {
+    for (int64_t row = 0; row < array->rows(); ++row) values[row] = value_at(row);
+  });
+  return host::divides_rows(values, actions.rows());
+}
+
 /// A vectorized simulator saves actions of [steps, environments, width], and a flag for each.
 void refuse_environments(const Tree& tree, const std::string& name, const Dims& flags) {
   if (host::mark_of(name) == host::kNoMark || flags.rank() < 2 || flags[1] < 2) return;
@@ -262,7 +274,7 @@ Layout flat(const Tree& tree, const Names& top) {
     return layout;
   }
   if (holds(top, "action") && holds(top, "base_action")) layout.actions = {"action", "base_action"};
-  if (vectors.empty()) return layout;
+  if (vectors.empty() && std::ranges::none_of(top, host::may_list_episodes)) return layout;
 
   const auto actions = usual_actions(tree, "");
   for (const auto& [name, values] : vectors) {
@@ -277,9 +289,14 @@ Layout flat(const Tree& tree, const Names& top) {
   Layout divided = layout;
   if (rows) divide_by_flags(tree, vectors, *rows, divided);
   if (divided.is_numbered) return divided;
-  for (const auto& [name, values] : vectors) {
-    const bool is_by_row = !actions || values.shape()[0] >= actions->rows();
-    if (!seems_to_divide(name, values, is_by_row)) continue;
+  const auto divides = [&](const std::string& name) {
+    const auto found = vectors.find(name);
+    if (found == vectors.end()) return actions && lists_parts(tree, name, *actions);
+    const Array& values = found->second;
+    return seems_to_divide(name, values, !actions || values.shape()[0] >= actions->rows());
+  };
+  for (const std::string& name : top) {
+    if (!divides(name)) continue;
     refuse("episodes",
            host::message(tree.name, ": '", name,
                          "' seems to tell episodes apart, but the file would be read as one: mark "

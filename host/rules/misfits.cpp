@@ -38,6 +38,9 @@ constexpr int64_t kFarthestRival = 128;
 // An action's correlation with the state's motion. Positions that do not follow the state reach
 // 0.67 in a single episode, and motions start at 0.85.
 constexpr double kFollowsMotion = 0.75;
+// A pair's distance over the action's size, which is about 1 for a motion. In a short clip, an
+// arm's positions may pass `kFollowsMotion`, but reach only 0.34 here.
+constexpr double kOtherLevel = 0.5;
 // The state's spread over the action's size. Positions reach 7, and 16 in a single episode of a
 // wobbling wrist. Motions in the state's units start at 33.
 constexpr double kSmaller = 20;
@@ -323,7 +326,7 @@ class Judge {
     const bool is_path = distance(difference(following, state), 0) < reach / 2;
     if (is_path && reach > std::max(kSmaller * distance(action, 0), most_motion / 10))
       return misfit;
-    if (frames_ < kManyFrames) return {};
+    if (frames_ < kManyFrames || gap(pair) < kOtherLevel * distance(action, 0)) return {};
     const double motion = std::max(correlation(action, difference(following, state)),
                                    correlation(action, difference(state, previous)));
     if (motion <= kFollowsMotion) return {};

@@ -182,8 +182,8 @@ void bind_pickle_layout(nb::module_& module) {
   using namespace nb::literals;
   using corpus::Names, corpus::PickledRecords, corpus::PickleLayout;
   nb::class_<PickledRecords>(module, "PickledRecords")
-      .def(nb::init<decltype(PickledRecords::first), decltype(PickledRecords::shapes), std::int64_t,
-                    bool, bool>());
+      .def(nb::init<decltype(PickledRecords::first), decltype(PickledRecords::shapes),
+                    decltype(PickledRecords::numbers), std::int64_t, bool, bool>());
   nb::class_<PickleLayout>(module, "PickleLayout")
       .def(nb::init<std::string, Names, Names, Names, std::optional<bool>>(), "name"_a, "named"_a,
            "beside"_a, "accept"_a, "says_episodes"_a.none())

@@ -811,6 +811,7 @@ class PickledRecords:
         self,
         first: Mapping[str, Sequence[int]],
         shapes: Callable[[str], Sequence[Sequence[int]]],
+        numbers: Callable[[str], Sequence[float]],
         count: int,
         is_lone: bool,
         share_an_episode: bool,

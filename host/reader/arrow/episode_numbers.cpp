@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <cctype>
 #include <utility>
 
 #include "host/reader/arrow/episode_numbers.hpp"
@@ -10,10 +12,22 @@ namespace stepform::host {
 
 using std::int64_t;
 
+namespace {
+
+bool says_true(std::string_view text) {
+  constexpr std::array<std::string_view, 4> kWords{"true", "yes", "1", "1.0"};
+  const auto lower = [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); };
+  return std::ranges::any_of(
+      kWords, [&](std::string_view word) { return std::ranges::equal(text, word, {}, lower); });
+}
+
+}  // namespace
+
 void EpisodeNumbers::bind(const BatchStream& stream, const std::string& source) {
   numbers_.reset();
   names_ = nullptr;
   flags_.clear();
+  text_flags_.clear();
   for (const std::string& name : episode_columns(stream.names())) {
     const int64_t position = stream.position(name);
     const ArrowSchema* type = stream.schema().children[position];
@@ -21,7 +35,9 @@ void EpisodeNumbers::bind(const BatchStream& stream, const std::string& source) 
       numbers_.emplace(stream.schema(), position, name, source);
       is_one_episode_ = false;
     } else if (const EpisodeMark mark = mark_of(name); mark != kNoMark) {
-      if (auto flags = Column::if_usable(stream, name, source)) {
+      if (holds_text(*type)) {
+        text_flags_.push_back({type, position, message(source, ": column '", name, "'"), mark});
+      } else if (auto flags = Column::if_usable(stream, name, source)) {
         flags_.push_back({*std::move(flags), mark});
       }
     } else if (holds_text(*type)) {
@@ -47,7 +63,7 @@ int64_t EpisodeNumbers::shifted(int64_t count) const {
 }
 
 std::string EpisodeNumbers::naming(int64_t episode) const {
-  const bool has_several = numbers_ || names_ != nullptr || !flags_.empty();
+  const bool has_several = numbers_ || names_ != nullptr || has_flags();
   return has_several ? message(", in episode ", episode) : "";
 }
 
@@ -55,7 +71,7 @@ const std::vector<EpisodeRows>& EpisodeNumbers::split(const BatchRows& rows) {
   values_.assign(rows.count, count_);
   if (numbers_) numbers_->read_integers(rows, values_.data());
   if (names_ != nullptr) count_by_name(rows);
-  if (!flags_.empty()) count_by_flags(rows);
+  if (has_flags()) count_by_flags(rows);
 
   split_.clear();
   for (int64_t first = 0, end = 0; first < rows.count; first = end) {
@@ -92,6 +108,14 @@ void EpisodeNumbers::count_by_flags(const BatchRows& rows) {
     for (int64_t i = 0; i < std::ssize(flags); ++i) {
       // A column such as `episode_start` may also hold a row's number, or a time.
       if (mark == kFirstRow ? flags[i] == 1 : flags[i] > 0) marks[i / width] |= mark;
+    }
+  }
+  for (const auto& [type, position, label, mark] : text_flags_) {
+    const ArrowArray* const array = rows.batch.children[position];
+    for (int64_t row = 0; row < rows.count; ++row) {
+      const int64_t index = rows.batch.offset + rows.first + row;
+      if (!is_null_at(array, index) && says_true(text_at(*type, array, index, label)))
+        marks[row] |= mark;
     }
   }
   for (int64_t row = 0; row < rows.count; ++row) {

@@ -54,6 +54,14 @@ class EpisodeNumbers {
     EpisodeMark mark;
   };
 
+  struct TextFlags {
+    const ArrowSchema* type;
+    std::int64_t position;
+    std::string label;
+    EpisodeMark mark;
+  };
+
+  bool has_flags() const { return !flags_.empty() || !text_flags_.empty(); }
   std::int64_t shifted(std::int64_t count) const;
   void count_by_name(const BatchRows& rows);
   void count_by_flags(const BatchRows& rows);
@@ -66,6 +74,7 @@ class EpisodeNumbers {
   std::int64_t names_position_ = 0;
   std::string names_label_;
   std::vector<Flags> flags_;
+  std::vector<TextFlags> text_flags_;
   bool has_unflagged_row_ = false;
 
   std::int64_t count_ = 0;  // The episodes before the newest one.

@@ -19,12 +19,21 @@ constexpr int64_t kCountingSteps = 4;
 /// A larger leap is a gap all the same, and no sum of these overflows.
 constexpr double kMostSkipped = 1 << 20;
 
+/// Whether a device's counter of 8, 16 or 32 bits has run over.
+bool runs_over(double last, double value) {
+  return value == 0 && (last == 0xff || last == 0xffff || last == 0xffffffff);
+}
+
 }  // namespace
 
 void HintColumn::bind(const BatchStream& stream, const std::string& name, const std::string& source,
-                      bool is_marked) {
+                      const std::vector<std::string>& marking) {
   hint_ = hint_of(name);
-  is_marked_ = is_marked;
+  is_marked_ = !marking.empty();
+  may_contradict_ =
+      !is_marked_ || (hint_ != Hint::kOrder && std::ranges::count(marking, "episode_index") == 0);
+  // Simulators end episodes after 256 steps, and number those in a column such as `step`.
+  may_wrap_ = hint_ == Hint::kStep && (is_marked_ || !names_a_step(name));
   label_ = message(source, ": column '", name, "'");
   numbers_ = Column::if_usable(stream, name, source, /*may_be_time=*/true);
   text_position_ = stream.position(name);
@@ -65,6 +74,7 @@ std::vector<double> HintColumn::values_in(const BatchRows& rows) try {
 const char* HintColumn::sign_of(double value) const {
   constexpr const char* kBegins = "as if an episode began";
   const Course& so_far = *course_;
+  if (!may_contradict_ || (may_wrap_ && runs_over(so_far.last, value))) return nullptr;
   const bool falls = value < so_far.last;
   const bool changes = falls || value > so_far.last;
   // A flag may change once in an episode, and a label that rises in every row is a counter.
@@ -102,20 +112,21 @@ std::optional<std::string> HintColumn::follow(const BatchRows& rows,
                                               std::span<const EpisodeRows> episodes,
                                               std::vector<int64_t>& skipped) {
   const std::vector<double> values = values_in(rows);
+  const bool is_text = text_ != nullptr;
+  if (values.empty() || (course_ && course_->is_text != is_text)) course_.reset();
   if (values.empty()) return std::nullopt;
   for (const EpisodeRows& run : episodes) {
     int64_t row = run.first;
     if (!course_ || course_->episode != run.episode || run.follows_end) {
-      course_ = {run.episode, values[row], values[row]};
+      course_ = {run.episode, values[row], values[row], is_text};
       ++row;
     }
     for (; row < run.first + run.count; ++row) {
       if (const char* const sign = sign_of(values[row])) {
         const char* const way = values[row] < course_->last ? "back " : "";
         return message(label_, ", row ", rows.source_row + row, ": it ",
-                       text_ != nullptr
-                           ? std::string("changes")
-                           : message("goes ", way, "from ", course_->last, " to ", values[row]),
+                       is_text ? std::string("changes")
+                               : message("goes ", way, "from ", course_->last, " to ", values[row]),
                        ", ", sign);
       }
       if (const int64_t missing = skipped_before(values[row]); missing > 0) {
@@ -137,7 +148,7 @@ void EpisodeHints::bind(const BatchStream& stream, const Columns& columns,
                         const std::string& source) {
   for (auto& [name, column] : columns_) column.unbind();
   for (const std::string& name : hint_columns(stream.names(), columns.episodes))
-    columns_[name].bind(stream, name, source, !columns.episodes.empty());
+    columns_[name].bind(stream, name, source, columns.episodes);
 }
 
 std::optional<std::string> EpisodeHints::follow(const BatchRows& rows,

@@ -21,9 +21,10 @@ namespace stepform::host {
 /// Follows one column that has a `Hint` through the consecutive rows of each episode.
 class HintColumn {
  public:
-  /// `is_marked`: other columns tell episodes apart, so it takes a clearer sign to doubt them.
+  /// If `marking` columns tell episodes apart, it takes a clearer sign to doubt them. An
+  /// `episode_index` is never doubted.
   void bind(const BatchStream& stream, const std::string& name, const std::string& source,
-            bool is_marked);
+            const std::vector<std::string>& marking);
   void unbind();
 
   /// Says where it contradicts the `episodes` of these rows. Raises each of `skipped` to the number
@@ -39,6 +40,7 @@ class HintColumn {
     std::int64_t episode;
     double first;
     double last;
+    bool is_text;
     std::int64_t steps = 0;
     std::int64_t changes = 0;
     std::int64_t falls = 0;
@@ -55,6 +57,8 @@ class HintColumn {
 
   Hint hint_ = Hint::kNone;
   bool is_marked_ = false;
+  bool may_contradict_ = false;
+  bool may_wrap_ = false;
   std::string label_;
   std::optional<Column> numbers_;
   const ArrowSchema* text_ = nullptr;

@@ -12,6 +12,7 @@
 #include "host/reader/episode_order.hpp"
 #include "host/reader/episode_times.hpp"
 #include "host/reader/lost_presses.hpp"
+#include "host/reader/select_columns.hpp"
 #include "host/reader/spill.hpp"
 #include "host/reader/summed_rows.hpp"
 #include "runtime/range.hpp"
@@ -38,10 +39,14 @@ struct FrameColumns {
   std::optional<Column> frame_index;
   std::optional<Column> index;  // Data frames store times and labels under this name too.
   std::optional<host::TimeColumn> timestamp;
+  std::optional<Column> other_time;
 
   FrameColumns(const host::BatchStream& stream, const std::string& source)
       : index(Column::if_usable(stream, "index", source)) {
     if (std::ranges::count(stream.names(), "timestamp") == 1) timestamp.emplace(stream, source);
+    if (const std::string name = host::other_time_column(stream.names()); !name.empty()) {
+      other_time = Column::if_usable(stream, name, source, /*may_be_time=*/true);
+    }
     if (std::ranges::count(stream.names(), "frame_index") > 0) {
       frame_index.emplace(stream.schema(), stream.position("frame_index"), "frame_index", source);
     }
@@ -177,6 +182,7 @@ class EpisodeReader::Impl {
     state_.columns().bind(stream, columns.state, source, source_.state_order);
     FrameColumns frames(stream, source);
     has_index_ = has_index_ && frames.index;
+    if (frames.other_time) current().clock.only_shows_pauses = true;
     return frames;
   }
 
@@ -244,6 +250,7 @@ class EpisodeReader::Impl {
     if (columns.frame_index) append_keys(*columns.frame_index, rows, keys_.frame_index);
     if (columns.index && has_index_) append_index(*columns.index, rows);
     if (columns.timestamp) append_times(*columns.timestamp, rows, of.episode);
+    if (columns.other_time) append_other_times(*columns.other_time, rows);
     held_frames_ += rows.count;
   }
 
@@ -269,6 +276,14 @@ class EpisodeReader::Impl {
            host::message(error.what(), ", so a pause or another rate would go unseen: store one ",
                          "time in each row, or rename the column"),
            options_.accept);
+  }
+
+  void append_other_times(Column& column, const BatchRows& rows) try {
+    keys_.timestamp.resize(held_frames_ + rows.count, kNoTime);
+    column.expect_width(1);
+    column.read(rows, keys_.timestamp.data() + held_frames_, 1);
+  } catch (const DataError&) {  // It has nulls or vectors.
+    std::fill(keys_.timestamp.begin() + held_frames_, keys_.timestamp.end(), kNoTime);
   }
 
   /// Those that are in memory, if any are.

@@ -16,6 +16,12 @@ bool holds_text(const ArrowSchema& column) {
          format == "vz";
 }
 
+bool is_null_at(const ArrowArray* array, int64_t index) {
+  return array != nullptr && array->null_count != 0 && has_sound_length(*array) &&
+         index < array->length && array->n_buffers > 0 && array->buffers[0] != nullptr &&
+         !bit_at(array->buffers[0], array->offset + index);
+}
+
 std::string_view text_at(const ArrowSchema& column, const ArrowArray* array, int64_t index,
                          const std::string& label) {
   const auto require = [&](bool holds) {

@@ -42,14 +42,6 @@ struct TimeText {
   }
 };
 
-/// Since 1970. Years begin in March here, so that a leap day is the last of its year.
-int64_t days_of(int64_t year, int64_t month, int64_t day) {
-  constexpr int64_t kDaysTo1970 = 719'469;
-  year -= month <= 2 ? 1 : 0;
-  const int64_t before_month = (153 * ((month + 9) % 12) + 2) / 5;
-  return 365 * year + year / 4 - year / 100 + year / 400 + before_month + day - kDaysTo1970;
-}
-
 /// The seconds of a time such as "2024-05-01T12:00:00.25+02:00". The date and zone are optional.
 std::optional<double> iso_seconds(std::string_view whole) {
   int64_t days = 0;
@@ -103,17 +95,9 @@ void TimeColumn::read(const BatchRows& rows, int64_t episode, double* out, Clock
   const ArrowArray* const array = rows.batch.children[position_];
   if (array == nullptr || array->null_count == 0) return read_known(rows, episode, out, clock);
   for (int64_t first = 0, end = 0; first < rows.count; first = ++end) {
-    while (end < rows.count && !is_null(rows, end)) ++end;
+    while (end < rows.count && !is_null_at(array, rows.batch.offset + rows.first + end)) ++end;
     if (end > first) read_known(rows.part(first, end - first), episode, out + first, clock);
   }
-}
-
-/// A row of a malformed array is not, so that reading it tells what is wrong.
-bool TimeColumn::is_null(const BatchRows& rows, int64_t row) const {
-  const ArrowArray& array = *rows.batch.children[position_];
-  const int64_t index = rows.batch.offset + rows.first + row;
-  return has_sound_length(array) && index < array.length && array.n_buffers > 0 &&
-         array.buffers[0] != nullptr && !bit_at(array.buffers[0], array.offset + index);
 }
 
 void TimeColumn::read_known(const BatchRows& rows, int64_t episode, double* out, Clock& clock) {

@@ -22,7 +22,6 @@ class TimeColumn {
   void read(const BatchRows& rows, std::int64_t episode, double* out, Clock& clock);
 
  private:
-  bool is_null(const BatchRows& rows, std::int64_t row) const;
   void read_known(const BatchRows& rows, std::int64_t episode, double* out, Clock& clock);
   void read_text(const BatchRows& rows, std::int64_t episode, double* out, Clock& clock);
 

@@ -81,6 +81,8 @@ def test_missing_frames_end_chunks(tmp_path, episodes_of, frames, lengths):
         (["2023-12-31T23:59:59.9", "2024-01-01T00:00:00", "2024-01-02T00:00:00.1"], [2, 1]),
         (pa.array([0, 10, 500, 510], pa.time32("ms")), [2, 2]),
         (["monday", "monday"], [2]),
+        (20231231000000 + np.array([235958, 235959, 8870000000, 8870000001, 8870000100]), [4, 1]),
+        (20240501120000000 + np.array([59800, 59900, 100000, 100100]), [4]),
         ([None, None], [2]),
     ],
     ids=str,
@@ -222,6 +224,7 @@ def test_dropped_rows_end_chunks(tmp_path, episodes_of, corpus, kept, expected):
         {"done": [False, False, True, False, False], "frame_index": [0, 1, 2, 0, 1]},
         {"demo": [True, False, True, False, True], "done": [0, 0, 1, 0, 0]},
         {"next.done": [0, 1, 1, 0, 1]},
+        {"done": ["False", None, "True", "false", "0"]},
         {"next": [{"done": flag} for flag in (False, False, True, False, True)]},
         {"dones": [[0.0], [0], [1], [0], [0]]},
         {"terminals": [0, 1, 0, 0, 0], "timeouts": [0, 0, 1, 0, 1]},
@@ -474,10 +477,11 @@ COUNT = np.arange(20) % 10
         {"Trial_ID": TWO},
         {"episode_name": np.array(["a", "b"])[TWO]},
         {"time_step": COUNT},
+        {"step": np.arange(512) % 256},
         {"time": COUNT / 30},
         {"__index_level_0__": COUNT},
         {"is_done": COUNT == 9},
-        {"episode_index": 0 * TWO, "step": COUNT},
+        {"episode_id": 0 * TWO, "step": COUNT},
         {"env_id": COUNT % 2, "done": np.arange(20) > 17},
         {"step": np.arange(20)[::-1]},
         {"episode_index": TWO, "timestamp": -COUNT / 30},
@@ -488,7 +492,7 @@ def test_a_column_that_contradicts_the_episodes_is_refused(tmp_path, columns):
     path = logged(tmp_path, **columns)
     with pytest.raises(sf.DataError, match=r"as if (an episode began|the rows were out of order)"):
         sf.read_episodes(path)
-    assert sf.read_episodes(path, accept="episodes").num_frames == 20
+    assert sf.read_episodes(path, accept="episodes").num_frames == pq.read_metadata(path).num_rows
 
 
 @pytest.mark.parametrize(
@@ -499,6 +503,12 @@ def test_a_column_that_contradicts_the_episodes_is_refused(tmp_path, columns):
         {"run": COUNT % 2},
         {"is_done": np.arange(20) > 15},
         {"episode_index": 0 * TWO, "step": COUNT // 3},
+        {"episode_index": 0 * TWO, "frame_id": COUNT, "trial_id": TWO},
+        {"episode_id": 0 * TWO, "time": np.cos(COUNT) ** 9},
+        {"frame_id": np.arange(600) % 256},
+        {"seq_num": np.arange(20) // 2},
+        {"time": [[0.0, 1], [2, 3], [99, 100]]},
+        {"done": ["no", None, "later"]},
     ],
     ids=",".join,
 )
@@ -513,7 +523,14 @@ def test_a_counter_shows_where_rows_were_filtered_out(tmp_path, episodes_of, nam
 
 
 @pytest.mark.parametrize(
-    "other", [{"episode_ends": [10, 20]}, {"traj_lengths": [10, 10]}, {"frame_index": COUNT}]
+    "other",
+    [
+        {"episode_ends": [10, 20]},
+        {"traj_lengths": [10, 10]},
+        {"frame_index": COUNT},
+        {"lengths": [12, 8]},
+        {"offsets": [0, 12, 20]},
+    ],
 )
 def test_flat_arrays_that_list_their_episodes_are_not_one(tmp_path, other):
     arrays = {"actions": np.ones((20, 2))} | other
@@ -531,3 +548,52 @@ def test_a_packed_file_is_not_left_out_unseen(tmp_path):
     shutil.copy(path, tmp_path / "more.parquet.gzip")
     with pytest.raises(sf.DataError, match=r"more\.parquet\.gzip would be left out"):
         sf.read_episodes(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["time", "timestamps"])
+@pytest.mark.parametrize("marks", [{}, {"episode_index": [0] * 6}], ids=",".join)
+def test_times_of_another_name_show_pauses_and_no_rate(tmp_path, episodes_of, name, marks):
+    path = logged(tmp_path, **{name: [0, 0.1, 0.2, 0.3, 9, 9.1]}, **marks)
+    assert episodes_of(path) == [[0, 1, 2, 3], [4, 5]]
+    assert sf.Recipe(horizon=2).fit(path).fps is None
+
+
+@pytest.mark.parametrize("block", [1, 1 << 21])
+def test_a_label_of_mixed_types_is_text(tmp_path, monkeypatch, block):
+    monkeypatch.setattr("stepform.corpus._json_lines._BLOCK_CHARACTERS", block)
+    frames = [{"action": 1, "trial_id": label, "done": False} for label in (7, "7", "b", "b")]
+    frames[1]["done"] = True
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, frames)))
+    assert sf.read_episodes(tmp_path).offsets.tolist() == [0, 2, 4]
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_a_pickle_may_hold_arrays_of_text(tmp_path, protocol):
+    unused = {"task": np.array([b"wipe"]), "cameras": np.array(["left"]), "note": np.str_("")}
+    arrays = {"actions": np.ones((3, 2)), "episode_id": np.array([b"a", b"a", b"b"])}
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps(arrays | unused, protocol))
+    assert sf.read_episodes(tmp_path).offsets.tolist() == [0, 2, 3]
+
+
+def test_lengths_of_something_else_divide_nothing(tmp_path):
+    arrays = {"actions": np.ones((20, 2)), "link_lengths": [12, 9], "offsets": [0.5, 19.5]}
+    np.savez(tmp_path / "a.npz", **arrays)
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps(arrays))
+    for name in ("a.npz", "a.pkl"):
+        assert sf.read_episodes(tmp_path / name).offsets.tolist() == [0, 20]
+
+
+def test_parquet_files_of_each_suffix_are_read(tmp_path):
+    for name in ("a.parquet", "b.pq", "c.parq"):
+        write({"action": [1.0]}, tmp_path / name)
+    assert sf.read_episodes(tmp_path).num_episodes == 3
+
+
+def test_frames_along_the_last_axis_are_refused(tmp_path):
+    path = tmp_path / "a.npz"
+    for frames, others in ((300, {"state": np.ones((7, 300))}), (50, {"timestamp": range(50)})):
+        np.savez(path, actions=np.ones((7, frames)), **others)
+        with pytest.raises(sf.DataError, match=r"read as 7 frames.*transpose"):
+            sf.read_episodes(path)
+    np.savez(path, actions=np.ones((7, 300)), state=np.ones((7, 14)))
+    assert sf.read_episodes(path).num_frames == 7

@@ -170,7 +170,7 @@ def test_files_that_disagree(tmp_path):
 def test_missing_data(tmp_path):
     with pytest.raises(FileNotFoundError):
         sf.read_episodes(tmp_path / "gone")
-    with pytest.raises(sf.DataError, match=r"looking for \*\.parquet, \*\.pkl"):
+    with pytest.raises(sf.DataError, match=r"looking for \*\.parquet, \*\.parq, \*\.pq, \*\.pkl"):
         sf.read_episodes(tmp_path)
     root = write_lerobot(tmp_path, random_episodes())
     (root / "data/chunk-000/episode_000001.parquet").unlink()

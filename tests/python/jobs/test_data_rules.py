@@ -488,3 +488,10 @@ def test_an_action_that_rested_in_the_fit_is_no_target_of_a_million(per_timestam
         sf.Recipe(**options).fit(resting).chunker(sf.Episodes(actions))
     clipped = sf.Recipe(clip=5, **options).fit(resting).chunker(sf.Episodes(actions))
     assert clipped([123])["actions"][0, 0, 3] == 5
+
+
+def test_a_short_clip_of_positions_that_lead_the_state_is_no_motion():
+    state = 0.7 + 1e-3 * np.sin(TIME[:120] * 1.05)
+    actions = 0.7 + 1e-3 * np.cos(TIME[:120] * 1.05)
+    stats = sf.compute_stats(sf.Episodes(actions, state), delta=[True])
+    assert np.allclose(stats["actions"].max, (actions - state).max(), rtol=1e-3)

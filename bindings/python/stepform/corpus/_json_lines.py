@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stepform._core import BEGIN_COLUMNS, END_COLUMNS, DataError
+from stepform._core import BEGIN_COLUMNS, END_COLUMNS, DataError, is_optional
 from stepform._system.json_files import Json, parse_json
 from stepform.corpus._contract import Part, Reader, Request
 from stepform.corpus._pickles import flattened, holds_numbers
@@ -32,16 +32,21 @@ class JsonLinesReader(Reader):
         import pyarrow as pa
 
         samples: dict[object, dict[str, Json]] = {}
+        as_text: set[str] = set()
         with naming(path, request.name, self.file_kind):
             for first, lines in _blocks(path):
                 if _add_samples(samples, lines, first, request.name):
                     keys = (key for sample in samples.values() for key in flattened(sample))
                     columns = request.select([*dict.fromkeys(keys)])
-                    schema = _schema(samples.values(), columns)
+                    schema = _schema(samples.values(), columns, as_text)
                 try:
                     rows = _table("".join(lines), schema)
                 except pa.ArrowInvalid:
-                    rows = _table_by_line(lines, first, schema, request.name)
+                    records = _records(lines, first, request.name)
+                    known = [*samples.values(), *(record for _, record in records.values())]
+                    as_text |= _mixed_labels(known, columns, request)
+                    schema = _schema(samples.values(), columns, as_text)
+                    rows = _table_by_line(records, schema, as_text)
                 yield _with_flags(with_fields(rows, columns))
 
     def _numeric_columns(self, path: Path, name: str) -> list[str] | None:
@@ -78,14 +83,38 @@ def _add_samples(samples: dict[object, Json], lines: list[str], first: int, name
     return len(samples) > count
 
 
-def _schema(samples: Iterable[Json], columns: list[str]) -> "pa.Schema":
+def _records(lines: list[str], first: int, name: str) -> dict[str, tuple[str, Json]]:
+    """Each line and what it holds, by its place."""
+    placed = {f"{name}, line {number}": line for number, line in enumerate(lines, first)}
+    return {
+        place: (line, _parsed(line, place)) for place, line in placed.items() if not line.isspace()
+    }
+
+
+def _mixed_labels(records: list[Json], columns: list[str], request: Request) -> set[str]:
+    """Keys such as `trial_id`, which nobody asked for, if their values are of several types."""
+    needed = {*_FLAGS, "timestamp", *request.required}
+    unasked = [key for key in columns if key not in needed and is_optional(key, request._named)]
+    return {
+        key
+        for key in unasked
+        if len({_type_of(record[key]) for record in records if record.get(key) is not None}) > 1
+    }
+
+
+def _with_text(record: Json, keys: set[str]) -> Json:
+    return record | {key: str(record[key]) for key in keys if record.get(key) is not None}
+
+
+def _schema(samples: Iterable[Json], columns: list[str], as_text: set[str]) -> "pa.Schema":
     """A key has the type of its first value that is not null."""
     import pyarrow as pa
 
     schema = pa.schema([])
     for sample in samples:
         with suppress(pa.ArrowException):  # Reading names the line of another type.
-            schema = pa.unify_schemas([schema, pa.schema(_fields(sample, columns))])
+            fields = _fields(_with_text(sample, as_text), columns)
+            schema = pa.unify_schemas([schema, pa.schema(fields)])
     return schema
 
 
@@ -98,23 +127,23 @@ def _table(text: str, schema: "pa.Schema") -> "pa.Table":
     return json.read_json(pa.BufferReader(buffer), json.ReadOptions(False, buffer.size), options)
 
 
-def _table_by_line(lines: list[str], first: int, schema: "pa.Schema", name: str) -> "pa.Table":
+def _table_by_line(
+    records: dict[str, tuple[str, Json]], schema: "pa.Schema", as_text: set[str]
+) -> "pa.Table":
     """Python's parser takes the NaN that Python writes, and lets a fault be placed by its line."""
     import pyarrow as pa
 
     kind, rows = pa.struct(schema), []
-    for number, line in enumerate(lines, first):
-        if not line.isspace():
-            record = _parsed(line, place := f"{name}, line {number}")
+    for place, (line, record) in records.items():
+        try:
+            rows.append(pa.scalar(_with_text(record, as_text), kind))
+        except (pa.ArrowException, OverflowError) as error:
+            reason = str(error)
             try:
-                rows.append(pa.scalar(record, kind))
-            except (pa.ArrowException, OverflowError) as error:
-                reason = str(error)
-                try:
-                    _table(line, schema)
-                except pa.ArrowInvalid as own:  # This names the key.
-                    reason = str(own).removesuffix(" in row 0")
-                raise DataError(f"{place}: {reason}") from None
+                _table(line, pa.schema([field for field in schema if field.name not in as_text]))
+            except pa.ArrowInvalid as own:  # This names the key.
+                reason = str(own).removesuffix(" in row 0")
+            raise DataError(f"{place}: {reason}") from None
     return pa.Table.from_struct_array(pa.array(rows, kind))
 
 

@@ -22,6 +22,7 @@ Record = dict[str, object]
 _Key = TypeVar("_Key")
 
 _MOST_DEPTH = 8
+_LONGEST_NAME = 256  # Longer bytes may be a picture.
 
 
 def flattened(record: Mapping[_Key, object], prefix: str = "", depth: int = 0) -> Record:
@@ -119,10 +120,17 @@ def _shapes(records: list[Record], is_lone: bool) -> PickledRecords:
     return PickledRecords(
         {name: _shape_of(value) for name, value in records[0].items()},
         lambda column: [_shape_of(record.get(column)) for record in records],
+        lambda column: _numbers_in(records[0][column]),
         len(records),
         is_lone,
         bool(are_numbers and numbers[0] == numbers[1]),
     )
+
+
+def _numbers_in(vector: object) -> list[float]:
+    with suppress(TypeError, ValueError, OverflowError):
+        return [float(number) for number in np.asarray(vector, np.float64)]
+    return []
 
 
 def holds_numbers(value: object) -> bool:
@@ -191,7 +199,9 @@ def _as_array(values: object, where: str) -> Values:
         raise DataError(f"{where} is missing")
     try:
         array = np.asarray(values)
-        if array.dtype.kind in "biufU":
+        if array.dtype.kind in "biufU" or (
+            array.dtype.kind == "S" and array.itemsize <= _LONGEST_NAME
+        ):
             return array
     except ValueError:
         pass

@@ -1,4 +1,4 @@
-"""Python's unpickler, restricted to plain containers and numeric NumPy arrays.
+"""Python's unpickler, restricted to plain containers and NumPy arrays of numbers or text.
 
 A pickle never gets hold of NumPy's own constructors, whose arguments and states can make an array
 of arbitrary pointers. It gets stand-ins that build arrays from checked parts.
@@ -7,6 +7,7 @@ of arbitrary pointers. It gets stand-ins that build arrays from checked parts.
 import mmap
 import os
 import pickle
+import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
@@ -29,7 +30,7 @@ class _DType:
     __slots__ = ("value",)
 
     def __init__(self, code: object, *_: object) -> None:
-        if not isinstance(code, str) or code[:1] not in "biuf" or not code[1:].isdigit():
+        if not isinstance(code, str) or code[:1] not in "biufSU" or not code[1:].isdigit():
             raise _RefusedError(f"an array of dtype {code!r}")
         self.value = np.dtype(code)
 
@@ -49,7 +50,14 @@ def _array(
         raise _RefusedError("an array with no dtype")
     if isinstance(data, str):  # Python 2 had no bytes.
         data = data.encode("latin1")
+    if dtype.value.itemsize == 0 and shape == ():  # Empty text.
+        return np.zeros((), dtype.value)
     values = np.frombuffer(bytearray(memoryview(data)), dtype.value)
+    if (
+        values.dtype.kind == "U"
+        and (values.view(f"{values.dtype.byteorder}u4") > sys.maxunicode).any()
+    ):
+        raise _RefusedError("an array of text that is not Unicode")
     if order == "K":
         return np.transpose(values.reshape(shape), axes)
     return values.reshape(shape, order="F" if order == "F" else "C")
@@ -129,7 +137,7 @@ def load_plain(path: Path, name: str) -> object:
         except _RefusedError as refused:
             raise DataError(
                 f"{name}: refused to load {refused}: a pickle may hold only plain containers and "
-                "numeric NumPy arrays"
+                "NumPy arrays of numbers or text"
             ) from None
         except Exception as error:
             if isinstance(error, MemoryError | OSError) and not is_bad_file(error):
