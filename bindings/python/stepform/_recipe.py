@@ -17,7 +17,7 @@ from stepform._dataset import Dataset, ReadOptions, RunOptions, collective, refu
 from stepform._formats import PRESETS, usual_format, with_preset
 from stepform._formats.document import fields_of
 from stepform._formats.load import read_recipe
-from stepform._formats.matching import as_recorded, held, joints_of, recorded_scaling
+from stepform._formats.matching import as_recorded, held, joints_of, refuse_forgotten_scaling
 from stepform._formats.save import save_recipe
 from stepform._jobs.adopt import adopt_for_serving, normalizers, read_chunker
 from stepform._jobs.statistics import recipe_stats
@@ -50,13 +50,11 @@ class Recipe(OptionFields):
     def __post_init__(self, rates: tuple[float | None, float | None]) -> None:
         if vars(self)["fps"] is rates[0]:
             freeze(self, fps=rates[1])
-        if self.stats is not None and (left_out := vars(self)["_left_out"]):
-            taken = recorded_scaling(self.stats, Options.of(vars(self)), left_out)
-            freeze(self, **taken, _left_out=())
         freeze(self, **self._options.values)
         freeze(self, tokens=tokenizer_of(self.tokens), state_tokens=tokenizer_of(self.state_tokens))
         if self.stats is not None:
-            freeze(self, stats=held(self.stats, self._options))
+            refuse_forgotten_scaling(self.stats, self._options, vars(self)["_left_out"])
+            freeze(self, _left_out=(), stats=held(self.stats, self._options))
         fps = self._options.fps
         if isinstance(self.stats, RoleStats):
             fps = None if self._record.prepare_changes_rate else fps or self._record.fps
@@ -76,7 +74,7 @@ class Recipe(OptionFields):
         """
         chosen = with_preset(name, options)
         for scaling, usual in Options().to_plain(SCALING_OPTIONS).items():
-            chosen.setdefault(scaling, usual)  # A trainer leaves none to a record.
+            chosen.setdefault(scaling, usual)  # A preset leaves nothing out.
         return cls(**chosen, format=PRESETS[name]["format"])
 
     @collective
@@ -98,11 +96,10 @@ class Recipe(OptionFields):
         """A new recipe, with statistics from elsewhere, matched to the columns of a source.
 
         Use it for a policy that is trained already. `check_stats` tells whether they fit the data.
-        If they have a recipe, the scaling that this one left out, such as `mode`, is taken from it.
+        If their own recipe has another scaling than the default, such as a `mode`, say which holds.
         """
-        taken = recorded_scaling(stats, self._options, vars(self)["_left_out"])
-        chosen = self._options.changed(**taken)
-        return self._of(*adopt_for_serving(source, stats, chosen, options), self.format)
+        refuse_forgotten_scaling(stats, self._options, vars(self)["_left_out"])
+        return self._of(*adopt_for_serving(source, stats, self._options, options), self.format)
 
     def check_features(
         self,

@@ -108,19 +108,20 @@ def test_picked_groups_have_the_whole_state_by_default(tmp_path):
     assert_equal(batch["actions"][0, :, 1:], (ARM.actions[:8] - ARM.state[0])[:, :3])
 
 
-def test_the_scaling_that_is_left_out_comes_from_the_record(tmp_path):
+def test_a_recorded_scaling_cannot_be_left_out(tmp_path):
     scaling = {"mode": "quantile", "convention": "lerobot", "per_timestamp": True, "mask": DELTA}
     trained, plain = sf.Recipe(horizon=8, **scaling).fit(ARM), sf.Recipe(horizon=8)
     trained.save(tmp_path)
     stats, y = sf.load_stats(tmp_path), np.ones((8, 4))
-    for served in (
-        plain.with_stats(stats, ARM),
-        pickle.loads(pickle.dumps(plain)).with_stats(trained.stats, ARM),
-        sf.Recipe(horizon=8, stats=stats),
-    ):
-        assert_equal(served.decode_actions(y), trained.decode_actions(y))
+    for forgetful in (plain, pickle.loads(pickle.dumps(plain))):
+        with pytest.raises(sf.DataError, match="mode='quantile', which this recipe leaves out"):
+            forgetful.with_stats(stats, ARM)
+    with pytest.raises(sf.DataError, match="per_timestamp=True, which"):
+        sf.Recipe(horizon=8, mode="quantile", stats=stats)
+    served = sf.Recipe(horizon=8, **scaling).with_stats(stats, ARM)
+    assert_equal(served.decode_actions(y), trained.decode_actions(y))
     for chosen in (
-        sf.Recipe(horizon=8, mode="mean_std"),
+        sf.Recipe(horizon=8, mode="mean_std", per_timestamp=False, mask=None),
         dataclasses.replace(trained, mode="mean_std"),
         sf.Recipe.for_policy("openpi/pi0", horizon=8),
     ):

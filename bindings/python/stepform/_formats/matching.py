@@ -7,13 +7,13 @@ from stepform import _core, _stats
 from stepform._arguments import ROLES, Format, Role
 from stepform._core import Layout
 from stepform._formats import FILE_FORMATS
-from stepform._options import OPTION_TABLE, Options
+from stepform._messages import setting
+from stepform._options import Options
 from stepform._record import Record
 from stepform._stats import NormStats, Origin, Part, RoleStats, StatsByKey
 
-# A batch's width and its ids are the user's to choose, and change no value.
-_NEVER_TAKEN = ("pad_to", "state_pad_to", "tokens", "state_tokens")
-_BY_PLACE = {row.name for row in OPTION_TABLE if row.kind in ("flags", "columns")}
+# A batch's width and its ids change no value, and the formulas differ only in their epsilons.
+_FREE_SCALING = ("pad_to", "state_pad_to", "tokens", "state_tokens", "convention", "eps")
 
 
 class Match:
@@ -83,22 +83,21 @@ def joints_of(origin: Origin, options: Options) -> Layout | None:
     return origin.native().joints(options)
 
 
-def recorded_scaling(
+def refuse_forgotten_scaling(
     given: Mapping[str, NormStats], options: Options, left_out: Sequence[str]
-) -> dict[str, object]:
-    """What the statistics' own recipe has for the options that were left out."""
-    origin = given.origin if isinstance(given, StatsByKey) else Origin()
-    then = origin.record.options if origin.record else Options.of(origin.options)
-    taken = {name: getattr(then, name) for name in left_out if name not in _NEVER_TAKEN}
-    if FILE_FORMATS[origin.format].is_by_column and not origin.role_keys:
-        taken.pop("per_timestamp", None)  # The keys that are matched decide that.
-    for role in ROLES:
-        asked, read = getattr(options, role), getattr(then, role)
-        if asked != read and (asked is not None or "/" in "".join(read or ())):
-            for name in _BY_PLACE:  # Other columns have other dimensions in those places.
-                if name.startswith("state_") == (role == "state"):
-                    taken.pop(name, None)
-    return {name: value for name, value in taken.items() if value is not None}
+) -> None:
+    """A policy may have been trained with the recorded scaling, or with the default."""
+    if not isinstance(given, StatsByKey) or (record := given.origin.record) is None:
+        return
+    is_by_key = FILE_FORMATS[given.origin.format].is_by_column and not given.origin.role_keys
+    for name in left_out:
+        then, now = getattr(record.options, name), getattr(options, name)
+        is_free = name in _FREE_SCALING or (name == "per_timestamp" and is_by_key)
+        if then not in (None, now) and not is_free:
+            raise _core.DataError(
+                f"{given.origin.name}: these were recorded with {setting(name, then)}, which this "
+                f"recipe leaves out: give that or {setting(name, now)}, or use load_recipe"
+            )
 
 
 def recorded(keys: Mapping[str, NormStats], origin: Origin) -> StatsByKey:
