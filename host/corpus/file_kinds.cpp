@@ -59,7 +59,7 @@ std::optional<Signature> signature_of(string_view start) {
       {"<", "an HTML or XML page"},
       {"{", "JSON", {kJsonLines}},
   };
-  if (start.starts_with("\x80") && !is_protocol) return std::nullopt;
+  if (start.starts_with('\x80') && !is_protocol) return std::nullopt;
   const auto found = std::ranges::find_if(
       known, [&](const Signature& signature) { return start.starts_with(signature.start); });
   return found == known.end() ? std::nullopt : std::optional(*found);

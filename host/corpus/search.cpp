@@ -122,7 +122,8 @@ Found match_paths(const std::string& pattern, const Storage& storage) {
   for (const std::string& match : storage.glob(pattern)) matches.insert(tidy_path(match));
   const auto is_inside_another = [&](std::string path) {
     while (path != "." && !path.empty()) {
-      if (matches.contains(path = folder_of(path))) return true;
+      path = folder_of(path);
+      if (matches.contains(path)) return true;
     }
     return false;
   };

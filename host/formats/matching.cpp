@@ -42,7 +42,8 @@ std::optional<RecipeOptions> made_with_of(const KeyedStats& stored, const Key* k
     chunk = host::chunk_of(matched.options);
   if (!chunk || (matched.is_by_column && !host::changes_actions(*chunk))) return chunk;
   // A mixture's sources may each have other names, and any of those will do.
-  if (&record.keyed_layout(asked) != &asked) return reading(*chunk, columns_in(matched.options));
+  if (record.is_of_a_source(asked) && &asked != &record.layout)
+    return reading(*chunk, columns_in(matched.options));
   return reading(*chunk, record.mixture ? record.layout.names() : columns_in(record.options));
 }
 
@@ -92,7 +93,8 @@ std::string format_to_make_again(const Origin& origin, const Layout& layout, con
 
 Match match(const KeyedStats& stored, const Layout& asked, RecipeOptions options, bool with_state) {
   const Origin& origin = stored.origin;
-  const Layout& layout = origin.record ? origin.record->keyed_layout(asked) : asked;
+  const Layout& layout =
+      origin.record && origin.record->is_of_a_source(asked) ? origin.record->layout : asked;
   const Layout model = layout.for_model(options);
   Match matched{std::move(options)};
   for (const Role role : host::kRoles) {

@@ -240,11 +240,9 @@ std::vector<std::string> Record::names(Role role) const {
   return all;
 }
 
-const Layout& Record::keyed_layout(const Layout& data) const {
+bool Record::is_of_a_source(const Layout& data) const {
   const ColumnSpec own = data.names();
-  const bool is_of_a_source =
-      mixture && (own == layout.names() || std::ranges::count(mixture->columns, own) > 0);
-  return is_of_a_source ? layout : data;
+  return mixture && (own == layout.names() || std::ranges::count(mixture->columns, own) > 0);
 }
 
 }  // namespace host

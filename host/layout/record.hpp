@@ -49,8 +49,8 @@ struct STEPFORM_API Record {
   std::optional<double> fps() const;
   /// Of the role's stored dimensions, if each has one, and else none. A scalar's is its column's.
   std::vector<std::string> names(Role role) const;
-  /// The layout whose columns name the keys for some data: in a mixture, the first source's.
-  const Layout& keyed_layout(const Layout& data) const;
+  /// Whether the data is one of a mixture's sources, whose keys the first source's columns name.
+  bool is_of_a_source(const Layout& data) const;
 };
 
 /// One of a layout's rates, as its dataset declared it.

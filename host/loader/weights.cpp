@@ -17,10 +17,12 @@ class Exact {
 
   explicit Exact(double value) {
     int exponent = 0;
-    for (double rest = std::frexp(value, &exponent); rest > 0; rest -= std::floor(rest)) {
+    double rest = std::frexp(value, &exponent);
+    while (rest > 0) {
       rest *= 2;
       const int place = --exponent + kFractionBits;
       if (rest >= 1) words_[place / 32] |= 1U << place % 32;
+      rest -= std::floor(rest);
     }
   }
 

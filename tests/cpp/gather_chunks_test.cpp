@@ -308,7 +308,7 @@ std::shared_ptr<float> fenced_ones(int64_t count) {
   constexpr std::size_t kBytes = 1 << 16;  // A whole number of any system's pages.
   void* pages =
       mmap(nullptr, 2 * kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  float* end = static_cast<float*>(pages) + kBytes / sizeof(float);
+  float* end = reinterpret_cast<float*>(static_cast<char*>(pages) + kBytes);
   EXPECT_EQ(mprotect(end, kBytes, PROT_NONE), 0);
   std::fill(end - count, end, 1.0F);
   return {end - count, [pages](float* /*ones*/) { munmap(pages, 2 * kBytes); }};

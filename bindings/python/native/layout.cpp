@@ -219,7 +219,7 @@ void bind_record(nb::module_& module) {
       .def_prop_ro("fps", &Record::fps)
       .def_prop_ro("model_layout",
                    [](const Record& self) { return self.layout.for_model(self.options); })
-      .def("keyed_layout", &Record::keyed_layout, nb::rv_policy::reference_internal)
+      .def("is_of_a_source", &Record::is_of_a_source)
       .def("names", [](const Record& self, Role role) {
         return to_python(host::write_unless_empty(self.names(role)), true);
       });

@@ -204,6 +204,8 @@ def _listed(chunker: Chunker | Sequence[Chunker], weights: Weights | None) -> li
 def _placed(chunkers: list[Chunker], device: int | None, resident: bool | None) -> list[Chunker]:
     """All on one device: `device` if their episodes are to live there, and else the host."""
     homes = {chunker._device for chunker in chunkers}
+    # This also refuses chunkers whose tokenizers differ.
+    would_wait = _core.tokens_are_on_host([chunker._native for chunker in chunkers])
     if device is None and len(homes) > 1:
         names = " and ".join(map(arrays.device_name, sorted(homes)))
         raise ValueError(f"the sources are on {names}: give the loader a device")
@@ -212,7 +214,6 @@ def _placed(chunkers: list[Chunker], device: int | None, resident: bool | None) 
     if device != HOST and resident is None:
         moving = [chunker.episodes for chunker in chunkers if chunker._device != device]
         size = sum(4 * episodes.num_frames * sum(episodes._widths) for episodes in moving)
-        would_wait = _core.tokens_are_on_host([chunker._native for chunker in chunkers])
         resident = not would_wait and size <= free_memory(device) // 2
     home = device if resident else HOST
     return [c if c._device == home else c.to(arrays.device_name(home)) for c in chunkers]

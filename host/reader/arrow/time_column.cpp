@@ -36,7 +36,8 @@ struct TimeText {
 
   bool take(std::size_t digits, int64_t& number) {
     if (std::min(rest.find_first_not_of("0123456789"), rest.size()) < digits) return false;
-    std::from_chars(rest.data(), rest.data() + digits, number);
+    const std::string_view field = rest.substr(0, digits);
+    std::from_chars(field.data(), field.data() + field.size(), number);
     rest.remove_prefix(digits);
     return true;
   }

@@ -188,7 +188,7 @@ def test_dimensions_are_picked_from_a_recipe_in_openpis_file(tmp_path):
     data = write_lerobot(tmp_path / "data", ARM, names=list("abcd"))
     whole, picked = (
         sf.Recipe(horizon=8, mask=[False]),
-        sf.Recipe(["action/c", "action/a"], horizon=8),
+        sf.Recipe(["action/c", "action/a"], horizon=8, mask=None),
     )
     whole.fit(data).save(tmp_path / "s.json")
     served = picked.with_stats(sf.load_stats(tmp_path / "s.json"), data)

@@ -50,7 +50,10 @@ def robot(build_dir):
 
 def fitted(random, **options):
     state = np.cumsum(random.normal(0, 0.02, (400, 7)), 0)
-    episodes = sf.Episodes(state + random.normal(0, 0.01, (400, 7)), state, [0, 150, 400])
+    actions = state + random.normal(0, 0.01, (400, 7))
+    if "binary" in options:
+        actions[:, 6] = np.arange(400) // 50 % 2
+    episodes = sf.Episodes(actions, state, [0, 150, 400])
     recipe = sf.Recipe("action", "observation.state", 6, **options)
     return recipe.fit(episodes), episodes.state
 

@@ -7,7 +7,6 @@ from stepform import _core, _stats
 from stepform._arguments import ROLES, Format, Role
 from stepform._core import Layout
 from stepform._formats import FILE_FORMATS
-from stepform._messages import setting
 from stepform._options import Options
 from stepform._record import Record
 from stepform._stats import NormStats, Origin, Part, RoleStats, StatsByKey
@@ -95,8 +94,8 @@ def refuse_forgotten_scaling(
         is_free = name in _FREE_SCALING or (name == "per_timestamp" and is_by_key)
         if then not in (None, now) and not is_free:
             raise _core.DataError(
-                f"{given.origin.name}: these were recorded with {setting(name, then)}, which this "
-                f"recipe leaves out: give that or {setting(name, now)}, or use load_recipe"
+                f"{given.origin.name}: these were recorded with {name}={then!r}, which this "
+                f"recipe leaves out: give that or {name}={now!r}, or use load_recipe"
             )
 
 

@@ -57,7 +57,7 @@ def adopt(
         record = with_functions(record, dataset)
     else:  # What they remember of how they were made stays.
         rules.check_reading(dataset, earlier, name)
-        layout = earlier.keyed_layout(layout)
+        layout = earlier.layout if earlier.is_of_a_source(layout) else layout
         record = replace(earlier, options=options, layout=layout, widths=widths)
     own = matched.by_role(record)
     normalizers(own, matched.options)
