@@ -64,7 +64,7 @@ def whole_process(folder: Path) -> Case:
         rounds=2,
         beside={
             "decoding": lambda: python("-c", _DECODING),
-            "stepform inspect": lambda: python("-m", "stepform", "inspect", *source),
+            "stepform inspect": lambda: python("-m", "stepform", "inspect", "data", "--quiet"),
         },
     )
 

@@ -169,7 +169,7 @@ MAIN = [
     Goal(
         "`stepform stats`, whole process",
         speed("stepform stats", 15, "pyarrow and NumPy"),
-        "That loop and pyarrow's decoding, then page faults and imports.",
+        "The statistics' loop and pyarrow's decoding, then page faults and imports.",
         sums_after("decoding"),
     ),
     Goal(

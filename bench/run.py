@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import report
 from goals import RESULTS
 from stepform import _core
 
@@ -51,7 +50,8 @@ def main() -> None:
         kernels(program, device)
         passed.append(passes("peers.py", f"peers-{device}.json", f"--device={device}"))
     passed.append(passes("peak_memory.py", "memory.json"))
-    report.main()
+    # In a new process, since this one's goals have looked at the earlier results.
+    subprocess.check_call([sys.executable, str(Path(__file__).with_name("report.py"))])
     if not all(passed):
         sys.exit("Some cases failed. The tables show them as not measured.")
 
