@@ -156,7 +156,8 @@ def test_a_pickled_recipe_whose_options_were_changed():
 def test_pickled_statistics_of_a_file():
     stats = pickle.loads((STORED / "recipes-v2/statistics.pkl").read_bytes())
     assert stats == sf.load_stats(STORED / "recipes-v2/openpi")
-    assert sf.Recipe(horizon=2, delta=[True], stats=stats).stats.keys() == {"actions", "state"}
+    recipe = sf.Recipe(horizon=2, delta=[True], mode="min_max", stats=stats)
+    assert recipe.stats.keys() == {"actions", "state"}
 
 
 @pytest.mark.parametrize("name", ["norm_stats.json", "recipe.pkl", "chunker.pkl"])
