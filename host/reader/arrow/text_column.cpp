@@ -61,7 +61,7 @@ std::string_view text_at(const ArrowSchema& column, const ArrowArray* array, int
   const auto offset = [&](int64_t i) {
     return is_large ? element_at<int64_t>(places, i) : element_at<int32_t>(places, i);
   };
-  require(offset(index) >= 0 && offset(index + 1) >= 0);
+  require(array->n_buffers == 3 && offset(index) >= 0 && offset(index + 1) >= 0);
   return bytes(2, offset(index), offset(index + 1) - offset(index));
 }
 
